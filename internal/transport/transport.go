@@ -1,0 +1,105 @@
+// Package transport defines what a fabric backend offers: reliable, unordered transfers between
+// registered regions. Operations may take effect and complete in any order, also to one peer.
+package transport
+
+// Kind selects what an Op does.
+type Kind uint8
+
+// The operations.
+const (
+	// Write copies local bytes into a peer's region.
+	Write Kind = iota + 1
+	// WriteImm is a Write that also gives the peer a completion of kind Notice, once the bytes are there.
+	WriteImm
+	// Read copies bytes of a peer's region into the local one.
+	Read
+	// Send delivers local bytes into any one buffer that the peer has posted with Recv.
+	// It waits in the fabric while the peer has none.
+	Send
+	// Recv posts a buffer for one Send from any peer.
+	Recv
+	// Notice is only a completion's kind: a peer's WriteImm has landed.
+	Notice
+)
+
+// Flags modify an Op.
+type Flags uint8
+
+// Delivered holds back a write's completion until its bytes are in the peer's memory.
+// Without it, a completion says only that the local bytes may be reused.
+const Delivered Flags = 1
+
+// Peer identifies a connected endpoint. Connect numbers them from zero.
+type Peer uint32
+
+// Key is what a peer needs to reach a region. It is plain data, to be sent by any means.
+type Key struct {
+	Base   uint64 // what the fabric calls the region's first byte
+	Token  uint64 // the fabric's access key
+	Length uint64 // the region's size in bytes
+}
+
+// Region is memory registered with one endpoint.
+type Region interface {
+	// Key lets a peer write and read the region.
+	Key() Key
+	// Close ends the registration. No operation on the region may be in flight.
+	Close() error
+}
+
+// Op is one operation. Its local bytes belong to the endpoint until its completion is polled.
+type Op struct {
+	Kind         Kind
+	Flags        Flags
+	Peer         Peer   // unused by Recv
+	Imm          uint32 // WriteImm's value
+	ID           uint64 // the caller's own, returned in the completion
+	Local        Region
+	Offset       uint64 // into Local
+	Length       uint64
+	Remote       Key    // Write, WriteImm and Read
+	RemoteOffset uint64 // into Remote
+}
+
+// Completion is the outcome of one Op, or a Notice. Every accepted Op gives exactly one,
+// except that a fabric may stay silent about operations to a peer that has died.
+type Completion struct {
+	Kind   Kind
+	Imm    uint32 // a Notice's value
+	ID     uint64 // the Op's; zero in a Notice
+	Length uint64 // bytes received, for Recv
+	Err    error
+}
+
+// Info describes an open endpoint.
+type Info struct {
+	Transport   string // as a user would name it, such as "fabric:tcp"
+	Provider    string // what implements it, such as "net" or "tcp;ofi_rxm"
+	Device      string // the NIC or interface
+	MaxTransfer uint64 // the longest Write, WriteImm or Read
+	MaxSend     uint64 // the longest Send
+	RecvDepth   int    // how many Recv operations may be posted at once
+	Software    bool   // a peer's writes and reads advance only while this endpoint is polled
+}
+
+// Endpoint is one attachment to a fabric. It is not safe for concurrent use.
+// Nothing is promised to advance unless both ends call Poll.
+type Endpoint interface {
+	// Info describes the endpoint and its limits.
+	Info() Info
+	// Address is what a peer passes to Connect.
+	Address() []byte
+	// Connect adds a peer, which may be this endpoint. It does not wait for the peer.
+	// Both ends connect before either posts to the other.
+	Connect(address []byte) (Peer, error)
+	// Register makes host memory usable in operations. The memory must not move or be freed
+	// until the region or the endpoint is closed.
+	Register(memory []byte) (Region, error)
+	// Post starts ops[:n], even when err is not nil; err concerns ops[n]. A short count with no
+	// error means that the fabric is busy: Poll, then post the rest. It does not allocate.
+	Post(ops []Op) (n int, err error)
+	// Poll advances the fabric and fills out[:n]. It never blocks, and allocates only for errors.
+	Poll(out []Completion) (n int, err error)
+	// Close abandons what is in flight and closes every region. It is safe to repeat.
+	Close() error
+}
