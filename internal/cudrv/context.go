@@ -1,0 +1,111 @@
+package cudrv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+)
+
+// Context is a GPU's primary context, which the CUDA runtime and other libraries share. It lasts as
+// long as the process.
+type Context struct {
+	freeQueue
+
+	handle     C.wr_handle
+	properties Properties
+	relaxed    bool       // whether the driver takes stores without a barrier
+	loading    sync.Mutex // keeps two loads from lowering each other's stack size
+}
+
+var (
+	contextsMu sync.Mutex
+	contexts   = map[int]*Context{}
+)
+
+// Open returns the context of a GPU: the same value on every call.
+func Open(ordinal int) (*Context, error) {
+	contextsMu.Lock()
+	defer contextsMu.Unlock()
+	if c := contexts[ordinal]; c != nil {
+		return c, nil
+	}
+	properties, err := Describe(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	var handle C.wr_handle
+	if err := check(fmt.Sprintf("open GPU %d", ordinal), C.wr_cu_retain(C.int(ordinal), &handle)); err != nil {
+		return nil, err
+	}
+	c := &Context{handle: handle, properties: properties}
+	if c.relaxed, err = c.probeRelaxed(); err != nil {
+		return nil, fmt.Errorf("open GPU %d: %w", ordinal, err)
+	}
+	contexts[ordinal] = c
+	return c, nil
+}
+
+// Properties describes the context's GPU.
+func (c *Context) Properties() Properties { return c.properties }
+
+// Synchronize waits for all work on the GPU, that of other PEs included.
+func (c *Context) Synchronize() error {
+	return check("synchronize the GPU", C.wr_cu_synchronize(c.handle))
+}
+
+// Alloc returns n bytes of device memory, not zeroed. It does not wait for running kernels.
+func (c *Context) Alloc(n uint64) (uint64, error) {
+	var ptr C.uint64_t
+	err := check(fmt.Sprintf("allocate %d bytes of device memory", n), C.wr_cu_alloc(c.handle, C.size_t(n), &ptr))
+	return uint64(ptr), err
+}
+
+// Free releases what Alloc returned. It waits for running kernels: call it through Defer.
+func (c *Context) Free(ptr uint64) error {
+	return check("free device memory", C.wr_cu_free(c.handle, C.uint64_t(ptr)))
+}
+
+// AllocHost returns n bytes of pinned host memory, not zeroed, and their address in kernels.
+func (c *Context) AllocHost(n uint64) (mem []byte, devicePtr uint64, err error) {
+	var host unsafe.Pointer
+	var ptr C.uint64_t
+	code := C.wr_cu_alloc_host(c.handle, C.size_t(n), &host, &ptr)
+	if err := check(fmt.Sprintf("allocate %d bytes of pinned memory", n), code); err != nil {
+		return nil, 0, err
+	}
+	return unsafe.Slice((*byte)(host), n), uint64(ptr), nil
+}
+
+// FreeHost releases what AllocHost returned. It waits for running kernels: call it through Defer.
+func (c *Context) FreeHost(mem []byte) error {
+	return check("free pinned memory", C.wr_cu_free_host(c.handle, first(mem)))
+}
+
+// Pin locks mem, which must lie outside the Go heap, and returns its address in kernels.
+func (c *Context) Pin(mem []byte) (devicePtr uint64, err error) {
+	var ptr C.uint64_t
+	code := C.wr_cu_pin(c.handle, first(mem), C.size_t(len(mem)), &ptr)
+	return uint64(ptr), check(fmt.Sprintf("pin %d bytes of host memory", len(mem)), code)
+}
+
+// Unpin undoes Pin. It waits for running kernels: call it through Defer, and unmap mem after it.
+func (c *Context) Unpin(mem []byte) error {
+	return check("unpin host memory", C.wr_cu_unpin(c.handle, first(mem)))
+}
+
+// Range is a device allocation, or the address reservation that holds one.
+type Range struct {
+	Ordinal     int
+	Start, Size uint64
+}
+
+// Locate returns the range that ptr lies in; ok is false if ptr is not device memory.
+func (c *Context) Locate(ptr uint64) (r Range, ok bool, err error) {
+	var info C.wr_pointer_info
+	err = check("look up a device pointer", C.wr_cu_locate(c.handle, C.uint64_t(ptr), &info))
+	r = Range{Ordinal: int(info.ordinal), Start: uint64(info.start), Size: uint64(info.size)}
+	return r, err == nil && info._type == C.WR_CU_MEMORYTYPE_DEVICE, err
+}

@@ -1,0 +1,141 @@
+// Package cudrv binds the CUDA driver API. The driver is loaded at first use, from libcuda.so.1 or
+// the file that WARPRAIL_LIBCUDA names, and building needs no toolkit.
+//
+// Every call makes its GPU's primary context current and restores the thread before it returns, so
+// callers need not lock a thread. Calls may be concurrent, except with the Close of what they use.
+package cudrv
+
+/*
+#cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
+#cgo LDFLAGS: -ldl
+#include <stdlib.h>
+#include "shim.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// Driver versions, as 1000*major + 10*minor.
+const (
+	oldestDriver       = 12030
+	oldestModuleDriver = 12040 // the first to list a module's functions and their parameters
+)
+
+// Error is a failed driver call.
+type Error struct {
+	Op   string // what was being done
+	Code int    // the CUresult
+}
+
+// Error gives the operation and the driver's words for the code.
+func (e *Error) Error() string {
+	code := C.int(e.Code)
+	return fmt.Sprintf("%s: %s (%s, %d)", e.Op,
+		C.GoString(C.wr_cu_error_text(code)), C.GoString(C.wr_cu_error_name(code)), e.Code)
+}
+
+// Is matches CUDA_ERROR_NOT_SUPPORTED with ErrNotSupported.
+func (e *Error) Is(target error) bool {
+	return target == errs.ErrNotSupported && e.Code == C.WR_CUDA_ERROR_NOT_SUPPORTED
+}
+
+func check(op string, code C.int) error {
+	if code == 0 {
+		return nil
+	}
+	return &Error{Op: op, Code: int(code)}
+}
+
+// ready interprets the result of a stream or event query.
+func ready(op string, code C.int) (bool, error) {
+	if code == C.WR_CUDA_ERROR_NOT_READY {
+		return false, nil
+	}
+	return code == 0, check(op, code)
+}
+
+var load = sync.OnceValues(func() (int, error) {
+	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv("WARPRAIL_LIBCUDA")), "libcuda.so.1"))
+	defer C.free(unsafe.Pointer(path))
+	var version C.int
+	var why [1024]C.char
+	if !C.wr_cu_load(path, oldestDriver, &version, &why[0], C.size_t(len(why))) {
+		return 0, fmt.Errorf("load the CUDA driver: %w: %s (install the NVIDIA driver, or set WARPRAIL_LIBCUDA to its libcuda.so.1)",
+			errs.ErrNotSupported, C.GoString(&why[0]))
+	}
+	return int(version), nil
+})
+
+var initialize = sync.OnceValues(func() (int, error) {
+	if _, err := load(); err != nil {
+		return 0, err
+	}
+	var n C.int
+	err := check("start the CUDA driver", C.wr_cu_init(&n))
+	if err == nil && n > 0 {
+		return int(n), nil
+	}
+	why := "the CUDA driver lists none"
+	if err != nil {
+		why = err.Error()
+	}
+	if visible, ok := os.LookupEnv("CUDA_VISIBLE_DEVICES"); ok {
+		why += fmt.Sprintf("; CUDA_VISIBLE_DEVICES is %q", visible)
+	}
+	return 0, fmt.Errorf("find a GPU: %w: %s", errs.ErrNotSupported, why)
+})
+
+// Version returns the newest CUDA version that the driver supports. It needs no GPU.
+func Version() (major, minor int, err error) {
+	v, err := load()
+	return v / 1000, v % 1000 / 10, err
+}
+
+// Count returns the number of visible GPUs. With no driver or no GPU it returns ErrNotSupported.
+func Count() (int, error) { return initialize() }
+
+// Properties describes a GPU.
+type Properties struct {
+	Name         string
+	PCI          string // domain:bus:device.function in lower case, as in sysfs
+	Memory       uint64 // bytes
+	SMs          int
+	Major, Minor int // compute capability
+	SharedLimit  int // the most shared memory that a block can have, in bytes
+}
+
+// Describe returns a GPU's properties without making a context on it.
+func Describe(ordinal int) (Properties, error) {
+	n, err := Count()
+	if err != nil {
+		return Properties{}, err
+	}
+	if ordinal < 0 || ordinal >= n {
+		return Properties{}, fmt.Errorf("GPU %d: %w: the visible GPUs are 0 to %d", ordinal, errs.ErrOutOfRange, n-1)
+	}
+	var info C.wr_device_info
+	if err := check(fmt.Sprintf("describe GPU %d", ordinal), C.wr_cu_describe(C.int(ordinal), &info)); err != nil {
+		return Properties{}, err
+	}
+	return Properties{
+		Name:        C.GoString(&info.name[0]),
+		PCI:         strings.ToLower(C.GoString(&info.pci[0])),
+		Memory:      uint64(info.memory),
+		SMs:         int(info.sms),
+		Major:       int(info.major),
+		Minor:       int(info.minor),
+		SharedLimit: int(info.shared_limit),
+	}, nil
+}
+
+// first returns the address of b's bytes, which for an empty slice must not be read.
+func first(b []byte) *C.uint8_t { return (*C.uint8_t)(unsafe.SliceData(b)) }

@@ -1,0 +1,116 @@
+// The part of the CUDA driver API that warprail uses, declared here so that building needs no
+// toolkit. testdata/abi_check.cc compares every line with cuda.h.
+#ifndef WARPRAIL_CUDRV_DRIVER_H_
+#define WARPRAIL_CUDRV_DRIVER_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+// A context, stream, event, module or function. An integer, so that Go never takes it for a
+// pointer.
+typedef uintptr_t wr_handle;
+
+// The write-value member of CUstreamBatchMemOpParams, padded to the size of that union.
+typedef struct {
+  uint32_t operation;
+  uint32_t unused;
+  uint64_t address;
+  uint64_t value;
+  uint32_t flags;
+  uint32_t pad[5];
+} wr_mem_op;
+
+// clang-format off
+#define WR_CU_CONSTANTS(X)                                       \
+  X(CUDA_ERROR_INVALID_VALUE, 1)                                 \
+  X(CUDA_ERROR_NOT_READY, 600)                                   \
+  X(CUDA_ERROR_NOT_SUPPORTED, 801)                               \
+  X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)            \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)            \
+  X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)   \
+  X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                  \
+  X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                      \
+  X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                       \
+  X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)          \
+  X(CU_JIT_ERROR_LOG_BUFFER, 5)                                  \
+  X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                       \
+  X(CU_LIMIT_STACK_SIZE, 0)                                      \
+  X(CU_MEMHOSTALLOC_PORTABLE, 1)                                 \
+  X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                                \
+  X(CU_MEMHOSTREGISTER_PORTABLE, 1)                              \
+  X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                             \
+  X(CU_MEMORYTYPE_DEVICE, 2)                                     \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                         \
+  X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                      \
+  X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                   \
+  X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                         \
+  X(CU_STREAM_NON_BLOCKING, 1)                                   \
+  X(CU_STREAM_MEM_OP_WRITE_VALUE_32, 2)                          \
+  X(CU_STREAM_MEM_OP_WRITE_VALUE_64, 5)                          \
+  X(CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER, 1)
+
+// Name, the CUDA version that introduced the ABI declared here, and parameters. All return a
+// CUresult. A symbol newer than the installed driver stays null.
+#define WR_CU_SYMBOLS(X)                                                                    \
+  X(cuInit, 2000, (unsigned))                                                               \
+  X(cuGetErrorName, 6000, (int, const char**))                                              \
+  X(cuGetErrorString, 6000, (int, const char**))                                            \
+  X(cuDeviceGetCount, 2000, (int*))                                                         \
+  X(cuDeviceGet, 2000, (int*, int))                                                         \
+  X(cuDeviceGetName, 2000, (char*, int, int))                                               \
+  X(cuDeviceGetPCIBusId, 4010, (char*, int, int))                                           \
+  X(cuDeviceGetAttribute, 2000, (int*, int, int))                                           \
+  X(cuDeviceTotalMem, 3020, (size_t*, int))                                                 \
+  X(cuDevicePrimaryCtxRetain, 7000, (wr_handle*, int))                                      \
+  X(cuCtxGetCurrent, 4000, (wr_handle*))                                                    \
+  X(cuCtxPushCurrent, 4000, (wr_handle))                                                    \
+  X(cuCtxPopCurrent, 4000, (wr_handle*))                                                    \
+  X(cuCtxSynchronize, 2000, (void))                                                         \
+  X(cuCtxGetLimit, 3010, (size_t*, int))                                                    \
+  X(cuCtxSetLimit, 3010, (int, size_t))                                                     \
+  X(cuCtxGetStreamPriorityRange, 5050, (int*, int*))                                        \
+  X(cuMemAlloc, 3020, (uint64_t*, size_t))                                                  \
+  X(cuMemFree, 3020, (uint64_t))                                                            \
+  X(cuMemHostAlloc, 2020, (void**, size_t, unsigned))                                       \
+  X(cuMemFreeHost, 2000, (void*))                                                           \
+  X(cuMemHostRegister, 6050, (void*, size_t, unsigned))                                     \
+  X(cuMemHostUnregister, 4000, (void*))                                                     \
+  X(cuMemHostGetDevicePointer, 3020, (uint64_t*, void*, unsigned))                          \
+  X(cuPointerGetAttributes, 7000, (unsigned, int*, void**, uint64_t))                       \
+  X(cuMemcpyHtoDAsync, 3020, (uint64_t, const void*, size_t, wr_handle))                    \
+  X(cuMemcpyDtoHAsync, 3020, (void*, uint64_t, size_t, wr_handle))                          \
+  X(cuStreamCreateWithPriority, 5050, (wr_handle*, unsigned, int))                          \
+  X(cuStreamDestroy, 4000, (wr_handle))                                                     \
+  X(cuStreamGetCtx, 9020, (wr_handle, wr_handle*))                                          \
+  X(cuStreamQuery, 2000, (wr_handle))                                                       \
+  X(cuStreamSynchronize, 2000, (wr_handle))                                                 \
+  X(cuStreamWaitEvent, 3020, (wr_handle, wr_handle, unsigned))                              \
+  X(cuStreamBatchMemOp, 11070, (wr_handle, unsigned, wr_mem_op*, unsigned))                 \
+  X(cuEventCreate, 2000, (wr_handle*, unsigned))                                            \
+  X(cuEventDestroy, 4000, (wr_handle))                                                      \
+  X(cuEventRecord, 2000, (wr_handle, wr_handle))                                            \
+  X(cuEventQuery, 2000, (wr_handle))                                                        \
+  X(cuEventElapsedTime, 2000, (float*, wr_handle, wr_handle))                               \
+  X(cuModuleLoadDataEx, 2010, (wr_handle*, const void*, unsigned, int*, void**))            \
+  X(cuModuleUnload, 2000, (wr_handle))                                                      \
+  X(cuModuleGetFunctionCount, 12040, (unsigned*, wr_handle))                                \
+  X(cuModuleEnumerateFunctions, 12040, (wr_handle*, unsigned, wr_handle))                   \
+  X(cuFuncLoad, 12040, (wr_handle))                                                         \
+  X(cuFuncGetName, 12030, (const char**, wr_handle))                                        \
+  X(cuFuncGetParamInfo, 12040, (wr_handle, size_t, size_t*, size_t*))                       \
+  X(cuFuncGetAttribute, 2020, (int*, int, wr_handle))                                       \
+  X(cuFuncSetAttribute, 9000, (wr_handle, int, int))                                        \
+  X(cuLaunchKernel, 4000, (wr_handle, unsigned, unsigned, unsigned, unsigned, unsigned,     \
+                           unsigned, unsigned, wr_handle, void**, void**))
+// clang-format on
+
+// The two entry points that are found with dlsym.
+typedef int (*wr_driver_version_fn)(int*);
+typedef int (*wr_proc_address_fn)(const char*, void**, int, uint64_t, int*);
+
+#define WR_ENUMERATOR(name, value) WR_##name = value,
+enum { WR_CU_CONSTANTS(WR_ENUMERATOR) };
+#undef WR_ENUMERATOR
+
+#endif  // WARPRAIL_CUDRV_DRIVER_H_

@@ -1,0 +1,289 @@
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define FIELD(name, abi, params) int(*name) params;
+static struct { WR_CU_SYMBOLS(FIELD) } cu;
+
+#define ENTRY(name, abi, params) {#name, abi, (void**)&cu.name},
+static const struct {
+  const char* name;
+  int abi;
+  void** slot;
+} symbols[] = {WR_CU_SYMBOLS(ENTRY)};
+
+// cuStreamBatchMemOp takes fewer than 256 operations.
+enum { kBatchLimit = 255 };
+
+#define TRY(call)                     \
+  do {                                \
+    int failure = (call);             \
+    if (failure != 0) return failure; \
+  } while (0)
+
+// Returns the result of call, made with ctx current, and leaves the thread as it was found.
+#define RETURN_IN(ctx, call)                \
+  do {                                      \
+    wr_handle current = 0;                  \
+    TRY(cu.cuCtxGetCurrent(&current));      \
+    if (current == (ctx)) return (call);    \
+    TRY(cu.cuCtxPushCurrent(ctx));          \
+    int result = (call);                    \
+    int pop = cu.cuCtxPopCurrent(&current); \
+    return result != 0 ? result : pop;      \
+  } while (0)
+
+bool wr_cu_load(const char* path, int oldest, int* version, char* why, size_t why_size) {
+  // Streams that share a hardware queue wait for each other, and the default is 8 queues. The copy
+  // setting follows the general one, so a user's choice of the latter stands for both.
+  if (getenv("CUDA_DEVICE_MAX_CONNECTIONS") == NULL) {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    setenv("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "32", 0);
+  }
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (library == NULL) {
+    snprintf(why, why_size, "%s", dlerror());
+    return false;
+  }
+  wr_driver_version_fn get_version = (wr_driver_version_fn)dlsym(library, "cuDriverGetVersion");
+  if (get_version == NULL || get_version(version) != 0) {
+    snprintf(why, why_size, "%s is a stub or not a CUDA driver", path);
+    return false;
+  }
+  wr_proc_address_fn find = (wr_proc_address_fn)dlsym(library, "cuGetProcAddress_v2");
+  if (*version < oldest || find == NULL) {
+    snprintf(why, why_size, "%s is for CUDA %d.%d, and %d.%d or later is needed", path,
+             *version / 1000, *version % 1000 / 10, oldest / 1000, oldest % 1000 / 10);
+    return false;
+  }
+  for (size_t i = 0; i < sizeof symbols / sizeof symbols[0]; i++) {
+    if (symbols[i].abi > *version) continue;
+    int status = 0;
+    if (find(symbols[i].name, symbols[i].slot, symbols[i].abi, 0, &status) != 0 ||
+        *symbols[i].slot == NULL) {
+      snprintf(why, why_size, "%s lacks %s", path, symbols[i].name);
+      return false;
+    }
+  }
+  return true;
+}
+
+int wr_cu_init(int* count) {
+  TRY(cu.cuInit(0));
+  return cu.cuDeviceGetCount(count);
+}
+
+const char* wr_cu_error_name(int code) {
+  const char* name = NULL;
+  return cu.cuGetErrorName(code, &name) == 0 ? name : "CUDA error";
+}
+
+const char* wr_cu_error_text(int code) {
+  const char* text = NULL;
+  return cu.cuGetErrorString(code, &text) == 0 ? text : "unknown error";
+}
+
+int wr_cu_describe(int ordinal, wr_device_info* info) {
+  int dev = 0;
+  TRY(cu.cuDeviceGet(&dev, ordinal));
+  TRY(cu.cuDeviceGetName(info->name, sizeof info->name, dev));
+  TRY(cu.cuDeviceGetPCIBusId(info->pci, sizeof info->pci, dev));
+  TRY(cu.cuDeviceTotalMem(&info->memory, dev));
+  TRY(cu.cuDeviceGetAttribute(&info->sms, WR_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, dev));
+  TRY(cu.cuDeviceGetAttribute(&info->major, WR_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, dev));
+  TRY(cu.cuDeviceGetAttribute(&info->minor, WR_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, dev));
+  return cu.cuDeviceGetAttribute(&info->shared_limit,
+                                 WR_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, dev);
+}
+
+int wr_cu_retain(int ordinal, wr_handle* ctx) {
+  int dev = 0;
+  TRY(cu.cuDeviceGet(&dev, ordinal));
+  return cu.cuDevicePrimaryCtxRetain(ctx, dev);
+}
+
+int wr_cu_synchronize(wr_handle ctx) { RETURN_IN(ctx, cu.cuCtxSynchronize()); }
+
+static int reserve_stack(size_t bytes) {
+  size_t limit = 0;
+  TRY(cu.cuCtxGetLimit(&limit, WR_CU_LIMIT_STACK_SIZE));
+  return bytes <= limit ? 0 : cu.cuCtxSetLimit(WR_CU_LIMIT_STACK_SIZE, bytes);
+}
+
+int wr_cu_reserve_stack(wr_handle ctx, size_t bytes) { RETURN_IN(ctx, reserve_stack(bytes)); }
+
+int wr_cu_alloc(wr_handle ctx, size_t n, uint64_t* ptr) { RETURN_IN(ctx, cu.cuMemAlloc(ptr, n)); }
+
+int wr_cu_free(wr_handle ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuMemFree(ptr)); }
+
+static int alloc_host(size_t n, void** host, uint64_t* ptr) {
+  TRY(cu.cuMemHostAlloc(host, n, WR_CU_MEMHOSTALLOC_PORTABLE | WR_CU_MEMHOSTALLOC_DEVICEMAP));
+  int result = cu.cuMemHostGetDevicePointer(ptr, *host, 0);
+  if (result != 0) cu.cuMemFreeHost(*host);
+  return result;
+}
+
+int wr_cu_alloc_host(wr_handle ctx, size_t n, void** host, uint64_t* ptr) {
+  RETURN_IN(ctx, alloc_host(n, host, ptr));
+}
+
+int wr_cu_free_host(wr_handle ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemFreeHost(host)); }
+
+static int pin(uint8_t* host, size_t n, uint64_t* ptr) {
+  TRY(cu.cuMemHostRegister(host, n,
+                           WR_CU_MEMHOSTREGISTER_PORTABLE | WR_CU_MEMHOSTREGISTER_DEVICEMAP));
+  int result = cu.cuMemHostGetDevicePointer(ptr, host, 0);
+  if (result != 0) cu.cuMemHostUnregister(host);
+  return result;
+}
+
+int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr) {
+  RETURN_IN(ctx, pin(host, n, ptr));
+}
+
+int wr_cu_unpin(wr_handle ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemHostUnregister(host)); }
+
+int wr_cu_locate(wr_handle ctx, uint64_t ptr, wr_pointer_info* info) {
+  int keys[] = {WR_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, WR_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                WR_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, WR_CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  void* values[] = {&info->type, &info->ordinal, &info->start, &info->size};
+  RETURN_IN(ctx, cu.cuPointerGetAttributes(sizeof keys / sizeof keys[0], keys, values, ptr));
+}
+
+static int stream_create(bool urgent, wr_handle* stream) {
+  int least = 0, greatest = 0;
+  TRY(cu.cuCtxGetStreamPriorityRange(&least, &greatest));
+  return cu.cuStreamCreateWithPriority(stream, WR_CU_STREAM_NON_BLOCKING, urgent ? greatest : 0);
+}
+
+int wr_cu_stream_create(wr_handle ctx, bool urgent, wr_handle* stream) {
+  RETURN_IN(ctx, stream_create(urgent, stream));
+}
+
+int wr_cu_stream_destroy(wr_handle ctx, wr_handle stream) {
+  RETURN_IN(ctx, cu.cuStreamDestroy(stream));
+}
+
+int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner) {
+  RETURN_IN(ctx, cu.cuStreamGetCtx(stream, owner));
+}
+
+int wr_cu_stream_query(wr_handle ctx, wr_handle stream) {
+  RETURN_IN(ctx, cu.cuStreamQuery(stream));
+}
+
+int wr_cu_stream_synchronize(wr_handle ctx, wr_handle stream) {
+  RETURN_IN(ctx, cu.cuStreamSynchronize(stream));
+}
+
+int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event) {
+  RETURN_IN(ctx, cu.cuStreamWaitEvent(stream, event, 0));
+}
+
+int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n) {
+  RETURN_IN(ctx, cu.cuMemcpyHtoDAsync(dst, src, n, stream));
+}
+
+int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n) {
+  RETURN_IN(ctx, cu.cuMemcpyDtoHAsync(dst, src, n, stream));
+}
+
+static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed) {
+  wr_mem_op ops[kBatchLimit];
+  while (n > 0) {
+    unsigned count = n < kBatchLimit ? (unsigned)n : kBatchLimit;
+    for (unsigned i = 0; i < count; i++) {
+      bool wide = words[i].size == 8;
+      ops[i] = (wr_mem_op){
+          .operation =
+              wide ? WR_CU_STREAM_MEM_OP_WRITE_VALUE_64 : WR_CU_STREAM_MEM_OP_WRITE_VALUE_32,
+          .address = words[i].addr,
+          .value = wide ? words[i].value : (uint32_t)words[i].value,
+          .flags = relaxed && !words[i].ordered ? WR_CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER : 0,
+      };
+    }
+    TRY(cu.cuStreamBatchMemOp(stream, count, ops, 0));
+    words += count;
+    n -= count;
+  }
+  return 0;
+}
+
+int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed) {
+  RETURN_IN(ctx, store(stream, words, n, relaxed));
+}
+
+int wr_cu_event_create(wr_handle ctx, wr_handle* event) {
+  RETURN_IN(ctx, cu.cuEventCreate(event, 0));
+}
+
+int wr_cu_event_destroy(wr_handle ctx, wr_handle event) {
+  RETURN_IN(ctx, cu.cuEventDestroy(event));
+}
+
+int wr_cu_event_record(wr_handle ctx, wr_handle event, wr_handle stream) {
+  RETURN_IN(ctx, cu.cuEventRecord(event, stream));
+}
+
+int wr_cu_event_query(wr_handle ctx, wr_handle event) { RETURN_IN(ctx, cu.cuEventQuery(event)); }
+
+int wr_cu_event_elapsed(wr_handle ctx, wr_handle start, wr_handle end, float* ms) {
+  RETURN_IN(ctx, cu.cuEventElapsedTime(ms, start, end));
+}
+
+int wr_cu_module_load(wr_handle ctx, const uint8_t* image, char* log, size_t log_size,
+                      wr_handle* module) {
+  int keys[] = {WR_CU_JIT_ERROR_LOG_BUFFER, WR_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void* values[] = {log, (void*)log_size};
+  RETURN_IN(ctx, cu.cuModuleLoadDataEx(module, image, 2, keys, values));
+}
+
+int wr_cu_module_unload(wr_handle ctx, wr_handle module) {
+  RETURN_IN(ctx, cu.cuModuleUnload(module));
+}
+
+int wr_cu_function_count(wr_handle ctx, wr_handle module, unsigned* n) {
+  RETURN_IN(ctx, cu.cuModuleGetFunctionCount(n, module));
+}
+
+int wr_cu_functions(wr_handle ctx, wr_handle module, wr_handle* functions, unsigned n) {
+  RETURN_IN(ctx, cu.cuModuleEnumerateFunctions(functions, n, module));
+}
+
+static int function_load(wr_handle f, wr_function_info* info) {
+  TRY(cu.cuFuncLoad(f));
+  TRY(cu.cuFuncGetName(&info->name, f));
+  TRY(cu.cuFuncGetAttribute(&info->max_threads, WR_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, f));
+  TRY(cu.cuFuncGetAttribute(&info->static_shared, WR_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, f));
+  TRY(cu.cuFuncGetAttribute(&info->local, WR_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, f));
+  return cu.cuFuncGetAttribute(&info->dynamic_shared,
+                               WR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, f);
+}
+
+int wr_cu_function_load(wr_handle ctx, wr_handle function, wr_function_info* info) {
+  RETURN_IN(ctx, function_load(function, info));
+}
+
+int wr_cu_function_param(wr_handle ctx, wr_handle function, size_t index, size_t* size) {
+  size_t offset = 0;
+  RETURN_IN(ctx, cu.cuFuncGetParamInfo(function, index, &offset, size));
+}
+
+int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes) {
+  RETURN_IN(ctx, cu.cuFuncSetAttribute(function, WR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                       bytes));
+}
+
+int wr_cu_launch(wr_handle ctx, wr_handle stream, wr_handle function, wr_shape s, uint8_t* args,
+                 const size_t* sizes, size_t n) {
+  void* params[n + 1];
+  for (size_t i = 0; i < n; i++) {
+    params[i] = args;
+    args += sizes[i];
+  }
+  RETURN_IN(ctx,
+            cu.cuLaunchKernel(function, s.grid[0], s.grid[1], s.grid[2], s.block[0], s.block[1],
+                              s.block[2], s.shared, stream, n > 0 ? params : NULL, NULL));
+}

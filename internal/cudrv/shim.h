@@ -1,0 +1,88 @@
+// What Go calls. An int result is a CUresult. A function that takes ctx makes that context current
+// for the length of the call.
+#ifndef WARPRAIL_CUDRV_SHIM_H_
+#define WARPRAIL_CUDRV_SHIM_H_
+
+#include <stdbool.h>
+
+#include "driver.h"
+
+// Mirrors Word.
+typedef struct {
+  uint64_t addr;
+  uint64_t value;
+  uint32_t size;
+  bool ordered;
+} wr_word;
+
+typedef struct {
+  char name[256];
+  char pci[32];
+  size_t memory;
+  int sms, major, minor, shared_limit;
+} wr_device_info;
+
+typedef struct {
+  uint64_t start;
+  size_t size;
+  unsigned type;
+  int ordinal;
+} wr_pointer_info;
+
+typedef struct {
+  const char* name;
+  int max_threads, static_shared, dynamic_shared, local;
+} wr_function_info;
+
+typedef struct {
+  unsigned grid[3], block[3], shared;
+} wr_shape;
+
+// Loads the driver and fills the symbol table. On failure it returns false and a reason.
+bool wr_cu_load(const char* path, int oldest, int* version, char* why, size_t why_size);
+int wr_cu_init(int* count);
+const char* wr_cu_error_name(int code);
+const char* wr_cu_error_text(int code);
+int wr_cu_describe(int ordinal, wr_device_info* info);
+int wr_cu_retain(int ordinal, wr_handle* ctx);
+
+int wr_cu_synchronize(wr_handle ctx);
+int wr_cu_reserve_stack(wr_handle ctx, size_t bytes);
+int wr_cu_alloc(wr_handle ctx, size_t n, uint64_t* ptr);
+int wr_cu_free(wr_handle ctx, uint64_t ptr);
+int wr_cu_alloc_host(wr_handle ctx, size_t n, void** host, uint64_t* ptr);
+int wr_cu_free_host(wr_handle ctx, uint8_t* host);
+int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr);
+int wr_cu_unpin(wr_handle ctx, uint8_t* host);
+int wr_cu_locate(wr_handle ctx, uint64_t ptr, wr_pointer_info* info);
+
+int wr_cu_stream_create(wr_handle ctx, bool urgent, wr_handle* stream);
+int wr_cu_stream_destroy(wr_handle ctx, wr_handle stream);
+int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner);
+int wr_cu_stream_query(wr_handle ctx, wr_handle stream);
+int wr_cu_stream_synchronize(wr_handle ctx, wr_handle stream);
+int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event);
+int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n);
+int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n);
+// Without relaxed, every word gets a barrier.
+int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed);
+
+int wr_cu_event_create(wr_handle ctx, wr_handle* event);
+int wr_cu_event_destroy(wr_handle ctx, wr_handle event);
+int wr_cu_event_record(wr_handle ctx, wr_handle event, wr_handle stream);
+int wr_cu_event_query(wr_handle ctx, wr_handle event);
+int wr_cu_event_elapsed(wr_handle ctx, wr_handle start, wr_handle end, float* ms);
+
+int wr_cu_module_load(wr_handle ctx, const uint8_t* image, char* log, size_t log_size,
+                      wr_handle* module);
+int wr_cu_module_unload(wr_handle ctx, wr_handle module);
+int wr_cu_function_count(wr_handle ctx, wr_handle module, unsigned* n);
+int wr_cu_functions(wr_handle ctx, wr_handle module, wr_handle* functions, unsigned n);
+int wr_cu_function_load(wr_handle ctx, wr_handle function, wr_function_info* info);
+int wr_cu_function_param(wr_handle ctx, wr_handle function, size_t index, size_t* size);
+int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes);
+// args holds n arguments end to end, of the given sizes.
+int wr_cu_launch(wr_handle ctx, wr_handle stream, wr_handle function, wr_shape shape, uint8_t* args,
+                 const size_t* sizes, size_t n);
+
+#endif  // WARPRAIL_CUDRV_SHIM_H_
