@@ -1,0 +1,111 @@
+// Package bootstrap brings a job's PEs together before any fabric exists, lets them exchange small
+// records, and tells each of them when another has gone.
+//
+// Every member talks to one board, which collects contributions and announces results and
+// departures. In one process the members call the board directly. Between processes rank 0 keeps
+// the board, and each of the others holds one TCP connection to it.
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/settings"
+)
+
+// MaxPart is the size limit of one contribution to an AllGather, and of a Leave's note.
+const MaxPart = 256 << 10
+
+// Group is one PE's membership of a job. It is safe for concurrent use.
+type Group interface {
+	Rank() int
+	Size() int
+
+	// LocalRank counts the lower ranks on this host. A network namespace is a host of its own.
+	LocalRank() int
+
+	// Address is the local IP address to bind the fabric to: loopback for a job on one host, else
+	// the named interface's, or the one that leads to the rendezvous.
+	Address() netip.Addr
+
+	// AllGather returns every member's contribution, by rank, in memory that the caller owns.
+	// Each member's nth call meets the others' nth, even if ctx ends it early. It fails with
+	// ErrPeerLost if a member has gone without contributing, and at ctx's deadline with ErrTimeout
+	// and the ranks that never came. Both carry a PeerError.
+	AllGather(ctx context.Context, mine []byte) ([][]byte, error)
+
+	// Departures reports each other member's going once. It need not be read, and Leave closes it.
+	// Between processes rank 0 relays the reports, so its own is the last, and fails every
+	// AllGather that is not yet complete.
+	Departures() <-chan Departure
+
+	// Leave hands note to the others, ends this member's calls with ErrClosed and frees all it
+	// holds. It is not collective, and repeating it does nothing.
+	Leave(note []byte) error
+}
+
+// Departure says that a member has gone.
+type Departure struct {
+	Rank int
+	Note []byte // what it gave to Leave
+	Err  error  // nil after a Leave; else why it is taken for dead, with ErrPeerLost and a PeerError
+}
+
+// Options says which job to join, and as whom.
+type Options struct {
+	Rank, Size int
+	Rendezvous string // host:port at which rank 0 listens
+	Token      string // the job's secret, which is proved and never sent
+	Interface  string // name or IP address for a job across hosts; may be empty
+}
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// InProcess returns the members of a job of n PEs inside this process. It opens no socket.
+func InProcess(n int) []Group {
+	b := newBoard(n)
+	groups := make([]Group, n)
+	for rank := range groups {
+		m := b.seatLocal(rank)
+		m.localRank, m.address = rank, loopback
+		groups[rank] = m
+	}
+	return groups
+}
+
+// Join meets the job's other processes, and returns when all have come. Rank 0 listens until then
+// and no longer, so the address is at once free for another job; the others keep trying to reach
+// it. The ranks that have come fail together if one of them dies, gives up or disagrees about the
+// job. ctx governs only the joining.
+func Join(ctx context.Context, o Options) (Group, error) {
+	m, err := join(ctx, o)
+	if err != nil {
+		return nil, fmt.Errorf("join the job at %s as rank %d of %d: %w", o.Rendezvous, o.Rank, o.Size, err)
+	}
+	return m, nil
+}
+
+func join(ctx context.Context, o Options) (Group, error) {
+	if o.Size < 1 || o.Size > settings.MaxPEs || o.Rank < 0 || o.Rank >= o.Size {
+		return nil, fmt.Errorf("%w: a job has 1 to %d PEs, ranked from 0", errs.ErrOutOfRange, settings.MaxPEs)
+	}
+	if err := settings.CheckRendezvous(o.Rendezvous); err != nil {
+		return nil, err
+	}
+	if o.Token == "" {
+		return nil, errors.New("the job's token is empty")
+	}
+	here, err := locate(o.Interface)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.Size == 1:
+		return InProcess(1)[0], nil
+	case o.Rank == 0:
+		return hostJob(ctx, o, here)
+	}
+	return visitJob(ctx, o, here)
+}

@@ -1,0 +1,119 @@
+package bootstrap
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// The handshake is hello, challenge, proof, verdict. Each proof is an HMAC, under the token, of the
+// prover's role and the first two messages, which hold a fresh nonce from each side. The guest
+// proves first, so a stranger who connects gets nothing against which to guess the token.
+
+const magic = "warprail"
+
+// versions is the range of protocol versions that a build speaks.
+type versions struct{ newest, oldest uint64 }
+
+var ours = versions{newest: 1, oldest: 1}
+
+func (v versions) overlaps(w versions) bool { return v.newest >= w.oldest && w.newest >= v.oldest }
+func (v versions) String() string {
+	return fmt.Sprintf("protocol version %d (minimum %d)", v.newest, v.oldest)
+}
+
+// Rank 0's verdicts on a guest.
+const (
+	verdictSeated     = iota
+	verdictWrongToken // comes without a proof
+	verdictRefused
+	verdictOtherJob // the guest's rank lies beyond this job, and may belong to the next
+)
+
+var (
+	errWrongToken = fmt.Errorf("%w: this process and the rendezvous hold different tokens", errs.ErrMismatch)
+	errOtherJob   = errors.New("the job there has no such rank")
+)
+
+// claim is what a guest says of itself.
+type claim struct {
+	versions   versions
+	rank, size uint64
+	host       string
+}
+
+func prove(token, role string, transcript []byte) []byte {
+	mac := hmac.New(sha256.New, []byte(token))
+	mac.Write([]byte(role))
+	mac.Write(transcript)
+	return mac.Sum(nil)
+}
+
+// exchange sends a frame, and reads the reply that must follow.
+func exchange(conn io.ReadWriter, frame []byte, reply kind) (message, error) {
+	if _, err := conn.Write(frame); err != nil {
+		return message{}, err
+	}
+	return expect(conn, reply)
+}
+
+func expect(r io.Reader, want kind) (message, error) {
+	msg, err := readMessage(r, smallFrame)
+	greeting := want == kindHello || want == kindChallenge
+	if err == nil && (msg.kind != want || (greeting && string(msg.blobs[0]) != magic)) {
+		err = msg.unexpected()
+	}
+	return msg, err
+}
+
+// introduce is the guest's side of the handshake. It returns nil once the guest has its seat.
+func introduce(conn io.ReadWriter, token string, c claim) error {
+	hello := frame(kindHello, []uint64{c.versions.newest, c.versions.oldest, c.rank, c.size},
+		[]byte(magic), []byte(rand.Text()), []byte(c.host))
+	challenge, err := exchange(conn, hello, kindChallenge)
+	if err != nil {
+		return err
+	}
+	transcript := append(hello, challenge.frame()...)
+	verdict, err := exchange(conn, frame(kindProof, nil, prove(token, "guest", transcript)), kindVerdict)
+	switch {
+	case err != nil:
+		return err
+	case !hmac.Equal(verdict.blobs[0], prove(token, "host", transcript)):
+		return errWrongToken
+	case verdict.nums[0] == verdictOtherJob:
+		return fmt.Errorf("%w: %w: %s", errOtherJob, errs.ErrMismatch, verdict.blobs[1])
+	case verdict.nums[0] != verdictSeated:
+		return fmt.Errorf("%w: %s", errs.ErrMismatch, verdict.blobs[1])
+	}
+	return nil
+}
+
+// examine is rank 0's side of the handshake, up to the verdict. It returns the claim of a guest
+// that holds the token, and the proof to send with the verdict.
+func examine(conn io.ReadWriter, token string) (c claim, proof []byte, err error) {
+	hello, err := expect(conn, kindHello)
+	if err != nil {
+		return claim{}, nil, err
+	}
+	challenge := frame(kindChallenge, []uint64{ours.newest, ours.oldest}, []byte(magic), []byte(rand.Text()))
+	answer, err := exchange(conn, challenge, kindProof)
+	if err != nil {
+		return claim{}, nil, err
+	}
+	transcript := append(hello.frame(), challenge...)
+	if !hmac.Equal(answer.blobs[0], prove(token, "guest", transcript)) {
+		return claim{}, nil, errWrongToken
+	}
+	n := hello.nums
+	return claim{versions{n[0], n[1]}, n[2], n[3], string(hello.blobs[2])}, prove(token, "host", transcript), nil
+}
+
+func verdictFrame(verdict uint64, proof []byte, reason string) []byte {
+	return frame(kindVerdict, []uint64{verdict}, proof, []byte(reason))
+}

@@ -1,0 +1,77 @@
+package bootstrap
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+)
+
+// place says where this process is in the network.
+type place struct {
+	host  string     // equal for exactly the processes that share a loopback interface
+	named netip.Addr // of the interface that the user named, if any
+}
+
+func locate(iface string) (place, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return place{}, fmt.Errorf("identify this host: %w", err)
+	}
+	namespace, err := os.Readlink("/proc/self/ns/net")
+	if err != nil {
+		return place{}, fmt.Errorf("identify this host: %w", err)
+	}
+	p := place{host: string(boot) + namespace}
+	if iface != "" {
+		p.named, err = interfaceAddress(iface)
+	}
+	return p, err
+}
+
+// bind chooses the fabric's address, given this end of the rendezvous.
+func (p place) bind(hosts uint64, rendezvous net.Addr) netip.Addr {
+	switch {
+	case hosts == 1:
+		return loopback
+	case p.named.IsValid():
+		return p.named
+	}
+	return rendezvous.(*net.TCPAddr).AddrPort().Addr().Unmap()
+}
+
+// interfaceAddress takes one of this host's addresses, or the name of an interface. Of an
+// interface's addresses it prefers IPv4, and passes over link-local ones.
+func interfaceAddress(name string) (netip.Addr, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	literal, _ := netip.ParseAddr(name)
+	var best netip.Addr
+	var choices []string
+	for _, iface := range interfaces {
+		addrs, err := iface.Addrs()
+		if err != nil {
+			return netip.Addr{}, err
+		}
+		for _, a := range addrs {
+			prefix, err := netip.ParsePrefix(a.String())
+			ip := prefix.Addr()
+			switch {
+			case err != nil:
+			case ip == literal.WithZone("").Unmap():
+				return literal.Unmap(), nil
+			case !ip.IsLinkLocalUnicast():
+				choices = append(choices, fmt.Sprintf("%s=%s", iface.Name, ip))
+				if iface.Name == name && (!best.IsValid() || (ip.Is4() && !best.Is4())) {
+					best = ip
+				}
+			}
+		}
+	}
+	if !best.IsValid() {
+		return best, fmt.Errorf("interface %q has no address on this host, which has %v", name, choices)
+	}
+	return best, nil
+}
