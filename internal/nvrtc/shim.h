@@ -1,0 +1,47 @@
+// The part of NVRTC that warprail uses, and what Go calls.
+#ifndef WARPRAIL_NVRTC_SHIM_H_
+#define WARPRAIL_NVRTC_SHIM_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// clang-format off
+// Result, name and parameters. An int result is an nvrtcResult; void* is an nvrtcProgram.
+#define WR_NVRTC_SYMBOLS(X)                                                                 \
+  X(const char*, nvrtcGetErrorString, (int))                                                \
+  X(int, nvrtcVersion, (int*, int*))                                                        \
+  X(int, nvrtcCreateProgram, (void**, const char*, const char*, int, const char* const*,    \
+                              const char* const*))                                          \
+  X(int, nvrtcDestroyProgram, (void**))                                                     \
+  X(int, nvrtcCompileProgram, (void*, int, const char* const*))                             \
+  X(int, nvrtcGetProgramLogSize, (void*, size_t*))                                          \
+  X(int, nvrtcGetProgramLog, (void*, char*))                                                \
+  X(int, nvrtcGetCUBINSize, (void*, size_t*))                                               \
+  X(int, nvrtcGetCUBIN, (void*, char*))
+// clang-format on
+
+#define WR_NVRTC_FIELD(result, name, params) result(*name) params;
+typedef struct {
+  WR_NVRTC_SYMBOLS(WR_NVRTC_FIELD)
+  const char* path;  // the file that the loader chose
+  int major, minor;
+} wr_nvrtc;
+#undef WR_NVRTC_FIELD
+
+// The caller frees log and cubin, either of which may be null.
+typedef struct {
+  const char* failure;  // null on success
+  char* log;
+  char* cubin;
+  size_t cubin_size;
+} wr_nvrtc_output;
+
+// Loads NVRTC and its builtins. On failure it returns false and a reason.
+bool wr_nvrtc_load(const char* path, wr_nvrtc* lib, char* why, size_t why_size);
+
+wr_nvrtc_output wr_nvrtc_compile(const wr_nvrtc* lib, const char* name, const char* source,
+                                 int headers, const char* const* header_names,
+                                 const char* const* header_texts, int options,
+                                 const char* const* option_texts);
+
+#endif  // WARPRAIL_NVRTC_SHIM_H_

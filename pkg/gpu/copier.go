@@ -1,0 +1,75 @@
+package gpu
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/warprail/warprail/internal/cudrv"
+)
+
+const bounceSize = 2 << 20
+
+// copier moves Go memory to and from a device through a pinned buffer on a stream of its own. Such
+// copies run on a copy engine, whereas the driver's fills and its copies of pageable memory can wait
+// for running kernels.
+type copier struct {
+	mu     sync.Mutex
+	stream *cudrv.Stream
+	bounce []byte
+}
+
+func (c *copier) init(ctx *cudrv.Context) (err error) {
+	if c.stream, err = ctx.NewStream(false); err != nil {
+		return err
+	}
+	if c.bounce, _, err = ctx.AllocHost(bounceSize); err != nil {
+		return errors.Join(err, c.stream.Close())
+	}
+	return nil
+}
+
+// each calls step for consecutive pieces of n bytes, lending it that much of the buffer. Other
+// callers get their turn between pieces.
+func (c *copier) each(n int, step func(offset int, bounce []byte) error) error {
+	for offset := 0; offset < n; offset += bounceSize {
+		c.mu.Lock()
+		err := step(offset, c.bounce[:min(bounceSize, n-offset)])
+		c.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish waits for a copy that was queued with the result err.
+func (c *copier) finish(err error) error {
+	if err != nil {
+		return err
+	}
+	return c.stream.Synchronize()
+}
+
+func (c *copier) in(dst uint64, src []byte) error {
+	return c.each(len(src), func(offset int, bounce []byte) error {
+		copy(bounce, src[offset:])
+		return c.finish(c.stream.CopyIn(dst+uint64(offset), bounce))
+	})
+}
+
+func (c *copier) out(dst []byte, src uint64) error {
+	return c.each(len(dst), func(offset int, bounce []byte) error {
+		if err := c.finish(c.stream.CopyOut(bounce, src+uint64(offset))); err != nil {
+			return err
+		}
+		copy(dst[offset:], bounce)
+		return nil
+	})
+}
+
+func (c *copier) zero(dst uint64, n int) error {
+	return c.each(n, func(offset int, bounce []byte) error {
+		clear(bounce)
+		return c.finish(c.stream.CopyIn(dst+uint64(offset), bounce))
+	})
+}
