@@ -1,0 +1,284 @@
+package fabric
+
+/*
+#cgo noescape wr_post
+#cgo nocallback wr_post
+#cgo noescape wr_poll
+#cgo nocallback wr_poll
+#include "endpoint.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/opcheck"
+)
+
+// slot is an operation in flight. It shares its index with a context in C memory. There are only
+// as many as the provider's queues hold, so the completion queue cannot overrun.
+type slot struct {
+	id   uint64
+	peer transport.Peer
+	kind transport.Kind // zero while free
+}
+
+var kindNames = [...]string{
+	transport.Write:    "write",
+	transport.WriteImm: "write with immediate",
+	transport.Read:     "read",
+	transport.Send:     "send",
+	transport.Recv:     "receive",
+}
+
+func (s slot) String() string {
+	if s.kind == transport.Recv {
+		return kindNames[s.kind]
+	}
+	return fmt.Sprintf("%s, peer %d", kindNames[s.kind], s.peer)
+}
+
+func (e *endpoint) makeSlots(tx, rx int) {
+	e.slots = make([]slot, rx+tx)
+	for i := range uint16(rx) {
+		e.freeRx = append(e.freeRx, i)
+	}
+	for i := range uint16(tx) {
+		e.freeTx = append(e.freeTx, uint16(rx)+i)
+	}
+	if (e.offer.mode|e.offer.rx_attr.mode)&C.FI_RX_CQ_DATA != 0 {
+		e.recvs = make([]C.struct_wr_op, rx)
+		e.reposts = make([]uint16, 0, rx)
+	}
+}
+
+func (e *endpoint) takeSlot(op *transport.Op) (index uint16, ok bool) {
+	free := &e.freeRx
+	if op.Kind != transport.Recv {
+		free = &e.freeTx
+		// A peer gets a share of what is free, so one that has stalled leaves room for the others.
+		p := &e.peers[op.Peer]
+		if p.inFlight >= 2*len(*free) {
+			return 0, false
+		}
+		p.inFlight++
+	}
+	last := len(*free) - 1
+	if last < 0 {
+		return 0, false
+	}
+	index, *free = (*free)[last], (*free)[:last]
+	e.slots[index] = slot{id: op.ID, peer: op.Peer, kind: op.Kind}
+	return index, true
+}
+
+func (e *endpoint) freeSlot(index uint16) slot {
+	s := e.slots[index]
+	e.slots[index].kind = 0
+	if s.kind == transport.Recv {
+		e.freeRx = append(e.freeRx, index)
+	} else {
+		e.freeTx = append(e.freeTx, index)
+		e.peers[s.peer].inFlight--
+	}
+	return s
+}
+
+// slotOf finds the operation that a completion's context stands for. Providers also report
+// events that concern no operation of ours, such as a peer's write that broke off.
+func (e *endpoint) slotOf(context uintptr) (index uint16, ok bool) {
+	i := (context - uintptr(unsafe.Pointer(e.c.contexts))) / C.sizeof_struct_fi_context2
+	return uint16(i), i < uintptr(len(e.slots)) && e.slots[i].kind != 0
+}
+
+func (e *endpoint) handle() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(e.c))) }
+
+func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
+	if e.closed {
+		return 0, errClosed
+	}
+	for more := true; more && n < len(ops); {
+		count := 0
+		for ; count < C.WR_BATCH && n+count < len(ops); count++ {
+			if more, err = e.prepare(&ops[n+count], &e.c.ops[count]); !more {
+				break
+			}
+		}
+		if count == 0 {
+			break
+		}
+		accepted := int(C.wr_post(e.handle(), C.int(count)))
+		n += accepted
+		if accepted < count {
+			return n, e.refused(e.c.ops[accepted:count])
+		}
+	}
+	return n, err
+}
+
+// refused takes back operations that the provider did not accept, and says why unless it was busy.
+func (e *endpoint) refused(ops []C.struct_wr_op) error {
+	first := e.slots[ops[0].slot]
+	for i := range ops {
+		e.freeSlot(uint16(ops[i].slot))
+	}
+	if e.c.post_error == -C.FI_EAGAIN {
+		return nil
+	}
+	return &Error{Op: first.String(), Code: int(-e.c.post_error)}
+}
+
+// prepare checks op, gives it a slot and translates it. It returns false and no error if no slot is free.
+func (e *endpoint) prepare(op *transport.Op, w *C.struct_wr_op) (bool, error) {
+	local, size := e.spare, uint64(0)
+	if op.Local != nil {
+		local, _ = op.Local.(*region)
+		if local == nil || local.owner != e {
+			return false, opcheck.ErrForeignRegion
+		}
+		if local.mr == nil {
+			return false, opcheck.ErrClosedRegion
+		}
+		size = local.key.Length
+	}
+	if err := opcheck.Op(op, size, len(e.peers), &e.info); err != nil {
+		return false, err
+	}
+	w.peer = C.FI_ADDR_UNSPEC
+	if op.Kind != transport.Recv {
+		p := &e.peers[op.Peer]
+		if p.closed != nil && p.closed.Load() != 0 {
+			return false, fmt.Errorf("%w: peer %d has closed its endpoint", errs.ErrPeerLost, op.Peer)
+		}
+		w.peer = p.address
+	}
+	index, ok := e.takeSlot(op)
+	if !ok {
+		return false, nil
+	}
+	w.slot = C.uint16_t(index)
+	w.buffer = C.uintptr_t(local.start + uintptr(op.Offset))
+	w.length = C.uint64_t(op.Length)
+	w.descriptor = local.descriptor
+	w.address = C.uint64_t(op.Remote.Base + op.RemoteOffset)
+	w.key = C.uint64_t(op.Remote.Token)
+	w.data = C.uint32_t(op.Imm)
+	w.flags = C.FI_COMPLETION
+
+	switch op.Kind {
+	case transport.Send:
+		w.call = C.WR_SEND
+		w.flags |= unacknowledged(op.Length, e.c.inject_send)
+	case transport.Recv:
+		w.call = C.WR_RECV
+		if e.recvs != nil {
+			e.recvs[index] = *w
+		}
+	default:
+		// With no bytes there is nothing to fetch or to confirm, and shm 1.17 would never answer.
+		// So an empty read is an empty write, and an empty write does not wait for delivery.
+		if op.Kind == transport.Read && op.Length > 0 {
+			w.call = C.WR_READ
+			break
+		}
+		w.call = C.WR_WRITE
+		if op.Kind == transport.WriteImm {
+			w.flags |= C.FI_REMOTE_CQ_DATA
+		}
+		if op.Flags&transport.Delivered != 0 && op.Length > 0 {
+			w.flags |= C.FI_DELIVERY_COMPLETE
+		} else {
+			w.flags |= unacknowledged(op.Length, e.c.inject_rma)
+		}
+	}
+	return true, nil
+}
+
+// unacknowledged gives the flags for an operation that is complete once its source is free.
+func unacknowledged(length uint64, injectLimit C.size_t) C.uint64_t {
+	if length <= uint64(injectLimit) && injectLimit > 0 {
+		return C.FI_INJECT_COMPLETE | C.FI_INJECT
+	}
+	return C.FI_INJECT_COMPLETE
+}
+
+func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
+	if e.closed {
+		return 0, errClosed
+	}
+	for {
+		count := int(C.wr_poll(e.handle(), C.int(min(len(out)-n, C.WR_BATCH))))
+		if count == -C.FI_EAVAIL && n < len(out) {
+			taken, err := e.takeFailure(&out[n])
+			if n += taken; err != nil {
+				return n, err
+			}
+			continue
+		}
+		if count < 0 && count != -C.FI_EAGAIN && count != -C.FI_EAVAIL {
+			return n, &Error{Op: "fi_cq_read", Code: -count}
+		}
+		for i := range count {
+			n += e.complete(&e.c.done[i], &out[n])
+		}
+		if len(e.reposts) > 0 {
+			err = e.repost()
+		}
+		return n, err
+	}
+}
+
+// complete translates one entry, and returns how many completions that made.
+func (e *endpoint) complete(entry *C.struct_fi_cq_data_entry, out *transport.Completion) int {
+	index, ours := e.slotOf(uintptr(entry.op_context))
+	// Some providers repeat FI_REMOTE_CQ_DATA in the writer's own completion.
+	if entry.flags&C.FI_REMOTE_CQ_DATA != 0 && (entry.flags&C.FI_REMOTE_WRITE != 0 || !ours) {
+		if ours && int(index) < len(e.recvs) {
+			e.reposts = append(e.reposts, index)
+		}
+		*out = transport.Completion{Kind: transport.Notice, Imm: uint32(entry.data)}
+		return 1
+	}
+	if !ours {
+		return 0
+	}
+	s := e.freeSlot(index)
+	*out = transport.Completion{Kind: s.kind, ID: s.id}
+	if s.kind == transport.Recv {
+		out.Length = uint64(entry.len)
+	}
+	return 1
+}
+
+// takeFailure translates one failed entry, and returns how many completions that made.
+func (e *endpoint) takeFailure(out *transport.Completion) (int, error) {
+	var failure C.struct_wr_failure
+	if rc := C.wr_read_failure(e.c, &failure); rc != 0 {
+		return 0, &Error{Op: "fi_cq_readerr", Code: int(-rc)}
+	}
+	index, ours := e.slotOf(uintptr(failure.context))
+	if !ours {
+		return 0, nil
+	}
+	s := e.freeSlot(index)
+	err := &Error{Op: s.String(), Code: int(failure.code), Detail: C.GoString(&failure.detail[0])}
+	*out = transport.Completion{Kind: s.kind, ID: s.id, Err: err}
+	return 1, nil
+}
+
+// repost puts back the receives that immediate data used up. Their buffers were not touched.
+func (e *endpoint) repost() error {
+	count := min(len(e.reposts), C.WR_BATCH)
+	for i, index := range e.reposts[:count] {
+		e.c.ops[i] = e.recvs[index]
+	}
+	accepted := int(C.wr_post(e.handle(), C.int(count)))
+	e.reposts = append(e.reposts[:0], e.reposts[accepted:]...)
+	if accepted < count && e.c.post_error != -C.FI_EAGAIN {
+		return &Error{Op: "post a receive again", Code: int(-e.c.post_error)}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+#include "endpoint.h"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "library.h"
+
+// Endpoint options that are newer than the oldest headers we build with.
+enum {
+  kSharedMemoryPermitted = 11,
+  kMaxMsgSize = 12,
+  kMaxRmaSize = 14,
+  kInjectMsgSize = 16,
+  kInjectRmaSize = 18,
+};
+
+static size_t size_option(struct fid_ep* ep, int option, size_t otherwise) {
+  size_t value, length = sizeof value;
+  return fi_getopt(&ep->fid, FI_OPT_ENDPOINT, option, &value, &length) ? otherwise : value;
+}
+
+#define TRY(function, ...)          \
+  do {                              \
+    *step = #function;              \
+    int rc = function(__VA_ARGS__); \
+    if (rc) return rc;              \
+  } while (0)
+
+int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step) {
+  size_t slots = info->tx_attr->size + info->rx_attr->size;
+  *step = "calloc";
+  if (!(e->contexts = calloc(slots, sizeof *e->contexts))) return -FI_ENOMEM;
+
+  // Delivery was asked for to learn that it exists. As a default it would cost every send an ack.
+  info->tx_attr->op_flags = 0;
+  struct fi_av_attr av = {.type = FI_AV_TABLE};
+  // There is room for every operation of ours, and as much again for peers' immediate data.
+  struct fi_cq_attr cq = {.size = 2 * slots, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
+  TRY(wr_fabric, info->fabric_attr, &e->fabric);
+  TRY(fi_domain, e->fabric, info, &e->domain, NULL);
+  TRY(fi_av_open, e->domain, &av, &e->av, NULL);
+  TRY(fi_cq_open, e->domain, &cq, &e->cq, NULL);
+  TRY(fi_endpoint, e->domain, info, &e->ep, NULL);
+  TRY(fi_ep_bind, e->ep, &e->av->fid, 0);
+  TRY(fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
+  if (info->addr_format == FI_ADDR_EFA) {
+    // EFA would hand peers on this host to shm. Libraries before 1.19 lack the option.
+    bool permitted = false;
+    fi_setopt(&e->ep->fid, FI_OPT_ENDPOINT, kSharedMemoryPermitted, &permitted, sizeof permitted);
+  }
+  TRY(fi_enable, e->ep);
+
+  e->max_send = size_option(e->ep, kMaxMsgSize, info->ep_attr->max_msg_size);
+  e->max_rma = size_option(e->ep, kMaxRmaSize, info->ep_attr->max_msg_size);
+  e->inject_send = size_option(e->ep, kInjectMsgSize, info->tx_attr->inject_size);
+  e->inject_rma = size_option(e->ep, kInjectRmaSize, info->tx_attr->inject_size);
+  return 0;
+}
+
+int wr_stop(struct wr_endpoint* e) {
+  int rc = e->ep ? fi_close(&e->ep->fid) : 0;
+  e->ep = NULL;
+  return rc;
+}
+
+int wr_close(struct wr_endpoint* e) {
+  int first = wr_stop(e);
+  struct fid* parts[] = {(fid_t)e->cq, (fid_t)e->av, (fid_t)e->domain, (fid_t)e->fabric};
+  for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+    int rc = parts[i] ? fi_close(parts[i]) : 0;
+    if (!first) first = rc;
+  }
+  free(e->contexts);
+  return first;
+}
+
+int wr_name(struct wr_endpoint* e, void* name, size_t* length) {
+  return fi_getname(&e->ep->fid, name, length);
+}
+
+int wr_insert(struct wr_endpoint* e, const void* name, fi_addr_t* peer) {
+  int inserted = fi_av_insert(e->av, name, 1, peer, 0, NULL);
+  return inserted == 1 ? 0 : inserted < 0 ? inserted : -FI_EADDRNOTAVAIL;
+}
+
+int wr_register(struct wr_endpoint* e, void* memory, size_t length, int bind, struct wr_region* r) {
+  uint64_t access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  int rc = fi_mr_reg(e->domain, memory, length, access, 0, r->key, 0, &r->mr, NULL);
+  if (rc) return rc;
+  if (bind && ((rc = fi_mr_bind(r->mr, &e->ep->fid, 0)) || (rc = fi_mr_enable(r->mr)))) {
+    fi_close(&r->mr->fid);
+    return rc;
+  }
+  r->descriptor = (uintptr_t)fi_mr_desc(r->mr);
+  r->key = fi_mr_key(r->mr);
+  return 0;
+}
+
+int wr_deregister(struct fid_mr* mr) { return fi_close(&mr->fid); }
+
+static ssize_t start(struct wr_endpoint* e, const struct wr_op* op, uint64_t flags) {
+  struct iovec local = {(void*)op->buffer, op->length};
+  void* descriptor = (void*)op->descriptor;
+  void* context = &e->contexts[op->slot];
+  if (op->call == WR_SEND || op->call == WR_RECV) {
+    struct fi_msg msg = {&local, &descriptor, 1, op->peer, context, 0};
+    return op->call == WR_SEND ? fi_sendmsg(e->ep, &msg, flags) : fi_recvmsg(e->ep, &msg, flags);
+  }
+  struct fi_rma_iov remote = {op->address, op->length, op->key};
+  struct fi_msg_rma msg = {&local, &descriptor, 1, op->peer, &remote, 1, context, op->data};
+  return op->call == WR_WRITE ? fi_writemsg(e->ep, &msg, flags) : fi_readmsg(e->ep, &msg, flags);
+}
+
+int wr_post(uintptr_t endpoint, int count) {
+  struct wr_endpoint* e = (struct wr_endpoint*)endpoint;
+  for (int i = 0; i < count; i++) {
+    const struct wr_op* op = &e->ops[i];
+    // A provider that holds requests back for FI_MORE releases them if the next one fails.
+    bool more = i + 1 < count && op[1].call == op->call && op[1].peer == op->peer;
+    if ((e->post_error = (int)start(e, op, op->flags | (more ? FI_MORE : 0)))) return i;
+  }
+  return count;
+}
+
+int wr_poll(uintptr_t endpoint, int count) {
+  struct wr_endpoint* e = (struct wr_endpoint*)endpoint;
+  return (int)fi_cq_read(e->cq, e->done, count);
+}
+
+int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure) {
+  struct fi_cq_err_entry entry = {0};
+  ssize_t rc = fi_cq_readerr(e->cq, &entry, 0);
+  if (rc < 0) return (int)rc;
+  failure->context = (uintptr_t)entry.op_context;
+  failure->code = abs(entry.err);  // shm negates some
+  failure->detail[0] = '\0';
+  if (entry.prov_errno && abs(entry.prov_errno) != failure->code && failure->code != FI_ECANCELED) {
+    char buffer[sizeof failure->detail] = "";
+    const char* text =
+        fi_cq_strerror(e->cq, entry.prov_errno, entry.err_data, buffer, sizeof buffer);
+    snprintf(failure->detail, sizeof failure->detail, "%s", text ? text : buffer);
+  }
+  return 0;
+}

@@ -1,0 +1,76 @@
+// One reliable-datagram endpoint with its own domain, and the calls on its data path.
+// Functions return libfabric's negated codes.
+#ifndef WARPRAIL_FABRIC_ENDPOINT_H_
+#define WARPRAIL_FABRIC_ENDPOINT_H_
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <stdint.h>
+
+enum { WR_BATCH = 256 };  // operations or completions in one call
+
+enum wr_call { WR_WRITE, WR_READ, WR_SEND, WR_RECV };
+
+struct wr_op {
+  uint64_t flags;
+  uintptr_t buffer;
+  uint64_t length;
+  uintptr_t descriptor;
+  fi_addr_t peer;
+  uint64_t address;
+  uint64_t key;
+  uint32_t data;
+  uint16_t slot;  // which context it uses
+  uint16_t call;
+};
+
+struct wr_endpoint {
+  struct fid_fabric* fabric;
+  struct fid_domain* domain;
+  struct fid_av* av;
+  struct fid_cq* cq;
+  struct fid_ep* ep;
+  struct fi_context2* contexts;  // one for each operation that may be in flight
+  size_t max_send, max_rma, inject_send, inject_rma;
+  int post_error;  // why wr_post last stopped short
+  struct wr_op ops[WR_BATCH];
+  struct fi_cq_data_entry done[WR_BATCH];
+};
+
+struct wr_failure {
+  uintptr_t context;
+  int code;
+  char detail[256];
+};
+
+// Fills a zeroed endpoint. After a failure, *step names the call and wr_close cleans up.
+int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step);
+// Closes the endpoint proper, which abandons its operations.
+int wr_stop(struct wr_endpoint* e);
+// Closes everything. Regions must be closed first.
+int wr_close(struct wr_endpoint* e);
+
+int wr_name(struct wr_endpoint* e, void* name, size_t* length);
+int wr_insert(struct wr_endpoint* e, const void* name, fi_addr_t* peer);
+
+struct wr_region {
+  struct fid_mr* mr;
+  uintptr_t descriptor;
+  uint64_t key;  // the one wanted, then the one given
+};
+
+int wr_register(struct wr_endpoint* e, void* memory, size_t length, int bind, struct wr_region* r);
+int wr_deregister(struct fid_mr* mr);
+
+// The data path takes its endpoint as an integer, which spares each call cgo's pointer check.
+
+// Starts ops[0..count) and returns how many were accepted.
+int wr_post(uintptr_t endpoint, int count);
+// Fills done[0..count) and returns how many, or a code.
+int wr_poll(uintptr_t endpoint, int count);
+// Takes the failure that wr_poll announced with -FI_EAVAIL.
+int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure);
+
+#endif

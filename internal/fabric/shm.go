@@ -1,0 +1,148 @@
+package fabric
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+// The shm provider does not expect an endpoint to close before its peers, in two ways.
+//
+// Nobody is told. An operation to a closed peer is never answered, and libfabric 1.17 then holds
+// back the completions of all later ones, to any peer. So each endpoint adds a page to the end of
+// the provider's file and raises a flag there when it closes, which its peers read before they post.
+//
+// Endpoints of one process share one mapping of that file, which closing its owner unmaps. So the
+// provider's endpoint is kept until no open endpoint of this process is linked to it.
+
+// closeGrace bounds how long Close waits for operations in flight. It is the peer that copies their
+// bytes, so an abandoned one may still reach this endpoint's memory when the peer is next polled.
+const closeGrace = 100 * time.Millisecond
+
+var shmName = regexp.MustCompile(`^fi_shm://([0-9:]{1,64})\x00$`)
+
+// shmEndpoints holds this process's shm endpoints by file, from Open until they are released.
+var shmEndpoints = struct {
+	sync.Mutex
+	byFile map[string]*endpoint
+}{byFile: map[string]*endpoint{}}
+
+type shmState struct {
+	file  string
+	pages [][]byte // with the flags: this endpoint's, then its peers'
+
+	// Guarded by shmEndpoints.
+	linked  []*endpoint
+	retired bool
+}
+
+func shmFile(name []byte) string { return "/dev/shm/" + string(shmName.FindSubmatch(name)[1]) }
+
+func flagIn(page []byte) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&page[0])) }
+
+// mapFlagPage maps a file's last page, after appending it if the file is our own.
+func mapFlagPage(path string, own bool) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // nothing is buffered
+	stat, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	page := int64(os.Getpagesize())
+	offset := (stat.Size() - 1) / page * page
+	if own {
+		offset += page
+		if _, err := file.WriteAt(make([]byte, page), offset); err != nil {
+			return nil, err
+		}
+	}
+	return unix.Mmap(int(file.Fd()), offset, int(page), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+}
+
+func (e *endpoint) startShm() error {
+	if !shmName.Match(e.name) {
+		return fmt.Errorf("%w: the provider names its endpoint %q", errs.ErrNotSupported, e.name)
+	}
+	file := shmFile(e.name)
+	page, err := mapFlagPage(file, true)
+	if err != nil {
+		return err
+	}
+	e.shm = &shmState{file: file, pages: [][]byte{page}}
+	shmEndpoints.Lock()
+	defer shmEndpoints.Unlock()
+	shmEndpoints.byFile[file] = e
+	return nil
+}
+
+// linkShm prepares for a new peer, and returns the flag that it raises when it closes.
+func (e *endpoint) linkShm(name []byte) (*atomic.Uint32, error) {
+	shmEndpoints.Lock()
+	defer shmEndpoints.Unlock()
+	file := shmFile(name)
+	page, err := mapFlagPage(file, false)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: it has closed, or is on another host: %w", errs.ErrPeerLost, err)
+	} else if err != nil {
+		return nil, err
+	}
+	e.shm.pages = append(e.shm.pages, page)
+	if other := shmEndpoints.byFile[file]; other != nil {
+		e.shm.linked = append(e.shm.linked, other)
+		other.shm.linked = append(other.shm.linked, e)
+	}
+	return flagIn(page), nil
+}
+
+func (e *endpoint) closeShm() error {
+	flagIn(e.shm.pages[0]).Store(1)
+	e.settle()
+	e.closed = true
+	err := e.closeRegions()
+	for _, page := range e.shm.pages {
+		err = errors.Join(err, unix.Munmap(page))
+	}
+
+	shmEndpoints.Lock()
+	defer shmEndpoints.Unlock()
+	if failed := os.Remove(e.shm.file); !errors.Is(failed, fs.ErrNotExist) {
+		err = errors.Join(err, failed)
+	}
+	e.shm.retired = true
+	for _, other := range append(e.shm.linked, e) {
+		needed := !other.shm.retired || slices.ContainsFunc(other.shm.linked, func(user *endpoint) bool { return !user.shm.retired })
+		if !needed && other.c != nil {
+			delete(shmEndpoints.byFile, other.shm.file)
+			err = errors.Join(err, other.release())
+		}
+	}
+	return err
+}
+
+// settle answers what peers posted before they saw the flag, and lets our own operations end.
+func (e *endpoint) settle() {
+	var discard [64]transport.Completion
+	awaited := func(p peer) bool { return p.inFlight > 0 && p.closed.Load() == 0 }
+	for start := time.Now(); ; time.Sleep(50 * time.Microsecond) {
+		waited := time.Since(start)
+		_, err := e.Poll(discard[:])
+		if err != nil || waited > closeGrace || waited > time.Millisecond && !slices.ContainsFunc(e.peers, awaited) {
+			return
+		}
+	}
+}
