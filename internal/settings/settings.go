@@ -1,0 +1,140 @@
+// Package settings defines warprail's environment variables, and reads them.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Limits and defaults.
+const (
+	MaxPEs          = 4096      // PEs in a job
+	MaxHeap         = 512 << 30 // bytes in a heap
+	DefaultHeapSize = 256 << 20
+)
+
+// The variables' names.
+const (
+	EnvTransport    = "WARPRAIL_TRANSPORT"
+	EnvHeapSize     = "WARPRAIL_HEAP_SIZE"
+	EnvHostHeapSize = "WARPRAIL_HOST_HEAP_SIZE"
+	EnvTimeout      = "WARPRAIL_TIMEOUT"
+	EnvGPU          = "WARPRAIL_GPU"
+	EnvSpin         = "WARPRAIL_SPIN"
+	EnvLog          = "WARPRAIL_LOG"
+	EnvInterface    = "WARPRAIL_INTERFACE"
+	EnvRank         = "WARPRAIL_RANK"
+	EnvSize         = "WARPRAIL_SIZE"
+	EnvRendezvous   = "WARPRAIL_RENDEZVOUS"
+	EnvToken        = "WARPRAIL_TOKEN"
+)
+
+// Settings holds the environment's values, and the defaults of what it leaves out.
+type Settings struct {
+	Transport    string        // not yet parsed
+	HeapSize     uint64        // the device heap's on a PE with a GPU, else the host heap's
+	HostHeapSize uint64        // 0 when unset
+	Timeout      time.Duration // NoTimeout, which is negative, when turned off
+	GPU          string        // valid for ParseGPU
+	Spin         bool
+	Log          slog.Level // LogOff for silence
+	Interface    string
+
+	// Launched says that the four fields below were set. Otherwise this is rank 0 of a job of one.
+	Launched   bool
+	Rank, Size int
+	Rendezvous string
+	Token      string
+}
+
+// Variable describes one environment variable.
+type Variable struct {
+	Name    string
+	Default string // as a user would write it; empty if there is none
+	Meaning string
+
+	store func(*Settings, string) error // nil if the code that needs the variable reads it
+}
+
+// Variables is the one table of every variable that warprail reads.
+var Variables = []Variable{
+	{EnvTransport, "auto", "How PEs reach each other",
+		func(s *Settings, v string) error { s.Transport = v; return nil }},
+	{EnvHeapSize, FormatSize(DefaultHeapSize), "Size of the device heap on a PE with a GPU, else of the host heap",
+		func(s *Settings, v string) (err error) { s.HeapSize, err = parseHeapSize(v); return err }},
+	{EnvHostHeapSize, "", "Size of the host heap",
+		func(s *Settings, v string) (err error) { s.HostHeapSize, err = parseHeapSize(v); return err }},
+	{EnvTimeout, "10m", "Longest time for one wait",
+		func(s *Settings, v string) (err error) { s.Timeout, err = ParseTimeout(v); return err }},
+	{EnvGPU, "auto", "The PE's GPU",
+		func(s *Settings, v string) error { s.GPU = v; _, err := ParseGPU(v); return err }},
+	{EnvSpin, "off", "Whether an idle proxy keeps polling at full speed",
+		func(s *Settings, v string) (err error) { s.Spin, err = parseSwitch(v); return err }},
+	{EnvLog, "warn", "Least severe level logged to stderr",
+		func(s *Settings, v string) (err error) { s.Log, err = parseLevel(v); return err }},
+	{EnvInterface, "", "Network interface that a job across hosts binds",
+		func(s *Settings, v string) error { s.Interface = v; return nil }},
+
+	{EnvRank, "", "This process's rank, from 0",
+		func(s *Settings, v string) (err error) { s.Rank, err = parseInt(v, 0, MaxPEs-1); return err }},
+	{EnvSize, "", "Number of PEs in the job",
+		func(s *Settings, v string) (err error) { s.Size, err = parseInt(v, 1, MaxPEs); return err }},
+	{EnvRendezvous, "", "Address at which rank 0 listens",
+		func(s *Settings, v string) error { s.Rendezvous = v; return CheckRendezvous(v) }},
+	{EnvToken, "", "Secret that the job's processes share",
+		func(s *Settings, v string) error { s.Token = v; return nil }},
+
+	{"WARPRAIL_LIBFABRIC", "", "Path of the libfabric library", nil},
+	{"WARPRAIL_LIBCUDA", "", "Path of the CUDA driver library", nil},
+	{"WARPRAIL_NVRTC", "", "Path of the NVRTC library", nil},
+	{"WARPRAIL_CACHE_DIR", "", "Folder for compiled kernels", nil},
+	{"WARPRAIL_TEST_REQUIRE", "", "Features whose absence fails a test instead of skipping it", nil},
+}
+
+// JobVariables are those that a launcher sets: all of them, or none.
+var JobVariables = []string{EnvRank, EnvSize, EnvRendezvous, EnvToken}
+
+// Load reads the environment and reports every bad value. A blank variable counts as unset.
+// So do those named in overridden, which the caller replaces and so need not be valid.
+func Load(overridden ...string) (Settings, error) {
+	s := Settings{Size: 1}
+	var problems []error
+	var missing []string
+	for _, v := range Variables {
+		value := strings.TrimSpace(os.Getenv(v.Name))
+		if value == "" || slices.Contains(overridden, v.Name) {
+			value = v.Default
+		}
+		if value == "" && slices.Contains(JobVariables, v.Name) {
+			missing = append(missing, v.Name)
+		}
+		if value == "" || v.store == nil {
+			continue
+		}
+		if err := v.store(&s, value); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", v.Name, err))
+		}
+	}
+	s.Launched = len(missing) < len(JobVariables)
+	if s.Launched && len(missing) > 0 {
+		problems = append(problems, fmt.Errorf("missing %s: to join a job set all of %s, or start it with warprail run",
+			strings.Join(missing, " and "), strings.Join(JobVariables, ", ")))
+	}
+	if len(problems) > 0 {
+		return Settings{}, errors.Join(problems...)
+	}
+	if s.Rank >= s.Size {
+		return Settings{}, fmt.Errorf("%s is %d, but with %s=%d ranks end at %d", EnvRank, s.Rank, EnvSize, s.Size, s.Size-1)
+	}
+	return s, nil
+}
+
+// Logger returns a logger that writes to stderr at the level s.Log.
+func (s Settings) Logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: s.Log}))
+}
