@@ -1,0 +1,191 @@
+// A mock of the CUDA driver, with two GPUs. Every module holds one kernel, which runs on the host:
+//   fill(int* out, char unused, int value) sets out[i] = value + i for each thread i.
+// Settings: MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit), and MOCK_CUDA_STRICT
+// (refuse stores without a barrier).
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <map>
+#include <mutex>
+
+namespace {
+
+using Handle = uintptr_t;
+enum { kInvalid = 1, kNoMemory = 2, kNoContext = 201, kNotSupported = 801 };
+constexpr int kHost = -1;
+constexpr Handle kContextStep = 1 << 16;  // GPU i has context (i + 1) * step; its streams add 8
+
+struct Block {
+  size_t size;
+  int gpu;
+};
+struct Op {
+  uint32_t kind;
+  uint64_t addr, value;
+  uint32_t flags, pad[5];
+};
+
+std::mutex mu;
+std::map<uint64_t, Block> blocks;
+thread_local Handle current;
+
+int Setting(const char* name, int otherwise) {
+  return getenv(name) != nullptr ? atoi(getenv(name)) : otherwise;
+}
+
+int Gpu() { return current / kContextStep - 1; }
+
+// Finds the block that holds n bytes at addr, or returns one of size zero.
+std::pair<uint64_t, Block> Find(uint64_t addr, size_t n) {
+  std::lock_guard lock(mu);
+  auto next = blocks.upper_bound(addr);
+  if (next == blocks.begin()) return {};
+  auto [start, block] = *--next;
+  if (addr + n > start + block.size) return {};
+  return {start, block};
+}
+
+bool Holds(int gpu, uint64_t addr, size_t n) {
+  Block block = Find(addr, n).second;
+  return block.size > 0 && block.gpu == gpu;
+}
+
+int Add(void* p, size_t n, int gpu) {
+  std::lock_guard lock(mu);
+  return n > 0 && blocks.insert({uint64_t(p), {n, gpu}}).second ? 0 : kInvalid;
+}
+
+int Remove(void* p) {
+  std::lock_guard lock(mu);
+  return blocks.erase(uint64_t(p)) ? 0 : kInvalid;
+}
+
+int Alloc(void** p, size_t n, int gpu) {
+  if (n > size_t{1} << 32 || posix_memalign(p, 256, n) != 0) return kNoMemory;
+  memset(*p, 0xa5, n);
+  return Add(*p, n, gpu);
+}
+
+int Free(void* p) {
+  if (Remove(p) != 0) return kInvalid;
+  free(p);
+  return 0;
+}
+
+int Copy(void* dst, const void* src, size_t n, const void* device, const void* host) {
+  if (!Holds(Gpu(), uint64_t(device), n) || !Holds(kHost, uint64_t(host), n)) return kInvalid;
+  memcpy(dst, src, n);
+  return 0;
+}
+
+int Store(unsigned n, const Op* ops) {
+  if (n == 0 || n > 255) return kInvalid;
+  for (const Op* op = ops; op < ops + n; op++) {
+    size_t size = op->kind == 5 ? 8 : 4;
+    if (op->flags != 0 && Setting("MOCK_CUDA_STRICT", 0)) return kInvalid;
+    if (Find(op->addr, size).second.size == 0) return kInvalid;
+    memcpy(reinterpret_cast<void*>(op->addr), &op->value, size);
+  }
+  return 0;
+}
+
+int Locate(unsigned n, const int* keys, void** values, uint64_t addr) {
+  auto [start, block] = Find(addr, 1);
+  for (unsigned i = 0; i < n && block.size > 0; i++) {
+    if (keys[i] == 2) *static_cast<int*>(values[i]) = block.gpu == kHost ? 1 : 2;
+    if (keys[i] == 9) *static_cast<int*>(values[i]) = block.gpu;
+    if (keys[i] == 11) *static_cast<uint64_t*>(values[i]) = start;
+    if (keys[i] == 12) *static_cast<size_t*>(values[i]) = block.size;
+  }
+  return 0;
+}
+
+int Fill(unsigned threads, void** args) {
+  int *out, value;
+  memcpy(&out, args[0], sizeof out);
+  memcpy(&value, args[2], sizeof value);
+  for (unsigned i = 0; i < threads; i++) out[i] = value + i;
+  return 0;
+}
+
+template <class T, class V>
+int Set(T* out, V value) {
+  *out = value;
+  return 0;
+}
+
+int Unsupported() { return kNotSupported; }
+
+}  // namespace
+
+#define ANYWHERE(call, result) \
+  extern "C" int mock_##call { return result; }
+#define IN_CONTEXT(call, result) ANYWHERE(call, current == 0 ? kNoContext : (result))
+
+// clang-format off
+ANYWHERE(cuInit(unsigned), getenv("CUDA_DEVICE_MAX_CONNECTIONS") ? Setting("MOCK_CUDA_INIT", 0) : kInvalid)
+ANYWHERE(cuGetErrorName(int, const char** s), Set(s, "MOCK_ERROR"))
+ANYWHERE(cuGetErrorString(int, const char** s), Set(s, "mock error"))
+ANYWHERE(cuDeviceGetCount(int* n), Set(n, 2))
+ANYWHERE(cuDeviceGet(int* dev, int i), Set(dev, i))
+ANYWHERE(cuDeviceGetName(char* s, int n, int), snprintf(s, n, "Mock GPU") < 0)
+ANYWHERE(cuDeviceGetPCIBusId(char* s, int n, int dev), snprintf(s, n, "0000:A%d:00.0", dev) < 0)
+ANYWHERE(cuDeviceGetAttribute(int* v, int key, int), Set(v, key == 75 ? 9 : key == 76 ? 0 : key == 16 ? 4 : 1 << 17))
+ANYWHERE(cuDeviceTotalMem(size_t* n, int), Set(n, size_t{1} << 32))
+ANYWHERE(cuDevicePrimaryCtxRetain(Handle* ctx, int dev), Set(ctx, (dev + 1) * kContextStep))
+ANYWHERE(cuCtxGetCurrent(Handle* ctx), Set(ctx, current))
+// A context that a call left on the thread makes a later push fail.
+ANYWHERE(cuCtxPushCurrent(Handle ctx), current != 0 ? kInvalid : Set(&current, ctx))
+IN_CONTEXT(cuCtxPopCurrent(Handle*), Set(&current, 0))
+IN_CONTEXT(cuCtxSynchronize(), 0)
+IN_CONTEXT(cuCtxGetLimit(size_t* v, int), Set(v, 1024))
+IN_CONTEXT(cuCtxGetStreamPriorityRange(int* least, int* greatest), Set(least, 0) + Set(greatest, -5))
+IN_CONTEXT(cuMemAlloc(void** p, size_t n), Alloc(p, n, Gpu()))
+IN_CONTEXT(cuMemFree(void* p), Free(p))
+IN_CONTEXT(cuMemHostAlloc(void** p, size_t n, unsigned), Alloc(p, n, kHost))
+IN_CONTEXT(cuMemFreeHost(void* p), Free(p))
+IN_CONTEXT(cuMemHostRegister(void* p, size_t n, unsigned), Add(p, n, kHost))
+IN_CONTEXT(cuMemHostUnregister(void* p), Remove(p))
+IN_CONTEXT(cuMemHostGetDevicePointer(void** out, void* p, unsigned), Set(out, p))
+IN_CONTEXT(cuPointerGetAttributes(unsigned n, int* keys, void** values, uint64_t p), Locate(n, keys, values, p))
+IN_CONTEXT(cuMemcpyHtoDAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, dst, src))
+IN_CONTEXT(cuMemcpyDtoHAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, src, dst))
+IN_CONTEXT(cuStreamCreateWithPriority(Handle* s, unsigned flags, int), flags == 1 ? Set(s, current + 8) : kInvalid)
+IN_CONTEXT(cuStreamDestroy(Handle), 0)
+IN_CONTEXT(cuStreamGetCtx(Handle s, Handle* ctx), Set(ctx, s <= 1 ? current : s - 8))
+IN_CONTEXT(cuStreamQuery(Handle), 0)
+IN_CONTEXT(cuStreamSynchronize(Handle), 0)
+IN_CONTEXT(cuStreamWaitEvent(Handle, Handle, unsigned), 0)
+IN_CONTEXT(cuStreamBatchMemOp(Handle, unsigned n, const Op* ops, unsigned), Store(n, ops))
+IN_CONTEXT(cuEventCreate(Handle* e, unsigned), Set(e, current + 16))
+IN_CONTEXT(cuEventDestroy(Handle), 0)
+IN_CONTEXT(cuEventRecord(Handle, Handle), 0)
+IN_CONTEXT(cuEventQuery(Handle), 0)
+IN_CONTEXT(cuEventElapsedTime(float* ms, Handle, Handle), Set(ms, 0.5f))
+IN_CONTEXT(cuModuleLoadDataEx(void** m, const void*, unsigned, int*, void**), Alloc(m, 1, Gpu()))
+IN_CONTEXT(cuModuleUnload(void* m), Free(m))
+IN_CONTEXT(cuModuleGetFunctionCount(unsigned* n, Handle), Set(n, 1))
+IN_CONTEXT(cuModuleEnumerateFunctions(Handle* f, unsigned, Handle m), Set(f, m))
+IN_CONTEXT(cuFuncLoad(Handle), 0)
+IN_CONTEXT(cuFuncGetName(const char** s, Handle), Set(s, "fill"))
+IN_CONTEXT(cuFuncGetParamInfo(Handle, size_t i, size_t*, size_t* size), i < 3 ? Set(size, "\x08\x01\x04"[i]) : kInvalid)
+IN_CONTEXT(cuFuncGetAttribute(int* v, int key, Handle), Set(v, key == 0 ? 1024 : key == 8 ? 48 << 10 : 0))
+IN_CONTEXT(cuLaunchKernel(Handle f, unsigned grid, unsigned, unsigned, unsigned block, unsigned, unsigned, unsigned, Handle, void** args, void**),
+           Holds(Gpu(), f, 1) ? Fill(grid * block, args) : kInvalid)
+// clang-format on
+
+extern "C" int cuDriverGetVersion(int* version) {
+  return Set(version, Setting("MOCK_CUDA_VERSION", 13000));
+}
+
+extern "C" int cuGetProcAddress_v2(const char* name, void** fn, int abi, uint64_t, int*) {
+  if (abi > Setting("MOCK_CUDA_VERSION", 13000)) return kInvalid;
+  char symbol[128];
+  snprintf(symbol, sizeof symbol, "mock_%s", name);
+  *fn = dlsym(RTLD_DEFAULT, symbol);
+  if (*fn == nullptr) *fn = reinterpret_cast<void*>(Unsupported);
+  return 0;
+}
