@@ -27,7 +27,8 @@ type Library struct {
 	Path         string // the file it came from
 	Major, Minor int
 
-	api *C.wr_nvrtc
+	api  *C.wr_nvrtc
+	warm sync.Once
 }
 
 var load = sync.OnceValues(func() (*Library, error) { return find(os.Getenv, open) })
@@ -96,6 +97,7 @@ func (l *Library) Compile(p Program) (cubin []byte, log string, err error) {
 		return nil, "", fmt.Errorf("compile %s: the source or an option holds a NUL byte", p.Name)
 	}
 
+	l.warm.Do(func() { C.wr_nvrtc_warm_up(l.api) })
 	var pool cStrings
 	defer pool.free()
 	var headerNames, headerTexts, optionTexts []*C.char

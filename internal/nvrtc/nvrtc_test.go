@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testenv"
@@ -43,6 +46,32 @@ func TestCompile(t *testing.T) {
 				t.Errorf("error %v, want %q", err, c.err)
 			}
 		})
+	}
+}
+
+// signalActions returns the kernel's struct sigaction for every signal.
+func signalActions() (actions [65][4]uint64) {
+	for sig := 1; sig < len(actions); sig++ {
+		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&actions[sig])), 8, 0, 0); errno != 0 {
+			panic(errno)
+		}
+	}
+	return actions
+}
+
+// Taken before any test can load NVRTC.
+var actionsAtStart = signalActions()
+
+func TestCompileKeepsSignalHandlers(t *testing.T) {
+	lib, err := Load()
+	testenv.Need(t, "nvrtc", err)
+	if _, _, err := lib.Compile(Program{Name: "t.cu", Source: "__global__ void k() {}", Arch: "sm_90"}); err != nil {
+		t.Fatal(err)
+	}
+	for sig, action := range signalActions() {
+		if action != actionsAtStart[sig] {
+			t.Errorf("the action of signal %d went from %x to %x", sig, actionsAtStart[sig], action)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +39,22 @@ bool wr_nvrtc_load(const char* path, wr_nvrtc* lib, char* why, size_t why_size) 
   const char* text = dlerror();
   snprintf(why, why_size, "%s", text != NULL ? text : "nvrtcVersion failed");
   return false;
+}
+
+// NVRTC's first compilation takes over three signals, and hands them back with signal(), which
+// drops the flags that Go's handlers need. So the first is an empty one, and the handlers are put
+// back whole.
+void wr_nvrtc_warm_up(const wr_nvrtc* lib) {
+  enum { kSignals = 3 };
+  static const int signals[kSignals] = {SIGINT, SIGTERM, SIGXFSZ};
+  struct sigaction saved[kSignals];
+  for (int i = 0; i < kSignals; i++) sigaction(signals[i], NULL, &saved[i]);
+  void* program = NULL;
+  if (lib->nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL) == 0) {
+    lib->nvrtcCompileProgram(program, 0, NULL);  // the real compilation reports any failure
+    lib->nvrtcDestroyProgram(&program);
+  }
+  for (int i = 0; i < kSignals; i++) sigaction(signals[i], &saved[i], NULL);
 }
 
 // Copies one of a program's products into new memory, with a NUL after it.

@@ -39,6 +39,9 @@ typedef struct {
 // Loads NVRTC and its builtins. On failure it returns false and a reason.
 bool wr_nvrtc_load(const char* path, wr_nvrtc* lib, char* why, size_t why_size);
 
+// Must run once before any compilation.
+void wr_nvrtc_warm_up(const wr_nvrtc* lib);
+
 wr_nvrtc_output wr_nvrtc_compile(const wr_nvrtc* lib, const char* name, const char* source,
                                  int headers, const char* const* header_names,
                                  const char* const* header_texts, int options,

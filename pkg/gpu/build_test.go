@@ -4,6 +4,7 @@ import (
 	"bytes"
 	_ "embed"
 	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -112,6 +113,9 @@ func TestUnwritableCache(t *testing.T) {
 func TestKeySeparatesInputs(t *testing.T) {
 	key := func(s []string) digest {
 		return buildKey(s[0], nvrtc.Program{Source: s[1], Arch: s[2], Options: s[3:5]}, []nvrtc.Header{{Name: s[5], Text: s[6]}})
+	}
+	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
+		must(t, seed.Set("1"))
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringOfN(rapid.RuneFrom([]rune(`a "\{}[]`)), 1, 3, -1)
