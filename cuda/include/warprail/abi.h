@@ -64,7 +64,8 @@ enum {
   WARPRAIL_IN_PUSH = 4,
   WARPRAIL_IN_PROXY_WAIT = 5,
   WARPRAIL_IN_VERSION_CHECK = 6,
-  WARPRAIL_IN_ARGUMENT_CHECK = 7
+  WARPRAIL_IN_ARGUMENT_CHECK = 7, /* the fault's pe holds the unknown operator */
+  WARPRAIL_IN_SOURCE = 8
 };
 
 typedef struct warprail_slot {
@@ -114,7 +115,8 @@ typedef struct warprail_device_state {
   warprail_u64 alarm;      /* a copy of the host's */
   warprail_u64 alarm_time; /* when it was made */
   warprail_u64 claim;      /* the stamp of the latest fault */
-  warprail_u64 pad4[13];
+  warprail_u64 abandoned;  /* a push gave up its slots, so the proxy can never pass them */
+  warprail_u64 pad4[12];
 } warprail_device_state;
 
 typedef struct warprail_ring {

@@ -1,0 +1,90 @@
+// How errors pass between kernels and the host, and how every wait ends.
+#ifndef WARPRAIL_DETAIL_ALARM_CUH
+#define WARPRAIL_DETAIL_ALARM_CUH
+
+#include <warprail/detail/machine.cuh>
+
+namespace warprail {
+
+/// WARPRAIL_OK, which is zero, or another of the statuses in abi.h.
+using Status = int;
+
+namespace detail {
+
+WARPRAIL_INLINE Status status_of(u64 stamp) { return static_cast<Status>(stamp & 0xff); }
+WARPRAIL_INLINE u64 epoch_of(u64 stamp) { return stamp >> 8; }
+
+/// The error that sticks to the PE: the host's, or a kernel's that the host has not yet seen.
+WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
+  const u64 alarm = load(&ring.host->alarm);
+  if (status_of(alarm) != WARPRAIL_OK) return status_of(alarm);
+  const u64 claim = load(&ring.device->claim);
+  return epoch_of(claim) == epoch_of(alarm) ? status_of(claim) : Status{WARPRAIL_OK};
+}
+
+/// The same for waiters, of which one every 100 us reads the host for all the others.
+WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
+  warprail_device_state* shared = ring.device;
+  const u64 copied = load(&shared->alarm_time);
+  if (beyond(now, copied + 100000) && replace(&shared->alarm_time, copied, now)) {
+    store(&shared->alarm, load(&ring.host->alarm));
+  }
+  const u64 alarm = load(&shared->alarm);
+  if (status_of(alarm) == WARPRAIL_OK && epoch_of(load(&shared->claim)) < epoch_of(alarm)) {
+    return WARPRAIL_OK;
+  }
+  return sticky(ring);  // the copy may be older than an acknowledgement
+}
+
+/// Makes status stick to the PE, and returns it. The first failure of an epoch is described.
+WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* device, Status status,
+                            int activity, int pe = 0, u64 pointer = 0, u64 length = 0,
+                            u64 seen = 0) {
+  const u64 claim = load(&device->claim);
+  const u64 stamp = epoch_of(load(&host->alarm)) << 8 | static_cast<u64>(status);
+  if (epoch_of(claim) < epoch_of(stamp) && replace(&device->claim, claim, stamp)) {
+    warprail_fault* fault = &host->fault;
+    store(&fault->activity, static_cast<u64>(activity));
+    store(&fault->pe, static_cast<u64>(static_cast<long long>(pe)));
+    store(&fault->pointer, pointer);
+    store(&fault->length, length);
+    store(&fault->seen, seen);
+    fence();  // pairs with the proxy's load of the stamp
+    store(&fault->stamp, stamp);
+    fence();
+  }
+  return status;
+}
+
+/// Bounds one wait. A short wait pays only for a counter.
+class Patience {
+ public:
+  WARPRAIL_INLINE explicit Patience(u64 timeout_ns) : timeout_(timeout_ns) {}
+
+  /// Call after each miss. Gives the sticky error once the wait has lasted a while, and
+  /// WARPRAIL_TIMEOUT, with expired() true, once it has lasted too long.
+  WARPRAIL_INLINE Status check(const warprail_ring& ring) {
+    if (++misses_ % 8 != 0) return WARPRAIL_OK;
+    const u64 now = now_ns();
+    if (start_ == 0) start_ = now;
+    waited_ = beyond(now, start_) ? now - start_ : 0;
+    if (waited_ < 50000) return WARPRAIL_OK;
+    return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately(ring, now);
+  }
+
+  WARPRAIL_INLINE bool expired() const { return timeout_ != 0 && waited_ > timeout_; }
+
+  /// Sleeps for a small part of the time waited so far, so that long waits spare the bus.
+  WARPRAIL_INLINE void rest(u64 longest_ns) const {
+    if (waited_ >= 50000) sleep_ns(least(waited_ / 64, longest_ns));
+  }
+
+ private:
+  u64 timeout_, start_ = 0, waited_ = 0;
+  unsigned misses_ = 0;
+};
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,153 @@
+// The atomics, clock and lane grouping that the ring is written in. Under a host compiler they
+// are the CPU's, and each thread is a warp of one lane.
+#ifndef WARPRAIL_DETAIL_MACHINE_CUH
+#define WARPRAIL_DETAIL_MACHINE_CUH
+
+#include <warprail/abi.h>
+
+#ifdef __CUDACC__
+#define WARPRAIL_INLINE __device__ __forceinline__
+// Keeps a loop from costing the caller's kernel registers.
+#define WARPRAIL_ROLLED _Pragma("unroll 1")
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "warprail needs compute capability 7.0 or later"
+#endif
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1203
+#error "warprail needs CUDA 12.3 or later, for 16-byte atomic stores"
+#endif
+#else
+#include <sched.h>
+#include <string.h>
+#include <time.h>
+#define WARPRAIL_INLINE inline
+#define WARPRAIL_ROLLED
+#endif
+
+namespace warprail {
+namespace detail {
+
+using u64 = warprail_u64;
+
+/// Whether counter a is beyond b, across the wrap.
+WARPRAIL_INLINE bool beyond(u64 a, u64 b) { return static_cast<long long>(a - b) > 0; }
+
+WARPRAIL_INLINE u64 least(u64 a, u64 b) { return a < b ? a : b; }
+
+#ifdef __CUDACC__
+
+// Every load and store is at system scope. The read-modify-writes are for device memory only: on
+// host memory they are not atomic against the CPU.
+
+WARPRAIL_INLINE u64 load(const u64* word) {
+  u64 value;
+  asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+WARPRAIL_INLINE u64 load_acquire(const u64* word) {
+  u64 value;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+WARPRAIL_INLINE void store(u64* word, u64 value) {
+  asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+}
+
+/// One indivisible store: whoever sees the header sees the value.
+WARPRAIL_INLINE void store_slot(warprail_slot* slot, u64 header, u64 value) {
+  asm volatile("{ .reg .b128 both; mov.b128 both, {%1, %2}; st.relaxed.sys.b128 [%0], both; }"
+               :
+               : "l"(slot), "l"(header), "l"(value)
+               : "memory");
+}
+
+WARPRAIL_INLINE void fence() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
+
+WARPRAIL_INLINE u64 fetch_add(u64* word, u64 n) { return atomicAdd(word, n); }
+
+WARPRAIL_INLINE bool replace(u64* word, u64 old, u64 next) {
+  return atomicCAS(word, old, next) == old;
+}
+
+WARPRAIL_INLINE u64 now_ns() {
+  u64 time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+WARPRAIL_INLINE void sleep_ns(u64 time) { __nanosleep(static_cast<unsigned>(time)); }
+
+/// The lanes of a warp that are here together and hold the same key.
+class Lanes {
+ public:
+  WARPRAIL_INLINE explicit Lanes(u64 key) : mask_(__match_any_sync(__activemask(), key)) {
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower_));
+  }
+  WARPRAIL_INLINE bool leads() const { return (mask_ & lower_) == 0; }
+  WARPRAIL_INLINE unsigned count() const { return __popc(mask_); }
+  WARPRAIL_INLINE unsigned rank() const { return __popc(mask_ & lower_); }
+
+  /// Sums n, which is under 32, over the lower lanes and over all.
+  WARPRAIL_INLINE void scan(unsigned n, unsigned& lower, unsigned& all) const {
+    lower = all = 0;
+#pragma unroll
+    for (unsigned bit = 0; bit < 5; ++bit) {
+      const unsigned set = __ballot_sync(mask_, n >> bit & 1) & mask_;
+      lower += __popc(set & lower_) << bit;
+      all += __popc(set) << bit;
+    }
+  }
+
+  template <class T>
+  WARPRAIL_INLINE T leaders(T value) const {
+    return __shfl_sync(mask_, value, __ffs(mask_) - 1);
+  }
+
+ private:
+  unsigned mask_, lower_;
+};
+
+#else
+
+inline u64 load(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+inline u64 load_acquire(const u64* word) { return load(word); }
+inline void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }
+inline void sleep_ns(u64) { sched_yield(); }
+
+inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
+  slot->value = value;
+  store(&slot->header, header);
+}
+
+inline bool replace(u64* word, u64 old, u64 next) {
+  return __atomic_compare_exchange_n(word, &old, next, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+inline u64 now_ns() {
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return static_cast<u64>(time.tv_sec) * 1000000000 + static_cast<u64>(time.tv_nsec);
+}
+
+class Lanes {
+ public:
+  explicit Lanes(u64) {}
+  bool leads() const { return true; }
+  unsigned count() const { return 1; }
+  unsigned rank() const { return 0; }
+  void scan(unsigned n, unsigned& lower, unsigned& all) const { lower = 0, all = n; }
+  template <class T>
+  T leaders(T value) const {
+    return value;
+  }
+};
+
+#endif
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

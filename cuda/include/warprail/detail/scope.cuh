@@ -1,0 +1,56 @@
+// The groups of threads that can make one call together.
+#ifndef WARPRAIL_DETAIL_SCOPE_CUH
+#define WARPRAIL_DETAIL_SCOPE_CUH
+
+#include <warprail/detail/alarm.cuh>
+
+namespace warprail {
+namespace detail {
+
+// kInline is the most bytes that a scope sends through the ring when the proxy could read them
+// from a heap instead. any() is also a barrier that orders the members' memory accesses.
+
+struct Thread {
+  static constexpr u64 kInline = 120;
+};
+
+#ifdef __CUDACC__
+
+struct Block {
+  static constexpr u64 kInline = 8192;
+  static WARPRAIL_INLINE unsigned size() { return blockDim.x * blockDim.y * blockDim.z; }
+  static WARPRAIL_INLINE unsigned rank() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  }
+  static WARPRAIL_INLINE bool any(bool mine) { return __syncthreads_or(mine); }
+};
+
+struct Warp {
+  static constexpr u64 kInline = 2048;
+  /// Under 32 in the last warp of a block whose size is not a multiple of 32.
+  static WARPRAIL_INLINE unsigned size() {
+    return min(32u, Block::size() - (Block::rank() & ~31u));
+  }
+  static WARPRAIL_INLINE unsigned rank() { return Block::rank() % 32; }
+  static WARPRAIL_INLINE bool any(bool mine) {
+    const unsigned lanes = ~0u >> (32 - size());
+    __syncwarp(lanes);
+    return __any_sync(lanes, mine);
+  }
+};
+
+#endif
+
+/// Gives every member the same status: the highest that any of them has.
+template <class Scope>
+WARPRAIL_INLINE Status agree(Status mine) {
+  if (!Scope::any(mine != WARPRAIL_OK)) return WARPRAIL_OK;
+  Status worst = WARPRAIL_FAILED;
+  while (!Scope::any(mine == worst)) --worst;
+  return worst;
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,250 @@
+// The command ring: any number of GPU threads hand 16-byte commands to one proxy on the host.
+//
+// Slots lie in pinned host memory, and the counters that threads contend for in device memory.
+//  - The lanes of a warp that push together take consecutive tickets with one atomic add. The
+//    proxy takes slots in ticket order, so a push that happens before another is run before it.
+//  - A slot is written with one 16-byte store that carries a lap bit. So a command that holds its
+//    data needs no fence, and the proxy never clears a slot.
+//  - A ticket may be written once it is under `limit`. One elected thread raises the limit, from
+//    the proxy's tail, while all others sleep on device memory.
+//  - The limit runs only a little ahead of the tickets taken, and the host is told first. The host
+//    can therefore find every written slot, also behind one that another kernel has yet to fill.
+#ifndef WARPRAIL_PROXY_CUH
+#define WARPRAIL_PROXY_CUH
+
+#include <warprail/detail/alarm.cuh>
+
+namespace warprail {
+
+/// A PE, as its kernels see it. Pass it by value.
+using Context = warprail_context;
+/// A PE's command ring: the member `ring` of its Context.
+using Ring = warprail_ring;
+/// One slot's worth of work. All zeros is a command that does nothing.
+using Command = warprail_slot;
+/// A command's place in the ring.
+using Ticket = warprail_u64;
+/// A place in the symmetric heaps, the same on every PE.
+using Address = warprail_u64;
+
+namespace detail {
+
+constexpr u64 kDeviceBit = 1ull << WARPRAIL_DEVICE_BIT;
+constexpr u64 kLimitLead = 2048;
+
+/// Packs a command. A PE too large for its field becomes one that the proxy refuses.
+WARPRAIL_INLINE Command command(unsigned op, int pe, Address address, u64 value) {
+  const u64 rank = least(static_cast<unsigned>(pe), 0xffff);
+  return {address | rank << WARPRAIL_PE_SHIFT | static_cast<u64>(op) << WARPRAIL_OP_SHIFT, value};
+}
+
+/// Raises the limit as far as the proxy allows. The caller holds limit_lock.
+WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
+  const u64 lead = load(&ring.device->head) + kLimitLead;
+  const u64 room = load_acquire(&ring.host->tail) + (1ull << ring.log2_slots);
+  const u64 next = beyond(room, lead) ? lead : room;
+  if (!beyond(next, limit)) return limit;
+  store(&ring.host->horizon, next);
+  fence();
+  store(&ring.device->limit, next);
+  return next;
+}
+
+/// Waits until the slots before `end` may be written. The proxy empties the ring even after an
+/// error, by dropping commands, so this gives up only when the proxy itself has stopped.
+WARPRAIL_INLINE Status wait_for_room(Ring ring, u64 end) {
+  warprail_device_state* shared = ring.device;
+  Patience patience(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
+  const auto hopeless = [&]() -> Status {
+    const Status status = patience.check(ring);
+    if (patience.expired() || (status != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
+      store(&shared->abandoned, 1);
+      return fail(ring.host, shared, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
+    }
+    return status >= WARPRAIL_CLOSED ? status : Status{WARPRAIL_OK};
+  };
+  for (;;) {
+    u64 limit = load_acquire(&shared->limit);
+    if (!beyond(end, limit)) return WARPRAIL_OK;
+    Status status = hopeless();
+    if (status != WARPRAIL_OK) return status;
+    if (load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
+      load_acquire(&shared->limit_lock);
+      limit = load(&shared->limit);
+      while (beyond(end, limit) && (status = hopeless()) == WARPRAIL_OK) {
+        limit = raise_limit(ring, limit);
+        patience.rest(2000);
+      }
+      fence();
+      store(&shared->limit_lock, 0);
+      return status;
+    }
+    sleep_ns(least(100 + (end - limit) / 2, 16000));
+  }
+}
+
+/// Pushes make(0) to make(n - 1) into consecutive slots. kCount is n, or 0 where lanes differ.
+template <unsigned kCount, class Make>
+WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket* last) {
+  if (ring.version != WARPRAIL_ABI_VERSION) {
+    return fail(ring.host, ring.device, WARPRAIL_FAILED, WARPRAIL_IN_VERSION_CHECK, 0, 0,
+                WARPRAIL_ABI_VERSION);
+  }
+  const Lanes lanes(reinterpret_cast<u64>(ring.device) + kCount);
+  unsigned lower = lanes.rank() * kCount, all = lanes.count() * kCount;
+  if (kCount == 0) lanes.scan(n, lower, all);
+
+  u64 first = 0;
+  Status status = WARPRAIL_OK;
+  if (lanes.leads()) {
+    // No acquire: only stores follow, and they depend on this branch.
+    const u64 limit = load(&ring.device->limit);
+    first = fetch_add(&ring.device->head, all);
+    if (beyond(first + all, limit)) status = wait_for_room(ring, first + all);
+  }
+  first = lanes.leaders(first) + lower;
+  status = lanes.leaders(status);
+  if (status != WARPRAIL_OK) return status;
+
+  const auto write = [&](unsigned i) {
+    const Ticket ticket = first + i;
+    const Command next = make(i);
+    const u64 marks = (ticket >> ring.log2_slots) << WARPRAIL_LAP_BIT | static_cast<u64>(i + 1 < n)
+                                                                            << WARPRAIL_MORE_BIT;
+    store_slot(&ring.slots[ticket & ((1ull << ring.log2_slots) - 1)],
+               (next.header & ((1ull << WARPRAIL_MORE_BIT) - 1)) | marks, next.value);
+  };
+  if (kCount != 0) {
+    for (unsigned i = 0; i != kCount; ++i) write(i);
+  } else {
+    WARPRAIL_ROLLED
+    for (unsigned i = 0; i < n; ++i) write(i);
+  }
+  if (last != nullptr) *last = first + n - 1;
+  return WARPRAIL_OK;
+}
+
+/// Ends a wait for the proxy that ran out of patience.
+WARPRAIL_INLINE Status give_up(const Ring& ring, const Patience& patience, Status status) {
+  if (!patience.expired()) return status;
+  return fail(ring.host, ring.device, WARPRAIL_TIMEOUT, WARPRAIL_IN_PROXY_WAIT);
+}
+
+}  // namespace detail
+
+/// The address of a byte of the host heap. The proxy refuses what lies beyond the heap.
+WARPRAIL_INLINE Address host_address(warprail_u64 offset) {
+  return detail::least(offset, detail::kDeviceBit - 1);
+}
+
+/// The address of a byte of the device heap.
+WARPRAIL_INLINE Address device_address(warprail_u64 offset) {
+  return host_address(offset) | detail::kDeviceBit;
+}
+
+/// Stores the low kBytes bytes of value at `to` on a PE.
+template <unsigned kBytes>
+WARPRAIL_INLINE Command store_command(int pe, Address to, warprail_u64 value) {
+  static_assert(kBytes >= 1 && kBytes <= 8, "a command holds 1 to 8 bytes");
+  return detail::command(kBytes, pe, to, value);
+}
+
+/// Copies bytes to `to` on a PE. Push it together with the source_command that follows it, after
+/// release_writes(). With `report`, wait_released() tells when the source may change.
+WARPRAIL_INLINE Command put_command(int pe, Address to, warprail_u64 bytes, bool report = false) {
+  return detail::command(report ? WARPRAIL_OP_PUT : WARPRAIL_OP_PUT_NBI, pe, to, bytes);
+}
+
+/// Names where, in this PE's heaps, the put_command before it reads.
+WARPRAIL_INLINE Command source_command(Address from) {
+  return detail::command(WARPRAIL_OP_SOURCE, 0, from, 0);
+}
+
+/// Sets, or adds to, an aligned 8-byte word on a PE, once the earlier puts to that PE that `after`
+/// selects (WARPRAIL_AFTER_* in abi.h) have been applied.
+WARPRAIL_INLINE Command signal_command(int pe, Address word, warprail_u64 value, bool add = false,
+                                       unsigned after = WARPRAIL_AFTER_ALL) {
+  const unsigned how = (add ? WARPRAIL_OP_SIGNAL_ADD : 0) | (after & WARPRAIL_AFTER_ALL);
+  return detail::command(WARPRAIL_OP_SIGNAL | how, pe, word, value);
+}
+
+/// Orders, for each PE, what was pushed before it ahead of what is pushed after it.
+WARPRAIL_INLINE Command fence_command() { return detail::command(WARPRAIL_OP_FENCE, 0, 0, 0); }
+
+/// Asks for everything pushed before it to be completed; see wait_completed().
+WARPRAIL_INLINE Command quiet_command() { return detail::command(WARPRAIL_OP_QUIET, 0, 0, 0); }
+
+/// Makes the writes that this thread has made or seen visible to the proxy, by the time that it
+/// takes a command that this thread pushes next.
+WARPRAIL_INLINE void release_writes() { detail::fence(); }
+
+/// Queues commands in consecutive slots, and gives the ticket of the last.
+/// Scope: one thread; lanes may diverge, and use different rings.
+/// Order: none for other memory; see release_writes().
+/// Completion: only queued. Waits while the ring is full.
+template <unsigned kCount>
+WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
+                            Ticket* last = nullptr) {
+  static_assert(kCount <= WARPRAIL_MAX_PUSH, "too many commands for one push");
+  return detail::push_each<kCount>(
+      ring, kCount, [&](unsigned i) { return commands[i]; }, last);
+}
+
+/// Queues one command.
+WARPRAIL_INLINE Status push(const Ring& ring, Command command, Ticket* ticket = nullptr) {
+  return detail::push_each<1>(
+      ring, 1, [&](unsigned) { return command; }, ticket);
+}
+
+/// The error that sticks to the ring's PE, if any. It reads host memory, so keep it out of loops.
+WARPRAIL_INLINE Status status(const Ring& ring) { return detail::sticky(ring); }
+
+/// Waits for the quiet_command with this ticket. Fails while an error sticks to the PE.
+/// Scope: one thread. Of all that wait, one polls the host and tells the others.
+/// Order: acquires the proxy's store of `completed`.
+WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
+  using namespace detail;
+  warprail_device_state* shared = ring.device;
+  Patience patience(ring.timeout_ns);
+  Status status = WARPRAIL_OK;
+  for (u64 held = 0; status == WARPRAIL_OK; held = load(&shared->completed_lock)) {
+    if (held == 0 && replace(&shared->completed_lock, 0, 1)) {
+      u64 told = ticket;
+      for (bool first = true;; first = false) {
+        const u64 completed = load_acquire(&ring.host->completed);
+        // A late store may set the copy back. That only sends a waiter here.
+        if (first || completed != told) store(&shared->completed, told = completed);
+        if (beyond(completed, ticket) || (status = patience.check(ring)) != WARPRAIL_OK) break;
+        patience.rest(2000);
+      }
+      store(&shared->completed_lock, 0);
+      break;
+    }
+    if (beyond(load(&shared->completed), ticket)) {
+      fence();
+      break;
+    }
+    status = patience.check(ring);
+    sleep_ns(200);
+    patience.rest(16000);
+  }
+  return status == WARPRAIL_OK ? status : give_up(ring, patience, status);
+}
+
+/// Waits until a reporting put, whose source_command has this ticket, has read its source.
+/// Scope: one thread. Order: acquires the proxy's store of the put's cell in `released`.
+WARPRAIL_INLINE Status wait_released(const Ring& ring, Ticket ticket) {
+  using namespace detail;
+  const u64* cell = &ring.host->released[ticket % WARPRAIL_RELEASE_CELLS];
+  Patience patience(ring.timeout_ns);
+  while (!beyond(load_acquire(cell), ticket)) {
+    const Status status = patience.check(ring);
+    if (status != WARPRAIL_OK) return give_up(ring, patience, status);
+    patience.rest(500000);
+  }
+  return WARPRAIL_OK;
+}
+
+}  // namespace warprail
+
+#endif

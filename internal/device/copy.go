@@ -1,0 +1,94 @@
+package device
+
+import (
+	"context"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
+)
+
+const bounceSize = 2 << 20
+
+// copier moves ordinary Go memory to and from the device, through a pinned buffer.
+type copier struct {
+	turn   chan struct{}
+	queue  *Queue
+	bounce []byte
+	closed bool
+	busy   bool // a cancelled copy may still be using the buffer
+}
+
+func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
+	bounce, err := m.Map(bounceSize)
+	if err != nil {
+		return nil, err
+	}
+	queue, err := m.NewQueue(idle.For(1))
+	if err != nil {
+		return nil, err
+	}
+	queue.timeout = timeout
+	return &copier{turn: make(chan struct{}, 1), queue: queue, bounce: bounce.Bytes}, nil
+}
+
+// close waits for the copy in progress, and refuses later ones.
+func (c *copier) close() {
+	c.turn <- struct{}{}
+	c.closed = true
+	<-c.turn
+}
+
+// each calls piece for successive parts of n bytes, with the buffer to itself.
+func (c *copier) each(ctx context.Context, n uint64, piece func(at uint64, bounce []byte) error) error {
+	select {
+	case c.turn <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	defer func() { <-c.turn }()
+	if c.closed {
+		return errs.ErrClosed
+	}
+	var err error
+	if c.busy {
+		err = c.queue.Wait(ctx)
+	}
+	for at := uint64(0); at < n && err == nil; at += bounceSize {
+		err = piece(at, c.bounce[:min(n-at, bounceSize)])
+	}
+	c.busy = err != nil
+	return err
+}
+
+// CopyIn copies src to the device, and waits for it.
+func (m *Memory) CopyIn(ctx context.Context, dst uint64, src []byte) error {
+	return m.copier.each(ctx, uint64(len(src)), func(at uint64, bounce []byte) error {
+		copy(bounce, src[at:])
+		m.copier.queue.CopyIn(dst+at, bounce)
+		return m.copier.queue.Wait(ctx)
+	})
+}
+
+// CopyOut fills dst from the device.
+func (m *Memory) CopyOut(ctx context.Context, dst []byte, src uint64) error {
+	return m.copier.each(ctx, uint64(len(dst)), func(at uint64, bounce []byte) error {
+		m.copier.queue.CopyOut(bounce, src+at)
+		err := m.copier.queue.Wait(ctx)
+		if err == nil {
+			copy(dst[at:], bounce)
+		}
+		return err
+	})
+}
+
+// Zero clears n bytes of device memory. It copies, since the driver's memset needs a free SM.
+func (m *Memory) Zero(ctx context.Context, dst, n uint64) error {
+	return m.copier.each(ctx, n, func(at uint64, bounce []byte) error {
+		if at == 0 {
+			clear(bounce)
+		}
+		m.copier.queue.CopyIn(dst+at, bounce)
+		return m.copier.queue.Wait(ctx)
+	})
+}

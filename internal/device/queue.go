@@ -1,0 +1,123 @@
+package device
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
+)
+
+// StallAdvice gives the known cause of a copy that does not finish, and the remedy.
+const StallAdvice = "the CUDA driver holds copies back while another thread frees memory or loads a kernel " +
+	"beside a running one; load before launching kernels that wait, and free after them or through package gpu"
+
+// Queue is a stream that gathers word stores into batches, and is waited for without the driver:
+// the GPU stores a count in pinned memory. The first error sticks, and Wait returns it.
+// It is not safe for concurrent use.
+type Queue struct {
+	stream  Stream
+	policy  idle.Policy
+	timeout time.Duration // for a wait; zero for none
+	words   []Word
+	ordered bool // the next write must follow all earlier ones
+	loose   bool // words were stored since the last barrier
+	fenced  bool // a barrier lies among or after the words not yet flushed
+	state   Mapping
+	count   uint64
+	err     error
+}
+
+// Words of a queue's pinned state.
+const (
+	countAt   = 0
+	scratchAt = 64
+)
+
+// NewQueue makes a queue that lives until m is closed.
+func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) {
+	state, err := m.Map(4096)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := m.gpu.Stream()
+	if err != nil {
+		return nil, err
+	}
+	m.frees = append(m.frees, stream.Close)
+	return &Queue{stream: stream, policy: policy, state: state, words: make([]Word, 0, 1024)}, nil
+}
+
+// Barrier orders what was queued before it ahead of what is queued after it.
+func (q *Queue) Barrier() { q.ordered, q.fenced = true, true }
+
+// Store queues an aligned word of 4 or 8 bytes.
+func (q *Queue) Store(address, value uint64, size uint32) {
+	if len(q.words) == cap(q.words) {
+		q.flush()
+	}
+	q.words = append(q.words, Word{Addr: address, Value: value, Size: size, Ordered: q.ordered})
+	q.ordered, q.loose = false, true
+}
+
+func (q *Queue) flush() {
+	if q.err == nil && len(q.words) > 0 {
+		q.err = q.stream.Store(q.words)
+	}
+	q.words = q.words[:0]
+}
+
+// beforeCopy settles the stores that a copy must follow. Only a store can carry a barrier.
+func (q *Queue) beforeCopy() bool {
+	if q.ordered && q.loose {
+		q.Store(q.state.Address+scratchAt, 0, 8)
+		q.loose = false
+	}
+	if q.fenced {
+		q.flush()
+		q.fenced = false
+	}
+	return q.err == nil
+}
+
+// CopyIn queues a copy from pinned memory.
+func (q *Queue) CopyIn(dst uint64, src []byte) {
+	if q.beforeCopy() {
+		q.err = q.stream.CopyIn(dst, src)
+	}
+}
+
+// CopyOut queues a copy to pinned memory.
+func (q *Queue) CopyOut(dst []byte, src uint64) {
+	if q.beforeCopy() {
+		q.err = q.stream.CopyOut(dst, src)
+	}
+}
+
+// Wait returns once everything queued is visible to running kernels and to the host.
+func (q *Queue) Wait(ctx context.Context) error {
+	q.count++
+	q.Barrier()
+	q.Store(q.state.Address+countAt, q.count, 8)
+	q.flush()
+	q.loose = false
+	count := (*uint64)(unsafe.Pointer(&q.state.Bytes[countAt]))
+	start := idle.Now()
+	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && atomic.LoadUint64(count) != q.count; {
+		if backoff.Pause() {
+			continue
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if q.timeout != 0 && idle.Now()-start > q.timeout {
+			return fmt.Errorf("GPU copy: %w after %v: %s", errs.ErrTimeout, q.timeout, StallAdvice)
+		}
+		_, q.err = q.stream.Query() // a faulted context never stores the count
+		time.Sleep(idle.Period)
+	}
+	return q.err
+}

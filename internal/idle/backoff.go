@@ -1,0 +1,64 @@
+// Package idle is how pollers share the cores: spin, then yield, then sleep.
+package idle
+
+import (
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var start = time.Now()
+
+// Now is a cheap monotonic clock.
+func Now() time.Duration { return time.Since(start) }
+
+// Policy says how long after its last work a poller keeps a core.
+type Policy struct {
+	Spin  time.Duration // until then it does not even yield
+	Awake time.Duration // until then it does not sleep
+}
+
+// For returns the policy for a machine on which that many pollers may be busy at once.
+func For(pollers int) Policy {
+	if pollers > Cores() {
+		return Policy{Awake: time.Millisecond}
+	}
+	return Policy{Spin: 200 * time.Microsecond, Awake: 5 * time.Millisecond}
+}
+
+// Cores is how many goroutines can run at once.
+func Cores() int { return min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) }
+
+// Backoff is one poller's state.
+type Backoff struct {
+	Policy
+	since time.Duration // when the poller first found nothing; zero while it has work
+}
+
+// Reset records that there was work.
+func (b *Backoff) Reset() { b.since = 0 }
+
+// Spent reports whether it is time to sleep.
+func (b *Backoff) Spent() bool { return b.since != 0 && Now()-b.since >= b.Awake }
+
+// Pause follows a poll that found nothing. It returns false, at once, when it is time to sleep.
+func (b *Backoff) Pause() bool {
+	now := Now()
+	if b.since == 0 {
+		b.since = now
+	}
+	if now-b.since >= b.Awake {
+		return false
+	}
+	if now-b.since >= b.Spin {
+		Yield()
+	}
+	return true
+}
+
+// Yield lets other goroutines, and other processes, have the core.
+func Yield() {
+	runtime.Gosched()
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // it cannot fail
+}

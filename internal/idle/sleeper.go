@@ -1,0 +1,98 @@
+package idle
+
+/*
+#define _GNU_SOURCE
+#include <poll.h>
+#include <stdint.h>
+#include <sys/eventfd.h>
+#include <time.h>
+
+typedef int (*probe_fn)(void*);
+
+// Returns non-zero if something other than the clock ended the sleep.
+static int sleep_on(int bell, int fd, void* probe, void* arg, uint64_t* word, uint64_t idle,
+                    long period_ns, long periods) {
+  struct pollfd fds[2] = {{bell, POLLIN, 0}, {fd, POLLIN, 0}};
+  const struct timespec period = {period_ns / 1000000000, period_ns % 1000000000};
+  for (long i = 0; i < periods; i++) {
+    if (probe && (i == 0 || fd < 0) && ((probe_fn)probe)(arg)) return 1;
+    if (word && __atomic_load_n(word, __ATOMIC_ACQUIRE) != idle) return 1;
+    if (ppoll(fds, 2, &period, NULL) > 0) {
+      eventfd_t rings;
+      if (fds[0].revents) eventfd_read(bell, &rings);
+      return 1;
+    }
+  }
+  return 0;
+}
+*/
+import "C"
+
+import (
+	"fmt"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/transport"
+)
+
+// Period is how often a sleeper looks at what cannot wake it. The kernel's timer slack brings it
+// to just under a millisecond.
+const Period = 930 * time.Microsecond
+
+// Sleeper sleeps inside one C call. Waking in Go costs several times the CPU, since each return
+// from a system call also rouses the runtime's monitor thread.
+type Sleeper struct {
+	mu   sync.Mutex // keeps Wake from a closed descriptor
+	bell int
+}
+
+// NewSleeper returns a sleeper, which must be closed.
+func NewSleeper() (*Sleeper, error) {
+	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("make an eventfd: %w", err)
+	}
+	return &Sleeper{bell: bell}, nil
+}
+
+// Watch is what ends a sleep, beside Wake.
+type Watch struct {
+	Fabric transport.Idle
+	Word   *uint64 // nil, or a word outside the Go heap
+	Idle   uint64  // the word's value while there is nothing to do
+}
+
+// Nothing is a Watch that never ends a sleep.
+var Nothing = Watch{Fabric: transport.Idle{FD: -1}}
+
+// Sleep blocks for up to about limit, and reports whether it was woken before that.
+func (s *Sleeper) Sleep(w Watch, limit time.Duration) bool {
+	period := limit
+	if w.Word != nil || w.Fabric.Probe != nil && w.Fabric.FD < 0 {
+		period = min(limit, Period)
+	}
+	return C.sleep_on(C.int(s.bell), C.int(w.Fabric.FD), w.Fabric.Probe, w.Fabric.Arg,
+		(*C.uint64_t)(unsafe.Pointer(w.Word)), C.uint64_t(w.Idle), C.long(period), C.long(limit/period)) != 0
+}
+
+// Wake ends the present sleep, or else the next. It may be called at any time.
+func (s *Sleeper) Wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.bell >= 0 {
+		C.eventfd_write(C.int(s.bell), 1)
+	}
+}
+
+// Close releases the sleeper, which must be awake. Call it once.
+func (s *Sleeper) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	bell := s.bell
+	s.bell = -1
+	return unix.Close(bell)
+}

@@ -1,0 +1,174 @@
+package ring
+
+// #cgo CFLAGS: -I${SRCDIR}/../../cuda/include
+// #include <warprail/abi.h>
+import "C"
+
+import (
+	"structs"
+	"unsafe"
+
+	_ "github.com/warprail/warprail/cuda" // so that the header is vendored, and edits rebuild this
+)
+
+// Version is the layout's version, which kernels check.
+const Version = C.WARPRAIL_ABI_VERSION
+
+// Status is what a device call returns.
+type Status uint8
+
+// The statuses. Closed and Failed tell kernels that the ring is no longer drained.
+const (
+	OK         Status = C.WARPRAIL_OK
+	OutOfRange Status = C.WARPRAIL_OUT_OF_RANGE
+	Timeout    Status = C.WARPRAIL_TIMEOUT
+	PeerLost   Status = C.WARPRAIL_PEER_LOST
+	Closed     Status = C.WARPRAIL_CLOSED
+	Failed     Status = C.WARPRAIL_FAILED
+)
+
+// The operations of abi.h. Those from 1 to 8 store that many bytes.
+const (
+	OpNothing   = C.WARPRAIL_OP_NOTHING
+	OpPutNBI    = C.WARPRAIL_OP_PUT_NBI
+	OpPut       = C.WARPRAIL_OP_PUT
+	OpSource    = C.WARPRAIL_OP_SOURCE
+	OpFence     = C.WARPRAIL_OP_FENCE
+	OpQuiet     = C.WARPRAIL_OP_QUIET
+	OpSignal    = C.WARPRAIL_OP_SIGNAL
+	OpSignalAdd = C.WARPRAIL_OP_SIGNAL_ADD
+)
+
+// The bits of a signal's operation that say which puts it follows.
+const (
+	AfterValues       = C.WARPRAIL_AFTER_VALUES
+	AfterToDevice     = C.WARPRAIL_AFTER_TO_DEVICE
+	AfterHostToHost   = C.WARPRAIL_AFTER_HOST_TO_HOST
+	AfterDeviceToHost = C.WARPRAIL_AFTER_DEVICE_TO_HOST
+	AfterAll          = C.WARPRAIL_AFTER_ALL
+)
+
+// What a kernel was doing when it failed.
+const (
+	InPut           = C.WARPRAIL_IN_PUT
+	InSource        = C.WARPRAIL_IN_SOURCE
+	InSignal        = C.WARPRAIL_IN_SIGNAL
+	InSignalWait    = C.WARPRAIL_IN_SIGNAL_WAIT
+	InPush          = C.WARPRAIL_IN_PUSH
+	InProxyWait     = C.WARPRAIL_IN_PROXY_WAIT
+	InVersionCheck  = C.WARPRAIL_IN_VERSION_CHECK
+	InArgumentCheck = C.WARPRAIL_IN_ARGUMENT_CHECK
+)
+
+const (
+	// DeviceBit marks an address in the device heap.
+	DeviceBit = 1 << C.WARPRAIL_DEVICE_BIT
+	// MinSlots is the size of the smallest ring.
+	MinSlots = C.WARPRAIL_MIN_SLOTS
+	// ReleaseCells is the number of cells in which blocking puts are answered.
+	ReleaseCells = C.WARPRAIL_RELEASE_CELLS
+
+	lapBit = C.WARPRAIL_LAP_BIT
+)
+
+// Slot is one command.
+type Slot struct {
+	_      structs.HostLayout
+	Header uint64
+	Value  uint64
+}
+
+// Address is a heap offset, with DeviceBit for the device heap.
+func (s Slot) Address() uint64 { return s.Header & (1<<C.WARPRAIL_PE_SHIFT - 1) }
+
+// PE is the target's rank, unchecked.
+func (s Slot) PE() int { return int(uint16(s.Header >> C.WARPRAIL_PE_SHIFT)) }
+
+// Op is the operation, unchecked.
+func (s Slot) Op() uint64 { return s.Header >> C.WARPRAIL_OP_SHIFT & 63 }
+
+// More says that the next slot comes from the same push.
+func (s Slot) More() bool { return s.Header>>C.WARPRAIL_MORE_BIT&1 != 0 }
+
+// Fault describes a kernel's error. The fields are those of warprail_fault.
+type Fault struct {
+	_        structs.HostLayout
+	stamp    uint64
+	Activity uint64
+	PE       int64
+	Pointer  uint64
+	Length   uint64
+	Seen     uint64
+}
+
+// Status is the error's kind.
+func (f Fault) Status() Status { return Status(f.stamp) }
+
+// Heap is where kernels see one heap.
+type Heap struct {
+	_          structs.HostLayout
+	Base, Size uint64
+}
+
+// Context is warprail_context, the value that kernels take.
+type Context struct {
+	_                   structs.HostLayout
+	version, log2Slots  uint32
+	host, device, slots uint64
+	TimeoutNanos        uint64
+	Host, Device        Heap
+	Rank, Size          int32
+}
+
+type hostState struct {
+	_         structs.HostLayout
+	fault     Fault
+	horizon   uint64
+	_         [9]uint64
+	alarm     uint64
+	_         [15]uint64
+	tail      uint64
+	_         [15]uint64
+	completed uint64
+	_         [15]uint64
+	released  [ReleaseCells]uint64
+}
+
+// These fail to compile when a mirror drifts from the header, in either direction.
+var (
+	cSlot    C.warprail_slot
+	cHost    C.warprail_host_state
+	cContext C.warprail_context
+
+	_ = [1]int{}[unsafe.Sizeof(Slot{})-unsafe.Sizeof(cSlot)]
+	_ = [1]int{}[unsafe.Offsetof(Slot{}.Value)-unsafe.Offsetof(cSlot.value)]
+	_ = [1]int{}[unsafe.Sizeof(Fault{})-unsafe.Sizeof(cHost.fault)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Activity)-unsafe.Offsetof(cHost.fault.activity)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.PE)-unsafe.Offsetof(cHost.fault.pe)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Pointer)-unsafe.Offsetof(cHost.fault.pointer)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Length)-unsafe.Offsetof(cHost.fault.length)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Seen)-unsafe.Offsetof(cHost.fault.seen)]
+	_ = [1]int{}[unsafe.Sizeof(hostState{})-unsafe.Sizeof(cHost)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.horizon)-unsafe.Offsetof(cHost.horizon)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.alarm)-unsafe.Offsetof(cHost.alarm)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.tail)-unsafe.Offsetof(cHost.tail)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.completed)-unsafe.Offsetof(cHost.completed)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.released)-unsafe.Offsetof(cHost.released)]
+	_ = [1]int{}[unsafe.Sizeof(Context{})-unsafe.Sizeof(cContext)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.log2Slots)-unsafe.Offsetof(cContext.ring.log2_slots)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.host)-unsafe.Offsetof(cContext.ring.host)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.device)-unsafe.Offsetof(cContext.ring.device)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.slots)-unsafe.Offsetof(cContext.ring.slots)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.TimeoutNanos)-unsafe.Offsetof(cContext.ring.timeout_ns)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Host)-unsafe.Offsetof(cContext.host_heap)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Device)-unsafe.Offsetof(cContext.device_heap)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Rank)-unsafe.Offsetof(cContext.my_pe)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Size)-unsafe.Offsetof(cContext.n_pes)]
+)
+
+// deviceState returns the first contents of the ring's counters in device memory.
+func deviceState(first, alarm uint64) []byte {
+	ticket := C.warprail_u64(first)
+	state := &C.warprail_device_state{head: ticket, limit: ticket, completed: ticket, alarm: C.warprail_u64(alarm)}
+	return unsafe.Slice((*byte)(unsafe.Pointer(state)), unsafe.Sizeof(*state))
+}
