@@ -1,0 +1,141 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/wire"
+)
+
+const noLimit = math.MaxUint64
+
+// Claim is what one PE says a collective call is.
+type Claim struct {
+	What [3]uint64
+	Rank uint64
+}
+
+func (c Claim) compare(d Claim) int {
+	return cmp.Or(cmp.Compare(c.What[0], d.What[0]), cmp.Compare(c.What[1], d.What[1]),
+		cmp.Compare(c.What[2], d.What[2]), cmp.Compare(c.Rank, d.Rank))
+}
+
+// vote is the range of claims that one PE has heard of, in one round of one call.
+type vote struct {
+	call      uint64
+	low, high Claim
+}
+
+// ballots is the state of collective calls. They run as dissemination: in round r, a PE tells the
+// one 2^r above it all that it has heard.
+type ballots struct {
+	finished uint64
+	votes    [2][32]vote // no PE can be more than one call ahead
+	broken   error
+	possible uint64 // calls beyond it lack a PE
+	absent   int
+}
+
+// Agree is a barrier that also returns the least and the greatest of all PEs' claims. It includes
+// a quiet. One goroutine at a time may call it.
+func (e *Engine) Agree(ctx context.Context, name string, what [3]uint64) (low, high Claim, err error) {
+	if err := e.enter(); err != nil {
+		return low, high, err
+	}
+	defer e.mu.Unlock()
+	b := &e.ballots
+	if b.broken != nil {
+		return low, high, fmt.Errorf("%s: an earlier collective call was interrupted: %w", name, b.broken)
+	}
+	if err := e.quiet(ctx); err != nil {
+		return low, high, e.waitError(err, name, e.laggard())
+	}
+	mine := Claim{what, uint64(e.cfg.Rank)}
+	v := vote{b.finished + 1, mine, mine}
+	for round := range bits.Len(uint(e.cfg.Size - 1)) {
+		if err := e.exchange(ctx, round, &v); err != nil {
+			b.broken = e.waitError(err, name, e.voter(round))
+			return low, high, b.broken
+		}
+	}
+	b.finished++
+	return v.low, v.high, nil
+}
+
+func (e *Engine) voter(round int) *peer {
+	return e.peer((e.cfg.Rank - 1<<round + e.cfg.Size) % e.cfg.Size)
+}
+
+// exchange runs one round. It ends only once the fabric has this PE's vote, since the process may
+// exit straight after the call.
+func (e *Engine) exchange(ctx context.Context, round int, v *vote) error {
+	b := &e.ballots
+	to, heard := e.peer((e.cfg.Rank+1<<round)%e.cfg.Size), &b.votes[v.call%2][round]
+	l := &to.lanes[hostLane]
+	var place uint64
+	err := e.await(ctx, func() (bool, error) {
+		if place == 0 && to.gone == nil && e.newMessage(to, hostLane, &counts{}) != nil {
+			l.packer.Record(wire.Vote, 0, v.call, uint64(round),
+				v.low.What[0], v.low.What[1], v.low.What[2], v.low.Rank,
+				v.high.What[0], v.high.What[1], v.high.What[2], v.high.Rank)
+			l.seal()
+			place = l.issued
+			e.flush()
+		}
+		switch {
+		case place != 0 && l.sent >= place && heard.call == v.call:
+			return true, nil
+		case place == 0 && to.gone != nil:
+			return false, to.gone
+		case v.call > b.possible:
+			e.failures.unreported = false
+			return false, cmp.Or(e.peer(b.absent).gone,
+				error(&errs.PeerError{Rank: b.absent, Err: lost(errors.New("it has finished without making this call"))}))
+		}
+		return e.hopeless()
+	})
+	if heard.low.compare(v.low) < 0 {
+		v.low = heard.low
+	}
+	if heard.high.compare(v.high) > 0 {
+		v.high = heard.high
+	}
+	return err
+}
+
+// count files a peer's vote.
+func (e *Engine) count(p *peer, r wire.Record) error {
+	call, round := r.Word(0), r.Word(1)
+	if round >= uint64(bits.Len(uint(e.cfg.Size-1))) || e.voter(int(round)) != p {
+		return fmt.Errorf("it voted in round %d, which is not its turn", round)
+	}
+	claim := func(i int) Claim { return Claim{[3]uint64{r.Word(i), r.Word(i + 1), r.Word(i + 2)}, r.Word(i + 3)} }
+	e.ballots.votes[call%2][round] = vote{call, claim(2), claim(6)}
+	return nil
+}
+
+// Calls counts the collective calls that this PE has finished.
+func (e *Engine) Calls() uint64 {
+	e.lock()
+	defer e.mu.Unlock()
+	return e.ballots.finished
+}
+
+// Excuse reports that a PE makes no collective call after that many, so that later ones fail.
+func (e *Engine) Excuse(rank int, calls uint64) {
+	e.lock()
+	defer e.mu.Unlock()
+	e.excuse(rank, calls)
+}
+
+func (e *Engine) excuse(rank int, calls uint64) {
+	if b := &e.ballots; calls < b.possible {
+		b.possible, b.absent = calls, rank
+		e.unpark()
+	}
+}

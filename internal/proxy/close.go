@@ -1,0 +1,134 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/staging"
+)
+
+// closePatience is how long each stage of closing waits without getting anywhere.
+const closePatience = 2 * time.Second
+
+// Shut ends every call and every kernel's wait, delivers what is queued, and takes leave of the
+// peers. It returns any failure that no caller has been told of. Call it once, and then Free.
+func (e *Engine) Shut() error {
+	e.closing.Store(true)
+	if e.sleeper != nil {
+		e.sleeper.Wake()
+	}
+	e.running.Wait()
+	e.lock()
+	defer e.mu.Unlock()
+	e.noticeFault()
+	var err error
+	if f := &e.failures; f.broken && f.unreported {
+		err = f.stopped
+	}
+	e.failures.stopped = errs.ErrClosed
+	e.sound()
+	if e.limits.message != 0 && !e.failures.broken {
+		err = e.finish()
+		e.part()
+	}
+	if e.failures.unreported {
+		err = errors.Join(err, e.report())
+	}
+	e.closed = true
+	return errors.Join(err, e.cfg.Endpoint.Close())
+}
+
+// linger steps until done, for as long as headway keeps changing.
+func (e *Engine) linger(done func() bool, headway func() uint64) bool {
+	backoff := idle.Backoff{Policy: e.pace.Policy}
+	for mark, since := headway(), idle.Now(); !done(); {
+		if now := headway(); now != mark {
+			mark, since = now, idle.Now()
+		}
+		if e.failures.broken || idle.Now()-since > closePatience {
+			return false
+		}
+		worked := e.step()
+		e.mu.Unlock()
+		if worked {
+			backoff.Reset()
+		} else if !backoff.Pause() {
+			time.Sleep(idle.Period)
+		}
+		e.lock()
+	}
+	return true
+}
+
+// finish delivers everything that was issued before Shut.
+func (e *Engine) finish() error {
+	retired := func() uint64 { return e.items.retired }
+	ok := true
+	if r := e.kernels.ring; r != nil {
+		end := r.End()
+		ok = e.linger(func() bool { return int64(r.Tail()-end) >= 0 }, func() uint64 { return r.Tail() + retired() })
+		e.kernels.stopped = true
+	}
+	for _, p := range e.known {
+		e.wantAll(p)
+	}
+	if ok && e.linger(func() bool { return e.items.live == 0 }, retired) || ok && e.laggard() == nil {
+		return nil
+	}
+	return e.overdue(fmt.Errorf("close: %w: puts were not confirmed within %v", errs.ErrTimeout, closePatience), e.laggard())
+}
+
+// part gives each peer its final acknowledgements, so that it can tell which of its puts arrived.
+func (e *Engine) part() {
+	none := func() uint64 { return 0 }
+	// A kernel may already have seen what the inbound worker has yet to report.
+	issued := e.copies.arrived + uint64(e.copies.arriving.len())
+	e.linger(func() bool { return e.copies.arrived >= issued }, none)
+	e.linger(func() bool {
+		all := true
+		for _, p := range e.known {
+			all = e.parted(p) && all
+		}
+		return all
+	}, none)
+}
+
+// parted starts saying goodbye to p, and reports whether that is over.
+func (e *Engine) parted(p *peer) bool {
+	if p.rank == e.cfg.Rank {
+		return true
+	}
+	if p.gone == nil && !p.parted && p.farewell == 0 {
+		p.farewell = idle.Now() + closePatience
+		e.touch(p)
+	}
+	return p.gone != nil && p.farewell == 0 && (p.sending == 0 || !p.parted || p.left)
+}
+
+// Free releases the engine's memory. A worker that is stuck in the driver keeps it until it returns.
+func (e *Engine) Free() error {
+	var err error
+	if e.sleeper != nil {
+		err = e.sleeper.Close()
+	}
+	done := make(chan error, 1)
+	stopped := make(chan struct{})
+	go func() {
+		for _, w := range []*staging.Worker{e.copies.in, e.copies.out} {
+			if w != nil {
+				<-w.Stop()
+			}
+		}
+		close(stopped)
+		done <- e.cfg.Memory.Close()
+	}()
+	select {
+	case <-stopped:
+		return errors.Join(err, <-done)
+	case <-time.After(closePatience):
+		return errors.Join(err, e.overdue(fmt.Errorf("free GPU memory: %w", errs.ErrTimeout), nil))
+	}
+}

@@ -1,0 +1,201 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/wire"
+)
+
+// Config is what an engine works with. Every PE's heaps have the same sizes.
+type Config struct {
+	Rank, Size int
+	Endpoint   transport.Endpoint // the engine closes it
+	Memory     *device.Memory     // the engine closes it
+	HostHeap   device.Mapping
+	DeviceHeap ring.Heap // zero without a GPU
+	RingSlots  int
+	Timeout    time.Duration // zero for none
+	Spin       bool
+	Logger     *slog.Logger
+}
+
+// The regions that a peer may name.
+const (
+	heapRegion = iota
+	bufferRegion
+	regionCount
+)
+
+// Card is what the other PEs need to reach this one.
+type Card struct {
+	Address              []byte
+	Keys                 [regionCount]transport.Key
+	MaxSend, MaxTransfer uint64
+}
+
+// Engine is one PE's proxy. Its exported methods are safe for concurrent use.
+type Engine struct {
+	cfg      Config
+	heapSize [2]uint64 // host, device
+	regions  [regionCount]transport.Region
+	routes   []route
+	limits   limits
+	pace     pace
+
+	mu      sync.Mutex
+	peers   []*peer // by rank; nil until first used
+	known   []*peer
+	ready   []*peer // those with something to do
+	spare   []*peer // last step's ready list, for reuse
+	buffers buffers
+	items   itemTable
+	closed  bool   // the endpoint and the memory are gone
+	fences  uint64 // how many this PE has issued
+	burst   int    // host puts since the last wait or pause
+
+	op          [1]transport.Op
+	posts       uint64
+	receives    []transport.Op // waiting to be posted
+	completions []transport.Completion
+
+	kernels  kernels
+	quiets   quiets
+	copies   copies
+	ballots  ballots
+	failures failures
+	parked   []*parking
+	releases []*release // spare
+
+	calls   atomic.Uint64 // counts callers' visits
+	drivers atomic.Int32  // callers that are running step in a loop
+	queuing atomic.Int32  // callers blocked on mu
+	asleep  atomic.Bool   // the proxy sleeps, and holds mu
+	barrier atomic.Uint32 // added to for its effect as a memory fence
+	closing atomic.Bool
+	sleeper *idle.Sleeper
+	running sync.WaitGroup
+}
+
+// route is how the fabric reaches one PE.
+type route struct {
+	peer transport.Peer
+	keys [regionCount]transport.Key
+}
+
+// limits are the same on every PE.
+type limits struct {
+	message  int    // the longest message, header included
+	window   uint32 // unacknowledged bytes in one channel; a power of two
+	transfer uint64 // the longest write or read
+}
+
+// New prepares an engine, which must then be started or closed, also if err is not nil.
+func New(ctx context.Context, cfg Config) (e *Engine, err error) {
+	e = &Engine{
+		cfg:         cfg,
+		heapSize:    [2]uint64{uint64(len(cfg.HostHeap.Bytes)), cfg.DeviceHeap.Size},
+		peers:       make([]*peer, cfg.Size),
+		completions: make([]transport.Completion, 64),
+	}
+	e.ballots.possible = noLimit
+	if e.sleeper, err = idle.NewSleeper(); err != nil {
+		return e, err
+	}
+	if err := e.buffers.init(cfg.Memory); err != nil {
+		return e, err
+	}
+	for i, memory := range [regionCount][]byte{heapRegion: cfg.HostHeap.Bytes, bufferRegion: e.buffers.memory} {
+		if e.regions[i], err = cfg.Endpoint.Register(memory); err != nil {
+			return e, err
+		}
+	}
+	if cfg.Memory.HasGPU() {
+		e.kernels.ring, err = ring.New(ctx, cfg.Memory, cfg.RingSlots)
+	}
+	return e, err
+}
+
+// Card describes this PE to the others.
+func (e *Engine) Card() Card {
+	info := e.cfg.Endpoint.Info()
+	card := Card{Address: e.cfg.Endpoint.Address(), MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer}
+	for i, region := range e.regions {
+		card.Keys[i] = region.Key()
+	}
+	return card
+}
+
+// Start connects to every PE and starts the proxy. neighbours counts the PEs on this host.
+// No operation may be issued until every PE's Start has returned.
+func (e *Engine) Start(cards []Card, neighbours int) (err error) {
+	// The windows share a budget, which bounds what a target can be made to hold.
+	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), 4<<20)
+	message, transfer := uint64(min(messageSize, window/2)), uint64(maxWrite)
+	for rank, card := range cards {
+		message, transfer = min(message, card.MaxSend), min(transfer, card.MaxTransfer)
+		peer, err := e.cfg.Endpoint.Connect(card.Address)
+		if err != nil {
+			return &errs.PeerError{Rank: rank, Err: err}
+		}
+		e.routes = append(e.routes, route{peer, card.Keys})
+	}
+	if min(message, transfer) < smallSize {
+		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
+	}
+	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7}
+	e.pace = e.choosePace(neighbours)
+
+	for range min(e.cfg.Endpoint.Info().RecvDepth, len(e.buffers.receive.free)) {
+		buffer, _ := e.buffers.receive.get()
+		e.repost(buffer)
+	}
+	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
+		if e.copies.in, err = staging.Inbound(e.cfg.Memory, heap.Base, heap.Size, e.pace.Policy); err != nil {
+			return err
+		}
+		if e.copies.out, err = staging.Outbound(e.cfg.Memory, heap.Base, e.pace.Policy); err != nil {
+			return err
+		}
+	}
+	e.running.Go(e.run)
+	return nil
+}
+
+// Context is the PE as its kernels see it. The PE must have a GPU.
+func (e *Engine) Context() ring.Context {
+	c := e.kernels.ring.Context()
+	c.TimeoutNanos = uint64(e.cfg.Timeout)
+	c.Host, c.Device = ring.Heap{Base: e.cfg.HostHeap.Address, Size: e.heapSize[0]}, e.cfg.DeviceHeap
+	c.Rank, c.Size = int32(e.cfg.Rank), int32(e.cfg.Size)
+	return c
+}
+
+// An address is an offset into the host heap, or with ring.DeviceBit into the device heap.
+
+func onDevice(address uint64) bool   { return address&ring.DeviceBit != 0 }
+func offsetOf(address uint64) uint64 { return address &^ ring.DeviceBit }
+
+func (e *Engine) holds(address, length uint64) bool {
+	size := e.heapSize[address/ring.DeviceBit&1]
+	return length <= size && offsetOf(address) <= size-length
+}
+
+// channelFor is the lane that carries packed data for an address.
+func channelFor(address uint64) laneID {
+	if onDevice(address) {
+		return laneID(wire.Device)
+	}
+	return laneID(wire.Host)
+}

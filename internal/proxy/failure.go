@@ -1,0 +1,219 @@
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ring"
+)
+
+// lossGrace is how long a report of a death waits, so that what the peer sent before it exited,
+// such as its part of a last barrier, still counts.
+const lossGrace = 250 * time.Millisecond
+
+// maxSticky bounds how many errors are joined in the sticky one.
+const maxSticky = 8
+
+type failures struct {
+	stopped    error // ends every call, for good
+	broken     bool  // stopped is the fabric's or the GPU's doing
+	sticky     error // ends every wait, until it is acknowledged
+	count      int
+	unreported bool // an operation has failed, and no caller has been told
+	faulted    bool // sticky has the ring's fault
+	refused    bool // sticky has a bad command
+}
+
+func lost(cause error) error { return fmt.Errorf("%w: %w", errs.ErrPeerLost, cause) }
+
+// stick adds to the sticky error. failed says that an operation of this PE went wrong.
+func (e *Engine) stick(err error, failed bool) {
+	f := &e.failures
+	if f.count++; f.sticky == nil {
+		f.sticky = err
+	} else if f.count <= maxSticky {
+		f.sticky = errors.Join(f.sticky, err)
+	}
+	f.unreported = f.unreported || failed
+	e.cfg.Logger.Info("error sticks to the PE", "error", err)
+	e.sound()
+}
+
+// stop ends the engine after an error that nothing can be sent past.
+func (e *Engine) stop(err error) {
+	if f := &e.failures; !f.broken {
+		f.stopped, f.broken, f.unreported = cmp.Or(f.stopped, err), true, true
+		e.sound()
+	}
+}
+
+// sound tells kernels and parked callers of a new error.
+func (e *Engine) sound() {
+	e.unpark()
+	if e.kernels.ring == nil {
+		return
+	}
+	status := ring.Failed
+	switch f := &e.failures; {
+	case f.broken:
+	case f.stopped != nil:
+		status = ring.Closed
+	case errors.Is(f.sticky, errs.ErrPeerLost):
+		status = ring.PeerLost
+	case errors.Is(f.sticky, errs.ErrTimeout):
+		status = ring.Timeout
+	case errors.Is(f.sticky, errs.ErrOutOfRange):
+		status = ring.OutOfRange
+	}
+	e.kernels.ring.Alarm(status)
+}
+
+// report returns the sticky error to a caller.
+func (e *Engine) report() error {
+	e.failures.unreported = false
+	return e.failures.sticky
+}
+
+// Acknowledge returns the sticky error, and clears it.
+func (e *Engine) Acknowledge() error {
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
+	e.noticeFault()
+	k := &e.kernels
+	if k.dropping { // what is left in the ring may follow dropped data
+		for end := k.ring.End(); int64(k.ring.Tail()-end) < 0 && e.drain(); {
+			e.settle()
+		}
+		k.dropping, k.blocked = false, 0
+	}
+	err := e.failures.sticky
+	if err == nil {
+		return nil
+	}
+	e.failures = failures{}
+	for _, p := range e.known {
+		p.blamed = false
+	}
+	if k.ring != nil {
+		k.ring.Acknowledge()
+	}
+	return err
+}
+
+// Interrupt ends every call and every kernel's wait with cause, for good.
+func (e *Engine) Interrupt(cause error) {
+	if e.enter() == nil {
+		defer e.mu.Unlock()
+		e.failures.stopped = cause
+		e.sound()
+	}
+}
+
+// Lose reports that a PE has died. It does not block. cause matches errs.ErrPeerLost.
+func (e *Engine) Lose(rank int, cause error) {
+	time.AfterFunc(lossGrace, func() {
+		e.lock()
+		defer e.mu.Unlock()
+		if !e.closed {
+			e.lose(e.peer(rank), cause)
+		}
+	})
+}
+
+// Left reports that a PE has closed.
+func (e *Engine) Left(rank int) {
+	e.lock()
+	defer e.mu.Unlock()
+	if !e.closed {
+		p := e.peer(rank)
+		e.depart(p)
+		p.farewell, p.left = 0, true
+	}
+}
+
+// lose ends every wait, since any of them may depend on the peer.
+func (e *Engine) lose(p *peer, cause error) {
+	if p.gone == nil {
+		e.blame(p, e.drop(p, cause))
+		e.excuse(p.rank, 0)
+	}
+}
+
+// depart is an error only if the peer has not applied all that was put to it.
+func (e *Engine) depart(p *peer) {
+	if p.gone == nil && e.drop(p, lost(errors.New("it has closed"))) {
+		e.blame(p, true)
+	}
+}
+
+func (e *Engine) blame(p *peer, failed bool) {
+	if !p.blamed {
+		p.blamed = true
+		e.stick(p.gone, failed)
+	}
+}
+
+// drop forgets all work to and from a peer, and reports whether any put or signal was among it.
+func (e *Engine) drop(p *peer, cause error) (puts bool) {
+	if p.gone = cause; !errors.As(cause, new(*errs.PeerError)) {
+		p.gone = &errs.PeerError{Rank: p.rank, Err: cause}
+	}
+	for id := range p.lanes {
+		l := &p.lanes[id]
+		l.seal()
+		for l.head != nil {
+			puts = puts || l.head.generation != nil
+			e.retire(l)
+		}
+		l.unsent, l.unready, l.sent = nil, nil, l.issued
+	}
+	q := &p.deliveries
+	for d := q.head; d != nil; d = q.head {
+		if q.head, d.dropped = d.next, true; !d.reading {
+			e.discard(d)
+		}
+	}
+	q.unread = nil
+	e.unpark()
+	return puts
+}
+
+// laggard returns a peer that has puts outstanding, or nil.
+func (e *Engine) laggard() *peer {
+	for _, p := range e.known {
+		for id := range p.lanes {
+			for it := p.lanes[id].head; it != nil; it = it.next {
+				if it.generation != nil {
+					return p
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// timeout describes a wait that lasted too long, for p if that is known.
+func (e *Engine) timeout(what string, p *peer) error {
+	return e.overdue(fmt.Errorf("%s: %w after %v", what, errs.ErrTimeout, e.cfg.Timeout), p)
+}
+
+// overdue adds the peer, and the cause if it is that the driver holds up the proxy's copies.
+func (e *Engine) overdue(err error, p *peer) error {
+	if c := &e.copies; c.in != nil {
+		if stalled := max(c.in.Stalled(), c.out.Stalled()); stalled > 10*time.Millisecond {
+			err = fmt.Errorf("%w; a GPU copy has been blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice)
+		} else if p != nil && p.lanes[deviceLane].head != nil {
+			err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
+		}
+	}
+	if p != nil {
+		return &errs.PeerError{Rank: p.rank, Err: err}
+	}
+	return err
+}

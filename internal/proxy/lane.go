@@ -1,0 +1,221 @@
+package proxy
+
+import (
+	"math"
+	"time"
+
+	"github.com/warprail/warprail/internal/wire"
+)
+
+type laneID uint8
+
+// The lanes, which the package's comment describes. The first three are channels.
+const (
+	hostLane   = laneID(wire.Host)
+	lateLane   = laneID(wire.Late)
+	deviceLane = laneID(wire.Device)
+	writeLane  = laneID(wire.Channels)
+	stagedLane = writeLane + 1
+	laneCount  = stagedLane + 1
+)
+
+// What one lane may hold, so that a slow peer leaves room for the others.
+const (
+	maxLaneMessages = 32   // not yet sent
+	maxLaneSlots    = 8    // staging buffers
+	maxLaneItems    = 1024 // of any kind
+	maxUnacked      = 256  // items sent on a channel
+	maxPieces       = 4096 // in all peers' lanes of one kind
+)
+
+// firstPosition lies just under the wrap, so that every stream soon crosses it.
+const firstPosition = math.MaxUint32 - 255
+
+// counts is a number of items for each lane.
+type counts [laneCount]uint64
+
+// item is one message, or one piece of a long put.
+type item struct {
+	next       *item
+	peer       *peer
+	id         uint32
+	lane       laneID
+	after      counts      // what must be retired before it starts
+	generation *generation // nil for a vote, which no quiet waits for
+	release    *release    // told when the source has been read
+
+	pool   *pool // where its buffer is from; nil while it has none
+	buffer uint32
+	length uint64 // of a piece's data or a sealed message's records
+	end    uint32 // on a channel, the position after it, once sent
+
+	piece    bool
+	to, from uint64 // a piece's addresses; from counts only with inHeap
+	inHeap   bool
+	ordered  bool // a pull that must follow the records before it
+	busy     bool // the fabric or the GPU is using it
+	written  bool
+	dropped  bool // retired while busy
+}
+
+// lane is a queue of items: first those sent, then those ready to be, then the rest.
+type lane struct {
+	packer wire.Packer // fills the tail, while that is an open message
+	fences uint64      // the engine's count when this lane last caught up with it
+
+	head, unsent, unready, tail *item
+	open                        bool
+	issued, sent, retired       uint64
+	messages                    int // not yet sent
+	slots                       int // pieces staged from the device
+	copied                      int // pieces copied from callers' slices
+
+	position, acked uint32
+	wanted          uint64 // items whose acknowledgement something waits for
+	asked           uint64 // items whose acknowledgement has been asked for
+	askedAt         uint32
+}
+
+// peer is everything that passes between this PE and one other, or itself.
+type peer struct {
+	lanes  [laneCount]lane
+	rank   int
+	fences uint64
+	floor  counts // what the last fence puts ahead of every new item
+	late   uint64 // a one-word Bloom filter of the signal words in the late lane
+
+	streams    [wire.Channels]stream
+	deliveries deliveries
+
+	ready, dirty bool
+	sending      int // messages posted and not yet complete
+	nudgedAt     time.Duration
+	nudgeBytes   uint64
+
+	gone     error         // why nothing more can be sent
+	blamed   bool          // the sticky error says so
+	farewell time.Duration // if not zero, a goodbye is to be sent before this time
+	parted   bool          // one has been
+	left     bool          // its endpoint is closed
+}
+
+func (e *Engine) peer(rank int) *peer {
+	if p := e.peers[rank]; p != nil {
+		return p
+	}
+	p := &peer{rank: rank}
+	for c := range p.streams {
+		l, s := &p.lanes[c], &p.streams[c]
+		l.position, l.acked, l.askedAt = firstPosition, firstPosition, firstPosition
+		s.received, s.applied, s.wanted, s.acked = firstPosition, firstPosition, firstPosition, firstPosition
+	}
+	e.peers[rank], e.known = p, append(e.known, p)
+	return p
+}
+
+// touch has the next step look at p.
+func (e *Engine) touch(p *peer) {
+	if !p.ready {
+		p.ready, e.ready = true, append(e.ready, p)
+	}
+}
+
+// covers reports whether all that need asks for is retired, or is asked for by have.
+func (p *peer) covers(have, need *counts) bool {
+	for id := range p.lanes {
+		if need[id] > max(p.lanes[id].retired, have[id]) {
+			return false
+		}
+	}
+	return true
+}
+
+// wantAll asks for every channel to be acknowledged as far as it has been filled.
+func (e *Engine) wantAll(p *peer) {
+	for c := range p.streams {
+		p.lanes[c].wanted = p.lanes[c].issued
+	}
+	e.touch(p)
+}
+
+// seal closes the lane's open message to further records.
+func (l *lane) seal() {
+	if l.open {
+		l.tail.length, l.open = uint64(l.packer.Len()), false
+		l.packer.Reset(nil)
+	}
+}
+
+// itemTable recycles items, and finds them by the id that a completion carries.
+type itemTable struct {
+	all     []*item
+	free    *item
+	live    int
+	pieces  [laneCount]int
+	retired uint64
+}
+
+// issue appends a new item to a lane.
+func (e *Engine) issue(p *peer, id laneID, after *counts) *item {
+	t := &e.items
+	it := t.free
+	if it == nil {
+		it = &item{id: uint32(len(t.all))}
+		t.all = append(t.all, it)
+	}
+	t.free = it.next
+	t.live++
+	*it = item{id: it.id, peer: p, lane: id, after: *after}
+	for c := range p.streams {
+		p.lanes[c].wanted = max(p.lanes[c].wanted, after[c])
+	}
+
+	l := &p.lanes[id]
+	l.seal()
+	if l.head == nil {
+		l.head = it
+	} else {
+		l.tail.next = it
+	}
+	if l.unsent == nil {
+		l.unsent = it
+	}
+	if l.unready == nil {
+		l.unready = it
+	}
+	l.tail = it
+	l.issued++
+	e.touch(p)
+	return it
+}
+
+// retire removes a lane's head, which has been applied or never will be.
+func (e *Engine) retire(l *lane) {
+	it := l.head
+	l.head = it.next
+	l.retired++
+	e.items.live--
+	e.items.retired++
+	if it.generation != nil {
+		it.generation.pending--
+	}
+	if it.piece {
+		e.items.pieces[it.lane]--
+		if !it.inHeap {
+			l.copied--
+		} else if it.pool != nil {
+			l.slots--
+		}
+	}
+	e.sourceRead(it)
+	if it.dropped = it.busy; !it.busy {
+		e.recycle(it)
+	}
+}
+
+func (e *Engine) recycle(it *item) {
+	if it.pool != nil {
+		it.pool.put(it.buffer)
+	}
+	it.next, e.items.free = e.items.free, it
+}

@@ -1,0 +1,162 @@
+package proxy
+
+import (
+	"math"
+	"time"
+
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+const (
+	// asideLimit is the longest that the proxy leaves progress to callers who are not waiting.
+	asideLimit = 500 * time.Microsecond
+	// callGap is how long after their last call the proxy takes callers to have gone.
+	callGap = 10 * time.Microsecond
+	// longSleep bounds a sleep, so that a kernel's error reaches parked callers.
+	longSleep = 200 * time.Millisecond
+)
+
+// pace is how this PE shares the host's cores.
+type pace struct {
+	idle.Policy
+	roomy  bool // every proxy can spin beside its caller
+	nudge  bool // targets must be kept awake while writes flow
+	fabric transport.Idle
+}
+
+func (e *Engine) choosePace(neighbours int) pace {
+	pollers := neighbours
+	if e.cfg.Memory.HasGPU() {
+		pollers *= 3 // the proxy and two staging workers
+	}
+	p := pace{Policy: idle.For(pollers), roomy: pollers+neighbours <= idle.Cores(), fabric: idle.Nothing.Fabric}
+	if e.cfg.Spin {
+		p.Awake, p.roomy = math.MaxInt64, true
+	}
+	if idler, ok := e.cfg.Endpoint.(transport.Idler); ok {
+		p.fabric = idler.Idle()
+	}
+	p.nudge = e.cfg.Endpoint.Info().Software && p.fabric.FD < 0
+	return p
+}
+
+// step does whatever can be done without waiting, and reports whether there was anything.
+func (e *Engine) step() bool {
+	if e.failures.broken {
+		return false
+	}
+	e.noticeFault()
+	worked := e.drain()
+	worked = e.collect() || worked
+	worked = e.advance() || worked
+	if e.poll() {
+		worked = true
+		e.advance()
+	}
+	if worked {
+		e.unpark()
+	}
+	return worked
+}
+
+func (e *Engine) advance() bool {
+	settled := e.settle()
+	return e.flush() || settled
+}
+
+// run is the proxy goroutine.
+func (e *Engine) run() {
+	backoff := idle.Backoff{Policy: e.pace.Policy}
+	for seen := uint64(0); !e.closing.Load(); {
+		called := e.calls.Load() != seen || e.drivers.Load() > 0
+		if called {
+			seen, called = e.standAside()
+			backoff.Reset()
+		}
+		e.mu.Lock()
+		if !called {
+			e.burst = 0
+		}
+		worked := e.step()
+		e.mu.Unlock()
+		if worked || !backoff.Pause() && e.sleep(seen) {
+			backoff.Reset()
+		}
+	}
+}
+
+// standAside leaves the engine to callers for a while. It returns the count of their calls, and
+// whether they are still coming.
+func (e *Engine) standAside() (calls uint64, coming bool) {
+	for start := idle.Now(); !e.closing.Load(); {
+		calls = e.calls.Load()
+		if !e.pace.roomy {
+			e.sleeper.Sleep(idle.Nothing, asideLimit)
+		}
+		for until := idle.Now() + callGap; e.pace.roomy && idle.Now() < until; {
+			if e.pace.Spin == 0 {
+				idle.Yield()
+			}
+		}
+		if e.drivers.Load() > 0 {
+			continue
+		}
+		now := e.calls.Load()
+		if now == calls || idle.Now()-start > asideLimit || e.kernels.ring != nil && e.kernels.ring.Pending() {
+			return now, now != calls
+		}
+	}
+	return calls, false
+}
+
+// sleep waits for the fabric, a kernel or a caller, and reports whether one of them came.
+// It keeps the mutex, because watching the fabric is using it.
+func (e *Engine) sleep(seen uint64) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.asleep.Store(true)
+	defer e.asleep.Store(false)
+	if e.calls.Load() != seen || e.queuing.Load() > 0 || e.closing.Load() {
+		return false
+	}
+	if e.failures.broken {
+		e.sleeper.Sleep(idle.Nothing, longSleep)
+		return false
+	}
+	watch, limit := idle.Watch{Fabric: e.pace.fabric}, longSleep
+	k := &e.kernels
+	if k.ring != nil && k.blocked == 0 {
+		watch.Word, watch.Idle = k.ring.Watch()
+	}
+	retrying := len(e.ready)+len(e.receives)+e.copies.arriving.len()+e.copies.leaving.len() > 0
+	if retrying || k.blocked != 0 || e.quiets.wanted || watch.Fabric.Probe == nil {
+		limit = idle.Period
+	}
+	return e.sleeper.Sleep(watch, limit)
+}
+
+// lock takes the mutex from the proxy, or from a caller that is driving progress.
+func (e *Engine) lock() {
+	if e.mu.TryLock() {
+		return
+	}
+	e.queuing.Add(1)
+	if e.asleep.Load() {
+		e.sleeper.Wake()
+	}
+	e.mu.Lock()
+	e.queuing.Add(-1)
+}
+
+// enter begins a call. Unless it fails, the caller must unlock the mutex.
+func (e *Engine) enter() error {
+	e.calls.Add(1)
+	e.lock()
+	if err := e.failures.stopped; err != nil {
+		e.failures.unreported = e.failures.unreported && !e.failures.broken
+		e.mu.Unlock()
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,189 @@
+package proxy
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/wire"
+)
+
+// stream is the receiving end of one channel. Its positions wrap.
+type stream struct {
+	received uint32 // everything before it has come
+	applied  uint32
+	wanted   uint32 // the origin waits to hear of everything before it
+	acked    uint32
+	// Messages that cannot be applied at once wait here, each at its position within the window,
+	// so that receive buffers always go straight back to the fabric.
+	store []byte
+	early map[uint32]uint32 // position to length, for those that overtook others
+}
+
+func ahead(a, b uint32) bool { return int32(a-b) > 0 }
+
+func (s *stream) owesAck() bool { return s.applied != s.acked && ahead(s.wanted, s.acked) }
+
+// poll handles the fabric's completions, and reports whether there were any.
+func (e *Engine) poll() bool {
+	if len(e.receives) > 0 {
+		n, err := e.cfg.Endpoint.Post(e.receives)
+		e.receives = e.receives[:copy(e.receives, e.receives[n:])]
+		if err != nil {
+			e.stop(fmt.Errorf("post a receive: %w", err))
+		}
+	}
+	n, err := e.cfg.Endpoint.Poll(e.completions)
+	for i := range n {
+		e.complete(&e.completions[i])
+	}
+	if err != nil {
+		e.stop(fmt.Errorf("poll the fabric: %w", err))
+	}
+	return n > 0
+}
+
+func (e *Engine) repost(buffer uint32) {
+	e.receives = append(e.receives, transport.Op{
+		Kind: transport.Recv, ID: opID(tagReceive, 0, buffer),
+		Local: e.regions[bufferRegion], Offset: uint64(buffer), Length: uint64(e.limits.message),
+	})
+}
+
+func (e *Engine) complete(c *transport.Completion) {
+	t, index := tag(c.ID>>56), uint32(c.ID)
+	if t == 0 {
+		return // not an operation of ours
+	}
+	if t == tagReceive {
+		// A failed receive names no sender. That one's own send fails too.
+		if c.Err == nil {
+			e.receive(e.buffers.bytes(index, int(c.Length)))
+		}
+		e.repost(index)
+		return
+	}
+	p := e.peers[c.ID>>32&(1<<24-1)]
+	switch t {
+	case tagControl:
+		e.buffers.control.put(index)
+		p.sending--
+		if c.Err != nil { // perhaps an acknowledgement to a peer that has finished and exited
+			e.Lose(p.rank, lost(c.Err))
+			return
+		}
+	case tagWrite:
+		e.written(e.items.all[index], c.Err == nil)
+	case tagRead:
+		e.pulled(p, index)
+	default:
+		e.buffers.messages[t-tagMessage].put(index)
+		p.sending--
+	}
+	if c.Err != nil {
+		e.lose(p, lost(c.Err))
+	}
+}
+
+func (e *Engine) written(it *item, ok bool) {
+	if it.busy, it.written = false, ok; it.dropped {
+		e.recycle(it)
+		return
+	}
+	p := it.peer
+	for l := &p.lanes[it.lane]; l.head != nil && l.head.written; {
+		e.retire(l)
+	}
+	e.touch(p)
+}
+
+func (e *Engine) receive(message []byte) {
+	h, records, err := wire.Parse(message)
+	if err != nil || h.Source >= uint32(e.cfg.Size) {
+		e.stop(fmt.Errorf("a message of %d bytes from rank %d of %d is damaged", len(message), h.Source, e.cfg.Size))
+		return
+	}
+	p := e.peer(int(h.Source))
+	if p.gone != nil {
+		return
+	}
+	e.touch(p)
+	if err := e.acknowledged(p, &h); err != nil {
+		e.lose(p, lost(err))
+		return
+	}
+	s := &p.streams[h.Channel]
+	if !ahead(s.wanted, s.acked) {
+		s.wanted = s.acked // keeps it within reach of the comparison
+	}
+	if end := h.Position + uint32(len(records)); h.Flags&wire.WantAck != 0 && ahead(end, s.wanted) {
+		s.wanted = end
+	}
+	if len(records) > 0 {
+		if err := e.sequence(p, h.Channel, h.Position, records); err != nil {
+			e.lose(p, lost(err))
+		}
+	}
+	if h.Flags&wire.Goodbye != 0 {
+		e.depart(p)
+		if !p.parted {
+			p.farewell = idle.Now() + time.Second
+		}
+	}
+}
+
+func (e *Engine) acknowledged(p *peer, h *wire.Header) error {
+	for c, ack := range h.Acks {
+		l := &p.lanes[c]
+		if !ahead(ack, l.acked) {
+			continue
+		}
+		if ahead(ack, l.position) {
+			return fmt.Errorf("it acknowledged position %d of %d", ack, l.position)
+		}
+		for l.acked = ack; l.head != l.unsent && !ahead(l.head.end, ack); {
+			e.retire(l)
+		}
+	}
+	return nil
+}
+
+// sequence passes on a channel's messages in the order in which they were sent.
+func (e *Engine) sequence(p *peer, c wire.Channel, position uint32, records []byte) error {
+	s, window, length := &p.streams[c], e.limits.window, uint32(len(records))
+	if position-s.received >= window || position+length-s.applied > window {
+		return fmt.Errorf("it sent positions %d to %d, outside the window from %d", position, position+length, s.received)
+	}
+	if position != s.received || c == wire.Device {
+		if s.store == nil {
+			s.store, s.early = make([]byte, int(window)+e.limits.message), map[uint32]uint32{}
+		}
+		kept := s.store[position%window:][:length]
+		copy(kept, records)
+		records = kept
+	}
+	if position != s.received {
+		s.early[position] = length
+		return nil
+	}
+	for {
+		s.received += uint32(len(records))
+		if c == wire.Device {
+			if err := e.accept(p, records, s.received); err != nil {
+				return err
+			}
+		} else {
+			if err := e.apply(p, records); err != nil {
+				return err
+			}
+			s.applied = s.received
+		}
+		length, ok := s.early[s.received]
+		if !ok {
+			return nil
+		}
+		delete(s.early, s.received)
+		records = s.store[s.received%window:][:length]
+	}
+}

@@ -1,0 +1,271 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/wire"
+)
+
+// An operation's ID holds, from bit 0 up, a buffer or item (32 bits), a rank (24) and a tag.
+type tag uint8
+
+const (
+	// A message's tag is tagMessage plus its channel.
+	tagMessage tag = iota + 1
+	tagControl     = tagMessage + wire.Channels
+	tagReceive     = tagControl + 1
+	tagWrite       = tagControl + 2
+	tagRead        = tagControl + 3
+)
+
+func opID(t tag, rank int, index uint32) uint64 {
+	return uint64(t)<<56 | uint64(rank)<<32 | uint64(index)
+}
+
+// askEvery is how many items may go by without a request for an acknowledgement.
+const askEvery = 32
+
+// flush serves the peers that have something to do, and reports whether it posted anything.
+// A peer that must wait for an event leaves the list; one that was short of a resource stays.
+func (e *Engine) flush() (worked bool) {
+	if len(e.ready) == 0 {
+		return false
+	}
+	before := e.posts
+	ready := e.ready
+	e.ready = e.spare[:0]
+	for _, p := range ready {
+		p.ready = false
+		e.serve(p)
+	}
+	e.spare = ready
+	return e.posts != before
+}
+
+func (e *Engine) serve(p *peer) {
+	for id := range p.lanes {
+		if l := &p.lanes[id]; l.unsent != nil {
+			e.prepare(p, l)
+			e.launch(p, l)
+		}
+	}
+	if p.deliveries.head != nil {
+		e.deliver(p)
+	}
+	if p.farewell != 0 {
+		if p.parted = e.control(p, wire.Host, wire.Goodbye); p.parted || idle.Now() > p.farewell {
+			p.farewell = 0
+		}
+	}
+	if p.gone != nil {
+		return
+	}
+	for c := range wire.Channel(wire.Channels) {
+		l := &p.lanes[c]
+		if max(l.asked, l.retired) < l.wanted && l.wanted <= l.sent && e.control(p, c, wire.WantAck) {
+			l.asked, l.askedAt = l.sent, l.position
+		}
+	}
+	for c := range p.streams {
+		if p.gone == nil && p.streams[c].owesAck() && !e.control(p, wire.Host, 0) {
+			return
+		}
+	}
+}
+
+// prepare passes the items that no longer wait for others, and starts their copies from the GPU.
+func (e *Engine) prepare(p *peer, l *lane) {
+	for it := l.unready; it != nil && p.covers(&counts{}, &it.after); it = l.unready {
+		if it.inHeap && onDevice(it.from) {
+			if l.slots >= maxLaneSlots {
+				return
+			}
+			buffer, ok := e.buffers.fromDevice.get()
+			if !ok {
+				e.touch(p)
+				return
+			}
+			it.pool, it.buffer, it.busy = &e.buffers.fromDevice, buffer, true
+			l.slots++
+			// There are fewer buffers than the worker has places.
+			e.copies.out.Submit(staging.Job{Data: e.buffers.bytes(buffer, int(it.length)), Offset: offsetOf(it.from)})
+			e.copies.leaving.push(it)
+		}
+		l.unready = it.next
+	}
+}
+
+func (e *Engine) launch(p *peer, l *lane) {
+	for it := l.unsent; it != l.unready && !it.busy; it = l.unsent {
+		var sent bool
+		switch {
+		case it.lane >= writeLane:
+			sent = e.write(p, it)
+		case it.piece:
+			sent = e.sendPull(p, l, it)
+		default:
+			sent = e.sendMessage(p, l, it)
+		}
+		if !sent {
+			return
+		}
+		l.unsent = it.next
+		l.sent++
+	}
+}
+
+// source is where a prepared piece's bytes lie.
+func (it *item) source() (region int, offset uint64) {
+	if it.pool != nil {
+		return bufferRegion, uint64(it.buffer)
+	}
+	return heapRegion, it.from
+}
+
+func (e *Engine) write(p *peer, it *item) bool {
+	if e.pace.nudge {
+		// The target sees no completion for a write, and would doze off while it has to poll.
+		if now := idle.Now(); p.nudgeBytes >= 1<<20 || now-p.nudgedAt > 500*time.Microsecond {
+			if !e.control(p, wire.Host, 0) {
+				return false
+			}
+			p.nudgedAt, p.nudgeBytes = now, 0
+		}
+		p.nudgeBytes += it.length
+	}
+	region, offset := it.source()
+	e.op[0] = transport.Op{
+		Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.rank, it.id),
+		Local: e.regions[region], Offset: offset, Length: it.length,
+		Remote: e.routes[p.rank].keys[heapRegion], RemoteOffset: it.to,
+	}
+	if !e.post(p) {
+		return false
+	}
+	it.busy = true
+	return true
+}
+
+// hasRoom reports whether the channel's window takes another item. If not, an acknowledgement
+// has been asked for: no message is longer than half the window.
+func (e *Engine) hasRoom(l *lane, length int) bool {
+	return l.position-l.acked+uint32(length) <= e.limits.window && l.sent-l.retired < maxUnacked
+}
+
+func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
+	length, open := int(it.length), l.open && it == l.tail
+	if open {
+		length = l.packer.Len()
+	}
+	ask := l.sent+1 == l.wanted || l.sent+1-l.asked >= askEvery ||
+		l.position+uint32(length)-l.askedAt >= e.limits.window/4
+	if !e.hasRoom(l, length) || !e.sendRecords(p, it, tagMessage+tag(it.lane), it.buffer, length, ask) {
+		return false
+	}
+	if open {
+		l.seal()
+	}
+	it.pool = nil // the send's completion frees the buffer
+	l.messages--
+	return true
+}
+
+func (e *Engine) sendPull(p *peer, l *lane, it *item) bool {
+	if !e.hasRoom(l, smallSize) {
+		return false
+	}
+	if p.sending >= maxLaneMessages { // a peer that has stopped reading must not take every buffer
+		e.touch(p)
+		return false
+	}
+	buffer, ok := e.buffers.control.get()
+	if !ok {
+		e.touch(p)
+		return false
+	}
+	var packer wire.Packer
+	packer.Reset(e.buffers.bytes(buffer, smallSize)[wire.HeaderSize:])
+	if it.ordered {
+		packer.Record(wire.Fence, 0)
+	}
+	region, offset := it.source()
+	packer.Record(wire.Pull, offsetOf(it.to), uint64(region), offset, it.length)
+	if !e.sendRecords(p, it, tagControl, buffer, packer.Len(), true) {
+		e.buffers.control.put(buffer)
+		return false
+	}
+	return true
+}
+
+// sendRecords gives an item its place in its channel.
+func (e *Engine) sendRecords(p *peer, it *item, t tag, buffer uint32, length int, ask bool) bool {
+	var flags wire.Flags
+	if ask {
+		flags = wire.WantAck
+	}
+	if !e.send(p, wire.Channel(it.lane), flags, t, buffer, length) {
+		return false
+	}
+	l := &p.lanes[it.lane]
+	l.position += uint32(length)
+	it.end = l.position
+	if ask {
+		l.asked, l.askedAt = l.sent+1, l.position
+	}
+	return true
+}
+
+// control sends a bare header.
+func (e *Engine) control(p *peer, c wire.Channel, flags wire.Flags) bool {
+	buffer, ok := e.buffers.control.get()
+	if !ok {
+		e.touch(p)
+		return false
+	}
+	if !e.send(p, c, flags, tagControl, buffer, 0) {
+		e.buffers.control.put(buffer)
+		return false
+	}
+	return true
+}
+
+// send heads the records in a buffer and posts them. Every message acknowledges every stream.
+func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer uint32, length int) bool {
+	h := wire.Header{Source: uint32(e.cfg.Rank), Channel: c, Flags: flags, Position: p.lanes[c].position}
+	for i := range h.Acks {
+		h.Acks[i] = p.streams[i].applied
+	}
+	h.Put(e.buffers.bytes(buffer, wire.HeaderSize))
+	e.op[0] = transport.Op{
+		Kind: transport.Send, ID: opID(t, p.rank, buffer),
+		Local: e.regions[bufferRegion], Offset: uint64(buffer), Length: uint64(wire.HeaderSize + length),
+	}
+	if !e.post(p) {
+		return false
+	}
+	for i, ack := range h.Acks {
+		p.streams[i].acked = ack
+	}
+	p.sending++
+	return true
+}
+
+// post hands e.op to the fabric. On failure the caller must leave the peer's items alone: they
+// may have been dropped.
+func (e *Engine) post(p *peer) bool {
+	e.op[0].Peer = e.routes[p.rank].peer
+	n, err := e.cfg.Endpoint.Post(e.op[:])
+	switch {
+	case n == 1:
+		e.posts++
+	case err != nil:
+		p.farewell = 0
+		e.lose(p, lost(err))
+	default:
+		e.touch(p)
+	}
+	return n == 1
+}

@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
+)
+
+// errOverdue is await's answer at the PE's timeout. Its callers know what they waited for.
+var errOverdue = errors.New("overdue")
+
+// await drives progress until done returns true or an error. The mutex is held on entry, on
+// return and around done. After a while with nothing to do, it hands progress to the proxy.
+func (e *Engine) await(ctx context.Context, done func() (bool, error)) error {
+	if ok, err := done(); ok || err != nil {
+		return err
+	}
+	e.drivers.Add(1)
+	defer e.drivers.Add(-1)
+	backoff := idle.Backoff{Policy: e.pace.Policy}
+	for start := idle.Now(); ; {
+		if e.failures.stopped != nil {
+			return e.failures.stopped
+		}
+		worked := e.step()
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		waited := idle.Now() - start
+		if e.cfg.Timeout != 0 && waited > e.cfg.Timeout {
+			return errOverdue
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if worked {
+			backoff.Reset()
+		}
+		if backoff.Spent() {
+			e.park(ctx, min(max(waited/16, time.Millisecond), 50*time.Millisecond))
+			continue
+		}
+		e.mu.Unlock()
+		if !worked {
+			backoff.Pause()
+		}
+		if e.queuing.Load() > 0 {
+			idle.Yield()
+		}
+		e.lock()
+	}
+}
+
+// parking is a caller that sleeps while the proxy makes progress.
+type parking struct {
+	wake  chan struct{}
+	timer *time.Timer
+}
+
+var parkings = sync.Pool{New: func() any { return &parking{make(chan struct{}, 1), time.NewTimer(time.Hour)} }}
+
+// park sleeps until a step has done something. A word can also change unseen, hence the limit.
+func (e *Engine) park(ctx context.Context, limit time.Duration) {
+	p := parkings.Get().(*parking)
+	e.parked = append(e.parked, p)
+	e.drivers.Add(-1)
+	e.mu.Unlock()
+	p.timer.Reset(limit)
+	select {
+	case <-p.wake:
+	case <-p.timer.C:
+	case <-ctx.Done():
+	}
+	p.timer.Stop()
+	e.lock()
+	e.drivers.Add(1)
+	e.parked = slices.DeleteFunc(e.parked, func(other *parking) bool { return other == p })
+	if len(p.wake) > 0 {
+		<-p.wake
+	}
+	parkings.Put(p)
+}
+
+func (e *Engine) unpark() {
+	for _, p := range e.parked {
+		p.wake <- struct{}{}
+	}
+	e.parked = e.parked[:0]
+}
+
+// waitError words the end of a wait for p, which may be nil.
+func (e *Engine) waitError(err error, what string, p *peer) error {
+	switch {
+	case err == errOverdue: //nolint:errorlint // never wrapped
+		return e.timeout(what, p)
+	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errs.ErrTimeout):
+		return e.overdue(fmt.Errorf("%s: %w: %w", what, errs.ErrTimeout, err), p)
+	}
+	return fmt.Errorf("%s: %w", what, err)
+}
+
+// interrupted is the part of a synchronising wait that ends it on a sticky error.
+func (e *Engine) interrupted() (bool, error) {
+	if e.failures.sticky != nil {
+		return false, e.report()
+	}
+	return false, nil
+}
+
+// Wait drives progress until check returns true or an error. check runs with the heaps safe from
+// Close, unless it is slow: then it runs beside progress, and must see to that itself.
+// describe is called to word an error.
+func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error), describe func() string) error {
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
+	e.burst = 0
+	e.noticeFault()
+	err := e.await(ctx, func() (ok bool, err error) {
+		switch {
+		case e.failures.unreported:
+		case slow:
+			e.drivers.Add(-1)
+			e.mu.Unlock()
+			ok, err = check()
+			e.lock()
+			e.drivers.Add(1)
+		default:
+			ok, err = check()
+		}
+		if ok || err != nil {
+			return ok, err
+		}
+		return e.interrupted()
+	})
+	if err != nil {
+		return e.waitError(err, describe(), nil)
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+// Package wire is the format of the messages between proxies.
+//
+// A message is a Header and then records. Between two PEs there are Channels byte streams in each
+// direction. A message's position in its stream lets the target restore the order, and the target
+// acknowledges each stream up to the byte that it has applied. All integers are little-endian.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// Version changes whenever the format does.
+const Version = 1
+
+// Channel is one ordered stream.
+type Channel uint8
+
+// The streams are separate so that host-heap traffic never waits behind a GPU copy.
+const (
+	Host   Channel = iota // for the host heap
+	Late                  // signals for the host heap that wait for a GPU copy
+	Device                // for the device heap
+	// Channels counts them.
+	Channels = 3
+)
+
+// Flags are a message's requests.
+type Flags uint8
+
+// The flags.
+const (
+	// WantAck asks for an acknowledgement once the channel is applied up to this message's end.
+	WantAck Flags = 1 << iota
+	// Goodbye says that the sender is closing, and that its acknowledgements are final.
+	Goodbye
+)
+
+// HeaderSize is a header's length in bytes.
+const HeaderSize = 24
+
+// Header starts every message. One with no records has no place in the stream's order.
+type Header struct {
+	Source   uint32 // the sender's rank
+	Channel  Channel
+	Flags    Flags
+	Position uint32           // of the first record in the stream; it wraps
+	Acks     [Channels]uint32 // how far the sender has applied the opposite streams
+}
+
+var le = binary.LittleEndian
+
+// Put writes the header at the start of b.
+func (h *Header) Put(b []byte) {
+	le.PutUint32(b, h.Source)
+	le.PutUint32(b[4:], uint32(h.Channel)|uint32(h.Flags)<<8)
+	le.PutUint32(b[8:], h.Position)
+	for i, ack := range h.Acks {
+		le.PutUint32(b[12+4*i:], ack)
+	}
+}
+
+// Parse splits a message into its header and its records, which a Reader checks.
+func Parse(message []byte) (h Header, records []byte, err error) {
+	if len(message) < HeaderSize || len(message)%8 != 0 {
+		return h, nil, fmt.Errorf("malformed message: %d bytes long", len(message))
+	}
+	h = Header{
+		Source:   le.Uint32(message),
+		Channel:  Channel(message[4]),
+		Flags:    Flags(message[5]),
+		Position: le.Uint32(message[8:]),
+	}
+	for i := range h.Acks {
+		h.Acks[i] = le.Uint32(message[12+4*i:])
+	}
+	if h.Channel >= Channels || h.Position%8 != 0 {
+		return h, nil, fmt.Errorf("malformed message: channel %d, position %d", h.Channel, h.Position)
+	}
+	return h, message[HeaderSize:], nil
+}

@@ -1,0 +1,157 @@
+package wire
+
+import (
+	"fmt"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// Kind says what a record does.
+type Kind uint8
+
+// A record is a word that holds, from bit 0 up, a heap offset (40 bits), the body's length (20)
+// and the kind (4); and then the body, padded to a multiple of 8 bytes.
+const (
+	// Data is bytes to store at the offset.
+	Data Kind = iota + 1
+	// Fence orders the stream's earlier records before its later ones. It has no body.
+	Fence
+	// Set is a signal: an 8-byte value for the word at the offset. It is also a fence.
+	Set
+	// Add is a signal that adds.
+	Add
+	// Pull asks the target to read bytes from the sender and store them at the offset. Its body is
+	// three words: the sender's region, the offset there, and the length. It ends its message.
+	Pull
+	// Vote is one step of a collective call. Its body is VoteSize bytes.
+	Vote
+)
+
+const (
+	// RecordSize is the length of a record without its body.
+	RecordSize = 8
+	// PullSize is the length of a Pull's body.
+	PullSize = 24
+	// VoteSize is the length of a Vote's body.
+	VoteSize = 80
+
+	lengthShift, kindShift = 40, 60
+)
+
+// Packer appends records to a buffer of under 1 MiB, and merges data that continues the record
+// before it. The zero Packer has no room.
+type Packer struct {
+	buf  []byte
+	n    int    // bytes used, without the last record's padding
+	run  int    // where the last record starts
+	next uint64 // one more than the offset that would continue it; zero if none can
+}
+
+// Reset starts packing into buf, whose length is a multiple of 8.
+func (p *Packer) Reset(buf []byte) { *p = Packer{buf: buf} }
+
+// Len is the length of the records so far.
+func (p *Packer) Len() int { return (p.n + 7) &^ 7 }
+
+// Room is the longest body that still fits. It is negative when no record does.
+func (p *Packer) Room() int { return len(p.buf) - p.Len() - RecordSize }
+
+// Value appends the low size bytes of value as data, if there is room.
+func (p *Packer) Value(offset, value, size uint64) bool {
+	n, buf := p.n, p.buf
+	if n+24 > len(buf) {
+		return false
+	}
+	if offset+1 == p.next {
+		head := buf[p.run : p.run+8]
+		le.PutUint64(head, le.Uint64(head)+size<<lengthShift)
+	} else {
+		n = (n + 7) &^ 7
+		le.PutUint64(buf[n:n+8], offset|size<<lengthShift|uint64(Data)<<kindShift)
+		p.run = n
+		n += RecordSize
+	}
+	le.PutUint64(buf[n:n+8], value)
+	p.n, p.next = n+int(size), offset+size+1
+	return true
+}
+
+// Data appends bytes, which must fit in Room.
+func (p *Packer) Data(offset uint64, data []byte) {
+	if offset+1 != p.next {
+		p.Record(Data, offset)
+	}
+	head := p.buf[p.run:]
+	le.PutUint64(head, le.Uint64(head)+uint64(len(data))<<lengthShift)
+	p.n += copy(p.buf[p.n:], data)
+	p.next = offset + uint64(len(data)) + 1
+}
+
+// Record appends a record whose body is whole words, which must fit in Room.
+func (p *Packer) Record(kind Kind, offset uint64, body ...uint64) {
+	p.run, p.next = p.Len(), 0
+	le.PutUint64(p.buf[p.run:], offset|uint64(8*len(body))<<lengthShift|uint64(kind)<<kindShift)
+	p.n = p.run + RecordSize
+	for _, word := range body {
+		le.PutUint64(p.buf[p.n:], word)
+		p.n += 8
+	}
+}
+
+// Record is one parsed record. Its body lies in the message.
+type Record struct {
+	Kind   Kind
+	Offset uint64
+	Body   []byte
+}
+
+// Word returns word i of the body.
+func (r Record) Word(i int) uint64 { return le.Uint64(r.Body[8*i:]) }
+
+// Next parses the first of records, and checks that what it names lies in a heap of that size.
+func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
+	if len(records) < RecordSize {
+		return r, nil, fmt.Errorf("malformed record: %d bytes long", len(records))
+	}
+	head := le.Uint64(records)
+	length := head >> lengthShift & (1<<20 - 1)
+	end := RecordSize + (length+7)&^7
+	if end > uint64(len(records)) {
+		return r, nil, fmt.Errorf("malformed record: %d bytes long with %d left", end, len(records))
+	}
+	r = Record{Kind(head >> kindShift), head & (1<<lengthShift - 1), records[RecordSize : RecordSize+length]}
+	rest = records[end:]
+	span, valid := length, true
+	switch r.Kind {
+	case Data:
+	case Fence:
+		valid = length == 0
+	case Set, Add:
+		valid = length == 8 && r.Offset%8 == 0
+	case Pull:
+		if valid = length == PullSize && len(rest) == 0; valid {
+			span = r.Word(2)
+		}
+	case Vote:
+		span, valid = 0, length == VoteSize
+	default:
+		valid = false
+	}
+	if !valid {
+		return r, nil, fmt.Errorf("malformed record: kind %d, offset %d, length %d", r.Kind, r.Offset, length)
+	}
+	if span > heap || r.Offset > heap-span {
+		return r, nil, fmt.Errorf("%w: offset %d, length %d, in a heap of %d bytes", errs.ErrOutOfRange, r.Offset, span, heap)
+	}
+	return r, rest, nil
+}
+
+// NextWord is Next for the commonest record, one aligned word of data within the heap.
+// It returns false for any other.
+func NextWord(records []byte, heap uint64) (offset, value uint64, ok bool) {
+	if len(records) < RecordSize+8 {
+		return 0, 0, false
+	}
+	offset = le.Uint64(records) ^ (8<<lengthShift | uint64(Data)<<kindShift)
+	return offset, le.Uint64(records[8:]), offset%8 == 0 && offset < heap&^7
+}
