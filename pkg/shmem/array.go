@@ -1,0 +1,227 @@
+package shmem
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/plain"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+// Memory names one of a PE's two heaps.
+type Memory int
+
+// The heaps. Kernels can use both; Go can address only the host heap.
+const (
+	Host Memory = iota
+	Device
+)
+
+// String returns "host" or "device".
+func (m Memory) String() string {
+	switch m {
+	case Host:
+		return "host"
+	case Device:
+		return "device"
+	}
+	return fmt.Sprintf("Memory(%d)", int(m))
+}
+
+func (pe *PE) checkMemory(m Memory) error {
+	if m != Host && m != Device {
+		return fmt.Errorf("%w: %v is neither Host nor Device", ErrOutOfRange, m)
+	}
+	if m == Device && pe.noGPU != nil {
+		return fmt.Errorf("device memory needs a GPU: %w", pe.noGPU)
+	}
+	return nil
+}
+
+// block is an allocation, without its element type.
+type block struct {
+	pe     *PE
+	memory Memory
+	offset uint64
+	count  int
+	size   uint64 // of an element
+	freed  atomic.Bool
+}
+
+// Array is a symmetric allocation: every PE has one, of the same length. As a launch argument it
+// is a T*. It is safe for concurrent use.
+type Array[T any] struct{ b block }
+
+// Alloc makes an array of n zeroed elements, aligned to 256 bytes. T holds no pointers.
+// It is collective and includes a Barrier. If it fails on one PE, it fails on all.
+func Alloc[T any](ctx context.Context, pe *PE, n int, memory Memory) (*Array[T], error) {
+	t := reflect.TypeFor[T]()
+	a := &Array[T]{block{pe: pe, memory: memory, count: n, size: uint64(t.Size())}}
+	if err := a.b.alloc(ctx, t); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+func (b *block) bytes() uint64 { return uint64(b.count) * b.size }
+
+func (b *block) alloc(ctx context.Context, t reflect.Type) error {
+	pe := b.pe
+	if err := pe.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer pe.endTurn()
+	mine := call{callAlloc | uint64(b.memory&1), uint64(b.count), b.size}
+	if err := b.reserve(ctx, t); err != nil {
+		// The others are waiting, and must fail too.
+		mine[0] += callFailedAlloc - callAlloc
+		err = fmt.Errorf("allocate %d elements of %v: %w", b.count, t, err)
+		return errors.Join(err, pe.agree(ctx, "allocate", mine))
+	}
+	err := pe.agree(ctx, "allocate", mine)
+	if err != nil {
+		pe.heaps[b.memory].Free(b.offset, b.bytes())
+	}
+	return err
+}
+
+// reserve places and zeroes the block. That comes before the PEs meet, and so before any put to it.
+func (b *block) reserve(ctx context.Context, t reflect.Type) (err error) {
+	pe := b.pe
+	if err := errors.Join(pe.checkMemory(b.memory), plain.Check(t)); err != nil {
+		return err
+	}
+	if b.count < 0 || b.size != 0 && uint64(b.count) > settings.MaxHeap/b.size {
+		return fmt.Errorf("%w: an array has from 0 bytes to %s", ErrOutOfRange, settings.FormatSize(settings.MaxHeap))
+	}
+	heap, ok := pe.heaps[b.memory], false
+	if b.offset, ok = heap.Alloc(b.bytes()); !ok {
+		total, largest := heap.Available()
+		setting := settings.EnvHostHeapSize
+		if b.memory == Device || pe.noGPU != nil && !pe.hostSized {
+			setting = settings.EnvHeapSize
+		}
+		return fmt.Errorf("%w: the %v heap is full: %d bytes are needed and %d are free, %d in one piece; raise %s",
+			ErrOutOfRange, b.memory, b.bytes(), total, largest, setting)
+	}
+	if b.memory == Device {
+		err = pe.memory.Zero(ctx, pe.deviceHeap.Base+b.offset, b.bytes())
+	} else {
+		end := b.offset + b.bytes()
+		err = pe.withHostHeap(func(heap []byte) { clear(heap[b.offset:max(b.offset, min(end, pe.touched))]) })
+		pe.touched = max(pe.touched, end)
+	}
+	if err != nil {
+		heap.Free(b.offset, b.bytes())
+	}
+	return err
+}
+
+// Free releases the array, which no kernel may still be using. It is collective and includes a
+// Barrier. After an error the array is still allocated. Repeating a Free does nothing.
+func (a *Array[T]) Free(ctx context.Context) error {
+	b, pe := &a.b, a.b.pe
+	if err := pe.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer pe.endTurn()
+	if b.freed.Swap(true) { // from here on, no put can slip in behind the barrier's quiet
+		return nil
+	}
+	if err := pe.agree(ctx, "free", call{callFree | uint64(b.memory), b.offset, b.bytes()}); err != nil {
+		b.freed.Store(false)
+		return err
+	}
+	pe.heaps[b.memory].Free(b.offset, b.bytes())
+	return nil
+}
+
+// Len returns the number of elements.
+func (a *Array[T]) Len() int { return a.b.count }
+
+// Memory returns the heap that the array is in.
+func (a *Array[T]) Memory() Memory { return a.b.memory }
+
+// Local returns this PE's elements. The slice must not be touched after Free or the PE's Close.
+// Local panics then, and for an array in the device heap.
+func (a *Array[T]) Local() []T {
+	b := &a.b
+	if b.memory == Device {
+		panic("shmem: Local on an array in the device heap; use CopyIn and CopyOut")
+	}
+	if b.freed.Load() || b.pe.closed.Load() {
+		panic("shmem: Local on an array that has been freed, or whose PE is closed")
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&b.pe.hostHeap.Bytes[b.offset])), b.count)
+}
+
+// holds reports whether the array is live and has n elements from index on.
+func (b *block) holds(index, n int) bool {
+	return uint(n) <= uint(b.count) && uint(index) <= uint(b.count-n) && !b.freed.Load()
+}
+
+// refuse says why holds is false.
+func (b *block) refuse(index, n int) error {
+	if b.freed.Load() {
+		return fmt.Errorf("%w: the array has been freed", ErrClosed)
+	}
+	return fmt.Errorf("%w: offset %d, length %d, in an array of %d elements", ErrOutOfRange, index, n, b.count)
+}
+
+// at is an element's offset in its heap.
+func (b *block) at(index int) uint64 { return b.offset + uint64(index)*b.size }
+
+// address is an element's offset, marked with its heap.
+func (b *block) address(index int) uint64 { return b.at(index) | uint64(b.memory)*ring.DeviceBit }
+
+func bytesOf[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(*new(T)))
+}
+
+// CopyIn copies src to this PE's elements from index on, and returns when they are there.
+// It is not ordered with puts or with any stream, and runs beside kernels.
+func (a *Array[T]) CopyIn(index int, src []T) error {
+	b := &a.b
+	if !b.holds(index, len(src)) {
+		return fmt.Errorf("copy in: %w", b.refuse(index, len(src)))
+	}
+	if b.memory == Device {
+		return b.pe.memory.CopyIn(context.Background(), b.pe.deviceHeap.Base+b.at(index), bytesOf(src))
+	}
+	return b.pe.withHostHeap(func(heap []byte) { copy(heap[b.at(index):], bytesOf(src)) })
+}
+
+// CopyOut fills dst with this PE's elements from index on, on the same terms as CopyIn.
+func (a *Array[T]) CopyOut(dst []T, index int) error {
+	b := &a.b
+	if !b.holds(index, len(dst)) {
+		return fmt.Errorf("copy out: %w", b.refuse(index, len(dst)))
+	}
+	if b.memory == Device {
+		return b.pe.memory.CopyOut(context.Background(), bytesOf(dst), b.pe.deviceHeap.Base+b.at(index))
+	}
+	return b.pe.withHostHeap(func(heap []byte) { copy(bytesOf(dst), heap[b.at(index):]) })
+}
+
+// KernelArg implements gpu.Arg.
+func (a *Array[T]) KernelArg(d *gpu.Device) ([]byte, error) {
+	b := &a.b
+	if !b.holds(0, 0) {
+		return nil, b.refuse(0, 0)
+	}
+	if err := b.pe.usableOn(d); err != nil {
+		return nil, err
+	}
+	base := b.pe.hostHeap.Address
+	if b.memory == Device {
+		base = b.pe.deviceHeap.Base
+	}
+	return binary.NativeEndian.AppendUint64(nil, base+b.offset), nil
+}

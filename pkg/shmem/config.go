@@ -1,0 +1,87 @@
+package shmem
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+// Config sets up a PE. A zero field takes its environment variable's value, and then the default.
+type Config struct {
+	// Transport is "auto" or "fabric[:provider]" (WARPRAIL_TRANSPORT). A named one is used for every
+	// peer, or fails.
+	Transport string
+	// HeapSize is the device heap's size in bytes on a PE with a GPU, and else the host heap's
+	// (WARPRAIL_HEAP_SIZE; 256 MiB). It is the same on every PE.
+	HeapSize uint64
+	// HostHeapSize is the host heap's size (WARPRAIL_HOST_HEAP_SIZE; beside a GPU, 256 MiB).
+	HostHeapSize uint64
+	// Timeout bounds each wait, in kernels too (WARPRAIL_TIMEOUT; 10 minutes). Negative means none.
+	Timeout time.Duration
+	// GPU is "none", an ordinal, or "auto", which shares out the host's GPUs by local rank if it has
+	// any (WARPRAIL_GPU).
+	GPU string
+	// Spin keeps an idle proxy polling at full speed (WARPRAIL_SPIN).
+	Spin bool
+	// Interface is the name or address of the network interface for a job across hosts
+	// (WARPRAIL_INTERFACE; the one that leads to the rendezvous).
+	Interface string
+	// Logger takes the PE's messages. Without one they go to stderr, at the level in WARPRAIL_LOG.
+	Logger *slog.Logger
+
+	rig rig
+}
+
+// rig replaces parts of a PE in this package's tests.
+type rig struct {
+	endpoint  func(rank int) transport.Endpoint
+	gpu       device.GPU
+	ringSlots int
+}
+
+// plan is a Config with nothing left open.
+type plan struct {
+	Config
+	env       settings.Settings
+	transport backend.Spec
+	gpu       int
+}
+
+// resolve applies the environment, except for the variables in ignored.
+func (c Config) resolve(ignored ...string) (p plan, err error) {
+	for name, set := range map[string]bool{
+		settings.EnvHeapSize: c.HeapSize != 0, settings.EnvHostHeapSize: c.HostHeapSize != 0,
+		settings.EnvTimeout: c.Timeout != 0, settings.EnvGPU: c.GPU != "",
+		settings.EnvSpin: c.Spin, settings.EnvLog: c.Logger != nil,
+	} {
+		if set {
+			ignored = append(ignored, name)
+		}
+	}
+	env, err := settings.Load(ignored...)
+	if err != nil {
+		return p, err
+	}
+	c.HeapSize, c.HostHeapSize = cmp.Or(c.HeapSize, env.HeapSize), cmp.Or(c.HostHeapSize, env.HostHeapSize)
+	if size := max(c.HeapSize, c.HostHeapSize); size > settings.MaxHeap {
+		return p, fmt.Errorf("%w: a heap of %d bytes; the limit is %s", ErrOutOfRange, size, settings.FormatSize(settings.MaxHeap))
+	}
+	// A year stands for any longer timeout, which a kernel's arithmetic could overflow.
+	c.Timeout = min(max(cmp.Or(c.Timeout, env.Timeout), 0), 365*24*time.Hour)
+	c.Spin, c.Interface = c.Spin || env.Spin, cmp.Or(c.Interface, env.Interface)
+	c.Logger = cmp.Or(c.Logger, env.Logger())
+	c.rig.ringSlots = cmp.Or(c.rig.ringSlots, ring.DefaultSlots)
+	p = plan{Config: c, env: env}
+	if p.transport, err = backend.Parse(cmp.Or(c.Transport, env.Transport)); err != nil {
+		return p, err
+	}
+	p.gpu, err = settings.ParseGPU(cmp.Or(c.GPU, env.GPU))
+	return p, err
+}

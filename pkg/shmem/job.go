@@ -1,0 +1,127 @@
+package shmem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/settings"
+)
+
+// Open joins the job that a launcher started, or is a job of one PE. ctx governs only the opening.
+func Open(ctx context.Context, cfg Config) (*PE, error) {
+	p, err := cfg.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("open a PE: %w", err)
+	}
+	ctx, cancel := p.bound(ctx)
+	defer cancel()
+	group := bootstrap.InProcess(1)[0]
+	if env := p.env; env.Launched {
+		group, err = bootstrap.Join(ctx, bootstrap.Options{
+			Rank: env.Rank, Size: env.Size, Rendezvous: env.Rendezvous, Token: env.Token, Interface: p.Interface,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("open PE %d: %w", env.Rank, err)
+		}
+	}
+	pe := newPE(group)
+	if err := pe.open(ctx, p); err != nil {
+		return nil, errors.Join(fmt.Errorf("open PE %d: %w", group.Rank(), err), pe.Close())
+	}
+	return pe, nil
+}
+
+func (p plan) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if p.Timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, p.Timeout)
+}
+
+// Run starts a job of n PEs in this process, calls body on a goroutine for each, and closes them
+// when every call has returned. The first error, or the end of ctx, ends the calls and the kernels'
+// waits of all PEs; Run returns that error.
+func Run(ctx context.Context, n int, cfg Config, body func(pe *PE) error) error {
+	if n < 1 || n > settings.MaxPEs {
+		return fmt.Errorf("run %d PEs: %w: a job has 1 to %d", n, ErrOutOfRange, settings.MaxPEs)
+	}
+	p, err := cfg.resolve(settings.JobVariables...)
+	if err != nil {
+		return fmt.Errorf("run %d PEs: %w", n, err)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	j := &job{}
+	j.ctx, j.cancel = context.WithCancelCause(ctx)
+	defer j.cancel(nil)
+	for _, group := range bootstrap.InProcess(n) {
+		j.pes = append(j.pes, newPE(group))
+	}
+	opening, cancel := p.bound(j.ctx)
+	defer cancel()
+	j.each(func(pe *PE) error { return pe.open(opening, p) })
+	if j.first.Load() == nil {
+		j.run(body)
+	}
+	j.each((*PE).Close)
+	if err := j.first.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// job is the PEs of one Run.
+type job struct {
+	pes    []*PE
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	first  atomic.Pointer[error]
+}
+
+// each calls f for all PEs at once.
+func (j *job) each(f func(pe *PE) error) {
+	var calls sync.WaitGroup
+	for _, pe := range j.pes {
+		calls.Go(func() {
+			err := errors.New("its goroutine exited")
+			defer func() {
+				if err != nil {
+					err = fmt.Errorf("PE %d: %w", pe.Rank(), err)
+					j.first.CompareAndSwap(nil, &err)
+					j.cancel(fmt.Errorf("%w, as PE %d failed", context.Canceled, pe.Rank()))
+				}
+			}()
+			err = f(pe)
+		})
+	}
+	calls.Wait()
+}
+
+func (j *job) run(body func(pe *PE) error) {
+	for _, pe := range j.pes {
+		stop := context.AfterFunc(j.ctx, func() {
+			cause := context.Cause(j.ctx)
+			if errors.Is(cause, context.DeadlineExceeded) {
+				cause = fmt.Errorf("%w: %w", ErrTimeout, cause)
+			}
+			pe.engine.Interrupt(cause)
+		})
+		defer stop()
+	}
+	j.each(func(pe *PE) error {
+		if err := body(pe); err != nil {
+			return err
+		}
+		// The PE still takes puts, but nobody should wait for it in a barrier.
+		calls := pe.engine.Calls()
+		for _, other := range j.pes {
+			other.engine.Excuse(pe.Rank(), calls)
+		}
+		return nil
+	})
+}

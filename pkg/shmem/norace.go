@@ -1,0 +1,6 @@
+//go:build !race
+
+package shmem
+
+func raceRelease() {}
+func raceAcquire() {}

@@ -1,0 +1,161 @@
+package shmem
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/heap"
+	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+// PE is one member of a job. It is safe for concurrent use. Its collective calls (Barrier, Alloc
+// and Free) take turns, and every PE must make the same ones in the same order.
+type PE struct {
+	group      bootstrap.Group
+	rank, size int
+	engine     *proxy.Engine
+	fabric     transport.Info
+	memory     *device.Memory
+	device     *gpu.Device
+	noGPU      error // why there is none
+	hostHeap   device.Mapping
+	deviceHeap ring.Heap
+	hostSized  bool // the host heap has a setting of its own
+
+	turn    chan struct{} // held during a collective call; it guards the two fields below
+	heaps   [2]*heap.Heap
+	touched uint64 // the host heap is still zero from here on
+
+	mapped   sync.RWMutex // read-held while the host heap is used outside the engine
+	closed   atomic.Bool
+	closing  sync.Once
+	watching sync.WaitGroup
+}
+
+func newPE(group bootstrap.Group) *PE {
+	return &PE{group: group, rank: group.Rank(), size: group.Size(), turn: make(chan struct{}, 1)}
+}
+
+// Rank is this PE's number, from 0.
+func (pe *PE) Rank() int { return pe.rank }
+
+// Size is the number of PEs in the job.
+func (pe *PE) Size() int { return pe.size }
+
+// GPU returns the PE's GPU, or ErrNotSupported with the reason why it has none.
+func (pe *PE) GPU() (*gpu.Device, error) { return pe.device, pe.noGPU }
+
+// Context returns the launch argument that a kernel takes as warprail::Context.
+func (pe *PE) Context() gpu.Arg { return kernelContext{pe} }
+
+type kernelContext struct{ pe *PE }
+
+func (c kernelContext) KernelArg(d *gpu.Device) ([]byte, error) {
+	if err := c.pe.usableOn(d); err != nil {
+		return nil, err
+	}
+	return c.pe.engine.Context().Bytes(), nil
+}
+
+func (pe *PE) usableOn(d *gpu.Device) error {
+	switch {
+	case pe.closed.Load():
+		return fmt.Errorf("PE %d: %w", pe.rank, ErrClosed)
+	case pe.noGPU != nil:
+		return fmt.Errorf("PE %d has no GPU: %w", pe.rank, pe.noGPU)
+	case d != pe.device:
+		return fmt.Errorf("%w: PE %d is on GPU %d, and the kernel on GPU %d", ErrNotSupported, pe.rank, pe.device.Ordinal(), d.Ordinal())
+	}
+	return nil
+}
+
+// Route says how puts reach one heap of one PE.
+type Route struct {
+	Transport string // such as "fabric:tcp"
+	Path      string // "network", or "staged" through pinned host buffers
+}
+
+// Route returns the way to a heap of the PE with that rank.
+func (pe *PE) Route(rank int, memory Memory) (Route, error) {
+	if err := errors.Join(pe.checkRank(rank), pe.checkMemory(memory)); err != nil {
+		return Route{}, err
+	}
+	if memory == Device {
+		return Route{pe.fabric.Transport, "staged"}, nil
+	}
+	return Route{pe.fabric.Transport, "network"}, nil
+}
+
+func (pe *PE) checkRank(rank int) error {
+	if uint(rank) >= uint(pe.size) {
+		return fmt.Errorf("%w: there is no PE %d in a job of %d", ErrOutOfRange, rank, pe.size)
+	}
+	return nil
+}
+
+// Fence orders, for each PE, the puts and signals issued before it ahead of those issued after it.
+// It covers what finished kernels issued, and does not wait for delivery.
+func (pe *PE) Fence() error { return pe.engine.Fence() }
+
+// Quiet returns once every put and signal that this PE issued before it, from Go or from a kernel,
+// is applied in its target's heap and visible to the kernels running there.
+func (pe *PE) Quiet(ctx context.Context) error { return pe.engine.Quiet(ctx) }
+
+// Acknowledge clears the error that sticks to the PE, and returns it; nil if there is none. Call it
+// after the PE's kernels have ended. Quiet then skips lost peers, and puts to them still fail.
+func (pe *PE) Acknowledge() error { return pe.engine.Acknowledge() }
+
+// Close delivers what is queued, ends this PE's calls and its kernels' waits with ErrClosed, and
+// frees its memory. It is not collective, so first make sure, with a Barrier, that no peer still
+// puts to this PE. It reports any failed operation that no other call has. Repeating it does nothing.
+func (pe *PE) Close() (err error) {
+	pe.closing.Do(func() {
+		pe.closed.Store(true)
+		var calls uint64
+		if pe.engine != nil {
+			err, calls = pe.engine.Shut(), pe.engine.Calls()
+		}
+		err = errors.Join(err, pe.group.Leave(binary.LittleEndian.AppendUint64(nil, calls)))
+		pe.watching.Wait()
+		if pe.engine != nil {
+			pe.mapped.Lock()
+			defer pe.mapped.Unlock()
+			err = errors.Join(err, pe.engine.Free())
+		}
+	})
+	return err
+}
+
+// watch passes on the news of other PEs. One that closes says how many collective calls it made.
+func (pe *PE) watch() {
+	for d := range pe.group.Departures() {
+		if d.Err != nil {
+			pe.engine.Lose(d.Rank, d.Err)
+			continue
+		}
+		var calls [8]byte
+		copy(calls[:], d.Note)
+		pe.engine.Left(d.Rank)
+		pe.engine.Excuse(d.Rank, binary.LittleEndian.Uint64(calls[:]))
+	}
+}
+
+// withHostHeap calls f unless the PE is closed, and keeps the heap mapped meanwhile.
+func (pe *PE) withHostHeap(f func(heap []byte)) error {
+	pe.mapped.RLock()
+	defer pe.mapped.RUnlock()
+	if pe.closed.Load() {
+		return ErrClosed
+	}
+	f(pe.hostHeap.Bytes)
+	return nil
+}
