@@ -1,0 +1,40 @@
+// Command warprail starts, inspects and measures warprail jobs.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warprail/warprail/internal/launch"
+)
+
+func main() {
+	err := rootCommand().Execute()
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "warprail:", err)
+	if failure, ok := errors.AsType[*launch.ExitError](err); ok {
+		os.Exit(failure.Status)
+	}
+	os.Exit(1)
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "warprail",
+		Short:         "GPU-initiated RDMA: start, inspect and measure jobs",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
+	root.AddCommand(
+		runCommand(),
+	)
+	return root
+}
