@@ -2,7 +2,6 @@
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -68,7 +67,8 @@ int wr_stop(struct wr_endpoint* e) {
 
 int wr_close(struct wr_endpoint* e) {
   int first = wr_stop(e);
-  struct fid* parts[] = {(fid_t)e->cq, (fid_t)e->av, (fid_t)e->domain, (fid_t)e->fabric};
+  struct fid* parts[] = {(fid_t)e->watch, (fid_t)e->cq, (fid_t)e->av, (fid_t)e->domain,
+                         (fid_t)e->fabric};
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
     int rc = parts[i] ? fi_close(parts[i]) : 0;
     if (!first) first = rc;
@@ -127,7 +127,29 @@ int wr_post(uintptr_t endpoint, int count) {
 
 int wr_poll(uintptr_t endpoint, int count) {
   struct wr_endpoint* e = (struct wr_endpoint*)endpoint;
-  return (int)fi_cq_read(e->cq, e->done, count);
+  if (!e->holding) return (int)fi_cq_read(e->cq, e->done, count);
+  if (count == 0) return 0;
+  e->holding = false;
+  e->done[0] = e->held;
+  ssize_t more = fi_cq_read(e->cq, e->done + 1, count - 1);
+  return more > 0 ? 1 + (int)more : 1;  // a failure stays queued for the next call
+}
+
+int wr_probe(void* endpoint) {
+  struct wr_endpoint* e = endpoint;
+  if (e->holding) return 1;
+  ssize_t rc = fi_cq_read(e->cq, &e->held, 1);
+  e->holding = rc > 0;
+  return rc != -FI_EAGAIN;
+}
+
+// A wait object on the real queue would cost each completion a system call. The TCP provider
+// attaches its domain's sockets to the wait object of every queue, so an unused one serves.
+int wr_watch(struct wr_endpoint* e) {
+  struct fi_cq_attr attr = {.size = 1, .format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_FD};
+  int fd;
+  if (fi_cq_open(e->domain, &attr, &e->watch, NULL)) return -1;
+  return fi_control(&e->watch->fid, FI_GETWAIT, &fd) ? -1 : fd;
 }
 
 int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure) {

@@ -38,7 +38,8 @@ type endpoint struct {
 	recvs          []C.struct_wr_op // by slot; kept only where immediate data uses up a receive
 	reposts        []uint16         // slots of receives so used
 
-	shm *shmState // nil on other providers
+	shm  *shmState       // nil on other providers
+	idle *transport.Idle // nil until asked for
 }
 
 type peer struct {
@@ -107,6 +108,20 @@ func (e *endpoint) start() error {
 
 func (e *endpoint) Info() transport.Info { return e.info }
 
+// Idle implements transport.Idler. Its values die with the endpoint.
+func (e *endpoint) Idle() transport.Idle {
+	if e.closed {
+		return transport.Idle{FD: -1}
+	}
+	if e.idle == nil {
+		e.idle = &transport.Idle{Probe: C.wr_probe, Arg: unsafe.Pointer(e.c), FD: -1}
+		if e.info.Provider == "tcp" || e.info.Provider == "net" {
+			e.idle.FD = int(C.wr_watch(e.c))
+		}
+	}
+	return *e.idle
+}
+
 // tag starts every address, since providers trust what they are given.
 func (e *endpoint) tag() string { return e.info.Transport + " (" + e.info.Provider + ")" }
 
@@ -144,7 +159,7 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	}
 	var p peer
 	if e.shm != nil {
-		if p.closed, err = e.linkShm(name); err != nil {
+		if name, p.closed, err = e.linkShm(name); err != nil {
 			return 0, fmt.Errorf("connect: %w", err)
 		}
 	}
@@ -165,6 +180,7 @@ func (e *endpoint) Close() error {
 		return e.closeShm()
 	}
 	e.closed = true
+	sockets := e.ownSockets()
 	var err error
 	// Operations must stop before their regions go, unless the regions are bound to the endpoint.
 	if !e.mrMode(C.FI_MR_ENDPOINT) {
@@ -172,7 +188,10 @@ func (e *endpoint) Close() error {
 			err = &Error{Op: "close the endpoint", Code: int(-rc)}
 		}
 	}
-	return errors.Join(err, e.closeRegions(), e.release())
+	if err = errors.Join(err, e.closeRegions(), e.release()); err != nil {
+		return err
+	}
+	return closeLeftovers(sockets)
 }
 
 // release frees all that is left of a closed endpoint.

@@ -7,6 +7,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { WR_BATCH = 256 };  // operations or completions in one call
@@ -31,10 +32,13 @@ struct wr_endpoint {
   struct fid_domain* domain;
   struct fid_av* av;
   struct fid_cq* cq;
+  struct fid_cq* watch;  // bound to nothing; only lends its descriptor
   struct fid_ep* ep;
   struct fi_context2* contexts;  // one for each operation that may be in flight
   size_t max_send, max_rma, inject_send, inject_rma;
   int post_error;  // why wr_post last stopped short
+  bool holding;    // wr_probe has taken held from the queue
+  struct fi_cq_data_entry held;
   struct wr_op ops[WR_BATCH];
   struct fi_cq_data_entry done[WR_BATCH];
 };
@@ -72,5 +76,10 @@ int wr_post(uintptr_t endpoint, int count);
 int wr_poll(uintptr_t endpoint, int count);
 // Takes the failure that wr_poll announced with -FI_EAVAIL.
 int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure);
+
+// Advances the fabric, and returns non-zero if wr_poll has something to report.
+int wr_probe(void* endpoint);
+// Returns a descriptor that is readable when one of the domain's sockets is, or -1. Call it once.
+int wr_watch(struct wr_endpoint* e);
 
 #endif

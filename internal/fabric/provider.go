@@ -34,15 +34,16 @@ type provider struct {
 	mrMode   C.int
 	bindsIP  bool
 	software bool
+	inTurn   bool // one peer's writes land in order; only the baselines rely on it
 	needs    string
 }
 
 var providers = []provider{
-	{name: "tcp", stacks: []string{"tcp", "net", "tcp;ofi_rxm"}, mrMode: mrModes, bindsIP: true, software: true,
+	{name: "tcp", stacks: []string{"tcp", "net", "tcp;ofi_rxm"}, mrMode: mrModes, bindsIP: true, software: true, inTurn: true,
 		needs: "an interface with that address"},
 	// Given virtual addresses, shm writes straight into the peer's process: with no check of the
 	// key, also after the peer has closed, and more slowly when the write is small.
-	{name: "shm", stacks: []string{"shm"}, mrMode: mrModes &^ C.FI_MR_VIRT_ADDR, software: true,
+	{name: "shm", stacks: []string{"shm"}, mrMode: mrModes &^ C.FI_MR_VIRT_ADDR, software: true, inTurn: true,
 		needs: "16 MiB free in /dev/shm for each core"},
 	{name: "verbs", stacks: []string{"verbs;ofi_rxm"}, mrMode: mrModes,
 		needs: "an InfiniBand or RoCE port that is up and has an IP address, and its rdma-core driver"},

@@ -46,14 +46,11 @@ func (e *endpoint) register(memory []byte) (*region, error) {
 	pinner.Pin(start)
 
 	var made C.struct_wr_region
-	var bind C.int
-	if e.mrMode(C.FI_MR_ENDPOINT) {
-		bind = 1
-	}
+
 	rc := C.int(-C.FI_ENOKEY)
 	for try := 0; try < 8 && rc == -C.FI_ENOKEY; try++ { // the key was taken
 		made.key = C.uint64_t(e.chooseKey())
-		rc = C.wr_register(e.c, start, C.size_t(len(memory)), bind, &made)
+		rc = C.wr_register(e.c, start, C.size_t(len(memory)), cBool(e.mrMode(C.FI_MR_ENDPOINT)), &made)
 	}
 	if rc != 0 {
 		pinner.Unpin()

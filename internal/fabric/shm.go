@@ -1,12 +1,14 @@
 package fabric
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -90,23 +92,28 @@ func (e *endpoint) startShm() error {
 	return nil
 }
 
-// linkShm prepares for a new peer, and returns the flag that it raises when it closes.
-func (e *endpoint) linkShm(name []byte) (*atomic.Uint32, error) {
+// linkShm prepares for a new peer. It returns the name to give the provider, and the peer's flag.
+func (e *endpoint) linkShm(name []byte) ([]byte, *atomic.Uint32, error) {
 	shmEndpoints.Lock()
 	defer shmEndpoints.Unlock()
 	file := shmFile(name)
 	page, err := mapFlagPage(file, false)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: it has closed, or is on another host: %w", errs.ErrPeerLost, err)
+		return nil, nil, fmt.Errorf("%w: it has closed, or is on another host: %w", errs.ErrPeerLost, err)
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	e.shm.pages = append(e.shm.pages, page)
 	if other := shmEndpoints.byFile[file]; other != nil {
 		e.shm.linked = append(e.shm.linked, other)
 		other.shm.linked = append(other.shm.linked, e)
+		// For a name of its own process, libfabric 2.6 skips half of the set-up, and the peer's first
+		// operation in return is garbled. Another spelling of the same file gets the whole of it.
+		if version, _ := Version(); !strings.HasPrefix(version, "1.") {
+			name = bytes.Replace(name, []byte("://"), []byte(":///"), 1)
+		}
 	}
-	return flagIn(page), nil
+	return name, flagIn(page), nil
 }
 
 func (e *endpoint) closeShm() error {

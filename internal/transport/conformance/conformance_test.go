@@ -1,6 +1,8 @@
 package conformance_test
 
 import (
+	"flag"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,17 +28,17 @@ func TestReorder(t *testing.T) {
 	}
 }
 
-func TestFabric(t *testing.T) {
-	for _, provider := range []string{"tcp", "shm"} {
-		t.Run(provider, func(t *testing.T) { runFabric(t, provider, "fabric") })
-	}
-}
+var providers = flag.String("providers", "tcp,shm", "libfabric providers to test; verbs and efa use the real network")
 
-func runFabric(t *testing.T, provider, feature string) {
-	cfg := fabric.Config{Provider: provider}
-	_, err := fabric.Devices(cfg)
-	testenv.Need(t, feature, err)
-	conformance.Run(t, func() conformance.Opener {
-		return func() (transport.Endpoint, error) { return fabric.Open(cfg) }
-	})
+func TestFabric(t *testing.T) {
+	for provider := range strings.SplitSeq(*providers, ",") {
+		t.Run(provider, func(t *testing.T) {
+			cfg := fabric.Config{Provider: provider}
+			_, err := fabric.Devices(cfg)
+			testenv.Need(t, "fabric", err)
+			conformance.Run(t, func() conformance.Opener {
+				return func() (transport.Endpoint, error) { return fabric.Open(cfg) }
+			})
+		})
+	}
 }

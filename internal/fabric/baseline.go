@@ -1,0 +1,312 @@
+package fabric
+
+/*
+#include <stdlib.h>
+#include "baseline.h"
+*/
+import "C"
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+// baselineTimeout bounds a baseline whose context has no deadline.
+const baselineTimeout = time.Minute
+
+// Side is one of the two parties to a baseline: a loop in C on a bare endpoint of its own. Both
+// call the same method with the same arguments, each on its own goroutine or process. Each
+// method warms up first, verifies the data, and gives both sides the initiator's timing.
+type Side struct {
+	Config Config
+	// Initiator is set on exactly one side, the one that writes.
+	Initiator bool
+	// Exchange gives the other side these bytes and returns the other side's. It is called several
+	// times in a run, never while the clock runs.
+	Exchange func(ctx context.Context, mine []byte) (theirs []byte, err error)
+}
+
+// Timing is the outcome of a baseline.
+type Timing struct {
+	Size, Count int
+	Elapsed     time.Duration
+	Method      string // what was timed, for a report
+}
+
+// Rate is operations a second.
+func (t Timing) Rate() float64 { return float64(t.Count) / t.Elapsed.Seconds() }
+
+// Bandwidth is bytes a second.
+func (t Timing) Bandwidth() float64 { return t.Rate() * float64(t.Size) }
+
+// Each is the mean time of one operation or round trip.
+func (t Timing) Each() time.Duration { return t.Elapsed / time.Duration(t.Count) }
+
+// WriteBandwidth times count writes of size bytes, window of them in flight, until all are in the
+// target's memory. Each has the same source and target, which is kindest to the caches.
+func (s Side) WriteBandwidth(ctx context.Context, size, window, count int) (Timing, error) {
+	return s.writes(ctx, plan{size: size, window: window, count: count, buffers: 1})
+}
+
+// WriteRate times count small writes, one message each, to 4,096 places in turn, until all are in
+// the target's memory.
+func (s Side) WriteRate(ctx context.Context, size, count int) (Timing, error) {
+	return s.writes(ctx, plan{size: size, window: 128, count: count, buffers: min(count, 4096)})
+}
+
+func (s Side) writes(ctx context.Context, p plan) (Timing, error) {
+	return s.run(ctx, p, func(b *bench) (Timing, error) {
+		// TCP and shm handle one peer's writes in turn, so the last one's delivery proves them all.
+		ordered := b.e.offers.provider.inTurn
+		t := Timing{Size: p.size, Count: p.count, Method: "fi_write, each delivered"}
+		if ordered {
+			t.Method = "fi_write, the last delivered"
+		}
+		for _, count := range []int{max(p.buffers, p.count/10), p.count} {
+			b.fill(p.buffers, s.Initiator)
+			if err := b.meet(); err != nil {
+				return t, err
+			}
+			if s.Initiator {
+				if err := b.check(C.wr_bench_write(b.c, C.uint64_t(count), C.uint64_t(p.buffers), cBool(ordered))); err != nil {
+					return t, err
+				}
+			}
+			if err := b.meet(); err != nil {
+				return t, err
+			}
+			for i := range p.buffers {
+				if !bytes.Equal(b.buffer(i), pattern(i, p.size)) {
+					return t, b.check(C.WR_CORRUPT)
+				}
+			}
+		}
+		t.Elapsed = time.Duration(b.c.elapsed_ns)
+		return t, nil
+	})
+}
+
+// RoundTrip times count round trips of size bytes each way. It tries messages and writes with
+// immediate data, injected where they fit, and reports the faster.
+func (s Side) RoundTrip(ctx context.Context, size, count int) (Timing, error) {
+	p := plan{size: size, window: 1, count: count, buffers: 2, messages: true}
+	return s.run(ctx, p, func(b *bench) (Timing, error) {
+		best := Timing{Size: size, Count: count, Elapsed: math.MaxInt64}
+		for _, byWrite := range []bool{false, true} {
+			if !byWrite && uint64(size) > b.e.info.MaxSend || byWrite && b.e.recvs != nil {
+				continue
+			}
+			b.fill(1, true)
+			for _, rounds := range []int{1 + count/10, count} {
+				if err := b.meet(); err != nil {
+					return best, err
+				}
+				if err := b.check(C.wr_bench_bounce(b.c, C.uint64_t(rounds), cBool(s.Initiator), cBool(byWrite))); err != nil {
+					return best, err
+				}
+				// The loop checked the first word, which changes each round. The next meeting's
+				// message may already have landed on that word.
+				head := min(size, 8)
+				if !bytes.Equal(b.memory[b.c.arrived:][head:size], pattern(0, size)[head:]) {
+					return best, b.check(C.WR_CORRUPT)
+				}
+			}
+			if elapsed := time.Duration(b.c.elapsed_ns); elapsed < best.Elapsed {
+				best.Elapsed, best.Method = elapsed, map[bool]string{false: "fi_send", true: "fi_writedata"}[byWrite]
+			}
+		}
+		if best.Method == "" {
+			return best, fmt.Errorf("%w: %s sends at most %d bytes", errs.ErrOutOfRange, b.e.info.Transport, b.e.info.MaxSend)
+		}
+		return best, nil
+	})
+}
+
+type plan struct {
+	size, window, count, buffers int
+	messages                     bool // the receives must hold size bytes
+}
+
+// bench is one side's state during a run.
+type bench struct {
+	Side
+	ctx    context.Context
+	e      *endpoint
+	c      *C.struct_wr_bench
+	memory []byte
+}
+
+// greeting starts what the sides exchange first. The endpoint's address follows.
+type greeting struct {
+	Key                 transport.Key
+	Size, Window, Count int64
+	Initiator, Messages bool
+}
+
+func (s Side) run(ctx context.Context, p plan, measure func(*bench) (Timing, error)) (t Timing, err error) {
+	if p.size < 1 || p.count < 1 || p.window < 1 || p.size > 1<<40/p.buffers {
+		return t, fmt.Errorf("baseline: size %d, window %d or count %d is %w", p.size, p.window, p.count, errs.ErrOutOfRange)
+	}
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, baselineTimeout)
+		defer cancel()
+	}
+	e, err := open(s.Config)
+	if err != nil {
+		return t, err
+	}
+	b := &bench{Side: s, ctx: ctx, e: e, c: (*C.struct_wr_bench)(C.calloc(1, C.sizeof_struct_wr_bench))}
+	stopped := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		atomic.StoreInt32((*int32)(unsafe.Pointer(&b.c.cancelled)), 1)
+		close(stopped)
+	})
+	defer func() {
+		if !stop() {
+			<-stopped
+		}
+		if err = errors.Join(err, b.close()); err != nil {
+			t, err = Timing{}, fmt.Errorf("baseline on %s: %w", e.info.Transport, err)
+		}
+	}()
+	if err := b.connect(p); err != nil {
+		return t, err
+	}
+	if t, err = measure(b); err != nil {
+		return t, err
+	}
+	// This also keeps either side from closing while the other still needs it.
+	theirs, err := s.Exchange(ctx, append(binary.LittleEndian.AppendUint64(nil, uint64(t.Elapsed)), t.Method...))
+	if err == nil && len(theirs) < 8 {
+		err = errors.New("the other side sent no timing")
+	}
+	if err == nil && !s.Initiator {
+		t.Elapsed, t.Method = time.Duration(binary.LittleEndian.Uint64(theirs)), string(theirs[8:])
+	}
+	return t, err
+}
+
+func (b *bench) connect(p plan) (err error) {
+	e, c := b.e, b.c
+	if uint64(p.size) > e.info.MaxTransfer {
+		return fmt.Errorf("%w: %d bytes, where a write holds %d", errs.ErrOutOfRange, p.size, e.info.MaxTransfer)
+	}
+	stride, messageSize := (p.size+63)&^63, 1
+	if p.messages {
+		messageSize = int(min(uint64(p.size), e.info.MaxSend))
+	}
+	length := (p.buffers + C.WR_RECEIVES) * stride
+	if b.memory, err = unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
+		return fmt.Errorf("map %d bytes: %w", length, err)
+	}
+	_ = unix.Madvise(b.memory, unix.MADV_HUGEPAGE) // only a hint
+	r, err := e.register(b.memory)
+	if err != nil {
+		return err
+	}
+
+	mine := greeting{r.key, int64(p.size), int64(p.window), int64(p.count), b.Initiator, p.messages}
+	message, err := binary.Append(nil, binary.LittleEndian, mine)
+	if err != nil {
+		return err
+	}
+	if message, err = b.Exchange(b.ctx, append(message, e.Address()...)); err != nil {
+		return err
+	}
+	var theirs greeting
+	used, err := binary.Decode(message, binary.LittleEndian, &theirs)
+	if err != nil {
+		return fmt.Errorf("read the other side's greeting: %w", err)
+	}
+	if mine.Key, mine.Initiator = theirs.Key, !mine.Initiator; theirs != mine {
+		return fmt.Errorf("%w: both sides must make the same call, and exactly one must initiate", errs.ErrMismatch)
+	}
+	if _, err := e.Connect(message[used:]); err != nil {
+		return err
+	}
+
+	deadline, _ := b.ctx.Deadline()
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		return err
+	}
+	c.deadline_ns = C.int64_t(now.Nano() + int64(min(time.Until(deadline), math.MaxInt64/2)))
+	c.endpoint, c.peer = e.c, e.peers[0].address
+	c.memory, c.descriptor = (*C.uchar)(&b.memory[0]), C.fi_mr_desc(r.mr)
+	c.remote_base, c.remote_key = C.uint64_t(theirs.Key.Base), C.uint64_t(theirs.Key.Token)
+	c.size, c.message_size = C.uint64_t(p.size), C.uint64_t(messageSize)
+	c.stride, c.inbox = C.uint64_t(stride), C.uint64_t(p.buffers*stride)
+	c.window = C.int(min(p.window, len(e.freeTx), C.WR_CONTEXTS))
+	c.yield = cBool(runtime.NumCPU() < 2)
+	if err := b.check(C.wr_bench_start(c)); err != nil {
+		return err
+	}
+	_, err = b.Exchange(b.ctx, []byte{1}) // both have connected
+	return err
+}
+
+func (b *bench) close() error {
+	err := b.e.Close()
+	C.free(unsafe.Pointer(b.c))
+	if b.memory != nil {
+		err = errors.Join(err, unix.Munmap(b.memory))
+	}
+	return err
+}
+
+func (b *bench) meet() error { return b.check(C.wr_bench_meet(b.c, cBool(b.Initiator))) }
+
+func (b *bench) check(rc C.int) error {
+	switch {
+	case rc == 0:
+		return nil
+	case rc == C.WR_CORRUPT:
+		return errors.New("the data that arrived is wrong")
+	case rc == -C.FI_ETIMEDOUT || errors.Is(b.ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("%w waiting for the other side", errs.ErrTimeout)
+	}
+	return cmp.Or(b.ctx.Err(), error(&Error{Op: "transfer", Code: int(-rc)}))
+}
+
+func (b *bench) buffer(i int) []byte { return b.memory[i*int(b.c.stride):][:b.c.size] }
+
+// fill gives the first buffers their patterns if they are a source, and otherwise clears them.
+func (b *bench) fill(buffers int, source bool) {
+	for i := range buffers {
+		if clear(b.buffer(i)); source {
+			copy(b.buffer(i), pattern(i, int(b.c.size)))
+		}
+	}
+}
+
+func pattern(buffer, size int) []byte {
+	var seed [32]byte
+	binary.LittleEndian.PutUint64(seed[:], uint64(buffer))
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8(seed).Read(data) // never fails
+	data[0] |= 1                            // so that even one byte differs from a cleared buffer
+	return data
+}
+
+func cBool(b bool) C.int {
+	if b {
+		return 1
+	}
+	return 0
+}
