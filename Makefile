@@ -1,0 +1,31 @@
+export CGO_ENABLED = 1
+
+.PHONY: build run test lint gpu-bundle clean
+
+# bin/warprail
+build:
+	@scripts/setup build
+	go build -o bin/warprail ./cmd/warprail
+
+# The ring example and a short benchmark: from kernels if there is a GPU, else from host PEs.
+run: build
+	go run ./examples/ring
+	bin/warprail bench pingpong
+	bin/warprail bench put --sizes 8,64K,1M
+
+# Every test, or those of PKG=./pkg/shmem.
+test:
+	@scripts/setup test
+	@scripts/test $(PKG)
+
+lint:
+	@scripts/setup lint
+	@scripts/lint
+
+# build/gpu-bundle, for a GPU host without Go. Start it there with build/gpu-bundle/run.
+gpu-bundle:
+	@scripts/setup build
+	@scripts/gpu-bundle
+
+clean:
+	rm -rf bin build
