@@ -24,7 +24,7 @@ func Walk(t reflect.Type, leaf func(reflect.Type) error) error {
 		}
 		return nil
 	case kind > reflect.Complex128:
-		return fmt.Errorf("%v is or holds a Go pointer", t)
+		return fmt.Errorf("%v points into Go's memory", t)
 	}
 	return leaf(t)
 }

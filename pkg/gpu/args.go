@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"unsafe"
+
+	"github.com/warprail/warprail/internal/plain"
 )
 
 // Arg is a launch argument that supplies its own bytes, as buffers, symmetric arrays and a PE's
@@ -53,22 +55,13 @@ func argBytes(d *Device, arg any) ([]byte, error) {
 // checkPlain reports why a GPU cannot take the bytes of a t. With sized, int and uint are refused too:
 // they have 8 bytes, and C's have 4.
 func checkPlain(t reflect.Type, sized bool) error {
-	switch t.Kind() {
-	case reflect.Int, reflect.Uint:
-		if sized {
-			return fmt.Errorf("%[1]v does not say its size; convert it to %[1]v32 or %[1]v64", t.Kind())
-		}
-	case reflect.Array:
-		return checkPlain(t.Elem(), sized)
-	case reflect.Struct:
-		for field := range t.Fields() {
-			if err := checkPlain(field.Type, sized); err != nil {
-				return fmt.Errorf("field %s: %w", field.Name, err)
-			}
-		}
-	case reflect.Pointer, reflect.UnsafePointer, reflect.Slice, reflect.String,
-		reflect.Map, reflect.Chan, reflect.Func, reflect.Interface:
-		return fmt.Errorf("%v points into Go's memory, which a GPU cannot read; use a Buffer or a HostBuffer, or its Addr", t)
+	if err := plain.Check(t); err != nil {
+		return fmt.Errorf("%w, which a GPU cannot read; use a Buffer or a HostBuffer, or its Addr", err)
 	}
-	return nil
+	return plain.Walk(t, func(t reflect.Type) error {
+		if kind := t.Kind(); sized && (kind == reflect.Int || kind == reflect.Uint) {
+			return fmt.Errorf("%[1]v does not say its size; convert it to %[1]v32 or %[1]v64", kind)
+		}
+		return nil
+	})
 }
