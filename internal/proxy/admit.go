@@ -73,7 +73,6 @@ type put struct {
 	from       uint64
 	inHeap     bool
 	packed     bool
-	release    *release
 }
 
 // plan chooses how a put travels, and returns the lanes that a signal for it must follow.
@@ -95,13 +94,14 @@ func (e *Engine) plan(t *put) (after uint64) {
 	return ring.AfterHostToHost
 }
 
-func (e *Engine) admitPut(p *peer, t *put) bool {
+// admitPut admits as much as fits. r, if not nil, counts the pieces that read the heaps.
+func (e *Engine) admitPut(p *peer, t *put, r *release) bool {
 	for t.length > 0 {
 		var n uint64
 		if t.packed {
 			n = e.pack(p, t)
 		} else {
-			n = e.cut(p, t)
+			n = e.cut(p, t, r)
 		}
 		if n == 0 {
 			return false
@@ -130,7 +130,7 @@ func (e *Engine) pack(p *peer, t *put) uint64 {
 }
 
 // cut issues the next piece of a long put, and returns its length.
-func (e *Engine) cut(p *peer, t *put) uint64 {
+func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 	id, copies, room := writeLane, &e.buffers.toHost, min(slotSize, e.limits.transfer)
 	switch {
 	case onDevice(t.to):
@@ -158,8 +158,8 @@ func (e *Engine) cut(p *peer, t *put) uint64 {
 		it.buffer, _ = copies.get()
 		l.copied++
 		copy(e.buffers.bytes(it.buffer, int(it.length)), t.data)
-	} else if it.release = t.release; it.release != nil {
-		it.release.pending++
+	} else if it.release = r; r != nil {
+		r.pending++
 	}
 	return it.length
 }

@@ -46,11 +46,10 @@ func (e *Engine) Put(c *Put) error {
 	var r *release
 	if t.inHeap && c.Blocking {
 		r = e.newRelease()
-		t.release = r
 	}
 	queued := !c.Signal
 	admit := func() bool {
-		if !e.admitPut(p, &t) {
+		if !e.admitPut(p, &t, r) {
 			return false
 		}
 		queued = queued || e.admitSignal(p, s)

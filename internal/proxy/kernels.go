@@ -21,6 +21,7 @@ type kernels struct {
 	ring     *ring.Ring // nil without a GPU
 	head     ring.Slot  // a put's first slot, until its source comes
 	put      put        // being admitted, if started
+	release  *release   // its cell, if it is blocking
 	started  bool
 	blocked  time.Duration // since when the next command has found no room; zero if it has
 	dropping bool          // after a timeout, until it is acknowledged
@@ -148,19 +149,19 @@ func (e *Engine) kernelPut(from, ticket uint64) bool {
 				return k.dropping // the alarm ends this put's wait
 			}
 			*r = release{pending: 1, kernel: true, ticket: ticket}
-			k.put.release = r
+			k.release = r
 		}
 		if k.started = true; valid {
 			e.plan(&k.put)
 		}
 	}
-	if p != nil && valid && !e.admitPut(p, &k.put) {
+	if p != nil && valid && !e.admitPut(p, &k.put, k.release) {
 		return false
 	}
-	if k.put.release != nil {
-		e.unhold(k.put.release)
+	if k.release != nil {
+		e.unhold(k.release)
 	}
-	k.head, k.started = ring.Slot{}, false
+	k.head, k.release, k.started = ring.Slot{}, nil, false
 	return true
 }
 

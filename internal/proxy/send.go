@@ -65,7 +65,7 @@ func (e *Engine) serve(p *peer) {
 	}
 	for c := range wire.Channel(wire.Channels) {
 		l := &p.lanes[c]
-		if max(l.asked, l.retired) < l.wanted && l.wanted <= l.sent && e.control(p, c, wire.WantAck) {
+		if p.gone == nil && max(l.asked, l.retired) < min(l.wanted, l.sent) && e.control(p, c, wire.WantAck) {
 			l.asked, l.askedAt = l.sent, l.position
 		}
 	}
@@ -160,7 +160,7 @@ func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
 	if open {
 		length = l.packer.Len()
 	}
-	ask := l.sent+1 == l.wanted || l.sent+1-l.asked >= askEvery ||
+	ask := l.sent < l.wanted && it.next == l.unready || l.sent+1-l.asked >= askEvery ||
 		l.position+uint32(length)-l.askedAt >= e.limits.window/4
 	if !e.hasRoom(l, length) || !e.sendRecords(p, it, tagMessage+tag(it.lane), it.buffer, length, ask) {
 		return false
