@@ -95,8 +95,11 @@ func (b *block) alloc(ctx context.Context, t reflect.Type) error {
 // reserve places and zeroes the block. That comes before the PEs meet, and so before any put to it.
 func (b *block) reserve(ctx context.Context, t reflect.Type) (err error) {
 	pe := b.pe
-	if err := errors.Join(pe.checkMemory(b.memory), plain.Check(t)); err != nil {
+	if err := pe.checkMemory(b.memory); err != nil {
 		return err
+	}
+	if err := plain.Check(t); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotSupported, err)
 	}
 	if b.count < 0 || b.size != 0 && uint64(b.count) > settings.MaxHeap/b.size {
 		return fmt.Errorf("%w: an array has from 0 bytes to %s", ErrOutOfRange, settings.FormatSize(settings.MaxHeap))

@@ -2,5 +2,4 @@
 
 package shmem
 
-func raceRelease() {}
-func raceAcquire() {}
+const raceEnabled = false

@@ -1,0 +1,117 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+func TestPackedPutsWriteExactlyTheirBytes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const size = 256
+		buf := bytes.Repeat([]byte{0xee}, 8*rapid.IntRange(1, 60).Draw(t, "words"))
+		var p Packer
+		p.Reset(buf)
+		want, next := make([]byte, size), 0
+		for range rapid.IntRange(0, 40).Draw(t, "puts") {
+			data := rapid.SliceOfN(rapid.ByteMin(1), 1, 20).Draw(t, "data")
+			at := next
+			if at+len(data) > size || rapid.Bool().Draw(t, "jump") {
+				at = rapid.IntRange(0, size-len(data)).Draw(t, "at")
+			}
+			if len(data) <= 8 {
+				word := bytes.Repeat([]byte{0xdd}, 8)
+				copy(word, data)
+				if !p.Value(uint64(at), le.Uint64(word), uint64(len(data))) {
+					break
+				}
+			} else if p.Room() >= len(data) {
+				p.Data(uint64(at), data)
+			} else {
+				break
+			}
+			next = at + copy(want[at:], data)
+		}
+		got := make([]byte, size)
+		for rest := buf[:p.Len()]; len(rest) > 0; {
+			r, after, err := Next(rest, size)
+			if err != nil || r.Kind != Data {
+				t.Fatalf("record %v: %v", r, err)
+			}
+			copy(got[r.Offset:], r.Body)
+			rest = after
+		}
+		if !bytes.Equal(got, want) {
+			t.Fatalf("got %x, want %x", got, want)
+		}
+	})
+}
+
+func TestAdjacentValuesShareARecord(t *testing.T) {
+	var p Packer
+	p.Reset(make([]byte, 1024))
+	for i := range uint64(100) {
+		p.Value(1<<38+4*i, i, 4)
+	}
+	if p.Len() != RecordSize+400 {
+		t.Fatalf("100 adjacent values took %d bytes", p.Len())
+	}
+}
+
+func TestRecordsBeyondTheHeapAreRefused(t *testing.T) {
+	for name, pack := range map[string]func(p *Packer){
+		"data":   func(p *Packer) { p.Data(62, []byte{1, 2, 3}) },
+		"signal": func(p *Packer) { p.Record(Add, 64, 1) },
+		"pull":   func(p *Packer) { p.Record(Pull, 8, 0, 0, 1<<64-4) },
+	} {
+		var p Packer
+		buf := make([]byte, 64)
+		p.Reset(buf)
+		pack(&p)
+		if _, _, err := Next(buf[:p.Len()], 64); !errors.Is(err, errs.ErrOutOfRange) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func FuzzMessage(f *testing.F) {
+	seed := make([]byte, 256)
+	(&Header{Source: 1, Channel: Device, Flags: WantAck, Position: 8, Acks: [Channels]uint32{1, 2, 3}}).Put(seed)
+	var p Packer
+	p.Reset(seed[HeaderSize:])
+	p.Value(8, 1, 8)
+	p.Data(3, []byte("abc"))
+	p.Record(Fence, 0)
+	p.Record(Set, 16, 9)
+	p.Record(Pull, 0, 1, 2, 3)
+	f.Add(seed[:HeaderSize+p.Len()], uint32(100))
+	f.Fuzz(func(t *testing.T, message []byte, size uint32) {
+		h, rest, err := Parse(message)
+		if err != nil {
+			return
+		}
+		again := make([]byte, HeaderSize)
+		h.Put(again)
+		if same, _, err := Parse(again); err != nil || same != h {
+			t.Fatalf("header %+v came back as %+v, %v", h, same, err)
+		}
+		for heap := uint64(size); len(rest) > 0; {
+			offset, value, quick := NextWord(rest, heap)
+			r, after, err := Next(rest, heap)
+			if quick && (err != nil || r.Kind != Data || r.Offset != offset || len(r.Body) != 8 || r.Word(0) != value) {
+				t.Fatalf("NextWord accepted %+v, %v", r, err)
+			}
+			if err != nil {
+				return
+			}
+			if r.Kind != Vote && r.Kind != Pull && r.Offset+uint64(len(r.Body)) > heap {
+				t.Fatalf("%+v passes a heap of %d", r, heap)
+			}
+			rest = after
+		}
+	})
+}
