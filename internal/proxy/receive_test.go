@@ -1,0 +1,66 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"log/slog"
+	"testing"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/wire"
+)
+
+const testHeap, guard = 256, 64
+
+// target is PE 0 of two, with only what it takes to receive. Guard bytes surround its heap.
+func target() (e *Engine, memory []byte) {
+	memory = make([]byte, guard+testHeap+guard)
+	return &Engine{
+		cfg:      Config{Size: 2, Logger: slog.New(slog.DiscardHandler), HostHeap: device.Mapping{Bytes: memory[guard:][:testHeap]}},
+		heapSize: [2]uint64{testHeap},
+		peers:    make([]*peer, 2),
+		limits:   limits{message: 512, window: 1024},
+	}, memory
+}
+
+// message is one from PE 1, at that distance into its host stream.
+func message(distance uint32, pack func(p *wire.Packer)) []byte {
+	b := make([]byte, 512)
+	h := wire.Header{Source: 1, Position: firstPosition + distance, Acks: [wire.Channels]uint32{firstPosition, firstPosition, firstPosition}}
+	h.Put(b)
+	var p wire.Packer
+	p.Reset(b[wire.HeaderSize:])
+	pack(&p)
+	return b[:wire.HeaderSize+p.Len()]
+}
+
+func TestTargetChecksRangesAgain(t *testing.T) {
+	for name, m := range map[string][]byte{
+		"one byte past the end": message(0, func(p *wire.Packer) { p.Data(testHeap-2, []byte{1, 2, 3}) }),
+		"a word past the end":   message(0, func(p *wire.Packer) { p.Value(testHeap, 1, 8) }),
+		"a misaligned signal":   message(0, func(p *wire.Packer) { p.Record(wire.Add, 4, 1) }),
+		"beyond the window":     message(1024, func(p *wire.Packer) { p.Value(0, 1, 8) }),
+	} {
+		e, memory := target()
+		e.receive(m)
+		var peer *errs.PeerError
+		if err := e.failures.sticky; !errors.As(err, &peer) || peer.Rank != 1 || !bytes.Equal(memory, make([]byte, len(memory))) {
+			t.Errorf("%s: error %v, memory %x", name, err, memory)
+		}
+	}
+}
+
+func FuzzReceive(f *testing.F) {
+	f.Add(message(16, func(p *wire.Packer) { p.Record(wire.Add, 8, 1) }), message(0, func(p *wire.Packer) { p.Value(3, 1, 5) }))
+	f.Add(message(0, func(p *wire.Packer) { p.Record(wire.Vote, 0, make([]uint64, 10)...) }), []byte{})
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		e, memory := target()
+		for _, m := range [][]byte{first, second} {
+			e.receive(m[:min(len(m), e.limits.message)])
+		}
+		if zeros := make([]byte, guard); !bytes.HasPrefix(memory, zeros) || !bytes.HasSuffix(memory, zeros) {
+			t.Fatalf("bytes outside the heap were written: %x", memory)
+		}
+	})
+}
