@@ -41,14 +41,14 @@ static int step(struct wr_bench* b) {
   }
   if (count != -FI_EAGAIN) CHECK(count);
   for (ssize_t i = 0; i < count; i++) {
-    if (done[i].flags & FI_REMOTE_WRITE) {
+    if ((uintptr_t)done[i].op_context - (uintptr_t)b->contexts < sizeof b->contexts) {
+      b->free[b->free_count++] = done[i].op_context;
+    } else if (done[i].flags & FI_REMOTE_CQ_DATA) {
       b->noticed++;
     } else if (done[i].flags & FI_RECV) {
       b->latest = (struct fi_context2*)done[i].op_context - b->receives;
       b->spent |= 1u << b->latest;
       b->received++;
-    } else {
-      b->free[b->free_count++] = done[i].op_context;
     }
   }
   if (count <= 0 && b->yield) sched_yield();

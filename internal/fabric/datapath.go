@@ -234,7 +234,8 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 // complete translates one entry, and returns how many completions that made.
 func (e *endpoint) complete(entry *C.struct_fi_cq_data_entry, out *transport.Completion) int {
 	index, ours := e.slotOf(uintptr(entry.op_context))
-	// Some providers repeat FI_REMOTE_CQ_DATA in the writer's own completion.
+	// Some providers repeat FI_REMOTE_CQ_DATA in the writer's own completion, and some omit
+	// FI_REMOTE_WRITE from the target's.
 	if entry.flags&C.FI_REMOTE_CQ_DATA != 0 && (entry.flags&C.FI_REMOTE_WRITE != 0 || !ours) {
 		if ours && int(index) < len(e.recvs) {
 			e.reposts = append(e.reposts, index)

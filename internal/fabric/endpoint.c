@@ -59,6 +59,8 @@ int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step) {
   return 0;
 }
 
+void wr_cancel(struct wr_endpoint* e, int slot) { fi_cancel(&e->ep->fid, &e->contexts[slot]); }
+
 int wr_stop(struct wr_endpoint* e) {
   int rc = e->ep ? fi_close(&e->ep->fid) : 0;
   e->ep = NULL;

@@ -12,12 +12,17 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
 )
+
+// closeGrace bounds how long Close polls, on providers that cannot safely abandon operations.
+const closeGrace = 100 * time.Millisecond
 
 var errClosed = fmt.Errorf("the endpoint is %w", errs.ErrClosed)
 
@@ -179,6 +184,11 @@ func (e *endpoint) Close() error {
 	if e.shm != nil {
 		return e.closeShm()
 	}
+	if e.spare != nil && strings.HasSuffix(e.info.Provider, "ofi_rxm") && !e.settleRxm() {
+		// Without its regions the endpoint can reach no memory of ours, so it is left open.
+		e.closed = true
+		return e.closeRegions()
+	}
 	e.closed = true
 	sockets := e.ownSockets()
 	var err error
@@ -192,6 +202,37 @@ func (e *endpoint) Close() error {
 		return err
 	}
 	return closeLeftovers(sockets)
+}
+
+// settleRxm reports whether the provider's endpoint can be closed. rxm frees a connection and then
+// handles the completions left on it, which crashes if one of them calls for an answer.
+func (e *endpoint) settleRxm() bool {
+	for i, s := range e.slots {
+		if s.kind == transport.Recv {
+			C.wr_cancel(e.c, C.int(i))
+		}
+	}
+	return e.settle(func() bool { return len(e.freeRx)+len(e.freeTx) == len(e.slots) })
+}
+
+// settle polls until the endpoint has fallen quiet and is done, and reports whether that was within closeGrace.
+func (e *endpoint) settle(done func() bool) bool {
+	var discard [64]transport.Completion
+	start := time.Now()
+	for active := start; ; {
+		before := time.Now()
+		n, err := e.Poll(discard[:])
+		switch {
+		case err != nil || before.Sub(start) > closeGrace:
+			return false
+		case n > 0:
+			active = time.Now()
+		case before.Sub(active) > time.Millisecond && done():
+			return true
+		default:
+			time.Sleep(50 * time.Microsecond)
+		}
+	}
 }
 
 // release frees all that is left of a closed endpoint.

@@ -225,8 +225,10 @@ func TestIdle(t *testing.T) {
 				t.Errorf("descriptor %d did not become readable: %v", fd, err)
 			}
 		}
-		if !sleeper.Sleep(watch, 5*time.Second) || !sleeper.Sleep(watch, 5*time.Second) {
-			t.Error("a pending notice did not wake the sleeper")
+		for range 2 {
+			if !sleeper.Sleep(watch, 5*time.Second) {
+				t.Error("a pending notice did not wake the sleeper")
+			}
 		}
 		done := make([]transport.Completion, 4)
 		if n, err := b.Poll(done); n != 1 || err != nil || done[0].Imm != 7 {

@@ -11,13 +11,11 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/transport"
 )
 
 // The shm provider does not expect an endpoint to close before its peers, in two ways.
@@ -28,10 +26,6 @@ import (
 //
 // Endpoints of one process share one mapping of that file, which closing its owner unmaps. So the
 // provider's endpoint is kept until no open endpoint of this process is linked to it.
-
-// closeGrace bounds how long Close waits for operations in flight. It is the peer that copies their
-// bytes, so an abandoned one may still reach this endpoint's memory when the peer is next polled.
-const closeGrace = 100 * time.Millisecond
 
 var shmName = regexp.MustCompile(`^fi_shm://([0-9:]{1,64})\x00$`)
 
@@ -118,7 +112,11 @@ func (e *endpoint) linkShm(name []byte) ([]byte, *atomic.Uint32, error) {
 
 func (e *endpoint) closeShm() error {
 	flagIn(e.shm.pages[0]).Store(1)
-	e.settle()
+	// It is the peer that copies an operation's bytes, so an abandoned one could still reach our
+	// memory later. This also answers what peers posted before they saw the flag.
+	e.settle(func() bool {
+		return !slices.ContainsFunc(e.peers, func(p peer) bool { return p.inFlight > 0 && p.closed.Load() == 0 })
+	})
 	e.closed = true
 	err := e.closeRegions()
 	for _, page := range e.shm.pages {
@@ -139,17 +137,4 @@ func (e *endpoint) closeShm() error {
 		}
 	}
 	return err
-}
-
-// settle answers what peers posted before they saw the flag, and lets our own operations end.
-func (e *endpoint) settle() {
-	var discard [64]transport.Completion
-	awaited := func(p peer) bool { return p.inFlight > 0 && p.closed.Load() == 0 }
-	for start := time.Now(); ; time.Sleep(50 * time.Microsecond) {
-		waited := time.Since(start)
-		_, err := e.Poll(discard[:])
-		if err != nil || waited > closeGrace || waited > time.Millisecond && !slices.ContainsFunc(e.peers, awaited) {
-			return
-		}
-	}
 }

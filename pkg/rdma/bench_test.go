@@ -86,24 +86,30 @@ func (d *driver) await(kind rdma.Kind, count int) {
 
 func BenchmarkRoundTrip(b *testing.B) {
 	eachProvider(b, func(b *testing.B, provider string, e [2]*rdma.Endpoint) {
-		regions := [2]*rdma.Region{must(e[0].Alloc(128)), must(e[1].Alloc(128))}
+		regions := [2]*rdma.Region{must(e[0].Alloc(256)), must(e[1].Alloc(256))}
 		b.ResetTimer()
 		both(func(i int) {
 			d, memory := newDriver(e[i]), regions[i].Bytes()
-			write := []rdma.Op{{Kind: rdma.WriteImm, Peer: 1, Local: regions[i], Length: 8, Remote: regions[1-i].Key(), RemoteOffset: 64}}
+			ops := []rdma.Op{
+				{Kind: rdma.Send, Peer: 1, Local: regions[i], Length: 8},
+				{Kind: rdma.Recv, Local: regions[i], Offset: 128, Length: 8},
+			}
+			if i == 1 {
+				d.post(ops[1:])
+			}
 			for round := 1; round <= b.N; round++ {
-				d.await(rdma.WriteImm, round-1)
 				if i == 0 {
 					binary.LittleEndian.PutUint64(memory, uint64(round))
-					d.post(write)
+					d.post(ops)
 				}
-				if d.await(rdma.Notice, round); binary.LittleEndian.Uint64(memory[64:]) != uint64(round) {
+				if d.await(rdma.Recv, round); binary.LittleEndian.Uint64(memory[128:]) != uint64(round) {
 					b.Errorf("round %d carried the wrong value", round)
 				}
 				if i == 1 {
 					binary.LittleEndian.PutUint64(memory, uint64(round))
-					d.post(write)
+					d.post(ops[:min(2, 1+b.N-round)])
 				}
+				d.await(rdma.Send, round)
 			}
 		})
 		b.StopTimer()
