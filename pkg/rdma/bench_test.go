@@ -20,6 +20,12 @@ func eachProvider(b *testing.B, bench func(b *testing.B, provider string, e [2]*
 			e := [2]*rdma.Endpoint{open(b, "fabric:"+provider), open(b, "fabric:"+provider)}
 			must(e[0].Connect(e[1].Address()))
 			must(e[1].Connect(e[0].Address()))
+			both(func(i int) { // the first message each way sets up the connection
+				d := newDriver(e[i])
+				d.post([]rdma.Op{{Kind: rdma.Recv}, {Kind: rdma.Send, Peer: 1}})
+				d.await(rdma.Recv, 1)
+				d.await(rdma.Send, 1)
+			})
 			bench(b, provider, e)
 		})
 	}
