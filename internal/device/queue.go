@@ -106,10 +106,15 @@ func (q *Queue) Wait(ctx context.Context) error {
 	q.loose = false
 	count := (*uint64)(unsafe.Pointer(&q.state.Bytes[countAt]))
 	start := idle.Now()
+	checked := start
 	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && atomic.LoadUint64(count) != q.count; {
-		if backoff.Pause() {
+		if !backoff.Pause() {
+			time.Sleep(idle.Period)
+		}
+		if idle.Now()-checked < idle.Period {
 			continue
 		}
+		checked = idle.Now()
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -117,7 +122,6 @@ func (q *Queue) Wait(ctx context.Context) error {
 			return fmt.Errorf("GPU copy: %w after %v: %s", errs.ErrTimeout, q.timeout, StallAdvice)
 		}
 		_, q.err = q.stream.Query() // a faulted context never stores the count
-		time.Sleep(idle.Period)
 	}
 	return q.err
 }

@@ -42,6 +42,9 @@ func (e *Engine) Put(c *Put) error {
 	if p.gone != nil {
 		return p.gone
 	}
+	if e.kernels.dropping { // this put might pass what was dropped
+		return e.report()
+	}
 	s := signal{word: c.Word, value: c.Value, add: c.Add, after: e.plan(&t)}
 	var r *release
 	if t.inHeap && c.Blocking {
@@ -49,6 +52,9 @@ func (e *Engine) Put(c *Put) error {
 	}
 	queued := !c.Signal
 	admit := func() bool {
+		if p.gone != nil && (t.length > 0 || !queued || p.lostPuts) {
+			return false
+		}
 		if !e.admitPut(p, &t, r) {
 			return false
 		}
@@ -65,7 +71,7 @@ func (e *Engine) Put(c *Put) error {
 	}
 	if e.burst++; e.burst <= eagerPuts {
 		e.flush()
-	} else if !t.packed || p.lanes[hostLane].messages > 1 || p.lanes[deviceLane].messages > 1 {
+	} else if !t.packed || p.lanes[channelFor(c.To)].backlog() > 1 {
 		e.step()
 	}
 	return nil
@@ -84,10 +90,10 @@ func (e *Engine) newRelease() *release {
 // still be reached.
 func (e *Engine) finishPut(p *peer, admit func() bool) error {
 	err := e.await(context.Background(), func() (bool, error) {
-		if p.gone != nil {
-			return false, p.gone
+		if admit() {
+			return true, nil
 		}
-		return admit(), nil
+		return false, p.gone
 	})
 	if err != nil {
 		return e.waitError(err, "put", p)
@@ -125,7 +131,9 @@ func (e *Engine) Fence() error {
 	}
 	defer e.mu.Unlock()
 	err := e.catchUp(context.Background())
-	e.fences++
+	if e.fences++; err == nil && e.kernels.dropping {
+		err = e.report()
+	}
 	if err != nil {
 		return e.waitError(err, "fence", e.laggard())
 	}

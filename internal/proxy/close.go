@@ -25,12 +25,9 @@ func (e *Engine) Shut() error {
 	defer e.mu.Unlock()
 	e.noticeFault()
 	var err error
-	if f := &e.failures; f.broken && f.unreported {
-		err = f.stopped
-	}
 	e.failures.stopped = errs.ErrClosed
 	e.sound()
-	if e.limits.message != 0 && !e.failures.broken {
+	if e.limits.message != 0 && e.failures.broken == nil {
 		err = e.finish()
 		e.part()
 	}
@@ -38,7 +35,7 @@ func (e *Engine) Shut() error {
 		err = errors.Join(err, e.report())
 	}
 	e.closed = true
-	return errors.Join(err, e.cfg.Endpoint.Close())
+	return errors.Join(e.failures.broken, err, e.cfg.Endpoint.Close())
 }
 
 // linger steps until done, for as long as headway keeps changing.
@@ -48,7 +45,7 @@ func (e *Engine) linger(done func() bool, headway func() uint64) bool {
 		if now := headway(); now != mark {
 			mark, since = now, idle.Now()
 		}
-		if e.failures.broken || idle.Now()-since > closePatience {
+		if e.failures.broken != nil || idle.Now()-since > closePatience {
 			return false
 		}
 		worked := e.step()
@@ -77,6 +74,9 @@ func (e *Engine) finish() error {
 	}
 	if ok && e.linger(func() bool { return e.items.live == 0 }, retired) || ok && e.laggard() == nil {
 		return nil
+	}
+	if e.failures.broken != nil {
+		return nil // Shut gives the cause
 	}
 	return e.overdue(fmt.Errorf("close: %w: puts were not confirmed within %v", errs.ErrTimeout, closePatience), e.laggard())
 }

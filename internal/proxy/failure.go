@@ -20,7 +20,7 @@ const maxSticky = 8
 
 type failures struct {
 	stopped    error // ends every call, for good
-	broken     bool  // stopped is the fabric's or the GPU's doing
+	broken     error // the fabric or the GPU has failed; stopped is set too
 	sticky     error // ends every wait, until it is acknowledged
 	count      int
 	unreported bool // an operation has failed, and no caller has been told
@@ -45,8 +45,8 @@ func (e *Engine) stick(err error, failed bool) {
 
 // stop ends the engine after an error that nothing can be sent past.
 func (e *Engine) stop(err error) {
-	if f := &e.failures; !f.broken {
-		f.stopped, f.broken, f.unreported = cmp.Or(f.stopped, err), true, true
+	if f := &e.failures; f.broken == nil {
+		f.stopped, f.broken = cmp.Or(f.stopped, err), err
 		e.sound()
 	}
 }
@@ -57,17 +57,16 @@ func (e *Engine) sound() {
 	if e.kernels.ring == nil {
 		return
 	}
-	status := ring.Failed
+	status := ring.OutOfRange // or another refused call
 	switch f := &e.failures; {
-	case f.broken:
+	case f.broken != nil:
+		status = ring.Failed
 	case f.stopped != nil:
 		status = ring.Closed
 	case errors.Is(f.sticky, errs.ErrPeerLost):
 		status = ring.PeerLost
 	case errors.Is(f.sticky, errs.ErrTimeout):
 		status = ring.Timeout
-	case errors.Is(f.sticky, errs.ErrOutOfRange):
-		status = ring.OutOfRange
 	}
 	e.kernels.ring.Alarm(status)
 }
@@ -117,13 +116,28 @@ func (e *Engine) Interrupt(cause error) {
 
 // Lose reports that a PE has died. It does not block. cause matches errs.ErrPeerLost.
 func (e *Engine) Lose(rank int, cause error) {
+	e.later(rank, func(p *peer) {
+		e.lose(p, cause)
+		e.forget(p)
+	})
+}
+
+func (e *Engine) later(rank int, f func(p *peer)) {
 	time.AfterFunc(lossGrace, func() {
 		e.lock()
 		defer e.mu.Unlock()
 		if !e.closed {
-			e.lose(e.peer(rank), cause)
+			f(e.peer(rank))
 		}
 	})
+}
+
+// forget notes that a peer's endpoint is gone, and so reads nothing more.
+func (e *Engine) forget(p *peer) {
+	for _, it := range p.held {
+		e.recycle(it)
+	}
+	p.held, p.farewell, p.left = nil, 0, true
 }
 
 // Left reports that a PE has closed.
@@ -133,42 +147,50 @@ func (e *Engine) Left(rank int) {
 	if !e.closed {
 		p := e.peer(rank)
 		e.depart(p)
-		p.farewell, p.left = 0, true
+		e.forget(p)
 	}
 }
 
 // lose ends every wait, since any of them may depend on the peer.
 func (e *Engine) lose(p *peer, cause error) {
 	if p.gone == nil {
-		e.blame(p, e.drop(p, cause))
+		e.drop(p, cause)
+		e.blame(p, p.lostPuts)
 		e.excuse(p.rank, 0)
 	}
 }
 
 // depart is an error only if the peer has not applied all that was put to it.
 func (e *Engine) depart(p *peer) {
-	if p.gone == nil && e.drop(p, lost(errors.New("it has closed"))) {
+	if p.gone != nil {
+		return
+	}
+	if e.drop(p, lost(errors.New("it has closed"))); p.lostPuts {
 		e.blame(p, true)
 	}
 }
 
 func (e *Engine) blame(p *peer, failed bool) {
+	e.failures.unreported = e.failures.unreported || failed
 	if !p.blamed {
 		p.blamed = true
 		e.stick(p.gone, failed)
 	}
 }
 
-// drop forgets all work to and from a peer, and reports whether any put or signal was among it.
-func (e *Engine) drop(p *peer, cause error) (puts bool) {
+// drop forgets all work to and from a peer.
+func (e *Engine) drop(p *peer, cause error) {
 	if p.gone = cause; !errors.As(cause, new(*errs.PeerError)) {
 		p.gone = &errs.PeerError{Rank: p.rank, Err: cause}
 	}
 	for id := range p.lanes {
 		l := &p.lanes[id]
 		l.seal()
-		for l.head != nil {
-			puts = puts || l.head.generation != nil
+		for it := l.head; it != nil; it = l.head {
+			p.lostPuts = p.lostPuts || it.generation != nil
+			if it.lane == deviceLane && it.piece && l.retired < l.sent {
+				it.busy, p.held = true, append(p.held, it)
+			}
 			e.retire(l)
 		}
 		l.unsent, l.unready, l.sent = nil, nil, l.issued
@@ -181,7 +203,6 @@ func (e *Engine) drop(p *peer, cause error) (puts bool) {
 	}
 	q.unread = nil
 	e.unpark()
-	return puts
 }
 
 // laggard returns a peer that has puts outstanding, or nil.

@@ -21,7 +21,8 @@ const (
 
 // What one lane may hold, so that a slow peer leaves room for the others.
 const (
-	maxLaneMessages = 32   // not yet sent
+	maxLaneMessages = 24   // buffers, queued or in flight
+	maxControls     = 24   // the same, for a peer's acknowledgements and pulls
 	maxLaneSlots    = 8    // staging buffers
 	maxLaneItems    = 1024 // of any kind
 	maxUnacked      = 256  // items sent on a channel
@@ -66,8 +67,7 @@ type lane struct {
 	head, unsent, unready, tail *item
 	open                        bool
 	issued, sent, retired       uint64
-	messages                    int // not yet sent
-	slots                       int // pieces staged from the device
+	messages                    int // buffers held
 	copied                      int // pieces copied from callers' slices
 
 	position, acked uint32
@@ -89,10 +89,14 @@ type peer struct {
 
 	ready, dirty bool
 	sending      int // messages posted and not yet complete
+	controls     int // those among them in control buffers
+	slots        int // pieces staged from the device
 	nudgedAt     time.Duration
 	nudgeBytes   uint64
 
 	gone     error         // why nothing more can be sent
+	lostPuts bool          // puts were outstanding then
+	held     []*item       // pulls that it may still read, though it is taken for lost
 	blamed   bool          // the sticky error says so
 	farewell time.Duration // if not zero, a goodbye is to be sent before this time
 	parted   bool          // one has been
@@ -137,6 +141,8 @@ func (e *Engine) wantAll(p *peer) {
 	}
 	e.touch(p)
 }
+
+func (l *lane) backlog() uint64 { return l.issued - l.sent }
 
 // seal closes the lane's open message to further records.
 func (l *lane) seal() {
@@ -204,7 +210,7 @@ func (e *Engine) retire(l *lane) {
 		if !it.inHeap {
 			l.copied--
 		} else if it.pool != nil {
-			l.slots--
+			it.peer.slots--
 		}
 	}
 	e.sourceRead(it)

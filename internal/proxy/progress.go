@@ -43,7 +43,7 @@ func (e *Engine) choosePace(neighbours int) pace {
 
 // step does whatever can be done without waiting, and reports whether there was anything.
 func (e *Engine) step() bool {
-	if e.failures.broken {
+	if e.failures.broken != nil {
 		return false
 	}
 	e.noticeFault()
@@ -120,7 +120,7 @@ func (e *Engine) sleep(seen uint64) bool {
 	if e.calls.Load() != seen || e.queuing.Load() > 0 || e.closing.Load() {
 		return false
 	}
-	if e.failures.broken {
+	if e.failures.broken != nil {
 		e.sleeper.Sleep(idle.Nothing, longSleep)
 		return false
 	}
@@ -154,7 +154,6 @@ func (e *Engine) enter() error {
 	e.calls.Add(1)
 	e.lock()
 	if err := e.failures.stopped; err != nil {
-		e.failures.unreported = e.failures.unreported && !e.failures.broken
 		e.mu.Unlock()
 		return err
 	}

@@ -69,8 +69,10 @@ func (e *Engine) complete(c *transport.Completion) {
 	case tagControl:
 		e.buffers.control.put(index)
 		p.sending--
+		p.controls--
 		if c.Err != nil { // perhaps an acknowledgement to a peer that has finished and exited
-			e.Lose(p.rank, lost(c.Err))
+			cause := lost(c.Err)
+			e.later(p.rank, func(p *peer) { e.lose(p, cause) })
 			return
 		}
 	case tagWrite:
@@ -79,6 +81,7 @@ func (e *Engine) complete(c *transport.Completion) {
 		e.pulled(p, index)
 	default:
 		e.buffers.messages[t-tagMessage].put(index)
+		p.lanes[t-tagMessage].messages--
 		p.sending--
 	}
 	if c.Err != nil {

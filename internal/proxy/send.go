@@ -80,7 +80,7 @@ func (e *Engine) serve(p *peer) {
 func (e *Engine) prepare(p *peer, l *lane) {
 	for it := l.unready; it != nil && p.covers(&counts{}, &it.after); it = l.unready {
 		if it.inHeap && onDevice(it.from) {
-			if l.slots >= maxLaneSlots {
+			if p.slots >= maxLaneSlots {
 				return
 			}
 			buffer, ok := e.buffers.fromDevice.get()
@@ -89,7 +89,7 @@ func (e *Engine) prepare(p *peer, l *lane) {
 				return
 			}
 			it.pool, it.buffer, it.busy = &e.buffers.fromDevice, buffer, true
-			l.slots++
+			p.slots++
 			// There are fewer buffers than the worker has places.
 			e.copies.out.Submit(staging.Job{Data: e.buffers.bytes(buffer, int(it.length)), Offset: offsetOf(it.from)})
 			e.copies.leaving.push(it)
@@ -129,7 +129,7 @@ func (e *Engine) write(p *peer, it *item) bool {
 	if e.pace.nudge {
 		// The target sees no completion for a write, and would doze off while it has to poll.
 		if now := idle.Now(); p.nudgeBytes >= 1<<20 || now-p.nudgedAt > 500*time.Microsecond {
-			if !e.control(p, wire.Host, 0) {
+			if p.controls == 0 && !e.control(p, wire.Host, 0) {
 				return false
 			}
 			p.nudgedAt, p.nudgeBytes = now, 0
@@ -169,7 +169,6 @@ func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
 		l.seal()
 	}
 	it.pool = nil // the send's completion frees the buffer
-	l.messages--
 	return true
 }
 
@@ -177,13 +176,8 @@ func (e *Engine) sendPull(p *peer, l *lane, it *item) bool {
 	if !e.hasRoom(l, smallSize) {
 		return false
 	}
-	if p.sending >= maxLaneMessages { // a peer that has stopped reading must not take every buffer
-		e.touch(p)
-		return false
-	}
-	buffer, ok := e.buffers.control.get()
+	buffer, ok := e.controlBuffer(p)
 	if !ok {
-		e.touch(p)
 		return false
 	}
 	var packer wire.Packer
@@ -218,11 +212,21 @@ func (e *Engine) sendRecords(p *peer, it *item, t tag, buffer uint32, length int
 	return true
 }
 
-// control sends a bare header.
-func (e *Engine) control(p *peer, c wire.Channel, flags wire.Flags) bool {
-	buffer, ok := e.buffers.control.get()
+// controlBuffer gives none to a peer that has stopped reading, so that the others still get theirs.
+func (e *Engine) controlBuffer(p *peer) (buffer uint32, ok bool) {
+	if p.controls < maxControls {
+		buffer, ok = e.buffers.control.get()
+	}
 	if !ok {
 		e.touch(p)
+	}
+	return buffer, ok
+}
+
+// control sends a bare header.
+func (e *Engine) control(p *peer, c wire.Channel, flags wire.Flags) bool {
+	buffer, ok := e.controlBuffer(p)
+	if !ok {
 		return false
 	}
 	if !e.send(p, c, flags, tagControl, buffer, 0) {
@@ -249,7 +253,9 @@ func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer u
 	for i, ack := range h.Acks {
 		p.streams[i].acked = ack
 	}
-	p.sending++
+	if p.sending++; t == tagControl {
+		p.controls++
+	}
 	return true
 }
 

@@ -55,7 +55,10 @@ WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
 WARPRAIL_INLINE Status wait_for_room(Ring ring, u64 end) {
   warprail_device_state* shared = ring.device;
   Patience patience(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
-  const auto hopeless = [&]() -> Status {
+  u64 last = 0;
+  const auto hopeless = [&](u64 limit) -> Status {
+    if (limit != last) patience.restart();
+    last = limit;
     const Status status = patience.check(ring);
     if (patience.expired() || (status != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
       store(&shared->abandoned, 1);
@@ -66,12 +69,12 @@ WARPRAIL_INLINE Status wait_for_room(Ring ring, u64 end) {
   for (;;) {
     u64 limit = load_acquire(&shared->limit);
     if (!beyond(end, limit)) return WARPRAIL_OK;
-    Status status = hopeless();
+    Status status = hopeless(limit);
     if (status != WARPRAIL_OK) return status;
     if (load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
       load_acquire(&shared->limit_lock);
       limit = load(&shared->limit);
-      while (beyond(end, limit) && (status = hopeless()) == WARPRAIL_OK) {
+      while (beyond(end, limit) && (status = hopeless(limit)) == WARPRAIL_OK) {
         limit = raise_limit(ring, limit);
         patience.rest(2000);
       }
@@ -87,7 +90,7 @@ WARPRAIL_INLINE Status wait_for_room(Ring ring, u64 end) {
 template <unsigned kCount, class Make>
 WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket* last) {
   if (ring.version != WARPRAIL_ABI_VERSION) {
-    return fail(ring.host, ring.device, WARPRAIL_FAILED, WARPRAIL_IN_VERSION_CHECK, 0, 0,
+    return fail(ring.host, ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_VERSION_CHECK, 0, 0,
                 WARPRAIL_ABI_VERSION);
   }
   const Lanes lanes(reinterpret_cast<u64>(ring.device) + kCount);

@@ -72,6 +72,9 @@ class Patience {
     return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately(ring, now);
   }
 
+  /// Call when what is awaited has come nearer.
+  WARPRAIL_INLINE void restart() { start_ = waited_ = 0; }
+
   WARPRAIL_INLINE bool expired() const { return timeout_ != 0 && waited_ > timeout_; }
 
   /// Sleeps for a small part of the time waited so far, so that long waits spare the bus.
