@@ -1,0 +1,101 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/pprof"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warprail/warprail/internal/bench"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/settings"
+)
+
+func benchCommand() *cobra.Command {
+	var o bench.Options
+	var asJSON bool
+	var profile string
+	cmd := &cobra.Command{
+		Use:   "bench NAME [flags]",
+		Short: "Measure warprail beside a baseline, with verified data",
+		Long: `Measure warprail beside a baseline, with verified data. NAME is one of:
+
+  queue      the command ring alone: drain rate and round trip
+  put        bandwidth of non-blocking puts, by size
+  rate       8-byte puts a second, one element a call
+  pingpong   round trip of a put with signal, by size
+
+It starts its own PEs unless a launcher did. The first half of the PEs pair
+off with the second, all pairs run at once, and a figure is the slowest pair's.`,
+		Example: `  warprail bench put --transport fabric:tcp --memory device --sizes 1M,16M
+  warprail run -n 2 -- warprail bench pingpong --initiator host --json`,
+		ValidArgs: bench.Names(),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(args) != 1 {
+				return fmt.Errorf("name one benchmark: %s", strings.Join(bench.Names(), ", "))
+			}
+			// To the benchmarks, zero means the default.
+			for name, n := range map[string]int{"pes": o.PEs, "slots": o.Slots, "count": o.Count, "repeats": o.Repeats} {
+				if n == 0 && cmd.Flags().Changed(name) {
+					return fmt.Errorf("--%s cannot be 0", name)
+				}
+			}
+			emit := bench.Table(cmd.OutOrStdout())
+			if asJSON {
+				emit = func(r bench.Row) error { return json.NewEncoder(cmd.OutOrStdout()).Encode(r) }
+			}
+			if profile != "" {
+				stop, failure := startProfile(profile)
+				if failure != nil {
+					return fmt.Errorf("--cpuprofile: %w", failure)
+				}
+				defer func() { err = errors.Join(err, stop()) }()
+			}
+			ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer restore()
+			return bench.Run(ctx, args[0], o, emit)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.IntVarP(&o.PEs, "pes", "n", 0, "number of PEs (default 2, or the launcher's)")
+	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as fabric:tcp (default $"+settings.EnvTransport+", else auto)")
+	flags.StringVar(&o.Memory, "memory", "host", "the heap that holds the data: host or device")
+	flags.StringVar(&o.Initiator, "initiator", "auto", "who calls: host, kernel, or auto for a kernel if there is a GPU")
+	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation of put or pingpong, such as 8,4K,1M; up to 1G")
+	flags.StringVar(&o.Pattern, "pattern", "", "rate's targets: scattered or contiguous (default scattered in host memory, else contiguous)")
+	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,full; full is 1024 threads on each SM")
+	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
+	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
+	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
+	flags.BoolVar(&asJSON, "json", false, "print a JSON object a line")
+	flags.StringVar(&profile, "cpuprofile", "", "write a Go CPU profile to this `file`; under a launcher, to file.RANK")
+	return cmd
+}
+
+func startProfile(path string) (stop func() error, err error) {
+	env, err := settings.Load()
+	if err != nil {
+		return nil, err
+	}
+	if env.Launched {
+		path = fmt.Sprintf("%s.%d", path, env.Rank)
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := pprof.StartCPUProfile(file); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() error {
+		pprof.StopCPUProfile()
+		return file.Close()
+	}, nil
+}

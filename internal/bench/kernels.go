@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+//go:embed kernels.cu
+var source string
+
+var errKernel = errors.New("a call in the kernel failed")
+
+// outcome is Outcome in kernels.cu.
+type outcome struct{ NotStart, Stop, BlocksDone, Status, Wrong uint64 }
+
+// kernels runs those of kernels.cu, one at a time.
+type kernels struct {
+	dev     *gpu.Device
+	module  *gpu.Module
+	stream  *gpu.Stream
+	outcome *gpu.Buffer[outcome]
+	flags   *gpu.HostBuffer[uint64]
+}
+
+// withKernels loads the kernels for the length of body. Without a GPU, body gets nil.
+func withKernels(dev *gpu.Device, body func(*kernels) error) (err error) {
+	if dev == nil {
+		return body(nil)
+	}
+	k := &kernels{dev: dev}
+	if k.module, err = dev.Compile(source); err != nil {
+		return err
+	}
+	defer release(&err, k.module.Close)
+	if k.stream, err = dev.NewStream(); err != nil {
+		return err
+	}
+	defer release(&err, k.stream.Close)
+	if k.outcome, err = gpu.Alloc[outcome](dev, 1); err != nil {
+		return err
+	}
+	defer release(&err, k.outcome.Free)
+	if k.flags, err = gpu.AllocHost[uint64](dev, flagWords); err != nil {
+		return err
+	}
+	defer release(&err, k.flags.Free)
+	return body(k)
+}
+
+// release calls free, and keeps its error unless there is an earlier one.
+func release(err *error, free func() error) {
+	if failure := free(); *err == nil {
+		*err = failure
+	}
+}
+
+// grids gives each shape its size on this GPU. The host has the zero grid alone.
+func (k *kernels) grids(shapes []grid) []grid {
+	if k == nil {
+		return []grid{{}}
+	}
+	var grids []grid
+	for _, g := range shapes {
+		if g.blocks == 0 {
+			g.blocks = k.dev.Info().SMs
+		}
+		grids = append(grids, g)
+	}
+	return grids
+}
+
+// time runs a kernel, whose first parameter it supplies, and returns the time by the GPU's clock.
+func (k *kernels) time(ctx context.Context, name string, g grid, args ...any) (time.Duration, error) {
+	kernel, err := k.module.Kernel(name)
+	if err != nil {
+		return 0, err
+	}
+	if err := kernel.Launch(k.stream, gpu.Shape{Grid: g.blocks, Block: g.threads}, append([]any{k.outcome}, args...)...); err != nil {
+		return 0, err
+	}
+	if err := k.stream.Synchronize(ctx); err != nil {
+		return 0, err
+	}
+	var out [1]outcome
+	if err := errors.Join(k.outcome.CopyOut(out[:], 0), k.outcome.CopyIn(0, []outcome{{}})); err != nil {
+		return 0, err
+	}
+	switch o := out[0]; {
+	case ring.Status(o.Status) == ring.Timeout:
+		return 0, fmt.Errorf("%s: %w: %w", name, errKernel, errs.ErrTimeout)
+	case o.Status != 0:
+		return 0, fmt.Errorf("%s: %w with status %d", name, errKernel, o.Status)
+	case o.Wrong != 0:
+		return 0, fmt.Errorf("%w: %d payloads were wrong when their signals came", errCorrupt, o.Wrong)
+	default:
+		return time.Duration(o.Stop - ^o.NotStart), nil
+	}
+}

@@ -1,0 +1,102 @@
+package bench
+
+import (
+	"slices"
+	"time"
+)
+
+// repeatTime is how long a repeat should last.
+const repeatTime = 50 * time.Millisecond
+
+// trial does count operations on fresh data, checks them, and returns how long they took.
+type trial func(count int) (time.Duration, error)
+
+// counts is the range from which a repeat's count is chosen.
+type counts struct{ least, most int }
+
+// method is how trials become a figure.
+type method struct {
+	count   int // zero leaves it to warmUp
+	repeats int
+}
+
+// limit narrows c to the count that the user asked for, if any.
+func (m method) limit(c counts) counts {
+	if m.count != 0 {
+		return counts{m.count, m.count}
+	}
+	return c
+}
+
+// measure warms t up, and then times it.
+func (m method) measure(t trial, c counts) (sample, error) {
+	count, err := m.warmUp(t, c)
+	if err != nil {
+		return sample{}, err
+	}
+	return m.repeat(t, count)
+}
+
+// warmUp returns the count at which t takes about repeatTime. PEs whose trials return the same
+// times choose the same counts.
+func (m method) warmUp(t trial, c counts) (int, error) {
+	c = m.limit(c)
+	count := c.least
+	_, err := t(count) // its time includes connecting, and says nothing
+	for err == nil && count < c.most {
+		var elapsed time.Duration
+		if elapsed, err = t(count); elapsed > repeatTime*2/3 {
+			break
+		}
+		growth := min(repeatTime.Seconds()/elapsed.Seconds(), 64)
+		count = min(int(float64(count)*growth)+1, c.most)
+	}
+	return count, err
+}
+
+func (m method) repeat(t trial, count int) (sample, error) {
+	s := sample{count: count}
+	for range m.repeats {
+		elapsed, err := t(count)
+		if err != nil {
+			return sample{}, err
+		}
+		s.each = append(s.each, max(elapsed, 1).Seconds()/float64(count))
+	}
+	return s, nil
+}
+
+// sample holds the seconds that one operation took, in each repeat.
+type sample struct {
+	count int
+	each  []float64
+}
+
+// unit turns the seconds that an operation takes into a figure.
+type unit struct {
+	name string
+	of   func(seconds float64) float64
+}
+
+var (
+	microseconds = unit{"us", func(s float64) float64 { return s * 1e6 }}
+	millions     = unit{"M/s", func(s float64) float64 { return 1e-6 / s }}
+)
+
+func gigabytes(size int) unit {
+	return unit{"GB/s", func(s float64) float64 { return float64(size) * 1e-9 / s }}
+}
+
+func (s sample) sorted(u unit) []float64 {
+	figures := make([]float64, len(s.each))
+	for i, seconds := range s.each {
+		figures[i] = u.of(seconds)
+	}
+	slices.Sort(figures)
+	return figures
+}
+
+func (s sample) median(u unit) float64 {
+	figures := s.sorted(u)
+	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2
+}

@@ -1,0 +1,236 @@
+package bench
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/pkg/gpu"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// Limits on a request.
+const (
+	maxBytes   = 1 << 30 // in one operation, and in one repeat
+	maxOwnPEs  = 64      // in this process
+	maxRepeats = 1000
+	maxSlots   = 1 << 24
+	maxBlocks  = 1 << 16
+)
+
+// DefaultRepeats is how many timings a figure is the median of.
+const DefaultRepeats = 5
+
+// Options are a request as the user typed it. A zero field takes the benchmark's default.
+type Options struct {
+	PEs       int
+	Transport string
+	Memory    string // host or device
+	Initiator string // auto, host or kernel
+	Sizes     string // such as 8,4K,1M
+	Pattern   string // scattered or contiguous
+	Grids     string // such as 8x256,full
+	Slots     int    // in the queue benchmark's ring
+	Count     int    // operations in a repeat
+	Repeats   int
+
+	skew uint64 // for tests: senders add it to their seed, and so send wrong data
+}
+
+// plan is a request that has been checked, with nothing left open but what needs the hardware.
+type plan struct {
+	benchmark
+	method
+	env       settings.Settings
+	timeout   time.Duration
+	pes       int
+	transport string
+	memory    shmem.Memory
+	initiator string
+	pattern   string
+	shapes    []grid
+	slots     int
+	skew      uint64
+	emit      func(Row) error
+}
+
+func newPlan(name string, o Options) (*plan, error) {
+	name, err := oneOf("benchmark", name, Names()...)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{
+		benchmark: benchmarks[slices.Index(Names(), name)],
+		method:    method{count: o.Count, repeats: cmp.Or(o.Repeats, DefaultRepeats)},
+		slots:     cmp.Or(o.Slots, ring.DefaultSlots),
+		skew:      o.skew,
+	}
+	if p.env, err = settings.Load(); err != nil {
+		return nil, err
+	}
+	p.timeout = p.env.Timeout
+	for _, step := range []func(Options) error{p.readJob, p.readWork, p.readSizes} {
+		if err := step(o); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (p *plan) readJob(o Options) error {
+	spec, err := backend.Parse(cmp.Or(o.Transport, p.env.Transport))
+	if err != nil {
+		return err
+	}
+	p.transport, p.pes = spec.String(), cmp.Or(o.PEs, 2)
+	if p.env.Launched {
+		if p.pes = p.env.Size; o.PEs != 0 && o.PEs != p.pes {
+			return fmt.Errorf("%w: --pes is %d, and the launcher started %d", errs.ErrMismatch, o.PEs, p.pes)
+		}
+	} else if err := within("--pes", p.pes, 1, maxOwnPEs); err != nil {
+		return fmt.Errorf("%w; start a larger job with warprail run", err)
+	}
+	memory, err := oneOf("memory", cmp.Or(o.Memory, "host"), "host", "device")
+	if err != nil {
+		return err
+	}
+	if memory == "device" {
+		p.memory = shmem.Device
+	}
+	p.initiator, err = oneOf("initiator", cmp.Or(o.Initiator, "auto"), "auto", "host", "kernel")
+	return err
+}
+
+func (p *plan) readWork(o Options) (err error) {
+	switch {
+	case o.Pattern != "" && p.name != "rate":
+		return errors.New("--pattern is only for the rate benchmark")
+	case o.Slots != 0 && p.name != "queue":
+		return errors.New("--slots is only for the queue benchmark")
+	case p.memory == shmem.Device && p.name == "queue":
+		return errors.New("the queue benchmark has no heap, and its ring is in host memory: leave out --memory")
+	case o.Grids != "" && p.grids == "":
+		return fmt.Errorf("the %s benchmark runs one thread: leave out --grids", p.name)
+	case o.Grids != "" && p.initiator == "host":
+		return errors.New("--grids needs a kernel, and the initiator is the host")
+	case p.slots < ring.MinSlots || p.slots > maxSlots || p.slots&(p.slots-1) != 0:
+		return fmt.Errorf("%w: --slots is %d; use a power of two from %d to %d", errs.ErrOutOfRange, p.slots, ring.MinSlots, maxSlots)
+	case o.Grids != "":
+		p.initiator = "kernel"
+	}
+	if grids := cmp.Or(o.Grids, p.grids); grids != "" {
+		if p.shapes, err = parseList(grids, parseGrid); err != nil {
+			return err
+		}
+	}
+	usual := map[shmem.Memory]string{shmem.Host: "scattered", shmem.Device: "contiguous"}[p.memory]
+	if p.pattern, err = oneOf("pattern", cmp.Or(o.Pattern, usual), "scattered", "contiguous"); err != nil {
+		return err
+	}
+	return within("--repeats", p.repeats, 1, maxRepeats)
+}
+
+func (p *plan) readSizes(o Options) error {
+	if o.Sizes != "" {
+		sizes, err := parseList(o.Sizes, parseSize)
+		if err != nil {
+			return err
+		}
+		if p.fixed && !slices.Equal(sizes, p.sizes) {
+			return fmt.Errorf("the %s benchmark sends %d bytes a call; for other sizes use put", p.name, p.sizes[0])
+		}
+		p.sizes = sizes
+	}
+	if largest := slices.Max(p.sizes); p.count != 0 {
+		return within("--count at size "+settings.FormatSize(uint64(largest)), p.count, 1, p.maxCount(largest))
+	}
+	return nil
+}
+
+// chooseGPU takes the outcome of looking for a GPU, and returns nil if the host is to initiate.
+func (p *plan) chooseGPU(dev *gpu.Device, err error) (*gpu.Device, error) {
+	switch {
+	case p.initiator == "host", p.initiator == "auto" && errors.Is(err, errs.ErrNotSupported):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("a kernel needs a GPU: %w", err)
+	}
+	return dev, nil
+}
+
+func oneOf(what, typed string, choices ...string) (string, error) {
+	choice := strings.ToLower(strings.TrimSpace(typed))
+	if !slices.Contains(choices, choice) {
+		return "", fmt.Errorf("unknown %s %.80q: use one of %s", what, typed, strings.Join(choices, ", "))
+	}
+	return choice, nil
+}
+
+func within(what string, n, least, most int) error {
+	if n < least || n > most {
+		return fmt.Errorf("%w: %s is %d; use %d to %d", errs.ErrOutOfRange, what, n, least, most)
+	}
+	return nil
+}
+
+func parseList[T any](list string, parse func(string) (T, error)) ([]T, error) {
+	var items []T
+	for text := range strings.SplitSeq(list, ",") {
+		item, err := parse(text)
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+func parseSize(text string) (int, error) {
+	size, err := settings.ParseSize(text)
+	if err != nil {
+		return 0, fmt.Errorf("--sizes: %w", err)
+	}
+	if size < 1 || size > maxBytes {
+		return 0, fmt.Errorf("%w: size %.80q; use 1 byte to %s", errs.ErrOutOfRange, text, settings.FormatSize(maxBytes))
+	}
+	return int(size), nil
+}
+
+// grid is a launch's shape. No blocks means one for each SM.
+type grid struct{ blocks, threads int }
+
+var (
+	oneThread = grid{1, 1}
+	gridForm  = regexp.MustCompile(`^(\d{1,9}) *x *(\d{1,9})$`)
+)
+
+func parseGrid(text string) (grid, error) {
+	plain := strings.ToLower(strings.TrimSpace(text))
+	if plain == "full" {
+		return grid{threads: 1024}, nil
+	}
+	parts := gridForm.FindStringSubmatch(plain)
+	if parts == nil {
+		return grid{}, fmt.Errorf("unknown grid %.80q: use BLOCKSxTHREADS, such as 8x256, or full", text)
+	}
+	blocks, _ := strconv.Atoi(parts[1]) // nine digits always fit
+	threads, _ := strconv.Atoi(parts[2])
+	return grid{blocks, threads}, cmp.Or(within("a grid's blocks", blocks, 1, maxBlocks), within("a block's threads", threads, 1, 1024))
+}
+
+// String gives the form that parseGrid reads, and nothing for the zero grid.
+func (g grid) String() string {
+	if g == (grid{}) {
+		return ""
+	}
+	return fmt.Sprintf("%dx%d", g.blocks, g.threads)
+}

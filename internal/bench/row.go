@@ -1,0 +1,104 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/warprail/warprail/internal/settings"
+)
+
+// formatVersion changes only if a field of Row goes, or changes its meaning.
+const formatVersion = 1
+
+// Row is one result. Its JSON form is public, and docs/benchmarks.md defines each field.
+type Row struct {
+	Version   int    `json:"version"`
+	Bench     string `json:"bench"`
+	Test      string `json:"test"`
+	Initiator string `json:"initiator"`
+	Transport string `json:"transport"`
+	Path      string `json:"path"`
+	Memory    string `json:"memory"`
+	PEs       int    `json:"pes"`
+	Bytes     int    `json:"bytes"`
+	Grid      string `json:"grid,omitempty"`
+	Pattern   string `json:"pattern,omitempty"`
+	Slots     int    `json:"slots,omitempty"`
+	GPU       string `json:"gpu,omitempty"`
+	Count     int    `json:"count"`
+	Repeats   int    `json:"repeats"`
+
+	Value float64 `json:"value"`
+	Unit  string  `json:"unit"`
+	Min   float64 `json:"min"`
+	Max   float64 `json:"max"`
+
+	Baseline      string  `json:"baseline"`
+	BaselineValue float64 `json:"baseline_value"`
+	BaselineParts []Part  `json:"baseline_parts,omitempty"`
+	Ratio         float64 `json:"ratio"`
+	Verified      bool    `json:"verified"`
+}
+
+// Part is one term of a baseline that is a sum.
+type Part struct {
+	Name  string  `json:"name"`
+	Times int     `json:"times"`
+	Value float64 `json:"value"`
+}
+
+// with fills in a row's figures.
+func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
+	figures := ours.sorted(u)
+	r.Count, r.Unit = ours.count, u.name
+	r.Value, r.Min, r.Max = ours.median(u), figures[0], figures[len(figures)-1]
+	r.Baseline, r.BaselineValue = baseline, theirs.median(u)
+	return r
+}
+
+// Table returns a function that writes one benchmark's rows to w as they come, under a heading.
+func Table(w io.Writer) func(Row) error {
+	const columns = "%-28s %5s %9s %-4s %9s %7s  %s\n"
+	headed := false
+	return func(r Row) error {
+		var text strings.Builder
+		if !headed {
+			headed = true
+			fmt.Fprintf(&text, "%s\n"+columns, r.heading(), "test", "bytes", "value", "unit", "baseline", "ratio", "baseline is")
+		}
+		baseline := r.Baseline
+		if len(r.BaselineParts) > 0 {
+			var terms []string
+			for _, part := range r.BaselineParts {
+				terms = append(terms, strings.TrimPrefix(fmt.Sprintf("%d x %s", part.Times, figure(part.Value)), "1 x "))
+			}
+			baseline += " (" + strings.Join(terms, " + ") + ")"
+		}
+		test := strings.Join(strings.Fields(r.Test+" "+r.Pattern+" "+r.Grid), " ")
+		fmt.Fprintf(&text, columns, test, settings.FormatSize(uint64(r.Bytes)), figure(r.Value), r.Unit,
+			figure(r.BaselineValue), fmt.Sprintf("%.2fx", r.Ratio), baseline)
+		_, err := io.WriteString(w, text.String())
+		return err
+	}
+}
+
+func (r Row) heading() string {
+	where := fmt.Sprintf("%d PEs, %s, %s memory (%s)", r.PEs, r.Transport, r.Memory, r.Path)
+	if r.Slots != 0 {
+		where = fmt.Sprintf("%d slots", r.Slots)
+	}
+	if r.GPU != "" {
+		where += ", " + r.GPU
+	}
+	return fmt.Sprintf("%s: %s-initiated, %s; medians of %d, data verified", r.Bench, r.Initiator, where, r.Repeats)
+}
+
+// figure writes x to three or more significant digits, without an exponent.
+func figure(x float64) string {
+	decimals := 0
+	for bound := 100.0; x < bound && decimals < 7; bound /= 10 {
+		decimals++
+	}
+	return fmt.Sprintf("%.*f", decimals, x)
+}
