@@ -1,0 +1,283 @@
+package shmem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+const kernelTinyHeap = 64 << 10
+
+// kernelWholeHeaps runs mistakes on PE 0 of two, whose arrays span their heaps. recovered checks
+// that the host was told, that nothing has changed on either PE, and that kernels work again.
+func kernelWholeHeaps(t *testing.T, m *kernelMachine, mistakes func(pe *PE, heaps [2]uint64, recovered func(sentinel error, text ...string))) {
+	cfg, ready := m.hostile(), kernelMeeting(2)
+	cfg.HeapSize, cfg.HostHeapSize = kernelTinyHeap, kernelTinyHeap
+	var arrays [2][2]*Array[byte]
+	model := func(rank, heap int) []byte { return kernelPattern(kernelTinyHeap, int32(2*rank+heap)) }
+	m.run(t, 2, cfg, func(pe *PE) {
+		mine := kernelPair[byte](t, pe, kernelTinyHeap)
+		for heap, a := range mine {
+			check(a.CopyIn(0, model(pe.Rank(), heap)))
+		}
+		arrays[pe.Rank()] = mine
+		if ready(); pe.Rank() == 1 {
+			return
+		}
+		heaps := [2]uint64{kernelAddress(mine[Host], 0), kernelAddress(mine[Device], 0)}
+		mistakes(pe, heaps, func(sentinel error, text ...string) {
+			for _, err := range []error{pe.Quiet(t.Context()), pe.Quiet(t.Context()), pe.Acknowledge()} {
+				expectError(err, sentinel, -1)
+				kernelExpectText(err, text...)
+			}
+			check(pe.Acknowledge())
+			check(pe.Quiet(t.Context()))
+			for i, a := range slices.Concat(arrays[0][:], arrays[1][:]) {
+				expectEqual(fmt.Sprintf("after %q, PE %d's %v heap", text, i/2, a.Memory()), contents(a), model(i/2, i%2))
+			}
+			m.play(pe, m.threads(), []kernelStep{
+				kernelStatusIs(ring.OK), {op: kernelPut, pe: 1, dest: heaps[Host], source: heaps[Device], bytes: 200}, {op: kernelQuiet},
+			}).verify(fmt.Sprintf("after %q", text))
+			expectEqual("a put after Acknowledge", arrays[1][Host].Local()[:200], model(0, 1)[:200])
+			copy(arrays[1][Host].Local(), model(1, 0))
+		})
+	})
+}
+
+func kernelPlace(offset uint64, heap Memory) string {
+	return fmt.Sprintf("offset %d of a %v heap", offset, heap)
+}
+
+func TestKernelBadCallsChangeNothing(t *testing.T) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		kernelWholeHeaps(t, m, func(pe *PE, heaps [2]uint64, recovered func(error, ...string)) {
+			const size = kernelTinyHeap
+			host, device, outside := heaps[Host], heaps[Device], m.global(256)
+			try := func(s kernelStep, text ...string) {
+				forms := m.forms()
+				if s.op > kernelPutSignalNBI {
+					forms = forms[:1]
+				}
+				if s.op != kernelWait {
+					s.want = uint64(ring.OutOfRange)
+				}
+				for _, form := range forms {
+					// Several threads make the mistake at once, and a later kernel's quiet fails too.
+					program := []kernelStep{s, kernelStatusIs(ring.OutOfRange)}
+					m.play(pe, form, program, program, program).verify(fmt.Sprint(text))
+					m.play(pe, form, []kernelStep{{op: kernelQuiet, want: uint64(ring.OutOfRange)}}).verify(fmt.Sprint(text))
+					recovered(ErrOutOfRange, text...)
+				}
+			}
+			for _, rank := range []int32{-1, 2, 1<<16 + 1} {
+				name := fmt.Sprintf("PE %d ", rank)
+				try(kernelStep{op: kernelP, pe: rank, word: host + 64}, name, kernelPlace(64, Host), "length 8")
+				try(kernelStep{op: kernelPut, pe: rank, dest: device + 64, source: host, bytes: 300}, name, kernelPlace(64, Device), "length 300")
+			}
+			for heap, base := range heaps {
+				try(kernelStep{op: kernelPutNBI, pe: 1, dest: base + size - 7, source: outside, bytes: 8},
+					"PE 1 ", kernelPlace(size-7, Memory(heap)), "length 8")
+				try(kernelStep{op: kernelPutSignal, pe: 1, dest: base + 1, source: host, bytes: size, word: host},
+					"PE 1 ", kernelPlace(1, Memory(heap)), fmt.Sprint("length ", size))
+				try(kernelStep{op: kernelPut, pe: 1, dest: host, source: base + size - 299, bytes: 300},
+					"PE 1 from", kernelPlace(size-299, Memory(heap)), "length 300")
+				try(kernelStep{op: kernelPutSignalNBI, pe: 1, dest: host, source: device, bytes: 300, word: base + 4},
+					"PE 1 ", kernelPlace(4, Memory(heap)), "length 8", "aligned")
+				if base+size != heaps[1-heap] { // the heaps can be neighbours
+					try(kernelStep{op: kernelP, pe: 1, word: base + size}, "PE 1 ", kernelPlace(size, Memory(heap)), "length 8")
+				}
+			}
+			try(kernelStep{op: kernelPut, pe: 1, dest: host + 8, source: device, bytes: 1<<64 - 1}, "PE 1 ", kernelPlace(8, Host), "length 18446744073709551615")
+			try(kernelStep{op: kernelPut, pe: 1, dest: host + 8, source: device, bytes: 1<<32 + 8}, "PE 1 ", kernelPlace(8, Host), "length 4294967304")
+			try(kernelStep{op: kernelP, pe: 1, word: outside + 8}, "PE 1 ", fmt.Sprintf("%#x, which is outside", outside+8), "length 8")
+			try(kernelStep{op: kernelPut, pe: 1, source: host, bytes: 5}, "PE 1 ", "0x0, which is outside", "length 5")
+			try(kernelStep{op: kernelPut, pe: 1, dest: host, bytes: 5}, "PE 1 from 0x0", "length 5")
+			try(kernelStep{op: kernelPutSignal, pe: 1, dest: host, source: device, bytes: 8, word: outside + 8}, "signal word of PE 1 ", "outside")
+			try(kernelStep{op: kernelPutSignal, pe: 1, dest: host, source: device, bytes: 8, word: host + 8, how: 7}, "unknown signal operation", " 7")
+			try(kernelStep{op: kernelWait, word: device + 12}, "PE 0 ", kernelPlace(12, Device), "aligned")
+			try(kernelStep{op: kernelWait, word: outside + 8}, "PE 0 ", "outside")
+			try(kernelStep{op: kernelWait, word: host, how: 6}, "comparison 6")
+		})
+	})
+}
+
+// kernelBytes is a launch argument as it stands.
+type kernelBytes []byte
+
+func (b kernelBytes) KernelArg(*gpu.Device) ([]byte, error) { return b, nil }
+
+func TestKernelBadCommandsAreRefusedByTheProxy(t *testing.T) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		kernelWholeHeaps(t, m, func(pe *PE, heaps [2]uint64, recovered func(error, ...string)) {
+			const size = kernelTinyHeap
+			for which, text := range [][]string{ // in the order of push_mistake's commands
+				{"PE 2 of 2", kernelPlace(8, Host), "length 8"},
+				{"PE 65535 of 2"},
+				{"PE 65535 of 2"},
+				{"PE 1 ", kernelPlace(size-1, Host), "length 2"},
+				{"PE 1 ", kernelPlace(size, Device), "length 1"},
+				{"PE 1 ", kernelPlace(ring.DeviceBit-1, Host), "length 1"},
+				{"PE 1 ", "offset 4", "length 8", "not aligned"},
+				{"PE 1 ", kernelPlace(size, Device), "length 8"},
+				{"unknown command 20"},
+				{"without its source"},
+				{"without its put"},
+				{"PE 1 ", kernelPlace(1, Host), fmt.Sprint("length ", size)},
+				{"PE 1 ", kernelPlace(8, Device), "length 18446744073709551615"},
+				{"PE 1 from", kernelPlace(size-4095, Device), "length 4096"},
+			} {
+				report, at := kernelPinned[uint64](m, 2)
+				m.start("push_mistake", kernelAlone, pe.Context(), int32(which), at)()
+				expectEqual(fmt.Sprint("statuses after ", text), report, []uint64{uint64(ring.OutOfRange), uint64(ring.OutOfRange)})
+				recovered(ErrOutOfRange, text...)
+			}
+
+			other := kernelBytes(slices.Clone(must(pe.Context().KernelArg(m.device))))
+			other[0]++ // the ABI version
+			m.playWith([2]gpu.Arg{other, other}, m.threads(),
+				[]kernelStep{{op: kernelP, pe: 1, word: heaps[Host], want: uint64(ring.OutOfRange)}}).verify()
+			recovered(ErrMismatch, "ABI version", "recompile")
+		})
+	})
+}
+
+// kernelStuck is a call of PE 0 that cannot end while PE 1 is held.
+type kernelStuck struct {
+	name string
+	step func(m *kernelMachine, host, device uint64) kernelStep
+	text string // in the host's error after a timeout
+}
+
+var kernelStucks = []kernelStuck{
+	{"signal", func(_ *kernelMachine, _, device uint64) kernelStep {
+		return kernelStep{op: kernelWait, word: device + 16, how: int32(Equal), value: 77}
+	}, "signal wait at offset 16 of a device heap"},
+	{"quiet", func(*kernelMachine, uint64, uint64) kernelStep { return kernelStep{op: kernelQuiet} }, "PE 1: wait for puts to complete"},
+	{"put", func(_ *kernelMachine, host, _ uint64) kernelStep {
+		return kernelStep{op: kernelPut, pe: 1, dest: host, source: host, bytes: 1 << 20}
+	}, "PE 1: wait for puts to complete"},
+	{"ring", func(m *kernelMachine, host, _ uint64) kernelStep {
+		return kernelStep{op: kernelPut, pe: 1, dest: host, source: m.global(512 << 10), bytes: 512 << 10}
+	}, "PE 1: a kernel's operations were dropped"},
+}
+
+// kernelEndWait has three programs get stuck, calls end to end them with status, and returns the job's
+// error. fail cuts PE 1 off; finish checks the programs' outcomes, and lets PE 1 go.
+func kernelEndWait(ctx context.Context, t *testing.T, m *kernelMachine, stuck kernelStuck, status ring.Status, end func(pe *PE, fail, finish func())) error {
+	cfg, network := overReorder(m.cfg, kernelNarrow)
+	if cfg.rig.ringSlots = ring.MinSlots; status == ring.Timeout {
+		cfg.Timeout = time.Second
+	}
+	ready := kernelMeeting(2)
+	return m.job(ctx, 2, cfg, func(pe *PE) {
+		a := kernelPair[byte](t, pe, 1<<20)
+		if ready(); pe.Rank() == 1 {
+			return
+		}
+		network.Hold(1)
+		defer network.Resume(1)
+		// A write ends only when it lands, so a quiet waits for this one and a failed link reports it.
+		check(a[Host].PutNBI(1, 0, a[Host].Local()[:100_000]))
+		step := stuck.step(m, kernelAddress(a[Host], 0), kernelAddress(a[Device], 0))
+		// A failed signal wait gives zero. A proxy that still runs empties the ring by dropping commands.
+		if step.op != kernelWait && (stuck.name != "ring" || status == ring.Closed) {
+			step.want = uint64(status)
+		}
+		program := []kernelStep{step, kernelStatusIs(status)}
+		// Dropping a put frees its source, which the kernel may see first. Then a quiet has to tell.
+		freed := stuck.name == "put" && status == ring.PeerLost
+		if freed {
+			program = slices.Insert(program, 1, kernelStep{op: kernelQuiet, want: uint64(status)})
+		}
+		script := m.play(pe, m.widest(), program, program, program)
+		for p := range 3 {
+			script.reach(p, 0)
+		}
+		time.Sleep(30 * time.Millisecond) // long enough for the waiters to back off
+		end(pe, func() { network.Fail(1) }, func() {
+			defer network.Resume(1)
+			script.ended()
+			for i := range script.steps {
+				if s := &script.steps[i]; freed && s.op == kernelPut && s.got == 0 {
+					s.want = 0
+				}
+			}
+			script.verify()
+		})
+	})
+}
+
+func TestConcurrentKernelWaitsEnd(t *testing.T) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		for _, stuck := range kernelStucks {
+			ends := func(name string, status ring.Status, end func(t *testing.T, pe *PE, fail, finish func())) {
+				t.Run(stuck.name+"/"+name, func(t *testing.T) {
+					if err := kernelEndWait(t.Context(), t, m, stuck, status, func(pe *PE, fail, finish func()) { end(t, pe, fail, finish) }); err != nil {
+						t.Fatal(err)
+					}
+				})
+			}
+			ends("timeout", ring.Timeout, func(t *testing.T, pe *PE, _, finish func()) {
+				finish()
+				expectError(pe.Quiet(t.Context()), ErrTimeout, -1)
+				err := pe.Acknowledge()
+				expectError(err, ErrTimeout, -1)
+				kernelExpectText(err, stuck.text)
+				m.play(pe, m.threads(), []kernelStep{{op: kernelQuiet}, kernelStatusIs(ring.OK)}).verify("after Acknowledge")
+			})
+			ends("peer lost", ring.PeerLost, func(t *testing.T, pe *PE, fail, finish func()) {
+				fail()
+				finish()
+				expectError(pe.Quiet(t.Context()), ErrPeerLost, 1)
+				expectError(pe.Acknowledge(), ErrPeerLost, 1)
+				check(pe.Quiet(t.Context()))
+			})
+			ends("close", ring.Closed, func(_ *testing.T, pe *PE, _, finish func()) {
+				closed := make(chan error, 1)
+				go func() { closed <- pe.Close() }()
+				finish()
+				check(<-closed)
+			})
+			t.Run(stuck.name+"/cancel", func(t *testing.T) {
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				err := kernelEndWait(ctx, t, m, stuck, ring.Closed, func(pe *PE, _, finish func()) {
+					cancel()
+					finish()
+					check(pe.Quiet(t.Context()))
+				})
+				if !errors.Is(err, context.Canceled) {
+					t.Fatalf("got error %v, want %v", err, context.Canceled)
+				}
+			})
+		}
+	})
+}
+
+func TestKernelLeftoversForALostPeerEndWithAcknowledge(t *testing.T) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		const n = 2 << 20 // most of which stays in the ring
+		cfg, network := overReorder(m.cfg, kernelNarrow)
+		cfg.rig.ringSlots = n / 8
+		ready := kernelMeeting(2)
+		m.run(t, 2, cfg, func(pe *PE) {
+			a := must(Alloc[byte](t.Context(), pe, n, Host))
+			if ready(); pe.Rank() == 1 {
+				return
+			}
+			network.Hold(1)
+			check(a.PutNBI(1, 0, a.Local()[:100_000]))
+			m.play(pe, m.widest(), []kernelStep{{op: kernelPut, pe: 1, dest: kernelAddress(a, 0), source: m.global(n), bytes: n}}).verify()
+			network.Fail(1)
+			expectError(pe.Quiet(t.Context()), ErrPeerLost, 1)
+			expectError(pe.Acknowledge(), ErrPeerLost, 1)
+			check(pe.Quiet(t.Context()))
+		})
+	})
+}

@@ -1,0 +1,155 @@
+package shmem
+
+import (
+	"cmp"
+	"structs"
+
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+// This file mirrors testdata/script.cu, which describes the steps.
+
+const (
+	kernelPut = iota + 1
+	kernelPutNBI
+	kernelPutSignal
+	kernelPutSignalNBI
+	kernelP
+	kernelFence
+	kernelQuiet
+	kernelStatus
+	kernelWait
+	kernelFill
+	kernelSpoil
+	kernelCheck
+	kernelCount
+)
+
+var kernelOpNames = [...]string{
+	"end", "put", "put_nbi", "put_signal", "put_signal_nbi", "p", "fence", "quiet", "status", "wait", "fill", "spoil", "check", "count",
+}
+
+// Where a step's source lies, if it is an offset and not an address.
+const (
+	kernelStack = iota + 1
+	kernelShared
+)
+
+const (
+	kernelStackBytes  = 320
+	kernelSharedBytes = 32768
+	kernelAdd         = 1 // SHMEM_SIGNAL_ADD
+)
+
+// kernelStep is one call. A wait's how is a Cmp, whose values are those of SHMEM_CMP_*.
+type kernelStep struct {
+	_                                structs.HostLayout
+	op, space, pe, how               int32
+	context, seed                    int32
+	dest, source, bytes, word, value uint64
+	want, got                        uint64
+	begun                            uint64
+}
+
+// as is the same step with another operation.
+func (s kernelStep) as(op int32) kernelStep {
+	s.op = op
+	return s
+}
+
+func kernelWaitFor(word, value uint64) kernelStep {
+	return kernelStep{op: kernelWait, word: word, how: int32(Equal), value: value, want: value}
+}
+
+func kernelStatusIs(status ring.Status) kernelStep {
+	return kernelStep{op: kernelStatus, want: uint64(status)}
+}
+
+// kernelPattern is what a fill writes. Seeds that differ modulo 256 differ in every byte.
+func kernelPattern(n uint64, seed int32) []byte {
+	b := make([]byte, n)
+	for i := range b {
+		b[i] = byte(uint32(i)*2654435761>>24) + byte(seed)
+	}
+	return b
+}
+
+// kernelForm says who runs a program: a thread, a warp or a block.
+type kernelForm struct {
+	name     string
+	scope    int32
+	block    gpu.Shape
+	programs int // in a block
+}
+
+var (
+	kernelHostThreads = kernelForm{"thread", 0, gpu.Shape{Block: 1}, 1}
+	kernelGPUForms    = []kernelForm{
+		{"thread", 0, gpu.Shape{Block: 64}, 64},
+		{"warp", 1, gpu.Shape{Block: 7, BlockY: 5, BlockZ: 2}, 3}, // the last has 6 lanes
+		{"block", 2, gpu.Shape{Block: 5, BlockY: 3, BlockZ: 7}, 1},
+	}
+)
+
+func (m *kernelMachine) forms() []kernelForm {
+	if m.device == nil {
+		return []kernelForm{kernelHostThreads}
+	}
+	return kernelGPUForms
+}
+
+func (m *kernelMachine) threads() kernelForm { return m.forms()[0] }
+
+// widest gives each program a block, so programs can wait for each other.
+func (m *kernelMachine) widest() kernelForm {
+	if m.device == nil {
+		return kernelHostThreads
+	}
+	return kernelForm{"block", 2, gpu.Shape{Block: 256}, 1}
+}
+
+// kernelScript is a launch of programs.
+type kernelScript struct {
+	form   kernelForm
+	steps  []kernelStep
+	stride int
+	ended  func()
+}
+
+func (m *kernelMachine) play(pe *PE, form kernelForm, programs ...[]kernelStep) *kernelScript {
+	return m.playWith([2]gpu.Arg{pe.Context(), pe.Context()}, form, programs...)
+}
+
+func (m *kernelMachine) playWith(contexts [2]gpu.Arg, form kernelForm, programs ...[]kernelStep) *kernelScript {
+	s := &kernelScript{form: form}
+	for _, program := range programs {
+		s.stride = max(s.stride, len(program)+1)
+	}
+	var address uint64
+	s.steps, address = kernelPinned[kernelStep](m, len(programs)*s.stride)
+	for p, program := range programs {
+		for i, step := range program {
+			step.got = step.want
+			s.steps[p*s.stride+i] = step
+		}
+	}
+	shape := form.block
+	shape.Grid = (len(programs) + form.programs - 1) / form.programs
+	s.ended = m.start("run_programs", shape, contexts[0], contexts[1], address, uint32(len(programs)), uint32(s.stride), form.scope)
+	return s
+}
+
+// reach waits until a program has begun a step.
+func (s *kernelScript) reach(program, step int) { kernelUntil(&s.steps[program*s.stride+step].begun) }
+
+// verify waits for the kernel, and checks that every step ran and had the outcome that it wants.
+func (s *kernelScript) verify(what ...string) {
+	s.ended()
+	for i, step := range s.steps {
+		if step.op != 0 && (step.begun == 0 || step.got != step.want) {
+			expect(false, "%s, %s %d, step %d (%s): got %d, want %d: %+v", cmp.Or(append(what, "kernel")...),
+				s.form.name, i/s.stride, i%s.stride, kernelOpNames[step.op], step.got, step.want, step)
+		}
+	}
+}
