@@ -31,7 +31,7 @@ var benchmarks = []benchmark{
 	{"queue", []int{8}, true, "8x256,32x256,full", func(int) int { return maxCommands }, runQueue},
 	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", fitting, runPut},
 	{"rate", []int{8}, true, "full", func(int) int { return rateWords }, runRate},
-	{"pingpong", []int{8, 4 << 10, 1 << 20}, false, "", fitting, runPingpong},
+	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", fitting, runPingpong},
 }
 
 func fitting(size int) int { return maxBytes / size }

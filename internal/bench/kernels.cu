@@ -141,6 +141,7 @@ __device__ __forceinline__ bool ends_well(const unsigned char* data, u64 end, u6
 }
 
 // One thread on each PE. Round 0 is not timed, as it waits for the other kernel to start.
+// A payload is checked while the answer travels, since reading host memory is a round trip too.
 extern "C" __global__ void pingpong(Outcome* out, u64 my_seed, u64 peer_seed, u64 count,
                                     Context ctx, int peer, bool serves, unsigned char* inbox,
                                     const unsigned char* outbox, u64 size, u64* signal) {
@@ -158,11 +159,12 @@ extern "C" __global__ void pingpong(Outcome* out, u64 my_seed, u64 peer_seed, u6
     if (i == 1) began = now_ns();
     Status status = serves ? send(i) : Status{WARPRAIL_OK};
     if (status != WARPRAIL_OK) return stop(out, status);
+    if (serves && i > 0) wrong += !ends_well(inbox, i * size, peer_seed);
     if (shmem_signal_wait_until(ctx, signal, SHMEM_CMP_GT, i) == 0) {
       return stop(out, WARPRAIL_FAILED);
     }
-    wrong += !ends_well(inbox, (i + 1) * size, peer_seed);
     if (!serves && (status = send(i)) != WARPRAIL_OK) return stop(out, status);
+    if (!serves) wrong += !ends_well(inbox, (i + 1) * size, peer_seed);
   }
   stop(out, WARPRAIL_OK);
   out->not_start = ~began;

@@ -42,16 +42,20 @@ func (m method) measure(t trial, c counts) (sample, error) {
 func (m method) warmUp(t trial, c counts) (int, error) {
 	c = m.limit(c)
 	count := c.least
-	_, err := t(count) // its time includes connecting, and says nothing
-	for err == nil && count < c.most {
-		var elapsed time.Duration
-		if elapsed, err = t(count); elapsed > repeatTime*2/3 {
-			break
+	for long := 0; ; {
+		elapsed, err := t(count)
+		switch {
+		case err != nil || count == c.most:
+			return count, err
+		case elapsed < repeatTime*2/3:
+			growth := min(repeatTime.Seconds()/elapsed.Seconds(), 64)
+			count = min(int(float64(count)*growth)+1, c.most)
+		case long == 0: // it may have been connecting, or off its core
+			long++
+		default:
+			return count, nil
 		}
-		growth := min(repeatTime.Seconds()/elapsed.Seconds(), 64)
-		count = min(int(float64(count)*growth)+1, c.most)
 	}
-	return count, err
 }
 
 func (m method) repeat(t trial, count int) (sample, error) {

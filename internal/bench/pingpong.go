@@ -11,9 +11,6 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// rallySpan is the most that a repeat's timed rounds cover. Each has a payload of its own.
-const rallySpan = 64 << 20
-
 // rally is the memory of a ping-pong.
 type rally struct {
 	*member
@@ -24,7 +21,7 @@ type rally struct {
 func runPingpong(ctx context.Context, p *plan) error {
 	box := 0
 	for _, size := range p.sizes {
-		box = max(box, size*(1+p.spanning(rallySpan, size).most))
+		box = max(box, size*(1+p.spanning(size).most))
 	}
 	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) (err error) {
 		r := rally{member: m}
@@ -47,7 +44,7 @@ func runPingpong(ctx context.Context, p *plan) error {
 }
 
 func (r rally) compare(ctx context.Context, size int) error {
-	c := r.spanning(rallySpan, size)
+	c := r.spanning(size)
 	ours, err := r.measure(r.rounds(ctx, size), c)
 	if err != nil {
 		return err
@@ -77,7 +74,7 @@ func (r rally) compare(ctx context.Context, size int) error {
 }
 
 // rounds times count round trips, after one that lets both sides get going. The receiver checks
-// the end of each payload before it answers, and all of every payload once the clock has stopped.
+// the end of each payload as it goes, and all of every payload once the clock has stopped.
 func (r rally) rounds(ctx context.Context, size int) trial {
 	return func(count int) (time.Duration, error) {
 		used := size * (count + 1)

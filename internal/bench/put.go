@@ -9,22 +9,20 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// putSpan is the most that a repeat's puts cover. Each has a source and a target of its own.
-const putSpan = 256 << 20
-
 // windows are the numbers of writes in flight from which the baseline takes its best.
 var windows = []int{16, 1, 4, 128}
 
-// spanning returns the counts of operations of a size that fit in span bytes.
-func (m method) spanning(span, size int) counts {
-	most := min(max(span/size, 1), 1<<20)
-	return m.limit(counts{min(most, 16), most})
+// spanning returns the counts for operations that each have a source and a target of their own.
+// They cover up to 64 MiB, or up to 256 MiB where that is needed for 16 of them.
+func (m method) spanning(size int) counts {
+	least := min(max(256<<20/size, 1), 16)
+	return m.limit(counts{least, min(max(64<<20/size, least), 1<<20)})
 }
 
 func runPut(ctx context.Context, p *plan) error {
 	bytes := 0
 	for _, size := range p.sizes {
-		bytes = max(bytes, size*p.spanning(putSpan, size).most)
+		bytes = max(bytes, size*p.spanning(size).most)
 	}
 	return p.onPEs(ctx, bytes, func(ctx context.Context, m *member) error {
 		data, err := shmem.Alloc[byte](ctx, m.pe, bytes, p.memory)
@@ -32,7 +30,7 @@ func runPut(ctx context.Context, p *plan) error {
 			return err
 		}
 		for _, size := range p.sizes {
-			c := p.spanning(putSpan, size)
+			c := p.spanning(size)
 			baseline, raw, err := m.rawBandwidth(ctx, size, c)
 			if err != nil {
 				return err

@@ -85,8 +85,11 @@ func Table(w io.Writer) func(Row) error {
 
 func (r Row) heading() string {
 	where := fmt.Sprintf("%d PEs, %s, %s memory (%s)", r.PEs, r.Transport, r.Memory, r.Path)
-	if r.Slots != 0 {
-		where = fmt.Sprintf("%d slots", r.Slots)
+	switch r.Path {
+	case "model":
+		where = fmt.Sprintf("a goroutine's model of a ring of %d slots", r.Slots)
+	case "ring":
+		where = fmt.Sprintf("a ring of %d slots", r.Slots)
 	}
 	if r.GPU != "" {
 		where += ", " + r.GPU

@@ -1,0 +1,106 @@
+// Package info reports what warprail can use on this host, and why it cannot use the rest.
+package info
+
+import (
+	"cmp"
+	"io/fs"
+	"os"
+	"path"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+// Report describes this host. Its JSON form is public.
+type Report struct {
+	Version    string           `json:"version"`
+	Go         string           `json:"go"`
+	Platform   string           `json:"platform"`
+	Cores      int              `json:"cores"`
+	Driver     Library          `json:"driver"`
+	NVRTC      Library          `json:"nvrtc"`
+	GPUs       []GPU            `json:"gpus"`
+	GPUsReason string           `json:"gpus_reason,omitempty"` // why there are none
+	Transports []backend.Status `json:"transports"`
+	NICs       []NIC            `json:"nics"`
+	NICsReason string           `json:"nics_reason,omitempty"` // why there are none
+}
+
+// Library is a shared library that is loaded at first use.
+type Library struct {
+	Available bool   `json:"available"`
+	Reason    string `json:"reason,omitempty"`
+	Version   string `json:"version,omitempty"`
+	Path      string `json:"path,omitempty"`
+}
+
+// GPU is one visible GPU.
+type GPU struct {
+	Ordinal    int    `json:"ordinal"`
+	Name       string `json:"name"`
+	Memory     uint64 `json:"memory"` // bytes
+	SMs        int    `json:"sms"`
+	Capability string `json:"capability"`
+	PCI        string `json:"pci"`
+}
+
+// NIC is one port of an RDMA device, in the kernel's words.
+type NIC struct {
+	Name      string `json:"name"`
+	Port      string `json:"port"`
+	State     string `json:"state"`
+	LinkLayer string `json:"link_layer"`
+	Rate      string `json:"rate"`
+}
+
+const rdmaClass = "/sys/class/infiniband"
+
+// Gather probes the host. What fails becomes a reason in the report.
+func Gather() Report {
+	r := Report{
+		Version: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Cores: runtime.NumCPU(),
+		GPUs: []GPU{}, Transports: backend.Probe(), NICs: nics(os.DirFS(rdmaClass)),
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		r.Version = cmp.Or(build.Main.Version, r.Version)
+	}
+	driver, err := gpu.DriverVersion()
+	r.Driver = library(driver, "", err)
+	r.NVRTC = library(gpu.NVRTCVersion())
+	devices, err := gpu.Devices()
+	if err != nil {
+		r.GPUsReason = err.Error()
+	}
+	for _, d := range devices {
+		r.GPUs = append(r.GPUs, GPU{d.Ordinal, d.Name, d.Memory, d.SMs, d.Capability.String(), d.PCI})
+	}
+	if len(r.NICs) == 0 {
+		r.NICsReason = "the kernel lists no RDMA device in " + rdmaClass
+	}
+	return r
+}
+
+func library(version gpu.Version, file string, err error) Library {
+	if err != nil {
+		return Library{Reason: err.Error()}
+	}
+	return Library{Available: true, Version: version.String(), Path: file}
+}
+
+func nics(class fs.FS) []NIC {
+	found := []NIC{}
+	ports, _ := fs.Glob(class, "*/ports/*") // it fails only on a bad pattern
+	for _, port := range ports {
+		read := func(name string) string {
+			text, _ := fs.ReadFile(class, path.Join(port, name)) // a port that is down may refuse
+			return cmp.Or(strings.TrimSpace(string(text)), "unknown")
+		}
+		device, _, _ := strings.Cut(port, "/")
+		state := strings.TrimLeft(read("state"), "0123456789: ")
+		found = append(found, NIC{device, path.Base(port), strings.ToLower(state), read("link_layer"), read("rate")})
+	}
+	return found
+}
