@@ -108,7 +108,7 @@ func (q *Queue) Wait(ctx context.Context) error {
 	start := idle.Now()
 	checked := start
 	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && atomic.LoadUint64(count) != q.count; {
-		if !backoff.Pause() {
+		if idle.Relax(); !backoff.Pause() {
 			time.Sleep(idle.Period)
 		}
 		if idle.Now()-checked < idle.Period {

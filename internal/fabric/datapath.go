@@ -224,6 +224,11 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 		for i := range count {
 			n += e.complete(&e.c.done[i], &out[n])
 		}
+		if e.watched > 0 {
+			if e.watched -= n; e.watched <= 0 {
+				C.wr_unwatch(e.c)
+			}
+		}
 		if len(e.reposts) > 0 {
 			err = e.repost()
 		}

@@ -150,8 +150,12 @@ int wr_probe(void* endpoint) {
 int wr_watch(struct wr_endpoint* e) {
   struct fi_cq_attr attr = {.size = 1, .format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_FD};
   int fd;
-  if (fi_cq_open(e->domain, &attr, &e->watch, NULL)) return -1;
+  if (!e->watch && fi_cq_open(e->domain, &attr, &e->watch, NULL)) return -1;
   return fi_control(&e->watch->fid, FI_GETWAIT, &fd) ? -1 : fd;
+}
+
+void wr_unwatch(struct wr_endpoint* e) {
+  if (e->watch && fi_close(&e->watch->fid) == 0) e->watch = NULL;
 }
 
 int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure) {

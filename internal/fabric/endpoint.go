@@ -43,8 +43,8 @@ type endpoint struct {
 	recvs          []C.struct_wr_op // by slot; kept only where immediate data uses up a receive
 	reposts        []uint16         // slots of receives so used
 
-	shm  *shmState       // nil on other providers
-	idle *transport.Idle // nil until asked for
+	shm     *shmState // nil on other providers
+	watched int       // completions until Idle's descriptor is closed
 }
 
 type peer struct {
@@ -113,18 +113,19 @@ func (e *endpoint) start() error {
 
 func (e *endpoint) Info() transport.Info { return e.info }
 
-// Idle implements transport.Idler. Its values die with the endpoint.
+// watchFor is how many completions after Idle its descriptor is closed, as it slows every packet.
+const watchFor = 32
+
+// Idle implements transport.Idler.
 func (e *endpoint) Idle() transport.Idle {
 	if e.closed {
 		return transport.Idle{FD: -1}
 	}
-	if e.idle == nil {
-		e.idle = &transport.Idle{Probe: C.wr_probe, Arg: unsafe.Pointer(e.c), FD: -1}
-		if e.info.Provider == "tcp" || e.info.Provider == "net" {
-			e.idle.FD = int(C.wr_watch(e.c))
-		}
+	idle := transport.Idle{Probe: C.wr_probe, Arg: unsafe.Pointer(e.c), FD: -1}
+	if e.info.Provider == "tcp" || e.info.Provider == "net" {
+		idle.FD, e.watched = int(C.wr_watch(e.c)), watchFor
 	}
-	return *e.idle
+	return idle
 }
 
 // tag starts every address, since providers trust what they are given.

@@ -83,5 +83,6 @@ int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure);
 int wr_probe(void* endpoint);
 // Returns a descriptor that is readable when one of the domain's sockets is, or -1. Call it once.
 int wr_watch(struct wr_endpoint* e);
+void wr_unwatch(struct wr_endpoint* e);
 
 #endif

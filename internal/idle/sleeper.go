@@ -1,6 +1,7 @@
 package idle
 
 /*
+#cgo nocallback relax
 #define _GNU_SOURCE
 #include <poll.h>
 #include <stdint.h>
@@ -8,6 +9,14 @@ package idle
 #include <time.h>
 
 typedef int (*probe_fn)(void*);
+
+static void relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
 
 // Returns non-zero if something other than the clock ended the sleep.
 static int sleep_on(int bell, int fd, void* probe, void* arg, uint64_t* word, uint64_t idle,
@@ -43,11 +52,19 @@ import (
 // to just under a millisecond.
 const Period = 930 * time.Microsecond
 
+// deepPeriod replaces Period once a sleep has lasted deepAfter. In a virtual machine each wake-up
+// costs about 20 µs, which at Period is 2% of a core.
+const deepPeriod, deepAfter = 1350 * time.Microsecond, 100 * time.Millisecond
+
+// Relax gives way to the core's other hardware thread. It belongs in loops that only spin.
+func Relax() { C.relax() }
+
 // Sleeper sleeps inside one C call. Waking in Go costs several times the CPU, since each return
 // from a system call also rouses the runtime's monitor thread.
 type Sleeper struct {
-	mu   sync.Mutex // keeps Wake from a closed descriptor
-	bell int
+	mu    sync.Mutex // keeps Wake from a closed descriptor
+	bell  int
+	slept time.Duration // since it was last woken
 }
 
 // NewSleeper returns a sleeper, which must be closed.
@@ -70,13 +87,22 @@ type Watch struct {
 var Nothing = Watch{Fabric: transport.Idle{FD: -1}}
 
 // Sleep blocks for up to about limit, and reports whether it was woken before that.
+// One goroutine at a time may call it.
 func (s *Sleeper) Sleep(w Watch, limit time.Duration) bool {
 	period := limit
 	if w.Word != nil || w.Fabric.Probe != nil && w.Fabric.FD < 0 {
-		period = min(limit, Period)
+		period = min(limit, deepPeriod)
+		if s.slept < deepAfter {
+			period, limit = min(limit, Period), min(limit, deepAfter)
+		}
 	}
-	return C.sleep_on(C.int(s.bell), C.int(w.Fabric.FD), w.Fabric.Probe, w.Fabric.Arg,
+	s.slept += limit
+	woken := C.sleep_on(C.int(s.bell), C.int(w.Fabric.FD), w.Fabric.Probe, w.Fabric.Arg,
 		(*C.uint64_t)(unsafe.Pointer(w.Word)), C.uint64_t(w.Idle), C.long(period), C.long(limit/period)) != 0
+	if woken {
+		s.slept = 0
+	}
+	return woken
 }
 
 // Wake ends the present sleep, or else the next. It may be called at any time.

@@ -14,9 +14,17 @@ func (e *Engine) apply(p *peer, records []byte) error {
 	heap := e.cfg.HostHeap.Bytes
 	base, size := unsafe.Pointer(unsafe.SliceData(heap)), uint64(len(heap))
 	for len(records) > 0 {
-		if offset, value, ok := wire.NextWord(records, size); ok {
-			*(*uint64)(unsafe.Add(base, offset)) = value
-			records = records[wire.RecordSize+8:]
+		if words := wire.Words(records, size, 64); len(words) > 0 {
+			// Loads miss the cache side by side, and stores one after another. So load first.
+			var sum uint64
+			for _, w := range words[1:] {
+				sum += *(*uint64)(unsafe.Add(base, wire.WordOffset(w)))
+			}
+			e.prefetched = sum
+			for _, w := range words {
+				*(*uint64)(unsafe.Add(base, wire.WordOffset(w))) = w[1]
+			}
+			records = records[16*len(words):]
 			continue
 		}
 		r, rest, err := wire.Next(records, size)

@@ -66,6 +66,7 @@ type Engine struct {
 	burst   int    // host puts since the last wait or pause
 
 	op          [1]transport.Op
+	prefetched  uint64 // keeps apply's loads from being optimised away
 	posts       uint64
 	receives    []transport.Op // waiting to be posted
 	completions []transport.Completion

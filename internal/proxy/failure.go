@@ -85,7 +85,7 @@ func (e *Engine) Acknowledge() error {
 	defer e.mu.Unlock()
 	e.noticeFault()
 	k := &e.kernels
-	if k.dropping { // what is left in the ring may follow dropped data
+	if k.ring != nil && e.failures.sticky != nil { // what is left there belongs with the error
 		for end := k.ring.End(); int64(k.ring.Tail()-end) < 0 && e.drain(); {
 			e.settle()
 		}
@@ -227,8 +227,8 @@ func (e *Engine) timeout(what string, p *peer) error {
 // overdue adds the peer, and the cause if it is that the driver holds up the proxy's copies.
 func (e *Engine) overdue(err error, p *peer) error {
 	if c := &e.copies; c.in != nil {
-		if stalled := max(c.in.Stalled(), c.out.Stalled()); stalled > 10*time.Millisecond {
-			err = fmt.Errorf("%w; a GPU copy has been blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice)
+		if stalled := max(c.in.Stalled(), c.out.Stalled()); stalled > 0 {
+			err = fmt.Errorf("%w; a GPU copy was blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice)
 		} else if p != nil && p.lanes[deviceLane].head != nil {
 			err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
 		}

@@ -66,23 +66,26 @@ func (e *Engine) drain() (worked bool) {
 	return worked
 }
 
-// admitSlots admits slots[:n]. Values that fit in an open message take the loop's short path.
+// admitSlots admits slots[:n]. Like values for one peer and heap go into its open message in one call.
 func (e *Engine) admitSlots(slots []ring.Slot) (n int) {
 	k := &e.kernels
-	peers, fences := e.peers, e.fences
-	for i, s := range slots {
-		if size, rank, to := s.Op(), s.PE(), s.Address(); size-1 < 8 && rank < len(peers) && peers[rank] != nil {
-			l := &peers[rank].lanes[channelFor(to)]
-			if l.fences == fences && e.holds(to, size) && !k.dropping && l.packer.Value(offsetOf(to), s.Value, size) {
-				continue
+	for n < len(slots) {
+		s := slots[n]
+		if size, rank, to := s.Op(), s.PE(), s.Address(); size-1 < 8 && rank < len(e.peers) && e.peers[rank] != nil {
+			if l := &e.peers[rank].lanes[channelFor(to)]; l.fences == e.fences && e.holds(to, size) && !k.dropping {
+				last := e.heapSize[to/ring.DeviceBit&1] - size
+				if taken := l.packer.Values(ring.Pairs(slots[n:]), ring.Marks, s.Header&^ring.Marks-offsetOf(to), size, last); taken > 0 {
+					n += taken
+					continue
+				}
 			}
 		}
-		if !e.command(s, k.ring.Tail()+uint64(i)) {
-			return i
+		if !e.command(s, k.ring.Tail()+uint64(n)) {
+			break
 		}
-		fences = e.fences
+		n++
 	}
-	return len(slots)
+	return n
 }
 
 // command checks one slot and admits it. Kernels that use the ring directly can put anything there.

@@ -14,15 +14,14 @@ const (
 	// callGap is how long after their last call the proxy takes callers to have gone.
 	callGap = 10 * time.Microsecond
 	// longSleep bounds a sleep, so that a kernel's error reaches parked callers.
-	longSleep = 200 * time.Millisecond
+	longSleep = 500 * time.Millisecond
 )
 
 // pace is how this PE shares the host's cores.
 type pace struct {
 	idle.Policy
-	roomy  bool // every proxy can spin beside its caller
-	nudge  bool // targets must be kept awake while writes flow
-	fabric transport.Idle
+	roomy bool // every proxy can spin beside its caller
+	nudge bool // targets must be kept awake while writes flow
 }
 
 func (e *Engine) choosePace(neighbours int) pace {
@@ -30,15 +29,19 @@ func (e *Engine) choosePace(neighbours int) pace {
 	if e.cfg.Memory.HasGPU() {
 		pollers *= 3 // the proxy and two staging workers
 	}
-	p := pace{Policy: idle.For(pollers), roomy: pollers+neighbours <= idle.Cores(), fabric: idle.Nothing.Fabric}
+	p := pace{Policy: idle.For(pollers), roomy: pollers+neighbours <= idle.Cores()}
 	if e.cfg.Spin {
 		p.Awake, p.roomy = math.MaxInt64, true
 	}
-	if idler, ok := e.cfg.Endpoint.(transport.Idler); ok {
-		p.fabric = idler.Idle()
-	}
-	p.nudge = e.cfg.Endpoint.Info().Software && p.fabric.FD < 0
+	p.nudge = e.cfg.Endpoint.Info().Software && e.watchFabric().FD < 0
 	return p
+}
+
+func (e *Engine) watchFabric() transport.Idle {
+	if idler, ok := e.cfg.Endpoint.(transport.Idler); ok {
+		return idler.Idle()
+	}
+	return idle.Nothing.Fabric
 }
 
 // step does whatever can be done without waiting, and reports whether there was anything.
@@ -69,12 +72,15 @@ func (e *Engine) advance() bool {
 func (e *Engine) run() {
 	backoff := idle.Backoff{Policy: e.pace.Policy}
 	for seen := uint64(0); !e.closing.Load(); {
-		called := e.calls.Load() != seen || e.drivers.Load() > 0
+		called := e.calls.Load() != seen || e.drivers.Load() > 0 || e.queuing.Load() > 0
 		if called {
 			seen, called = e.standAside()
 			backoff.Reset()
 		}
-		e.mu.Lock()
+		if !e.mu.TryLock() { // blocking would make the holder pay for a wake-up
+			idle.Yield()
+			continue
+		}
 		if !called {
 			e.burst = 0
 		}
@@ -98,8 +104,10 @@ func (e *Engine) standAside() (calls uint64, coming bool) {
 			if e.pace.Spin == 0 {
 				idle.Yield()
 			}
+			idle.Relax()
 		}
 		if e.drivers.Load() > 0 {
+			start = idle.Now()
 			continue
 		}
 		now := e.calls.Load()
@@ -124,7 +132,7 @@ func (e *Engine) sleep(seen uint64) bool {
 		e.sleeper.Sleep(idle.Nothing, longSleep)
 		return false
 	}
-	watch, limit := idle.Watch{Fabric: e.pace.fabric}, longSleep
+	watch, limit := idle.Watch{Fabric: e.watchFabric()}, longSleep
 	k := &e.kernels
 	if k.ring != nil && k.blocked == 0 {
 		watch.Word, watch.Idle = k.ring.Watch()
@@ -142,11 +150,16 @@ func (e *Engine) lock() {
 		return
 	}
 	e.queuing.Add(1)
+	defer e.queuing.Add(-1)
 	if e.asleep.Load() {
 		e.sleeper.Wake()
 	}
+	for until := idle.Now() + e.pace.Spin/8; idle.Now() < until; idle.Relax() { // a step is shorter than a wake-up
+		if e.mu.TryLock() {
+			return
+		}
+	}
 	e.mu.Lock()
-	e.queuing.Add(-1)
 }
 
 // enter begins a call. Unless it fails, the caller must unlock the mutex.

@@ -68,6 +68,9 @@ const (
 	// ReleaseCells is the number of cells in which blocking puts are answered.
 	ReleaseCells = C.WARPRAIL_RELEASE_CELLS
 
+	// Marks are the bits of a header that are no part of its command.
+	Marks = 1<<C.WARPRAIL_MORE_BIT | 1<<lapBit
+
 	lapBit = C.WARPRAIL_LAP_BIT
 )
 
@@ -76,6 +79,11 @@ type Slot struct {
 	_      structs.HostLayout
 	Header uint64
 	Value  uint64
+}
+
+// Pairs returns the slots as plain words: a header, then a value.
+func Pairs(slots []Slot) [][2]uint64 {
+	return unsafe.Slice((*[2]uint64)(unsafe.Pointer(unsafe.SliceData(slots))), len(slots))
 }
 
 // Address is a heap offset, with DeviceBit for the device heap.

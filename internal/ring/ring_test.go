@@ -181,7 +181,7 @@ func TestPeekAndEndMatchAModel(t *testing.T) {
 		for i := range uint64(16) {
 			r.slot(r.tail + i).Header = r.lap(r.tail + i - 16)
 			if i < uint64(len(written)) && written[i] {
-				r.slot(r.tail + i).Header, end = r.lap(r.tail+i), r.tail+i+1
+				r.slot(r.tail+i).Header, end = r.lap(r.tail+i), r.tail+i+1
 			}
 		}
 		limit := rapid.IntRange(1, 20).Draw(t, "limit")

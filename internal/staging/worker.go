@@ -33,11 +33,17 @@ type batcher interface {
 type Worker struct {
 	jobs   chan Job
 	done   atomic.Uint64
-	since  atomic.Int64 // when the present batch began; zero between batches
+	since  atomic.Int64          // when the present batch began; zero between batches
+	stall  atomic.Pointer[stall] // the latest long batch
 	err    atomic.Pointer[error]
 	cancel context.CancelFunc
 	exited chan struct{}
 }
+
+// longBatch is far more than any batch's copies take.
+const longBatch = 50 * time.Millisecond
+
+type stall struct{ length, end time.Duration }
 
 func start(b batcher, policy idle.Policy) *Worker {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -57,6 +63,7 @@ func (w *Worker) run(ctx context.Context, b batcher, policy idle.Policy) error {
 			if !backoff.Pause() {
 				break
 			}
+			idle.Relax()
 		}
 		select {
 		case job := <-w.jobs:
@@ -71,6 +78,9 @@ func (w *Worker) run(ctx context.Context, b batcher, policy idle.Policy) error {
 		}
 		if err := b.finish(ctx); err != nil {
 			return err
+		}
+		if now := idle.Now(); now-time.Duration(w.since.Load()) > longBatch {
+			w.stall.Store(&stall{now - time.Duration(w.since.Load()), now})
 		}
 		w.since.Store(0)
 		w.done.Add(n)
@@ -98,13 +108,17 @@ func (w *Worker) Err() error {
 	return nil
 }
 
-// Stalled is how long the present batch has taken.
+// Stalled is the length of a long batch that is running or has just ended, or zero. A kernel that
+// gives up waiting for a batch may itself be what lets it end.
 func (w *Worker) Stalled() time.Duration {
-	since := w.since.Load()
-	if since == 0 {
-		return 0
+	since, now := time.Duration(w.since.Load()), idle.Now()
+	if since != 0 && now-since > longBatch {
+		return now - since
 	}
-	return idle.Now() - time.Duration(since)
+	if last := w.stall.Load(); last != nil && now-last.end < time.Second {
+		return last.length
+	}
+	return 0
 }
 
 // Stop drops the remaining jobs. The channel is closed once the worker has left the driver.

@@ -2,7 +2,8 @@
 //
 // A message is a Header and then records. Between two PEs there are Channels byte streams in each
 // direction. A message's position in its stream lets the target restore the order, and the target
-// acknowledges each stream up to the byte that it has applied. All integers are little-endian.
+// acknowledges each stream up to the byte that it has applied. All integers are little-endian,
+// as is every host that CUDA runs on.
 package wire
 
 import (

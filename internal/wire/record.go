@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
 )
@@ -58,22 +59,36 @@ func (p *Packer) Room() int { return len(p.buf) - p.Len() - RecordSize }
 
 // Value appends the low size bytes of value as data, if there is room.
 func (p *Packer) Value(offset, value, size uint64) bool {
-	n, buf := p.n, p.buf
-	if n+24 > len(buf) {
-		return false
+	return p.Values([][2]uint64{{offset, value}}, 0, 0, size, offset) == 1
+}
+
+// Values is Value for a run of pairs, and returns how many it took. A pair's first word, without the
+// ignored bits and less the key, is its offset; the run ends at one beyond last.
+// This is the proxy's inner loop.
+func (p *Packer) Values(pairs [][2]uint64, ignore, key, size, last uint64) int {
+	// A value takes at most 16 bytes, after at most 8 of padding for what is already there.
+	pairs = pairs[:min(len(pairs), max(len(p.buf)-p.n-8, 0)/16)]
+	buf := unsafe.Pointer(unsafe.SliceData(p.buf))
+	word := func(at int) []byte { return (*[8]byte)(unsafe.Add(buf, at))[:] }
+	n, run, next, head := p.n, p.run, p.next, size<<lengthShift|uint64(Data)<<kindShift
+	taken := 0
+	for ; taken < len(pairs); taken++ {
+		offset := pairs[taken][0]&^ignore - key
+		if offset > last {
+			break
+		}
+		if offset+1 == next {
+			le.PutUint64(word(run), le.Uint64(word(run))+size<<lengthShift)
+		} else {
+			run = (n + 7) &^ 7
+			le.PutUint64(word(run), offset|head)
+			n = run + RecordSize
+		}
+		le.PutUint64(word(n), pairs[taken][1])
+		n, next = n+int(size), offset+size+1
 	}
-	if offset+1 == p.next {
-		head := buf[p.run : p.run+8]
-		le.PutUint64(head, le.Uint64(head)+size<<lengthShift)
-	} else {
-		n = (n + 7) &^ 7
-		le.PutUint64(buf[n:n+8], offset|size<<lengthShift|uint64(Data)<<kindShift)
-		p.run = n
-		n += RecordSize
-	}
-	le.PutUint64(buf[n:n+8], value)
-	p.n, p.next = n+int(size), offset+size+1
-	return true
+	p.n, p.run, p.next = n, run, next
+	return taken
 }
 
 // Data appends bytes, which must fit in Room.
@@ -146,12 +161,20 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 	return r, rest, nil
 }
 
-// NextWord is Next for the commonest record, one aligned word of data within the heap.
-// It returns false for any other.
-func NextWord(records []byte, heap uint64) (offset, value uint64, ok bool) {
-	if len(records) < RecordSize+8 {
-		return 0, 0, false
+// Words returns the leading records that are each one aligned word of data within the heap, as
+// pairs of which WordOffset gives the offset. They are the commonest records, and need no Next.
+func Words(records []byte, heap uint64, limit int) [][2]uint64 {
+	if len(records) < 16 {
+		return nil
 	}
-	offset = le.Uint64(records) ^ (8<<lengthShift | uint64(Data)<<kindShift)
-	return offset, le.Uint64(records[8:]), offset%8 == 0 && offset < heap&^7
+	pairs := unsafe.Slice((*[2]uint64)(unsafe.Pointer(&records[0])), min(len(records)/16, limit))
+	for i := range pairs {
+		if offset := WordOffset(pairs[i]); offset%8 != 0 || offset >= heap&^7 {
+			return pairs[:i]
+		}
+	}
+	return pairs
 }
+
+// WordOffset is where one of Words stores its second word.
+func WordOffset(pair [2]uint64) uint64 { return pair[0] ^ (8<<lengthShift | uint64(Data)<<kindShift) }

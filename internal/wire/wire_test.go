@@ -100,10 +100,10 @@ func FuzzMessage(f *testing.F) {
 			t.Fatalf("header %+v came back as %+v, %v", h, same, err)
 		}
 		for heap := uint64(size); len(rest) > 0; {
-			offset, value, quick := NextWord(rest, heap)
+			quick := Words(bytes.Clone(rest), heap, 1)
 			r, after, err := Next(rest, heap)
-			if quick && (err != nil || r.Kind != Data || r.Offset != offset || len(r.Body) != 8 || r.Word(0) != value) {
-				t.Fatalf("NextWord accepted %+v, %v", r, err)
+			if len(quick) == 1 && (err != nil || r.Kind != Data || r.Offset != WordOffset(quick[0]) || len(r.Body) != 8 || r.Word(0) != quick[0][1]) {
+				t.Fatalf("Words accepted %+v, %v", r, err)
 			}
 			if err != nil {
 				return

@@ -276,7 +276,7 @@ func TestHostTrafficPassesABlockedDriver(t *testing.T) {
 				case <-time.After(cfg.Timeout):
 					expect(false, "host traffic waited for the driver")
 				}
-				ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+				ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 				defer cancel()
 				err := pe.Quiet(ctx)
 				expectError(err, ErrTimeout, 1)
