@@ -265,3 +265,21 @@ func TestConnectNamesTheMismatch(t *testing.T) {
 		t.Errorf("connecting to a closed endpoint: %v", err)
 	}
 }
+
+func TestDeviceByName(t *testing.T) {
+	eachProvider(t, func(t *testing.T, provider string) {
+		devices, err := fabric.Devices(fabric.Config{Provider: provider})
+		must(t, err)
+		name := devices[0].Device
+		e, err := fabric.Open(fabric.Config{Provider: provider, Device: " " + strings.ToUpper(name) + "\r\n"})
+		must(t, err)
+		if got := e.Info().Device; got != name {
+			t.Errorf("asked for %s, got %s", name, got)
+		}
+		must(t, e.Close())
+		_, err = fabric.Open(fabric.Config{Provider: provider, Device: "absent0"})
+		if !errors.Is(err, errs.ErrNotSupported) || !strings.Contains(err.Error(), `"absent0"`) || !strings.Contains(err.Error(), name) {
+			t.Errorf("got %v, want the name asked for and those there are", err)
+		}
+	})
+}

@@ -68,6 +68,9 @@ type Config struct {
 	Provider string
 	// Address is the local IP that tcp binds, loopback if zero. Other providers prefer the NIC that has it.
 	Address netip.Addr
+	// Device is the NIC to open, by the name that Devices gives it; empty takes the first. For tcp it
+	// is an interface, which is bound at Address if it has that, and otherwise at an address of its own.
+	Device string
 }
 
 // offers is what libfabric has for a Config, one entry for each NIC, best first.
@@ -79,7 +82,52 @@ type offers struct {
 
 func (o *offers) free() { C.wr_freeinfo(o.list) }
 
-func find(cfg Config) (o *offers, err error) {
+func find(cfg Config) (*offers, error) {
+	o, err := findAll(cfg, false)
+	device := strings.TrimSpace(cfg.Device)
+	if device == "" || err == nil && o.keep(device) {
+		return o, err
+	}
+	if err == nil {
+		o.free()
+	}
+	if o, err = findAll(cfg, true); err != nil {
+		return nil, fmt.Errorf("device %s: %w", device, err)
+	}
+	if o.keep(device) {
+		return o, nil
+	}
+	defer o.free()
+	names := make([]string, len(o.entries))
+	for i, info := range o.entries {
+		names[i] = deviceName(info)
+	}
+	return nil, fmt.Errorf("%w: libfabric finds no %s device named %q; use one of %s, or check that its port is up and has an address",
+		errs.ErrNotSupported, o.provider.name, device, strings.Join(names, ", "))
+}
+
+// keep drops every entry but the named device's, if there is one.
+func (o *offers) keep(device string) bool {
+	i := slices.IndexFunc(o.entries, func(info *C.struct_fi_info) bool {
+		return strings.EqualFold(deviceName(info), device) || strings.EqualFold(C.GoString(info.domain_attr.name), device)
+	})
+	if i >= 0 {
+		o.entries = o.entries[i : i+1]
+	}
+	return i >= 0
+}
+
+// deviceName is what the system calls the NIC. EFA adds the endpoint type to make its domain's name.
+func deviceName(info *C.struct_fi_info) string {
+	name := C.GoString(info.domain_attr.name)
+	if info.addr_format == C.FI_ADDR_EFA {
+		return strings.TrimSuffix(name, "-rdm")
+	}
+	return name
+}
+
+// findAll lists the provider's NICs. For tcp that is the one with cfg.Address, unless anywhere is set.
+func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 	i := slices.IndexFunc(providers, func(p provider) bool { return p.name == cfg.Provider })
 	if i < 0 {
 		return nil, fmt.Errorf("unknown libfabric provider %q: use %s", cfg.Provider, strings.Join(Providers(), ", "))
@@ -93,7 +141,7 @@ func find(cfg Config) (o *offers, err error) {
 	if !address.IsValid() || address.IsUnspecified() {
 		address = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	if p.bindsIP {
+	if p.bindsIP && !anywhere {
 		source = address.String()
 		where = " at " + source
 	}
@@ -106,7 +154,7 @@ func find(cfg Config) (o *offers, err error) {
 			return nil, err
 		}
 		o = &offers{provider: p, list: list}
-		if o.choose(stack, address); len(o.entries) > 0 {
+		if o.choose(stack, address, source != ""); len(o.entries) > 0 {
 			return o, nil
 		}
 		o.free()
@@ -118,19 +166,22 @@ func find(cfg Config) (o *offers, err error) {
 	return nil, err
 }
 
-func (o *offers) choose(stack string, address netip.Addr) {
-	var others []*C.struct_fi_info
+func (o *offers) choose(stack string, address netip.Addr, only bool) {
+	var others, otherFamily []*C.struct_fi_info
 	for info := o.list; info != nil; info = info.next {
 		switch {
 		case C.GoString(info.fabric_attr.prov_name) != stack:
 		case sourceIP(info) == address.WithZone(""):
 			o.entries = append(o.entries, info)
-		case !o.provider.bindsIP:
+		case only:
+		case sourceIP(info).Is6() != address.Is6():
+			otherFamily = append(otherFamily, info)
+		default:
 			others = append(others, info)
 		}
 	}
 	seen := map[string]bool{}
-	o.entries = slices.DeleteFunc(append(o.entries, others...), func(info *C.struct_fi_info) bool {
+	o.entries = slices.DeleteFunc(slices.Concat(o.entries, others, otherFamily), func(info *C.struct_fi_info) bool {
 		name := C.GoString(info.domain_attr.name)
 		repeated := seen[name]
 		seen[name] = true
@@ -161,7 +212,7 @@ func (p *provider) describe(info *C.struct_fi_info) transport.Info {
 	return transport.Info{
 		Transport:   "fabric:" + p.name,
 		Provider:    C.GoString(info.fabric_attr.prov_name),
-		Device:      C.GoString(info.domain_attr.name),
+		Device:      deviceName(info),
 		MaxTransfer: longest,
 		MaxSend:     longest,
 		RecvDepth:   int(min(info.rx_attr.size, maxDepth)),
