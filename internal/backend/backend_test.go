@@ -69,7 +69,7 @@ func TestChoose(t *testing.T) {
 	} {
 		var log bytes.Buffer
 		var opened fabric.Config
-		_, err := choose(Options{test.address, slog.New(slog.NewTextHandler(&log, nil))}, func(cfg fabric.Config) (transport.Endpoint, error) {
+		_, err := choose(Options{Address: test.address, Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(cfg fabric.Config) (transport.Endpoint, error) {
 			if !slices.Contains(test.present, cfg.Provider) {
 				return nil, fmt.Errorf("%w: no %s here", errs.ErrNotSupported, cfg.Provider)
 			}

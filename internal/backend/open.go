@@ -17,6 +17,10 @@ type Options struct {
 	Address netip.Addr
 	// Logger is told when a job across hosts has to use TCP. Nil discards that.
 	Logger *slog.Logger
+	// Rails and Policy are WARPRAIL_RAILS and WARPRAIL_RAIL_POLICY as typed. Empty means automatic.
+	Rails, Policy string
+	// Nearest gives the names of the NICs to use, best first, unless Rails names them. It may be nil.
+	Nearest func(devices []transport.Info) []string
 }
 
 // Open opens the transport that spec names, or fails with the reason. Where spec leaves the choice

@@ -28,6 +28,11 @@ const (
 	EnvSpin         = "WARPRAIL_SPIN"
 	EnvLog          = "WARPRAIL_LOG"
 	EnvInterface    = "WARPRAIL_INTERFACE"
+	EnvRails        = "WARPRAIL_RAILS"
+	EnvRailPolicy   = "WARPRAIL_RAIL_POLICY"
+	EnvProxyCPU     = "WARPRAIL_PROXY_CPU"
+	EnvGPUDirect    = "WARPRAIL_GPUDIRECT"
+	EnvGIDIndex     = "WARPRAIL_GID_INDEX"
 	EnvRank         = "WARPRAIL_RANK"
 	EnvSize         = "WARPRAIL_SIZE"
 	EnvRendezvous   = "WARPRAIL_RENDEZVOUS"
@@ -44,6 +49,10 @@ type Settings struct {
 	Spin         bool
 	Log          slog.Level // LogOff for silence
 	Interface    string
+	Rails        string // valid for ParseRails
+	RailPolicy   string // one of the Policy constants
+	ProxyCPU     string // lower-cased, and valid for ParseProxyCPU
+	GPUDirect    string // auto, on or off
 
 	// Launched says that the four fields below were set. Otherwise this is rank 0 of a job of one.
 	Launched   bool
@@ -79,6 +88,15 @@ var Variables = []Variable{
 		func(s *Settings, v string) (err error) { s.Log, err = parseLevel(v); return err }},
 	{EnvInterface, "", "Network interface that a job across hosts binds",
 		func(s *Settings, v string) error { s.Interface = v; return nil }},
+	{EnvRails, "auto", "The NICs that a PE uses",
+		func(s *Settings, v string) error { s.Rails = v; _, _, err := ParseRails(v); return err }},
+	{EnvRailPolicy, PolicyAuto, "How transfers are spread over the rails",
+		func(s *Settings, v string) (err error) { s.RailPolicy, err = ParseRailPolicy(v); return err }},
+	{EnvProxyCPU, "auto", "The CPU that a PE's proxy runs on",
+		func(s *Settings, v string) error { s.ProxyCPU = fold(v); _, _, err := ParseProxyCPU(v); return err }},
+	{EnvGPUDirect, "auto", "Whether NICs reach the device heap directly",
+		func(s *Settings, v string) (err error) { s.GPUDirect, err = ParseGPUDirect(v); return err }},
+	{EnvGIDIndex, "", "Index of the GID that the verbs transport uses", nil},
 
 	{EnvRank, "", "This process's rank, from 0",
 		func(s *Settings, v string) (err error) { s.Rank, err = parseInt(v, 0, MaxPEs-1); return err }},
@@ -90,6 +108,9 @@ var Variables = []Variable{
 		func(s *Settings, v string) error { s.Token = v; return nil }},
 
 	{"WARPRAIL_LIBFABRIC", "", "Path of the libfabric library", nil},
+	{"WARPRAIL_LIBIBVERBS", "", "Path of the libibverbs library", nil},
+	{"WARPRAIL_LIBEFA", "", "Path of the libefa library", nil},
+	{"WARPRAIL_LIBHWLOC", "", "Path of the hwloc library", nil},
 	{"WARPRAIL_LIBCUDA", "", "Path of the CUDA driver library", nil},
 	{"WARPRAIL_NVRTC", "", "Path of the NVRTC library", nil},
 	{"WARPRAIL_CACHE_DIR", "", "Folder for compiled kernels", nil},

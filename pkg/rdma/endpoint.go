@@ -33,6 +33,12 @@ type Config struct {
 	Address netip.Addr
 	// Logger takes the warning about TCP. Nil discards it.
 	Logger *slog.Logger
+	// Rails is how many NICs to use, from "1" to "4", or their names, such as "mlx5_0,mlx5_1".
+	// Empty or "auto" means one.
+	Rails string
+	// RailPolicy spreads writes and reads over the rails: "single", "round-robin", "split", or
+	// "auto", which chooses by size. Empty means auto.
+	RailPolicy string
 }
 
 // Info describes an open endpoint.
@@ -59,7 +65,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	opened, err := backend.Open(spec, backend.Options{Address: cfg.Address, Logger: cfg.Logger})
+	opened, err := backend.Open(spec, backend.Options{Address: cfg.Address, Logger: cfg.Logger, Rails: cfg.Rails, Policy: cfg.RailPolicy})
 	if err != nil {
 		return nil, err
 	}
