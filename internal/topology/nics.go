@@ -1,0 +1,161 @@
+package topology
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// MaxNICs is the most NICs that a PE is given.
+const MaxNICs = 4
+
+// port is a usable device. Its node is nil if the tree does not know it.
+type port struct {
+	name string
+	node *Node
+}
+
+// NICs chooses among the usable devices, which may be verbs devices with or without a port,
+// libfabric domains or interfaces. It returns 1 to MaxNICs of them, best first, or none of none.
+//
+// A GPU gets its share of the NICs nearest to it, in a plan for all the host's GPUs that goes by
+// PCI address. With no GPU, or one that the tree lacks, a PE gets NICs near its CPU mask, staggered
+// by local rank. Devices that the tree lacks, such as Soft-RoCE, are used when it knows none.
+func (t *Tree) NICs(gpuPCI string, devices []string, localRank int) []string {
+	ports := t.ports(devices)
+	if len(ports) == 0 {
+		return nil
+	}
+	if gpu := t.gpu(gpuPCI); gpu != nil {
+		ports = t.share(gpu, ports)
+	} else {
+		ports = t.stagger(max(localRank, 0), ports)
+	}
+	names := make([]string, len(ports))
+	for i, p := range ports {
+		names[i] = p.name
+	}
+	return names
+}
+
+// ports returns the known devices by address, or else the unknown ones as given. Of two names for
+// one port it keeps the first.
+func (t *Tree) ports(devices []string) []port {
+	var known, unknown []port
+	seen := map[string]bool{}
+	for _, name := range devices {
+		bare := name
+		for _, suffix := range []string{"-rdm", "-dgrm", "-dgram", "-xrc", ":1"} {
+			bare = strings.TrimSuffix(bare, suffix)
+		}
+		if seen[bare] {
+			continue
+		}
+		seen[bare] = true
+		device, _, _ := strings.Cut(bare, ":")
+		trunk, _, _ := strings.Cut(device, ".") // of a VLAN
+		if node := cmp.Or(t.nics[name], t.nics[device], t.nics[trunk]); node != nil {
+			known = append(known, port{name, node})
+		} else {
+			unknown = append(unknown, port{name, nil})
+		}
+	}
+	if len(known) == 0 {
+		return unknown
+	}
+	slices.SortFunc(known, func(a, b port) int {
+		return cmp.Or(strings.Compare(a.node.ID, b.node.ID), strings.Compare(a.name, b.name))
+	})
+	return known
+}
+
+// holds reports whether other is n or lies below it.
+func (n *Node) holds(other *Node) bool {
+	for other != nil && other != n {
+		other = other.parent
+	}
+	return other == n
+}
+
+func (n *Node) depth() int {
+	if n.parent == nil {
+		return 0
+	}
+	return 1 + n.parent.depth()
+}
+
+// claim is the NICs nearest to a GPU: all those under the lowest of its ancestors that has any.
+type claim struct {
+	gpu, scope *Node
+	ports      []port
+}
+
+func claimOf(gpu *Node, ports []port) claim {
+	for scope := gpu.parent; ; scope = scope.parent {
+		near := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return scope.parent != nil && !scope.holds(p.node) })
+		if len(near) > 0 {
+			return claim{gpu, scope, near}
+		}
+	}
+}
+
+// share lets the GPUs take the least used NICs of their claims in turn. Two claims are either
+// disjoint or nested, so serving the narrow ones first leaves every claim evenly used.
+func (t *Tree) share(gpu *Node, ports []port) []port {
+	claims := make([]claim, len(t.gpus))
+	for i, g := range t.gpus {
+		claims[i] = claimOf(g, ports)
+	}
+	slices.SortStableFunc(claims, func(a, b claim) int { return b.scope.depth() - a.scope.depth() })
+	users := map[string]int{}
+	for _, c := range claims {
+		rivals := 0
+		for _, other := range claims {
+			if c.scope.holds(other.scope) {
+				rivals++
+			}
+		}
+		slices.SortStableFunc(c.ports, func(a, b port) int { return users[a.name] - users[b.name] })
+		taken := c.ports[:min(max(len(c.ports)/rivals, 1), MaxNICs)]
+		if c.gpu == gpu {
+			return taken
+		}
+		for _, p := range taken {
+			users[p.name]++
+		}
+	}
+	return nil
+}
+
+// stagger picks evenly spaced NICs among those near the CPU mask, from a first one that moves with the rank.
+func (t *Tree) stagger(rank int, ports []port) []port {
+	if ports[0].node == nil {
+		if len(ports) <= MaxNICs {
+			return ports // nothing says that they share a network, so each rail must meet its like
+		}
+	} else if mask, err := t.allowed(); err == nil {
+		ports = nearMask(mask, ports)
+	}
+	taken := make([]port, min(len(ports), MaxNICs))
+	for i := range taken {
+		taken[i] = ports[(rank%len(ports)+i*len(ports)/len(taken))%len(ports)]
+	}
+	return taken
+}
+
+// nearMask returns the ports on the mask's NUMA nodes, or else in its packages, or else all.
+func nearMask(mask []int, ports []port) []port {
+	for up := 0; up < 2; up++ {
+		near := slices.DeleteFunc(slices.Clone(ports), func(p port) bool {
+			home := p.node.home()
+			if up > 0 {
+				home = cmp.Or(home.parent, home)
+			}
+			return !slices.ContainsFunc(mask, home.CPUs.has)
+		})
+		if len(near) > 0 {
+			return near
+		}
+	}
+	return ports
+}
