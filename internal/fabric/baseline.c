@@ -1,3 +1,5 @@
+// go:build !nofabric
+
 #include "baseline.h"
 
 #include <rdma/fi_rma.h>

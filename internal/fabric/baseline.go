@@ -1,3 +1,5 @@
+//go:build !nofabric
+
 package fabric
 
 /*
@@ -28,34 +30,6 @@ import (
 
 // baselineTimeout bounds a baseline whose context has no deadline.
 const baselineTimeout = time.Minute
-
-// Side is one of the two parties to a baseline: a loop in C on a bare endpoint of its own. Both
-// call the same method with the same arguments, each on its own goroutine or process. Each
-// method warms up first, verifies the data, and gives both sides the initiator's timing.
-type Side struct {
-	Config Config
-	// Initiator is set on exactly one side, the one that writes.
-	Initiator bool
-	// Exchange gives the other side these bytes and returns the other side's. It is called several
-	// times in a run, never while the clock runs.
-	Exchange func(ctx context.Context, mine []byte) (theirs []byte, err error)
-}
-
-// Timing is the outcome of a baseline.
-type Timing struct {
-	Size, Count int
-	Elapsed     time.Duration
-	Method      string // what was timed, for a report
-}
-
-// Rate is operations a second.
-func (t Timing) Rate() float64 { return float64(t.Count) / t.Elapsed.Seconds() }
-
-// Bandwidth is bytes a second.
-func (t Timing) Bandwidth() float64 { return t.Rate() * float64(t.Size) }
-
-// Each is the mean time of one operation or round trip.
-func (t Timing) Each() time.Duration { return t.Elapsed / time.Duration(t.Count) }
 
 // WriteBandwidth times count writes of size bytes, window of them in flight, until all are in the
 // target's memory. Each has the same source and target, which is kindest to the caches.

@@ -1,3 +1,5 @@
+// go:build !nofabric
+
 #include "endpoint.h"
 
 #include <rdma/fi_cm.h>

@@ -1,3 +1,5 @@
+// go:build !nofabric
+
 #define _GNU_SOURCE
 #include "library.h"
 

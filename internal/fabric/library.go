@@ -1,5 +1,5 @@
-// Package fabric implements transport.Endpoint on libfabric, which it loads at first use.
-// Every provider takes the same code path, steered by the mode bits that it reports.
+//go:build !nofabric
+
 package fabric
 
 /*
@@ -20,9 +20,6 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 )
-
-// LibraryEnv names the environment variable that gives the path of libfabric.so.1.
-const LibraryEnv = "WARPRAIL_LIBFABRIC"
 
 // loadEnv holds while libfabric starts up, unless the user has set the variable.
 var loadEnv = map[string]string{

@@ -1,3 +1,5 @@
+//go:build !nofabric
+
 package fabric
 
 /*
@@ -51,26 +53,6 @@ var providers = []provider{
 		needs: "an AWS Elastic Fabric Adapter and its rdma-core driver"},
 	{name: "efa-direct", stacks: []string{"efa"}, fabric: "efa-direct", mrMode: mrModes,
 		needs: "libfabric 2.1 or later and an AWS Elastic Fabric Adapter that does RDMA writes"},
-}
-
-// Providers lists the names that Open accepts.
-func Providers() []string {
-	names := make([]string, len(providers))
-	for i, p := range providers {
-		names[i] = p.name
-	}
-	return names
-}
-
-// Config says what to open.
-type Config struct {
-	// Provider is one of Providers.
-	Provider string
-	// Address is the local IP that tcp binds, loopback if zero. Other providers prefer the NIC that has it.
-	Address netip.Addr
-	// Device is the NIC to open, by the name that Devices gives it; empty takes the first. For tcp it
-	// is an interface, which is bound at Address if it has that, and otherwise at an address of its own.
-	Device string
 }
 
 // offers is what libfabric has for a Config, one entry for each NIC, best first.

@@ -1,3 +1,5 @@
+//go:build !nofabric
+
 package fabric
 
 // #include "endpoint.h"
