@@ -30,22 +30,26 @@ func benchCommand() *cobra.Command {
   put        bandwidth of non-blocking puts, by size
   rate       8-byte puts a second, one element a call
   pingpong   round trip of a put with signal, by size
+  write      RDMA writes through pkg/rdma: round trip and bandwidth, by size
+  sendrecv   the same for sends and receives
 
 It starts its own PEs unless a launcher did. The first half of the PEs pair
 off with the second, all pairs run at once, and a figure is the slowest pair's.`,
 		Example: `  warprail bench put --transport fabric:tcp --memory device --sizes 1M,16M
-  warprail run -n 2 -- warprail bench pingpong --initiator host --json`,
+  warprail run -n 2 -- warprail bench pingpong --initiator host --json
+  warprail bench write --transport verbs,fabric:verbs --rails 2 --policy all`,
 		ValidArgs: bench.Names(),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) != 1 {
 				return fmt.Errorf("name one benchmark: %s", strings.Join(bench.Names(), ", "))
 			}
 			// To the benchmarks, zero means the default.
-			for name, n := range map[string]int{"pes": o.PEs, "slots": o.Slots, "count": o.Count, "repeats": o.Repeats} {
+			for name, n := range map[string]int{"pes": o.PEs, "slots": o.Slots, "window": o.Window, "count": o.Count, "repeats": o.Repeats} {
 				if n == 0 && cmd.Flags().Changed(name) {
 					return fmt.Errorf("--%s cannot be 0", name)
 				}
 			}
+			o.Notes = cmd.ErrOrStderr()
 			emit := bench.Table(cmd.OutOrStdout())
 			if asJSON {
 				emit = func(r bench.Row) error { return json.NewEncoder(cmd.OutOrStdout()).Encode(r) }
@@ -65,12 +69,16 @@ off with the second, all pairs run at once, and a figure is the slowest pair's.`
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.IntVarP(&o.PEs, "pes", "n", 0, "number of PEs (default 2, or the launcher's)")
-	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as fabric:tcp (default $"+settings.EnvTransport+", else auto)")
-	flags.StringVar(&o.Memory, "memory", "host", "the heap that holds the data: host or device")
+	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as fabric:tcp, or a list (default $"+settings.EnvTransport+", else auto)")
+	flags.StringVar(&o.Rails, "rails", "", "NICs a PE: a count, a list of counts to try, or devices (default $"+settings.EnvRails+")")
+	flags.StringVar(&o.Policy, "policy", "", "rail policy: single, round-robin, split, auto, a list, or all (default $"+settings.EnvRailPolicy+")")
+	flags.StringVar(&o.Memory, "memory", "", "where the data is: host or device (default host; both in write and sendrecv)")
 	flags.StringVar(&o.Initiator, "initiator", "auto", "who calls: host, kernel, or auto for a kernel if there is a GPU")
-	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation of put or pingpong, such as 8,4K,1M; up to 1G")
+	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation, such as 8,4K,1M; up to 1G")
 	flags.StringVar(&o.Pattern, "pattern", "", "rate's targets: scattered or contiguous (default scattered in host memory, else contiguous)")
 	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,full; full is 1024 threads on each SM")
+	flags.StringVar(&o.Test, "test", "", "only round-trip or only bandwidth, in write and sendrecv")
+	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
 	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")

@@ -32,7 +32,11 @@ var benchmarks = []benchmark{
 	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", fitting, runPut},
 	{"rate", []int{8}, true, "full", func(int) int { return rateWords }, runRate},
 	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", fitting, runPingpong},
+	{"write", transferSizes, false, "", fitting, runTransfers},
+	{"sendrecv", transferSizes, false, "", fitting, runTransfers},
 }
+
+var transferSizes = []int{8, 4 << 10, 64 << 10, 1 << 20}
 
 func fitting(size int) int { return maxBytes / size }
 
@@ -60,8 +64,10 @@ func Run(ctx context.Context, name string, o Options, emit func(Row) error) erro
 		r.Ratio, r.Verified = r.Value/r.BaselineValue, true
 		return emit(r)
 	}
-	if err := p.run(ctx, p); err != nil {
-		return fmt.Errorf("bench %s: %w", p.name, cmp.Or(context.Cause(ctx), err))
+	for _, p.setup = range p.setups {
+		if err := p.run(ctx, p); err != nil {
+			return fmt.Errorf("bench %s: %w", p.name, cmp.Or(context.Cause(ctx), err))
+		}
 	}
 	return nil
 }

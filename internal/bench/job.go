@@ -6,11 +6,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/fabric"
@@ -29,7 +30,7 @@ const (
 type member struct {
 	*plan
 	seeds
-	pe *shmem.PE
+	pe *shmem.PE // nil in write and sendrecv
 	// group carries the harness's own traffic, so that it wakes no proxy and completes no put.
 	group   bootstrap.Group
 	kernels *kernels // nil if the host initiates
@@ -40,13 +41,31 @@ type member struct {
 	raw     fabric.Side
 }
 
-// onPEs calls body on each PE of the launcher's job, or else of a job in this process.
-// The heap under test holds that many bytes.
-func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, *member) error) error {
-	if p.pes < 2 {
-		return fmt.Errorf("%w: it needs 2 or more PEs, and has %d", errs.ErrOutOfRange, p.pes)
+// onMembers calls body on each rank of the launcher's job, or else of a job in this process.
+// Each needs that many bytes of memory.
+func (p *plan) onMembers(ctx context.Context, bytes int, body func(context.Context, *member) error) error {
+	if err := p.checkJob(bytes); err != nil {
+		return err
 	}
-	cfg := shmem.Config{Transport: p.transport, Timeout: p.timeout, HeapSize: spareHeap, HostHeapSize: spareHeap}
+	serve := func(ctx context.Context, group bootstrap.Group) error { return body(ctx, p.newMember(group)) }
+	if p.env.Launched {
+		return p.joined(ctx, serve)
+	}
+	return p.inProcess(ctx, serve, func(_ context.Context, rank func(int) error) error {
+		var all errgroup.Group
+		for i := range p.pes {
+			all.Go(func() error { return rank(i) })
+		}
+		return all.Wait()
+	})
+}
+
+// onPEs is onMembers with a PE on each rank. The heap under test holds that many bytes.
+func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, *member) error) error {
+	if err := p.checkJob(bytes); err != nil {
+		return err
+	}
+	cfg := shmem.Config{Transport: p.transport, Timeout: p.timeout, HeapSize: spareHeap, HostHeapSize: spareHeap} //RAILS
 	if p.memory == shmem.Device {
 		cfg.HeapSize += uint64(bytes)
 	} else {
@@ -56,23 +75,56 @@ func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, 
 		}
 	}
 	if p.env.Launched {
-		return p.onLaunchedPE(ctx, cfg, body)
+		return p.joined(ctx, func(ctx context.Context, group bootstrap.Group) (err error) {
+			pe, err := shmem.Open(ctx, cfg)
+			if err != nil {
+				return err
+			}
+			defer release(&err, pe.Close)
+			return p.serve(ctx, pe, group, body)
+		})
+	}
+	pes := make([]*shmem.PE, p.pes)
+	serve := func(ctx context.Context, group bootstrap.Group) error {
+		return p.serve(ctx, pes[group.Rank()], group, body)
+	}
+	return p.inProcess(ctx, serve, func(ctx context.Context, rank func(int) error) error {
+		return shmem.Run(ctx, p.pes, cfg, func(pe *shmem.PE) error {
+			pes[pe.Rank()] = pe
+			return rank(pe.Rank())
+		})
+	})
+}
+
+func (p *plan) checkJob(bytes int) error {
+	if p.pes < 2 {
+		return fmt.Errorf("%w: it needs 2 or more PEs, and has %d", errs.ErrOutOfRange, p.pes)
+	}
+	if p.env.Launched || p.memory == shmem.Device {
+		return nil
 	}
 	var host unix.Sysinfo_t
 	if err := unix.Sysinfo(&host); err != nil {
 		return err
 	}
-	if cfg.HostHeapSize*uint64(p.pes) > host.Totalram*uint64(host.Unit)/2 {
+	if uint64(bytes+spareHeap)*uint64(p.pes) > host.Totalram*uint64(host.Unit)/2 {
 		return fmt.Errorf("%w: %d heaps of %s are over half of this host's memory; lower --pes, --sizes or --count",
 			errs.ErrOutOfRange, p.pes, settings.FormatSize(uint64(bytes)))
 	}
+	return nil
+}
+
+// inProcess has start call serve for each rank. The first failure stops the others.
+func (p *plan) inProcess(ctx context.Context, serve func(context.Context, bootstrap.Group) error,
+	start func(ctx context.Context, rank func(int) error) error,
+) error {
 	groups := bootstrap.InProcess(p.pes)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	err := shmem.Run(ctx, p.pes, cfg, func(pe *shmem.PE) error {
-		err := p.serve(ctx, pe, groups[pe.Rank()], body)
+	err := start(ctx, func(rank int) error {
+		err := serve(ctx, groups[rank])
 		if err != nil {
-			cancel(fmt.Errorf("PE %d: %w", pe.Rank(), err))
+			cancel(fmt.Errorf("PE %d: %w", rank, err))
 		}
 		return err
 	})
@@ -83,7 +135,8 @@ func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, 
 	return err
 }
 
-func (p *plan) onLaunchedPE(ctx context.Context, cfg shmem.Config, body func(context.Context, *member) error) (err error) {
+// joined calls serve as this process's rank of the launcher's job.
+func (p *plan) joined(ctx context.Context, serve func(context.Context, bootstrap.Group) error) (err error) {
 	joining, cancel := p.bound(ctx)
 	defer cancel()
 	env := p.env
@@ -94,28 +147,33 @@ func (p *plan) onLaunchedPE(ctx context.Context, cfg shmem.Config, body func(con
 		return err
 	}
 	defer release(&err, func() error { return group.Leave(nil) })
-	pe, err := shmem.Open(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer release(&err, pe.Close)
-	return p.serve(ctx, pe, group, body)
+	return serve(ctx, group)
 }
 
 // bound limits a wait for other PEs, which may be busy for a whole measurement.
 func (p *plan) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	if p.env.Timeout == settings.NoTimeout {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, p.env.Timeout)
+	return p.boundBy(ctx, p.env.Timeout)
 }
 
-func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, body func(context.Context, *member) error) error {
-	rank, pairs := pe.Rank(), pe.Size()/2
-	m := &member{plan: p, pe: pe, group: group, peer: -1}
+func (p *plan) boundBy(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	if limit == settings.NoTimeout {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %v", errs.ErrTimeout, limit))
+}
+
+func (p *plan) newMember(group bootstrap.Group) *member {
+	rank, pairs := group.Rank(), group.Size()/2
+	m := &member{plan: p, group: group, peer: -1}
 	if rank < 2*pairs {
 		m.peer, m.leads, m.follows = (rank+pairs)%(2*pairs), rank < pairs, rank >= pairs
 	}
+	return m
+}
+
+func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, body func(context.Context, *member) error) error {
+	m := p.newMember(group)
+	m.pe = pe
 	dev, err := p.chooseGPU(pe.GPU())
 	if err != nil {
 		return err
@@ -124,12 +182,14 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	if err != nil {
 		return err
 	}
-	spec, err := backend.Parse(route.Transport)
+	rails, devices, _ := settings.ParseRails(p.rails) // checked with the options
+	raw, err := m.besides(route.Transport, strings.Join(devices, ","))
 	if err != nil {
 		return err
 	}
-	m.raw = fabric.Side{Config: fabric.Config{Provider: spec.Name, Address: group.Address()}, Initiator: m.leads, Exchange: m.exchange}
-	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size()}
+	m.raw = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}
+	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size(),
+		Rails: max(rails, 1), Policy: p.policy}
 	if own, err := pe.GPU(); err == nil {
 		m.row.GPU = own.Info().Name
 	}
@@ -148,14 +208,53 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 
 // report emits a row, on rank 0.
 func (m *member) report(row Row) error {
-	if m.pe.Rank() != 0 {
+	if m.group.Rank() != 0 {
 		return nil
 	}
 	return m.emit(row)
 }
 
+// note says what is left out and why, on rank 0.
+func (m *member) note(format string, args ...any) (err error) {
+	if m.group.Rank() == 0 {
+		_, err = fmt.Fprintf(m.notes, "left out of %s, %s\n", m.name, fmt.Sprintf(format, args...))
+	}
+	return err
+}
+
+// agree takes the outcome of a step on each PE, and fails on all if it failed on any.
+func (m *member) agree(ctx context.Context, mine error) error {
+	var message []byte
+	switch {
+	case errors.Is(mine, errs.ErrNotSupported):
+		message = fmt.Append([]byte{1}, mine)
+	case mine != nil:
+		message = fmt.Append([]byte{0}, mine)
+	}
+	all, err := m.gather(ctx, tagExchange, message)
+	if mine != nil || err != nil {
+		return cmp.Or(mine, err)
+	}
+	for rank, part := range all {
+		if len(part) > 1 && part[1] == 1 {
+			return fmt.Errorf("%w on PE %d: %s", errs.ErrNotSupported, rank, part[2:])
+		} else if len(part) > 1 {
+			return fmt.Errorf("PE %d: %s", rank, part[2:])
+		}
+	}
+	return nil
+}
+
+func (m *member) barrier(ctx context.Context) error {
+	if m.pe != nil {
+		return m.pe.Barrier(ctx)
+	}
+	_, err := m.slowest(ctx, 0)
+	return err
+}
+
 // sendSeed is the seed of what this PE sends, and peerSeed that of what it should receive.
-func (m *member) sendSeed() uint64 { return m.seed(m.pe.Rank()) + m.skew }
+func (m *member) sendSeed() uint64 { return m.seed(m.group.Rank()) + m.skew }
 func (m *member) peerSeed() uint64 { return m.seed(m.peer) }
 
 // phases are one PE's steps in a trial.
@@ -174,7 +273,7 @@ func (m *member) together(ctx context.Context, steps phases) (elapsed time.Durat
 			return 0, err
 		}
 	}
-	if err := m.pe.Barrier(ctx); err != nil {
+	if err := m.barrier(ctx); err != nil {
 		return 0, err
 	}
 	if paired {
@@ -208,7 +307,9 @@ func (m *member) baseline(ctx context.Context, method *string, run func(count in
 				return 0, err
 			}
 		}
-		*method = "raw " + timing.Method
+		if *method = "raw " + timing.Method; !strings.HasPrefix(m.row.Transport, "fabric:") {
+			*method += " on fabric:" + m.raw.Config.Provider
+		}
 		return m.slowest(ctx, timing.Elapsed)
 	}
 }

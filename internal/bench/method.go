@@ -70,6 +70,21 @@ func (m method) repeat(t trial, count int) (sample, error) {
 	return s, nil
 }
 
+// alternate measures two trials at one count, by turns, so that both meet the same conditions.
+func (m method) alternate(t [2]trial, c counts) (first, second sample, err error) {
+	count, err := m.warmUp(t[0], c)
+	if err == nil {
+		_, err = t[1](count)
+	}
+	samples := [2]sample{{count: count}, {count: count}}
+	for i := 0; err == nil && i < 2*m.repeats; i++ {
+		var one sample
+		one, err = method{repeats: 1}.repeat(t[i%2], count)
+		samples[i%2].each = append(samples[i%2].each, one.each...)
+	}
+	return samples[0], samples[1], err
+}
+
 // sample holds the seconds that one operation took, in each repeat.
 type sample struct {
 	count int

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
@@ -25,16 +25,24 @@ const (
 	maxRepeats = 1000
 	maxSlots   = 1 << 24
 	maxBlocks  = 1 << 16
+	maxWindow  = 128
 )
 
 // DefaultRepeats is how many timings a figure is the median of.
 const DefaultRepeats = 5
 
+// DefaultWindow is how many operations write and sendrecv keep in flight.
+const DefaultWindow = 64
+
 // Options are a request as the user typed it. A zero field takes the benchmark's default.
 type Options struct {
 	PEs       int
-	Transport string
+	Transport string // one or a list
+	Rails     string // a count, a list of counts, or devices
+	Policy    string // one, a list, or all
 	Memory    string // host or device
+	Test      string // round-trip or bandwidth
+	Window    int    // operations in flight
 	Initiator string // auto, host or kernel
 	Sizes     string // such as 8,4K,1M
 	Pattern   string // scattered or contiguous
@@ -43,6 +51,9 @@ type Options struct {
 	Count     int    // operations in a repeat
 	Repeats   int
 
+	// Notes is told what was left out, and why. Nil discards that.
+	Notes io.Writer
+
 	skew uint64 // for tests: senders add it to their seed, and so send wrong data
 }
 
@@ -50,17 +61,25 @@ type Options struct {
 type plan struct {
 	benchmark
 	method
+	setup     // the one being measured
+	setups    []setup
 	env       settings.Settings
 	timeout   time.Duration
 	pes       int
-	transport string
-	memory    shmem.Memory
 	initiator string
 	pattern   string
 	shapes    []grid
 	slots     int
 	skew      uint64
 	emit      func(Row) error
+	notes     io.Writer
+
+	// For write and sendrecv.
+	sends  bool
+	tests  []string
+	window int
+	// What was asked for by name must work. A default that cannot is left out, with a note.
+	memoryNamed, sizesNamed bool
 }
 
 func newPlan(name string, o Options) (*plan, error) {
@@ -73,12 +92,13 @@ func newPlan(name string, o Options) (*plan, error) {
 		method:    method{count: o.Count, repeats: cmp.Or(o.Repeats, DefaultRepeats)},
 		slots:     cmp.Or(o.Slots, ring.DefaultSlots),
 		skew:      o.skew,
+		notes:     cmp.Or(o.Notes, io.Discard),
 	}
 	if p.env, err = settings.Load(); err != nil {
 		return nil, err
 	}
 	p.timeout = p.env.Timeout
-	for _, step := range []func(Options) error{p.readJob, p.readWork, p.readSizes} {
+	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readWork, p.readSizes} {
 		if err := step(o); err != nil {
 			return nil, err
 		}
@@ -86,12 +106,8 @@ func newPlan(name string, o Options) (*plan, error) {
 	return p, nil
 }
 
-func (p *plan) readJob(o Options) error {
-	spec, err := backend.Parse(cmp.Or(o.Transport, p.env.Transport))
-	if err != nil {
-		return err
-	}
-	p.transport, p.pes = spec.String(), cmp.Or(o.PEs, 2)
+func (p *plan) readJob(o Options) (err error) {
+	p.pes = cmp.Or(o.PEs, 2)
 	if p.env.Launched {
 		if p.pes = p.env.Size; o.PEs != 0 && o.PEs != p.pes {
 			return fmt.Errorf("%w: --pes is %d, and the launcher started %d", errs.ErrMismatch, o.PEs, p.pes)
@@ -99,15 +115,29 @@ func (p *plan) readJob(o Options) error {
 	} else if err := within("--pes", p.pes, 1, maxOwnPEs); err != nil {
 		return fmt.Errorf("%w; start a larger job with warprail run", err)
 	}
-	memory, err := oneOf("memory", cmp.Or(o.Memory, "host"), "host", "device")
-	if err != nil {
-		return err
-	}
-	if memory == "device" {
-		p.memory = shmem.Device
-	}
 	p.initiator, err = oneOf("initiator", cmp.Or(o.Initiator, "auto"), "auto", "host", "kernel")
 	return err
+}
+
+// bare reports whether the benchmark runs on endpoints, without PEs.
+func (p *plan) bare() bool { return p.name == "write" || p.name == "sendrecv" }
+
+func (p *plan) readTransfers(o Options) error {
+	switch {
+	case !p.bare() && (o.Test != "" || o.Window != 0):
+		return errors.New("--test and --window are only for the write and sendrecv benchmarks")
+	case p.bare() && p.initiator == "kernel":
+		return fmt.Errorf("the host makes the %s benchmark's calls; for a kernel's use put or pingpong", p.name)
+	}
+	p.sends, p.tests, p.window = p.name == "sendrecv", []string{testRoundTrip, testBandwidth}, cmp.Or(o.Window, DefaultWindow)
+	if o.Test != "" {
+		test, err := oneOf("test", o.Test, p.tests...)
+		if err != nil {
+			return err
+		}
+		p.tests = []string{test}
+	}
+	return within("--window", p.window, 1, maxWindow)
 }
 
 func (p *plan) readWork(o Options) (err error) {
@@ -148,7 +178,7 @@ func (p *plan) readSizes(o Options) error {
 		if p.fixed && !slices.Equal(sizes, p.sizes) {
 			return fmt.Errorf("the %s benchmark sends %d bytes a call; for other sizes use put", p.name, p.sizes[0])
 		}
-		p.sizes = sizes
+		p.sizes, p.sizesNamed = sizes, true
 	}
 	if largest := slices.Max(p.sizes); p.count != 0 {
 		return within("--count at size "+settings.FormatSize(uint64(largest)), p.count, 1, p.maxCount(largest))

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"unsafe"
-
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
 var errCorrupt = errors.New("wrong data arrived")
@@ -74,11 +72,17 @@ func pieces[T element](c content, n int, visit func(index int, piece []T) error)
 	return nil
 }
 
+// store is memory that may be on a GPU.
+type store[T element] interface {
+	CopyIn(index int, src []T) error
+	CopyOut(dst []T, index int) error
+}
+
 // fill writes c over this PE's first n elements.
-func fill[T element](a *shmem.Array[T], n int, c content) error { return pieces(c, n, a.CopyIn) }
+func fill[T element](a store[T], n int, c content) error { return pieces(c, n, a.CopyIn) }
 
 // verify compares this PE's first n elements with c.
-func verify[T element](a *shmem.Array[T], n int, c content) error {
+func verify[T element](a store[T], n int, c content) error {
 	var got []T
 	return pieces(c, n, func(index int, want []T) error {
 		if got == nil {

@@ -21,7 +21,10 @@ type Row struct {
 	Path      string `json:"path"`
 	Memory    string `json:"memory"`
 	PEs       int    `json:"pes"`
+	Rails     int    `json:"rails,omitempty"`
+	Policy    string `json:"policy,omitempty"`
 	Bytes     int    `json:"bytes"`
+	Window    int    `json:"window,omitempty"`
 	Grid      string `json:"grid,omitempty"`
 	Pattern   string `json:"pattern,omitempty"`
 	Slots     int    `json:"slots,omitempty"`
@@ -57,15 +60,19 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 	return r
 }
 
-// Table returns a function that writes one benchmark's rows to w as they come, under a heading.
+// Table returns a function that writes one benchmark's rows to w as they come, under a heading
+// for each transport, memory, number of rails and policy.
 func Table(w io.Writer) func(Row) error {
 	const columns = "%-28s %5s %9s %-4s %9s %7s  %s\n"
-	headed := false
+	heading := ""
 	return func(r Row) error {
 		var text strings.Builder
-		if !headed {
-			headed = true
-			fmt.Fprintf(&text, "%s\n"+columns, r.heading(), "test", "bytes", "value", "unit", "baseline", "ratio", "baseline is")
+		if r.heading() != heading {
+			if heading != "" {
+				text.WriteString("\n")
+			}
+			heading = r.heading()
+			fmt.Fprintf(&text, "%s\n"+columns, heading, "test", "bytes", "value", "unit", "baseline", "ratio", "baseline is")
 		}
 		baseline := r.Baseline
 		if len(r.BaselineParts) > 0 {
@@ -85,6 +92,9 @@ func Table(w io.Writer) func(Row) error {
 
 func (r Row) heading() string {
 	where := fmt.Sprintf("%d PEs, %s, %s memory (%s)", r.PEs, r.Transport, r.Memory, r.Path)
+	if r.Rails > 1 {
+		where += fmt.Sprintf(", %d rails (%s)", r.Rails, r.Policy)
+	}
 	switch r.Path {
 	case "model":
 		where = fmt.Sprintf("a goroutine's model of a ring of %d slots", r.Slots)

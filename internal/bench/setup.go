@@ -1,0 +1,79 @@
+package bench
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// setup is one way for data to travel. A benchmark runs once for each that was asked for.
+type setup struct {
+	transport, rails, policy string
+	memory                   shmem.Memory
+}
+
+var allPolicies = []string{settings.PolicySingle, settings.PolicyRoundRobin, settings.PolicySplit, settings.PolicyAuto}
+
+func (p *plan) readSetups(o Options) error {
+	transports, err := parseList(cmp.Or(o.Transport, p.env.Transport), func(text string) (string, error) {
+		spec, err := backend.Parse(text)
+		return spec.String(), err
+	})
+	if err != nil {
+		return err
+	}
+	rails, err := parseRails(cmp.Or(o.Rails, p.env.Rails))
+	if err != nil {
+		return err
+	}
+	policies := allPolicies
+	if !strings.EqualFold(strings.TrimSpace(o.Policy), "all") {
+		if policies, err = parseList(cmp.Or(o.Policy, p.env.RailPolicy), settings.ParseRailPolicy); err != nil {
+			return err
+		}
+	}
+	memory, err := oneOf("memory", cmp.Or(o.Memory, "host"), "host", "device")
+	if err != nil {
+		return err
+	}
+	memories := []shmem.Memory{shmem.Host}
+	switch p.memoryNamed = o.Memory != ""; {
+	case memory == "device":
+		memories[0] = shmem.Device
+	case p.bare() && !p.memoryNamed:
+		memories = append(memories, shmem.Device)
+	}
+	for _, memory := range memories {
+		for _, transport := range transports {
+			for _, r := range rails {
+				for _, policy := range policies {
+					p.setups = append(p.setups, setup{transport, r, policy, memory})
+					if count, _, _ := settings.ParseRails(r); count == 1 {
+						break // every policy is the same
+					}
+				}
+			}
+		}
+	}
+	if p.setup = p.setups[0]; p.name == "queue" && len(p.setups) > 1 {
+		return errors.New("the queue benchmark uses no transport: leave out the lists of transports, rails and policies")
+	}
+	return nil
+}
+
+// parseRails reads a list of counts, or else one value of the rails setting.
+func parseRails(text string) ([]string, error) {
+	check := func(item string) (string, error) {
+		_, _, err := settings.ParseRails(item)
+		return strings.TrimSpace(item), err
+	}
+	if strings.Trim(text, "0123456789, \t\r\n") == "" {
+		return parseList(text, check)
+	}
+	one, err := check(text)
+	return []string{one}, err
+}
