@@ -4,10 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/settings"
 )
 
 // ProxyCPU chooses a CPU for a proxy among the allowed ones on its GPU's NUMA node, or among all of
@@ -43,12 +42,6 @@ func (t *Tree) ProxyCPU(gpuPCI string, allowed []int, localRank int) (cpu int, r
 	return spare[localRank], ""
 }
 
-// ProxyEnv names the environment variable that overrides the choice of a proxy's CPU.
-const ProxyEnv = "WARPRAIL_PROXY_CPU"
-
-// maxCPUs is the most CPUs that Linux can be built for. It also bounds the length of a list.
-const maxCPUs = 8192
-
 // Pinning says where proxies run. The zero value leaves that to the tree.
 type Pinning struct {
 	none bool
@@ -57,42 +50,11 @@ type Pinning struct {
 
 // ParsePinning reads a value of WARPRAIL_PROXY_CPU: auto or nothing, none, or a list such as 4-7,12.
 func ParsePinning(text string) (Pinning, error) {
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "", "auto":
-		return Pinning{}, nil
-	case "none", "off":
-		return Pinning{none: true}, nil
+	list, auto, err := settings.ParseProxyCPU(text)
+	if err != nil {
+		return Pinning{}, fmt.Errorf("%s: %w", settings.EnvProxyCPU, err)
 	}
-	var p Pinning
-	for item := range strings.SplitSeq(text, ",") {
-		first, last, err := parseRange(item)
-		if err == nil && len(p.list)+last-first >= maxCPUs {
-			err = fmt.Errorf("the list is longer than %d", maxCPUs)
-		}
-		if err != nil {
-			return Pinning{}, fmt.Errorf("%s=%.60q: %w; give auto, none, or a CPU for each local rank, such as 4-7,12", ProxyEnv, text, err)
-		}
-		for cpu := first; cpu <= last; cpu++ {
-			p.list = append(p.list, cpu)
-		}
-	}
-	return p, nil
-}
-
-func parseRange(item string) (first, last int, err error) {
-	from, to, isRange := strings.Cut(item, "-")
-	if !isRange {
-		to = from
-	}
-	low, lowErr := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
-	high, highErr := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
-	switch {
-	case lowErr != nil || highErr != nil || high >= maxCPUs:
-		return 0, 0, fmt.Errorf("%.20q is not a CPU from 0 to %d, nor a range of them", strings.TrimSpace(item), maxCPUs-1)
-	case low > high:
-		return 0, 0, fmt.Errorf("the range %d-%d runs backwards", low, high)
-	}
-	return int(low), int(high), nil
+	return Pinning{none: !auto && list == nil, list: list}, nil
 }
 
 // CPU returns the CPU for one PE's proxy in this process, or -1 and the reason to leave it unpinned.
@@ -100,7 +62,7 @@ func parseRange(item string) (first, last int, err error) {
 // has no entry for the rank, or if that entry is outside the process's CPU mask.
 func (p Pinning) CPU(gpuPCI string, localRank int) (cpu int, reason string, err error) {
 	if p.none {
-		return -1, ProxyEnv + " is none", nil
+		return -1, settings.EnvProxyCPU + " is none", nil
 	}
 	mask, err := Allowed()
 	if p.list != nil {
@@ -126,12 +88,12 @@ func (p Pinning) CPU(gpuPCI string, localRank int) (cpu int, reason string, err 
 func (p Pinning) listed(mask CPUs, localRank int) (int, error) {
 	if localRank < 0 || localRank >= len(p.list) {
 		return -1, fmt.Errorf("%s: local rank %d is %w of a list of %d; give a CPU for each PE of this host",
-			ProxyEnv, localRank, errs.ErrOutOfRange, len(p.list))
+			settings.EnvProxyCPU, localRank, errs.ErrOutOfRange, len(p.list))
 	}
 	cpu := p.list[localRank]
 	if !mask.has(cpu) {
 		return -1, fmt.Errorf("%s: CPU %d, for local rank %d, is %w of the process's CPU mask (%s); name one within it, or widen the mask",
-			ProxyEnv, cpu, localRank, errs.ErrOutOfRange, mask)
+			settings.EnvProxyCPU, cpu, localRank, errs.ErrOutOfRange, mask)
 	}
 	return cpu, nil
 }

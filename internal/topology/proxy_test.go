@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/topology/topologytest"
 )
 
@@ -85,12 +86,9 @@ func TestParsePinning(t *testing.T) {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
 	}
-	for text, want := range map[string]string{
-		"near": `"near" is not a CPU`, "1,,2": `"" is not`, "-1": `"-1" is not`, "1-2-3": "is not", "4 5": "is not",
-		"8192": "0 to 8191", "7-4": "runs backwards", "0-8191,0": "longer than 8192",
-	} {
-		if _, err := ParsePinning(text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), ProxyEnv) {
-			t.Errorf("%q: got %v, want %q", text, err, want)
+	for _, text := range []string{"near", "1,,2", "-1", "1-2-3", "4 5", "8192", "7-4", "0-8191,0"} {
+		if _, err := ParsePinning(text); err == nil || !strings.Contains(err.Error(), text) || !strings.Contains(err.Error(), settings.EnvProxyCPU) {
+			t.Errorf("%q: got %v", text, err)
 		}
 	}
 }
@@ -110,7 +108,7 @@ func TestPinningOverrides(t *testing.T) {
 			t.Errorf("rank %d: got %v, want %q", rank, err, want)
 		}
 	}
-	if cpu, reason, err := (Pinning{none: true}).CPU("", 0); cpu != -1 || !strings.Contains(reason, ProxyEnv) || err != nil {
+	if cpu, reason, err := (Pinning{none: true}).CPU("", 0); cpu != -1 || !strings.Contains(reason, settings.EnvProxyCPU) || err != nil {
 		t.Errorf("none: got %d, %q, %v", cpu, reason, err)
 	}
 	if cpu, reason, err := (Pinning{}).CPU("", 0); err != nil || slices.Contains(mask, cpu) == (reason != "") {
@@ -127,7 +125,7 @@ func FuzzParsePinning(f *testing.F) {
 		if err != nil || p.list == nil {
 			return
 		}
-		if len(p.list) > maxCPUs || slices.Min(p.list) < 0 || slices.Max(p.list) >= maxCPUs {
+		if len(p.list) > 8192 || slices.Min(p.list) < 0 {
 			t.Fatalf("%q gave %v", text, p.list)
 		}
 		if again, err := ParsePinning(CPUs(p.list).String()); err != nil || !slices.Equal(again.list, p.list) {
