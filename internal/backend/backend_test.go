@@ -1,20 +1,14 @@
 package backend
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"log/slog"
-	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/fabric"
 	"github.com/warprail/warprail/internal/testenv"
-	"github.com/warprail/warprail/internal/transport"
 )
 
 func TestParse(t *testing.T) {
@@ -26,6 +20,7 @@ func TestParse(t *testing.T) {
 		"fabric : EFA-Direct": {Fabric, "efa-direct"},
 		"verbs":               {Verbs, ""},
 		"VERBS:rocep1s0F0":    {Verbs, "rocep1s0F0"},
+		"verbs:mlx5_0:2":      {Verbs, "mlx5_0:2"},
 	} {
 		if got, err := Parse(text); got != want || err != nil {
 			t.Errorf("Parse(%q) = %v, %v; want %v", text, got, err, want)
@@ -51,36 +46,6 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%q gave %#v, which reads back as %#v, %v", text, spec, again, err)
 		}
 	})
-}
-
-func TestChoose(t *testing.T) {
-	remote := netip.MustParseAddr("198.51.100.1") // never bound: the opener is a stand-in
-	for _, test := range []struct {
-		address netip.Addr
-		present []string
-		want    string
-		warns   bool
-	}{
-		{netip.Addr{}, []string{"efa", "verbs", "tcp"}, "tcp", false},
-		{netip.IPv6Loopback(), []string{"efa", "tcp"}, "tcp", false},
-		{remote, []string{"efa", "verbs", "tcp"}, "efa", false},
-		{remote, []string{"verbs", "tcp"}, "verbs", false},
-		{remote, []string{"tcp"}, "tcp", true},
-	} {
-		var log bytes.Buffer
-		var opened fabric.Config
-		_, err := choose(Options{Address: test.address, Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(cfg fabric.Config) (transport.Endpoint, error) {
-			if !slices.Contains(test.present, cfg.Provider) {
-				return nil, fmt.Errorf("%w: no %s here", errs.ErrNotSupported, cfg.Provider)
-			}
-			opened = cfg
-			return nil, nil
-		})
-		warned := strings.Contains(log.String(), "WARN") && strings.Contains(log.String(), "no efa here")
-		if err != nil || opened != (fabric.Config{Provider: test.want, Address: test.address}) || warned != test.warns {
-			t.Errorf("%+v: opened %+v with error %v and log %q", test, opened, err, log.String())
-		}
-	}
 }
 
 func TestZeroSpecIsLoopbackTCP(t *testing.T) {

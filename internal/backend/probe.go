@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"net/netip"
+
 	"github.com/warprail/warprail/internal/fabric"
 )
 
@@ -9,7 +11,7 @@ type Status struct {
 	Transport   string   `json:"transport"` // as Parse reads it
 	Available   bool     `json:"available"`
 	Reason      string   `json:"reason,omitempty"`       // why not
-	Provider    string   `json:"provider,omitempty"`     // libfabric's name for it
+	Provider    string   `json:"provider,omitempty"`     // what implements it
 	Libfabric   string   `json:"libfabric,omitempty"`    // the library's version
 	Devices     []string `json:"devices,omitempty"`      // NICs or domains, the default first; loopback for TCP
 	MaxTransfer uint64   `json:"max_transfer,omitempty"` // the longest write or read, in bytes
@@ -19,28 +21,33 @@ type Status struct {
 
 // Probe tries every transport. It listens on loopback only.
 func Probe() []Status {
-	var all []Status
+	var specs []Spec
 	for _, provider := range fabric.Providers() {
-		status := Status{Transport: Spec{Fabric, provider}.String()}
-		if err := status.probe(provider); err != nil {
+		specs = append(specs, Spec{Fabric, provider})
+	}
+	var all []Status
+	for _, spec := range append(specs, Spec{Backend: Verbs}, Spec{Backend: IPC}) {
+		status := Status{Transport: spec.String()}
+		if err := status.probe(spec); err != nil {
 			status.Reason = err.Error()
 		} else {
 			status.Available = true
 		}
 		all = append(all, status)
 	}
-	for _, backend := range []string{IPC, Verbs} {
-		all = append(all, Status{Transport: backend, Reason: absent(backend).Error()})
-	}
 	return all
 }
 
-func (s *Status) probe(provider string) (err error) {
-	if s.Libfabric, err = fabric.Version(); err != nil {
-		return err
+func (s *Status) probe(spec Spec) (err error) {
+	switch spec.Backend {
+	case IPC:
+		return errIPC
+	case Fabric:
+		if s.Libfabric, err = fabric.Version(); err != nil {
+			return err
+		}
 	}
-	cfg := fabric.Config{Provider: provider}
-	devices, err := fabric.Devices(cfg)
+	devices, err := thisHost{}.devices(spec, netip.Addr{})
 	if err != nil {
 		return err
 	}
@@ -48,8 +55,8 @@ func (s *Status) probe(provider string) (err error) {
 		s.Devices = append(s.Devices, device.Device)
 	}
 	info := devices[0]
-	if provider != "verbs" { // its endpoint would listen on the NIC's address
-		endpoint, err := fabric.Open(cfg)
+	if spec != (Spec{Fabric, "verbs"}) { // its endpoint would listen on the NIC's address
+		endpoint, err := Open(spec, Options{})
 		if err != nil {
 			return err
 		}

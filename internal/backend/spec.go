@@ -3,11 +3,11 @@ package backend
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/warprail/warprail/internal/fabric"
+	"github.com/warprail/warprail/internal/settings"
 )
 
 // The backends.
@@ -24,9 +24,7 @@ type Spec struct {
 	Name    string // Fabric's provider or Verbs' device; empty leaves the choice open
 }
 
-var deviceName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
-
-// Parse reads auto, ipc, fabric[:provider] or verbs[:device]; an empty string means auto. It ignores
+// Parse reads auto, ipc, fabric[:provider] or verbs[:device[:port]]; an empty string means auto. It ignores
 // spaces around either part, and letter case except in a device's name, which is the kernel's.
 func Parse(s string) (Spec, error) {
 	backend, name, named := strings.Cut(s, ":")
@@ -41,7 +39,7 @@ func Parse(s string) (Spec, error) {
 		spec.Name = strings.ToLower(spec.Name)
 		valid = !named || slices.Contains(fabric.Providers(), spec.Name)
 	case Verbs:
-		valid = !named || deviceName.MatchString(spec.Name)
+		valid = !named || settings.IsDevice(spec.Name)
 	}
 	if !valid {
 		return Spec{}, fmt.Errorf("unknown transport %.80q: use auto, ipc, fabric, fabric:%s, verbs or verbs:DEVICE",

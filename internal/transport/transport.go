@@ -2,6 +2,8 @@
 // registered regions. Operations may take effect and complete in any order, also to one peer.
 package transport
 
+import "strings"
+
 // Kind selects what an Op does.
 type Kind uint8
 
@@ -32,11 +34,23 @@ const Delivered Flags = 1
 // Peer identifies a connected endpoint. Connect numbers them from zero.
 type Peer uint32
 
+// MaxRails is how many endpoints can be joined into one.
+const MaxRails = 4
+
 // Key is what a peer needs to reach a region. It is plain data, to be sent by any means.
 type Key struct {
 	Base   uint64 // what the fabric calls the region's first byte
 	Token  uint64 // the fabric's access key
 	Length uint64 // the region's size in bytes
+
+	// Further is for an endpoint of several rails. A backend leaves it zero and ignores it.
+	Further FurtherKeys
+}
+
+// FurtherKeys is a region's key on each rail after the first.
+type FurtherKeys struct {
+	Rails [MaxRails - 1]struct{ Base, Token uint64 }
+	Skew  uint64 // how far past a cache line the region starts, which Base need not show
 }
 
 // Region is memory registered with one endpoint.
@@ -75,12 +89,16 @@ type Completion struct {
 type Info struct {
 	Transport   string // as a user would name it, such as "fabric:tcp"
 	Provider    string // what implements it, such as "net" or "tcp;ofi_rxm"
-	Device      string // the NIC or interface
+	Device      string // the NIC or interface; with several rails, one for each, joined by commas
 	MaxTransfer uint64 // the longest Write, WriteImm or Read
 	MaxSend     uint64 // the longest Send
 	RecvDepth   int    // how many Recv operations may be posted at once
 	Software    bool   // a peer's writes and reads advance only while this endpoint is polled
+	Policy      string // how transfers are spread over the rails; empty with one rail
 }
+
+// Rails lists each rail's device.
+func (i Info) Rails() []string { return strings.Split(i.Device, ",") }
 
 // Endpoint is one attachment to a fabric. It is not safe for concurrent use.
 // Nothing is promised to advance unless both ends call Poll.

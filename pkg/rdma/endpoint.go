@@ -1,12 +1,14 @@
 package rdma
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"net/netip"
 
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -24,14 +26,15 @@ var (
 
 // Config says what to open. The zero Config gives TCP on loopback.
 type Config struct {
-	// Transport is "auto", "fabric", or "fabric:" and one of tcp, shm, verbs, efa and efa-direct.
-	// A named provider is used, or Open fails. Otherwise an endpoint for this host alone gets TCP,
+	// Transport is "auto", "verbs", "verbs:" and a device, "fabric", or "fabric:" and one of tcp,
+	// shm, verbs, efa and efa-direct.
+	// A named transport is used, or Open fails. Otherwise an endpoint for this host alone gets TCP,
 	// and any other the best NIC, or else TCP with a warning. Empty means auto.
 	Transport string
 	// Address is the local IP by which peers reach this host. Zero or loopback means that all
 	// peers are on this host, and TCP then binds loopback only.
 	Address netip.Addr
-	// Logger takes the warning about TCP. Nil discards it.
+	// Logger is told what an open choice fell on and why, with a warning for TCP. Nil discards that.
 	Logger *slog.Logger
 	// Rails is how many NICs to use, from "1" to "4", or their names, such as "mlx5_0,mlx5_1".
 	// Empty or "auto" means one.
@@ -43,18 +46,20 @@ type Config struct {
 
 // Info describes an open endpoint.
 type Info struct {
-	Transport   string // as Config.Transport would name it, such as "fabric:tcp"
-	Provider    string // what implements it, such as "verbs;ofi_rxm"
-	Device      string // the NIC or interface
-	MaxTransfer uint64 // the longest Write, WriteImm or Read
-	MaxSend     uint64 // the longest Send
-	RecvDepth   int    // how many Recv operations may be posted at once
+	Transport   string   // as Config.Transport would name it, such as "fabric:tcp"
+	Provider    string   // what implements it, such as "verbs;ofi_rxm"
+	Rails       []string // the NIC or interface of each rail
+	RailPolicy  string   // as Config.RailPolicy would name it; "single" with one rail
+	MaxTransfer uint64   // the longest Write, WriteImm or Read
+	MaxSend     uint64   // the longest Send
+	RecvDepth   int      // how many Recv operations may be posted at once
 }
 
 // Endpoint is one attachment to a fabric. Together with its regions, it is for one goroutine at a
 // time. Separate endpoints may be used in parallel.
 type Endpoint struct {
 	backend transport.Endpoint
+	railed  bool // it has several rails
 	regions map[*Region]struct{}
 	batch   [maxBatch]transport.Op
 }
@@ -69,7 +74,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Endpoint{backend: opened, regions: map[*Region]struct{}{}}, nil
+	return &Endpoint{backend: opened, railed: opened.Info().Policy != "", regions: map[*Region]struct{}{}}, nil
 }
 
 // Info describes the endpoint and its limits.
@@ -78,7 +83,8 @@ func (e *Endpoint) Info() Info {
 	return Info{
 		Transport:   i.Transport,
 		Provider:    i.Provider,
-		Device:      i.Device,
+		Rails:       i.Rails(),
+		RailPolicy:  cmp.Or(i.Policy, settings.PolicySingle),
 		MaxTransfer: i.MaxTransfer,
 		MaxSend:     i.MaxSend,
 		RecvDepth:   i.RecvDepth,
@@ -89,9 +95,9 @@ func (e *Endpoint) Info() Info {
 func (e *Endpoint) Address() []byte { return e.backend.Address() }
 
 // Connect adds a peer, which may be this endpoint, and does not wait for it. Both ends must have
-// connected before either posts to the other.
+// connected before either posts to the other. They use as many rails as both have.
 func (e *Endpoint) Connect(address []byte) (Peer, error) {
-	peer, err := e.backend.Connect(address)
+	peer, err := backend.Connect(e.backend, address)
 	return Peer(peer), err
 }
 

@@ -79,15 +79,22 @@ const maxBatch = 128
 // completion, unless its peer dies. The slice may be reused at once.
 func (e *Endpoint) Post(ops []Op) (n int, err error) {
 	for {
-		batch := e.batch[:min(len(ops)-n, maxBatch)]
+		rest := ops[n:]
+		batch := e.batch[:min(len(rest), maxBatch)]
 		for i := range batch {
-			from, to := &ops[n+i], &batch[i]
+			from, to := &rest[i], &batch[i]
 			to.Kind, to.Flags = transport.Kind(from.Kind), transport.Flags(from.Flags)
 			to.Peer, to.Imm, to.ID = transport.Peer(from.Peer), from.Imm, from.ID
-			to.Local, to.Offset, to.Length = nil, from.Offset, from.Length
-			to.Remote, to.RemoteOffset = from.Remote.key, from.RemoteOffset
+			to.Offset, to.Length, to.RemoteOffset = from.Offset, from.Length, from.RemoteOffset
+			key := &from.Remote.key
+			to.Remote.Base, to.Remote.Token, to.Remote.Length = key.Base, key.Token, key.Length
+			if e.railed {
+				to.Remote.Further = key.Further
+			}
 			if from.Local != nil {
 				to.Local = from.Local.region
+			} else {
+				to.Local = nil
 			}
 		}
 		started, err := e.backend.Post(batch)

@@ -77,7 +77,7 @@ type Key struct{ key transport.Key }
 
 const (
 	keyFormat = 1
-	keySize   = 1 + 3*8
+	keySize   = 1 + 3*8 + (2*transport.MaxRails-1)*8
 )
 
 // Len is the size of the region in bytes.

@@ -77,6 +77,9 @@ func testBadKeys(c *cluster) {
 
 	wrong, stretched := part.Key(), part.Key()
 	wrong.Token ^= 0x5a5a
+	for i := range wrong.Further.Rails {
+		wrong.Further.Rails[i].Token ^= 0x5a5a
+	}
 	stretched.Length++
 	for i, key := range []transport.Key{wrong, stretched, memory.Key(), stretched} {
 		n := c.nodes[1+i]
@@ -140,7 +143,7 @@ func testClose(c *cluster) {
 // testCloseInFlight closes with every operation pending both ways, and then takes the memory away.
 func testCloseInFlight(c *cluster) {
 	a, b := c.nodes[0], c.nodes[1]
-	size := min(a.Info().MaxTransfer, a.Info().MaxSend, 1<<20)
+	size := min(a.Info().MaxTransfer, a.Info().MaxSend, largest())
 	memory := []buffer{c.zeros(a, size), c.zeros(b, size)}
 	for i, n := range c.nodes {
 		c.do(n, rma(transport.Write, transport.Peer(1-i), memory[i], memory[1-i], 8))

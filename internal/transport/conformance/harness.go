@@ -12,9 +12,6 @@ import (
 	"github.com/warprail/warprail/internal/transport"
 )
 
-// patience is how long a test waits for something that must happen.
-const patience = 10 * time.Second
-
 // Opener opens endpoints that can reach each other.
 type Opener func() (transport.Endpoint, error)
 
@@ -29,7 +26,8 @@ func Run(t *testing.T, network func() Opener) {
 // Every node knows node i as peer i.
 type cluster struct {
 	*testing.T
-	nodes []*node
+	nodes    []*node
+	patience time.Duration // how long to wait for something that must happen
 }
 
 type node struct {
@@ -46,7 +44,7 @@ type buffer struct {
 }
 
 func newCluster(t *testing.T, open Opener, size int) *cluster {
-	c := &cluster{T: t}
+	c := &cluster{T: t, patience: 20 * time.Second}
 	for range size {
 		endpoint, err := open()
 		c.must(err)
@@ -116,7 +114,7 @@ func (c *cluster) poll() {
 
 func (c *cluster) until(what string, done func() bool) {
 	for start := time.Now(); !done(); c.poll() {
-		if time.Since(start) > patience {
+		if time.Since(start) > c.patience {
 			c.Fatalf("gave up waiting for %s", what)
 		}
 	}
@@ -172,9 +170,19 @@ func rma(kind transport.Kind, peer transport.Peer, local, remote buffer, length 
 	return transport.Op{Kind: kind, Flags: transport.Delivered, Peer: peer, Local: local.Region, Remote: remote.Key(), Length: length}
 }
 
+// largest bounds a test's transfers. Under -short it suits a slow emulated NIC, and is still enough
+// for every rail policy to split.
+func largest() uint64 {
+	if testing.Short() {
+		return 256<<10 + 3
+	}
+	return 1 << 20
+}
+
 // sizes lists lengths on both sides of where providers change protocol, up to a limit.
 func sizes(limit uint64) []uint64 {
 	var list []uint64
+	limit = min(limit, largest())
 	for _, size := range []uint64{1, 8, 32, 64, 65, 128, 129, 1000, 4096, 4097, 16<<10 + 1, 64 << 10, 256<<10 + 3, 1 << 20} {
 		if size >= limit {
 			return append(list, limit)

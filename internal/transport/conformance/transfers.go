@@ -235,7 +235,7 @@ func testZeroLength(c *cluster) {
 
 func testFarOffsets(c *cluster) {
 	a, b := c.nodes[0], c.nodes[1]
-	if !a.Info().Software {
+	if !slices.Contains([]string{"reorder", "fabric:tcp", "fabric:shm"}, a.Info().Transport) {
 		c.Skip("a NIC would pin 10 GiB")
 	}
 	const far = 1<<32 + 12345
