@@ -1,3 +1,5 @@
+//go:build noverbs
+
 package verbs
 
 import (

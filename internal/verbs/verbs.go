@@ -9,3 +9,10 @@ type Config struct {
 	// GIDIndex overrides the choice from the port's GID table.
 	GIDIndex *int
 }
+
+// The environment variables that the package reads.
+const (
+	LibraryEnv    = "WARPRAIL_LIBIBVERBS" // the path of libibverbs.so.1
+	EFALibraryEnv = "WARPRAIL_LIBEFA"     // the path of libefa.so.1
+	GIDIndexEnv   = "WARPRAIL_GID_INDEX"  // stands for Config.GIDIndex where that is nil
+)

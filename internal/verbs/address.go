@@ -1,0 +1,98 @@
+//go:build !noverbs
+
+package verbs
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+)
+
+// lane is one of the two queue pairs between two endpoints. With one, a Send that waits for a Recv
+// would hold up the writes behind it, and a WriteImm would use up a Recv.
+type lane uint8
+
+const (
+	transfers lane = iota // writes and reads; its receives are the endpoint's own, for notices
+	messages              // sends; its receives are the caller's
+	lanes
+)
+
+const (
+	addressMagic = "verbs\x00\x01"
+	helloMagic   = "wrv\x01"
+	max24        = 1<<24 - 1 // queue pair and packet numbers have 24 bits
+	maxMTU       = 5         // IBV_MTU_4096
+)
+
+// address is what an endpoint tells its peers.
+type address struct {
+	ID         uint64 // random, so that a successor on the same queue pair is not mistaken for it
+	GID        [16]byte
+	QPN        [lanes]uint32 // SRD's queue pairs; for RC, the one that takes hellos, twice
+	QKey       uint32
+	MaxMessage uint32 // the longest single transfer
+	LID        uint16
+	Network    network
+	MTU        uint8 // an ibv_mtu
+	ReadDepth  uint8 // how many reads it can have in flight, either way
+}
+
+// hello offers one side of a reliable connection.
+type hello struct {
+	From, To uint64
+	QPN, PSN uint32
+	Lane     lane
+	Flags    uint8
+}
+
+const (
+	helloReady = 1 << iota // the sender's queue pair can receive
+	helloAsk               // the sender waits for a hello with helloReady
+)
+
+func encode(magic string, value any) []byte {
+	data, _ := binary.Append([]byte(magic), binary.BigEndian, value) // fails only for types of no fixed size
+	return data
+}
+
+func decode(data []byte, magic string, value any) bool {
+	body, found := bytes.CutPrefix(data, []byte(magic))
+	n, err := binary.Decode(body, binary.BigEndian, value)
+	return found && err == nil && n == len(body)
+}
+
+func parseAddress(data []byte) (a address, err error) {
+	if !decode(data, addressMagic, &a) {
+		return address{}, fmt.Errorf("these %d bytes are not the address of a verbs endpoint", len(data))
+	}
+	if a.Network < infiniBand || a.Network > efa || max(a.QPN[0], a.QPN[1]) > max24 || a.QKey >= 1<<31 ||
+		a.MaxMessage == 0 || a.MTU < 1 || a.MTU > maxMTU || a.ReadDepth == 0 {
+		return address{}, errors.New("the peer's address is damaged")
+	}
+	return a, nil
+}
+
+func parseHello(data []byte) (h hello, ok bool) {
+	ok = decode(data, helloMagic, &h)
+	return h, ok && h.Lane < lanes && max(h.QPN, h.PSN) <= max24 && h.Flags <= helloReady|helloAsk
+}
+
+func (a *address) String() string {
+	if a.Network == infiniBand {
+		return fmt.Sprintf("LID %d", a.LID)
+	}
+	return gid{value: a.GID}.ip().String()
+}
+
+// reaches says why a cannot talk to b.
+func (a *address) reaches(b *address) error {
+	if a.Network != b.Network {
+		return fmt.Errorf("the peer is on %s, but this endpoint is on %s", b.Network, a.Network)
+	}
+	if a.Network == roceV2 && (gid{value: a.GID}).ip().Is4() != (gid{value: b.GID}).ip().Is4() {
+		return fmt.Errorf("the peer's address %s and this endpoint's %s differ in IP version; set %s", b, a, GIDIndexEnv)
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+//go:build !noverbs
+
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// network is what a GID speaks. Only equals can talk.
+type network uint8
+
+const (
+	infiniBand network = iota + 1
+	roceV1
+	roceV2
+	efa
+)
+
+func (n network) String() string {
+	return [...]string{infiniBand: "InfiniBand", roceV1: "RoCE v1", roceV2: "RoCE v2", efa: "EFA"}[n]
+}
+
+// gid is an entry of a port's GID table. An empty entry has neither a value nor an error.
+type gid struct {
+	value   [16]byte
+	network network
+	err     error // why it cannot be read, which in a container is normal
+}
+
+func (g gid) ip() netip.Addr { return netip.AddrFrom16(g.value).Unmap() }
+
+// empty also covers a subnet prefix without a GUID, which is how InfiniBand shows a gap.
+func (g gid) empty() bool {
+	return g.value == [16]byte{} || g.value == [16]byte{0xfe, 0x80}
+}
+
+// merit ranks a usable entry, and says what the rank means.
+func (g gid) merit() (int, string) {
+	switch ip := g.ip(); {
+	case g.network == roceV1:
+		return 1, "the port has no RoCE v2 entry, so only its own Ethernet segment is reachable"
+	case g.network != roceV2:
+		return 5, "the port's first entry"
+	case !ip.IsGlobalUnicast():
+		return 2, "link-local, as the port has no routable address"
+	case ip.Is6():
+		return 3, "the first routable IPv6 entry, as there is none for IPv4"
+	}
+	return 4, "the first routable IPv4 entry"
+}
+
+// chooseGID picks an entry of a port's table, and gives the reason.
+func chooseGID(table []gid, override *int) (index int, reason string, err error) {
+	if override != nil {
+		switch index = *override; {
+		case index < 0 || index >= len(table):
+			err = fmt.Errorf("is outside the table of %d", len(table))
+		case table[index].err != nil:
+			err = fmt.Errorf("cannot be read: %w", table[index].err)
+		case table[index].empty():
+			err = errors.New("is empty")
+		default:
+			return index, "as configured", nil
+		}
+		return 0, "", fmt.Errorf("GID %d %w; unset %s, or choose an entry that `ibv_devinfo -v` lists", index, err, GIDIndexEnv)
+	}
+	best, unreadable := 0, 0
+	for i, g := range table {
+		if g.err != nil {
+			unreadable++
+		} else if merit, why := g.merit(); !g.empty() && merit > best {
+			index, best, reason = i, merit, why
+		}
+	}
+	if best == 0 {
+		return 0, "", fmt.Errorf("its GID table has no usable entry (%d of %d are unreadable); give the NIC's "+
+			"interface an IP address in this network namespace", unreadable, len(table))
+	}
+	return index, reason, nil
+}
+
+// gidOverride returns the index that cfg or the environment asks for, or nil.
+func gidOverride(cfg Config) (*int, error) {
+	text := strings.TrimSpace(os.Getenv(GIDIndexEnv))
+	if cfg.GIDIndex != nil || text == "" || strings.EqualFold(text, "auto") {
+		return cfg.GIDIndex, nil
+	}
+	index, err := strconv.ParseUint(text, 10, 8)
+	if err != nil {
+		return nil, fmt.Errorf("%s=%.40q: want auto, or a number from 0 to 255", GIDIndexEnv, text)
+	}
+	return new(int(index)), nil
+}
