@@ -16,8 +16,8 @@ const (
 	linger, lingerBriefly = 2 * time.Millisecond, 50 * time.Microsecond
 	longSleep             = time.Second
 	// rarely is how many empty polls go by between visits to Go's scheduler while there are cores to
-	// spare. Each visit wakes another thread, and may move the goroutine to it.
-	rarely = 256
+	// spare. Each visit wakes another thread, and may move the goroutine to it, or stall a pinned one.
+	rarely = 2048
 )
 
 // crowd counts this process's pollers. Those of other processes are left to sched_yield.

@@ -46,13 +46,14 @@ type Config struct {
 
 // Info describes an open endpoint.
 type Info struct {
-	Transport   string   // as Config.Transport would name it, such as "fabric:tcp"
-	Provider    string   // what implements it, such as "verbs;ofi_rxm"
-	Rails       []string // the NIC or interface of each rail
-	RailPolicy  string   // as Config.RailPolicy would name it; "single" with one rail
-	MaxTransfer uint64   // the longest Write, WriteImm or Read
-	MaxSend     uint64   // the longest Send
-	RecvDepth   int      // how many Recv operations may be posted at once
+	Transport   string // as Config.Transport would name it, such as "fabric:tcp"
+	Provider    string // what implements it, such as "verbs;ofi_rxm"
+	Device      string // the NIC or interface; with several rails, each one's, joined by commas
+	Rails       int    // how many there are
+	RailPolicy  string // as Config.RailPolicy would name it; "single" with one rail
+	MaxTransfer uint64 // the longest Write, WriteImm or Read
+	MaxSend     uint64 // the longest Send
+	RecvDepth   int    // how many Recv operations may be posted at once
 }
 
 // Endpoint is one attachment to a fabric. Together with its regions, it is for one goroutine at a
@@ -83,7 +84,8 @@ func (e *Endpoint) Info() Info {
 	return Info{
 		Transport:   i.Transport,
 		Provider:    i.Provider,
-		Rails:       i.Rails(),
+		Device:      i.Device,
+		Rails:       len(i.Rails()),
 		RailPolicy:  cmp.Or(i.Policy, settings.PolicySingle),
 		MaxTransfer: i.MaxTransfer,
 		MaxSend:     i.MaxSend,
