@@ -13,7 +13,7 @@ func infoCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "info",
-		Short: "List this host's GPUs, NICs and transports, and say why any is unavailable",
+		Short: "Show this host's GPUs, NICs, transports and topology, and say why any is unavailable",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report := info.Gather()

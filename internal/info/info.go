@@ -11,6 +11,9 @@ import (
 	"strings"
 
 	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/topology"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/verbs"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
@@ -27,6 +30,10 @@ type Report struct {
 	Transports []backend.Status `json:"transports"`
 	NICs       []NIC            `json:"nics"`
 	NICsReason string           `json:"nics_reason,omitempty"` // why there are none
+
+	Topology       *topology.Node `json:"topology,omitempty"`
+	TopologyReason string         `json:"topology_reason,omitempty"` // why there is none
+	HostPE         *Placement     `json:"host_pe,omitempty"`         // of local rank 0, if there is no GPU
 }
 
 // Library is a shared library that is loaded at first use.
@@ -45,6 +52,7 @@ type GPU struct {
 	SMs        int    `json:"sms"`
 	Capability string `json:"capability"`
 	PCI        string `json:"pci"`
+	Placement
 }
 
 // NIC is one port of an RDMA device, in the kernel's words.
@@ -54,6 +62,7 @@ type NIC struct {
 	State     string `json:"state"`
 	LinkLayer string `json:"link_layer"`
 	Rate      string `json:"rate"`
+	Verbs     string `json:"verbs,omitempty"` // the service and GID that the verbs transport would use, and why
 }
 
 const rdmaClass = "/sys/class/infiniband"
@@ -70,13 +79,24 @@ func Gather() Report {
 	driver, err := gpu.DriverVersion()
 	r.Driver = library(driver, "", err)
 	r.NVRTC = library(gpu.NVRTCVersion())
+	tree, err := topology.Load()
+	if err != nil {
+		r.TopologyReason = err.Error()
+	} else {
+		r.Topology = tree.Root
+	}
 	devices, err := gpu.Devices()
 	if err != nil {
 		r.GPUsReason = err.Error()
+		r.HostPE = new(place(GPU{}, tree, r.Transports, nil))
 	}
 	for _, d := range devices {
-		r.GPUs = append(r.GPUs, GPU{d.Ordinal, d.Name, d.Memory, d.SMs, d.Capability.String(), d.PCI})
+		g := GPU{Ordinal: d.Ordinal, Name: d.Name, Memory: d.Memory, SMs: d.SMs, Capability: d.Capability.String(), PCI: d.PCI}
+		g.Placement = place(g, tree, r.Transports, nil)
+		r.GPUs = append(r.GPUs, g)
 	}
+	ports, _ := verbs.Devices() // the transport's status has the reason
+	describe(r.NICs, ports)
 	if len(r.NICs) == 0 {
 		r.NICsReason = "the kernel lists no RDMA device in " + rdmaClass
 	}
@@ -100,7 +120,19 @@ func nics(class fs.FS) []NIC {
 		}
 		device, _, _ := strings.Cut(port, "/")
 		state := strings.TrimLeft(read("state"), "0123456789: ")
-		found = append(found, NIC{device, path.Base(port), strings.ToLower(state), read("link_layer"), read("rate")})
+		found = append(found, NIC{device, path.Base(port), strings.ToLower(state), read("link_layer"), read("rate"), ""})
 	}
 	return found
+}
+
+// describe adds what the verbs transport says of each port that it can use.
+func describe(nics []NIC, ports []transport.Info) {
+	for _, port := range ports {
+		name, number, _ := strings.Cut(port.Device, ":")
+		for i, n := range nics {
+			if n.Name == name && n.Port == cmp.Or(number, "1") {
+				nics[i].Verbs = port.Provider
+			}
+		}
+	}
 }

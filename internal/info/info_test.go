@@ -7,6 +7,7 @@ import (
 	"testing/fstest"
 
 	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/transport"
 )
 
 func TestNICs(t *testing.T) {
@@ -16,7 +17,8 @@ func TestNICs(t *testing.T) {
 		"mlx5_0/ports/1/rate":       {Data: []byte("400 Gb/sec (4X NDR)\n")},
 		"rxe0/ports/2/state":        {Data: []byte("1: DOWN\n")},
 	})
-	want := []NIC{{"mlx5_0", "1", "active", "InfiniBand", "400 Gb/sec (4X NDR)"}, {"rxe0", "2", "down", "unknown", "unknown"}}
+	describe(got, []transport.Info{{Device: "mlx5_0", Provider: "GID 3"}, {Device: "rxe0", Provider: "GID 1"}, {Device: "rxe0:3", Provider: "GID 2"}})
+	want := []NIC{{"mlx5_0", "1", "active", "InfiniBand", "400 Gb/sec (4X NDR)", "GID 3"}, {"rxe0", "2", "down", "unknown", "unknown", ""}}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -26,16 +28,19 @@ func TestText(t *testing.T) {
 	text := Report{
 		Driver: Library{Available: true, Version: "13.0"},
 		NVRTC:  Library{Reason: "first\nsecond"},
-		GPUs:   []GPU{{1, "Card", 3 << 29, 132, "9.0", "0000:3b:00.0"}},
-		NICs:   []NIC{{"mlx5_0", "1", "active", "InfiniBand", "400 Gb/sec"}},
+		GPUs:   []GPU{{1, "Card", 3 << 29, 132, "9.0", "0000:3b:00.0", Placement{ProxyCPU: -1, ProxyReason: "no room"}}},
+		NICs:   []NIC{{"mlx5_0", "1", "active", "InfiniBand", "400 Gb/sec", "RC on InfiniBand, GID 0"}},
 		Transports: []backend.Status{
 			{Transport: "fabric:tcp", Available: true, Provider: "net", Libfabric: "1.17", Devices: []string{"lo"}},
 			{Transport: "fabric:efa", Reason: "no device"},
+			{Transport: "verbs", Available: true, Provider: "RC", Devices: []string{"mlx5_0"}},
 		},
+		TopologyReason: "no library",
 	}.String()
 	for _, want := range []string{
 		"CUDA driver 13.0", "NVRTC unavailable: first; second", "GPU 1 Card, 1.5 GiB, 132 SMs", "mlx5_0 port 1, active",
 		"fabric:tcp provider net of libfabric 1.17, on lo", "fabric:efa unavailable: no device",
+		"400 Gb/sec; RC on InfiniBand, GID 0", "verbs on mlx5_0", "hwloc unavailable: no library", "GPU 1 proxy not pinned: no room",
 	} {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), want) {
 			t.Errorf("%q is missing from\n%s", want, text)
