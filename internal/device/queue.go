@@ -105,9 +105,14 @@ func (q *Queue) Wait(ctx context.Context) error {
 	q.flush()
 	q.loose = false
 	count := (*uint64)(unsafe.Pointer(&q.state.Bytes[countAt]))
+	return q.Await(ctx, func() bool { return atomic.LoadUint64(count) == q.count })
+}
+
+// Await polls for something that the GPU does, unless the GPU fails first.
+func (q *Queue) Await(ctx context.Context, done func() bool) error {
 	start := idle.Now()
 	checked := start
-	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && atomic.LoadUint64(count) != q.count; {
+	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && !done(); {
 		if idle.Relax(); !backoff.Pause() {
 			time.Sleep(idle.Period)
 		}
@@ -121,7 +126,7 @@ func (q *Queue) Wait(ctx context.Context) error {
 		if q.timeout != 0 && idle.Now()-start > q.timeout {
 			return fmt.Errorf("GPU copy: %w after %v: %s", errs.ErrTimeout, q.timeout, StallAdvice)
 		}
-		_, q.err = q.stream.Query() // a faulted context never stores the count
+		_, q.err = q.stream.Query()
 	}
 	return q.err
 }

@@ -17,6 +17,9 @@ func Now() time.Duration { return time.Since(start) }
 type Policy struct {
 	Spin  time.Duration // until then it does not even yield
 	Awake time.Duration // until then it does not sleep
+	// Pinned is for a goroutine that is locked to its thread, which Go takes two context switches to
+	// reschedule. It yields only to the system.
+	Pinned bool
 }
 
 // For returns the policy for a machine on which that many pollers may be busy at once.
@@ -52,13 +55,18 @@ func (b *Backoff) Pause() bool {
 		return false
 	}
 	if now-b.since >= b.Spin {
-		Yield()
+		b.Yield()
 	}
 	return true
 }
 
 // Yield lets other goroutines, and other processes, have the core.
-func Yield() {
-	runtime.Gosched()
+func Yield() { Policy{}.Yield() }
+
+// Yield lets others have the core.
+func (p Policy) Yield() {
+	if !p.Pinned {
+		runtime.Gosched()
+	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // it cannot fail
 }

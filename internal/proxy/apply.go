@@ -6,24 +6,18 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/scatter"
 	"github.com/warprail/warprail/internal/wire"
 )
 
 // apply runs a message's records on the host heap, in order.
 func (e *Engine) apply(p *peer, records []byte) error {
+	e.awaitOffloads(0)
 	heap := e.cfg.HostHeap.Bytes
 	base, size := unsafe.Pointer(unsafe.SliceData(heap)), uint64(len(heap))
 	for len(records) > 0 {
-		if words := wire.Words(records, size, 64); len(words) > 0 {
-			// Loads miss the cache side by side, and stores one after another. So load first.
-			var sum uint64
-			for _, w := range words[1:] {
-				sum += *(*uint64)(unsafe.Add(base, wire.WordOffset(w)))
-			}
-			e.prefetched = sum
-			for _, w := range words {
-				*(*uint64)(unsafe.Add(base, wire.WordOffset(w))) = w[1]
-			}
+		if words := wire.Words(records, size); len(words) > 0 {
+			scatter.Words(base, words, wire.WordKey)
 			records = records[16*len(words):]
 			continue
 		}

@@ -46,9 +46,10 @@ type buffers struct {
 func (b *buffers) init(m *device.Memory) error {
 	total := 0
 	carve := func(p *pool, count, size int) {
-		p.size, total = size, total+count*size
+		stride := size + 256 // so that the buffers' first lines do not share a cache set
+		p.size, total = size, total+count*stride
 		for i := range count {
-			p.put(uint32(total - (i+1)*size))
+			p.put(uint32(total - (i+1)*stride))
 		}
 	}
 	carve(&b.control, 256, smallSize)

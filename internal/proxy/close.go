@@ -84,6 +84,7 @@ func (e *Engine) finish() error {
 // part gives each peer its final acknowledgements, so that it can tell which of its puts arrived.
 func (e *Engine) part() {
 	none := func() uint64 { return 0 }
+	e.awaitOffloads(0)
 	// A kernel may already have seen what the inbound worker has yet to report.
 	issued := e.copies.arrived + uint64(e.copies.arriving.len())
 	e.linger(func() bool { return e.copies.arrived >= issued }, none)
@@ -117,7 +118,7 @@ func (e *Engine) Free() error {
 	done := make(chan error, 1)
 	stopped := make(chan struct{})
 	go func() {
-		for _, w := range []*staging.Worker{e.copies.in, e.copies.out} {
+		for _, w := range []*staging.Worker{e.copies.in, e.copies.out, e.offload.worker} {
 			if w != nil {
 				<-w.Stop()
 			}

@@ -66,7 +66,6 @@ type Engine struct {
 	burst   int    // host puts since the last wait or pause
 
 	op          [1]transport.Op
-	prefetched  uint64 // keeps apply's loads from being optimised away
 	posts       uint64
 	receives    []transport.Op // waiting to be posted
 	completions []transport.Completion
@@ -74,6 +73,7 @@ type Engine struct {
 	kernels  kernels
 	quiets   quiets
 	copies   copies
+	offload  offload
 	ballots  ballots
 	failures failures
 	parked   []*parking
@@ -95,10 +95,11 @@ type route struct {
 	keys [regionCount]transport.Key
 }
 
-// limits are the same on every PE.
+// limits are the same on every PE, but for the number of receives.
 type limits struct {
 	message  int    // the longest message, header included
 	window   uint32 // unacknowledged bytes in one channel; a power of two
+	receives int    // buffers kept posted
 	transfer uint64 // the longest write or read
 }
 
@@ -139,8 +140,9 @@ func (e *Engine) Card() Card {
 }
 
 // Start connects to every PE and starts the proxy. neighbours counts the PEs on this host.
+// The proxy is pinned to cpu, unless that is negative.
 // No operation may be issued until every PE's Start has returned.
-func (e *Engine) Start(cards []Card, neighbours int) (err error) {
+func (e *Engine) Start(cards []Card, neighbours, cpu int) (err error) {
 	// The windows share a budget, which bounds what a target can be made to hold.
 	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), 4<<20)
 	message, transfer := uint64(min(messageSize, window/2)), uint64(maxWrite)
@@ -158,20 +160,23 @@ func (e *Engine) Start(cards []Card, neighbours int) (err error) {
 	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7}
 	e.pace = e.choosePace(neighbours)
 
-	for range min(e.cfg.Endpoint.Info().RecvDepth, len(e.buffers.receive.free)) {
+	e.limits.receives = min(e.cfg.Endpoint.Info().RecvDepth, len(e.buffers.receive.free))
+	for range e.limits.receives {
 		buffer, _ := e.buffers.receive.get()
 		e.repost(buffer)
 	}
+	if e.pace.roomy {
+		e.offload.worker = staging.Scatter(e.cfg.HostHeap.Bytes, idle.For(neighbours))
+	}
 	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
-		if e.copies.in, err = staging.Inbound(e.cfg.Memory, heap.Base, heap.Size, e.pace.Policy); err != nil {
+		if e.copies.in, err = staging.Inbound(e.cfg.Memory, e.kernels.ring.Mailbox(), heap.Base, heap.Size, e.pace.Policy); err != nil {
 			return err
 		}
 		if e.copies.out, err = staging.Outbound(e.cfg.Memory, heap.Base, e.pace.Policy); err != nil {
 			return err
 		}
 	}
-	e.running.Go(e.run)
-	return nil
+	return e.launchProxy(cpu)
 }
 
 // Context is the PE as its kernels see it. The PE must have a GPU.

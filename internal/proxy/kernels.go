@@ -38,7 +38,11 @@ func (e *Engine) drain() (worked bool) {
 	start, left, more := k.ring.Tail(), k.put.length, 0
 	blocked := false
 	for k.ring.Tail()-start < drainBudget && !blocked {
-		slots := k.ring.Peek(drainBatch)
+		batch := drainBatch
+		if k.blocked != 0 && k.ring.Tail() == start {
+			batch = 1 // it may well be blocked still
+		}
+		slots := k.ring.Peek(batch)
 		if len(slots) == 0 {
 			if more--; more > 0 {
 				continue

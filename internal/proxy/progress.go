@@ -52,6 +52,7 @@ func (e *Engine) step() bool {
 	e.noticeFault()
 	worked := e.drain()
 	worked = e.collect() || worked
+	worked = e.collectOffloads() || worked
 	worked = e.advance() || worked
 	if e.poll() {
 		worked = true
@@ -68,17 +69,32 @@ func (e *Engine) advance() bool {
 	return e.flush() || settled
 }
 
+// launchProxy starts the proxy goroutine, on that CPU unless it is negative.
+func (e *Engine) launchProxy(cpu int) error {
+	policy, pinned := e.pace.Policy, make(chan error)
+	e.running.Go(func() {
+		var err error
+		if policy.Pinned = cpu >= 0; policy.Pinned {
+			err = idle.Pin(cpu)
+		}
+		if pinned <- err; err == nil {
+			e.run(policy)
+		}
+	})
+	return <-pinned
+}
+
 // run is the proxy goroutine.
-func (e *Engine) run() {
-	backoff := idle.Backoff{Policy: e.pace.Policy}
+func (e *Engine) run(policy idle.Policy) {
+	backoff := idle.Backoff{Policy: policy}
 	for seen := uint64(0); !e.closing.Load(); {
 		called := e.calls.Load() != seen || e.drivers.Load() > 0 || e.queuing.Load() > 0
 		if called {
-			seen, called = e.standAside()
+			seen, called = e.standAside(policy)
 			backoff.Reset()
 		}
 		if !e.mu.TryLock() { // blocking would make the holder pay for a wake-up
-			idle.Yield()
+			policy.Yield()
 			continue
 		}
 		if !called {
@@ -94,7 +110,7 @@ func (e *Engine) run() {
 
 // standAside leaves the engine to callers for a while. It returns the count of their calls, and
 // whether they are still coming.
-func (e *Engine) standAside() (calls uint64, coming bool) {
+func (e *Engine) standAside(policy idle.Policy) (calls uint64, coming bool) {
 	for start := idle.Now(); !e.closing.Load(); {
 		calls = e.calls.Load()
 		if !e.pace.roomy {
@@ -102,7 +118,7 @@ func (e *Engine) standAside() (calls uint64, coming bool) {
 		}
 		for until := idle.Now() + callGap; e.pace.roomy && idle.Now() < until; {
 			if e.pace.Spin == 0 {
-				idle.Yield()
+				policy.Yield()
 			}
 			idle.Relax()
 		}
@@ -137,7 +153,7 @@ func (e *Engine) sleep(seen uint64) bool {
 	if k.ring != nil && k.blocked == 0 {
 		watch.Word, watch.Idle = k.ring.Watch()
 	}
-	retrying := len(e.ready)+len(e.receives)+e.copies.arriving.len()+e.copies.leaving.len() > 0
+	retrying := len(e.ready)+len(e.receives)+e.copies.arriving.len()+e.copies.leaving.len()+e.offload.pending.len() > 0
 	if retrying || k.blocked != 0 || e.quiets.wanted || watch.Fabric.Probe == nil {
 		limit = idle.Period
 	}

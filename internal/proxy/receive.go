@@ -58,10 +58,9 @@ func (e *Engine) complete(c *transport.Completion) {
 	}
 	if t == tagReceive {
 		// A failed receive names no sender. That one's own send fails too.
-		if c.Err == nil {
-			e.receive(e.buffers.bytes(index, int(c.Length)))
+		if c.Err != nil || !e.receive(e.buffers.bytes(index, int(c.Length)), index) {
+			e.repost(index)
 		}
-		e.repost(index)
 		return
 	}
 	p := e.peers[c.ID>>32&(1<<24-1)]
@@ -101,20 +100,21 @@ func (e *Engine) written(it *item, ok bool) {
 	e.touch(p)
 }
 
-func (e *Engine) receive(message []byte) {
+// receive handles a message, and reports whether its buffer is still in use.
+func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 	h, records, err := wire.Parse(message)
 	if err != nil || h.Source >= uint32(e.cfg.Size) {
 		e.stop(fmt.Errorf("a message of %d bytes from rank %d of %d is damaged", len(message), h.Source, e.cfg.Size))
-		return
+		return false
 	}
 	p := e.peer(int(h.Source))
 	if p.gone != nil {
-		return
+		return false
 	}
 	e.touch(p)
 	if err := e.acknowledged(p, &h); err != nil {
 		e.lose(p, lost(err))
-		return
+		return false
 	}
 	s := &p.streams[h.Channel]
 	if !ahead(s.wanted, s.acked) {
@@ -123,7 +123,10 @@ func (e *Engine) receive(message []byte) {
 	if end := h.Position + uint32(len(records)); h.Flags&wire.WantAck != 0 && ahead(end, s.wanted) {
 		s.wanted = end
 	}
-	if len(records) > 0 {
+	if h.Channel == wire.Host && h.Position == s.received && len(s.early) == 0 {
+		kept = e.tryOffload(p, records, buffer)
+	}
+	if len(records) > 0 && !kept {
 		if err := e.sequence(p, h.Channel, h.Position, records); err != nil {
 			e.lose(p, lost(err))
 		}
@@ -134,6 +137,7 @@ func (e *Engine) receive(message []byte) {
 			p.farewell = idle.Now() + time.Second
 		}
 	}
+	return kept
 }
 
 func (e *Engine) acknowledged(p *peer, h *wire.Header) error {

@@ -43,7 +43,7 @@ func TestTargetChecksRangesAgain(t *testing.T) {
 		"beyond the window":     message(1024, func(p *wire.Packer) { p.Value(0, 1, 8) }),
 	} {
 		e, memory := target()
-		e.receive(m)
+		e.receive(m, 0)
 		var peer *errs.PeerError
 		if err := e.failures.sticky; !errors.As(err, &peer) || peer.Rank != 1 || !bytes.Equal(memory, make([]byte, len(memory))) {
 			t.Errorf("%s: error %v, memory %x", name, err, memory)
@@ -57,7 +57,7 @@ func FuzzReceive(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		e, memory := target()
 		for _, m := range [][]byte{first, second} {
-			e.receive(m[:min(len(m), e.limits.message)])
+			e.receive(m[:min(len(m), e.limits.message)], 0)
 		}
 		if zeros := make([]byte, guard); !bytes.HasPrefix(memory, zeros) || !bytes.HasSuffix(memory, zeros) {
 			t.Fatalf("bytes outside the heap were written: %x", memory)

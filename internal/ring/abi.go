@@ -74,6 +74,15 @@ const (
 	lapBit = C.WARPRAIL_LAP_BIT
 )
 
+const (
+	mailSlots    = C.WARPRAIL_MAIL_SLOTS
+	mailWord     = C.WARPRAIL_MAIL_WORD
+	mailHalf     = C.WARPRAIL_MAIL_HALF
+	mailAdd      = C.WARPRAIL_MAIL_ADD
+	mailOrdered  = C.WARPRAIL_MAIL_ORDERED
+	mailHowShift = C.WARPRAIL_PE_SHIFT
+)
+
 // Slot is one command.
 type Slot struct {
 	_      structs.HostLayout
@@ -133,12 +142,17 @@ type hostState struct {
 	fault     Fault
 	horizon   uint64
 	_         [9]uint64
+	mailState uint64
+	_         [15]uint64
 	alarm     uint64
 	_         [15]uint64
 	tail      uint64
 	_         [15]uint64
 	completed uint64
 	_         [15]uint64
+	mailLease uint64
+	_         [15]uint64
+	mail      [mailSlots][8]Slot
 	released  [ReleaseCells]uint64
 }
 
@@ -158,6 +172,9 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Fault{}.Seen)-unsafe.Offsetof(cHost.fault.seen)]
 	_ = [1]int{}[unsafe.Sizeof(hostState{})-unsafe.Sizeof(cHost)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.horizon)-unsafe.Offsetof(cHost.horizon)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailState)-unsafe.Offsetof(cHost.mail_state)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailLease)-unsafe.Offsetof(cHost.mail_lease)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.mail)-unsafe.Offsetof(cHost.mail)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.alarm)-unsafe.Offsetof(cHost.alarm)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.tail)-unsafe.Offsetof(cHost.tail)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.completed)-unsafe.Offsetof(cHost.completed)]

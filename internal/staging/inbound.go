@@ -8,6 +8,7 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -38,6 +39,7 @@ type extent struct {
 // makes one copy for each run of adjacent bytes.
 type inbound struct {
 	queue      *device.Queue
+	mailbox    *ring.Mailbox
 	base, size uint64
 	arena      []byte // pinned; reused once the queue is idle
 	used       int
@@ -53,7 +55,7 @@ type inbound struct {
 }
 
 // Inbound starts a worker that applies jobs to the device heap of that size at base.
-func Inbound(m *device.Memory, base, size uint64, policy idle.Policy) (*Worker, error) {
+func Inbound(m *device.Memory, mailbox *ring.Mailbox, base, size uint64, policy idle.Policy) (*Worker, error) {
 	arena, err := m.Map(arenaSize)
 	if err != nil {
 		return nil, err
@@ -62,10 +64,13 @@ func Inbound(m *device.Memory, base, size uint64, policy idle.Policy) (*Worker, 
 	if err != nil {
 		return nil, err
 	}
-	return start(&inbound{queue: queue, base: base, size: size, arena: arena.Bytes}, policy), nil
+	return start(&inbound{queue: queue, mailbox: mailbox, base: base, size: size, arena: arena.Bytes}, policy), nil
 }
 
 func (in *inbound) add(ctx context.Context, job Job) {
+	if in.err != nil || in.taken == 0 && in.mail(ctx, job) {
+		return
+	}
 	// A job that came while the batch was being issued may be the answer to one of its signals.
 	in.word = noWord
 	in.taken += len(job.Records) + len(job.Data)
@@ -143,11 +148,7 @@ func (in *inbound) write(address uint64, data []byte) {
 		return
 	}
 	for len(data) > 0 {
-		size := 4
-		value := uint64(binary.LittleEndian.Uint32(data))
-		if address%8 == 0 && len(data) >= 8 {
-			size, value = 8, binary.LittleEndian.Uint64(data)
-		}
+		value, size := firstWord(address, data)
 		in.queue.Store(address, value, uint32(size))
 		address, data = address+uint64(size), data[size:]
 	}
@@ -185,7 +186,9 @@ func (in *inbound) settle(ctx context.Context) {
 func (in *inbound) full() bool { return in.taken >= arenaSize*2/3 }
 
 func (in *inbound) finish(ctx context.Context) error {
-	in.settle(ctx)
+	if in.taken > 0 {
+		in.settle(ctx)
+	}
 	in.taken = 0
 	return in.err
 }

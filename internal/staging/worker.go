@@ -1,5 +1,6 @@
 // Package staging moves data between pinned buffers and a device heap that the fabric cannot
 // reach. Its goroutines make every driver call, so one that blocks does not stop the proxy.
+// The same kind of worker can also take bursts of small puts for the host heap.
 package staging
 
 import (

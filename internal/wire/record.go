@@ -162,19 +162,24 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 }
 
 // Words returns the leading records that are each one aligned word of data within the heap, as
-// pairs of which WordOffset gives the offset. They are the commonest records, and need no Next.
-func Words(records []byte, heap uint64, limit int) [][2]uint64 {
-	if len(records) < 16 {
-		return nil
-	}
-	pairs := unsafe.Slice((*[2]uint64)(unsafe.Pointer(&records[0])), min(len(records)/16, limit))
+// pairs of the offset ^ WordKey and the value. They are the commonest records, and need no Next.
+func Words(records []byte, heap uint64) [][2]uint64 {
+	pairs := Pairs(records)
 	for i := range pairs {
-		if offset := WordOffset(pairs[i]); offset%8 != 0 || offset >= heap&^7 {
+		if offset := pairs[i][0] ^ WordKey; offset%8 != 0 || offset >= heap&^7 {
 			return pairs[:i]
 		}
 	}
 	return pairs
 }
 
-// WordOffset is where one of Words stores its second word.
-func WordOffset(pair [2]uint64) uint64 { return pair[0] ^ (8<<lengthShift | uint64(Data)<<kindShift) }
+// Pairs returns records as pairs of words, unchecked.
+func Pairs(records []byte) [][2]uint64 {
+	if len(records) < 16 {
+		return nil
+	}
+	return unsafe.Slice((*[2]uint64)(unsafe.Pointer(&records[0])), len(records)/16)
+}
+
+// WordKey is the first word of one of Words, without its offset.
+const WordKey = 8<<lengthShift | uint64(Data)<<kindShift

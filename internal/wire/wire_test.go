@@ -100,9 +100,9 @@ func FuzzMessage(f *testing.F) {
 			t.Fatalf("header %+v came back as %+v, %v", h, same, err)
 		}
 		for heap := uint64(size); len(rest) > 0; {
-			quick := Words(bytes.Clone(rest), heap, 1)
+			quick := Words(bytes.Clone(rest), heap)
 			r, after, err := Next(rest, heap)
-			if len(quick) == 1 && (err != nil || r.Kind != Data || r.Offset != WordOffset(quick[0]) || len(r.Body) != 8 || r.Word(0) != quick[0][1]) {
+			if len(quick) > 0 && (err != nil || r.Kind != Data || r.Offset != quick[0][0]^WordKey || len(r.Body) != 8 || r.Word(0) != quick[0][1]) {
 				t.Fatalf("Words accepted %+v, %v", r, err)
 			}
 			if err != nil {

@@ -160,7 +160,7 @@ func (pe *PE) meet(ctx context.Context) error {
 			neighbours++
 		}
 	}
-	if err := pe.engine.Start(cards, neighbours); err != nil {
+	if err := pe.engine.Start(cards, neighbours, map[string]int{"": -1, "1": 15 - pe.rank, "2": 15 - 2*pe.rank}[os.Getenv("X_PIN")]); err != nil {
 		return err
 	}
 	_, err = pe.group.AllGather(ctx, nil)

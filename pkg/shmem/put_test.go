@@ -268,6 +268,31 @@ func TestSmallPutsOverflowEveryWindow(t *testing.T) {
 	})
 }
 
+// With cores to spare, a worker stores the long messages while the proxy applies the short ones.
+func TestBurstsStayAheadOfTheirFences(t *testing.T) {
+	const n = 20_000
+	cfg := small()
+	cfg.Spin = true
+	eachTransport(t, cfg, func(t *testing.T, cfg Config) {
+		run(t, 2, cfg, func(pe *PE) {
+			dst, flag := must(Alloc[uint64](t.Context(), pe, n, Host)), must(Alloc[uint64](t.Context(), pe, 1, Host))
+			for round := uint64(1); round <= 10; round++ {
+				if pe.Rank() == 0 {
+					for i := range n {
+						check(dst.Put(1, n-1-i, []uint64{round}))
+					}
+					check(pe.Fence())
+					check(flag.Put(1, 0, []uint64{round}))
+				} else {
+					must(pe.SignalWait(t.Context(), flag, 0, Equal, round))
+					expectEqual("at the flag", dst.Local(), slices.Repeat([]uint64{round}, n))
+				}
+				check(pe.Barrier(t.Context()))
+			}
+		})
+	})
+}
+
 func TestWordsNeverTear(t *testing.T) {
 	eachTransport(t, small(), func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {

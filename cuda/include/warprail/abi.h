@@ -56,6 +56,16 @@ enum {
   WARPRAIL_RELEASE_CELLS = 4096
 };
 
+/* A letter (see detail/mailbox.cuh) is a few stores. A store's header holds a device-heap offset,
+   and these bits in the place of a PE. */
+enum {
+  WARPRAIL_MAIL_WORD = 1,
+  WARPRAIL_MAIL_HALF = 2,
+  WARPRAIL_MAIL_ADD = 4,
+  WARPRAIL_MAIL_ORDERED = 8,
+  WARPRAIL_MAIL_SLOTS = 3
+};
+
 /* What a kernel was doing when it failed. */
 enum {
   WARPRAIL_IN_PUT = 1,
@@ -90,6 +100,8 @@ typedef struct warprail_host_state {
   warprail_fault fault;
   warprail_u64 horizon; /* no slot from this ticket on has been written */
   warprail_u64 pad0[9];
+  warprail_u64 mail_state; /* lease << 32 | the last lease applied; an odd lease is open */
+  warprail_u64 pad4[15];
   /* Written by the proxy. */
   warprail_u64 alarm; /* epoch << 8 | status */
   warprail_u64 pad1[15];
@@ -97,6 +109,9 @@ typedef struct warprail_host_state {
   warprail_u64 pad2[15];
   warprail_u64 completed; /* every quiet before this ticket is complete */
   warprail_u64 pad3[15];
+  warprail_u64 mail_lease; /* whom the letter is for; stored last */
+  warprail_u64 pad5[15];
+  warprail_slot mail[WARPRAIL_MAIL_SLOTS][8]; /* a line each, as reads of one line take turns */
   /* Cell t % WARPRAIL_RELEASE_CELLS passes t once the put whose SOURCE is at t has read it. */
   warprail_u64 released[WARPRAIL_RELEASE_CELLS];
 } warprail_host_state;
@@ -117,6 +132,9 @@ typedef struct warprail_device_state {
   warprail_u64 claim;      /* the stamp of the latest fault */
   warprail_u64 abandoned;  /* a push gave up its slots, so the proxy can never pass them */
   warprail_u64 pad4[12];
+  warprail_u64 mail_lock;
+  warprail_u64 mail_state; /* the host's, between listeners */
+  warprail_u64 pad5[14];
 } warprail_device_state;
 
 typedef struct warprail_ring {
@@ -147,14 +165,14 @@ typedef struct warprail_context {
 #define WARPRAIL_LAYOUT(condition) _Static_assert(condition, #condition)
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
-WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 512 + 8 * WARPRAIL_RELEASE_CELLS);
-WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 640);
+WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 1152 + 8 * WARPRAIL_RELEASE_CELLS);
+WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 768);
 WARPRAIL_LAYOUT(sizeof(warprail_ring) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_context) == 80);
 #ifndef __CUDACC_RTC__
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, alarm) == 128);
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, tail) == 256);
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, completed) == 384);
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, alarm) == 256);
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, tail) == 384);
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, completed) == 512);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_device_state, alarm) == 512);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_context, my_pe) == 72);
 #endif

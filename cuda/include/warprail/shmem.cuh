@@ -6,6 +6,7 @@
 #ifndef WARPRAIL_SHMEM_CUH
 #define WARPRAIL_SHMEM_CUH
 
+#include <warprail/detail/mailbox.cuh>
 #include <warprail/detail/put.cuh>
 #include <warprail/proxy.cuh>
 
@@ -111,16 +112,21 @@ WARPRAIL_INLINE warprail_u64 shmem_signal_wait_until(const warprail::Context& ct
     refuse(ctx, WARPRAIL_IN_ARGUMENT_CHECK, cmp, word.at, 8);
     return 0;
   }
-  for (Patience patience(ctx.ring.timeout_ns);; patience.rest(address & kDeviceBit ? 500 : 8000)) {
-    const u64 seen = load_acquire(word.at);
-    if (compare(seen, cmp, value)) return seen;
-    if (patience.check(ctx.ring) == WARPRAIL_OK) continue;
-    if (patience.expired()) {
-      fail(ctx.ring.host, ctx.ring.device, WARPRAIL_TIMEOUT, WARPRAIL_IN_SIGNAL_WAIT, ctx.my_pe,
-           reinterpret_cast<u64>(word.at), value, seen);
-    }
-    return 0;
+  Patience patience(ctx.ring.timeout_ns);
+  Listener listener;
+  u64 seen;
+  while (!compare(seen = load_acquire(word.at), cmp, value) &&
+         patience.check(ctx.ring) == WARPRAIL_OK) {
+    patience.rest(address & kDeviceBit ? 500 : 8000);
+    if (address & kDeviceBit) listener.poll(ctx);
   }
+  listener.leave(ctx);
+  if (compare(seen, cmp, value)) return seen;
+  if (patience.expired()) {
+    fail(ctx.ring.host, ctx.ring.device, WARPRAIL_TIMEOUT, WARPRAIL_IN_SIGNAL_WAIT, ctx.my_pe,
+         reinterpret_cast<u64>(word.at), value, seen);
+  }
+  return 0;
 }
 
 /// Orders, for each PE, the puts and signals that happen before it ahead of those after it.

@@ -64,6 +64,26 @@ WARPRAIL_INLINE void store_slot(warprail_slot* slot, u64 header, u64 value) {
 
 WARPRAIL_INLINE void fence() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
 
+/// Orders accesses as this GPU's threads and copy engines see them. It does not cross the bus.
+WARPRAIL_INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
+
+/// Usually one access, but the assembler may split it: use it only on a slot that is not changing.
+WARPRAIL_INLINE warprail_slot load_slot(const warprail_slot* slot) {
+  warprail_slot got;
+  asm volatile("{ .reg .b128 both; ld.relaxed.sys.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
+               : "=l"(got.header), "=l"(got.value)
+               : "l"(slot)
+               : "memory");
+  return got;
+}
+
+WARPRAIL_INLINE void store_half(unsigned* word, u64 value) {
+  asm volatile("st.relaxed.sys.u32 [%0], %1;"
+               :
+               : "l"(word), "r"(static_cast<unsigned>(value))
+               : "memory");
+}
+
 WARPRAIL_INLINE u64 fetch_add(u64* word, u64 n) { return atomicAdd(word, n); }
 
 WARPRAIL_INLINE bool replace(u64* word, u64 old, u64 next) {
@@ -116,6 +136,14 @@ inline void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC
 inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }
 inline void sleep_ns(u64) { sched_yield(); }
+
+inline void fence_device() { fence(); }
+
+inline void store_half(unsigned* word, u64 value) {
+  __atomic_store_n(word, static_cast<unsigned>(value), __ATOMIC_RELEASE);
+}
+
+inline warprail_slot load_slot(const warprail_slot* slot) { return *slot; }
 
 inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
   slot->value = value;

@@ -119,10 +119,11 @@ WARPRAIL_INLINE Status send_reference(const Ring& ring, const Put& put, bool blo
   return wait_released(ring, last - put.signal.wanted);
 }
 
-/// A signal releases the caller's earlier accesses, so that the peer may answer it with a put.
+/// A signal follows the caller's earlier reads, so that the peer may answer it with a put.
 WARPRAIL_INLINE Status send_values(const Ring& ring, const Put& put) {
   const u64 cells = put.cells(), slots = cells + put.signal.wanted;
-  if (put.signal.wanted) release_writes();
+  if (put.signal.wanted) fence_device();
+  if (put.signal.wanted && cells == 1) return push(ring, {put.cell(0), put.flag(false)});
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
   for (u64 done = 0; done < slots && status == WARPRAIL_OK; done += WARPRAIL_MAX_PUSH) {
@@ -164,7 +165,7 @@ WARPRAIL_INLINE Status transfer(Scope, const Context& ctx, void* dest, const voi
   status = agree<Scope>(status);
   if (status != WARPRAIL_OK || !signal.wanted) return status;
   if (Scope::rank() == 0) {
-    release_writes();
+    fence_device();
     status = push(ctx.ring, put.flag(false));
   }
   return agree<Scope>(status);

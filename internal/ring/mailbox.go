@@ -1,0 +1,62 @@
+package ring
+
+import "sync/atomic"
+
+// Letter is a few stores into the device heap, for a waiting kernel to make; see mailbox.cuh.
+type Letter struct {
+	words [mailSlots]Slot
+	n     int
+}
+
+// Store appends a store of 4 or 8 aligned bytes, and returns false if the letter is full.
+// An ordered one follows those before it.
+func (l *Letter) Store(offset, value uint64, size int, ordered, add bool) bool {
+	if l.n == len(l.words) {
+		return false
+	}
+	how := uint64(mailWord)
+	if size == 4 {
+		how = mailHalf
+	}
+	if ordered && l.n > 0 {
+		how |= mailOrdered
+	}
+	if add {
+		how |= mailAdd
+	}
+	l.words[l.n] = Slot{Header: offset | how<<mailHowShift, Value: value}
+	l.n++
+	return true
+}
+
+// Mailbox is the host's side. One goroutine uses it, beside the ring's consumer.
+type Mailbox struct {
+	state *hostState
+	lease uint64
+}
+
+// Mailbox returns the ring's mailbox. Call it once.
+func (r *Ring) Mailbox() *Mailbox { return &Mailbox{state: r.state} }
+
+// Listening reports whether a kernel has a lease open.
+func (m *Mailbox) Listening() bool {
+	m.lease = atomic.LoadUint64(&m.state.mailState) >> 32
+	return m.lease%2 == 1
+}
+
+// Post leaves a letter for the lease that Listening found.
+func (m *Mailbox) Post(l *Letter) {
+	for i, word := range l.words {
+		m.state.mail[i][0] = word
+	}
+	atomic.StoreUint64(&m.state.mailLease, m.lease)
+}
+
+// Answered reports whether that lease has been closed.
+func (m *Mailbox) Answered() bool { return atomic.LoadUint64(&m.state.mailState)>>32 != m.lease }
+
+// Applied says, once the letter is answered, whether its stores were made. If not, they never will be.
+func (m *Mailbox) Applied() bool {
+	atomic.StoreUint64(&m.state.mailLease, 0) // lease numbers wrap
+	return atomic.LoadUint64(&m.state.mailState)&(1<<32-1) == m.lease
+}
