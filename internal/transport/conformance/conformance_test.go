@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"cmp"
 	"flag"
 	"strconv"
 	"strings"
@@ -20,7 +21,7 @@ import (
 var (
 	transports = flag.String("transports", "", "run only these `transports`, such as verbs,fabric:verbs, which use the real network")
 	railCount  = flag.Int("rails", 0, "the number of rails for each transport; 0 is one with -transports, and otherwise one and several")
-	policies   = flag.String("policies", "single,round-robin,split,auto", "the rail policies to run with several rails")
+	policies   = flag.String("policies", "", "the rail policies to run with several rails; by default all, or with -short round-robin and split")
 )
 
 func TestReorder(t *testing.T) {
@@ -98,7 +99,11 @@ func each(t *testing.T, several int, run func(t *testing.T, count int, policy st
 	if *railCount <= 1 {
 		t.Run("1", func(t *testing.T) { run(t, 1, settings.PolicyAuto) })
 	}
-	for policy := range strings.SplitSeq(*policies, ",") {
+	usual := "single,round-robin,split,auto"
+	if testing.Short() {
+		usual = "round-robin,split"
+	}
+	for policy := range strings.SplitSeq(cmp.Or(*policies, usual), ",") {
 		if several > 1 {
 			t.Run(strconv.Itoa(several)+"-"+policy, func(t *testing.T) { run(t, several, policy) })
 		}
