@@ -2,13 +2,7 @@
 
 package fabric
 
-/*
-#cgo noescape wr_post
-#cgo nocallback wr_post
-#cgo noescape wr_poll
-#cgo nocallback wr_poll
-#include "endpoint.h"
-*/
+// #include "endpoint.h"
 import "C"
 
 import (
@@ -36,11 +30,11 @@ var kindNames = [...]string{
 	transport.Recv:     "receive",
 }
 
-func (s slot) String() string {
+func (e *endpoint) describe(s slot) string {
 	if s.kind == transport.Recv {
-		return kindNames[s.kind]
+		return "receive on " + e.info.Device
 	}
-	return fmt.Sprintf("%s, peer %d", kindNames[s.kind], s.peer)
+	return fmt.Sprintf("%s, peer %d, on %s", kindNames[s.kind], s.peer, e.info.Device)
 }
 
 func (e *endpoint) makeSlots(tx, rx int) {
@@ -112,7 +106,8 @@ func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
 		if count == 0 {
 			break
 		}
-		accepted := int(C.wr_post(e.handle(), C.int(count)))
+		C.wr_post(e.handle(), C.int(count))
+		accepted := int(e.c.result)
 		n += accepted
 		if accepted < count {
 			return n, e.refused(e.c.ops[accepted:count])
@@ -130,7 +125,7 @@ func (e *endpoint) refused(ops []C.struct_wr_op) error {
 	if e.c.post_error == -C.FI_EAGAIN {
 		return nil
 	}
-	return &Error{Op: first.String(), Code: int(-e.c.post_error)}
+	return &Error{Op: e.describe(first), Code: int(-e.c.post_error)}
 }
 
 // prepare checks op, gives it a slot and translates it. It returns false and no error if no slot is free.
@@ -173,9 +168,10 @@ func (e *endpoint) prepare(op *transport.Op, w *C.struct_wr_op) (bool, error) {
 	switch op.Kind {
 	case transport.Send:
 		w.call = C.WR_SEND
-		w.flags |= unacknowledged(op.Length, e.c.inject_send)
+		w.flags |= unacknowledged(op.Length, local.injectSend)
 	case transport.Recv:
-		w.call = C.WR_RECV
+		// No message needs more, and EFA's hardware has only 16 bits for a buffer's length.
+		w.call, w.length = C.WR_RECV, C.uint64_t(min(op.Length, e.info.MaxSend))
 		if e.recvs != nil {
 			e.recvs[index] = *w
 		}
@@ -193,15 +189,15 @@ func (e *endpoint) prepare(op *transport.Op, w *C.struct_wr_op) (bool, error) {
 		if op.Flags&transport.Delivered != 0 && op.Length > 0 {
 			w.flags |= C.FI_DELIVERY_COMPLETE
 		} else {
-			w.flags |= unacknowledged(op.Length, e.c.inject_rma)
+			w.flags |= unacknowledged(op.Length, local.injectRMA)
 		}
 	}
 	return true, nil
 }
 
 // unacknowledged gives the flags for an operation that is complete once its source is free.
-func unacknowledged(length uint64, injectLimit C.size_t) C.uint64_t {
-	if length <= uint64(injectLimit) && injectLimit > 0 {
+func unacknowledged(length uint64, injectLimit uint64) C.uint64_t {
+	if length <= injectLimit && injectLimit > 0 {
 		return C.FI_INJECT_COMPLETE | C.FI_INJECT
 	}
 	return C.FI_INJECT_COMPLETE
@@ -212,7 +208,8 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 		return 0, errClosed
 	}
 	for {
-		count := int(C.wr_poll(e.handle(), C.int(min(len(out)-n, C.WR_BATCH))))
+		C.wr_poll(e.handle(), C.int(min(len(out)-n, C.WR_BATCH)))
+		count := int(e.c.result)
 		if count == -C.FI_EAVAIL && n < len(out) {
 			taken, err := e.takeFailure(&out[n])
 			if n += taken; err != nil {
@@ -272,7 +269,10 @@ func (e *endpoint) takeFailure(out *transport.Completion) (int, error) {
 		return 0, nil
 	}
 	s := e.freeSlot(index)
-	err := &Error{Op: s.String(), Code: int(failure.code), Detail: C.GoString(&failure.detail[0])}
+	err := &Error{Op: e.describe(s), Code: int(failure.code), Detail: C.GoString(&failure.detail[0])}
+	if e.offers.provider.name == "verbs" && failure.code == C.FI_EIO {
+		err.sentinel = verbsStatuses[int(failure.provider_code)]
+	}
 	*out = transport.Completion{Kind: s.kind, ID: s.id, Err: err}
 	return 1, nil
 }
@@ -283,7 +283,8 @@ func (e *endpoint) repost() error {
 	for i, index := range e.reposts[:count] {
 		e.c.ops[i] = e.recvs[index]
 	}
-	accepted := int(C.wr_post(e.handle(), C.int(count)))
+	C.wr_post(e.handle(), C.int(count))
+	accepted := int(e.c.result)
 	e.reposts = append(e.reposts[:0], e.reposts[accepted:]...)
 	if accepted < count && e.c.post_error != -C.FI_EAGAIN {
 		return &Error{Op: "post a receive again", Code: int(-e.c.post_error)}

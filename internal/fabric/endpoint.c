@@ -7,20 +7,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "library.h"
-
-// Endpoint options that are newer than the oldest headers we build with.
-enum {
-  kSharedMemoryPermitted = 11,
-  kMaxMsgSize = 12,
-  kMaxRmaSize = 14,
-  kInjectMsgSize = 16,
-  kInjectRmaSize = 18,
-};
-
 static size_t size_option(struct fid_ep* ep, int option, size_t otherwise) {
   size_t value, length = sizeof value;
   return fi_getopt(&ep->fid, FI_OPT_ENDPOINT, option, &value, &length) ? otherwise : value;
+}
+
+static int turn_off(struct fid_ep* ep, int option) {
+  bool value = false;
+  return fi_setopt(&ep->fid, FI_OPT_ENDPOINT, option, &value, sizeof value);
+}
+
+// Older libraries lack some options.
+static int turn_off_if_known(struct fid_ep* ep, int option) {
+  int rc = turn_off(ep, option);
+  return rc == -FI_ENOPROTOOPT ? 0 : rc;
 }
 
 #define TRY(function, ...)          \
@@ -48,10 +48,12 @@ int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step) {
   TRY(fi_ep_bind, e->ep, &e->av->fid, 0);
   TRY(fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
   if (info->addr_format == FI_ADDR_EFA) {
-    // EFA would hand peers on this host to shm. Libraries before 1.19 lack the option.
-    bool permitted = false;
-    fi_setopt(&e->ep->fid, FI_OPT_ENDPOINT, kSharedMemoryPermitted, &permitted, sizeof permitted);
+    TRY(turn_off_if_known, e->ep, kSharedMemoryPermitted);
+    // A peer's immediate data then waits for room, where it could overrun the completion queue.
+    TRY(turn_off_if_known, e->ep, kEfaUnsolicitedWriteRecv);
   }
+  // A CUDA call made while polling could wait for the very kernel that waits for the poll.
+  if (info->caps & FI_HMEM) e->forbid_cuda = turn_off(e->ep, kCudaApiPermitted);
   TRY(fi_enable, e->ep);
 
   e->max_send = size_option(e->ep, kMaxMsgSize, info->ep_attr->max_msg_size);
@@ -90,9 +92,18 @@ int wr_insert(struct wr_endpoint* e, const void* name, fi_addr_t* peer) {
   return inserted == 1 ? 0 : inserted < 0 ? inserted : -FI_EADDRNOTAVAIL;
 }
 
-int wr_register(struct wr_endpoint* e, void* memory, size_t length, int bind, struct wr_region* r) {
-  uint64_t access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-  int rc = fi_mr_reg(e->domain, memory, length, access, 0, r->key, 0, &r->mr, NULL);
+int wr_register(struct wr_endpoint* e, struct wr_memory m, int bind, struct wr_region* r) {
+  struct iovec range = {(void*)m.address, m.length};
+  struct wr_dmabuf dmabuf = {m.dmabuf, m.offset, m.length, (void*)(m.address - m.offset)};
+  bool by_dmabuf = m.on_gpu && m.dmabuf >= 0;
+  struct wr_mr_attr attr = {0};
+  attr.known.mr_iov = by_dmabuf ? (const struct iovec*)&dmabuf : &range;
+  attr.known.iov_count = 1;
+  attr.known.access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  attr.known.requested_key = r->key;
+  attr.known.iface = m.on_gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM;
+  attr.known.device.cuda = m.gpu;
+  int rc = fi_mr_regattr(e->domain, &attr.known, by_dmabuf ? WR_MR_DMABUF : 0, &r->mr);
   if (rc) return rc;
   if (bind && ((rc = fi_mr_bind(r->mr, &e->ep->fid, 0)) || (rc = fi_mr_enable(r->mr)))) {
     fi_close(&r->mr->fid);
@@ -118,8 +129,7 @@ static ssize_t start(struct wr_endpoint* e, const struct wr_op* op, uint64_t fla
   return op->call == WR_WRITE ? fi_writemsg(e->ep, &msg, flags) : fi_readmsg(e->ep, &msg, flags);
 }
 
-int wr_post(uintptr_t endpoint, int count) {
-  struct wr_endpoint* e = (struct wr_endpoint*)endpoint;
+static int post(struct wr_endpoint* e, int count) {
   for (int i = 0; i < count; i++) {
     const struct wr_op* op = &e->ops[i];
     // A provider that holds requests back for FI_MORE releases them if the next one fails.
@@ -129,14 +139,23 @@ int wr_post(uintptr_t endpoint, int count) {
   return count;
 }
 
-int wr_poll(uintptr_t endpoint, int count) {
+void wr_post(uintptr_t endpoint, int count) {
   struct wr_endpoint* e = (struct wr_endpoint*)endpoint;
+  e->result = post(e, count);
+}
+
+static int take(struct wr_endpoint* e, int count) {
   if (!e->holding) return (int)fi_cq_read(e->cq, e->done, count);
   if (count == 0) return 0;
   e->holding = false;
   e->done[0] = e->held;
   ssize_t more = fi_cq_read(e->cq, e->done + 1, count - 1);
   return more > 0 ? 1 + (int)more : 1;  // a failure stays queued for the next call
+}
+
+void wr_poll(uintptr_t endpoint, int count) {
+  struct wr_endpoint* e = (struct wr_endpoint*)endpoint;
+  e->result = take(e, count);
 }
 
 int wr_probe(void* endpoint) {
@@ -161,9 +180,11 @@ void wr_unwatch(struct wr_endpoint* e) {
 }
 
 int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure) {
-  struct fi_cq_err_entry entry = {0};
-  ssize_t rc = fi_cq_readerr(e->cq, &entry, 0);
+  struct wr_cq_err_entry padded = {0};
+  ssize_t rc = fi_cq_readerr(e->cq, &padded.known, 0);
   if (rc < 0) return (int)rc;
+  const struct fi_cq_err_entry entry = padded.known;
+  failure->provider_code = entry.prov_errno;
   failure->context = (uintptr_t)entry.op_context;
   failure->code = abs(entry.err);  // shm negates some
   failure->detail[0] = '\0';

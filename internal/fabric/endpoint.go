@@ -90,7 +90,7 @@ func (e *endpoint) start() error {
 	var rc C.int
 	keepingSignals(func() { rc = C.wr_open(e.c, e.offer, &step) })
 	if rc != 0 {
-		return &Error{Op: C.GoString(step), Code: int(-rc)}
+		return e.withLockLimit(&Error{Op: C.GoString(step), Code: int(-rc)}, 0)
 	}
 	e.info.MaxSend = min(uint64(e.c.max_send), math.MaxInt64)
 	e.info.MaxTransfer = min(uint64(e.c.max_rma), math.MaxInt64)

@@ -10,6 +10,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "library.h"
+
 enum { WR_BATCH = 256 };  // operations or completions in one call
 
 enum wr_call { WR_WRITE, WR_READ, WR_SEND, WR_RECV };
@@ -36,8 +38,10 @@ struct wr_endpoint {
   struct fid_ep* ep;
   struct fi_context2* contexts;  // one for each operation that may be in flight
   size_t max_send, max_rma, inject_send, inject_rma;
-  int post_error;  // why wr_post last stopped short
-  bool holding;    // wr_probe has taken held from the queue
+  int forbid_cuda;  // the outcome of forbidding the provider to call CUDA
+  int result;       // of wr_post or wr_poll
+  int post_error;   // why wr_post last stopped short
+  bool holding;     // wr_probe has taken held from the queue
   struct fi_cq_data_entry held;
   struct wr_op ops[WR_BATCH];
   struct fi_cq_data_entry done[WR_BATCH];
@@ -45,7 +49,7 @@ struct wr_endpoint {
 
 struct wr_failure {
   uintptr_t context;
-  int code;
+  int code, provider_code;
   char detail[256];
 };
 
@@ -67,15 +71,24 @@ struct wr_region {
   uint64_t key;  // the one wanted, then the one given
 };
 
-int wr_register(struct wr_endpoint* e, void* memory, size_t length, int bind, struct wr_region* r);
+struct wr_memory {
+  uintptr_t address;
+  size_t length;
+  bool on_gpu;  // the rest is only for GPU memory
+  int gpu, dmabuf;
+  uint64_t offset;  // of address, in the dma-buf
+};
+
+int wr_register(struct wr_endpoint* e, struct wr_memory m, int bind, struct wr_region* r);
 int wr_deregister(struct fid_mr* mr);
 
-// The data path takes its endpoint as an integer, which spares each call cgo's pointer check.
+// The data path takes its endpoint as an integer and leaves its result there, which spares each
+// call cgo's pointer check and its two looks at the goroutine's stack.
 
-// Starts ops[0..count) and returns how many were accepted.
-int wr_post(uintptr_t endpoint, int count);
-// Fills done[0..count) and returns how many, or a code.
-int wr_poll(uintptr_t endpoint, int count);
+// Starts ops[0..count). The result is how many were accepted.
+void wr_post(uintptr_t endpoint, int count);
+// Fills done[0..count). The result is how many, or a code.
+void wr_poll(uintptr_t endpoint, int count);
 // Takes the failure that wr_poll announced with -FI_EAVAIL.
 int wr_read_failure(struct wr_endpoint* e, struct wr_failure* failure);
 

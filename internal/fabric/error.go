@@ -20,6 +20,38 @@ type Error struct {
 	Op     string // the call or operation
 	Code   int    // libfabric's code, positive
 	Detail string // the provider's own account, if any
+
+	sentinel error // what the provider's own code stands for
+}
+
+var sentinels = map[int]error{
+	C.FI_ECANCELED:    errs.ErrPeerLost,
+	C.FI_ECONNREFUSED: errs.ErrPeerLost,
+	C.FI_ECONNRESET:   errs.ErrPeerLost,
+	C.FI_ECONNABORTED: errs.ErrPeerLost,
+	C.FI_ENOTCONN:     errs.ErrPeerLost,
+	C.FI_ESHUTDOWN:    errs.ErrPeerLost,
+	C.FI_EHOSTUNREACH: errs.ErrPeerLost,
+	C.FI_EHOSTDOWN:    errs.ErrPeerLost,
+	C.FI_ENETUNREACH:  errs.ErrPeerLost,
+	C.FI_ENETDOWN:     errs.ErrPeerLost,
+	C.EPIPE:           errs.ErrPeerLost,
+	C.FI_ENODATA:      errs.ErrNotSupported,
+	C.FI_ENOSYS:       errs.ErrNotSupported,
+	C.FI_EOPNOTSUPP:   errs.ErrNotSupported,
+	C.FI_ENODEV:       errs.ErrNotSupported,
+	C.FI_ENOPROTOOPT:  errs.ErrNotSupported,
+	C.FI_EBADFLAGS:    errs.ErrNotSupported,
+	C.FI_ETRUNC:       errs.ErrOutOfRange,
+	C.FI_EMSGSIZE:     errs.ErrOutOfRange,
+	C.FI_ETIMEDOUT:    errs.ErrTimeout,
+}
+
+// verbsStatuses maps the ibv_wc_status behind the verbs provider's FI_EIO.
+var verbsStatuses = map[int]error{
+	1:  errs.ErrOutOfRange, // a message longer than its buffer
+	10: errs.ErrOutOfRange, // the peer refused the key or the range
+	12: errs.ErrPeerLost,   // no answer, after every retry
 }
 
 // Error gives the operation, the cause and the raw code.
@@ -36,18 +68,8 @@ func (e *Error) Error() string {
 
 // Is matches the sentinel that the code stands for, and the errno that it mirrors.
 func (e *Error) Is(target error) bool {
-	switch e.Code {
-	case C.FI_ECANCELED, C.FI_ECONNREFUSED, C.FI_ECONNRESET, C.FI_ECONNABORTED, C.FI_ENOTCONN,
-		C.FI_ESHUTDOWN, C.FI_EHOSTUNREACH, C.FI_EHOSTDOWN, C.FI_ENETUNREACH, C.EPIPE:
-		if target == errs.ErrPeerLost {
-			return true
-		}
-	case C.FI_ENODATA, C.FI_ENOSYS, C.FI_EOPNOTSUPP:
-		if target == errs.ErrNotSupported {
-			return true
-		}
-	case C.FI_ETRUNC:
-		return target == errs.ErrOutOfRange
+	if target != nil && (target == e.sentinel || target == sentinels[e.Code]) {
+		return true
 	}
 	return e.Code < C.FI_ERRNO_OFFSET && target == syscall.Errno(e.Code)
 }

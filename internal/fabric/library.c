@@ -39,14 +39,14 @@ int wr_fabric(struct fi_fabric_attr* attr, struct fid_fabric** fabric) {
 }
 
 int wr_getinfo(const char* provider, const char* fabric, const char* source, int mr_mode,
-               struct fi_info** list) {
+               uint64_t caps, uint64_t mode, struct fi_info** list) {
   struct fi_info* hints = lib.fi_dupinfo(NULL);
   if (!hints) return -FI_ENOMEM;
-  hints->caps = FI_MSG | FI_RMA;
-  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->caps = FI_MSG | FI_RMA | caps;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2 | mode;
   hints->ep_attr->type = FI_EP_RDM;
   hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-  hints->domain_attr->mr_mode = mr_mode;
+  hints->domain_attr->mr_mode = mr_mode | (caps & FI_HMEM ? FI_MR_HMEM : 0);
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
@@ -54,16 +54,10 @@ int wr_getinfo(const char* provider, const char* fabric, const char* source, int
   hints->fabric_attr->prov_name = strdup(provider);
   hints->fabric_attr->name = *fabric ? strdup(fabric) : NULL;
 
-  // EFA uses its hardware for RDMA by default only from API 1.18.
-  uint32_t api = lib.fi_version() < FI_VERSION(1, 18) ? lib.fi_version() : FI_VERSION(1, 18);
+  uint32_t api = lib.fi_version() < WR_API ? lib.fi_version() : WR_API;
   if (!*source) source = NULL;
   uint64_t flags = source ? FI_SOURCE | FI_NUMERICHOST : 0;
   int rc = lib.fi_getinfo(api, source, NULL, flags, hints, list);
-  if (rc == -FI_ENODATA) {
-    // Offered at once, this would make efa-direct use up receives even where it need not.
-    hints->mode |= FI_RX_CQ_DATA;
-    rc = lib.fi_getinfo(api, source, NULL, flags, hints, list);
-  }
   lib.fi_freeinfo(hints);
   return rc;
 }

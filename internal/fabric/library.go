@@ -28,6 +28,8 @@ var loadEnv = map[string]string{
 	"IPATH_NO_BACKTRACE": "1",
 	// The registration cache learns of unmapped memory by hooking libc, which Go does not use.
 	"FI_MR_CACHE_MAX_COUNT": "0",
+	// EFA would hand peers on this host to shm. From 1.19 an endpoint's option prevents that.
+	"FI_EFA_ENABLE_SHM_TRANSFER": "0",
 }
 
 var load = sync.OnceValue(func() (err error) {
@@ -47,7 +49,7 @@ var load = sync.OnceValue(func() (err error) {
 			return
 		}
 		// The first query, whatever its answer, makes libfabric read its settings.
-		if list, err := getinfo("shm", "", "", 0); err == nil {
+		if list, err := getinfo("shm", "", "", 0, wish{}); err == nil {
 			C.wr_freeinfo(list)
 		}
 	})
@@ -75,14 +77,17 @@ func Version() (string, error) {
 	return fmt.Sprintf("%d.%d", v>>16, v&0xffff), nil
 }
 
-func getinfo(provider, fabric, source string, mrMode C.int) (*C.struct_fi_info, error) {
+// wish is what one query asks for and allows, beyond what all do.
+type wish struct{ caps, mode C.uint64_t }
+
+func getinfo(provider, fabric, source string, mrMode C.int, w wish) (*C.struct_fi_info, error) {
 	var text [3]*C.char
 	for i, s := range []string{provider, fabric, source} {
 		text[i] = C.CString(s)
 		defer C.free(unsafe.Pointer(text[i]))
 	}
 	var list *C.struct_fi_info
-	if rc := C.wr_getinfo(text[0], text[1], text[2], mrMode, &list); rc != 0 {
+	if rc := C.wr_getinfo(text[0], text[1], text[2], mrMode, w.caps, w.mode, &list); rc != 0 {
 		return nil, &Error{Op: "fi_getinfo", Code: int(-rc)}
 	}
 	return list, nil

@@ -30,9 +30,9 @@ func (l Loop) Run(ctx context.Context, e transport.Endpoint, local transport.Reg
 	if ep == nil || r == nil || r.owner != ep || r.mr == nil || len(ep.peers) != 1 {
 		return 0, errors.New("a loop in C needs a libfabric endpoint with one peer, and an open region of it")
 	}
-	limit, inject := ep.info.MaxTransfer, ep.c.inject_rma
+	limit, inject := ep.info.MaxTransfer, r.injectRMA
 	if l.Sends {
-		limit, inject = ep.info.MaxSend, ep.c.inject_send
+		limit, inject = ep.info.MaxSend, r.injectSend
 	}
 	room := int(min(r.key.Length, remote.Length))
 	if l.Size < 1 || l.Count < 1 || l.Window < 1 || l.Inbox < 0 || uint64(l.Size) > limit || l.Count > (room-l.Inbox)/l.Size {

@@ -36,6 +36,7 @@ type provider struct {
 	mrMode   C.int
 	bindsIP  bool
 	software bool
+	nic      bool // hardware moves the bytes: it locks memory, and may reach a GPU's
 	inTurn   bool // one peer's writes land in order; only the baselines rely on it
 	needs    string
 }
@@ -47,12 +48,26 @@ var providers = []provider{
 	// key, also after the peer has closed, and more slowly when the write is small.
 	{name: "shm", stacks: []string{"shm"}, mrMode: mrModes &^ C.FI_MR_VIRT_ADDR, software: true, inTurn: true,
 		needs: "16 MiB free in /dev/shm for each core"},
-	{name: "verbs", stacks: []string{"verbs;ofi_rxm"}, mrMode: mrModes,
+	{name: "verbs", stacks: []string{"verbs;ofi_rxm"}, mrMode: mrModes, nic: true,
 		needs: "an InfiniBand or RoCE port that is up and has an IP address, and its rdma-core driver"},
-	{name: "efa", stacks: []string{"efa"}, fabric: "efa", mrMode: mrModes, software: true,
+	{name: "efa", stacks: []string{"efa"}, fabric: "efa", mrMode: mrModes, nic: true, software: true,
 		needs: "an AWS Elastic Fabric Adapter and its rdma-core driver"},
-	{name: "efa-direct", stacks: []string{"efa"}, fabric: "efa-direct", mrMode: mrModes,
+	{name: "efa-direct", stacks: []string{"efa"}, fabric: "efa-direct", mrMode: mrModes, nic: true,
 		needs: "libfabric 2.1 or later and an AWS Elastic Fabric Adapter that does RDMA writes"},
+}
+
+// wishes lists the queries to try, best first. Only a NIC is asked about GPU memory: shm claims
+// FI_HMEM even without CUDA, and serves it with copies.
+func (p *provider) wishes() []wish {
+	var mode C.uint64_t
+	// efa-direct does not guard its completion queue. If each notice uses up a receive, peers cannot overrun it.
+	if p.fabric == "efa-direct" {
+		mode = C.FI_RX_CQ_DATA
+	}
+	if p.nic {
+		return []wish{{C.FI_HMEM, mode}, {0, mode}}
+	}
+	return []wish{{0, mode}}
 }
 
 // offers is what libfabric has for a Config, one entry for each NIC, best first.
@@ -88,11 +103,16 @@ func find(cfg Config) (*offers, error) {
 		errs.ErrNotSupported, o.provider.name, device, strings.Join(names, ", "))
 }
 
-// keep drops every entry but the named device's, if there is one.
-func (o *offers) keep(device string) bool {
-	i := slices.IndexFunc(o.entries, func(info *C.struct_fi_info) bool {
+// index finds the named device's entry, or gives -1.
+func (o *offers) index(device string) int {
+	return slices.IndexFunc(o.entries, func(info *C.struct_fi_info) bool {
 		return strings.EqualFold(deviceName(info), device) || strings.EqualFold(C.GoString(info.domain_attr.name), device)
 	})
+}
+
+// keep drops every entry but the named device's, if there is one.
+func (o *offers) keep(device string) bool {
+	i := o.index(device)
 	if i >= 0 {
 		o.entries = o.entries[i : i+1]
 	}
@@ -119,6 +139,7 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 	if err != nil {
 		return nil, err
 	}
+	device := strings.TrimSpace(cfg.Device)
 	address, source, where := cfg.Address.Unmap(), "", ""
 	if !address.IsValid() || address.IsUnspecified() {
 		address = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -128,18 +149,22 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 		where = " at " + source
 	}
 	for _, stack := range p.stacks {
-		var list *C.struct_fi_info
-		keepingSignals(func() { list, err = getinfo(stack, p.fabric, source, p.mrMode) })
-		if errors.Is(err, errs.ErrNotSupported) {
-			continue
-		} else if err != nil {
-			return nil, err
+		for _, w := range p.wishes() {
+			var list *C.struct_fi_info
+			keepingSignals(func() { list, err = getinfo(stack, p.fabric, source, p.mrMode, w) })
+			if errors.Is(err, errs.ErrNotSupported) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			o = &offers{provider: p, list: list}
+			o.choose(stack, address, source != "")
+			// A NIC that cannot reach a GPU is missing from the first answer, and may be in the next.
+			if len(o.entries) > 0 && (w.caps == 0 || device == "" || o.index(device) >= 0) {
+				return o, nil
+			}
+			o.free()
 		}
-		o = &offers{provider: p, list: list}
-		if o.choose(stack, address, source != ""); len(o.entries) > 0 {
-			return o, nil
-		}
-		o.free()
 	}
 	err = fmt.Errorf("%w: libfabric %s finds no %s device%s; it needs %s", errs.ErrNotSupported, version, p.name, where, p.needs)
 	if filter := os.Getenv("FI_PROVIDER"); filter != "" {
@@ -153,6 +178,7 @@ func (o *offers) choose(stack string, address netip.Addr, only bool) {
 	for info := o.list; info != nil; info = info.next {
 		switch {
 		case C.GoString(info.fabric_attr.prov_name) != stack:
+		case o.provider.fabric != "" && C.GoString(info.fabric_attr.name) != o.provider.fabric: // old libraries ignore the hint
 		case sourceIP(info) == address.WithZone(""):
 			o.entries = append(o.entries, info)
 		case only:

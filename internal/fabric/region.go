@@ -14,8 +14,7 @@ import (
 	"runtime/cgo"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/warprail/warprail/internal/memlock"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -25,7 +24,10 @@ type region struct {
 	descriptor C.uintptr_t
 	start      uintptr
 	key        transport.Key
-	pin        cgo.Handle // of a Pinner, so the memory outlives an endpoint that is dropped unclosed
+	onGPU      bool
+	// The longest send and write that the CPU may copy from it. Zero allows none.
+	injectSend, injectRMA uint64
+	pin                   cgo.Handle // of a Pinner, so the memory outlives an endpoint that is dropped unclosed
 }
 
 func (e *endpoint) Register(memory []byte) (transport.Region, error) {
@@ -47,30 +49,42 @@ func (e *endpoint) register(memory []byte) (*region, error) {
 	pinner := new(runtime.Pinner)
 	pinner.Pin(start)
 
-	var made C.struct_wr_region
+	r, code := e.add(C.struct_wr_memory{address: C.uintptr_t(uintptr(start)), length: C.size_t(len(memory))})
+	if code != 0 {
+		pinner.Unpin()
+		return nil, e.registerError(len(memory), code)
+	}
+	r.pin = cgo.NewHandle(pinner)
+	return r, nil
+}
 
+// add registers memory of either kind, or returns libfabric's code.
+func (e *endpoint) add(m C.struct_wr_memory) (*region, int) {
+	var made C.struct_wr_region
 	rc := C.int(-C.FI_ENOKEY)
 	for try := 0; try < 8 && rc == -C.FI_ENOKEY; try++ { // the key was taken
 		made.key = C.uint64_t(e.chooseKey())
-		rc = C.wr_register(e.c, start, C.size_t(len(memory)), cBool(e.mrMode(C.FI_MR_ENDPOINT)), &made)
+		rc = C.wr_register(e.c, m, cBool(e.mrMode(C.FI_MR_ENDPOINT)), &made)
 	}
 	if rc != 0 {
-		pinner.Unpin()
-		return nil, e.registerError(len(memory), int(-rc))
+		return nil, int(-rc)
 	}
 	r := &region{
 		owner:      e,
 		mr:         made.mr,
 		descriptor: made.descriptor,
-		start:      uintptr(start),
-		key:        transport.Key{Token: uint64(made.key), Length: uint64(len(memory))},
-		pin:        cgo.NewHandle(pinner),
+		start:      uintptr(m.address),
+		key:        transport.Key{Token: uint64(made.key), Length: uint64(m.length)},
+		onGPU:      bool(m.on_gpu),
+	}
+	if !r.onGPU {
+		r.injectSend, r.injectRMA = uint64(e.c.inject_send), uint64(e.c.inject_rma)
 	}
 	if e.mrMode(C.FI_MR_VIRT_ADDR) {
 		r.key.Base = uint64(r.start)
 	}
 	e.regions[r] = struct{}{}
-	return r, nil
+	return r, 0
 }
 
 // chooseKey makes a key hard to guess, since on TCP it is all that guards a region.
@@ -84,12 +98,33 @@ func (e *endpoint) chooseKey() uint64 {
 }
 
 func (e *endpoint) registerError(size, code int) error {
-	err := &Error{Op: fmt.Sprintf("register %d bytes on %s", size, e.info.Device), Code: code}
-	var limit unix.Rlimit
-	if code == C.FI_ENOMEM && unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur != unix.RLIM_INFINITY {
-		err.Detail = fmt.Sprintf("this process may lock %d bytes; raise that with ulimit -l", limit.Cur)
+	err := &Error{Op: fmt.Sprintf("register %d bytes on %s (%s)", size, e.info.Device, e.info.Transport), Code: code}
+	switch code {
+	case C.FI_EFAULT:
+		err.Detail = "the memory must be mapped and writable, and not a file's on disk"
+	case C.FI_EINVAL, C.FI_EOPNOTSUPP:
+		err.Detail = "the NIC must do RDMA reads and writes, and allow a region of this size; try a smaller one, or another provider"
+	case C.FI_ENOMEM:
+		err.Detail = "the host or the NIC is short of memory; register less, or use huge pages"
 	}
-	return err
+	return e.withLockLimit(err, uint64(size))
+}
+
+// queueMemory is roughly what a provider locks for an endpoint's own queues and buffers.
+const queueMemory = 32 << 20
+
+// withLockLimit explains a NIC's failure to lock more bytes.
+func (e *endpoint) withLockLimit(err error, more uint64) error {
+	if !e.offers.provider.nic {
+		return err
+	}
+	need := queueMemory + more
+	for r := range e.regions {
+		if !r.onGPU {
+			need += r.key.Length
+		}
+	}
+	return memlock.Explain(err, need)
 }
 
 func (r *region) Key() transport.Key { return r.key }
@@ -103,8 +138,10 @@ func (r *region) Close() error {
 	}
 	r.mr = nil
 	delete(r.owner.regions, r)
-	r.pin.Value().(*runtime.Pinner).Unpin()
-	r.pin.Delete()
+	if !r.onGPU {
+		r.pin.Value().(*runtime.Pinner).Unpin()
+		r.pin.Delete()
+	}
 	return nil
 }
 
