@@ -63,7 +63,7 @@ func (c request) check(t *testing.T, initiator, memory string) {
 			figures := r.Value > 0 && r.BaselineValue > 0 && r.Ratio == r.Value/r.BaselineValue && r.Count == o.Count
 			labels := r.Bench == c.name && r.Initiator == initiator && r.Memory == memory && r.Baseline != "" && r.Verified
 			if c.name != "queue" {
-				labels = labels && r.Transport == o.Transport && r.PEs == max(o.PEs, 2)
+				labels = labels && r.Transport == o.Transport && r.Rails == 1 && r.Policy != "" && r.PEs == max(o.PEs, 2)
 			}
 			if initiator == "kernel" {
 				labels = labels && r.GPU != "" && r.Grid != ""
@@ -182,6 +182,16 @@ func TestBadRequests(t *testing.T) {
 		{"queue", Options{Grids: "full", Initiator: "host"}, "needs a kernel"},
 		{"queue", Options{Slots: 1000}, "a power of two"},
 		{"queue", Options{Memory: "device"}, "leave out --memory"},
+		{"queue", Options{Policy: "all"}, "uses no transport"},
+		{"put", Options{Window: 4}, "only for the write and sendrecv"},
+		{"write", Options{Transport: "fabric:tcp,pigeon"}, `unknown transport "pigeon"`},
+		{"write", Options{Rails: "1,5"}, `bad rails "5"`},
+		{"write", Options{Policy: "split,fast"}, `bad rail policy "fast"`},
+		{"write", Options{Test: "speed"}, `unknown test "speed"`},
+		{"write", Options{Window: 129}, "use 1 to 128"},
+		{"write", Options{Initiator: "kernel"}, "use put or pingpong"},
+		{"write", Options{Sizes: "8", Memory: "device"}, "device memory needs GPUDirect"},
+		{"sendrecv", Options{Sizes: "8", Rails: "absent0"}, "absent0"},
 	} {
 		if rows, err := collect(t.Context(), c.name, c.o); err == nil || !strings.Contains(err.Error(), c.want) || len(rows) != 0 {
 			t.Errorf("%s %+v: got %v, want %q", c.name, c.o, err, c.want)

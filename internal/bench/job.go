@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -189,7 +190,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	}
 	m.raw = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}
 	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size(),
-		Rails: max(rails, 1), Policy: p.policy}
+		Rails: max(rails, 1), Policy: p.policyOf(rails)}
 	if own, err := pe.GPU(); err == nil {
 		m.row.GPU = own.Info().Name
 	}
@@ -214,10 +215,12 @@ func (m *member) report(row Row) error {
 	return m.emit(row)
 }
 
-// note says what is left out and why, on rank 0.
+// note says what is left out and why, once, on rank 0.
 func (m *member) note(format string, args ...any) (err error) {
-	if m.group.Rank() == 0 {
-		_, err = fmt.Fprintf(m.notes, "left out of %s, %s\n", m.name, fmt.Sprintf(format, args...))
+	text := fmt.Sprintf(format, args...)
+	if m.group.Rank() == 0 && !slices.Contains(m.noted, text) {
+		m.noted = append(m.noted, text)
+		_, err = fmt.Fprintf(m.notes, "left out of %s, %s\n", m.name, text)
 	}
 	return err
 }

@@ -73,6 +73,7 @@ type plan struct {
 	skew      uint64
 	emit      func(Row) error
 	notes     io.Writer
+	noted     []string
 
 	// For write and sendrecv.
 	sends  bool

@@ -16,6 +16,14 @@ type setup struct {
 	memory                   shmem.Memory
 }
 
+// policyOf is the policy in force on that many rails.
+func (s setup) policyOf(rails int) string {
+	if rails <= 1 {
+		return settings.PolicySingle
+	}
+	return s.policy
+}
+
 var allPolicies = []string{settings.PolicySingle, settings.PolicyRoundRobin, settings.PolicySplit, settings.PolicyAuto}
 
 func (p *plan) readSetups(o Options) error {

@@ -77,7 +77,7 @@ func (c *contest) open(ctx context.Context, bytes int) (err error) {
 	info := c.links[0].info
 	rails := 1 + strings.Count(info.Device, ",")
 	c.row = Row{Initiator: "host", Transport: info.Transport, Path: "network", Memory: c.memory.String(),
-		PEs: c.pes, Rails: rails, Policy: c.policy, GPU: a.gpu.Name}
+		PEs: c.pes, Rails: rails, Policy: c.policyOf(rails), GPU: a.gpu.Name}
 	if a.device != nil {
 		c.row.Path = a.method
 	}
