@@ -184,7 +184,7 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 	n += got
 	e.polls++
 	if e.sweeps {
-		e.pollFurther(watched, n == 0 || e.polls%16 == 0)
+		e.pollFurther(watched || e.sweepDue())
 	}
 	if first := e.lanes[0]; len(first.waiting) > 0 {
 		first.flush()
@@ -243,20 +243,31 @@ func (e *endpoint) pollFirst(out []transport.Completion) (n int, err error) {
 	return n, first.own(err)
 }
 
+// sweepDue spares a caller that polls quickly most readings of the clock.
+func (e *endpoint) sweepDue() bool {
+	if e.unclocked > 0 {
+		e.unclocked--
+		return false
+	}
+	now := idle.Now()
+	if now-e.swept < sweepEvery {
+		e.unclocked = 15
+		return false
+	}
+	e.swept = now
+	return true
+}
+
 // pollFurther advances the further rails that no worker is watching. Quiet ones too need polling,
 // to answer a peer's connection or to notice its nudge, but not so often as to slow the first.
-func (e *endpoint) pollFurther(sweep, atLeisure bool) {
-	if atLeisure {
-		if now := idle.Now(); now-e.swept >= sweepEvery {
-			sweep, e.swept = true, now
-		}
-	}
+func (e *endpoint) pollFurther(sweep bool) {
 	for _, w := range e.workers {
-		if sweep && !w.out && w.step() {
-			w.active = idle.Now()
-			w.send()
-		} else if !w.out {
-			e.broken = cmp.Or(e.broken, w.err)
+		if sweep && !w.out {
+			worked := w.step()
+			if e.broken = cmp.Or(e.broken, w.err); worked {
+				w.active = idle.Now()
+				w.send()
+			}
 		}
 	}
 	for _, l := range e.lanes[1+len(e.workers):] {

@@ -37,12 +37,13 @@ type endpoint struct {
 	returns   chan pieceID        // pieces that workers have ended
 	batch     [batch]transport.Op // whole operations for the first rail
 
-	away     int           // pieces with workers
-	fresh    uint          // a bit for each lane that has been given pieces since it was last started
-	recalled bool          // workers were stopped for something other than idleness
-	sweeps   bool          // some lanes must be polled for what peers do
-	swept    time.Duration // when they last were
-	polls    uint
+	away      int           // pieces with workers
+	fresh     uint          // a bit for each lane that has been given pieces since it was last started
+	recalled  bool          // workers were stopped for something other than idleness
+	sweeps    bool          // some lanes must be polled for what peers do
+	swept     time.Duration // when they last were
+	unclocked int           // polls until the clock is next read
+	polls     uint
 
 	closed bool
 	broken error // a further rail's own failure
