@@ -14,10 +14,12 @@ import (
 type Context struct {
 	freeQueue
 
-	handle     C.wr_handle
-	properties Properties
-	relaxed    bool       // whether the driver takes stores without a barrier
-	loading    sync.Mutex // keeps two loads from lowering each other's stack size
+	handle          C.wr_handle
+	ordinal         int
+	properties      Properties
+	flush, canFlush bool       // a NIC's writes need a flush, and the driver offers one
+	relaxed         bool       // whether the driver takes stores without a barrier
+	loading         sync.Mutex // keeps two loads from lowering each other's stack size
 }
 
 var (
@@ -40,8 +42,11 @@ func Open(ordinal int) (*Context, error) {
 	if err := check(fmt.Sprintf("open GPU %d", ordinal), C.wr_cu_retain(C.int(ordinal), &handle)); err != nil {
 		return nil, err
 	}
-	c := &Context{handle: handle, properties: properties}
-	if c.relaxed, err = c.probeRelaxed(); err != nil {
+	c := &Context{handle: handle, ordinal: ordinal, properties: properties}
+	if c.relaxed, err = c.probeRelaxed(); err == nil {
+		err = c.probeRDMA()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("open GPU %d: %w", ordinal, err)
 	}
 	contexts[ordinal] = c

@@ -29,6 +29,14 @@ typedef struct {
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)            \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)            \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)   \
+  X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118)    \
+  X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1)              \
+  X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0)       \
+  X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)               \
+  X(CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, 100)               \
+  X(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                      \
+  X(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6)                         \
+  X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117) \
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                  \
   X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                      \
   X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                       \
@@ -78,6 +86,9 @@ typedef struct {
   X(cuMemHostUnregister, 4000, (void*))                                                     \
   X(cuMemHostGetDevicePointer, 3020, (uint64_t*, void*, unsigned))                          \
   X(cuPointerGetAttributes, 7000, (unsigned, int*, void**, uint64_t))                       \
+  X(cuPointerSetAttribute, 6000, (const void*, int, uint64_t))                              \
+  X(cuMemGetHandleForAddressRange, 11070, (void*, uint64_t, size_t, int, uint64_t))         \
+  X(cuFlushGPUDirectRDMAWrites, 11030, (int, int))                                          \
   X(cuMemcpyHtoDAsync, 3020, (uint64_t, const void*, size_t, wr_handle))                    \
   X(cuMemcpyDtoHAsync, 3020, (void*, uint64_t, size_t, wr_handle))                          \
   X(cuStreamCreateWithPriority, 5050, (wr_handle*, unsigned, int))                          \

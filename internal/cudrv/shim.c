@@ -145,6 +145,31 @@ int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr) {
 
 int wr_cu_unpin(wr_handle ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemHostUnregister(host)); }
 
+int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options) {
+  int dev = 0;
+  TRY(cu.cuDeviceGet(&dev, ordinal));
+  TRY(cu.cuDeviceGetAttribute(ordering, WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
+                              dev));
+  return cu.cuDeviceGetAttribute(flush_options,
+                                 WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, dev);
+}
+
+int wr_cu_sync_memops(wr_handle ctx, uint64_t ptr) {
+  const unsigned on = 1;
+  RETURN_IN(ctx, cu.cuPointerSetAttribute(&on, WR_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, ptr));
+}
+
+int wr_cu_export(wr_handle ctx, uint64_t ptr, size_t n, int* fd) {
+  RETURN_IN(
+      ctx, cu.cuMemGetHandleForAddressRange(fd, ptr, n, WR_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
+}
+
+int wr_cu_flush_rdma(wr_handle ctx) {
+  RETURN_IN(ctx,
+            cu.cuFlushGPUDirectRDMAWrites(WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                          WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
+}
+
 int wr_cu_locate(wr_handle ctx, uint64_t ptr, wr_pointer_info* info) {
   int keys[] = {WR_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, WR_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                 WR_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, WR_CU_POINTER_ATTRIBUTE_RANGE_SIZE};

@@ -56,6 +56,11 @@ int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr);
 int wr_cu_unpin(wr_handle ctx, uint8_t* host);
 int wr_cu_locate(wr_handle ctx, uint64_t ptr, wr_pointer_info* info);
 
+int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options);
+int wr_cu_sync_memops(wr_handle ctx, uint64_t ptr);
+int wr_cu_export(wr_handle ctx, uint64_t ptr, size_t n, int* fd);
+int wr_cu_flush_rdma(wr_handle ctx);
+
 int wr_cu_stream_create(wr_handle ctx, bool urgent, wr_handle* stream);
 int wr_cu_stream_destroy(wr_handle ctx, wr_handle stream);
 int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner);

@@ -129,3 +129,22 @@ func TestGPUStreamCallsDoNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations a round", allocs)
 	}
 }
+
+func TestRealGPUExportsADMABuf(t *testing.T) {
+	c, err := Open(0)
+	testenv.Need(t, "gpu", err)
+	const size = 2 << 20
+	ptr, err := c.Alloc(size)
+	must(t, err)
+	defer func() { must(t, c.Free(ptr)) }()
+	flush, err := c.PrepareRDMA(ptr)
+	must(t, errors.Join(err, c.FlushRDMA()))
+	t.Logf("a NIC's writes need a flush: %v", flush)
+	fd, err := c.ExportDMABuf(ptr, size)
+	testenv.Need(t, "gpu", err)
+	length, err := unix.Seek(fd, 0, unix.SEEK_END)
+	must(t, errors.Join(err, unix.Close(fd)))
+	if length != size {
+		t.Errorf("the dma-buf has %d bytes, want %d", length, size)
+	}
+}

@@ -1,7 +1,10 @@
 // Package device owns the memory and streams that a PE takes from the system and from its GPU.
 package device
 
-import "github.com/warprail/warprail/internal/cudrv"
+import (
+	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/gpudirect"
+)
 
 // Word is one store that does not tear.
 type Word = cudrv.Word
@@ -18,6 +21,7 @@ type Stream interface {
 
 // GPU is the part of a driver context that a PE uses. See cudrv.Context.
 type GPU interface {
+	gpudirect.GPU
 	Alloc(n uint64) (uint64, error)
 	Free(address uint64) error
 	Pin(memory []byte) (uint64, error)

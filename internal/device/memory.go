@@ -46,6 +46,9 @@ func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
 // HasGPU reports whether there is a GPU.
 func (m *Memory) HasGPU() bool { return m.gpu != nil }
 
+// FlushRDMA makes what NICs have written to device memory visible to running kernels.
+func (m *Memory) FlushRDMA() error { return m.gpu.FlushRDMA() }
+
 // Map returns n bytes of host memory, pinned if there is a GPU.
 func (m *Memory) Map(n uint64) (Mapping, error) {
 	bytes, err := unix.Mmap(-1, 0, int(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)

@@ -73,6 +73,7 @@ type put struct {
 	from       uint64
 	inHeap     bool
 	packed     bool
+	flush      bool // pieces went by GPUDirect, and their flush has yet to be admitted
 }
 
 // plan chooses how a put travels, and returns the lanes that a signal for it must follow.
@@ -111,7 +112,22 @@ func (e *Engine) admitPut(p *peer, t *put, r *release) bool {
 			t.data = t.data[n:]
 		}
 	}
+	if t.flush {
+		after := e.order(p, deviceLane)
+		after[directLane] = p.lanes[directLane].issued
+		packer := e.message(p, deviceLane, 0, &after)
+		if packer == nil {
+			return false
+		}
+		packer.Record(wire.Flush, 0)
+		t.flush = false
+	}
 	return true
+}
+
+// staged reports whether a source must be copied out of the device heap before the NIC can read it.
+func (e *Engine) staged(inHeap bool, from uint64) bool {
+	return inHeap && onDevice(from) && e.regions[deviceRegion] == nil
 }
 
 // fit is how much of a put goes into room bytes, ending on a word so that none is split.
@@ -132,12 +148,16 @@ func (e *Engine) pack(p *peer, t *put) uint64 {
 // cut issues the next piece of a long put, and returns its length.
 func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 	id, copies, room := writeLane, &e.buffers.toHost, min(slotSize, e.limits.transfer)
+	route := &e.routes[p.rank]
 	switch {
+	case onDevice(t.to) && route.direct():
+		id, copies = directLane, &e.buffers.toDevice
 	case onDevice(t.to):
 		id, copies = deviceLane, &e.buffers.toDevice
 	case t.inHeap && onDevice(t.from):
 		id = stagedLane
-	case t.inHeap:
+	}
+	if t.inHeap && id != deviceLane && !e.staged(t.inHeap, t.from) { // it passes through no buffer
 		room = e.limits.transfer
 	}
 	l := &p.lanes[id]
@@ -152,6 +172,7 @@ func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 	it.piece, it.to, it.from, it.inHeap, it.length = true, t.to, t.from, t.inHeap, t.fit(room)
 	it.ordered, l.fences = l.fences != e.fences, e.fences
 	e.items.pieces[id]++
+	t.flush = id == directLane && route.flush
 	e.track(it)
 	if !t.inHeap {
 		it.pool = copies
@@ -183,6 +204,7 @@ func (e *Engine) admitSignal(p *peer, s signal) bool {
 	follow(ring.AfterValues|ring.AfterHostToHost, hostLane)
 	follow(ring.AfterHostToHost, writeLane)
 	follow(ring.AfterToDevice, deviceLane)
+	follow(ring.AfterToDevice, directLane)
 	follow(ring.AfterDeviceToHost, stagedLane)
 
 	// A host signal that waits for a GPU copy steps aside, and takes later ones to its word with it.
@@ -191,7 +213,7 @@ func (e *Engine) admitSignal(p *peer, s signal) bool {
 			p.late = 0
 		}
 		bit := uint64(1) << (s.word * 0x9e3779b97f4a7c15 >> 58)
-		copying := s.after&ring.AfterToDevice != 0 && p.lanes[deviceLane].head != nil ||
+		copying := s.after&ring.AfterToDevice != 0 && (p.lanes[deviceLane].head != nil || p.lanes[directLane].head != nil) ||
 			s.after&ring.AfterDeviceToHost != 0 && p.lanes[stagedLane].head != nil
 		if copying || p.late&bit != 0 {
 			id, after[hostLane] = lateLane, p.lanes[hostLane].issued

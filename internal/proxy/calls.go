@@ -52,7 +52,7 @@ func (e *Engine) Put(c *Put) error {
 	}
 	queued := !c.Signal
 	admit := func() bool {
-		if p.gone != nil && (t.length > 0 || !queued || p.lostPuts) {
+		if p.gone != nil && (t.length > 0 || t.flush || !queued || p.lostPuts) {
 			return false
 		}
 		if !e.admitPut(p, &t, r) {

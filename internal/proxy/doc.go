@@ -2,9 +2,9 @@
 //
 // # Lanes
 //
-// Work for a peer waits in five first-in, first-out lanes. Three are the wire's channels, which the
-// target applies in order and acknowledges. Two are RDMA writes to the peer's host heap, which land
-// in any order and are retired in order as their completions come.
+// Work for a peer waits in six first-in, first-out lanes. Three are the wire's channels, which the
+// target applies in order and acknowledges. Three are RDMA writes, which land in any
+// order and are retired in order as their completions come.
 //
 //	host    packed puts and signals for the host heap, and votes
 //	late    signals for the host heap that wait for a GPU copy
@@ -12,6 +12,8 @@
 //	        reads into its own pinned buffers and copies to the GPU
 //	write   long puts from host memory to the host heap
 //	staged  puts from the device heap to the host heap
+//	direct  puts that are not packed, to a device heap with GPUDirect; where that GPU needs it, each is
+//	        followed by a flush in the device lane
 //
 // # Order
 //

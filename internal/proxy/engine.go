@@ -11,6 +11,7 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/staging"
@@ -24,7 +25,8 @@ type Config struct {
 	Endpoint   transport.Endpoint // the engine closes it
 	Memory     *device.Memory     // the engine closes it
 	HostHeap   device.Mapping
-	DeviceHeap ring.Heap // zero without a GPU
+	DeviceHeap ring.Heap              // zero without a GPU
+	Direct     gpudirect.Registration // of the device heap; zero if it is staged
 	RingSlots  int
 	Timeout    time.Duration // zero for none
 	Spin       bool
@@ -35,6 +37,7 @@ type Config struct {
 const (
 	heapRegion = iota
 	bufferRegion
+	deviceRegion // only with GPUDirect
 	regionCount
 )
 
@@ -43,6 +46,7 @@ type Card struct {
 	Address              []byte
 	Keys                 [regionCount]transport.Key
 	MaxSend, MaxTransfer uint64
+	Flush                bool // writes to the device region must be followed by a flush
 }
 
 // Engine is one PE's proxy. Its exported methods are safe for concurrent use.
@@ -91,9 +95,13 @@ type Engine struct {
 
 // route is how the fabric reaches one PE.
 type route struct {
-	peer transport.Peer
-	keys [regionCount]transport.Key
+	peer  transport.Peer
+	keys  [regionCount]transport.Key
+	flush bool
 }
+
+// direct reports whether the PE's NIC reaches its device heap.
+func (r *route) direct() bool { return r.keys[deviceRegion].Length != 0 }
 
 // limits are the same on every PE, but for the number of receives.
 type limits struct {
@@ -118,11 +126,12 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	if err := e.buffers.init(cfg.Memory); err != nil {
 		return e, err
 	}
-	for i, memory := range [regionCount][]byte{heapRegion: cfg.HostHeap.Bytes, bufferRegion: e.buffers.memory} {
+	for i, memory := range [...][]byte{heapRegion: cfg.HostHeap.Bytes, bufferRegion: e.buffers.memory} {
 		if e.regions[i], err = cfg.Endpoint.Register(memory); err != nil {
 			return e, err
 		}
 	}
+	e.regions[deviceRegion] = cfg.Direct.Region
 	if cfg.Memory.HasGPU() {
 		e.kernels.ring, err = ring.New(ctx, cfg.Memory, cfg.RingSlots)
 	}
@@ -132,17 +141,19 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 // Card describes this PE to the others.
 func (e *Engine) Card() Card {
 	info := e.cfg.Endpoint.Info()
-	card := Card{Address: e.cfg.Endpoint.Address(), MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer}
+	card := Card{Address: e.cfg.Endpoint.Address(), MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer, Flush: e.cfg.Direct.Flush}
 	for i, region := range e.regions {
-		card.Keys[i] = region.Key()
+		if region != nil {
+			card.Keys[i] = region.Key()
+		}
 	}
 	return card
 }
 
 // Start connects to every PE and starts the proxy. neighbours counts the PEs on this host.
-// The proxy is pinned to cpu, unless that is negative.
+// place gives the CPU to pin the proxy to, or -1; it is told whether the host has cores to spare.
 // No operation may be issued until every PE's Start has returned.
-func (e *Engine) Start(cards []Card, neighbours, cpu int) (err error) {
+func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int, error)) (err error) {
 	// The windows share a budget, which bounds what a target can be made to hold.
 	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), 4<<20)
 	message, transfer := uint64(min(messageSize, window/2)), uint64(maxWrite)
@@ -152,7 +163,7 @@ func (e *Engine) Start(cards []Card, neighbours, cpu int) (err error) {
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}
-		e.routes = append(e.routes, route{peer, card.Keys})
+		e.routes = append(e.routes, route{peer, card.Keys, card.Flush})
 	}
 	if min(message, transfer) < smallSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
@@ -165,7 +176,7 @@ func (e *Engine) Start(cards []Card, neighbours, cpu int) (err error) {
 		buffer, _ := e.buffers.receive.get()
 		e.repost(buffer)
 	}
-	if e.pace.roomy {
+	if e.pace.roomy || e.cfg.Spin {
 		e.offload.worker = staging.Scatter(e.cfg.HostHeap.Bytes, idle.For(neighbours))
 	}
 	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
@@ -175,6 +186,10 @@ func (e *Engine) Start(cards []Card, neighbours, cpu int) (err error) {
 		if e.copies.out, err = staging.Outbound(e.cfg.Memory, heap.Base, e.pace.Policy); err != nil {
 			return err
 		}
+	}
+	cpu, err := place(e.pace.roomy)
+	if err != nil {
+		return err
 	}
 	return e.launchProxy(cpu)
 }

@@ -16,7 +16,8 @@ const (
 	deviceLane = laneID(wire.Device)
 	writeLane  = laneID(wire.Channels)
 	stagedLane = writeLane + 1
-	laneCount  = stagedLane + 1
+	directLane = stagedLane + 1
+	laneCount  = directLane + 1
 )
 
 // What one lane may hold, so that a slow peer leaves room for the others.

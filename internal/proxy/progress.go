@@ -31,7 +31,7 @@ func (e *Engine) choosePace(neighbours int) pace {
 	}
 	p := pace{Policy: idle.For(pollers), roomy: pollers+neighbours <= idle.Cores()}
 	if e.cfg.Spin {
-		p.Awake, p.roomy = math.MaxInt64, true
+		p.Awake = math.MaxInt64
 	}
 	p.nudge = e.cfg.Endpoint.Info().Software && e.watchFabric().FD < 0
 	return p
@@ -111,12 +111,13 @@ func (e *Engine) run(policy idle.Policy) {
 // standAside leaves the engine to callers for a while. It returns the count of their calls, and
 // whether they are still coming.
 func (e *Engine) standAside(policy idle.Policy) (calls uint64, coming bool) {
+	spin := e.pace.roomy || e.cfg.Spin
 	for start := idle.Now(); !e.closing.Load(); {
 		calls = e.calls.Load()
-		if !e.pace.roomy {
+		if !spin {
 			e.sleeper.Sleep(idle.Nothing, asideLimit)
 		}
-		for until := idle.Now() + callGap; e.pace.roomy && idle.Now() < until; {
+		for until := idle.Now() + callGap; spin && idle.Now() < until; {
 			if e.pace.Spin == 0 {
 				policy.Yield()
 			}

@@ -79,7 +79,7 @@ func (e *Engine) serve(p *peer) {
 // prepare passes the items that no longer wait for others, and starts their copies from the GPU.
 func (e *Engine) prepare(p *peer, l *lane) {
 	for it := l.unready; it != nil && p.covers(&counts{}, &it.after); it = l.unready {
-		if it.inHeap && onDevice(it.from) {
+		if e.staged(it.inHeap, it.from) {
 			if p.slots >= maxLaneSlots {
 				return
 			}
@@ -122,7 +122,14 @@ func (it *item) source() (region int, offset uint64) {
 	if it.pool != nil {
 		return bufferRegion, uint64(it.buffer)
 	}
-	return heapRegion, it.from
+	return regionOf(it.from), offsetOf(it.from)
+}
+
+func regionOf(address uint64) int {
+	if onDevice(address) {
+		return deviceRegion
+	}
+	return heapRegion
 }
 
 func (e *Engine) write(p *peer, it *item) bool {
@@ -140,7 +147,7 @@ func (e *Engine) write(p *peer, it *item) bool {
 	e.op[0] = transport.Op{
 		Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.rank, it.id),
 		Local: e.regions[region], Offset: offset, Length: it.length,
-		Remote: e.routes[p.rank].keys[heapRegion], RemoteOffset: it.to,
+		Remote: e.routes[p.rank].keys[regionOf(it.to)], RemoteOffset: offsetOf(it.to),
 	}
 	if !e.post(p) {
 		return false

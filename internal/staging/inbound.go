@@ -39,6 +39,7 @@ type extent struct {
 // makes one copy for each run of adjacent bytes.
 type inbound struct {
 	queue      *device.Queue
+	memory     *device.Memory
 	mailbox    *ring.Mailbox
 	base, size uint64
 	arena      []byte // pinned; reused once the queue is idle
@@ -64,7 +65,7 @@ func Inbound(m *device.Memory, mailbox *ring.Mailbox, base, size uint64, policy 
 	if err != nil {
 		return nil, err
 	}
-	return start(&inbound{queue: queue, mailbox: mailbox, base: base, size: size, arena: arena.Bytes}, policy), nil
+	return start(&inbound{queue: queue, memory: m, mailbox: mailbox, base: base, size: size, arena: arena.Bytes}, policy), nil
 }
 
 func (in *inbound) add(ctx context.Context, job Job) {
@@ -74,6 +75,7 @@ func (in *inbound) add(ctx context.Context, job Job) {
 	// A job that came while the batch was being issued may be the answer to one of its signals.
 	in.word = noWord
 	in.taken += len(job.Records) + len(job.Data)
+	flushed := false // once does for a message, which was sent after all the writes that it covers
 	for rest := job.Records; len(rest) > 0 && in.err == nil; {
 		var r wire.Record
 		if r, rest, in.err = wire.Next(rest, in.size); in.err != nil {
@@ -85,6 +87,10 @@ func (in *inbound) add(ctx context.Context, job Job) {
 		case wire.Fence:
 			in.merge()
 			in.queue.Barrier()
+		case wire.Flush:
+			if !flushed {
+				in.err, flushed = in.memory.FlushRDMA(), true
+			}
 		case wire.Set, wire.Add:
 			in.signal(ctx, r)
 		default: // a Pull, whose bytes are the job's Data

@@ -17,12 +17,11 @@ import (
 // bench is an inbound batcher on a stand-in GPU, run by hand.
 type bench struct {
 	*inbound
-	gpu    standin.GPU
-	memory *device.Memory
+	gpu standin.GPU
 }
 
 func newBench(t *testing.T, size, arena uint64) *bench {
-	b := &bench{}
+	b := &bench{inbound: &inbound{}}
 	check := func(err error) {
 		if err != nil {
 			t.Fatal(err)
@@ -38,7 +37,7 @@ func newBench(t *testing.T, size, arena uint64) *bench {
 	check(err)
 	queue, err := b.memory.NewQueue(idle.For(99))
 	check(err)
-	b.inbound = &inbound{queue: queue, base: base, size: size, arena: pinned.Bytes}
+	b.inbound = &inbound{memory: b.memory, queue: queue, base: base, size: size, arena: pinned.Bytes}
 	return b
 }
 

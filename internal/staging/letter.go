@@ -27,7 +27,7 @@ func (in *inbound) mail(ctx context.Context, job Job) bool {
 func compose(letter *ring.Letter, records []byte, heap uint64) bool {
 	for ordered := false; len(records) > 0; {
 		r, rest, err := wire.Next(records, heap)
-		if err != nil || (r.Offset|uint64(len(r.Body)))%4 != 0 {
+		if err != nil || r.Kind == wire.Flush || (r.Offset|uint64(len(r.Body)))%4 != 0 {
 			return false
 		}
 		records, ordered = rest, ordered || r.Kind != wire.Data

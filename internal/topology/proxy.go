@@ -57,6 +57,9 @@ func ParsePinning(text string) (Pinning, error) {
 	return Pinning{none: !auto && list == nil, list: list}, nil
 }
 
+// Automatic reports whether the choice is left to the tree.
+func (p Pinning) Automatic() bool { return !p.none && p.list == nil }
+
 // CPU returns the CPU for one PE's proxy in this process, or -1 and the reason to leave it unpinned.
 // Only the automatic choice needs hwloc, whose absence is such a reason. It is an error if a list
 // has no entry for the rank, or if that entry is outside the process's CPU mask.

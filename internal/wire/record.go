@@ -26,6 +26,9 @@ const (
 	Pull
 	// Vote is one step of a collective call. Its body is VoteSize bytes.
 	Vote
+	// Flush asks the target to make the sender's completed RDMA writes visible to its kernels, ahead
+	// of the stream's later records. It has no body.
+	Flush
 )
 
 const (
@@ -139,7 +142,7 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 	span, valid := length, true
 	switch r.Kind {
 	case Data:
-	case Fence:
+	case Fence, Flush:
 		valid = length == 0
 	case Set, Add:
 		valid = length == 8 && r.Offset%8 == 0

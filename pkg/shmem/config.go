@@ -4,20 +4,34 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
 )
 
 // Config sets up a PE. A zero field takes its environment variable's value, and then the default.
 type Config struct {
-	// Transport is "auto" or "fabric[:provider]" (WARPRAIL_TRANSPORT). A named one is used for every
-	// peer, or fails.
+	// Transport is "auto", "fabric[:provider]" or "verbs[:device]" (WARPRAIL_TRANSPORT). A named one
+	// is used for every peer, or fails.
 	Transport string
+	// Rails is "auto" for the NICs nearest to the GPU, a count, or devices separated by commas
+	// (WARPRAIL_RAILS).
+	Rails string
+	// RailPolicy is "auto", "single", "round-robin" or "split" (WARPRAIL_RAIL_POLICY).
+	RailPolicy string
+	// GPUDirect is "auto", which stages the device heap if the NIC cannot reach it, "on", which fails
+	// then, or "off" (WARPRAIL_GPUDIRECT).
+	GPUDirect string
+	// ProxyCPU is "auto" for a core near the GPU if there are cores to spare, "none", or a list such as
+	// "4-7,12", from which PEs take by local rank (WARPRAIL_PROXY_CPU).
+	ProxyCPU string
 	// HeapSize is the device heap's size in bytes on a PE with a GPU, and else the host heap's
 	// (WARPRAIL_HEAP_SIZE; 256 MiB). It is the same on every PE.
 	HeapSize uint64
@@ -52,6 +66,7 @@ type plan struct {
 	env       settings.Settings
 	transport backend.Spec
 	gpu       int
+	pinning   topology.Pinning
 }
 
 // resolve applies the environment, except for the variables in ignored.
@@ -59,6 +74,8 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	for name, set := range map[string]bool{
 		settings.EnvHeapSize: c.HeapSize != 0, settings.EnvHostHeapSize: c.HostHeapSize != 0,
 		settings.EnvTimeout: c.Timeout != 0, settings.EnvGPU: c.GPU != "",
+		settings.EnvRails: c.Rails != "", settings.EnvRailPolicy: c.RailPolicy != "",
+		settings.EnvGPUDirect: c.GPUDirect != "", settings.EnvProxyCPU: c.ProxyCPU != "",
 		settings.EnvSpin: c.Spin, settings.EnvLog: c.Logger != nil,
 	} {
 		if set {
@@ -78,7 +95,15 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	c.Spin, c.Interface = c.Spin || env.Spin, cmp.Or(c.Interface, env.Interface)
 	c.Logger = cmp.Or(c.Logger, env.Logger())
 	c.rig.ringSlots = cmp.Or(c.rig.ringSlots, ring.DefaultSlots)
+	c.Rails, c.RailPolicy = cmp.Or(c.Rails, env.Rails), cmp.Or(c.RailPolicy, env.RailPolicy)
+	c.GPUDirect = cmp.Or(strings.ToLower(strings.TrimSpace(c.GPUDirect)), env.GPUDirect, "auto")
+	if !slices.Contains([]string{"auto", "on", "off"}, c.GPUDirect) {
+		return p, fmt.Errorf("GPUDirect is %q: use auto, on or off", c.GPUDirect)
+	}
 	p = plan{Config: c, env: env}
+	if p.pinning, err = topology.ParsePinning(cmp.Or(c.ProxyCPU, env.ProxyCPU)); err != nil {
+		return p, err
+	}
 	if p.transport, err = backend.Parse(cmp.Or(c.Transport, env.Transport)); err != nil {
 		return p, err
 	}

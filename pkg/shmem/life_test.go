@@ -52,7 +52,7 @@ func TestBarriersOrderPlainGoMemory(t *testing.T) {
 	eachTransport(t, small(), func(t *testing.T, cfg Config) {
 		var rounds [pes]int
 		run(t, pes, cfg, func(pe *PE) {
-			for round := 1; round <= 40; round++ {
+			for round := 1; round <= scaled(40); round++ {
 				rounds[pe.Rank()] = round
 				check(pe.Barrier(t.Context()))
 				expectEqual("rounds", rounds[:], slices.Repeat([]int{round}, pes))
@@ -87,7 +87,7 @@ func TestCloseLeavesNothingBehind(t *testing.T) {
 func TestCloseDeliversPendingPuts(t *testing.T) {
 	everywhere(t, func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {
-			data := noise(5, 3<<20)
+			data := noise(5, scaled(3<<20))
 			arrays := []*Array[byte]{must(Alloc[byte](t.Context(), pe, len(data), Host)), must(Alloc[byte](t.Context(), pe, len(data), Device))}
 			flag := must(Alloc[uint64](t.Context(), pe, 1, Host))
 			if pe.Rank() == 0 {
@@ -317,7 +317,7 @@ func TestZeroFieldsTakeTheEnvironment(t *testing.T) {
 	pe, err := Open(t.Context(), Config{Timeout: time.Minute, GPU: "none"})
 	if err == nil {
 		err = errors.Join(guarded(func(pe *PE) {
-			expect(pe.Size() == 1 && must(pe.Route(0, Host)) == Route{"fabric:shm", "network"}, "not a job of one on shm")
+			expect(pe.Size() == 1 && must(pe.Route(0, Host)) == Route{Transport: "fabric:shm", Path: "network"}, "not a job of one on shm")
 			must(Alloc[byte](t.Context(), pe, 3<<19, Host))
 			_, err := Alloc[byte](t.Context(), pe, 1, Host)
 			expect(err != nil && strings.Contains(err.Error(), "raise WARPRAIL_HEAP_SIZE"), "got %v", err)

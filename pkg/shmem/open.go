@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/heap"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
@@ -41,7 +41,11 @@ type introduction struct {
 	Terms terms
 	Host  string
 	Card  proxy.Card
+	Way   way
 }
+
+// way is how a PE's device heap is reached.
+type way struct{ Path, Reason string }
 
 // open sets the PE up. If it fails, the PE must still be closed.
 func (pe *PE) open(ctx context.Context, p plan) error {
@@ -60,6 +64,9 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 		cfg.HostHeap, cfg.DeviceHeap = pe.hostHeap, pe.deviceHeap
 		cfg.Endpoint, err = pe.openEndpoint(p)
 	}
+	if err == nil {
+		cfg.Direct, err = pe.tryGPUDirect(p, driver, cfg.Endpoint)
+	}
 	if err != nil {
 		return errors.Join(err, pe.memory.Close())
 	}
@@ -67,12 +74,12 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 	if pe.engine, err = proxy.New(ctx, cfg); err != nil {
 		return err
 	}
-	if err := pe.meet(ctx); err != nil {
+	if err := pe.meet(ctx, p); err != nil {
 		return err
 	}
 	pe.watching.Go(pe.watch)
 	cfg.Logger.Info("open", "transport", pe.fabric.Transport, "provider", pe.fabric.Provider,
-		"device", pe.fabric.Device, "gpu", pe.noGPU == nil)
+		"device", pe.fabric.Device, "gpu", pe.noGPU == nil, "path", pe.way.Path, "why", pe.way.Reason)
 	return nil
 }
 
@@ -109,7 +116,9 @@ func (pe *PE) makeHeaps(p plan) (err error) {
 	if pe.noGPU == nil {
 		hostSize = cmp.Or(p.HostHeapSize, settings.DefaultHeapSize)
 		pe.deviceHeap = ring.Heap{Size: heap.Round(p.HeapSize)}
-		if pe.deviceHeap.Base, err = pe.memory.Alloc(pe.deviceHeap.Size); err != nil {
+		// Whole GPU pages, which the driver shares with nothing else, and so can hand to a NIC.
+		const page = 2 << 20
+		if pe.deviceHeap.Base, err = pe.memory.Alloc((pe.deviceHeap.Size + page - 1) / page * page); err != nil {
 			return fmt.Errorf("make a device heap of %s (%s): %w", settings.FormatSize(p.HeapSize), settings.EnvHeapSize, err)
 		}
 		pe.heaps[Device] = heap.New(pe.deviceHeap.Size)
@@ -121,15 +130,32 @@ func (pe *PE) makeHeaps(p plan) (err error) {
 	return nil
 }
 
-func (pe *PE) openEndpoint(p plan) (transport.Endpoint, error) {
-	if p.rig.endpoint != nil {
-		return p.rig.endpoint(pe.Rank()), nil
+// tryGPUDirect returns the zero registration if the device heap is to be staged, and keeps the reason.
+func (pe *PE) tryGPUDirect(p plan, driver device.GPU, ep transport.Endpoint) (r gpudirect.Registration, err error) {
+	switch {
+	case p.GPUDirect == "off":
+		pe.way = way{"staged", "GPUDirect is set to off"}
+		return r, nil
+	case driver == nil:
+		err = fmt.Errorf("GPUDirect needs a GPU: %w", pe.noGPU)
+	default:
+		r, err = gpudirect.On(ep, driver, pe.deviceHeap.Base, pe.deviceHeap.Size)
 	}
-	return backend.Open(p.transport, backend.Options{Address: pe.group.Address(), Logger: p.Logger})
+	if err == nil {
+		pe.way = way{"gpudirect", "registered by " + r.Method}
+		return r, nil
+	}
+	if p.GPUDirect == "on" || !errors.Is(err, ErrNotSupported) {
+		return r, errors.Join(err, ep.Close())
+	}
+	if pe.way = (way{"staged", err.Error()}); driver != nil && !ep.Info().Software {
+		p.Logger.Warn("staging the device heap through host memory", "pe", pe.rank, "why", err)
+	}
+	return r, nil
 }
 
 // meet checks that the PEs agree, and returns once all their proxies run.
-func (pe *PE) meet(ctx context.Context) error {
+func (pe *PE) meet(ctx context.Context, p plan) error {
 	host, err := os.Hostname()
 	if err != nil {
 		return err
@@ -137,6 +163,7 @@ func (pe *PE) meet(ctx context.Context) error {
 	mine := introduction{
 		Terms: terms{wire.Version, pe.fabric.Transport, pe.fabric.Provider, uint64(len(pe.hostHeap.Bytes)), pe.deviceHeap.Size},
 		Host:  host,
+		Way:   pe.way,
 		Card:  pe.engine.Card(),
 	}
 	text, err := json.Marshal(mine)
@@ -156,11 +183,13 @@ func (pe *PE) meet(ctx context.Context) error {
 		if theirs.Terms != mine.Terms {
 			return &PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %v, and PE %d has %v", ErrMismatch, theirs.Terms, pe.Rank(), mine.Terms)}
 		}
+		pe.ways = append(pe.ways, theirs.Way)
 		if cards[rank] = theirs.Card; theirs.Host == host {
 			neighbours++
 		}
 	}
-	if err := pe.engine.Start(cards, neighbours, map[string]int{"": -1, "1": 15 - pe.rank, "2": 15 - 2*pe.rank}[os.Getenv("X_PIN")]); err != nil {
+	place := func(roomy bool) (int, error) { return pe.proxyCPU(p, neighbours, roomy) }
+	if err := pe.engine.Start(cards, neighbours, place); err != nil {
 		return err
 	}
 	_, err = pe.group.AllGather(ctx, nil)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"sync/atomic"
 
@@ -29,7 +30,10 @@ type PE struct {
 	noGPU      error // why there is none
 	hostHeap   device.Mapping
 	deviceHeap ring.Heap
-	hostSized  bool // the host heap has a setting of its own
+	way        way
+	ways       []way     // every PE's, by rank
+	claim      io.Closer // of the proxy's CPU; nil for none
+	hostSized  bool      // the host heap has a setting of its own
 
 	turn    chan struct{} // held during a collective call; it guards the two fields below
 	heaps   [2]*heap.Heap
@@ -81,7 +85,8 @@ func (pe *PE) usableOn(d *gpu.Device) error {
 // Route says how puts reach one heap of one PE.
 type Route struct {
 	Transport string // such as "fabric:tcp"
-	Path      string // "network", or "staged" through pinned host buffers
+	Path      string // "network" to a host heap; "gpudirect", or "staged" through pinned buffers, to a device heap
+	Reason    string // why a device heap has that path
 }
 
 // Route returns the way to a heap of the PE with that rank.
@@ -90,9 +95,9 @@ func (pe *PE) Route(rank int, memory Memory) (Route, error) {
 		return Route{}, err
 	}
 	if memory == Device {
-		return Route{pe.fabric.Transport, "staged"}, nil
+		return Route{pe.fabric.Transport, pe.ways[rank].Path, pe.ways[rank].Reason}, nil
 	}
-	return Route{pe.fabric.Transport, "network"}, nil
+	return Route{Transport: pe.fabric.Transport, Path: "network"}, nil
 }
 
 func (pe *PE) checkRank(rank int) error {
@@ -126,6 +131,9 @@ func (pe *PE) Close() (err error) {
 		}
 		err = errors.Join(err, pe.group.Leave(binary.LittleEndian.AppendUint64(nil, calls)))
 		pe.watching.Wait()
+		if pe.claim != nil {
+			err = errors.Join(err, pe.claim.Close())
+		}
 		if pe.engine != nil {
 			pe.mapped.Lock()
 			defer pe.mapped.Unlock()

@@ -57,7 +57,7 @@ func (s sender) put(kind int, dst *Array[byte], rank, index int, data []byte, si
 
 func TestPutFromAnyPEToAnyAtAnyOffset(t *testing.T) {
 	const pes, gap = 3, 5
-	sizes := []int{0, 1, 2, 3, 7, 8, 9, 33, 4095, 16 << 10, 16<<10 + 1, 70001, 600<<10 + 3}
+	sizes := []int{0, 1, 2, 3, 7, 8, 9, 33, 4095, 16 << 10, 16<<10 + 1, 70001, scaled(600<<10) + 3}
 	share := 0
 	for _, n := range sizes {
 		share += n + gap
@@ -188,7 +188,7 @@ func TestFencedPutsMatchASerialModel(t *testing.T) {
 			want := [2][]byte{make([]byte, room), make([]byte, room)}
 			flags := [2]*Array[uint64]{must(Alloc[uint64](t.Context(), pe, 1, Host)), must(Alloc[uint64](t.Context(), pe, 1, Device))}
 			for round := range uint64(4) {
-				for range puts {
+				for range scaled(puts) {
 					n := random.IntN([]int{9, 100, 20000, room}[random.IntN(4)])
 					to, at, from := random.IntN(2), random.IntN(min(room-n, 64)+1), random.IntN(room)
 					copy(want[to][at:], data[from:][:n])
@@ -224,7 +224,7 @@ func TestManyProducersEachQuiet(t *testing.T) {
 			for i := range producers {
 				group.Go(func() {
 					if err := guarded(func(pe *PE) {
-						for round := range 12 {
+						for round := range scaled(15) {
 							data, memory := noise(uint64(i*100+round), []int{8, 300, room}[round%3]), round%2
 							check(arrays[pe.Rank()][memory].Put(1-pe.Rank(), i*room, data))
 							check(pe.Quiet(t.Context()))
@@ -247,7 +247,7 @@ func TestManyProducersEachQuiet(t *testing.T) {
 }
 
 func TestSmallPutsOverflowEveryWindow(t *testing.T) {
-	const n = 300_000
+	n := scaled(300_000)
 	everywhere(t, func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {
 			want := make([]uint64, n)

@@ -2,8 +2,11 @@ package shmem
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +18,29 @@ import (
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/reorder"
 )
+
+var (
+	onlyTransports = flag.String("transports", "", "run the suite over just these transports, separated by commas; each must work")
+	onlyRails      = flag.Int("rails", 0, "with -transports, the number of rails")
+)
+
+// TestMain narrows a run with -transports to the tests that use them, unless -run says otherwise.
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if tests := flag.Lookup("test.run").Value; *onlyTransports != "" && tests.String() == "" {
+		check(tests.Set("^Test(PutFromAny|NonBlocking|SignalFollows|CountOfSignals|FencedPuts|ManyProducers|SmallPuts|" +
+			"BarriersOrder|CloseDelivers|PeerThatCloses|HostTrafficPasses)"))
+	}
+	m.Run()
+}
+
+// scaled is n, or under -short a fifth of it.
+func scaled(n int) int {
+	if testing.Short() {
+		return n / 5
+	}
+	return n
+}
 
 // hostile is a fabric that does all that a fabric may.
 var hostile = reorder.Options{
@@ -83,6 +109,14 @@ func withGPU(t testing.TB, cfg Config) Config {
 
 // eachTransport runs a test, for one job, over the hostile fabric and the real ones.
 func eachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config)) {
+	if *onlyTransports != "" {
+		for name := range strings.SplitSeq(*onlyTransports, ",") {
+			cfg := base
+			cfg.Transport, cfg.Rails, cfg.Timeout = name, strconv.Itoa(max(*onlyRails, 1)), 2*time.Minute
+			t.Run(name, func(t *testing.T) { test(t, cfg) })
+		}
+		return
+	}
 	t.Run("reorder", func(t *testing.T) {
 		cfg, _ := overReorder(base, hostile)
 		test(t, cfg)
@@ -90,13 +124,30 @@ func eachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config
 	for _, name := range []string{"fabric:tcp", "fabric:shm"} {
 		t.Run(name, func(t *testing.T) { test(t, overFabric(t, base, name)) })
 	}
+	t.Run("rails", func(t *testing.T) {
+		cfg := overFabric(t, base, "fabric:tcp")
+		cfg.Rails, cfg.RailPolicy = "3", "round-robin"
+		test(t, cfg)
+	})
 }
 
-// everywhere is eachTransport with device heaps, on the stand-in and on a real GPU.
+// everywhere is eachTransport with device heaps, on the stand-in, staged and with GPUDirect, and on a
+// real GPU.
 func everywhere(t *testing.T, test func(t *testing.T, cfg Config)) {
 	t.Run("standin", func(t *testing.T) {
 		cfg, _ := withStandIn(t, small())
 		eachTransport(t, cfg, test)
+	})
+	if *onlyTransports != "" {
+		return
+	}
+	t.Run("gpudirect", func(t *testing.T) {
+		cfg, _ := overGPUDirect(t, small(), standin.RDMA{DMABuf: true, Unordered: true})
+		test(t, cfg)
+	})
+	t.Run("mixed", func(t *testing.T) {
+		cfg, _ := overGPUDirect(t, small(), standin.RDMA{PeerMemory: true})
+		test(t, stagedOnOddRanks(cfg))
 	})
 	t.Run("gpu", func(t *testing.T) { eachTransport(t, withGPU(t, small()), test) })
 }

@@ -21,10 +21,15 @@ type GPU struct {
 	Driver sync.RWMutex
 	// Copies and Stores count the work that streams were given.
 	Copies, Stores atomic.Int64
+	// RDMA is set before the GPU is used. Landed counts the bytes that NICs wrote.
+	RDMA   RDMA
+	Landed atomic.Int64
 
 	mu       sync.Mutex
 	memory   [][]byte
 	pinned   [][]byte
+	prepared []uint64
+	unseen   []task
 	streams  int
 	holds    int
 	deferred []func() error

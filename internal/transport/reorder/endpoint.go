@@ -49,6 +49,7 @@ type region struct {
 	owner  *endpoint
 	key    transport.Key
 	memory []byte // nil once closed
+	onGPU  bool
 }
 
 func (r *region) Key() transport.Key { return r.key }

@@ -155,7 +155,9 @@ func (f *flight) landPiece() (uint64, error) {
 		lo = 0
 	}
 	// Not storing what is already there keeps a huge sparse mapping sparse.
-	if f.op.Length <= maxPiece || !bytes.Equal(dst[lo:hi], src[lo:hi]) {
+	if f.op.Kind != transport.Read && f.link.to.regions[f.op.Remote.Token].onGPU {
+		f.from.net.opt.GPU.Land(dst[lo:hi], src[lo:hi])
+	} else if f.op.Length <= maxPiece || !bytes.Equal(dst[lo:hi], src[lo:hi]) {
 		copy(dst[lo:hi], src[lo:hi])
 	}
 	f.next = (f.next + f.step) % f.pieces

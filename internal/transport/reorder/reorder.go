@@ -28,6 +28,7 @@ type Options struct {
 	MaxTransfer     uint64        // the longest write or read; zero means no limit
 	MaxSend         uint64        // the longest send; zero means no limit
 	RefuseRate      float64       // the chance that Post stops short at any one operation
+	GPU             GPU           // makes the endpoints NICs with GPUDirect; nil for none
 }
 
 // Network joins the endpoints opened on it. It is safe for concurrent use.
@@ -58,7 +59,7 @@ func New(opt Options) *Network {
 			MaxTransfer: cmp.Or(opt.MaxTransfer, math.MaxInt64),
 			MaxSend:     cmp.Or(opt.MaxSend, math.MaxInt64),
 			RecvDepth:   recvDepth,
-			Software:    true,
+			Software:    opt.GPU == nil,
 		},
 		shuffle: opt.MaxDelay > 0 || opt.LargeWriteDelay > 0,
 		epoch:   time.Now(),

@@ -1,0 +1,52 @@
+package cudrv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// Ordinal is the GPU's number.
+func (c *Context) Ordinal() int { return c.ordinal }
+
+// PrepareRDMA readies the allocation at ptr for a NIC, and reports whether the NIC's writes need
+// FlushRDMA before running kernels can rely on them.
+func (c *Context) PrepareRDMA(ptr uint64) (flush bool, err error) {
+	if c.flush && !c.canFlush {
+		return false, fmt.Errorf("%w: GPU %d neither orders a NIC's writes nor can flush them", errs.ErrNotSupported, c.ordinal)
+	}
+	// Memory from the virtual memory calls lacks the attribute, and is always synchronous.
+	err = check("make copies of device memory synchronous", C.wr_cu_sync_memops(c.handle, C.uint64_t(ptr)))
+	if errors.Is(err, errs.ErrNotSupported) {
+		err = nil
+	}
+	return c.flush, err
+}
+
+// ExportDMABuf returns a dma-buf, which the caller closes, for whole host pages of device memory.
+func (c *Context) ExportDMABuf(ptr, n uint64) (fd int, err error) {
+	var handle C.int
+	code := C.wr_cu_export(c.handle, C.uint64_t(ptr), C.size_t(n), &handle)
+	return int(handle), check("export a dma-buf", code)
+}
+
+// FlushRDMA returns once the writes that NICs have made to this GPU are visible to its kernels.
+// On a GPU that orders them itself, it does nothing.
+func (c *Context) FlushRDMA() error {
+	if !c.flush {
+		return nil
+	}
+	return check("flush a NIC's writes", C.wr_cu_flush_rdma(c.handle))
+}
+
+func (c *Context) probeRDMA() error {
+	var ordering, options C.int
+	err := check("ask how the GPU orders a NIC's writes", C.wr_cu_rdma_attributes(C.int(c.ordinal), &ordering, &options))
+	c.flush = ordering < C.WR_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
+	c.canFlush = options&C.WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST != 0
+	return err
+}

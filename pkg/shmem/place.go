@@ -1,0 +1,72 @@
+package shmem
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+
+	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/topology"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+// gpuPCI is the bus address of the PE's GPU, or empty.
+func (pe *PE) gpuPCI() string {
+	if pe.device == nil {
+		return ""
+	}
+	return pe.device.Info().PCI
+}
+
+// openEndpoint opens the transport on the NICs nearest to the PE's GPU, unless the user named others.
+func (pe *PE) openEndpoint(p plan) (transport.Endpoint, error) {
+	if p.rig.endpoint != nil {
+		return p.rig.endpoint(pe.rank), nil
+	}
+	return backend.Open(p.transport, backend.Options{
+		Address: pe.group.Address(), Logger: p.Logger, Rails: p.Rails, Policy: p.RailPolicy,
+		Nearest: func(devices []transport.Info) []string {
+			tree, err := topology.Load()
+			if err != nil {
+				p.Logger.Warn("using one NIC, chosen without regard to the GPU", "why", err)
+				return nil
+			}
+			names := make([]string, len(devices))
+			for i, info := range devices {
+				names[i] = info.Device
+			}
+			return tree.NICs(pe.gpuPCI(), names, pe.group.LocalRank())
+		},
+	})
+}
+
+// proxyCPU returns the CPU to pin the proxy to, or -1. roomy says that the host has a core for
+// every proxy and caller of this job's PEs there.
+func (pe *PE) proxyCPU(p plan, neighbours int, roomy bool) (int, error) {
+	if !p.pinning.Automatic() {
+		cpu, _, err := p.pinning.CPU(pe.gpuPCI(), pe.group.LocalRank())
+		return cpu, err
+	}
+	cpu, reason := -1, "the host has too few cores to give each proxy its own"
+	for turn := pe.group.LocalRank(); roomy; turn += neighbours {
+		var err error
+		if cpu, reason, err = p.pinning.CPU(pe.gpuPCI(), turn); err != nil {
+			return -1, err
+		}
+		if cpu < 0 || pe.claimCPU(cpu) {
+			break
+		}
+	}
+	p.Logger.Info("placed the proxy", "pe", pe.rank, "cpu", cpu, "why", reason)
+	return cpu, nil
+}
+
+// claimCPU keeps other jobs' proxies off a CPU, by holding a name that ends with the process.
+func (pe *PE) claimCPU(cpu int) bool {
+	claim, err := net.ListenPacket("unixgram", fmt.Sprintf("@warprail-proxy-cpu-%d", cpu))
+	if err == nil {
+		pe.claim = claim
+	}
+	return !errors.Is(err, syscall.EADDRINUSE)
+}
