@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/device/standin"
+
 	"github.com/warprail/warprail/internal/transport/reorder"
 )
 
@@ -136,6 +138,16 @@ func TestConcurrentKernelOrderBetweenPEs(t *testing.T) {
 		})
 		t.Run("fabric:tcp", func(t *testing.T) {
 			kernelDialogues(t, m, 2, func(t *testing.T) Config { return overFabric(t, m.cfg, "fabric:tcp") })
+		})
+	})
+	t.Run("gpudirect", func(t *testing.T) {
+		m := kernelOnStandIn(t)
+		m.standIn.RDMA = standin.RDMA{DMABuf: true, Unordered: true}
+		direct := hostile
+		direct.GPU = m.standIn
+		kernelDialogues(t, m, 2, func(*testing.T) Config {
+			cfg, _ := overReorder(m.cfg, direct)
+			return cfg
 		})
 	})
 }
