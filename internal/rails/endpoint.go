@@ -98,7 +98,8 @@ func (e *endpoint) start(policy string) (err error) {
 	if e.bell, err = newBell(); err != nil {
 		return err
 	}
-	if e.sweeps = !e.info.Software; e.sweeps {
+	// libfabric's efa may need its target polled, but it is the NIC that moves the bytes.
+	if e.sweeps = !e.info.Software || e.info.Provider == "efa"; e.sweeps {
 		return nil
 	}
 	for _, l := range e.lanes[1:] {

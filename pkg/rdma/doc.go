@@ -11,5 +11,8 @@
 // Nothing is promised to advance unless both ends call Poll. A peer that dies may never be reported,
 // so give every wait a deadline.
 //
-// The package loads libfabric at first use. WARPRAIL_LIBFABRIC overrides the library's path.
+// An endpoint may use several NICs: see [Config]. [Endpoint.RegisterGPU] lets them reach GPU memory.
+//
+// The package loads libfabric, rdma-core and the CUDA driver when each is first needed.
+// WARPRAIL_LIBFABRIC, WARPRAIL_LIBIBVERBS and WARPRAIL_LIBCUDA override their paths.
 package rdma

@@ -61,6 +61,7 @@ type Info struct {
 type Endpoint struct {
 	backend transport.Endpoint
 	railed  bool // it has several rails
+	closed  bool
 	regions map[*Region]struct{}
 	batch   [maxBatch]transport.Op
 }
@@ -105,6 +106,7 @@ func (e *Endpoint) Connect(address []byte) (Peer, error) {
 
 // Close abandons what is in flight and closes every region. It is safe to repeat.
 func (e *Endpoint) Close() error {
+	e.closed = true
 	err := e.backend.Close()
 	for r := range e.regions {
 		err = errors.Join(err, r.Close())

@@ -49,6 +49,34 @@ func TestLongBatchThenBadOperation(t *testing.T) {
 	}
 }
 
+func TestRails(t *testing.T) {
+	for _, theirs := range []string{"1", "2"} {
+		a, err := rdma.Open(rdma.Config{Rails: " 3 ", RailPolicy: "Split"})
+		testenv.Need(t, "fabric", err)
+		b := must(rdma.Open(rdma.Config{Rails: theirs}))
+		if info := a.Info(); info.Rails != 3 || info.RailPolicy != "split" || info.Device != "lo,lo,lo" {
+			t.Errorf("opened %+v", info)
+		}
+		must(a.Connect(b.Address()))
+		must(b.Connect(a.Address()))
+		src, dst := must(a.Alloc(1<<20)), must(b.Alloc(1<<20))
+		must(rand.Read(src.Bytes()))
+		var key rdma.Key
+		check(key.UnmarshalText(must(dst.Key().MarshalText())))
+		both(func(i int) {
+			if i == 0 {
+				run(a, 1, rdma.Op{Kind: rdma.WriteImm, Flags: rdma.Delivered, Local: src, Length: 1 << 20, Remote: key})
+			} else if run(b, 1); !bytes.Equal(dst.Bytes(), src.Bytes()) {
+				t.Errorf("to %s rails, the wrong bytes arrived", theirs)
+			}
+		})
+		check(errors.Join(a.Close(), b.Close()))
+	}
+	if info := open(t, "").Info(); info.Rails != 1 || info.RailPolicy != "single" {
+		t.Errorf("the default is %+v", info)
+	}
+}
+
 func TestNoAllocation(t *testing.T) {
 	e := open(t, "")
 	r := must(e.Alloc(16))
@@ -100,7 +128,7 @@ func TestBadInput(t *testing.T) {
 
 func FuzzKey(f *testing.F) {
 	f.Add([]byte{})
-	f.Add(append([]byte{1}, bytes.Repeat([]byte{0xfe, 3, 7}, 8)...))
+	f.Add(append([]byte{1}, bytes.Repeat([]byte{0xfe, 3, 7, 0}, 20)...))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var key, again rdma.Key
 		if key.UnmarshalBinary(data) != nil {

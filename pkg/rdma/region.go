@@ -15,7 +15,9 @@ import (
 type Region struct {
 	owner  *Endpoint
 	region transport.Region
-	memory []byte // nil once closed
+	memory []byte // nil once closed, and for GPU memory
+	method string // how a NIC reaches GPU memory
+	gpu    int    // whose that is
 	mapped bool   // by Alloc
 }
 
@@ -50,7 +52,7 @@ func (e *Endpoint) Alloc(size int) (*Region, error) {
 	return r, nil
 }
 
-// Bytes is the region's memory, or nil once it is closed.
+// Bytes is the region's memory, or nil if that is on a GPU or the region is closed.
 func (r *Region) Bytes() []byte { return r.memory }
 
 // Key lets whoever holds it write and read the whole region.
@@ -59,13 +61,13 @@ func (r *Region) Key() Key { return Key{key: r.region.Key()} }
 // Close ends the registration. No operation on the region may be in flight, a peer's included.
 // It is safe to repeat.
 func (r *Region) Close() error {
-	if err := r.region.Close(); err != nil || r.memory == nil {
+	if err := r.region.Close(); err != nil {
 		return err
 	}
 	memory := r.memory
 	r.memory = nil
 	delete(r.owner.regions, r)
-	if r.mapped {
+	if r.mapped && memory != nil {
 		return unix.Munmap(memory)
 	}
 	return nil
