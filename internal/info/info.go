@@ -92,7 +92,7 @@ func Gather() Report {
 	}
 	for _, d := range devices {
 		g := GPU{Ordinal: d.Ordinal, Name: d.Name, Memory: d.Memory, SMs: d.SMs, Capability: d.Capability.String(), PCI: d.PCI}
-		g.Placement = place(g, tree, r.Transports, nil)
+		g.Placement = place(g, tree, r.Transports, tryGPUDirect)
 		r.GPUs = append(r.GPUs, g)
 	}
 	ports, _ := verbs.Devices() // the transport's status has the reason

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/cudrv/cudatest"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/testenv"
 	"github.com/warprail/warprail/internal/topology"
@@ -82,15 +83,24 @@ func TestHostPE(t *testing.T) {
 
 // Whatever this host has, each GPU gets an answer on each usable transport.
 func TestGPUDirectOnAGPU(t *testing.T) {
-	_, err := gpu.Devices()
+	devices, err := gpu.Devices()
 	testenv.Need(t, "gpu", err)
 	r := Gather()
+	if len(r.GPUs) != len(devices) || r.HostPE != nil {
+		t.Fatalf("%d GPUs are visible, but the report is\n%s", len(devices), r)
+	}
 	for _, g := range r.GPUs {
 		for _, status := range r.Transports {
 			i := slices.IndexFunc(g.Paths, func(p Path) bool { return p.Transport == status.Transport })
 			if status.Available && (i < 0 || (g.Paths[i].GPUDirect == "") == (g.Paths[i].GPUDirectReason == "")) {
 				t.Errorf("GPU %d should have a method or a reason for %s: %+v", g.Ordinal, status.Transport, g.Paths)
+			} else if status.Available && status.Transport == "fabric:tcp" && !strings.Contains(g.Paths[i].GPUDirectReason, "RDMA NIC") {
+				t.Errorf("GPU %d: the probe of TCP stopped short: %+v", g.Ordinal, g.Paths[i])
 			}
 		}
 	}
+}
+
+func TestProbeOnTheMockDriver(t *testing.T) {
+	cudatest.Rerun(t, "^TestGPUDirectOnAGPU$", "WARPRAIL_LIBCUDA="+cudatest.MockDriver(t), "WARPRAIL_TEST_REQUIRE=gpu")
 }
