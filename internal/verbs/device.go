@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/memlock"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -127,7 +128,7 @@ func parseDevice(text string) (name string, port int, err error) {
 func (p *port) examine(lib *library, device *C.struct_ibv_device, override *int) (ports int, err error) {
 	var attr C.struct_ibv_device_attr
 	if err := check("ibv_open_device", C.vb_open(p.c, device, &attr)); err != nil {
-		return 0, fmt.Errorf("%w; this user must be able to read and write /dev/infiniband", withLockLimit(err, queueMemory))
+		return 0, fmt.Errorf("%w; this user must be able to read and write /dev/infiniband", memlock.Explain(err, queueMemory))
 	}
 	if ports = int(attr.phys_port_cnt); p.number > ports {
 		return ports, fmt.Errorf("there is no such port; use one from 1 to %d", ports)

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/memlock"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -84,7 +85,7 @@ func Open(cfg Config) (transport.Endpoint, error) {
 		return nil, fmt.Errorf("open verbs: %w", err)
 	}
 	if err := e.start(); err != nil {
-		return nil, errors.Join(fmt.Errorf("open verbs:%s: %w", e.info.Device, withLockLimit(err, queueMemory)), e.Close())
+		return nil, errors.Join(fmt.Errorf("open verbs:%s: %w", e.info.Device, memlock.Explain(err, queueMemory)), e.Close())
 	}
 	return e, nil
 }

@@ -6,7 +6,6 @@ package verbs
 import "C"
 
 import (
-	"errors"
 	"fmt"
 	"syscall"
 
@@ -78,17 +77,4 @@ func (e *statusError) meaning() (advice string, sentinel error) {
 		return ": the memory is not registered", errs.ErrOutOfRange
 	}
 	return "", nil
-}
-
-// withLockLimit explains err if the limit on locked memory may be its cause.
-// need is how many bytes the caller has asked to be locked, in all.
-func withLockLimit(err error, need uint64) error {
-	var limit unix.Rlimit
-	if !errors.Is(err, unix.ENOMEM) && !errors.Is(err, unix.EPERM) ||
-		unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
-		return err
-	}
-	return fmt.Errorf("%w; the locked-memory limit is %d KiB, and this endpoint alone needs %d KiB: raise it with "+
-		"`ulimit -l unlimited` (systemd: LimitMEMLOCK=infinity; Docker: --ulimit memlock=-1)",
-		err, limit.Cur>>10, (need+1023)>>10)
 }

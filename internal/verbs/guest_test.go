@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rails"
+	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/conformance"
 )
@@ -107,6 +109,52 @@ func TestGuestCutLink(t *testing.T) {
 
 	a.patience = 100 * time.Millisecond // sends have not been used, so their link is yet to be made
 	expectError(t, r.do(a, transport.Op{Kind: transport.Send, Peer: 1}), errs.ErrPeerLost, "peer 1", "192.0.2.2", "rxe0")
+}
+
+// TestGuestCutRail cuts the second rail, which alone crosses the bridge, under a split write.
+func TestGuestCutRail(t *testing.T) {
+	needGuest(t)
+	const size = 1 << 20
+	var ends [2]transport.Endpoint
+	var regions [2]transport.Region
+	for i, second := range []string{"rxe0", "rxe1"} {
+		var both []transport.Endpoint
+		for _, device := range []string{"rxe0", second} {
+			e, err := Open(Config{Device: device})
+			must(t, err)
+			e.(*endpoint).ackTimeout = 16
+			both = append(both, e)
+		}
+		e, err := rails.Join(both, settings.PolicySplit)
+		must(t, err)
+		defer func() { must(t, e.Close()) }()
+		ends[i] = e
+		regions[i], err = e.Register(make([]byte, size))
+		must(t, err)
+	}
+	for i, e := range ends {
+		_, err := e.Connect(ends[1-i].Address())
+		must(t, err)
+	}
+	write := func() error {
+		ops := []transport.Op{{Kind: transport.Write, Local: regions[0], Remote: regions[1].Key(), Length: size}}
+		out := make([]transport.Completion, 1)
+		for start := time.Now(); time.Since(start) < 30*time.Second; {
+			n, err := ends[0].Post(ops)
+			must(t, err)
+			ops = ops[n:]
+			_, err = ends[1].Poll(out)
+			must(t, err)
+			if n, err = ends[0].Poll(out); n == 1 {
+				return out[0].Err
+			}
+			must(t, err)
+		}
+		return errs.ErrTimeout
+	}
+	must(t, write())
+	takeDown(t, "port1")
+	expectError(t, write(), errs.ErrPeerLost, "rail 1", "rxe0", "peer 0", "192.0.2.2")
 }
 
 func TestGuestPortDown(t *testing.T) {

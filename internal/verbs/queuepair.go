@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/memlock"
 )
 
 const (
@@ -123,7 +125,7 @@ func (e *endpoint) startRC() error {
 // createRC makes this side of a link.
 func (e *endpoint) createRC(l *link) (err error) {
 	if l.queuePair, err = e.createPair(C.IBV_QPT_RC, e.shared[l.lane], min(linkDepth, e.maxSends), 0, inlineSize); err != nil {
-		return withLockLimit(err, e.locked+queueMemory)
+		return memlock.Explain(err, e.locked+queueMemory)
 	}
 	l.psn = rand.Uint32N(max24 + 1)
 	attr := C.struct_ibv_qp_attr{port_num: C.uint8_t(e.number), qp_access_flags: C.IBV_ACCESS_REMOTE_WRITE | C.IBV_ACCESS_REMOTE_READ}

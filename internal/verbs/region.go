@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/memlock"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -39,7 +40,7 @@ func (e *endpoint) Register(memory []byte) (transport.Region, error) {
 	if err == nil {
 		return r, nil
 	}
-	switch explained := withLockLimit(err, e.locked+uint64(len(memory))); {
+	switch explained := memlock.Explain(err, e.locked+uint64(len(memory))); {
 	case errors.Is(err, unix.EFAULT):
 		err = fmt.Errorf("%w; the memory must be mapped, writable and not backed by a file on disk", err)
 	case !errors.Is(err, explained):
@@ -82,7 +83,7 @@ func (e *endpoint) RegisterDevice(m transport.DeviceMemory) (transport.Region, e
 	r, err := e.addRegion(call, m)
 	if err != nil {
 		return nil, fmt.Errorf("register %d bytes of GPU %d on %s: %w: %w; %s",
-			m.Length, m.Ordinal, e.info.Device, errs.ErrNotSupported, withLockLimit(err, e.locked+m.Length), remedy)
+			m.Length, m.Ordinal, e.info.Device, errs.ErrNotSupported, memlock.Explain(err, e.locked+m.Length), remedy)
 	}
 	r.device = true
 	return r, nil
