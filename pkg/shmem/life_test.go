@@ -246,6 +246,7 @@ func TestFailedCompletionEndsWaitsAndSparesTheRest(t *testing.T) {
 
 func TestHostTrafficPassesABlockedDriver(t *testing.T) {
 	cfg, gpu := withStandIn(t, small())
+	cfg.GPUDirect = "off" // Soft-RoCE can reach the stand-in's memory, and then no copy waits
 	eachTransport(t, cfg, func(t *testing.T, cfg Config) {
 		ready, passed := make(chan struct{}), make(chan struct{})
 		run(t, 2, cfg, func(pe *PE) {
