@@ -37,7 +37,7 @@ type Registration struct {
 // On tries each method. If none works, the error matches errs.ErrNotSupported and has every reason.
 func On(ep transport.Endpoint, gpu GPU, address, length uint64) (Registration, error) {
 	registrar, ok := ep.(transport.DeviceRegistrar)
-	if info := ep.Info(); !ok || info.Software {
+	if info := ep.Info(); !ok || info.OnCPU() {
 		return Registration{}, fmt.Errorf("GPUDirect: %w: %s moves data with the CPU; it takes an RDMA NIC", errs.ErrNotSupported, info.Transport)
 	}
 	flush, err := gpu.PrepareRDMA(address)

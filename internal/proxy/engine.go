@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/gpudirect"
@@ -159,7 +160,7 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 	message, transfer := uint64(min(messageSize, window/2)), uint64(maxWrite)
 	for rank, card := range cards {
 		message, transfer = min(message, card.MaxSend), min(transfer, card.MaxTransfer)
-		peer, err := e.cfg.Endpoint.Connect(card.Address)
+		peer, err := backend.Connect(e.cfg.Endpoint, card.Address)
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}

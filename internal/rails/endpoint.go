@@ -98,8 +98,7 @@ func (e *endpoint) start(policy string) (err error) {
 	if e.bell, err = newBell(); err != nil {
 		return err
 	}
-	// libfabric's efa may need its target polled, but it is the NIC that moves the bytes.
-	if e.sweeps = !e.info.Software || e.info.Provider == "efa"; e.sweeps {
+	if e.sweeps = !e.info.OnCPU(); e.sweeps {
 		return nil
 	}
 	for _, l := range e.lanes[1:] {

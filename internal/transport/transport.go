@@ -97,6 +97,10 @@ type Info struct {
 	Policy      string // how transfers are spread over the rails; empty with one rail
 }
 
+// OnCPU reports whether the CPU moves the bytes. libfabric's efa may need its target polled, but
+// there it is the NIC.
+func (i Info) OnCPU() bool { return i.Software && i.Provider != "efa" }
+
 // Rails lists each rail's device.
 func (i Info) Rails() []string { return strings.Split(i.Device, ",") }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"encoding/binary"
+	"flag"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,10 @@ import (
 // TestConcurrentKernel need not.
 
 var (
+	// A launch that such a tool holds back keeps the driver from the copies that the running kernel needs.
+	kernelsTakeTurns = flag.Bool("one-kernel", false, "launch a kernel only when no other is running")
+	kernelTurn       sync.Mutex
+
 	//go:embed testdata/script.cu
 	kernelScriptSource string
 	//go:embed testdata/calls.cu
@@ -218,6 +223,10 @@ func (m *kernelMachine) start(name string, shape gpu.Shape, args ...any) (wait f
 		kernel, stream := must(kernelFind(name)), <-m.streams
 		play = func() error { // under a sanitizer the launch itself may wait
 			defer func() { m.streams <- stream }()
+			if *kernelsTakeTurns {
+				kernelTurn.Lock()
+				defer kernelTurn.Unlock()
+			}
 			if err := kernel.Launch(stream, shape, args...); err != nil {
 				return err
 			}

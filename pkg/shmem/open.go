@@ -148,7 +148,7 @@ func (pe *PE) tryGPUDirect(p plan, driver device.GPU, ep transport.Endpoint) (r 
 	if p.GPUDirect == "on" || !errors.Is(err, ErrNotSupported) {
 		return r, errors.Join(err, ep.Close())
 	}
-	if pe.way = (way{"staged", err.Error()}); driver != nil && !ep.Info().Software {
+	if pe.way = (way{"staged", err.Error()}); driver != nil && !ep.Info().OnCPU() {
 		p.Logger.Warn("staging the device heap through host memory", "pe", pe.rank, "why", err)
 	}
 	return r, nil

@@ -225,3 +225,12 @@ func TestQueuedPutsAllocateBoundedMemory(t *testing.T) {
 		expect(each < 128<<20, "each PE took %d MiB", each>>20)
 	})
 }
+
+func TestProcessesShareTheRailsThatBothHave(t *testing.T) {
+	output, failed := spawn(t, 3, "exit without closing", func(rank int) []string {
+		return []string{fmt.Sprintf("WARPRAIL_RAILS=%d", rank+1)}
+	})
+	if failed != 0 {
+		t.Fatalf("%d processes failed:\n%s", failed, output)
+	}
+}
