@@ -167,8 +167,8 @@ func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
 	if open {
 		length = l.packer.Len()
 	}
-	ask := l.sent < l.wanted && it.next == l.unready || l.sent+1-l.asked >= askEvery ||
-		l.position+uint32(length)-l.askedAt >= e.limits.window/4
+	ask := l.sent < l.wanted && it.next == l.unready || l.sent+1-max(l.asked, l.retired) >= askEvery ||
+		min(l.position-l.askedAt, l.position-l.acked)+uint32(length) >= e.limits.window/4
 	if !e.hasRoom(l, length) || !e.sendRecords(p, it, tagMessage+tag(it.lane), it.buffer, length, ask) {
 		return false
 	}

@@ -122,8 +122,12 @@ WARPRAIL_INLINE Status send_reference(const Ring& ring, const Put& put, bool blo
 /// A signal follows the caller's earlier reads, so that the peer may answer it with a put.
 WARPRAIL_INLINE Status send_values(const Ring& ring, const Put& put) {
   const u64 cells = put.cells(), slots = cells + put.signal.wanted;
+  if (put.signal.wanted && cells == 1) {
+    const Command both[] = {put.cell(0), put.flag(false)};  // read before the fence empties L1
+    fence_device();
+    return push(ring, both);
+  }
   if (put.signal.wanted) fence_device();
-  if (put.signal.wanted && cells == 1) return push(ring, {put.cell(0), put.flag(false)});
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
   for (u64 done = 0; done < slots && status == WARPRAIL_OK; done += WARPRAIL_MAX_PUSH) {
