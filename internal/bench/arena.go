@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -18,7 +19,6 @@ type arena struct {
 	host   []byte
 	device *gpu.Buffer[byte]
 	gpu    gpu.Info
-	method string // how GPUDirect reaches the device memory
 }
 
 func hostArena(size int) (*arena, error) {
@@ -62,7 +62,8 @@ func (a *arena) register(e transport.Endpoint) (r transport.Region, err error) {
 	if a.device == nil {
 		return e.Register(a.host)
 	}
-	return nil, fmt.Errorf("GPUDirect is %w by this version", errs.ErrNotSupported) //GD
+	r, _, err = gpudirect.Register(e, a.gpu.Ordinal, uint64(a.device.Addr()), uint64(a.device.Len()))
+	return r, err
 }
 
 func (a *arena) free() error {

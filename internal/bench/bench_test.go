@@ -46,6 +46,9 @@ func (c request) check(t *testing.T, initiator, memory string) {
 	t.Run(fmt.Sprintf("%s/%s/%d", c.name, memory, c.o.PEs), func(t *testing.T) {
 		o := c.o
 		o.Initiator, o.Memory, o.Repeats = initiator, memory, 1
+		if o.Rails == "" {
+			o.Rails = "1"
+		}
 		if o.Transport == "" {
 			o.Transport = "fabric:tcp"
 		}
@@ -63,7 +66,7 @@ func (c request) check(t *testing.T, initiator, memory string) {
 			figures := r.Value > 0 && r.BaselineValue > 0 && r.Ratio == r.Value/r.BaselineValue && r.Count == o.Count
 			labels := r.Bench == c.name && r.Initiator == initiator && r.Memory == memory && r.Baseline != "" && r.Verified
 			if c.name != "queue" {
-				labels = labels && r.Transport == o.Transport && r.Rails == 1 && r.Policy != "" && r.PEs == max(o.PEs, 2)
+				labels = labels && r.Transport == o.Transport && fmt.Sprint(r.Rails) == o.Rails && r.Policy != "" && r.PEs == max(o.PEs, 2)
 			}
 			if initiator == "kernel" {
 				labels = labels && r.GPU != "" && r.Grid != ""
@@ -99,6 +102,7 @@ func TestHostInitiated(t *testing.T) {
 	for _, c := range fabricRequests {
 		c.check(t, "host", "host")
 	}
+	request{"put", Options{Rails: "2", Policy: "split", Sizes: "1M", Count: 2}, []string{"bandwidth 1048576 GB/s"}}.check(t, "host", "host")
 	request{"rate", Options{Transport: "fabric:shm", Pattern: "Contiguous", Count: 500}, []string{"rate 8 M/s"}}.check(t, "host", "host")
 }
 

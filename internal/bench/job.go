@@ -66,7 +66,8 @@ func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, 
 	if err := p.checkJob(bytes); err != nil {
 		return err
 	}
-	cfg := shmem.Config{Transport: p.transport, Timeout: p.timeout, HeapSize: spareHeap, HostHeapSize: spareHeap} //RAILS
+	cfg := shmem.Config{Transport: p.transport, Rails: p.rails, RailPolicy: p.policy, Timeout: p.timeout,
+		HeapSize: spareHeap, HostHeapSize: spareHeap}
 	if p.memory == shmem.Device {
 		cfg.HeapSize += uint64(bytes)
 	} else {
@@ -190,7 +191,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	}
 	m.raw = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}
 	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size(),
-		Rails: max(rails, 1), Policy: p.policyOf(rails)}
+		Rails: rails, Policy: p.policyOf(rails)}
 	if own, err := pe.GPU(); err == nil {
 		m.row.GPU = own.Info().Name
 	}

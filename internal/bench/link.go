@@ -112,7 +112,8 @@ func (m *member) connectBare(ctx context.Context, a *arena, e transport.Endpoint
 	if b.local, err = a.register(e); err == nil {
 		mine = card[transport.Key]{e.Address(), b.local.Key()}
 	}
-	if b.remote, err = introduce(ctx, m, err, mine, e.Connect); err != nil {
+	connect := func(address []byte) (transport.Peer, error) { return backend.Connect(e, address) }
+	if b.remote, err = introduce(ctx, m, err, mine, connect); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return b, nil

@@ -18,7 +18,7 @@ type setup struct {
 
 // policyOf is the policy in force on that many rails.
 func (s setup) policyOf(rails int) string {
-	if rails <= 1 {
+	if rails == 1 {
 		return settings.PolicySingle
 	}
 	return s.policy

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -75,11 +74,11 @@ func (c *contest) open(ctx context.Context, bytes int) (err error) {
 		return err
 	}
 	info := c.links[0].info
-	rails := 1 + strings.Count(info.Device, ",")
+	rails := len(info.Rails())
 	c.row = Row{Initiator: "host", Transport: info.Transport, Path: "network", Memory: c.memory.String(),
 		PEs: c.pes, Rails: rails, Policy: c.policyOf(rails), GPU: a.gpu.Name}
 	if a.device != nil {
-		c.row.Path = a.method
+		c.row.Path = "gpudirect"
 	}
 	if rails > 1 {
 		first := "1"

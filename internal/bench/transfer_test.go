@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -47,6 +48,20 @@ func TestEverySetupHasItsBaseline(t *testing.T) {
 		if text := notes.String(); strings.Count(text, "device memory needs GPUDirect") != 2 || !strings.Contains(text, "the GPU setting is none") {
 			t.Errorf("%s: want the reason once for each transport, got %q", name, text)
 		}
+	}
+}
+
+func TestSoftwareLeavesDeviceMemoryOut(t *testing.T) {
+	needFabric(t)
+	needGPU(t)
+	var notes strings.Builder
+	o := Options{Transport: "fabric:tcp", Test: "bandwidth", Sizes: "4K", Count: 2, Repeats: 1, Notes: &notes}
+	if rows, err := collect(t.Context(), "write", o); err != nil || len(rows) != 1 || !strings.Contains(notes.String(), "needs GPUDirect") {
+		t.Errorf("got %+v, %v and the notes %q", rows, err, &notes)
+	}
+	o.Memory = "device"
+	if _, err := collect(t.Context(), "write", o); !errors.Is(err, errs.ErrNotSupported) {
+		t.Errorf("asked for by name, got %v", err)
 	}
 }
 
