@@ -1,4 +1,6 @@
-// go:build !nofabric
+// clang-format off
+//go:build !nofabric
+//  clang-format on
 
 #define _GNU_SOURCE
 #include "library.h"

@@ -1,4 +1,6 @@
-// go:build !nofabric
+// clang-format off
+//go:build !nofabric
+//  clang-format on
 
 #include "loop.h"
 
