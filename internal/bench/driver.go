@@ -26,9 +26,9 @@ type driver struct {
 	ctx     context.Context
 	stopped atomic.Bool
 
-	arrived, inFlight int
-	ops               []rdma.Op
-	done              [64]rdma.Completion
+	arrived, inFlight, emptyPolls int
+	ops                           []rdma.Op
+	done                          [64]rdma.Completion
 }
 
 func drive(ctx context.Context, l fabric.Loop, p port, local *rdma.Region, remote rdma.Key) (time.Duration, error) {
@@ -84,8 +84,12 @@ func (d *driver) poll() error {
 			d.inFlight--
 		}
 	}
-	if n == 0 && d.Yield {
-		runtime.Gosched()
+	if n > 0 {
+		d.emptyPolls = 0
+	} else if d.emptyPolls++; d.emptyPolls == d.Patience {
+		if d.emptyPolls = 0; d.Patience == 1 { // the peer's goroutine may have no thread
+			runtime.Gosched()
+		}
 		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // never fails
 	}
 	if d.stopped.Load() {

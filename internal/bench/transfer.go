@@ -139,8 +139,10 @@ func (c *contest) compare(ctx context.Context, test string, size int) error {
 		}
 		return c.note("%s: %v", test, err)
 	}
-	loop := fabric.Loop{Bounce: test == testRoundTrip, Sends: c.sends, Leads: c.leads, Size: size, Window: c.window,
-		Yield: runtime.NumCPU() < 2 || !c.env.Launched && runtime.NumCPU() < c.pes&^1}
+	loop := fabric.Loop{Bounce: test == testRoundTrip, Sends: c.sends, Leads: c.leads, Size: size, Window: c.window, Patience: 512}
+	if cores := runtime.GOMAXPROCS(0); cores < 2 || !c.env.Launched && cores < c.pes&^1 {
+		loop.Patience = 1
+	}
 	for _, l := range c.links {
 		loop.Window = max(min(loop.Window, l.info.RecvDepth/2), 1)
 	}

@@ -62,7 +62,9 @@ type Loop struct {
 	// Sends uses Send and Recv. Otherwise a bounce uses WriteImm, and a stream delivered writes.
 	Sends bool
 	Leads bool // on exactly one side
-	Yield bool // give up the core after an empty poll
+	// Patience is how many empty polls in a row it takes to offer the core to another thread,
+	// which may be the peer's.
+	Patience int
 
 	Size, Count, Inbox int
 	Window             int // sends or writes in flight

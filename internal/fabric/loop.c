@@ -56,7 +56,12 @@ static int step(struct wr_loop* l) {
       l->arrived++;
     }
   }
-  if (count <= 0 && l->yield) sched_yield();
+  if (count > 0) {
+    l->empty_polls = 0;
+  } else if (++l->empty_polls == l->patience) {
+    l->empty_polls = 0;
+    sched_yield();
+  }
   return __atomic_load_n(&l->cancelled, __ATOMIC_RELAXED) ? -FI_EINTR : 0;
 }
 

@@ -45,7 +45,7 @@ func (l Loop) Run(ctx context.Context, e transport.Endpoint, local transport.Reg
 	c.memory, c.descriptor = C.uintptr_t(r.start), r.descriptor
 	c.remote_base, c.remote_key = C.uint64_t(remote.Base), C.uint64_t(remote.Token)
 	c.inbox, c.size, c.count, c.inject = C.uint64_t(l.Inbox), C.uint64_t(l.Size), C.uint64_t(l.Count), C.uint64_t(inject)
-	c.sends, c.leads, c.yield = C.bool(l.Sends), C.bool(l.Leads), C.bool(l.Yield)
+	c.sends, c.leads, c.patience = C.bool(l.Sends), C.bool(l.Leads), C.int(l.Patience)
 	c.notices_use_receives = ep.recvs != nil
 	c.tx.size, c.rx.size = C.int(min(l.Window, len(ep.freeTx))), C.int(min(l.Receives(), len(ep.freeRx)))
 

@@ -18,7 +18,8 @@ struct wr_loop {
   uint64_t inbox;  // the offset at which payloads arrive
   uint64_t size, count;
   uint64_t inject;  // the longest payload to inject, or 0
-  bool sends, leads, yield;
+  bool sends, leads;
+  int patience, empty_polls;
   bool notices_use_receives;
   int cancelled;  // set by another thread
   int64_t elapsed_ns;
