@@ -64,6 +64,14 @@ func (e *Engine) Agree(ctx context.Context, name string, what [3]uint64) (low, h
 		}
 	}
 	b.finished++
+	// The process may exit straight after the call, so the fabric must be done with the votes.
+	for round := range bits.Len(uint(e.cfg.Size - 1)) {
+		to := e.listener(round)
+		if err := e.await(ctx, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
+			b.broken = e.waitError(err, name, to)
+			return low, high, b.broken
+		}
+	}
 	return v.low, v.high, nil
 }
 
@@ -71,11 +79,12 @@ func (e *Engine) voter(round int) *peer {
 	return e.peer((e.cfg.Rank - 1<<round + e.cfg.Size) % e.cfg.Size)
 }
 
-// exchange runs one round. It ends only once the fabric has this PE's vote, since the process may
-// exit straight after the call.
+func (e *Engine) listener(round int) *peer { return e.peer((e.cfg.Rank + 1<<round) % e.cfg.Size) }
+
+// exchange runs one round, until this PE's vote is posted and its voter's has come.
 func (e *Engine) exchange(ctx context.Context, round int, v *vote) error {
 	b := &e.ballots
-	to, heard := e.peer((e.cfg.Rank+1<<round)%e.cfg.Size), &b.votes[v.call%2][round]
+	to, heard := e.listener(round), &b.votes[v.call%2][round]
 	l := &to.lanes[hostLane]
 	var place uint64
 	err := e.await(ctx, func() (bool, error) {

@@ -8,12 +8,17 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/transport"
 )
 
 // lossGrace is how long a report of a death waits, so that what the peer sent before it exited,
 // such as its part of a last barrier, still counts.
 const lossGrace = 250 * time.Millisecond
+
+// farewellPatience is how long to try to answer or warn a peer that may be gone already.
+const farewellPatience = time.Second
 
 // maxSticky bounds how many errors are joined in the sticky one.
 const maxSticky = 8
@@ -157,6 +162,9 @@ func (e *Engine) lose(p *peer, cause error) {
 		e.drop(p, cause)
 		e.blame(p, p.lostPuts)
 		e.excuse(p.rank, 0)
+		// It may be alive, and waiting for this PE on a rail that still works.
+		p.failed, p.farewell = true, idle.Now()+farewellPatience
+		e.touch(p)
 	}
 }
 
@@ -202,6 +210,9 @@ func (e *Engine) drop(p *peer, cause error) {
 		}
 	}
 	q.unread = nil
+	if queues, ok := e.cfg.Endpoint.(transport.Abandoner); ok {
+		queues.Abandon(e.routes[p.rank].peer)
+	}
 	e.unpark()
 }
 

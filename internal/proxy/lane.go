@@ -90,12 +90,14 @@ type peer struct {
 
 	ready, dirty bool
 	sending      int // messages posted and not yet complete
+	votes        int // those among them that are votes
 	controls     int // those among them in control buffers
 	slots        int // pieces staged from the device
 	nudgedAt     time.Duration
 	nudgeBytes   uint64
 
 	gone     error         // why nothing more can be sent
+	failed   bool          // that was an error, and not its closing
 	lostPuts bool          // puts were outstanding then
 	held     []*item       // pulls that it may still read, though it is taken for lost
 	blamed   bool          // the sticky error says so

@@ -1,8 +1,8 @@
 package proxy
 
 import (
+	"errors"
 	"fmt"
-	"time"
 
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/transport"
@@ -78,6 +78,10 @@ func (e *Engine) complete(c *transport.Completion) {
 		e.written(e.items.all[index], c.Err == nil)
 	case tagRead:
 		e.pulled(p, index)
+	case tagVote:
+		p.votes--
+		t = tagMessage + tag(hostLane)
+		fallthrough
 	default:
 		e.buffers.messages[t-tagMessage].put(index)
 		p.lanes[t-tagMessage].messages--
@@ -131,10 +135,13 @@ func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 			e.lose(p, lost(err))
 		}
 	}
+	if h.Flags&wire.Lost != 0 {
+		e.lose(p, lost(errors.New("it has given up on this PE after a failed transfer")))
+	}
 	if h.Flags&wire.Goodbye != 0 {
 		e.depart(p)
 		if !p.parted {
-			p.farewell = idle.Now() + time.Second
+			p.farewell = idle.Now() + farewellPatience
 		}
 	}
 	return kept

@@ -19,6 +19,7 @@ const (
 	tagReceive     = tagControl + 1
 	tagWrite       = tagControl + 2
 	tagRead        = tagControl + 3
+	tagVote        = tagControl + 4
 )
 
 func opID(t tag, rank int, index uint32) uint64 {
@@ -56,7 +57,11 @@ func (e *Engine) serve(p *peer) {
 		e.deliver(p)
 	}
 	if p.farewell != 0 {
-		if p.parted = e.control(p, wire.Host, wire.Goodbye); p.parted || idle.Now() > p.farewell {
+		flags := wire.Goodbye
+		if p.failed {
+			flags = wire.Lost
+		}
+		if p.parted = e.control(p, wire.Host, flags); p.parted || idle.Now() > p.farewell {
 			p.farewell = 0
 		}
 	}
@@ -169,7 +174,11 @@ func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
 	}
 	ask := l.sent < l.wanted && it.next == l.unready || l.sent+1-max(l.asked, l.retired) >= askEvery ||
 		min(l.position-l.askedAt, l.position-l.acked)+uint32(length) >= e.limits.window/4
-	if !e.hasRoom(l, length) || !e.sendRecords(p, it, tagMessage+tag(it.lane), it.buffer, length, ask) {
+	t := tagMessage + tag(it.lane)
+	if it.generation == nil {
+		t = tagVote
+	}
+	if !e.hasRoom(l, length) || !e.sendRecords(p, it, t, it.buffer, length, ask) {
 		return false
 	}
 	if open {
@@ -262,6 +271,8 @@ func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer u
 	}
 	if p.sending++; t == tagControl {
 		p.controls++
+	} else if t == tagVote {
+		p.votes++
 	}
 	return true
 }

@@ -153,6 +153,22 @@ func (e *endpoint) recall() {
 	e.recalled = true
 }
 
+var errAbandoned = fmt.Errorf("%w: the transfer was abandoned", errs.ErrPeerLost)
+
+// Abandon implements transport.Abandoner.
+func (e *endpoint) Abandon(peer transport.Peer) {
+	if e.closed || e.peers[peer].inFlight == 0 {
+		return
+	}
+	e.recall()
+	for i := range e.transfers {
+		if t := &e.transfers[i]; t.left > 0 && t.op.Peer == peer && t.err == nil {
+			t.err = errAbandoned
+			t.failed.Store(true)
+		}
+	}
+}
+
 func (e *endpoint) Close() error {
 	if e.closed {
 		return nil

@@ -125,3 +125,10 @@ type Endpoint interface {
 	// Close abandons what is in flight and closes every region. It is safe to repeat.
 	Close() error
 }
+
+// Abandoner is an Endpoint that queues operations of its own accord.
+type Abandoner interface {
+	// Abandon fails the queued operations to a peer that is known to be gone. A fabric may refuse
+	// them for ever, and their buffers would never come back.
+	Abandon(peer Peer)
+}

@@ -160,6 +160,7 @@ func (e *endpoint) hear(buffer uint16, length int) {
 	news := !l.joined
 	if news {
 		err := e.prepareLink(l)
+		e.stop(err) // a limit of this host, which the peer would see only as silence
 		if err == nil {
 			err = e.joinRC(l, h.QPN, h.PSN)
 		}

@@ -35,6 +35,8 @@ const (
 	WantAck Flags = 1 << iota
 	// Goodbye says that the sender is closing, and that its acknowledgements are final.
 	Goodbye
+	// Lost says that the sender has given up on the target after an error.
+	Lost
 )
 
 // HeaderSize is a header's length in bytes.

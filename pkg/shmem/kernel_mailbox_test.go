@@ -40,3 +40,25 @@ func TestConcurrentKernelsDeliverSmallMessagesThemselves(t *testing.T) {
 		})
 	})
 }
+
+// A lane whose word has come must give up its lease, though the rest of its warp still waits.
+func TestConcurrentKernelLanesWaitForWordsOfTheirOwn(t *testing.T) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		m.run(t, 1, m.hostile(), func(pe *PE) {
+			words := must(Alloc[uint64](t.Context(), pe, m.pick(3, 32), Device))
+			programs := make([][]kernelStep, words.Len())
+			for i := range programs {
+				programs[i] = []kernelStep{kernelWaitFor(kernelAddress(words, i), 1)}
+			}
+			script := m.play(pe, m.threads(), programs...)
+			for i := range programs {
+				script.reach(i, 0)
+			}
+			for i := range programs {
+				check(words.Put(0, i, []uint64{1}))
+				check(pe.Quiet(t.Context()))
+			}
+			script.verify()
+		})
+	})
+}
