@@ -38,7 +38,7 @@ func (e *endpoint) describe(s slot) string {
 }
 
 func (e *endpoint) makeSlots(tx, rx int) {
-	e.slots = make([]slot, rx+tx)
+	e.slots, e.batch = make([]slot, rx+tx), C.WR_BATCH
 	for i := range uint16(rx) {
 		e.freeRx = append(e.freeRx, i)
 	}
@@ -98,7 +98,7 @@ func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
 	}
 	for more := true; more && n < len(ops); {
 		count := 0
-		for ; count < C.WR_BATCH && n+count < len(ops); count++ {
+		for ; count < e.batch && n+count < len(ops); count++ {
 			if more, err = e.prepare(&ops[n+count], &e.c.ops[count]); !more {
 				break
 			}
@@ -110,8 +110,11 @@ func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
 		accepted := int(e.c.result)
 		n += accepted
 		if accepted < count {
+			// A busy provider will most likely refuse the retry too, so prepare little for it.
+			e.batch = 1
 			return n, e.refused(e.c.ops[accepted:count])
 		}
+		e.batch = min(8*e.batch, C.WR_BATCH)
 	}
 	return n, err
 }

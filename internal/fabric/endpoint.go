@@ -40,6 +40,7 @@ type endpoint struct {
 	regions map[*region]struct{}
 	spare   *region // stands in for the local region of an empty operation
 
+	batch          int // how many operations to prepare for one call into C
 	slots          []slot
 	freeTx, freeRx []uint16
 	recvs          []C.struct_wr_op // by slot; kept only where immediate data uses up a receive
