@@ -1,7 +1,7 @@
 // clang-format off
 //go:build !noverbs
-// clang-format on
 
+// clang-format on
 #define _GNU_SOURCE
 #include "shim.h"
 
