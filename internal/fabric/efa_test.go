@@ -29,7 +29,7 @@ func TestEFA(t *testing.T) {
 	if !inChild() {
 		sources, err := filepath.Glob("testdata/efa/*.c")
 		must(t, err)
-		flags := []string{"-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter",
+		flags := []string{"-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror",
 			"-Wl,--version-script=testdata/efa/standin.map", "-Wl,-Bsymbolic", "-o", library}
 		flags = append(flags, strings.Fields(os.Getenv("CGO_CFLAGS"))...)
 		if out, err := exec.CommandContext(t.Context(), "cc", append(flags, sources...)...).CombinedOutput(); err != nil {

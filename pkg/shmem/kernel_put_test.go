@@ -125,6 +125,9 @@ const (
 
 func kernelNewTrial(t *testing.T, m *kernelMachine, pe *PE, form kernelForm) *kernelTrial {
 	cases, sources, dests := kernelCases(form)
+	if m.fewCases {
+		cases = cases[:len(cases)/16]
+	}
 	k := &kernelTrial{
 		pe, cases, m.global(sources),
 		kernelPair[byte](t, pe, int(sources)), kernelPair[byte](t, pe, int(dests)), kernelPair[uint64](t, pe, len(cases)),
@@ -224,6 +227,7 @@ func TestKernelLanesUseDifferentContexts(t *testing.T) {
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {
 		cfg, form, ready := m.hostile(), m.threads(), kernelMeeting(2)
 		cfg.rig.ringSlots = ring.MinSlots
+		m.fewCases = *kernelsTakeTurns // under a sanitizer, lanes that spin beside working ones take minutes
 		var trials [2]*kernelTrial
 		ended := make(chan struct{})
 		m.run(t, 2, cfg, func(pe *PE) {

@@ -78,10 +78,11 @@ const (
 // kernelMachine runs kernels for one job at a time. All that it needs from the driver is made before
 // the job starts.
 type kernelMachine struct {
-	cfg     Config
-	standIn *standin.GPU // nil on a real GPU
-	device  *gpu.Device  // nil on the stand-in
-	streams chan *gpu.Stream
+	cfg      Config
+	standIn  *standin.GPU // nil on a real GPU
+	device   *gpu.Device  // nil on the stand-in
+	streams  chan *gpu.Stream
+	fewCases bool
 
 	pinned                 []byte
 	pinnedAt, globalAt     uint64

@@ -13,6 +13,9 @@
 #ifndef WARPRAIL_EFA_STANDIN_H_
 #define WARPRAIL_EFA_STANDIN_H_
 
+// libfabric fixes the signatures of a provider's functions.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
