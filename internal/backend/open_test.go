@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -22,7 +23,7 @@ var remote = netip.MustParseAddr("198.51.100.1") // never bound: the host is a s
 // fakeHost has the devices listed for each transport.
 type fakeHost struct {
 	has    map[string][]string
-	unshut int
+	unshut atomic.Int32 // rails close side by side
 }
 
 type fakeEndpoint struct {
@@ -34,7 +35,7 @@ type fakeEndpoint struct {
 func (e fakeEndpoint) Info() transport.Info { return e.info }
 
 func (e fakeEndpoint) Close() error {
-	e.host.unshut--
+	e.host.unshut.Add(-1)
 	return e.Endpoint.Close()
 }
 
@@ -60,7 +61,7 @@ func (h *fakeHost) open(spec Spec, address netip.Addr, device string) (transport
 	if i < 0 {
 		return nil, fmt.Errorf("%w: %s has no device %s", errs.ErrNotSupported, spec, device)
 	}
-	h.unshut++
+	h.unshut.Add(1)
 	return fakeEndpoint{reorder.New(reorder.Options{}).Open(), h, all[i]}, nil
 }
 
@@ -79,8 +80,8 @@ func outcome(t *testing.T, h *fakeHost, name string, opt Options) string {
 		t.Fatal(err)
 	}
 	defer func() {
-		if h.unshut != 0 {
-			t.Errorf("%s left %d endpoints open", name, h.unshut)
+		if h.unshut.Load() != 0 {
+			t.Errorf("%s left %d endpoints open", name, h.unshut.Load())
 		}
 	}()
 	e, err := open(h, spec, opt)

@@ -101,7 +101,9 @@ func TestBadXML(t *testing.T) {
 }
 
 func TestMissingLibrary(t *testing.T) {
-	need(t)
+	if os.Getenv("WARPRAIL_TEST_ALONE") == "" {
+		need(t)
+	}
 	for _, library := range []string{filepath.Join(t.TempDir(), "missing.so"), "libm.so.6"} {
 		if !alone(t, LibraryEnv+"="+library) {
 			continue
