@@ -3,6 +3,7 @@ package shmem
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -26,6 +27,7 @@ type hostOnly struct{ transport.Endpoint }
 // stagedOnOddRanks makes a job in which only every other PE has GPUDirect.
 func stagedOnOddRanks(cfg Config) Config {
 	open := cfg.rig.endpoint
+	cfg.Logger = slog.New(slog.DiscardHandler) // each staged PE warns
 	cfg.rig.endpoint = func(rank int) transport.Endpoint {
 		if rank%2 == 1 {
 			return hostOnly{open(rank)}

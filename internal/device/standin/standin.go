@@ -25,6 +25,7 @@ type GPU struct {
 	RDMA   RDMA
 	Landed atomic.Int64
 
+	freeing  sync.Mutex // keeps a new hold waiting while deferred functions run
 	mu       sync.Mutex
 	memory   [][]byte
 	pinned   [][]byte
@@ -108,6 +109,8 @@ func (g *GPU) Unpin(memory []byte) error {
 
 // Hold implements device.GPU. A thread that plays a kernel takes one too, in place of Synchronize.
 func (g *GPU) Hold() {
+	g.freeing.Lock()
+	defer g.freeing.Unlock()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.holds++
@@ -123,6 +126,8 @@ func (g *GPU) Defer(free func() error) error {
 
 // Release implements device.GPU.
 func (g *GPU) Release() (err error) {
+	g.freeing.Lock()
+	defer g.freeing.Unlock()
 	g.mu.Lock()
 	var due []func() error
 	if g.holds--; g.holds == 0 {
