@@ -51,6 +51,7 @@ func TestGPUDirectIsProbedAndReported(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("%+v,%s", c.offer, c.setting), func(t *testing.T) {
 			cfg, gpu := overGPUDirect(t, small(), c.offer)
+			cfg.Logger = slog.New(slog.DiscardHandler)
 			cfg.GPUDirect, cfg.HeapSize = c.setting, 3<<20+256
 			run(t, 2, cfg, func(pe *PE) {
 				route := must(pe.Route(1-pe.Rank(), Device))

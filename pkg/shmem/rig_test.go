@@ -1,10 +1,10 @@
 package shmem
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -211,7 +211,7 @@ func contents[T any](a *Array[T]) []T {
 }
 
 func expectEqual[T comparable](what string, got, want []T) {
-	if slices.Equal(got, want) {
+	if bytes.Equal(bytesOf(got), bytesOf(want)) { // far quicker under the race detector
 		return
 	}
 	expect(len(got) == len(want), "%s: %d elements, want %d", what, len(got), len(want))
