@@ -7,27 +7,8 @@
 #include <rdma/fi_rma.h>
 #include <sched.h>
 #include <string.h>
-#include <time.h>
 
-#define CHECK(call)          \
-  do {                       \
-    int rc_ = (int)(call);   \
-    if (rc_ < 0) return rc_; \
-  } while (0)
-
-// Repeats a post while the provider is busy.
-#define RETRY(b, call)                                       \
-  do {                                                       \
-    ssize_t posted_;                                         \
-    while ((posted_ = (call)) == -FI_EAGAIN) CHECK(step(b)); \
-    CHECK(posted_);                                          \
-  } while (0)
-
-static int64_t now_ns(void) {
-  struct timespec t;
-  clock_gettime(CLOCK_MONOTONIC, &t);
-  return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
-}
+#include "timed.h"
 
 static int expired(struct wr_bench* b) {
   if (__atomic_load_n(&b->cancelled, __ATOMIC_RELAXED)) return -FI_EINTR;
