@@ -12,18 +12,19 @@ import (
 )
 
 // Version changes whenever the format does.
-const Version = 1
+const Version = 2
 
 // Channel is one ordered stream.
 type Channel uint8
 
 // The streams are separate so that host-heap traffic never waits behind a GPU copy.
 const (
-	Host   Channel = iota // for the host heap
-	Late                  // signals for the host heap that wait for a GPU copy
-	Device                // for the device heap
+	Host    Channel = iota // for the host heap
+	Late                   // signals for the host heap that wait for a GPU copy
+	Device                 // for the device heap
+	Answers                // the results of gets and atomics
 	// Channels counts them.
-	Channels = 3
+	Channels = 4
 )
 
 // Flags are a message's requests.
@@ -40,7 +41,7 @@ const (
 )
 
 // HeaderSize is a header's length in bytes.
-const HeaderSize = 24
+const HeaderSize = 32
 
 // Header starts every message. One with no records has no place in the stream's order.
 type Header struct {
@@ -57,9 +58,9 @@ var le = binary.LittleEndian
 func (h *Header) Put(b []byte) {
 	le.PutUint32(b, h.Source)
 	le.PutUint32(b[4:], uint32(h.Channel)|uint32(h.Flags)<<8)
-	le.PutUint32(b[8:], h.Position)
+	le.PutUint64(b[8:], uint64(h.Position))
 	for i, ack := range h.Acks {
-		le.PutUint32(b[12+4*i:], ack)
+		le.PutUint32(b[16+4*i:], ack)
 	}
 }
 
@@ -75,7 +76,7 @@ func Parse(message []byte) (h Header, records []byte, err error) {
 		Position: le.Uint32(message[8:]),
 	}
 	for i := range h.Acks {
-		h.Acks[i] = le.Uint32(message[12+4*i:])
+		h.Acks[i] = le.Uint32(message[16+4*i:])
 	}
 	if h.Channel >= Channels || h.Position%8 != 0 {
 		return h, nil, fmt.Errorf("malformed message: channel %d, position %d", h.Channel, h.Position)

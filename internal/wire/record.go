@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/amo"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -22,20 +23,41 @@ const (
 	// Add is a signal that adds.
 	Add
 	// Pull asks the target to read bytes from the sender and store them at the offset. Its body is
-	// three words: the sender's region, the offset there, and the length. It ends its message.
+	// three words: the sender's region, the offset there, and the length; and then, for a region that
+	// the target does not know, its key. It ends its message.
 	Pull
 	// Vote is one step of a collective call. Its body is VoteSize bytes.
 	Vote
 	// Flush asks the target to make the sender's completed RDMA writes visible to its kernels, ahead
 	// of the stream's later records. It has no body.
 	Flush
+	// Get asks for bytes at the offset, in the channel's answers. Its body is their number.
+	Get
+	// Atomic updates the word at the offset. Its body is three words: the kind, plus WantAnswer if
+	// the old value is to go in the channel's answers; the operand; and the comparand.
+	Atomic
+	// Answer is the next bytes of the answers to one channel, which stands in the place of the offset.
+	Answer
+	// Lend asks the target to write bytes at the offset of its device heap to the sender's buffers.
+	// Its body is two words: the offset there, and the length.
+	Lend
+	// Lent says that as many more Lends as its offset gives are done, in order. It has no body.
+	Lent
 )
+
+// WantAnswer marks an Atomic that fetches.
+const WantAnswer = 1 << 8
+
+// MaxAnswers bounds the bytes that one channel's gets and atomics may be owed at a time.
+const MaxAnswers = 512 << 10
 
 const (
 	// RecordSize is the length of a record without its body.
 	RecordSize = 8
 	// PullSize is the length of a Pull's body.
 	PullSize = 24
+	// KeySize is what a key adds to that.
+	KeySize = 80
 	// VoteSize is the length of a Vote's body.
 	VoteSize = 80
 
@@ -116,6 +138,21 @@ func (p *Packer) Record(kind Kind, offset uint64, body ...uint64) {
 	}
 }
 
+// Atomic appends an atomic, which must fit in Room.
+func (p *Packer) Atomic(offset uint64, op amo.Op, fetch bool) {
+	kind := uint64(op.Kind)
+	if fetch {
+		kind |= WantAnswer
+	}
+	p.Record(Atomic, offset, kind, op.Operand, op.Comparand)
+}
+
+// Answer appends part of a channel's answers, which must fit in Room.
+func (p *Packer) Answer(c Channel, data []byte) {
+	p.Record(Answer, uint64(c)|uint64(len(data))<<lengthShift)
+	p.n += copy(p.buf[p.n:], data)
+}
+
 // Record is one parsed record. Its body lies in the message.
 type Record struct {
 	Kind   Kind
@@ -125,6 +162,22 @@ type Record struct {
 
 // Word returns word i of the body.
 func (r Record) Word(i int) uint64 { return le.Uint64(r.Body[8*i:]) }
+
+// Op returns an Atomic's operation.
+func (r Record) Op() amo.Op {
+	return amo.Op{Kind: amo.Kind(r.Word(0) &^ WantAnswer), Operand: r.Word(1), Comparand: r.Word(2)}
+}
+
+// Owed is how many bytes the record adds to its channel's answers.
+func (r Record) Owed() uint64 {
+	switch {
+	case r.Kind == Get:
+		return r.Word(0)
+	case r.Kind == Atomic && r.Word(0)&WantAnswer != 0:
+		return r.Op().Kind.Size()
+	}
+	return 0
+}
 
 // Next parses the first of records, and checks that what it names lies in a heap of that size.
 func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
@@ -147,11 +200,29 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 	case Set, Add:
 		valid = length == 8 && r.Offset%8 == 0
 	case Pull:
-		if valid = length == PullSize && len(rest) == 0; valid {
+		if valid = (length == PullSize || length == PullSize+KeySize) && len(rest) == 0; valid {
 			span = r.Word(2)
 		}
 	case Vote:
 		span, valid = 0, length == VoteSize
+	case Get:
+		if valid = length == 8 && r.Word(0)-1 < MaxAnswers; valid {
+			span = r.Word(0)
+		}
+	case Atomic:
+		if valid = length == 24 && r.Op().Kind.Valid(); valid {
+			span = r.Op().Kind.Size()
+			valid = r.Offset%span == 0
+		}
+	case Lend:
+		if valid = length == 16 && r.Word(1) != 0; valid {
+			span = r.Word(1)
+		}
+	case Answer, Lent: // they name no memory
+		if r.Kind == Lent && length == 0 || r.Kind == Answer && (r.Offset == uint64(Host) || r.Offset == uint64(Device)) {
+			return r, rest, nil
+		}
+		valid = false
 	default:
 		valid = false
 	}

@@ -6,6 +6,7 @@
 typedef unsigned long long warprail_u64;
 typedef unsigned int warprail_u32;
 
+/* Changes only when kernels built with earlier headers would stop working. */
 #define WARPRAIL_ABI_VERSION 1
 
 /* What a device call returns. */
@@ -34,11 +35,53 @@ enum {
   WARPRAIL_OP_NOTHING = 0,
   WARPRAIL_OP_PUT_NBI = 9, /* value: the length; a SOURCE slot follows */
   WARPRAIL_OP_PUT = 10,    /* the same, and the source's release is reported */
-  WARPRAIL_OP_SOURCE = 11, /* address: where the preceding put reads, in this PE's heaps */
+  WARPRAIL_OP_SOURCE = 11, /* address and value: the place that the preceding put reads */
   WARPRAIL_OP_FENCE = 12,
   WARPRAIL_OP_QUIET = 13,
-  WARPRAIL_OP_SIGNAL = 32, /* value: the operand; combined with the bits below */
+  WARPRAIL_OP_GET = 14,         /* value: the length; a DESTINATION slot follows */
+  WARPRAIL_OP_DESTINATION = 15, /* address and value: the place that it fills, and a request */
+  WARPRAIL_OP_FETCH = 16,       /* a get into an answer cell; value: a request */
+  WARPRAIL_OP_ATOMIC = 17,      /* value: the operand; a COMPARAND or a REQUEST slot follows */
+  WARPRAIL_OP_COMPARAND = 18,   /* value: what a compare-swap expects; a REQUEST slot follows */
+  WARPRAIL_OP_REQUEST = 19,     /* address: the kind of atomic; value: a request */
+  WARPRAIL_OP_SIGNAL = 32,      /* value: the operand; combined with the bits below */
   WARPRAIL_OP_SIGNAL_ADD = 16
+};
+
+/* A place is memory of this PE. The low 10 bits of the slot's value are 0 for an address in the
+   heaps, or else 1 plus the index of a registered buffer, and the address is an offset into that.
+
+   A request holds, from bit 0 up: a FETCH's length (10 bits), where in the cell it goes (9),
+   "answer" (1), a cell (12) and the lease on that cell (32). With "answer", the proxy stamps the
+   cell once this command and the lease's earlier ones, which all name one heap of one PE, are
+   complete or have failed. An atomic's old value goes to the start of the cell. */
+enum {
+  WARPRAIL_REQUEST_AT_SHIFT = 10,
+  WARPRAIL_REQUEST_ANSWER_BIT = 19,
+  WARPRAIL_REQUEST_CELL_SHIFT = 20,
+  WARPRAIL_REQUEST_LEASE_SHIFT = 32,
+  WARPRAIL_ANSWER_CELLS = 4096,
+  WARPRAIL_ANSWER_BYTES = 512,
+  WARPRAIL_MAX_BUFFERS = 256,
+  WARPRAIL_MAX_PES = 4096
+};
+
+/* The kinds of atomic. A set is a swap with no answer. */
+enum {
+  WARPRAIL_ATOMIC_FETCH = 0,
+  WARPRAIL_ATOMIC_SWAP = 1,
+  WARPRAIL_ATOMIC_COMPARE_SWAP = 2,
+  WARPRAIL_ATOMIC_ADD = 3,
+  WARPRAIL_ATOMIC_AND = 4,
+  WARPRAIL_ATOMIC_OR = 5,
+  WARPRAIL_ATOMIC_XOR = 6,
+  WARPRAIL_ATOMIC_WIDE = 8 /* added for a word of 8 bytes in place of 4 */
+};
+
+/* How a PE reaches the others. */
+enum {
+  WARPRAIL_REACH_SOME = 1, /* some PE, perhaps only this one, is mapped */
+  WARPRAIL_REACH_ALL = 2   /* there is no network, and GPUs apply the device heaps' atomics */
 };
 
 /* Which earlier puts to its PE a signal waits for. */
@@ -75,7 +118,14 @@ enum {
   WARPRAIL_IN_PROXY_WAIT = 5,
   WARPRAIL_IN_VERSION_CHECK = 6,
   WARPRAIL_IN_ARGUMENT_CHECK = 7, /* the fault's pe holds the unknown operator */
-  WARPRAIL_IN_SOURCE = 8
+  WARPRAIL_IN_SOURCE = 8,
+  WARPRAIL_IN_GET = 9,
+  WARPRAIL_IN_DESTINATION = 10,
+  WARPRAIL_IN_ATOMIC = 11,
+  WARPRAIL_IN_WAIT = 12,        /* as SIGNAL_WAIT; when refused, length is that of the words */
+  WARPRAIL_IN_ANSWER_WAIT = 13, /* for a get or an atomic to the fault's pe */
+  WARPRAIL_IN_LOCK = 14,        /* seen is the lock's word; refused if it was not held */
+  WARPRAIL_IN_STRIDE = 15       /* the fault's length holds the stride */
 };
 
 typedef struct warprail_slot {
@@ -151,6 +201,36 @@ typedef struct warprail_heap {
   warprail_u64 size;
 } warprail_heap;
 
+/* Follows warprail_host_state. Written by the proxy. */
+typedef struct warprail_answers {
+  warprail_u64 stamps[WARPRAIL_ANSWER_CELLS]; /* lease << 8 | status; stored last */
+  warprail_u64 cells[WARPRAIL_ANSWER_CELLS][WARPRAIL_ANSWER_BYTES / 8];
+} warprail_answers;
+
+/* Where this PE's kernels see another PE's heaps: both, or neither and then both are 0. */
+typedef struct warprail_peer {
+  warprail_u64 host;
+  warprail_u64 device; /* plus 1 if that heap is on this PE's GPU */
+} warprail_peer;
+
+/* Follows warprail_device_state. */
+typedef struct warprail_directory {
+  /* Work for a mapped PE that passes through the proxy is a detour, which a load or store could
+     overtake. None is under way while detours + host_detours == settled. */
+  warprail_u64 detours;      /* kernels add to it, after the push */
+  warprail_u64 host_detours; /* the host raises it, before its call returns */
+  warprail_u64 settled;      /* the greatest sum that was read before a quiet, now complete */
+  warprail_u64 pad0[13];
+  warprail_u64 next_cell; /* where to look for a free answer cell */
+  warprail_u64 pad1[15];
+  warprail_u64 reach;        /* constant */
+  warprail_u64 buffer_count; /* no later entry of buffers has been used */
+  warprail_u64 pad2[14];
+  warprail_peer peers[WARPRAIL_MAX_PES];       /* constant */
+  warprail_heap buffers[WARPRAIL_MAX_BUFFERS]; /* the size is stored last, and is 0 if unused */
+  warprail_u64 leases[WARPRAIL_ANSWER_CELLS];  /* from 0 up; odd while a thread has the cell */
+} warprail_directory;
+
 typedef struct warprail_context {
   warprail_ring ring;
   warprail_heap host_heap;
@@ -167,6 +247,8 @@ typedef struct warprail_context {
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
 WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 1152 + 8 * WARPRAIL_RELEASE_CELLS);
 WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 768);
+WARPRAIL_LAYOUT(sizeof(warprail_answers) == 520 * WARPRAIL_ANSWER_CELLS);
+WARPRAIL_LAYOUT(sizeof(warprail_directory) == 102784);
 WARPRAIL_LAYOUT(sizeof(warprail_ring) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_context) == 80);
 #ifndef __CUDACC_RTC__
