@@ -83,7 +83,7 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 	}
 	defer release(&err, memory.Close)
 	r := &ringRig{kernels: k, skew: p.skew}
-	if r.ring, err = ring.New(ctx, memory, p.slots); err != nil {
+	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.slots}); err != nil {
 		return err
 	}
 	defer r.ring.Alarm(ring.Closed) // ends a kernel that an error left waiting

@@ -134,7 +134,7 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	}
 	e.regions[deviceRegion] = cfg.Direct.Region
 	if cfg.Memory.HasGPU() {
-		e.kernels.ring, err = ring.New(ctx, cfg.Memory, cfg.RingSlots)
+		e.kernels.ring, err = ring.New(ctx, cfg.Memory, ring.Options{Slots: cfg.RingSlots})
 	}
 	return e, err
 }

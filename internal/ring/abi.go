@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	_ "github.com/warprail/warprail/cuda" // so that the header is vendored, and edits rebuild this
+	"github.com/warprail/warprail/internal/amo"
 )
 
 // Version is the layout's version, which kernels check.
@@ -29,14 +30,20 @@ const (
 
 // The operations of abi.h. Those from 1 to 8 store that many bytes.
 const (
-	OpNothing   = C.WARPRAIL_OP_NOTHING
-	OpPutNBI    = C.WARPRAIL_OP_PUT_NBI
-	OpPut       = C.WARPRAIL_OP_PUT
-	OpSource    = C.WARPRAIL_OP_SOURCE
-	OpFence     = C.WARPRAIL_OP_FENCE
-	OpQuiet     = C.WARPRAIL_OP_QUIET
-	OpSignal    = C.WARPRAIL_OP_SIGNAL
-	OpSignalAdd = C.WARPRAIL_OP_SIGNAL_ADD
+	OpNothing     = C.WARPRAIL_OP_NOTHING
+	OpPutNBI      = C.WARPRAIL_OP_PUT_NBI
+	OpPut         = C.WARPRAIL_OP_PUT
+	OpSource      = C.WARPRAIL_OP_SOURCE
+	OpFence       = C.WARPRAIL_OP_FENCE
+	OpQuiet       = C.WARPRAIL_OP_QUIET
+	OpGet         = C.WARPRAIL_OP_GET
+	OpDestination = C.WARPRAIL_OP_DESTINATION
+	OpFetch       = C.WARPRAIL_OP_FETCH
+	OpAtomic      = C.WARPRAIL_OP_ATOMIC
+	OpComparand   = C.WARPRAIL_OP_COMPARAND
+	OpRequest     = C.WARPRAIL_OP_REQUEST
+	OpSignal      = C.WARPRAIL_OP_SIGNAL
+	OpSignalAdd   = C.WARPRAIL_OP_SIGNAL_ADD
 )
 
 // The bits of a signal's operation that say which puts it follows.
@@ -58,6 +65,13 @@ const (
 	InProxyWait     = C.WARPRAIL_IN_PROXY_WAIT
 	InVersionCheck  = C.WARPRAIL_IN_VERSION_CHECK
 	InArgumentCheck = C.WARPRAIL_IN_ARGUMENT_CHECK
+	InGet           = C.WARPRAIL_IN_GET
+	InDestination   = C.WARPRAIL_IN_DESTINATION
+	InAtomic        = C.WARPRAIL_IN_ATOMIC
+	InWait          = C.WARPRAIL_IN_WAIT
+	InAnswerWait    = C.WARPRAIL_IN_ANSWER_WAIT
+	InLock          = C.WARPRAIL_IN_LOCK
+	InStride        = C.WARPRAIL_IN_STRIDE
 )
 
 const (
@@ -191,9 +205,21 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Context{}.Size)-unsafe.Offsetof(cContext.n_pes)]
 )
 
-// deviceState returns the first contents of the ring's counters in device memory.
+// The kinds of atomic are the header's.
+var (
+	_ = [1]int{}[amo.Fetch-C.WARPRAIL_ATOMIC_FETCH]
+	_ = [1]int{}[amo.Swap-C.WARPRAIL_ATOMIC_SWAP]
+	_ = [1]int{}[amo.CompareSwap-C.WARPRAIL_ATOMIC_COMPARE_SWAP]
+	_ = [1]int{}[amo.Add-C.WARPRAIL_ATOMIC_ADD]
+	_ = [1]int{}[amo.And-C.WARPRAIL_ATOMIC_AND]
+	_ = [1]int{}[amo.Or-C.WARPRAIL_ATOMIC_OR]
+	_ = [1]int{}[amo.Xor-C.WARPRAIL_ATOMIC_XOR]
+	_ = [1]int{}[amo.Wide-C.WARPRAIL_ATOMIC_WIDE]
+)
+
+// deviceState returns the first contents of the ring's counters and directory in device memory.
 func deviceState(first, alarm uint64) []byte {
 	ticket := C.warprail_u64(first)
 	state := &C.warprail_device_state{head: ticket, limit: ticket, completed: ticket, alarm: C.warprail_u64(alarm)}
-	return unsafe.Slice((*byte)(unsafe.Pointer(state)), unsafe.Sizeof(*state))
+	return append(unsafe.Slice((*byte)(unsafe.Pointer(state)), unsafe.Sizeof(*state)), make([]byte, C.sizeof_warprail_directory)...)
 }

@@ -27,12 +27,19 @@ type Ring struct {
 	context Context
 }
 
-// New makes a ring in memory that lives until m is closed. slots is a power of two.
-func New(ctx context.Context, m *device.Memory, slots int) (*Ring, error) {
+// Options say what ring to make.
+type Options struct {
+	Slots int    // a power of two
+	Home  string // where the slots lie
+}
+
+// New makes a ring in memory that lives until m is closed.
+func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
+	slots := o.Slots
 	if slots < MinSlots || slots&(slots-1) != 0 {
 		return nil, fmt.Errorf("a ring of %d slots: need a power of two from %d up", slots, MinSlots)
 	}
-	const slotsAt = (unsafe.Sizeof(hostState{}) + 4095) &^ 4095
+	const slotsAt = (unsafe.Sizeof(hostState{}) + unsafe.Sizeof(answers{}) + 4095) &^ 4095
 	host, err := m.Map(uint64(slotsAt) + uint64(slots)*uint64(unsafe.Sizeof(Slot{})))
 	if err != nil {
 		return nil, err

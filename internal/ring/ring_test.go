@@ -59,7 +59,7 @@ func smallest(t *testing.T) *Ring {
 	t.Helper()
 	_, err := compiled()
 	testenv.Need(t, "g++", err)
-	r, err := New(t.Context(), newMemory(t), MinSlots)
+	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -214,7 +214,7 @@ func TestPushesEndWhenNothingDrainsTheRing(t *testing.T) {
 func TestBadSizesAreRefused(t *testing.T) {
 	m := newMemory(t)
 	for _, slots := range []int{-MinSlots, 0, MinSlots / 2, 3 * MinSlots} {
-		if _, err := New(t.Context(), m, slots); err == nil || !strings.Contains(err.Error(), "power of two") {
+		if _, err := New(t.Context(), m, Options{Slots: slots}); err == nil || !strings.Contains(err.Error(), "power of two") {
 			t.Errorf("%d slots: got error %v", slots, err)
 		}
 	}

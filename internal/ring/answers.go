@@ -1,0 +1,47 @@
+package ring
+
+// #include <warprail/abi.h>
+import "C"
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// AnswerCells is the number of cells in which kernels' gets and atomics are answered, and
+// AnswerBytes the size of each.
+const AnswerCells, AnswerBytes = C.WARPRAIL_ANSWER_CELLS, C.WARPRAIL_ANSWER_BYTES
+
+type answers = C.warprail_answers
+
+// Request is a slot's value that says where a kernel wants an answer; see abi.h.
+type Request uint64
+
+// Length is a fetch's number of bytes, or in a place, 1 plus the index of its buffer. Unchecked.
+func (q Request) Length() uint64 { return uint64(q) & (1<<C.WARPRAIL_REQUEST_AT_SHIFT - 1) }
+
+// At is where in the cell the bytes go.
+func (q Request) At() uint64 { return uint64(q) >> C.WARPRAIL_REQUEST_AT_SHIFT % AnswerBytes }
+
+// Answer reports whether the cell is to be stamped.
+func (q Request) Answer() bool { return q>>C.WARPRAIL_REQUEST_ANSWER_BIT&1 != 0 }
+
+// Cell is the cell's index.
+func (q Request) Cell() int { return int(q >> C.WARPRAIL_REQUEST_CELL_SHIFT % AnswerCells) }
+
+// Lease tells this use of the cell from earlier ones.
+func (q Request) Lease() uint32 { return uint32(q >> C.WARPRAIL_REQUEST_LEASE_SHIFT) }
+
+func (r *Ring) answers() *answers {
+	return (*answers)(unsafe.Add(unsafe.Pointer(r.state), unsafe.Sizeof(*r.state)))
+}
+
+// Cell returns a cell's bytes.
+func (r *Ring) Cell(cell int) []byte {
+	return (*[AnswerBytes]byte)(unsafe.Pointer(&r.answers().cells[cell]))[:]
+}
+
+// Stamp tells the kernel that holds a lease that its cell is filled, or why it never will be.
+func (r *Ring) Stamp(cell int, lease uint32, status Status) {
+	atomic.StoreUint64((*uint64)(&r.answers().stamps[cell]), uint64(lease)<<8|uint64(status))
+}

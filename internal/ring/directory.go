@@ -1,0 +1,77 @@
+package ring
+
+// #include <warprail/abi.h>
+import "C"
+
+import (
+	"context"
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/device"
+)
+
+// MaxBuffers is how many registered buffers kernels can know of.
+const MaxBuffers = C.WARPRAIL_MAX_BUFFERS
+
+// Peer is where this PE's kernels see another PE's heaps. It is zero for one that is not mapped.
+type Peer struct {
+	Host, Device uint64
+	SameGPU      bool
+}
+
+// cDirectory is only for its layout.
+var cDirectory *C.warprail_directory
+
+// inDirectory is the device address of a field.
+func (r *Ring) inDirectory(offset uintptr) uint64 {
+	return r.context.device + C.sizeof_warprail_device_state + uint64(offset)
+}
+
+func copyWords(ctx context.Context, m *device.Memory, address uint64, words ...uint64) error {
+	var bytes []byte
+	for _, word := range words {
+		bytes = binary.NativeEndian.AppendUint64(bytes, word)
+	}
+	return m.CopyIn(ctx, address, bytes)
+}
+
+// SetPeers tells kernels which PEs are mapped, and whether the job has no network. Call it before
+// any kernel runs.
+func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, whole bool) error {
+	var reach uint64
+	var table []uint64
+	for _, p := range peers {
+		if p.SameGPU {
+			p.Device++
+		}
+		if table = append(table, p.Host, p.Device); p.Host != 0 {
+			reach = C.WARPRAIL_REACH_SOME
+		}
+	}
+	if whole {
+		reach |= C.WARPRAIL_REACH_ALL
+	}
+	if err := copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.peers)), table...); err != nil {
+		return err
+	}
+	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.reach)), reach)
+}
+
+// SetBuffer enters a registered buffer for kernels to find, or with a zero size removes it.
+// count is how many entries have ever been used. Calls must take turns.
+func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int, buffer Heap) error {
+	entry := r.inDirectory(unsafe.Offsetof(cDirectory.buffers)) + uint64(index)*C.sizeof_warprail_heap
+	if buffer.Size != 0 {
+		if err := copyWords(ctx, m, entry, buffer.Base); err != nil {
+			return err
+		}
+	}
+	if err := copyWords(ctx, m, entry+8, buffer.Size); err != nil {
+		return err
+	}
+	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.buffer_count)), uint64(count))
+}
+
+// HostDetours is the device address of the directory's word of that name.
+func (r *Ring) HostDetours() uint64 { return r.inDirectory(unsafe.Offsetof(cDirectory.host_detours)) }
