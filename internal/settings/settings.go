@@ -32,6 +32,8 @@ const (
 	EnvRailPolicy   = "WARPRAIL_RAIL_POLICY"
 	EnvProxyCPU     = "WARPRAIL_PROXY_CPU"
 	EnvGPUDirect    = "WARPRAIL_GPUDIRECT"
+	EnvQueue        = "WARPRAIL_QUEUE"
+	EnvLibGDRAPI    = "WARPRAIL_LIBGDRAPI"
 	EnvGIDIndex     = "WARPRAIL_GID_INDEX"
 	EnvRank         = "WARPRAIL_RANK"
 	EnvSize         = "WARPRAIL_SIZE"
@@ -53,6 +55,7 @@ type Settings struct {
 	RailPolicy   string // one of the Policy constants
 	ProxyCPU     string // lower-cased, and valid for ParseProxyCPU
 	GPUDirect    string // auto, on or off
+	Queue        string // one of Queues
 
 	// Launched says that the four fields below were set. Otherwise this is rank 0 of a job of one.
 	Launched   bool
@@ -96,6 +99,8 @@ var Variables = []Variable{
 		func(s *Settings, v string) error { s.ProxyCPU = fold(v); _, _, err := ParseProxyCPU(v); return err }},
 	{EnvGPUDirect, "auto", "Whether NICs reach the device heap directly",
 		func(s *Settings, v string) (err error) { s.GPUDirect, err = ParseGPUDirect(v); return err }},
+	{EnvQueue, QueuePinned, "Where the command ring's slots live",
+		func(s *Settings, v string) (err error) { s.Queue, err = ParseQueue(v); return err }},
 	{EnvGIDIndex, "", "Index of the GID that the verbs transport uses", nil},
 
 	{EnvRank, "", "This process's rank, from 0",
@@ -112,6 +117,7 @@ var Variables = []Variable{
 	{"WARPRAIL_LIBEFA", "", "Path of the libefa library", nil},
 	{"WARPRAIL_LIBHWLOC", "", "Path of the hwloc library", nil},
 	{"WARPRAIL_LIBCUDA", "", "Path of the CUDA driver library", nil},
+	{EnvLibGDRAPI, "", "Path of the GDRCopy library", nil},
 	{"WARPRAIL_NVRTC", "", "Path of the NVRTC library", nil},
 	{"WARPRAIL_CACHE_DIR", "", "Folder for compiled kernels", nil},
 	{"WARPRAIL_TEST_REQUIRE", "", "Features whose absence fails a test instead of skipping it", nil},

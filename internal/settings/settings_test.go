@@ -24,7 +24,7 @@ func setEnv(t *testing.T, pairs ...string) {
 
 var defaults = Settings{
 	Transport: "auto", HeapSize: 256 << 20, Timeout: 10 * time.Minute, GPU: "auto", Log: slog.LevelWarn, Size: 1,
-	Rails: "auto", RailPolicy: "auto", ProxyCPU: "auto", GPUDirect: "auto",
+	Rails: "auto", RailPolicy: "auto", ProxyCPU: "auto", GPUDirect: "auto", Queue: "pinned",
 }
 
 func TestDefaults(t *testing.T) {
@@ -37,12 +37,14 @@ func TestDefaults(t *testing.T) {
 func TestLoadTakesValuesAsPeopleTypeThem(t *testing.T) {
 	setEnv(t, "TRANSPORT= fabric:tcp\r", "HEAP_SIZE=1.5gib", "HOST_HEAP_SIZE=64 MB\r\n", "TIMEOUT=OFF", "GPU=None",
 		"SPIN=Yes", "LOG=DEBUG ", "INTERFACE=lo", "RANK=2\r", "SIZE= 3", "RENDEZVOUS=[::1]:9000\r", "TOKEN=Secret\r",
-		"RAILS= rocep1s0F0, mlx5_1:2\r", "RAIL_POLICY=Round-Robin", "PROXY_CPU=None", "GPUDIRECT=OFF\r")
+		"RAILS= rocep1s0F0, mlx5_1:2\r", "RAIL_POLICY=Round-Robin", "PROXY_CPU=None", "GPUDIRECT=OFF\r",
+		"QUEUE= GDRCopy\r")
 	want := Settings{
 		Transport: "fabric:tcp", HeapSize: 3 << 29, HostHeapSize: 64 << 20, Timeout: NoTimeout, GPU: "None",
 		Spin: true, Log: slog.LevelDebug, Interface: "lo",
 		Launched: true, Rank: 2, Size: 3, Rendezvous: "[::1]:9000", Token: "Secret",
 		Rails: "rocep1s0F0, mlx5_1:2", RailPolicy: "round-robin", ProxyCPU: "none", GPUDirect: "off",
+		Queue: "gdrcopy",
 	}
 	if got, err := Load(); err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)
@@ -64,6 +66,7 @@ func TestLoadNamesTheBadVariable(t *testing.T) {
 		`WARPRAIL_RAIL_POLICY: bad rail policy`:          {"RAIL_POLICY=fast"},
 		`WARPRAIL_PROXY_CPU: bad CPUs "7-4"`:             {"PROXY_CPU=7-4"},
 		`WARPRAIL_GPUDIRECT: bad choice`:                 {"GPUDIRECT=maybe"},
+		`WARPRAIL_QUEUE: bad queue "fast"`:               {"QUEUE=fast"},
 		`WARPRAIL_LOG: bad level`:                        {"LOG=loud"},
 		`missing WARPRAIL_RENDEZVOUS and WARPRAIL_TOKEN`: {"RANK=1", "SIZE=2"},
 		`WARPRAIL_RANK is 2, but with WARPRAIL_SIZE=2`:   job("RANK=2"),
