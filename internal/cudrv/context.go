@@ -4,9 +4,12 @@ package cudrv
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"unsafe"
+
+	"github.com/warprail/warprail/internal/errs"
 )
 
 // Context is a GPU's primary context, which the CUDA runtime and other libraries share. It lasts as
@@ -20,6 +23,8 @@ type Context struct {
 	flush, canFlush bool       // a NIC's writes need a flush, and the driver offers one
 	relaxed         bool       // whether the driver takes stores without a barrier
 	loading         sync.Mutex // keeps two loads from lowering each other's stack size
+	imports         imports
+	atomics         atomicsKernel
 }
 
 var (
@@ -68,7 +73,32 @@ func (c *Context) Alloc(n uint64) (uint64, error) {
 	return uint64(ptr), err
 }
 
-// Free releases what Alloc returned. It waits for running kernels: call it through Defer.
+// AllocManaged returns n zeroed bytes of managed memory that stay on the host, where kernels reach
+// them at the same address without a migration.
+func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error) {
+	op := fmt.Sprintf("allocate %d bytes of managed memory", n)
+	var concurrent C.int
+	if err := check(op, C.wr_cu_concurrent_managed(C.int(c.ordinal), &concurrent)); err != nil {
+		return nil, 0, err
+	}
+	if concurrent == 0 {
+		return nil, 0, fmt.Errorf("%s: %w: the host cannot use it while a kernel runs on GPU %d", op, errs.ErrNotSupported, c.ordinal)
+	}
+	var start unsafe.Pointer
+	err = check(op, C.wr_cu_alloc_managed(c.handle, C.int(c.ordinal), C.size_t(n), &start))
+	ptr := uint64(uintptr(start))
+	if err != nil {
+		if ptr != 0 {
+			err = errors.Join(err, c.Defer(func() error { return c.Free(ptr) }))
+		}
+		return nil, 0, err
+	}
+	host = unsafe.Slice((*byte)(start), n)
+	clear(host) // the first touch places the pages, and maps them to the GPU
+	return host, ptr, nil
+}
+
+// Free releases what Alloc or AllocManaged returned. It waits for running kernels: call it through Defer.
 func (c *Context) Free(ptr uint64) error {
 	return check("free device memory", C.wr_cu_free(c.handle, C.uint64_t(ptr)))
 }

@@ -20,10 +20,22 @@ typedef struct {
   uint32_t pad[5];
 } wr_mem_op;
 
+// CUipcMemHandle.
+typedef struct {
+  char bytes[64];
+} wr_ipc_handle;
+
+// CUmemLocation.
+typedef struct {
+  int type;
+  int id;
+} wr_location;
+
 // clang-format off
 #define WR_CU_CONSTANTS(X)                                       \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                 \
   X(CUDA_ERROR_NOT_READY, 600)                                   \
+  X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                 \
   X(CUDA_ERROR_NOT_SUPPORTED, 801)                               \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)            \
@@ -41,6 +53,14 @@ typedef struct {
   X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                      \
   X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                       \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)          \
+  X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)           \
+  X(CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, 3)          \
+  X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                       \
+  X(CU_MEM_ADVISE_SET_PREFERRED_LOCATION, 3)                     \
+  X(CU_MEM_ADVISE_SET_ACCESSED_BY, 5)                            \
+  X(CU_MEM_ATTACH_GLOBAL, 1)                                     \
+  X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                              \
+  X(CU_MEM_LOCATION_TYPE_HOST, 2)                                \
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                  \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                       \
   X(CU_LIMIT_STACK_SIZE, 0)                                      \
@@ -91,6 +111,15 @@ typedef struct {
   X(cuFlushGPUDirectRDMAWrites, 11030, (int, int))                                          \
   X(cuMemcpyHtoDAsync, 3020, (uint64_t, const void*, size_t, wr_handle))                    \
   X(cuMemcpyDtoHAsync, 3020, (void*, uint64_t, size_t, wr_handle))                          \
+  X(cuMemcpyDtoDAsync, 3020, (uint64_t, uint64_t, size_t, wr_handle))                       \
+  X(cuMemAllocManaged, 6000, (uint64_t*, size_t, unsigned))                                 \
+  X(cuMemAdvise, 12020, (uint64_t, size_t, int, wr_location))                               \
+  X(cuIpcGetMemHandle, 4010, (wr_ipc_handle*, uint64_t))                                    \
+  X(cuIpcOpenMemHandle, 11000, (uint64_t*, wr_ipc_handle, unsigned))                        \
+  X(cuIpcCloseMemHandle, 4010, (uint64_t))                                                  \
+  X(cuDeviceCanAccessPeer, 4000, (int*, int, int))                                          \
+  X(cuDeviceGetP2PAttribute, 8000, (int*, int, int, int))                                   \
+  X(cuCtxEnablePeerAccess, 4000, (wr_handle, unsigned))                                     \
   X(cuStreamCreateWithPriority, 5050, (wr_handle*, unsigned, int))                          \
   X(cuStreamDestroy, 4000, (wr_handle))                                                     \
   X(cuStreamGetCtx, 9020, (wr_handle, wr_handle*))                                          \

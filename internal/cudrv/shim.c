@@ -145,6 +145,54 @@ int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr) {
 
 int wr_cu_unpin(wr_handle ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemHostUnregister(host)); }
 
+int wr_cu_concurrent_managed(int ordinal, int* supported) {
+  int dev = 0;
+  TRY(cu.cuDeviceGet(&dev, ordinal));
+  return cu.cuDeviceGetAttribute(supported, WR_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, dev);
+}
+
+static int keep_on_host(int ordinal, uint64_t ptr, size_t n) {
+  const wr_location host = {WR_CU_MEM_LOCATION_TYPE_HOST, 0};
+  const wr_location gpu = {WR_CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  TRY(cu.cuMemAdvise(ptr, n, WR_CU_MEM_ADVISE_SET_PREFERRED_LOCATION, host));
+  return cu.cuMemAdvise(ptr, n, WR_CU_MEM_ADVISE_SET_ACCESSED_BY, gpu);
+}
+
+static int alloc_managed(int ordinal, size_t n, void** host) {
+  uint64_t ptr = 0;
+  TRY(cu.cuMemAllocManaged(&ptr, n, WR_CU_MEM_ATTACH_GLOBAL));
+  *host = (void*)(uintptr_t)ptr;
+  return keep_on_host(ordinal, ptr, n);
+}
+
+int wr_cu_alloc_managed(wr_handle ctx, int ordinal, size_t n, void** host) {
+  RETURN_IN(ctx, alloc_managed(ordinal, n, host));
+}
+
+int wr_cu_ipc_export(wr_handle ctx, uint64_t ptr, wr_ipc_handle* handle) {
+  RETURN_IN(ctx, cu.cuIpcGetMemHandle(handle, ptr));
+}
+
+int wr_cu_ipc_open(wr_handle ctx, const wr_ipc_handle* handle, uint64_t* ptr) {
+  RETURN_IN(ctx, cu.cuIpcOpenMemHandle(ptr, *handle, WR_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+}
+
+int wr_cu_ipc_close(wr_handle ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuIpcCloseMemHandle(ptr)); }
+
+int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics) {
+  int from = 0, to = 0;
+  TRY(cu.cuDeviceGet(&from, ordinal));
+  TRY(cu.cuDeviceGet(&to, peer));
+  TRY(cu.cuDeviceCanAccessPeer(access, from, to));
+  if (!*access) return 0;
+  return cu.cuDeviceGetP2PAttribute(atomics, WR_CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
+                                    from, to);
+}
+
+int wr_cu_enable_peer(wr_handle ctx, wr_handle peer) {
+  RETURN_IN(ctx, cu.cuCtxEnablePeerAccess(peer, 0));
+}
+
 int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options) {
   int dev = 0;
   TRY(cu.cuDeviceGet(&dev, ordinal));
@@ -213,6 +261,10 @@ int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* 
 
 int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n) {
   RETURN_IN(ctx, cu.cuMemcpyDtoHAsync(dst, src, n, stream));
+}
+
+int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n) {
+  RETURN_IN(ctx, cu.cuMemcpyDtoDAsync(dst, src, n, stream));
 }
 
 static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed) {
@@ -299,6 +351,12 @@ int wr_cu_function_param(wr_handle ctx, wr_handle function, size_t index, size_t
 int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes) {
   RETURN_IN(ctx, cu.cuFuncSetAttribute(function, WR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                        bytes));
+}
+
+int wr_cu_launch_list(wr_handle ctx, wr_handle stream, wr_handle function, uint64_t list,
+                      uint32_t n) {
+  void* params[] = {&list, &n};
+  RETURN_IN(ctx, cu.cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, params, NULL));
 }
 
 int wr_cu_launch(wr_handle ctx, wr_handle stream, wr_handle function, wr_shape s, uint8_t* args,

@@ -56,6 +56,16 @@ int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr);
 int wr_cu_unpin(wr_handle ctx, uint8_t* host);
 int wr_cu_locate(wr_handle ctx, uint64_t ptr, wr_pointer_info* info);
 
+int wr_cu_concurrent_managed(int ordinal, int* supported);
+// If it fails with *host set, the memory is still to be freed.
+int wr_cu_alloc_managed(wr_handle ctx, int ordinal, size_t n, void** host);
+
+int wr_cu_ipc_export(wr_handle ctx, uint64_t ptr, wr_ipc_handle* handle);
+int wr_cu_ipc_open(wr_handle ctx, const wr_ipc_handle* handle, uint64_t* ptr);
+int wr_cu_ipc_close(wr_handle ctx, uint64_t ptr);
+int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics);
+int wr_cu_enable_peer(wr_handle ctx, wr_handle peer);
+
 int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options);
 int wr_cu_sync_memops(wr_handle ctx, uint64_t ptr);
 int wr_cu_export(wr_handle ctx, uint64_t ptr, size_t n, int* fd);
@@ -69,6 +79,7 @@ int wr_cu_stream_synchronize(wr_handle ctx, wr_handle stream);
 int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event);
 int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n);
 int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n);
+int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n);
 // Without relaxed, every word gets a barrier.
 int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed);
 
@@ -86,6 +97,9 @@ int wr_cu_functions(wr_handle ctx, wr_handle module, wr_handle* functions, unsig
 int wr_cu_function_load(wr_handle ctx, wr_handle function, wr_function_info* info);
 int wr_cu_function_param(wr_handle ctx, wr_handle function, size_t index, size_t* size);
 int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes);
+// Launches one warp of a kernel whose parameters are a pointer and a 32-bit count.
+int wr_cu_launch_list(wr_handle ctx, wr_handle stream, wr_handle function, uint64_t list,
+                      uint32_t n);
 // args holds n arguments end to end, of the given sizes.
 int wr_cu_launch(wr_handle ctx, wr_handle stream, wr_handle function, wr_shape shape, uint8_t* args,
                  const size_t* sizes, size_t n);

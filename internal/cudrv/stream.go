@@ -74,6 +74,17 @@ func (s *Stream) CopyOut(dst []byte, src uint64) error {
 	return check("copy from the device", C.wr_cu_copy_out(s.ctx.handle, s.handle, first(dst), C.uint64_t(src), C.size_t(len(dst))))
 }
 
+// Copy queues a copy between device addresses. Within one GPU it needs a free SM.
+func (s *Stream) Copy(dst, src, n uint64) error {
+	if s.closed {
+		return errStreamClosed
+	}
+	if n == 0 {
+		return nil
+	}
+	return check("copy between devices", C.wr_cu_copy(s.ctx.handle, s.handle, C.uint64_t(dst), C.uint64_t(src), C.size_t(n)))
+}
+
 // Word is one store that does not tear.
 type Word struct {
 	_       structs.HostLayout

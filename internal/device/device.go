@@ -9,11 +9,17 @@ import (
 // Word is one store that does not tear.
 type Word = cudrv.Word
 
-// Stream is an ordered queue of copies, none of which needs a free SM. Host memory is pinned.
+// Atomic is one operation for the GPU to apply.
+type Atomic = cudrv.Atomic
+
+// Stream is an ordered queue of work. Only Atomics, and a Copy within one GPU, need a free SM.
+// Host memory is pinned.
 // Any call may block for as long as another thread frees memory beside a running kernel.
 type Stream interface {
 	CopyIn(dst uint64, src []byte) error
 	CopyOut(dst []byte, src uint64) error
+	Copy(dst, src, n uint64) error
+	Atomics(list uint64, n int) error
 	Store(words []Word) error
 	Query() (done bool, err error)
 	Close() error
@@ -23,7 +29,15 @@ type Stream interface {
 type GPU interface {
 	gpudirect.GPU
 	Alloc(n uint64) (uint64, error)
+	AllocManaged(n uint64) (host []byte, address uint64, err error)
 	Free(address uint64) error
+	Export(address uint64) ([]byte, error)
+	Import(handle []byte) (uint64, error)
+	Unimport(address uint64) error
+	PCI() string
+	EnablePeer(pci string) error
+	NativeAtomics(pci string) bool
+	LoadAtomics() error
 	Pin(memory []byte) (uint64, error)
 	Unpin(memory []byte) error
 	Stream() (Stream, error)

@@ -18,11 +18,12 @@ const releaseWait = 5 * time.Second
 // Only its copies are safe for concurrent use, also with Close.
 type Memory struct {
 	gpu    GPU
+	others []GPU // whose kernels may use the memory too
 	frees  []func() error
 	copier *copier
 }
 
-// Mapping is zeroed host memory outside the Go heap.
+// Mapping is host memory outside the Go heap.
 type Mapping struct {
 	Bytes   []byte
 	Address uint64 // as kernels see it; zero unless pinned
@@ -46,26 +47,38 @@ func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
 // HasGPU reports whether there is a GPU.
 func (m *Memory) HasGPU() bool { return m.gpu != nil }
 
+// GPU returns the GPU, or nil.
+func (m *Memory) GPU() GPU { return m.gpu }
+
+// PrepareAtomics loads the kernel behind Queue.Atomics. The first call for a GPU may wait for
+// its running kernels.
+func (m *Memory) PrepareAtomics() error { return m.gpu.LoadAtomics() }
+
 // FlushRDMA makes what NICs have written to device memory visible to running kernels.
 func (m *Memory) FlushRDMA() error { return m.gpu.FlushRDMA() }
 
-// Map returns n bytes of host memory, pinned if there is a GPU.
+// Map returns n zeroed bytes of host memory, pinned if there is a GPU.
 func (m *Memory) Map(n uint64) (Mapping, error) {
 	bytes, err := unix.Mmap(-1, 0, int(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return Mapping{}, fmt.Errorf("map %d bytes of host memory: %w", n, err)
 	}
-	m.frees = append(m.frees, func() error { return unix.Munmap(bytes) })
 	// Advice only: huge pages spare scattered puts a TLB miss each.
 	_ = unix.Madvise(bytes, unix.MADV_HUGEPAGE)
+	return m.Adopt(bytes)
+}
+
+// Adopt takes over what unix.Mmap returned, even if it fails, and pins it if there is a GPU.
+func (m *Memory) Adopt(bytes []byte) (Mapping, error) {
+	m.OnFree(func() error { return unix.Munmap(bytes) })
 	if m.gpu == nil {
 		return Mapping{Bytes: bytes}, nil
 	}
 	address, err := m.gpu.Pin(bytes)
 	if err != nil {
-		return Mapping{}, fmt.Errorf("pin %d bytes of host memory: %w", n, err)
+		return Mapping{}, fmt.Errorf("pin %d bytes of host memory: %w", len(bytes), err)
 	}
-	m.frees = append(m.frees, func() error { return m.gpu.Unpin(bytes) })
+	m.OnFree(func() error { return m.gpu.Unpin(bytes) })
 	return Mapping{bytes, address}, nil
 }
 
@@ -75,22 +88,60 @@ func (m *Memory) Alloc(n uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	m.frees = append(m.frees, func() error { return m.gpu.Free(address) })
+	m.OnFree(func() error { return m.gpu.Free(address) })
 	return address, nil
+}
+
+// Managed returns n zeroed bytes of managed memory, which stay on the host.
+func (m *Memory) Managed(n uint64) (Mapping, error) {
+	if m.gpu == nil {
+		return Mapping{}, fmt.Errorf("allocate managed memory: %w: there is no GPU", errs.ErrNotSupported)
+	}
+	bytes, address, err := m.gpu.AllocManaged(n)
+	if err != nil {
+		return Mapping{}, err
+	}
+	m.OnFree(func() error { return m.gpu.Free(address) })
+	return Mapping{bytes, address}, nil
+}
+
+// Import maps the device memory that another process exported, and returns its address here.
+func (m *Memory) Import(handle []byte) (uint64, error) {
+	address, err := m.gpu.Import(handle)
+	if err != nil {
+		return 0, err
+	}
+	m.OnFree(func() error { return m.gpu.Unimport(address) })
+	return address, nil
+}
+
+// OnFree adds a function to run when the memory is released, ahead of those added before it.
+func (m *Memory) OnFree(free func() error) { m.frees = append(m.frees, free) }
+
+// SyncBeforeFree makes the release also wait until no PE holds another GPU of this process, and
+// its kernels have ended.
+func (m *Memory) SyncBeforeFree(other GPU) {
+	if other != nil && other != m.gpu && !slices.Contains(m.others, other) {
+		m.others = append(m.others, other)
+	}
 }
 
 // Close releases everything once no other PE holds the GPU and its kernels have ended, since they
 // may still read the ring. Every Queue must be idle or abandoned. Call it once.
 func (m *Memory) Close() error {
-	if m.gpu == nil {
+	if m.gpu == nil && len(m.others) == 0 {
 		return m.free()
 	}
 	done := make(chan error, 1)
 	go func() {
+		if m.gpu == nil {
+			done <- m.freeAfter(m.others)
+			return
+		}
 		if m.copier != nil {
 			m.copier.close()
 		}
-		err := m.gpu.Defer(func() error { return errors.Join(m.gpu.Synchronize(), m.free()) })
+		err := m.freeAfter(append(m.others, m.gpu))
 		done <- errors.Join(err, m.gpu.Release())
 	}()
 	select {
@@ -99,6 +150,14 @@ func (m *Memory) Close() error {
 	case <-time.After(releaseWait):
 		return fmt.Errorf("free GPU memory: %w: a kernel is still running; the memory is freed when it ends", errs.ErrTimeout)
 	}
+}
+
+// freeAfter waits for each GPU in turn, and frees in the turn of the last.
+func (m *Memory) freeAfter(gpus []GPU) error {
+	if len(gpus) == 0 {
+		return m.free()
+	}
+	return gpus[0].Defer(func() error { return errors.Join(gpus[0].Synchronize(), m.freeAfter(gpus[1:])) })
 }
 
 func (m *Memory) free() (err error) {

@@ -47,7 +47,7 @@ func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.frees = append(m.frees, stream.Close)
+	m.OnFree(stream.Close)
 	return &Queue{stream: stream, policy: policy, state: state, words: make([]Word, 0, 1024)}, nil
 }
 
@@ -95,6 +95,22 @@ func (q *Queue) CopyOut(dst []byte, src uint64) {
 	if q.beforeCopy() {
 		q.err = q.stream.CopyOut(dst, src)
 	}
+}
+
+// Copy queues a copy between device addresses.
+func (q *Queue) Copy(dst, src, n uint64) {
+	if q.beforeCopy() {
+		q.err = q.stream.Copy(dst, src, n)
+	}
+}
+
+// Atomics queues n operations that lie in pinned memory at the address list, between two barriers.
+// It needs Memory.PrepareAtomics.
+func (q *Queue) Atomics(list uint64, n int) {
+	if q.Barrier(); q.beforeCopy() {
+		q.err = q.stream.Atomics(list, n)
+	}
+	q.Barrier()
 }
 
 // Wait returns once everything queued is visible to running kernels and to the host.

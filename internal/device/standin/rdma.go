@@ -20,7 +20,7 @@ type RDMA struct {
 }
 
 // Ordinal implements gpudirect.GPU.
-func (g *GPU) Ordinal() int { return 0 }
+func (g *GPU) Ordinal() int { return g.Bus }
 
 // PrepareRDMA implements gpudirect.GPU.
 func (g *GPU) PrepareRDMA(at uint64) (flush bool, err error) {
@@ -35,7 +35,13 @@ func (g *GPU) ExportDMABuf(at, n uint64) (int, error) {
 	if !g.RDMA.DMABuf {
 		return -1, fmt.Errorf("export a dma-buf: %w", errs.ErrNotSupported)
 	}
-	if (at|n)%uint64(os.Getpagesize()) != 0 || g.find(&g.memory, at, int(n)) == nil {
+	// An allocation need only touch the first page and the last.
+	page := uint64(os.Getpagesize())
+	first, last := at+page-1, at+n-page
+	if n == page {
+		first, last = at+alignment, at+alignment
+	}
+	if (at|n)%page != 0 || n == 0 || g.find(&g.memory, first, int(last-first+1)) == nil {
 		return -1, errors.New("export a dma-buf: not whole pages of one allocation")
 	}
 	fd, err := unix.MemfdCreate("dma-buf", unix.MFD_CLOEXEC)

@@ -9,9 +9,12 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/errs"
 )
 
 // GPU implements device.GPU. The zero value is ready.
@@ -19,18 +22,29 @@ type GPU struct {
 	// Driver is read-held in every stream call. Lock it to block them, as a free beside a running
 	// kernel does.
 	Driver sync.RWMutex
-	// Copies and Stores count the work that streams were given.
-	Copies, Stores atomic.Int64
+	// SMs is read-held while a stream runs atomics, or a copy within the GPU. Lock it to hold those
+	// back, as a kernel that fills the GPU does.
+	SMs sync.RWMutex
+	// Copies, Stores and Launches count the work that streams were given.
+	Copies, Stores, Launches atomic.Int64
+	// Bus gives the PCI address, and Visible the other GPUs of the process; Several sets both.
+	// They and the switches below are set before the GPU is used.
+	Bus     int
+	Visible []*GPU
+	// NoPeerAccess and NoNativeAtomics hold for every link to or from this GPU.
+	NoPeerAccess, NoNativeAtomics, NoManaged bool
 	// RDMA is set before the GPU is used. Landed counts the bytes that NICs wrote.
 	RDMA   RDMA
 	Landed atomic.Int64
 
-	freeing  sync.Mutex // keeps a new hold waiting while deferred functions run
+	atomics  atomic.Bool // the kernel is loaded
 	mu       sync.Mutex
 	memory   [][]byte
 	pinned   [][]byte
 	prepared []uint64
 	unseen   []task
+	peers    []*GPU // whose memory the streams may use
+	freeing  int    // deferred functions in progress
 	streams  int
 	holds    int
 	deferred []func() error
@@ -69,19 +83,43 @@ func (g *GPU) Live() int {
 	return len(g.memory) + len(g.pinned) + g.streams
 }
 
-// Alloc implements device.GPU. The start of the memory is dirty, as a driver's may be.
-func (g *GPU) Alloc(n uint64) (uint64, error) {
-	b, err := unix.Mmap(-1, 0, int(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+// alignment is all that a driver promises, and how far into its first page an allocation starts.
+const alignment = 256
+
+func (g *GPU) alloc(n uint64) ([]byte, error) {
+	start, err := unix.MmapPtr(-1, 0, nil, uintptr(alignment+n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	for i := range min(len(b), 4096) {
-		b[i] = 0xdb
-	}
+	b := unsafe.Slice((*byte)(unsafe.Add(start, alignment)), n)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.memory = append(g.memory, b)
-	return address(b), nil
+	return b, nil
+}
+
+// Alloc implements device.GPU. The start of the memory is dirty, as a driver's may be.
+func (g *GPU) Alloc(n uint64) (uint64, error) {
+	b, err := g.alloc(n)
+	for i := range min(len(b), 4096) {
+		b[i] = 0xdb
+	}
+	return address(b), err
+}
+
+// AllocManaged implements device.GPU.
+func (g *GPU) AllocManaged(n uint64) ([]byte, uint64, error) {
+	if g.NoManaged {
+		return nil, 0, fmt.Errorf("allocate managed memory: %w: the host cannot use it while a kernel runs", errs.ErrNotSupported)
+	}
+	b, err := g.alloc(n)
+	return b, address(b), err
+}
+
+// LoadAtomics implements device.GPU.
+func (g *GPU) LoadAtomics() error {
+	g.atomics.Store(true)
+	return nil
 }
 
 // Free implements device.GPU.
@@ -90,7 +128,7 @@ func (g *GPU) Free(at uint64) error {
 	if err != nil {
 		return err
 	}
-	return unix.Munmap(b)
+	return unix.MunmapPtr(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), -alignment), uintptr(alignment+len(b)))
 }
 
 // Pin implements device.GPU.
@@ -109,34 +147,46 @@ func (g *GPU) Unpin(memory []byte) error {
 
 // Hold implements device.GPU. A thread that plays a kernel takes one too, in place of Synchronize.
 func (g *GPU) Hold() {
-	g.freeing.Lock()
-	defer g.freeing.Unlock()
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	for g.freeing > 0 {
+		g.mu.Unlock()
+		time.Sleep(100 * time.Microsecond)
+		g.mu.Lock()
+	}
 	g.holds++
 }
 
-// Defer implements device.GPU, for a caller that has a hold.
+// Defer implements device.GPU.
 func (g *GPU) Defer(free func() error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.deferred = append(g.deferred, free)
-	return nil
+	return g.drain()
 }
 
 // Release implements device.GPU.
-func (g *GPU) Release() (err error) {
-	g.freeing.Lock()
-	defer g.freeing.Unlock()
+func (g *GPU) Release() error {
 	g.mu.Lock()
-	var due []func() error
-	if g.holds--; g.holds == 0 {
-		due, g.deferred = g.deferred, nil
+	defer g.mu.Unlock()
+	g.holds--
+	return g.drain()
+}
+
+// drain runs the deferred functions if no hold is out, with g.mu, which the caller holds, unlocked.
+func (g *GPU) drain() (err error) {
+	if g.holds > 0 {
+		return nil
 	}
+	due := g.deferred
+	g.deferred = nil
+	g.freeing++
 	g.mu.Unlock()
 	for _, free := range due {
 		err = errors.Join(err, free())
 	}
+	g.mu.Lock()
+	g.freeing--
 	return err
 }
 

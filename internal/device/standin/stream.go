@@ -1,16 +1,19 @@
 package standin
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/amo"
 	"github.com/warprail/warprail/internal/device"
 )
 
-// task is a copy if src is set, and otherwise a store.
+// task is a kernel if that is set, a copy if src is, and otherwise a store.
 type task struct {
+	kernel   func()
 	dst, src []byte
 	word     device.Word
 }
@@ -37,6 +40,10 @@ func (s *stream) run() {
 	var late []task // stores that no barrier has yet followed
 	for t := range s.tasks {
 		switch {
+		case t.kernel != nil:
+			s.gpu.SMs.RLock()
+			t.kernel()
+			s.gpu.SMs.RUnlock()
 		case t.src != nil:
 			copy(t.dst, t.src)
 		case t.word.Ordered:
@@ -76,7 +83,7 @@ func (s *stream) queue(t task) {
 
 func (s *stream) copy(host []byte, at uint64, in bool) error {
 	g := s.gpu
-	pinned, memory := g.find(&g.pinned, address(host), len(host)), g.find(&g.memory, at, len(host))
+	pinned, memory := g.host(address(host), len(host)), g.reach(at, len(host))
 	if pinned == nil || memory == nil {
 		return fmt.Errorf("copy %d bytes at %#x: not pinned, or not device memory", len(host), at)
 	}
@@ -92,12 +99,49 @@ func (s *stream) copy(host []byte, at uint64, in bool) error {
 func (s *stream) CopyIn(dst uint64, src []byte) error  { return s.copy(src, dst, true) }
 func (s *stream) CopyOut(dst []byte, src uint64) error { return s.copy(dst, src, false) }
 
+func (s *stream) Copy(dst, src, n uint64) error {
+	g := s.gpu
+	to, from := g.reach(dst, int(n)), g.reach(src, int(n))
+	if to == nil || from == nil {
+		return fmt.Errorf("copy %d bytes from %#x to %#x: not device memory", n, src, dst)
+	}
+	g.Copies.Add(1)
+	if g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil {
+		s.queue(task{kernel: func() { copy(to, from) }})
+	} else {
+		s.queue(task{dst: to, src: from})
+	}
+	return nil
+}
+
+func (s *stream) Atomics(list uint64, n int) error {
+	g := s.gpu
+	pinned := g.host(list, n*int(unsafe.Sizeof(device.Atomic{})))
+	if len(pinned) == 0 || list%16 != 0 || !g.atomics.Load() {
+		return errors.New("apply atomics: the list is empty, misaligned or not pinned, or the kernel is not loaded")
+	}
+	ops, words := unsafe.Slice((*device.Atomic)(unsafe.Pointer(&pinned[0])), n), make([][]byte, n)
+	for i, op := range ops {
+		size := amo.Kind(op.Kind).Size()
+		if words[i] = g.reach(op.Addr, int(size)); words[i] == nil || op.Addr%size != 0 {
+			return fmt.Errorf("atomic at %#x: not device memory, or not aligned", op.Addr)
+		}
+	}
+	g.Launches.Add(1)
+	s.queue(task{kernel: func() {
+		for i, op := range ops {
+			ops[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&words[i][0]))
+		}
+	}})
+	return nil
+}
+
 func (s *stream) Store(words []device.Word) error {
 	g := s.gpu
 	for _, w := range words {
-		dst := g.find(&g.memory, w.Addr, int(w.Size))
+		dst := g.reach(w.Addr, int(w.Size))
 		if dst == nil {
-			dst = g.find(&g.pinned, w.Addr, int(w.Size))
+			dst = g.host(w.Addr, int(w.Size))
 		}
 		if dst == nil || w.Addr%uint64(w.Size) != 0 {
 			return fmt.Errorf("store %d bytes at %#x: not mapped, or not aligned", w.Size, w.Addr)

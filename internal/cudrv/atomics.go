@@ -1,0 +1,69 @@
+package cudrv
+
+// #include "shim.h"
+import "C"
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"structs"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+)
+
+//go:embed atomics.ptx
+var atomicsPTX []byte
+
+// Atomic is one operation on device memory, as atomics.ptx reads it.
+type Atomic struct {
+	_         structs.HostLayout
+	Addr      uint64 // aligned to the word's size
+	Value     uint64 // the operand, which the word's old value replaces
+	Comparand uint64
+	Kind      uint32 // an amo.Kind
+	Ordered   uint32 // 1 if the list's earlier operations become visible before this and later ones
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(Atomic{})-32]
+	_ = [1]int{}[unsafe.Offsetof(Atomic{}.Value)-8]
+	_ = [1]int{}[unsafe.Offsetof(Atomic{}.Comparand)-16]
+	_ = [1]int{}[unsafe.Offsetof(Atomic{}.Kind)-24]
+	_ = [1]int{}[unsafe.Offsetof(Atomic{}.Ordered)-28]
+)
+
+type atomicsKernel struct {
+	loading  sync.Mutex
+	function atomic.Pointer[Function]
+}
+
+// LoadAtomics loads the kernel of Stream.Atomics, which stays for as long as the process does.
+// Until it has once succeeded, it may wait for running kernels.
+func (c *Context) LoadAtomics() error {
+	c.atomics.loading.Lock()
+	defer c.atomics.loading.Unlock()
+	if c.atomics.function.Load() != nil {
+		return nil
+	}
+	m, err := c.Load(atomicsPTX)
+	if err != nil {
+		return fmt.Errorf("load the atomics kernel: %w", err)
+	}
+	c.atomics.function.Store(m.Functions["warprail_atomics"])
+	return nil
+}
+
+// Atomics queues a kernel that applies n operations, which lie in pinned memory at the address list,
+// aligned to 16 bytes. Those on one word keep their order. It needs room on an SM for one warp.
+func (s *Stream) Atomics(list uint64, n int) error {
+	if s.closed {
+		return errStreamClosed
+	}
+	f := s.ctx.atomics.function.Load()
+	if f == nil {
+		return errors.New("apply atomics: their kernel is not loaded")
+	}
+	return check("apply atomics", C.wr_cu_launch_list(s.ctx.handle, s.handle, f.handle, C.uint64_t(list), C.uint32_t(n)))
+}

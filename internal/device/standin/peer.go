@@ -1,0 +1,87 @@
+package standin
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// Several returns n GPUs of one process, each at its own PCI address.
+func Several(n int) []*GPU {
+	gpus := make([]*GPU, n)
+	for i := range gpus {
+		gpus[i] = &GPU{Bus: i, Visible: gpus}
+	}
+	return gpus
+}
+
+// PCI implements device.GPU.
+func (g *GPU) PCI() string { return fmt.Sprintf("ffff:%02x:00.0", g.Bus) }
+
+// link returns the GPU at a PCI address, if g can reach it.
+func (g *GPU) link(pci string) (*GPU, error) {
+	if pci == g.PCI() {
+		return g, nil
+	}
+	i := slices.IndexFunc(g.Visible, func(other *GPU) bool { return other.PCI() == pci })
+	if i < 0 {
+		return nil, fmt.Errorf("%w: GPU %s is not visible to this process", errs.ErrNotSupported, pci)
+	}
+	if g.NoPeerAccess || g.Visible[i].NoPeerAccess {
+		return nil, fmt.Errorf("%w: GPU %s has no peer access to GPU %s", errs.ErrNotSupported, g.PCI(), pci)
+	}
+	return g.Visible[i], nil
+}
+
+// EnablePeer implements device.GPU.
+func (g *GPU) EnablePeer(pci string) error {
+	peer, err := g.link(pci)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err == nil && peer != g && !slices.Contains(g.peers, peer) {
+		g.peers = append(g.peers, peer)
+	}
+	return err
+}
+
+// NativeAtomics implements device.GPU.
+func (g *GPU) NativeAtomics(pci string) bool {
+	peer, err := g.link(pci)
+	return err == nil && (peer == g || !g.NoNativeAtomics && !peer.NoNativeAtomics)
+}
+
+// reach returns device memory of g, or of a peer that it has enabled.
+func (g *GPU) reach(at uint64, n int) []byte {
+	b := g.find(&g.memory, at, n)
+	if b != nil {
+		return b
+	}
+	g.mu.Lock()
+	peers := g.peers
+	g.mu.Unlock()
+	for i := 0; b == nil && i < len(peers); i++ {
+		b = peers[i].find(&peers[i].memory, at, n)
+	}
+	return b
+}
+
+// host returns pinned memory, which serves every GPU of the process.
+func (g *GPU) host(at uint64, n int) []byte {
+	b := g.find(&g.pinned, at, n)
+	for i := 0; b == nil && i < len(g.Visible); i++ {
+		b = g.Visible[i].find(&g.Visible[i].pinned, at, n)
+	}
+	return b
+}
+
+var errPrivate = fmt.Errorf("%w: a stand-in GPU's memory cannot be shared between processes", errs.ErrNotSupported)
+
+// Export implements device.GPU.
+func (g *GPU) Export(uint64) ([]byte, error) { return nil, errPrivate }
+
+// Import implements device.GPU.
+func (g *GPU) Import([]byte) (uint64, error) { return 0, errPrivate }
+
+// Unimport implements device.GPU.
+func (g *GPU) Unimport(uint64) error { return errPrivate }
