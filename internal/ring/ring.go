@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/settings"
 )
 
 // DefaultSlots is the size of a PE's ring.
@@ -21,7 +22,8 @@ const firstTicket = math.MaxUint64 - 99
 // Ring is the consumer's view. Only Pending is safe for concurrent use.
 type Ring struct {
 	state   *hostState
-	slots   []Slot
+	slots   []Slot  // what kernels write
+	shadow  *shadow // nil unless that is device memory
 	tail    uint64
 	epoch   uint64
 	context Context
@@ -30,30 +32,32 @@ type Ring struct {
 // Options say what ring to make.
 type Options struct {
 	Slots int    // a power of two
-	Home  string // where the slots lie
+	Home  string // where the slots lie: one of settings.Queues, or empty for the default
 }
 
-// New makes a ring in memory that lives until m is closed.
+// New makes a ring in memory that lives until m is closed. A home that this machine lacks is
+// ErrNotSupported.
 func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	slots := o.Slots
 	if slots < MinSlots || slots&(slots-1) != 0 {
 		return nil, fmt.Errorf("a ring of %d slots: need a power of two from %d up", slots, MinSlots)
 	}
-	const slotsAt = (unsafe.Sizeof(hostState{}) + unsafe.Sizeof(answers{}) + 4095) &^ 4095
-	host, err := m.Map(uint64(slotsAt) + uint64(slots)*uint64(unsafe.Sizeof(Slot{})))
+	home, err := settings.ParseQueue(o.Home)
+	if err != nil {
+		return nil, err
+	}
+	host, err := m.Map(uint64(unsafe.Sizeof(hostState{})+unsafe.Sizeof(answers{})+4095) &^ 4095)
 	if err != nil {
 		return nil, err
 	}
 	r := &Ring{
 		state: (*hostState)(unsafe.Pointer(&host.Bytes[0])),
-		slots: unsafe.Slice((*Slot)(unsafe.Pointer(&host.Bytes[slotsAt])), slots),
 		tail:  firstTicket,
 		epoch: 1,
 		context: Context{
 			version:   Version,
 			log2Slots: uint32(bits.TrailingZeros(uint(slots))),
 			host:      host.Address,
-			slots:     host.Address + uint64(slotsAt),
 		},
 	}
 	r.state.horizon, r.state.tail, r.state.completed = r.tail, r.tail, r.tail
@@ -61,8 +65,8 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	for i := range r.state.released {
 		r.state.released[i] = r.tail
 	}
-	for i := range uint64(slots) {
-		r.slot(r.tail + i).Header = r.lap(r.tail+i) ^ 1<<lapBit
+	if err := r.house(m, home, slots); err != nil {
+		return nil, fmt.Errorf("the %s queue: %w", home, err)
 	}
 	counters := deviceState(r.tail, r.state.alarm)
 	if r.context.device, err = m.Alloc(uint64(len(counters))); err != nil {
@@ -79,7 +83,9 @@ func (c Context) Bytes() []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(&c)), unsafe.Sizeof(c))
 }
 
-func (r *Ring) slot(ticket uint64) *Slot { return &r.slots[ticket&uint64(len(r.slots)-1)] }
+func (r *Ring) index(ticket uint64) uint64 { return ticket & uint64(len(r.slots)-1) }
+
+func (r *Ring) slot(ticket uint64) *Slot { return &r.slots[r.index(ticket)] }
 
 func (r *Ring) lap(ticket uint64) uint64 { return ticket >> r.context.log2Slots << lapBit }
 
@@ -99,9 +105,13 @@ func (r *Ring) Watch() (word *uint64, idle uint64) {
 	return word, atomic.LoadUint64(word)&^(1<<lapBit) | r.lap(r.tail) ^ 1<<lapBit
 }
 
-// Peek returns up to limit written slots from the tail on. They stay valid until Advance.
+// Peek returns up to limit written slots from the tail on. They stay valid until Advance, and must
+// not be changed. More may be written than it returns, unless it returns none.
 func (r *Ring) Peek(limit int) []Slot {
-	slots := r.slots[r.tail&uint64(len(r.slots)-1):]
+	if r.shadow != nil {
+		return r.peekShadow(limit)
+	}
+	slots := r.slots[r.index(r.tail):]
 	slots = slots[:min(limit, len(slots))]
 	lap := r.lap(r.tail)
 	for i := range slots {
@@ -112,7 +122,7 @@ func (r *Ring) Peek(limit int) []Slot {
 	return slots
 }
 
-// Advance gives n slots back to the kernels.
+// Advance gives n slots, which Peek has returned, back to the kernels.
 func (r *Ring) Advance(n int) {
 	r.tail += uint64(n)
 	atomic.StoreUint64(&r.state.tail, r.tail)
@@ -123,6 +133,9 @@ func (r *Ring) Advance(n int) {
 func (r *Ring) End() uint64 {
 	span := int64(atomic.LoadUint64(&r.state.horizon) - r.tail)
 	end := r.tail + uint64(min(max(span, 0), int64(len(r.slots))))
+	if r.shadow != nil {
+		return r.endOfShadow(end)
+	}
 	for end != r.tail && !r.written(end-1) {
 		end--
 	}

@@ -13,8 +13,11 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/gdrcopy/gdrcopytest"
 	"github.com/warprail/warprail/internal/hostkernel"
+	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/pkg/gpu"
 )
 
 const producers = `
@@ -24,7 +27,7 @@ using namespace warprail;
 // Round i of thread t pushes an all-zero command, a store with no value, or sixteen stores that
 // carry t and i. A failed push ends the thread, which its missing commands show.
 extern "C" __global__ void produce(Context ctx, warprail_u64 rounds) {
-  const int t = blockIdx.x;
+  const int t = blockIdx.x * blockDim.x + threadIdx.x;
   for (warprail_u64 i = 0; i < rounds; ++i) {
     Command many[WARPRAIL_MAX_PUSH];
     for (unsigned k = 0; k < WARPRAIL_MAX_PUSH; ++k) many[k] = store_command<8>(t, device_address(k), i);
@@ -37,6 +40,12 @@ extern "C" __global__ void produce(Context ctx, warprail_u64 rounds) {
 
 // Takes a ticket and does not fill its slot, like a kernel that is slow to.
 extern "C" __global__ void dawdle(Context ctx) { detail::fetch_add(&ctx.ring.device->head, 1); }
+
+// Fills such a slot with an all-zero command.
+extern "C" __global__ void catch_up(Context ctx, Ticket ticket) {
+  const warprail_u64 lap = ticket >> ctx.ring.log2_slots << WARPRAIL_LAP_BIT;
+  detail::store_slot(&ctx.ring.slots[ticket % (1u << ctx.ring.log2_slots)], lap, 0);
+}
 `
 
 var compiled = sync.OnceValues(func() (*hostkernel.Module, error) { return hostkernel.Compile(producers) })
@@ -55,40 +64,106 @@ func newMemory(t *testing.T) *device.Memory {
 	return m
 }
 
-func smallest(t *testing.T) *Ring {
+// rig is the smallest ring, and a way to run kernels on it.
+type rig struct {
+	*Ring
+	run func(c Context, kernel string, threads int, numbers []uint64) error
+}
+
+func onStandIn(t *testing.T, home string) rig {
 	t.Helper()
-	_, err := compiled()
+	module, err := compiled()
 	testenv.Need(t, "g++", err)
-	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots})
+	if home == settings.QueueGDRCopy {
+		gdrcopytest.Use(t)
+	}
+	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots, Home: home})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return r
+	return rig{r, func(c Context, kernel string, threads int, numbers []uint64) error {
+		args := [][]byte{c.Bytes()}
+		for _, n := range numbers {
+			args = append(args, binary.NativeEndian.AppendUint64(nil, n))
+		}
+		return module.Run(kernel, threads, args...)
+	}}
+}
+
+func onGPU(t *testing.T, home string) rig {
+	t.Helper()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	dev, err := gpu.Open(0)
+	testenv.Need(t, "gpu", err)
+	module, err := dev.Compile(producers)
+	testenv.Need(t, "nvrtc", err)
+	t.Cleanup(func() { must(module.Close()) })
+	stream, err := dev.NewStream()
+	must(err)
+	t.Cleanup(func() { must(stream.Close()) })
+	driver, err := device.Open(0)
+	must(err)
+	m, err := device.NewMemory(driver, time.Minute)
+	must(err)
+	t.Cleanup(func() { must(m.Close()) })
+	r, err := New(t.Context(), m, Options{Slots: MinSlots, Home: home})
+	if home == settings.QueueGDRCopy {
+		testenv.Need(t, "gdrcopy", err)
+	}
+	testenv.Need(t, "gpu", err)
+	return rig{r, func(c Context, name string, threads int, numbers []uint64) error {
+		kernel, err := module.Kernel(name)
+		if err != nil {
+			return err
+		}
+		args := []any{c}
+		for _, n := range numbers {
+			args = append(args, n)
+		}
+		block := min(threads, 16)
+		if err := kernel.Launch(stream, gpu.Shape{Grid: threads / block, Block: block}, args...); err != nil {
+			return err
+		}
+		return stream.Synchronize(t.Context())
+	}}
+}
+
+// eachHome runs a test in each home, on the stand-ins and on a GPU.
+func eachHome(t *testing.T, test func(t *testing.T, r rig)) {
+	for _, home := range settings.Queues {
+		t.Run("standin/"+home, func(t *testing.T) { test(t, onStandIn(t, home)) })
+		t.Run("gpu/"+home, func(t *testing.T) { test(t, onGPU(t, home)) })
+	}
 }
 
 // play runs a kernel whose waits have that timeout.
-func play(t *testing.T, r *Ring, timeout time.Duration, kernel string, threads int, numbers ...uint64) {
+func play(t *testing.T, r rig, timeout time.Duration, kernel string, threads int, numbers ...uint64) {
 	c := r.Context()
 	c.TimeoutNanos = uint64(timeout)
-	args := [][]byte{c.Bytes()}
-	for _, n := range numbers {
-		args = append(args, binary.NativeEndian.AppendUint64(nil, n))
-	}
-	module, err := compiled()
-	if err == nil {
-		err = module.Run(kernel, threads, args...)
-	}
-	if err != nil {
+	if err := r.run(c, kernel, threads, numbers); err != nil {
 		t.Error(err)
+	}
+}
+
+// discard takes every slot up to the first unwritten one.
+func (r rig) discard() {
+	for slots := r.Peek(MinSlots); len(slots) > 0; slots = r.Peek(MinSlots) {
+		r.Advance(len(slots))
 	}
 }
 
 // slotsIn is how many slots a thread of produce fills in that many rounds, a multiple of 3.
 func slotsIn(rounds int) int { return rounds / 3 * 18 }
 
-func TestSlowConsumerTakesEachCommandOnceAcrossTheWrap(t *testing.T) {
+func TestSlowConsumerTakesEachCommandOnceAcrossTheWrap(t *testing.T) { eachHome(t, slowConsumer) }
+
+func slowConsumer(t *testing.T, r rig) {
 	const threads, rounds = 48, 60 // more threads than their pushes have room for
-	r := smallest(t)
 	var playing sync.WaitGroup
 	defer playing.Wait()
 	defer r.Alarm(Closed)
@@ -139,8 +214,9 @@ func TestSlowConsumerTakesEachCommandOnceAcrossTheWrap(t *testing.T) {
 	}
 }
 
-func TestEndFindsAWrittenSlotBehindAnUnwrittenOne(t *testing.T) {
-	r := smallest(t)
+func TestEndFindsAWrittenSlotBehindAnUnwrittenOne(t *testing.T) { eachHome(t, gaps) }
+
+func gaps(t *testing.T, r rig) {
 	// The first gap lies just before the wrap, and the slots behind it cross that.
 	for _, rounds := range []int{15, 15, 60, 3, 78, 78, 0} {
 		first, before := r.Tail(), slotsIn(rounds)
@@ -151,9 +227,7 @@ func TestEndFindsAWrittenSlotBehindAnUnwrittenOne(t *testing.T) {
 			t.Fatalf("with nothing behind the gap at %d, the end is %d", gap, end)
 		}
 		play(t, r, time.Minute, "produce", 1, 3)
-		for slots := r.Peek(MinSlots); len(slots) > 0; slots = r.Peek(MinSlots) {
-			r.Advance(len(slots))
-		}
+		r.discard()
 		end := gap + 1 + uint64(slotsIn(3))
 		if r.Tail() != gap || r.Pending() || r.End() != end {
 			t.Fatalf("the tail is %d and the end %d, want %d and %d", r.Tail(), r.End(), gap, end)
@@ -162,11 +236,13 @@ func TestEndFindsAWrittenSlotBehindAnUnwrittenOne(t *testing.T) {
 		if *word != idle {
 			t.Fatalf("the watched word is %#x in an empty ring, want %#x", *word, idle)
 		}
-		atomic.StoreUint64(&r.slot(gap).Header, r.lap(gap))
-		if *word == idle || !r.Pending() {
+		play(t, r, time.Minute, "catch_up", 1, gap)
+		if atomic.LoadUint64(word) == idle || !r.Pending() {
 			t.Fatal("an all-zero command went unseen")
 		}
-		r.Advance(int(end - gap))
+		if r.discard(); r.Tail() != end {
+			t.Fatalf("with the gap filled the tail is %d, want %d", r.Tail(), end)
+		}
 	}
 }
 
@@ -193,7 +269,7 @@ func TestPeekAndEndMatchAModel(t *testing.T) {
 }
 
 func TestPushesEndWhenNothingDrainsTheRing(t *testing.T) {
-	r := smallest(t)
+	r := onStandIn(t, "")
 	play(t, r, time.Millisecond, "produce", 4, 3000)
 	f := r.Fault()
 	if f == nil || f.Status() != Timeout || f.Activity != InPush {
@@ -203,7 +279,7 @@ func TestPushesEndWhenNothingDrainsTheRing(t *testing.T) {
 		t.Error("the fault outlasted Acknowledge")
 	}
 
-	r = smallest(t)
+	r = onStandIn(t, "")
 	r.Alarm(Closed)
 	play(t, r, 20*time.Second, "produce", 4, 3000)
 	if f := r.Fault(); f != nil {

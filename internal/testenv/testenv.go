@@ -12,7 +12,7 @@ import (
 )
 
 // Need takes the outcome of probing for a feature: "gpu", "nvrtc", "nvcc", "g++", "fabric",
-// "verbs" or "hwloc". ErrNotSupported skips the test with its reason, unless the comma-separated list in
+// "verbs", "hwloc" or "gdrcopy". ErrNotSupported skips the test with its reason, unless the list in
 // WARPRAIL_TEST_REQUIRE names the feature. Any other error fails the test.
 func Need(t testing.TB, feature string, err error) {
 	t.Helper()
