@@ -26,7 +26,7 @@ func benchCommand() *cobra.Command {
 		Short: "Measure warprail beside a baseline, with verified data",
 		Long: `Measure warprail beside a baseline, with verified data. NAME is one of:
 
-  queue      the command ring alone: drain rate and round trip
+  queue      the command ring alone, in each home: drain rate and round trip
   put        bandwidth of non-blocking puts, by size
   rate       8-byte puts a second, one element a call
   pingpong   round trip of a put with signal, by size
@@ -80,6 +80,7 @@ off with the second, all pairs run at once, and a figure is the slowest pair's.`
 	flags.StringVar(&o.Test, "test", "", "only round-trip or only bandwidth, in write and sendrecv")
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
+	flags.StringVar(&o.Queue, "queue", "", "homes of queue's ring: pinned, managed, gdrcopy, or a list (default all that are available)")
 	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object a line")

@@ -17,7 +17,7 @@ func TestInfoOnABareHost(t *testing.T) {
 	output := func(args ...string) []byte {
 		cmd := warprail(t, args...)
 		cmd.Env = append(cmd.Env, "WARPRAIL_LIBFABRIC="+missing, "WARPRAIL_LIBCUDA="+missing, "WARPRAIL_NVRTC="+missing,
-			"WARPRAIL_LIBIBVERBS="+missing, "WARPRAIL_LIBHWLOC="+missing)
+			"WARPRAIL_LIBIBVERBS="+missing, "WARPRAIL_LIBHWLOC="+missing, "WARPRAIL_LIBGDRAPI="+missing)
 		out, err := cmd.Output()
 		if err != nil {
 			t.Fatal(err)
@@ -32,7 +32,7 @@ func TestInfoOnABareHost(t *testing.T) {
 		t.Errorf("report: %+v", r)
 	}
 	text := string(output("info"))
-	for _, reason := range []string{r.Driver.Reason, r.NVRTC.Reason, r.GPUsReason, r.Transports[0].Reason, r.TopologyReason} {
+	for _, reason := range []string{r.Driver.Reason, r.NVRTC.Reason, r.GDRCopy.Reason, r.GPUsReason, r.Transports[0].Reason, r.TopologyReason} {
 		if first, _, _ := strings.Cut(reason, "\n"); !strings.Contains(reason, missing) || !strings.Contains(text, first) {
 			t.Errorf("the reason %q should name the file, and be in\n%s", reason, text)
 		}

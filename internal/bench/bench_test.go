@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/fabric"
+	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/testenv"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -116,8 +117,31 @@ func TestHostInitiatedOnDevice(t *testing.T) {
 
 func TestKernelQueue(t *testing.T) {
 	needGPU(t)
-	o := Options{Slots: 512, Count: 5001, Grids: "3x50,full"}
-	request{"queue", o, []string{"drain 8 M/s", "drain 8 M/s", "round-trip 8 us"}}.check(t, "kernel", "host")
+	for _, home := range settings.Queues {
+		t.Run(home, func(t *testing.T) {
+			if home == settings.QueueGDRCopy {
+				_, err := gdrcopy.Probe()
+				testenv.Need(t, "gdrcopy", err)
+			}
+			o := Options{Queue: home, Slots: 512, Count: 5001, Grids: "3x50,full"}
+			request{"queue", o, []string{"drain 8 M/s", "drain 8 M/s", "round-trip 8 us"}}.check(t, "kernel", "host")
+		})
+	}
+}
+
+func TestKernelQueueSaysWhyAHomeIsLeftOut(t *testing.T) {
+	needGPU(t)
+	t.Setenv(settings.EnvLibGDRAPI, t.TempDir())
+	var notes strings.Builder
+	o := Options{Count: 64, Repeats: 1, Grids: "1x32", Notes: &notes}
+	rows, err := collect(t.Context(), "queue", o)
+	if err != nil || len(rows) != 4 || rows[0].Queue != "pinned" || rows[3].Queue != "managed" || !strings.Contains(notes.String(), "install GDRCopy") {
+		t.Errorf("got %+v, %v, and the notes %q", rows, err, &notes)
+	}
+	o.Queue = "GDRCopy"
+	if _, err := collect(t.Context(), "queue", o); err == nil || !strings.Contains(err.Error(), "install GDRCopy") {
+		t.Errorf("a named home that is unavailable gave %v", err)
+	}
 }
 
 func TestKernelInitiated(t *testing.T) {
@@ -131,9 +155,10 @@ func TestKernelInitiated(t *testing.T) {
 
 func TestAutoWithoutGPU(t *testing.T) {
 	t.Setenv(settings.EnvGPU, "none")
-	rows, err := collect(t.Context(), " Queue\r", Options{Count: 8, Repeats: 1})
-	if err != nil || rows[0].Initiator != "host" {
-		t.Errorf("got %+v, %v", rows, err)
+	var notes strings.Builder
+	rows, err := collect(t.Context(), " Queue\r", Options{Count: 8, Repeats: 1, Notes: &notes})
+	if err != nil || rows[0].Initiator != "host" || !strings.Contains(notes.String(), "pinned, managed, gdrcopy queues, which need a GPU") {
+		t.Errorf("got %+v, %v, and the notes %q", rows, err, &notes)
 	}
 }
 
@@ -184,6 +209,10 @@ func TestBadRequests(t *testing.T) {
 		{"queue", Options{Grids: "1x1025"}, "threads is 1025"},
 		{"queue", Options{Grids: "full"}, "needs a GPU"},
 		{"queue", Options{Grids: "full", Initiator: "host"}, "needs a kernel"},
+		{"queue", Options{Queue: "pinned,fast"}, `unknown queue "fast"`},
+		{"queue", Options{Queue: " Managed\r"}, "needs a GPU"},
+		{"queue", Options{Queue: "pinned", Initiator: "host"}, "needs a kernel"},
+		{"put", Options{Queue: "pinned"}, "set WARPRAIL_QUEUE"},
 		{"queue", Options{Slots: 1000}, "a power of two"},
 		{"queue", Options{Memory: "device"}, "leave out --memory"},
 		{"queue", Options{Policy: "all"}, "uses no transport"},

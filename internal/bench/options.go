@@ -48,6 +48,7 @@ type Options struct {
 	Pattern   string // scattered or contiguous
 	Grids     string // such as 8x256,full
 	Slots     int    // in the queue benchmark's ring
+	Queue     string // its homes: one, a list, or all
 	Count     int    // operations in a repeat
 	Repeats   int
 
@@ -70,6 +71,7 @@ type plan struct {
 	pattern   string
 	shapes    []grid
 	slots     int
+	homes     []string
 	skew      uint64
 	emit      func(Row) error
 	notes     io.Writer
@@ -80,7 +82,7 @@ type plan struct {
 	tests  []string
 	window int
 	// What was asked for by name must work. A default that cannot is left out, with a note.
-	memoryNamed, sizesNamed bool
+	memoryNamed, sizesNamed, homesNamed bool
 }
 
 func newPlan(name string, o Options) (*plan, error) {
@@ -99,7 +101,7 @@ func newPlan(name string, o Options) (*plan, error) {
 		return nil, err
 	}
 	p.timeout = p.env.Timeout
-	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readWork, p.readSizes} {
+	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readWork, p.readSizes} {
 		if err := step(o); err != nil {
 			return nil, err
 		}
@@ -148,7 +150,7 @@ func (p *plan) readWork(o Options) (err error) {
 	case o.Slots != 0 && p.name != "queue":
 		return errors.New("--slots is only for the queue benchmark")
 	case p.memory == shmem.Device && p.name == "queue":
-		return errors.New("the queue benchmark has no heap, and its ring is in host memory: leave out --memory")
+		return errors.New("the queue benchmark has no heap: leave out --memory, and place its ring with --queue")
 	case o.Grids != "" && p.grids == "":
 		return fmt.Errorf("the %s benchmark runs one thread: leave out --grids", p.name)
 	case o.Grids != "" && p.initiator == "host":

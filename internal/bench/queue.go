@@ -2,7 +2,9 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,23 +20,59 @@ var (
 	tripCounts  = counts{8, 1 << 20}
 )
 
+// readHomes takes --queue. A home that is named must work, and so needs a kernel.
+func (p *plan) readHomes(o Options) (err error) {
+	p.homes = settings.Queues
+	switch text := strings.TrimSpace(o.Queue); {
+	case text != "" && p.name != "queue":
+		return fmt.Errorf("--queue is only for the queue benchmark; for the others set %s", settings.EnvQueue)
+	case text == "" || strings.EqualFold(text, "all"):
+		return nil
+	case p.initiator == "host":
+		return errors.New("--queue needs a kernel, and the initiator is the host")
+	}
+	p.initiator, p.homesNamed = "kernel", true
+	p.homes, err = parseList(o.Queue, func(text string) (string, error) { return oneOf("queue", text, settings.Queues...) })
+	return err
+}
+
 func runQueue(ctx context.Context, p *plan) error {
 	if p.env.Rank != 0 {
 		return nil
 	}
-	var dev *gpu.Device
-	var err error
-	if p.initiator != "host" {
-		if dev, err = p.chooseGPU(openGPU(p.env.GPU)); err != nil {
+	row := Row{Transport: "none", Path: "ring", Memory: "host", PEs: 1, Bytes: p.sizes[0], Slots: p.slots}
+	if p.initiator == "host" {
+		return hostQueue(ctx, p, row)
+	}
+	dev, absence := openGPU(p.env.GPU)
+	dev, err := p.chooseGPU(dev, absence)
+	if err != nil {
+		return err
+	}
+	if dev == nil {
+		if err := p.leaveOut(fmt.Errorf("the %s queues, which need a GPU: %w", strings.Join(p.homes, ", "), absence)); err != nil {
 			return err
 		}
-	}
-	row := Row{Transport: "none", Path: "ring", Memory: "host", PEs: 1, Bytes: p.sizes[0], Slots: p.slots}
-	if dev == nil {
 		return hostQueue(ctx, p, row)
 	}
 	row.Initiator, row.GPU = "kernel", dev.Info().Name
-	return withKernels(dev, func(k *kernels) error { return kernelQueue(ctx, p, k, row) })
+	return withKernels(dev, func(k *kernels) error {
+		for _, row.Queue = range p.homes {
+			if err := kernelQueue(ctx, p, k, row); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// leaveOut turns the absence of a home that was not named into a note.
+func (p *plan) leaveOut(why error) error {
+	if p.homesNamed || !errors.Is(why, errs.ErrNotSupported) {
+		return why
+	}
+	_, err := fmt.Fprintf(p.notes, "left out of %s, %v\n", p.name, why)
+	return err
 }
 
 func openGPU(setting string) (*gpu.Device, error) {
@@ -83,8 +121,8 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 	}
 	defer release(&err, memory.Close)
 	r := &ringRig{kernels: k, skew: p.skew}
-	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.slots}); err != nil {
-		return err
+	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.slots, Home: row.Queue}); err != nil {
+		return p.leaveOut(err)
 	}
 	defer r.ring.Alarm(ring.Closed) // ends a kernel that an error left waiting
 	r.context = r.ring.Context()

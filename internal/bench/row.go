@@ -28,6 +28,7 @@ type Row struct {
 	Grid      string `json:"grid,omitempty"`
 	Pattern   string `json:"pattern,omitempty"`
 	Slots     int    `json:"slots,omitempty"`
+	Queue     string `json:"queue,omitempty"`
 	GPU       string `json:"gpu,omitempty"`
 	Count     int    `json:"count"`
 	Repeats   int    `json:"repeats"`
@@ -99,7 +100,7 @@ func (r Row) heading() string {
 	case "model":
 		where = fmt.Sprintf("a goroutine's model of a ring of %d slots", r.Slots)
 	case "ring":
-		where = fmt.Sprintf("a ring of %d slots", r.Slots)
+		where = fmt.Sprintf("a %s ring of %d slots", r.Queue, r.Slots)
 	}
 	if r.GPU != "" {
 		where += ", " + r.GPU

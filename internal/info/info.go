@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/verbs"
@@ -25,8 +26,10 @@ type Report struct {
 	Cores      int              `json:"cores"`
 	Driver     Library          `json:"driver"`
 	NVRTC      Library          `json:"nvrtc"`
+	GDRCopy    Library          `json:"gdrcopy"`
 	GPUs       []GPU            `json:"gpus"`
 	GPUsReason string           `json:"gpus_reason,omitempty"` // why there are none
+	Queues     []Queue          `json:"queues"`
 	Transports []backend.Status `json:"transports"`
 	NICs       []NIC            `json:"nics"`
 	NICsReason string           `json:"nics_reason,omitempty"` // why there are none
@@ -79,6 +82,10 @@ func Gather() Report {
 	driver, err := gpu.DriverVersion()
 	r.Driver = library(driver, "", err)
 	r.NVRTC = library(gpu.NVRTCVersion())
+	if r.GDRCopy.Version, err = gdrcopy.Probe(); err != nil {
+		r.GDRCopy.Reason = err.Error()
+	}
+	r.GDRCopy.Available = err == nil
 	tree, err := topology.Load()
 	if err != nil {
 		r.TopologyReason = err.Error()
@@ -95,6 +102,7 @@ func Gather() Report {
 		g.Placement = place(g, tree, r.Transports, tryGPUDirect)
 		r.GPUs = append(r.GPUs, g)
 	}
+	r.Queues = queues(r.GPUs, tryQueue)
 	ports, _ := verbs.Devices() // the transport's status has the reason
 	describe(r.NICs, ports)
 	if len(r.NICs) == 0 {

@@ -33,6 +33,8 @@ func (r Report) String() string {
 		}
 	}
 
+	r.writeQueues(&p)
+
 	p.WriteString("\nTopology\n")
 	if r.Topology == nil {
 		p.line("hwloc", "unavailable: %s", r.TopologyReason)
@@ -55,6 +57,7 @@ func (r Report) writeHardware(p *page) {
 	p.line("warprail", "%s (%s, %s, %d cores)", r.Version, r.Go, r.Platform, r.Cores)
 	p.line("CUDA driver", "%s", r.Driver.text())
 	p.line("NVRTC", "%s", r.NVRTC.text())
+	p.line("GDRCopy", "%s", r.GDRCopy.text())
 	if len(r.GPUs) == 0 {
 		p.line("GPUs", "none: %s", r.GPUsReason)
 	}
