@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"slices"
+	"errors"
 
+	"github.com/warprail/warprail/internal/amo"
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/wire"
@@ -14,187 +16,295 @@ import (
 
 const (
 	arenaSize = 6 << 20
-	// maxSpans bounds a merge. A span's index fits in spanBits beside its offset.
-	maxSpans = 1 << 16
-	spanBits = 24
-	// storeLimit is the longest extent that goes as word stores, which are batched, not as a copy.
-	storeLimit = 32
-	noWord     = ^uint64(0)
+	viewSize  = 4 * wire.MaxAnswers
+	listSize  = 4096 // atomics for the GPU
+	// anyHeap is the size that records are parsed against, since they have been checked.
+	anyHeap = 1 << 40
+	noWord  = ^uint64(0)
 )
 
-// span is one record's data, waiting to be merged with its neighbours.
-type span struct {
-	offset uint64
-	data   []byte
-	at     int // its place in the arena
+// Heap is a PE's own device heap, and the ways into it.
+type Heap struct {
+	Base, Size uint64
+	Mailbox    *ring.Mailbox    // may be nil
+	Window     *gdrcopy.Mapping // of the heap; may be nil
+	Shared     bool             // kernels apply atomics to every heap themselves, so ours are the GPU's too
 }
 
-// extent is a run of heap bytes, every one of which some span names.
-type extent struct {
-	offset     uint64
-	at, length int
-}
-
-// inbound applies records. Between two fences their order is free, so it sorts their data and
-// makes one copy for each run of adjacent bytes.
+// inbound applies jobs. A small one that finds the queue idle may go through the window or the
+// mailbox. The rest form groups, of jobs that were all submitted before any was begun: no kernel
+// can have answered one record of a group and so caused another, which lets a group read ahead.
 type inbound struct {
-	queue      *device.Queue
-	memory     *device.Memory
-	mailbox    *ring.Mailbox
-	base, size uint64
-	arena      []byte // pinned; reused once the queue is idle
-	used       int
-	needed     int // the most arena that the spans can take
-	taken      int // bytes of jobs in this batch
-	spans      []span
-	order      []uint64
-	extents    []extent
-	// The last signal of this job. No kernel can have answered it and caused a later record of
-	// the job, so its value stands for the next add.
+	own    Heap
+	queue  *device.Queue
+	memory *device.Memory
+	writes writes
+	view   view
+	list   list
+
+	group   []Job
+	flushed bool // once does for a group, which was submitted after the writes that it covers
+	// The group's last signal, whose value stands for the next add.
 	word, value uint64
-	err         error
+
+	taken   int     // bytes of jobs in this batch
+	busy    bool    // the queue has work that was not waited for
+	posted  bool    // the window has writes that were not fenced
+	scratch [8]byte // a word on its way through the window
+	err     error
 }
 
-// Inbound starts a worker that applies jobs to the device heap of that size at base.
-func Inbound(m *device.Memory, mailbox *ring.Mailbox, base, size uint64, policy idle.Policy) (*Worker, error) {
-	arena, err := m.Map(arenaSize)
+// Inbound starts a worker that applies jobs to device memory. For a shared heap it loads a kernel,
+// which may wait for running ones.
+func Inbound(m *device.Memory, own Heap, policy idle.Policy) (*Worker, error) {
+	in, err := newInbound(m, own, policy)
 	if err != nil {
 		return nil, err
 	}
-	queue, err := m.NewQueue(policy)
+	return start(in, policy), nil
+}
+
+func newInbound(m *device.Memory, own Heap, policy idle.Policy) (*inbound, error) {
+	pinned, err := m.Map(arenaSize + viewSize)
 	if err != nil {
 		return nil, err
 	}
-	return start(&inbound{queue: queue, memory: m, mailbox: mailbox, base: base, size: size, arena: arena.Bytes}, policy), nil
+	in := &inbound{own: own, memory: m}
+	in.writes.arena, in.view.bytes = pinned.Bytes[:arenaSize:arenaSize], pinned.Bytes[arenaSize:]
+	if own.Shared {
+		if in.list, err = newList(m); err != nil {
+			return nil, err
+		}
+	}
+	in.queue, err = m.NewQueue(policy)
+	return in, err
 }
 
 func (in *inbound) add(ctx context.Context, job Job) {
-	if in.err != nil || in.taken == 0 && in.mail(ctx, job) {
+	if in.err != nil {
 		return
 	}
-	// A job that came while the batch was being issued may be the answer to one of its signals.
-	in.word = noWord
-	in.taken += len(job.Records) + len(job.Data)
-	flushed := false // once does for a message, which was sent after all the writes that it covers
-	for rest := job.Records; len(rest) > 0 && in.err == nil; {
-		var r wire.Record
-		if r, rest, in.err = wire.Next(rest, in.size); in.err != nil {
+	if !in.busy && len(in.group) == 0 {
+		if in.post(job) {
 			return
 		}
-		switch r.Kind {
+		// The window, the mailbox and the queue are separate paths, which keep no order among them.
+		if in.fenceWindow(); in.mail(ctx, job) {
+			return
+		}
+	}
+	in.taken += len(job.Records) + len(job.Answer) + len(job.Data) + int(job.Length)
+	in.group = append(in.group, job)
+}
+
+func (in *inbound) issue(ctx context.Context) {
+	in.word, in.flushed = noWord, false
+	for i := 0; i < len(in.group) && in.err == nil; i++ {
+		job := &in.group[i]
+		if job.Flush {
+			in.flush()
+		}
+		if in.records(ctx, in.group[i:]); in.err == nil {
+			in.copy(job)
+		}
+	}
+	clear(in.group)
+	in.group = in.group[:0]
+}
+
+// records applies those of the first job. What is left of that and the other jobs is read ahead.
+func (in *inbound) records(ctx context.Context, jobs []Job) {
+	heap, answer := jobs[0].Heap, jobs[0].Answer
+	for here := jobs[0].Records; len(here) > 0 && in.err == nil; {
+		r, rest, err := wire.Next(here, anyHeap)
+		if err != nil {
+			in.err = err
+			return
+		}
+		switch address := heap + r.Offset; r.Kind {
 		case wire.Data:
-			in.gather(ctx, r.Offset, r.Body)
+			in.put(ctx, heap, address, r.Body)
 		case wire.Fence:
-			in.merge()
-			in.queue.Barrier()
+			in.fence()
 		case wire.Flush:
-			if !flushed {
-				in.err, flushed = in.memory.FlushRDMA(), true
-			}
-		case wire.Set, wire.Add:
-			in.signal(ctx, r)
-		default: // a Pull, whose bytes are the job's Data
-		}
-	}
-	if len(job.Data) > 0 {
-		in.queue.CopyIn(in.base+job.Offset, job.Data)
-	}
-}
-
-func (in *inbound) gather(ctx context.Context, offset uint64, data []byte) {
-	if len(data) == 0 {
-		return
-	}
-	if offset < in.word+8 && in.word < offset+uint64(len(data)) {
-		in.word = noWord
-	}
-	need := len(data) + 8 // with the padding that aligns it as in the heap
-	if len(in.spans) == maxSpans {
-		in.merge()
-	}
-	if in.used+in.needed+need > len(in.arena) {
-		in.settle(ctx)
-	}
-	in.spans = append(in.spans, span{offset: offset, data: data})
-	in.needed += need
-}
-
-// merge queues the gathered spans.
-func (in *inbound) merge() {
-	in.order, in.extents = in.order[:0], in.extents[:0]
-	for i, s := range in.spans {
-		in.order = append(in.order, s.offset<<spanBits|uint64(i))
-	}
-	slices.Sort(in.order)
-	var last *extent
-	for _, key := range in.order {
-		s := &in.spans[key&(1<<spanBits-1)]
-		if last == nil || s.offset > last.offset+uint64(last.length) {
-			// Aligned alike on both sides, so that no copy splits a word.
-			in.extents = append(in.extents, extent{offset: s.offset, at: in.used + (int(s.offset)-in.used)&7})
-			last = &in.extents[len(in.extents)-1]
-		}
-		within := int(s.offset - last.offset)
-		s.at = last.at + within
-		last.length = max(last.length, within+len(s.data))
-		in.used = last.at + last.length
-	}
-	for _, s := range in.spans { // in order of arrival, so that the later of two puts wins
-		copy(in.arena[s.at:], s.data)
-	}
-	for _, e := range in.extents {
-		in.write(in.base+e.offset, in.arena[e.at:e.at+e.length])
-	}
-	in.spans, in.needed = in.spans[:0], 0
-}
-
-func (in *inbound) write(address uint64, data []byte) {
-	if len(data) > storeLimit || (address|uint64(len(data)))%4 != 0 {
-		in.queue.CopyIn(address, data)
-		return
-	}
-	for len(data) > 0 {
-		value, size := firstWord(address, data)
-		in.queue.Store(address, value, uint32(size))
-		address, data = address+uint64(size), data[size:]
-	}
-}
-
-func (in *inbound) signal(ctx context.Context, r wire.Record) {
-	in.merge()
-	in.queue.Barrier()
-	value := r.Word(0)
-	if r.Kind == wire.Add {
-		if in.word != r.Offset {
-			if in.used+16 > len(in.arena) {
-				in.settle(ctx)
-			}
-			old := in.arena[(in.used+7)&^7:][:8]
-			in.queue.CopyOut(old, in.base+r.Offset)
-			if in.settle(ctx); in.err != nil {
+			in.flush()
+		case wire.Set:
+			in.signal(address, r.Word(0))
+		case wire.Add, wire.Get, wire.Atomic:
+			owed := r.Owed()
+			if owed > uint64(len(answer)) {
+				in.err = errShortAnswer
 				return
 			}
-			in.value = binary.LittleEndian.Uint64(old)
+			in.access(ctx, r, answer[:owed], here, jobs)
+			answer = answer[owed:]
+		default: // a Pull, whose bytes are the job's Data
 		}
-		value += in.value
+		here = rest
 	}
-	in.queue.Store(in.base+r.Offset, value, 8)
-	in.word, in.value = r.Offset, value
 }
 
-// settle waits for everything so far, which frees the arena.
+var errShortAnswer = errors.New("a job has too little room for its answers")
+
+// access applies a record that depends on what is in memory. It starts here, in the first job.
+func (in *inbound) access(ctx context.Context, r wire.Record, answer, here []byte, jobs []Job) {
+	heap := jobs[0].Heap
+	address := heap + r.Offset
+	switch {
+	case in.own.Shared && r.Kind == wire.Add:
+		in.fence()
+		in.delegate(ctx, address, amo.Op{Kind: amo.Add | amo.Wide, Operand: r.Word(0)}, nil)
+		return
+	case in.own.Shared && r.Kind == wire.Atomic:
+		in.delegate(ctx, address, r.Op(), answer)
+		return
+	case in.view.open():
+	case r.Kind == wire.Add && in.word == address:
+		in.signal(address, in.value+r.Word(0))
+		return
+	default:
+		if in.readAhead(ctx, here, jobs); in.err != nil {
+			return
+		}
+	}
+	seen := in.view.take()
+	copy(answer, seen)
+	switch old := getWord(seen); r.Kind {
+	case wire.Add:
+		in.signal(address, old+r.Word(0))
+	case wire.Atomic:
+		if next := r.Op().Next(old); next != old {
+			putWord(seen, next)
+			in.update(ctx, heap, address, seen)
+		}
+	default:
+	}
+}
+
+// copy queues a job's Data or its copy between devices.
+func (in *inbound) copy(job *Job) {
+	n := max(uint64(len(job.Data)), job.Length)
+	if n == 0 {
+		return
+	}
+	if len(job.Records) > 0 || job.Length > 0 {
+		in.fence()
+	}
+	in.beforeWrite(job.Address, n)
+	in.writes.barrier(in.queue)
+	if job.Length > 0 {
+		in.queue.Copy(job.Address, job.From, n)
+		return
+	}
+	in.view.patch(job.Address, job.Data)
+	in.queue.CopyIn(job.Address, job.Data)
+}
+
+func (in *inbound) flush() {
+	if !in.flushed && in.err == nil {
+		in.err, in.flushed = in.memory.FlushRDMA(), true
+	}
+}
+
+func (in *inbound) fence() {
+	in.writes.barrier(in.queue)
+	in.list.fence()
+}
+
+// beforeWrite queues the atomics that a write must follow, and forgets a value that it replaces.
+func (in *inbound) beforeWrite(address, n uint64) {
+	if in.list.precedes(address, n) {
+		in.launch()
+	}
+	if address < in.word+8 && in.word < address+n {
+		in.word = noWord
+	}
+	in.busy = true
+}
+
+func (in *inbound) put(ctx context.Context, heap, address uint64, data []byte) {
+	if len(data) > 0 {
+		in.view.patch(address, data)
+		in.gather(ctx, heap, address, data)
+	}
+}
+
+// update writes back a word of the view. It is read when the writes are merged, so that only its
+// last value before a fence is stored.
+func (in *inbound) update(ctx context.Context, heap, address uint64, word []byte) {
+	if in.writes.endsWith(word) {
+		return
+	}
+	in.gather(ctx, heap, address, word)
+	in.writes.follow(in.queue)
+}
+
+func (in *inbound) gather(ctx context.Context, heap, address uint64, data []byte) {
+	if !in.writes.fits(len(data)) {
+		in.settle(ctx)
+	}
+	in.beforeWrite(address, uint64(len(data)))
+	in.writes.add(in.queue, heap, address, data)
+}
+
+func (in *inbound) signal(address, value uint64) {
+	in.fence()
+	in.beforeWrite(address, 8)
+	in.writes.store(in.queue, address, value)
+	var word [8]byte
+	putWord(word[:], value)
+	in.view.patch(address, word[:])
+	in.word, in.value = address, value
+}
+
+// settle waits for everything so far, which frees the arena and the list.
 func (in *inbound) settle(ctx context.Context) {
-	in.merge()
-	in.err = cmp.Or(in.err, in.queue.Wait(ctx))
-	in.used = 0
+	in.launch()
+	in.writes.barrier(in.queue)
+	if in.err = cmp.Or(in.err, in.queue.Wait(ctx)); in.err == nil {
+		in.list.collect()
+	}
+	in.writes.used, in.busy = 0, false
 }
 
 func (in *inbound) full() bool { return in.taken >= arenaSize*2/3 }
 
 func (in *inbound) finish(ctx context.Context) error {
-	if in.taken > 0 {
+	if in.fenceWindow(); in.busy {
 		in.settle(ctx)
 	}
 	in.taken = 0
 	return in.err
 }
+
+// getWord returns the value of a word of 4 or 8 bytes, and zero for other lengths.
+func getWord(word []byte) uint64 {
+	switch len(word) {
+	case 4:
+		return uint64(binary.LittleEndian.Uint32(word))
+	case 8:
+		return binary.LittleEndian.Uint64(word)
+	}
+	return 0
+}
+
+// putWord fills a word of 4 or 8 bytes.
+func putWord(word []byte, value uint64) {
+	if len(word) == 4 {
+		binary.LittleEndian.PutUint32(word, uint32(value))
+	} else {
+		binary.LittleEndian.PutUint64(word, value)
+	}
+}
+
+// interval is the least range of addresses that covers some others. The zero value covers none.
+type interval struct{ start, end uint64 }
+
+func (v interval) with(address, n uint64) interval {
+	if v.end == 0 {
+		return interval{address, address + n}
+	}
+	return interval{min(v.start, address), max(v.end, address+n)}
+}
+
+func (v interval) meets(address, n uint64) bool { return address < v.end && v.start < address+n }

@@ -11,23 +11,26 @@ import (
 // mail has a waiting kernel apply a job of a few words, and reports whether it did.
 // Nothing else may be under way on the queue.
 func (in *inbound) mail(ctx context.Context, job Job) bool {
-	if in.mailbox == nil || len(job.Data) > 0 || !in.mailbox.Listening() {
+	mailbox := in.own.Mailbox
+	if mailbox == nil || job.Heap != in.own.Base || len(job.Data) > 0 || job.Length > 0 || job.Flush || !mailbox.Listening() {
 		return false
 	}
 	var letter ring.Letter
-	if !compose(&letter, job.Records, in.size) {
+	if !compose(&letter, job.Records, in.own) {
 		return false
 	}
-	in.mailbox.Post(&letter)
-	in.err = in.queue.Await(ctx, in.mailbox.Answered)
-	return in.err != nil || in.mailbox.Applied()
+	mailbox.Post(&letter)
+	in.err = in.queue.Await(ctx, mailbox.Answered)
+	return in.err != nil || mailbox.Applied()
 }
 
 // compose turns records into a letter, if they fit in one.
-func compose(letter *ring.Letter, records []byte, heap uint64) bool {
+func compose(letter *ring.Letter, records []byte, own Heap) bool {
 	for ordered := false; len(records) > 0; {
-		r, rest, err := wire.Next(records, heap)
-		if err != nil || r.Kind == wire.Flush || (r.Offset|uint64(len(r.Body)))%4 != 0 {
+		r, rest, err := wire.Next(records, own.Size)
+		// A letter's add is a load and a store, which would lose other kernels' atomics.
+		fit := r.Kind == wire.Data || r.Kind == wire.Fence || r.Kind == wire.Set || r.Kind == wire.Add && !own.Shared
+		if err != nil || !fit || (r.Offset|uint64(len(r.Body)))%4 != 0 {
 			return false
 		}
 		records, ordered = rest, ordered || r.Kind != wire.Data

@@ -18,5 +18,6 @@ func (s scatterer) add(_ context.Context, job Job) {
 	scatter.Words(unsafe.Pointer(&s.heap[0]), wire.Pairs(job.Records), wire.WordKey)
 }
 
+func (scatterer) issue(context.Context)        {}
 func (scatterer) full() bool                   { return true }
 func (scatterer) finish(context.Context) error { return nil }

@@ -1,5 +1,5 @@
-// Package staging moves data between pinned buffers and a device heap that the fabric cannot
-// reach. Its goroutines make every driver call, so one that blocks does not stop the proxy.
+// Package staging applies puts, gets, signals and atomics to device memory for the host. Its
+// goroutines make every driver call, so one that blocks does not stop the proxy.
 // The same kind of worker can also take bursts of small puts for the host heap.
 package staging
 
@@ -15,16 +15,23 @@ import (
 // Depth is how many jobs a worker holds.
 const Depth = 1024
 
-// Job is work on the device heap. Its slices stay the worker's until it is done.
+// Job is work on device memory. Its slices stay the worker's until it is done. An outbound job
+// has only Data and Address. An inbound one does its Flush, then its Records, and then one copy.
 type Job struct {
-	Records []byte // inbound: wire records, already checked, to apply before Data
-	Data    []byte // pinned bytes: the source of an inbound job, the destination of an outbound one
-	Offset  uint64 // where Data belongs in the heap
+	Records []byte // wire records, already checked
+	Heap    uint64 // what their offsets count from: this PE's heap, a mapped one, or any device address
+	Answer  []byte // filled with what the records are owed, in order; exactly that long
+
+	Data         []byte // pinned bytes: the source of an inbound job, the destination of an outbound one
+	Address      uint64 // where Data, or the copy of From, belongs
+	From, Length uint64 // device memory to copy to another GPU, in the place of Data
+	Flush        bool   // make a NIC's completed writes visible first
 }
 
-// batcher turns jobs into work on a queue.
+// batcher turns jobs into work on a queue. It may keep a job back until issue, and finish waits.
 type batcher interface {
 	add(ctx context.Context, job Job)
+	issue(ctx context.Context)
 	full() bool
 	finish(ctx context.Context) error
 }
@@ -74,8 +81,11 @@ func (w *Worker) run(ctx context.Context, b batcher, policy idle.Policy) error {
 			return nil
 		}
 		n := uint64(1)
-		for ; len(w.jobs) > 0 && !b.full(); n++ {
-			b.add(ctx, <-w.jobs)
+		for more := true; more; more = len(w.jobs) > 0 && !b.full() && n < Depth {
+			for ; len(w.jobs) > 0 && !b.full() && n < Depth; n++ {
+				b.add(ctx, <-w.jobs)
+			}
+			b.issue(ctx)
 		}
 		if err := b.finish(ctx); err != nil {
 			return err
@@ -131,23 +141,24 @@ func (w *Worker) Stop() <-chan struct{} {
 // outbound copies from the heap.
 type outbound struct {
 	queue *device.Queue
-	base  uint64
 	bytes int
 }
 
-// Outbound starts a worker that fills each job's Data from the device heap at base.
-func Outbound(m *device.Memory, base uint64, policy idle.Policy) (*Worker, error) {
+// Outbound starts a worker that fills each job's Data from its Address.
+func Outbound(m *device.Memory, policy idle.Policy) (*Worker, error) {
 	queue, err := m.NewQueue(policy)
 	if err != nil {
 		return nil, err
 	}
-	return start(&outbound{queue: queue, base: base}, policy), nil
+	return start(&outbound{queue: queue}, policy), nil
 }
 
 func (o *outbound) add(_ context.Context, job Job) {
-	o.queue.CopyOut(job.Data, o.base+job.Offset)
+	o.queue.CopyOut(job.Data, job.Address)
 	o.bytes += len(job.Data)
 }
+
+func (*outbound) issue(context.Context) {}
 
 // full keeps batches short, so that the fabric can start on the first piece of a long put.
 func (o *outbound) full() bool { return o.bytes >= 1<<20 }
