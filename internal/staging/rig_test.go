@@ -56,6 +56,8 @@ func newRig(t *testing.T, m mode, size uint64) *rig {
 	}
 	r := rigOn(t, gpus[0], gpus[1], m, size)
 	r.gpu, r.library = gpus[0], library
+	r.gpu.Copies.Store(0)
+	r.gpu.Stores.Store(0)
 	return r
 }
 
@@ -85,14 +87,10 @@ func rigOn(t *testing.T, own, peer device.GPU, m mode, size uint64) *rig {
 	return r
 }
 
-// fill sets both heaps, and clears the stand-in's counts.
+// fill sets both heaps.
 func (r *rig) fill(t failer, both []byte) {
 	for i, base := range r.heaps {
 		must(t, r.memory.CopyIn(r.ctx, base, both[uint64(i)*r.own.Size:][:r.own.Size]))
-	}
-	if r.gpu != nil {
-		r.gpu.Copies.Store(0)
-		r.gpu.Stores.Store(0)
 	}
 }
 

@@ -1,26 +1,45 @@
 // A mock of the CUDA driver, with two GPUs. Every module holds one kernel, which runs on the host:
 //   fill(int* out, char unused, int value) sets out[i] = value + i for each thread i.
+// The exception is the module of atomics.ptx, whose kernel is also played on the host.
 // Settings: MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit), and MOCK_CUDA_STRICT
-// (refuse stores without a barrier).
+// (refuse stores without a barrier, peer access and managed memory).
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
 namespace {
 
 using Handle = uintptr_t;
-enum { kInvalid = 1, kNoMemory = 2, kNoContext = 201, kNotSupported = 801 };
+enum { kInvalid = 1, kNoMemory = 2, kNoContext = 201, kEnabled = 704, kNotSupported = 801 };
 constexpr int kHost = -1;
 constexpr Handle kContextStep = 1 << 16;  // GPU i has context (i + 1) * step; its streams add 8
 
 struct Block {
   size_t size;
   int gpu;
+  int file;  // behind device memory, so that another process can map it; otherwise -1
+};
+struct Exported {
+  int pid, file;
+  size_t size;
+  char pad[48];
+};
+struct Location {
+  int type, id;
+};
+struct Atomic {
+  void* addr;
+  uint64_t value, comparand;
+  uint32_t kind, ordered;
 };
 struct Op {
   uint32_t kind;
@@ -30,6 +49,7 @@ struct Op {
 
 std::mutex mu;
 std::map<uint64_t, Block> blocks;
+std::atomic<bool> peer_enabled[2];
 thread_local Handle current;
 
 int Setting(const char* name, int otherwise) {
@@ -53,9 +73,9 @@ bool Holds(int gpu, uint64_t addr, size_t n) {
   return block.size > 0 && block.gpu == gpu;
 }
 
-int Add(void* p, size_t n, int gpu) {
+int Add(void* p, size_t n, int gpu, int file = -1) {
   std::lock_guard lock(mu);
-  return n > 0 && blocks.insert({uint64_t(p), {n, gpu}}).second ? 0 : kInvalid;
+  return n > 0 && blocks.insert({uint64_t(p), {n, gpu, file}}).second ? 0 : kInvalid;
 }
 
 int Remove(void* p) {
@@ -69,9 +89,82 @@ int Alloc(void** p, size_t n, int gpu) {
   return Add(*p, n, gpu);
 }
 
+int Map(void** p, size_t n, int file) {
+  *p = mmap(nullptr, n, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  return *p == MAP_FAILED ? kInvalid : Add(*p, n, Gpu(), file);
+}
+
+int AllocDevice(void** p, size_t n) {
+  if (n == 0) return kInvalid;
+  if (n > size_t{1} << 32) return kNoMemory;
+  int file = memfd_create("mock", MFD_CLOEXEC);
+  if (ftruncate(file, n) != 0 || Map(p, n, file) != 0) return kNoMemory;
+  memset(*p, 0xa5, n);
+  return 0;
+}
+
 int Free(void* p) {
+  Block block = Find(uint64_t(p), 1).second;
   if (Remove(p) != 0) return kInvalid;
+  if (block.file >= 0) return munmap(p, block.size) + close(block.file);
   free(p);
+  return 0;
+}
+
+int Export(Exported* handle, uint64_t addr) {
+  auto [start, block] = Find(addr, 1);
+  *handle = {getpid(), block.file, block.size, {}};
+  return start == addr && block.file >= 0 ? 0 : kInvalid;
+}
+
+int Import(void** p, const Exported& handle) {
+  if (handle.pid == getpid()) return kNoContext;
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.pid, handle.file);
+  return Map(p, handle.size, open(path, O_RDWR | O_CLOEXEC));
+}
+
+int Advise(uint64_t addr, size_t n, int advice, Location where) {
+  bool right = advice == 3 ? where.type == 2 : advice == 5 && where.type == 1 && where.id == Gpu();
+  return right && Holds(Gpu(), addr, n) ? 0 : kInvalid;
+}
+
+int CopyWithin(void* dst, const void* src, size_t n) {
+  for (const void* p : {src, static_cast<const void*>(dst)}) {
+    bool on_peer = peer_enabled[Gpu()] && Holds(1 - Gpu(), uint64_t(p), n);
+    if (!on_peer && !Holds(Gpu(), uint64_t(p), n)) return kInvalid;
+  }
+  memcpy(dst, src, n);
+  return 0;
+}
+
+int Attribute(int key) {
+  if (key == 89) return !Setting("MOCK_CUDA_STRICT", 0);
+  return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? 4 : 1 << 17;
+}
+
+// A module is one byte, which says whether it has the atomics kernel.
+int Load(void** module, const char* image) {
+  if (Alloc(module, 1, Gpu()) != 0) return kNoMemory;
+  *static_cast<char*>(*module) = strstr(image, "warprail_atomics") != nullptr;
+  return 0;
+}
+
+bool IsAtomics(Handle f) { return *reinterpret_cast<char*>(f); }
+
+int Apply(unsigned threads, void** args) {
+  Atomic* list = *static_cast<Atomic**>(args[0]);
+  uint32_t n = *static_cast<uint32_t*>(args[1]);
+  if (threads != 32 || !Holds(kHost, uint64_t(list), n * sizeof *list)) return kInvalid;
+  for (Atomic* op = list; op < list + n; op++) {
+    size_t size = op->kind & 8 ? 8 : 4;
+    uint64_t old = 0, v = op->value;
+    memcpy(&old, op->addr, size);
+    uint64_t swapped = memcmp(&old, &op->comparand, size) == 0 ? v : old;
+    const uint64_t next[] = {old, v, swapped, old + v, old & v, old | v, old ^ v};
+    memcpy(op->addr, &next[op->kind & 7], size);
+    op->value = old;
+  }
   return 0;
 }
 
@@ -133,7 +226,7 @@ ANYWHERE(cuDeviceGetCount(int* n), Set(n, 2))
 ANYWHERE(cuDeviceGet(int* dev, int i), Set(dev, i))
 ANYWHERE(cuDeviceGetName(char* s, int n, int), snprintf(s, n, "Mock GPU") < 0)
 ANYWHERE(cuDeviceGetPCIBusId(char* s, int n, int dev), snprintf(s, n, "0000:A%d:00.0", dev) < 0)
-ANYWHERE(cuDeviceGetAttribute(int* v, int key, int), Set(v, key == 75 ? 9 : key == 76 ? 0 : key == 16 ? 4 : 1 << 17))
+ANYWHERE(cuDeviceGetAttribute(int* v, int key, int), Set(v, Attribute(key)))
 ANYWHERE(cuDeviceTotalMem(size_t* n, int), Set(n, size_t{1} << 32))
 ANYWHERE(cuDevicePrimaryCtxRetain(Handle* ctx, int dev), Set(ctx, (dev + 1) * kContextStep))
 ANYWHERE(cuCtxGetCurrent(Handle* ctx), Set(ctx, current))
@@ -143,7 +236,16 @@ IN_CONTEXT(cuCtxPopCurrent(Handle*), Set(&current, 0))
 IN_CONTEXT(cuCtxSynchronize(), 0)
 IN_CONTEXT(cuCtxGetLimit(size_t* v, int), Set(v, 1024))
 IN_CONTEXT(cuCtxGetStreamPriorityRange(int* least, int* greatest), Set(least, 0) + Set(greatest, -5))
-IN_CONTEXT(cuMemAlloc(void** p, size_t n), Alloc(p, n, Gpu()))
+ANYWHERE(cuDeviceCanAccessPeer(int* can, int from, int to), Set(can, from != to && !Setting("MOCK_CUDA_STRICT", 0)))
+ANYWHERE(cuDeviceGetP2PAttribute(int* v, int key, int from, int to), from == to ? kInvalid : Set(v, key == 3))
+IN_CONTEXT(cuCtxEnablePeerAccess(Handle peer, unsigned), peer == current ? kInvalid : peer_enabled[Gpu()].exchange(true) ? kEnabled : 0)
+IN_CONTEXT(cuIpcGetMemHandle(Exported* handle, uint64_t p), Export(handle, p))
+IN_CONTEXT(cuIpcOpenMemHandle(void** p, Exported handle, unsigned flags), flags == 1 ? Import(p, handle) : kInvalid)
+IN_CONTEXT(cuIpcCloseMemHandle(void* p), Free(p))
+IN_CONTEXT(cuMemAllocManaged(void** p, size_t n, unsigned flags), flags == 1 ? Alloc(p, n, Gpu()) : kInvalid)
+IN_CONTEXT(cuMemAdvise(uint64_t p, size_t n, int advice, Location where), Advise(p, n, advice, where))
+IN_CONTEXT(cuMemcpyDtoDAsync(void* dst, const void* src, size_t n, Handle), CopyWithin(dst, src, n))
+IN_CONTEXT(cuMemAlloc(void** p, size_t n), AllocDevice(p, n))
 IN_CONTEXT(cuMemFree(void* p), Free(p))
 IN_CONTEXT(cuMemHostAlloc(void** p, size_t n, unsigned), Alloc(p, n, kHost))
 IN_CONTEXT(cuMemFreeHost(void* p), Free(p))
@@ -165,16 +267,16 @@ IN_CONTEXT(cuEventDestroy(Handle), 0)
 IN_CONTEXT(cuEventRecord(Handle, Handle), 0)
 IN_CONTEXT(cuEventQuery(Handle), 0)
 IN_CONTEXT(cuEventElapsedTime(float* ms, Handle, Handle), Set(ms, 0.5f))
-IN_CONTEXT(cuModuleLoadDataEx(void** m, const void*, unsigned, int*, void**), Alloc(m, 1, Gpu()))
+IN_CONTEXT(cuModuleLoadDataEx(void** m, const char* image, unsigned, int*, void**), Load(m, image))
 IN_CONTEXT(cuModuleUnload(void* m), Free(m))
 IN_CONTEXT(cuModuleGetFunctionCount(unsigned* n, Handle), Set(n, 1))
 IN_CONTEXT(cuModuleEnumerateFunctions(Handle* f, unsigned, Handle m), Set(f, m))
 IN_CONTEXT(cuFuncLoad(Handle), 0)
-IN_CONTEXT(cuFuncGetName(const char** s, Handle), Set(s, "fill"))
+IN_CONTEXT(cuFuncGetName(const char** s, Handle f), Set(s, IsAtomics(f) ? "warprail_atomics" : "fill"))
 IN_CONTEXT(cuFuncGetParamInfo(Handle, size_t i, size_t*, size_t* size), i < 3 ? Set(size, "\x08\x01\x04"[i]) : kInvalid)
 IN_CONTEXT(cuFuncGetAttribute(int* v, int key, Handle), Set(v, key == 0 ? 1024 : key == 8 ? 48 << 10 : 0))
 IN_CONTEXT(cuLaunchKernel(Handle f, unsigned grid, unsigned, unsigned, unsigned block, unsigned, unsigned, unsigned, Handle, void** args, void**),
-           Holds(Gpu(), f, 1) ? Fill(grid * block, args) : kInvalid)
+           Holds(Gpu(), f, 1) ? (IsAtomics(f) ? Apply : Fill)(grid * block, args) : kInvalid)
 // clang-format on
 
 extern "C" int cuDriverGetVersion(int* version) {

@@ -1,0 +1,96 @@
+package device_test
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/errs"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, gpu device.GPU) *device.Memory {
+	m, err := device.NewMemory(gpu, time.Minute)
+	must(t, err)
+	return m
+}
+
+func TestMemoryOutlivesPeersOnOtherGPUs(t *testing.T) {
+	gpus := standin.Several(2)
+	a, b := open(t, gpus[0]), open(t, gpus[1])
+	a.SyncBeforeFree(gpus[1])
+	b.SyncBeforeFree(gpus[0])
+	address, err := a.Alloc(8)
+	must(t, err)
+	must(t, a.CopyIn(t.Context(), address, []byte("survives")))
+	must(t, gpus[1].EnablePeer(gpus[0].PCI()))
+	var order []int
+	for i := range 2 {
+		a.OnFree(func() error { order = append(order, i); return nil })
+	}
+	must(t, a.Close())
+	got := make([]byte, 8)
+	if err := b.CopyOut(t.Context(), got, address); string(got) != "survives" || order != nil {
+		t.Errorf("after its owner closed: %q, %v, frees %v", got, err, order)
+	}
+	must(t, b.Close())
+	if live := gpus[0].Live() + gpus[1].Live(); live != 0 || !slices.Equal(order, []int{1, 0}) {
+		t.Errorf("%d things are left, after frees %v", live, order)
+	}
+}
+
+func TestStandInPeersNeedAccess(t *testing.T) {
+	gpus := standin.Several(3)
+	gpus[1].NoNativeAtomics, gpus[2].NoPeerAccess = true, true
+	for i, want := range []struct{ access, atomics bool }{{true, true}, {true, false}, {false, false}} {
+		address, err := gpus[i].Alloc(8)
+		must(t, err)
+		reaches := func() bool {
+			m := open(t, gpus[0])
+			defer func() { must(t, m.Close()) }()
+			return m.Zero(t.Context(), address, 8) == nil
+		}
+		before, refused := reaches(), errors.Is(gpus[0].EnablePeer(gpus[i].PCI()), errs.ErrNotSupported)
+		if after := reaches(); before != (i == 0) || refused == want.access || after != want.access {
+			t.Errorf("GPU %d: reached before: %v; refused: %v; reached after: %v", i, before, refused, after)
+		}
+		if got := gpus[0].NativeAtomics(gpus[i].PCI()); got != want.atomics {
+			t.Errorf("GPU %d: native atomics: %v", i, got)
+		}
+		must(t, gpus[i].Free(address))
+	}
+}
+
+func TestAdoptedAndManagedMemory(t *testing.T) {
+	gpu := &standin.GPU{}
+	m := open(t, gpu)
+	mapped, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	must(t, err)
+	if adopted, err := m.Adopt(mapped); err != nil || adopted.Address == 0 {
+		t.Errorf("adopted memory is not pinned: %v", err)
+	}
+	managed, err := m.Managed(3)
+	must(t, err)
+	must(t, m.CopyIn(t.Context(), managed.Address, []byte{1, 2}))
+	if !bytes.Equal(managed.Bytes, []byte{1, 2, 0}) {
+		t.Errorf("managed memory holds %v", managed.Bytes)
+	}
+	if must(t, m.Close()); gpu.Live() != 0 || unix.Munmap(mapped) == nil {
+		t.Error("memory is left")
+	}
+	if _, err := open(t, nil).Managed(1); !errors.Is(err, errs.ErrNotSupported) {
+		t.Errorf("managed memory without a GPU: %v", err)
+	}
+}
