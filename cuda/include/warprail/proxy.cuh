@@ -13,6 +13,7 @@
 #define WARPRAIL_PROXY_CUH
 
 #include <warprail/detail/alarm.cuh>
+#include <warprail/detail/directory.cuh>
 
 namespace warprail {
 
@@ -29,7 +30,6 @@ using Address = warprail_u64;
 
 namespace detail {
 
-constexpr u64 kDeviceBit = 1ull << WARPRAIL_DEVICE_BIT;
 constexpr u64 kLimitLead = 2048;
 
 /// Packs a command. A PE too large for its field becomes one that the proxy refuses.
@@ -52,38 +52,38 @@ WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
 
 /// Waits until the slots before `end` may be written. The proxy empties the ring even after an
 /// error, by dropping commands, so this gives up only when the proxy itself has stopped.
-WARPRAIL_INLINE Status wait_for_room(Ring ring, u64 end) {
+WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end) {
   warprail_device_state* shared = ring.device;
   Patience patience(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
-  u64 last = 0;
-  const auto hopeless = [&](u64 limit) -> Status {
+  Status status = WARPRAIL_OK;
+  bool elected = false;
+  for (u64 last = 0, limit; beyond(end, limit = load_acquire(&shared->limit)); last = limit) {
     if (limit != last) patience.restart();
-    last = limit;
-    const Status status = patience.check(ring);
-    if (patience.expired() || (status != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
+    const Status alarm = patience.check(ring);
+    if (patience.expired() || (alarm != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
       store(&shared->abandoned, 1);
-      return fail(ring.host, shared, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
+      status = fail(ring.host, shared, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
+      break;
     }
-    return status >= WARPRAIL_CLOSED ? status : Status{WARPRAIL_OK};
-  };
-  for (;;) {
-    u64 limit = load_acquire(&shared->limit);
-    if (!beyond(end, limit)) return WARPRAIL_OK;
-    Status status = hopeless(limit);
-    if (status != WARPRAIL_OK) return status;
-    if (load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
+    if (alarm >= WARPRAIL_CLOSED) {
+      status = alarm;
+      break;
+    }
+    if (elected) {
+      if (!beyond(end, raise_limit(ring, limit))) break;
+      patience.rest(2000);
+    } else if (load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
       load_acquire(&shared->limit_lock);
-      limit = load(&shared->limit);
-      while (beyond(end, limit) && (status = hopeless(limit)) == WARPRAIL_OK) {
-        limit = raise_limit(ring, limit);
-        patience.rest(2000);
-      }
-      fence();
-      store(&shared->limit_lock, 0);
-      return status;
+      elected = true;
+    } else {
+      sleep_ns(least(100 + (end - limit) / 2, 16000));
     }
-    sleep_ns(least(100 + (end - limit) / 2, 16000));
   }
+  if (elected) {
+    fence();
+    store(&shared->limit_lock, 0);
+  }
+  return status;
 }
 
 /// Pushes make(0) to make(n - 1) into consecutive slots. kCount is n, or 0 where lanes differ.
@@ -125,6 +125,19 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
   }
   if (last != nullptr) *last = first + n - 1;
   return WARPRAIL_OK;
+}
+
+/// The library's own push, whose callers know whether it is a detour.
+template <unsigned kCount>
+WARPRAIL_INLINE Status enqueue(const Ring& ring, const Command (&commands)[kCount],
+                               Ticket* last = nullptr) {
+  return push_each<kCount>(
+      ring, kCount, [&](unsigned i) { return commands[i]; }, last);
+}
+
+WARPRAIL_INLINE Status enqueue(const Ring& ring, Command command, Ticket* ticket = nullptr) {
+  return push_each<1>(
+      ring, 1, [&](unsigned) { return command; }, ticket);
 }
 
 /// Ends a wait for the proxy that ran out of patience.
@@ -183,20 +196,22 @@ WARPRAIL_INLINE void release_writes() { detail::fence(); }
 
 /// Queues commands in consecutive slots, and gives the ticket of the last.
 /// Scope: one thread; lanes may diverge, and use different rings.
-/// Order: none for other memory; see release_writes().
+/// Order: none for other memory; see release_writes(). Only shmem_fence and shmem_quiet order
+///   commands ahead of the loads and stores with which shmem.cuh reaches a mapped PE.
 /// Completion: only queued. Waits while the ring is full.
 template <unsigned kCount>
 WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
                             Ticket* last = nullptr) {
   static_assert(kCount <= WARPRAIL_MAX_PUSH, "too many commands for one push");
-  return detail::push_each<kCount>(
-      ring, kCount, [&](unsigned i) { return commands[i]; }, last);
+  const Status status = detail::enqueue(ring, commands, last);
+  if (status == WARPRAIL_OK && detail::reach(ring) != 0) detail::note_detour(ring);
+  return status;
 }
 
 /// Queues one command.
 WARPRAIL_INLINE Status push(const Ring& ring, Command command, Ticket* ticket = nullptr) {
-  return detail::push_each<1>(
-      ring, 1, [&](unsigned) { return command; }, ticket);
+  const Command commands[] = {command};
+  return push(ring, commands, ticket);
 }
 
 /// The error that sticks to the ring's PE, if any. It reads host memory, so keep it out of loops.

@@ -22,17 +22,21 @@ WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
   return epoch_of(claim) == epoch_of(alarm) ? status_of(claim) : Status{WARPRAIL_OK};
 }
 
+constexpr u64 kAlarmCopyLife = 100000;  // in ns
+
+WARPRAIL_INLINE bool all_clear(u64 alarm, u64 claim) {
+  return status_of(alarm) == WARPRAIL_OK && epoch_of(claim) < epoch_of(alarm);
+}
+
 /// The same for waiters, of which one every 100 us reads the host for all the others.
 WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
   warprail_device_state* shared = ring.device;
   const u64 copied = load(&shared->alarm_time);
-  if (beyond(now, copied + 100000) && replace(&shared->alarm_time, copied, now)) {
+  if (beyond(now, copied + kAlarmCopyLife) && replace(&shared->alarm_time, copied, now)) {
     store(&shared->alarm, load(&ring.host->alarm));
   }
   const u64 alarm = load(&shared->alarm);
-  if (status_of(alarm) == WARPRAIL_OK && epoch_of(load(&shared->claim)) < epoch_of(alarm)) {
-    return WARPRAIL_OK;
-  }
+  if (all_clear(alarm, load(&shared->claim))) return WARPRAIL_OK;
   return sticky(ring);  // the copy may be older than an acknowledgement
 }
 

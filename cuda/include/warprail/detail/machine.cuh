@@ -6,7 +6,9 @@
 #include <warprail/abi.h>
 
 #ifdef __CUDACC__
+// Everything is inlined: a call would cost the caller's kernel some 20 registers.
 #define WARPRAIL_INLINE __device__ __forceinline__
+#define WARPRAIL_UNROLLED _Pragma("unroll")
 // Keeps a loop from costing the caller's kernel registers.
 #define WARPRAIL_ROLLED _Pragma("unroll 1")
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
@@ -20,6 +22,7 @@
 #include <string.h>
 #include <time.h>
 #define WARPRAIL_INLINE inline
+#define WARPRAIL_UNROLLED
 #define WARPRAIL_ROLLED
 #endif
 
@@ -67,7 +70,7 @@ WARPRAIL_INLINE void fence() { asm volatile("fence.acq_rel.sys;" : : : "memory")
 /// Orders accesses as this GPU's threads and copy engines see them. It does not cross the bus.
 WARPRAIL_INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
 
-/// Usually one access, but the assembler may split it: use it only on a slot that is not changing.
+/// Usually one access, but the assembler may split it: each word is whole, the pair need not be.
 WARPRAIL_INLINE warprail_slot load_slot(const warprail_slot* slot) {
   warprail_slot got;
   asm volatile("{ .reg .b128 both; ld.relaxed.sys.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
@@ -90,6 +93,21 @@ WARPRAIL_INLINE bool replace(u64* word, u64 old, u64 next) {
   return atomicCAS(word, old, next) == old;
 }
 
+WARPRAIL_INLINE void raise_to(u64* word, u64 value) { atomicMax(word, value); }
+
+/// For memory that no one writes while kernels run. The compiler may move or merge these loads.
+WARPRAIL_INLINE u64 load_constant(const u64* word) {
+  u64 value;
+  asm("ld.global.nc.u64 %0, [%1];" : "=l"(value) : "l"(word));
+  return value;
+}
+
+WARPRAIL_INLINE warprail_peer load_constant(const warprail_peer* entry) {
+  warprail_peer got;
+  asm("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(got.host), "=l"(got.device) : "l"(entry));
+  return got;
+}
+
 WARPRAIL_INLINE u64 now_ns() {
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
@@ -107,6 +125,8 @@ class Lanes {
   WARPRAIL_INLINE bool leads() const { return (mask_ & lower_) == 0; }
   WARPRAIL_INLINE unsigned count() const { return __popc(mask_); }
   WARPRAIL_INLINE unsigned rank() const { return __popc(mask_ & lower_); }
+
+  WARPRAIL_INLINE void sync() const { __syncwarp(mask_); }
 
   /// Sums n, which is under 32, over the lower lanes and over all.
   WARPRAIL_INLINE void scan(unsigned n, unsigned& lower, unsigned& all) const {
@@ -143,7 +163,9 @@ inline void store_half(unsigned* word, u64 value) {
   __atomic_store_n(word, static_cast<unsigned>(value), __ATOMIC_RELEASE);
 }
 
-inline warprail_slot load_slot(const warprail_slot* slot) { return *slot; }
+inline warprail_slot load_slot(const warprail_slot* slot) {
+  return {load(&slot->header), load(&slot->value)};
+}
 
 inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
   slot->value = value;
@@ -152,6 +174,15 @@ inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
 
 inline bool replace(u64* word, u64 old, u64 next) {
   return __atomic_compare_exchange_n(word, &old, next, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+inline void raise_to(u64* word, u64 value) {
+  for (u64 old = load(word); old < value && !replace(word, old, value);) old = load(word);
+}
+
+template <class T>
+T load_constant(const T* at) {
+  return *at;
 }
 
 inline u64 now_ns() {
@@ -166,6 +197,7 @@ class Lanes {
   bool leads() const { return true; }
   unsigned count() const { return 1; }
   unsigned rank() const { return 0; }
+  void sync() const {}
   void scan(unsigned n, unsigned& lower, unsigned& all) const { lower = 0, all = n; }
   template <class T>
   T leaders(T value) const {

@@ -1,50 +1,15 @@
-// Range checks, and the two ways in which a put travels: as values inside ring commands, which
-// suits any source, or as a reference to a source in the heaps.
+// The three ways in which a put travels: by stores to a mapped PE, as values inside ring commands,
+// which suits any source, or as a reference to a source that the proxy can read.
+//
+// A signal follows the caller's earlier reads too, so that the peer may answer it with a put.
 #ifndef WARPRAIL_DETAIL_PUT_CUH
 #define WARPRAIL_DETAIL_PUT_CUH
 
-#include <warprail/detail/scope.cuh>
-#include <warprail/proxy.cuh>
+#include <warprail/detail/check.cuh>
+#include <warprail/detail/copy.cuh>
 
 namespace warprail {
 namespace detail {
-
-constexpr Address kNowhere = ~0ull;
-
-template <class T>
-struct Same {
-  using Type = T;
-};
-
-/// count * size, or a length that no heap holds.
-WARPRAIL_INLINE u64 bytes_of(u64 count, u64 size) {
-  return count > ~0ull / size ? ~0ull : count * size;
-}
-
-/// The address of a range that lies within one heap, or kNowhere.
-WARPRAIL_INLINE Address locate(const Context& ctx, const void* pointer, u64 bytes) {
-  const u64 host = reinterpret_cast<u64>(pointer) - ctx.host_heap.base;
-  if (host < ctx.host_heap.size && bytes <= ctx.host_heap.size - host) return host;
-  const u64 device = reinterpret_cast<u64>(pointer) - ctx.device_heap.base;
-  if (device < ctx.device_heap.size && bytes <= ctx.device_heap.size - device) {
-    return device | kDeviceBit;
-  }
-  return kNowhere;
-}
-
-WARPRAIL_INLINE Address locate_word(const Context& ctx, const void* pointer) {
-  return reinterpret_cast<u64>(pointer) % 8 == 0 ? locate(ctx, pointer, 8) : kNowhere;
-}
-
-WARPRAIL_INLINE bool is_pe(const Context& ctx, int pe) {
-  return static_cast<unsigned>(pe) < static_cast<unsigned>(ctx.n_pes);
-}
-
-WARPRAIL_INLINE Status refuse(const Context& ctx, int activity, int pe, const void* pointer,
-                              u64 bytes) {
-  return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_OUT_OF_RANGE, activity, pe,
-              reinterpret_cast<u64>(pointer), bytes);
-}
 
 /// The optional signal that follows a put.
 struct Signal {
@@ -57,7 +22,8 @@ struct Signal {
 /// A put that has passed its checks.
 struct Put {
   int pe;
-  Address to, from, word;  // from is kNowhere for a source outside the heaps
+  Address to, word;
+  Place from;  // not found for a source that the proxy cannot read
   const unsigned char* source;
   u64 bytes;
   Signal signal;
@@ -81,10 +47,13 @@ struct Put {
 
   WARPRAIL_INLINE Command flag(bool by_reference) const {
     unsigned after = WARPRAIL_AFTER_VALUES;
-    if (bytes != 0 && (to & kDeviceBit)) {
+    if (from.buffer != 0) {
+      after = WARPRAIL_AFTER_ALL;
+    } else if (bytes != 0 && (to & kDeviceBit)) {
       after = WARPRAIL_AFTER_TO_DEVICE;
     } else if (by_reference) {
-      after = from & kDeviceBit ? WARPRAIL_AFTER_DEVICE_TO_HOST : WARPRAIL_AFTER_HOST_TO_HOST;
+      after =
+          from.address & kDeviceBit ? WARPRAIL_AFTER_DEVICE_TO_HOST : WARPRAIL_AFTER_HOST_TO_HOST;
     }
     return signal_command(pe, word, signal.value, signal.add, bytes == 0 ? 0 : after);
   }
@@ -92,16 +61,13 @@ struct Put {
 
 WARPRAIL_INLINE Status check(const Context& ctx, void* dest, const void* source, u64 bytes, int pe,
                              Signal signal, Put& put) {
-  put = {pe, 0, kNowhere, 0, static_cast<const unsigned char*>(source), bytes, signal};
+  put = {pe, 0, 0, {}, static_cast<const unsigned char*>(source), bytes, signal};
   if (bytes != 0) {
     put.to = locate(ctx, dest, bytes);
-    put.from = locate(ctx, source, bytes);
+    put.from.address = locate(ctx, source, bytes);
   }
   if (!is_pe(ctx, pe) || put.to == kNowhere) return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, bytes);
-  const bool overruns = put.from == kNowhere && locate(ctx, source, 1) != kNowhere;
-  if (bytes != 0 && (overruns || source == nullptr)) {
-    return refuse(ctx, WARPRAIL_IN_SOURCE, pe, source, bytes);
-  }
+  if (is_unusable(ctx, source, bytes)) return refuse(ctx, WARPRAIL_IN_SOURCE, pe, source, bytes);
   if (signal.wanted && (put.word = locate_word(ctx, signal.word)) == kNowhere) {
     return refuse(ctx, WARPRAIL_IN_SIGNAL, pe, signal.word, 8);
   }
@@ -110,22 +76,21 @@ WARPRAIL_INLINE Status check(const Context& ctx, void* dest, const void* source,
 
 WARPRAIL_INLINE Status send_reference(const Ring& ring, const Put& put, bool blocking) {
   const Command head = put_command(put.pe, put.to, put.bytes, blocking);
-  const Command source = source_command(put.from);
+  const Command source = command(WARPRAIL_OP_SOURCE, 0, put.from.address, put.from.buffer);
   release_writes();
   Ticket last = 0;
-  const Status status = put.signal.wanted ? push(ring, {head, source, put.flag(true)}, &last)
-                                          : push(ring, {head, source}, &last);
+  const Status status = put.signal.wanted ? enqueue(ring, {head, source, put.flag(true)}, &last)
+                                          : enqueue(ring, {head, source}, &last);
   if (status != WARPRAIL_OK || !blocking) return status;
   return wait_released(ring, last - put.signal.wanted);
 }
 
-/// A signal follows the caller's earlier reads, so that the peer may answer it with a put.
-WARPRAIL_INLINE Status send_values(const Ring& ring, const Put& put) {
+WARPRAIL_INLINE Status send_values(Thread, const Ring& ring, const Put& put) {
   const u64 cells = put.cells(), slots = cells + put.signal.wanted;
   if (put.signal.wanted && cells == 1) {
     const Command both[] = {put.cell(0), put.flag(false)};  // read before the fence empties L1
     fence_device();
-    return push(ring, both);
+    return enqueue(ring, both);
   }
   if (put.signal.wanted) fence_device();
   Status status = WARPRAIL_OK;
@@ -140,39 +105,102 @@ WARPRAIL_INLINE Status send_values(const Ring& ring, const Put& put) {
   return status;
 }
 
-WARPRAIL_INLINE Status transfer(Thread, const Context& ctx, void* dest, const void* source,
-                                u64 bytes, int pe, bool blocking, Signal signal = {}) {
-  Put put;
-  const Status status = check(ctx, dest, source, bytes, pe, signal, put);
-  if (status != WARPRAIL_OK) return status;
-  if (put.from != kNowhere && bytes > Thread::kInline) {
-    return send_reference(ctx.ring, put, blocking);
+template <class Scope>
+WARPRAIL_INLINE Status send_values(Scope, const Ring& ring, const Put& put) {
+  Status status = WARPRAIL_OK;
+  WARPRAIL_ROLLED
+  for (u64 i = Scope::rank(); i < put.cells() && status == WARPRAIL_OK; i += Scope::size()) {
+    status = enqueue(ring, put.cell(i));
   }
-  return send_values(ctx.ring, put);
+  status = agree<Scope>(status);
+  if (status != WARPRAIL_OK || !put.signal.wanted) return status;
+  if (Scope::rank() == 0) {
+    fence_device();
+    status = enqueue(ring, put.flag(false));
+  }
+  return agree<Scope>(status);
+}
+
+/// Hands the proxy a signal for a mapped PE, whose data has been stored.
+WARPRAIL_INLINE Status signal_by_proxy(const Ring& ring, Command signal) {
+  release_writes();
+  const Status status = enqueue(ring, signal);
+  if (status == WARPRAIL_OK) note_detour(ring);
+  return status;
+}
+
+WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const Put& put) {
+  const Signal& signal = put.signal;
+  if (!peer.applies(put.word)) {
+    return signal_by_proxy(ring, signal_command(put.pe, put.word, signal.value, signal.add, 0));
+  }
+  if (put.bytes == 0 || peer.on_this_gpu(put.to)) {
+    fence_device();
+  } else {
+    fence();
+  }
+  const u64 at = peer.at(put.word);
+  if (signal.add) {
+    modify<WARPRAIL_ATOMIC_ADD, u64>(reinterpret_cast<u64*>(at), signal.value, 0);
+  } else {
+    write<kFar, 8>(at, {signal.value, 0});
+  }
+  return WARPRAIL_OK;
 }
 
 template <class Scope>
-WARPRAIL_INLINE Status transfer(Scope, const Context& ctx, void* dest, const void* source,
-                                u64 bytes, int pe, bool blocking, Signal signal = {}) {
+WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put& put) {
+  const u64 to = peer.at(put.to), from = number(put.source);
+  if (put.bytes == 8 && (to | from) % 8 == 0) {
+    if (Scope::rank() == 0) write<kFar, 8>(to, read<kNear, 8>(from));
+  } else if (put.bytes != 0) {
+    copy<kNear>(to, from, put.bytes, share_of<Scope>());
+  }
+  Scope::any(false);
+  if (!put.signal.wanted) return WARPRAIL_OK;
+  return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ring, peer, put) : Status{WARPRAIL_OK});
+}
+
+template <class Scope>
+WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* source, u64 bytes,
+                                int pe, bool blocking, Signal signal = {}) {
+  const Peer peer(ctx.ring, pe);
   Put put;
   // Also the barrier after which any member may read what another wrote to the source.
   Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
   if (status != WARPRAIL_OK) return status;
-  if (put.from != kNowhere && bytes > Scope::kInline) {
-    if (Scope::rank() == 0) status = send_reference(ctx.ring, put, blocking);
-    return agree<Scope>(status);
+  if (peer.mapped()) return put_mapped<Scope>(ctx.ring, peer, put);
+  if (bytes > Scope::kInline) {
+    // One member looks, since buffers may be registered meanwhile.
+    const bool leads = Scope::rank() == 0, in_heap = put.from.found();
+    if (!in_heap && leads) put.from = find_buffer(ctx.ring, source, bytes);
+    if (in_heap || Scope::any(put.from.found())) {
+      if (leads) status = send_reference(ctx.ring, put, blocking);
+      return agree<Scope>(status);
+    }
   }
-  WARPRAIL_ROLLED
-  for (u64 i = Scope::rank(); i < put.cells() && status == WARPRAIL_OK; i += Scope::size()) {
-    status = push(ctx.ring, put.cell(i));
+  return send_values(Scope{}, ctx.ring, put);
+}
+
+template <class T>
+WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, int pe) {
+  if constexpr (sizeof(T) > 8) {
+    return transfer<Thread>(ctx, dest, &value, sizeof(T), pe, true);
+  } else {
+    const Peer peer(ctx.ring, pe);
+    const Address to = locate(ctx, dest, sizeof(T));
+    if (to == kNowhere || !is_pe(ctx, pe)) return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, sizeof(T));
+    const u64 bits = bits_of(value);
+    if (!peer.mapped()) return enqueue(ctx.ring, store_command<sizeof(T)>(pe, to, bits));
+    if constexpr (kIsWord<sizeof(T)>) {
+      if (to % sizeof(T) == 0) {
+        write<kFar, sizeof(T)>(peer.at(to), {bits, 0});
+        return WARPRAIL_OK;
+      }
+    }
+    write_ragged<kFar>(peer.at(to), bits, sizeof(T));
+    return WARPRAIL_OK;
   }
-  status = agree<Scope>(status);
-  if (status != WARPRAIL_OK || !signal.wanted) return status;
-  if (Scope::rank() == 0) {
-    fence_device();
-    status = push(ctx.ring, put.flag(false));
-  }
-  return agree<Scope>(status);
 }
 
 }  // namespace detail

@@ -12,6 +12,9 @@ namespace detail {
 
 struct Thread {
   static constexpr u64 kInline = 120;
+  static WARPRAIL_INLINE unsigned size() { return 1; }
+  static WARPRAIL_INLINE unsigned rank() { return 0; }
+  static WARPRAIL_INLINE bool any(bool mine) { return mine; }
 };
 
 #ifdef __CUDACC__
@@ -48,6 +51,30 @@ WARPRAIL_INLINE Status agree(Status mine) {
   Status worst = WARPRAIL_FAILED;
   while (!Scope::any(mine == worst)) --worst;
   return worst;
+}
+
+template <>
+WARPRAIL_INLINE Status agree<Thread>(Status mine) {
+  return mine;
+}
+
+/// A member's part in some work: items rank, rank + size, and so on.
+struct Share {
+  unsigned rank, size;
+};
+
+template <class Scope>
+WARPRAIL_INLINE Share share_of() {
+  return {Scope::rank(), Scope::size()};
+}
+
+/// The part in filling dest. Each member has a stack of its own, and so fills all of that.
+template <class Scope>
+WARPRAIL_INLINE Share share_of([[maybe_unused]] const void* dest) {
+#ifdef __CUDACC__
+  if (__isLocal(dest)) return {0, 1};
+#endif
+  return share_of<Scope>();
 }
 
 }  // namespace detail

@@ -1,0 +1,141 @@
+// Copies by load and store between the caller's memory and a mapped heap.
+//
+// The far side is always accessed in aligned words, each exactly once, so none of them tears. The
+// near side makes up for any difference in alignment. No byte outside either range is touched.
+#ifndef WARPRAIL_DETAIL_COPY_CUH
+#define WARPRAIL_DETAIL_COPY_CUH
+
+#include <warprail/detail/access.cuh>
+#include <warprail/detail/scope.cuh>
+
+namespace warprail {
+namespace detail {
+
+/// Moves a member's share of count items, with kDepth loads in flight.
+template <unsigned kDepth = 4, class Load, class Store>
+WARPRAIL_INLINE void stream(u64 count, Share share, Load load_item, Store store_item) {
+  WARPRAIL_ROLLED
+  for (u64 i = share.rank; i < count; i += kDepth * share.size) {
+    const unsigned left = static_cast<unsigned>(least(count - i, kDepth * share.size));
+    decltype(load_item(i)) held[kDepth] = {};
+    WARPRAIL_UNROLLED
+    for (unsigned k = 0; k < kDepth; ++k) {
+      if (k * share.size < left) held[k] = load_item(i + k * share.size);
+    }
+    WARPRAIL_UNROLLED
+    for (unsigned k = 0; k < kDepth; ++k) {
+      if (k * share.size < left) store_item(i + k * share.size, held[k]);
+    }
+  }
+}
+
+/// The 8 bytes that start `shift` bits into low, where shift is under 64.
+WARPRAIL_INLINE u64 funnel(u64 low, u64 high, unsigned shift) {
+  return low >> shift | high << 1 << (63 - shift);
+}
+
+/// Puts 16-byte vectors from a source that is not aligned. Reads up to 8 bytes on either side.
+WARPRAIL_INLINE void put_skewed(u64 to, u64 from, u64 vectors, Share share) {
+  struct Three {
+    u64 a, b, c;
+  };
+  const unsigned shift = from % 8 * 8;
+  from -= from % 8;
+  stream<3>(
+      vectors, share,
+      [&](u64 i) {
+        const u64 at = from + 16 * i;
+        return Three{read<kNear, 8>(at).low, read<kNear, 8>(at + 8).low,
+                     read<kNear, 8>(at + 16).low};
+      },
+      [&](u64 i, Three got) {
+        write<kFar, 16>(to + 16 * i, {funnel(got.a, got.b, shift), funnel(got.b, got.c, shift)});
+      });
+}
+
+/// Writes 16 bytes of the caller's memory at any alignment.
+WARPRAIL_INLINE void write_skewed(u64 at, Bits bits) {
+  if (at % 8 == 0) {
+    write<kNear, 8>(at, {bits.low, 0});
+    write<kNear, 8>(at + 8, {bits.high, 0});
+    return;
+  }
+  const unsigned head = (0 - at) % 8;
+  const u64 tail = bits.high >> 8 * head;
+  if (head & 1) write<kNear, 1>(at, {bits.low, 0});
+  if (head & 2) write<kNear, 2>(at + (head & 1), {bits.low >> 8 * (head & 1), 0});
+  if (head & 4) write<kNear, 4>(at + (head & 3), {bits.low >> 8 * (head & 3), 0});
+  write<kNear, 8>(at + head, {funnel(bits.low, bits.high, 8 * head), 0});
+  const unsigned rest = 8 - head;
+  at += head + 8;
+  if (rest & 4) write<kNear, 4>(at, {tail, 0});
+  if (rest & 2) write<kNear, 2>(at + (rest & 4), {tail >> 8 * (rest & 4), 0});
+  if (rest & 1) write<kNear, 1>(at + (rest & 6), {tail >> 8 * (rest & 6), 0});
+}
+
+/// Copies a member's share of the bytes. kFrom is the source's side: kNear for a put.
+template <Side kFrom>
+WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
+  constexpr Side kTo = kFrom == kNear ? kFar : kNear;
+  const u64 far = kFrom == kFar ? from : to;
+  const bool skewed = (to - from) % 16 != 0;
+  const unsigned margin = skewed && kFrom == kNear ? 8 : 0;
+  const unsigned head = static_cast<unsigned>(least((0 - far - margin) % 16 + margin, bytes));
+  const u64 vectors = bytes - head < margin ? 0 : (bytes - head - margin) / 16;
+
+  // What lies before and after the vectors goes by the far side's 8-byte words.
+  const unsigned lead = far % 8, ends = static_cast<unsigned>(bytes - 16 * vectors);
+  WARPRAIL_ROLLED
+  for (unsigned word = 8 * share.rank; word < lead + ends; word += 8 * share.size) {
+    const unsigned begin = word == 0 ? 0 : word - lead;
+    const unsigned n = (word + 8 - lead < ends ? word + 8 - lead : ends) - begin;
+    const u64 offset = begin < head ? begin : begin + 16 * vectors;
+    write_ragged<kTo>(to + offset, read_ragged<kFrom>(from + offset, n), n);
+  }
+
+  to += head, from += head;
+  const auto load_vector = [&](u64 i) { return read<kFrom, 16>(from + 16 * i); };
+  if (!skewed) {
+    stream(vectors, share, load_vector, [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); });
+  } else if constexpr (kFrom == kNear) {
+    put_skewed(to, from, vectors, share);
+  } else {
+    stream<2>(vectors, share, load_vector,
+              [&](u64 i, Bits got) { write_skewed(to + 16 * i, got); });
+  }
+}
+
+/// Elements that lie `step` bytes apart.
+struct Spaced {
+  u64 start, step;
+  WARPRAIL_INLINE u64 at(u64 i) const { return start + i * step; }
+};
+
+/// Copies a member's share of count elements of kSize bytes. The steps are multiples of kSize.
+template <Side kFrom, u64 kSize>
+WARPRAIL_INLINE void copy_spaced(Spaced to, Spaced from, u64 count, Share share) {
+  constexpr Side kTo = kFrom == kNear ? kFar : kNear;
+  if constexpr (kIsWord<kSize>) {
+    if ((to.start | from.start) % kSize == 0) {
+      stream(
+          count, share, [&](u64 i) { return read<kFrom, kSize>(from.at(i)); },
+          [&](u64 i, Bits got) { write<kTo, kSize>(to.at(i), got); });
+      return;
+    }
+  }
+  WARPRAIL_ROLLED
+  for (u64 i = share.rank; i < count; i += share.size) {
+    const u64 far = kFrom == kFar ? from.at(i) : to.at(i);
+    WARPRAIL_ROLLED
+    for (u64 done = 0; done < kSize;) {
+      const unsigned n = static_cast<unsigned>(least(8 - (far + done) % 8, kSize - done));
+      write_ragged<kTo>(to.at(i) + done, read_ragged<kFrom>(from.at(i) + done, n), n);
+      done += n;
+    }
+  }
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,103 @@
+// What a PE's kernels know of the job: which PEs are mapped, which buffers are registered, and
+// whether work for a mapped PE is still on its way through the proxy.
+#ifndef WARPRAIL_DETAIL_DIRECTORY_CUH
+#define WARPRAIL_DETAIL_DIRECTORY_CUH
+
+#include <warprail/detail/machine.cuh>
+
+namespace warprail {
+namespace detail {
+
+constexpr u64 kDeviceBit = 1ull << WARPRAIL_DEVICE_BIT;
+constexpr u64 kNowhere = ~0ull;
+
+WARPRAIL_INLINE warprail_directory* directory(const warprail_ring& ring) {
+  return reinterpret_cast<warprail_directory*>(ring.device + 1);
+}
+
+WARPRAIL_INLINE u64 reach(const warprail_ring& ring) {
+  return load_constant(&directory(ring)->reach);
+}
+
+WARPRAIL_INLINE bool reaches_all(const warprail_ring& ring) {
+  return (reach(ring) & WARPRAIL_REACH_ALL) != 0;
+}
+
+/// How this PE reaches another. Any number may be looked up, so a call can do it before its checks,
+/// where the compiler can lift it out of the caller's loop.
+class Peer {
+ public:
+  WARPRAIL_INLINE Peer(const warprail_ring& ring, int pe)
+      : heaps_(load_constant(directory(ring)->peers + (pe & (WARPRAIL_MAX_PES - 1)))),
+        // A context of another version is sent to the ring, which refuses it.
+        mapped_(heaps_.host != 0 && ring.version == WARPRAIL_ABI_VERSION),
+        all_(reaches_all(ring)) {}
+
+  WARPRAIL_INLINE bool mapped() const { return mapped_; }
+
+  /// Whether kernels apply the atomics and signals of this address themselves.
+  WARPRAIL_INLINE bool applies(u64 address) const {
+    return mapped_ && all_ && (address & kDeviceBit) != 0;
+  }
+
+  /// Whether the address lies in this GPU's own memory.
+  WARPRAIL_INLINE bool on_this_gpu(u64 address) const {
+    return (address & kDeviceBit) != 0 && (heaps_.device & 1) != 0;
+  }
+
+  /// Where kernels see an address of a mapped PE.
+  WARPRAIL_INLINE u64 at(u64 address) const {
+    return address + (address & kDeviceBit ? (heaps_.device & ~1ull) - kDeviceBit : heaps_.host);
+  }
+
+ private:
+  warprail_peer heaps_;
+  bool mapped_, all_;
+};
+
+/// Call after pushing a command that a load or store could overtake.
+WARPRAIL_INLINE void note_detour(const warprail_ring& ring) {
+  const Lanes lanes(reinterpret_cast<u64>(ring.device));
+  if (lanes.leads()) fetch_add(&directory(ring)->detours, 1);
+  lanes.sync();
+}
+
+/// The count of detours at one moment. A fence after this acquires the settled ones.
+struct Detours {
+  WARPRAIL_INLINE explicit Detours(const warprail_ring& ring) {
+    const warprail_directory* all = directory(ring);
+    settled = load(&all->settled);  // first, so that it stems from counts no later than these
+    const warprail_slot both = load_slot(reinterpret_cast<const warprail_slot*>(&all->detours));
+    begun = both.header + both.value;
+  }
+  WARPRAIL_INLINE bool under_way() const { return begun != settled; }
+  u64 settled, begun;
+};
+
+/// Memory of this PE that the proxy can reach, as abi.h describes it.
+struct Place {
+  u64 address = kNowhere;
+  unsigned buffer = 0;
+  WARPRAIL_INLINE bool found() const { return address != kNowhere; }
+};
+
+/// Looks for a registered buffer that holds the whole range.
+WARPRAIL_INLINE Place find_buffer(const warprail_ring& ring, const void* pointer, u64 bytes) {
+  const warprail_directory* all = directory(ring);
+  const unsigned count = static_cast<unsigned>(load(&all->buffer_count));
+  WARPRAIL_ROLLED
+  for (unsigned i = 0; i < count; ++i) {
+    const warprail_heap* buffer = &all->buffers[i];
+    const u64 size = load_acquire(&buffer->size);
+    if (size < bytes) continue;
+    const u64 offset = reinterpret_cast<u64>(pointer) - load_acquire(&buffer->base);
+    // The entry may have passed to another buffer between the two loads.
+    if (offset <= size - bytes && load(&buffer->size) == size) return {offset, i + 1};
+  }
+  return {};
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,152 @@
+// The three ways in which a get travels: by loads from a mapped PE, through answer cells, which
+// suits any destination, or as a reference to a destination that the proxy can write.
+#ifndef WARPRAIL_DETAIL_GET_CUH
+#define WARPRAIL_DETAIL_GET_CUH
+
+#include <warprail/detail/answer.cuh>
+#include <warprail/detail/check.cuh>
+#include <warprail/detail/copy.cuh>
+
+namespace warprail {
+namespace detail {
+
+/// A blocking get of up to a cell for each member, and of no more than this, is quicker through
+/// cells than through the driver's copy into device memory.
+constexpr u64 kMostForCells = 32768;
+
+WARPRAIL_INLINE Command fetch_command(int pe, Address from, u64 bytes, u64 at, u64 request) {
+  return command(WARPRAIL_OP_FETCH, pe, from, request | at << WARPRAIL_REQUEST_AT_SHIFT | bytes);
+}
+
+/// Copies n bytes from offset `at` of a cell, which is under 8. Every load crosses the bus, so even
+/// the ends are read as whole vectors.
+WARPRAIL_INLINE void copy_cell(u64 to, u64 cell, unsigned at, unsigned n) {
+  const unsigned end = at + n;
+  const auto keep = [&](unsigned start, u64 bits) {
+    const unsigned skip = start == 0 ? at : 0;
+    const unsigned width = (end - start < 8 ? end - start : 8) - skip;
+    write_ragged<kNear>(to + start + skip - at, bits >> 8 * skip, width);
+  };
+  WARPRAIL_ROLLED
+  for (unsigned start = 0; start < end; start += 64) {
+    Bits a = read<kFar, 16>(cell + start), b = read<kFar, 16>(cell + start + 16);
+    Bits c = read<kFar, 16>(cell + start + 32), d = read<kFar, 16>(cell + start + 48);
+    WARPRAIL_ROLLED
+    for (unsigned word = start; word < start + 64 && word < end; word += 8) {
+      keep(word, a.low);
+      a = {a.high, b.low}, b = {b.high, c.low}, c = {c.high, d.low}, d.low = d.high;
+    }
+  }
+}
+
+/// Gets the subject's bytes, which lie at `from`, into a place.
+WARPRAIL_INLINE Status get_reference(const Ring& ring, const Subject& subject, Address from,
+                                     Place into, bool blocking) {
+  const auto ask = [&](u64 request) {
+    const Command both[] = {
+        command(WARPRAIL_OP_GET, subject.pe, from, subject.bytes),
+        command(WARPRAIL_OP_DESTINATION, 0, into.address, request | into.buffer)};
+    return enqueue(ring, both);
+  };
+  release_writes();  // no earlier write to the destination may land on the data
+  if (!blocking) return ask(0);
+  return with_answer(
+      ring, subject, [&](u64 request) { return ask(request | kAnswerBit); }, [](u64) {});
+}
+
+/// Gets a member's share of the subject's bytes through cells. The pieces end on aligned words.
+WARPRAIL_INLINE Status get_pieces(const Ring& ring, const Subject& subject, Address from, u64 dest,
+                                  Share share) {
+  // A thread reads a cell slowly, so a short get is spread over a warp's worth of members.
+  const u64 spread = share.size == 1 ? ~0ull : subject.bytes / 2048 * 64 + 64;
+  const unsigned piece = static_cast<unsigned>(least(spread, WARPRAIL_ANSWER_BYTES));
+  const unsigned lead = from % 8;
+  Status status = WARPRAIL_OK;
+  WARPRAIL_ROLLED
+  for (u64 start = share.rank * piece; start < lead + subject.bytes && status == WARPRAIL_OK;
+       start += share.size * piece) {
+    const unsigned at = start == 0 ? lead : 0;
+    const u64 offset = start + at - lead;
+    const unsigned n = static_cast<unsigned>(least(piece - at, subject.bytes - offset));
+    status = with_answer(
+        ring, subject,
+        [&](u64 request) {
+          return enqueue(ring,
+                         fetch_command(subject.pe, from + offset, n, at, request | kAnswerBit));
+        },
+        [&](u64 cell) { copy_cell(dest + offset, cell, at, n); });
+  }
+  return status;
+}
+
+template <class Scope>
+WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u64 bytes, int pe,
+                           bool blocking) {
+  const Peer peer(ctx.ring, pe);
+  const Address from = bytes == 0 ? 0 : locate(ctx, source, bytes);
+  Status status = WARPRAIL_OK;
+  if (!is_pe(ctx, pe) || from == kNowhere) {
+    status = refuse(ctx, WARPRAIL_IN_GET, pe, source, bytes);
+  } else if (is_unusable(ctx, dest, bytes)) {
+    status = refuse(ctx, WARPRAIL_IN_DESTINATION, pe, dest, bytes);
+  }
+  // Also the barrier after which no member still uses the destination.
+  status = agree<Scope>(status);
+  if (status != WARPRAIL_OK || bytes == 0) return status;
+  if (peer.mapped()) {
+    copy<kFar>(number(dest), peer.at(from), bytes, share_of<Scope>(dest));
+    return agree<Scope>(WARPRAIL_OK);
+  }
+
+  const Subject subject{pe, number(source), bytes};
+  const bool brief =
+      blocking && bytes <= least(WARPRAIL_ANSWER_BYTES * Scope::size(), kMostForCells);
+  Place into;
+  if (Scope::rank() == 0) {
+    const Address address = locate(ctx, dest, bytes);
+    if (!brief || address < kDeviceBit) into.address = address;
+    if (!brief && !into.found()) into = find_buffer(ctx.ring, dest, bytes);
+  }
+  if (!Scope::any(into.found())) {
+    status = get_pieces(ctx.ring, subject, from, number(dest), share_of<Scope>(dest));
+  } else if (into.found()) {
+    status = get_reference(ctx.ring, subject, from, into, blocking);
+  }
+  return agree<Scope>(status);
+}
+
+WARPRAIL_INLINE Fetched get_word(const Ring& ring, const Subject& subject, Address from) {
+  return fetch_word(ring, subject, [&](u64 request) {
+    return enqueue(ring, fetch_command(subject.pe, from, subject.bytes, 0, request | kAnswerBit));
+  });
+}
+
+template <class T>
+WARPRAIL_INLINE T get_value(const Context& ctx, const T* source, int pe) {
+  if constexpr (sizeof(T) > 8) {
+    T value;
+    if (get<Thread>(ctx, &value, source, sizeof(T), pe, true) != WARPRAIL_OK) {
+      memset(static_cast<void*>(&value), 0, sizeof(T));
+    }
+    return value;
+  } else {
+    const Peer peer(ctx.ring, pe);
+    const Address from = locate(ctx, source, sizeof(T));
+    if (from == kNowhere || !is_pe(ctx, pe)) {
+      refuse(ctx, WARPRAIL_IN_GET, pe, source, sizeof(T));
+      return value_of<T>(0);
+    }
+    if (!peer.mapped()) {
+      return value_of<T>(get_word(ctx.ring, {pe, number(source), sizeof(T)}, from).bits);
+    }
+    if constexpr (kIsWord<sizeof(T)>) {
+      if (from % sizeof(T) == 0) return value_of<T>(read<kFar, sizeof(T)>(peer.at(from)).low);
+    }
+    return value_of<T>(read_ragged<kFar>(peer.at(from), sizeof(T)));
+  }
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

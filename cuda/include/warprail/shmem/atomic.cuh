@@ -1,0 +1,164 @@
+// Atomics on words of 4 and 8 bytes. Include <warprail/shmem.cuh>.
+//
+// A GPU's atomics and a CPU's are not atomic against each other, so one kind of agent applies all
+// of a heap's: the kernels for a device heap where every PE is mapped, and otherwise a proxy.
+#ifndef WARPRAIL_SHMEM_ATOMIC_CUH
+#define WARPRAIL_SHMEM_ATOMIC_CUH
+
+#include <warprail/detail/answer.cuh>
+#include <warprail/detail/check.cuh>
+#include <warprail/detail/types.cuh>
+
+namespace warprail {
+namespace detail {
+
+template <class T>
+constexpr bool kIsInteger = true;
+template <>
+inline constexpr bool kIsInteger<float> = false;
+template <>
+inline constexpr bool kIsInteger<double> = false;
+
+/// Has the proxy apply an atomic, with no answer. `first` is its ATOMIC command.
+WARPRAIL_INLINE Status post_atomic(const Ring& ring, Command first, unsigned kind, bool detour) {
+  const Command both[] = {first, command(WARPRAIL_OP_REQUEST, 0, kind, 0)};
+  const Status status = enqueue(ring, both);
+  if (status == WARPRAIL_OK && detour) note_detour(ring);
+  return status;
+}
+
+/// The same, and waits for the old value.
+WARPRAIL_INLINE Fetched ask_atomic(const Ring& ring, const Subject& subject, Command first,
+                                   unsigned kind, u64 comparand) {
+  const unsigned n = (kind & ~WARPRAIL_ATOMIC_WIDE) == WARPRAIL_ATOMIC_COMPARE_SWAP ? 3 : 2;
+  return fetch_word(ring, subject, [&](u64 request) {
+    const auto make = [&](unsigned i) {
+      return i == 0      ? first
+             : i + 1 < n ? command(WARPRAIL_OP_COMPARAND, 0, 0, comparand)
+                         : command(WARPRAIL_OP_REQUEST, 0, kind, request | kAnswerBit);
+    };
+    return push_each<0>(ring, n, make, nullptr);
+  });
+}
+
+template <unsigned kKind, bool kFetching, class T>
+WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T comparand, int pe) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic's word has 4 or 8 bytes");
+  static_assert(kIsInteger<T> || kKind <= WARPRAIL_ATOMIC_SWAP,
+                "a floating-point word can only be fetched, set and swapped");
+  using Raw = typename Unsigned<sizeof(T)>::Type;
+  const Peer peer(ctx.ring, pe);
+  const Address address = locate_word(ctx, word, sizeof(T));
+  if (address == kNowhere || !is_pe(ctx, pe)) {
+    return {0, refuse(ctx, WARPRAIL_IN_ATOMIC, pe, word, sizeof(T))};
+  }
+  if (peer.applies(address)) {
+    const u64 at = peer.at(address);
+    u64 old = 0;
+    if constexpr (kKind == WARPRAIL_ATOMIC_FETCH) {
+      old = read<kFar, sizeof(T)>(at).low;
+    } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP && !kFetching) {
+      write<kFar, sizeof(T)>(at, {bits_of(operand), 0});
+    } else {
+      old = modify<kKind>(reinterpret_cast<Raw*>(at), static_cast<Raw>(bits_of(operand)),
+                          static_cast<Raw>(bits_of(comparand)));
+    }
+    return {old, WARPRAIL_OK};
+  }
+  const Command first = command(WARPRAIL_OP_ATOMIC, pe, address, bits_of(operand));
+  const unsigned kind = kKind | (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0);
+  if constexpr (kFetching) {
+    return ask_atomic(ctx.ring, {pe, number(word), sizeof(T)}, first, kind, bits_of(comparand));
+  } else {
+    return {0, post_atomic(ctx.ring, first, kind, peer.mapped())};
+  }
+}
+
+template <unsigned kKind, class T>
+WARPRAIL_INLINE Status atomic_post(const Context& ctx, const T* word, T operand, int pe) {
+  return atomic<kKind, false, T>(ctx, word, operand, T{}, pe).status;
+}
+
+template <unsigned kKind, class T>
+WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T comparand, int pe) {
+  return value_of<T>(atomic<kKind, true, T>(ctx, word, operand, comparand, pe).bits);
+}
+
+template <unsigned kKind, class T>
+WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, T operand,
+                                   T comparand, int pe) {
+  if (is_unusable(ctx, fetch, sizeof(T))) {
+    return refuse(ctx, WARPRAIL_IN_DESTINATION, pe, fetch, sizeof(T));
+  }
+  const Fetched old = atomic<kKind, true, T>(ctx, word, operand, comparand, pe);
+  if (old.status == WARPRAIL_OK) *fetch = value_of<T>(old.bits);
+  return old.status;
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+// With A for shmem_atomic or shmem_TYPE_atomic, and OP for add, and, or or xor:
+//
+//   A_set(ctx, dest, value, pe), A_OP(ctx, dest, value, pe), A_inc(ctx, dest, pe)
+//   A_fetch(ctx, source, pe), A_fetch_inc(ctx, dest, pe)
+//   A_swap(ctx, dest, value, pe), A_fetch_OP(ctx, dest, value, pe)
+//   A_compare_swap(ctx, dest, expected, value, pe)
+//
+// Those of the first line give a status, and the others the old value, or 0 on failure. Each of the
+// others has an _nbi form, which takes a pointer for the old value after ctx and gives a status.
+// Scope: one thread. Order: none until a fence or quiet.
+// Completion: the first line's are only queued. The others are applied on return.
+
+#define WARPRAIL_OPERAND(T) typename warprail::detail::Same<T>::Type
+
+// The arguments after PARAMETERS are the operand and the comparand.
+#define WARPRAIL_FETCHING(PREFIX, NAME, T, KIND, PARAMETERS, ...)                                  \
+  PREFIX WARPRAIL_INLINE T NAME(const warprail::Context& ctx, WARPRAIL_LIST PARAMETERS, int pe) {  \
+    return warprail::detail::atomic_value<WARPRAIL_ATOMIC_##KIND, T>(ctx, word, __VA_ARGS__, pe);  \
+  }                                                                                                \
+  PREFIX WARPRAIL_INLINE warprail::Status NAME##_nbi(const warprail::Context& ctx, T* fetch,       \
+                                                     WARPRAIL_LIST PARAMETERS, int pe) {           \
+    return warprail::detail::atomic_into<WARPRAIL_ATOMIC_##KIND, T>(ctx, fetch, word, __VA_ARGS__, \
+                                                                    pe);                           \
+  }
+#define WARPRAIL_LIST(...) __VA_ARGS__
+
+#define WARPRAIL_UPDATE(PREFIX, NAME, FETCHING_NAME, T, KIND)                              \
+  PREFIX WARPRAIL_INLINE warprail::Status NAME(const warprail::Context& ctx, T* word,      \
+                                               WARPRAIL_OPERAND(T) value, int pe) {        \
+    return warprail::detail::atomic_post<WARPRAIL_ATOMIC_##KIND, T>(ctx, word, value, pe); \
+  }                                                                                        \
+  WARPRAIL_FETCHING(PREFIX, FETCHING_NAME, T, KIND, (T * word, WARPRAIL_OPERAND(T) value), value, 0)
+
+#define WARPRAIL_EXCHANGES(PREFIX, NAME, T)                                       \
+  WARPRAIL_FETCHING(PREFIX, NAME##_atomic_fetch, T, FETCH, (const T* word), 0, 0) \
+  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_set, NAME##_atomic_swap, T, SWAP)
+
+#define WARPRAIL_ATOMICS(PREFIX, NAME, T)                                                          \
+  WARPRAIL_EXCHANGES(PREFIX, NAME, T)                                                              \
+  WARPRAIL_FETCHING(PREFIX, NAME##_atomic_compare_swap, T, COMPARE_SWAP,                           \
+                    (T * word, WARPRAIL_OPERAND(T) expected, WARPRAIL_OPERAND(T) value), value,    \
+                    expected)                                                                      \
+  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_add, NAME##_atomic_fetch_add, T, ADD)                      \
+  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_and, NAME##_atomic_fetch_and, T, AND)                      \
+  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_or, NAME##_atomic_fetch_or, T, OR)                         \
+  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_xor, NAME##_atomic_fetch_xor, T, XOR)                      \
+  WARPRAIL_FETCHING(PREFIX, NAME##_atomic_fetch_inc, T, ADD, (T * word), 1, 0)                     \
+  PREFIX WARPRAIL_INLINE warprail::Status NAME##_atomic_inc(const warprail::Context& ctx, T* word, \
+                                                            int pe) {                              \
+    return warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, T>(ctx, word, 1, pe);                \
+  }
+
+WARPRAIL_GENERIC(WARPRAIL_ATOMICS)
+WARPRAIL_WORD_TYPES(WARPRAIL_ATOMICS)
+WARPRAIL_FLOAT_TYPES(WARPRAIL_EXCHANGES)
+
+#undef WARPRAIL_ATOMICS
+#undef WARPRAIL_EXCHANGES
+#undef WARPRAIL_UPDATE
+#undef WARPRAIL_LIST
+#undef WARPRAIL_FETCHING
+#undef WARPRAIL_OPERAND
+
+#endif

@@ -1,0 +1,93 @@
+// Locks. Include <warprail/shmem.cuh>.
+//
+// A lock is a zeroed 8-byte word of a heap, of which only PE 0's is used. Its high half is the next
+// ticket and its low half the ticket being served, so waiters are served in order. Go's calls use
+// the same word in the same way.
+#ifndef WARPRAIL_SHMEM_LOCK_CUH
+#define WARPRAIL_SHMEM_LOCK_CUH
+
+#include <warprail/shmem/atomic.cuh>
+#include <warprail/shmem/order.cuh>
+
+namespace warprail {
+namespace detail {
+
+constexpr u64 kNextTicket = 1ull << 32;
+
+/// How many hold the lock or wait for it.
+WARPRAIL_INLINE unsigned queued(u64 lock) { return static_cast<unsigned>((lock >> 32) - lock); }
+
+template <unsigned kKind, class T>
+WARPRAIL_INLINE Fetched on_lock(const Context& ctx, T* lock, u64 operand = 0, u64 comparand = 0) {
+  static_assert(sizeof(T) == 8, "a lock has 8 bytes");
+  return atomic<kKind, true, u64>(ctx, reinterpret_cast<const u64*>(number(lock)), operand,
+                                  comparand, 0);
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+/// Waits for a lock, and takes it. A failed wait keeps its place in the queue, so the word must be
+/// zeroed before it is used again. Scope: one thread. Order: acquires the last holder's release.
+template <class T>
+WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
+  using namespace warprail::detail;
+  Fetched seen = on_lock<WARPRAIL_ATOMIC_ADD>(ctx, lock, kNextTicket);
+  const unsigned ticket = static_cast<unsigned>(seen.bits >> 32);
+  Patience patience(ctx.ring.timeout_ns);
+  for (unsigned before = 0; seen.status == WARPRAIL_OK;) {
+    const unsigned ahead = ticket - static_cast<unsigned>(seen.bits);
+    if (ahead == 0) {
+      fence();
+      break;
+    }
+    if (ahead != before) patience.restart();
+    before = ahead;
+    const warprail::Status status = patience.check(ctx.ring);
+    if (patience.expired()) {
+      return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_TIMEOUT, WARPRAIL_IN_LOCK, 0,
+                  number(lock), 8, seen.bits);
+    }
+    if (status != WARPRAIL_OK) return status;
+    sleep_ns(1000 * least(ahead - 1, 500));  // leaves the word to those whose turn is near
+    patience.rest(100000);
+    seen = on_lock<WARPRAIL_ATOMIC_FETCH>(ctx, lock);
+  }
+  return seen.status;
+}
+
+/// Takes a lock if it is free and gives 0, or else gives 1. A failure gives 0 too, without the
+/// lock; shmem_status tells.
+template <class T>
+WARPRAIL_INLINE int shmem_test_lock(const warprail::Context& ctx, T* lock) {
+  using namespace warprail::detail;
+  const Fetched seen = on_lock<WARPRAIL_ATOMIC_FETCH>(ctx, lock);
+  if (seen.status != WARPRAIL_OK) return 0;
+  if (queued(seen.bits) != 0) return 1;
+  const Fetched old =
+      on_lock<WARPRAIL_ATOMIC_COMPARE_SWAP>(ctx, lock, seen.bits + kNextTicket, seen.bits);
+  if (old.status == WARPRAIL_OK && old.bits != seen.bits) return 1;
+  fence();
+  return 0;
+}
+
+/// Completes this thread's operations, as a quiet does, and releases a lock. It is refused if no
+/// one holds the lock.
+template <class T>
+WARPRAIL_INLINE warprail::Status shmem_clear_lock(const warprail::Context& ctx, T* lock) {
+  using namespace warprail::detail;
+  const warprail::Status status = shmem_quiet(ctx);
+  if (status != WARPRAIL_OK) return status;
+  const Fetched seen = on_lock<WARPRAIL_ATOMIC_FETCH>(ctx, lock);
+  if (seen.status != WARPRAIL_OK) return seen.status;
+  if (queued(seen.bits) == 0) {
+    return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_LOCK, 0,
+                number(lock), 8, seen.bits);
+  }
+  // The low half wraps without a carry into the high one.
+  const u64 step = static_cast<unsigned>(seen.bits) == ~0u ? 1 - kNextTicket : 1;
+  return atomic_post<WARPRAIL_ATOMIC_ADD, u64>(ctx, reinterpret_cast<const u64*>(number(lock)),
+                                               step, 0);
+}
+
+#endif
