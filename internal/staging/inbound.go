@@ -116,6 +116,13 @@ func (in *inbound) issue(ctx context.Context) {
 func (in *inbound) records(ctx context.Context, jobs []Job) {
 	heap, answer := jobs[0].Heap, jobs[0].Answer
 	for here := jobs[0].Records; len(here) > 0 && in.err == nil; {
+		for _, pair := range wire.Words(here, anyHeap) { // the commonest records
+			in.put(ctx, heap, heap+(pair[0]^wire.WordKey), here[wire.RecordSize:][:8])
+			here = here[wire.RecordSize+8:]
+		}
+		if len(here) == 0 || in.err != nil {
+			return
+		}
 		r, rest, err := wire.Next(here, anyHeap)
 		if err != nil {
 			in.err = err

@@ -307,3 +307,15 @@ func TestShortAnswerIsAnError(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// A put that went as a store may land late, and the atomic's result leaves in a copy.
+func TestAtomicFollowsAPutAcrossHeaps(t *testing.T) {
+	r := newRig(t, mode{}, 256)
+	r.run(t,
+		r.job(0, func(p *wire.Packer) { p.Atomic(200, add64(1), false); p.Value(0, 40, 8) }),
+		r.job(1, func(p *wire.Packer) { p.Value(0, 1, 8) }),
+		r.job(0, func(p *wire.Packer) { p.Atomic(0, add64(2), false); p.Data(8, make([]byte, 2*storeLimit)) }))
+	if got := le.Uint64(r.contents(t)); got != 42 {
+		t.Errorf("the word holds %d", got)
+	}
+}
