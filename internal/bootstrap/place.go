@@ -9,21 +9,25 @@ import (
 
 // place says where this process is in the network.
 type place struct {
-	host  string     // equal for exactly the processes that share a loopback interface
+	host  string     // its HostID
 	named netip.Addr // of the interface that the user named, if any
 }
 
-func locate(iface string) (place, error) {
+// HostID is equal for exactly the processes that share a loopback interface.
+func HostID() (string, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return place{}, fmt.Errorf("identify this host: %w", err)
+		return "", fmt.Errorf("identify this host: %w", err)
 	}
 	namespace, err := os.Readlink("/proc/self/ns/net")
 	if err != nil {
-		return place{}, fmt.Errorf("identify this host: %w", err)
+		return "", fmt.Errorf("identify this host: %w", err)
 	}
-	p := place{host: string(boot) + namespace}
-	if iface != "" {
+	return string(boot) + namespace, nil
+}
+
+func locate(iface string) (p place, err error) {
+	if p.host, err = HostID(); err == nil && iface != "" {
 		p.named, err = interfaceAddress(iface)
 	}
 	return p, err

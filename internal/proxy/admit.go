@@ -13,15 +13,22 @@ import (
 func (e *Engine) order(p *peer, id laneID) counts {
 	if p.fences != e.fences {
 		p.fences = e.fences
-		for i := range p.lanes {
-			p.floor[i] = p.lanes[i].issued
-		}
+		p.floor = p.issued()
 	}
 	after := p.floor
 	if id < writeLane {
 		after[id] = 0
 	}
 	return after
+}
+
+// issued counts the puts, signals and atomics that have been queued for the peer.
+func (p *peer) issued() (all counts) {
+	for id := range all {
+		all[id] = p.lanes[id].issued
+	}
+	all[answerLane] = 0
+	return all
 }
 
 // message readies a channel's packer for a record with a body of that length, in a message that
@@ -66,21 +73,23 @@ func (e *Engine) admitValue(p *peer, to, value, size uint64) bool {
 	return packer != nil && packer.Value(offsetOf(to), value, size)
 }
 
-// put is what remains of a put. Its source is data, or with inHeap the address from.
+// put is what remains of a put. Its source is from if that is in an area, and otherwise data.
 type put struct {
 	to, length uint64
 	data       []byte
-	from       uint64
-	inHeap     bool
+	from       Place
 	packed     bool
 	flush      bool // pieces went by GPUDirect, and their flush has yet to be admitted
 }
 
 // plan chooses how a put travels, and returns the lanes that a signal for it must follow.
-func (e *Engine) plan(t *put) (after uint64) {
-	fromDevice := t.inHeap && onDevice(t.from)
-	if t.packed = t.length <= packLimit && !fromDevice; t.packed && t.inHeap {
-		t.data, t.inHeap = e.cfg.HostHeap.Bytes[t.from:][:t.length], false
+func (e *Engine) plan(p *peer, t *put) (after uint64) {
+	source := &e.areas[t.from.Area]
+	fromDevice := source.device
+	t.packed = t.length <= packLimit && !fromDevice
+	unpinned := p.near != nil && onDevice(t.to) && source.address == 0 // so no GPU can read it
+	if source.bytes != nil && (t.packed || unpinned) {
+		t.data, t.from = source.bytes[t.from.Offset:][:t.length], Place{}
 	}
 	switch {
 	case t.length == 0:
@@ -95,7 +104,7 @@ func (e *Engine) plan(t *put) (after uint64) {
 	return ring.AfterHostToHost
 }
 
-// admitPut admits as much as fits. r, if not nil, counts the pieces that read the heaps.
+// admitPut admits as much as fits. r, if not nil, counts the pieces that read an area.
 func (e *Engine) admitPut(p *peer, t *put, r *release) bool {
 	for t.length > 0 {
 		var n uint64
@@ -107,8 +116,8 @@ func (e *Engine) admitPut(p *peer, t *put, r *release) bool {
 		if n == 0 {
 			return false
 		}
-		t.to, t.from, t.length = t.to+n, t.from+n, t.length-n
-		if !t.inHeap {
+		t.to, t.from.Offset, t.length = t.to+n, t.from.Offset+n, t.length-n
+		if t.from.Area == nowhere {
 			t.data = t.data[n:]
 		}
 	}
@@ -125,13 +134,18 @@ func (e *Engine) admitPut(p *peer, t *put, r *release) bool {
 	return true
 }
 
-// staged reports whether a source must be copied out of the device heap before the NIC can read it.
-func (e *Engine) staged(inHeap bool, from uint64) bool {
-	return inHeap && onDevice(from) && e.regions[deviceRegion] == nil
+// staged reports whether a put's source must first be copied out of the GPU: because the NIC cannot
+// read it, or because a copy within one GPU would need a free SM.
+func (e *Engine) staged(p *peer, to uint64, from Place) bool {
+	source := &e.areas[from.Area]
+	if p.near != nil {
+		return source.device && onDevice(to) && p.near.SameGPU
+	}
+	return source.device && source.region == nil
 }
 
-// fit is how much of a put goes into room bytes, ending on a word so that none is split.
-func (t *put) fit(room uint64) uint64 { return min(t.length, room&^7-t.to%8) }
+// fit is how much of length bytes at an address goes into room, ending on a word so that none is split.
+func fit(address, length, room uint64) uint64 { return min(length, room&^7-address%8) }
 
 func (e *Engine) pack(p *peer, t *put) uint64 {
 	id := channelFor(t.to)
@@ -140,7 +154,7 @@ func (e *Engine) pack(p *peer, t *put) uint64 {
 	if packer == nil {
 		return 0
 	}
-	n := t.fit(uint64(packer.Room()))
+	n := fit(t.to, t.length, uint64(packer.Room()))
 	packer.Data(offsetOf(t.to), t.data[:n])
 	return n
 }
@@ -148,41 +162,52 @@ func (e *Engine) pack(p *peer, t *put) uint64 {
 // cut issues the next piece of a long put, and returns its length.
 func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 	id, copies, room := writeLane, &e.buffers.toHost, min(slotSize, e.limits.transfer)
-	route := &e.routes[p.rank]
+	route, inArea := &e.routes[p.rank], t.from.Area != nowhere
 	switch {
-	case onDevice(t.to) && route.direct():
+	case onDevice(t.to) && !e.whole() && (p.near != nil || route.direct()):
 		id, copies = directLane, &e.buffers.toDevice
 	case onDevice(t.to):
 		id, copies = deviceLane, &e.buffers.toDevice
-	case t.inHeap && onDevice(t.from):
+	case e.areas[t.from.Area].device:
 		id = stagedLane
 	}
-	if t.inHeap && id != deviceLane && !e.staged(t.inHeap, t.from) { // it passes through no buffer
+	if inArea && (id != deviceLane || p.near != nil) && !e.staged(p, t.to, t.from) { // it passes through no buffer
 		room = e.limits.transfer
 	}
 	l := &p.lanes[id]
-	if l.issued-l.retired >= maxLaneItems || e.items.pieces[id] >= maxPieces {
+	if !inArea && (len(copies.free) == 0 || l.copied >= maxLaneSlots) {
 		return 0
 	}
-	if !t.inHeap && (len(copies.free) == 0 || l.copied >= maxLaneSlots) {
+	it := e.newPiece(p, id, t.to, fit(t.to, t.length, room))
+	if it == nil {
 		return 0
 	}
-	after := e.order(p, id)
-	it := e.issue(p, id, &after)
-	it.piece, it.to, it.from, it.inHeap, it.length = true, t.to, t.from, t.inHeap, t.fit(room)
-	it.ordered, l.fences = l.fences != e.fences, e.fences
-	e.items.pieces[id]++
-	t.flush = id == directLane && route.flush
-	e.track(it)
-	if !t.inHeap {
+	it.local = t.from
+	t.flush = id == directLane && route.flush && p.near == nil
+	if inArea {
+		it.release = r.hold()
+	} else {
 		it.pool = copies
 		it.buffer, _ = copies.get()
 		l.copied++
 		copy(e.buffers.bytes(it.buffer, int(it.length)), t.data)
-	} else if it.release = r; r != nil {
-		r.pending++
 	}
 	return it.length
+}
+
+// newPiece issues a piece of a put or a get, or returns nil if there are too many.
+func (e *Engine) newPiece(p *peer, id laneID, remote, length uint64) *item {
+	l := &p.lanes[id]
+	if l.issued-l.retired >= maxLaneItems || e.items.pieces[id] >= maxPieces {
+		return nil
+	}
+	after := e.order(p, id)
+	it := e.issue(p, id, &after)
+	it.piece, it.remote, it.length = true, remote, length
+	it.ordered, l.fences = l.fences != e.fences, e.fences
+	e.items.pieces[id]++
+	e.track(it)
+	return it
 }
 
 // signal is a checked signal. after holds ring's After bits.
@@ -231,25 +256,4 @@ func (e *Engine) admitSignal(p *peer, s signal) bool {
 	}
 	packer.Record(kind, offsetOf(s.word), s.value)
 	return true
-}
-
-// release counts the pieces of a blocking put that have yet to read their source. The put itself
-// holds one count while it is being admitted.
-type release struct {
-	pending int
-	kernel  bool
-	ticket  uint64
-}
-
-func (e *Engine) sourceRead(it *item) {
-	if it.release != nil {
-		e.unhold(it.release)
-		it.release = nil
-	}
-}
-
-func (e *Engine) unhold(r *release) {
-	if r.pending--; r.pending == 0 && r.kernel {
-		e.kernels.ring.Release(r.ticket)
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"math/bits"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -31,11 +32,20 @@ type vote struct {
 	low, high Claim
 }
 
+func (v *vote) ballot() ipc.Ballot {
+	l, h := v.low, v.high
+	return ipc.Ballot{l.What[0], l.What[1], l.What[2], l.Rank, h.What[0], h.What[1], h.What[2], h.Rank}
+}
+
+func voteOf(call uint64, b ipc.Ballot) vote {
+	return vote{call, Claim{[3]uint64(b[:3]), b[3]}, Claim{[3]uint64(b[4:7]), b[7]}}
+}
+
 // ballots is the state of collective calls. They run as dissemination: in round r, a PE tells the
 // one 2^r above it all that it has heard.
 type ballots struct {
 	finished uint64
-	votes    [2][32]vote // no PE can be more than one call ahead
+	votes    [2][ipc.Rounds]vote // no PE can be more than one call ahead
 	broken   error
 	possible uint64 // calls beyond it lack a PE
 	absent   int
@@ -86,20 +96,29 @@ func (e *Engine) exchange(ctx context.Context, round int, v *vote) error {
 	b := &e.ballots
 	to, heard := e.listener(round), &b.votes[v.call%2][round]
 	l := &to.lanes[hostLane]
+	mine, cast, nearby := v.ballot(), false, e.voter(round).near != nil
 	var place uint64
 	err := e.await(ctx, func() (bool, error) {
-		if place == 0 && to.gone == nil && e.newMessage(to, hostLane, &counts{}) != nil {
-			l.packer.Record(wire.Vote, 0, v.call, uint64(round),
-				v.low.What[0], v.low.What[1], v.low.What[2], v.low.Rank,
-				v.high.What[0], v.high.What[1], v.high.What[2], v.high.Rank)
+		switch {
+		case cast || to.gone != nil:
+		case to.near != nil:
+			to.near.Vote(v.call, round, mine)
+			cast = true
+		case e.newMessage(to, hostLane, &counts{}) != nil:
+			l.packer.Record(wire.Vote, 0, v.call, uint64(round), mine[0], mine[1], mine[2], mine[3], mine[4], mine[5], mine[6], mine[7])
 			l.seal()
-			place = l.issued
+			cast, place = true, l.issued
 			e.flush()
 		}
+		if nearby {
+			if theirs, ok := e.door.Voted(v.call, round); ok {
+				*heard = voteOf(v.call, theirs)
+			}
+		}
 		switch {
-		case place != 0 && l.sent >= place && heard.call == v.call:
+		case cast && l.sent >= place && heard.call == v.call:
 			return true, nil
-		case place == 0 && to.gone != nil:
+		case !cast && to.gone != nil:
 			return false, to.gone
 		case v.call > b.possible:
 			e.failures.unreported = false
@@ -123,8 +142,11 @@ func (e *Engine) count(p *peer, r wire.Record) error {
 	if round >= uint64(bits.Len(uint(e.cfg.Size-1))) || e.voter(int(round)) != p {
 		return fmt.Errorf("it voted in round %d, which is not its turn", round)
 	}
-	claim := func(i int) Claim { return Claim{[3]uint64{r.Word(i), r.Word(i + 1), r.Word(i + 2)}, r.Word(i + 3)} }
-	e.ballots.votes[call%2][round] = vote{call, claim(2), claim(6)}
+	var theirs ipc.Ballot
+	for i := range theirs {
+		theirs[i] = r.Word(2 + i)
+	}
+	e.ballots.votes[call%2][round] = voteOf(call, theirs)
 	return nil
 }
 

@@ -10,7 +10,7 @@ const (
 	smallSize   = 256       // holds a header and any one record but long data
 	slotSize    = 512 << 10 // one piece of a staged put
 	maxWrite    = 4 << 20   // one piece of a direct put
-	packLimit   = 16 << 10  // the longest put from host memory that is packed
+	packLimit   = 16 << 10  // the longest put from host memory, or get to it, that is packed
 )
 
 // pool is a set of equal buffers, each known by its offset in the buffer region.
@@ -41,6 +41,8 @@ type buffers struct {
 	toDevice   pool // the same, bound for a device heap
 	fromDevice pool
 	pulled     pool
+	read       pool // pieces of gets that involve no GPU
+	borrowed   pool // pieces of other gets
 }
 
 func (b *buffers) init(m *device.Memory) error {
@@ -55,13 +57,16 @@ func (b *buffers) init(m *device.Memory) error {
 	carve(&b.control, 256, smallSize)
 	carve(&b.messages[wire.Late], 256, smallSize)
 	carve(&b.messages[wire.Host], 96, messageSize)
+	carve(&b.messages[wire.Answers], 64, messageSize)
 	carve(&b.receive, 64, messageSize)
+	carve(&b.read, 16, slotSize)
 	carve(&b.toHost, 16, slotSize)
 	if m.HasGPU() {
 		carve(&b.messages[wire.Device], 64, messageSize)
 		carve(&b.toDevice, 16, slotSize)
 		carve(&b.fromDevice, 16, slotSize)
 		carve(&b.pulled, 16, slotSize)
+		carve(&b.borrowed, 16, slotSize)
 	}
 	mapping, err := m.Map(uint64(total))
 	b.memory = mapping.Bytes

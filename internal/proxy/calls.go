@@ -2,174 +2,221 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"unsafe"
+	"encoding/binary"
 
-	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/amo"
+	"github.com/warprail/warprail/internal/ring"
 )
 
-// eagerPuts is how many puts in a row are sent at once. Later ones are packed.
+// eagerPuts is how many operations in a row are sent at once. Later ones are packed.
 const eagerPuts = 2
 
-// Put is a host caller's put, whose rank and ranges have been checked.
-type Put struct {
-	Rank int
-	To   uint64 // a heap offset, with ring.DeviceBit for the device heap
+// Transfer is a host caller's put or get, whose rank and ranges have been checked.
+type Transfer struct {
+	Rank     int
+	Remote   uint64 // a heap offset, with ring.DeviceBit for the device heap
+	Length   uint64
+	Data     []byte // the local end, unless Local is in an area
+	Local    Place
+	Blocking bool // return only when a put's source may change, or a get's data is there
 
-	Data         []byte // the source, unless InHeap
-	InHeap       bool
-	From, Length uint64
-	Blocking     bool // return only when a source in the heaps may change
+	// More counts further elements of Length bytes, each Stride bytes past the last at the peer and
+	// DataStride in Data.
+	More               int
+	Stride, DataStride uint64
+}
 
-	Signal      bool
-	Add         bool
+// Signal is the update of a word that follows a put.
+type Signal struct {
 	Word, Value uint64
+	Add         bool
 }
 
-// Put queues a put. It waits while there is no room, and a source outside the heaps is copied.
-func (e *Engine) Put(c *Put) error {
-	t := put{to: c.To, length: c.Length, from: c.From, inHeap: c.InHeap}
-	if !c.InHeap {
-		t.data, t.length = c.Data, uint64(len(c.Data))
-		offset := uint64(uintptr(unsafe.Pointer(unsafe.SliceData(c.Data))) - uintptr(unsafe.Pointer(&e.cfg.HostHeap.Bytes[0])))
-		t.from, t.inHeap = offset, offset < e.heapSize[0]
+// next moves on to the following element, if there is one.
+func (c *Transfer) next() bool {
+	if c.More == 0 {
+		return false
 	}
+	c.More--
+	c.Remote += c.Stride
+	c.Data = c.Data[c.DataStride:]
+	return true
+}
+
+// call begins an operation on a peer. Unless it fails, the caller must unlock the mutex.
+func (e *Engine) call(rank int) (p *peer, err error) {
 	if err := e.enter(); err != nil {
-		return err
+		return nil, err
 	}
-	defer e.mu.Unlock()
-	p := e.peer(c.Rank)
-	if p.gone != nil {
-		return p.gone
+	if p = e.peer(rank); p.near != nil && p.near.Closed() {
+		e.depart(p)
 	}
-	if e.kernels.dropping { // this put might pass what was dropped
-		return e.report()
-	}
-	s := signal{word: c.Word, value: c.Value, add: c.Add, after: e.plan(&t)}
-	var r *release
-	if t.inHeap && c.Blocking {
-		r = e.newRelease()
-	}
-	queued := !c.Signal
-	admit := func() bool {
-		if p.gone != nil && (t.length > 0 || t.flush || !queued || p.lostPuts) {
-			return false
-		}
-		if !e.admitPut(p, &t, r) {
-			return false
-		}
-		queued = queued || e.admitSignal(p, s)
-		return queued && (r == nil || r.pending == 0)
-	}
-	if !admit() {
-		if err := e.finishPut(p, admit); err != nil {
-			return err
-		}
-	}
-	if r != nil {
-		e.releases = append(e.releases, r)
-	}
-	if e.burst++; e.burst <= eagerPuts {
-		e.flush()
-	} else if !t.packed || p.lanes[channelFor(c.To)].backlog() > 1 {
-		e.step()
-	}
-	return nil
-}
-
-func (e *Engine) newRelease() *release {
-	if last := len(e.releases) - 1; last >= 0 {
-		r := e.releases[last]
-		e.releases = e.releases[:last]
-		return r
-	}
-	return new(release)
-}
-
-// finishPut is the waiting part of Put. Only its own peer's loss ends it, so that the others can
-// still be reached.
-func (e *Engine) finishPut(p *peer, admit func() bool) error {
-	err := e.await(context.Background(), func() (bool, error) {
-		if admit() {
-			return true, nil
-		}
-		return false, p.gone
-	})
-	if err != nil {
-		return e.waitError(err, "put", p)
-	}
-	return nil
-}
-
-// catchUp admits what kernels have written to the ring so far.
-func (e *Engine) catchUp(ctx context.Context) error {
-	r := e.kernels.ring
-	if r == nil {
-		return nil
-	}
-	end := r.End()
-	return e.await(ctx, func() (bool, error) {
-		if int64(r.Tail()-end) >= 0 {
-			return true, nil
-		}
-		return e.hopeless()
-	})
-}
-
-// hopeless ends a wait for this PE's own operations. A refused call leaves the others to finish.
-func (e *Engine) hopeless() (bool, error) {
-	if err := e.failures.sticky; err != nil && (errors.Is(err, errs.ErrPeerLost) || errors.Is(err, errs.ErrTimeout)) {
-		return e.interrupted()
-	}
-	return false, nil
-}
-
-// Fence orders, for each peer, earlier puts and signals ahead of later ones.
-func (e *Engine) Fence() error {
-	if err := e.enter(); err != nil {
-		return err
-	}
-	defer e.mu.Unlock()
-	err := e.catchUp(context.Background())
-	if e.fences++; err == nil && e.kernels.dropping {
+	if err = p.gone; err == nil && e.kernels.dropping { // this operation might pass what was dropped
 		err = e.report()
 	}
 	if err != nil {
-		return e.waitError(err, "fence", e.laggard())
+		e.mu.Unlock()
+	}
+	return p, err
+}
+
+// pursue calls done, and drives progress if that returns false. Only the peer's own loss ends it, so
+// that the others can still be reached. r, if not nil, is then given back or abandoned.
+func (e *Engine) pursue(ctx context.Context, what string, p *peer, r *release, done func() bool) error {
+	err := e.await(ctx, func() (bool, error) {
+		if done() {
+			return true, nil
+		}
+		if r != nil && r.pending > 0 && p.near != nil && !p.failed { // it has closed, and the copies go on
+			return false, nil
+		}
+		return false, p.gone
+	})
+	if err == nil && r != nil && r.status != ring.OK {
+		err = p.gone
+	}
+	switch {
+	case err == nil && r != nil:
+		e.releases = append(e.releases, r)
+	case err != nil && r != nil:
+		r.abandoned = true
+		fallthrough
+	case err != nil:
+		return e.waitError(err, what, p)
 	}
 	return nil
 }
 
-// Quiet waits until every earlier operation has been applied, and reports the sticky error.
-func (e *Engine) Quiet(ctx context.Context) error {
-	if err := e.enter(); err != nil {
+// dispatch ends a call that does not wait for its peer. device says that it involves a GPU.
+func (e *Engine) dispatch(p *peer, packed bool, remote uint64, device bool) error {
+	if e.burst++; e.burst <= eagerPuts {
+		e.flush()
+	} else if !packed || p.lanes[channelFor(remote)].backlog() > 1 {
+		e.step()
+	}
+	if err := e.announce(p, device || onDevice(remote)); err != nil {
+		return e.waitError(err, "tell kernels of work for a mapped PE", p)
+	}
+	return nil
+}
+
+// use keeps an area registered while a caller admits an operation on it.
+func (e *Engine) use(id Area, n int) { e.areas[id].callers += n }
+
+// Put queues a put, and then the signal unless that is nil. It waits while there is no room, and a
+// source outside the areas is copied.
+func (e *Engine) Put(c *Transfer, then *Signal) error {
+	p, err := e.call(c.Rank)
+	if err != nil {
 		return err
 	}
 	defer e.mu.Unlock()
-	if err := e.quiet(ctx); err != nil {
-		return e.waitError(err, "quiet", e.laggard())
+	t := put{to: c.Remote, length: c.Length, data: c.Data, from: c.Local}
+	if c.More == 0 {
+		t.from = e.locate(c.Data, c.Local, c.Length)
 	}
-	return nil
-}
-
-func (e *Engine) quiet(ctx context.Context) error {
-	e.burst = 0
-	if err := e.catchUp(ctx); err != nil {
+	e.use(t.from.Area, 1)
+	defer e.use(t.from.Area, -1)
+	s, device := signal{after: e.plan(p, &t)}, e.areas[t.from.Area].device
+	if then != nil {
+		s.word, s.value, s.add = then.Word, then.Value, then.Add
+	}
+	var r *release
+	if t.from.Area != nowhere && c.Blocking {
+		r = e.newRelease()
+	}
+	queued := then == nil
+	err = e.pursue(context.Background(), "put", p, r, func() bool {
+		if p.gone != nil && (t.length > 0 || t.flush || !queued || p.lostPuts) {
+			return false
+		}
+		for ; e.admitPut(p, &t, r); t.to, t.length, t.data = c.Remote, c.Length, c.Data {
+			if !c.next() {
+				queued = queued || e.admitSignal(p, s)
+				return queued && (r == nil || r.pending == 0)
+			}
+		}
+		return false
+	})
+	if err != nil {
 		return err
 	}
-	q := &e.quiets
-	q.wanted = true
-	generation := q.open
-	e.settle()
-	err := e.await(ctx, func() (bool, error) {
-		if q.done > generation {
-			return true, nil
-		}
-		return e.hopeless()
-	})
-	if err == nil {
-		e.noticeFault()
-		_, err = e.interrupted()
+	return e.dispatch(p, t.packed, c.Remote, device || onDevice(s.word))
+}
+
+// Get queues a get. It keeps c.Data until that is filled, or until a blocking get has returned.
+func (e *Engine) Get(ctx context.Context, c *Transfer) error {
+	p, err := e.call(c.Rank)
+	if err != nil {
+		return err
 	}
-	return err
+	defer e.mu.Unlock()
+	if !c.Blocking {
+		return e.get(ctx, p, c, nil)
+	}
+	return e.get(ctx, p, c, e.newRelease())
+}
+
+func (e *Engine) get(ctx context.Context, p *peer, c *Transfer, r *release) error {
+	to := c.Local
+	if c.More == 0 {
+		to = e.locate(c.Data, c.Local, c.Length)
+	}
+	e.use(to.Area, 1)
+	defer e.use(to.Area, -1)
+	t := e.newGet(c.Remote, c.Length, to, c.Data)
+	err := e.pursue(ctx, "get", p, r, func() bool {
+		for ; (p.gone == nil || t.length == 0) && e.admitGet(p, &t, r); t.from, t.length, t.data = c.Remote, c.Length, c.Data {
+			if !c.next() {
+				return r == nil || r.pending == 0
+			}
+		}
+		return false
+	})
+	if err != nil || r != nil {
+		e.burst = 0
+		return err
+	}
+	return e.dispatch(p, t.packed, c.Remote, e.areas[to.Area].device)
+}
+
+// GetWord is a blocking get of up to 8 bytes, which come in the low end of the result.
+func (e *Engine) GetWord(ctx context.Context, rank int, remote, length uint64) (uint64, error) {
+	p, err := e.call(rank)
+	if err != nil {
+		return 0, err
+	}
+	defer e.mu.Unlock()
+	r := e.newRelease()
+	if err := e.get(ctx, p, &Transfer{Remote: remote, Length: length, Data: r.word[:]}, r); err != nil {
+		return 0, err
+	}
+	return binary.LittleEndian.Uint64(r.word[:]), nil
+}
+
+// Atomic queues an atomic. With fetch, it waits for the old value, which comes in the low end of the result.
+func (e *Engine) Atomic(ctx context.Context, rank int, word uint64, op amo.Op, fetch bool) (uint64, error) {
+	p, err := e.call(rank)
+	if err != nil {
+		return 0, err
+	}
+	defer e.mu.Unlock()
+	var r *release
+	var dst []byte
+	if fetch {
+		r = e.newRelease()
+		dst, e.burst = r.word[:op.Kind.Size()], 0
+	}
+	queued := false
+	err = e.pursue(ctx, "atomic", p, r, func() bool {
+		queued = queued || p.gone == nil && e.admitAtomic(p, word, op, dst, r)
+		return queued && (r == nil || r.pending == 0)
+	})
+	if err != nil {
+		return 0, err
+	}
+	if fetch {
+		return binary.LittleEndian.Uint64(r.word[:]), nil
+	}
+	return 0, e.dispatch(p, true, word, false)
 }

@@ -29,13 +29,24 @@ func (e *Engine) Shut() error {
 	e.sound()
 	if e.limits.message != 0 && e.failures.broken == nil {
 		err = e.finish()
-		e.part()
+		if !e.whole() {
+			e.part()
+		}
 	}
 	if e.failures.unreported {
 		err = errors.Join(err, e.report())
 	}
 	e.closed = true
-	return errors.Join(e.failures.broken, err, e.cfg.Endpoint.Close())
+	if !e.whole() {
+		err = errors.Join(err, e.cfg.Endpoint.Close())
+	}
+	for i := range e.areas {
+		e.areas[i].unpin()
+	}
+	if e.door != nil {
+		e.door.Shut()
+	}
+	return errors.Join(e.failures.broken, err)
 }
 
 // linger steps until done, for as long as headway keeps changing.
@@ -66,13 +77,14 @@ func (e *Engine) finish() error {
 	ok := true
 	if r := e.kernels.ring; r != nil {
 		end := r.End()
-		ok = e.linger(func() bool { return int64(r.Tail()-end) >= 0 }, func() uint64 { return r.Tail() + retired() })
+		ok = e.linger(func() bool { return r.Passed(end) }, func() uint64 { return r.Tail() + retired() })
 		e.kernels.stopped = true
 	}
 	for _, p := range e.known {
 		e.wantAll(p)
+		p.lanes[answerLane].wanted = p.lanes[answerLane].issued
 	}
-	if ok && e.linger(func() bool { return e.items.live == 0 }, retired) || ok && e.laggard() == nil {
+	if ok && e.linger(func() bool { return e.items.live+e.items.debts == 0 }, retired) || ok && e.laggard() == nil {
 		return nil
 	}
 	if e.failures.broken != nil {
@@ -86,8 +98,8 @@ func (e *Engine) part() {
 	none := func() uint64 { return 0 }
 	e.awaitOffloads(0)
 	// A kernel may already have seen what the inbound worker has yet to report.
-	issued := e.copies.arrived + uint64(e.copies.arriving.len())
-	e.linger(func() bool { return e.copies.arrived >= issued }, none)
+	issued := e.copies.in.given
+	e.linger(func() bool { return e.copies.in.done >= issued }, none)
 	e.linger(func() bool {
 		all := true
 		for _, p := range e.known {
@@ -102,7 +114,8 @@ func (e *Engine) parted(p *peer) bool {
 	if p.rank == e.cfg.Rank {
 		return true
 	}
-	if p.gone == nil && !p.parted && p.farewell == 0 {
+	answering := p.owes() || p.lanes[answerLane].head != nil // a goodbye could overtake that
+	if p.gone == nil && !p.parted && p.farewell == 0 && !answering {
 		p.farewell = idle.Now() + closePatience
 		e.touch(p)
 	}
@@ -118,7 +131,7 @@ func (e *Engine) Free() error {
 	done := make(chan error, 1)
 	stopped := make(chan struct{})
 	go func() {
-		for _, w := range []*staging.Worker{e.copies.in, e.copies.out, e.offload.worker} {
+		for _, w := range []*staging.Worker{e.copies.in.worker, e.copies.out.worker, e.offload.worker} {
 			if w != nil {
 				<-w.Stop()
 			}

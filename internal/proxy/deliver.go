@@ -27,49 +27,23 @@ type deliveries struct {
 	slots              int
 }
 
-// fifo is a queue that stops allocating once it has grown.
-type fifo[T any] struct {
-	items []T
-	first int
-}
-
-func (f *fifo[T]) len() int { return len(f.items) - f.first }
-
-func (f *fifo[T]) push(item T) {
-	if len(f.items) == cap(f.items) && f.first > len(f.items)/2 {
-		f.items, f.first = f.items[:copy(f.items, f.items[f.first:])], 0
-	}
-	f.items = append(f.items, item)
-}
-
-func (f *fifo[T]) pop() T {
-	f.first++
-	return f.items[f.first-1]
-}
-
-// copies tracks the staging workers' jobs.
-type copies struct {
-	in, out         *staging.Worker // nil without a GPU
-	arriving        fifo[*delivery]
-	leaving         fifo[*item]
-	arrived, left   uint64
-	reads           []*delivery
-	spareDeliveries *delivery
-}
-
 // accept checks a whole message for the device heap, and queues it.
 func (e *Engine) accept(p *peer, records []byte, end uint32) error {
 	var r wire.Record
+	var owed uint64
 	for rest := records; len(rest) > 0; {
 		var err error
 		if r, rest, err = wire.Next(rest, e.heapSize[1]); err != nil {
 			return err
 		}
-		if r.Kind == wire.Vote || e.copies.in == nil {
+		if owed += r.Owed(); r.Kind == wire.Vote || r.Kind > wire.Atomic || e.copies.in.worker == nil {
 			return fmt.Errorf("it sent a record of kind %d for the device heap", r.Kind)
 		}
 	}
-	if r.Kind == wire.Pull && (r.Word(0) >= regionCount || r.Word(2) == 0 || r.Offset%8+r.Word(2) > slotSize) {
+	if err := p.answers[1].promise(owed); err != nil {
+		return err
+	}
+	if r.Kind == wire.Pull && (r.Word(0) >= regionCount && len(r.Body) == wire.PullSize || r.Word(2) == 0 || r.Offset%8+r.Word(2) > slotSize) {
 		return fmt.Errorf("it offered %d bytes of region %d", r.Word(2), r.Word(0))
 	}
 	d := e.copies.spareDeliveries
@@ -77,7 +51,7 @@ func (e *Engine) accept(p *peer, records []byte, end uint32) error {
 		d = new(delivery)
 	}
 	e.copies.spareDeliveries = d.next
-	*d = delivery{peer: p, job: staging.Job{Records: records}, end: end}
+	*d = delivery{peer: p, job: staging.Job{Records: records, Heap: e.cfg.DeviceHeap.Base, Answer: e.copies.answerRoom(owed)}, end: end}
 	if r.Kind == wire.Pull {
 		d.pull = r
 	}
@@ -97,11 +71,7 @@ func (e *Engine) deliver(p *peer) {
 		q.unread = q.unread.next
 	}
 	for d := q.head; d != q.unread && !d.reading; d = q.head {
-		if !e.copies.in.Submit(d.job) {
-			e.touch(p)
-			return
-		}
-		e.copies.arriving.push(d)
+		e.copies.in.give(errand{job: d.job, delivery: d, then: thenAcknowledge})
 		q.head = d.next
 	}
 }
@@ -119,17 +89,31 @@ func (e *Engine) read(p *peer, d *delivery) bool {
 	e.op[0] = transport.Op{
 		Kind: transport.Read, ID: opID(tagRead, p.rank, buffer),
 		Local: e.regions[bufferRegion], Offset: uint64(at), Length: length,
-		Remote: e.routes[p.rank].keys[d.pull.Word(0)], RemoteOffset: d.pull.Word(1),
+		Remote: e.pullKey(p, d.pull), RemoteOffset: d.pull.Word(1),
 	}
 	if !e.post(p) {
 		e.buffers.pulled.put(buffer)
 		return false
 	}
 	d.buffer, d.reading = buffer, true
-	d.job.Data, d.job.Offset = e.buffers.bytes(at, int(length)), d.pull.Offset
+	d.job.Data, d.job.Address = e.buffers.bytes(at, int(length)), e.cfg.DeviceHeap.Base+d.pull.Offset
 	p.deliveries.slots++
 	e.copies.reads = append(e.copies.reads, d)
 	return true
+}
+
+// pullKey is the key of the region that a pull reads.
+func (e *Engine) pullKey(p *peer, pull wire.Record) transport.Key {
+	if len(pull.Body) == wire.PullSize {
+		return e.routes[p.rank].keys[pull.Word(0)]
+	}
+	k := transport.Key{Base: pull.Word(3), Token: pull.Word(4), Length: pull.Word(5)}
+	for i := range k.Further.Rails {
+		rail := &k.Further.Rails[i]
+		rail.Base, rail.Token = pull.Word(6+2*i), pull.Word(7+2*i)
+	}
+	k.Further.Skew = pull.Word(12)
+	return k
 }
 
 // pulled notes that the read into a buffer has ended.
@@ -153,33 +137,17 @@ func (e *Engine) discard(d *delivery) {
 		e.buffers.pulled.put(d.buffer)
 		d.peer.deliveries.slots--
 	}
+	e.copies.spare(d.job.Answer)
 	d.next, e.copies.spareDeliveries = e.copies.spareDeliveries, d
 }
 
-// collect handles the jobs that the workers have finished, and reports whether there were any.
-func (e *Engine) collect() (worked bool) {
-	c := &e.copies
-	if c.arriving.len()+c.leaving.len() == 0 {
-		return false
+// delivered notes that the inbound worker has applied a message.
+func (e *Engine) delivered(d *delivery) {
+	p := d.peer
+	p.streams[wire.Device].applied = d.end
+	if p.gone == nil {
+		copy(p.answers[1].extend(uint64(len(d.job.Answer))), d.job.Answer)
 	}
-	for done := c.in.Done(); c.arrived != done; c.arrived++ {
-		d := c.arriving.pop()
-		d.peer.streams[wire.Device].applied = d.end
-		e.touch(d.peer)
-		e.discard(d)
-		worked = true
-	}
-	for done := c.out.Done(); c.left != done; c.left++ {
-		it := c.leaving.pop()
-		e.sourceRead(it)
-		e.touch(it.peer)
-		if it.busy = false; it.dropped {
-			e.recycle(it)
-		}
-		worked = true
-	}
-	if err := cmp.Or(c.in.Err(), c.out.Err()); err != nil {
-		e.stop(fmt.Errorf("copy to or from the device heap: %w", err))
-	}
-	return worked
+	e.touch(p)
+	e.discard(d)
 }

@@ -12,8 +12,10 @@ import (
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/staging"
 	"github.com/warprail/warprail/internal/transport"
@@ -23,12 +25,14 @@ import (
 // Config is what an engine works with. Every PE's heaps have the same sizes.
 type Config struct {
 	Rank, Size int
-	Endpoint   transport.Endpoint // the engine closes it
+	Endpoint   transport.Endpoint // the engine closes it; nil in a whole job, where every PE maps every other
+	Mapped     []*ipc.Peer        // by rank, nil for a PE that is not; nil if none is
 	Memory     *device.Memory     // the engine closes it
 	HostHeap   device.Mapping
 	DeviceHeap ring.Heap              // zero without a GPU
 	Direct     gpudirect.Registration // of the device heap; zero if it is staged
-	RingSlots  int
+	Window     *gdrcopy.Mapping       // onto the device heap; may be nil
+	Ring       ring.Options
 	Timeout    time.Duration // zero for none
 	Spin       bool
 	Logger     *slog.Logger
@@ -52,12 +56,14 @@ type Card struct {
 
 // Engine is one PE's proxy. Its exported methods are safe for concurrent use.
 type Engine struct {
-	cfg      Config
-	heapSize [2]uint64 // host, device
-	regions  [regionCount]transport.Region
-	routes   []route
-	limits   limits
-	pace     pace
+	cfg       Config
+	heapSize  [2]uint64 // host, device
+	regions   [regionCount]transport.Region
+	routes    []route
+	door      *ipc.Door                  // this PE's; nil if it maps nothing
+	reachable []atomic.Pointer[ipc.Peer] // the mapped PEs that are not gone
+	limits    limits
+	pace      pace
 
 	mu      sync.Mutex
 	peers   []*peer // by rank; nil until first used
@@ -65,6 +71,7 @@ type Engine struct {
 	ready   []*peer // those with something to do
 	spare   []*peer // last step's ready list, for reuse
 	buffers buffers
+	areas   []area
 	items   itemTable
 	closed  bool   // the endpoint and the memory are gone
 	fences  uint64 // how many this PE has issued
@@ -83,15 +90,18 @@ type Engine struct {
 	failures failures
 	parked   []*parking
 	releases []*release // spare
+	fetched  answers    // what a message for a mapped PE has just fetched
 
-	calls   atomic.Uint64 // counts callers' visits
-	drivers atomic.Int32  // callers that are running step in a loop
-	queuing atomic.Int32  // callers blocked on mu
-	asleep  atomic.Bool   // the proxy sleeps, and holds mu
-	barrier atomic.Uint32 // added to for its effect as a memory fence
-	closing atomic.Bool
-	sleeper *idle.Sleeper
-	running sync.WaitGroup
+	calls    atomic.Uint64 // counts callers' visits
+	drivers  atomic.Int32  // callers that are running step in a loop
+	queuing  atomic.Int32  // callers blocked on mu
+	asleep   atomic.Bool   // the proxy sleeps, and holds mu
+	barrier  atomic.Uint32 // added to for its effect as a memory fence
+	closing  atomic.Bool
+	troubled atomic.Bool  // an error sticks, or the engine has stopped
+	detours  atomic.Int64 // items on their way to mapped PEs
+	sleeper  *idle.Sleeper
+	running  sync.WaitGroup
 }
 
 // route is how the fabric reaches one PE.
@@ -121,6 +131,12 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 		completions: make([]transport.Completion, 64),
 	}
 	e.ballots.possible = noLimit
+	e.routes, e.reachable = make([]route, cfg.Size), make([]atomic.Pointer[ipc.Peer], cfg.Size)
+	for rank, near := range cfg.Mapped {
+		if e.reachable[rank].Store(near); rank == cfg.Rank && near != nil {
+			e.door = near.Door
+		}
+	}
 	if e.sleeper, err = idle.NewSleeper(); err != nil {
 		return e, err
 	}
@@ -128,19 +144,26 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 		return e, err
 	}
 	for i, memory := range [...][]byte{heapRegion: cfg.HostHeap.Bytes, bufferRegion: e.buffers.memory} {
+		if e.whole() {
+			break
+		}
 		if e.regions[i], err = cfg.Endpoint.Register(memory); err != nil {
 			return e, err
 		}
 	}
 	e.regions[deviceRegion] = cfg.Direct.Region
+	e.makeAreas()
 	if cfg.Memory.HasGPU() {
-		e.kernels.ring, err = ring.New(ctx, cfg.Memory, ring.Options{Slots: cfg.RingSlots})
+		err = e.makeRing(ctx)
 	}
 	return e, err
 }
 
 // Card describes this PE to the others.
 func (e *Engine) Card() Card {
+	if e.whole() {
+		return Card{}
+	}
 	info := e.cfg.Endpoint.Info()
 	card := Card{Address: e.cfg.Endpoint.Address(), MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer, Flush: e.cfg.Direct.Flush}
 	for i, region := range e.regions {
@@ -159,32 +182,40 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), 4<<20)
 	message, transfer := uint64(min(messageSize, window/2)), uint64(maxWrite)
 	for rank, card := range cards {
+		if e.whole() {
+			break
+		}
 		message, transfer = min(message, card.MaxSend), min(transfer, card.MaxTransfer)
 		peer, err := backend.Connect(e.cfg.Endpoint, card.Address)
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}
-		e.routes = append(e.routes, route{peer, card.Keys, card.Flush})
+		e.routes[rank] = route{peer, card.Keys, card.Flush}
 	}
 	if min(message, transfer) < smallSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
 	}
 	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7}
 	e.pace = e.choosePace(neighbours)
-
-	e.limits.receives = min(e.cfg.Endpoint.Info().RecvDepth, len(e.buffers.receive.free))
-	for range e.limits.receives {
-		buffer, _ := e.buffers.receive.get()
-		e.repost(buffer)
+	if e.inert() {
+		return nil
 	}
-	if e.pace.roomy || e.cfg.Spin {
-		e.offload.worker = staging.Scatter(e.cfg.HostHeap.Bytes, idle.For(neighbours))
+	if !e.whole() {
+		e.limits.receives = min(e.cfg.Endpoint.Info().RecvDepth, len(e.buffers.receive.free))
+		for range e.limits.receives {
+			buffer, _ := e.buffers.receive.get()
+			e.repost(buffer)
+		}
+		if e.pace.roomy || e.cfg.Spin {
+			e.offload.worker = staging.Scatter(e.cfg.HostHeap.Bytes, idle.For(neighbours))
+		}
 	}
 	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
-		if e.copies.in, err = staging.Inbound(e.cfg.Memory, e.kernels.ring.Mailbox(), heap.Base, heap.Size, e.pace.Policy); err != nil {
+		own := staging.Heap{Base: heap.Base, Size: heap.Size, Mailbox: e.kernels.ring.Mailbox(), Window: e.cfg.Window, Shared: e.whole()}
+		if e.copies.in.worker, err = staging.Inbound(e.cfg.Memory, own, e.pace.Policy); err != nil {
 			return err
 		}
-		if e.copies.out, err = staging.Outbound(e.cfg.Memory, heap.Base, e.pace.Policy); err != nil {
+		if e.copies.out.worker, err = staging.Outbound(e.cfg.Memory, e.pace.Policy); err != nil {
 			return err
 		}
 	}

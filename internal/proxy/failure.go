@@ -58,6 +58,7 @@ func (e *Engine) stop(err error) {
 
 // sound tells kernels and parked callers of a new error.
 func (e *Engine) sound() {
+	e.troubled.Store(true)
 	e.unpark()
 	if e.kernels.ring == nil {
 		return
@@ -91,7 +92,7 @@ func (e *Engine) Acknowledge() error {
 	e.noticeFault()
 	k := &e.kernels
 	if k.ring != nil && e.failures.sticky != nil { // what is left there belongs with the error
-		for end := k.ring.End(); int64(k.ring.Tail()-end) < 0 && e.drain(); {
+		for end := k.ring.End(); !k.ring.Passed(end) && e.drain(); {
 			e.settle()
 		}
 		k.dropping, k.blocked = false, 0
@@ -101,6 +102,7 @@ func (e *Engine) Acknowledge() error {
 		return nil
 	}
 	e.failures = failures{}
+	e.troubled.Store(false)
 	for _, p := range e.known {
 		p.blamed = false
 	}
@@ -159,11 +161,12 @@ func (e *Engine) Left(rank int) {
 // lose ends every wait, since any of them may depend on the peer.
 func (e *Engine) lose(p *peer, cause error) {
 	if p.gone == nil {
+		p.failed = true
 		e.drop(p, cause)
 		e.blame(p, p.lostPuts)
 		e.excuse(p.rank, 0)
 		// It may be alive, and waiting for this PE on a rail that still works.
-		p.failed, p.farewell = true, idle.Now()+farewellPatience
+		p.farewell = idle.Now() + farewellPatience
 		e.touch(p)
 	}
 }
@@ -186,23 +189,39 @@ func (e *Engine) blame(p *peer, failed bool) {
 	}
 }
 
-// drop forgets all work to and from a peer.
+// drop forgets all work to and from a peer. One that has closed may have seen the effect of what
+// this PE is doing to its mapped heaps, so that is left to finish.
 func (e *Engine) drop(p *peer, cause error) {
 	if p.gone = cause; !errors.As(cause, new(*errs.PeerError)) {
 		p.gone = &errs.PeerError{Rank: p.rank, Err: cause}
 	}
-	for id := range p.lanes {
+	e.reachable[p.rank].Store(nil)
+	e.touch(p)
+	for id := range laneCount {
+		if e.local(p, id) && !p.failed {
+			continue
+		}
+		if id == hostLane || id == deviceLane {
+			e.forgive(p, id == deviceLane)
+		}
 		l := &p.lanes[id]
 		l.seal()
 		for it := l.head; it != nil; it = l.head {
 			p.lostPuts = p.lostPuts || it.generation != nil
-			if it.lane == deviceLane && it.piece && l.retired < l.sent {
+			if it.lane == deviceLane && it.piece && l.retired < l.sent && !e.local(p, id) {
 				it.busy, p.held = true, append(p.held, it)
+			}
+			if it.gets() && !it.written {
+				it.release.fail(ring.PeerLost)
 			}
 			e.retire(l)
 		}
 		l.unsent, l.unready, l.sent = nil, nil, l.issued
 	}
+	for p.lends.len() > 0 {
+		p.held = append(p.held, p.lends.pop())
+	}
+	p.answers, p.lent = [2]answers{}, 0
 	q := &p.deliveries
 	for d := q.head; d != nil; d = q.head {
 		if q.head, d.dropped = d.next, true; !d.reading {
@@ -216,9 +235,12 @@ func (e *Engine) drop(p *peer, cause error) {
 	e.unpark()
 }
 
-// laggard returns a peer that has puts outstanding, or nil.
+// laggard returns a peer that has operations outstanding, or nil.
 func (e *Engine) laggard() *peer {
 	for _, p := range e.known {
+		if p.debts[0].len()+p.debts[1].len() > 0 {
+			return p
+		}
 		for id := range p.lanes {
 			for it := p.lanes[id].head; it != nil; it = it.next {
 				if it.generation != nil {
@@ -237,9 +259,12 @@ func (e *Engine) timeout(what string, p *peer) error {
 
 // overdue adds the peer, and the cause if it is that the driver holds up the proxy's copies.
 func (e *Engine) overdue(err error, p *peer) error {
-	if c := &e.copies; c.in != nil {
-		if stalled := max(c.in.Stalled(), c.out.Stalled()); stalled > 0 {
+	if c := &e.copies; c.out.worker != nil {
+		if stalled := max(c.in.worker.Stalled(), c.out.worker.Stalled()); stalled > 0 {
 			err = fmt.Errorf("%w; a GPU copy was blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice)
+			if e.whole() {
+				err = fmt.Errorf("%w; or an atomic from the host found no free SM", err)
+			}
 		} else if p != nil && p.lanes[deviceLane].head != nil {
 			err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
 		}

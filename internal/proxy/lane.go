@@ -4,20 +4,25 @@ import (
 	"math"
 	"time"
 
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/wire"
 )
 
 type laneID uint8
 
-// The lanes, which the package's comment describes. The first three are channels.
+// The lanes, which the package's comment describes. The first four are channels.
 const (
 	hostLane   = laneID(wire.Host)
 	lateLane   = laneID(wire.Late)
 	deviceLane = laneID(wire.Device)
+	answerLane = laneID(wire.Answers)
 	writeLane  = laneID(wire.Channels)
 	stagedLane = writeLane + 1
 	directLane = stagedLane + 1
-	laneCount  = directLane + 1
+	readLane   = directLane + 1 // no item waits for one of this lane or a later one
+	borrowLane = readLane + 1
+	serveLane  = borrowLane + 1
+	laneCount  = serveLane + 1
 )
 
 // What one lane may hold, so that a slow peer leaves room for the others.
@@ -33,31 +38,33 @@ const (
 // firstPosition lies just under the wrap, so that every stream soon crosses it.
 const firstPosition = math.MaxUint32 - 255
 
-// counts is a number of items for each lane.
-type counts [laneCount]uint64
+// counts is a number of items for each lane that can be waited for.
+type counts [readLane]uint64
 
-// item is one message, or one piece of a long put.
+// item is one message, or one piece of a long put or get.
 type item struct {
 	next       *item
 	peer       *peer
 	id         uint32
 	lane       laneID
 	after      counts      // what must be retired before it starts
-	generation *generation // nil for a vote, which no quiet waits for
-	release    *release    // told when the source has been read
+	generation *generation // nil for a vote or an answer, which no quiet waits for
+	release    *release    // told when a put has read its source, or a get is complete
 
 	pool   *pool // where its buffer is from; nil while it has none
 	buffer uint32
 	length uint64 // of a piece's data or a sealed message's records
+	owed   uint64 // bytes that a message's records fetch
 	end    uint32 // on a channel, the position after it, once sent
 
-	piece    bool
-	to, from uint64 // a piece's addresses; from counts only with inHeap
-	inHeap   bool
-	ordered  bool // a pull that must follow the records before it
-	busy     bool // the fabric or the GPU is using it
-	written  bool
-	dropped  bool // retired while busy
+	piece   bool
+	remote  uint64 // a piece's address at the peer
+	local   Place  // and here, if it lies in an area
+	data    []byte // a get's destination, if the CPU can address it
+	ordered bool   // a pull that must follow the records before it
+	busy    bool   // the fabric or the GPU is using it
+	written bool
+	dropped bool // retired while busy
 }
 
 // lane is a queue of items: first those sent, then those ready to be, then the rest.
@@ -69,7 +76,7 @@ type lane struct {
 	open                        bool
 	issued, sent, retired       uint64
 	messages                    int // buffers held
-	copied                      int // pieces copied from callers' slices
+	copied                      int // pieces with a buffer that stands in for the caller's memory
 
 	position, acked uint32
 	wanted          uint64 // items whose acknowledgement something waits for
@@ -81,12 +88,17 @@ type lane struct {
 type peer struct {
 	lanes  [laneCount]lane
 	rank   int
+	near   *ipc.Peer // nil unless it is mapped
 	fences uint64
 	floor  counts // what the last fence puts ahead of every new item
 	late   uint64 // a one-word Bloom filter of the signal words in the late lane
 
 	streams    [wire.Channels]stream
 	deliveries deliveries
+	debts      [2]debts    // what it owes this PE, for each heap
+	answers    [2]answers  // what this PE owes it
+	lends      fifo[*item] // pieces that it has been asked to write here
+	lent       uint64      // pieces written there, of which it has yet to hear
 
 	ready, dirty bool
 	sending      int // messages posted and not yet complete
@@ -99,7 +111,7 @@ type peer struct {
 	gone     error         // why nothing more can be sent
 	failed   bool          // that was an error, and not its closing
 	lostPuts bool          // puts were outstanding then
-	held     []*item       // pulls that it may still read, though it is taken for lost
+	held     []*item       // pieces that it may still read or write, though it is taken for lost
 	blamed   bool          // the sticky error says so
 	farewell time.Duration // if not zero, a goodbye is to be sent before this time
 	parted   bool          // one has been
@@ -111,6 +123,9 @@ func (e *Engine) peer(rank int) *peer {
 		return p
 	}
 	p := &peer{rank: rank}
+	if e.cfg.Mapped != nil {
+		p.near = e.cfg.Mapped[rank]
+	}
 	for c := range p.streams {
 		l, s := &p.lanes[c], &p.streams[c]
 		l.position, l.acked, l.askedAt = firstPosition, firstPosition, firstPosition
@@ -129,7 +144,7 @@ func (e *Engine) touch(p *peer) {
 
 // covers reports whether all that need asks for is retired, or is asked for by have.
 func (p *peer) covers(have, need *counts) bool {
-	for id := range p.lanes {
+	for id := range need {
 		if need[id] > max(p.lanes[id].retired, have[id]) {
 			return false
 		}
@@ -137,13 +152,16 @@ func (p *peer) covers(have, need *counts) bool {
 	return true
 }
 
-// wantAll asks for every channel to be acknowledged as far as it has been filled.
+// wantAll asks for every channel of puts to be acknowledged as far as it has been filled.
 func (e *Engine) wantAll(p *peer) {
-	for c := range p.streams {
+	for c := range answerLane {
 		p.lanes[c].wanted = p.lanes[c].issued
 	}
 	e.touch(p)
 }
+
+// gets reports whether the item is a piece of a get.
+func (it *item) gets() bool { return it.lane == readLane || it.lane == borrowLane }
 
 func (l *lane) backlog() uint64 { return l.issued - l.sent }
 
@@ -160,6 +178,7 @@ type itemTable struct {
 	all     []*item
 	free    *item
 	live    int
+	debts   int // answers that are awaited
 	pieces  [laneCount]int
 	retired uint64
 }
@@ -206,14 +225,16 @@ func (e *Engine) retire(l *lane) {
 	e.items.live--
 	e.items.retired++
 	if it.generation != nil {
-		it.generation.pending--
+		if it.generation.pending--; it.detour() {
+			e.detours.Add(-1)
+		}
 	}
 	if it.piece {
 		e.items.pieces[it.lane]--
-		if !it.inHeap {
-			l.copied--
-		} else if it.pool != nil {
+		if it.pool == &e.buffers.fromDevice {
 			it.peer.slots--
+		} else if it.pool != nil {
+			l.copied--
 		}
 	}
 	e.sourceRead(it)
@@ -226,5 +247,5 @@ func (e *Engine) recycle(it *item) {
 	if it.pool != nil {
 		it.pool.put(it.buffer)
 	}
-	it.next, e.items.free = e.items.free, it
+	it.data, it.next, e.items.free = nil, e.items.free, it
 }

@@ -20,8 +20,9 @@ const (
 // pace is how this PE shares the host's cores.
 type pace struct {
 	idle.Policy
-	roomy bool // every proxy can spin beside its caller
-	nudge bool // targets must be kept awake while writes flow
+	roomy       bool          // every proxy can spin beside its caller
+	nudge       bool          // targets must be kept awake while writes flow
+	longestPark time.Duration // how long a word that a kernel has stored may go unseen
 }
 
 func (e *Engine) choosePace(neighbours int) pace {
@@ -30,10 +31,13 @@ func (e *Engine) choosePace(neighbours int) pace {
 		pollers *= 3 // the proxy and two staging workers
 	}
 	p := pace{Policy: idle.For(pollers), roomy: pollers+neighbours <= idle.Cores()}
+	if p.longestPark = 50 * time.Millisecond; e.door != nil && e.cfg.Memory.HasGPU() {
+		p.longestPark = 2 * time.Millisecond
+	}
 	if e.cfg.Spin {
 		p.Awake = math.MaxInt64
 	}
-	p.nudge = e.cfg.Endpoint.Info().Software && e.watchFabric().FD < 0
+	p.nudge = !e.whole() && e.cfg.Endpoint.Info().Software && e.watchFabric().FD < 0
 	return p
 }
 
@@ -154,8 +158,8 @@ func (e *Engine) sleep(seen uint64) bool {
 	if k.ring != nil && k.blocked == 0 {
 		watch.Word, watch.Idle = k.ring.Watch()
 	}
-	retrying := len(e.ready)+len(e.receives)+e.copies.arriving.len()+e.copies.leaving.len()+e.offload.pending.len() > 0
-	if retrying || k.blocked != 0 || e.quiets.wanted || watch.Fabric.Probe == nil {
+	retrying := len(e.ready)+len(e.receives)+e.copies.in.len()+e.copies.out.len()+e.offload.pending.len() > 0
+	if retrying || k.blocked != 0 || e.quiets.wanted || watch.Fabric.Probe == nil && !e.whole() {
 		limit = idle.Period
 	}
 	return e.sleeper.Sleep(watch, limit)

@@ -27,7 +27,9 @@ func (q *quiets) at(n uint64) *generation { return &q.generations[n%uint64(len(q
 func (e *Engine) track(it *item) {
 	q := &e.quiets
 	it.generation = q.at(q.open)
-	it.generation.pending++
+	if it.generation.pending++; it.detour() {
+		e.detours.Add(1)
+	}
 	if p := it.peer; !p.dirty {
 		p.dirty, q.dirty = true, append(q.dirty, p)
 	}

@@ -27,6 +27,9 @@ func (s *stream) owesAck() bool { return s.applied != s.acked && ahead(s.wanted,
 
 // poll handles the fabric's completions, and reports whether there were any.
 func (e *Engine) poll() bool {
+	if e.whole() {
+		return false
+	}
 	if len(e.receives) > 0 {
 		n, err := e.cfg.Endpoint.Post(e.receives)
 		e.receives = e.receives[:copy(e.receives, e.receives[n:])]
@@ -76,6 +79,12 @@ func (e *Engine) complete(c *transport.Completion) {
 		}
 	case tagWrite:
 		e.written(e.items.all[index], c.Err == nil)
+	case tagGet:
+		if it := e.items.all[index]; c.Err == nil {
+			e.land(it)
+		} else {
+			e.written(it, false)
+		}
 	case tagRead:
 		e.pulled(p, index)
 	case tagVote:
@@ -92,16 +101,23 @@ func (e *Engine) complete(c *transport.Completion) {
 	}
 }
 
+// written notes that the fabric or the GPU is done with an item.
 func (e *Engine) written(it *item, ok bool) {
 	if it.busy, it.written = false, ok; it.dropped {
 		e.recycle(it)
 		return
 	}
-	p := it.peer
-	for l := &p.lanes[it.lane]; l.head != nil && l.head.written; {
+	e.retireWritten(it.peer, &it.peer.lanes[it.lane])
+}
+
+func (e *Engine) retireWritten(p *peer, l *lane) {
+	for l.head != nil && l.head.written {
+		if l.head.lane == serveLane {
+			p.lent++
+		}
 		e.retire(l)
+		e.touch(p)
 	}
-	e.touch(p)
 }
 
 // receive handles a message, and reports whether its buffer is still in use.
@@ -188,7 +204,11 @@ func (e *Engine) sequence(p *peer, c wire.Channel, position uint32, records []by
 				return err
 			}
 		} else {
-			if err := e.apply(p, records); err != nil {
+			apply := (*Engine).applyHere
+			if c == wire.Answers {
+				apply = (*Engine).hear
+			}
+			if err := apply(e, p, records); err != nil {
 				return err
 			}
 			s.applied = s.received

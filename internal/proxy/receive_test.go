@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 
+	"github.com/warprail/warprail/internal/amo"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -16,18 +19,21 @@ const testHeap, guard = 256, 64
 // target is PE 0 of two, with only what it takes to receive. Guard bytes surround its heap.
 func target() (e *Engine, memory []byte) {
 	memory = make([]byte, guard+testHeap+guard)
-	return &Engine{
-		cfg:      Config{Size: 2, Logger: slog.New(slog.DiscardHandler), HostHeap: device.Mapping{Bytes: memory[guard:][:testHeap]}},
-		heapSize: [2]uint64{testHeap},
-		peers:    make([]*peer, 2),
-		limits:   limits{message: 512, window: 1024},
-	}, memory
+	e = &Engine{
+		cfg:       Config{Size: 2, Logger: slog.New(slog.DiscardHandler), HostHeap: device.Mapping{Bytes: memory[guard:][:testHeap]}},
+		heapSize:  [2]uint64{testHeap},
+		peers:     make([]*peer, 2),
+		limits:    limits{message: 512, window: 1024},
+		reachable: make([]atomic.Pointer[ipc.Peer], 2),
+	}
+	e.makeAreas()
+	return e, memory
 }
 
 // message is one from PE 1, at that distance into its host stream.
 func message(distance uint32, pack func(p *wire.Packer)) []byte {
 	b := make([]byte, 512)
-	h := wire.Header{Source: 1, Position: firstPosition + distance, Acks: [wire.Channels]uint32{firstPosition, firstPosition, firstPosition}}
+	h := wire.Header{Source: 1, Position: firstPosition + distance, Acks: [wire.Channels]uint32{firstPosition, firstPosition, firstPosition, firstPosition}}
 	h.Put(b)
 	var p wire.Packer
 	p.Reset(b[wire.HeaderSize:])
@@ -40,6 +46,9 @@ func TestTargetChecksRangesAgain(t *testing.T) {
 		"one byte past the end": message(0, func(p *wire.Packer) { p.Data(testHeap-2, []byte{1, 2, 3}) }),
 		"a word past the end":   message(0, func(p *wire.Packer) { p.Value(testHeap, 1, 8) }),
 		"a misaligned signal":   message(0, func(p *wire.Packer) { p.Record(wire.Add, 4, 1) }),
+		"a get past the end":    message(0, func(p *wire.Packer) { p.Record(wire.Get, testHeap-2, 3) }),
+		"a misaligned atomic":   message(0, func(p *wire.Packer) { p.Atomic(4, amo.Op{Kind: amo.Swap | amo.Wide, Operand: 1}, true) }),
+		"an unknown atomic":     message(0, func(p *wire.Packer) { p.Atomic(0, amo.Op{Kind: 7, Operand: 1}, false) }),
 		"beyond the window":     message(1024, func(p *wire.Packer) { p.Value(0, 1, 8) }),
 	} {
 		e, memory := target()
@@ -54,6 +63,13 @@ func TestTargetChecksRangesAgain(t *testing.T) {
 func FuzzReceive(f *testing.F) {
 	f.Add(message(16, func(p *wire.Packer) { p.Record(wire.Add, 8, 1) }), message(0, func(p *wire.Packer) { p.Value(3, 1, 5) }))
 	f.Add(message(0, func(p *wire.Packer) { p.Record(wire.Vote, 0, make([]uint64, 10)...) }), []byte{})
+	answer := message(0, func(p *wire.Packer) {
+		p.Answer(wire.Host, []byte{1})
+		p.Record(wire.Lent, 1)
+		p.Record(wire.Lend, 0, 0, 8)
+	})
+	answer[4] = byte(wire.Answers)
+	f.Add(message(0, func(p *wire.Packer) { p.Record(wire.Get, 1, 9); p.Atomic(8, amo.Op{Kind: amo.Xor}, true) }), answer)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		e, memory := target()
 		for _, m := range [][]byte{first, second} {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
@@ -20,6 +21,7 @@ const (
 	tagWrite       = tagControl + 2
 	tagRead        = tagControl + 3
 	tagVote        = tagControl + 4
+	tagGet         = tagControl + 5
 )
 
 func opID(t tag, rank int, index uint32) uint64 {
@@ -47,11 +49,17 @@ func (e *Engine) flush() (worked bool) {
 }
 
 func (e *Engine) serve(p *peer) {
-	for id := range p.lanes {
+	if p.owes() {
+		e.answer(p)
+	}
+	for id := range laneCount {
 		if l := &p.lanes[id]; l.unsent != nil {
 			e.prepare(p, l)
 			e.launch(p, l)
 		}
+	}
+	if e.whole() {
+		return
 	}
 	if p.deliveries.head != nil {
 		e.deliver(p)
@@ -70,7 +78,7 @@ func (e *Engine) serve(p *peer) {
 	}
 	for c := range wire.Channel(wire.Channels) {
 		l := &p.lanes[c]
-		if p.gone == nil && max(l.asked, l.retired) < min(l.wanted, l.sent) && e.control(p, c, wire.WantAck) {
+		if p.gone == nil && max(l.asked, l.retired) < min(l.wanted, l.sent) && !e.local(p, laneID(c)) && e.control(p, c, wire.WantAck) {
 			l.asked, l.askedAt = l.sent, l.position
 		}
 	}
@@ -84,7 +92,7 @@ func (e *Engine) serve(p *peer) {
 // prepare passes the items that no longer wait for others, and starts their copies from the GPU.
 func (e *Engine) prepare(p *peer, l *lane) {
 	for it := l.unready; it != nil && p.covers(&counts{}, &it.after); it = l.unready {
-		if e.staged(it.inHeap, it.from) {
+		if it.piece && !it.gets() && e.staged(p, it.remote, it.local) {
 			if p.slots >= maxLaneSlots {
 				return
 			}
@@ -95,9 +103,7 @@ func (e *Engine) prepare(p *peer, l *lane) {
 			}
 			it.pool, it.buffer, it.busy = &e.buffers.fromDevice, buffer, true
 			p.slots++
-			// There are fewer buffers than the worker has places.
-			e.copies.out.Submit(staging.Job{Data: e.buffers.bytes(buffer, int(it.length)), Offset: offsetOf(it.from)})
-			e.copies.leaving.push(it)
+			e.copies.out.give(errand{job: staging.Job{Data: e.buffered(it), Address: e.address(it.local)}, item: it, then: thenSend})
 		}
 		l.unready = it.next
 	}
@@ -105,29 +111,47 @@ func (e *Engine) prepare(p *peer, l *lane) {
 
 func (e *Engine) launch(p *peer, l *lane) {
 	for it := l.unsent; it != l.unready && !it.busy; it = l.unsent {
-		var sent bool
+		sent := true
 		switch {
+		case it.gets():
+			sent = e.startGet(p, l, it)
+		case e.local(p, it.lane):
+			e.perform(p, l, it)
 		case it.lane >= writeLane:
-			sent = e.write(p, it)
+			sent = e.transfer(p, it)
 		case it.piece:
 			sent = e.sendPull(p, l, it)
 		default:
 			sent = e.sendMessage(p, l, it)
 		}
 		if !sent {
-			return
+			break
 		}
 		l.unsent = it.next
 		l.sent++
 	}
+	e.retireWritten(p, l)
 }
 
-// source is where a prepared piece's bytes lie.
-func (it *item) source() (region int, offset uint64) {
+// registered is where the NIC finds a piece's bytes.
+func (e *Engine) registered(it *item) (region transport.Region, offset uint64) {
 	if it.pool != nil {
-		return bufferRegion, uint64(it.buffer)
+		return e.regions[bufferRegion], uint64(it.buffer) + it.skew()
 	}
-	return regionOf(it.from), offsetOf(it.from)
+	return e.areas[it.local.Area].region, it.local.Offset
+}
+
+// skew aligns a get's buffer like its source, so that no copy splits a word.
+func (it *item) skew() uint64 {
+	if it.gets() {
+		return it.remote % 8
+	}
+	return 0
+}
+
+// buffered returns the bytes of a piece that has a buffer.
+func (e *Engine) buffered(it *item) []byte {
+	return e.buffers.bytes(it.buffer+uint32(it.skew()), int(it.length))
 }
 
 func regionOf(address uint64) int {
@@ -137,9 +161,10 @@ func regionOf(address uint64) int {
 	return heapRegion
 }
 
-func (e *Engine) write(p *peer, it *item) bool {
+// transfer posts a piece as an RDMA write, or a get's as a read.
+func (e *Engine) transfer(p *peer, it *item) bool {
 	if e.pace.nudge {
-		// The target sees no completion for a write, and would doze off while it has to poll.
+		// The target sees no completion for it, and would doze off while it has to poll.
 		if now := idle.Now(); p.nudgeBytes >= 1<<20 || now-p.nudgedAt > 500*time.Microsecond {
 			if p.controls == 0 && !e.control(p, wire.Host, 0) {
 				return false
@@ -148,11 +173,16 @@ func (e *Engine) write(p *peer, it *item) bool {
 		}
 		p.nudgeBytes += it.length
 	}
-	region, offset := it.source()
-	e.op[0] = transport.Op{
+	op, keys := &e.op[0], &e.routes[p.rank].keys
+	*op = transport.Op{
 		Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.rank, it.id),
-		Local: e.regions[region], Offset: offset, Length: it.length,
-		Remote: e.routes[p.rank].keys[regionOf(it.to)], RemoteOffset: offsetOf(it.to),
+		Length: it.length, Remote: keys[regionOf(it.remote)], RemoteOffset: offsetOf(it.remote),
+	}
+	op.Local, op.Offset = e.registered(it)
+	if it.gets() {
+		op.Kind, op.Flags, op.ID = transport.Read, 0, opID(tagGet, p.rank, it.id)
+	} else if it.lane == serveLane {
+		op.Remote = keys[bufferRegion]
 	}
 	if !e.post(p) {
 		return false
@@ -175,7 +205,7 @@ func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
 	ask := l.sent < l.wanted && it.next == l.unready || l.sent+1-max(l.asked, l.retired) >= askEvery ||
 		min(l.position-l.askedAt, l.position-l.acked)+uint32(length) >= e.limits.window/4
 	t := tagMessage + tag(it.lane)
-	if it.generation == nil {
+	if it.generation == nil && it.lane == hostLane {
 		t = tagVote
 	}
 	if !e.hasRoom(l, length) || !e.sendRecords(p, it, t, it.buffer, length, ask) {
@@ -201,8 +231,15 @@ func (e *Engine) sendPull(p *peer, l *lane, it *item) bool {
 	if it.ordered {
 		packer.Record(wire.Fence, 0)
 	}
-	region, offset := it.source()
-	packer.Record(wire.Pull, offsetOf(it.to), uint64(region), offset, it.length)
+	region, offset := e.registered(it)
+	if known := slices.Index(e.regions[:], region); known >= 0 {
+		packer.Record(wire.Pull, offsetOf(it.remote), uint64(known), offset, it.length)
+	} else {
+		k := region.Key()
+		r := k.Further.Rails
+		packer.Record(wire.Pull, offsetOf(it.remote), regionCount, offset, it.length,
+			k.Base, k.Token, k.Length, r[0].Base, r[0].Token, r[1].Base, r[1].Token, r[2].Base, r[2].Token, k.Further.Skew)
+	}
 	if !e.sendRecords(p, it, tagControl, buffer, packer.Len(), true) {
 		e.buffers.control.put(buffer)
 		return false

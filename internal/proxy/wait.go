@@ -43,7 +43,9 @@ func (e *Engine) await(ctx context.Context, done func() (bool, error)) error {
 			backoff.Reset()
 		}
 		if backoff.Spent() {
-			e.park(ctx, min(max(waited/16, time.Millisecond), 50*time.Millisecond))
+			if e.failures.stopped == nil && (e.door == nil || !e.door.Arm()) {
+				e.park(ctx, min(max(waited/16, time.Millisecond), e.pace.longestPark))
+			}
 			continue
 		}
 		e.mu.Unlock()
@@ -65,14 +67,21 @@ type parking struct {
 
 var parkings = sync.Pool{New: func() any { return &parking{make(chan struct{}, 1), time.NewTimer(time.Hour)} }}
 
-// park sleeps until a step has done something. A word can also change unseen, hence the limit.
+// park sleeps until a step or a mapped PE has done something. A word can also change unseen, hence the limit.
 func (e *Engine) park(ctx context.Context, limit time.Duration) {
 	p := parkings.Get().(*parking)
 	e.parked = append(e.parked, p)
 	e.drivers.Add(-1)
 	e.mu.Unlock()
 	p.timer.Reset(limit)
+	var rung <-chan struct{}
+	if e.door != nil {
+		rung = e.door.Rung()
+	}
+	woken := false
 	select {
+	case <-rung:
+		woken = true
 	case <-p.wake:
 	case <-p.timer.C:
 	case <-ctx.Done():
@@ -85,6 +94,9 @@ func (e *Engine) park(ctx context.Context, limit time.Duration) {
 		<-p.wake
 	}
 	parkings.Put(p)
+	if woken { // perhaps for the sake of another
+		e.unpark()
+	}
 }
 
 func (e *Engine) unpark() {
@@ -145,3 +157,22 @@ func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error)
 	}
 	return nil
 }
+
+// Glance is for a caller that polls a word and has found it wanting. It makes progress once, and
+// returns the error that would end a wait.
+func (e *Engine) Glance() error {
+	if e.Settled() {
+		return nil
+	}
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
+	e.burst = 0
+	e.step()
+	_, err := e.interrupted()
+	return err
+}
+
+// Policy says how this PE's callers should share the cores.
+func (e *Engine) Policy() idle.Policy { return e.pace.Policy }

@@ -96,6 +96,9 @@ func (r *Ring) written(ticket uint64) bool {
 // Tail is the ticket of the next slot to be taken.
 func (r *Ring) Tail() uint64 { return r.tail }
 
+// Passed reports whether every slot before a ticket has been taken.
+func (r *Ring) Passed(end uint64) bool { return int64(r.tail-end) >= 0 }
+
 // Pending reports whether the next slot is written.
 func (r *Ring) Pending() bool { return r.written(atomic.LoadUint64(&r.state.tail)) }
 

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/plain"
+	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -165,6 +166,20 @@ func (a *Array[T]) Local() []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&b.pe.hostHeap.Bytes[b.offset])), b.count)
 }
 
+// Ptr returns the elements of the PE with that rank, for plain loads and stores, or nil unless that
+// PE is mapped and the array is in the host heap. The slice lives as long as Local's.
+func (a *Array[T]) Ptr(rank int) []T {
+	b := &a.b
+	switch {
+	case b.memory == Device || b.freed.Load() || b.pe.closed.Load():
+	case rank == b.pe.rank:
+		return a.Local()
+	case uint(rank) < uint(len(b.pe.near)) && b.pe.near[rank] != nil:
+		return unsafe.Slice((*T)(unsafe.Pointer(&b.pe.near[rank].Host.Bytes[b.offset])), b.count)
+	}
+	return nil
+}
+
 // holds reports whether the array is live and has n elements from index on.
 func (b *block) holds(index, n int) bool {
 	return uint(n) <= uint(b.count) && uint(index) <= uint(b.count-n) && !b.freed.Load()
@@ -181,6 +196,9 @@ func (b *block) refuse(index, n int) error {
 // at is an element's offset in its heap.
 func (b *block) at(index int) uint64 { return b.offset + uint64(index)*b.size }
 
+// place is where an element lies, as the local end of a transfer.
+func (b *block) place(index int) proxy.Place { return proxy.InHeap(b.address(index)) }
+
 // address is an element's offset, marked with its heap.
 func (b *block) address(index int) uint64 { return b.at(index) | uint64(b.memory)*ring.DeviceBit }
 
@@ -195,7 +213,7 @@ func (a *Array[T]) CopyIn(index int, src []T) error {
 	if !b.holds(index, len(src)) {
 		return fmt.Errorf("copy in: %w", b.refuse(index, len(src)))
 	}
-	if b.memory == Device {
+	if b.memory == Device && !b.pe.closed.Load() {
 		return b.pe.memory.CopyIn(context.Background(), b.pe.deviceHeap.Base+b.at(index), bytesOf(src))
 	}
 	return b.pe.withHostHeap(func(heap []byte) { copy(heap[b.at(index):], bytesOf(src)) })
@@ -208,9 +226,17 @@ func (a *Array[T]) CopyOut(dst []T, index int) error {
 		return fmt.Errorf("copy out: %w", b.refuse(index, len(dst)))
 	}
 	if b.memory == Device {
-		return b.pe.memory.CopyOut(context.Background(), bytesOf(dst), b.pe.deviceHeap.Base+b.at(index))
+		return b.fromDevice(context.Background(), bytesOf(dst), index)
 	}
 	return b.pe.withHostHeap(func(heap []byte) { copy(bytesOf(dst), heap[b.at(index):]) })
+}
+
+// fromDevice fills dst from an element in the device heap on.
+func (b *block) fromDevice(ctx context.Context, dst []byte, index int) error {
+	if b.pe.closed.Load() {
+		return ErrClosed
+	}
+	return b.pe.memory.CopyOut(ctx, dst, b.pe.deviceHeap.Base+b.at(index))
 }
 
 // KernelArg implements gpu.Arg.

@@ -18,8 +18,9 @@ import (
 
 // Config sets up a PE. A zero field takes its environment variable's value, and then the default.
 type Config struct {
-	// Transport is "auto", "fabric[:provider]" or "verbs[:device]" (WARPRAIL_TRANSPORT). A named one
-	// is used for every peer, or fails.
+	// Transport is "auto", which maps the PEs of this host and reaches the rest over the best network,
+	// "ipc", "fabric[:provider]" or "verbs[:device]" (WARPRAIL_TRANSPORT). A named one is used for
+	// every peer, or fails.
 	Transport string
 	// Rails is "auto" for the NICs nearest to the GPU, a count, or devices separated by commas
 	// (WARPRAIL_RAILS).
@@ -29,6 +30,8 @@ type Config struct {
 	// GPUDirect is "auto", which stages the device heap if the NIC cannot reach it, "on", which fails
 	// then, or "off" (WARPRAIL_GPUDIRECT).
 	GPUDirect string
+	// Queue is where the command ring lies: "pinned", "managed" or "gdrcopy" (WARPRAIL_QUEUE).
+	Queue string
 	// ProxyCPU is "auto" for a core near the GPU if there are cores to spare, "none", or a list such as
 	// "4-7,12", from which PEs take by local rank (WARPRAIL_PROXY_CPU).
 	ProxyCPU string
@@ -56,7 +59,9 @@ type Config struct {
 // rig replaces parts of a PE in this package's tests.
 type rig struct {
 	endpoint  func(rank int) transport.Endpoint
+	host      func(rank int) string // the job then has both mapped PEs and a network
 	gpu       device.GPU
+	gpuOf     func(rank int) device.GPU
 	ringSlots int
 }
 
@@ -67,6 +72,7 @@ type plan struct {
 	transport backend.Spec
 	gpu       int
 	pinning   topology.Pinning
+	siblings  []*PE // the whole job, if it is in this process
 }
 
 // resolve applies the environment, except for the variables in ignored.
@@ -76,7 +82,7 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 		settings.EnvTimeout: c.Timeout != 0, settings.EnvGPU: c.GPU != "",
 		settings.EnvRails: c.Rails != "", settings.EnvRailPolicy: c.RailPolicy != "",
 		settings.EnvGPUDirect: c.GPUDirect != "", settings.EnvProxyCPU: c.ProxyCPU != "",
-		settings.EnvSpin: c.Spin, settings.EnvLog: c.Logger != nil,
+		settings.EnvQueue: c.Queue != "", settings.EnvSpin: c.Spin, settings.EnvLog: c.Logger != nil,
 	} {
 		if set {
 			ignored = append(ignored, name)
@@ -99,6 +105,9 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	c.GPUDirect = cmp.Or(strings.ToLower(strings.TrimSpace(c.GPUDirect)), env.GPUDirect, "auto")
 	if !slices.Contains([]string{"auto", "on", "off"}, c.GPUDirect) {
 		return p, fmt.Errorf("GPUDirect is %q: use auto, on or off", c.GPUDirect)
+	}
+	if c.Queue, err = settings.ParseQueue(cmp.Or(c.Queue, env.Queue)); err != nil {
+		return p, err
 	}
 	p = plan{Config: c, env: env}
 	if p.pinning, err = topology.ParsePinning(cmp.Or(c.ProxyCPU, env.ProxyCPU)); err != nil {

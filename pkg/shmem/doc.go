@@ -1,9 +1,9 @@
-// Package shmem gives a job of processing elements (PEs) symmetric memory, and one-sided puts into
-// it from Go and from CUDA kernels.
+// Package shmem gives a job of processing elements (PEs) symmetric memory, and one-sided puts, gets
+// and atomics on it from Go and from CUDA kernels.
 //
 // [Run] starts a job inside one process, and [Open] joins one that a launcher started. [Alloc]
 // makes an [Array] at the same place in every PE's host or device heap. Go code calls the array's
-// puts; a kernel takes [PE.Context] and the array as arguments, and includes <warprail/shmem.cuh>.
+// methods; a kernel takes [PE.Context] and the array as arguments, and includes <warprail/shmem.cuh>.
 //
 // # Order and completion
 //

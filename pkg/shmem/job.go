@@ -60,8 +60,11 @@ func Run(ctx context.Context, n int, cfg Config, body func(pe *PE) error) error 
 	j.ctx, j.cancel = context.WithCancelCause(ctx)
 	defer j.cancel(nil)
 	for _, group := range bootstrap.InProcess(n) {
-		j.pes = append(j.pes, newPE(group))
+		pe := newPE(group)
+		pe.lent = p.maps()
+		j.pes = append(j.pes, pe)
 	}
+	p.siblings = j.pes
 	opening, cancel := p.bound(j.ctx)
 	defer cancel()
 	j.each(func(pe *PE) error { return pe.open(opening, p) })
@@ -69,6 +72,9 @@ func Run(ctx context.Context, n int, cfg Config, body func(pe *PE) error) error 
 		j.run(body)
 	}
 	j.each((*PE).Close)
+	if p.maps() {
+		j.each((*PE).free)
+	}
 	if err := j.first.Load(); err != nil {
 		return *err
 	}

@@ -3,52 +3,30 @@ package shmem
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
+	"log/slog"
 
+	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/heap"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
 	"github.com/warprail/warprail/pkg/gpu"
 )
-
-// terms are what every PE of a job must have in common.
-type terms struct {
-	Wire                 int
-	Transport, Provider  string
-	HostHeap, DeviceHeap uint64
-}
-
-func (t terms) String() string {
-	device := "no GPU"
-	if t.DeviceHeap != 0 {
-		device = "a device heap of " + settings.FormatSize(t.DeviceHeap)
-	}
-	return fmt.Sprintf("a host heap of %s, %s, %s (%s) and wire format %d",
-		settings.FormatSize(t.HostHeap), device, t.Transport, t.Provider, t.Wire)
-}
-
-// introduction is what a PE tells the others as it opens.
-type introduction struct {
-	Terms terms
-	Host  string
-	Card  proxy.Card
-	Way   way
-}
 
 // way is how a PE's device heap is reached.
 type way struct{ Path, Reason string }
 
 // open sets the PE up. If it fails, the PE must still be closed.
 func (pe *PE) open(ctx context.Context, p plan) error {
+	pe.timeout = p.Timeout
 	driver, err := pe.chooseGPU(p)
 	if err != nil {
 		return err
@@ -56,25 +34,31 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 	if pe.memory, err = device.NewMemory(driver, p.Timeout); err != nil {
 		return err
 	}
-	cfg := proxy.Config{
-		Rank: pe.Rank(), Size: pe.Size(), Memory: pe.memory, RingSlots: p.rig.ringSlots,
-		Timeout: p.Timeout, Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()),
+	if err := pe.makeHeaps(p); err != nil {
+		return err
 	}
-	if err = pe.makeHeaps(p); err == nil {
-		cfg.HostHeap, cfg.DeviceHeap = pe.hostHeap, pe.deviceHeap
-		cfg.Endpoint, err = pe.openEndpoint(p)
-	}
-	if err == nil {
-		cfg.Direct, err = pe.tryGPUDirect(p, driver, cfg.Endpoint)
-	}
+	whole, neighbours, err := pe.mapNeighbours(ctx, p)
 	if err != nil {
-		return errors.Join(err, pe.memory.Close())
+		return err
 	}
-	pe.fabric = cfg.Endpoint.Info()
+	cfg := proxy.Config{
+		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap,
+		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()),
+	}
+	cfg.Window = pe.tryGDRCopy(cfg.Logger)
+	if pe.fabric.Transport = backend.IPC; !whole {
+		if cfg.Endpoint, err = pe.openEndpoint(p); err != nil {
+			return err
+		}
+		if cfg.Direct, err = pe.tryGPUDirect(p, driver, cfg.Endpoint); err != nil {
+			return err
+		}
+		pe.fabric = cfg.Endpoint.Info()
+	}
 	if pe.engine, err = proxy.New(ctx, cfg); err != nil {
 		return err
 	}
-	if err := pe.meet(ctx, p); err != nil {
+	if err := pe.connect(ctx, p, neighbours); err != nil {
 		return err
 	}
 	pe.watching.Go(pe.watch)
@@ -85,6 +69,9 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 
 // chooseGPU returns nil for a PE without one, and keeps the reason.
 func (pe *PE) chooseGPU(p plan) (device.GPU, error) {
+	if p.rig.gpuOf != nil {
+		return p.rig.gpuOf(pe.rank), nil
+	}
 	if p.rig.gpu != nil {
 		return p.rig.gpu, nil
 	}
@@ -110,23 +97,29 @@ func (pe *PE) chooseGPU(p plan) (device.GPU, error) {
 	return device.Open(ordinal)
 }
 
+// wholePages rounds up to GPU pages, which the driver shares with nothing else, and so can hand to a
+// NIC or to another process.
+func wholePages(n uint64) uint64 {
+	const page = 2 << 20
+	return (n + page - 1) / page * page
+}
+
 func (pe *PE) makeHeaps(p plan) (err error) {
 	hostSize := cmp.Or(p.HostHeapSize, p.HeapSize)
 	pe.hostSized = p.HostHeapSize != 0
 	if pe.noGPU == nil {
 		hostSize = cmp.Or(p.HostHeapSize, settings.DefaultHeapSize)
 		pe.deviceHeap = ring.Heap{Size: heap.Round(p.HeapSize)}
-		// Whole GPU pages, which the driver shares with nothing else, and so can hand to a NIC.
-		const page = 2 << 20
-		if pe.deviceHeap.Base, err = pe.memory.Alloc((pe.deviceHeap.Size + page - 1) / page * page); err != nil {
+		if pe.deviceHeap.Base, err = pe.memory.Alloc(wholePages(pe.deviceHeap.Size)); err != nil {
 			return fmt.Errorf("make a device heap of %s (%s): %w", settings.FormatSize(p.HeapSize), settings.EnvHeapSize, err)
 		}
 		pe.heaps[Device] = heap.New(pe.deviceHeap.Size)
 	}
-	if pe.hostHeap, err = pe.memory.Map(heap.Round(hostSize)); err != nil {
+	shared := p.maps() && p.siblings == nil && pe.size > 1
+	if pe.self, err = ipc.New(pe.memory, heap.Round(hostSize), pe.deviceHeap.Base, shared); err != nil {
 		return fmt.Errorf("make a host heap of %s (%s): %w", settings.FormatSize(hostSize), settings.EnvHostHeapSize, err)
 	}
-	pe.heaps[Host] = heap.New(heap.Round(hostSize))
+	pe.hostHeap, pe.heaps[Host] = pe.self.Host, heap.New(heap.Round(hostSize))
 	return nil
 }
 
@@ -154,44 +147,16 @@ func (pe *PE) tryGPUDirect(p plan, driver device.GPU, ep transport.Endpoint) (r 
 	return r, nil
 }
 
-// meet checks that the PEs agree, and returns once all their proxies run.
-func (pe *PE) meet(ctx context.Context, p plan) error {
-	host, err := os.Hostname()
+// tryGDRCopy maps the device heap for the CPU's small stores. It returns nil where there is no GDRCopy.
+func (pe *PE) tryGDRCopy(log *slog.Logger) *gdrcopy.Mapping {
+	if pe.noGPU != nil {
+		return nil
+	}
+	window, err := gdrcopy.Map(pe.deviceHeap.Base, pe.deviceHeap.Size)
 	if err != nil {
-		return err
+		log.Info("small writes to the device heap go through the driver", "why", err)
+		return nil
 	}
-	mine := introduction{
-		Terms: terms{wire.Version, pe.fabric.Transport, pe.fabric.Provider, uint64(len(pe.hostHeap.Bytes)), pe.deviceHeap.Size},
-		Host:  host,
-		Way:   pe.way,
-		Card:  pe.engine.Card(),
-	}
-	text, err := json.Marshal(mine)
-	if err != nil {
-		return err
-	}
-	all, err := pe.group.AllGather(ctx, text)
-	if err != nil {
-		return err
-	}
-	cards, neighbours := make([]proxy.Card, len(all)), 0
-	for rank, text := range all {
-		var theirs introduction
-		if err := json.Unmarshal(text, &theirs); err != nil {
-			return &PeerError{Rank: rank, Err: err}
-		}
-		if theirs.Terms != mine.Terms {
-			return &PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %v, and PE %d has %v", ErrMismatch, theirs.Terms, pe.Rank(), mine.Terms)}
-		}
-		pe.ways = append(pe.ways, theirs.Way)
-		if cards[rank] = theirs.Card; theirs.Host == host {
-			neighbours++
-		}
-	}
-	place := func(roomy bool) (int, error) { return pe.proxyCPU(p, neighbours, roomy) }
-	if err := pe.engine.Start(cards, neighbours, place); err != nil {
-		return err
-	}
-	_, err = pe.group.AllGather(ctx, nil)
-	return err
+	pe.memory.OnFree(window.Close)
+	return window
 }

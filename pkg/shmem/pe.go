@@ -6,12 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/heap"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/transport"
@@ -30,6 +34,11 @@ type PE struct {
 	noGPU      error // why there is none
 	hostHeap   device.Mapping
 	deviceHeap ring.Heap
+	self       *ipc.Self
+	near       []*ipc.Peer    // by rank, nil for a PE that is not mapped; nil if none is
+	apart      map[int]string // why PEs of this host are not mapped
+	lent       bool           // PEs of this process may use its memory, so their job frees that
+	timeout    time.Duration
 	way        way
 	ways       []way     // every PE's, by rank
 	claim      io.Closer // of the proxy's CPU; nil for none
@@ -39,10 +48,11 @@ type PE struct {
 	heaps   [2]*heap.Heap
 	touched uint64 // the host heap is still zero from here on
 
-	mapped   sync.RWMutex // read-held while the host heap is used outside the engine
-	closed   atomic.Bool
-	closing  sync.Once
-	watching sync.WaitGroup
+	registering sync.Mutex
+	mapped      sync.RWMutex // read-held while a host heap is used outside the engine
+	closed      atomic.Bool
+	closing     sync.Once
+	watching    sync.WaitGroup
 }
 
 func newPE(group bootstrap.Group) *PE {
@@ -82,11 +92,11 @@ func (pe *PE) usableOn(d *gpu.Device) error {
 	return nil
 }
 
-// Route says how puts reach one heap of one PE.
+// Route says how operations reach one heap of one PE.
 type Route struct {
-	Transport string // such as "fabric:tcp"
-	Path      string // "network" to a host heap; "gpudirect", or "staged" through pinned buffers, to a device heap
-	Reason    string // why a device heap has that path
+	Transport string // such as "ipc" or "fabric:tcp"
+	Path      string // "mapped"; or else "network" to a host heap, and "gpudirect" or "staged" to a device heap
+	Reason    string // why a PE of this host is not mapped, and why a device heap has that path
 }
 
 // Route returns the way to a heap of the PE with that rank.
@@ -94,10 +104,17 @@ func (pe *PE) Route(rank int, memory Memory) (Route, error) {
 	if err := errors.Join(pe.checkRank(rank), pe.checkMemory(memory)); err != nil {
 		return Route{}, err
 	}
-	if memory == Device {
-		return Route{pe.fabric.Transport, pe.ways[rank].Path, pe.ways[rank].Reason}, nil
+	if pe.near != nil && pe.near[rank] != nil {
+		return Route{Transport: backend.IPC, Path: "mapped"}, nil
 	}
-	return Route{Transport: pe.fabric.Transport, Path: "network"}, nil
+	r := Route{Transport: pe.fabric.Transport, Path: "network"}
+	if why, ok := pe.apart[rank]; ok {
+		r.Reason = "not mapped: " + why
+	}
+	if memory == Device {
+		r.Path, r.Reason = pe.ways[rank].Path, strings.TrimPrefix(r.Reason+"; "+pe.ways[rank].Reason, "; ")
+	}
+	return r, nil
 }
 
 func (pe *PE) checkRank(rank int) error {
@@ -107,13 +124,23 @@ func (pe *PE) checkRank(rank int) error {
 	return nil
 }
 
-// Fence orders, for each PE, the puts and signals issued before it ahead of those issued after it.
-// It covers what finished kernels issued, and does not wait for delivery.
-func (pe *PE) Fence() error { return pe.engine.Fence() }
+// Fence orders, for each PE, the puts, atomics and signals issued before it ahead of every operation
+// issued after it. It covers what finished kernels issued, and waits for delivery only to mapped PEs.
+func (pe *PE) Fence() error {
+	if pe.engine.Settled() {
+		return nil
+	}
+	return pe.engine.Fence()
+}
 
-// Quiet returns once every put and signal that this PE issued before it, from Go or from a kernel,
-// is applied in its target's heap and visible to the kernels running there.
-func (pe *PE) Quiet(ctx context.Context) error { return pe.engine.Quiet(ctx) }
+// Quiet returns once every operation that this PE issued before it, from Go or from a kernel, is
+// complete: what it writes is in place, and visible to the kernels running there.
+func (pe *PE) Quiet(ctx context.Context) error {
+	if pe.engine.Settled() {
+		return nil
+	}
+	return pe.engine.Quiet(ctx)
+}
 
 // Acknowledge clears the error that sticks to the PE, and returns it; nil if there is none. Call it
 // after the PE's kernels have ended. Quiet then skips lost peers, and puts to them still fail.
@@ -134,13 +161,23 @@ func (pe *PE) Close() (err error) {
 		if pe.claim != nil {
 			err = errors.Join(err, pe.claim.Close())
 		}
-		if pe.engine != nil {
-			pe.mapped.Lock()
-			defer pe.mapped.Unlock()
-			err = errors.Join(err, pe.engine.Free())
+		pe.mapped.Lock() // waits for the callers that are in a heap
+		defer pe.mapped.Unlock()
+		if !pe.lent {
+			err = errors.Join(err, pe.free())
 		}
 	})
 	return err
+}
+
+func (pe *PE) free() error {
+	switch {
+	case pe.engine != nil:
+		return pe.engine.Free()
+	case pe.memory != nil:
+		return pe.memory.Close()
+	}
+	return nil
 }
 
 // watch passes on the news of other PEs. One that closes says how many collective calls it made.

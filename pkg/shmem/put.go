@@ -2,8 +2,11 @@ package shmem
 
 import (
 	"fmt"
+	"unsafe"
 
+	"github.com/warprail/warprail/internal/amo"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/words"
 )
 
 // Signal is an update of one word on the target PE, which follows a put's data.
@@ -16,82 +19,115 @@ type Signal struct {
 
 // Put copies src to the elements from index on, on the PE with that rank. It returns when src may
 // change, which can be before the data arrives. src may be any slice; a long one goes without a
-// copy if it is part of an array's Local.
+// copy if it is part of an array's Local, or of a slice given to Register.
 func (a *Array[T]) Put(rank, index int, src []T) error {
-	return a.b.put(&proxy.Put{Rank: rank, Data: bytesOf(src), Blocking: true}, index, len(src), nil)
+	return a.b.put(&proxy.Transfer{Rank: rank, Data: bytesOf(src), Blocking: true}, index, len(src), nil)
 }
+
+// P is Put for one element.
+func (a *Array[T]) P(rank, index int, value T) error { return a.Put(rank, index, []T{value}) }
 
 // PutNBI is Put, except that src must stay unchanged until a Quiet or Barrier has returned.
 // It waits only while the PE's queues are full.
 func (a *Array[T]) PutNBI(rank, index int, src []T) error {
-	return a.b.put(&proxy.Put{Rank: rank, Data: bytesOf(src)}, index, len(src), nil)
+	return a.b.put(&proxy.Transfer{Rank: rank, Data: bytesOf(src)}, index, len(src), nil)
 }
 
 // PutSignal is Put, and then a signal that the target sees only after all of the data.
 // With an empty src it sends the signal alone.
 func (a *Array[T]) PutSignal(rank, index int, src []T, signal Signal) error {
-	return a.b.put(&proxy.Put{Rank: rank, Data: bytesOf(src), Blocking: true}, index, len(src), &signal)
+	return a.b.put(&proxy.Transfer{Rank: rank, Data: bytesOf(src), Blocking: true}, index, len(src), &signal)
 }
 
 // PutSignalNBI is PutSignal on the terms of PutNBI.
 func (a *Array[T]) PutSignalNBI(rank, index int, src []T, signal Signal) error {
-	return a.b.put(&proxy.Put{Rank: rank, Data: bytesOf(src)}, index, len(src), &signal)
+	return a.b.put(&proxy.Transfer{Rank: rank, Data: bytesOf(src)}, index, len(src), &signal)
 }
 
 // PutFrom is Put from n of this PE's elements of src, from the index from on. It is the way to send
 // from the device heap.
 func (a *Array[T]) PutFrom(rank, index int, src *Array[T], from, n int) error {
-	return a.putFrom(&proxy.Put{Rank: rank, Blocking: true}, index, src, from, n, nil)
+	return a.putFrom(&proxy.Transfer{Rank: rank, Blocking: true}, index, src, from, n, nil)
 }
 
 // PutFromNBI is PutFrom on the terms of PutNBI.
 func (a *Array[T]) PutFromNBI(rank, index int, src *Array[T], from, n int) error {
-	return a.putFrom(&proxy.Put{Rank: rank}, index, src, from, n, nil)
+	return a.putFrom(&proxy.Transfer{Rank: rank}, index, src, from, n, nil)
 }
 
 // PutSignalFrom is PutFrom with a signal, as in PutSignal.
 func (a *Array[T]) PutSignalFrom(rank, index int, src *Array[T], from, n int, signal Signal) error {
-	return a.putFrom(&proxy.Put{Rank: rank, Blocking: true}, index, src, from, n, &signal)
+	return a.putFrom(&proxy.Transfer{Rank: rank, Blocking: true}, index, src, from, n, &signal)
 }
 
 // PutSignalFromNBI is PutSignalFrom on the terms of PutNBI.
 func (a *Array[T]) PutSignalFromNBI(rank, index int, src *Array[T], from, n int, signal Signal) error {
-	return a.putFrom(&proxy.Put{Rank: rank}, index, src, from, n, &signal)
+	return a.putFrom(&proxy.Transfer{Rank: rank}, index, src, from, n, &signal)
 }
 
-func (a *Array[T]) putFrom(p *proxy.Put, index int, src *Array[T], from, n int, signal *Signal) error {
+func (a *Array[T]) putFrom(p *proxy.Transfer, index int, src *Array[T], from, n int, signal *Signal) error {
 	if err := owned(a.b.pe, src, from, n); err != nil {
 		return fmt.Errorf("put to PE %d: source: %w", p.Rank, err)
 	}
-	p.InHeap, p.From, p.Length = true, src.b.address(from), uint64(n)*src.b.size
+	p.Local = src.b.place(from)
 	return a.b.put(p, index, n, signal)
 }
 
-// owned checks a range of an array that a call takes as an argument.
-func owned[T any](pe *PE, a *Array[T], index, n int) error {
-	switch {
-	case a == nil || a.b.pe != pe:
-		return fmt.Errorf("%w: the array is not one of PE %d's", ErrOutOfRange, pe.rank)
-	case !a.b.holds(index, n):
-		return a.b.refuse(index, n)
+// PutStrided is Put for n elements that lie srcStride apart in src, and stride apart from index on.
+// A stride is 1 or more.
+func (a *Array[T]) PutStrided(rank, index, stride int, src []T, srcStride, n int) error {
+	c := proxy.Transfer{Rank: rank, Data: bytesOf(src), Blocking: true}
+	if err := a.b.aimStrided(&c, index, stride, len(src), srcStride, n); err != nil {
+		return fmt.Errorf("strided put to PE %d: %w", rank, err)
 	}
-	return nil
+	return a.b.send(&c, nil)
 }
 
-func (b *block) put(p *proxy.Put, index, n int, signal *Signal) error {
-	if err := b.pe.checkRank(p.Rank); err != nil {
-		return fmt.Errorf("put to PE %d at offset %d, length %d: %w", p.Rank, index, n, err)
+// Signal updates a word on the PE with that rank, and is ordered with earlier puts only by Fence.
+func (pe *PE) Signal(rank int, signal Signal) error {
+	if err := owned(pe, signal.Word, signal.Index, 1); err != nil {
+		return fmt.Errorf("signal to PE %d: %w", rank, err)
 	}
-	if !b.holds(index, n) {
-		return fmt.Errorf("put to PE %d: %w", p.Rank, b.refuse(index, n))
+	return signal.Word.PutSignal(rank, signal.Index, nil, signal)
+}
+
+func (b *block) put(c *proxy.Transfer, index, n int, signal *Signal) error {
+	if !b.aim(c, index, n) {
+		return b.misaimed("put to", c.Rank, index, n)
 	}
-	p.To = b.address(index)
-	if signal != nil {
-		if err := owned(b.pe, signal.Word, signal.Index, 1); err != nil {
-			return fmt.Errorf("put to PE %d: signal: %w", p.Rank, err)
+	if signal == nil {
+		return b.send(c, nil)
+	}
+	if err := owned(b.pe, signal.Word, signal.Index, 1); err != nil {
+		return fmt.Errorf("put to PE %d: signal: %w", c.Rank, err)
+	}
+	raceRelease()
+	return b.send(c, &proxy.Signal{Word: signal.Word.b.address(signal.Index), Value: signal.Value, Add: signal.Add})
+}
+
+// send stores what it can in a mapped PE's host heap, and leaves the rest to the engine.
+func (b *block) send(c *proxy.Transfer, signal *proxy.Signal) error {
+	pe := b.pe
+	near := b.enterNearby(c.Rank, c.Local, signal != nil)
+	if near == nil {
+		return pe.engine.Put(c, signal)
+	}
+	heap, src := near.Host.Bytes, pe.bytesAt(c)
+	words.Store(heap[c.Remote:], src[:c.Length])
+	for i := uint64(1); i <= uint64(c.More); i++ {
+		words.Store(heap[c.Remote+i*c.Stride:], src[i*c.DataStride:][:c.Length])
+	}
+	if signal != nil && proxy.InHeap(signal.Word).Area == proxy.HostHeap {
+		op := amo.Op{Kind: amo.Swap | amo.Wide, Operand: signal.Value}
+		if signal.Add {
+			op.Kind = amo.Add | amo.Wide
 		}
-		p.Signal, p.Word, p.Value, p.Add = true, signal.Word.b.address(signal.Index), signal.Value, signal.Add
-		raceRelease()
+		op.Apply(unsafe.Pointer(&heap[signal.Word]))
+		signal = nil
 	}
-	return b.pe.engine.Put(p)
+	near.Wake()
+	if pe.mapped.RUnlock(); signal == nil {
+		return nil
+	}
+	return pe.engine.Put(&proxy.Transfer{Rank: c.Rank}, signal)
 }

@@ -394,7 +394,7 @@ func TestComparisons(t *testing.T) {
 		GreaterEqual: {false, true, true}, Less: {true, false, false}, LessEqual: {true, true, false},
 	}
 	for cmp, want := range truth {
-		if got := [3]bool{cmp.holds(4, 5), cmp.holds(5, 5), cmp.holds(1<<63, 5)}; got != want {
+		if got := [3]bool{compare(4, cmp, 5), compare(5, cmp, 5), compare[uint64](1<<63, cmp, 5)}; got != want {
 			t.Errorf("%v gives %v, want %v", cmp, got, want)
 		}
 	}

@@ -70,6 +70,12 @@ func overReorder(cfg Config, opt reorder.Options) (Config, *reorder.Network) {
 	return cfg, network
 }
 
+// mixed has ranks 2k and 2k+1 map each other, and reach the rest over cfg's test network, or else TCP.
+func mixed(cfg Config) Config {
+	cfg.Transport, cfg.rig.host = "auto", func(rank int) string { return strconv.Itoa(rank / 2) }
+	return cfg
+}
+
 // overFabric puts a job on a libfabric provider.
 func overFabric(t testing.TB, cfg Config, name string) Config {
 	t.Helper()
@@ -107,7 +113,8 @@ func withGPU(t testing.TB, cfg Config) Config {
 	return cfg
 }
 
-// eachTransport runs a test, for one job, over the hostile fabric and the real ones.
+// eachTransport runs a test, for one job, over the hostile fabric, mapped PEs, a mix of the two, and
+// the real fabrics.
 func eachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config)) {
 	if *onlyTransports != "" {
 		for name := range strings.SplitSeq(*onlyTransports, ",") {
@@ -120,6 +127,15 @@ func eachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config
 	t.Run("reorder", func(t *testing.T) {
 		cfg, _ := overReorder(base, hostile)
 		test(t, cfg)
+	})
+	t.Run("ipc", func(t *testing.T) {
+		cfg := base
+		cfg.Transport = "ipc"
+		test(t, cfg)
+	})
+	t.Run("pairs", func(t *testing.T) {
+		cfg, _ := overReorder(base, hostile)
+		test(t, mixed(cfg))
 	})
 	for _, name := range []string{"fabric:tcp", "fabric:shm"} {
 		t.Run(name, func(t *testing.T) { test(t, overFabric(t, base, name)) })

@@ -1,0 +1,91 @@
+package proxy
+
+import (
+	"fmt"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ring"
+)
+
+// refuse reports a bad command, if it is the first since errors were acknowledged.
+func (e *Engine) refuse(format string, args ...any) {
+	if !e.failures.refused {
+		e.failures.refused = true
+		e.stick(fmt.Errorf("kernel: %w: %s", errs.ErrOutOfRange, fmt.Sprintf(format, args...)), true)
+	}
+}
+
+func (e *Engine) describe(address uint64) string {
+	if onDevice(address) {
+		return fmt.Sprintf("offset %d of a device heap of %d bytes", offsetOf(address), e.heapSize[1])
+	}
+	return fmt.Sprintf("offset %d of a host heap of %d bytes", address, e.heapSize[0])
+}
+
+// describePointer places a kernel's pointer in the heap that it is in, or just beyond.
+func (e *Engine) describePointer(pointer uint64) string {
+	if offset := pointer - e.cfg.HostHeap.Address; offset <= e.heapSize[0] {
+		return e.describe(offset)
+	}
+	if offset := pointer - e.cfg.DeviceHeap.Base; offset <= e.heapSize[1] {
+		return e.describe(offset | ring.DeviceBit)
+	}
+	return fmt.Sprintf("%#x, which is outside the heaps", pointer)
+}
+
+// noticeFault makes a kernel's error the PE's.
+func (e *Engine) noticeFault() {
+	if e.kernels.ring == nil || e.failures.faulted {
+		return
+	}
+	if f := e.kernels.ring.Fault(); f != nil {
+		e.failures.faulted = true
+		e.stick(fmt.Errorf("kernel: %w", e.explain(*f)), true)
+	}
+}
+
+func (e *Engine) explain(f ring.Fault) error {
+	place := e.describePointer(f.Pointer)
+	switch f.Activity {
+	case ring.InPut:
+		return fmt.Errorf("%w: put to PE %d of %d at %s, length %d", errs.ErrOutOfRange, f.PE, e.cfg.Size, place, f.Length)
+	case ring.InSource:
+		return fmt.Errorf("%w: put to PE %d from %s, length %d", errs.ErrOutOfRange, f.PE, place, f.Length)
+	case ring.InGet:
+		return fmt.Errorf("%w: get from PE %d of %d at %s, length %d", errs.ErrOutOfRange, f.PE, e.cfg.Size, place, f.Length)
+	case ring.InDestination:
+		return fmt.Errorf("%w: get from PE %d to %s, length %d", errs.ErrOutOfRange, f.PE, place, f.Length)
+	case ring.InAtomic:
+		return fmt.Errorf("%w: atomic on PE %d of %d at %s, length %d, must be aligned and in a heap", errs.ErrOutOfRange, f.PE, e.cfg.Size, place, f.Length)
+	case ring.InStride:
+		return fmt.Errorf("%w: stride %d for PE %d at %s; it must be 1 or more", errs.ErrOutOfRange, int64(f.Length), f.PE, place)
+	case ring.InAnswerWait:
+		var p *peer
+		if uint64(f.PE) < uint64(e.cfg.Size) {
+			p = e.peer(int(f.PE))
+		}
+		return e.timeout("wait for a get or an atomic", p)
+	case ring.InWait:
+		if f.Status() == ring.Timeout {
+			return e.timeout(fmt.Sprintf("wait at %s, for %d, saw %d", place, f.Length, f.Seen), nil)
+		}
+		return fmt.Errorf("%w: words to wait for at %s, length %d, must be aligned and in a heap", errs.ErrOutOfRange, place, f.Length)
+	case ring.InLock:
+		if f.Status() == ring.Timeout {
+			return e.timeout(fmt.Sprintf("wait for the lock at %s, which serves ticket %d", place, uint32(f.Seen)), nil)
+		}
+		return fmt.Errorf("%w: the lock at %s is not held, or is not an aligned word of a heap", errs.ErrOutOfRange, place)
+	case ring.InArgumentCheck:
+		return fmt.Errorf("%w: unknown signal operation or comparison %d", errs.ErrOutOfRange, f.PE)
+	case ring.InVersionCheck:
+		return fmt.Errorf("%w: its headers have ABI version %d and the library has %d; recompile it", errs.ErrMismatch, f.Length, ring.Version)
+	case ring.InPush:
+		return e.timeout("the proxy stopped taking commands, and this PE's kernels can send no more", e.laggard())
+	case ring.InProxyWait:
+		return e.timeout("wait for puts to complete", e.laggard())
+	}
+	if f.Status() == ring.Timeout {
+		return e.timeout(fmt.Sprintf("signal wait at %s, for %d, saw %d", place, f.Length, f.Seen), nil)
+	}
+	return fmt.Errorf("%w: signal word of PE %d at %s, length 8, must be aligned and in a heap", errs.ErrOutOfRange, f.PE, place)
+}
