@@ -28,5 +28,34 @@ conda_has() {
 conda_install() {
   say "installing from conda-forge into $1: ${*:2}"
   rm -rf "$1"
-  "$(conda_tool)" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+  mkdir -p "$cache"
+  flock "$cache/conda.lock" "$(conda_tool)" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# The C flags under which a warning is an error. Go keeps a separate build for each set of flags.
+# shellcheck disable=SC2034
+strict_cflags='-O2 -Wall -Wextra -Werror -Wno-unused-parameter'
+
+# aside COMMAND... starts work that only computes, on whatever CPU time the caller leaves unused.
+# It may be starved for minutes, so it must have no short time limit. Call it once, and then rejoin,
+# which prints its output and returns its status.
+aside() {
+  aside_log=$(mktemp)
+  set -m # in a process group of its own, which ends with the caller
+  (
+    chrt --idle --pid 0 "$BASHPID" || say "going on at the usual priority"
+    "$@"
+  ) </dev/null &>"$aside_log" &
+  aside_pid=$!
+  set +m
+  trap 'kill -- "-$aside_pid" 2>/dev/null || true; rm -f "$aside_log"' EXIT
+}
+
+rejoin() {
+  local status=0
+  wait "$aside_pid" || status=$?
+  trap - EXIT
+  cat "$aside_log"
+  rm "$aside_log"
+  return "$status"
 }

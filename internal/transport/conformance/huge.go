@@ -33,6 +33,8 @@ func RunHuge(t *testing.T, open Opener) {
 		c.must(err)
 		scramble(src.data[at:min(at+window, length)])
 	}
+	// Advice only: the untouched zeros are then read without a fault for each page.
+	_ = unix.Madvise(src.data, unix.MADV_HUGEPAGE)
 
 	op := rma(transport.Write, 1, src, dst, 0)
 	posted := 0
