@@ -124,6 +124,9 @@ func (pe *PE) mapNeighbours(ctx context.Context, p plan) (whole bool, neighbours
 	if obstacle != nil && mine.Terms.IPC {
 		return false, 0, fmt.Errorf("transport ipc: %w: %w; use auto, which turns to the network", ErrNotSupported, obstacle)
 	}
+	if obstacle != nil && neighbours == pe.size {
+		p.Logger.Info("a job on one host needs the network", "pe", pe.rank, "why", obstacle)
+	}
 	return obstacle == nil && p.rig.host == nil, neighbours, nil
 }
 

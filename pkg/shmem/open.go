@@ -110,9 +110,10 @@ func (pe *PE) makeHeaps(p plan) (err error) {
 	if pe.noGPU == nil {
 		hostSize = cmp.Or(p.HostHeapSize, settings.DefaultHeapSize)
 		pe.deviceHeap = ring.Heap{Size: heap.Round(p.HeapSize)}
-		if pe.deviceHeap.Base, err = pe.memory.Alloc(wholePages(pe.deviceHeap.Size)); err != nil {
+		if pe.deviceHeap.Base, err = pe.memory.Alloc(wholePages(pe.deviceHeap.Size + 2*gdrcopy.Page)); err != nil {
 			return fmt.Errorf("make a device heap of %s (%s): %w", settings.FormatSize(p.HeapSize), settings.EnvHeapSize, err)
 		}
+		pe.deviceHeap.Base += -pe.deviceHeap.Base % gdrcopy.Page
 		pe.heaps[Device] = heap.New(pe.deviceHeap.Size)
 	}
 	shared := p.maps() && p.siblings == nil && pe.size > 1

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -59,8 +60,34 @@ var scenarios = map[string]func(ctx context.Context, pe *PE){
 			check(dst.PutFromNBI(next, 0, src, 0, src.Len()))
 			check(pe.Barrier(ctx))
 			expectEqual("from another process", contents(dst), noise(uint64(previous), dst.Len()))
+			check(dst.GetInto(ctx, src, 0, pe.Rank(), 0, dst.Len()))
+			back := make([]byte, dst.Len())
+			check(dst.Get(ctx, back, next, 0))
+			expectEqual("back from another process", back, noise(uint64(pe.Rank()), dst.Len()))
+			count := must(Alloc[int32](ctx, pe, 1, memory))
+			must(AtomicFetchInc(ctx, count, 0, 0))
+			check(pe.Barrier(ctx))
+			expect(int(must(count.G(ctx, 0, 0))) == pe.Size(), "the count is wrong")
+			check(pe.Barrier(ctx))
 		}
 		check(pe.Close())
+	},
+	"report routes": func(ctx context.Context, pe *PE) {
+		shift(ctx, pe)
+		for rank := range pe.Size() {
+			fmt.Printf("%d to %d: %v\n", pe.Rank(), rank, must(pe.Route(rank, Host)))
+		}
+		check(pe.Barrier(ctx))
+		check(pe.Close())
+	},
+	"all are killed": func(ctx context.Context, pe *PE) {
+		shift(ctx, pe)
+		for line := range strings.Lines(string(must(os.ReadFile("/proc/self/maps")))) {
+			if fields := strings.Fields(line); strings.HasSuffix(fields[1], "s") {
+				fmt.Println("shares", strings.Join(fields[5:], " "))
+			}
+		}
+		check(unix.Kill(os.Getpid(), unix.SIGKILL))
 	},
 	"idle": func(ctx context.Context, pe *PE) {
 		shift(ctx, pe)
@@ -119,6 +146,9 @@ func spawn(t *testing.T, n int, scenario string, env func(rank int) []string) (o
 		if env != nil {
 			cmd.Env = append(cmd.Env, env(rank)...)
 		}
+		if slices.Contains(cmd.Env, containedEnv) {
+			cmd.SysProcAttr = contained()
+		}
 		cmd.Stdout, cmd.Stderr, commands[rank] = &outputs[rank], &outputs[rank], cmd
 		check(cmd.Start())
 	}
@@ -140,11 +170,16 @@ func mustSpawn(t *testing.T, n int, scenario string, env ...string) {
 
 func TestJobsOfProcesses(t *testing.T) {
 	for _, name := range []string{"exit without closing", "reopen with fewer", "close after a peer exited", "a peer dies"} {
-		t.Run(name, func(t *testing.T) { mustSpawn(t, 3, name) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			mustSpawn(t, 3, name)
+			mustSpawn(t, 3, name, "WARPRAIL_TRANSPORT=ipc")
+		})
 	}
 	t.Run("gpu", func(t *testing.T) {
 		withGPU(t, Config{})
 		mustSpawn(t, 2, "both heaps", "WARPRAIL_GPU=auto")
+		mustSpawn(t, 3, "both heaps", "WARPRAIL_GPU=auto", "WARPRAIL_TRANSPORT=ipc")
 	})
 }
 
@@ -159,6 +194,10 @@ func TestProcessesWithUnlikeHeapsAreRefused(t *testing.T) {
 
 func TestIdlePEsUseAlmostNoCPU(t *testing.T) {
 	t.Run("host", func(t *testing.T) { mustSpawn(t, 2, "idle") })
+	t.Run("gpu, mapped", func(t *testing.T) {
+		withGPU(t, Config{})
+		mustSpawn(t, 2, "idle", "WARPRAIL_GPU=auto", "WARPRAIL_TRANSPORT=ipc")
+	})
 	t.Run("gpu", func(t *testing.T) {
 		withGPU(t, Config{})
 		mustSpawn(t, 2, "idle", "WARPRAIL_GPU=auto")
@@ -170,6 +209,12 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		t.Skip("the race detector allocates")
 	}
 	cfg, _ := withStandIn(t, overFabric(t, small(), "fabric:tcp"))
+	t.Run("network", func(t *testing.T) { testSteadyState(t, cfg) })
+	cfg.Transport = "ipc"
+	t.Run("mapped", func(t *testing.T) { testSteadyState(t, cfg) })
+}
+
+func testSteadyState(t *testing.T, cfg Config) {
 	run(t, 2, cfg, func(pe *PE) {
 		const rounds = 300
 		ctx, other, data := t.Context(), 1-pe.Rank(), make([]uint64, 8<<10)
@@ -186,6 +231,9 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 				check(a.PutNBI(other, 0, data))
 				check(a.PutSignalFrom(other, 0, arrays[round%2], len(data), len(data), Signal{Word: flags[i], Value: 1, Add: true}))
 				must(pe.SignalWait(ctx, flags[i], 0, Greater, round))
+				check(a.P(other, 0, must(a.G(ctx, other, 1))+must(AtomicFetchInc(ctx, a, other, 2))))
+				check(a.Get(ctx, data[:100], other, 0))
+				check(a.Get(ctx, data, other, 0))
 			}
 			check(pe.Barrier(ctx))
 		}

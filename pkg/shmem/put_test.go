@@ -346,6 +346,15 @@ func TestOffsetsAndLengthsBeyond32Bits(t *testing.T) {
 		}
 		check(pe.Barrier(t.Context()))
 		expect(flag.Local()[0] == uint64(pe.Rank()), "%d signals came", flag.Local()[0])
+		if pe.Rank() == 0 { // and back, one byte lower
+			check(big.GetInto(t.Context(), big, 0, 1, far+1, length))
+			for i, at := range marks[1:] {
+				expect(local[at-1] == byte(i+2), "byte %d came back as %d", at, local[at-1])
+			}
+			expect(local[length-1] == 0 && local[length] == 0xff, "the get ends in %v", local[length-1:length+1])
+			expect(must(big.G(t.Context(), 1, far-2)) == 0xab, "a short get missed its byte")
+		}
+		check(pe.Barrier(t.Context()))
 	})
 }
 

@@ -13,7 +13,9 @@ import (
 
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/gdrcopy/gdrcopytest"
 	"github.com/warprail/warprail/internal/testenv"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/reorder"
@@ -29,7 +31,7 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	if tests := flag.Lookup("test.run").Value; *onlyTransports != "" && tests.String() == "" {
 		check(tests.Set("^Test(PutFromAny|NonBlocking|SignalFollows|CountOfSignals|FencedPuts|ManyProducers|SmallPuts|" +
-			"BarriersOrder|CloseDelivers|PeerThatCloses|HostTrafficPasses)"))
+			"GetFromAny|AtomicsOfAllPEs|RegisteredMemory|BarriersOrder|CloseDelivers|PeerThatCloses|HostTrafficPasses)"))
 	}
 	m.Run()
 }
@@ -104,6 +106,19 @@ func withStandIn(t testing.TB, cfg Config) (Config, *standin.GPU) {
 	return cfg, gpu
 }
 
+// withStandIns shares out several stand-in GPUs by rank.
+func withStandIns(t testing.TB, cfg Config, gpus []*standin.GPU) Config {
+	cfg.rig.gpuOf = func(rank int) device.GPU { return gpus[rank%len(gpus)] }
+	t.Cleanup(func() {
+		for i, gpu := range gpus {
+			if live := gpu.Live(); live != 0 && !t.Failed() {
+				t.Errorf("%d of GPU %d's resources were not released", live, i)
+			}
+		}
+	})
+	return cfg
+}
+
 // withGPU gives every PE the real GPU, or skips the test.
 func withGPU(t testing.TB, cfg Config) Config {
 	t.Helper()
@@ -147,8 +162,8 @@ func eachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config
 	})
 }
 
-// everywhere is eachTransport with device heaps, on the stand-in, staged and with GPUDirect, and on a
-// real GPU.
+// everywhere is eachTransport with device heaps, on the stand-in (staged, with GPUDirect, as several
+// GPUs and with GDRCopy), and on a real GPU.
 func everywhere(t *testing.T, test func(t *testing.T, cfg Config)) {
 	t.Run("standin", func(t *testing.T) {
 		cfg, _ := withStandIn(t, small())
@@ -164,6 +179,13 @@ func everywhere(t *testing.T, test func(t *testing.T, cfg Config)) {
 	t.Run("mixed", func(t *testing.T) {
 		cfg, _ := overGPUDirect(t, small(), standin.RDMA{PeerMemory: true})
 		test(t, stagedOnOddRanks(cfg))
+	})
+	t.Run("gpus", func(t *testing.T) { test(t, withStandIns(t, small(), standin.Several(3))) })
+	t.Run("gdrcopy", func(t *testing.T) {
+		gdrcopytest.Use(t)
+		cfg, _ := withStandIn(t, small())
+		cfg, _ = overReorder(cfg, hostile)
+		test(t, cfg)
 	})
 	t.Run("gpu", func(t *testing.T) { eachTransport(t, withGPU(t, small()), test) })
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/warprail/warprail/internal/device"
 )
 
-// task is a kernel if that is set, a copy if src is, and otherwise a store.
+// task is a list of atomics if that is set, a copy if src is, and otherwise a store.
 type task struct {
-	kernel   func()
+	atomics  []device.Atomic
+	onSM     bool
 	dst, src []byte
 	word     device.Word
 }
@@ -40,9 +41,13 @@ func (s *stream) run() {
 	var late []task // stores that no barrier has yet followed
 	for t := range s.tasks {
 		switch {
-		case t.kernel != nil:
+		case t.onSM:
 			s.gpu.SMs.RLock()
-			t.kernel()
+			copy(t.dst, t.src)
+			for i, op := range t.atomics {
+				word := s.gpu.reach(op.Addr, int(amo.Kind(op.Kind).Size()))
+				t.atomics[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&word[0]))
+			}
 			s.gpu.SMs.RUnlock()
 		case t.src != nil:
 			copy(t.dst, t.src)
@@ -106,11 +111,7 @@ func (s *stream) Copy(dst, src, n uint64) error {
 		return fmt.Errorf("copy %d bytes from %#x to %#x: not device memory", n, src, dst)
 	}
 	g.Copies.Add(1)
-	if g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil {
-		s.queue(task{kernel: func() { copy(to, from) }})
-	} else {
-		s.queue(task{dst: to, src: from})
-	}
+	s.queue(task{dst: to, src: from, onSM: g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil})
 	return nil
 }
 
@@ -120,19 +121,15 @@ func (s *stream) Atomics(list uint64, n int) error {
 	if len(pinned) == 0 || list%16 != 0 || !g.atomics.Load() {
 		return errors.New("apply atomics: the list is empty, misaligned or not pinned, or the kernel is not loaded")
 	}
-	ops, words := unsafe.Slice((*device.Atomic)(unsafe.Pointer(&pinned[0])), n), make([][]byte, n)
-	for i, op := range ops {
+	ops := unsafe.Slice((*device.Atomic)(unsafe.Pointer(&pinned[0])), n)
+	for _, op := range ops {
 		size := amo.Kind(op.Kind).Size()
-		if words[i] = g.reach(op.Addr, int(size)); words[i] == nil || op.Addr%size != 0 {
+		if g.reach(op.Addr, int(size)) == nil || op.Addr%size != 0 {
 			return fmt.Errorf("atomic at %#x: not device memory, or not aligned", op.Addr)
 		}
 	}
 	g.Launches.Add(1)
-	s.queue(task{kernel: func() {
-		for i, op := range ops {
-			ops[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&words[i][0]))
-		}
-	}})
+	s.queue(task{atomics: ops, onSM: true})
 	return nil
 }
 

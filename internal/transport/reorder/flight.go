@@ -145,8 +145,9 @@ func (f *flight) landPiece() (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	onGPU := f.link.to.regions[f.op.Remote.Token].onGPU
 	if f.op.Kind == transport.Read {
-		src, dst = dst, src
+		src, dst, onGPU = dst, src, f.op.Local.(*region).onGPU
 	}
 	// Pieces meet between the destination's words, as packets do on real hardware.
 	skew := -uint64(uintptr(unsafe.Pointer(unsafe.SliceData(dst)))) & 7
@@ -155,7 +156,7 @@ func (f *flight) landPiece() (uint64, error) {
 		lo = 0
 	}
 	// Not storing what is already there keeps a huge sparse mapping sparse.
-	if f.op.Kind != transport.Read && f.link.to.regions[f.op.Remote.Token].onGPU {
+	if onGPU {
 		f.from.net.opt.GPU.Land(dst[lo:hi], src[lo:hi])
 	} else if f.op.Length <= maxPiece || !bytes.Equal(dst[lo:hi], src[lo:hi]) {
 		copy(dst[lo:hi], src[lo:hi])
