@@ -32,12 +32,16 @@ func benchCommand() *cobra.Command {
   pingpong   round trip of a put with signal, by size
   write      RDMA writes through pkg/rdma: round trip and bandwidth, by size
   sendrecv   the same for sends and receives
+  get        round trip of an 8-byte get, and bandwidth of non-blocking gets
+  atomic     round trip of a fetch-and-add, and atomic adds a second
+  ipc        mapped peers: put and get bandwidth by grid, round trip, put and quiet
 
 It starts its own PEs unless a launcher did. The first half of the PEs pair
 off with the second, all pairs run at once, and a figure is the slowest pair's.`,
 		Example: `  warprail bench put --transport fabric:tcp --memory device --sizes 1M,16M
   warprail run -n 2 -- warprail bench pingpong --initiator host --json
-  warprail bench write --transport verbs,fabric:verbs --rails 2 --policy all`,
+  warprail bench write --transport verbs,fabric:verbs --rails 2 --policy all
+  warprail bench ipc --grids 1x512,16x512,fullx512`,
 		ValidArgs: bench.Names(),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) != 1 {
@@ -69,20 +73,21 @@ off with the second, all pairs run at once, and a figure is the slowest pair's.`
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.IntVarP(&o.PEs, "pes", "n", 0, "number of PEs (default 2, or the launcher's)")
-	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as fabric:tcp, or a list (default $"+settings.EnvTransport+", else auto)")
+	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as ipc or fabric:tcp, or a list (default $"+settings.EnvTransport+", else auto)")
 	flags.StringVar(&o.Rails, "rails", "", "NICs a PE: a count, a list of counts to try, or devices (default $"+settings.EnvRails+")")
 	flags.StringVar(&o.Policy, "policy", "", "rail policy: single, round-robin, split, auto, a list, or all (default $"+settings.EnvRailPolicy+")")
-	flags.StringVar(&o.Memory, "memory", "", "where the data is: host or device (default host; both in write and sendrecv)")
+	flags.StringVar(&o.Memory, "memory", "", "where the data is: host or device (default host; both in write and sendrecv; device for ipc's kernels)")
 	flags.StringVar(&o.Initiator, "initiator", "auto", "who calls: host, kernel, or auto for a kernel if there is a GPU")
 	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation, such as 8,4K,1M; up to 1G")
-	flags.StringVar(&o.Pattern, "pattern", "", "rate's targets: scattered or contiguous (default scattered in host memory, else contiguous)")
-	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,full; full is 1024 threads on each SM")
-	flags.StringVar(&o.Test, "test", "", "only round-trip or only bandwidth, in write and sendrecv")
+	flags.StringVar(&o.Pattern, "pattern", "", "targets of rate and atomic: scattered or contiguous (default scattered in host memory, else contiguous)")
+	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,fullx512,full; full is a block on each SM, of 1024 threads unless given")
+	flags.StringVar(&o.Test, "test", "", "only these tests of write, sendrecv, get, atomic or ipc, such as round-trip")
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
 	flags.StringVar(&o.Queue, "queue", "", "homes of queue's ring: pinned, managed, gdrcopy, or a list (default all that are available)")
 	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
+	flags.StringVar(&o.Baseline, "baseline", "", "a shell `command` that repeats ipc's measurements on another library")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object a line")
 	flags.StringVar(&profile, "cpuprofile", "", "write a Go CPU profile to this `file`; under a launcher, to file.RANK")
 	return cmd

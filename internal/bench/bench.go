@@ -19,26 +19,33 @@ const waitLimit = 30 * time.Second
 // benchmark is one entry of the suite.
 type benchmark struct {
 	name  string
-	sizes []int  // the default
-	fixed bool   // no other size is possible
-	grids string // the default; empty if the kernel's shape is fixed
+	sizes []int    // the default
+	fixed bool     // no other size is possible
+	grids string   // the default; empty if the kernel's shape is fixed
+	tests []string // those that --test chooses from
 	// maxCount is the most operations that one repeat of a size can have.
 	maxCount func(size int) int
 	run      func(ctx context.Context, p *plan) error
 }
 
 var benchmarks = []benchmark{
-	{"queue", []int{8}, true, "8x256,32x256,full", func(int) int { return maxCommands }, runQueue},
-	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", fitting, runPut},
-	{"rate", []int{8}, true, "full", func(int) int { return rateWords }, runRate},
-	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", fitting, runPingpong},
-	{"write", transferSizes, false, "", fitting, runTransfers},
-	{"sendrecv", transferSizes, false, "", fitting, runTransfers},
+	{"queue", []int{8}, true, "8x256,32x256,full", nil, func(int) int { return maxCommands }, runQueue},
+	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", nil, fitting, runPut},
+	{"rate", []int{8}, true, "full", nil, func(int) int { return rateWords }, runRate},
+	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", nil, fitting, runPingpong},
+	{"write", transferSizes, false, "", []string{testRoundTrip, testBandwidth}, fitting, runTransfers},
+	{"sendrecv", transferSizes, false, "", []string{testRoundTrip, testBandwidth}, fitting, runTransfers},
+	{"get", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", []string{testRoundTrip, testBandwidth}, fitting8, runGet},
+	{"atomic", []int{8}, true, "full", []string{testRoundTrip, testRate}, func(int) int { return rateWords }, runAtomic},
+	{"ipc", []int{1 << 20}, false, ipcGrids, []string{testPuts, testGets, testRoundTrip, testPutQuiet}, fitting8, runIPC},
 }
 
 var transferSizes = []int{8, 4 << 10, 64 << 10, 1 << 20}
 
 func fitting(size int) int { return maxBytes / size }
+
+// fitting8 is for a benchmark that also has tests of single words.
+func fitting8(size int) int { return fitting(max(size, 8)) }
 
 // Names lists the benchmarks.
 func Names() []string {
@@ -59,14 +66,21 @@ func Run(ctx context.Context, name string, o Options, emit func(Row) error) erro
 	if strings.TrimSpace(os.Getenv(settings.EnvTimeout)) == "" {
 		p.timeout = waitLimit
 	}
+	var rows []Row
 	p.emit = func(r Row) error {
 		r.Version, r.Bench, r.Repeats = formatVersion, p.name, p.repeats
 		r.Ratio, r.Verified = r.Value/r.BaselineValue, true
+		rows = append(rows, r)
 		return emit(r)
 	}
 	for _, p.setup = range p.setups {
 		if err := p.run(ctx, p); err != nil {
 			return fmt.Errorf("bench %s: %w", p.name, cmp.Or(context.Cause(ctx), err))
+		}
+	}
+	if p.rival != "" && len(rows) > 0 { // the PEs have closed, so it has the machine to itself
+		if err := p.besideRival(ctx, rows); err != nil {
+			return fmt.Errorf("bench %s: --baseline: %w", p.name, cmp.Or(context.Cause(ctx), err))
 		}
 	}
 	return nil

@@ -44,7 +44,7 @@ type request struct {
 
 // check runs a request twice: as it is, and with senders that send wrong data.
 func (c request) check(t *testing.T, initiator, memory string) {
-	t.Run(fmt.Sprintf("%s/%s/%d", c.name, memory, c.o.PEs), func(t *testing.T) {
+	t.Run(fmt.Sprintf("%s/%s/%s/%d", c.name, c.o.Test, memory, c.o.PEs), func(t *testing.T) {
 		o := c.o
 		o.Initiator, o.Memory, o.Repeats = initiator, memory, 1
 		if o.Rails == "" {
@@ -66,12 +66,14 @@ func (c request) check(t *testing.T, initiator, memory string) {
 			}
 			figures := r.Value > 0 && r.BaselineValue > 0 && r.Ratio == r.Value/r.BaselineValue && r.Count == o.Count
 			labels := r.Bench == c.name && r.Initiator == initiator && r.Memory == memory && r.Baseline != "" && r.Verified
-			if c.name != "queue" {
+			if o.Transport == "ipc" {
+				labels = labels && r.Transport == "ipc" && r.Path == "mapped" && r.Rails == 0 && !strings.HasPrefix(r.Baseline, "raw")
+			} else if c.name != "queue" {
 				labels = labels && r.Transport == o.Transport && fmt.Sprint(r.Rails) == o.Rails && r.Policy != "" && r.PEs == max(o.PEs, 2)
 			}
 			if initiator == "kernel" {
 				labels = labels && r.GPU != "" && r.Grid != ""
-				figures = figures && (c.name != "pingpong" || sum == r.BaselineValue)
+				figures = figures && (c.name == "queue" || r.Test != testRoundTrip || r.Path == "mapped" || sum == r.BaselineValue)
 			}
 			if !figures || !labels {
 				t.Errorf("bad row: %+v", r)
@@ -110,7 +112,7 @@ func TestHostInitiated(t *testing.T) {
 func TestHostInitiatedOnDevice(t *testing.T) {
 	needFabric(t)
 	needGPU(t)
-	for _, c := range fabricRequests[:3] {
+	for _, c := range slices.Concat(fabricRequests[:3], oneSided) {
 		c.check(t, "host", "device")
 	}
 }
@@ -147,7 +149,7 @@ func TestKernelQueueSaysWhyAHomeIsLeftOut(t *testing.T) {
 func TestKernelInitiated(t *testing.T) {
 	needFabric(t)
 	needGPU(t)
-	for _, c := range fabricRequests {
+	for _, c := range slices.Concat(fabricRequests, oneSided) {
 		c.check(t, "kernel", "host")
 		c.check(t, "kernel", "device")
 	}
@@ -185,7 +187,15 @@ func TestBadRequests(t *testing.T) {
 		o    Options
 		want string
 	}{
-		{"get", Options{}, `unknown benchmark "get"`},
+		{"putt", Options{}, `unknown benchmark "putt"`},
+		{"put", Options{Test: "bandwidth"}, "--test is only for"},
+		{"put", Options{Baseline: "true"}, "only for the ipc"},
+		{"ipc", Options{Transport: "fabric:tcp"}, "leave out --transport"},
+		{"ipc", Options{Baseline: "true", PEs: 4}, "compares one pair"},
+		{"ipc", Options{Test: "bandwidth"}, "use one of put-bandwidth"},
+		{"ipc", Options{Grids: "fullx0"}, "threads is 0"},
+		{"ipc", Options{Memory: "device"}, "needs a GPU"},
+		{"atomic", Options{Sizes: "4"}, "8 bytes a call"},
 		{"put", Options{PEs: 1}, "2 or more PEs"},
 		{"put", Options{PEs: 65}, "use 1 to 64"},
 		{"put", Options{Transport: "pigeon"}, `unknown transport "pigeon"`},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/fabric"
 	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -35,6 +37,7 @@ type member struct {
 	// group carries the harness's own traffic, so that it wakes no proxy and completes no put.
 	group   bootstrap.Group
 	kernels *kernels // nil if the host initiates
+	copier  *copier  // nil unless the heap is a mapped device heap
 	peer    int      // negative for the odd PE out
 	leads   bool
 	follows bool
@@ -180,33 +183,65 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	if err != nil {
 		return err
 	}
-	route, err := pe.Route(max(m.peer, 0), p.memory)
+	route, err := m.commonRoute(ctx)
 	if err != nil {
 		return err
 	}
 	rails, devices, _ := settings.ParseRails(p.rails) // checked with the options
-	raw, err := m.besides(route.Transport, strings.Join(devices, ","))
-	if err != nil {
-		return err
-	}
-	m.raw = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}
 	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size(),
-		Rails: rails, Policy: p.policyOf(rails)}
+		Policy: p.policyOf(rails)}
+	if !m.mapped() {
+		raw, err := m.besides(route.Transport, strings.Join(devices, ","))
+		if err != nil {
+			return err
+		}
+		m.raw, m.row.Rails = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}, rails
+	}
+	var copies *gpu.Device
 	if own, err := pe.GPU(); err == nil {
-		m.row.GPU = own.Info().Name
+		if m.row.GPU = own.Info().Name; m.mapped() && p.memory == shmem.Device {
+			copies = own
+		}
 	}
 	if dev != nil {
 		m.row.Initiator = "kernel"
 	}
 	// Each trial starts with a barrier, so every PE has loaded its kernels before any of them waits.
 	return withKernels(dev, func(k *kernels) error {
-		m.kernels = k
-		if err := body(ctx, m); err != nil {
-			return err
-		}
-		return pe.Barrier(ctx)
+		return withCopier(copies, func(c *copier) error {
+			m.kernels, m.copier = k, c
+			if err := body(ctx, m); err != nil {
+				return err
+			}
+			return pe.Barrier(ctx)
+		})
 	})
 }
+
+// commonRoute is the way to the peer. All pairs must run the same baseline, so a PE takes another
+// pair's route if that is over a network and its own is mapped, or if it has no peer.
+func (m *member) commonRoute(ctx context.Context) (shmem.Route, error) {
+	mine, err := m.pe.Route(max(m.peer, 0), m.memory)
+	if err != nil {
+		return mine, err
+	}
+	message, err := json.Marshal(mine)
+	if err != nil {
+		return mine, err
+	}
+	all, err := m.gather(ctx, tagExchange, message)
+	if err != nil || m.peer >= 0 && mine.Path != pathMapped {
+		return mine, err
+	}
+	for _, part := range all[:len(all)&^1] {
+		if err := json.Unmarshal(part[1:], &mine); err != nil || mine.Path != pathMapped {
+			return mine, err
+		}
+	}
+	return mine, nil
+}
+
+func (m *member) mapped() bool { return m.row.Path == pathMapped }
 
 // report emits a row, on rank 0.
 func (m *member) report(row Row) error {
@@ -266,6 +301,16 @@ type phases struct {
 	prepare func() error
 	timed   func() (time.Duration, error)
 	check   func() error
+}
+
+// leading is the timed step of a trial in which only the leader acts.
+func (m *member) leading(count int, act trial) func() (time.Duration, error) {
+	return func() (time.Duration, error) {
+		if m.follows {
+			return 0, nil
+		}
+		return act(count)
+	}
 }
 
 // together runs a trial on all pairs at once, and gives every PE the slowest leader's time.

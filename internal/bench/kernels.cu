@@ -1,4 +1,5 @@
-// The benchmarks' kernels. Each times itself, so that no launch cost enters a figure.
+// The benchmarks' kernels, which go on in bulk.cu and words.cu. Each times itself, so that no
+// launch cost enters a figure.
 #include <warprail/shmem.cuh>
 
 using u64 = warprail_u64;
@@ -108,66 +109,4 @@ extern "C" __global__ void flag_round_trip(Outcome* out, u64 seed, u64 count, u6
     }
   }
   stop(out, WARPRAIL_OK);
-}
-
-// Each block takes whole puts, from this PE's data to the same place in the peer's.
-extern "C" __global__ void __launch_bounds__(1024, 1)
-    put(Outcome* out, u64 count, Context ctx, int peer, char* data, u64 size) {
-  Status status = WARPRAIL_OK;
-  start(out);
-  for (u64 i = blockIdx.x; i < count && status == WARPRAIL_OK; i += gridDim.x) {
-    status = shmem_putmem_nbi_block(ctx, data + i * size, data + i * size, size, peer);
-  }
-  if (last_to_finish(out, status)) stop(out, shmem_quiet(ctx));
-}
-
-extern "C" __global__ void __launch_bounds__(1024, 1)
-    rate(Outcome* out, u64 seed, u64 count, Context ctx, int peer, u64* data, bool scattered,
-         unsigned key) {
-  Status status = WARPRAIL_OK;
-  start(out);
-  for (u64 i = thread_index(); i < count && status == WARPRAIL_OK; i += thread_count()) {
-    const u64 at = scattered ? scatter(key, static_cast<unsigned>(i)) : i;
-    status = shmem_p(ctx, data + at, word(seed, at), peer);
-  }
-  if (last_to_finish(out, status)) stop(out, shmem_quiet(ctx));
-}
-
-// Whether the word, or failing that the byte, that lies just before `end` is the pattern's.
-__device__ __forceinline__ bool ends_well(const unsigned char* data, u64 end, u64 seed) {
-  const u64 want = word(seed, (end - 1) / 8);
-  if (end % 8 == 0) return reinterpret_cast<const u64*>(data)[end / 8 - 1] == want;
-  return data[end - 1] == static_cast<unsigned char>(want >> (end - 1) % 8 * 8);
-}
-
-// One thread on each PE. Round 0 is not timed, as it waits for the other kernel to start.
-// A payload is checked while the answer travels, since reading host memory is a round trip too.
-extern "C" __global__ void pingpong(Outcome* out, u64 my_seed, u64 peer_seed, u64 count,
-                                    Context ctx, int peer, bool serves, unsigned char* inbox,
-                                    const unsigned char* outbox, u64 size, u64* signal) {
-  const auto send = [&](u64 i) {
-    if (size == 8) {
-      const u64 value = word(my_seed, i);
-      return shmem_putmem_signal(ctx, inbox + 8 * i, &value, 8, signal, i + 1, SHMEM_SIGNAL_SET,
-                                 peer);
-    }
-    return shmem_putmem_signal_nbi(ctx, inbox + i * size, outbox + i * size, size, signal, i + 1,
-                                   SHMEM_SIGNAL_SET, peer);
-  };
-  u64 began = 0, wrong = 0;
-  for (u64 i = 0; i <= count; ++i) {
-    if (i == 1) began = now_ns();
-    Status status = serves ? send(i) : Status{WARPRAIL_OK};
-    if (status != WARPRAIL_OK) return stop(out, status);
-    if (serves && i > 0) wrong += !ends_well(inbox, i * size, peer_seed);
-    if (shmem_signal_wait_until(ctx, signal, SHMEM_CMP_GT, i) == 0) {
-      return stop(out, WARPRAIL_FAILED);
-    }
-    if (!serves && (status = send(i)) != WARPRAIL_OK) return stop(out, status);
-    if (!serves) wrong += !ends_well(inbox, (i + 1) * size, peer_seed);
-  }
-  stop(out, WARPRAIL_OK);
-  out->not_start = ~began;
-  out->wrong = wrong;
-  out->status = shmem_quiet(ctx);
 }

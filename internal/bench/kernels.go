@@ -12,15 +12,23 @@ import (
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
-//go:embed kernels.cu
-var source string
+var (
+	//go:embed kernels.cu
+	commonSource string
+	//go:embed bulk.cu
+	bulkSource string
+	//go:embed words.cu
+	wordsSource string
+
+	source = commonSource + bulkSource + wordsSource
+)
 
 var errKernel = errors.New("a call in the kernel failed")
 
 // outcome is Outcome in kernels.cu.
 type outcome struct{ NotStart, Stop, BlocksDone, Status, Wrong uint64 }
 
-// kernels runs those of kernels.cu, one at a time.
+// kernels runs those of the .cu files, one at a time.
 type kernels struct {
 	dev     *gpu.Device
 	module  *gpu.Module
@@ -76,13 +84,23 @@ func (k *kernels) grids(shapes []grid) []grid {
 	return grids
 }
 
-// time runs a kernel, whose first parameter it supplies, and returns the time by the GPU's clock.
-func (k *kernels) time(ctx context.Context, name string, g grid, args ...any) (time.Duration, error) {
+func (k *kernels) launch(s *gpu.Stream, name string, g grid, args ...any) error {
 	kernel, err := k.module.Kernel(name)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if err := kernel.Launch(k.stream, gpu.Shape{Grid: g.blocks, Block: g.threads}, append([]any{k.outcome}, args...)...); err != nil {
+	return kernel.Launch(s, gpu.Shape{Grid: g.blocks, Block: g.threads}, args...)
+}
+
+// everywhere runs a kernel that is not timed, on a full grid.
+func (k *kernels) everywhere(ctx context.Context, name string, args ...any) error {
+	_, err := k.time(ctx, name, grid{k.dev.Info().SMs, 1024}, args...)
+	return err
+}
+
+// time runs a kernel, whose first parameter it supplies, and returns the time by the GPU's clock.
+func (k *kernels) time(ctx context.Context, name string, g grid, args ...any) (time.Duration, error) {
+	if err := k.launch(k.stream, name, g, append([]any{k.outcome}, args...)...); err != nil {
 		return 0, err
 	}
 	if err := k.stream.Synchronize(ctx); err != nil {
@@ -98,7 +116,7 @@ func (k *kernels) time(ctx context.Context, name string, g grid, args ...any) (t
 	case o.Status != 0:
 		return 0, fmt.Errorf("%s: %w with status %d", name, errKernel, o.Status)
 	case o.Wrong != 0:
-		return 0, fmt.Errorf("%w: %d payloads were wrong when their signals came", errCorrupt, o.Wrong)
+		return 0, fmt.Errorf("%w: %d checks failed in the kernel %s", errCorrupt, o.Wrong, name)
 	default:
 		return time.Duration(o.Stop - ^o.NotStart), nil
 	}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -89,6 +90,20 @@ func (m method) alternate(t [2]trial, c counts) (first, second sample, err error
 type sample struct {
 	count int
 	each  []float64
+}
+
+// yardstick is a baseline that has been measured.
+type yardstick struct {
+	name string
+	sample
+}
+
+func (m method) gauge(name string, t trial, c counts) (yardstick, error) {
+	s, err := m.measure(t, c)
+	if err != nil {
+		return yardstick{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return yardstick{name, s}, nil
 }
 
 // unit turns the seconds that an operation takes into a figure.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
@@ -41,7 +42,7 @@ type Options struct {
 	Rails     string // a count, a list of counts, or devices
 	Policy    string // one, a list, or all
 	Memory    string // host or device
-	Test      string // round-trip or bandwidth
+	Test      string // one or a list
 	Window    int    // operations in flight
 	Initiator string // auto, host or kernel
 	Sizes     string // such as 8,4K,1M
@@ -51,6 +52,7 @@ type Options struct {
 	Queue     string // its homes: one, a list, or all
 	Count     int    // operations in a repeat
 	Repeats   int
+	Baseline  string // a shell command that repeats the measurements of ipc on another library
 
 	// Notes is told what was left out, and why. Nil discards that.
 	Notes io.Writer
@@ -76,10 +78,10 @@ type plan struct {
 	emit      func(Row) error
 	notes     io.Writer
 	noted     []string
+	rival     string
 
 	// For write and sendrecv.
 	sends  bool
-	tests  []string
 	window int
 	// What was asked for by name must work. A default that cannot is left out, with a note.
 	memoryNamed, sizesNamed, homesNamed bool
@@ -95,12 +97,16 @@ func newPlan(name string, o Options) (*plan, error) {
 		method:    method{count: o.Count, repeats: cmp.Or(o.Repeats, DefaultRepeats)},
 		slots:     cmp.Or(o.Slots, ring.DefaultSlots),
 		skew:      o.skew,
+		rival:     strings.TrimSpace(o.Baseline),
 		notes:     cmp.Or(o.Notes, io.Discard),
 	}
 	if p.env, err = settings.Load(); err != nil {
 		return nil, err
 	}
 	p.timeout = p.env.Timeout
+	if p.name == "ipc" {
+		o.Transport = cmp.Or(o.Transport, backend.IPC)
+	}
 	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readWork, p.readSizes} {
 		if err := step(o); err != nil {
 			return nil, err
@@ -127,26 +133,30 @@ func (p *plan) bare() bool { return p.name == "write" || p.name == "sendrecv" }
 
 func (p *plan) readTransfers(o Options) error {
 	switch {
-	case !p.bare() && (o.Test != "" || o.Window != 0):
-		return errors.New("--test and --window are only for the write and sendrecv benchmarks")
+	case !p.bare() && o.Window != 0:
+		return errors.New("--window is only for the write and sendrecv benchmarks")
+	case p.tests == nil && o.Test != "":
+		return errors.New("--test is only for the write, sendrecv, get, atomic and ipc benchmarks")
+	case p.name != "ipc" && o.Baseline != "":
+		return errors.New("--baseline is only for the ipc benchmark")
 	case p.bare() && p.initiator == "kernel":
 		return fmt.Errorf("the host makes the %s benchmark's calls; for a kernel's use put or pingpong", p.name)
 	}
-	p.sends, p.tests, p.window = p.name == "sendrecv", []string{testRoundTrip, testBandwidth}, cmp.Or(o.Window, DefaultWindow)
+	p.sends, p.window = p.name == "sendrecv", cmp.Or(o.Window, DefaultWindow)
 	if o.Test != "" {
-		test, err := oneOf("test", o.Test, p.tests...)
+		tests, err := parseList(o.Test, func(text string) (string, error) { return oneOf("test", text, p.tests...) })
 		if err != nil {
 			return err
 		}
-		p.tests = []string{test}
+		p.tests = tests
 	}
 	return within("--window", p.window, 1, maxWindow)
 }
 
 func (p *plan) readWork(o Options) (err error) {
 	switch {
-	case o.Pattern != "" && p.name != "rate":
-		return errors.New("--pattern is only for the rate benchmark")
+	case o.Pattern != "" && p.name != "rate" && p.name != "atomic":
+		return errors.New("--pattern is only for the rate and atomic benchmarks")
 	case o.Slots != 0 && p.name != "queue":
 		return errors.New("--slots is only for the queue benchmark")
 	case p.memory == shmem.Device && p.name == "queue":
@@ -183,6 +193,10 @@ func (p *plan) readSizes(o Options) error {
 		}
 		p.sizes, p.sizesNamed = sizes, true
 	}
+	return p.checkCount()
+}
+
+func (p *plan) checkCount() error {
 	if largest := slices.Max(p.sizes); p.count != 0 {
 		return within("--count at size "+settings.FormatSize(uint64(largest)), p.count, 1, p.maxCount(largest))
 	}
@@ -243,7 +257,7 @@ type grid struct{ blocks, threads int }
 
 var (
 	oneThread = grid{1, 1}
-	gridForm  = regexp.MustCompile(`^(\d{1,9}) *x *(\d{1,9})$`)
+	gridForm  = regexp.MustCompile(`^(\d{1,9}|full) *x *(\d{1,9})$`)
 )
 
 func parseGrid(text string) (grid, error) {
@@ -253,10 +267,13 @@ func parseGrid(text string) (grid, error) {
 	}
 	parts := gridForm.FindStringSubmatch(plain)
 	if parts == nil {
-		return grid{}, fmt.Errorf("unknown grid %.80q: use BLOCKSxTHREADS, such as 8x256, or full", text)
+		return grid{}, fmt.Errorf("unknown grid %.80q: use BLOCKSxTHREADS, such as 8x256 or fullx512, or full", text)
 	}
-	blocks, _ := strconv.Atoi(parts[1]) // nine digits always fit
-	threads, _ := strconv.Atoi(parts[2])
+	threads, _ := strconv.Atoi(parts[2]) // nine digits always fit
+	if parts[1] == "full" {
+		return grid{threads: threads}, within("a block's threads", threads, 1, 1024)
+	}
+	blocks, _ := strconv.Atoi(parts[1])
 	return grid{blocks, threads}, cmp.Or(within("a grid's blocks", blocks, 1, maxBlocks), within("a block's threads", threads, 1, 1024))
 }
 
@@ -264,6 +281,9 @@ func parseGrid(text string) (grid, error) {
 func (g grid) String() string {
 	if g == (grid{}) {
 		return ""
+	}
+	if g.blocks == 0 {
+		return fmt.Sprintf("fullx%d", g.threads)
 	}
 	return fmt.Sprintf("%dx%d", g.blocks, g.threads)
 }

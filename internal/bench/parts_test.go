@@ -134,15 +134,15 @@ func TestTable(t *testing.T) {
 }
 
 func FuzzParseGrid(f *testing.F) {
-	for _, text := range []string{"8x256", " FULL\r\n", "132 X 1024", "0x1", "99999999999x1"} {
+	for _, text := range []string{"8x256", " FULL\r\n", "132 X 1024", "0x1", "fullx512", "99999999999x1"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		g, err := parseGrid(text)
-		if err != nil || g == (grid{threads: 1024}) {
+		if err != nil {
 			return
 		}
-		if again, err := parseGrid(g.String()); err != nil || again != g || g.blocks < 1 || g.threads > 1024 {
+		if again, err := parseGrid(g.String()); err != nil || again != g || g.threads < 1 || g.threads > 1024 {
 			t.Errorf("%q gave %v, and that %v, %v", text, g, again, err)
 		}
 	})

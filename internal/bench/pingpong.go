@@ -2,9 +2,12 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/warprail/warprail/internal/fabric"
@@ -14,8 +17,20 @@ import (
 // rally is the memory of a ping-pong.
 type rally struct {
 	*member
-	inbox, outbox *shmem.Array[byte]
-	signal        *shmem.Array[uint64]
+	inbox, outbox shared[byte]
+	signal        shared[uint64]
+}
+
+func newRally(ctx context.Context, m *member, box int) (r *rally, err error) {
+	r = &rally{member: m}
+	if r.inbox, err = share[byte](ctx, m, box); err != nil {
+		return nil, err
+	}
+	if r.outbox, err = share[byte](ctx, m, box); err != nil {
+		return nil, err
+	}
+	r.signal, err = share[uint64](ctx, m, 1)
+	return r, err
 }
 
 func runPingpong(ctx context.Context, p *plan) error {
@@ -23,59 +38,59 @@ func runPingpong(ctx context.Context, p *plan) error {
 	for _, size := range p.sizes {
 		box = max(box, size*(1+p.spanning(size).most))
 	}
-	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) (err error) {
-		r := rally{member: m}
-		if r.inbox, err = shmem.Alloc[byte](ctx, m.pe, box, p.memory); err != nil {
-			return err
+	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) error {
+		r, err := newRally(ctx, m, box)
+		for i := 0; err == nil && i < len(p.sizes); i++ {
+			err = r.compare(ctx, p.sizes[i])
 		}
-		if r.outbox, err = shmem.Alloc[byte](ctx, m.pe, box, p.memory); err != nil {
-			return err
-		}
-		if r.signal, err = shmem.Alloc[uint64](ctx, m.pe, 1, p.memory); err != nil {
-			return err
-		}
-		for _, size := range p.sizes {
-			if err := r.compare(ctx, size); err != nil {
-				return err
-			}
-		}
-		return nil
+		return err
 	})
 }
 
-func (r rally) compare(ctx context.Context, size int) error {
-	c := r.spanning(size)
-	ours, err := r.measure(r.rounds(ctx, size), c)
+func (r *rally) compare(ctx context.Context, size int) error {
+	name := "a bare copy and flag"
+	if r.kernels == nil && r.memory == shmem.Device {
+		name = "a copy and a flag by cudaMemcpy"
+	}
+	return r.latency(ctx, testRoundTrip, size, r.spanning(size), 2, r.rounds(ctx, size, false), name, r.rounds(ctx, size, true))
+}
+
+// latency reports ours beside bare on a mapped path. On a network the baseline is the provider's
+// round trip, to which a kernel adds that many round trips of a flag to its host.
+func (m *member) latency(ctx context.Context, test string, size int, c counts, flags int, ours trial, name string, bare trial) error {
+	value, err := m.measure(ours, c)
 	if err != nil {
 		return err
 	}
-	var baseline string
-	raw, err := r.measure(r.baseline(ctx, &baseline, func(count int) (fabric.Timing, error) {
-		return r.raw.RoundTrip(ctx, size, count)
-	}), c)
-	if err != nil {
-		return err
+	if !m.mapped() {
+		bare = m.baseline(ctx, &name, func(count int) (fabric.Timing, error) { return m.raw.RoundTrip(ctx, size, count) })
 	}
-	row := r.row.with(microseconds, ours, baseline, raw)
-	row.Test, row.Bytes = "round-trip", size
-	if r.kernels != nil && r.pe.Rank() == 0 {
-		flag, err := r.measure(r.kernels.flagTrips(ctx, r.timeout), tripCounts)
+	theirs, err := m.measure(bare, c)
+	if err != nil {
+		return fmt.Errorf("the baseline: %w", err)
+	}
+	row := m.row.with(microseconds, value, name, theirs)
+	if row.Test, row.Bytes = test, size; m.kernels != nil {
+		row.Grid = oneThread.String()
+	}
+	if m.kernels != nil && !m.mapped() && m.pe.Rank() == 0 {
+		flag, err := m.gauge(bareFlag, m.kernels.flagTrips(ctx, m.timeout), tripCounts)
 		if err != nil {
-			return fmt.Errorf("%s: %w", bareFlag, err)
+			return err
 		}
-		row.Grid, row.Baseline = oneThread.String(), baseline+" + 2 x "+bareFlag
-		row.BaselineParts = []Part{{baseline, 1, row.BaselineValue}, {bareFlag, 2, flag.median(microseconds)}}
-		row.BaselineValue += 2 * flag.median(microseconds)
+		row.Baseline = fmt.Sprintf("%s + %d x %s", name, flags, bareFlag)
+		row.BaselineParts = []Part{{name, 1, row.BaselineValue}, {bareFlag, flags, flag.median(microseconds)}}
+		row.BaselineValue += float64(flags) * flag.median(microseconds)
 	}
-	if _, err := r.slowest(ctx, 0); err != nil { // the others rest while rank 0 times its flag
+	if _, err := m.slowest(ctx, 0); err != nil { // the others rest while rank 0 times its flag
 		return err
 	}
-	return r.report(row)
+	return m.report(row)
 }
 
 // rounds times count round trips, after one that lets both sides get going. The receiver checks
 // the end of each payload as it goes, and all of every payload once the clock has stopped.
-func (r rally) rounds(ctx context.Context, size int) trial {
+func (r *rally) rounds(ctx context.Context, size int, bare bool) trial {
 	return func(count int) (time.Duration, error) {
 		used := size * (count + 1)
 		return r.together(ctx, phases{
@@ -84,43 +99,122 @@ func (r rally) rounds(ctx context.Context, size int) trial {
 					r.signal.CopyIn(0, []uint64{0}))
 			},
 			timed: func() (time.Duration, error) {
-				if r.kernels == nil {
-					return r.play(ctx, size, count)
+				switch {
+				case r.kernels != nil:
+				case !bare:
+					return r.play(size, count, r.strokes(ctx, size))
+				case r.memory == shmem.Host:
+					return r.play(size, count, r.pointerStrokes(ctx, size))
+				default:
+					return r.play(size, count, r.driverStrokes(ctx, size))
 				}
-				return r.kernels.time(ctx, "pingpong", oneThread, r.sendSeed(), r.peerSeed(), uint64(count),
-					r.pe.Context(), int32(r.peer), r.leads, r.inbox, r.outbox, uint64(size), r.signal)
+				args := []any{r.sendSeed(), r.peerSeed(), uint64(count), r.pe.Context(), int32(r.peer), r.leads,
+					r.inbox.Array, r.outbox.Array, uint64(size), r.signal.Array}
+				if bare {
+					return r.kernels.time(ctx, "bare_pingpong", oneThread, append(args, r.inbox.bypass(true), r.signal.farAddress)...)
+				}
+				return r.kernels.time(ctx, "pingpong", oneThread, args...)
 			},
 			check: func() error { return verify(r.inbox, used, pattern(r.peerSeed())) },
 		})
 	}
 }
 
-// play is the host's form of the pingpong kernel.
-func (r rally) play(ctx context.Context, size, count int) (time.Duration, error) {
-	value, got := make([]uint64, 1), make([]byte, 8)
-	send := func(i int) error {
-		signal := shmem.Signal{Word: r.signal, Value: uint64(i) + 1}
-		if size != 8 {
-			return r.inbox.PutSignalFromNBI(r.peer, i*size, r.outbox, i*size, size, signal)
-		}
-		value[0] = word(r.sendSeed(), uint64(i))
-		return r.inbox.PutSignal(r.peer, 8*i, recast[byte](value), signal)
+// strokes are how the host sends payload i with its signal, and waits for the peer's.
+type strokes struct {
+	send, await func(i int) error
+	finish      func() error
+}
+
+func (r *rally) strokes(ctx context.Context, size int) strokes {
+	value, seed := make([]uint64, 1), r.sendSeed()
+	return strokes{
+		send: func(i int) error {
+			signal := shmem.Signal{Word: r.signal.Array, Value: uint64(i) + 1}
+			if size != 8 {
+				return r.inbox.PutSignalFromNBI(r.peer, i*size, r.outbox.Array, i*size, size, signal)
+			}
+			value[0] = word(seed, uint64(i))
+			return r.inbox.PutSignal(r.peer, 8*i, recast[byte](value), signal)
+		},
+		await: func(i int) error {
+			_, err := r.pe.SignalWait(ctx, r.signal.Array, 0, shmem.Greater, uint64(i))
+			return err
+		},
+		finish: func() error { return r.pe.Quiet(ctx) },
 	}
+}
+
+func (r *rally) pointerStrokes(ctx context.Context, size int) strokes {
+	outbox, flag, seed := r.outbox.Local(), &r.signal.Local()[0], r.sendSeed()
+	ctx, cancel := r.boundBy(ctx, r.timeout)
+	return strokes{
+		send: func(i int) error {
+			if size == 8 {
+				binary.NativeEndian.PutUint64(r.inbox.far[8*i:], word(seed, uint64(i)))
+			} else {
+				copy(r.inbox.far[i*size:][:size], outbox[i*size:])
+			}
+			atomic.StoreUint64(&r.signal.far[0], uint64(i)+1)
+			return nil
+		},
+		await: func(i int) (err error) {
+			for spin := (spinner{}); err == nil && atomic.LoadUint64(flag) <= uint64(i); {
+				err = spin.miss(ctx)
+			}
+			return err
+		},
+		finish: func() error { cancel(); return nil },
+	}
+}
+
+func (r *rally) driverStrokes(ctx context.Context, size int) strokes {
+	c, seed := r.copier, r.sendSeed()
+	ctx, cancel := r.boundBy(ctx, r.timeout)
+	return strokes{
+		send: func(i int) error {
+			if at := uint64(i * size); size == 8 {
+				c.store(r.inbox.farAddress+at, word(seed, uint64(i)))
+			} else {
+				c.keep(c.raw.Copy(r.inbox.farAddress+at, r.outbox.ownAddress+at, uint64(size)))
+			}
+			c.store(r.signal.farAddress, uint64(i)+1)
+			return c.err
+		},
+		await: func(i int) error {
+			for {
+				if seen, err := c.load(r.signal.ownAddress); err != nil || seen > uint64(i) || ctx.Err() != nil {
+					return cmp.Or(err, context.Cause(ctx))
+				}
+			}
+		},
+		finish: func() error { cancel(); return c.wait() },
+	}
+}
+
+// play is the host's form of the pingpong kernel.
+func (r *rally) play(size, count int, s strokes) (_ time.Duration, err error) {
+	defer release(&err, s.finish)
+	var inbox store[byte] = r.inbox
+	if r.memory == shmem.Host {
+		inbox = area{arena: &arena{host: r.inbox.Local()}}
+	}
+	value, got, seed := make([]uint64, 1), make([]byte, 8), r.peerSeed()
 	receive := func(i int) error {
-		if _, err := r.pe.SignalWait(ctx, r.signal, 0, shmem.Greater, uint64(i)); err != nil {
+		if err := s.await(i); err != nil {
 			return err
 		}
 		last := (i+1)*size - 1
-		value[0] = word(r.peerSeed(), uint64(last/8))
+		value[0] = word(seed, uint64(last/8))
 		want := recast[byte](value)[:last%8+1]
-		if err := r.inbox.CopyOut(got[:len(want)], last&^7); err != nil || bytes.Equal(got[:len(want)], want) {
+		if err := inbox.CopyOut(got[:len(want)], last&^7); err != nil || bytes.Equal(got[:len(want)], want) {
 			return err
 		}
 		return fmt.Errorf("%w: payload %d was wrong when its signal came", errCorrupt, i)
 	}
-	first, second := send, receive
+	first, second := s.send, receive
 	if r.follows {
-		first, second = receive, send
+		first, second = receive, s.send
 	}
 	var start time.Time
 	for i := range count + 1 {
@@ -134,6 +228,5 @@ func (r rally) play(ctx context.Context, size, count int) (time.Duration, error)
 			return 0, err
 		}
 	}
-	elapsed := time.Since(start)
-	return elapsed, r.pe.Quiet(ctx)
+	return time.Since(start), nil
 }

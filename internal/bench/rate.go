@@ -2,40 +2,67 @@ package bench
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/warprail/warprail/internal/fabric"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
+// flood is a stream of calls that each change one word, and return nothing.
+type flood struct {
+	*member
+	data shared[uint64]
+	adds bool // atomic adds, in place of puts
+}
+
 func runRate(ctx context.Context, p *plan) error {
 	return p.onPEs(ctx, 8*rateWords, func(ctx context.Context, m *member) error {
-		data, err := shmem.Alloc[uint64](ctx, m.pe, rateWords, p.memory)
+		data, err := share[uint64](ctx, m, rateWords)
 		if err != nil {
 			return err
 		}
-		var baseline string
-		raw, err := p.measure(m.baseline(ctx, &baseline, func(count int) (fabric.Timing, error) {
-			return m.raw.WriteRate(ctx, 8, count)
-		}), counts{1 << 10, rateWords})
-		if err != nil {
-			return err
-		}
-		for _, g := range m.kernels.grids(p.shapes) {
-			// Every thread of the grid gets a put.
-			least := min(max(g.blocks*g.threads, 1<<14), rateWords)
-			ours, err := p.measure(m.values(ctx, data, g), counts{least, rateWords})
-			if err != nil {
-				return err
-			}
-			row := m.row
-			row.Test, row.Bytes, row.Grid, row.Pattern = "rate", 8, g.String(), p.pattern
-			if err := m.report(row.with(millions, ours, baseline+", a message each", raw)); err != nil {
-				return err
-			}
-		}
-		return nil
+		return flood{member: m, data: data}.compare(ctx)
 	})
+}
+
+func (f flood) compare(ctx context.Context) (err error) {
+	var theirs yardstick
+	if !f.mapped() {
+		if theirs.sample, err = f.measure(f.baseline(ctx, &theirs.name, func(count int) (fabric.Timing, error) {
+			return f.raw.WriteRate(ctx, 8, count)
+		}), counts{1 << 10, rateWords}); err != nil {
+			return err
+		}
+		theirs.name += ", a message each"
+	}
+	for _, g := range f.kernels.grids(f.shapes) {
+		// Every thread of the grid gets a call.
+		c := counts{min(max(g.blocks*g.threads, 1<<14), rateWords), rateWords}
+		ours, err := f.measure(f.values(ctx, g, false), c)
+		if err == nil && f.mapped() {
+			theirs, err = f.gauge(f.bareName(), f.values(ctx, g, true), c)
+		}
+		if err != nil {
+			return err
+		}
+		row := f.row
+		row.Test, row.Bytes, row.Grid, row.Pattern = testRate, 8, g.String(), f.pattern
+		if err := f.report(row.with(millions, ours, theirs.name, theirs.sample)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f flood) bareName() string {
+	switch {
+	case f.kernels == nil && f.memory == shmem.Device:
+		return "an 8-byte cudaMemcpyAsync each"
+	case f.adds:
+		return "bare atomic adds"
+	}
+	return "bare stores"
 }
 
 // placement says where a trial's ith put goes.
@@ -67,42 +94,73 @@ func (p placement) after(seed uint64, count int) content {
 	}
 }
 
-func (m *member) values(ctx context.Context, data *shmem.Array[uint64], g grid) trial {
+func (f flood) values(ctx context.Context, g grid, bare bool) trial {
 	return func(count int) (time.Duration, error) {
-		place := placement{m.pattern == "scattered", uint32(word(1, m.trials))}
-		return m.together(ctx, phases{
+		place := placement{f.pattern == "scattered", uint32(word(1, f.trials))}
+		return f.together(ctx, phases{
 			prepare: func() error {
-				if m.leads {
+				if f.leads {
 					return nil
 				}
-				return fill(data, rateWords, poison(m.peerSeed()))
+				return fill(f.data, rateWords, poison(f.peerSeed()))
 			},
-			timed: func() (time.Duration, error) {
-				seed := m.sendSeed()
-				switch {
-				case m.follows:
-					return 0, nil
-				case m.kernels != nil:
-					return m.kernels.time(ctx, "rate", g, seed, uint64(count), m.pe.Context(), int32(m.peer), data, place.scattered, place.key)
+			timed: f.leading(count, func(count int) (time.Duration, error) {
+				if f.kernels != nil {
+					return f.kernels.time(ctx, map[bool]string{false: "rate", true: "add_rate"}[f.adds], g, f.sendSeed(), uint64(count),
+						f.pe.Context(), int32(f.peer), f.data.Array, place.scattered, place.key, f.data.bypass(bare))
 				}
-				value := make([]uint64, 1)
+				send := f.send
+				if bare {
+					send = f.sendBare
+				}
 				start := time.Now()
-				for i := range count {
-					at := place.of(i)
-					value[0] = word(seed, uint64(at))
-					if err := data.Put(m.peer, at, value); err != nil {
-						return 0, err
-					}
-				}
-				err := m.pe.Quiet(ctx)
+				err := send(ctx, f.sendSeed(), place, count)
 				return time.Since(start), err
-			},
+			}),
 			check: func() error {
-				if m.leads {
+				if f.leads {
 					return nil
 				}
-				return verify(data, rateWords, place.after(m.peerSeed(), count))
+				return verify(f.data, rateWords, place.after(f.peerSeed(), count))
 			},
 		})
 	}
+}
+
+// cure is what turns a word's poison into the word, if it is added exactly once.
+func cure(word uint64) uint64 { return word - ^word }
+
+func (f flood) send(ctx context.Context, seed uint64, place placement, count int) (err error) {
+	value := make([]uint64, 1)
+	for i := range count {
+		at := place.of(i)
+		if value[0] = word(seed, uint64(at)); f.adds {
+			err = shmem.AtomicAdd(f.data.Array, f.peer, at, cure(value[0]))
+		} else {
+			err = f.data.Put(f.peer, at, value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return f.pe.Quiet(ctx)
+}
+
+func (f flood) sendBare(_ context.Context, seed uint64, place placement, count int) error {
+	far := f.data.far
+	for i := range count {
+		at := place.of(i)
+		switch value := word(seed, uint64(at)); {
+		case far == nil:
+			f.copier.store(f.data.farAddress+8*uint64(at), value)
+		case f.adds:
+			atomic.AddUint64(&far[at], cure(value))
+		default:
+			far[at] = value
+		}
+	}
+	if far == nil {
+		return f.copier.wait()
+	}
+	return nil
 }

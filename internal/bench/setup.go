@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/warprail/warprail/internal/backend"
@@ -29,6 +30,9 @@ var allPolicies = []string{settings.PolicySingle, settings.PolicyRoundRobin, set
 func (p *plan) readSetups(o Options) error {
 	transports, err := parseList(cmp.Or(o.Transport, p.env.Transport), func(text string) (string, error) {
 		spec, err := backend.Parse(text)
+		if err == nil && p.name == "ipc" && spec.Backend != backend.IPC && spec.Backend != backend.Auto {
+			err = fmt.Errorf("the ipc benchmark needs mapped peers, and %s maps none: leave out --transport", spec)
+		}
 		return spec.String(), err
 	})
 	if err != nil {

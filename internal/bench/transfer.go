@@ -14,10 +14,11 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// The tests of write and sendrecv.
+// Tests that several benchmarks have.
 const (
 	testRoundTrip = "round-trip"
 	testBandwidth = "bandwidth"
+	testRate      = "rate"
 )
 
 // contest is our link and its baseline's, each with the arena that it has registered.
@@ -30,10 +31,7 @@ type contest struct {
 
 // runTransfers is the write and sendrecv benchmarks, which use endpoints and no PE.
 func runTransfers(ctx context.Context, p *plan) error {
-	bytes := 0
-	for _, size := range p.sizes {
-		bytes = max(bytes, size*p.spanning(size).most)
-	}
+	bytes := p.span(p.spanning)
 	if slices.Contains(p.tests, testRoundTrip) {
 		bytes *= 2
 	}
