@@ -36,7 +36,7 @@ var (
 	// nics are the transports that an open choice tries before TCP, best first.
 	nics = []Spec{{Fabric, "efa"}, {Verbs, ""}, {Fabric, "verbs"}}
 
-	errIPC        = fmt.Errorf("%w: this version has no ipc backend; use fabric:shm", errs.ErrNotSupported)
+	errIPC        = fmt.Errorf("%w: ipc maps the heaps of PEs, and has no endpoints; use fabric:shm", errs.ErrNotSupported)
 	errTooFewNICs = errors.New("too few NICs")
 )
 
