@@ -16,8 +16,8 @@ const kernelTinyHeap = 64 << 10
 
 // kernelWholeHeaps runs mistakes on PE 0 of two, whose arrays span their heaps. recovered checks
 // that the host was told, that nothing has changed on either PE, and that kernels work again.
-func kernelWholeHeaps(t *testing.T, m *kernelMachine, mistakes func(pe *PE, heaps [2]uint64, recovered func(sentinel error, text ...string))) {
-	cfg, ready := m.hostile(), kernelMeeting(2)
+func kernelWholeHeaps(t *testing.T, m *kernelMachine, cfg Config, mistakes func(pe *PE, heaps [2]uint64, recovered func(sentinel error, text ...string))) {
+	ready := kernelMeeting(2)
 	cfg.HeapSize, cfg.HostHeapSize = kernelTinyHeap, kernelTinyHeap
 	var arrays [2][2]*Array[byte]
 	model := func(rank, heap int) []byte { return kernelPattern(kernelTinyHeap, int32(2*rank+heap)) }
@@ -55,16 +55,16 @@ func kernelPlace(offset uint64, heap Memory) string {
 }
 
 func TestKernelBadCallsChangeNothing(t *testing.T) {
-	kernelEach(t, func(t *testing.T, m *kernelMachine) {
-		kernelWholeHeaps(t, m, func(pe *PE, heaps [2]uint64, recovered func(error, ...string)) {
+	kernelNearAndFar(t, func(t *testing.T, m *kernelMachine, cfg Config) {
+		kernelWholeHeaps(t, m, cfg, func(pe *PE, heaps [2]uint64, recovered func(error, ...string)) {
 			const size = kernelTinyHeap
 			host, device, outside := heaps[Host], heaps[Device], m.global(256)
 			try := func(s kernelStep, text ...string) {
 				forms := m.forms()
-				if s.op > kernelPutSignalNBI {
+				if s.op > kernelPutSignalNBI && (s.op < kernelGet || s.op > kernelIget) {
 					forms = forms[:1]
 				}
-				if s.op != kernelWait {
+				if !s.givesValue() {
 					s.want = uint64(ring.OutOfRange)
 				}
 				for _, form := range forms {
@@ -103,6 +103,33 @@ func TestKernelBadCallsChangeNothing(t *testing.T) {
 			try(kernelStep{op: kernelWait, word: device + 12}, "PE 0 ", kernelPlace(12, Device), "aligned")
 			try(kernelStep{op: kernelWait, word: outside + 8}, "PE 0 ", "outside")
 			try(kernelStep{op: kernelWait, word: host, how: 6}, "comparison 6")
+
+			for _, rank := range []int32{-1, 2, 1<<12 + 1} {
+				name := fmt.Sprintf("PE %d ", rank)
+				try(kernelStep{op: kernelG, pe: rank, word: device + 64}, "get from "+name, kernelPlace(64, Device), "length 8")
+				try(kernelStep{op: kernelGet, pe: rank, dest: host + 64, source: device, bytes: 300}, "get from "+name, kernelPlace(64, Host), "length 300")
+				try(kernelStep{op: kernelAtomicAdd, pe: rank, word: device + 64, value: 1}, "atomic on "+name, kernelPlace(64, Device))
+				try(kernelStep{op: kernelIput, pe: rank, dest: host, source: device, how: 4, bytes: 2, word: 1, value: 1}, "put to "+name)
+				try(kernelStep{op: kernelSignal, pe: rank, word: device, value: 1}, name)
+			}
+			for heap, base := range heaps {
+				end := func(back uint64) string { return kernelPlace(size-back, Memory(heap)) }
+				try(kernelStep{op: kernelGetNBI, pe: 1, dest: base + size - 7, source: host, bytes: 8}, "get from PE 1 ", end(7), "length 8")
+				try(kernelStep{op: kernelGet, pe: 1, dest: host, source: base + size - 299, bytes: 300}, "PE 1 to", end(299), "length 300")
+				try(kernelStep{op: kernelFetchAdd, pe: 1, word: base + 4, value: 1}, "atomic on PE 1 ", kernelPlace(4, Memory(heap)), "length 8", "aligned")
+				try(kernelStep{op: kernelIput, pe: 1, dest: base + size - 83, source: host, how: 4, bytes: 3, word: 10, value: 1}, "put to PE 1 ", end(83), "length 84")
+				try(kernelStep{op: kernelIget, pe: 1, dest: host, source: base + size - 83, how: 4, bytes: 3, word: 1, value: 10}, "PE 1 to", end(83), "length 84")
+				try(kernelStep{op: kernelWaitAny, word: base + size - 16, bytes: 3}, end(16), "length 24")
+			}
+			try(kernelStep{op: kernelGet, pe: 1, dest: host, bytes: 5}, "PE 1 to 0x0", "length 5")
+			try(kernelStep{op: kernelG, pe: 1, word: outside + 8}, "get from PE 1 ", "outside")
+			try(kernelStep{op: kernelIput, pe: 1, dest: host, source: device, how: 4, bytes: 2, value: 1}, "stride 0")
+			try(kernelStep{op: kernelIget, pe: 1, dest: host, source: device, how: 4, bytes: 2, word: 1, value: 1<<64 - 2}, "stride -2")
+			// Spans that wrap to a few bytes.
+			try(kernelStep{op: kernelIput, pe: 1, dest: host, source: device, how: 4, bytes: 5, word: 1 << 62, value: 1}, "length 18446744073709551615")
+			try(kernelStep{op: kernelIget, pe: 1, dest: host, source: outside, how: 4, bytes: 2, word: 1, value: 1 << 62}, "length 18446744073709551615")
+			try(kernelStep{op: kernelSetLock, word: device + 4}, kernelPlace(4, Device), "aligned")
+			try(kernelStep{op: kernelWaitAny, word: host, bytes: 2, how: -1}, "comparison -1")
 		})
 	})
 }
@@ -113,8 +140,8 @@ type kernelBytes []byte
 func (b kernelBytes) KernelArg(*gpu.Device) ([]byte, error) { return b, nil }
 
 func TestKernelBadCommandsAreRefusedByTheProxy(t *testing.T) {
-	kernelEach(t, func(t *testing.T, m *kernelMachine) {
-		kernelWholeHeaps(t, m, func(pe *PE, heaps [2]uint64, recovered func(error, ...string)) {
+	kernelNearAndFar(t, func(t *testing.T, m *kernelMachine, cfg Config) {
+		kernelWholeHeaps(t, m, cfg, func(pe *PE, heaps [2]uint64, recovered func(error, ...string)) {
 			const size = kernelTinyHeap
 			for which, text := range [][]string{ // in the order of push_mistake's commands
 				{"PE 2 of 2", kernelPlace(8, Host), "length 8"},
@@ -162,6 +189,12 @@ var kernelStucks = []kernelStuck{
 	{"put", func(_ *kernelMachine, host, _ uint64) kernelStep {
 		return kernelStep{op: kernelPut, pe: 1, dest: host, source: host, bytes: 1 << 20}
 	}, "PE 1: wait for puts to complete"},
+	{"any", func(_ *kernelMachine, host, _ uint64) kernelStep {
+		return kernelStep{op: kernelWaitAny, word: host + 16, bytes: 1, how: int32(Equal), value: 77}
+	}, "wait at offset 16 of a host heap"},
+	{"get", func(m *kernelMachine, host, _ uint64) kernelStep {
+		return kernelStep{op: kernelGet, pe: 1, dest: host, source: m.global(5000), bytes: 5000}
+	}, "PE 1: wait for a get or an atomic"},
 	{"ring", func(m *kernelMachine, host, _ uint64) kernelStep {
 		return kernelStep{op: kernelPut, pe: 1, dest: host, source: m.global(512 << 10), bytes: 512 << 10}
 	}, "PE 1: a kernel's operations were dropped"},
@@ -185,8 +218,8 @@ func kernelEndWait(ctx context.Context, t *testing.T, m *kernelMachine, stuck ke
 		// A write ends only when it lands, so a quiet waits for this one and a failed link reports it.
 		check(a[Host].PutNBI(1, 0, a[Host].Local()[:100_000]))
 		step := stuck.step(m, kernelAddress(a[Host], 0), kernelAddress(a[Device], 0))
-		// A failed signal wait gives zero. A proxy that still runs empties the ring by dropping commands.
-		if step.op != kernelWait && (stuck.name != "ring" || status == ring.Closed) {
+		// A failed call gives zero for a value. A proxy that still runs empties the ring by dropping commands.
+		if !step.givesValue() && (stuck.name != "ring" || status == ring.Closed) {
 			step.want = uint64(status)
 		}
 		program := []kernelStep{step, kernelStatusIs(status)}

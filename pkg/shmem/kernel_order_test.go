@@ -9,10 +9,10 @@ import (
 	"github.com/warprail/warprail/internal/transport/reorder"
 )
 
-// kernelDialogue builds a program that sends to the next PE, and one that checks what the previous
-// PE sends and then lets it go on.
+// kernelDialogue builds a program that sends from PE 0 to the next PE, and one that checks what
+// PE 0 sends and then lets it go on.
 type kernelDialogue struct {
-	next, previous   int32
+	next             int32
 	sources          [3]uint64 // by kernelFromHost, kernelFromDevice and kernelFromGlobal
 	dests, words     [2]uint64 // by Memory
 	reply            uint64
@@ -36,7 +36,7 @@ func (d *kernelDialogue) begin(source int, heap, wordHeap Memory, n uint64) kern
 // end adds a round's steps. The quiet, which frees the source, comes only after the reply.
 func (d *kernelDialogue) end(send, receive []kernelStep) {
 	d.sender = append(append(d.sender, send...), kernelWaitFor(d.reply, d.round), kernelStep{op: kernelQuiet})
-	d.receiver = append(append(d.receiver, receive...), kernelStep{op: kernelPutSignal, pe: d.previous, word: d.reply, value: d.round})
+	d.receiver = append(append(d.receiver, receive...), kernelStep{op: kernelPutSignal, word: d.reply, value: d.round})
 }
 
 // kernelEachPath calls round for every source, data heap and signal heap.
@@ -99,7 +99,7 @@ func kernelDialogues(t *testing.T, m *kernelMachine, n int, config func(t *testi
 			m.run(t, n, config(t), func(pe *PE) {
 				sources, dests := kernelPair[byte](t, pe, kernelDialogueBytes), kernelPair[byte](t, pe, kernelDialogueBytes)
 				words := kernelPair[uint64](t, pe, 64)
-				d := &kernelDialogue{next: int32((pe.Rank() + 1) % n), previous: int32((pe.Rank() + n - 1) % n)}
+				d := &kernelDialogue{next: int32(min(n-1, 1))}
 				for heap := range words {
 					d.sources[heap], d.dests[heap] = kernelAddress(sources[heap], 0), kernelAddress(dests[heap], 0)
 					d.words[heap] = kernelAddress(words[heap], 0)
@@ -110,10 +110,12 @@ func kernelDialogues(t *testing.T, m *kernelMachine, n int, config func(t *testi
 				if pe.Rank() == 0 {
 					programs = append(programs, d.sender)
 				}
-				if pe.Rank() == n-1 {
+				if pe.Rank() == int(d.next) {
 					programs = append(programs, d.receiver)
 				}
-				m.play(pe, m.widest(), programs...).verify()
+				if programs != nil {
+					m.play(pe, m.widest(), programs...).verify()
+				}
 				check(pe.Barrier(t.Context()))
 			})
 		})
@@ -136,6 +138,10 @@ func TestConcurrentKernelOrderBetweenPEs(t *testing.T) {
 				return cfg
 			})
 		})
+		t.Run("ipc", func(t *testing.T) { kernelDialogues(t, m, 2, func(*testing.T) Config { return m.mapped() }) })
+		t.Run("pairs", func(t *testing.T) {
+			kernelDialogues(t, m, 3, func(*testing.T) Config { return mixed(m.hostile()) })
+		})
 		t.Run("fabric:tcp", func(t *testing.T) {
 			kernelDialogues(t, m, 2, func(t *testing.T) Config { return overFabric(t, m.cfg, "fabric:tcp") })
 		})
@@ -154,11 +160,11 @@ func TestConcurrentKernelOrderBetweenPEs(t *testing.T) {
 
 // The PEs share an address space, so a kernel can look straight into its target's heap.
 func TestKernelQuietOfEachThreadCoversItsPuts(t *testing.T) {
-	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+	kernelNearAndFar(t, func(t *testing.T, m *kernelMachine, cfg Config) {
 		const room, rounds = 5000, 6
 		threads, ready := m.pick(8, 512), kernelMeeting(2)
 		var targets [2][2]*Array[byte]
-		m.run(t, 2, m.hostile(), func(pe *PE) {
+		m.run(t, 2, cfg, func(pe *PE) {
 			sources := kernelPair[byte](t, pe, room*threads)
 			targets[pe.Rank()] = kernelPair[byte](t, pe, room*threads)
 			if ready(); pe.Rank() == 0 {

@@ -30,10 +30,10 @@ func TestKernelShift(t *testing.T) {
 }
 
 func TestKernelSendsEveryType(t *testing.T) {
-	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+	kernelNearAndFar(t, func(t *testing.T, m *kernelMachine, cfg Config) {
 		const size = 4096
 		background := bytes.Repeat([]byte{0x55}, size)
-		m.run(t, 2, m.hostile(), func(pe *PE) {
+		m.run(t, 2, cfg, func(pe *PE) {
 			for _, a := range kernelPair[byte](t, pe, size) {
 				model, modelAt := kernelPinned[byte](m, size)
 				report, reportAt := kernelPinned[uint64](m, 2)
@@ -97,7 +97,7 @@ func kernelCases(form kernelForm) (cases []kernelCase, sources, dests uint64) {
 		for _, heap := range []Memory{Host, Device} {
 			for op := int32(kernelPut); op <= kernelPutSignalNBI; op++ {
 				for _, n := range sizes {
-					add(op, source, heap, n, random.Uint64N(8), random.Uint64N(8))
+					add(op, source, heap, n, random.Uint64N(16), random.Uint64N(16))
 				}
 			}
 			for skew := range uint64(64) {
@@ -217,6 +217,7 @@ func TestKernelPutsFromAnywhereToAnywhere(t *testing.T) {
 		}
 		for _, form := range m.forms() {
 			t.Run(form.name+"/reorder", func(t *testing.T) { trial(t, m.hostile(), form) })
+			t.Run(form.name+"/ipc", func(t *testing.T) { trial(t, m.mapped(), form) })
 			t.Run(form.name+"/fabric:tcp", func(t *testing.T) { trial(t, overFabric(t, m.cfg, "fabric:tcp"), form) })
 		}
 	})
@@ -288,6 +289,7 @@ func TestKernelFloodsTheSmallestRing(t *testing.T) {
 		}
 		t.Run("host", func(t *testing.T) { flood(t, m.hostile(), Host, Host, m.pick(5_003, 140_003), func() {}) })
 		t.Run("device", func(t *testing.T) { flood(t, m.hostile(), Device, Device, m.pick(301, 2_003), func() {}) })
+		t.Run("ipc", func(t *testing.T) { flood(t, m.mapped(), Device, Host, m.pick(5_003, 140_003), func() {}) })
 		t.Run("slow", func(t *testing.T) {
 			cfg, network := overReorder(m.cfg, kernelNarrow)
 			flood(t, cfg, Host, Host, 10_003, func() {
@@ -299,10 +301,10 @@ func TestKernelFloodsTheSmallestRing(t *testing.T) {
 }
 
 func TestKernelPushesCommandsItself(t *testing.T) {
-	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+	kernelNearAndFar(t, func(t *testing.T, m *kernelMachine, cfg Config) {
 		shape, threads := gpu.Shape{Grid: 4, Block: 50}, m.pick(4, 200)
 		pushed := make(chan struct{})
-		m.run(t, 2, m.hostile(), func(pe *PE) {
+		m.run(t, 2, cfg, func(pe *PE) {
 			a := kernelPair[byte](t, pe, 1024*threads) // at offset 0 of each heap
 			if pe.Rank() == 0 {
 				defer close(pushed)

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"encoding/binary"
 	"flag"
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,32 +37,47 @@ var (
 	kernelCallsSource string
 	//go:embed testdata/commands.cu
 	kernelCommandsSource string
-
-	kernelSources = []string{kernelScriptSource, kernelCallsSource, kernelCommandsSource}
+	//go:embed testdata/words.cu
+	kernelWordsSource string
+	//go:embed testdata/crowd.cu
+	kernelCrowdSource string
 
 	kernelHostModule = sync.OnceValues(func() (*hostkernel.Module, error) {
-		return hostkernel.Compile(strings.Join(kernelSources, ""))
+		return hostkernel.Compile("#define BUILT(PART) true\n" + strings.Join([]string{
+			kernelScriptSource, kernelCallsSource, kernelCommandsSource, kernelWordsSource, kernelCrowdSource,
+		}, "#line 1\n"))
 	})
 	// kernelGPUModules are all loaded before any kernel runs, since loading can wait for one.
-	kernelGPUModules = sync.OnceValues(func() ([]*gpu.Module, error) {
+	kernelGPUModules = sync.OnceValues(func() (modules [kernelParts][]*gpu.Module, err error) {
 		d, err := gpu.Open(0)
 		if err != nil {
-			return nil, err
+			return modules, err
 		}
-		modules := make([]*gpu.Module, len(kernelSources))
 		var compiling errgroup.Group
-		for i, source := range kernelSources {
-			compiling.Go(func() (err error) {
-				modules[i], err = d.Compile(source)
-				return err
-			})
+		for part := range modules {
+			sources := []string{kernelScriptSource, kernelWordsSource}
+			if part == 0 {
+				sources = append(sources, kernelCallsSource, kernelCommandsSource, kernelCrowdSource)
+			}
+			modules[part] = make([]*gpu.Module, len(sources))
+			for i, source := range sources {
+				compiling.Go(func() (err error) {
+					modules[part][i], err = d.Compile(fmt.Sprintf("#define BUILT(PART) (PART == %d)\n#line 1\n%s", part, source))
+					return err
+				})
+			}
 		}
-		return modules, compiling.Wait()
+		err = compiling.Wait()
+		return modules, err
 	})
 )
 
-func kernelFind(name string) (kernel *gpu.Kernel, err error) {
-	for _, module := range must(kernelGPUModules()) {
+// kernelPart is the last argument of a kernel that is built in parts.
+type kernelPart int32
+
+func kernelFind(name string, last any) (kernel *gpu.Kernel, err error) {
+	part, _ := last.(kernelPart)
+	for _, module := range must(kernelGPUModules())[part] {
 		if kernel, err = module.Kernel(name); err == nil {
 			break
 		}
@@ -70,6 +86,8 @@ func kernelFind(name string) (kernel *gpu.Kernel, err error) {
 }
 
 const (
+	// kernelParts is how many ways the slowest sources are split, to be compiled side by side.
+	kernelParts     = 4
 	kernelArenaSize = 8 << 20
 	// kernelPatience bounds the tests' own waits. The PEs' timeout is shorter.
 	kernelPatience = time.Minute
@@ -156,6 +174,31 @@ func (m *kernelMachine) hostile() Config {
 	return cfg
 }
 
+// mapped is the machine's configuration with every PE mapped.
+func (m *kernelMachine) mapped() Config {
+	cfg := m.cfg
+	cfg.Transport = "ipc"
+	return cfg
+}
+
+// kernelEverywhere is kernelEach on the hostile network, with every PE mapped, and with pairs of PEs
+// mapped. Only with three PEs or more do the pairs need the network.
+func kernelEverywhere(t *testing.T, test func(t *testing.T, m *kernelMachine, cfg Config)) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		t.Run("reorder", func(t *testing.T) { test(t, m, m.hostile()) })
+		t.Run("ipc", func(t *testing.T) { test(t, m, m.mapped()) })
+		t.Run("pairs", func(t *testing.T) { test(t, m, mixed(m.hostile())) })
+	})
+}
+
+// kernelNearAndFar is the same without the pairs, for tests of two PEs.
+func kernelNearAndFar(t *testing.T, test func(t *testing.T, m *kernelMachine, cfg Config)) {
+	kernelEach(t, func(t *testing.T, m *kernelMachine) {
+		t.Run("reorder", func(t *testing.T) { test(t, m, m.hostile()) })
+		t.Run("ipc", func(t *testing.T) { test(t, m, m.mapped()) })
+	})
+}
+
 // job is Run, and then waits for the job's kernels, of which n, or 2, may run at once.
 func (m *kernelMachine) job(ctx context.Context, n int, cfg Config, body func(pe *PE)) error {
 	clear(m.pinned[:m.pinnedUsed.Swap(0)])
@@ -221,7 +264,7 @@ func (m *kernelMachine) start(name string, shape gpu.Shape, args ...any) (wait f
 			return err
 		}
 	} else {
-		kernel, stream := must(kernelFind(name)), <-m.streams
+		kernel, stream := must(kernelFind(name, args[len(args)-1])), <-m.streams
 		play = func() error { // under a sanitizer the launch itself may wait
 			defer func() { m.streams <- stream }()
 			if *kernelsTakeTurns {

@@ -24,10 +24,25 @@ const (
 	kernelSpoil
 	kernelCheck
 	kernelCount
+	kernelGet
+	kernelGetNBI
+	kernelIput
+	kernelIget
+	kernelDump
+	kernelG
+	kernelAtomicAdd
+	kernelFetchAdd
+	kernelSignal
+	kernelWaitAny
+	kernelSetLock
+	kernelClearLock
+	kernelStoreThroughPointer
+	kernelRawStore
 )
 
 var kernelOpNames = [...]string{
 	"end", "put", "put_nbi", "put_signal", "put_signal_nbi", "p", "fence", "quiet", "status", "wait", "fill", "spoil", "check", "count",
+	"get", "get_nbi", "iput", "iget", "dump", "g", "add", "fetch_add", "signal", "wait_any", "set_lock", "clear_lock", "ptr", "raw store",
 }
 
 // Where a step's source lies, if it is an offset and not an address.
@@ -56,6 +71,11 @@ type kernelStep struct {
 func (s kernelStep) as(op int32) kernelStep {
 	s.op = op
 	return s
+}
+
+// givesValue reports whether the step's outcome is a value, and so 0 on failure, or a status.
+func (s kernelStep) givesValue() bool {
+	return s.op == kernelWait || s.op == kernelG || s.op == kernelFetchAdd || s.op == kernelWaitAny
 }
 
 func kernelWaitFor(word, value uint64) kernelStep {
@@ -136,7 +156,7 @@ func (m *kernelMachine) playWith(contexts [2]gpu.Arg, form kernelForm, programs 
 	}
 	shape := form.block
 	shape.Grid = (len(programs) + form.programs - 1) / form.programs
-	s.ended = m.start("run_programs", shape, contexts[0], contexts[1], address, uint32(len(programs)), uint32(s.stride), form.scope)
+	s.ended = m.start("run_programs", shape, contexts[0], contexts[1], address, uint32(len(programs)), uint32(s.stride), kernelPart(form.scope))
 	return s
 }
 

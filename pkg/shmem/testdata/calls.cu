@@ -36,12 +36,47 @@ struct Sender {
     failed |= call(ctx, dest, values, pe);
   }
 
+  template <class T, unsigned kCount, class Call>
+  __device__ __attribute__((noinline)) void same(Call call) {
+    T values[kCount] = {};
+    settle();
+    failed |= call(ctx, values, reinterpret_cast<T*>(heap + at) - kCount, pe);
+    compare(reinterpret_cast<unsigned char*>(values), sizeof values);
+  }
+
+  __device__ __attribute__((noinline)) void settle() { failed |= shmem_quiet(ctx); }
+
+  __device__ __attribute__((noinline)) void compare(const unsigned char* bytes, unsigned n) {
+    for (unsigned i = 0; i < n; ++i) failed |= bytes[i] != model[at - n + i] ? 256 : 0;
+  }
+
   __device__ __attribute__((noinline)) void fill(unsigned char* bytes, unsigned n) {
     for (unsigned i = 0; i < n; ++i, ++at) model[at] = bytes[i] = 0x81 + at % 101;
   }
 };
 
 }  // namespace calls
+
+// Reads back what the last call sent.
+#define SAME_VALUE(CALL, T)                                                    \
+  sender.same<T, 1>([](const warprail::Context& c, T* to, T* from, int rank) { \
+    *to = CALL(c, from, rank);                                                 \
+    return 0;                                                                  \
+  });
+
+#define SAME_ARRAY(CALL, T)                                                    \
+  sender.same<T, 3>([](const warprail::Context& c, T* to, T* from, int rank) { \
+    return CALL(c, to, from, 3, rank);                                         \
+  });
+
+// The same as SEND_ARRAY and SAME_ARRAY, in steps of one.
+#define STRIDE_ARRAY(PUT, GET, T)                                              \
+  sender.send<T, 3>([](const warprail::Context& c, T* to, T* from, int rank) { \
+    return PUT(c, to, from, 1, 1, 3, rank);                                    \
+  });                                                                          \
+  sender.same<T, 3>([](const warprail::Context& c, T* to, T* from, int rank) { \
+    return GET(c, to, from, 1, 1, 3, rank);                                    \
+  });
 
 #define SEND_VALUE(CALL, T)                                                    \
   sender.send<T, 1>([](const warprail::Context& c, T* to, T* from, int rank) { \
@@ -62,10 +97,12 @@ struct Sender {
 
 #define SEND_TYPE(NAME, T)                     \
   SEND_VALUE(shmem_##NAME##_p, T)              \
+  ON_HOST(SAME_VALUE(shmem_##NAME##_g, T))     \
   ON_HOST(SEND_VALUE(shmem_##NAME##_p_nbi, T)) \
   ON_HOST(SEND_ARRAY(shmem_##NAME##_put, T))
 
-// report gets the calls' statuses, or-ed together, and the end of the last place.
+// report gets the calls' statuses, or-ed together and with 256 for a wrong value, and the end of
+// the last place.
 extern "C" __global__ void __launch_bounds__(32)
     every_type(warprail::Context ctx, unsigned char* heap, unsigned char* model, int pe,
                warprail_u64* report) {
@@ -96,20 +133,28 @@ extern "C" __global__ void __launch_bounds__(32)
   SEND_TYPE(ptrdiff, decltype(heap - model))
   SEND_VALUE(shmem_int_p_nbi, int)
   SEND_VALUE(shmem_double_p_nbi, double)
+  SAME_VALUE(shmem_double_g, double)
   SEND_VALUE(shmem_p, Odd<3>)
+  SAME_VALUE(shmem_g, Odd<3>)
   SEND_VALUE(shmem_p_nbi, Odd<5>)
   SEND_VALUE(shmem_p, Odd<7>)
   SEND_VALUE(shmem_p_nbi, Odd<8>)
   SEND_VALUE(shmem_p, Odd<9>)
   SEND_VALUE(shmem_p_nbi, Odd<301>)
   SEND_VALUE(shmem_p, Mixed)
+  SAME_VALUE(shmem_g, Mixed)
   SEND_ARRAY(shmem_put, Mixed)
   SEND_ARRAY(shmem_double_put, double)
+  ON_HOST(SAME_ARRAY(shmem_double_get, double))
+  ON_HOST(STRIDE_ARRAY(shmem_short_iput, shmem_short_iget, short))
+  ON_HOST(STRIDE_ARRAY(shmem_iput8, shmem_iget8, Odd<1>))
+  ON_HOST(STRIDE_ARRAY(shmem_iput64, shmem_iget64, long))
   ON_HOST(SEND_ARRAY(shmem_put8, Odd<1>))
   ON_HOST(SEND_ARRAY(shmem_put16, Odd<2>))
   ON_HOST(SEND_ARRAY(shmem_put32, Odd<4>))
   ON_HOST(SEND_ARRAY(shmem_put64, Odd<8>))
   ON_HOST(SEND_ARRAY(shmem_put128, Odd<16>))
+  ON_HOST(SAME_ARRAY(shmem_get128, Odd<16>))
   report[0] = sender.failed, report[1] = sender.at;
 }
 

@@ -2,6 +2,12 @@
 // types. Each thread, warp or block runs one program, so the lanes of a warp go their own ways.
 #include <warprail/shmem.cuh>
 
+// The calls are slow to compile for a GPU, so the tests build each scope apart. A check that this
+// file compiles gets the warps'.
+#ifndef BUILT
+#define BUILT(PART) (PART == 1)
+#endif
+
 namespace script {
 
 using u64 = warprail_u64;
@@ -22,6 +28,22 @@ enum Op {
   kSpoil,  // zeroes source
   kCheck,  // gives 0 if dest holds the pattern, or else a wrong byte's index plus 1
   kCount,  // follows word up to value, checks the chunks that it counts, and gives as kCheck does
+  // In these, dest is still the place in the heaps and source the caller's own memory.
+  kGet,
+  kGetNbi,
+  kIput,  // bytes counts elements of `how` bytes; word is dest's stride, and value is source's
+  kIget,
+  kDump,  // copies source to dest with plain stores
+  // These act on word.
+  kG,
+  kAdd,
+  kFetchAdd,
+  kSignal,
+  kWaitAny,  // among `bytes` words
+  kSetLock,
+  kClearLock,
+  kStoreThroughPointer,  // gives 1 if shmem_ptr gave one
+  kRawStore,             // word is an offset into the device heap
 };
 
 enum Space { kAddress, kStack, kShared };
@@ -79,25 +101,86 @@ struct Group {
   }
 };
 
-#define PUT_IN_SCOPE(SUFFIX)                                                                \
-  s.op == kPut      ? shmem_putmem##SUFFIX(ctx, dest, source, s.bytes, s.pe)                \
-  : s.op == kPutNbi ? shmem_putmem_nbi##SUFFIX(ctx, dest, source, s.bytes, s.pe)            \
-  : s.op == kPutSignal                                                                      \
-      ? shmem_putmem_signal##SUFFIX(ctx, dest, source, s.bytes, word, s.value, s.how, s.pe) \
-      : shmem_putmem_signal_nbi##SUFFIX(ctx, dest, source, s.bytes, word, s.value, s.how, s.pe)
+// The time to compile a function grows faster than its length, so each call has one to itself.
+template <class Call>
+__device__ __attribute__((noinline)) u64 apart(const Call& call) {
+  return call();
+}
+#define APART(...) apart([&]() -> u64 { return __VA_ARGS__; })
 
-// Not inlined, since the time to compile a function grows faster than its length.
-template <Scope kScope>
-__device__ __attribute__((noinline)) int put(const Context& ctx, const Step& s, void* dest,
-                                             const void* source, u64* word) {
 #ifdef __CUDACC__
-  if constexpr (kScope == kWarp) {
-    return PUT_IN_SCOPE(_warp);
-  } else if constexpr (kScope == kBlock) {
-    return PUT_IN_SCOPE(_block);
-  } else
+#define IN_SCOPE(CALL, ...)                       \
+  if constexpr (kScope == kWarp)                  \
+    return APART(CALL##_warp(ctx, __VA_ARGS__));  \
+  else if constexpr (kScope == kBlock)            \
+    return APART(CALL##_block(ctx, __VA_ARGS__)); \
+  else                                            \
+    return APART(CALL(ctx, __VA_ARGS__))
+#else
+#define IN_SCOPE(CALL, ...) return APART(CALL(ctx, __VA_ARGS__))
 #endif
-    return PUT_IN_SCOPE();
+
+template <Scope kScope>
+__device__ u64 bulk(const Context& ctx, const Step& s, void* near, void* far, u64* word) {
+  switch (s.op) {
+    case kPut:
+      IN_SCOPE(shmem_putmem, far, near, s.bytes, s.pe);
+    case kPutNbi:
+      IN_SCOPE(shmem_putmem_nbi, far, near, s.bytes, s.pe);
+    case kPutSignal:
+      IN_SCOPE(shmem_putmem_signal, far, near, s.bytes, word, s.value, s.how, s.pe);
+    case kPutSignalNbi:
+      IN_SCOPE(shmem_putmem_signal_nbi, far, near, s.bytes, word, s.value, s.how, s.pe);
+    case kGet:
+      IN_SCOPE(shmem_getmem, near, far, s.bytes, s.pe);
+    default:
+      IN_SCOPE(shmem_getmem_nbi, near, far, s.bytes, s.pe);
+  }
+}
+
+template <int kBytes>
+struct Element {
+  unsigned char bytes[kBytes];
+};
+
+template <Scope kScope, int kBytes>
+__device__ u64 strided(const Context& ctx, const Step& s, void* mine, void* theirs) {
+  auto *near = static_cast<Element<kBytes>*>(mine), *far = static_cast<Element<kBytes>*>(theirs);
+  if (s.op == kIput) {
+    IN_SCOPE(shmem_iput, far, near, s.word, s.value, s.bytes, s.pe);
+  }
+  IN_SCOPE(shmem_iget, near, far, s.value, s.word, s.bytes, s.pe);
+}
+
+// The calls that only one member makes.
+__device__ inline u64 alone(const Context& ctx, const Step& s, u64* word) {
+  switch (s.op) {
+    case kP:
+      return APART(shmem_p(ctx, word, s.value, s.pe));
+    case kFence:
+      return APART(shmem_fence(ctx));
+    case kQuiet:
+      return APART(shmem_quiet(ctx));
+    case kWait:
+      return APART(shmem_signal_wait_until(ctx, word, s.how, s.value));
+    case kG:
+      return APART(shmem_g(ctx, word, s.pe));
+    case kAdd:
+      return APART(shmem_atomic_add(ctx, word, s.value, s.pe));
+    case kFetchAdd:
+      return APART(shmem_atomic_fetch_add(ctx, word, s.value, s.pe));
+    case kSignal:
+      return APART(shmem_signal_op(ctx, word, s.value, s.how, s.pe));
+    case kWaitAny:
+      return APART(shmem_wait_until_any(ctx, word, s.bytes, nullptr, s.how, s.value));
+    case kStoreThroughPointer:
+      if ((word = shmem_ptr(ctx, word, s.pe)) != nullptr) *word = s.value;
+      return word != nullptr;
+    case kRawStore:
+      return APART(warprail::push(
+          ctx.ring, warprail::store_command<8>(s.pe, warprail::device_address(s.word), s.value)));
+  }
+  return ~0ull;
 }
 
 template <Scope kScope>
@@ -105,21 +188,36 @@ __device__ u64 perform(const Context& ctx, const Step& s, const Group<kScope>& g
                        unsigned char* source, u64* note) {
   unsigned char* dest = reinterpret_cast<unsigned char*>(s.dest);
   u64* word = reinterpret_cast<u64*>(s.word);
+  if (s.op <= kPutSignalNbi || s.op == kGet || s.op == kGetNbi) {
+    return bulk<kScope>(ctx, s, source, dest, word);
+  }
+  if (s.op == kIput || s.op == kIget) {
+    if constexpr (kScope == kThread) {
+      if (s.how == 3) return strided<kScope, 3>(ctx, s, source, dest);
+      if (s.how == 16) return strided<kScope, 16>(ctx, s, source, dest);
+      if (s.how == 600) return strided<kScope, 600>(ctx, s, source, dest);
+    }
+    return strided<kScope, 4>(ctx, s, source, dest);
+  }
+  if constexpr (kScope == kThread) {
+    if (s.op == kSetLock) return APART(shmem_set_lock(ctx, word));
+    if (s.op == kClearLock) return APART(shmem_clear_lock(ctx, word));
+  }
   switch (s.op) {
-    case kP:
-      return group.once(note, [&] { return shmem_p(ctx, word, s.value, s.pe); });
-    case kFence:
-      return group.once(note, [&] { return shmem_fence(ctx); });
-    case kQuiet:
-      return group.once(note, [&] { return shmem_quiet(ctx); });
     case kStatus:
       return shmem_status(ctx);
-    case kWait:
-      return group.once(note, [&] { return shmem_signal_wait_until(ctx, word, s.how, s.value); });
+    case kDump:  // the last member's stack stands for all
+      if (s.space != kStack) {
+        for (u64 i = group.rank; i < s.bytes; i += group.size) dest[i] = source[i];
+      } else if (group.rank + 1 == group.size) {
+        for (u64 i = 0; i < s.bytes; ++i) dest[i] = source[i];
+      }
+      group.sync();
+      return 0;
     case kFill:
     case kSpoil: {
-      const bool alone = s.space == kStack;  // every member has a stack of its own
-      for (u64 i = alone ? 0 : group.rank; i < s.bytes; i += alone ? 1 : group.size) {
+      const bool own = s.space == kStack;  // every member has a stack of its own
+      for (u64 i = own ? 0 : group.rank; i < s.bytes; i += own ? 1 : group.size) {
         source[i] = s.op == kFill ? pattern(i, s.seed) : 0;
       }
       if (s.op == kSpoil) group.sync();
@@ -139,7 +237,7 @@ __device__ u64 perform(const Context& ctx, const Step& s, const Group<kScope>& g
       return wrong;
     }
   }
-  return put<kScope>(ctx, s, dest, source, word);
+  return group.once(note, [&] { return alone(ctx, s, word); });
 }
 
 template <Scope kScope>
@@ -171,9 +269,12 @@ extern "C" __global__ void __launch_bounds__(256)
   __shared__ u64 words[kSharedBytes / 8], note[256];
   unsigned char* shared = reinterpret_cast<unsigned char*>(words);
   const Context contexts[] = {first, second};
-  if (scope == kThread) run<kThread>(contexts, steps, programs, stride, shared, note);
+  if constexpr (BUILT(kThread))
+    if (scope == kThread) run<kThread>(contexts, steps, programs, stride, shared, note);
 #ifdef __CUDACC__
-  if (scope == kWarp) run<kWarp>(contexts, steps, programs, stride, shared, note);
-  if (scope == kBlock) run<kBlock>(contexts, steps, programs, stride, shared, note);
+  if constexpr (BUILT(kWarp))
+    if (scope == kWarp) run<kWarp>(contexts, steps, programs, stride, shared, note);
+  if constexpr (BUILT(kBlock))
+    if (scope == kBlock) run<kBlock>(contexts, steps, programs, stride, shared, note);
 #endif
 }

@@ -23,12 +23,23 @@ WARPRAIL_INLINE const warprail_answers* answers(const Ring& ring) {
   return reinterpret_cast<const warprail_answers*>(ring.host + 1);
 }
 
+/// The proxy may stamp a failure just before it raises the alarm. This waits, for a second at most,
+/// until shmem_status would tell.
+WARPRAIL_INLINE void await_alarm(const Ring& ring) {
+  const u64 end = now_ns() + 1000000000;
+  while (status_of(load(&ring.host->alarm)) == WARPRAIL_OK && beyond(end, now_ns()))
+    sleep_ns(10000);
+}
+
 /// Waits for the stamp of a lease that was the turn-th to be sought, and gives its status.
 WARPRAIL_INLINE Status await_stamp(const Ring& ring, unsigned cell, unsigned lease, unsigned turn,
                                    Patience& patience) {
   for (;;) {
     const u64 stamp = load_acquire(&answers(ring)->stamps[cell]);
-    if (stamp >> 8 == lease) return status_of(stamp);
+    if (stamp >> 8 == lease) {
+      if (status_of(stamp) != WARPRAIL_OK) await_alarm(ring);
+      return status_of(stamp);
+    }
     const Status status = patience.check(ring);
     if (status != WARPRAIL_OK) return status;
     // Each poll crosses the bus, so the more threads have asked since, the rarer it is.
@@ -63,14 +74,14 @@ WARPRAIL_INLINE Status with_answer(const Ring& ring, const Subject& subject, Ask
       if (status == WARPRAIL_OK) status = await_stamp(ring, cell, lease, turn, patience);
       if (status == WARPRAIL_OK) take(reinterpret_cast<u64>(answers(ring)->cells[cell]));
       fence_device();  // the cell has been read before its next holder asks
-      fetch_add(&all->leases[cell], 1);
+      add_to(&all->leases[cell], 1);
       answered = true;
     } else {
       status = patience.check(ring);
       sleep_ns(256 * least(tries, 128));
     }
   }
-  if (status == WARPRAIL_OK || (!patience.expired() && sticky(ring) != WARPRAIL_OK)) return status;
+  if (status == WARPRAIL_OK || !patience.expired()) return status;
   return fail(ring.host, ring.device, status, WARPRAIL_IN_ANSWER_WAIT, subject.pe, subject.pointer,
               subject.bytes);
 }

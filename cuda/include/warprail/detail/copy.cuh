@@ -53,20 +53,33 @@ WARPRAIL_INLINE void put_skewed(u64 to, u64 from, u64 vectors, Share share) {
       });
 }
 
-/// Writes 16 bytes of the caller's memory at any alignment.
-WARPRAIL_INLINE void write_skewed(u64 at, Bits bits) {
-  if (at % 8 == 0) {
+/// Writes 16 bytes of the caller's memory at any alignment. Where a group works together, lanes
+/// with adjacent bytes write the word that they share as one.
+WARPRAIL_INLINE void write_skewed(u64 at, Bits bits, [[maybe_unused]] bool together) {
+  const unsigned rest = at % 8, head = 8 - rest;
+  if (rest == 0) {
     write<kNear, 8>(at, {bits.low, 0});
     write<kNear, 8>(at + 8, {bits.high, 0});
     return;
   }
-  const unsigned head = (0 - at) % 8;
-  const u64 tail = bits.high >> 8 * head;
-  if (head & 1) write<kNear, 1>(at, {bits.low, 0});
-  if (head & 2) write<kNear, 2>(at + (head & 1), {bits.low >> 8 * (head & 1), 0});
-  if (head & 4) write<kNear, 4>(at + (head & 3), {bits.low >> 8 * (head & 3), 0});
+  bool follows = false, followed = false;
+#ifdef __CUDACC__
+  unsigned lane;
+  asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+  const unsigned here = __activemask();
+  const u64 before = __shfl_up_sync(here, bits.high, 1);
+  follows = __shfl_up_sync(here, at, 1) + 16 == at && (here << 1 >> lane & 1) != 0 && together;
+  followed = (__ballot_sync(here, follows) >> 1 >> lane & 1) != 0;
+  if (follows) write<kNear, 8>(at - rest, {funnel(before, bits.low, 8 * head), 0});
+#endif
+  if (!follows) {
+    if (head & 1) write<kNear, 1>(at, {bits.low, 0});
+    if (head & 2) write<kNear, 2>(at + (head & 1), {bits.low >> 8 * (head & 1), 0});
+    if (head & 4) write<kNear, 4>(at + (head & 3), {bits.low >> 8 * (head & 3), 0});
+  }
   write<kNear, 8>(at + head, {funnel(bits.low, bits.high, 8 * head), 0});
-  const unsigned rest = 8 - head;
+  if (followed) return;
+  const u64 tail = bits.high >> 8 * head;
   at += head + 8;
   if (rest & 4) write<kNear, 4>(at, {tail, 0});
   if (rest & 2) write<kNear, 2>(at + (rest & 4), {tail >> 8 * (rest & 4), 0});
@@ -74,7 +87,7 @@ WARPRAIL_INLINE void write_skewed(u64 at, Bits bits) {
 }
 
 /// Copies a member's share of the bytes. kFrom is the source's side: kNear for a put.
-template <Side kFrom>
+template <Side kFrom, unsigned kDepth>
 WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
   constexpr Side kTo = kFrom == kNear ? kFar : kNear;
   const u64 far = kFrom == kFar ? from : to;
@@ -94,14 +107,19 @@ WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
   }
 
   to += head, from += head;
+  if (share.size >= 32) {  // each warp then starts on a 128-byte line
+    const unsigned ahead = to / 16 % 8;
+    share.rank += (share.rank < ahead ? share.size : 0) - ahead;
+  }
   const auto load_vector = [&](u64 i) { return read<kFrom, 16>(from + 16 * i); };
   if (!skewed) {
-    stream(vectors, share, load_vector, [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); });
+    stream<kDepth>(vectors, share, load_vector,
+                   [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); });
   } else if constexpr (kFrom == kNear) {
     put_skewed(to, from, vectors, share);
   } else {
-    stream<2>(vectors, share, load_vector,
-              [&](u64 i, Bits got) { write_skewed(to + 16 * i, got); });
+    stream<3>(vectors, share, load_vector,
+              [&](u64 i, Bits got) { write_skewed(to + 16 * i, got, share.size > 1); });
   }
 }
 

@@ -58,21 +58,9 @@ class Peer {
 /// Call after pushing a command that a load or store could overtake.
 WARPRAIL_INLINE void note_detour(const warprail_ring& ring) {
   const Lanes lanes(reinterpret_cast<u64>(ring.device));
-  if (lanes.leads()) fetch_add(&directory(ring)->detours, 1);
+  if (lanes.leads()) add_to(&directory(ring)->detours, 1);
   lanes.sync();
 }
-
-/// The count of detours at one moment. A fence after this acquires the settled ones.
-struct Detours {
-  WARPRAIL_INLINE explicit Detours(const warprail_ring& ring) {
-    const warprail_directory* all = directory(ring);
-    settled = load(&all->settled);  // first, so that it stems from counts no later than these
-    const warprail_slot both = load_slot(reinterpret_cast<const warprail_slot*>(&all->detours));
-    begun = both.header + both.value;
-  }
-  WARPRAIL_INLINE bool under_way() const { return begun != settled; }
-  u64 settled, begun;
-};
 
 /// Memory of this PE that the proxy can reach, as abi.h describes it.
 struct Place {

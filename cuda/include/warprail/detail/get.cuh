@@ -94,7 +94,7 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
   status = agree<Scope>(status);
   if (status != WARPRAIL_OK || bytes == 0) return status;
   if (peer.mapped()) {
-    copy<kFar>(number(dest), peer.at(from), bytes, share_of<Scope>(dest));
+    copy<kFar, Scope::kDepth>(number(dest), peer.at(from), bytes, share_of<Scope>(dest));
     return agree<Scope>(WARPRAIL_OK);
   }
 

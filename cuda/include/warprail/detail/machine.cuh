@@ -93,6 +93,11 @@ WARPRAIL_INLINE bool replace(u64* word, u64 old, u64 next) {
   return atomicCAS(word, old, next) == old;
 }
 
+/// Adds to a word of device memory without waiting for its old value.
+WARPRAIL_INLINE void add_to(u64* word, u64 n) {
+  asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" : : "l"(word), "l"(n) : "memory");
+}
+
 WARPRAIL_INLINE void raise_to(u64* word, u64 value) { atomicMax(word, value); }
 
 /// For memory that no one writes while kernels run. The compiler may move or merge these loads.
@@ -175,6 +180,8 @@ inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
 inline bool replace(u64* word, u64 old, u64 next) {
   return __atomic_compare_exchange_n(word, &old, next, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
+
+inline void add_to(u64* word, u64 n) { fetch_add(word, n); }
 
 inline void raise_to(u64* word, u64 value) {
   for (u64 old = load(word); old < value && !replace(word, old, value);) old = load(word);

@@ -148,13 +148,28 @@ WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const P
   return WARPRAIL_OK;
 }
 
+/// A put of one aligned word of 4 or 8 bytes, which is read while the peer is looked up.
+struct Single {
+  bool is;
+  Bits bits;
+};
+
+WARPRAIL_INLINE Single read_single(const Put& put) {
+  const u64 from = number(put.source);
+  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, read<kNear, 8>(from)};
+  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, read<kNear, 4>(from)};
+  return {};
+}
+
 template <class Scope>
-WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put& put) {
-  const u64 to = peer.at(put.to), from = number(put.source);
-  if (put.bytes == 8 && (to | from) % 8 == 0) {
-    if (Scope::rank() == 0) write<kFar, 8>(to, read<kNear, 8>(from));
+WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put& put,
+                                  Single single) {
+  const u64 to = peer.at(put.to);
+  if (single.is) {
+    if (put.bytes == 8) write<kFar, 8>(to, single.bits);
+    if (put.bytes == 4) write<kFar, 4>(to, single.bits);
   } else if (put.bytes != 0) {
-    copy<kNear>(to, from, put.bytes, share_of<Scope>());
+    copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>());
   }
   Scope::any(false);
   if (!put.signal.wanted) return WARPRAIL_OK;
@@ -169,7 +184,8 @@ WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* sour
   // Also the barrier after which any member may read what another wrote to the source.
   Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
   if (status != WARPRAIL_OK) return status;
-  if (peer.mapped()) return put_mapped<Scope>(ctx.ring, peer, put);
+  const Single single = kIsThread<Scope> ? read_single(put) : Single{};
+  if (peer.mapped()) return put_mapped<Scope>(ctx.ring, peer, put, single);
   if (bytes > Scope::kInline) {
     // One member looks, since buffers may be registered meanwhile.
     const bool leads = Scope::rank() == 0, in_heap = put.from.found();

@@ -8,19 +8,25 @@ namespace warprail {
 namespace detail {
 
 // kInline is the most bytes that a scope sends through the ring when the proxy could read them
-// from a heap instead. any() is also a barrier that orders the members' memory accesses.
+// from a heap instead. kDepth is how many vectors each member has in flight in a copy. any() is
+// also a barrier that orders the members' memory accesses.
 
 struct Thread {
   static constexpr u64 kInline = 120;
+  static constexpr unsigned kDepth = 4;
   static WARPRAIL_INLINE unsigned size() { return 1; }
   static WARPRAIL_INLINE unsigned rank() { return 0; }
   static WARPRAIL_INLINE bool any(bool mine) { return mine; }
 };
 
+template <class Scope>
+constexpr bool kIsThread = Scope::kInline == Thread::kInline;
+
 #ifdef __CUDACC__
 
 struct Block {
   static constexpr u64 kInline = 8192;
+  static constexpr unsigned kDepth = 6;
   static WARPRAIL_INLINE unsigned size() { return blockDim.x * blockDim.y * blockDim.z; }
   static WARPRAIL_INLINE unsigned rank() {
     return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
@@ -30,6 +36,7 @@ struct Block {
 
 struct Warp {
   static constexpr u64 kInline = 2048;
+  static constexpr unsigned kDepth = 4;
   /// Under 32 in the last warp of a block whose size is not a multiple of 32.
   static WARPRAIL_INLINE unsigned size() {
     return min(32u, Block::size() - (Block::rank() & ~31u));

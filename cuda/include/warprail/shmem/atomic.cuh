@@ -41,8 +41,10 @@ WARPRAIL_INLINE Fetched ask_atomic(const Ring& ring, const Subject& subject, Com
   });
 }
 
+/// With `look` it is a fetch instead, so that a loop which needs both holds the long code once.
 template <unsigned kKind, bool kFetching, class T>
-WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T comparand, int pe) {
+WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T comparand, int pe,
+                               bool look = false) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic's word has 4 or 8 bytes");
   static_assert(kIsInteger<T> || kKind <= WARPRAIL_ATOMIC_SWAP,
                 "a floating-point word can only be fetched, set and swapped");
@@ -55,7 +57,7 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
   if (peer.applies(address)) {
     const u64 at = peer.at(address);
     u64 old = 0;
-    if constexpr (kKind == WARPRAIL_ATOMIC_FETCH) {
+    if (kKind == WARPRAIL_ATOMIC_FETCH || look) {
       old = read<kFar, sizeof(T)>(at).low;
     } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP && !kFetching) {
       write<kFar, sizeof(T)>(at, {bits_of(operand), 0});
@@ -66,7 +68,8 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
     return {old, WARPRAIL_OK};
   }
   const Command first = command(WARPRAIL_OP_ATOMIC, pe, address, bits_of(operand));
-  const unsigned kind = kKind | (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0);
+  const unsigned kind = (look ? unsigned{WARPRAIL_ATOMIC_FETCH} : kKind) |
+                        (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0);
   if constexpr (kFetching) {
     return ask_atomic(ctx.ring, {pe, number(word), sizeof(T)}, first, kind, bits_of(comparand));
   } else {

@@ -17,11 +17,10 @@ constexpr u64 kNextTicket = 1ull << 32;
 /// How many hold the lock or wait for it.
 WARPRAIL_INLINE unsigned queued(u64 lock) { return static_cast<unsigned>((lock >> 32) - lock); }
 
-template <unsigned kKind, class T>
-WARPRAIL_INLINE Fetched on_lock(const Context& ctx, T* lock, u64 operand = 0, u64 comparand = 0) {
+template <class T>
+WARPRAIL_INLINE const u64* lock_word(T* lock) {
   static_assert(sizeof(T) == 8, "a lock has 8 bytes");
-  return atomic<kKind, true, u64>(ctx, reinterpret_cast<const u64*>(number(lock)), operand,
-                                  comparand, 0);
+  return reinterpret_cast<const u64*>(number(lock));
 }
 
 }  // namespace detail
@@ -32,15 +31,15 @@ WARPRAIL_INLINE Fetched on_lock(const Context& ctx, T* lock, u64 operand = 0, u6
 template <class T>
 WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
-  Fetched seen = on_lock<WARPRAIL_ATOMIC_ADD>(ctx, lock, kNextTicket);
-  const unsigned ticket = static_cast<unsigned>(seen.bits >> 32);
   Patience patience(ctx.ring.timeout_ns);
-  for (unsigned before = 0; seen.status == WARPRAIL_OK;) {
+  for (unsigned ticket = 0, before = 0;;) {
+    // The first pass takes a ticket, and the later ones only look.
+    const Fetched seen = atomic<WARPRAIL_ATOMIC_ADD, true, u64>(ctx, lock_word(lock), kNextTicket,
+                                                                0, 0, before != 0);
+    if (seen.status != WARPRAIL_OK) return seen.status;
+    if (before == 0) ticket = static_cast<unsigned>(seen.bits >> 32);
     const unsigned ahead = ticket - static_cast<unsigned>(seen.bits);
-    if (ahead == 0) {
-      fence();
-      break;
-    }
+    if (ahead == 0) break;
     if (ahead != before) patience.restart();
     before = ahead;
     const warprail::Status status = patience.check(ctx.ring);
@@ -51,9 +50,9 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
     if (status != WARPRAIL_OK) return status;
     sleep_ns(1000 * least(ahead - 1, 500));  // leaves the word to those whose turn is near
     patience.rest(100000);
-    seen = on_lock<WARPRAIL_ATOMIC_FETCH>(ctx, lock);
   }
-  return seen.status;
+  fence();
+  return WARPRAIL_OK;
 }
 
 /// Takes a lock if it is free and gives 0, or else gives 1. A failure gives 0 too, without the
@@ -61,12 +60,15 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
 template <class T>
 WARPRAIL_INLINE int shmem_test_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
-  const Fetched seen = on_lock<WARPRAIL_ATOMIC_FETCH>(ctx, lock);
-  if (seen.status != WARPRAIL_OK) return 0;
-  if (queued(seen.bits) != 0) return 1;
-  const Fetched old =
-      on_lock<WARPRAIL_ATOMIC_COMPARE_SWAP>(ctx, lock, seen.bits + kNextTicket, seen.bits);
-  if (old.status == WARPRAIL_OK && old.bits != seen.bits) return 1;
+  u64 free = 0;
+  WARPRAIL_ROLLED
+  for (int pass = 0; pass < 2; ++pass) {  // a look, and then the attempt
+    const Fetched seen = atomic<WARPRAIL_ATOMIC_COMPARE_SWAP, true, u64>(
+        ctx, lock_word(lock), free + kNextTicket, free, 0, pass == 0);
+    if (seen.status != WARPRAIL_OK) return 0;
+    if (pass == 0 ? queued(seen.bits) != 0 : seen.bits != free) return 1;
+    free = seen.bits;
+  }
   fence();
   return 0;
 }
@@ -78,7 +80,7 @@ WARPRAIL_INLINE warprail::Status shmem_clear_lock(const warprail::Context& ctx, 
   using namespace warprail::detail;
   const warprail::Status status = shmem_quiet(ctx);
   if (status != WARPRAIL_OK) return status;
-  const Fetched seen = on_lock<WARPRAIL_ATOMIC_FETCH>(ctx, lock);
+  const Fetched seen = atomic<WARPRAIL_ATOMIC_FETCH, true, u64>(ctx, lock_word(lock), 0, 0, 0);
   if (seen.status != WARPRAIL_OK) return seen.status;
   if (queued(seen.bits) == 0) {
     return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_LOCK, 0,
@@ -86,8 +88,7 @@ WARPRAIL_INLINE warprail::Status shmem_clear_lock(const warprail::Context& ctx, 
   }
   // The low half wraps without a carry into the high one.
   const u64 step = static_cast<unsigned>(seen.bits) == ~0u ? 1 - kNextTicket : 1;
-  return atomic_post<WARPRAIL_ATOMIC_ADD, u64>(ctx, reinterpret_cast<const u64*>(number(lock)),
-                                               step, 0);
+  return atomic_post<WARPRAIL_ATOMIC_ADD, u64>(ctx, lock_word(lock), step, 0);
 }
 
 #endif

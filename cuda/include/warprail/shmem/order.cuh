@@ -11,13 +11,42 @@
 namespace warprail {
 namespace detail {
 
-/// Call after a system fence, with the detours as they were before it.
-WARPRAIL_INLINE Status quiet_by_proxy(const Ring& ring, Detours detours) {
+/// What a fence or quiet needs to know of the work that happens before it.
+struct Standing {
+  u64 begun, settled;        // counts of detours
+  u64 alarm, copied, claim;  // as in warprail_device_state
+  u64 reach, now;
+  WARPRAIL_INLINE bool all() const { return (reach & WARPRAIL_REACH_ALL) != 0; }
+  WARPRAIL_INLINE bool detours() const { return begun != settled; }
+};
+
+/// A system fence, with loads that travel while it does.
+WARPRAIL_INLINE Standing fence_and_look(const Ring& ring) {
+  const warprail_directory* all = directory(ring);
+  const u64 settled = load(&all->settled);  // first, so that it stems from no later counts
+  const warprail_slot begun = load_slot(reinterpret_cast<const warprail_slot*>(&all->detours));
+  const warprail_slot alarm =
+      load_slot(reinterpret_cast<const warprail_slot*>(&ring.device->alarm));
+  const u64 claim = load(&ring.device->claim), how = reach(ring);
+  fence();
+  // The assembler would move the first use of these values, and so the wait for them, ahead of the
+  // fence. It cannot once they depend on the clock, whose top bit is 0.
+  const u64 now = now_ns(), zero = now >> 63;
+  return {(begun.header ^ zero) + (begun.value ^ zero),
+          settled ^ zero,
+          alarm.header ^ zero,
+          alarm.value ^ zero,
+          claim ^ zero,
+          how ^ zero,
+          now};
+}
+
+WARPRAIL_INLINE Status quiet_by_proxy(const Ring& ring, const Standing& standing) {
   Ticket ticket = 0;
   Status status = enqueue(ring, quiet_command(), &ticket);
   if (status == WARPRAIL_OK) status = wait_completed(ring, ticket);
-  if (status == WARPRAIL_OK && detours.under_way()) {
-    raise_to(&directory(ring)->settled, detours.begun);
+  if (status == WARPRAIL_OK && standing.detours()) {
+    raise_to(&directory(ring)->settled, standing.begun);
   }
   return status;
 }
@@ -30,27 +59,21 @@ WARPRAIL_INLINE Status quiet_by_proxy(const Ring& ring, Detours detours) {
 template <class = void>
 WARPRAIL_INLINE warprail::Status shmem_fence(const warprail::Context& ctx) {
   using namespace warprail::detail;
-  const bool all = reaches_all(ctx.ring);
-  const Detours detours(ctx.ring);
-  warprail::release_writes();
-  if (detours.under_way()) return quiet_by_proxy(ctx.ring, detours);
-  return all ? warprail::Status{WARPRAIL_OK} : enqueue(ctx.ring, warprail::fence_command());
+  const Standing standing = fence_and_look(ctx.ring);
+  if (standing.detours()) return quiet_by_proxy(ctx.ring, standing);
+  return standing.all() ? warprail::Status{WARPRAIL_OK}
+                        : enqueue(ctx.ring, warprail::fence_command());
 }
 
 /// Returns once every operation of this PE that happens before it is applied at its target.
 /// Scope: one thread. To cover other threads' operations, synchronise with them first.
 WARPRAIL_INLINE warprail::Status shmem_quiet(const warprail::Context& ctx) {
   using namespace warprail::detail;
-  // These loads travel while the fence does.
-  const bool all = reaches_all(ctx.ring);
-  const Detours detours(ctx.ring);
-  const warprail_device_state* shared = ctx.ring.device;
-  const warprail_slot copy = load_slot(reinterpret_cast<const warprail_slot*>(&shared->alarm));
-  const u64 alarm = copy.header, copied = copy.value, claim = load(&shared->claim), now = now_ns();
-  warprail::release_writes();
-  if (!all || detours.under_way()) return quiet_by_proxy(ctx.ring, detours);
-  if (all_clear(alarm, claim) && !beyond(now, copied + kAlarmCopyLife)) return WARPRAIL_OK;
-  return sticky_lately(ctx.ring, now);
+  const Standing standing = fence_and_look(ctx.ring);
+  const bool direct = standing.all() && !standing.detours();
+  const bool fresh = !beyond(standing.now, standing.copied + kAlarmCopyLife);
+  if (direct && fresh && all_clear(standing.alarm, standing.claim)) return WARPRAIL_OK;
+  return direct ? sticky_lately(ctx.ring, standing.now) : quiet_by_proxy(ctx.ring, standing);
 }
 
 #endif
