@@ -110,8 +110,12 @@ func (e *endpoint) postWhole(ops []transport.Op) (int, error) {
 	}
 	first := e.lanes[0]
 	n, err := first.Post(e.batch[:len(ops)])
-	for i := n; i < len(ops); i++ {
-		if ops[i].Kind != transport.Recv {
+	for i := range ops {
+		switch {
+		case ops[i].Kind == transport.Recv:
+		case i < n:
+			e.count(0, ops[i].Length)
+		default:
 			e.release(index(e.batch[i].ID))
 		}
 	}
@@ -131,6 +135,7 @@ func (e *endpoint) spread(op *transport.Op, first, count int) {
 		p.offset = boundary(op, k, count)
 		p.length = boundary(op, k+1, count) - p.offset
 		e.fresh |= 1 << rail
+		e.count(rail, p.length)
 		if rail == 0 || e.workers == nil {
 			e.lanes[rail].add(i)
 		} else {
@@ -166,6 +171,7 @@ func (e *endpoint) ended(id pieceID) {
 	case t.op.Kind == transport.WriteImm && !t.announcing && t.err == nil:
 		t.announcing, t.left = true, 1
 		e.lanes[0].add(id.transfer)
+		e.count(0, 0)
 	default:
 		e.finished.push(e.transfers, 0, id.transfer)
 	}

@@ -30,6 +30,7 @@ type endpoint struct {
 	running sync.WaitGroup
 	bell    *bell
 	peers   []peer
+	traffic []transport.Traffic // by rail
 
 	transfers []transfer
 	free      []index
@@ -57,7 +58,7 @@ type peer struct {
 
 // Join makes one endpoint of from 2 to transport.MaxRails unconnected ones of the same transport.
 // It takes them over, and closes them if it fails. The policy is as settings.ParseRailPolicy reads it.
-// The result is also a transport.Idler and a transport.DeviceRegistrar.
+// The result is also a transport.Idler, Abandoner, Counter and DeviceRegistrar.
 func Join(rails []transport.Endpoint, policy string) (transport.Endpoint, error) {
 	e := &endpoint{transfers: make([]transfer, depth), returns: make(chan pieceID, depth*len(rails))}
 	for i, rail := range rails {
@@ -65,6 +66,7 @@ func Join(rails []transport.Endpoint, policy string) (transport.Endpoint, error)
 			Endpoint: rail, rail: i, name: fmt.Sprintf("rail %d (%s)", i, rail.Info().Device),
 			transfers: e.transfers, ended: e.ended,
 		})
+		e.traffic = append(e.traffic, transport.Traffic{Device: rail.Info().Device})
 	}
 	crowd.endpoints.Add(1)
 	if err := e.start(policy); err != nil {
@@ -117,6 +119,14 @@ func (e *endpoint) start(policy string) (err error) {
 func (e *endpoint) Info() transport.Info { return e.info }
 
 func (e *endpoint) Address() []byte { return slices.Clone(e.address) }
+
+// Traffic implements transport.Counter.
+func (e *endpoint) Traffic() []transport.Traffic { return slices.Clone(e.traffic) }
+
+func (e *endpoint) count(rail int, bytes uint64) {
+	e.traffic[rail].Operations++
+	e.traffic[rail].Bytes += bytes
+}
 
 // Connect uses as many rails as both ends have.
 func (e *endpoint) Connect(address []byte) (transport.Peer, error) {

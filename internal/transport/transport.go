@@ -132,3 +132,15 @@ type Abandoner interface {
 	// them for ever, and their buffers would never come back.
 	Abandon(peer Peer)
 }
+
+// Traffic is what an endpoint has posted on one rail, receives left out.
+type Traffic struct {
+	Device            string
+	Operations, Bytes uint64
+}
+
+// Counter is an Endpoint of several rails. Calling Traffic counts as using the endpoint.
+type Counter interface {
+	// Traffic has an entry for each rail. An operation that is split counts once on each of its rails.
+	Traffic() []Traffic
+}
