@@ -6,10 +6,15 @@ import (
 	"math"
 	"math/big"
 	"net"
+	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/warprail/warprail/internal/logs"
 )
 
 // What ParseGPU returns in place of an ordinal.
@@ -144,6 +149,46 @@ func parseSwitch(s string) (bool, error) {
 		return false, nil
 	}
 	return false, fmt.Errorf("bad switch %q: want on or off", s)
+}
+
+// ParseReportSignal reads USR1 or USR2, with or without SIG, or none, for which it returns nil.
+func ParseReportSignal(s string) (os.Signal, error) {
+	switch fold(s) {
+	case "usr1", "sigusr1":
+		return syscall.SIGUSR1, nil
+	case "usr2", "sigusr2":
+		return syscall.SIGUSR2, nil
+	case "none", "off":
+		return nil, nil
+	}
+	return nil, fmt.Errorf("bad signal %.80q: want USR1, USR2 or none", s)
+}
+
+// parseLevels reads a list such as warn,transport=debug. The bare level, wherever it stands, is for
+// the categories that are not named.
+func parseLevels(s string) (logs.Levels, error) {
+	other, named := slog.LevelWarn, map[int]slog.Level{}
+	for item := range strings.SplitSeq(s, ",") {
+		category, text, paired := strings.Cut(item, "=")
+		index := slices.Index(logs.Categories[:], fold(category))
+		var err error
+		switch {
+		case !paired:
+			other, err = parseLevel(item)
+		case index < 0:
+			err = fmt.Errorf("bad category %.80q: want one of %s", category, strings.Join(logs.Categories[:], ", "))
+		default:
+			named[index], err = parseLevel(text)
+		}
+		if err != nil {
+			return logs.Levels{}, err
+		}
+	}
+	levels := logs.All(other)
+	for index, level := range named {
+		levels.Of[index] = level
+	}
+	return levels, nil
 }
 
 func parseLevel(s string) (slog.Level, error) {

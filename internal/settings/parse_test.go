@@ -87,7 +87,7 @@ func TestParseGPU(t *testing.T) {
 }
 
 func FuzzParsers(f *testing.F) {
-	for _, seed := range []string{"1.5GiB", "64 MB", "16E", "1h30m", "0.5", "off", "auto", "-2"} {
+	for _, seed := range []string{"1.5GiB", "64 MB", "16E", "1h30m", "0.5", "off", "auto", "-2", "warn,stall=off"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -98,6 +98,9 @@ func FuzzParsers(f *testing.F) {
 		}
 		if d, err := ParseTimeout(text); err == nil && d <= 0 && d != NoTimeout {
 			t.Errorf("timeout %v", d)
+		}
+		if levels, err := parseLevels(text); err == nil && !strings.Contains(text, "=") && levels.Of[0] != levels.Other {
+			t.Errorf("levels %v", levels)
 		}
 		if n, err := ParseGPU(text); err == nil && n < 0 && strings.ContainsAny(text, "0123456789") {
 			t.Errorf("a number gave GPU %d", n)

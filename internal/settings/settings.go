@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/warprail/warprail/internal/logs"
 )
 
 // Limits and defaults.
@@ -24,6 +26,9 @@ const (
 	EnvHeapSize     = "WARPRAIL_HEAP_SIZE"
 	EnvHostHeapSize = "WARPRAIL_HOST_HEAP_SIZE"
 	EnvTimeout      = "WARPRAIL_TIMEOUT"
+	EnvPeerTimeout  = "WARPRAIL_PEER_TIMEOUT"
+	EnvReportSignal = "WARPRAIL_REPORT_SIGNAL"
+	EnvLibPMIx      = "WARPRAIL_LIBPMIX"
 	EnvGPU          = "WARPRAIL_GPU"
 	EnvSpin         = "WARPRAIL_SPIN"
 	EnvLog          = "WARPRAIL_LOG"
@@ -47,9 +52,11 @@ type Settings struct {
 	HeapSize     uint64        // the device heap's on a PE with a GPU, else the host heap's
 	HostHeapSize uint64        // 0 when unset
 	Timeout      time.Duration // NoTimeout, which is negative, when turned off
+	PeerTimeout  time.Duration // likewise
+	ReportSignal string        // valid for ParseReportSignal
 	GPU          string        // valid for ParseGPU
 	Spin         bool
-	Log          slog.Level // LogOff for silence
+	Log          logs.Levels // LogOff for silence
 	Interface    string
 	Rails        string // valid for ParseRails
 	RailPolicy   string // one of the Policy constants
@@ -57,7 +64,8 @@ type Settings struct {
 	GPUDirect    string // auto, on or off
 	Queue        string // one of Queues
 
-	// Launched says that the four fields below were set. Otherwise this is rank 0 of a job of one.
+	// Launched says that the four fields below were set. Otherwise this is rank 0 of a job of one,
+	// unless another launcher is at work, for which Rendezvous and Token may still be set.
 	Launched   bool
 	Rank, Size int
 	Rendezvous string
@@ -83,12 +91,16 @@ var Variables = []Variable{
 		func(s *Settings, v string) (err error) { s.HostHeapSize, err = parseHeapSize(v); return err }},
 	{EnvTimeout, "10m", "Longest time for one wait",
 		func(s *Settings, v string) (err error) { s.Timeout, err = ParseTimeout(v); return err }},
+	{EnvPeerTimeout, "1m", "How long a peer may be silent before it is taken for lost",
+		func(s *Settings, v string) (err error) { s.PeerTimeout, err = ParseTimeout(v); return err }},
+	{EnvReportSignal, "USR2", "The signal that asks for a stall report",
+		func(s *Settings, v string) error { s.ReportSignal = v; _, err := ParseReportSignal(v); return err }},
 	{EnvGPU, "auto", "The PE's GPU",
 		func(s *Settings, v string) error { s.GPU = v; _, err := ParseGPU(v); return err }},
 	{EnvSpin, "off", "Whether an idle proxy keeps polling at full speed",
 		func(s *Settings, v string) (err error) { s.Spin, err = parseSwitch(v); return err }},
 	{EnvLog, "warn", "Least severe level logged to stderr",
-		func(s *Settings, v string) (err error) { s.Log, err = parseLevel(v); return err }},
+		func(s *Settings, v string) (err error) { s.Log, err = parseLevels(v); return err }},
 	{EnvInterface, "", "Network interface that a job across hosts binds",
 		func(s *Settings, v string) error { s.Interface = v; return nil }},
 	{EnvRails, "auto", "The NICs that a PE uses",
@@ -118,12 +130,13 @@ var Variables = []Variable{
 	{"WARPRAIL_LIBHWLOC", "", "Path of the hwloc library", nil},
 	{"WARPRAIL_LIBCUDA", "", "Path of the CUDA driver library", nil},
 	{EnvLibGDRAPI, "", "Path of the GDRCopy library", nil},
+	{EnvLibPMIx, "", "Path of the PMIx library", nil},
 	{"WARPRAIL_NVRTC", "", "Path of the NVRTC library", nil},
 	{"WARPRAIL_CACHE_DIR", "", "Folder for compiled kernels", nil},
 	{"WARPRAIL_TEST_REQUIRE", "", "Features whose absence fails a test instead of skipping it", nil},
 }
 
-// JobVariables are those that a launcher sets: all of them, or none.
+// JobVariables are those that warprail run sets. The rank or the size calls for all four.
 var JobVariables = []string{EnvRank, EnvSize, EnvRendezvous, EnvToken}
 
 // Load reads the environment and reports every bad value. A blank variable counts as unset.
@@ -147,7 +160,7 @@ func Load(overridden ...string) (Settings, error) {
 			problems = append(problems, fmt.Errorf("%s: %w", v.Name, err))
 		}
 	}
-	s.Launched = len(missing) < len(JobVariables)
+	s.Launched = !slices.Contains(missing, EnvRank) || !slices.Contains(missing, EnvSize)
 	if s.Launched && len(missing) > 0 {
 		problems = append(problems, fmt.Errorf("missing %s: to join a job set all of %s, or start it with warprail run",
 			strings.Join(missing, " and "), strings.Join(JobVariables, ", ")))
@@ -161,7 +174,7 @@ func Load(overridden ...string) (Settings, error) {
 	return s, nil
 }
 
-// Logger returns a logger that writes to stderr at the level s.Log.
+// Logger returns a logger that writes to stderr at the levels in s.Log.
 func (s Settings) Logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: s.Log}))
+	return logs.New(os.Stderr, s.Log)
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/warprail/warprail/internal/logs"
 )
 
 // setEnv leaves only the given NAME=value pairs set.
@@ -23,7 +25,8 @@ func setEnv(t *testing.T, pairs ...string) {
 }
 
 var defaults = Settings{
-	Transport: "auto", HeapSize: 256 << 20, Timeout: 10 * time.Minute, GPU: "auto", Log: slog.LevelWarn, Size: 1,
+	Transport: "auto", HeapSize: 256 << 20, Timeout: 10 * time.Minute, GPU: "auto", Log: logs.All(slog.LevelWarn), Size: 1,
+	PeerTimeout: time.Minute, ReportSignal: "USR2",
 	Rails: "auto", RailPolicy: "auto", ProxyCPU: "auto", GPUDirect: "auto", Queue: "pinned",
 }
 
@@ -38,10 +41,10 @@ func TestLoadTakesValuesAsPeopleTypeThem(t *testing.T) {
 	setEnv(t, "TRANSPORT= fabric:tcp\r", "HEAP_SIZE=1.5gib", "HOST_HEAP_SIZE=64 MB\r\n", "TIMEOUT=OFF", "GPU=None",
 		"SPIN=Yes", "LOG=DEBUG ", "INTERFACE=lo", "RANK=2\r", "SIZE= 3", "RENDEZVOUS=[::1]:9000\r", "TOKEN=Secret\r",
 		"RAILS= rocep1s0F0, mlx5_1:2\r", "RAIL_POLICY=Round-Robin", "PROXY_CPU=None", "GPUDIRECT=OFF\r",
-		"QUEUE= GDRCopy\r")
+		"QUEUE= GDRCopy\r", "PEER_TIMEOUT=5 S", "REPORT_SIGNAL=SigUsr1\r")
 	want := Settings{
 		Transport: "fabric:tcp", HeapSize: 3 << 29, HostHeapSize: 64 << 20, Timeout: NoTimeout, GPU: "None",
-		Spin: true, Log: slog.LevelDebug, Interface: "lo",
+		Spin: true, Log: logs.All(slog.LevelDebug), PeerTimeout: 5 * time.Second, ReportSignal: "SigUsr1", Interface: "lo",
 		Launched: true, Rank: 2, Size: 3, Rendezvous: "[::1]:9000", Token: "Secret",
 		Rails: "rocep1s0F0, mlx5_1:2", RailPolicy: "round-robin", ProxyCPU: "none", GPUDirect: "off",
 		Queue: "gdrcopy",
@@ -67,6 +70,9 @@ func TestLoadNamesTheBadVariable(t *testing.T) {
 		`WARPRAIL_PROXY_CPU: bad CPUs "7-4"`:             {"PROXY_CPU=7-4"},
 		`WARPRAIL_GPUDIRECT: bad choice`:                 {"GPUDIRECT=maybe"},
 		`WARPRAIL_QUEUE: bad queue "fast"`:               {"QUEUE=fast"},
+		`WARPRAIL_LOG: bad category "nic"`:               {"LOG=warn,nic=debug"},
+		`WARPRAIL_REPORT_SIGNAL: bad signal`:             {"REPORT_SIGNAL=KILL"},
+		`WARPRAIL_PEER_TIMEOUT: bad timeout`:             {"PEER_TIMEOUT=soon"},
 		`WARPRAIL_LOG: bad level`:                        {"LOG=loud"},
 		`missing WARPRAIL_RENDEZVOUS and WARPRAIL_TOKEN`: {"RANK=1", "SIZE=2"},
 		`WARPRAIL_RANK is 2, but with WARPRAIL_SIZE=2`:   job("RANK=2"),
@@ -102,6 +108,19 @@ func TestLoggerLevel(t *testing.T) {
 			if got := s.Logger().Enabled(t.Context(), level); got != (i < enabled) {
 				t.Errorf("at %s, %v is enabled: %v", name, level, got)
 			}
+		}
+	}
+}
+
+func TestLoggerCategories(t *testing.T) {
+	setEnv(t, "LOG=Transport = DEBUG, error ,stall=off\r")
+	s, err := Load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for category, least := range map[string]slog.Level{logs.Transport: slog.LevelDebug, logs.Start: slog.LevelError, logs.Stall: LogOff} {
+		if l := logs.For(s.Logger(), category); !l.Enabled(t.Context(), least) || l.Enabled(t.Context(), least-1) {
+			t.Errorf("%s does not start at %v", category, least)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -42,6 +43,12 @@ type Config struct {
 	HostHeapSize uint64
 	// Timeout bounds each wait, in kernels too (WARPRAIL_TIMEOUT; 10 minutes). Negative means none.
 	Timeout time.Duration
+	// PeerTimeout is how long a peer may be silent, as when it is paused or cut off, before it is taken
+	// for lost (WARPRAIL_PEER_TIMEOUT; 1 minute). Negative means for ever.
+	PeerTimeout time.Duration
+	// ReportSignal is the signal that asks for a stall report: "USR1", "USR2" or "none"
+	// (WARPRAIL_REPORT_SIGNAL; USR2).
+	ReportSignal string
 	// GPU is "none", an ordinal, or "auto", which shares out the host's GPUs by local rank if it has
 	// any (WARPRAIL_GPU).
 	GPU string
@@ -68,11 +75,12 @@ type rig struct {
 // plan is a Config with nothing left open.
 type plan struct {
 	Config
-	env       settings.Settings
-	transport backend.Spec
-	gpu       int
-	pinning   topology.Pinning
-	siblings  []*PE // the whole job, if it is in this process
+	env          settings.Settings
+	transport    backend.Spec
+	gpu          int
+	pinning      topology.Pinning
+	reportSignal os.Signal // nil for none
+	siblings     []*PE     // the whole job, if it is in this process
 }
 
 // resolve applies the environment, except for the variables in ignored.
@@ -82,6 +90,7 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 		settings.EnvTimeout: c.Timeout != 0, settings.EnvGPU: c.GPU != "",
 		settings.EnvRails: c.Rails != "", settings.EnvRailPolicy: c.RailPolicy != "",
 		settings.EnvGPUDirect: c.GPUDirect != "", settings.EnvProxyCPU: c.ProxyCPU != "",
+		settings.EnvPeerTimeout: c.PeerTimeout != 0, settings.EnvReportSignal: c.ReportSignal != "",
 		settings.EnvQueue: c.Queue != "", settings.EnvSpin: c.Spin, settings.EnvLog: c.Logger != nil,
 	} {
 		if set {
@@ -98,6 +107,7 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	}
 	// A year stands for any longer timeout, which a kernel's arithmetic could overflow.
 	c.Timeout = min(max(cmp.Or(c.Timeout, env.Timeout), 0), 365*24*time.Hour)
+	c.PeerTimeout = min(max(cmp.Or(c.PeerTimeout, env.PeerTimeout), 0), 365*24*time.Hour)
 	c.Spin, c.Interface = c.Spin || env.Spin, cmp.Or(c.Interface, env.Interface)
 	c.Logger = cmp.Or(c.Logger, env.Logger())
 	c.rig.ringSlots = cmp.Or(c.rig.ringSlots, ring.DefaultSlots)
@@ -110,6 +120,9 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 		return p, err
 	}
 	p = plan{Config: c, env: env}
+	if p.reportSignal, err = settings.ParseReportSignal(cmp.Or(c.ReportSignal, env.ReportSignal)); err != nil {
+		return p, err
+	}
 	if p.pinning, err = topology.ParsePinning(cmp.Or(c.ProxyCPU, env.ProxyCPU)); err != nil {
 		return p, err
 	}

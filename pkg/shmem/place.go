@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -25,11 +26,11 @@ func (pe *PE) openEndpoint(p plan) (transport.Endpoint, error) {
 		return p.rig.endpoint(pe.rank), nil
 	}
 	return backend.Open(p.transport, backend.Options{
-		Address: pe.group.Address(), Logger: p.Logger, Rails: p.Rails, Policy: p.RailPolicy,
+		Address: pe.group.Address(), Logger: logs.For(p.Logger, logs.Transport), Rails: p.Rails, Policy: p.RailPolicy,
 		Nearest: func(devices []transport.Info) []string {
 			tree, err := topology.Load()
 			if err != nil {
-				p.Logger.Warn("using one NIC, chosen without regard to the GPU", "why", err)
+				logs.For(p.Logger, logs.Transport).Warn("using one NIC, chosen without regard to the GPU", "why", err)
 				return nil
 			}
 			names := make([]string, len(devices))
@@ -58,7 +59,7 @@ func (pe *PE) proxyCPU(p plan, neighbours int, roomy bool) (int, error) {
 			break
 		}
 	}
-	p.Logger.Info("placed the proxy", "pe", pe.rank, "cpu", cpu, "why", reason)
+	logs.For(p.Logger, logs.Start).Info("placed the proxy", "pe", pe.rank, "cpu", cpu, "why", reason)
 	return cpu, nil
 }
 
