@@ -37,7 +37,7 @@ func (p *plan) settleIPC() error {
 	} else if err != nil {
 		return err
 	}
-	if !p.memoryNamed {
+	if p.initiator = "kernel"; !p.memoryNamed {
 		p.memory = shmem.Device
 	}
 	if !p.sizesNamed && p.memory == shmem.Device {
@@ -46,9 +46,10 @@ func (p *plan) settleIPC() error {
 	return p.checkCount()
 }
 
-// ipcCounts lets device memory be covered up to 1 GiB, which a GPU copies in under a millisecond.
+// ipcCounts lets a kernel cover up to 1 GiB of device memory, which a GPU fills and checks in a
+// millisecond.
 func (p *plan) ipcCounts(size int) counts {
-	if p.memory == shmem.Host {
+	if p.memory == shmem.Host || p.initiator == "host" {
 		return p.spanning(size)
 	}
 	return p.limit(counts{1, min(maxBytes/size, 1<<16)})
