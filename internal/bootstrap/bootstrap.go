@@ -10,7 +10,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
+	"time"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/settings"
@@ -27,6 +29,9 @@ type Group interface {
 	// LocalRank counts the lower ranks on this host. A network namespace is a host of its own.
 	LocalRank() int
 
+	// LocalSize counts the ranks on this host. It is 0 if rank 0 is of a build that does not say.
+	LocalSize() int
+
 	// Address is the local IP address to bind the fabric to: loopback for a job on one host, else
 	// the named interface's, or the one that leads to the rendezvous.
 	Address() netip.Addr
@@ -42,6 +47,14 @@ type Group interface {
 	// AllGather that is not yet complete.
 	Departures() <-chan Departure
 
+	// Serve sets the function that answers Ask; until then the answer is empty. Calls to it may
+	// overlap, one question may come twice, and Leave does not wait for a call that has begun.
+	Serve(answer func(question []byte) []byte)
+
+	// Ask returns every member's answer by rank, this one's included. That of a member which has
+	// gone, or has not answered when ctx ends, is nil.
+	Ask(ctx context.Context, question []byte) [][]byte
+
 	// Leave hands note to the others, ends this member's calls with ErrClosed and frees all it
 	// holds. It is not collective, and repeating it does nothing.
 	Leave(note []byte) error
@@ -52,6 +65,9 @@ type Departure struct {
 	Rank int
 	Note []byte // what it gave to Leave
 	Err  error  // nil after a Leave; else why it is taken for dead, with ErrPeerLost and a PeerError
+
+	// Silent says that it is only taken for lost, and its process may still run.
+	Silent bool
 }
 
 // Options says which job to join, and as whom.
@@ -60,6 +76,16 @@ type Options struct {
 	Rendezvous string // host:port at which rank 0 listens
 	Token      string // the job's secret, which is proved and never sent
 	Interface  string // name or IP address for a job across hosts; may be empty
+
+	Patience time.Duration // a member that is silent this long is taken for lost; 0 for never
+	Logger   *slog.Logger  // may be nil
+}
+
+func (o Options) checkRank() error {
+	if o.Size < 1 || o.Size > settings.MaxPEs || o.Rank < 0 || o.Rank >= o.Size {
+		return fmt.Errorf("%w: a job has 1 to %d PEs, ranked from 0", errs.ErrOutOfRange, settings.MaxPEs)
+	}
+	return nil
 }
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -67,11 +93,11 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // InProcess returns the members of a job of n PEs inside this process. It opens no socket.
 func InProcess(n int) []Group {
 	b := newBoard(n)
-	groups := make([]Group, n)
+	groups, near := make([]Group, n), make([]*member, n)
 	for rank := range groups {
 		m := b.seatLocal(rank)
-		m.localRank, m.address = rank, loopback
-		groups[rank] = m
+		m.localRank, m.localSize, m.address, m.near = rank, n, loopback, near
+		groups[rank], near[rank] = m, m
 	}
 	return groups
 }
@@ -89,8 +115,8 @@ func Join(ctx context.Context, o Options) (Group, error) {
 }
 
 func join(ctx context.Context, o Options) (Group, error) {
-	if o.Size < 1 || o.Size > settings.MaxPEs || o.Rank < 0 || o.Rank >= o.Size {
-		return nil, fmt.Errorf("%w: a job has 1 to %d PEs, ranked from 0", errs.ErrOutOfRange, settings.MaxPEs)
+	if err := o.checkRank(); err != nil {
+		return nil, err
 	}
 	if err := settings.CheckRendezvous(o.Rendezvous); err != nil {
 		return nil, err

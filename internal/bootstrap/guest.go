@@ -122,6 +122,7 @@ func (g *guest) handle(msg message) error {
 		return g.self.handle(msg)
 	case msg.kind == kindStart && msg.nums[0] < size:
 		g.self.localRank, g.self.address = int(msg.nums[0]), g.place.bind(msg.nums[1], g.local)
+		g.self.localSize = int(min(msg.optional(2), size))
 		g.started = true
 		g.decided <- nil
 		return nil

@@ -94,9 +94,12 @@ func introduce(conn io.ReadWriter, token string, c claim) error {
 	return nil
 }
 
+// only gives every rank the same token.
+func only(token string) func(uint64) string { return func(uint64) string { return token } }
+
 // examine is rank 0's side of the handshake, up to the verdict. It returns the claim of a guest
 // that holds the token, and the proof to send with the verdict.
-func examine(conn io.ReadWriter, token string) (c claim, proof []byte, err error) {
+func examine(conn io.ReadWriter, tokenOf func(rank uint64) string) (c claim, proof []byte, err error) {
 	hello, err := expect(conn, kindHello)
 	if err != nil {
 		return claim{}, nil, err
@@ -106,7 +109,7 @@ func examine(conn io.ReadWriter, token string) (c claim, proof []byte, err error
 	if err != nil {
 		return claim{}, nil, err
 	}
-	transcript := append(hello.frame(), challenge...)
+	transcript, token := append(hello.frame(), challenge...), tokenOf(hello.nums[2])
 	if !hmac.Equal(answer.blobs[0], prove(token, "guest", transcript)) {
 		return claim{}, nil, errWrongToken
 	}

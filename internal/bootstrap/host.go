@@ -38,6 +38,7 @@ type host struct {
 	Options
 	place    place
 	listener *net.TCPListener
+	tokenOf  func(rank uint64) string
 	board    *board
 	self     *member
 	decided  chan struct{} // closed when the job starts or fails to
@@ -59,8 +60,13 @@ func hostJob(ctx context.Context, o Options, here place) (Group, error) {
 	case err != nil:
 		return nil, err
 	}
+	return hostAt(ctx, o, here, listener.(*net.TCPListener), only(o.Token))
+}
+
+// hostAt gathers the job at a listener, which it closes.
+func hostAt(ctx context.Context, o Options, here place, listener *net.TCPListener, tokenOf func(uint64) string) (Group, error) {
 	h := &host{
-		Options: o, place: here, listener: listener.(*net.TCPListener), board: newBoard(o.Size),
+		Options: o, place: here, listener: listener, tokenOf: tokenOf, board: newBoard(o.Size),
 		decided: make(chan struct{}), links: make(map[int]*link), hosts: make([]string, o.Size),
 	}
 	h.hosts[0] = here.host
@@ -127,7 +133,7 @@ func (h *host) greet(ctx context.Context, conn *net.TCPConn) (seated bool) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	c, proof, err := examine(conn, h.Token)
+	c, proof, err := examine(conn, h.tokenOf)
 	if !keep() {
 		return false
 	}
@@ -212,9 +218,10 @@ func (h *host) start() {
 	}
 	hosts := uint64(len(perHost))
 	h.self.address = h.place.bind(hosts, h.listener.Addr())
+	h.self.localSize = int(perHost[h.place.host])
 	h.decide()
 	for rank, l := range h.links {
-		l.send(frame(kindStart, []uint64{localRanks[rank], hosts}))
+		l.send(frame(kindStart, []uint64{localRanks[rank], hosts, perHost[h.hosts[rank]]}))
 	}
 }
 

@@ -222,7 +222,7 @@ func TestTokenIsNotSentAndProofsAreFresh(t *testing.T) {
 	if strings.Contains(conn.sent.String()+conn.received.String(), o.Token) {
 		t.Error("the token was sent")
 	}
-	_, _, err := examine(script{&conn.sent, io.Discard}, o.Token)
+	_, _, err := examine(script{&conn.sent, io.Discard}, only(o.Token))
 	wantError(t, err, errWrongToken, noPeer, "")
 	wantError(t, introduce(script{&conn.received, io.Discard}, o.Token, claim{ours, 1, 2, ""}), errWrongToken, noPeer, "")
 }

@@ -16,7 +16,13 @@ const answerTime = 500 * time.Millisecond
 // member is the Group of every kind of job. Only send and release differ.
 type member struct {
 	rank, size, localRank int
+	localSize             int
 	address               netip.Addr
+
+	near []*member // those that answer within this process, this one among them
+	// poll, if set, puts a question to the others, and sends one reply for each until ctx ends.
+	poll func(ctx context.Context, question []byte, replies chan<- reply)
+	done chan struct{} // closed by Leave
 
 	send    func(frame []byte) // to the board; never blocks, and may call handle
 	release func()             // frees the connections after the last send
@@ -32,6 +38,7 @@ type member struct {
 	blockedAt  uint64
 	departures chan Departure // has room for every rank
 	left       bool
+	serve      func([]byte) []byte
 }
 
 // outcome ends one AllGather.
@@ -43,17 +50,21 @@ type outcome struct {
 var errLeft = fmt.Errorf("%w: this PE has left the job", errs.ErrClosed)
 
 func newMember(rank, size int) *member {
-	return &member{
+	m := &member{
 		rank: rank, size: size, release: func() {},
 		waiters:    make(map[uint64]chan outcome),
 		gone:       make([]bool, size),
 		departures: make(chan Departure, size),
+		done:       make(chan struct{}),
 	}
+	m.near = []*member{m}
+	return m
 }
 
 func (m *member) Rank() int                    { return m.rank }
 func (m *member) Size() int                    { return m.size }
 func (m *member) LocalRank() int               { return m.localRank }
+func (m *member) LocalSize() int               { return m.localSize }
 func (m *member) Address() netip.Addr          { return m.address }
 func (m *member) Departures() <-chan Departure { return m.departures }
 
@@ -121,6 +132,7 @@ func (m *member) Leave(note []byte) (err error) {
 		m.left, m.blocked = true, nil // ErrClosed replaces an earlier loss
 		m.block(0, errLeft)
 		close(m.departures)
+		close(m.done)
 		m.mu.Unlock()
 		m.send(frame(kindLeave, nil, note))
 		m.sendMu.Unlock()

@@ -29,7 +29,7 @@ const (
 	kindVerdict                    // verdict; proof, reason
 	kindGiveUp                     // (a guest's deadline passed before the start)
 	kindAbort                      // cause, rank concerned; reason
-	kindStart                      // local rank, number of hosts
+	kindStart                      // local rank, number of hosts, and from version 2 on the local size
 	kindContribute                 // ; part
 	kindResult                     // round; a part for each rank
 	kindAsk                        // round
@@ -37,6 +37,10 @@ const (
 	kindLeave                      // ; note
 	kindLeft                       // rank, rounds it contributed to; note
 	kindDied                       // rank, rounds it contributed to; reason
+
+	// From version 2 on.
+	kindCard // version, oldest version; public key, host, networks
+	kindDoor // ; the address at which the sender listens
 )
 
 // leastFields gives the fields that each kind must have.
@@ -45,6 +49,7 @@ var leastFields = map[kind]struct{ nums, blobs int }{
 	kindGiveUp: {0, 0}, kindAbort: {2, 1}, kindStart: {2, 0},
 	kindContribute: {0, 1}, kindResult: {1, 1}, kindAsk: {1, 0}, kindMissing: {2, 0},
 	kindLeave: {0, 1}, kindLeft: {2, 1}, kindDied: {2, 1},
+	kindCard: {2, 3}, kindDoor: {0, 1},
 }
 
 const (
@@ -76,6 +81,14 @@ func frame(k kind, nums []uint64, blobs ...[]byte) []byte {
 }
 
 func (m message) frame() []byte { return frame(m.kind, m.nums, m.blobs...) }
+
+// optional returns a number that older builds do not send, and for them 0.
+func (m message) optional(i int) uint64 {
+	if i < len(m.nums) {
+		return m.nums[i]
+	}
+	return 0
+}
 
 // readMessage reads one frame of at most limit bytes. Its memory grows with the bytes that arrive,
 // not with the length that is claimed.

@@ -56,7 +56,7 @@ func FuzzFrames(f *testing.F) {
 		frame(kindMissing, []uint64{0, 1}), frame(kindDied, []uint64{1, 0}, text), frame(kindLeft, []uint64{0, 0}, text)))
 	f.Add(frame(kindAbort, []uint64{causeTimeout, 1}, text))
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		if _, _, err := examine(script{bytes.NewReader(stream), io.Discard}, "token"); err == nil {
+		if _, _, err := examine(script{bytes.NewReader(stream), io.Discard}, only("token")); err == nil {
 			t.Error("a guest passed without the token")
 		}
 		if introduce(script{bytes.NewReader(stream), io.Discard}, "token", claim{}) == nil {

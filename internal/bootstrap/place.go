@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
+	"strings"
 )
 
 // place says where this process is in the network.
@@ -78,4 +80,60 @@ func interfaceAddress(name string) (netip.Addr, error) {
 		return best, fmt.Errorf("interface %q has no address on this host, which has %v", name, choices)
 	}
 	return best, nil
+}
+
+// networks lists the addresses at which other hosts might reach this one, the likeliest first: the
+// named one alone, or else IPv4 before IPv6, and the default route's interface before the others.
+// The host's name is no guide, since it often stands for a loopback address.
+func (p place) networks() ([]netip.Prefix, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	routes, _ := os.ReadFile("/proc/net/route") // only a preference
+	var byMerit [4][]netip.Prefix
+	for _, iface := range interfaces {
+		addrs, err := iface.Addrs()
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range addrs {
+			prefix, err := netip.ParsePrefix(a.String())
+			ip, merit := prefix.Addr(), 0
+			if err == nil && ip == p.named {
+				return []netip.Prefix{prefix}, nil
+			}
+			if !ip.Is4() {
+				merit = 2
+			}
+			if !strings.Contains(string(routes), "\n"+iface.Name+"\t00000000\t") {
+				merit++
+			}
+			if ip.IsGlobalUnicast() && iface.Flags&net.FlagRunning != 0 {
+				byMerit[merit] = append(byMerit[merit], prefix)
+			}
+		}
+	}
+	return slices.Concat(byMerit[:]...), nil
+}
+
+// A packed network is an address in IPv6 form, and the length of its prefix.
+const (
+	networkBytes = 17
+	maxNetworks  = 14
+)
+
+func packNetworks(networks []netip.Prefix) (b []byte) {
+	for _, n := range networks[:min(len(networks), maxNetworks)] {
+		ip := n.Addr().As16()
+		b = append(append(b, ip[:]...), byte(n.Bits()))
+	}
+	return b
+}
+
+func unpackNetworks(b []byte) (networks []netip.Prefix) {
+	for ; len(b) >= networkBytes; b = b[networkBytes:] {
+		networks = append(networks, netip.PrefixFrom(netip.AddrFrom16([16]byte(b)).Unmap(), int(b[16])))
+	}
+	return networks
 }
