@@ -89,7 +89,7 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end) {
 /// Pushes make(0) to make(n - 1) into consecutive slots. kCount is n, or 0 where lanes differ.
 template <unsigned kCount, class Make>
 WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket* last) {
-  if (ring.version != WARPRAIL_ABI_VERSION) {
+  if (WARPRAIL_RARELY(ring.version != WARPRAIL_ABI_VERSION)) {
     return fail(ring.host, ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_VERSION_CHECK, 0, 0,
                 WARPRAIL_ABI_VERSION);
   }
@@ -103,7 +103,7 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
     // No acquire: only stores follow, and they depend on this branch.
     const u64 limit = load(&ring.device->limit);
     first = fetch_add(&ring.device->head, all);
-    if (beyond(first + all, limit)) status = wait_for_room(ring, first + all);
+    if (WARPRAIL_RARELY(beyond(first + all, limit))) status = wait_for_room(ring, first + all);
   }
   first = lanes.leaders(first) + lower;
   status = lanes.leaders(status);

@@ -25,7 +25,7 @@ WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
 constexpr u64 kAlarmCopyLife = 100000;  // in ns
 
 WARPRAIL_INLINE bool all_clear(u64 alarm, u64 claim) {
-  return status_of(alarm) == WARPRAIL_OK && epoch_of(claim) < epoch_of(alarm);
+  return (status_of(alarm) == WARPRAIL_OK) & (claim < alarm);  // so the claim is of an older epoch
 }
 
 /// The same for waiters, of which one every 100 us reads the host for all the others.
@@ -68,11 +68,11 @@ class Patience {
   /// Call after each miss. Gives the sticky error once the wait has lasted a while, and
   /// WARPRAIL_TIMEOUT, with expired() true, once it has lasted too long.
   WARPRAIL_INLINE Status check(const warprail_ring& ring) {
-    if (++misses_ % 8 != 0) return WARPRAIL_OK;
+    if (WARPRAIL_MOSTLY(++misses_ % 8 != 0)) return WARPRAIL_OK;
     const u64 now = now_ns();
     if (start_ == 0) start_ = now;
     waited_ = beyond(now, start_) ? now - start_ : 0;
-    if (waited_ < 50000) return WARPRAIL_OK;
+    if (WARPRAIL_MOSTLY(waited_ < 50000)) return WARPRAIL_OK;
     return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately(ring, now);
   }
 

@@ -60,13 +60,17 @@ WARPRAIL_INLINE Status with_answer(const Ring& ring, const Subject& subject, Ask
 
   Patience patience(ring.timeout_ns);
   Status status = WARPRAIL_OK;
-  // A lease begins and ends within one pass, so that no lane holds a cell while it waits for
-  // another of its warp to find one. The odd step visits every cell.
-  bool answered = false;
-  for (unsigned tries = 0; !answered && status == WARPRAIL_OK; ++tries) {
+  // The lanes stay together, and a lease begins and ends within one pass. So none holds a cell, or
+  // a ticket, while another of its warp sleeps for want of one. The odd step visits every cell.
+  bool wanting = true;
+  for (unsigned tries = 0; lanes.any(wanting); ++tries) {
     const unsigned cell = (turn + 33 * tries) % WARPRAIL_ANSWER_CELLS;
-    const u64 last = load(&all->leases[cell]);
-    if (last % 2 == 0 && replace(&all->leases[cell], last, last + 1)) {
+    const u64 last = wanting ? load(&all->leases[cell]) : 1;
+    const bool leased = last % 2 == 0 && replace(&all->leases[cell], last, last + 1);
+    if (!lanes.any(leased)) {
+      if (wanting) wanting = (status = patience.check(ring)) == WARPRAIL_OK;
+      sleep_ns(256 * least(tries, 128));
+    } else if (leased) {
       const unsigned lease = static_cast<unsigned>(last + 1);
       status = ask(static_cast<u64>(lease) << WARPRAIL_REQUEST_LEASE_SHIFT |
                    cell << WARPRAIL_REQUEST_CELL_SHIFT);
@@ -75,10 +79,7 @@ WARPRAIL_INLINE Status with_answer(const Ring& ring, const Subject& subject, Ask
       if (status == WARPRAIL_OK) take(reinterpret_cast<u64>(answers(ring)->cells[cell]));
       fence_device();  // the cell has been read before its next holder asks
       add_to(&all->leases[cell], 1);
-      answered = true;
-    } else {
-      status = patience.check(ring);
-      sleep_ns(256 * least(tries, 128));
+      wanting = false;
     }
   }
   if (status == WARPRAIL_OK || !patience.expired()) return status;

@@ -85,15 +85,15 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
   const Peer peer(ctx.ring, pe);
   const Address from = bytes == 0 ? 0 : locate(ctx, source, bytes);
   Status status = WARPRAIL_OK;
-  if (!is_pe(ctx, pe) || from == kNowhere) {
+  if (WARPRAIL_RARELY(!is_pe(ctx, pe) || from == kNowhere)) {
     status = refuse(ctx, WARPRAIL_IN_GET, pe, source, bytes);
-  } else if (is_unusable(ctx, dest, bytes)) {
+  } else if (WARPRAIL_RARELY(is_unusable(ctx, dest, bytes))) {
     status = refuse(ctx, WARPRAIL_IN_DESTINATION, pe, dest, bytes);
   }
   // Also the barrier after which no member still uses the destination.
   status = agree<Scope>(status);
   if (status != WARPRAIL_OK || bytes == 0) return status;
-  if (peer.mapped()) {
+  if (WARPRAIL_MOSTLY(peer.mapped())) {
     copy<kFar, Scope::kDepth>(number(dest), peer.at(from), bytes, share_of<Scope>(dest));
     return agree<Scope>(WARPRAIL_OK);
   }
@@ -132,15 +132,16 @@ WARPRAIL_INLINE T get_value(const Context& ctx, const T* source, int pe) {
   } else {
     const Peer peer(ctx.ring, pe);
     const Address from = locate(ctx, source, sizeof(T));
-    if (from == kNowhere || !is_pe(ctx, pe)) {
+    if (WARPRAIL_RARELY(from == kNowhere || !is_pe(ctx, pe))) {
       refuse(ctx, WARPRAIL_IN_GET, pe, source, sizeof(T));
       return value_of<T>(0);
     }
-    if (!peer.mapped()) {
+    if (WARPRAIL_RARELY(!peer.mapped())) {
       return value_of<T>(get_word(ctx.ring, {pe, number(source), sizeof(T)}, from).bits);
     }
     if constexpr (kIsWord<sizeof(T)>) {
-      if (from % sizeof(T) == 0) return value_of<T>(read<kFar, sizeof(T)>(peer.at(from)).low);
+      if (WARPRAIL_MOSTLY(from % sizeof(T) == 0))
+        return value_of<T>(read<kFar, sizeof(T)>(peer.at(from)).low);
     }
     return value_of<T>(read_ragged<kFar>(peer.at(from), sizeof(T)));
   }

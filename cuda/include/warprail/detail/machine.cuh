@@ -26,6 +26,11 @@
 #define WARPRAIL_ROLLED
 #endif
 
+// These keep the short paths in one piece: the slow ones are long, and a jump over them misses the
+// instruction cache.
+#define WARPRAIL_MOSTLY(CONDITION) __builtin_expect(static_cast<bool>(CONDITION), 1)
+#define WARPRAIL_RARELY(CONDITION) __builtin_expect(static_cast<bool>(CONDITION), 0)
+
 namespace warprail {
 namespace detail {
 
@@ -132,6 +137,7 @@ class Lanes {
   WARPRAIL_INLINE unsigned rank() const { return __popc(mask_ & lower_); }
 
   WARPRAIL_INLINE void sync() const { __syncwarp(mask_); }
+  WARPRAIL_INLINE bool any(bool mine) const { return __any_sync(mask_, mine); }
 
   /// Sums n, which is under 32, over the lower lanes and over all.
   WARPRAIL_INLINE void scan(unsigned n, unsigned& lower, unsigned& all) const {
@@ -205,6 +211,7 @@ class Lanes {
   unsigned count() const { return 1; }
   unsigned rank() const { return 0; }
   void sync() const {}
+  bool any(bool mine) const { return mine; }
   void scan(unsigned n, unsigned& lower, unsigned& all) const { lower = 0, all = n; }
   template <class T>
   T leaders(T value) const {

@@ -66,9 +66,11 @@ WARPRAIL_INLINE Status check(const Context& ctx, void* dest, const void* source,
     put.to = locate(ctx, dest, bytes);
     put.from.address = locate(ctx, source, bytes);
   }
-  if (!is_pe(ctx, pe) || put.to == kNowhere) return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, bytes);
-  if (is_unusable(ctx, source, bytes)) return refuse(ctx, WARPRAIL_IN_SOURCE, pe, source, bytes);
-  if (signal.wanted && (put.word = locate_word(ctx, signal.word)) == kNowhere) {
+  if (WARPRAIL_RARELY(!is_pe(ctx, pe) || put.to == kNowhere))
+    return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, bytes);
+  if (WARPRAIL_RARELY(is_unusable(ctx, source, bytes)))
+    return refuse(ctx, WARPRAIL_IN_SOURCE, pe, source, bytes);
+  if (WARPRAIL_RARELY(signal.wanted && (put.word = locate_word(ctx, signal.word)) == kNowhere)) {
     return refuse(ctx, WARPRAIL_IN_SIGNAL, pe, signal.word, 8);
   }
   return WARPRAIL_OK;
@@ -131,7 +133,7 @@ WARPRAIL_INLINE Status signal_by_proxy(const Ring& ring, Command signal) {
 
 WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const Put& put) {
   const Signal& signal = put.signal;
-  if (!peer.applies(put.word)) {
+  if (WARPRAIL_RARELY(!peer.applies(put.word))) {
     return signal_by_proxy(ring, signal_command(put.pe, put.word, signal.value, signal.add, 0));
   }
   if (put.bytes == 0 || peer.on_this_gpu(put.to)) {
@@ -165,7 +167,7 @@ template <class Scope>
 WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put& put,
                                   Single single) {
   const u64 to = peer.at(put.to);
-  if (single.is) {
+  if (WARPRAIL_MOSTLY(single.is)) {
     if (put.bytes == 8) write<kFar, 8>(to, single.bits);
     if (put.bytes == 4) write<kFar, 4>(to, single.bits);
   } else if (put.bytes != 0) {
@@ -185,7 +187,7 @@ WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* sour
   Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
   if (status != WARPRAIL_OK) return status;
   const Single single = kIsThread<Scope> ? read_single(put) : Single{};
-  if (peer.mapped()) return put_mapped<Scope>(ctx.ring, peer, put, single);
+  if (WARPRAIL_MOSTLY(peer.mapped())) return put_mapped<Scope>(ctx.ring, peer, put, single);
   if (bytes > Scope::kInline) {
     // One member looks, since buffers may be registered meanwhile.
     const bool leads = Scope::rank() == 0, in_heap = put.from.found();
@@ -205,11 +207,13 @@ WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, in
   } else {
     const Peer peer(ctx.ring, pe);
     const Address to = locate(ctx, dest, sizeof(T));
-    if (to == kNowhere || !is_pe(ctx, pe)) return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, sizeof(T));
+    if (WARPRAIL_RARELY(to == kNowhere || !is_pe(ctx, pe)))
+      return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, sizeof(T));
     const u64 bits = bits_of(value);
-    if (!peer.mapped()) return enqueue(ctx.ring, store_command<sizeof(T)>(pe, to, bits));
+    if (WARPRAIL_RARELY(!peer.mapped()))
+      return enqueue(ctx.ring, store_command<sizeof(T)>(pe, to, bits));
     if constexpr (kIsWord<sizeof(T)>) {
-      if (to % sizeof(T) == 0) {
+      if (WARPRAIL_MOSTLY(to % sizeof(T) == 0)) {
         write<kFar, sizeof(T)>(peer.at(to), {bits, 0});
         return WARPRAIL_OK;
       }

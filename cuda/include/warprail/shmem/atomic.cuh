@@ -51,10 +51,10 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
   using Raw = typename Unsigned<sizeof(T)>::Type;
   const Peer peer(ctx.ring, pe);
   const Address address = locate_word(ctx, word, sizeof(T));
-  if (address == kNowhere || !is_pe(ctx, pe)) {
+  if (WARPRAIL_RARELY(address == kNowhere || !is_pe(ctx, pe))) {
     return {0, refuse(ctx, WARPRAIL_IN_ATOMIC, pe, word, sizeof(T))};
   }
-  if (peer.applies(address)) {
+  if (WARPRAIL_MOSTLY(peer.applies(address))) {
     const u64 at = peer.at(address);
     u64 old = 0;
     if (kKind == WARPRAIL_ATOMIC_FETCH || look) {
@@ -90,7 +90,7 @@ WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T c
 template <unsigned kKind, class T>
 WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, T operand,
                                    T comparand, int pe) {
-  if (is_unusable(ctx, fetch, sizeof(T))) {
+  if (WARPRAIL_RARELY(is_unusable(ctx, fetch, sizeof(T)))) {
     return refuse(ctx, WARPRAIL_IN_DESTINATION, pe, fetch, sizeof(T));
   }
   const Fetched old = atomic<kKind, true, T>(ctx, word, operand, comparand, pe);

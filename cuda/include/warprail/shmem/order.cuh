@@ -60,7 +60,7 @@ template <class = void>
 WARPRAIL_INLINE warprail::Status shmem_fence(const warprail::Context& ctx) {
   using namespace warprail::detail;
   const Standing standing = fence_and_look(ctx.ring);
-  if (standing.detours()) return quiet_by_proxy(ctx.ring, standing);
+  if (WARPRAIL_RARELY(standing.detours())) return quiet_by_proxy(ctx.ring, standing);
   return standing.all() ? warprail::Status{WARPRAIL_OK}
                         : enqueue(ctx.ring, warprail::fence_command());
 }
@@ -70,9 +70,10 @@ WARPRAIL_INLINE warprail::Status shmem_fence(const warprail::Context& ctx) {
 WARPRAIL_INLINE warprail::Status shmem_quiet(const warprail::Context& ctx) {
   using namespace warprail::detail;
   const Standing standing = fence_and_look(ctx.ring);
-  const bool direct = standing.all() && !standing.detours();
+  const bool direct = standing.all() & !standing.detours();
   const bool fresh = !beyond(standing.now, standing.copied + kAlarmCopyLife);
-  if (direct && fresh && all_clear(standing.alarm, standing.claim)) return WARPRAIL_OK;
+  if (WARPRAIL_MOSTLY(direct & fresh & all_clear(standing.alarm, standing.claim)))
+    return WARPRAIL_OK;
   return direct ? sticky_lately(ctx.ring, standing.now) : quiet_by_proxy(ctx.ring, standing);
 }
 

@@ -87,10 +87,11 @@ class Condition {
     if (count_ != 0) {
       address_ = number(words_) % sizeof(T) == 0 ? locate(ctx_, words_, bytes) : kNowhere;
     }
-    if (address_ == kNowhere) return refuse(ctx_, activity_, ctx_.my_pe, words_, bytes);
-    if (compare(0, cmp_, 0) < 0)
+    if (WARPRAIL_RARELY(address_ == kNowhere))
+      return refuse(ctx_, activity_, ctx_.my_pe, words_, bytes);
+    if (WARPRAIL_RARELY(compare(0, cmp_, 0) < 0))
       return refuse(ctx_, WARPRAIL_IN_ARGUMENT_CHECK, cmp_, words_, bytes);
-    if (kVector && is_unusable(ctx_, values_, bytes)) {
+    if (WARPRAIL_RARELY(kVector && is_unusable(ctx_, values_, bytes))) {
       return refuse(ctx_, activity_, ctx_.my_pe, values_, bytes);
     }
     return WARPRAIL_OK;
@@ -160,7 +161,7 @@ class Condition {
     Status status = WARPRAIL_OK;
     while (!met() && (status = patience.check(ring)) == WARPRAIL_OK) {
       patience.rest(in_device ? 500 : 8000);
-      if (listens) listener.poll(ctx_);
+      if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
     }
     listener.leave(ctx_);
     if (status == WARPRAIL_OK || !patience.expired()) return status;
