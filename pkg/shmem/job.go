@@ -8,29 +8,58 @@ import (
 	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/settings"
 )
 
-// Open joins the job that a launcher started, or is a job of one PE. ctx governs only the opening.
+// Open joins the job that a launcher started (warprail run, mpirun, srun, hydra or torchrun), or is a
+// job of one PE. A process may open more than once, if all do so in the same order. ctx governs only
+// the opening.
 func Open(ctx context.Context, cfg Config) (*PE, error) {
 	p, err := cfg.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("open a PE: %w", err)
 	}
+	started, err := launcher.Detect(p.env)
+	if err != nil {
+		return nil, fmt.Errorf("open a PE: %w", err)
+	}
+	return p.openAs(ctx, started, func(ctx context.Context) (bootstrap.Group, error) {
+		return started.Join(ctx, launcher.Options{Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger})
+	})
+}
+
+// Join opens the PE of that rank in a job of size PEs, which already have a way to talk, such as an
+// MPI communicator. It ignores launchers. ctx governs only the opening.
+//
+// allGather must return every PE's part, by rank, and should give up when its context ends. Join calls
+// it a few times, on the calling goroutine, and not after returning. The parts are all of one length,
+// at most 384 bytes. They hold no secret, but whoever can alter them can join the job.
+func Join(ctx context.Context, rank, size int, allGather func(ctx context.Context, mine []byte) ([][]byte, error), cfg Config) (*PE, error) {
+	if allGather == nil {
+		return nil, fmt.Errorf("open PE %d: the all-gather is nil", rank)
+	}
+	p, err := cfg.resolve(settings.JobVariables...)
+	if err != nil {
+		return nil, fmt.Errorf("open PE %d: %w", rank, err)
+	}
+	o := bootstrap.Options{Rank: rank, Size: size, Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger}
+	return p.openAs(ctx, launcher.Job{Name: "the caller", Rank: rank, Size: size}, func(ctx context.Context) (bootstrap.Group, error) {
+		return bootstrap.JoinOver(ctx, o, allGather)
+	})
+}
+
+func (p plan) openAs(ctx context.Context, started launcher.Job, join func(context.Context) (bootstrap.Group, error)) (*PE, error) {
 	ctx, cancel := p.bound(ctx)
 	defer cancel()
-	group := bootstrap.InProcess(1)[0]
-	if env := p.env; env.Launched {
-		group, err = bootstrap.Join(ctx, bootstrap.Options{
-			Rank: env.Rank, Size: env.Size, Rendezvous: env.Rendezvous, Token: env.Token, Interface: p.Interface,
-		})
-		if err != nil {
-			return nil, fmt.Errorf("open PE %d: %w", env.Rank, err)
-		}
+	group, err := join(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("open PE %d: %w", started.Rank, err)
 	}
 	pe := newPE(group)
+	pe.logStart(p, started)
 	if err := pe.open(ctx, p); err != nil {
-		return nil, errors.Join(fmt.Errorf("open PE %d: %w", group.Rank(), err), pe.Close())
+		return nil, errors.Join(fmt.Errorf("open PE %d: %w", started.Rank, err), pe.Close())
 	}
 	return pe, nil
 }

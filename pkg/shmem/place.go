@@ -7,10 +7,32 @@ import (
 	"syscall"
 
 	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
 )
+
+// LocalRank is this PE's number among those on its host, from 0. With the GPU setting auto, the PE
+// takes the visible GPU of that number, modulo their count. A network namespace counts as a host.
+func (pe *PE) LocalRank() int { return pe.group.LocalRank() }
+
+// LocalSize is the number of the job's PEs on this host.
+func (pe *PE) LocalSize() int { return pe.group.LocalSize() }
+
+// logStart says how the PE was started, and warns if that has left it a single core.
+func (pe *PE) logStart(p plan, started launcher.Job) {
+	log := logs.For(p.Logger, logs.Start).With("pe", pe.rank)
+	log.Info("joined the job", "launcher", started.Name, "size", pe.size, "local_rank", pe.LocalRank(), "local_size", pe.LocalSize())
+	allowed, err := topology.Allowed()
+	if err != nil || !started.Launched() {
+		return
+	}
+	if remedy := started.Cramped(allowed); remedy != "" {
+		log.Warn("the PE and its proxy are pinned to one core, and will slow each other",
+			"cpus", topology.CPUs(allowed).String(), "remedy", remedy)
+	}
+}
 
 // gpuPCI is the bus address of the PE's GPU, or empty.
 func (pe *PE) gpuPCI() string {

@@ -1,0 +1,145 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/pmi"
+	"github.com/warprail/warprail/internal/pmix"
+)
+
+// Options are the fields of bootstrap.Options that no launcher decides.
+type Options struct {
+	Interface string
+	Patience  time.Duration
+	Logger    *slog.Logger // may be nil
+}
+
+// Join returns a new group of the job's ranks. It may be called any number of times, if every rank
+// makes its calls in the same order. The launcher needs no more from the process afterwards, which
+// may exit at any time. ctx governs only the joining.
+func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err error) {
+	options := bootstrap.Options{Rank: j.Rank, Size: j.Size, Rendezvous: j.rendezvous, Token: j.token,
+		Interface: o.Interface, Patience: o.Patience, Logger: o.Logger}
+	switch {
+	case j.rendezvous != "":
+		group, err = bootstrap.Join(ctx, options)
+	case j.Size == 1:
+		group = bootstrap.InProcess(1)[0]
+	default:
+		if group, err = j.joinOverStanding(ctx, options); err != nil {
+			if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errs.ErrTimeout) {
+				err = fmt.Errorf("%w: %w", errs.ErrTimeout, err)
+			}
+			err = fmt.Errorf("under %s: %w", j.Name, err)
+		}
+	}
+	if err == nil && j.localRank != nil && *j.localRank < group.LocalSize() {
+		group = placed{group, *j.localRank}
+	}
+	return group, err
+}
+
+// placed is a member whose local rank the launcher chose.
+type placed struct {
+	bootstrap.Group
+	localRank int
+}
+
+func (p placed) LocalRank() int { return p.localRank }
+
+// exchange is a launcher's way for ranks to meet.
+type exchange interface {
+	AllGather(ctx context.Context, mine []byte) ([][]byte, error)
+	Finalize(ctx context.Context) error
+}
+
+// A launcher must be finalized before the process exits, for which Go has no hook, and cannot be
+// relied on after that. So it is used once, to form a group that stands for the life of the
+// process, and every Join goes over that.
+var (
+	turn        = make(chan struct{}, 1) // guards the two below
+	standing    bootstrap.Group
+	errStanding error
+)
+
+func (j Job) joinOverStanding(ctx context.Context, o bootstrap.Options) (bootstrap.Group, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if standing == nil && errStanding == nil {
+		standing, errStanding = j.stand(ctx, o.Interface)
+	}
+	if errStanding != nil {
+		return nil, errStanding
+	}
+	return bootstrap.JoinOver(ctx, o, standing.AllGather)
+}
+
+// stand does not finalize after a failure, so that the launcher ends the ranks that still wait.
+func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
+	x, err := j.connect(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	group, err := bootstrap.JoinOver(ctx, bootstrap.Options{Rank: j.Rank, Size: j.Size, Interface: iface}, x.AllGather)
+	if err != nil {
+		return nil, err
+	}
+	if err := x.Finalize(ctx); err != nil {
+		return nil, errors.Join(err, group.Leave(nil))
+	}
+	return group, nil
+}
+
+func connectPMIx(ctx context.Context, j Job) (exchange, error) {
+	c, err := pmix.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if c.Rank() != j.Rank || c.Size() != j.Size {
+		return nil, fmt.Errorf("%w: this is rank %d of %d by the environment, and %d of %d by PMIx",
+			errs.ErrMismatch, j.Rank, j.Size, c.Rank(), c.Size())
+	}
+	return c, nil
+}
+
+var mpiLibrary = regexp.MustCompile(`/libmpi(ch|_\w+)?\.so`)
+
+func connectPMI(ctx context.Context, j Job) (exchange, error) {
+	fd, err := number("PMI_FD", 0, math.MaxInt32)
+	if err != nil {
+		return nil, err
+	}
+	mapped, err := os.ReadFile("/proc/self/maps")
+	if err != nil {
+		return nil, err
+	}
+	c, err := pmi.Connect(ctx, fd, j.Rank, j.Size)
+	if err != nil {
+		return nil, err
+	}
+	if mpiLibrary.Match(mapped) {
+		return borrowed{c}, nil
+	}
+	return c, nil
+}
+
+// borrowed is a connection that an MPI library uses too, and that MPI_Finalize will end.
+type borrowed struct{ exchange }
+
+func (borrowed) Finalize(context.Context) error { return nil }
