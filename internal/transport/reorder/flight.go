@@ -147,7 +147,8 @@ func (f *flight) landPiece() (uint64, error) {
 	}
 	onGPU := f.link.to.regions[f.op.Remote.Token].onGPU
 	if f.op.Kind == transport.Read {
-		src, dst, onGPU = dst, src, f.op.Local.(*region).onGPU
+		local, _ := f.op.Local.(*region) // an empty read may have none
+		src, dst, onGPU = dst, src, local != nil && local.onGPU
 	}
 	// Pieces meet between the destination's words, as packets do on real hardware.
 	skew := -uint64(uintptr(unsafe.Pointer(unsafe.SliceData(dst)))) & 7
