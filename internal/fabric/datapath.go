@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
+	"github.com/warprail/warprail/internal/transport/stall"
 )
 
 // slot is an operation in flight. It shares its index with a context in C memory. There are only
@@ -55,9 +56,8 @@ func (e *endpoint) takeSlot(op *transport.Op) (index uint16, ok bool) {
 	free := &e.freeRx
 	if op.Kind != transport.Recv {
 		free = &e.freeTx
-		// A peer gets a share of what is free, so one that has stalled leaves room for the others.
 		p := &e.peers[op.Peer]
-		if p.inFlight >= 2*len(*free) {
+		if !stall.HasRoom(p.inFlight, len(*free), e.reserve) {
 			return 0, false
 		}
 		p.inFlight++
@@ -97,14 +97,22 @@ func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
 		return 0, errClosed
 	}
 	for more := true; more && n < len(ops); {
-		count := 0
+		count, traced := 0, false
 		for ; count < e.batch && n+count < len(ops); count++ {
+			if traced = e.wantsTrace(&ops[n+count]); traced {
+				break
+			}
 			if more, err = e.prepare(&ops[n+count], &e.c.ops[count]); !more {
 				break
 			}
 		}
 		if count == 0 {
-			break
+			if traced {
+				if more, err = e.postTraced(&ops[n]); more {
+					n++
+				}
+			}
+			continue
 		}
 		C.wr_post(e.handle(), C.int(count))
 		accepted := int(e.c.result)
@@ -209,6 +217,9 @@ func unacknowledged(length uint64, injectLimit uint64) C.uint64_t {
 func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 	if e.closed {
 		return 0, errClosed
+	}
+	if len(e.abandoned) > 0 {
+		e.abandoned.Expire(e.cut)
 	}
 	for {
 		C.wr_poll(e.handle(), C.int(min(len(out)-n, C.WR_BATCH)))

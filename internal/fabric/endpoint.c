@@ -32,8 +32,7 @@ static int turn_off_if_known(struct fid_ep* ep, int option) {
     if (rc) return rc;              \
   } while (0)
 
-int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step) {
-  size_t slots = info->tx_attr->size + info->rx_attr->size;
+int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const char** step) {
   *step = "calloc";
   if (!(e->contexts = calloc(slots, sizeof *e->contexts))) return -FI_ENOMEM;
 

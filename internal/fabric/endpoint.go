@@ -21,6 +21,7 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/stall"
 )
 
 // closeGrace bounds how long Close polls, on providers that cannot safely abandon operations.
@@ -43,17 +44,21 @@ type endpoint struct {
 	batch          int // how many operations to prepare for one call into C
 	slots          []slot
 	freeTx, freeRx []uint16
+	reserve        int              // of freeTx, for peers with nothing in flight
 	recvs          []C.struct_wr_op // by slot; kept only where immediate data uses up a receive
 	reposts        []uint16         // slots of receives so used
 
-	shm     *shmState // nil on other providers
-	watched int       // completions until Idle's descriptor is closed
+	shm       *shmState // nil on other providers
+	abandoned stall.Abandoned
+	watched   int // completions until Idle's descriptor is closed
 }
 
 type peer struct {
 	address  C.fi_addr_t
 	inFlight int
 	closed   *atomic.Uint32 // set by the peer itself; nil if the provider notices on its own
+	file     string         // on shm
+	trace    trace
 }
 
 // Open returns an endpoint with a domain of its own, so endpoints share no lock or queue.
@@ -87,15 +92,23 @@ func open(cfg Config) (*endpoint, error) {
 func (e *endpoint) start() error {
 	tx, rx := e.offer.tx_attr, e.offer.rx_attr
 	tx.size, rx.size = min(tx.size, maxDepth), min(rx.size, maxDepth)
+	transmits := int(tx.size)
+	if e.reserve = transmits / 8; e.nativeTCP() { // it queues for each connection, without limit
+		e.reserve = maxDepth
+		transmits += e.reserve
+	}
+	if e.info.Provider == "shm" {
+		sweepShm()
+	}
 	var step *C.char
 	var rc C.int
-	keepingSignals(func() { rc = C.wr_open(e.c, e.offer, &step) })
+	keepingSignals(func() { rc = C.wr_open(e.c, e.offer, C.size_t(transmits)+rx.size, &step) })
 	if rc != 0 {
 		return e.withLockLimit(&Error{Op: C.GoString(step), Code: int(-rc)}, 0)
 	}
 	e.info.MaxSend = min(uint64(e.c.max_send), math.MaxInt64)
 	e.info.MaxTransfer = min(uint64(e.c.max_rma), math.MaxInt64)
-	e.makeSlots(int(tx.size), int(rx.size))
+	e.makeSlots(transmits, int(rx.size))
 
 	name := make([]byte, 512)
 	length := C.size_t(len(name))
@@ -116,16 +129,18 @@ func (e *endpoint) start() error {
 
 func (e *endpoint) Info() transport.Info { return e.info }
 
+func (e *endpoint) nativeTCP() bool { return e.info.Provider == "tcp" || e.info.Provider == "net" }
+
 // watchFor is how many completions after Idle its descriptor is closed, as it slows every packet.
 const watchFor = 32
 
 // Idle implements transport.Idler.
 func (e *endpoint) Idle() transport.Idle {
-	if e.closed {
+	if e.closed || len(e.abandoned) > 0 {
 		return transport.Idle{FD: -1}
 	}
 	idle := transport.Idle{Probe: C.wr_probe, Arg: unsafe.Pointer(e.c), FD: -1}
-	if e.info.Provider == "tcp" || e.info.Provider == "net" {
+	if e.nativeTCP() {
 		idle.FD, e.watched = int(C.wr_watch(e.c)), watchFor
 	}
 	return idle
@@ -168,6 +183,7 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	}
 	var p peer
 	if e.shm != nil {
+		p.file = shmFile(name)
 		if name, p.closed, err = e.linkShm(name); err != nil {
 			return 0, fmt.Errorf("connect: %w", err)
 		}
@@ -176,7 +192,9 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	if rc := C.wr_insert(e.c, unsafe.Pointer(&name[0]), &inserted); rc != 0 {
 		return 0, &Error{Op: fmt.Sprintf("connect peer %d: fi_av_insert", len(e.peers)), Code: int(-rc)}
 	}
-	p.address = inserted
+	if p.address = inserted; e.offers.provider.bindsIP {
+		p.trace = newTrace(name)
+	}
 	e.peers = append(e.peers, p)
 	return transport.Peer(len(e.peers) - 1), nil
 }

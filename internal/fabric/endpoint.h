@@ -54,7 +54,7 @@ struct wr_failure {
 };
 
 // Fills a zeroed endpoint. After a failure, *step names the call and wr_close cleans up.
-int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step);
+int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const char** step);
 // Asks for the receive in a slot to end with a failure, unless a message has claimed it.
 void wr_cancel(struct wr_endpoint* e, int slot);
 // Closes the endpoint proper, which abandons its operations.

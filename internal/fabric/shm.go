@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,6 +29,12 @@ import (
 //
 // Endpoints of one process share one mapping of that file, which closing its owner unmaps. So the
 // provider's endpoint is kept until no open endpoint of this process is linked to it.
+//
+// A killed process leaves its file behind. So each endpoint holds a lock on its file and signs the
+// added page, and those that open or close later remove signed files that nobody holds.
+
+// signature follows the flag.
+const signature, signatureAt = "warprail", 8
 
 var shmName = regexp.MustCompile(`^fi_shm://([0-9:]{1,64})\x00$`)
 
@@ -39,6 +46,7 @@ var shmEndpoints = struct {
 
 type shmState struct {
 	file  string
+	lock  *os.File
 	pages [][]byte // with the flags: this endpoint's, then its peers'
 
 	// Guarded by shmEndpoints.
@@ -65,11 +73,39 @@ func mapFlagPage(path string, own bool) ([]byte, error) {
 	offset := (stat.Size() - 1) / page * page
 	if own {
 		offset += page
-		if _, err := file.WriteAt(make([]byte, page), offset); err != nil {
+		signed := make([]byte, page)
+		copy(signed[signatureAt:], signature)
+		if _, err := file.WriteAt(signed, offset); err != nil {
 			return nil, err
 		}
 	}
 	return unix.Mmap(int(file.Fd()), offset, int(page), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+}
+
+// orphaned reports whether a file is gone, or is an endpoint's whose process has died.
+func orphaned(path string) bool {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	defer func() { _ = file.Close() }() // nothing was written
+	stat, err := file.Stat()
+	if err != nil || unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
+		return false
+	}
+	var found [len(signature)]byte
+	_, err = file.ReadAt(found[:], stat.Size()-int64(os.Getpagesize())+signatureAt)
+	return err == nil && string(found[:]) == signature
+}
+
+// sweepShm removes the files that this user's dead endpoints have left.
+func sweepShm() {
+	paths, _ := filepath.Glob(fmt.Sprintf("/dev/shm/[0-9]*:%d:[0-9]*", os.Getuid())) // the pattern is valid
+	for _, path := range paths {
+		if orphaned(path) {
+			_ = os.Remove(path) // another process may have been quicker
+		}
+	}
 }
 
 func (e *endpoint) startShm() error {
@@ -77,11 +113,18 @@ func (e *endpoint) startShm() error {
 		return fmt.Errorf("%w: the provider names its endpoint %q", errs.ErrNotSupported, e.name)
 	}
 	file := shmFile(e.name)
-	page, err := mapFlagPage(file, true)
+	lock, err := os.Open(file)
 	if err != nil {
 		return err
 	}
-	e.shm = &shmState{file: file, pages: [][]byte{page}}
+	var page []byte
+	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX); err == nil {
+		page, err = mapFlagPage(file, true)
+	}
+	if err != nil {
+		return errors.Join(err, lock.Close())
+	}
+	e.shm = &shmState{file: file, lock: lock, pages: [][]byte{page}}
 	shmEndpoints.Lock()
 	defer shmEndpoints.Unlock()
 	shmEndpoints.byFile[file] = e
@@ -130,6 +173,8 @@ func (e *endpoint) closeShm() error {
 	if failed := os.Remove(e.shm.file); !errors.Is(failed, fs.ErrNotExist) {
 		err = errors.Join(err, failed)
 	}
+	err = errors.Join(err, e.shm.lock.Close())
+	sweepShm()
 	e.shm.retired = true
 	for _, other := range append(e.shm.linked, e) {
 		needed := !other.shm.retired || slices.ContainsFunc(other.shm.linked, func(user *endpoint) bool { return !user.shm.retired })

@@ -8,6 +8,7 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
+	"github.com/warprail/warprail/internal/transport/stall"
 )
 
 // sweepEvery is how often Poll looks at rails on which it has nothing under way.
@@ -74,8 +75,9 @@ func (e *endpoint) check(op *transport.Op) (local *region, err error) {
 	return local, opcheck.Op(op, size, len(e.peers), &e.info)
 }
 
-// hasRoom gives a peer a share of what is free, so one that has stalled leaves room for the others.
-func (e *endpoint) hasRoom(peer transport.Peer) bool { return e.peers[peer].inFlight < 2*len(e.free) }
+func (e *endpoint) hasRoom(peer transport.Peer) bool {
+	return stall.HasRoom(e.peers[peer].inFlight, len(e.free), depth/4)
+}
 
 func (e *endpoint) take(peer transport.Peer) index {
 	last := len(e.free) - 1

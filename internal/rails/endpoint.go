@@ -171,6 +171,11 @@ func (e *endpoint) Abandon(peer transport.Peer) {
 		return
 	}
 	e.recall()
+	for _, l := range e.lanes[:e.peers[peer].rails] {
+		if rail, ok := l.Endpoint.(transport.Abandoner); ok {
+			rail.Abandon(l.routes[peer].peer)
+		}
+	}
 	for i := range e.transfers {
 		if t := &e.transfers[i]; t.left > 0 && t.op.Peer == peer && t.err == nil {
 			t.err = errAbandoned

@@ -171,10 +171,6 @@ func (w *worker) step() (worked bool) {
 
 // sleep returns at once while a peer's bytes are arriving, which is a target's only sign of them.
 func (w *worker) sleep() {
-	limit := longSleep
-	if len(w.lane.waiting) > 0 {
-		limit = idle.Period
-	}
 	w.sleeping.Store(true)
 	defer w.sleeping.Store(false)
 	if w.asked.Load() || w.called.Load() {
@@ -182,7 +178,11 @@ func (w *worker) sleep() {
 	}
 	crowd.awake.Add(-1)
 	defer crowd.awake.Add(1)
-	if w.sleeper.Sleep(idle.Watch{Fabric: w.lane.idle()}, limit) && !w.called.Load() {
+	watch, limit := idle.Watch{Fabric: w.lane.idle()}, longSleep
+	if len(w.lane.waiting) > 0 || watch.Fabric.Probe == nil {
+		limit = idle.Period
+	}
+	if w.sleeper.Sleep(watch, limit) && !w.called.Load() {
 		w.active = idle.Now()
 	}
 }

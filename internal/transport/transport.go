@@ -126,10 +126,10 @@ type Endpoint interface {
 	Close() error
 }
 
-// Abandoner is an Endpoint that queues operations of its own accord.
+// Abandoner is an Endpoint that can end operations early.
 type Abandoner interface {
-	// Abandon fails the queued operations to a peer that is known to be gone. A fabric may refuse
-	// them for ever, and their buffers would never come back.
+	// Abandon fails the operations to a peer that is taken to be gone, as far as the fabric allows,
+	// unless they end within a moment. Their buffers might otherwise never come back.
 	Abandon(peer Peer)
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/warprail/warprail/internal/memlock"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/stall"
 )
 
 const (
@@ -45,6 +46,8 @@ type endpoint struct {
 	shared  [lanes]*C.struct_ibv_srq // RC
 	srd     [lanes]queuePair
 	greeter greeter // RC
+
+	abandoned stall.Abandoned
 
 	regions map[*region]struct{}
 	locked  uint64  // bytes of host memory in them
@@ -180,7 +183,7 @@ func (e *endpoint) meet(data []byte, number transport.Peer) (*remote, error) {
 
 // Idle implements transport.Idler.
 func (e *endpoint) Idle() transport.Idle {
-	if e.closed {
+	if e.closed || len(e.abandoned) > 0 {
 		return transport.Idle{FD: -1}
 	}
 	idle := transport.Idle{Probe: C.vb_probe, Arg: unsafe.Pointer(e.c), FD: -1}

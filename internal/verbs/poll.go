@@ -23,6 +23,9 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 	if e.closed {
 		return 0, errClosed
 	}
+	if len(e.abandoned) > 0 {
+		e.abandoned.Expire(e.cut)
+	}
 	if len(e.done) == 0 {
 		count := int(C.vb_poll(e.handle()))
 		if count < 0 {
@@ -156,6 +159,19 @@ func (e *endpoint) fail(l *link, cause error) {
 		}
 		if !srd || s.flying == 0 {
 			e.retire(s)
+		}
+	}
+}
+
+// Abandon implements transport.Abandoner. A send to a paused peer would wait for its receive for ever.
+func (e *endpoint) Abandon(peer transport.Peer) { e.abandoned.Add(peer) }
+
+var errAbandoned = fmt.Errorf("%w: the operation was abandoned", errs.ErrPeerLost)
+
+func (e *endpoint) cut(peer transport.Peer) {
+	for i := range lanes {
+		if l := &e.peers[peer].links[i]; l.held > 0 {
+			e.fail(l, errAbandoned)
 		}
 	}
 }

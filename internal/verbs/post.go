@@ -14,6 +14,7 @@ import (
 
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
+	"github.com/warprail/warprail/internal/transport/stall"
 )
 
 // signalEvery is the longest run of RC requests that one completion stands for.
@@ -150,8 +151,7 @@ func (e *endpoint) accept(op *transport.Op) (bool, error) {
 	if l.err != nil {
 		return false, e.failure(l, op.Kind, l.aftermath())
 	}
-	// A link gets a share of what is free, so one that has stalled leaves room for the others.
-	if l.held >= len(e.free) {
+	if !stall.HasRoom(l.held, len(e.free), len(e.slots)/4) {
 		return false, nil
 	}
 	s := e.free[len(e.free)-1]
