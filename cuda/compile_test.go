@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -24,11 +26,17 @@ func TestHeadersCompileAlone(t *testing.T) {
 	}
 	for _, h := range headers {
 		source := strings.Repeat(fmt.Sprintf("#include <%s>\n", h.Name), 2)
-		compile(t, h.Name, source, "sm_75", "sm_90")
+		withNVRTC(t, h.Name, source, "sm_90")
+		if filepath.Dir(h.Name) == "warprail" { // these include all the others
+			withNVRTC(t, h.Name, source, "sm_75")
+			withNVCC(t, h.Name, source, "sm_75")
+			withNVCC(t, h.Name, source, "sm_90")
+		}
 	}
 }
 
-// TestKernelsCompile takes every .cu file of the module.
+// TestKernelsCompile takes every .cu file of the module, but for the scripts' baselines, which need
+// other libraries.
 func TestKernelsCompile(t *testing.T) {
 	t.Parallel()
 	root := os.DirFS("..")
@@ -40,61 +48,104 @@ func TestKernelsCompile(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		if entry.IsDir() && path != "." && (strings.HasPrefix(entry.Name(), ".") || path == "build" || path == "vendor") {
+		if entry.IsDir() && path != "." && (strings.HasPrefix(entry.Name(), ".") || path == "build" || path == "vendor" || path == "scripts") {
 			return fs.SkipDir
 		}
 		if entry.IsDir() || filepath.Ext(path) != ".cu" {
 			return nil
 		}
-		source, err := fs.ReadFile(root, path)
-		if err == nil {
-			found++
-			compile(t, path, string(source), "sm_90")
+		source, err := readKernels(root, path)
+		if err != nil {
+			return err
 		}
-		return err
+		found++
+		withNVRTC(t, path, string(source), "sm_90")
+		switch {
+		case filepath.Dir(path) != "pkg/shmem/testdata": // those are slow, and only NVRTC builds them
+			withNVCC(t, path, string(source), "sm_90")
+		case entry.Name() == "crowd.cu": // a call of most families, for the oldest GPUs
+			withNVCC(t, path, string(source), "sm_75")
+		}
+		return nil
 	})
 	if err != nil || found == 0 {
 		t.Fatalf("%d kernels: %v", found, err)
 	}
 }
 
-// compile gives source to both compilers, with only warprail's headers in reach. A warning fails.
-func compile(t *testing.T, name, source string, archs ...string) {
-	for _, arch := range archs {
-		t.Run("nvrtc/"+arch+"/"+name, func(t *testing.T) {
-			t.Parallel()
-			lib, err := nvrtc.Load()
-			testenv.Need(t, "nvrtc", err)
-			_, log, err := lib.Compile(nvrtc.Program{Name: filepath.Base(name) + ".cu", Source: source, Arch: arch})
-			if err != nil {
-				t.Fatal(err)
-			}
-			if log != "" {
-				t.Errorf("warnings:\n%s", log)
-			}
-		})
-		t.Run("nvcc/"+arch+"/"+name, func(t *testing.T) {
-			t.Parallel()
-			nvcc, cxx, dir := cudatest.NVCC(t), cudatest.CXX(t), t.TempDir()
-			if err := os.CopyFS(dir, cuda.Headers); err != nil {
-				t.Fatal(err)
-			}
-			file := filepath.Join(dir, "source.cu")
-			if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
-				t.Fatal(err)
-			}
-			// Device code is the same in both modes. The host pass, which only -c has, costs more than
-			// all the rest, so it runs for the public headers alone.
-			mode := "-cubin"
-			if arch == "sm_90" && filepath.Dir(name) == "warprail" {
-				mode = "-c"
-			}
-			out, err := exec.CommandContext(t.Context(), nvcc, mode, "-ccbin", cxx, "-std=c++17", "-arch="+arch,
-				"-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror",
-				"-I", filepath.Join(dir, "include"), "-o", filepath.Join(dir, "out"), file).CombinedOutput()
-			if err != nil {
-				t.Fatalf("%v\n%s", err, out)
-			}
-		})
+var follows = regexp.MustCompile(`^// Follows (\w+\.cu)`)
+
+// readKernels returns a file, after those that its first line says it follows.
+func readKernels(root fs.FS, path string) ([]byte, error) {
+	source, err := fs.ReadFile(root, path)
+	earlier := follows.FindSubmatch(source)
+	if earlier == nil {
+		return source, err
 	}
+	start, err := readKernels(root, filepath.Join(filepath.Dir(path), string(earlier[1])))
+	return append(start, source...), err
+}
+
+// TestCallsLeaveRoomFor1024Threads takes kernels that have no launch bounds to hold them down.
+func TestCallsLeaveRoomFor1024Threads(t *testing.T) {
+	t.Parallel()
+	source, err := os.ReadFile("../pkg/shmem/testdata/crowd.cu")
+	if err != nil {
+		t.Skipf("needs the source tree: %v", err)
+	}
+	lib, err := nvrtc.Load()
+	testenv.Need(t, "nvrtc", err)
+	_, log, err := lib.Compile(nvrtc.Program{Name: "crowd.cu", Source: string(source), Arch: "sm_90", Options: []string{"--ptxas-options=-v"}})
+	kernels := regexp.MustCompile(`(?s)entry function '(\w+)'.*?Used (\d+) registers`).FindAllStringSubmatch(log, -1)
+	if err != nil || len(kernels) == 0 {
+		t.Fatalf("no count of registers: %v\n%s", err, log)
+	}
+	for _, kernel := range kernels {
+		if n, _ := strconv.Atoi(kernel[2]); n > 64 && kernel[1] != "take_turns" { // that one has bounds
+			t.Errorf("%s uses %d registers", kernel[1], n)
+		}
+	}
+}
+
+// withNVRTC compiles source with only warprail's headers in reach. A warning fails.
+func withNVRTC(t *testing.T, name, source, arch string) {
+	t.Run("nvrtc/"+arch+"/"+name, func(t *testing.T) {
+		t.Parallel()
+		lib, err := nvrtc.Load()
+		testenv.Need(t, "nvrtc", err)
+		_, log, err := lib.Compile(nvrtc.Program{Name: filepath.Base(name) + ".cu", Source: source, Arch: arch})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if log != "" {
+			t.Errorf("warnings:\n%s", log)
+		}
+	})
+}
+
+// withNVCC does the same.
+func withNVCC(t *testing.T, name, source, arch string) {
+	t.Run("nvcc/"+arch+"/"+name, func(t *testing.T) {
+		t.Parallel()
+		nvcc, cxx, dir := cudatest.NVCC(t), cudatest.CXX(t), t.TempDir()
+		if err := os.CopyFS(dir, cuda.Headers); err != nil {
+			t.Fatal(err)
+		}
+		file := filepath.Join(dir, "source.cu")
+		if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		// Device code is the same in both modes. The host pass, which only -c has, costs more than
+		// all the rest, so it runs for the public headers alone.
+		mode := "-cubin"
+		if arch == "sm_90" && filepath.Dir(name) == "warprail" {
+			mode = "-c"
+		}
+		out, err := exec.CommandContext(t.Context(), nvcc, mode, "-ccbin", cxx, "-std=c++17", "-arch="+arch,
+			"-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror",
+			"-I", filepath.Join(dir, "include"), "-o", filepath.Join(dir, "out"), file).CombinedOutput()
+		if err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+	})
 }

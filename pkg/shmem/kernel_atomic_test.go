@@ -86,6 +86,17 @@ func TestKernelThreadsOutnumberTheAnswerCells(t *testing.T) {
 			})
 		}
 		t.Run("three cells", func(t *testing.T) { trial(t, gpu.Shape{Grid: m.pick(8, 2), Block: 40}, true) })
+		t.Run("diverged", func(t *testing.T) {
+			cfg := m.hostile()
+			cfg.Timeout = 5 * time.Second
+			m.run(t, 1, cfg, func(pe *PE) {
+				shape, word := gpu.Shape{Grid: m.pick(8, 32), Block: 1024}, must(Alloc[uint64](t.Context(), pe, 1, Host))
+				olds, at := kernelPinned[uint32](m, shape.Grid*m.pick(1, shape.Block))
+				m.start("diverge", shape, pe.Context(), word, at)()
+				check(pe.Quiet(t.Context()))
+				kernelExpectTickets(olds)
+			})
+		})
 		t.Run("all cells", func(t *testing.T) { trial(t, gpu.Shape{Grid: m.pick(32, 100), Block: 1024}, false) })
 	})
 }
@@ -115,6 +126,21 @@ func TestConcurrentKernelsAndGoShareALock(t *testing.T) {
 				total := taken[heap].Load() + pes
 				expect(must(count.G(t.Context(), 1, 0)) == int32(total), "the count is not %d", total)
 				expect(must(AtomicFetch(t.Context(), lock, 0, 0)) == uint64(total-5)*(1<<32+1), "the lock is not free after %d turns", total)
+			}
+		})
+	})
+}
+
+func TestKernelLanesOfAWarpShareALock(t *testing.T) {
+	kernelNearAndFar(t, func(t *testing.T, m *kernelMachine, cfg Config) {
+		shape, threads := gpu.Shape{Grid: 2, Block: 64}, m.pick(2, 128)
+		m.run(t, 1, cfg, func(pe *PE) {
+			for _, lock := range kernelPair[uint64](t, pe, 1) {
+				count := must(Alloc[int32](t.Context(), pe, 1, lock.Memory()))
+				_, at := kernelPinned[uint32](m, threads)
+				m.start("take_turns", shape, pe.Context(), lock, count, int32(0), uint32(1), at)()
+				check(pe.Quiet(t.Context()))
+				expectEqual(lock.Memory().String(), contents(count), []int32{int32(threads)})
 			}
 		})
 	})

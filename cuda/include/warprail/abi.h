@@ -63,6 +63,7 @@ enum {
   WARPRAIL_ANSWER_CELLS = 4096,
   WARPRAIL_ANSWER_BYTES = 512,
   WARPRAIL_MAX_BUFFERS = 256,
+  WARPRAIL_ROLL_SIZE = 64,
   WARPRAIL_MAX_PES = 4096
 };
 
@@ -154,7 +155,8 @@ typedef struct warprail_host_state {
   warprail_u64 pad4[15];
   /* Written by the proxy. */
   warprail_u64 alarm; /* epoch << 8 | status */
-  warprail_u64 pad1[15];
+  warprail_u64 roll_call; /* not 0 while waits are asked to say what they wait for */
+  warprail_u64 pad1[14];
   warprail_u64 tail; /* every slot before this ticket has been taken */
   warprail_u64 pad2[15];
   warprail_u64 completed; /* every quiet before this ticket is complete */
@@ -181,7 +183,9 @@ typedef struct warprail_device_state {
   warprail_u64 alarm_time; /* when it was made */
   warprail_u64 claim;      /* the stamp of the latest fault */
   warprail_u64 abandoned;  /* a push gave up its slots, so the proxy can never pass them */
-  warprail_u64 pad4[12];
+  warprail_u64 roll_call;  /* a copy of the host's */
+  warprail_u64 roll_count; /* the waits that have answered it */
+  warprail_u64 pad4[10];
   warprail_u64 mail_lock;
   warprail_u64 mail_state; /* the host's, between listeners */
   warprail_u64 pad5[14];
@@ -206,6 +210,18 @@ typedef struct warprail_answers {
   warprail_u64 stamps[WARPRAIL_ANSWER_CELLS]; /* lease << 8 | status; stored last */
   warprail_u64 cells[WARPRAIL_ANSWER_CELLS][WARPRAIL_ANSWER_BYTES / 8];
 } warprail_answers;
+
+/* One wait's answer to a roll call. WARPRAIL_ROLL_SIZE of them follow warprail_answers. */
+typedef struct warprail_waiter {
+  warprail_u64 roll_call; /* stored last */
+  warprail_u64 activity;
+  warprail_u64 detail; /* the comparison, or the PE that is waited for */
+  warprail_u64 pointer;
+  warprail_u64 value;
+  warprail_u64 seen;
+  warprail_u64 waited; /* in ns */
+  warprail_u64 who;    /* the block's index << 32 | the thread's */
+} warprail_waiter;
 
 /* Where this PE's kernels see another PE's heaps: both, or neither and then both are 0. */
 typedef struct warprail_peer {

@@ -25,6 +25,15 @@ extern "C" __global__ void contend(warprail::Context ctx, warprail_u64* word, in
   }
 }
 
+// Each thread takes a number from PE 0's word. A warp's lanes set out at different times, and the
+// odd ones make another call first.
+extern "C" __global__ void diverge(warprail::Context ctx, warprail_u64* word, unsigned* olds) {
+  const unsigned me = crowd::thread();
+  for (unsigned i = 0; i < me % 4; ++i) warprail::detail::sleep_ns(1000);
+  if (me % 2 != 0 && shmem_g(ctx, word, 0) >= gridDim.x * blockDim.x) return;
+  olds[me] = static_cast<unsigned>(shmem_atomic_fetch_inc(ctx, word, 0));
+}
+
 // Adds 1 to pe's count in each round, with no protection but the lock. Odd rounds only try it.
 extern "C" __global__ void __launch_bounds__(64)
     take_turns(warprail::Context ctx, long* lock, int* count, int pe, unsigned rounds,

@@ -118,7 +118,7 @@ WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
   } else if constexpr (kFrom == kNear) {
     put_skewed(to, from, vectors, share);
   } else {
-    stream<3>(vectors, share, load_vector,
+    stream<2>(vectors, share, load_vector,
               [&](u64 i, Bits got) { write_skewed(to + 16 * i, got, share.size > 1); });
   }
 }

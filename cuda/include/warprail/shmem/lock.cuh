@@ -31,6 +31,8 @@ WARPRAIL_INLINE const u64* lock_word(T* lock) {
 template <class T>
 WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
+  // Sleep leaves the word to those whose turn is near, but slows a holder in the sleeper's warp.
+  const u64 longest_sleep = Lanes(0).count() == 1 ? 200000 : 500;
   Patience patience(ctx.ring.timeout_ns);
   for (unsigned ticket = 0, before = 0;;) {
     // The first pass takes a ticket, and the later ones only look.
@@ -48,8 +50,8 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
                   number(lock), 8, seen.bits);
     }
     if (status != WARPRAIL_OK) return status;
-    sleep_ns(1000 * least(ahead - 1, 500));  // leaves the word to those whose turn is near
-    patience.rest(100000);
+    sleep_ns(least(1000ull * (ahead - 1), longest_sleep));
+    patience.rest(longest_sleep);
   }
   fence();
   return WARPRAIL_OK;
