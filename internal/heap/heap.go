@@ -24,11 +24,18 @@ func New(size uint64) *Heap { return &Heap{gaps: []gap{{0, size}}} }
 func Round(n uint64) uint64 { return (max(n, 1) + Align - 1) &^ (Align - 1) }
 
 // Alloc reserves n bytes, where n is under 2^63.
-func (h *Heap) Alloc(n uint64) (offset uint64, ok bool) {
+func (h *Heap) Alloc(n uint64) (offset uint64, ok bool) { return h.AllocFrom(0, n) }
+
+// AllocFrom is Alloc at the offset from, which is aligned, or beyond.
+func (h *Heap) AllocFrom(from, n uint64) (offset uint64, ok bool) {
 	n = Round(n)
-	i := slices.IndexFunc(h.gaps, func(g gap) bool { return g.size >= n })
+	i := slices.IndexFunc(h.gaps, func(g gap) bool { return g.offset+g.size >= max(g.offset, from)+n })
 	if i < 0 {
 		return 0, false
+	}
+	if g := h.gaps[i]; g.offset < from {
+		h.gaps = slices.Replace(h.gaps, i, i+1, gap{g.offset, from - g.offset}, gap{from, g.offset + g.size - from})
+		i++
 	}
 	offset = h.gaps[i].offset
 	if h.gaps[i] = (gap{offset + n, h.gaps[i].size - n}); h.gaps[i].size == 0 {

@@ -1,26 +1,42 @@
 package ipc
 
 import (
+	"math/bits"
 	"os"
 	"sync/atomic"
+	"unsafe"
 )
 
-// Rounds is the most that a collective call of 4,096 PEs has.
-const Rounds = 12
-
 // Ballot is what a PE says in one round of a collective call.
-type Ballot [8]uint64
+type Ballot [10]uint64
 
-// panel is the memory behind a door. The box that a vote goes in has one writer, and no PE can be
-// more than one call ahead of another.
+// panel is the memory behind a door. It is followed by two boxes for each PE, since none can be more
+// than one call ahead of another.
 type panel struct {
 	closed, parked atomic.Uint32
 	_              [120]byte
-	boxes          [2][Rounds]struct {
-		call   atomic.Uint64 // stored last
-		ballot Ballot
-		_      [56]byte
+}
+
+type box struct {
+	call   atomic.Uint64 // stored last
+	sum    uint64        // shows a box that is being filled for other members, after a loss
+	ballot Ballot
+	_      [32]byte
+}
+
+func (b *Ballot) sum(call uint64) uint64 {
+	for _, word := range b {
+		call = (bits.RotateLeft64(call, 23) ^ word) * 0x9e3779b97f4a7c15
 	}
+	return call
+}
+
+func panelSize(pes int) uint64 {
+	return uint64(unsafe.Sizeof(panel{}) + 2*uintptr(pes)*unsafe.Sizeof(box{}))
+}
+
+func (d *Door) box(from int, call uint64) *box {
+	return (*box)(unsafe.Add(unsafe.Pointer(d.panel), panelSize(from)+call%2*uint64(unsafe.Sizeof(box{}))))
 }
 
 // Door is how the PEs that map a PE reach its owner: they vote there, wake it, and see it close.
@@ -67,19 +83,20 @@ func (d *Door) notify() {
 	}
 }
 
-// Vote leaves a ballot for the owner.
-func (d *Door) Vote(call uint64, round int, b Ballot) {
-	box := &d.panel.boxes[call%2][round]
-	box.ballot = b
+// Vote leaves a PE's ballot for the owner.
+func (d *Door) Vote(from int, call uint64, b Ballot) {
+	box := d.box(from, call)
+	box.ballot, box.sum = b, b.sum(call)
 	box.call.Store(call)
 	d.Wake()
 }
 
-// Voted returns the ballot for that round of a call, if it has come. For the owner.
-func (d *Door) Voted(call uint64, round int) (b Ballot, ok bool) {
-	box := &d.panel.boxes[call%2][round]
+// Voted returns a PE's ballot in a call, if it has come. For the owner.
+func (d *Door) Voted(from int, call uint64) (b Ballot, ok bool) {
+	box := d.box(from, call)
 	if box.call.Load() != call {
 		return b, false
 	}
-	return box.ballot, true
+	b = box.ballot
+	return b, box.sum == b.sum(call)
 }

@@ -31,6 +31,7 @@ type Peer struct {
 type Self struct {
 	Peer
 	memory *device.Memory
+	pes    int
 	files  [2]*os.File // the shared memory and the bell, if other processes may map this PE
 }
 
@@ -43,10 +44,15 @@ type Offer struct {
 
 // New makes a PE's host heap, which other processes can map only if shared is set. deviceHeap is
 // zero without a GPU.
-func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, err error) {
-	door := &Door{panel: new(panel), rung: make(chan struct{}, 1)}
-	s = &Self{Peer: Peer{Door: door, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m}
+func New(m *device.Memory, pes int, hostSize, deviceHeap uint64, shared bool) (s *Self, err error) {
+	door := &Door{rung: make(chan struct{}, 1)}
+	s = &Self{Peer: Peer{Door: door, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m, pes: pes}
 	if !shared {
+		page, err := unix.Mmap(-1, 0, int(panelSize(pes)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		if err != nil {
+			return nil, err
+		}
+		s.hang(door, page)
 		s.Host, err = m.Map(hostSize)
 		return s, err
 	}
@@ -75,14 +81,19 @@ func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, e
 	return s, s.attach(&s.Peer, s.files[0], hostSize)
 }
 
+// hang gives a door its memory.
+func (s *Self) hang(d *Door, page []byte) {
+	s.memory.OnFree(func() error { return unix.Munmap(page) })
+	d.panel = (*panel)(unsafe.Pointer(&page[0]))
+}
+
 // attach maps a PE's panel and host heap.
 func (s *Self) attach(p *Peer, f *os.File, hostSize uint64) error {
-	page, err := mapShared(f, 0, uint64(unsafe.Sizeof(panel{})))
+	page, err := mapShared(f, 0, panelSize(s.pes))
 	if err != nil {
 		return err
 	}
-	s.memory.OnFree(func() error { return unix.Munmap(page) })
-	p.panel = (*panel)(unsafe.Pointer(&page[0]))
+	s.hang(p.Door, page)
 	heap, err := mapShared(f, panelSpace, hostSize)
 	if err == nil {
 		p.Host, err = s.memory.Adopt(heap)

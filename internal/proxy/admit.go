@@ -70,7 +70,11 @@ func (e *Engine) admitValue(p *peer, to, value, size uint64) bool {
 	id := channelFor(to)
 	after := e.order(p, id)
 	packer := e.message(p, id, 16, &after)
-	return packer != nil && packer.Value(offsetOf(to), value, size)
+	if packer == nil || !packer.Value(offsetOf(to), value, size) {
+		return false
+	}
+	p.counters.put(1, size)
+	return true
 }
 
 // put is what remains of a put. Its source is from if that is in an area, and otherwise data.
@@ -84,6 +88,7 @@ type put struct {
 
 // plan chooses how a put travels, and returns the lanes that a signal for it must follow.
 func (e *Engine) plan(p *peer, t *put) (after uint64) {
+	p.counters.put(min(t.length, 1), t.length)
 	source := &e.areas[t.from.Area]
 	fromDevice := source.device
 	t.packed = t.length <= packLimit && !fromDevice
@@ -255,5 +260,6 @@ func (e *Engine) admitSignal(p *peer, s signal) bool {
 		kind = wire.Add
 	}
 	packer.Record(kind, offsetOf(s.word), s.value)
+	p.counters.Atomics++
 	return true
 }

@@ -5,25 +5,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"hash/fnv"
 	"math/bits"
+	"slices"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/wire"
 )
 
-const noLimit = math.MaxUint64
-
 // Claim is what one PE says a collective call is.
 type Claim struct {
-	What [3]uint64
+	What [4]uint64
 	Rank uint64
 }
 
 func (c Claim) compare(d Claim) int {
-	return cmp.Or(cmp.Compare(c.What[0], d.What[0]), cmp.Compare(c.What[1], d.What[1]),
-		cmp.Compare(c.What[2], d.What[2]), cmp.Compare(c.Rank, d.Rank))
+	return cmp.Or(slices.Compare(c.What[:], d.What[:]), cmp.Compare(c.Rank, d.Rank))
+}
+
+// Outcome is what a collective call found.
+type Outcome struct {
+	Low, High Claim  // the least and the greatest of all claims
+	Group     uint64 // tells these PEs from any other set of them; 0 for the whole job
+	Met       bool   // others may have completed the call, even if it failed here
 }
 
 // vote is the range of claims that one PE has heard of, in one round of one call.
@@ -32,86 +37,100 @@ type vote struct {
 	low, high Claim
 }
 
-func (v *vote) ballot() ipc.Ballot {
-	l, h := v.low, v.high
-	return ipc.Ballot{l.What[0], l.What[1], l.What[2], l.Rank, h.What[0], h.What[1], h.What[2], h.Rank}
+func (v *vote) ballot() (b ipc.Ballot) {
+	*(*[4]uint64)(b[:]), b[4], *(*[4]uint64)(b[5:]), b[9] = v.low.What, v.low.Rank, v.high.What, v.high.Rank
+	return b
 }
 
 func voteOf(call uint64, b ipc.Ballot) vote {
-	return vote{call, Claim{[3]uint64(b[:3]), b[3]}, Claim{[3]uint64(b[4:7]), b[7]}}
+	return vote{call, Claim{[4]uint64(b[:]), b[4]}, Claim{[4]uint64(b[5:]), b[9]}}
 }
 
-// ballots is the state of collective calls. They run as dissemination: in round r, a PE tells the
-// one 2^r above it all that it has heard.
+// ballots is the state of collective calls. They run as dissemination: in round r, a member tells
+// the one 2^r above it all that it has heard. After a loss the members are the survivors. Their
+// calls are numbered from a hash of who they are, so PEs that differ on that never meet.
 type ballots struct {
-	finished uint64
-	votes    [2][ipc.Rounds]vote // no PE can be more than one call ahead
+	members  []int // nil for all
+	group    uint64
+	finished uint64 // the last call's number
 	broken   error
-	possible uint64 // calls beyond it lack a PE
-	absent   int
+	absent   *peer // if not nil, it takes part in no call after end
+	end      uint64
+	outside  *peer // the first that was left out
+	changed  bool  // more have been since members was made
 }
 
-// Agree is a barrier that also returns the least and the greatest of all PEs' claims. It includes
-// a quiet. One goroutine at a time may call it.
-func (e *Engine) Agree(ctx context.Context, name string, what [3]uint64) (low, high Claim, err error) {
+// member is the one that many places above this PE.
+func (e *Engine) member(distance int) *peer {
+	members := e.ballots.members
+	if members == nil {
+		return e.peer((e.cfg.Rank + distance + e.cfg.Size) % e.cfg.Size)
+	}
+	me, _ := slices.BinarySearch(members, e.cfg.Rank)
+	return e.peer(members[(me+distance+len(members))%len(members)])
+}
+
+// Agree is a barrier that also compares the PEs' claims. It includes a quiet. With survivors it
+// spans the PEs that Acknowledge has left; otherwise it needs all. One goroutine at a time may call it.
+func (e *Engine) Agree(ctx context.Context, name string, what [4]uint64, survivors bool) (o Outcome, err error) {
 	if err := e.enter(); err != nil {
-		return low, high, err
+		return o, err
 	}
 	defer e.mu.Unlock()
 	b := &e.ballots
-	if b.broken != nil {
-		return low, high, fmt.Errorf("%s: an earlier collective call was interrupted: %w", name, b.broken)
+	if b.outside != nil && !survivors {
+		return o, fmt.Errorf("%s: %w", name, b.outside.absence())
 	}
-	if err := e.quiet(ctx); err != nil {
-		return low, high, e.waitError(err, name, e.laggard())
+	if e.regroup(); b.broken != nil {
+		return o, fmt.Errorf("%s: an earlier collective call was interrupted: %w", name, b.broken)
 	}
+	if err := e.quiet(ctx, name); err != nil {
+		return o, e.waitError(err, name, e.laggard())
+	}
+	o.Group, o.Met = b.group, true
 	mine := Claim{what, uint64(e.cfg.Rank)}
-	v := vote{b.finished + 1, mine, mine}
-	for round := range bits.Len(uint(e.cfg.Size - 1)) {
-		if err := e.exchange(ctx, round, &v); err != nil {
-			b.broken = e.waitError(err, name, e.voter(round))
-			return low, high, b.broken
+	v, rounds := vote{b.finished + 1, mine, mine}, bits.Len(uint(cmp.Or(len(b.members), e.cfg.Size)-1))
+	for round := range rounds {
+		from := e.member(-1 << round)
+		if err := e.exchange(ctx, name, from, e.member(1<<round), &v); err != nil {
+			b.broken = e.waitError(err, name, from)
+			return o, b.broken
 		}
 	}
 	b.finished++
 	// The process may exit straight after the call, so the fabric must be done with the votes.
-	for round := range bits.Len(uint(e.cfg.Size - 1)) {
-		to := e.listener(round)
-		if err := e.await(ctx, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
+	for round := range rounds {
+		to := e.member(1 << round)
+		if err := e.await(ctx, name, to, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
 			b.broken = e.waitError(err, name, to)
-			return low, high, b.broken
+			return o, b.broken
 		}
 	}
-	return v.low, v.high, nil
+	o.Low, o.High = v.low, v.high
+	return o, nil
 }
-
-func (e *Engine) voter(round int) *peer {
-	return e.peer((e.cfg.Rank - 1<<round + e.cfg.Size) % e.cfg.Size)
-}
-
-func (e *Engine) listener(round int) *peer { return e.peer((e.cfg.Rank + 1<<round) % e.cfg.Size) }
 
 // exchange runs one round, until this PE's vote is posted and its voter's has come.
-func (e *Engine) exchange(ctx context.Context, round int, v *vote) error {
-	b := &e.ballots
-	to, heard := e.listener(round), &b.votes[v.call%2][round]
-	l := &to.lanes[hostLane]
-	mine, cast, nearby := v.ballot(), false, e.voter(round).near != nil
+func (e *Engine) exchange(ctx context.Context, name string, from, to *peer, v *vote) error {
+	b, l, heard := &e.ballots, &to.lanes[hostLane], &from.ballots[v.call%2]
+	mine, cast := v.ballot(), false
 	var place uint64
-	err := e.await(ctx, func() (bool, error) {
+	err := e.await(ctx, name, from, func() (bool, error) {
 		switch {
 		case cast || to.gone != nil:
 		case to.near != nil:
-			to.near.Vote(v.call, round, mine)
+			to.near.Vote(e.cfg.Rank, v.call, mine)
 			cast = true
 		case e.newMessage(to, hostLane, &counts{}) != nil:
-			l.packer.Record(wire.Vote, 0, v.call, uint64(round), mine[0], mine[1], mine[2], mine[3], mine[4], mine[5], mine[6], mine[7])
+			words := [1 + len(mine)]uint64{v.call}
+			copy(words[1:], mine[:])
+			l.packer.Record(wire.Vote, 0, words[:]...)
 			l.seal()
 			cast, place = true, l.issued
 			e.flush()
 		}
-		if nearby {
-			if theirs, ok := e.door.Voted(v.call, round); ok {
+		if from.near != nil {
+			if theirs, ok := e.door.Voted(from.rank, v.call); ok {
 				*heard = voteOf(v.call, theirs)
 			}
 		}
@@ -120,10 +139,9 @@ func (e *Engine) exchange(ctx context.Context, round int, v *vote) error {
 			return true, nil
 		case !cast && to.gone != nil:
 			return false, to.gone
-		case v.call > b.possible:
+		case b.absent != nil && v.call > b.end:
 			e.failures.unreported = false
-			return false, cmp.Or(e.peer(b.absent).gone,
-				error(&errs.PeerError{Rank: b.absent, Err: lost(errors.New("it has finished without making this call"))}))
+			return false, b.absent.absence()
 		}
 		return e.hopeless()
 	})
@@ -136,37 +154,79 @@ func (e *Engine) exchange(ctx context.Context, round int, v *vote) error {
 	return err
 }
 
-// count files a peer's vote.
-func (e *Engine) count(p *peer, r wire.Record) error {
-	call, round := r.Word(0), r.Word(1)
-	if round >= uint64(bits.Len(uint(e.cfg.Size-1))) || e.voter(int(round)) != p {
-		return fmt.Errorf("it voted in round %d, which is not its turn", round)
-	}
+// count files a peer's vote. No PE can be more than one call ahead of another.
+func (p *peer) count(r wire.Record) {
 	var theirs ipc.Ballot
 	for i := range theirs {
-		theirs[i] = r.Word(2 + i)
+		theirs[i] = r.Word(1 + i)
 	}
-	e.ballots.votes[call%2][round] = voteOf(call, theirs)
-	return nil
+	p.ballots[r.Word(0)%2] = voteOf(r.Word(0), theirs)
 }
 
-// Calls counts the collective calls that this PE has finished.
-func (e *Engine) Calls() uint64 {
+// absence says why a PE makes no more collective calls.
+func (p *peer) absence() error {
+	if p.gone != nil {
+		return p.gone
+	}
+	return &errs.PeerError{Rank: p.rank, Err: lost(errors.New("it has finished without making this call"))}
+}
+
+// LastCall is the number of the last collective call that this PE has finished.
+func (e *Engine) LastCall() uint64 {
 	e.lock()
 	defer e.mu.Unlock()
 	return e.ballots.finished
 }
 
-// Excuse reports that a PE makes no collective call after that many, so that later ones fail.
-func (e *Engine) Excuse(rank int, calls uint64) {
+// Excuse reports that a PE makes no collective call after that one, so that later ones fail.
+func (e *Engine) Excuse(rank int, last uint64) {
 	e.lock()
 	defer e.mu.Unlock()
-	e.excuse(rank, calls)
+	if rank != e.cfg.Rank {
+		e.excuse(e.peer(rank), last == e.ballots.finished+1)
+	}
 }
 
-func (e *Engine) excuse(rank int, calls uint64) {
-	if b := &e.ballots; calls < b.possible {
-		b.possible, b.absent = calls, rank
+// excuse notes that a PE has finished, perhaps having seen this PE's present call to its end.
+func (e *Engine) excuse(p *peer, ahead bool) {
+	b := &e.ballots
+	end := b.finished
+	if p.excused = true; ahead {
+		end++
+	}
+	if _, member := slices.BinarySearch(b.members, p.rank); (member || b.members == nil) && (b.absent == nil || end < b.end) {
+		b.absent, b.end = p, end
 		e.unpark()
+	}
+}
+
+// leaveOut has later calls go on without the PEs that are gone.
+func (e *Engine) leaveOut() {
+	for _, p := range e.known {
+		if b := &e.ballots; (p.excused || p.gone != nil) && !p.outside && p.rank != e.cfg.Rank {
+			p.outside, b.changed, b.outside = true, true, cmp.Or(b.outside, p)
+		}
+	}
+}
+
+func (e *Engine) regroup() {
+	b := &e.ballots
+	if !b.changed {
+		return
+	}
+	*b = ballots{outside: b.outside}
+	name := fnv.New64a()
+	for rank, p := range e.peers {
+		if p == nil || !p.outside {
+			b.members = append(b.members, rank)
+			_, _ = name.Write([]byte{byte(rank), byte(rank >> 8)}) // a hash takes everything
+		}
+	}
+	b.group = name.Sum64()>>2 | 1<<62 // beyond any count of the whole job's calls, and far from the wrap
+	b.finished = b.group
+	for _, p := range e.known {
+		if p.excused {
+			e.excuse(p, false)
+		}
 	}
 }

@@ -174,7 +174,7 @@ func (e *Engine) answer(p *peer) {
 // the peer is served again.
 func (e *Engine) reply(p *peer) *wire.Packer {
 	l := &p.lanes[answerLane]
-	if l.packer.Room() < 16 && e.newMessage(p, answerLane, &counts{}) == nil {
+	if l.packer.Room() < 16+wire.KeySize && e.newMessage(p, answerLane, &counts{}) == nil {
 		e.touch(p)
 		return nil
 	}

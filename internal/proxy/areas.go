@@ -184,19 +184,20 @@ func (e *Engine) Unregister(ctx context.Context, id Area) error {
 		return err
 	}
 	defer e.mu.Unlock()
-	err := e.catchUp(ctx)
+	const name = "wait for the transfers of a registered buffer"
+	err := e.catchUp(ctx, name)
 	if err == nil {
 		e.areas[id].open = false
-		err = e.await(ctx, func() (bool, error) { return e.areas[id].callers == 0, nil })
+		err = e.await(ctx, name, nil, func() (bool, error) { return e.areas[id].callers == 0, nil })
 	}
 	if err == nil {
-		err = e.quiet(ctx)
+		err = e.quiet(ctx, name)
 	}
 	if err != nil {
-		return e.waitError(err, "wait for the buffer's transfers", e.laggard())
+		return e.waitError(err, name, e.laggard())
 	}
-	if slices.ContainsFunc(e.items.all, func(it *item) bool { return it.busy && it.local.Area == id }) {
-		return nil // a transfer with a lost peer has not ended, so it stays registered until the PE closes
+	if i := slices.IndexFunc(e.items.all, func(it *item) bool { return it.busy && it.local.Area == id }); i >= 0 {
+		return fmt.Errorf("a transfer may go on until this PE closes: %w", e.items.all[i].peer.absence())
 	}
 	a := &e.areas[id]
 	if a.region != nil {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -28,12 +29,24 @@ func (p *pool) get() (buffer uint32, ok bool) {
 	return buffer, true
 }
 
+// stride keeps the buffers' first lines from sharing a cache set.
+func (p *pool) stride() int { return p.size + 256 }
+
 func (p *pool) put(buffer uint32) { p.free = append(p.free, buffer) }
+
+// chunk is more buffers, in a region of their own. Their offsets go on from the last one's.
+type chunk struct {
+	start  uint32
+	memory []byte
+	region transport.Region
+}
 
 // buffers is all the registered memory beside the host heap. Each use has its own pool, so that
 // work which is held up cannot starve the work that it waits for, nor traffic for the other heap.
 type buffers struct {
 	memory     []byte
+	chunks     []chunk // added later
+	end        int     // of the last buffer
 	receive    pool
 	control    pool // acknowledgements and pulls
 	messages   [wire.Channels]pool
@@ -45,32 +58,56 @@ type buffers struct {
 	borrowed   pool // pieces of other gets
 }
 
+func (b *buffers) carve(p *pool, count, size int) {
+	p.size = size
+	b.end += count * p.stride()
+	for i := range count {
+		p.put(uint32(b.end - (i+1)*p.stride()))
+	}
+}
+
 func (b *buffers) init(m *device.Memory) error {
-	total := 0
-	carve := func(p *pool, count, size int) {
-		stride := size + 256 // so that the buffers' first lines do not share a cache set
-		p.size, total = size, total+count*stride
-		for i := range count {
-			p.put(uint32(total - (i+1)*stride))
-		}
-	}
-	carve(&b.control, 256, smallSize)
-	carve(&b.messages[wire.Late], 256, smallSize)
-	carve(&b.messages[wire.Host], 96, messageSize)
-	carve(&b.messages[wire.Answers], 64, messageSize)
-	carve(&b.receive, 64, messageSize)
-	carve(&b.read, 16, slotSize)
-	carve(&b.toHost, 16, slotSize)
+	b.carve(&b.control, 256, smallSize)
+	b.carve(&b.messages[wire.Late], 256, smallSize)
+	b.carve(&b.messages[wire.Host], 96, messageSize)
+	b.carve(&b.messages[wire.Answers], 64, messageSize)
+	b.carve(&b.receive, 64, messageSize)
+	b.carve(&b.read, 16, slotSize)
+	b.carve(&b.toHost, 16, slotSize)
 	if m.HasGPU() {
-		carve(&b.messages[wire.Device], 64, messageSize)
-		carve(&b.toDevice, 16, slotSize)
-		carve(&b.fromDevice, 16, slotSize)
-		carve(&b.pulled, 16, slotSize)
-		carve(&b.borrowed, 16, slotSize)
+		b.carve(&b.messages[wire.Device], 64, messageSize)
+		b.carve(&b.toDevice, 16, slotSize)
+		b.carve(&b.fromDevice, 16, slotSize)
+		b.carve(&b.pulled, 16, slotSize)
+		b.carve(&b.borrowed, 16, slotSize)
 	}
-	mapping, err := m.Map(uint64(total))
+	mapping, err := m.Map(uint64(b.end))
 	b.memory = mapping.Bytes
 	return err
 }
 
-func (b *buffers) bytes(buffer uint32, length int) []byte { return b.memory[buffer:][:length:length] }
+// chunk finds a buffer that is beyond the first region.
+func (b *buffers) chunk(buffer uint32) *chunk {
+	i := len(b.chunks) - 1
+	for b.chunks[i].start > buffer {
+		i--
+	}
+	return &b.chunks[i]
+}
+
+func (b *buffers) bytes(buffer uint32, length int) []byte {
+	if int(buffer) < len(b.memory) {
+		return b.memory[buffer:][:length:length]
+	}
+	c := b.chunk(buffer)
+	return c.memory[buffer-c.start:][:length:length]
+}
+
+// inRegion is where the NIC finds a byte of the buffers.
+func (e *Engine) inRegion(buffer uint32) (region transport.Region, offset uint64) {
+	if int(buffer) < len(e.buffers.memory) {
+		return e.regions[bufferRegion], uint64(buffer)
+	}
+	c := e.buffers.chunk(buffer)
+	return c.region, uint64(buffer - c.start)
+}

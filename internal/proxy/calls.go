@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 
@@ -32,6 +33,8 @@ type Signal struct {
 	Add         bool
 }
 
+func (c *Transfer) onDevice() bool { return onDevice(c.Remote) || c.Local.Area > HostHeap }
+
 // next moves on to the following element, if there is one.
 func (c *Transfer) next() bool {
 	if c.More == 0 {
@@ -43,15 +46,19 @@ func (c *Transfer) next() bool {
 	return true
 }
 
-// call begins an operation on a peer. Unless it fails, the caller must unlock the mutex.
-func (e *Engine) call(rank int) (p *peer, err error) {
+// call begins an operation on a peer. detour says that it involves a GPU, and may not be complete
+// when it returns. Unless it fails, the caller must unlock the mutex.
+func (e *Engine) call(rank int, detour bool) (p *peer, err error) {
 	if err := e.enter(); err != nil {
 		return nil, err
 	}
 	if p = e.peer(rank); p.near != nil && p.near.Closed() {
 		e.depart(p)
 	}
-	if err = p.gone; err == nil && e.kernels.dropping { // this operation might pass what was dropped
+	if detour && p.near != nil && p.gone == nil {
+		err = e.announce(p)
+	}
+	if err = cmp.Or(err, p.gone); err == nil && e.kernels.dropping { // this operation might pass what was dropped
 		err = e.report()
 	}
 	if err != nil {
@@ -63,7 +70,7 @@ func (e *Engine) call(rank int) (p *peer, err error) {
 // pursue calls done, and drives progress if that returns false. Only the peer's own loss ends it, so
 // that the others can still be reached. r, if not nil, is then given back or abandoned.
 func (e *Engine) pursue(ctx context.Context, what string, p *peer, r *release, done func() bool) error {
-	err := e.await(ctx, func() (bool, error) {
+	err := e.await(ctx, what, p, func() (bool, error) {
 		if done() {
 			return true, nil
 		}
@@ -87,17 +94,24 @@ func (e *Engine) pursue(ctx context.Context, what string, p *peer, r *release, d
 	return nil
 }
 
-// dispatch ends a call that does not wait for its peer. device says that it involves a GPU.
-func (e *Engine) dispatch(p *peer, packed bool, remote uint64, device bool) error {
+// dispatch ends a call that does not wait for its peer. What a mapped PE's host heap can take is
+// applied now. detour says that the rest waits for a GPU.
+func (e *Engine) dispatch(p *peer, packed bool, remote uint64, detour bool) {
 	if e.burst++; e.burst <= eagerPuts {
 		e.flush()
 	} else if !packed || p.lanes[channelFor(remote)].backlog() > 1 {
 		e.step()
 	}
-	if err := e.announce(p, device || onDevice(remote)); err != nil {
-		return e.waitError(err, "tell kernels of work for a mapped PE", p)
+	if p.near == nil {
+		return
 	}
-	return nil
+	for !detour && p.ready && e.flush() {
+	}
+	if e.kernels.ring != nil && (detour || p.lanes[hostLane].head != nil) { // a kernel's quiet may have come while the call waited
+		if err := e.announce(p); err != nil && e.failures.stopped == nil {
+			e.stick(err, true) // the operation is queued, so the call must not fail
+		}
+	}
 }
 
 // use keeps an area registered while a caller admits an operation on it.
@@ -106,7 +120,8 @@ func (e *Engine) use(id Area, n int) { e.areas[id].callers += n }
 // Put queues a put, and then the signal unless that is nil. It waits while there is no room, and a
 // source outside the areas is copied.
 func (e *Engine) Put(c *Transfer, then *Signal) error {
-	p, err := e.call(c.Rank)
+	detour := c.onDevice() || then != nil && onDevice(then.Word)
+	p, err := e.call(c.Rank, detour)
 	if err != nil {
 		return err
 	}
@@ -117,7 +132,8 @@ func (e *Engine) Put(c *Transfer, then *Signal) error {
 	}
 	e.use(t.from.Area, 1)
 	defer e.use(t.from.Area, -1)
-	s, device := signal{after: e.plan(p, &t)}, e.areas[t.from.Area].device
+	s, late := signal{after: e.plan(p, &t)}, p.lanes[lateLane].issued
+	p.counters.put(uint64(c.More), c.Length)
 	if then != nil {
 		s.word, s.value, s.add = then.Word, then.Value, then.Add
 	}
@@ -138,15 +154,15 @@ func (e *Engine) Put(c *Transfer, then *Signal) error {
 		}
 		return false
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		e.dispatch(p, t.packed, c.Remote, detour || p.lanes[lateLane].issued != late && p.lanes[lateLane].head != nil)
 	}
-	return e.dispatch(p, t.packed, c.Remote, device || onDevice(s.word))
+	return err
 }
 
 // Get queues a get. It keeps c.Data until that is filled, or until a blocking get has returned.
 func (e *Engine) Get(ctx context.Context, c *Transfer) error {
-	p, err := e.call(c.Rank)
+	p, err := e.call(c.Rank, c.onDevice() && !c.Blocking)
 	if err != nil {
 		return err
 	}
@@ -164,7 +180,8 @@ func (e *Engine) get(ctx context.Context, p *peer, c *Transfer, r *release) erro
 	}
 	e.use(to.Area, 1)
 	defer e.use(to.Area, -1)
-	t := e.newGet(c.Remote, c.Length, to, c.Data)
+	t := e.newGet(p, c.Remote, c.Length, to, c.Data)
+	p.counters.get(uint64(c.More), c.Length)
 	err := e.pursue(ctx, "get", p, r, func() bool {
 		for ; (p.gone == nil || t.length == 0) && e.admitGet(p, &t, r); t.from, t.length, t.data = c.Remote, c.Length, c.Data {
 			if !c.next() {
@@ -177,12 +194,13 @@ func (e *Engine) get(ctx context.Context, p *peer, c *Transfer, r *release) erro
 		e.burst = 0
 		return err
 	}
-	return e.dispatch(p, t.packed, c.Remote, e.areas[to.Area].device)
+	e.dispatch(p, t.packed, c.Remote, c.onDevice())
+	return nil
 }
 
 // GetWord is a blocking get of up to 8 bytes, which come in the low end of the result.
 func (e *Engine) GetWord(ctx context.Context, rank int, remote, length uint64) (uint64, error) {
-	p, err := e.call(rank)
+	p, err := e.call(rank, false)
 	if err != nil {
 		return 0, err
 	}
@@ -196,7 +214,7 @@ func (e *Engine) GetWord(ctx context.Context, rank int, remote, length uint64) (
 
 // Atomic queues an atomic. With fetch, it waits for the old value, which comes in the low end of the result.
 func (e *Engine) Atomic(ctx context.Context, rank int, word uint64, op amo.Op, fetch bool) (uint64, error) {
-	p, err := e.call(rank)
+	p, err := e.call(rank, onDevice(word) && !fetch)
 	if err != nil {
 		return 0, err
 	}
@@ -218,5 +236,6 @@ func (e *Engine) Atomic(ctx context.Context, rank int, word uint64, op amo.Op, f
 	if fetch {
 		return binary.LittleEndian.Uint64(r.word[:]), nil
 	}
-	return 0, e.dispatch(p, true, word, false)
+	e.dispatch(p, true, word, onDevice(word))
+	return 0, nil
 }

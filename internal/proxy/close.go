@@ -36,7 +36,9 @@ func (e *Engine) Shut() error {
 	if e.failures.unreported {
 		err = errors.Join(err, e.report())
 	}
-	e.closed = true
+	if e.closed = true; e.pulse != nil {
+		e.pulse.Stop()
+	}
 	if !e.whole() {
 		err = errors.Join(err, e.cfg.Endpoint.Close())
 	}
@@ -136,6 +138,8 @@ func (e *Engine) Free() error {
 				<-w.Stop()
 			}
 		}
+		e.growing.Lock()
+		defer e.growing.Unlock()
 		close(stopped)
 		done <- e.cfg.Memory.Close()
 	}()

@@ -166,7 +166,7 @@ func (e *Engine) kernelGet(s ring.Slot) bool {
 		return e.requested(q, r, ring.OutOfRange)
 	}
 	if p != nil && !k.started {
-		k.get, k.started = e.newGet(k.head.Address(), k.head.Value, to, nil), true
+		k.get, k.started = e.newGet(p, k.head.Address(), k.head.Value, to, nil), true
 	}
 	return (p == nil || e.admitGet(p, &k.get, r)) && e.requested(q, r, status)
 }
@@ -180,7 +180,7 @@ func (e *Engine) kernelFetch(s ring.Slot) bool {
 	}
 	p, status := e.target("get from", s, q.Length())
 	if p != nil && !k.started {
-		k.get, k.started = e.newGet(s.Address(), q.Length(), Place{}, k.ring.Cell(q.Cell())[q.At():]), true
+		k.get, k.started = e.newGet(p, s.Address(), q.Length(), Place{}, k.ring.Cell(q.Cell())[q.At():]), true
 	}
 	return (p == nil || e.admitGet(p, &k.get, r)) && e.requested(q, r, status)
 }

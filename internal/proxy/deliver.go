@@ -86,11 +86,12 @@ func (e *Engine) read(p *peer, d *delivery) bool {
 		return false
 	}
 	at, length := buffer+uint32(d.pull.Offset%8), d.pull.Word(2) // aligned as in the heap
-	e.op[0] = transport.Op{
-		Kind: transport.Read, ID: opID(tagRead, p.rank, buffer),
-		Local: e.regions[bufferRegion], Offset: uint64(at), Length: length,
-		Remote: e.pullKey(p, d.pull), RemoteOffset: d.pull.Word(1),
+	key, ok := d.pull.Key()
+	if !ok {
+		key = e.routes[p.rank].keys[d.pull.Word(0)]
 	}
+	e.op[0] = transport.Op{Kind: transport.Read, ID: opID(tagRead, p.rank, buffer), Length: length, Remote: key, RemoteOffset: d.pull.Word(1)}
+	e.op[0].Local, e.op[0].Offset = e.inRegion(at)
 	if !e.post(p) {
 		e.buffers.pulled.put(buffer)
 		return false
@@ -100,20 +101,6 @@ func (e *Engine) read(p *peer, d *delivery) bool {
 	p.deliveries.slots++
 	e.copies.reads = append(e.copies.reads, d)
 	return true
-}
-
-// pullKey is the key of the region that a pull reads.
-func (e *Engine) pullKey(p *peer, pull wire.Record) transport.Key {
-	if len(pull.Body) == wire.PullSize {
-		return e.routes[p.rank].keys[pull.Word(0)]
-	}
-	k := transport.Key{Base: pull.Word(3), Token: pull.Word(4), Length: pull.Word(5)}
-	for i := range k.Further.Rails {
-		rail := &k.Further.Rails[i]
-		rail.Base, rail.Token = pull.Word(6+2*i), pull.Word(7+2*i)
-	}
-	k.Further.Skew = pull.Word(12)
-	return k
 }
 
 // pulled notes that the read into a buffer has ended.

@@ -24,18 +24,20 @@ import (
 
 // Config is what an engine works with. Every PE's heaps have the same sizes.
 type Config struct {
-	Rank, Size int
-	Endpoint   transport.Endpoint // the engine closes it; nil in a whole job, where every PE maps every other
-	Mapped     []*ipc.Peer        // by rank, nil for a PE that is not; nil if none is
-	Memory     *device.Memory     // the engine closes it
-	HostHeap   device.Mapping
-	DeviceHeap ring.Heap              // zero without a GPU
-	Direct     gpudirect.Registration // of the device heap; zero if it is staged
-	Window     *gdrcopy.Mapping       // onto the device heap; may be nil
-	Ring       ring.Options
-	Timeout    time.Duration // zero for none
-	Spin       bool
-	Logger     *slog.Logger
+	Rank, Size  int
+	Endpoint    transport.Endpoint // the engine closes it; nil in a whole job, where every PE maps every other
+	Mapped      []*ipc.Peer        // by rank, nil for a PE that is not; nil if none is
+	Memory      *device.Memory     // the engine closes it
+	HostHeap    device.Mapping
+	DeviceHeap  ring.Heap              // zero without a GPU
+	Direct      gpudirect.Registration // of the device heap; zero if it is staged
+	Window      *gdrcopy.Mapping       // onto the device heap; may be nil
+	Ring        ring.Options
+	Timeout     time.Duration // zero for none
+	PeerTimeout time.Duration // the silence after which a peer is lost; zero for never
+	Spin        bool
+	Logger      *slog.Logger
+	Stalled     func(report string) // called, under the mutex, when a wait times out; may be nil
 }
 
 // The regions that a peer may name.
@@ -78,7 +80,10 @@ type Engine struct {
 	burst   int    // host puts since the last wait or pause
 
 	op          [1]transport.Op
+	body        [13]uint64 // room for a record with a key
 	posts       uint64
+	traffic     transport.Traffic
+	transport   string
 	receives    []transport.Op // waiting to be posted
 	completions []transport.Completion
 
@@ -88,6 +93,8 @@ type Engine struct {
 	offload  offload
 	ballots  ballots
 	failures failures
+	census   census
+	pulse    *time.Timer
 	parked   []*parking
 	releases []*release // spare
 	fetched  answers    // what a message for a mapped PE has just fetched
@@ -102,6 +109,7 @@ type Engine struct {
 	detours  atomic.Int64 // items on their way to mapped PEs
 	sleeper  *idle.Sleeper
 	running  sync.WaitGroup
+	growing  sync.Mutex // held while buffers are added; taken before mu
 }
 
 // route is how the fabric reaches one PE.
@@ -130,7 +138,6 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 		peers:       make([]*peer, cfg.Size),
 		completions: make([]transport.Completion, 64),
 	}
-	e.ballots.possible = noLimit
 	e.routes, e.reachable = make([]route, cfg.Size), make([]atomic.Pointer[ipc.Peer], cfg.Size)
 	for rank, near := range cfg.Mapped {
 		if e.reachable[rank].Store(near); rank == cfg.Rank && near != nil {
@@ -201,7 +208,9 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 		return nil
 	}
 	if !e.whole() {
-		e.limits.receives = min(e.cfg.Endpoint.Info().RecvDepth, len(e.buffers.receive.free))
+		info := e.cfg.Endpoint.Info()
+		e.transport, e.traffic.Device = info.Transport, info.Device
+		e.limits.receives = min(info.RecvDepth, len(e.buffers.receive.free))
 		for range e.limits.receives {
 			buffer, _ := e.buffers.receive.get()
 			e.repost(buffer)
@@ -223,6 +232,7 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 	if err != nil {
 		return err
 	}
+	e.startPulse()
 	return e.launchProxy(cpu)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/warprail/warprail/internal/staging"
 )
@@ -54,6 +55,14 @@ type copies struct {
 	reads           []*delivery
 	spareDeliveries *delivery
 	spareAnswers    [][]byte
+}
+
+// stalled is how long a worker's batch is or was just held up, or zero.
+func (c *copies) stalled() time.Duration {
+	if c.out.worker == nil {
+		return 0
+	}
+	return max(c.in.worker.Stalled(), c.out.worker.Stalled())
 }
 
 // answerRoom returns n bytes for a job's answer, to be given to spare afterwards.

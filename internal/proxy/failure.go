@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -44,7 +46,7 @@ func (e *Engine) stick(err error, failed bool) {
 		f.sticky = errors.Join(f.sticky, err)
 	}
 	f.unreported = f.unreported || failed
-	e.cfg.Logger.Info("error sticks to the PE", "error", err)
+	logs.For(e.cfg.Logger, logs.Failure).Info("error sticks to the PE", "error", err)
 	e.sound()
 }
 
@@ -83,12 +85,27 @@ func (e *Engine) report() error {
 	return e.failures.sticky
 }
 
-// Acknowledge returns the sticky error, and clears it.
+// Acknowledge returns the sticky error, and clears it. Collective calls go on without the PEs that are gone.
 func (e *Engine) Acknowledge() error {
 	if err := e.enter(); err != nil {
 		return err
 	}
-	defer e.mu.Unlock()
+	var unmapped []int
+	for _, p := range e.known {
+		if p.near != nil && p.gone != nil && !p.outside && e.kernels.ring != nil {
+			unmapped = append(unmapped, p.rank)
+		}
+	}
+	err := e.acknowledge()
+	e.mu.Unlock()
+	for _, rank := range unmapped {
+		err = errors.Join(err, e.kernels.ring.ForgetPeer(context.Background(), e.cfg.Memory, rank))
+	}
+	return err
+}
+
+func (e *Engine) acknowledge() error {
+	e.leaveOut()
 	e.noticeFault()
 	k := &e.kernels
 	if k.ring != nil && e.failures.sticky != nil { // what is left there belongs with the error
@@ -121,11 +138,13 @@ func (e *Engine) Interrupt(cause error) {
 	}
 }
 
-// Lose reports that a PE has died. It does not block. cause matches errs.ErrPeerLost.
-func (e *Engine) Lose(rank int, cause error) {
+// Lose reports that a PE has died, or is silent and may yet run. It does not block. cause matches
+// errs.ErrPeerLost.
+func (e *Engine) Lose(rank int, cause error, silent bool) {
 	e.later(rank, func(p *peer) {
-		e.lose(p, cause)
-		e.forget(p)
+		if e.lose(p, cause); !silent {
+			e.forget(p)
+		}
 	})
 }
 
@@ -164,7 +183,10 @@ func (e *Engine) lose(p *peer, cause error) {
 		p.failed = true
 		e.drop(p, cause)
 		e.blame(p, p.lostPuts)
-		e.excuse(p.rank, 0)
+		e.excuse(p, false)
+		if p.contacted {
+			time.AfterFunc(replenishAfter, func() { e.replenish(p) })
+		}
 		// It may be alive, and waiting for this PE on a rail that still works.
 		p.farewell = idle.Now() + farewellPatience
 		e.touch(p)
@@ -211,6 +233,9 @@ func (e *Engine) drop(p *peer, cause error) {
 			if it.lane == deviceLane && it.piece && l.retired < l.sent && !e.local(p, id) {
 				it.busy, p.held = true, append(p.held, it)
 			}
+			if !it.piece && it.pool != nil {
+				l.messages--
+			}
 			if it.gets() && !it.written {
 				it.release.fail(ring.PeerLost)
 			}
@@ -238,15 +263,8 @@ func (e *Engine) drop(p *peer, cause error) {
 // laggard returns a peer that has operations outstanding, or nil.
 func (e *Engine) laggard() *peer {
 	for _, p := range e.known {
-		if p.debts[0].len()+p.debts[1].len() > 0 {
+		if items, answers, _ := p.outstanding(); items+answers > 0 {
 			return p
-		}
-		for id := range p.lanes {
-			for it := p.lanes[id].head; it != nil; it = it.next {
-				if it.generation != nil {
-					return p
-				}
-			}
 		}
 	}
 	return nil
@@ -259,15 +277,12 @@ func (e *Engine) timeout(what string, p *peer) error {
 
 // overdue adds the peer, and the cause if it is that the driver holds up the proxy's copies.
 func (e *Engine) overdue(err error, p *peer) error {
-	if c := &e.copies; c.out.worker != nil {
-		if stalled := max(c.in.worker.Stalled(), c.out.worker.Stalled()); stalled > 0 {
-			err = fmt.Errorf("%w; a GPU copy was blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice)
-			if e.whole() {
-				err = fmt.Errorf("%w; or an atomic from the host found no free SM", err)
-			}
-		} else if p != nil && p.lanes[deviceLane].head != nil {
-			err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
+	if stalled := e.copies.stalled(); stalled > 0 {
+		if err = fmt.Errorf("%w; a GPU copy was blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice); e.whole() {
+			err = fmt.Errorf("%w; or a device heap's atomic or signal add, from Go or from proxy.cuh, found no free SM: leave one, or name a network transport", err)
 		}
+	} else if p != nil && p.lanes[deviceLane].head != nil {
+		err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
 	}
 	if p != nil {
 		return &errs.PeerError{Rank: p.rank, Err: err}

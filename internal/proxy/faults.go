@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/ring"
@@ -41,6 +42,9 @@ func (e *Engine) noticeFault() {
 	if f := e.kernels.ring.Fault(); f != nil {
 		e.failures.faulted = true
 		e.stick(fmt.Errorf("kernel: %w", e.explain(*f)), true)
+		if f.Status() == ring.Timeout && e.cfg.Stalled != nil {
+			e.cfg.Stalled(e.write([]string{"a kernel's wait has timed out"}))
+		}
 	}
 }
 
@@ -88,4 +92,26 @@ func (e *Engine) explain(f ring.Fault) error {
 		return e.timeout(fmt.Sprintf("signal wait at %s, for %d, saw %d", place, f.Length, f.Seen), nil)
 	}
 	return fmt.Errorf("%w: signal word of PE %d at %s, length 8, must be aligned and in a heap", errs.ErrOutOfRange, f.PE, place)
+}
+
+// kernelWaits ends the kernels' part of a census, and words their answers.
+func (e *Engine) kernelWaits() (waits []string) {
+	if e.kernels.ring == nil {
+		return nil
+	}
+	for _, w := range e.kernels.ring.EndRoll() {
+		what := fmt.Sprintf("wait at %s, for %s %d, last seen as %d", e.describePointer(w.Pointer), w.Comparison(), int64(w.Value), int64(w.Seen))
+		switch w.Activity {
+		case ring.InPush:
+			what = "wait for room in the command ring"
+		case ring.InProxyWait:
+			what = "wait for puts to complete"
+		case ring.InAnswerWait:
+			what = fmt.Sprintf("get or atomic, waiting for PE %d", int64(w.Detail))
+		case ring.InLock:
+			what = fmt.Sprintf("wait for the lock at %s, with ticket %d, which serves %d", e.describePointer(w.Pointer), uint32(w.Value), uint32(w.Seen))
+		}
+		waits = append(waits, fmt.Sprintf("kernel, block %d, thread %d: %s, for %v", w.Who>>32, uint32(w.Who), what, time.Duration(w.Waited).Round(time.Millisecond)))
+	}
+	return waits
 }

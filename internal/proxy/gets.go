@@ -17,7 +17,8 @@ type get struct {
 	packed       bool
 }
 
-func (e *Engine) newGet(from, length uint64, to Place, data []byte) get {
+func (e *Engine) newGet(p *peer, from, length uint64, to Place, data []byte) get {
+	p.counters.get(1, length)
 	a := &e.areas[to.Area]
 	if a.bytes != nil {
 		data = a.bytes[to.Offset:][:length]
@@ -76,6 +77,7 @@ func (e *Engine) admitAtomic(p *peer, word uint64, op amo.Op, dst []byte, r *rel
 	if packer.Atomic(offsetOf(word), op, dst != nil); dst != nil {
 		e.expect(p, word, dst, r)
 	}
+	p.counters.Atomics++
 	return true
 }
 
@@ -145,7 +147,12 @@ func (e *Engine) startGet(p *peer, l *lane, it *item) bool {
 		if packer == nil {
 			return false
 		}
-		packer.Record(wire.Lend, offsetOf(it.remote), uint64(it.buffer)+it.skew(), it.length)
+		region, offset := e.registered(it)
+		body := append(e.body[:0], offset, it.length)
+		if region != e.regions[bufferRegion] {
+			body = wire.AppendKey(body, region.Key())
+		}
+		packer.Record(wire.Lend, offsetOf(it.remote), body...)
 		it.busy = true
 		p.lends.push(it)
 		e.touch(p)
@@ -180,6 +187,9 @@ func (e *Engine) lend(p *peer, r wire.Record) error {
 	}
 	it := e.issue(p, serveLane, &counts{})
 	it.piece, it.remote, it.local, it.length = true, r.Word(0), Place{DeviceHeap, r.Offset}, r.Word(1)
+	if key, ok := r.Key(); ok {
+		it.key = new(key)
+	}
 	e.items.pieces[serveLane]++
 	return nil
 }

@@ -81,6 +81,7 @@ func (e *Engine) admitSlots(slots []ring.Slot) (n int) {
 			if l := &e.peers[rank].lanes[channelFor(to)]; l.fences == e.fences && e.holds(to, size) && !k.dropping {
 				last := e.heapSize[to/ring.DeviceBit&1] - size
 				if taken := l.packer.Values(ring.Pairs(slots[n:]), ring.Marks, s.Header&^ring.Marks-offsetOf(to), size, last); taken > 0 {
+					e.peers[rank].counters.put(uint64(taken), size)
 					n += taken
 					continue
 				}

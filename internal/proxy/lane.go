@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -58,11 +59,12 @@ type item struct {
 	end    uint32 // on a channel, the position after it, once sent
 
 	piece   bool
-	remote  uint64 // a piece's address at the peer
-	local   Place  // and here, if it lies in an area
-	data    []byte // a get's destination, if the CPU can address it
-	ordered bool   // a pull that must follow the records before it
-	busy    bool   // the fabric or the GPU is using it
+	remote  uint64         // a piece's address at the peer
+	local   Place          // and here, if it lies in an area
+	data    []byte         // a get's destination, if the CPU can address it
+	key     *transport.Key // of the buffer that a lent piece goes to, unless that is on the card
+	ordered bool           // a pull that must follow the records before it
+	busy    bool           // the fabric or the GPU is using it
 	written bool
 	dropped bool // retired while busy
 }
@@ -107,6 +109,14 @@ type peer struct {
 	slots        int // pieces staged from the device
 	nudgedAt     time.Duration
 	nudgeBytes   uint64
+
+	ballots          [2]vote // its latest, by the parity of the call
+	excused, outside bool    // it makes no more collective calls; they go on without it
+	counters         Counters
+
+	contacted    bool // the fabric has been used between the two
+	silence      int  // beats since its last sign of life
+	ping, pinged bool // one is to be asked for; or given
 
 	gone     error         // why nothing more can be sent
 	failed   bool          // that was an error, and not its closing
@@ -247,5 +257,5 @@ func (e *Engine) recycle(it *item) {
 	if it.pool != nil {
 		it.pool.put(it.buffer)
 	}
-	it.data, it.next, e.items.free = nil, e.items.free, it
+	it.busy, it.data, it.next, e.items.free = false, nil, e.items.free, it
 }

@@ -165,27 +165,19 @@ func (e *Engine) makeRing(ctx context.Context) (err error) {
 	return m.CopyIn(ctx, k.ring.HostDetours(), binary.NativeEndian.AppendUint64(nil, 1))
 }
 
-// announce ends a host call that has queued work for p. What a mapped PE's host heap can take is
-// applied now. If anything is left, kernels must know before the call returns.
-func (e *Engine) announce(p *peer, device bool) error {
-	if p.near == nil {
-		return nil
-	}
-	if !device {
-		for p.ready && e.flush() {
-		}
-	}
+// announce returns once a notice stands and is visible.
+func (e *Engine) announce(p *peer) error {
 	n := &e.kernels.notice
-	if !device && p.lanes[hostLane].head == nil && p.lanes[lateLane].head == nil {
-		return nil
-	}
 	if !n.stands {
-		e.flush()
 		e.copies.in.give(errand{job: staging.Job{Records: oneRecord(wire.Set, n.count+1), Heap: e.kernels.ring.HostDetours()}})
 		*n = notice{count: n.count + 1, stands: true, job: e.copies.in.given}
 	}
+	const name = "tell kernels of work for a mapped PE"
 	job := n.job
-	return e.await(context.Background(), func() (bool, error) { return e.copies.in.done >= job, nil })
+	if err := e.await(context.Background(), name, nil, func() (bool, error) { return e.copies.in.done >= job, nil }); err != nil {
+		return e.waitError(err, name, p)
+	}
+	return nil
 }
 
 // finishDetours waits for what is on its way to mapped PEs.
@@ -197,7 +189,7 @@ func (e *Engine) finishDetours() error {
 		}
 		issued := p.issued()
 		e.wantAll(p)
-		err := e.await(context.Background(), func() (bool, error) { return p.covers(&counts{}, &issued), nil })
+		err := e.await(context.Background(), "fence", p, func() (bool, error) { return p.covers(&counts{}, &issued), nil })
 		if err != nil {
 			return e.waitError(err, "fence", p)
 		}

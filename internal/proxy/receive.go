@@ -67,6 +67,9 @@ func (e *Engine) complete(c *transport.Completion) {
 		return
 	}
 	p := e.peers[c.ID>>32&(1<<24-1)]
+	if c.Err == nil && (t == tagWrite || t == tagRead || t == tagGet) { // a send's completion proves nothing
+		p.silence = 0
+	}
 	switch t {
 	case tagControl:
 		e.buffers.control.put(index)
@@ -132,6 +135,8 @@ func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 		return false
 	}
 	e.touch(p)
+	p.contacted, p.silence, p.pinged = true, 0, p.pinged || h.Flags&wire.Ping != 0
+	p.counters.Received++
 	if err := e.acknowledged(p, &h); err != nil {
 		e.lose(p, lost(err))
 		return false
@@ -152,7 +157,7 @@ func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 		}
 	}
 	if h.Flags&wire.Lost != 0 {
-		e.lose(p, lost(errors.New("it has given up on this PE after a failed transfer")))
+		e.lose(p, lost(errors.New("it has given up on this PE after a failure or a long silence")))
 	}
 	if h.Flags&wire.Goodbye != 0 {
 		e.depart(p)

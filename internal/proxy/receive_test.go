@@ -62,7 +62,7 @@ func TestTargetChecksRangesAgain(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	f.Add(message(16, func(p *wire.Packer) { p.Record(wire.Add, 8, 1) }), message(0, func(p *wire.Packer) { p.Value(3, 1, 5) }))
-	f.Add(message(0, func(p *wire.Packer) { p.Record(wire.Vote, 0, make([]uint64, 10)...) }), []byte{})
+	f.Add(message(0, func(p *wire.Packer) { p.Record(wire.Vote, 0, make([]uint64, 11)...) }), []byte{})
 	answer := message(0, func(p *wire.Packer) {
 		p.Answer(wire.Host, []byte{1})
 		p.Record(wire.Lent, 1)

@@ -82,8 +82,11 @@ func (e *Engine) serve(p *peer) {
 			l.asked, l.askedAt = l.sent, l.position
 		}
 	}
+	if p.gone == nil && p.ping {
+		p.ping = !e.control(p, wire.Host, wire.Ping)
+	}
 	for c := range p.streams {
-		if p.gone == nil && p.streams[c].owesAck() && !e.control(p, wire.Host, 0) {
+		if p.gone == nil && (p.pinged || p.streams[c].owesAck()) && !e.control(p, wire.Host, 0) {
 			return
 		}
 	}
@@ -136,7 +139,7 @@ func (e *Engine) launch(p *peer, l *lane) {
 // registered is where the NIC finds a piece's bytes.
 func (e *Engine) registered(it *item) (region transport.Region, offset uint64) {
 	if it.pool != nil {
-		return e.regions[bufferRegion], uint64(it.buffer) + it.skew()
+		return e.inRegion(it.buffer + uint32(it.skew()))
 	}
 	return e.areas[it.local.Area].region, it.local.Offset
 }
@@ -181,6 +184,8 @@ func (e *Engine) transfer(p *peer, it *item) bool {
 	op.Local, op.Offset = e.registered(it)
 	if it.gets() {
 		op.Kind, op.Flags, op.ID = transport.Read, 0, opID(tagGet, p.rank, it.id)
+	} else if it.key != nil {
+		op.Remote = *it.key
 	} else if it.lane == serveLane {
 		op.Remote = keys[bufferRegion]
 	}
@@ -235,10 +240,7 @@ func (e *Engine) sendPull(p *peer, l *lane, it *item) bool {
 	if known := slices.Index(e.regions[:], region); known >= 0 {
 		packer.Record(wire.Pull, offsetOf(it.remote), uint64(known), offset, it.length)
 	} else {
-		k := region.Key()
-		r := k.Further.Rails
-		packer.Record(wire.Pull, offsetOf(it.remote), regionCount, offset, it.length,
-			k.Base, k.Token, k.Length, r[0].Base, r[0].Token, r[1].Base, r[1].Token, r[2].Base, r[2].Token, k.Further.Skew)
+		packer.Record(wire.Pull, offsetOf(it.remote), wire.AppendKey(append(e.body[:0], regionCount, offset, it.length), region.Key())...)
 	}
 	if !e.sendRecords(p, it, tagControl, buffer, packer.Len(), true) {
 		e.buffers.control.put(buffer)
@@ -296,16 +298,16 @@ func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer u
 		h.Acks[i] = p.streams[i].applied
 	}
 	h.Put(e.buffers.bytes(buffer, wire.HeaderSize))
-	e.op[0] = transport.Op{
-		Kind: transport.Send, ID: opID(t, p.rank, buffer),
-		Local: e.regions[bufferRegion], Offset: uint64(buffer), Length: uint64(wire.HeaderSize + length),
-	}
+	e.op[0] = transport.Op{Kind: transport.Send, ID: opID(t, p.rank, buffer), Length: uint64(wire.HeaderSize + length)}
+	e.op[0].Local, e.op[0].Offset = e.inRegion(buffer)
 	if !e.post(p) {
 		return false
 	}
 	for i, ack := range h.Acks {
 		p.streams[i].acked = ack
 	}
+	p.pinged = false
+	p.counters.Sent++
 	if p.sending++; t == tagControl {
 		p.controls++
 	} else if t == tagVote {
@@ -317,11 +319,13 @@ func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer u
 // post hands e.op to the fabric. On failure the caller must leave the peer's items alone: they
 // may have been dropped.
 func (e *Engine) post(p *peer) bool {
-	e.op[0].Peer = e.routes[p.rank].peer
+	e.op[0].Peer, p.contacted = e.routes[p.rank].peer, true
 	n, err := e.cfg.Endpoint.Post(e.op[:])
 	switch {
 	case n == 1:
 		e.posts++
+		e.traffic.Operations++
+		e.traffic.Bytes += e.op[0].Length
 	case err != nil:
 		p.farewell = 0
 		e.lose(p, lost(err))

@@ -8,13 +8,13 @@ import (
 )
 
 // catchUp admits what kernels have written to the ring so far.
-func (e *Engine) catchUp(ctx context.Context) error {
+func (e *Engine) catchUp(ctx context.Context, name string) error {
 	r := e.kernels.ring
 	if r == nil {
 		return nil
 	}
 	end := r.End()
-	return e.await(ctx, func() (bool, error) {
+	return e.await(ctx, name, nil, func() (bool, error) {
 		if r.Passed(end) {
 			return true, nil
 		}
@@ -37,7 +37,7 @@ func (e *Engine) Fence() error {
 		return err
 	}
 	defer e.mu.Unlock()
-	err := e.catchUp(context.Background())
+	err := e.catchUp(context.Background(), "fence")
 	if e.fences++; err == nil && e.kernels.dropping {
 		err = e.report()
 	}
@@ -53,22 +53,22 @@ func (e *Engine) Quiet(ctx context.Context) error {
 		return err
 	}
 	defer e.mu.Unlock()
-	if err := e.quiet(ctx); err != nil {
+	if err := e.quiet(ctx, "quiet"); err != nil {
 		return e.waitError(err, "quiet", e.laggard())
 	}
 	return nil
 }
 
-func (e *Engine) quiet(ctx context.Context) error {
+func (e *Engine) quiet(ctx context.Context, name string) error {
 	e.burst = 0
-	if err := e.catchUp(ctx); err != nil {
+	if err := e.catchUp(ctx, name); err != nil {
 		return err
 	}
 	q := &e.quiets
 	q.wanted = true
 	generation := q.open
 	e.settle()
-	err := e.await(ctx, func() (bool, error) {
+	err := e.await(ctx, name, nil, func() (bool, error) {
 		if q.done > generation {
 			return true, nil
 		}

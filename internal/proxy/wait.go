@@ -15,14 +15,29 @@ import (
 // errOverdue is await's answer at the PE's timeout. Its callers know what they waited for.
 var errOverdue = errors.New("overdue")
 
-// await drives progress until done returns true or an error. The mutex is held on entry, on
-// return and around done. After a while with nothing to do, it hands progress to the proxy.
-func (e *Engine) await(ctx context.Context, done func() (bool, error)) error {
+// await is drive for a call of that name, which waits for p unless that is nil.
+func (e *Engine) await(ctx context.Context, name string, p *peer, done func() (bool, error)) error {
+	return e.drive(ctx, done, func() string {
+		if p == nil {
+			return name
+		}
+		return fmt.Sprintf("%s, waiting for PE %d", name, p.rank)
+	})
+}
+
+// drive makes progress until done returns true or an error. The mutex is held on entry, on return
+// and around done. After a while with nothing to do, it hands progress to the proxy.
+func (e *Engine) drive(ctx context.Context, done func() (bool, error), describe func() string) error {
 	if ok, err := done(); ok || err != nil {
 		return err
 	}
 	e.drivers.Add(1)
-	defer e.drivers.Add(-1)
+	e.census.waits++
+	defer func() {
+		e.drivers.Add(-1)
+		e.census.waits--
+	}()
+	var answered uint64
 	backoff := idle.Backoff{Policy: e.pace.Policy}
 	for start := idle.Now(); ; {
 		if e.failures.stopped != nil {
@@ -34,8 +49,10 @@ func (e *Engine) await(ctx context.Context, done func() (bool, error)) error {
 		}
 		waited := idle.Now() - start
 		if e.cfg.Timeout != 0 && waited > e.cfg.Timeout {
+			e.stalled(describe(), waited)
 			return errOverdue
 		}
+		e.attend(&answered, describe, waited)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -135,7 +152,7 @@ func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error)
 	defer e.mu.Unlock()
 	e.burst = 0
 	e.noticeFault()
-	err := e.await(ctx, func() (ok bool, err error) {
+	err := e.drive(ctx, func() (ok bool, err error) {
 		switch {
 		case e.failures.unreported:
 		case slow:
@@ -151,7 +168,7 @@ func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error)
 			return ok, err
 		}
 		return e.interrupted()
-	})
+	}, describe)
 	if err != nil {
 		return e.waitError(err, describe(), nil)
 	}

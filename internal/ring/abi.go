@@ -159,7 +159,8 @@ type hostState struct {
 	mailState uint64
 	_         [15]uint64
 	alarm     uint64
-	_         [15]uint64
+	rollCall  uint64
+	_         [14]uint64
 	tail      uint64
 	_         [15]uint64
 	completed uint64
@@ -190,6 +191,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailLease)-unsafe.Offsetof(cHost.mail_lease)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mail)-unsafe.Offsetof(cHost.mail)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.alarm)-unsafe.Offsetof(cHost.alarm)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.rollCall)-unsafe.Offsetof(cHost.roll_call)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.tail)-unsafe.Offsetof(cHost.tail)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.completed)-unsafe.Offsetof(cHost.completed)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.released)-unsafe.Offsetof(cHost.released)]

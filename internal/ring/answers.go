@@ -8,9 +8,11 @@ import (
 	"unsafe"
 )
 
-// AnswerCells is the number of cells in which kernels' gets and atomics are answered, and
-// AnswerBytes the size of each.
-const AnswerCells, AnswerBytes = C.WARPRAIL_ANSWER_CELLS, C.WARPRAIL_ANSWER_BYTES
+// The number and size of the cells in which kernels' gets and atomics are answered.
+const (
+	AnswerCells = C.WARPRAIL_ANSWER_CELLS
+	AnswerBytes = C.WARPRAIL_ANSWER_BYTES
+)
 
 type answers = C.warprail_answers
 

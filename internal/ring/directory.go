@@ -58,6 +58,11 @@ func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, who
 	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.reach)), reach)
 }
 
+// ForgetPeer has later kernels take a mapped PE for one that is not, so that the proxy refuses their calls.
+func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error {
+	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.peers))+uint64(rank)*C.sizeof_warprail_peer, 0, 0)
+}
+
 // SetBuffer enters a registered buffer for kernels to find, or with a zero size removes it.
 // count is how many entries have ever been used. Calls must take turns.
 func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int, buffer Heap) error {

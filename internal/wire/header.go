@@ -11,8 +11,11 @@ import (
 	"fmt"
 )
 
-// Version changes whenever the format does.
-const Version = 2
+// Version changes whenever the format does. A build works with those from Oldest on.
+const (
+	Version = 2
+	Oldest  = 2
+)
 
 // Channel is one ordered stream.
 type Channel uint8
@@ -38,6 +41,8 @@ const (
 	Goodbye
 	// Lost says that the sender has given up on the target after an error.
 	Lost
+	// Ping asks for any message in return, as a sign of life.
+	Ping
 )
 
 // HeaderSize is a header's length in bytes.

@@ -39,7 +39,7 @@ const (
 	// Answer is the next bytes of the answers to one channel, which stands in the place of the offset.
 	Answer
 	// Lend asks the target to write bytes at the offset of its device heap to the sender's buffers.
-	// Its body is two words: the offset there, and the length.
+	// Its body is two words: the offset there, and the length; and then a key, as for a Pull.
 	Lend
 	// Lent says that as many more Lends as its offset gives are done, in order. It has no body.
 	Lent
@@ -56,10 +56,10 @@ const (
 	RecordSize = 8
 	// PullSize is the length of a Pull's body.
 	PullSize = 24
-	// KeySize is what a key adds to that.
+	// KeySize is what a key adds to a body.
 	KeySize = 80
 	// VoteSize is the length of a Vote's body.
-	VoteSize = 80
+	VoteSize = 88
 
 	lengthShift, kindShift = 40, 60
 )
@@ -215,7 +215,7 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 			valid = r.Offset%span == 0
 		}
 	case Lend:
-		if valid = length == 16 && r.Word(1) != 0; valid {
+		if valid = (length == 16 || length == 16+KeySize) && r.Word(1) != 0; valid {
 			span = r.Word(1)
 		}
 	case Answer, Lent: // they name no memory

@@ -3,16 +3,12 @@ package shmem
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"reflect"
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/plain"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
@@ -48,104 +44,21 @@ func (pe *PE) checkMemory(m Memory) error {
 
 // block is an allocation, without its element type.
 type block struct {
-	pe     *PE
-	memory Memory
-	offset uint64
-	count  int
-	size   uint64 // of an element
-	freed  atomic.Bool
+	pe      *PE
+	memory  Memory
+	offset  uint64
+	count   int
+	size    uint64 // of an element
+	group   uint64 // the PEs that allocated it
+	freed   atomic.Bool
+	lockers atomic.Int32 // goroutines that are taking a lock in it
 }
 
 // Array is a symmetric allocation: every PE has one, of the same length. As a launch argument it
 // is a T*. It is safe for concurrent use.
 type Array[T any] struct{ b block }
 
-// Alloc makes an array of n zeroed elements, aligned to 256 bytes. T holds no pointers.
-// It is collective and includes a Barrier. If it fails on one PE, it fails on all.
-func Alloc[T any](ctx context.Context, pe *PE, n int, memory Memory) (*Array[T], error) {
-	t := reflect.TypeFor[T]()
-	a := &Array[T]{block{pe: pe, memory: memory, count: n, size: uint64(t.Size())}}
-	if err := a.b.alloc(ctx, t); err != nil {
-		return nil, err
-	}
-	return a, nil
-}
-
 func (b *block) bytes() uint64 { return uint64(b.count) * b.size }
-
-func (b *block) alloc(ctx context.Context, t reflect.Type) error {
-	pe := b.pe
-	if err := pe.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer pe.endTurn()
-	mine := call{callAlloc | uint64(b.memory&1), uint64(b.count), b.size}
-	if err := b.reserve(ctx, t); err != nil {
-		// The others are waiting, and must fail too.
-		mine[0] += callFailedAlloc - callAlloc
-		err = fmt.Errorf("allocate %d elements of %v: %w", b.count, t, err)
-		return errors.Join(err, pe.agree(ctx, "allocate", mine))
-	}
-	err := pe.agree(ctx, "allocate", mine)
-	if err != nil {
-		pe.heaps[b.memory].Free(b.offset, b.bytes())
-	}
-	return err
-}
-
-// reserve places and zeroes the block. That comes before the PEs meet, and so before any put to it.
-func (b *block) reserve(ctx context.Context, t reflect.Type) (err error) {
-	pe := b.pe
-	if err := pe.checkMemory(b.memory); err != nil {
-		return err
-	}
-	if err := plain.Check(t); err != nil {
-		return fmt.Errorf("%w: %w", ErrNotSupported, err)
-	}
-	if b.count < 0 || b.size != 0 && uint64(b.count) > settings.MaxHeap/b.size {
-		return fmt.Errorf("%w: an array has from 0 bytes to %s", ErrOutOfRange, settings.FormatSize(settings.MaxHeap))
-	}
-	heap, ok := pe.heaps[b.memory], false
-	if b.offset, ok = heap.Alloc(b.bytes()); !ok {
-		total, largest := heap.Available()
-		setting := settings.EnvHostHeapSize
-		if b.memory == Device || pe.noGPU != nil && !pe.hostSized {
-			setting = settings.EnvHeapSize
-		}
-		return fmt.Errorf("%w: the %v heap is full: %d bytes are needed and %d are free, %d in one piece; raise %s",
-			ErrOutOfRange, b.memory, b.bytes(), total, largest, setting)
-	}
-	if b.memory == Device {
-		err = pe.memory.Zero(ctx, pe.deviceHeap.Base+b.offset, b.bytes())
-	} else {
-		end := b.offset + b.bytes()
-		err = pe.withHostHeap(func(heap []byte) { clear(heap[b.offset:max(b.offset, min(end, pe.touched))]) })
-		pe.touched = max(pe.touched, end)
-	}
-	if err != nil {
-		heap.Free(b.offset, b.bytes())
-	}
-	return err
-}
-
-// Free releases the array, which no kernel may still be using. It is collective and includes a
-// Barrier. After an error the array is still allocated. Repeating a Free does nothing.
-func (a *Array[T]) Free(ctx context.Context) error {
-	b, pe := &a.b, a.b.pe
-	if err := pe.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer pe.endTurn()
-	if b.freed.Swap(true) { // from here on, no put can slip in behind the barrier's quiet
-		return nil
-	}
-	if err := pe.agree(ctx, "free", call{callFree | uint64(b.memory), b.offset, b.bytes()}); err != nil {
-		b.freed.Store(false)
-		return err
-	}
-	pe.heaps[b.memory].Free(b.offset, b.bytes())
-	return nil
-}
 
 // Len returns the number of elements.
 func (a *Array[T]) Len() int { return a.b.count }
@@ -175,6 +88,7 @@ func (a *Array[T]) Ptr(rank int) []T {
 	case rank == b.pe.rank:
 		return a.Local()
 	case uint(rank) < uint(len(b.pe.near)) && b.pe.near[rank] != nil:
+		b.pe.pointed.Store(true)
 		return unsafe.Slice((*T)(unsafe.Pointer(&b.pe.near[rank].Host.Bytes[b.offset])), b.count)
 	}
 	return nil

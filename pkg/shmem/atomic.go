@@ -128,5 +128,6 @@ func (b *block) atomic(ctx context.Context, rank, index int, op amo.Op, fetch bo
 		near.Wake()
 	}
 	b.pe.mapped.RUnlock()
+	b.pe.direct[rank].atomics.Add(1)
 	return old, nil
 }

@@ -134,7 +134,10 @@ func (r *Registration) Close(ctx context.Context) error {
 		return nil
 	}
 	err := r.pe.engine.Unregister(ctx, r.area)
-	if r.closed = err == nil || errors.Is(err, ErrClosed); r.closed {
+	if errors.Is(err, ErrClosed) {
+		err = r.pe.Close() // waits for the Close that is delivering the last transfers
+	}
+	if r.closed = err == nil; r.closed {
 		return nil
 	}
 	return fmt.Errorf("close a registration: %w", err)

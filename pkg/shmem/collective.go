@@ -8,8 +8,8 @@ import (
 	"github.com/warprail/warprail/internal/proxy"
 )
 
-// call identifies a collective call: its kind and memory, and two numbers.
-type call [3]uint64
+// call identifies a collective call: its kind and memory, two numbers, and a place that may differ.
+type call [4]uint64
 
 const (
 	callBarrier = iota << 1
@@ -38,7 +38,8 @@ func (pe *PE) Barrier(ctx context.Context) error {
 		return err
 	}
 	defer pe.endTurn()
-	return pe.agree(ctx, "barrier", call{callBarrier})
+	_, err := pe.agree(ctx, "barrier", call{callBarrier})
+	return err
 }
 
 func (pe *PE) takeTurn(ctx context.Context) error {
@@ -61,19 +62,21 @@ func (pe *PE) takeTurn(ctx context.Context) error {
 func (pe *PE) endTurn() { <-pe.turn }
 
 // agree is a barrier that fails on every PE unless all made the same call.
-func (pe *PE) agree(ctx context.Context, name string, mine call) error {
+func (pe *PE) agree(ctx context.Context, name string, mine call) (proxy.Outcome, error) {
 	raceRelease()
-	low, high, err := pe.engine.Agree(ctx, name, mine)
+	o, err := pe.engine.Agree(ctx, name, mine, mine[0] != callBarrier)
 	raceAcquire()
-	if err != nil || low.What == high.What {
-		return err
+	if err != nil || mine.is(o.Low) && mine.is(o.High) {
+		return o, err
 	}
-	other := low
-	if other.What == mine {
-		other = high
+	other := o.Low
+	if mine.is(other) {
+		other = o.High
 	}
-	return mismatch(name, pe.rank, mine, other)
+	return o, mismatch(name, pe.rank, mine, other)
 }
+
+func (c call) is(claim proxy.Claim) bool { return [3]uint64(c[:]) == [3]uint64(claim.What[:]) }
 
 func mismatch(name string, rank int, mine call, other proxy.Claim) error {
 	return fmt.Errorf("%s: %w", name, &PeerError{

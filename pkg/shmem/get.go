@@ -32,6 +32,7 @@ func (a *Array[T]) G(ctx context.Context, rank, index int) (value T, err error) 
 	if near := b.enterNearby(rank, proxy.Place{}, false); near != nil {
 		words.Load(bytes, near.Host.Bytes[b.at(index):])
 		b.pe.mapped.RUnlock()
+		b.pe.direct[rank].gets.add(1, b.size)
 		return value, nil
 	}
 	if b.size > 8 {
@@ -94,5 +95,6 @@ func (b *block) receive(ctx context.Context, c *proxy.Transfer) error {
 		words.Load(dst[i*c.DataStride:][:c.Length], near.Host.Bytes[c.Remote+i*c.Stride:])
 	}
 	b.pe.mapped.RUnlock()
+	b.pe.direct[c.Rank].gets.add(uint64(c.More)+1, c.Length)
 	return nil
 }

@@ -153,7 +153,7 @@ func (j *job) run(body func(pe *PE) error) {
 			return err
 		}
 		// The PE still takes puts, but nobody should wait for it in a barrier.
-		calls := pe.engine.Calls()
+		calls := pe.engine.LastCall()
 		for _, other := range j.pes {
 			other.engine.Excuse(pe.Rank(), calls)
 		}

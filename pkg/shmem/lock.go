@@ -21,14 +21,17 @@ func unheld(lock uint64) bool { return uint32(lock>>32) == uint32(lock) }
 
 // Lock takes the lock that is this element of word, which starts at zero and has no other use.
 // Goroutines and kernel threads of all PEs get it in the order in which they ask. A caller that gives
-// up keeps its place, and the PE then passes the lock on, unless it closes first.
+// up keeps its place, and the PE then passes the lock on, unless it closes first; so do not zero the
+// element after that.
 func (pe *PE) Lock(ctx context.Context, word *Array[uint64], index int) error {
-	_, err := pe.lock(ctx, word, index, func(giveUp func(error)) (bool, error) {
+	_, err := pe.lock(ctx, word, index, func(caller context.Context, giveUp func(error)) (bool, error) {
 		lock, err := AtomicFetchAdd(context.Background(), word, lockHome, index, oneTicket)
 		ticket, backoff := uint32(lock>>32), idle.Backoff{Policy: pe.engine.Policy()}
 		for err == nil && uint32(lock) != ticket {
-			if err := pe.engine.Glance(); err != nil { // the holder may be lost
-				giveUp(err)
+			if caller.Err() == nil {
+				if err := pe.engine.Glance(); err != nil { // the holder may be lost
+					giveUp(err)
+				}
 			}
 			if !backoff.Pause() {
 				time.Sleep(time.Duration(min(ticket-uint32(lock), 16)) * idle.Period / 4)
@@ -36,6 +39,9 @@ func (pe *PE) Lock(ctx context.Context, word *Array[uint64], index int) error {
 			before := uint32(lock)
 			if lock, err = AtomicFetch(context.Background(), word, lockHome, index); uint32(lock) != before {
 				backoff.Reset()
+			}
+			if err == nil && ticket-uint32(lock) >= uint32(lock>>32)-uint32(lock) {
+				err = fmt.Errorf("%w: the lock was overwritten while ticket %d waited", ErrOutOfRange, ticket)
 			}
 		}
 		return true, err
@@ -45,7 +51,7 @@ func (pe *PE) Lock(ctx context.Context, word *Array[uint64], index int) error {
 
 // TryLock takes the lock if nobody holds it or waits for it, and reports whether it did.
 func (pe *PE) TryLock(ctx context.Context, word *Array[uint64], index int) (bool, error) {
-	return pe.lock(ctx, word, index, func(func(error)) (bool, error) {
+	return pe.lock(ctx, word, index, func(context.Context, func(error)) (bool, error) {
 		lock, err := AtomicFetch(ctx, word, lockHome, index)
 		if err != nil || !unheld(lock) {
 			return false, err
@@ -57,7 +63,7 @@ func (pe *PE) TryLock(ctx context.Context, word *Array[uint64], index int) (bool
 
 // lock runs take to its end even if the caller leaves, since a ticket that is never served stops all
 // later ones.
-func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take func(giveUp func(error)) (bool, error)) (bool, error) {
+func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take func(caller context.Context, giveUp func(error)) (bool, error)) (bool, error) {
 	if err := owned(pe, word, index, 1); err != nil {
 		return false, fmt.Errorf("lock: %w", err)
 	}
@@ -69,8 +75,13 @@ func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take fun
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	taken := make(chan bool)
+	word.b.lockers.Add(1)
 	go func() {
-		held, err := take(giveUp)
+		defer word.b.lockers.Add(-1)
+		if ctx.Err() != nil {
+			return
+		}
+		held, err := take(ctx, giveUp)
 		if err != nil {
 			giveUp(err)
 			return

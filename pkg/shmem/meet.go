@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/wire"
@@ -40,9 +41,10 @@ func (pe *PE) disagrees(rank int, theirs, mine any) error {
 	return &PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %v, and PE %d has %v", ErrMismatch, theirs, pe.rank, mine)}
 }
 
-// terms are what every PE of a job must have in common.
+// terms are what every PE of a job must have in common. Each speaks the wire formats from Oldest to
+// Wire, and a field that an older build does not send is zero.
 type terms struct {
-	Wire                 int
+	Wire, Oldest         int
 	HostHeap, DeviceHeap uint64
 	IPC                  bool
 }
@@ -55,7 +57,14 @@ func (t terms) String() string {
 	if t.IPC {
 		transport = "the transport ipc"
 	}
-	return fmt.Sprintf("a host heap of %s, %s, %s and wire format %d", settings.FormatSize(t.HostHeap), device, transport, t.Wire)
+	return fmt.Sprintf("a host heap of %s, %s, %s and wire format %d (minimum %d)",
+		settings.FormatSize(t.HostHeap), device, transport, t.Wire, cmp.Or(t.Oldest, t.Wire))
+}
+
+func (t terms) suits(u terms) bool {
+	compatible := t.Wire >= cmp.Or(u.Oldest, u.Wire) && u.Wire >= cmp.Or(t.Oldest, t.Wire)
+	t.Wire, t.Oldest = u.Wire, u.Oldest
+	return compatible && t == u
 }
 
 // introduction is the first that a PE tells the others.
@@ -79,7 +88,7 @@ func (p plan) maps() bool {
 }
 
 func (pe *PE) introduce(p plan) (mine introduction, err error) {
-	mine.Terms = terms{wire.Version, uint64(len(pe.hostHeap.Bytes)), pe.deviceHeap.Size, p.transport.Backend == backend.IPC}
+	mine.Terms = terms{wire.Version, wire.Oldest, uint64(len(pe.hostHeap.Bytes)), pe.deviceHeap.Size, p.transport.Backend == backend.IPC}
 	switch {
 	case !p.maps():
 		mine.Refusal = fmt.Sprintf("PE %d has the transport %s", pe.rank, p.transport)
@@ -108,7 +117,7 @@ func (pe *PE) mapNeighbours(ctx context.Context, p plan) (whole bool, neighbours
 		return false, 0, err
 	}
 	for rank, theirs := range all {
-		if theirs.Terms != mine.Terms {
+		if !theirs.Terms.suits(mine.Terms) {
 			return false, 0, pe.disagrees(rank, theirs.Terms, mine.Terms)
 		}
 		if theirs.Host == mine.Host {
@@ -125,7 +134,7 @@ func (pe *PE) mapNeighbours(ctx context.Context, p plan) (whole bool, neighbours
 		return false, 0, fmt.Errorf("transport ipc: %w: %w; use auto, which turns to the network", ErrNotSupported, obstacle)
 	}
 	if obstacle != nil && neighbours == pe.size {
-		p.Logger.Info("a job on one host needs the network", "pe", pe.rank, "why", obstacle)
+		logs.For(p.Logger, logs.Transport).Info("a job on one host needs the network", "pe", pe.rank, "why", obstacle)
 	}
 	return obstacle == nil && p.rig.host == nil, neighbours, nil
 }
@@ -135,6 +144,7 @@ func (pe *PE) tryMapping(p plan, all []introduction) (f findings) {
 	if mine.Refusal != "" {
 		return f
 	}
+	pe.direct = make([]tally, pe.size)
 	pe.near, f.Failed = make([]*ipc.Peer, pe.size), map[int]string{}
 	for rank, theirs := range all {
 		var near *ipc.Peer
@@ -175,7 +185,7 @@ func (pe *PE) keepMutual(p plan, all []introduction, found []findings) {
 			continue
 		}
 		if pe.apart[rank] = why; len(pe.apart) == 1 && p.transport.Backend == backend.Auto {
-			p.Logger.Warn("a PE of this host is reached over the network", "pe", pe.rank, "peer", rank, "why", why)
+			logs.For(p.Logger, logs.Transport).Warn("a PE of this host is reached over the network", "pe", pe.rank, "peer", rank, "why", why)
 		}
 		if pe.near != nil {
 			pe.near[rank] = nil

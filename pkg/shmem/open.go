@@ -14,6 +14,7 @@ import (
 	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/heap"
 	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
@@ -43,9 +44,10 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 	}
 	cfg := proxy.Config{
 		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap,
-		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()),
+		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, PeerTimeout: p.PeerTimeout,
+		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled,
 	}
-	cfg.Window = pe.tryGDRCopy(cfg.Logger)
+	cfg.Window = pe.tryGDRCopy(logs.For(cfg.Logger, logs.Memory))
 	if pe.fabric.Transport = backend.IPC; !whole {
 		if cfg.Endpoint, err = pe.openEndpoint(p); err != nil {
 			return err
@@ -55,6 +57,7 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 		}
 		pe.fabric = cfg.Endpoint.Info()
 	}
+	pe.stalls.log = logs.For(cfg.Logger, logs.Stall)
 	if pe.engine, err = proxy.New(ctx, cfg); err != nil {
 		return err
 	}
@@ -62,7 +65,8 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 		return err
 	}
 	pe.watching.Go(pe.watch)
-	cfg.Logger.Info("open", "transport", pe.fabric.Transport, "provider", pe.fabric.Provider,
+	pe.serveReports(p.reportSignal)
+	logs.For(cfg.Logger, logs.Transport).Info("open", "transport", pe.fabric.Transport, "provider", pe.fabric.Provider,
 		"device", pe.fabric.Device, "gpu", pe.noGPU == nil, "path", pe.way.Path, "why", pe.way.Reason)
 	return nil
 }
@@ -117,7 +121,7 @@ func (pe *PE) makeHeaps(p plan) (err error) {
 		pe.heaps[Device] = heap.New(pe.deviceHeap.Size)
 	}
 	shared := p.maps() && p.siblings == nil && pe.size > 1
-	if pe.self, err = ipc.New(pe.memory, heap.Round(hostSize), pe.deviceHeap.Base, shared); err != nil {
+	if pe.self, err = ipc.New(pe.memory, pe.size, heap.Round(hostSize), pe.deviceHeap.Base, shared); err != nil {
 		return fmt.Errorf("make a host heap of %s (%s): %w", settings.FormatSize(hostSize), settings.EnvHostHeapSize, err)
 	}
 	pe.hostHeap, pe.heaps[Host] = pe.self.Host, heap.New(heap.Round(hostSize))
@@ -143,7 +147,7 @@ func (pe *PE) tryGPUDirect(p plan, driver device.GPU, ep transport.Endpoint) (r 
 		return r, errors.Join(err, ep.Close())
 	}
 	if pe.way = (way{"staged", err.Error()}); driver != nil && !ep.Info().OnCPU() {
-		p.Logger.Warn("staging the device heap through host memory", "pe", pe.rank, "why", err)
+		logs.For(p.Logger, logs.Transport).Warn("staging the device heap through host memory", "pe", pe.rank, "why", err)
 	}
 	return r, nil
 }

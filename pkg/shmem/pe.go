@@ -44,13 +44,18 @@ type PE struct {
 	claim      io.Closer // of the proxy's CPU; nil for none
 	hostSized  bool      // the host heap has a setting of its own
 
-	turn    chan struct{} // held during a collective call; it guards the two fields below
+	turn    chan struct{} // held during a collective call; it guards the fields below
 	heaps   [2]*heap.Heap
-	touched uint64 // the host heap is still zero from here on
+	retired [2]uint64 // bytes that a lost PE may still write to
+	touched uint64    // the host heap is still zero from here on
 
 	registering sync.Mutex
 	mapped      sync.RWMutex // read-held while a host heap is used outside the engine
 	closed      atomic.Bool
+	pointed     atomic.Bool   // Ptr has given out a peer's memory
+	barrier     atomic.Uint32 // added to for its effect as a memory fence
+	direct      []tally       // by rank: what callers have done to mapped PEs themselves
+	stalls      stalls
 	closing     sync.Once
 	watching    sync.WaitGroup
 }
@@ -127,7 +132,7 @@ func (pe *PE) checkRank(rank int) error {
 // Fence orders, for each PE, the puts, atomics and signals issued before it ahead of every operation
 // issued after it. It covers what finished kernels issued, and waits for delivery only to mapped PEs.
 func (pe *PE) Fence() error {
-	if pe.engine.Settled() {
+	if pe.settled() {
 		return nil
 	}
 	return pe.engine.Fence()
@@ -136,14 +141,24 @@ func (pe *PE) Fence() error {
 // Quiet returns once every operation that this PE issued before it, from Go or from a kernel, is
 // complete: what it writes is in place, and visible to the kernels running there.
 func (pe *PE) Quiet(ctx context.Context) error {
-	if pe.engine.Settled() {
+	if pe.settled() {
 		return nil
 	}
 	return pe.engine.Quiet(ctx)
 }
 
+// settled reports whether a fence or a quiet has only stores through Ptr to order, and orders them.
+func (pe *PE) settled() bool {
+	if pe.pointed.Load() {
+		pe.barrier.Add(1)
+	}
+	return pe.engine.Settled()
+}
+
 // Acknowledge clears the error that sticks to the PE, and returns it; nil if there is none. Call it
-// after the PE's kernels have ended. Quiet then skips lost peers, and puts to them still fail.
+// after the PE's kernels have ended. Quiet then skips the PEs that are gone, and calls on them still
+// fail. Alloc and Free span the survivors, which must all have acknowledged the same losses: on
+// ErrPeerLost, acknowledge and call again. Barrier needs every PE, and goes on failing.
 func (pe *PE) Acknowledge() error { return pe.engine.Acknowledge() }
 
 // Close delivers what is queued, ends this PE's calls and its kernels' waits with ErrClosed, and
@@ -154,9 +169,10 @@ func (pe *PE) Close() (err error) {
 		pe.closed.Store(true)
 		var calls uint64
 		if pe.engine != nil {
-			err, calls = pe.engine.Shut(), pe.engine.Calls()
+			err, calls = pe.engine.Shut(), pe.engine.LastCall()
 		}
 		err = errors.Join(err, pe.group.Leave(binary.LittleEndian.AppendUint64(nil, calls)))
+		pe.stalls.stop()
 		pe.watching.Wait()
 		if pe.claim != nil {
 			err = errors.Join(err, pe.claim.Close())
@@ -180,11 +196,11 @@ func (pe *PE) free() error {
 	return nil
 }
 
-// watch passes on the news of other PEs. One that closes says how many collective calls it made.
+// watch passes on the news of other PEs. One that closes says which collective call was its last.
 func (pe *PE) watch() {
 	for d := range pe.group.Departures() {
 		if d.Err != nil {
-			pe.engine.Lose(d.Rank, d.Err)
+			pe.engine.Lose(d.Rank, d.Err, d.Silent)
 			continue
 		}
 		var calls [8]byte

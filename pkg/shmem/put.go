@@ -117,12 +117,16 @@ func (b *block) send(c *proxy.Transfer, signal *proxy.Signal) error {
 	for i := uint64(1); i <= uint64(c.More); i++ {
 		words.Store(heap[c.Remote+i*c.Stride:], src[i*c.DataStride:][:c.Length])
 	}
+	if c.Length != 0 {
+		pe.direct[c.Rank].puts.add(uint64(c.More)+1, c.Length)
+	}
 	if signal != nil && proxy.InHeap(signal.Word).Area == proxy.HostHeap {
 		op := amo.Op{Kind: amo.Swap | amo.Wide, Operand: signal.Value}
 		if signal.Add {
 			op.Kind = amo.Add | amo.Wide
 		}
 		op.Apply(unsafe.Pointer(&heap[signal.Word]))
+		pe.direct[c.Rank].atomics.Add(1)
 		signal = nil
 	}
 	near.Wake()

@@ -1,0 +1,117 @@
+package proxy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warprail/warprail/internal/idle"
+)
+
+// Waits keep no record of themselves. For a report a census is called, and each wait that is under
+// way answers it.
+type census struct {
+	waits   int    // host waits under way
+	round   uint64 // of the latest census
+	open    bool
+	answers []string
+}
+
+const (
+	// censusTime is how long waits get to answer.
+	censusTime = 15 * time.Millisecond
+	// maxReportLines bounds each part of a report.
+	maxReportLines = 16
+)
+
+// attend has a wait answer a census that it has not yet.
+func (e *Engine) attend(answered *uint64, describe func() string, waited time.Duration) {
+	if c := &e.census; c.open && *answered != c.round {
+		*answered, c.answers = c.round, append(c.answers, hostWait(describe(), waited))
+	}
+}
+
+func hostWait(what string, waited time.Duration) string {
+	return fmt.Sprintf("host: %s, for %v", what, waited.Round(time.Millisecond))
+}
+
+// Report says what waits on this PE, and what is outstanding to each peer.
+func (e *Engine) Report() string {
+	e.lock()
+	defer e.mu.Unlock()
+	return e.write(e.takeCensus())
+}
+
+// takeCensus releases the mutex while the waits answer. One that is under way is shared.
+func (e *Engine) takeCensus() (waits []string) {
+	c, r := &e.census, e.kernels.ring
+	if !c.open && !e.closed {
+		c.round, c.open, c.answers = c.round+1, true, nil
+		if e.unpark(); r != nil {
+			r.CallRoll(c.round)
+		}
+	}
+	for round, start := c.round, idle.Now(); c.open && c.round == round && !e.closed; {
+		if waited := idle.Now() - start; waited > 4*censusTime || len(c.answers) >= c.waits && (r == nil || waited > censusTime) {
+			c.open, c.answers = false, append(c.answers, e.kernelWaits()...)
+			break
+		}
+		e.mu.Unlock()
+		time.Sleep(time.Millisecond)
+		e.lock()
+	}
+	return slices.Clone(c.answers)
+}
+
+func (e *Engine) write(waits []string) string {
+	var peers []string
+	for _, p := range e.known {
+		items, answers, bytes := p.outstanding()
+		switch {
+		case p.gone != nil:
+			peers = append(peers, p.gone.Error())
+		case items+answers > 0:
+			line := fmt.Sprintf("to PE %d: %d messages or pieces unconfirmed (%d bytes), %d answers awaited", p.rank, items, bytes, answers)
+			if p.silence > 1 {
+				line += fmt.Sprintf("; silent for %v", time.Duration(p.silence-1)*e.cfg.PeerTimeout/beats)
+			}
+			peers = append(peers, line)
+		}
+	}
+	if len(waits) == 0 {
+		waits = []string{"nothing is waiting"}
+	}
+	lines := slices.Concat([]string{fmt.Sprintf("PE %d:", e.cfg.Rank)}, abridge(waits), abridge(peers))
+	if k := &e.kernels; k.blocked != 0 {
+		lines = append(lines, fmt.Sprintf("kernels' commands have found no room for %v", (idle.Now()-k.blocked).Round(time.Millisecond)))
+	}
+	if stalled := e.copies.stalled(); stalled > 0 {
+		lines = append(lines, fmt.Sprintf("a GPU copy was blocked for %v", stalled.Round(time.Millisecond)))
+	}
+	for _, err := range []error{e.failures.sticky, e.failures.stopped} {
+		if err != nil {
+			lines = append(lines, "error: "+strings.ReplaceAll(err.Error(), "\n", "; "))
+		}
+	}
+	return strings.Join(lines, "\n  ")
+}
+
+func abridge(lines []string) []string {
+	if more := len(lines) - maxReportLines; more > 0 {
+		return append(lines[:maxReportLines], fmt.Sprintf("and %d more", more))
+	}
+	return lines
+}
+
+// stalled reports a host wait that has timed out. It releases the mutex for a while.
+func (e *Engine) stalled(what string, waited time.Duration) {
+	if e.cfg.Stalled != nil {
+		e.census.waits--
+		e.drivers.Add(-1)
+		others := e.takeCensus()
+		e.census.waits++
+		e.drivers.Add(1)
+		e.cfg.Stalled(e.write(append([]string{hostWait(what, waited)}, others...)))
+	}
+}

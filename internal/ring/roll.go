@@ -1,0 +1,34 @@
+package ring
+
+// #include <warprail/abi.h>
+import "C"
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+type roll = [C.WARPRAIL_ROLL_SIZE]C.warprail_waiter
+
+// Waiter is what a kernel's thread is waiting for. The fields are those of warprail_waiter.
+type Waiter struct{ Activity, Detail, Pointer, Value, Seen, Waited, Who uint64 }
+
+// Comparison is the sign of a wait for a word.
+func (w Waiter) Comparison() string {
+	return [...]string{"==", "!=", ">", ">=", "<", "<=", "?"}[min(w.Detail, 6)]
+}
+
+// CallRoll asks the threads that have waited for a while to answer. Each call has a new number, not 0.
+func (r *Ring) CallRoll(number uint64) { atomic.StoreUint64(&r.state.rollCall, number) }
+
+// EndRoll returns the answers of the first threads.
+func (r *Ring) EndRoll() (waiters []Waiter) {
+	number := atomic.SwapUint64(&r.state.rollCall, 0)
+	entries := (*roll)(unsafe.Add(unsafe.Pointer(r.answers()), unsafe.Sizeof(answers{})))
+	for i := range entries {
+		if w := &entries[i]; atomic.LoadUint64((*uint64)(&w.roll_call)) == number {
+			waiters = append(waiters, Waiter{uint64(w.activity), uint64(w.detail), uint64(w.pointer), uint64(w.value), uint64(w.seen), uint64(w.waited), uint64(w.who)})
+		}
+	}
+	return waiters
+}
