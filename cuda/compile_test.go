@@ -1,12 +1,15 @@
 package cuda_test
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,7 +46,7 @@ func TestKernelsCompile(t *testing.T) {
 	if _, err := fs.Stat(root, "cuda/embed.go"); err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
-	found := 0
+	sources := map[string][]byte{}
 	err := fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -54,22 +57,26 @@ func TestKernelsCompile(t *testing.T) {
 		if entry.IsDir() || filepath.Ext(path) != ".cu" {
 			return nil
 		}
-		source, err := readKernels(root, path)
-		if err != nil {
-			return err
-		}
-		found++
-		withNVRTC(t, path, string(source), "sm_90")
-		switch {
-		case filepath.Dir(path) != "pkg/shmem/testdata": // those are slow, and only NVRTC builds them
-			withNVCC(t, path, string(source), "sm_90")
-		case entry.Name() == "crowd.cu": // a call of most families, for the oldest GPUs
-			withNVCC(t, path, string(source), "sm_75")
-		}
-		return nil
+		sources[path], err = readKernels(root, path)
+		return err
 	})
-	if err != nil || found == 0 {
-		t.Fatalf("%d kernels: %v", found, err)
+	if err != nil || len(sources) == 0 {
+		t.Fatalf("%d kernels: %v", len(sources), err)
+	}
+	for _, path := range slices.Sorted(maps.Keys(sources)) {
+		source := sources[path]
+		if slices.ContainsFunc(slices.Collect(maps.Values(sources)), func(other []byte) bool {
+			return len(other) > len(source) && bytes.HasPrefix(other, source)
+		}) {
+			continue // it is compiled with a file that follows it
+		}
+		withNVRTC(t, path, string(source), "sm_90")
+		switch dir := filepath.Dir(path); {
+		case filepath.Base(path) == "crowd.cu": // a call of most families, for the oldest GPUs
+			withNVCC(t, path, string(source), "sm_75")
+		case dir != "pkg/shmem/testdata" && dir != "internal/bench": // those are slow, and only NVRTC builds them
+			withNVCC(t, path, string(source), "sm_90")
+		}
 	}
 }
 
