@@ -19,7 +19,7 @@ func (j Job) Cramped(allowed []int) (remedy string) {
 	case OpenMPI:
 		return "use mpirun --bind-to none, or --map-by slot:PE=2"
 	case SrunPMIx, SrunPMI:
-		return "give each task two cores with srun --cpus-per-task, or use --cpu-bind=none"
+		return "give each task two cores with srun --cpus-per-task"
 	case Hydra:
 		return "use mpiexec -bind-to none, or -bind-to core:2"
 	}

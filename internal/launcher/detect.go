@@ -9,11 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/pmix"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -107,17 +104,6 @@ func unusable() string {
 	}
 	return ""
 }
-
-// askPMIx is for a server that does not put the job's size in the environment.
-var askPMIx = sync.OnceValues(func() (Job, error) {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), time.Minute, errs.ErrTimeout)
-	defer cancel()
-	c, err := pmix.Connect(ctx)
-	if err != nil {
-		return Job{}, err
-	}
-	return Job{Name: PMIx, Rank: c.Rank(), Size: c.Size(), connect: connectPMIx}, c.Finalize(ctx)
-})
 
 // read takes the rank and the size from the named variables.
 func (j Job) read(rank, size string) (_ Job, err error) {

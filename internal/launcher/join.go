@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
-	"os"
-	"regexp"
+	"sync"
 	"time"
 
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/pmi"
-	"github.com/warprail/warprail/internal/pmix"
 )
 
 // Options are the fields of bootstrap.Options that no launcher decides.
@@ -24,8 +20,8 @@ type Options struct {
 }
 
 // Join returns a new group of the job's ranks. It may be called any number of times, if every rank
-// makes its calls in the same order. The launcher needs no more from the process afterwards, which
-// may exit at any time. ctx governs only the joining.
+// makes its calls in the same order. The process may exit at any time afterwards, unless it has an MPI
+// library: it must then Leave first. ctx governs only the joining.
 func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err error) {
 	options := bootstrap.Options{Rank: j.Rank, Size: j.Size, Rendezvous: j.rendezvous, Token: j.token,
 		Interface: o.Interface, Patience: o.Patience, Logger: o.Logger}
@@ -66,8 +62,9 @@ type exchange interface {
 // relied on after that. So it is used once, to form a group that stands for the life of the
 // process, and every Join goes over that.
 var (
-	turn        = make(chan struct{}, 1) // guards the two below
+	turn        = make(chan struct{}, 1) // guards the three below
 	standing    bootstrap.Group
+	owed        func() error // a Finalize that waits for the first Leave
 	errStanding error
 )
 
@@ -87,8 +84,20 @@ func (j Job) joinOverStanding(ctx context.Context, o bootstrap.Options) (bootstr
 	if errStanding != nil {
 		return nil, errStanding
 	}
-	return bootstrap.JoinOver(ctx, o, standing.AllGather)
+	group, err := bootstrap.JoinOver(ctx, o, standing.AllGather)
+	if err == nil && owed != nil {
+		group = finalizing{group, owed}
+	}
+	return group, err
 }
+
+// finalizing is a member that finalizes the launcher when it leaves.
+type finalizing struct {
+	bootstrap.Group
+	finalize func() error
+}
+
+func (f finalizing) Leave(note []byte) error { return errors.Join(f.Group.Leave(note), f.finalize()) }
 
 // stand does not finalize after a failure, so that the launcher ends the ranks that still wait.
 func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
@@ -100,46 +109,14 @@ func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := x.Finalize(ctx); err != nil {
+	if _, ok := x.(heldForMPI); ok {
+		owed = sync.OnceValue(func() error {
+			ctx, cancel := patiently()
+			defer cancel()
+			return x.Finalize(ctx)
+		})
+	} else if err := x.Finalize(ctx); err != nil {
 		return nil, errors.Join(err, group.Leave(nil))
 	}
 	return group, nil
 }
-
-func connectPMIx(ctx context.Context, j Job) (exchange, error) {
-	c, err := pmix.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if c.Rank() != j.Rank || c.Size() != j.Size {
-		return nil, fmt.Errorf("%w: this is rank %d of %d by the environment, and %d of %d by PMIx",
-			errs.ErrMismatch, j.Rank, j.Size, c.Rank(), c.Size())
-	}
-	return c, nil
-}
-
-var mpiLibrary = regexp.MustCompile(`/libmpi(ch|_\w+)?\.so`)
-
-func connectPMI(ctx context.Context, j Job) (exchange, error) {
-	fd, err := number("PMI_FD", 0, math.MaxInt32)
-	if err != nil {
-		return nil, err
-	}
-	mapped, err := os.ReadFile("/proc/self/maps")
-	if err != nil {
-		return nil, err
-	}
-	c, err := pmi.Connect(ctx, fd, j.Rank, j.Size)
-	if err != nil {
-		return nil, err
-	}
-	if mpiLibrary.Match(mapped) {
-		return borrowed{c}, nil
-	}
-	return c, nil
-}
-
-// borrowed is a connection that an MPI library uses too, and that MPI_Finalize will end.
-type borrowed struct{ exchange }
-
-func (borrowed) Finalize(context.Context) error { return nil }

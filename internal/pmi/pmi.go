@@ -137,10 +137,10 @@ func (c *Client) exchange(ctx context.Context, request []byte) (string, error) {
 // when repeats try until it would not block.
 func (c *Client) when(ctx context.Context, event int16, try func() (int, error)) (int, error) {
 	for ctx.Err() == nil {
-		if n, err := try(); err != unix.EAGAIN && err != unix.EINTR {
+		if n, err := try(); !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			return n, err
 		}
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: event}}, pollMillis); err != nil && err != unix.EINTR {
+		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: event}}, pollMillis); err != nil && !errors.Is(err, unix.EINTR) {
 			return 0, err
 		}
 	}

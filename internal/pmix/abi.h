@@ -1,5 +1,5 @@
 // The part of the PMIx standard's ABI that the shim uses, so that building needs no PMIx headers.
-// testdata/abi.c checks it against them.
+// testdata/check.h checks it against them.
 #ifndef WARPRAIL_PMIX_ABI_H_
 #define WARPRAIL_PMIX_ABI_H_
 
@@ -45,6 +45,7 @@ typedef struct {
 
 #define WR_PMIX_SYMBOLS(X, proc, value, info)                                \
   X(int, PMIx_Init, (proc*, info*, size_t))                                  \
+  X(int, PMIx_Initialized, (void))                                           \
   X(int, PMIx_Finalize, (const info*, size_t))                               \
   X(int, PMIx_Put, (uint8_t, const char*, value*))                           \
   X(int, PMIx_Commit, (void))                                                \

@@ -37,19 +37,20 @@ var load = sync.OnceValue(func() error {
 
 // Client is one rank's connection. It is not safe for concurrent use, and is useless after an error.
 type Client struct {
-	self  C.wr_pmix_proc
-	size  C.uint32_t
-	round int
+	self   C.wr_pmix_proc
+	size   C.uint32_t
+	shared C.bool
+	round  int
 }
 
 // Connect reaches the launcher's server. A launcher fails a job whose ranks connect and then exit
-// without Finalize.
+// without Finalize. Open MPI's server forgets a rank that has finalized, so connect only once.
 func Connect(ctx context.Context) (*Client, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
 	c := &Client{}
-	if err := call(ctx, "PMIx_Init", func() C.int { return C.wr_pmix_init(&c.self) }); err != nil {
+	if err := call(ctx, "PMIx_Init", func() C.int { return C.wr_pmix_init(&c.self, &c.shared) }); err != nil {
 		return nil, fmt.Errorf("%w; if the launcher is running, set %s to the library that it uses", err, settings.EnvLibPMIx)
 	}
 	if err := call(ctx, "PMIx_Get of the job's size", func() C.int { return C.wr_pmix_job_size(c.self, &c.size) }); err != nil {
@@ -57,6 +58,9 @@ func Connect(ctx context.Context) (*Client, error) {
 	}
 	return c, nil
 }
+
+// Shared reports whether something else in the process had connected before.
+func (c *Client) Shared() bool { return bool(c.shared) }
 
 // Rank is this process's rank.
 func (c *Client) Rank() int { return int(c.self.rank) }

@@ -20,7 +20,10 @@ char* wr_pmix_load(const char* path) {
 
 const char* wr_pmix_error(int status) { return lib.PMIx_Error_string(status); }
 
-int wr_pmix_init(wr_pmix_proc* self) { return lib.PMIx_Init(self, NULL, 0); }
+int wr_pmix_init(wr_pmix_proc* self, bool* shared) {
+  *shared = lib.PMIx_Initialized();
+  return lib.PMIx_Init(self, NULL, 0);
+}
 
 int wr_pmix_finalize(void) { return lib.PMIx_Finalize(NULL, 0); }
 

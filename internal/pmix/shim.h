@@ -7,7 +7,8 @@
 char* wr_pmix_load(const char* path);
 const char* wr_pmix_error(int status);
 
-int wr_pmix_init(wr_pmix_proc* self);
+// Sets *shared if the library already had a user.
+int wr_pmix_init(wr_pmix_proc* self, bool* shared);
 int wr_pmix_job_size(wr_pmix_proc self, uint32_t* size);
 // Puts and commits a value, and waits until every rank has.
 int wr_pmix_share(wr_pmix_proc self, const char* key, char* bytes, size_t n);
