@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warprail/warprail/internal/bench"
+	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
 )
@@ -98,8 +99,12 @@ func startProfile(path string) (stop func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if env.Launched {
-		path = fmt.Sprintf("%s.%d", path, env.Rank)
+	job, err := launcher.Detect(env)
+	if err != nil {
+		return nil, err
+	}
+	if job.Launched() {
+		path = fmt.Sprintf("%s.%d", path, job.Rank)
 	}
 	file, err := os.Create(path)
 	if err != nil {

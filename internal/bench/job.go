@@ -17,6 +17,7 @@ import (
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/fabric"
+	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
@@ -144,10 +145,7 @@ func (p *plan) inProcess(ctx context.Context, serve func(context.Context, bootst
 func (p *plan) joined(ctx context.Context, serve func(context.Context, bootstrap.Group) error) (err error) {
 	joining, cancel := p.bound(ctx)
 	defer cancel()
-	env := p.env
-	group, err := bootstrap.Join(joining, bootstrap.Options{
-		Rank: env.Rank, Size: env.Size, Rendezvous: env.Rendezvous, Token: env.Token, Interface: env.Interface,
-	})
+	group, err := p.job.Join(joining, launcher.Options{Interface: p.env.Interface, Patience: max(p.env.PeerTimeout, 0)})
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -67,6 +68,7 @@ type plan struct {
 	setup     // the one being measured
 	setups    []setup
 	env       settings.Settings
+	job       launcher.Job
 	timeout   time.Duration
 	pes       int
 	initiator string
@@ -103,6 +105,10 @@ func newPlan(name string, o Options) (*plan, error) {
 	if p.env, err = settings.Load(); err != nil {
 		return nil, err
 	}
+	if p.job, err = launcher.Detect(p.env); err != nil {
+		return nil, err
+	}
+	p.env.Launched, p.env.Rank, p.env.Size = p.job.Launched(), p.job.Rank, p.job.Size
 	p.timeout = p.env.Timeout
 	if p.name == "ipc" {
 		o.Transport = cmp.Or(o.Transport, backend.IPC)
