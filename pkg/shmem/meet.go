@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/bootstrap"
@@ -224,7 +225,8 @@ type contact struct {
 
 // connect returns once every PE's proxy runs.
 func (pe *PE) connect(ctx context.Context, p plan, neighbours int) error {
-	mine := contact{network{pe.fabric.Transport, pe.fabric.Provider}, pe.engine.Card(), pe.way}
+	provider, _, _ := strings.Cut(pe.fabric.Provider, ",") // verbs goes on to give this PE's own GID
+	mine := contact{network{pe.fabric.Transport, provider}, pe.engine.Card(), pe.way}
 	all, err := gather(ctx, pe.group, mine)
 	if err != nil {
 		return err
