@@ -121,7 +121,7 @@ func (e *Engine) parted(p *peer) bool {
 		p.farewell = idle.Now() + closePatience
 		e.touch(p)
 	}
-	return p.gone != nil && p.farewell == 0 && (p.sending == 0 || !p.parted || p.left)
+	return p.gone != nil && p.farewell == 0 && (p.sending == 0 || !p.parted || p.left || p.failed)
 }
 
 // Free releases the engine's memory. A worker that is stuck in the driver keeps it until it returns.
