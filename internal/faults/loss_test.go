@@ -1,0 +1,245 @@
+package faults
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// promptly bounds how long it takes to notice a death, and to close after one.
+const promptly = 2 * time.Second
+
+// limit is how long the job may take to notice its fault.
+func (j *job) limit() time.Duration {
+	if j.Fault == kill {
+		return promptly
+	}
+	return j.PeerTimeout + promptly
+}
+
+func TestOneOfThreeIsLost(t *testing.T) {
+	overlapping(t)
+	for _, n := range networks(ipc, tcp, tcpOnTwo, shm) {
+		for i, f := range []fault{kill, pause, cutOff} {
+			for _, victim := range []int{0, 1 + i%2} {
+				switch {
+				case f == cutOff && (n == ipc || n == shm): // there is no network between the PEs
+				case (victim == 0) == (f == pause) && (n == tcpOnTwo || *transports != ""):
+				default:
+					together(t, fmt.Sprintf("%v/PE %d %s", n, victim, f), func(t *testing.T) {
+						testOneLost(t, plan{Script: "one lost", Transport: n.transport, Rails: n.rails, Size: 3, Victims: []int{victim}, Fault: f})
+					})
+				}
+			}
+		}
+	}
+}
+
+func testOneLost(t *testing.T, p plan) {
+	if p.Fault == cutOff {
+		p.isolateVictims()
+	}
+	j := start(t, p)
+	j.await("waiting", j.all()...)
+	time.Sleep(100 * time.Millisecond) // fabric:shm survives only the loss of a PE that is at rest
+	j.strike(j.Victims...)
+	struck := time.Now()
+	j.tell("struck", j.survivors()...)
+	if took := j.await("noticed", j.survivors()...).Sub(struck); took > j.limit() {
+		t.Errorf("the waits ended after %v", took)
+	}
+	j.await("recovered", j.survivors()...)
+	if j.Fault == pause {
+		j.resume(j.Victims...)
+	}
+	closing := j.survivors()
+	if j.Fault != kill && (!j.onRDMA() || j.Fault != cutOff) {
+		j.await("noticed", j.Victims...)
+		closing = j.all()
+	}
+	if took := j.close(closing...); took > promptly {
+		t.Errorf("closing took %v", took)
+	}
+}
+
+func oneLost(a *actor) {
+	victim, survivors := a.plan.Victims[0], a.plan.survivors()
+	flag := a.words(2)
+	a.newRing(a.words(ringSize), a.plan.all(), 0).tour()
+	check(a.Barrier(a.ctx))
+	waitForFlag := func() error {
+		_, err := a.SignalWait(a.ctx, flag, 0, shmem.Equal, 1)
+		return err
+	}
+	if a.isVictim() {
+		a.say("waiting")
+		expectLost("the victim's wait", waitForFlag(), survivors...)
+		a.say("noticed")
+		return
+	}
+
+	var waits sync.WaitGroup
+	wait := func(what string, call func() error) { waits.Go(func() { expectLost(what, call(), victim) }) }
+	wait("a wait on a word", waitForFlag)
+	wait("a barrier", func() error { return a.Barrier(a.ctx) })
+	a.say("waiting")
+	a.hear("struck")
+	if must(a.Route(victim, shmem.Host)).Path != "mapped" {
+		wait("an atomic", func() error {
+			_, err := shmem.AtomicFetchInc(a.ctx, flag, victim, 1)
+			return err
+		})
+		wait("a quiet", func() error {
+			if err := flag.P(victim, 1, 1); err != nil {
+				return err
+			}
+			return a.Quiet(a.ctx)
+		})
+	}
+	waits.Wait()
+	a.say("noticed")
+
+	expectLost("acknowledge", a.Acknowledge(), victim)
+	expectLost("a put to the lost PE", flag.P(victim, 1, 1), victim)
+	a.newRing(a.regroup(ringSize, a.plan.Victims), survivors, 1).tour()
+	other := survivors[1-slices.Index(survivors, a.me)]
+	waits.Go(func() { check(waitForFlag()) })
+	check(a.Signal(other, shmem.Signal{Word: flag, Value: 1}))
+	waits.Wait()
+	check(a.Quiet(a.ctx))
+	a.say("recovered")
+}
+
+// TestSeveralAreLostUnderLoad fills the survivors' queues with traffic for PEs that no longer answer.
+func TestSeveralAreLostUnderLoad(t *testing.T) {
+	overlapping(t)
+	for _, n := range networks(tcp, tcpOnTwo) {
+		for _, f := range []fault{kill, pause, cutOff} {
+			if f != pause && n == tcpOnTwo || f == cutOff && *transports != "" {
+				continue
+			}
+			together(t, fmt.Sprintf("%v/%s", n, f), func(t *testing.T) {
+				p := plan{Script: "several", Transport: n.transport, Rails: n.rails, Size: 6, Victims: []int{1, 2, 4, 5}, Fault: f}
+				if f == cutOff {
+					p.isolateVictims()
+				}
+				j := start(t, p)
+				j.await("ready", j.all()...)
+				j.strike(j.Victims...)
+				j.tell("struck", j.survivors()...)
+				j.await("recovered", j.survivors()...)
+				if took := j.close(j.survivors()...); took > promptly {
+					t.Errorf("closing took %v", took)
+				}
+			})
+		}
+	}
+}
+
+func severalLost(a *actor) {
+	const long = 128 << 10
+	target := a.words(long)
+	for _, rank := range a.plan.all() { // every pair has a connection
+		must(target.G(a.ctx, rank, 0))
+	}
+	check(a.Barrier(a.ctx))
+	if a.say("ready"); a.isVictim() {
+		return
+	}
+	a.hear("struck")
+	var floods sync.WaitGroup
+	for _, victim := range a.plan.Victims {
+		data, sink := pattern(long), make([]uint64, long)
+		for _, call := range []func() error{
+			func() error { return target.PutNBI(victim, 0, data[:1<<10]) },
+			func() error { return target.PutNBI(victim, 0, data) },
+			func() error { return target.GetNBI(sink, victim, 0) },
+		} {
+			floods.Go(func() {
+				var err error
+				for err == nil {
+					err = call()
+				}
+				expectLost("a flood", err, a.plan.Victims...)
+			})
+		}
+	}
+	floods.Wait()
+	a.newRing(a.regroup(ringSize, a.plan.Victims), a.plan.survivors(), 1).tour()
+	a.say("recovered")
+}
+
+func TestBusyPEIsNotLost(t *testing.T) {
+	overlapping(t)
+	for _, n := range networks(ipc, tcp) {
+		together(t, n.String(), func(t *testing.T) {
+			j := start(t, plan{Script: "busy", Transport: n.transport, Size: 3})
+			j.await("done", j.all()...)
+			j.close(j.all()...)
+		})
+	}
+}
+
+// busy has PE 0 compute for twice the peer timeout on its only processor, with no call to the library.
+func busy(a *actor) {
+	count := a.words(1)
+	if a.me == 0 {
+		runtime.GOMAXPROCS(1)
+	}
+	check(a.Barrier(a.ctx))
+	for start := time.Now(); a.me != 2 && time.Since(start) < 2*a.plan.PeerTimeout; {
+		if a.me == 1 {
+			must(shmem.AtomicFetchInc(a.ctx, count, 0, 0))
+			time.Sleep(50 * time.Millisecond)
+		}
+	}
+	check(a.Barrier(a.ctx))
+	a.say("done")
+}
+
+// TestPartition runs three hosts of two PEs, and cuts one off. Each side carries on by itself.
+func TestPartition(t *testing.T) {
+	overlapping(t)
+	for _, victims := range [][]int{{0, 1}, {4, 5}} {
+		together(t, fmt.Sprint("PEs ", victims), func(t *testing.T) {
+			j := start(t, plan{Script: "partitions", Transport: "auto", Size: 6, Hosts: []int{0, 0, 1, 1, 2, 2}, Victims: victims, Fault: cutOff})
+			j.await("waiting", j.all()...)
+			j.strike(victims...)
+			if struck := time.Now(); j.await("noticed", j.all()...).Sub(struck) > j.limit() {
+				t.Errorf("the waits ended after %v", time.Since(struck))
+			}
+			j.await("recovered", j.all()...)
+			j.close(j.all()...)
+		})
+	}
+}
+
+func partitions(a *actor) {
+	expect(a.LocalSize() == 2 && a.LocalRank() == a.me%2, "the PE is %d of %d on its host", a.LocalRank(), a.LocalSize())
+	for rank := range a.Size() {
+		want := shmem.Route{Transport: "fabric:tcp", Path: "network"}
+		if rank/2 == a.me/2 {
+			want = shmem.Route{Transport: "ipc", Path: "mapped"}
+		}
+		got := must(a.Route(rank, shmem.Host))
+		expect(got == want, "the route to PE %d is %+v", rank, got)
+	}
+	flag := a.words(1)
+	a.newRing(a.words(ringSize), a.plan.all(), 0).tour()
+	check(a.Barrier(a.ctx))
+	near, far := a.plan.survivors(), a.plan.Victims
+	if a.isVictim() {
+		near, far = far, near
+	}
+	a.say("waiting")
+	_, err := a.SignalWait(a.ctx, flag, 0, shmem.Equal, 1)
+	expectLost("a wait on a word", err, far...)
+	a.say("noticed")
+	a.newRing(a.regroup(ringSize, far), near, 1).tour()
+	a.say("recovered")
+}
