@@ -33,8 +33,8 @@ const (
 type trace struct {
 	left   int // tries; zero once it is found, and on other providers
 	bytes  uint64
-	next   time.Time // of a post, after a refusal
-	retry  time.Time // of a try, after one that found the provider's queue blocked
+	next   time.Time      // of a post, after a refusal
+	retry  time.Time      // of a try, after one that found the provider's queue blocked
 	remote netip.AddrPort // where the peer listens
 	socket socket         // its inode is zero until it is found
 }
@@ -93,18 +93,15 @@ func (e *endpoint) Abandon(number transport.Peer) {
 	if e.closed {
 		return
 	}
-	switch p := &e.peers[number]; {
-	case e.shm != nil:
-		if orphaned(p.file) { // it may have died with its lock held, which a post would wait for
-			p.closed.Store(1)
-		}
-	case p.trace.socket.inode != 0:
-		e.abandoned.Add(number)
+	if p := &e.peers[number]; e.shm != nil && orphaned(p.file) {
+		p.closed.Store(1) // it may have died with its lock held, which a post would wait for
 	}
+	e.abandoned.Add(number)
 }
 
 func (e *endpoint) cut(number transport.Peer) {
-	if p := &e.peers[number]; p.inFlight > 0 && p.trace.socket.open() {
+	p := &e.peers[number]
+	if p.abandoned = true; p.inFlight > 0 && p.trace.socket.inode != 0 && p.trace.socket.open() {
 		_ = unix.Shutdown(p.trace.socket.fd, unix.SHUT_RDWR) // it fails if the connection has ended already
 	}
 }

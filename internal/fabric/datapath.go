@@ -134,6 +134,9 @@ func (e *endpoint) refused(ops []C.struct_wr_op) error {
 		e.freeSlot(uint16(ops[i].slot))
 	}
 	if e.c.post_error == -C.FI_EAGAIN {
+		if first.kind != transport.Recv && e.peers[first.peer].abandoned { // it would try to connect for ever
+			return fmt.Errorf("%s: %w: it was abandoned", e.describe(first), errs.ErrPeerLost)
+		}
 		return nil
 	}
 	return &Error{Op: e.describe(first), Code: int(-e.c.post_error)}

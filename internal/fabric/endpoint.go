@@ -54,11 +54,12 @@ type endpoint struct {
 }
 
 type peer struct {
-	address  C.fi_addr_t
-	inFlight int
-	closed   *atomic.Uint32 // set by the peer itself; nil if the provider notices on its own
-	file     string         // on shm
-	trace    trace
+	address   C.fi_addr_t
+	inFlight  int
+	closed    *atomic.Uint32 // set by the peer itself; nil if the provider notices on its own
+	file      string         // on shm
+	abandoned bool           // a post that the provider refuses is an error
+	trace     trace
 }
 
 // Open returns an endpoint with a domain of its own, so endpoints share no lock or queue.

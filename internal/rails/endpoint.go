@@ -167,7 +167,7 @@ var errAbandoned = fmt.Errorf("%w: the transfer was abandoned", errs.ErrPeerLost
 
 // Abandon implements transport.Abandoner.
 func (e *endpoint) Abandon(peer transport.Peer) {
-	if e.closed || e.peers[peer].inFlight == 0 {
+	if e.closed {
 		return
 	}
 	e.recall()
