@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"sync"
 )
@@ -12,6 +13,10 @@ type board struct {
 	seats     []seat
 	completed uint64 // rounds whose result has been announced
 	ready     int    // seats that have contributed to the next round
+
+	// Where the mesh reports departures, the board announces only those that fail more rounds.
+	terse  bool
+	fewest uint64 // rounds that every member which has gone contributed to
 }
 
 type seat struct {
@@ -20,7 +25,7 @@ type seat struct {
 	gone  bool
 }
 
-func newBoard(size int) *board { return &board{seats: make([]seat, size)} }
+func newBoard(size int) *board { return &board{seats: make([]seat, size), fewest: math.MaxUint64} }
 
 // seatLocal returns a member that lives in the board's process. It gets the same frames as a remote
 // one. They were made here, so one that is refused is a bug.
@@ -109,7 +114,10 @@ func (b *board) contributed(rank int) uint64 { return b.completed + uint64(len(b
 
 func (b *board) depart(rank int, how kind, text []byte) {
 	b.seats[rank].gone = true
-	b.announce(frame(how, []uint64{uint64(rank), b.contributed(rank)}, text))
+	if rounds := b.contributed(rank); !b.terse || rounds < b.fewest || rank == 0 {
+		b.fewest = min(b.fewest, rounds)
+		b.announce(frame(how, []uint64{uint64(rank), rounds}, text))
+	}
 }
 
 func (b *board) announce(frame []byte) {

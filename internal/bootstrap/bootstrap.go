@@ -3,7 +3,8 @@
 //
 // Every member talks to one board, which collects contributions and announces results and
 // departures. In one process the members call the board directly. Between processes rank 0 keeps
-// the board, and each of the others holds one TCP connection to it.
+// the board, and each of the others holds one TCP connection to it. There departures
+// travel over a mesh of their own, which outlives any member.
 package bootstrap
 
 import (
@@ -29,7 +30,8 @@ type Group interface {
 	// LocalRank counts the lower ranks on this host. A network namespace is a host of its own.
 	LocalRank() int
 
-	// LocalSize counts the ranks on this host. It is 0 if rank 0 is of a build that does not say.
+	// LocalSize counts the ranks on this host. If rank 0 speaks only version 1 and the job has
+	// several hosts, it counts them only up to this one.
 	LocalSize() int
 
 	// Address is the local IP address to bind the fabric to: loopback for a job on one host, else
@@ -39,12 +41,13 @@ type Group interface {
 	// AllGather returns every member's contribution, by rank, in memory that the caller owns.
 	// Each member's nth call meets the others' nth, even if ctx ends it early. It fails with
 	// ErrPeerLost if a member has gone without contributing, and at ctx's deadline with ErrTimeout
-	// and the ranks that never came. Both carry a PeerError.
+	// and the ranks that never came. Both carry a PeerError. Between processes a round that is not
+	// yet complete also fails when rank 0 leaves or any member is lost.
 	AllGather(ctx context.Context, mine []byte) ([][]byte, error)
 
 	// Departures reports each other member's going once. It need not be read, and Leave closes it.
-	// Between processes rank 0 relays the reports, so its own is the last, and fails every
-	// AllGather that is not yet complete.
+	// A member that has been taken for lost loses all the others. If any member speaks only
+	// version 1, nobody is taken for silent, rank 0's report is the last, and Ask reaches nobody else.
 	Departures() <-chan Departure
 
 	// Serve sets the function that answers Ask; until then the answer is empty. Calls to it may
@@ -79,6 +82,15 @@ type Options struct {
 
 	Patience time.Duration // a member that is silent this long is taken for lost; 0 for never
 	Logger   *slog.Logger  // may be nil
+
+	dial dialFunc // for tests; nil for dialDoor
+}
+
+func (o Options) log() *slog.Logger {
+	if o.Logger == nil {
+		return slog.New(slog.DiscardHandler)
+	}
+	return o.Logger
 }
 
 func (o Options) checkRank() error {

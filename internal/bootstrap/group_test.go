@@ -65,7 +65,7 @@ func joinAll(t *testing.T, address string, size int) []Group {
 	if err := errors.Join(failures...); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { leave(t, groups...) })
+	t.Cleanup(func() { together(size, func(rank int) { leave(t, groups[rank]) }) })
 	return groups
 }
 
@@ -131,11 +131,20 @@ func nextDeparture(t *testing.T, g Group) Departure {
 	}
 }
 
-func TestRoundsWithRandomDelays(t *testing.T) {
+func TestRoundsWithRandomDelaysAndStrayClients(t *testing.T) {
 	bothKinds(t, 4, func(t *testing.T, groups []Group) {
+		for _, g := range groups {
+			if n := g.(*member).mesh; n != nil { // strays at the only listeners that a running job has
+				door := n.door.Addr().String()
+				dial(t, door)
+				_ = dial(t, door).Close()
+				_, _ = dial(t, door).Write([]byte("GET / HTTP/1.1\r\n\r\n"))
+				wantError(t, introduce(dial(t, door), "another job's", claim{versions: ours}), errWrongToken, noPeer, "")
+			}
+		}
 		together(4, func(rank int) {
 			g, random := groups[rank], rand.New(rand.NewPCG(1, uint64(rank)))
-			if g.Rank() != rank || g.Size() != 4 || g.LocalRank() != rank || g.Address() != loopback {
+			if g.Rank() != rank || g.Size() != 4 || g.LocalRank() != rank || g.LocalSize() != 4 || g.Address() != loopback {
 				t.Errorf("rank %d is %d of %d, local rank %d, at %v", rank, g.Rank(), g.Size(), g.LocalRank(), g.Address())
 			}
 			for round := 0; round < 1000 && gather(t, g, round, round%100); round++ {

@@ -20,12 +20,12 @@ const (
 
 // visitJob is the side of the rendezvous of every rank but 0.
 func visitJob(ctx context.Context, o Options, here place) (Group, error) {
-	conn, err := takeSeat(ctx, o, claim{ours, uint64(o.Rank), uint64(o.Size), here.host})
+	conn, err := takeSeat(ctx, o, claim{ours, uint64(o.Rank), uint64(o.Size), here.host, ourFeatures})
 	if err != nil {
 		return nil, err
 	}
-	l := newLink(conn)
-	g := &guest{self: newMember(o.Rank, o.Size), place: here, local: conn.LocalAddr(), decided: make(chan error, 1)}
+	l := newLink(conn, lingerTime)
+	g := &guest{self: newMember(o.Rank, o.Size), token: o.Token, place: here, local: conn.LocalAddr(), decided: make(chan error, 1)}
 	g.self.send, g.self.release = l.send, l.close
 	l.start(o.Size*partFrame, g.handle, g.ended)
 	select {
@@ -42,8 +42,13 @@ func visitJob(ctx context.Context, o Options, here place) (Group, error) {
 		}
 	}
 	if err != nil {
-		l.close()
+		if l.close(); g.door != nil {
+			_ = g.door.Close()
+		}
 		return nil, err
+	}
+	if g.self.meshed {
+		return newMesh(g.self, o, g.roster, g.key, g.door).start()
 	}
 	return g.self, nil
 }
@@ -90,8 +95,13 @@ func knock(ctx context.Context, o Options, c claim) (*net.TCPConn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return enter(ctx, conn, o.Token, c)
+}
+
+// enter introduces this process on a new connection, which it closes on failure.
+func enter(ctx context.Context, conn net.Conn, token string, c claim) (*net.TCPConn, error) {
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err = introduce(conn, o.Token, c)
+	err := introduce(conn, token, c)
 	if !keep() {
 		err = errors.New("the listener did not answer")
 	}
@@ -105,11 +115,17 @@ func knock(ctx context.Context, o Options, c claim) (*net.TCPConn, error) {
 // guest follows what rank 0 says to a seated rank. Its methods run on the link's reader.
 type guest struct {
 	self    *member
+	token   string
 	place   place
 	local   net.Addr
 	decided chan error // gets one value: nil if the job starts
 	started bool
 	aborted error
+
+	// For the mesh.
+	door   *net.TCPListener
+	key    string
+	roster roster
 }
 
 func (g *guest) handle(msg message) error {
@@ -120,9 +136,22 @@ func (g *guest) handle(msg message) error {
 		return errors.Join(g.self.handle(msg), io.EOF)
 	case g.started:
 		return g.self.handle(msg)
-	case msg.kind == kindStart && msg.nums[0] < size:
+	case msg.kind == kindSeated && g.door == nil && msg.nums[1]&featureMesh != 0:
+		g.key = string(seal(msg.blobs[1], g.token, msg.blobs[0]))
+		if g.door, g.aborted = openDoor(g.place.bind(msg.nums[0], g.local)); g.aborted == nil {
+			g.self.send(doorFrame(g.door))
+		}
+		return g.aborted
+	case msg.kind == kindRoster && g.door != nil:
+		g.roster, g.aborted = readRoster(msg, g.self.size)
+		g.self.meshed = true
+		return g.aborted
+	case msg.kind == kindStart && msg.nums[0] < size && g.self.meshed == (g.door != nil):
 		g.self.localRank, g.self.address = int(msg.nums[0]), g.place.bind(msg.nums[1], g.local)
-		g.self.localSize = int(min(msg.optional(2), size))
+		g.self.localSize = int(min(max(msg.optional(2), msg.nums[0]+1), size))
+		if msg.nums[1] == 1 {
+			g.self.localSize = g.self.size
+		}
 		g.started = true
 		g.decided <- nil
 		return nil

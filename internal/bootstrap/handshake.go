@@ -20,7 +20,14 @@ const magic = "warprail"
 // versions is the range of protocol versions that a build speaks.
 type versions struct{ newest, oldest uint64 }
 
-var ours = versions{newest: 1, oldest: 1}
+var ours = versions{newest: 2, oldest: 1}
+
+// A job has the features that all of its members offer. Version 1 offers none.
+const (
+	featureMesh = 1 << iota // doors, heartbeats and Ask
+
+	ourFeatures = featureMesh
+)
 
 func (v versions) overlaps(w versions) bool { return v.newest >= w.oldest && w.newest >= v.oldest }
 func (v versions) String() string {
@@ -45,6 +52,7 @@ type claim struct {
 	versions   versions
 	rank, size uint64
 	host       string
+	features   uint64
 }
 
 func prove(token, role string, transcript []byte) []byte {
@@ -64,8 +72,7 @@ func exchange(conn io.ReadWriter, frame []byte, reply kind) (message, error) {
 
 func expect(r io.Reader, want kind) (message, error) {
 	msg, err := readMessage(r, smallFrame)
-	greeting := want == kindHello || want == kindChallenge
-	if err == nil && (msg.kind != want || (greeting && string(msg.blobs[0]) != magic)) {
+	if err == nil && (msg.kind != want || (want == kindChallenge && string(msg.blobs[0]) != magic)) {
 		err = msg.unexpected()
 	}
 	return msg, err
@@ -73,7 +80,7 @@ func expect(r io.Reader, want kind) (message, error) {
 
 // introduce is the guest's side of the handshake. It returns nil once the guest has its seat.
 func introduce(conn io.ReadWriter, token string, c claim) error {
-	hello := frame(kindHello, []uint64{c.versions.newest, c.versions.oldest, c.rank, c.size},
+	hello := frame(kindHello, []uint64{c.versions.newest, c.versions.oldest, c.rank, c.size, c.features},
 		[]byte(magic), []byte(rand.Text()), []byte(c.host))
 	challenge, err := exchange(conn, hello, kindChallenge)
 	if err != nil {
@@ -100,9 +107,17 @@ func only(token string) func(uint64) string { return func(uint64) string { retur
 // examine is rank 0's side of the handshake, up to the verdict. It returns the claim of a guest
 // that holds the token, and the proof to send with the verdict.
 func examine(conn io.ReadWriter, tokenOf func(rank uint64) string) (c claim, proof []byte, err error) {
-	hello, err := expect(conn, kindHello)
+	hello, err := readMessage(conn, smallFrame)
 	if err != nil {
 		return claim{}, nil, err
+	}
+	return challenge(conn, hello, tokenOf)
+}
+
+// challenge is examine for a caller that has read the first message.
+func challenge(conn io.ReadWriter, hello message, tokenOf func(rank uint64) string) (c claim, proof []byte, err error) {
+	if hello.kind != kindHello || string(hello.blobs[0]) != magic {
+		return claim{}, nil, hello.unexpected()
 	}
 	challenge := frame(kindChallenge, []uint64{ours.newest, ours.oldest}, []byte(magic), []byte(rand.Text()))
 	answer, err := exchange(conn, challenge, kindProof)
@@ -114,7 +129,7 @@ func examine(conn io.ReadWriter, tokenOf func(rank uint64) string) (c claim, pro
 		return claim{}, nil, errWrongToken
 	}
 	n := hello.nums
-	return claim{versions{n[0], n[1]}, n[2], n[3], string(hello.blobs[2])}, prove(token, "host", transcript), nil
+	return claim{versions{n[0], n[1]}, n[2], n[3], string(hello.blobs[2]), hello.optional(4)}, prove(token, "host", transcript), nil
 }
 
 func verdictFrame(verdict uint64, proof []byte, reason string) []byte {

@@ -2,9 +2,11 @@ package bootstrap
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -48,6 +50,16 @@ type host struct {
 	hosts   []string      // by rank
 	refusal string        // the last guest turned away, which may explain a timeout
 	err     error         // why the job did not start
+
+	features uint64 // that all who are seated offer
+	older    int    // a rank that offers fewer than this build
+
+	// For the mesh, once all are seated.
+	door   *net.TCPListener
+	key    string
+	doors  []netip.AddrPort // by rank
+	closed int              // how many of those are not yet known
+	roster roster
 }
 
 func hostJob(ctx context.Context, o Options, here place) (Group, error) {
@@ -66,7 +78,7 @@ func hostJob(ctx context.Context, o Options, here place) (Group, error) {
 // hostAt gathers the job at a listener, which it closes.
 func hostAt(ctx context.Context, o Options, here place, listener *net.TCPListener, tokenOf func(uint64) string) (Group, error) {
 	h := &host{
-		Options: o, place: here, listener: listener, tokenOf: tokenOf, board: newBoard(o.Size),
+		Options: o, place: here, listener: listener, tokenOf: tokenOf, features: ourFeatures, board: newBoard(o.Size),
 		decided: make(chan struct{}), links: make(map[int]*link), hosts: make([]string, o.Size),
 	}
 	h.hosts[0] = here.host
@@ -91,9 +103,15 @@ func hostAt(ctx context.Context, o Options, here place, listener *net.TCPListene
 	dismiss()
 	greeters.Wait()
 	if !h.started() {
-		h.closeLinks()
+		if h.closeLinks(); h.door != nil {
+			_ = h.door.Close()
+		}
 		return nil, h.err
 	}
+	if h.self.meshed {
+		return newMesh(h.self, o, h.roster, h.key, h.door).start()
+	}
+	o.log().Warn("a PE is of an older build, so this job notices no silent PE, and no loss once rank 0 has gone", "peer", h.older)
 	return h.self, nil
 }
 
@@ -170,6 +188,9 @@ func (h *host) judge(conn *net.TCPConn, c claim, pronounce func(verdict uint64, 
 		pronounce(verdictRefused, h.refusal)
 	default:
 		pronounce(verdictSeated, "")
+		if h.features &= c.features; c.features&ourFeatures != ourFeatures {
+			h.older = rank
+		}
 		h.seat(conn, rank, c.host)
 		return true
 	}
@@ -177,13 +198,17 @@ func (h *host) judge(conn *net.TCPConn, c claim, pronounce func(verdict uint64, 
 }
 
 func (h *host) seat(conn *net.TCPConn, rank int, host string) {
-	l := newLink(conn)
+	l := newLink(conn, lingerTime)
 	h.links[rank], h.hosts[rank], h.board.seats[rank].tell = l, host, l.send
 	l.start(partFrame, func(msg message) error {
 		switch {
 		case msg.kind == kindGiveUp:
 			h.beforeStart(h.timeOut)
 			return nil
+		case msg.kind == kindDoor:
+			var err error
+			h.beforeStart(func() { err = h.noteDoor(rank, msg) })
+			return err
 		case h.started():
 			return h.board.handle(rank, msg)
 		}
@@ -194,9 +219,48 @@ func (h *host) seat(conn *net.TCPConn, rank int, host string) {
 			h.board.lose(rank, why)
 		}
 	})
-	if len(h.links) == h.Size-1 {
+	switch {
+	case len(h.links) < h.Size-1:
+	case h.features&featureMesh != 0:
+		h.askForDoors()
+	default:
 		h.start()
 	}
+}
+
+// askForDoors waits until all are seated, because only then is it known which address each binds.
+func (h *host) askForDoors() {
+	_, perHost := h.countHosts()
+	hosts := uint64(len(perHost))
+	var err error
+	if h.door, err = openDoor(h.place.bind(hosts, h.listener.Addr())); err != nil {
+		h.abort(causeLost, 0, "it cannot listen: "+err.Error())
+		return
+	}
+	h.key, h.doors, h.closed = rand.Text(), make([]netip.AddrPort, h.Size), h.Size-1
+	h.doors[0] = doorAddress(h.door)
+	salt := []byte(rand.Text())
+	for rank, l := range h.links {
+		l.send(frame(kindSeated, []uint64{hosts, h.features}, salt, seal([]byte(h.key), h.tokenOf(uint64(rank)), salt)))
+	}
+}
+
+func (h *host) noteDoor(rank int, msg message) error {
+	at, ok := readDoor(msg.blobs[0])
+	if !ok || h.door == nil || h.doors[rank].IsValid() {
+		return msg.unexpected()
+	}
+	h.doors[rank] = at
+	if h.closed--; h.closed > 0 {
+		return nil
+	}
+	h.roster, h.self.meshed, h.board.terse = newRoster(h.doors, h.hosts), true, true
+	text := h.roster.frame()
+	for _, l := range h.links {
+		l.send(text)
+	}
+	h.start()
+	return nil
 }
 
 // started takes the lock, so it is true only once every guest's start message is queued.
@@ -209,13 +273,17 @@ func (h *host) decide() {
 	close(h.decided)
 }
 
-func (h *host) start() {
-	localRanks := make([]uint64, h.Size)
-	perHost := make(map[string]uint64)
+func (h *host) countHosts() (localRanks []uint64, perHost map[string]uint64) {
+	localRanks, perHost = make([]uint64, h.Size), make(map[string]uint64)
 	for rank, host := range h.hosts {
 		localRanks[rank] = perHost[host]
 		perHost[host]++
 	}
+	return localRanks, perHost
+}
+
+func (h *host) start() {
+	localRanks, perHost := h.countHosts()
 	hosts := uint64(len(perHost))
 	h.self.address = h.place.bind(hosts, h.listener.Addr())
 	h.self.localSize = int(perHost[h.place.host])
@@ -228,7 +296,7 @@ func (h *host) start() {
 func (h *host) timeOut() {
 	var missing []uint64
 	for rank := 1; rank < h.Size; rank++ {
-		if h.links[rank] == nil {
+		if h.links[rank] == nil || (h.door != nil && !h.doors[rank].IsValid()) {
 			missing = append(missing, uint64(rank))
 		}
 	}

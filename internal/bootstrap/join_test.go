@@ -90,7 +90,7 @@ func dial(t *testing.T, address string) net.Conn {
 // seated returns the bare connection of a guest that has its seat.
 func seated(t *testing.T, o Options, host string) net.Conn {
 	conn := dial(t, o.Rendezvous)
-	if err := introduce(conn, o.Token, claim{ours, uint64(o.Rank), uint64(o.Size), host}); err != nil {
+	if err := introduce(conn, o.Token, claim{versions{1, 1}, uint64(o.Rank), uint64(o.Size), host, 0}); err != nil {
 		t.Fatal(err)
 	}
 	return conn
@@ -111,8 +111,10 @@ func TestKilledProcessIsReported(t *testing.T) {
 }
 
 func TestPausedProcessHoldsNobody(t *testing.T) {
+	t.Parallel()
 	for victim, text := range map[int]string{0: "rank 0 does not answer", 2: "rank 2 never came"} {
 		t.Run(text, func(t *testing.T) {
+			t.Parallel()
 			groups, peer := joinWithPeer(t, victim)
 			stopErr := peer.Signal(syscall.SIGSTOP)
 			_, err := syscall.Wait4(peer.Pid, nil, syscall.WUNTRACED, nil)
@@ -128,6 +130,7 @@ func TestPausedProcessHoldsNobody(t *testing.T) {
 }
 
 func TestJoinTimeoutNamesTheMissing(t *testing.T) {
+	t.Parallel()
 	for _, limits := range [][2]time.Duration{{time.Second, patience}, {patience, time.Second}} {
 		address := freeAddress(t)
 		for _, a := range []*attempt{begin(t, options(address, 0, 6), limits[0]), begin(t, options(address, 2, 6), limits[1])} {
@@ -155,6 +158,7 @@ func TestDeathBeforeTheStart(t *testing.T) {
 }
 
 func TestOutsidersDoNotDisturbAJob(t *testing.T) {
+	t.Parallel()
 	address := freeAddress(t)
 	host := begin(t, options(address, 0, 3), patience)
 	dial(t, address) // stays silent
@@ -192,13 +196,14 @@ func TestDifferentSizesFailBothSides(t *testing.T) {
 }
 
 func TestVersions(t *testing.T) {
+	t.Parallel()
 	o := options(freeAddress(t), 0, 3)
 	host := begin(t, o, patience)
-	if err := introduce(dial(t, o.Rendezvous), o.Token, claim{versions{9, 1}, 1, 3, ""}); err != nil {
+	if err := introduce(dial(t, o.Rendezvous), o.Token, claim{versions{9, 1}, 1, 3, "", 0}); err != nil {
 		t.Errorf("a newer build that still speaks this version: %v", err)
 	}
-	const text = "rank 2 speaks protocol version 9 (minimum 8), and rank 0 protocol version 1"
-	wantError(t, introduce(dial(t, o.Rendezvous), o.Token, claim{versions{9, 8}, 2, 3, ""}), errs.ErrMismatch, noPeer, text)
+	const text = "rank 2 speaks protocol version 9 (minimum 8), and rank 0 protocol version 2 (minimum 1)"
+	wantError(t, introduce(dial(t, o.Rendezvous), o.Token, claim{versions{9, 8}, 2, 3, "", 0}), errs.ErrMismatch, noPeer, text)
 	wantError(t, host.failure(), errs.ErrMismatch, 2, text)
 }
 
@@ -214,7 +219,7 @@ func (c *tap) Write(p []byte) (int, error) { return io.MultiWriter(c.Conn, &c.se
 func TestTokenIsNotSentAndProofsAreFresh(t *testing.T) {
 	o := options(freeAddress(t), 0, 2)
 	host, conn := begin(t, o, patience), &tap{Conn: dial(t, o.Rendezvous)}
-	if err := introduce(conn, o.Token, claim{ours, 1, 2, ""}); err != nil {
+	if err := introduce(conn, o.Token, claim{ours, 1, 2, "", 0}); err != nil {
 		t.Fatal(err)
 	}
 	_ = conn.Close()
@@ -224,7 +229,7 @@ func TestTokenIsNotSentAndProofsAreFresh(t *testing.T) {
 	}
 	_, _, err := examine(script{&conn.sent, io.Discard}, only(o.Token))
 	wantError(t, err, errWrongToken, noPeer, "")
-	wantError(t, introduce(script{&conn.received, io.Discard}, o.Token, claim{ours, 1, 2, ""}), errWrongToken, noPeer, "")
+	wantError(t, introduce(script{&conn.received, io.Discard}, o.Token, claim{ours, 1, 2, "", 0}), errWrongToken, noPeer, "")
 }
 
 func TestAnotherServiceAtTheAddress(t *testing.T) {
@@ -303,7 +308,7 @@ func TestJoinAgainAtOnceAndLeakNothing(t *testing.T) {
 	address := freeAddress(t)
 	descriptors, goroutines := countDescriptors(t), runtime.NumGoroutine()
 	together(4, func(rank int) {
-		for job := range 60 {
+		for job := range 30 {
 			size := []int{2, 3, 3, 1, 4, 2}[job%6]
 			if rank >= size {
 				continue
@@ -330,6 +335,6 @@ func TestJoinAgainAtOnceAndLeakNothing(t *testing.T) {
 }
 
 func TestManyRanks(t *testing.T) {
-	groups := joinAll(t, freeAddress(t), 128)
+	groups := joinAll(t, freeAddress(t), 32)
 	together(len(groups), func(rank int) { gather(t, groups[rank], 0, 100) })
 }

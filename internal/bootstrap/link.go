@@ -15,15 +15,20 @@ const lingerTime = time.Second
 // link carries frames over one connection. Sending only queues, so a stalled peer holds up nobody.
 type link struct {
 	conn    *net.TCPConn
+	linger  time.Duration
 	wake    chan struct{}
 	running sync.WaitGroup
 
 	mu      sync.Mutex
 	queue   net.Buffers
 	closing bool
+
+	lingering bool // the writer has set its own deadline
 }
 
-func newLink(conn *net.TCPConn) *link { return &link{conn: conn, wake: make(chan struct{}, 1)} }
+func newLink(conn *net.TCPConn, linger time.Duration) *link {
+	return &link{conn: conn, linger: linger, wake: make(chan struct{}, 1)}
+}
 
 // start passes each message to handle. At the first error, handle's included, it calls ended and
 // closes the connection.
@@ -47,7 +52,7 @@ func (l *link) start(limit int, handle func(message) error, ended func(error)) {
 func (l *link) send(frame []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.closing {
+	if !l.closing && len(frame) > 0 {
 		l.queue = append(l.queue, frame)
 		l.signal()
 	}
@@ -60,7 +65,7 @@ func (l *link) finish() {
 	defer l.mu.Unlock()
 	if !l.closing {
 		l.closing = true
-		_ = l.conn.SetWriteDeadline(time.Now().Add(lingerTime))
+		_ = l.conn.SetWriteDeadline(time.Now()) // the writer starts its own count
 		l.signal()
 	}
 }
@@ -80,26 +85,38 @@ func (l *link) signal() {
 
 // write ends quietly on an error: the reader meets it too, after the messages that came before it.
 func (l *link) write() {
+	var err error
 	for range l.wake {
 		l.mu.Lock()
 		batch, closing := l.queue, l.closing
 		l.queue = nil
 		l.mu.Unlock()
-		if err := l.flush(batch); err != nil || closing {
+		if err = l.flush(batch); err != nil || closing {
 			break
 		}
 	}
 	_ = l.conn.CloseWrite()
-	_ = l.conn.SetReadDeadline(time.Now().Add(lingerTime))
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = l.conn.SetReadDeadline(time.Now())
+	} else if l.isClosing() {
+		_ = l.conn.SetReadDeadline(time.Now().Add(l.linger))
+	}
+}
+
+func (l *link) isClosing() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.closing
 }
 
 // flush writes a batch, and puts off the closing deadline for as long as the peer takes bytes.
 func (l *link) flush(batch net.Buffers) error {
 	for {
 		n, err := batch.WriteTo(l.conn)
-		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+		if (n == 0 && l.lingering) || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		_ = l.conn.SetWriteDeadline(time.Now().Add(lingerTime))
+		l.lingering = true
+		_ = l.conn.SetWriteDeadline(time.Now().Add(l.linger))
 	}
 }

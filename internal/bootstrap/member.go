@@ -13,16 +13,16 @@ import (
 // answerTime is how long a member whose deadline has passed waits to hear who was missing.
 const answerTime = 500 * time.Millisecond
 
-// member is the Group of every kind of job. Only send and release differ.
+// member is the Group of every kind of job. They differ in send and release, and in having a mesh.
 type member struct {
 	rank, size, localRank int
 	localSize             int
 	address               netip.Addr
 
-	near []*member // those that answer within this process, this one among them
-	// poll, if set, puts a question to the others, and sends one reply for each until ctx ends.
-	poll func(ctx context.Context, question []byte, replies chan<- reply)
-	done chan struct{} // closed by Leave
+	near   []*member // those that answer within this process, this one among them
+	meshed bool      // the mesh reports departures, and the board's only fail rounds
+	mesh   *mesh
+	done   chan struct{} // closed by Leave
 
 	send    func(frame []byte) // to the board; never blocks, and may call handle
 	release func()             // frees the connections after the last send
@@ -38,6 +38,7 @@ type member struct {
 	blockedAt  uint64
 	departures chan Departure // has room for every rank
 	left       bool
+	bereaved   bool // the mesh has reported a loss
 	serve      func([]byte) []byte
 }
 
@@ -136,7 +137,12 @@ func (m *member) Leave(note []byte) (err error) {
 		m.mu.Unlock()
 		m.send(frame(kindLeave, nil, note))
 		m.sendMu.Unlock()
+		var leaving sync.WaitGroup
+		if m.mesh != nil {
+			leaving.Go(func() { m.mesh.leave(note) })
+		}
 		m.release()
+		leaving.Wait()
 	})
 	return err
 }
@@ -165,14 +171,38 @@ func (m *member) noteDeparture(msg message) {
 		return
 	}
 	m.gone[rank] = true
-	if msg.kind == kindLeft {
-		m.departures <- Departure{Rank: rank, Note: msg.blobs[0]}
-		m.block(contributed, lost(rank, "it left the job"))
+	d, err := Departure{Rank: rank, Note: msg.blobs[0]}, lost(rank, "it left the job")
+	if msg.kind == kindDied {
+		err = lost(rank, string(msg.blobs[0]))
+		d = Departure{Rank: rank, Err: err}
+	}
+	if !m.meshed {
+		m.departures <- d
+	}
+	m.block(contributed, err)
+}
+
+// resultTime is how long a result that was complete before a death may take to follow the news of it.
+const resultTime = 250 * time.Millisecond
+
+// report passes on a departure from the mesh. A loss fails the rounds even if the board says nothing.
+func (m *member) report(d Departure) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.left {
 		return
 	}
-	err := lost(rank, string(msg.blobs[0]))
-	m.departures <- Departure{Rank: rank, Err: err}
-	m.block(contributed, err)
+	m.departures <- d
+	if d.Err != nil && !m.bereaved {
+		m.bereaved = true
+		time.AfterFunc(resultTime, func() {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			if !m.left {
+				m.block(0, d.Err)
+			}
+		})
+	}
 }
 
 // block fails the rounds from first on. The earliest cause keeps the blame, because later

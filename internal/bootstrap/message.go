@@ -23,7 +23,7 @@ type kind byte
 
 // The kinds, each with its numbers and then its blobs.
 const (
-	kindHello      kind = iota + 1 // version, oldest version, rank, size; magic, nonce, host
+	kindHello      kind = iota + 1 // version, oldest version, rank, size, and from version 2 on features; magic, nonce, host
 	kindChallenge                  // version, oldest version; magic, nonce
 	kindProof                      // ; proof
 	kindVerdict                    // verdict; proof, reason
@@ -39,8 +39,20 @@ const (
 	kindDied                       // rank, rounds it contributed to; reason
 
 	// From version 2 on.
-	kindCard // version, oldest version; public key, host, networks
-	kindDoor // ; the address at which the sender listens
+	kindCard   // version, oldest version; public key, host, networks
+	kindDoor   // ; the address at which the sender listens
+	kindSeated // number of hosts, the job's features; salt, the mesh's sealed key
+	kindRoster // the ranks in line; each rank's door
+
+	// The mesh's.
+	kindKnown    // ; a bit for each rank whose going the sender knows of
+	kindGone     // rank, how; note or reason
+	kindTold     // (everybody has been sent the receiver's note)
+	kindPing     // epoch
+	kindPong     // that epoch
+	kindQuestion // from, to, number; question
+	kindAnswer   // from, to, the question's number; answer
+	kindParcel   // from, length of the facts that follow; their digest, proof
 )
 
 // leastFields gives the fields that each kind must have.
@@ -49,7 +61,9 @@ var leastFields = map[kind]struct{ nums, blobs int }{
 	kindGiveUp: {0, 0}, kindAbort: {2, 1}, kindStart: {2, 0},
 	kindContribute: {0, 1}, kindResult: {1, 1}, kindAsk: {1, 0}, kindMissing: {2, 0},
 	kindLeave: {0, 1}, kindLeft: {2, 1}, kindDied: {2, 1},
-	kindCard: {2, 3}, kindDoor: {0, 1},
+	kindCard: {2, 3}, kindDoor: {0, 1}, kindSeated: {2, 2}, kindRoster: {1, 1},
+	kindKnown: {0, 1}, kindGone: {2, 1}, kindTold: {0, 0}, kindPing: {1, 0}, kindPong: {1, 0},
+	kindQuestion: {3, 1}, kindAnswer: {3, 1}, kindParcel: {2, 2},
 }
 
 const (
@@ -100,6 +114,15 @@ func readMessage(r io.Reader, limit int) (message, error) {
 	length := int64(binary.BigEndian.Uint32(head[:]))
 	if length > int64(limit) {
 		return message{}, fmt.Errorf("%w: a frame of %d bytes, where the limit is %d", errProtocol, length, limit)
+	}
+	if length <= smallFrame {
+		body := make([]byte, length)
+		if _, err := io.ReadFull(r, body); errors.Is(err, io.ErrUnexpectedEOF) {
+			return message{}, io.EOF
+		} else if err != nil {
+			return message{}, err
+		}
+		return decode(body)
 	}
 	var body bytes.Buffer
 	if _, err := io.CopyN(&body, r, length); err != nil {

@@ -75,8 +75,8 @@ func (m *meeting) join(ctx context.Context) (Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	var at netip.AddrPort
-	if at.UnmarshalBinary(said[0].blobs[0]) != nil || !at.IsValid() {
+	at, ok := readDoor(said[0].blobs[0])
+	if !ok {
 		return nil, &errs.PeerError{Rank: 0, Err: said[0].unexpected()}
 	}
 	m.Rendezvous = at.String()
@@ -203,18 +203,4 @@ func meetingAddress(cards []message) (netip.Addr, error) {
 		return best, fmt.Errorf("no address of rank 0 can be reached from other hosts, among %v; set WARPRAIL_INTERFACE", mine)
 	}
 	return best, nil
-}
-
-func openDoor(address netip.Addr) (*net.TCPListener, error) {
-	return net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, 0)))
-}
-
-func doorAddress(door *net.TCPListener) netip.AddrPort {
-	at := door.Addr().(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(at.Addr().Unmap(), at.Port())
-}
-
-func doorFrame(door *net.TCPListener) []byte {
-	at, _ := doorAddress(door).MarshalBinary() // cannot fail
-	return frame(kindDoor, nil, at)
 }

@@ -1,0 +1,190 @@
+package bootstrap
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Silence is counted in ticks. A stopped process has none, so it holds that time against nobody.
+const (
+	patienceTicks = 32
+	beatTicks     = 2  // a quiet contact is pinged this often
+	staleTicks    = 6  // it no longer counts as a hub
+	lastCallTicks = 12 // the least time that it gets to answer a member which has lost its hubs
+	doubtTicks    = 16 // it may have been cut off, and so have taken others for lost
+
+	// A contact's last message may precede its silence by a beat and a tick. When one has been
+	// silent for lostTicks, all that may have fallen silent with it go too. So a member that is cut
+	// off has no wire left on which to blame the others.
+	silentTicks = patienceTicks + beatTicks + 1
+	lostTicks   = silentTicks + beatTicks + 1
+)
+
+// A shut door is judged no sooner and no later than this.
+const (
+	leastInquiry = 100 * time.Millisecond
+	mostInquiry  = 500 * time.Millisecond
+)
+
+// newClock returns a file that becomes readable at each tick. Go runs its own timers ahead of
+// goroutines that wait for input, so in an overloaded process they would tick on while the peers'
+// messages lay unread. This one waits its turn with them.
+func newClock(tick time.Duration) (*os.File, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("timerfd_create", err)
+	}
+	clock, every := os.NewFile(uintptr(fd), "clock"), unix.NsecToTimespec(int64(tick))
+	if err := unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Interval: every, Value: every}, nil); err != nil {
+		return nil, errors.Join(os.NewSyscallError("timerfd_settime", err), clock.Close())
+	}
+	return clock, nil
+}
+
+// count ticks once for each read, however many ticks were missed. It runs without mu.
+func (n *mesh) count(clock *os.File) {
+	n.running.Go(func() {
+		<-n.ctx.Done()
+		_ = clock.Close()
+	})
+	var missed [8]byte
+	for {
+		if _, err := clock.Read(missed[:]); err != nil {
+			return
+		}
+		n.locked(n.tick)
+	}
+}
+
+func (n *mesh) tick() {
+	defer n.nudge()
+	n.now++
+	longest, ping := 0, frame(kindPing, []uint64{n.epoch})
+	for _, c := range n.contacts {
+		quiet := n.now - c.heard
+		if longest = max(longest, quiet+c.presumed); quiet%beatTicks == 0 {
+			for _, w := range c.wires {
+				w.send(ping)
+			}
+		}
+	}
+	for _, c := range n.contacts {
+		if longest >= lostTicks && n.now-c.heard+c.presumed >= silentTicks {
+			n.lose(c.rank, goneSilent, fmt.Sprintf("it has been silent for %v: paused, or cut off from rank %d", n.patience, n.self.rank))
+			if n.contacts[c.rank] == c { // it had left
+				n.drop(c)
+			}
+		}
+	}
+	for _, c := range n.contacts {
+		deferred := c.deferred
+		c.deferred = nil
+		for _, fact := range deferred {
+			n.consider(c, fact)
+		}
+	}
+}
+
+func (n *mesh) hear(c *contact) {
+	if n.now-c.heard >= doubtTicks {
+		c.trustAt = c.heard + lostTicks + lastCallTicks
+	}
+	c.heard, c.presumed = n.now, 0
+}
+
+// consider takes in a fact from a contact. One that is new, or back from a long silence, may be about
+// to be taken for lost itself. Its word on others' silence waits until that would be known.
+func (n *mesh) consider(c *contact, fact message) {
+	rank, how := int(fact.nums[0]), fact.nums[1]
+	doubted := how != goneLeft && how != goneDied && n.now < c.trustAt
+	switch {
+	case n.standing[c.rank] == expelled:
+	case rank == n.self.rank:
+		if how != goneLeft && n.parting == nil {
+			n.accuse(c.rank, string(fact.blobs[0]))
+		}
+	case n.facts[rank] != nil:
+	case doubted && n.patience > 0:
+		if len(c.deferred) < n.self.size {
+			c.deferred = append(c.deferred, fact)
+		}
+	default:
+		n.learn(fact, rank == c.rank || !n.earlier(c.rank))
+	}
+}
+
+// accuse parts from a member that takes this one for lost.
+func (n *mesh) accuse(by int, why string) {
+	if !n.accused {
+		n.logger.Warn("this PE has been taken for lost", "pe", n.self.rank, "by", by, "why", why)
+	}
+	n.accused = true
+	n.lose(by, goneSilent, fmt.Sprintf("it has taken rank %d for lost (%.300s)", n.self.rank, why))
+}
+
+// ended acts on the end of a wire. A peer that has opened one says so before it leaves.
+func (n *mesh) ended(c *contact, w *wire, err error) {
+	c.wires = slices.DeleteFunc(c.wires, func(other *wire) bool { return other == w })
+	switch {
+	case n.contacts[c.rank] != c:
+	case n.standing[c.rank] != present:
+		if len(c.wires) == 0 {
+			n.drop(c)
+		}
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET):
+		if w.open {
+			n.lose(c.rank, goneDied, whyEnded(err))
+		}
+	case w.open:
+		n.lose(c.rank, goneSilent, whyEnded(err))
+	}
+	n.nudge()
+}
+
+// foundShut notes that nobody of this job listens at a contact's door. It has died, or has left and
+// its note is on the way.
+func (n *mesh) foundShut(c *contact) {
+	if n.parting != nil { // the verdict is for those who stay
+		n.standing[c.rank] = departed
+		n.drop(c)
+		return
+	}
+	n.epoch++
+	c.shut, c.shutEpoch = time.Now(), n.epoch
+}
+
+// judgeShutDoors takes a member for dead once every wire has echoed a ping that was sent after its
+// door was found shut. A member keeps its door open until its note has been sent to all, so the note
+// would have come before the echoes.
+func (n *mesh) judgeShutDoors() {
+	echoed := n.epoch
+	if n.greeting > 0 {
+		echoed = 0
+	}
+	for _, c := range n.contacts {
+		if c.hangUp != nil {
+			echoed = 0
+		}
+		for _, w := range c.wires {
+			echoed = min(echoed, w.echo)
+		}
+	}
+	for _, c := range n.contacts {
+		switch {
+		case c.shut.IsZero():
+		case len(c.wires) > 0: // its end will tell
+			c.shut = time.Time{}
+		case n.parting != nil:
+			n.foundShut(c)
+		case n.passed(c.shut.Add(leastInquiry)) && (echoed >= c.shutEpoch || n.passed(c.shut.Add(mostInquiry))):
+			n.lose(c.rank, goneDied, "its process ended, and it takes no connection")
+		}
+	}
+}
