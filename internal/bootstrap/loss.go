@@ -4,12 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Silence is counted in ticks. A stopped process has none, so it holds that time against nobody.
@@ -32,36 +29,6 @@ const (
 	leastInquiry = 100 * time.Millisecond
 	mostInquiry  = 500 * time.Millisecond
 )
-
-// newClock returns a file that becomes readable at each tick. Go runs its own timers ahead of
-// goroutines that wait for input, so in an overloaded process they would tick on while the peers'
-// messages lay unread. This one waits its turn with them.
-func newClock(tick time.Duration) (*os.File, error) {
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("timerfd_create", err)
-	}
-	clock, every := os.NewFile(uintptr(fd), "clock"), unix.NsecToTimespec(int64(tick))
-	if err := unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Interval: every, Value: every}, nil); err != nil {
-		return nil, errors.Join(os.NewSyscallError("timerfd_settime", err), clock.Close())
-	}
-	return clock, nil
-}
-
-// count ticks once for each read, however many ticks were missed. It runs without mu.
-func (n *mesh) count(clock *os.File) {
-	n.running.Go(func() {
-		<-n.ctx.Done()
-		_ = clock.Close()
-	})
-	var missed [8]byte
-	for {
-		if _, err := clock.Read(missed[:]); err != nil {
-			return
-		}
-		n.locked(n.tick)
-	}
-}
 
 func (n *mesh) tick() {
 	defer n.nudge()
@@ -164,6 +131,15 @@ func (n *mesh) foundShut(c *contact) {
 // door was found shut. A member keeps its door open until its note has been sent to all, so the note
 // would have come before the echoes.
 func (n *mesh) judgeShutDoors() {
+	if epoch := n.epoch; n.pinged < epoch {
+		inquiry, end := n.allow(mostInquiry)
+		n.running.Go(func() {
+			defer end()
+			<-inquiry.Done()
+			n.locked(func() { n.overdue = max(n.overdue, epoch) })
+			n.nudge()
+		})
+	}
 	echoed := n.epoch
 	if n.greeting > 0 {
 		echoed = 0
@@ -183,7 +159,7 @@ func (n *mesh) judgeShutDoors() {
 			c.shut = time.Time{}
 		case n.parting != nil:
 			n.foundShut(c)
-		case n.passed(c.shut.Add(leastInquiry)) && (echoed >= c.shutEpoch || n.passed(c.shut.Add(mostInquiry))):
+		case n.passed(c.shut.Add(leastInquiry)) && max(echoed, n.overdue) >= c.shutEpoch:
 			n.lose(c.rank, goneDied, "its process ended, and it takes no connection")
 		}
 	}

@@ -59,6 +59,7 @@ type mesh struct {
 	reachedAt int       // the last tick at which a member earlier in line was heard
 	epoch     uint64    // counts the doors found shut
 	pinged    uint64    // the last epoch that went to every wire
+	overdue   uint64    // the last epoch whose echoes are no longer awaited
 	alarm     time.Time // when the next review is due; zero for never
 	parting   *parting  // nil until Leave
 	questions

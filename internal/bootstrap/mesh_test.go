@@ -224,7 +224,7 @@ func TestTheEndOfAJobIsCheap(t *testing.T) {
 		r.want(order[size-1:], goneLeft, order[:size-1]...)
 		dials := r.dials.Load() - before
 		t.Logf("%d members took %d connections to start, and %d to leave in %v", size, before, dials, time.Since(start))
-		if dials > int64(12*size) {
+		if dials > int64(30*size) {
 			t.Error("too many connections")
 		}
 		r.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/hmac"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -25,7 +26,7 @@ type parting struct {
 
 // leave runs without mu, and returns when all that the mesh holds is freed.
 func (n *mesh) leave(note []byte) {
-	ctx, end := context.WithTimeout(n.ctx, n.scaled(700*time.Millisecond, 100*time.Microsecond))
+	ctx, end := n.allow(n.scaled(700*time.Millisecond, 100*time.Microsecond))
 	defer end()
 	n.locked(func() {
 		n.parting = &parting{end: end, changed: time.Now()}
@@ -38,7 +39,7 @@ func (n *mesh) leave(note []byte) {
 		n.nudge()
 	})
 	<-ctx.Done()
-	if expired(ctx) {
+	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		n.sendParcels()
 	}
 	n.locked(func() {
@@ -96,7 +97,7 @@ func (n *mesh) sendParcels() {
 			}
 		}
 	})
-	ctx, cancel := context.WithTimeout(n.ctx, parcelTime)
+	ctx, cancel := n.allow(parcelTime)
 	defer cancel()
 	var senders sync.WaitGroup
 	for _, rank := range ranks {

@@ -140,7 +140,7 @@ func note(rank int) []byte { return fmt.Append(nil, "note of ", rank) }
 func (r *rig) leave(ranks ...int) {
 	together(len(ranks), func(i int) {
 		start := time.Now()
-		if err := r.members[ranks[i]].Leave(note(ranks[i])); err != nil || time.Since(start) > 5*time.Second {
+		if err := r.members[ranks[i]].Leave(note(ranks[i])); err != nil || time.Since(start) > patience {
 			r.Errorf("rank %d left in %v: %v", ranks[i], time.Since(start), err)
 		}
 	})
