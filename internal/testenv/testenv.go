@@ -12,8 +12,8 @@ import (
 )
 
 // Need takes the outcome of probing for a feature: "gpu", "nvrtc", "nvcc", "g++", "fabric",
-// "verbs", "hwloc", "gdrcopy", "mpirun", "hydra" or "pmix". ErrNotSupported skips the test with its
-// reason, unless the list in WARPRAIL_TEST_REQUIRE names the feature. Any other error fails
+// "verbs", "hwloc", "gdrcopy", "netns", "mpirun", "hydra" or "pmix". ErrNotSupported skips the test
+// with its reason, unless the list in WARPRAIL_TEST_REQUIRE names the feature. Any other error fails
 // the test.
 func Need(t testing.TB, feature string, err error) {
 	t.Helper()
