@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/warprail/warprail/internal/doctor"
 	"github.com/warprail/warprail/internal/launch"
 )
 
@@ -16,7 +17,9 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "warprail:", err)
+	if !errors.Is(err, doctor.ErrUnhealthy) { // its report says so, once for the job
+		fmt.Fprintln(os.Stderr, "warprail:", err)
+	}
 	if failure, ok := errors.AsType[*launch.ExitError](err); ok {
 		os.Exit(failure.Status)
 	}
@@ -36,6 +39,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(),
 		infoCommand(),
+		doctorCommand(),
 		benchCommand(),
 	)
 	return root

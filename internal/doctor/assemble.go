@@ -1,0 +1,179 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warprail/warprail/internal/topology"
+)
+
+// pairsOf lists the pairs that were tried, by sender and then target.
+func pairsOf(all []*ledger) []Pair {
+	pairs := []Pair{}
+	for from, l := range all {
+		if l == nil {
+			continue
+		}
+		first := len(pairs)
+		for round, route := range l.Route {
+			p := Pair{From: from, To: target(from, round, len(all)), Kind: l.Routes[route]}
+			receiver := all[p.To]
+			switch {
+			case l.Stop != nil && l.Stop.To == p.To:
+				p.Error = l.Stop.Text
+			case round >= len(l.Speeds) || receiver == nil || round >= receiver.Checked:
+				continue
+			default:
+				p.Speed, p.Error = float64(l.Speeds[round]), receiver.Wrong[from]
+			}
+			switch p.Verified = p.Error == ""; {
+			case receiver == nil:
+				continue // its loss is the finding
+			case receiver.HostID != l.HostID:
+				p.Span = spanNetwork
+			case l.GPU != "" && receiver.GPU == l.GPU:
+				p.Span = spanGPU
+			default:
+				p.Span = spanHost
+			}
+			pairs = append(pairs, p)
+		}
+		slices.SortFunc(pairs[first:], func(a, b Pair) int { return a.To - b.To })
+	}
+	return pairs
+}
+
+// assemble makes the report. hosts has the names that the PEs gave as they joined.
+func assemble(all []*ledger, hosts []string) *Report {
+	r := &Report{PEs: len(all), Hosts: hosts, Bytes: putBytes(len(all)), Pairs: pairsOf(all)}
+	var found []Finding
+	for _, l := range all {
+		if l == nil {
+			continue
+		}
+		if found = append(found, l.Findings...); l.Route != nil && l.GPU != "" {
+			r.Initiator = "kernel"
+		} else if l.Route != nil {
+			r.Initiator = "host"
+		}
+	}
+	r.conclude(slices.Concat(found, r.markSlow(all), r.judgeData(all), r.judgeStops(all)))
+	return r
+}
+
+// on places a finding at some ranks.
+func (r *Report) on(f Finding, ranks ...int) Finding {
+	for _, rank := range ranks {
+		if f.Ranks = append(f.Ranks, rank); r.Hosts[rank] != "" {
+			f.Hosts = append(f.Hosts, r.Hosts[rank])
+		}
+	}
+	return f
+}
+
+// judgeStops names the causes, and leaves out the PEs that only waited for those.
+func (r *Report) judgeStops(all []*ledger) []Finding {
+	var lost []int
+	var causes, waits []Finding
+	for rank, l := range all {
+		switch {
+		case l == nil:
+			lost = append(lost, rank)
+		case l.Stop == nil, l.Stop.To != nobody && all[l.Stop.To] == nil:
+		case l.Stop.To != nobody:
+			causes = append(causes, r.on(finding(Failure, "puts", l.Stop.Text,
+				"check the link, routes and firewall between the two; try another --transport, or WARPRAIL_GPUDIRECT=off"), rank))
+		case l.Stop.Waits:
+			waits = append(waits, r.on(finding(Failure, "job", l.Stop.Text,
+				"see that the hosts reach each other on WARPRAIL_INTERFACE and the chosen NICs; raise --timeout if they are only slow"), rank))
+		default:
+			causes = append(causes, r.on(finding(Failure, "job", l.Stop.Text,
+				"mend that cause and any other finding; `warprail info` on the host lists what it can use"), rank))
+		}
+	}
+	if lost != nil {
+		causes = append(causes, r.on(finding(Failure, "job", fmt.Sprintf("PE %s died, was stopped or is cut off", topology.CPUs(lost)),
+			"read its output and its host's kernel log, for an out-of-memory kill or an Xid, and check that host's network"), lost...))
+	}
+	if causes == nil {
+		return waits
+	}
+	return causes
+}
+
+func (r *Report) judgeData(all []*ledger) []Finding {
+	var wrong []Pair
+	for _, p := range r.Pairs {
+		if all[p.To].Wrong[p.From] != "" {
+			wrong = append(wrong, p)
+		}
+	}
+	if wrong == nil {
+		return nil
+	}
+	return []Finding{r.about(wrong, Failure, "data", "wrong data arrived",
+		"do not run jobs here: look for ECC and PCIe errors in the kernel log; if WARPRAIL_GPUDIRECT=off mends it, turn off PCIe ACS or the IOMMU")}
+}
+
+func (r *Report) markSlow(all []*ledger) (found []Finding) {
+	type outcome struct{ own, typical []float64 }
+	outcomes := map[[2]int]outcome{}
+	for _, l := range all {
+		if l == nil {
+			continue
+		}
+		for _, t := range l.Retests {
+			pair := [2]int{t.Suspect.From, t.Suspect.To}
+			o := outcomes[pair]
+			if t.Typical {
+				o.typical = t.Speeds
+			} else {
+				o.own = t.Speeds
+			}
+			outcomes[pair] = o
+		}
+	}
+	untried := len(suspects(r.Pairs)) - len(outcomes)
+	var slow []Pair
+	for i := range r.Pairs {
+		p := &r.Pairs[i]
+		if o := outcomes[[2]int{p.From, p.To}]; p.Verified && o.own != nil {
+			if p.Speed, p.Slow = max(p.Speed, slices.Max(o.own)), confirmed(o.own, o.typical); p.Slow {
+				slow = append(slow, *p)
+			}
+		}
+	}
+	if slow == nil {
+		return nil
+	}
+	f := r.about(slow, Warning, "speed", fmt.Sprintf("under %.0f%% of the speed of like pairs, also when alone", 100*slowShare),
+		"compare the link's rate and PCIe width (`warprail info`, `lspci -vv`) with a good host's, and look for other load on it")
+	if untried > 0 {
+		f.Text += fmt.Sprintf("; %s seemed slow too, but only the worst %d were tried again", count(untried, "more pair"), maxRetests)
+	}
+	return []Finding{f}
+}
+
+// about makes one finding of some pairs, and names the PE that they all have in common, if one is.
+func (r *Report) about(pairs []Pair, severity Severity, check, what, remedy string) Finding {
+	const shown = 4
+	var names []string
+	var ranks []int
+	for i, p := range pairs {
+		if ranks = append(ranks, p.From, p.To); i < shown {
+			names = append(names, fmt.Sprintf("%d -> %d", p.From, p.To))
+		}
+	}
+	if len(pairs) > shown {
+		names = append(names, "...")
+	}
+	text := fmt.Sprintf("%s (%s): %s", count(len(pairs), "pair"), strings.Join(names, ", "), what)
+	common := slices.DeleteFunc([]int{pairs[0].From, pairs[0].To}, func(rank int) bool {
+		return slices.ContainsFunc(pairs, func(p Pair) bool { return p.From != rank && p.To != rank })
+	})
+	if len(common) == 1 {
+		text, ranks = text+fmt.Sprintf("; each has PE %d in it", common[0]), common
+	}
+	return r.on(finding(severity, check, text, remedy), ranks...)
+}
