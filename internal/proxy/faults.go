@@ -102,8 +102,6 @@ func (e *Engine) kernelWaits() (waits []string) {
 	for _, w := range e.kernels.ring.EndRoll() {
 		what := fmt.Sprintf("wait at %s, for %s %d, last seen as %d", e.describePointer(w.Pointer), w.Comparison(), int64(w.Value), int64(w.Seen))
 		switch w.Activity {
-		case ring.InPush:
-			what = "wait for room in the command ring"
 		case ring.InProxyWait:
 			what = "wait for puts to complete"
 		case ring.InAnswerWait:

@@ -52,7 +52,8 @@ WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
 
 /// Waits until the slots before `end` may be written. The proxy empties the ring even after an
 /// error, by dropping commands, so this gives up only when the proxy itself has stopped.
-WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end) {
+/// Of the lanes that wait for one end, only the leader stands for election.
+WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   warprail_device_state* shared = ring.device;
   Patience patience(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
   Status status = WARPRAIL_OK;
@@ -72,7 +73,7 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end) {
     if (elected) {
       if (!beyond(end, raise_limit(ring, limit))) break;
       patience.rest(2000);
-    } else if (load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
+    } else if (leads && load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
       load_acquire(&shared->limit_lock);
       elected = true;
     } else {
@@ -97,17 +98,18 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
   unsigned lower = lanes.rank() * kCount, all = lanes.count() * kCount;
   if (kCount == 0) lanes.scan(n, lower, all);
 
+  // No acquire: only stores follow, and they depend on the branch.
+  const u64 limit = load(&ring.device->limit);
   u64 first = 0;
-  Status status = WARPRAIL_OK;
-  if (lanes.leads()) {
-    // No acquire: only stores follow, and they depend on this branch.
-    const u64 limit = load(&ring.device->limit);
-    first = fetch_add(&ring.device->head, all);
-    if (WARPRAIL_RARELY(beyond(first + all, limit))) status = wait_for_room(ring, first + all);
+  if (lanes.leads()) first = fetch_add(&ring.device->head, all);
+  first = lanes.leaders(first);
+  // Each lane waits for itself. Lanes that met again after a wait could be held up for as long as
+  // others of their warp spin, and those may be waiting for these very slots.
+  if (WARPRAIL_RARELY(beyond(first + all, limit))) {
+    const Status status = wait_for_room(ring, first + all, lanes.leads());
+    if (status != WARPRAIL_OK) return status;
   }
-  first = lanes.leaders(first) + lower;
-  status = lanes.leaders(status);
-  if (status != WARPRAIL_OK) return status;
+  first += lower;
 
   const auto write = [&](unsigned i) {
     const Ticket ticket = first + i;
@@ -194,26 +196,6 @@ WARPRAIL_INLINE Command quiet_command() { return detail::command(WARPRAIL_OP_QUI
 /// takes a command that this thread pushes next.
 WARPRAIL_INLINE void release_writes() { detail::fence(); }
 
-/// Queues commands in consecutive slots, and gives the ticket of the last.
-/// Scope: one thread; lanes may diverge, and use different rings.
-/// Order: none for other memory; see release_writes(). Only shmem_fence and shmem_quiet order
-///   commands ahead of the loads and stores with which shmem.cuh reaches a mapped PE.
-/// Completion: only queued. Waits while the ring is full.
-template <unsigned kCount>
-WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
-                            Ticket* last = nullptr) {
-  static_assert(kCount <= WARPRAIL_MAX_PUSH, "too many commands for one push");
-  const Status status = detail::enqueue(ring, commands, last);
-  if (status == WARPRAIL_OK && detail::reach(ring) != 0) detail::note_detour(ring);
-  return status;
-}
-
-/// Queues one command.
-WARPRAIL_INLINE Status push(const Ring& ring, Command command, Ticket* ticket = nullptr) {
-  const Command commands[] = {command};
-  return push(ring, commands, ticket);
-}
-
 /// The error that sticks to the ring's PE, if any. It reads host memory, so keep it out of loops.
 WARPRAIL_INLINE Status status(const Ring& ring) { return detail::sticky(ring); }
 
@@ -233,6 +215,7 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
         // A late store may set the copy back. That only sends a waiter here.
         if (first || completed != told) store(&shared->completed, told = completed);
         if (beyond(completed, ticket) || (status = patience.check(ring)) != WARPRAIL_OK) break;
+        patience.attend(ring, WARPRAIL_IN_PROXY_WAIT);
         patience.rest(2000);
       }
       store(&shared->completed_lock, 0);
@@ -249,6 +232,41 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
   return status == WARPRAIL_OK ? status : give_up(ring, patience, status);
 }
 
+/// Queues commands in consecutive slots, and gives the ticket of the last.
+/// Scope: one thread; lanes may diverge, and use different rings.
+/// Order: none for other memory; see release_writes(). A fence, a quiet or a signal does follow the
+///   stores with which shmem.cuh reaches a mapped PE.
+/// Completion: only queued. Waits while the ring is full. Where any PE is mapped, a fence waits as
+/// a
+///   quiet does, since a later store could overtake it.
+template <unsigned kCount>
+WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
+                            Ticket* last = nullptr) {
+  static_assert(kCount <= WARPRAIL_MAX_PUSH, "too many commands for one push");
+  using namespace detail;
+  bool fences = false, follows = false;
+  for (const Command& command : commands) {
+    const u64 op = command.header >> WARPRAIL_OP_SHIFT & 63;
+    fences |= op == WARPRAIL_OP_FENCE;
+    follows |= op == WARPRAIL_OP_FENCE || op == WARPRAIL_OP_QUIET || op >= WARPRAIL_OP_SIGNAL;
+  }
+  const bool maps = reach(ring) != 0;
+  if (maps && follows) fence();
+  Status status = enqueue(ring, commands, last);
+  if (status != WARPRAIL_OK || !maps) return status;
+  note_detour(ring);
+  if (!fences) return status;
+  Ticket ticket = 0;
+  status = enqueue(ring, quiet_command(), &ticket);
+  return status != WARPRAIL_OK ? status : wait_completed(ring, ticket);
+}
+
+/// Queues one command.
+WARPRAIL_INLINE Status push(const Ring& ring, Command command, Ticket* ticket = nullptr) {
+  const Command commands[] = {command};
+  return push(ring, commands, ticket);
+}
+
 /// Waits until a reporting put, whose source_command has this ticket, has read its source.
 /// Scope: one thread. Order: acquires the proxy's store of the put's cell in `released`.
 WARPRAIL_INLINE Status wait_released(const Ring& ring, Ticket ticket) {
@@ -258,6 +276,7 @@ WARPRAIL_INLINE Status wait_released(const Ring& ring, Ticket ticket) {
   while (!beyond(load_acquire(cell), ticket)) {
     const Status status = patience.check(ring);
     if (status != WARPRAIL_OK) return give_up(ring, patience, status);
+    patience.attend(ring, WARPRAIL_IN_PROXY_WAIT);
     patience.rest(500000);
   }
   return WARPRAIL_OK;

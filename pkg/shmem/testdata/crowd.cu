@@ -48,8 +48,8 @@ extern "C" __global__ void __launch_bounds__(64)
 
 // Block 0 keeps putting words of equal bytes, and the others keep getting them. Both use memory of
 // their own at every alignment. torn is set for a word whose bytes differ.
-extern "C" __global__ void flicker(warprail::Context ctx, unsigned char* words, int pe,
-                                   unsigned rounds, unsigned* torn) {
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    flicker(warprail::Context ctx, unsigned char* words, int pe, unsigned rounds, unsigned* torn) {
   constexpr unsigned kBytes = 1208;
   __shared__ unsigned char room[kBytes + 16];
   for (unsigned round = 0; round < rounds; ++round) {
@@ -78,4 +78,31 @@ extern "C" __global__ void poll_by_g(warprail::Context ctx, const int* word, int
   while ((value = shmem_g(ctx, word, pe)) == 0 && warprail::detail::now_ns() - start < 10000000000)
     seen[0] = 1;
   seen[1] = value;
+}
+
+// The lanes of a warp go eight ways at once, some of which wait for others' slots in the ring. word
+// counts the adds.
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    wander(warprail::Context ctx, warprail_u64* word, unsigned* adds) {
+  unsigned dice = crowd::thread() * 2654435761u;
+  for (int i = 0; i < 3; ++i, dice = dice * 1664525 + 1013904223) {
+    const unsigned way = dice >> 28 & 7;
+    if (way == 0) shmem_g(ctx, word, 0);
+    if (way == 1) shmem_atomic_fetch_inc(ctx, word, 0);
+    if (way == 2) shmem_atomic_inc(ctx, word, 0);
+    if (way == 3) shmem_quiet(ctx);
+    if (way == 4) shmem_p(ctx, word + 1, 1ull, 0);
+    if (way > 4) warprail::detail::sleep_ns(dice & 4095);
+    adds[crowd::thread()] += way == 1 || way == 2;
+  }
+}
+
+// Overwrites, by shmem.cuh, words that it has just stored by the ring.
+extern "C" __global__ void overwrite(warprail::Context ctx, warprail_u64* words, int count) {
+  using namespace warprail;
+  for (int i = 0; i < count; ++i) {
+    const Address to = device_address(reinterpret_cast<Address>(words + i) - ctx.device_heap.base);
+    push(ctx.ring, {store_command<8>(0, to, 1), fence_command()});
+    shmem_p(ctx, words + i, 2ull, 0);
+  }
 }

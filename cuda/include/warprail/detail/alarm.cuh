@@ -33,7 +33,13 @@ WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
   warprail_device_state* shared = ring.device;
   const u64 copied = load(&shared->alarm_time);
   if (beyond(now, copied + kAlarmCopyLife) && replace(&shared->alarm_time, copied, now)) {
-    store(&shared->alarm, load(&ring.host->alarm));
+    const u64 alarm = load(&ring.host->alarm), roll_call = load(&ring.host->roll_call);
+    store(&shared->alarm, alarm);
+    if (WARPRAIL_RARELY(roll_call != load(&shared->roll_call))) {
+      store(&shared->roll_count, 0);
+      fence_device();
+      store(&shared->roll_call, roll_call);
+    }
   }
   const u64 alarm = load(&shared->alarm);
   if (all_clear(alarm, load(&shared->claim))) return WARPRAIL_OK;
@@ -76,6 +82,28 @@ class Patience {
     return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately(ring, now);
   }
 
+  /// Call after check(). Says what is awaited, if the host is writing a stall report.
+  WARPRAIL_INLINE void attend(const warprail_ring& ring, int activity, int detail = 0,
+                              u64 pointer = 0, u64 value = 0, u64 seen = 0) {
+    if (WARPRAIL_MOSTLY(waited_ < 1000000) || misses_ % 8 != 0) return;
+    const u64 roll_call = load(&ring.device->roll_call);
+    if (roll_call == 0 || answered_ == static_cast<unsigned>(roll_call)) return;
+    answered_ = static_cast<unsigned>(roll_call);
+    const u64 place = fetch_add(&ring.device->roll_count, 1);
+    if (place >= WARPRAIL_ROLL_SIZE) return;
+    auto* answers = reinterpret_cast<warprail_answers*>(ring.host + 1);
+    warprail_waiter* waiter = reinterpret_cast<warprail_waiter*>(answers + 1) + place;
+    store(&waiter->activity, static_cast<u64>(activity));
+    store(&waiter->detail, static_cast<u64>(detail));
+    store(&waiter->pointer, pointer);
+    store(&waiter->value, value);
+    store(&waiter->seen, seen);
+    store(&waiter->waited, waited_);
+    store(&waiter->who, thread_name());
+    fence();  // pairs with the host's load of the roll call
+    store(&waiter->roll_call, roll_call);
+  }
+
   /// Call when what is awaited has come nearer.
   WARPRAIL_INLINE void restart() { start_ = waited_ = 0; }
 
@@ -88,7 +116,7 @@ class Patience {
 
  private:
   u64 timeout_, start_ = 0, waited_ = 0;
-  unsigned misses_ = 0;
+  unsigned misses_ = 0, answered_ = 0;
 };
 
 }  // namespace detail

@@ -33,7 +33,7 @@ WARPRAIL_INLINE void await_alarm(const Ring& ring) {
 
 /// Waits for the stamp of a lease that was the turn-th to be sought, and gives its status.
 WARPRAIL_INLINE Status await_stamp(const Ring& ring, unsigned cell, unsigned lease, unsigned turn,
-                                   Patience& patience) {
+                                   int pe, Patience& patience) {
   for (;;) {
     const u64 stamp = load_acquire(&answers(ring)->stamps[cell]);
     if (stamp >> 8 == lease) {
@@ -42,6 +42,7 @@ WARPRAIL_INLINE Status await_stamp(const Ring& ring, unsigned cell, unsigned lea
     }
     const Status status = patience.check(ring);
     if (status != WARPRAIL_OK) return status;
+    patience.attend(ring, WARPRAIL_IN_ANSWER_WAIT, pe);
     // Each poll crosses the bus, so the more threads have asked since, the rarer it is.
     const unsigned crowd = static_cast<unsigned>(load(&directory(ring)->next_cell)) - turn;
     if (crowd > 64) sleep_ns(4 * least(crowd, WARPRAIL_ANSWER_CELLS));
@@ -75,7 +76,8 @@ WARPRAIL_INLINE Status with_answer(const Ring& ring, const Subject& subject, Ask
       status = ask(static_cast<u64>(lease) << WARPRAIL_REQUEST_LEASE_SHIFT |
                    cell << WARPRAIL_REQUEST_CELL_SHIFT);
       patience.restart();
-      if (status == WARPRAIL_OK) status = await_stamp(ring, cell, lease, turn, patience);
+      if (status == WARPRAIL_OK)
+        status = await_stamp(ring, cell, lease, turn, subject.pe, patience);
       if (status == WARPRAIL_OK) take(reinterpret_cast<u64>(answers(ring)->cells[cell]));
       fence_device();  // the cell has been read before its next holder asks
       add_to(&all->leases[cell], 1);

@@ -126,6 +126,12 @@ WARPRAIL_INLINE u64 now_ns() {
 
 WARPRAIL_INLINE void sleep_ns(u64 time) { __nanosleep(static_cast<unsigned>(time)); }
 
+/// The block's index in the high half, and the thread's in the low.
+WARPRAIL_INLINE u64 thread_name() {
+  const u64 block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+  return block << 32 | (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z));
+}
+
 /// The lanes of a warp that are here together and hold the same key.
 class Lanes {
  public:
@@ -166,6 +172,7 @@ inline u64 load_acquire(const u64* word) { return load(word); }
 inline void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }
+inline u64 thread_name() { return 0; }
 inline void sleep_ns(u64) { sched_yield(); }
 
 inline void fence_device() { fence(); }

@@ -26,8 +26,8 @@ WARPRAIL_INLINE const u64* lock_word(T* lock) {
 }  // namespace detail
 }  // namespace warprail
 
-/// Waits for a lock, and takes it. A failed wait keeps its place in the queue, so the word must be
-/// zeroed before it is used again. Scope: one thread. Order: acquires the last holder's release.
+/// Waits for a lock, and takes it. A failed wait keeps its place in the queue, so the lock is of no
+/// more use. Scope: one thread. Order: acquires the last holder's release.
 template <class T>
 WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
@@ -50,6 +50,7 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
                   number(lock), 8, seen.bits);
     }
     if (status != WARPRAIL_OK) return status;
+    patience.attend(ctx.ring, WARPRAIL_IN_LOCK, 0, number(lock), ticket, seen.bits);
     sleep_ns(least(1000ull * (ahead - 1), longest_sleep));
     patience.rest(longest_sleep);
   }

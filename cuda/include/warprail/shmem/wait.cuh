@@ -160,6 +160,8 @@ class Condition {
     Listener listener;
     Status status = WARPRAIL_OK;
     while (!met() && (status = patience.check(ring)) == WARPRAIL_OK) {
+      patience.attend(ring, activity_, cmp_, number(words_ + last_),
+                      static_cast<u64>(wanted(last_)), static_cast<u64>(seen_));
       patience.rest(in_device ? 500 : 8000);
       if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
     }
