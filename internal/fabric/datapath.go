@@ -134,9 +134,6 @@ func (e *endpoint) refused(ops []C.struct_wr_op) error {
 		e.freeSlot(uint16(ops[i].slot))
 	}
 	if e.c.post_error == -C.FI_EAGAIN {
-		if first.kind != transport.Recv && e.peers[first.peer].abandoned { // it would try to connect for ever
-			return fmt.Errorf("%s: %w: it was abandoned", e.describe(first), errs.ErrPeerLost)
-		}
 		return nil
 	}
 	return &Error{Op: e.describe(first), Code: int(-e.c.post_error)}
@@ -163,6 +160,9 @@ func (e *endpoint) prepare(op *transport.Op, w *C.struct_wr_op) (bool, error) {
 		p := &e.peers[op.Peer]
 		if p.closed != nil && p.closed.Load() != 0 {
 			return false, fmt.Errorf("%w: peer %d has closed its endpoint", errs.ErrPeerLost, op.Peer)
+		}
+		if p.abandoned { // the provider would try to connect for ever, and on verbs block while it does
+			return false, fmt.Errorf("%w: peer %d was abandoned", errs.ErrPeerLost, op.Peer)
 		}
 		w.peer = p.address
 	}

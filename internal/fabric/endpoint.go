@@ -58,7 +58,7 @@ type peer struct {
 	inFlight  int
 	closed    *atomic.Uint32 // set by the peer itself; nil if the provider notices on its own
 	file      string         // on shm
-	abandoned bool           // a post that the provider refuses is an error
+	abandoned bool           // and its grace is over
 	trace     trace
 }
 

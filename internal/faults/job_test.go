@@ -106,7 +106,7 @@ type event struct {
 }
 
 func start(t *testing.T, p plan) *job {
-	if p.Transport != backend.IPC {
+	if p.Transport != backend.IPC && !p.onRDMA() {
 		_, err := fabric.Version()
 		testenv.Need(t, "fabric", err)
 	}

@@ -16,10 +16,21 @@ const promptly = 2 * time.Second
 
 // limit is how long the job may take to notice its fault.
 func (j *job) limit() time.Duration {
-	if j.Fault == kill {
+	switch {
+	case j.Fault == kill:
 		return promptly
+	case j.onRDMA(): // the guest is emulated
+		return j.PeerTimeout + 3*promptly
 	}
 	return j.PeerTimeout + promptly
+}
+
+// closeLimit allows for one post that libfabric's verbs provider blocks while it tries to connect.
+func (j *job) closeLimit() time.Duration {
+	if j.Transport == "fabric:verbs" && j.Fault == cutOff {
+		return 2 * promptly
+	}
+	return promptly
 }
 
 func TestOneOfThreeIsLost(t *testing.T) {
@@ -62,7 +73,7 @@ func testOneLost(t *testing.T, p plan) {
 		j.await("noticed", j.Victims...)
 		closing = j.all()
 	}
-	if took := j.close(closing...); took > promptly {
+	if took := j.close(closing...); took > j.closeLimit() {
 		t.Errorf("closing took %v", took)
 	}
 }
@@ -133,7 +144,7 @@ func TestSeveralAreLostUnderLoad(t *testing.T) {
 				j.strike(j.Victims...)
 				j.tell("struck", j.survivors()...)
 				j.await("recovered", j.survivors()...)
-				if took := j.close(j.survivors()...); took > promptly {
+				if took := j.close(j.survivors()...); took > j.closeLimit() {
 					t.Errorf("closing took %v", took)
 				}
 			})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/pprof"
 	"slices"
 	"strconv"
 	"time"
@@ -55,6 +56,7 @@ func play(role string) {
 	a.PE = must(shmem.Open(a.ctx, cfg))
 	scripts[p.Script](a)
 	a.hear("close")
+	time.AfterFunc(promptly/2, func() { check(pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)) }) // shown if it is too slow
 	if err := a.Close(); err != nil {
 		// Only a PE that has lost others, and has not acknowledged it, has a failure left to report.
 		expect(a.isVictim() && (errors.Is(err, shmem.ErrPeerLost) || errors.Is(err, shmem.ErrTimeout)), "close: %v", err)
