@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/transport/stall"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -51,7 +52,7 @@ func (e *Engine) message(p *peer, id laneID, body int, after *counts) *wire.Pack
 
 func (e *Engine) newMessage(p *peer, id laneID, after *counts) *item {
 	l, pool := &p.lanes[id], &e.buffers.messages[id]
-	if l.messages >= maxLaneMessages {
+	if pool.exceeds(l.messages, maxLaneMessages) {
 		return nil
 	}
 	buffer, ok := pool.get()
@@ -180,7 +181,7 @@ func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 		room = e.limits.transfer
 	}
 	l := &p.lanes[id]
-	if !inArea && (len(copies.free) == 0 || l.copied >= maxLaneSlots) {
+	if !inArea && (len(copies.free) == 0 || copies.exceeds(l.copied, maxLaneSlots)) {
 		return 0
 	}
 	it := e.newPiece(p, id, t.to, fit(t.to, t.length, room))
@@ -203,7 +204,7 @@ func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 // newPiece issues a piece of a put or a get, or returns nil if there are too many.
 func (e *Engine) newPiece(p *peer, id laneID, remote, length uint64) *item {
 	l := &p.lanes[id]
-	if l.issued-l.retired >= maxLaneItems || e.items.pieces[id] >= maxPieces {
+	if held := int(l.issued - l.retired); held >= maxLaneItems || !stall.HasRoom(held, maxPieces-e.items.pieces[id], maxPieces/4) {
 		return nil
 	}
 	after := e.order(p, id)

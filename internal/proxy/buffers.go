@@ -1,8 +1,11 @@
 package proxy
 
 import (
+	"cmp"
+
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/stall"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -16,8 +19,15 @@ const (
 
 // pool is a set of equal buffers, each known by its offset in the buffer region.
 type pool struct {
-	size int
-	free []uint32
+	size    int
+	reserve int // how many are kept for peers that hold none
+	free    []uint32
+}
+
+// exceeds reports whether a peer that holds some buffers has had its share, which leaves room for
+// the others if it stalls. It may try again when one of its own comes back.
+func (p *pool) exceeds(held, limit int) bool {
+	return held >= limit || held > 0 && !stall.HasRoom(held, len(p.free), p.reserve)
 }
 
 func (p *pool) get() (buffer uint32, ok bool) {
@@ -59,7 +69,7 @@ type buffers struct {
 }
 
 func (b *buffers) carve(p *pool, count, size int) {
-	p.size = size
+	p.size, p.reserve = size, cmp.Or(p.reserve, count/4)
 	b.end += count * p.stride()
 	for i := range count {
 		p.put(uint32(b.end - (i+1)*p.stride()))

@@ -77,7 +77,7 @@ func (e *Engine) deliver(p *peer) {
 }
 
 func (e *Engine) read(p *peer, d *delivery) bool {
-	if p.deliveries.slots >= maxLaneSlots {
+	if e.buffers.pulled.exceeds(p.deliveries.slots, maxLaneSlots) {
 		return false
 	}
 	buffer, ok := e.buffers.pulled.get()

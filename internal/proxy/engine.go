@@ -30,6 +30,7 @@ type Config struct {
 	Memory      *device.Memory     // the engine closes it
 	HostHeap    device.Mapping
 	DeviceHeap  ring.Heap              // zero without a GPU
+	Layout      [2]Layout              // of the host heap and the device heap
 	Direct      gpudirect.Registration // of the device heap; zero if it is staged
 	Window      *gdrcopy.Mapping       // onto the device heap; may be nil
 	Ring        ring.Options
@@ -38,6 +39,12 @@ type Config struct {
 	Spin        bool
 	Logger      *slog.Logger
 	Stalled     func(report string) // called, under the mutex, when a wait times out; may be nil
+}
+
+// Layout divides a heap. Kernels are told only of the first part, and the gap is out of their range.
+type Layout struct {
+	Usable  uint64 // the size of the user's part
+	Reserve uint64 // where the library's part starts
 }
 
 // The regions that a peer may name.
@@ -240,7 +247,8 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 func (e *Engine) Context() ring.Context {
 	c := e.kernels.ring.Context()
 	c.TimeoutNanos = uint64(e.cfg.Timeout)
-	c.Host, c.Device = ring.Heap{Base: e.cfg.HostHeap.Address, Size: e.heapSize[0]}, e.cfg.DeviceHeap
+	c.Host = ring.Heap{Base: e.cfg.HostHeap.Address, Size: e.cfg.Layout[0].Usable}
+	c.Device = ring.Heap{Base: e.cfg.DeviceHeap.Base, Size: e.cfg.Layout[1].Usable}
 	c.Rank, c.Size = int32(e.cfg.Rank), int32(e.cfg.Size)
 	return c
 }
@@ -250,8 +258,15 @@ func (e *Engine) Context() ring.Context {
 func onDevice(address uint64) bool   { return address&ring.DeviceBit != 0 }
 func offsetOf(address uint64) uint64 { return address &^ ring.DeviceBit }
 
+// usable is the size of the user's part of the heap that an address is in.
+func (e *Engine) usable(address uint64) uint64 { return e.cfg.Layout[address/ring.DeviceBit&1].Usable }
+
+// holds reports whether a kernel may name that range.
 func (e *Engine) holds(address, length uint64) bool {
-	size := e.heapSize[address/ring.DeviceBit&1]
+	size, heap := e.usable(address), address/ring.DeviceBit&1
+	if offsetOf(address) >= e.cfg.Layout[heap].Reserve {
+		size = e.heapSize[heap]
+	}
 	return length <= size && offsetOf(address) <= size-length
 }
 

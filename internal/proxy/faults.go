@@ -18,9 +18,9 @@ func (e *Engine) refuse(format string, args ...any) {
 
 func (e *Engine) describe(address uint64) string {
 	if onDevice(address) {
-		return fmt.Sprintf("offset %d of a device heap of %d bytes", offsetOf(address), e.heapSize[1])
+		return fmt.Sprintf("offset %d of a device heap of %d bytes", offsetOf(address), e.usable(address))
 	}
-	return fmt.Sprintf("offset %d of a host heap of %d bytes", address, e.heapSize[0])
+	return fmt.Sprintf("offset %d of a host heap of %d bytes", address, e.usable(address))
 }
 
 // describePointer places a kernel's pointer in the heap that it is in, or just beyond.

@@ -128,7 +128,7 @@ func (e *Engine) startGet(p *peer, l *lane, it *item) bool {
 		if it.lane == borrowLane {
 			pool = &e.buffers.borrowed
 		}
-		if l.copied >= maxLaneSlots {
+		if pool.exceeds(l.copied, maxLaneSlots) {
 			return false
 		}
 		buffer, ok := pool.get()

@@ -79,7 +79,7 @@ func (e *Engine) admitSlots(slots []ring.Slot) (n int) {
 		s := slots[n]
 		if size, rank, to := s.Op(), s.PE(), s.Address(); size-1 < 8 && rank < len(e.peers) && e.peers[rank] != nil {
 			if l := &e.peers[rank].lanes[channelFor(to)]; l.fences == e.fences && e.holds(to, size) && !k.dropping {
-				last := e.heapSize[to/ring.DeviceBit&1] - size
+				last := e.usable(to) - size
 				if taken := l.packer.Values(ring.Pairs(slots[n:]), ring.Marks, s.Header&^ring.Marks-offsetOf(to), size, last); taken > 0 {
 					e.peers[rank].counters.put(uint64(taken), size)
 					n += taken

@@ -96,7 +96,7 @@ func (e *Engine) serve(p *peer) {
 func (e *Engine) prepare(p *peer, l *lane) {
 	for it := l.unready; it != nil && p.covers(&counts{}, &it.after); it = l.unready {
 		if it.piece && !it.gets() && e.staged(p, it.remote, it.local) {
-			if p.slots >= maxLaneSlots {
+			if e.buffers.fromDevice.exceeds(p.slots, maxLaneSlots) {
 				return
 			}
 			buffer, ok := e.buffers.fromDevice.get()
@@ -269,7 +269,7 @@ func (e *Engine) sendRecords(p *peer, it *item, t tag, buffer uint32, length int
 
 // controlBuffer gives none to a peer that has stopped reading, so that the others still get theirs.
 func (e *Engine) controlBuffer(p *peer) (buffer uint32, ok bool) {
-	if p.controls < maxControls {
+	if !e.buffers.control.exceeds(p.controls, maxControls) {
 		buffer, ok = e.buffers.control.get()
 	}
 	if !ok {

@@ -89,7 +89,7 @@ func (p plan) maps() bool {
 }
 
 func (pe *PE) introduce(p plan) (mine introduction, err error) {
-	mine.Terms = terms{wire.Version, wire.Oldest, uint64(len(pe.hostHeap.Bytes)), pe.deviceHeap.Size, p.transport.Backend == backend.IPC}
+	mine.Terms = terms{wire.Version, wire.Oldest, pe.layout[Host].Usable, pe.layout[Device].Usable, p.transport.Backend == backend.IPC}
 	switch {
 	case !p.maps():
 		mine.Refusal = fmt.Sprintf("PE %d has the transport %s", pe.rank, p.transport)

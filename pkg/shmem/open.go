@@ -12,7 +12,6 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/gpudirect"
-	"github.com/warprail/warprail/internal/heap"
 	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/proxy"
@@ -35,7 +34,7 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 	if pe.memory, err = device.NewMemory(driver, p.Timeout); err != nil {
 		return err
 	}
-	if err := pe.makeHeaps(p); err != nil {
+	if err := pe.makeHeaps(ctx, p); err != nil {
 		return err
 	}
 	whole, neighbours, err := pe.mapNeighbours(ctx, p)
@@ -43,7 +42,7 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 		return err
 	}
 	cfg := proxy.Config{
-		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap,
+		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap, Layout: pe.layout,
 		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, PeerTimeout: p.PeerTimeout,
 		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled,
 	}
@@ -108,23 +107,25 @@ func wholePages(n uint64) uint64 {
 	return (n + page - 1) / page * page
 }
 
-func (pe *PE) makeHeaps(p plan) (err error) {
+func (pe *PE) makeHeaps(ctx context.Context, p plan) (err error) {
 	hostSize := cmp.Or(p.HostHeapSize, p.HeapSize)
 	pe.hostSized = p.HostHeapSize != 0
 	if pe.noGPU == nil {
 		hostSize = cmp.Or(p.HostHeapSize, settings.DefaultHeapSize)
-		pe.deviceHeap = ring.Heap{Size: heap.Round(p.HeapSize)}
+		pe.deviceHeap = ring.Heap{Size: pe.layOut(Device, p.HeapSize)}
 		if pe.deviceHeap.Base, err = pe.memory.Alloc(wholePages(pe.deviceHeap.Size + 2*gdrcopy.Page)); err != nil {
 			return fmt.Errorf("make a device heap of %s (%s): %w", settings.FormatSize(p.HeapSize), settings.EnvHeapSize, err)
 		}
 		pe.deviceHeap.Base += -pe.deviceHeap.Base % gdrcopy.Page
-		pe.heaps[Device] = heap.New(pe.deviceHeap.Size)
+		if err := pe.memory.Zero(ctx, pe.deviceHeap.Base+pe.layout[Device].Reserve, reserveSizes[Device]); err != nil {
+			return err
+		}
 	}
 	shared := p.maps() && p.siblings == nil && pe.size > 1
-	if pe.self, err = ipc.New(pe.memory, pe.size, heap.Round(hostSize), pe.deviceHeap.Base, shared); err != nil {
+	if pe.self, err = ipc.New(pe.memory, pe.size, pe.layOut(Host, hostSize), pe.deviceHeap.Base, shared); err != nil {
 		return fmt.Errorf("make a host heap of %s (%s): %w", settings.FormatSize(hostSize), settings.EnvHostHeapSize, err)
 	}
-	pe.hostHeap, pe.heaps[Host] = pe.self.Host, heap.New(heap.Round(hostSize))
+	pe.hostHeap = pe.self.Host
 	return nil
 }
 

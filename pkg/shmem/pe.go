@@ -34,6 +34,7 @@ type PE struct {
 	noGPU      error // why there is none
 	hostHeap   device.Mapping
 	deviceHeap ring.Heap
+	layout     [2]proxy.Layout
 	self       *ipc.Self
 	near       []*ipc.Peer    // by rank, nil for a PE that is not mapped; nil if none is
 	apart      map[int]string // why PEs of this host are not mapped

@@ -1,0 +1,35 @@
+package shmem
+
+import (
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/heap"
+	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/settings"
+)
+
+// Each heap ends in a reserve for the library's own symmetric memory, beyond the size that the user
+// asked for. It starts out zeroed, and is cut into these parts.
+const (
+	streamReserve = 1 << 20  // of each heap, for sends and receives
+	teamReserve   = 24 << 20 // of the host heap, for Go's collectives
+	kernelReserve = 8 << 20  // of the device heap, for kernels' collectives
+
+	// reserveGap lies before a reserve, so that a kernel's command that overshoots is refused.
+	reserveGap = 64 << 10
+)
+
+var reserveSizes = [2]uint64{Host: streamReserve + teamReserve, Device: streamReserve + kernelReserve}
+
+// layOut places a heap of that size and its reserve, and returns the size of the two together.
+func (pe *PE) layOut(memory Memory, size uint64) uint64 {
+	size = min(heap.Round(size), settings.MaxHeap-2*reserveGap-reserveSizes[memory])
+	start := (size + 2*reserveGap - 1) / reserveGap * reserveGap
+	pe.heaps[memory], pe.layout[memory] = heap.New(size), proxy.Layout{Usable: size, Reserve: start}
+	return start + reserveSizes[memory]
+}
+
+// reserved returns n elements at that offset of a reserve. The streams' part comes first.
+func reserved[T any](pe *PE, memory Memory, offset uint64, n int) *Array[T] {
+	return &Array[T]{block{pe: pe, memory: memory, offset: pe.layout[memory].Reserve + offset, count: n, size: uint64(unsafe.Sizeof(*new(T)))}}
+}
