@@ -2,7 +2,6 @@ package ipc
 
 import (
 	"math/bits"
-	"os"
 	"sync/atomic"
 	"unsafe"
 )
@@ -43,7 +42,7 @@ func (d *Door) box(from int, call uint64) *box {
 type Door struct {
 	panel *panel
 	rung  chan struct{} // in the owner's process
-	bell  *os.File      // in any other
+	bell  *bell         // in any other
 }
 
 // Rung is ready once a peer has called Wake after Arm. For the owner.
@@ -70,7 +69,7 @@ func (d *Door) ring() {
 	switch {
 	case d.panel.parked.Swap(0) == 0:
 	case d.bell != nil:
-		_, _ = d.bell.Write([]byte{1}) // it fails only once this PE has closed; the sleeper has a timer too
+		d.bell.ring()
 	default:
 		d.notify()
 	}

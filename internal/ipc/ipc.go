@@ -120,11 +120,8 @@ func (s *Self) Open(o Offer) (p *Peer, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, memory.Close()) }()
-	p = &Peer{Door: new(Door), Atomics: true}
-	if p.bell, err = o.Bell.open(); err != nil {
-		return nil, err
-	}
-	s.memory.OnFree(p.bell.Close)
+	p = &Peer{Door: &Door{bell: &bell{offer: o.Bell}}, Atomics: true}
+	s.memory.OnFree(p.bell.close)
 	if gpu := s.memory.GPU(); gpu != nil {
 		if p.Device, err = s.memory.Import(o.Handle); err != nil {
 			return nil, fmt.Errorf("map its heap on the GPU at %s: %w", o.PCI, err)
