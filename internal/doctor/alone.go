@@ -1,12 +1,12 @@
 package doctor
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -24,14 +24,24 @@ func alone(ctx context.Context, o Options, emit func(*Report) error) error {
 	if o.PEs == 0 {
 		o.PEs = max(2, countGPUs(o.Timeout))
 	}
-	var out bytes.Buffer
-	ended := launch.Run(ctx, launch.Job{Size: o.PEs, Command: o.Command, Stdout: &out, Stderr: os.Stderr,
-		Grace: max(patience(o.Timeout), launch.DefaultGrace)})
+	out, in := io.Pipe()
+	grace, over := max(patience(o.Timeout), launch.DefaultGrace), make(chan error, 1)
+	go func() {
+		over <- errors.Join(launch.Run(ctx, launch.Job{Size: o.PEs, Command: o.Command, Stdout: in, Stderr: os.Stderr, Grace: grace}), in.Close())
+	}()
 	report := new(Report)
-	if err := json.NewDecoder(&out).Decode(report); err != nil {
+	err := json.NewDecoder(out).Decode(report)
+	go func() { _, _ = io.Copy(io.Discard, out) }() // until the job ends
+	var ended error
+	select {
+	case ended = <-over:
+	case <-time.After(grace + o.Timeout):
+		ended = errors.New("a PE has not ended, and may be stuck in a driver")
+	}
+	if err != nil {
 		report = failed(o.PEs, finding(Failure, "job", "the PEs gave no report: "+cmp.Or(ended, err).Error(),
 			"read their messages above, and run `warprail info`"))
-	} else if exit, ok := errors.AsType[*launch.ExitError](ended); ended != nil && (report.Healthy || ok && exit.Status != 1) {
+	} else if _, ok := errors.AsType[*launch.ExitError](ended); ended != nil && (report.Healthy || !ok) {
 		report.conclude(append(report.Findings, finding(Failure, "job", ended.Error(), "read its messages above, and the kernel log")))
 	}
 	return publish(report, emit)

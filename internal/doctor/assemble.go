@@ -75,14 +75,14 @@ func (r *Report) on(f Finding, ranks ...int) Finding {
 // judgeStops names the causes, and leaves out the PEs that only waited for those.
 func (r *Report) judgeStops(all []*ledger) []Finding {
 	var lost []int
-	var causes, waits []Finding
+	var causes, puts, waits []Finding
 	for rank, l := range all {
 		switch {
 		case l == nil:
 			lost = append(lost, rank)
-		case l.Stop == nil, l.Stop.To != nobody && all[l.Stop.To] == nil:
+		case l.Stop == nil:
 		case l.Stop.To != nobody:
-			causes = append(causes, r.on(finding(Failure, "puts", l.Stop.Text,
+			puts = append(puts, r.on(finding(Failure, "puts", l.Stop.Text,
 				"check the link, routes and firewall between the two; try another --transport, or WARPRAIL_GPUDIRECT=off"), rank))
 		case l.Stop.Waits:
 			waits = append(waits, r.on(finding(Failure, "job", l.Stop.Text,
@@ -96,10 +96,13 @@ func (r *Report) judgeStops(all []*ledger) []Finding {
 		causes = append(causes, r.on(finding(Failure, "job", fmt.Sprintf("PE %s died, was stopped or is cut off", topology.CPUs(lost)),
 			"read its output and its host's kernel log, for an out-of-memory kill or an Xid, and check that host's network"), lost...))
 	}
-	if causes == nil {
-		return waits
+	switch {
+	case causes != nil:
+		return causes
+	case puts != nil:
+		return puts
 	}
-	return causes
+	return waits
 }
 
 func (r *Report) judgeData(all []*ledger) []Finding {

@@ -56,7 +56,8 @@ func (x *examiner) halt(err error) {
 	if put, ok := errors.AsType[*putError](err); ok {
 		s.To = put.to
 	}
-	s.Waits = errors.Is(err, shmem.ErrPeerLost) || errors.Is(err, shmem.ErrTimeout) || errors.Is(err, context.DeadlineExceeded)
+	s.Waits = slices.ContainsFunc([]error{shmem.ErrPeerLost, shmem.ErrTimeout, context.DeadlineExceeded, context.Canceled},
+		func(wait error) bool { return errors.Is(err, wait) })
 	x.book.write(func(l *ledger) {
 		if l.Stop == nil {
 			l.Stop = s
