@@ -1,0 +1,17 @@
+// Vectorised loops with the results that package reduce documents.
+#ifndef WARPRAIL_REDUCE_LOOPS_H_
+#define WARPRAIL_REDUCE_LOOPS_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64, kF16, kBF16, kF32, kF64 };
+enum { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
+
+bool warprail_reduce_has_wide(void);
+
+// Sets dst to a op b. wide may be true only if warprail_reduce_has_wide() is.
+void warprail_reduce(void* dst, const void* a, const void* b, size_t bytes, int type, int op,
+                     bool wide);
+
+#endif  // WARPRAIL_REDUCE_LOOPS_H_
