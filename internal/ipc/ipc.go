@@ -38,8 +38,8 @@ type Self struct {
 // Offer is what a PE in another process needs to map this one.
 type Offer struct {
 	Memory, Bell File
-	Handle       []byte // the device heap's
-	PCI          string // the GPU's
+	Handle       []byte `json:",omitzero"` // the device heap's
+	PCI          string `json:",omitzero"` // the GPU's
 }
 
 // New makes a PE's host heap, which other processes can map only if shared is set. deviceHeap is

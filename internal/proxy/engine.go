@@ -58,9 +58,15 @@ const (
 // Card is what the other PEs need to reach this one.
 type Card struct {
 	Address              []byte
-	Keys                 [regionCount]transport.Key
+	Keys                 [regionCount]cardKey
 	MaxSend, MaxTransfer uint64
-	Flush                bool // writes to the device region must be followed by a flush
+	Flush                bool `json:",omitzero"` // writes to the device region must be followed by a flush
+}
+
+// cardKey is a transport.Key that leaves out its zeros, since rank 0 sends every card to every PE.
+type cardKey struct {
+	Base, Token, Length uint64                `json:",omitzero"`
+	Further             transport.FurtherKeys `json:",omitzero"`
 }
 
 // Engine is one PE's proxy. Its exported methods are safe for concurrent use.
@@ -182,7 +188,7 @@ func (e *Engine) Card() Card {
 	card := Card{Address: e.cfg.Endpoint.Address(), MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer, Flush: e.cfg.Direct.Flush}
 	for i, region := range e.regions {
 		if region != nil {
-			card.Keys[i] = region.Key()
+			card.Keys[i] = cardKey(region.Key())
 		}
 	}
 	return card
@@ -204,7 +210,10 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}
-		e.routes[rank] = route{peer, card.Keys, card.Flush}
+		e.routes[rank] = route{peer: peer, flush: card.Flush}
+		for i, key := range card.Keys {
+			e.routes[rank].keys[i] = transport.Key(key)
+		}
 	}
 	if min(message, transfer) < smallSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
