@@ -152,9 +152,27 @@ func TestSeveralAreLostUnderLoad(t *testing.T) {
 	}
 }
 
+// TestPausedPEsHoldUpNoOther has the same load, before the paused PEs are given up.
+func TestPausedPEsHoldUpNoOther(t *testing.T) {
+	overlapping(t)
+	for _, n := range networks(tcp, tcpOnTwo) {
+		together(t, n.String(), func(t *testing.T) {
+			j := start(t, plan{Script: "several", Transport: n.transport, Rails: n.rails, Size: 6, Victims: []int{1, 2, 4, 5}, Fault: pause, PeerTimeout: -1})
+			j.await("ready", j.all()...)
+			j.strike(j.Victims...)
+			j.tell("struck", j.survivors()...)
+			j.await("unhindered", j.survivors()...)
+			j.Fault = kill
+			j.strike(j.Victims...)
+			j.await("recovered", j.survivors()...)
+			j.close(j.survivors()...)
+		})
+	}
+}
+
 func severalLost(a *actor) {
 	const long = 128 << 10
-	target := a.words(long)
+	target, early := a.words(long), a.words(ringSize)
 	for _, rank := range a.plan.all() { // every pair has a connection
 		must(target.G(a.ctx, rank, 0))
 	}
@@ -179,6 +197,17 @@ func severalLost(a *actor) {
 				expectLost("a flood", err, a.plan.Victims...)
 			})
 		}
+	}
+	if a.plan.PeerTimeout < 0 {
+		time.Sleep(300 * time.Millisecond) // for the queues to fill
+		r := a.newRing(early, a.plan.survivors(), 0)
+		for _, n := range []int{3, longest} {
+			for _, kind := range []func(int) error{r.put, r.put, r.get, r.atomic, r.put} {
+				r.round++
+				check(kind(n))
+			}
+		}
+		a.say("unhindered")
 	}
 	floods.Wait()
 	a.newRing(a.regroup(ringSize, a.plan.Victims), a.plan.survivors(), 1).tour()
