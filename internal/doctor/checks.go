@@ -117,7 +117,7 @@ func checkNICs(f facts) (found []Finding) {
 		found = append(found, finding(Failure, "GIDs", verbs.Reason, "unset "+settings.EnvGIDIndex+", so that each NIC's best entry is chosen"))
 	}
 	if len(f.NICs) == 0 {
-		return append(found, finding(pick(f.wantsNIC(), Warning, Note), "NICs", "there is no RDMA NIC, so traffic between hosts goes over TCP",
+		return append(found, finding(pick(f.wantsNIC(), Warning, Note), "NICs", "there is no RDMA NIC, so other hosts can be reached only over TCP",
 			"if the host has one, load its driver and ib_uverbs, and give a container /dev/infiniband"))
 	}
 	trouble := pick(f.wantsNIC(), Warning, Note)

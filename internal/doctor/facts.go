@@ -48,12 +48,21 @@ func hasGPUHardware() bool {
 
 func lockLimit() uint64 {
 	var limit unix.Rlimit
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	if err == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
+	if exempt() || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
 		return unix.RLIM_INFINITY
 	}
 	return limit.Cur
+}
+
+// exempt reports whether the process has CAP_IPC_LOCK, which counts only in the first user namespace.
+func exempt() bool {
+	const first = "user:[4026531837]"
+	if namespace, err := os.Readlink("/proc/self/ns/user"); err == nil && namespace != first {
+		return false
+	}
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
 }
 
 // allBut lists every variable except those named.
