@@ -37,6 +37,9 @@ type Report struct {
 	Topology       *topology.Node `json:"topology,omitempty"`
 	TopologyReason string         `json:"topology_reason,omitempty"` // why there is none
 	HostPE         *Placement     `json:"host_pe,omitempty"`         // of local rank 0, if there is no GPU
+
+	Collectives []string    `json:"collectives"`
+	Reductions  []Reduction `json:"reductions"`
 }
 
 // Library is a shared library that is loaded at first use.
@@ -75,6 +78,7 @@ func Gather() Report {
 	r := Report{
 		Version: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Cores: runtime.NumCPU(),
 		GPUs: []GPU{}, Transports: backend.Probe(), NICs: nics(os.DirFS(rdmaClass)),
+		Collectives: collectives, Reductions: reductions(),
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		r.Version = cmp.Or(build.Main.Version, r.Version)

@@ -34,6 +34,7 @@ func (r Report) String() string {
 	}
 
 	r.writeQueues(&p)
+	r.writeCollectives(&p)
 
 	p.WriteString("\nTopology\n")
 	if r.Topology == nil {
