@@ -10,7 +10,7 @@
 // pointer.
 typedef uintptr_t wr_handle;
 
-// The write-value member of CUstreamBatchMemOpParams, padded to the size of that union.
+// The write-value and wait-value members of CUstreamBatchMemOpParams, padded to that union's size.
 typedef struct {
   uint32_t operation;
   uint32_t unused;
@@ -74,6 +74,12 @@ typedef struct {
   X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                   \
   X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                         \
   X(CU_STREAM_NON_BLOCKING, 1)                                   \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                           \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                            \
+  X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                        \
+  X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                \
+  X(CU_STREAM_WAIT_VALUE_GEQ, 0)                                 \
+  X(CU_STREAM_MEM_OP_WAIT_VALUE_64, 4)                           \
   X(CU_STREAM_MEM_OP_WRITE_VALUE_32, 2)                          \
   X(CU_STREAM_MEM_OP_WRITE_VALUE_64, 5)                          \
   X(CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER, 1)
@@ -127,6 +133,18 @@ typedef struct {
   X(cuStreamSynchronize, 2000, (wr_handle))                                                 \
   X(cuStreamWaitEvent, 3020, (wr_handle, wr_handle, unsigned))                              \
   X(cuStreamBatchMemOp, 11070, (wr_handle, unsigned, wr_mem_op*, unsigned))                 \
+  X(cuThreadExchangeStreamCaptureMode, 10010, (int*))                                       \
+  X(cuStreamBeginCapture, 10010, (wr_handle, int))                                          \
+  X(cuStreamEndCapture, 10000, (wr_handle, wr_handle*))                                     \
+  X(cuStreamGetCaptureInfo, 11030, (wr_handle, int*, uint64_t*, wr_handle*,                 \
+                                    const wr_handle**, size_t*))                            \
+  X(cuUserObjectCreate, 11030, (wr_handle*, void*, void (*)(void*), unsigned, unsigned))    \
+  X(cuUserObjectRelease, 11030, (wr_handle, unsigned))                                      \
+  X(cuGraphRetainUserObject, 11030, (wr_handle, wr_handle, unsigned, unsigned))             \
+  X(cuGraphInstantiateWithFlags, 11040, (wr_handle*, wr_handle, uint64_t))                  \
+  X(cuGraphLaunch, 10000, (wr_handle, wr_handle))                                           \
+  X(cuGraphDestroy, 10000, (wr_handle))                                                     \
+  X(cuGraphExecDestroy, 10000, (wr_handle))                                                 \
   X(cuEventCreate, 2000, (wr_handle*, unsigned))                                            \
   X(cuEventDestroy, 4000, (wr_handle))                                                      \
   X(cuEventRecord, 2000, (wr_handle, wr_handle))                                            \

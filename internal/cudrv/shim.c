@@ -243,12 +243,21 @@ int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner) {
   RETURN_IN(ctx, cu.cuStreamGetCtx(stream, owner));
 }
 
+// Makes a call that would spoil another library's capture, on any thread, in its default mode.
+static int beside_captures(int (*call)(wr_handle), wr_handle handle) {
+  int mode = WR_CU_STREAM_CAPTURE_MODE_RELAXED;
+  TRY(cu.cuThreadExchangeStreamCaptureMode(&mode));
+  int result = call(handle);
+  int restored = cu.cuThreadExchangeStreamCaptureMode(&mode);
+  return result != 0 ? result : restored;
+}
+
 int wr_cu_stream_query(wr_handle ctx, wr_handle stream) {
-  RETURN_IN(ctx, cu.cuStreamQuery(stream));
+  RETURN_IN(ctx, beside_captures(cu.cuStreamQuery, stream));
 }
 
 int wr_cu_stream_synchronize(wr_handle ctx, wr_handle stream) {
-  RETURN_IN(ctx, cu.cuStreamSynchronize(stream));
+  RETURN_IN(ctx, beside_captures(cu.cuStreamSynchronize, stream));
 }
 
 int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event) {
@@ -267,9 +276,10 @@ int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size
   RETURN_IN(ctx, cu.cuMemcpyDtoDAsync(dst, src, n, stream));
 }
 
-static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed) {
+static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed, uint64_t gate,
+                 uint64_t least) {
   wr_mem_op ops[kBatchLimit];
-  while (n > 0) {
+  while (n > 0 || gate != 0) {
     unsigned count = n < kBatchLimit ? (unsigned)n : kBatchLimit;
     for (unsigned i = 0; i < count; i++) {
       bool wide = words[i].size == 8;
@@ -281,15 +291,81 @@ static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed)
           .flags = relaxed && !words[i].ordered ? WR_CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER : 0,
       };
     }
-    TRY(cu.cuStreamBatchMemOp(stream, count, ops, 0));
     words += count;
     n -= count;
+    if (gate != 0 && count < kBatchLimit) {
+      ops[count++] = (wr_mem_op){.operation = WR_CU_STREAM_MEM_OP_WAIT_VALUE_64,
+                                 .address = gate,
+                                 .value = least,
+                                 .flags = WR_CU_STREAM_WAIT_VALUE_GEQ};
+      gate = 0;
+    }
+    TRY(cu.cuStreamBatchMemOp(stream, count, ops, 0));
   }
   return 0;
 }
 
-int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed) {
-  RETURN_IN(ctx, store(stream, words, n, relaxed));
+int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed,
+                uint64_t gate, uint64_t least) {
+  RETURN_IN(ctx, store(stream, words, n, relaxed, gate, least));
+}
+
+// The relaxed mode lets another thread end the capture, and forbids other threads nothing.
+int wr_cu_capture_begin(wr_handle ctx, wr_handle stream) {
+  RETURN_IN(ctx, cu.cuStreamBeginCapture(stream, WR_CU_STREAM_CAPTURE_MODE_RELAXED));
+}
+
+static int capture_end(wr_handle stream, wr_handle* exec) {
+  wr_handle graph = 0;
+  TRY(cu.cuStreamEndCapture(stream, &graph));
+  int result = exec != NULL ? cu.cuGraphInstantiateWithFlags(exec, graph, 0) : 0;
+  int destroyed = cu.cuGraphDestroy(graph);
+  return result != 0 ? result : destroyed;
+}
+
+int wr_cu_capture_end(wr_handle ctx, wr_handle stream, wr_handle* exec) {
+  RETURN_IN(ctx, capture_end(stream, exec));
+}
+
+static int is_capturing(wr_handle stream, bool* capturing) {
+  int status = 0;
+  TRY(cu.cuStreamGetCaptureInfo(stream, &status, NULL, NULL, NULL, NULL));
+  *capturing = status != WR_CU_STREAM_CAPTURE_STATUS_NONE;
+  return 0;
+}
+
+int wr_cu_capturing(wr_handle ctx, wr_handle stream, bool* capturing) {
+  RETURN_IN(ctx, is_capturing(stream, capturing));
+}
+
+static void notify(void* word) { __atomic_fetch_add((uint64_t*)word, 1, __ATOMIC_RELEASE); }
+
+static int capture_notify(wr_handle stream, void* word) {
+  int status = 0;
+  wr_handle graph = 0, object = 0;
+  int result = cu.cuStreamGetCaptureInfo(stream, &status, NULL, &graph, NULL, NULL);
+  if (result == 0) {
+    result = cu.cuUserObjectCreate(&object, word, notify, 1, WR_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  }
+  if (result != 0) {
+    notify(word);
+    return result;
+  }
+  result = cu.cuGraphRetainUserObject(graph, object, 1, WR_CU_GRAPH_USER_OBJECT_MOVE);
+  if (result != 0) cu.cuUserObjectRelease(object, 1);
+  return result;
+}
+
+int wr_cu_capture_notify(wr_handle ctx, wr_handle stream, uintptr_t word) {
+  RETURN_IN(ctx, capture_notify(stream, (void*)word));
+}
+
+int wr_cu_graph_launch(wr_handle ctx, wr_handle exec, wr_handle stream) {
+  RETURN_IN(ctx, cu.cuGraphLaunch(exec, stream));
+}
+
+int wr_cu_graph_destroy(wr_handle ctx, wr_handle exec) {
+  RETURN_IN(ctx, cu.cuGraphExecDestroy(exec));
 }
 
 int wr_cu_event_create(wr_handle ctx, wr_handle* event) {
@@ -304,7 +380,9 @@ int wr_cu_event_record(wr_handle ctx, wr_handle event, wr_handle stream) {
   RETURN_IN(ctx, cu.cuEventRecord(event, stream));
 }
 
-int wr_cu_event_query(wr_handle ctx, wr_handle event) { RETURN_IN(ctx, cu.cuEventQuery(event)); }
+int wr_cu_event_query(wr_handle ctx, wr_handle event) {
+  RETURN_IN(ctx, beside_captures(cu.cuEventQuery, event));
+}
 
 int wr_cu_event_elapsed(wr_handle ctx, wr_handle start, wr_handle end, float* ms) {
   RETURN_IN(ctx, cu.cuEventElapsedTime(ms, start, end));

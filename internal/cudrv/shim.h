@@ -80,8 +80,19 @@ int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event);
 int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n);
 int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n);
 int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n);
-// Without relaxed, every word gets a barrier.
-int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed);
+// Without relaxed, every word gets a barrier. Unless gate is 0, the stream then waits until the 8
+// bytes there have reached least.
+int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed,
+                uint64_t gate, uint64_t least);
+
+int wr_cu_capture_begin(wr_handle ctx, wr_handle stream);
+// With a null exec, what was captured is thrown away.
+int wr_cu_capture_end(wr_handle ctx, wr_handle stream, wr_handle* exec);
+int wr_cu_capturing(wr_handle ctx, wr_handle stream, bool* capturing);
+// Adds 1 to the word at that host address once the graph being captured can no longer run.
+int wr_cu_capture_notify(wr_handle ctx, wr_handle stream, uintptr_t word);
+int wr_cu_graph_launch(wr_handle ctx, wr_handle exec, wr_handle stream);
+int wr_cu_graph_destroy(wr_handle ctx, wr_handle exec);
 
 int wr_cu_event_create(wr_handle ctx, wr_handle* event);
 int wr_cu_event_destroy(wr_handle ctx, wr_handle event);

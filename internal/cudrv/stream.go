@@ -104,7 +104,11 @@ var (
 
 // Store queues the words, which need no free SM. The slice may be reused on return. If a word has a
 // bad size or alignment, none is queued.
-func (s *Stream) Store(words []Word) error {
+func (s *Stream) Store(words []Word) error { return s.StoreAndWait(words, 0, 0) }
+
+// StoreAndWait is Store, after which the stream waits until the 8 bytes at gate, unless that is zero,
+// have reached least. The wait needs no SM either, and nothing but that word can end it.
+func (s *Stream) StoreAndWait(words []Word, gate, least uint64) error {
 	if s.closed {
 		return errStreamClosed
 	}
@@ -113,12 +117,13 @@ func (s *Stream) Store(words []Word) error {
 			return fmt.Errorf("store %d bytes at %#x: %w: a word is 4 or 8 bytes, and aligned", w.Size, w.Addr, errs.ErrOutOfRange)
 		}
 	}
-	return s.store(words, s.ctx.relaxed)
+	return s.store(words, s.ctx.relaxed, gate, least)
 }
 
-func (s *Stream) store(words []Word, relaxed bool) error {
+func (s *Stream) store(words []Word, relaxed bool, gate, least uint64) error {
 	list := (*C.wr_word)(unsafe.Pointer(unsafe.SliceData(words)))
-	return check("store words on the device", C.wr_cu_store(s.ctx.handle, s.handle, list, C.size_t(len(words)), C.bool(relaxed)))
+	code := C.wr_cu_store(s.ctx.handle, s.handle, list, C.size_t(len(words)), C.bool(relaxed), C.uint64_t(gate), C.uint64_t(least))
+	return check("store words on the device", code)
 }
 
 // RelaxedStores reports whether the driver can leave out the barrier before a Word that is not
@@ -136,7 +141,7 @@ func (c *Context) probeRelaxed() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	err = s.store([]Word{{Addr: target, Size: 8}}, true)
+	err = s.store([]Word{{Addr: target, Size: 8}}, true, 0, 0)
 	if e, ok := errors.AsType[*Error](err); ok &&
 		(e.Code == C.WR_CUDA_ERROR_INVALID_VALUE || e.Code == C.WR_CUDA_ERROR_NOT_SUPPORTED) {
 		return false, s.Close()

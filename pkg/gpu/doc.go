@@ -5,7 +5,8 @@
 // [Open] gives a [Device]. [Device.Compile] or [Device.Load] gives a [Module] of kernels, and
 // [Kernel.Launch] queues one on a [Stream] after checking its arguments. [Alloc] and [AllocHost] give
 // memory that kernels can use. Work runs in the GPU's primary context, so [Adopt] and
-// [Device.AdoptStream] can take pointers and streams from other CUDA libraries.
+// [Device.AdoptStream] can take pointers and streams from other CUDA libraries. [Stream.Capture]
+// records a stream's work as a [Graph].
 //
 // All values are safe for concurrent use, from any goroutine.
 //

@@ -16,7 +16,9 @@ constexpr bool kComplete<T, std::void_t<decltype(sizeof(T))>> = true;
 template <class T>
 constexpr long Shape() {
   using Target = std::remove_cv_t<std::remove_pointer_t<T>>;
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (std::is_function_v<Target>) {
+    return sizeof(T);
+  } else if constexpr (std::is_floating_point_v<T>) {
     return -long{sizeof(T)};
   } else if constexpr (std::is_pointer_v<T> && !std::is_void_v<Target> && kComplete<Target>) {
     return 1000 * Shape<Target>();
@@ -43,8 +45,10 @@ static_assert(kAlike<wr_proc_address_fn, PFN_cuGetProcAddress_v12000>);
 #define CHECK_CONSTANT(name, value) static_assert(name == value, #name);
 WR_CU_CONSTANTS(CHECK_CONSTANT)
 
-#define CHECK_FIELD(ours, theirs) \
-  static_assert(offsetof(wr_mem_op, ours) == offsetof(CUstreamBatchMemOpParams, writeValue.theirs));
+#define CHECK_FIELD(ours, theirs)                                       \
+  static_assert(offsetof(wr_mem_op, ours) ==                            \
+                offsetof(CUstreamBatchMemOpParams, writeValue.theirs)); \
+  static_assert(offsetof(wr_mem_op, ours) == offsetof(CUstreamBatchMemOpParams, waitValue.theirs));
 CHECK_FIELD(operation, operation)
 CHECK_FIELD(address, address)
 CHECK_FIELD(value, value)

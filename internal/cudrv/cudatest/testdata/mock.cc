@@ -13,8 +13,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace {
 
@@ -196,11 +198,23 @@ int Locate(unsigned n, const int* keys, void** values, uint64_t addr) {
   return 0;
 }
 
+// Only launches of fill are captured, and a capture takes those of every stream.
+using Graph = std::vector<std::function<void()>>;
+Graph* capture;
+
 int Fill(unsigned threads, void** args) {
   int *out, value;
   memcpy(&out, args[0], sizeof out);
   memcpy(&value, args[2], sizeof value);
-  for (unsigned i = 0; i < threads; i++) out[i] = value + i;
+  auto run = [=] {
+    for (unsigned i = 0; i < threads; i++) out[i] = value + i;
+  };
+  capture != nullptr ? capture->push_back(run) : run();
+  return 0;
+}
+
+int Replay(const Graph& graph) {
+  for (auto& run : graph) run();
   return 0;
 }
 
@@ -262,6 +276,13 @@ IN_CONTEXT(cuStreamQuery(Handle), 0)
 IN_CONTEXT(cuStreamSynchronize(Handle), 0)
 IN_CONTEXT(cuStreamWaitEvent(Handle, Handle, unsigned), 0)
 IN_CONTEXT(cuStreamBatchMemOp(Handle, unsigned n, const Op* ops, unsigned), Store(n, ops))
+ANYWHERE(cuThreadExchangeStreamCaptureMode(int*), 0)
+IN_CONTEXT(cuStreamBeginCapture(Handle, int mode), capture != nullptr || mode != 2 ? kInvalid : Set(&capture, new Graph))
+IN_CONTEXT(cuStreamEndCapture(Handle, Graph** g), capture == nullptr ? kInvalid : (*g = capture, Set(&capture, nullptr)))
+IN_CONTEXT(cuGraphInstantiateWithFlags(Graph** exec, Graph* g, uint64_t), Set(exec, new Graph(*g)))
+IN_CONTEXT(cuGraphLaunch(Graph* exec, Handle), Replay(*exec))
+IN_CONTEXT(cuGraphDestroy(Graph* g), (delete g, 0))
+IN_CONTEXT(cuGraphExecDestroy(Graph* exec), (delete exec, 0))
 IN_CONTEXT(cuEventCreate(Handle* e, unsigned), Set(e, current + 16))
 IN_CONTEXT(cuEventDestroy(Handle), 0)
 IN_CONTEXT(cuEventRecord(Handle, Handle), 0)
