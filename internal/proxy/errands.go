@@ -55,6 +55,7 @@ type copies struct {
 	reads           []*delivery
 	spareDeliveries *delivery
 	spareAnswers    [][]byte
+	watches         []*watch
 }
 
 // stalled is how long a worker's batch is or was just held up, or zero.
@@ -101,6 +102,7 @@ func (e *Engine) collect() (worked bool) {
 func (e *Engine) follow(done errand) {
 	switch it := done.item; done.then {
 	case thenAcknowledge:
+		e.tellWatches(done.job.Records)
 		e.delivered(done.delivery)
 	case thenSend:
 		e.sourceRead(it)

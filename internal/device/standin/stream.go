@@ -11,8 +11,9 @@ import (
 	"github.com/warprail/warprail/internal/device"
 )
 
-// task is a list of atomics if that is set, a copy if src is, and otherwise a store.
+// task is a function or a list of atomics if that is set, a copy if src is, and otherwise a store.
 type task struct {
+	run      func()
 	atomics  []device.Atomic
 	onSM     bool
 	dst, src []byte
@@ -27,13 +28,15 @@ type stream struct {
 }
 
 // Stream implements device.GPU.
-func (g *GPU) Stream() (device.Stream, error) {
+func (g *GPU) Stream() (device.Stream, error) { return g.newStream(), nil }
+
+func (g *GPU) newStream() *stream {
 	s := &stream{gpu: g, tasks: make(chan task, 4096), ended: make(chan struct{})}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.streams++
 	go s.run()
-	return s, nil
+	return s
 }
 
 func (s *stream) run() {
@@ -41,6 +44,9 @@ func (s *stream) run() {
 	var late []task // stores that no barrier has yet followed
 	for t := range s.tasks {
 		switch {
+		case t.run != nil:
+			late = land(late)
+			t.run()
 		case t.onSM:
 			s.gpu.SMs.RLock()
 			copy(t.dst, t.src)
@@ -104,14 +110,15 @@ func (s *stream) copy(host []byte, at uint64, in bool) error {
 func (s *stream) CopyIn(dst uint64, src []byte) error  { return s.copy(src, dst, true) }
 func (s *stream) CopyOut(dst []byte, src uint64) error { return s.copy(dst, src, false) }
 
-func (s *stream) Copy(dst, src, n uint64) error {
-	g := s.gpu
+func (s *stream) Copy(dst, src, n uint64) error { return s.gpu.between(dst, src, n, s.queue) }
+
+func (g *GPU) between(dst, src, n uint64, queue func(task)) error {
 	to, from := g.reach(dst, int(n)), g.reach(src, int(n))
 	if to == nil || from == nil {
 		return fmt.Errorf("copy %d bytes from %#x to %#x: not device memory", n, src, dst)
 	}
 	g.Copies.Add(1)
-	s.queue(task{dst: to, src: from, onSM: g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil})
+	queue(task{dst: to, src: from, onSM: g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil})
 	return nil
 }
 
@@ -133,8 +140,9 @@ func (s *stream) Atomics(list uint64, n int) error {
 	return nil
 }
 
-func (s *stream) Store(words []device.Word) error {
-	g := s.gpu
+func (s *stream) Store(words []device.Word) error { return s.gpu.stores(words, s.queue) }
+
+func (g *GPU) stores(words []device.Word, queue func(task)) error {
 	for _, w := range words {
 		dst := g.reach(w.Addr, int(w.Size))
 		if dst == nil {
@@ -144,7 +152,7 @@ func (s *stream) Store(words []device.Word) error {
 			return fmt.Errorf("store %d bytes at %#x: not mapped, or not aligned", w.Size, w.Addr)
 		}
 		g.Stores.Add(1)
-		s.queue(task{dst: dst, word: w})
+		queue(task{dst: dst, word: w})
 	}
 	return nil
 }

@@ -1,0 +1,320 @@
+// Package trigger runs host code at a point in a GPU stream, using stream memory operations only.
+//
+// # Protocol
+//
+// A cell is two words of pinned memory. At its turn the stream writes a number to the cell's trigger,
+// behind a barrier, and waits until the cell's gate has reached that number. A poller swaps the trigger
+// for zero, runs the work, and stores the number in the gate. So a stream that has passed the point has
+// had its work done, and a stream never waits on a word that the host cannot set.
+//
+// Posts outside a capture share their stream's cell, which has a queue of work. Their numbers only rise,
+// so the cell can go to another stream before the first has seen its last answer.
+//
+// A graph repeats constants, and may be launched on any stream. Each captured post therefore has a cell
+// of its own until the graph is destroyed. Its number is 1, and it first clears the gate's low half.
+// Closing sets the high half of every gate, which no stream writes, and so lets all later replays pass.
+package trigger
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
+)
+
+// Limits of a board.
+const (
+	MaxStreams  = 1024  // with posts that have yet to run
+	MaxCaptured = 15360 // posts in graphs that exist
+
+	cells = MaxStreams + MaxCaptured
+	// opened is a gate's high half after Close. The GPU compares by signed difference.
+	opened = 1 << 30
+)
+
+// words is a board's pinned memory. The triggers lie together, since pollers scan them.
+type words struct {
+	bell    uint64 // set by every post, for a poller that sleeps
+	_       [15]uint64
+	trigger [cells]uint64
+	gate    [cells]uint64
+	ended   [cells]uint64 // set once a captured cell's graph is gone
+}
+
+// Size is how many bytes of pinned memory a board takes.
+const Size = uint64(unsafe.Sizeof(words{}))
+
+// Stream is the part of a driver's stream that a board uses. See cudrv.Stream.
+type Stream interface {
+	Copy(dst, src, n uint64) error
+	StoreAndWait(words []device.Word, gate, least uint64) error
+	Capturing() (bool, error)
+	NotifyEnd(word *uint64) error
+}
+
+// Step is one thing for a stream to do: the first of its fields that is set.
+type Step struct {
+	Work     func() // on the host, while the stream waits
+	Store    device.Word
+	Dst, Src uint64 // a copy between device addresses
+	Length   uint64
+}
+
+// lane is a stream's cell, and the work that it has yet to trigger.
+type lane struct {
+	key     any
+	cell    int
+	posting sync.Mutex // keeps the queue in the stream's order
+	posters int
+	queue   []func()
+	running bool
+}
+
+// Board is one PE's cells. It is safe for concurrent use, and has no goroutine while nothing is posted.
+type Board struct {
+	words   *words
+	address uint64
+	policy  idle.Policy
+	sleeper *idle.Sleeper // made at the first post
+
+	number   atomic.Uint64
+	streams  atomic.Int32 // cells of each kind that may be in use
+	captured atomic.Int32
+	closed   atomic.Bool
+	posts    sync.RWMutex // read-held during a post
+	running  sync.WaitGroup
+
+	mu       sync.Mutex
+	lanes    map[any]*lane
+	byCell   []*lane  // nil for a free cell
+	replays  []func() // by captured cell; nil for a free one
+	vacant   int      // no captured cell before it is free
+	pollers  int      // goroutines that are not running work
+	sleeping bool
+}
+
+// New makes a board in Size bytes of zeroed, pinned memory, which the GPU sees at that address.
+func New(memory []byte, address uint64, policy idle.Policy) *Board {
+	return &Board{words: (*words)(unsafe.Pointer(&memory[:Size][0])), address: address, policy: policy, lanes: map[any]*lane{}}
+}
+
+// at is the GPU's address of a word.
+func (b *Board) at(word *uint64) uint64 {
+	return b.address + uint64(uintptr(unsafe.Pointer(word))-uintptr(unsafe.Pointer(b.words)))
+}
+
+func halves(word *uint64) *[2]uint32 { return (*[2]uint32)(unsafe.Pointer(word)) }
+
+// Post queues the steps on s, which key stands for until its work has run. Past a limit it queues none.
+func (b *Board) Post(s Stream, key any, steps []Step) error {
+	b.posts.RLock()
+	defer b.posts.RUnlock()
+	if b.closed.Load() {
+		return errs.ErrClosed
+	}
+	capturing, err := s.Capturing()
+	if err != nil || len(steps) == 0 {
+		return err
+	}
+	if capturing {
+		return b.capture(s, steps)
+	}
+	l, err := b.enter(key)
+	if err != nil {
+		return err
+	}
+	defer b.leave(l)
+	l.posting.Lock()
+	defer l.posting.Unlock()
+	return queue(s, steps, func(stores []device.Word, work func()) error {
+		b.mu.Lock()
+		l.queue = append(l.queue, work)
+		b.mu.Unlock()
+		err := b.meet(s, stores, l.cell, b.number.Add(1))
+		if err != nil {
+			b.mu.Lock()
+			l.queue = l.queue[:max(len(l.queue)-1, 0)]
+			b.mu.Unlock()
+		}
+		return err
+	})
+}
+
+// queue gives s the steps, with each run of stores and the meeting after it in one call.
+func queue(s Stream, steps []Step, meet func(stores []device.Word, work func()) error) (err error) {
+	stores := make([]device.Word, 0, 4)
+	for i := 0; i < len(steps) && err == nil; i++ {
+		switch step := &steps[i]; {
+		case step.Work != nil:
+			err, stores = meet(stores, step.Work), stores[:0]
+		case step.Store.Size != 0:
+			stores = append(stores, step.Store)
+		default:
+			if len(stores) > 0 {
+				err, stores = s.StoreAndWait(stores, 0, 0), stores[:0]
+			}
+			if err == nil {
+				err = s.Copy(step.Dst, step.Src, step.Length)
+			}
+		}
+	}
+	if err == nil && len(stores) > 0 {
+		err = s.StoreAndWait(stores, 0, 0)
+	}
+	return err
+}
+
+func (b *Board) meet(s Stream, stores []device.Word, cell int, number uint64) error {
+	w := b.words
+	stores = append(stores, device.Word{Addr: b.at(&w.bell), Value: 1, Size: 8},
+		device.Word{Addr: b.at(&w.trigger[cell]), Value: number, Size: 8, Ordered: true})
+	return s.StoreAndWait(stores, b.at(&w.gate[cell]), number)
+}
+
+// enter returns a stream's lane, which is kept until leave.
+func (b *Board) enter(key any) (*lane, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err := b.rouse(); err != nil {
+		return nil, err
+	}
+	l := b.lanes[key]
+	if l == nil {
+		l = &lane{key: key}
+		for l.cell < len(b.byCell) && b.byCell[l.cell] != nil {
+			l.cell++
+		}
+		if l.cell == MaxStreams {
+			return nil, fmt.Errorf("%w: %d streams have posts of this PE waiting, which is the limit", errs.ErrOutOfRange, MaxStreams)
+		}
+		if l.cell == len(b.byCell) {
+			b.byCell = append(b.byCell, nil)
+			b.streams.Add(1)
+		}
+		b.lanes[key], b.byCell[l.cell] = l, l
+	}
+	l.posters++
+	return l, nil
+}
+
+func (b *Board) leave(l *lane) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.posters--
+	b.retire(l)
+}
+
+func (b *Board) retire(l *lane) {
+	if l.posters == 0 && len(l.queue) == 0 && !l.running {
+		delete(b.lanes, l.key)
+		b.byCell[l.cell] = nil
+	}
+}
+
+// capture gives each piece of work a cell. Steps without work take one too, so that Close knows of
+// every graph that uses the PE's memory.
+func (b *Board) capture(s Stream, steps []Step) error {
+	var works []func()
+	for _, step := range steps {
+		if step.Work != nil {
+			works = append(works, step.Work)
+		}
+	}
+	if works == nil {
+		works = append(works, func() {})
+	}
+	taken, err := b.take(works)
+	for _, cell := range taken {
+		err = errors.Join(err, s.NotifyEnd(&b.words.ended[cell]))
+	}
+	if err != nil {
+		return err
+	}
+	return queue(s, steps, func(stores []device.Word, _ func()) error {
+		cell := taken[0]
+		taken = taken[1:]
+		return b.meet(s, append(stores, device.Word{Addr: b.at(&b.words.gate[cell]), Size: 4}), cell, 1)
+	})
+}
+
+// take returns a captured cell for each piece of work, or none.
+func (b *Board) take(works []func()) (taken []int, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err := b.rouse(); err != nil {
+		return nil, err
+	}
+	b.reclaim()
+	for i := b.vacant; len(taken) < len(works); i++ {
+		if i == MaxCaptured {
+			return nil, fmt.Errorf("%w: a PE's graphs hold at most %d posts; close some", errs.ErrOutOfRange, MaxCaptured)
+		}
+		if i >= len(b.replays) || b.replays[i] == nil {
+			taken = append(taken, MaxStreams+i)
+		}
+	}
+	for i, cell := range taken {
+		if b.vacant = cell - MaxStreams; b.vacant == len(b.replays) {
+			b.replays = append(b.replays, nil)
+		}
+		b.replays[b.vacant] = works[i]
+	}
+	b.captured.Store(int32(len(b.replays)))
+	return taken, nil
+}
+
+// reclaim frees the cells of graphs that are gone, and reports whether any cell is still in a graph.
+func (b *Board) reclaim() bool {
+	ended := b.words.ended[MaxStreams:]
+	for i := range b.replays {
+		if atomic.LoadUint64(&ended[i]) != 0 {
+			atomic.StoreUint64(&ended[i], 0)
+			b.replays[i], b.vacant = nil, min(b.vacant, i)
+		}
+	}
+	for n := len(b.replays); n > 0 && b.replays[n-1] == nil; n-- {
+		b.replays = b.replays[:n-1]
+	}
+	b.captured.Store(int32(len(b.replays)))
+	return len(b.replays) > 0
+}
+
+// Close lets every stream pass, now and in later replays, and waits for the work that is running, which
+// the caller must have made to end. While graphs remain, it keeps a hold on the GPU, so that the PE's
+// memory is freed only after the last of them.
+func (b *Board) Close(gpu device.GPU) (err error) {
+	b.mu.Lock()
+	b.closed.Store(true)
+	for cell := range b.words.gate {
+		atomic.StoreUint32(&halves(&b.words.gate[cell])[1], opened)
+	}
+	b.mu.Unlock()
+	b.posts.Lock() // a post may have been blocked behind a waiting stream
+	defer b.posts.Unlock()
+	if b.sleeper != nil {
+		b.sleeper.Wake()
+		b.running.Wait()
+		err = b.sleeper.Close()
+	}
+	// The driver reports a graph's end a little after its destruction.
+	const grace, period = 10 * time.Millisecond, 100 * time.Millisecond
+	for start := idle.Now(); b.reclaim(); time.Sleep(time.Millisecond) {
+		if idle.Now()-start > grace {
+			gpu.Hold()
+			go func() {
+				for b.reclaim() {
+					time.Sleep(period)
+				}
+				_ = gpu.Release() // nobody is left to tell
+			}()
+			break
+		}
+	}
+	return err
+}
