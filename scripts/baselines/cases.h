@@ -1,4 +1,4 @@
-// What the programs for `warprail bench ipc --baseline` share: their arguments, data and output.
+// What the programs for `warprail bench --baseline` share: their arguments, data and output.
 #ifndef WARPRAIL_BASELINES_CASES_H_
 #define WARPRAIL_BASELINES_CASES_H_
 
