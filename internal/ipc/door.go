@@ -9,8 +9,8 @@ import (
 // Ballot is what a PE says in one round of a collective call.
 type Ballot [10]uint64
 
-// panel is the memory behind a door. It is followed by two boxes for each PE, since none can be more
-// than one call ahead of another.
+// panel is the memory behind a door. It is followed by two boxes for each PE: one keeps its ballot
+// in the last call that it completed, which the owner may not have read yet.
 type panel struct {
 	closed, parked atomic.Uint32
 	_              [120]byte
@@ -34,8 +34,8 @@ func panelSize(pes int) uint64 {
 	return uint64(unsafe.Sizeof(panel{}) + 2*uintptr(pes)*unsafe.Sizeof(box{}))
 }
 
-func (d *Door) box(from int, call uint64) *box {
-	return (*box)(unsafe.Add(unsafe.Pointer(d.panel), panelSize(from)+call%2*uint64(unsafe.Sizeof(box{}))))
+func (d *Door) box(from int, side uint64) *box {
+	return (*box)(unsafe.Add(unsafe.Pointer(d.panel), panelSize(from)+side*uint64(unsafe.Sizeof(box{}))))
 }
 
 // Door is how the PEs that map a PE reach its owner: they vote there, wake it, and see it close.
@@ -83,8 +83,8 @@ func (d *Door) notify() {
 }
 
 // Vote leaves a PE's ballot for the owner.
-func (d *Door) Vote(from int, call uint64, b Ballot) {
-	box := d.box(from, call)
+func (d *Door) Vote(from int, side, call uint64, b Ballot) {
+	box := d.box(from, side)
 	box.ballot, box.sum = b, b.sum(call)
 	box.call.Store(call)
 	d.Wake()
@@ -92,10 +92,11 @@ func (d *Door) Vote(from int, call uint64, b Ballot) {
 
 // Voted returns a PE's ballot in a call, if it has come. For the owner.
 func (d *Door) Voted(from int, call uint64) (b Ballot, ok bool) {
-	box := d.box(from, call)
-	if box.call.Load() != call {
-		return b, false
+	for side := range uint64(2) {
+		if box := d.box(from, side); box.call.Load() == call {
+			b = box.ballot
+			return b, box.sum == b.sum(call)
+		}
 	}
-	b = box.ballot
-	return b, box.sum == b.sum(call)
+	return b, false
 }

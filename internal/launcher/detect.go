@@ -2,6 +2,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -43,6 +44,12 @@ func (j Job) Launched() bool { return j.Name != None }
 // Detect reads the launchers' variables. Where launchers are nested it takes the innermost. One that
 // started several processes but gives them no way to meet is an error with the remedy.
 func Detect(env settings.Settings) (Job, error) {
+	j, err := identify(env)
+	j.token = cmp.Or(j.token, env.Token)
+	return j, err
+}
+
+func identify(env settings.Settings) (Job, error) {
 	if env.Launched {
 		return Job{Name: Warprail, Rank: env.Rank, Size: env.Size, rendezvous: env.Rendezvous, token: env.Token}, nil
 	}

@@ -105,7 +105,7 @@ func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	group, err := bootstrap.JoinOver(ctx, bootstrap.Options{Rank: j.Rank, Size: j.Size, Interface: iface}, x.AllGather)
+	group, err := bootstrap.JoinOver(ctx, bootstrap.Options{Rank: j.Rank, Size: j.Size, Token: j.token, Interface: iface}, x.AllGather)
 	if err != nil {
 		return nil, err
 	}

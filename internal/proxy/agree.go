@@ -28,6 +28,7 @@ func (c Claim) compare(d Claim) int {
 type Outcome struct {
 	Low, High Claim  // the least and the greatest of all claims
 	Group     uint64 // tells these PEs from any other set of them; 0 for the whole job
+	Call      uint64 // its number
 	Met       bool   // others may have completed the call, even if it failed here
 }
 
@@ -53,6 +54,7 @@ type ballots struct {
 	members  []int // nil for all
 	group    uint64
 	finished uint64 // the last call's number
+	side     uint64 // which of its two boxes this PE votes in; it changes with each completed call
 	broken   error
 	absent   *peer // if not nil, it takes part in no call after end
 	end      uint64
@@ -87,7 +89,10 @@ func (e *Engine) Agree(ctx context.Context, name string, what [4]uint64, survivo
 	if err := e.quiet(ctx, name); err != nil {
 		return o, e.waitError(err, name, e.laggard())
 	}
-	o.Group, o.Met = b.group, true
+	if b.absent != nil && b.finished >= b.end {
+		return o, fmt.Errorf("%s: %w", name, b.absent.absence())
+	}
+	o.Group, o.Call, o.Met = b.group, b.finished+1, true
 	mine := Claim{what, uint64(e.cfg.Rank)}
 	v, rounds := vote{b.finished + 1, mine, mine}, bits.Len(uint(cmp.Or(len(b.members), e.cfg.Size)-1))
 	for round := range rounds {
@@ -98,6 +103,9 @@ func (e *Engine) Agree(ctx context.Context, name string, what [4]uint64, survivo
 		}
 	}
 	b.finished++
+	b.side ^= 1
+	o.Low, o.High = v.low, v.high
+	e.verdicts.last = o
 	// The process may exit straight after the call, so the fabric must be done with the votes.
 	for round := range rounds {
 		to := e.member(1 << round)
@@ -106,35 +114,41 @@ func (e *Engine) Agree(ctx context.Context, name string, what [4]uint64, survivo
 			return o, b.broken
 		}
 	}
-	o.Low, o.High = v.low, v.high
 	return o, nil
 }
 
 // exchange runs one round, until this PE's vote is posted and its voter's has come.
 func (e *Engine) exchange(ctx context.Context, name string, from, to *peer, v *vote) error {
-	b, l, heard := &e.ballots, &to.lanes[hostLane], &from.ballots[v.call%2]
+	b, l, heard := &e.ballots, &to.lanes[hostLane], vote{}
 	mine, cast := v.ballot(), false
 	var place uint64
 	err := e.await(ctx, name, from, func() (bool, error) {
 		switch {
 		case cast || to.gone != nil:
 		case to.near != nil:
-			to.near.Vote(e.cfg.Rank, v.call, mine)
+			to.near.Vote(e.cfg.Rank, b.side, v.call, mine)
 			cast = true
 		case e.newMessage(to, hostLane, &counts{}) != nil:
 			words := [1 + len(mine)]uint64{v.call}
 			copy(words[1:], mine[:])
-			l.packer.Record(wire.Vote, 0, words[:]...)
+			l.packer.Record(wire.Vote, b.side, words[:]...)
 			l.seal()
 			cast, place = true, l.issued
 			e.flush()
 		}
 		if from.near != nil {
 			if theirs, ok := e.door.Voted(from.rank, v.call); ok {
-				*heard = voteOf(v.call, theirs)
+				heard = voteOf(v.call, theirs)
 			}
 		}
-		switch {
+		for side := range from.ballots {
+			if from.ballots[side].call == v.call {
+				heard = from.ballots[side]
+			}
+		}
+		switch doom := e.verdicts.forbid(v.call); {
+		case doom != nil:
+			return false, doom
 		case cast && l.sent >= place && heard.call == v.call:
 			return true, nil
 		case !cast && to.gone != nil:
@@ -143,7 +157,10 @@ func (e *Engine) exchange(ctx context.Context, name string, from, to *peer, v *v
 			e.failures.unreported = false
 			return false, b.absent.absence()
 		}
-		return e.hopeless()
+		if errors.Is(e.failures.sticky, errs.ErrTimeout) { // a member's loss shows above, and any other is no obstacle
+			return e.interrupted()
+		}
+		return false, nil
 	})
 	if heard.low.compare(v.low) < 0 {
 		v.low = heard.low
@@ -154,13 +171,13 @@ func (e *Engine) exchange(ctx context.Context, name string, from, to *peer, v *v
 	return err
 }
 
-// count files a peer's vote. No PE can be more than one call ahead of another.
+// count files a peer's vote, beside that of the last call that it completed.
 func (p *peer) count(r wire.Record) {
 	var theirs ipc.Ballot
 	for i := range theirs {
 		theirs[i] = r.Word(1 + i)
 	}
-	p.ballots[r.Word(0)%2] = voteOf(r.Word(0), theirs)
+	p.ballots[r.Offset%2] = voteOf(r.Word(0), theirs)
 }
 
 // absence says why a PE makes no more collective calls.
@@ -214,7 +231,7 @@ func (e *Engine) regroup() {
 	if !b.changed {
 		return
 	}
-	*b = ballots{outside: b.outside}
+	*b = ballots{outside: b.outside, side: b.side}
 	name := fnv.New64a()
 	for rank, p := range e.peers {
 		if p == nil || !p.outside {

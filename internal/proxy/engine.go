@@ -38,6 +38,7 @@ type Config struct {
 	PeerTimeout time.Duration // the silence after which a peer is lost; zero for never
 	Spin        bool
 	Logger      *slog.Logger
+	Accuse      func(rank int)      // called, under the mutex, when the fabric fails to reach a PE; may be nil
 	Stalled     func(report string) // called, under the mutex, when a wait times out; may be nil
 }
 
@@ -106,6 +107,7 @@ type Engine struct {
 	offload  offload
 	ballots  ballots
 	failures failures
+	verdicts verdicts
 	census   census
 	pulse    *time.Timer
 	parked   []*parking

@@ -37,6 +37,8 @@ type failures struct {
 
 func lost(cause error) error { return fmt.Errorf("%w: %w", errs.ErrPeerLost, cause) }
 
+var errGivenUp = lost(errors.New("it has given up on this PE after a failure or a long silence"))
+
 // stick adds to the sticky error. failed says that an operation of this PE went wrong.
 func (e *Engine) stick(err error, failed bool) {
 	f := &e.failures
@@ -144,6 +146,9 @@ func (e *Engine) Lose(rank int, cause error, silent bool) {
 	e.later(rank, func(p *peer) {
 		if e.lose(p, cause); !silent {
 			e.forget(p)
+		}
+		if !p.excused { // it had said goodbye, and died before it had closed
+			e.excuse(p, false)
 		}
 	})
 }

@@ -110,11 +110,12 @@ type peer struct {
 	nudgedAt     time.Duration
 	nudgeBytes   uint64
 
-	ballots          [2]vote // its latest, by the parity of the call
+	ballots          [2]vote // its latest, on either side
 	excused, outside bool    // it makes no more collective calls; they go on without it
 	counters         Counters
 
 	contacted    bool // the fabric has been used between the two
+	accused      bool // every PE has been told to try the fabric to it
 	silence      int  // beats since its last sign of life
 	ping, pinged bool // one is to be asked for; or given
 

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/warprail/warprail/internal/idle"
@@ -77,7 +76,7 @@ func (e *Engine) complete(c *transport.Completion) {
 		p.controls--
 		if c.Err != nil { // perhaps an acknowledgement to a peer that has finished and exited
 			cause := lost(c.Err)
-			e.later(p.rank, func(p *peer) { e.lose(p, cause) })
+			e.later(p.rank, func(p *peer) { e.cutOff(p, cause) })
 			return
 		}
 	case tagWrite:
@@ -100,7 +99,7 @@ func (e *Engine) complete(c *transport.Completion) {
 		p.sending--
 	}
 	if c.Err != nil {
-		e.lose(p, lost(c.Err))
+		e.cutOff(p, lost(c.Err))
 	}
 }
 
@@ -157,7 +156,7 @@ func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 		}
 	}
 	if h.Flags&wire.Lost != 0 {
-		e.lose(p, lost(errors.New("it has given up on this PE after a failure or a long silence")))
+		e.lose(p, errGivenUp)
 	}
 	if h.Flags&wire.Goodbye != 0 {
 		e.depart(p)

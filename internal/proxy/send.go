@@ -328,7 +328,7 @@ func (e *Engine) post(p *peer) bool {
 		e.traffic.Bytes += e.op[0].Length
 	case err != nil:
 		p.farewell = 0
-		e.lose(p, lost(err))
+		e.cutOff(p, lost(err))
 	default:
 		e.touch(p)
 	}

@@ -12,10 +12,11 @@ import (
 // Waits keep no record of themselves. For a report a census is called, and each wait that is under
 // way answers it.
 type census struct {
-	waits   int    // host waits under way
-	round   uint64 // of the latest census
-	open    bool
-	answers []string
+	waits    int    // host waits under way
+	round    uint64 // of the latest census
+	open     bool
+	answers  []string
+	enrolled map[*func() string]time.Duration // waits outside the engine, and their starts
 }
 
 const (
@@ -34,6 +35,21 @@ func (e *Engine) attend(answered *uint64, describe func() string, waited time.Du
 
 func hostWait(what string, waited time.Duration) string {
 	return fmt.Sprintf("host: %s, for %v", what, waited.Round(time.Millisecond))
+}
+
+// Enrol puts a wait that the engine does not drive in the reports, until the result is called.
+func (e *Engine) Enrol(describe func() string) (leave func()) {
+	e.lock()
+	defer e.mu.Unlock()
+	if e.census.enrolled == nil {
+		e.census.enrolled = map[*func() string]time.Duration{}
+	}
+	e.census.enrolled[&describe] = idle.Now()
+	return func() {
+		e.lock()
+		defer e.mu.Unlock()
+		delete(e.census.enrolled, &describe)
+	}
 }
 
 // Report says what waits on this PE, and what is outstanding to each peer.
@@ -55,6 +71,9 @@ func (e *Engine) takeCensus() (waits []string) {
 	for round, start := c.round, idle.Now(); c.open && c.round == round && !e.closed; {
 		if waited := idle.Now() - start; waited > 4*censusTime || len(c.answers) >= c.waits && (r == nil || waited > censusTime) {
 			c.open, c.answers = false, append(c.answers, e.kernelWaits()...)
+			for describe, since := range c.enrolled {
+				c.answers = append(c.answers, hostWait((*describe)(), idle.Now()-since))
+			}
 			break
 		}
 		e.mu.Unlock()

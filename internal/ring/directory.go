@@ -59,7 +59,11 @@ func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, who
 }
 
 // ForgetPeer has later kernels take a mapped PE for one that is not, so that the proxy refuses their calls.
+// Their quiets must then ask the proxy, so the detours never count as settled again.
 func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error {
+	if err := copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.settled)), 1<<63); err != nil {
+		return err
+	}
 	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.peers))+uint64(rank)*C.sizeof_warprail_peer, 0, 0)
 }
 

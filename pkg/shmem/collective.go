@@ -65,6 +65,9 @@ func (pe *PE) endTurn() { <-pe.turn }
 func (pe *PE) agree(ctx context.Context, name string, mine call) (proxy.Outcome, error) {
 	raceRelease()
 	o, err := pe.engine.Agree(ctx, name, mine, mine[0] != callBarrier)
+	if err != nil && mine[0] != callBarrier {
+		o, err = pe.settle(ctx, o, err)
+	}
 	raceAcquire()
 	if err != nil || mine.is(o.Low) && mine.is(o.High) {
 		return o, err

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -34,7 +36,8 @@ func Open(ctx context.Context, cfg Config) (*PE, error) {
 //
 // allGather must return every PE's part, by rank, and should give up when its context ends. Join calls
 // it a few times, on the calling goroutine, and not after returning. The parts are all of one length,
-// at most 384 bytes. They hold no secret, but whoever can alter them can join the job.
+// at most 384 bytes. They hold no secret, but whoever can alter them can join the job, unless
+// WARPRAIL_TOKEN is set.
 func Join(ctx context.Context, rank, size int, allGather func(ctx context.Context, mine []byte) ([][]byte, error), cfg Config) (*PE, error) {
 	if allGather == nil {
 		return nil, fmt.Errorf("open PE %d: the all-gather is nil", rank)
@@ -43,7 +46,7 @@ func Join(ctx context.Context, rank, size int, allGather func(ctx context.Contex
 	if err != nil {
 		return nil, fmt.Errorf("open PE %d: %w", rank, err)
 	}
-	o := bootstrap.Options{Rank: rank, Size: size, Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger}
+	o := bootstrap.Options{Rank: rank, Size: size, Token: strings.TrimSpace(os.Getenv(settings.EnvToken)), Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger}
 	return p.openAs(ctx, launcher.Job{Name: "the caller", Rank: rank, Size: size}, func(ctx context.Context) (bootstrap.Group, error) {
 		return bootstrap.JoinOver(ctx, o, allGather)
 	})

@@ -67,9 +67,10 @@ func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take fun
 	if err := owned(pe, word, index, 1); err != nil {
 		return false, fmt.Errorf("lock: %w", err)
 	}
+	defer pe.engine.Enrol(func() string { return fmt.Sprintf("wait for the lock in element %d", index) })()
 	if pe.timeout != 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, pe.timeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, pe.timeout, ErrTimeout)
 		defer cancel()
 	}
 	ctx, giveUp := context.WithCancelCause(ctx)
@@ -100,6 +101,10 @@ func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take fun
 	case <-ctx.Done():
 	}
 	err := context.Cause(ctx)
+	if err == ErrTimeout { //nolint:errorlint // the cause given above
+		pe.stalled(pe.engine.Report())
+		err = fmt.Errorf("%w after %v", err, pe.timeout)
+	}
 	if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, ErrTimeout) {
 		err = fmt.Errorf("%w: %w", ErrTimeout, err)
 	}

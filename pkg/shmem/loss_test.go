@@ -175,3 +175,50 @@ func TestSurvivorsAllocateWithoutThoseThatClosed(t *testing.T) {
 		})
 	})
 }
+
+func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
+	for _, transport := range []string{"ipc", "fabric:tcp"} {
+		cfg := overFabric(t, small(), "fabric:tcp")
+		cfg.Transport = transport
+		voted, done := kernelMeeting(3), kernelMeeting(3)
+		run(t, 3, cfg, func(pe *PE) {
+			ctx := t.Context()
+			defer done()
+			if pe.Rank() == 2 { // its first vote is all that PE 0 needs of it, and PE 1 needs the second
+				short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+				defer cancel()
+				_, err := Alloc[int](short, pe, 1, Host)
+				expectError(err, ErrTimeout, 1)
+				voted()
+				return
+			}
+			voted()
+			pe.engine.Lose(2, &PeerError{Rank: 2, Err: ErrPeerLost}, true)
+			x := survive(pe, func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) })
+			y := survive(pe, func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) })
+			check(x.P(1-pe.Rank(), 0, 5))
+			must(WaitUntil(ctx, x, 0, Equal, 5))
+			expect(y.Local()[0] == 0, "the put hit the wrong array")
+			check(y.Free(ctx))
+		})
+	}
+}
+
+func TestAllPEsFindThatTheFabricMissesOne(t *testing.T) {
+	cfg, network := overReorder(small(), reorder.Options{})
+	met, done := kernelMeeting(6), kernelMeeting(6)
+	run(t, 6, cfg, func(pe *PE) {
+		ctx := t.Context()
+		word := must(Alloc[uint64](ctx, pe, 1<<15, Host))
+		defer func() { done(); _ = pe.Close() }()
+		if met(); pe.Rank() == 1 { // PE 3 has had no traffic with PE 0
+			network.Fail(0)
+			check(word.PutNBI(0, 0, word.Local()))
+		}
+		_, err := WaitUntil(ctx, word, 0, Equal, 1)
+		if expectError(err, ErrPeerLost, -1); pe.Rank() != 0 {
+			expectError(err, ErrPeerLost, 0)
+			survive(pe, func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) })
+		}
+	})
+}

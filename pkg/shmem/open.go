@@ -44,7 +44,7 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 	cfg := proxy.Config{
 		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap, Layout: pe.layout,
 		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, PeerTimeout: p.PeerTimeout,
-		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled,
+		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled, Accuse: pe.accuse,
 	}
 	cfg.Window = pe.tryGDRCopy(logs.For(cfg.Logger, logs.Memory))
 	if pe.fabric.Transport = backend.IPC; !whole {
@@ -64,7 +64,8 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 		return err
 	}
 	pe.watching.Go(pe.watch)
-	pe.serveReports(p.reportSignal)
+	pe.group.Serve(pe.answer)
+	pe.reportOn(p.reportSignal)
 	logs.For(cfg.Logger, logs.Transport).Info("open", "transport", pe.fabric.Transport, "provider", pe.fabric.Provider,
 		"device", pe.fabric.Device, "gpu", pe.noGPU == nil, "path", pe.way.Path, "why", pe.way.Reason)
 	return nil

@@ -57,6 +57,7 @@ type PE struct {
 	barrier     atomic.Uint32 // added to for its effect as a memory fence
 	direct      []tally       // by rank: what callers have done to mapped PEs themselves
 	stalls      stalls
+	accusations atomic.Int32
 	closing     sync.Once
 	watching    sync.WaitGroup
 }
@@ -195,20 +196,6 @@ func (pe *PE) free() error {
 		return pe.memory.Close()
 	}
 	return nil
-}
-
-// watch passes on the news of other PEs. One that closes says which collective call was its last.
-func (pe *PE) watch() {
-	for d := range pe.group.Departures() {
-		if d.Err != nil {
-			pe.engine.Lose(d.Rank, d.Err, d.Silent)
-			continue
-		}
-		var calls [8]byte
-		copy(calls[:], d.Note)
-		pe.engine.Left(d.Rank)
-		pe.engine.Excuse(d.Rank, binary.LittleEndian.Uint64(calls[:]))
-	}
 }
 
 // withHostHeap calls f unless the PE is closed, and keeps the heap mapped meanwhile.

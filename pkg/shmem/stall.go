@@ -20,8 +20,6 @@ const (
 	reportGap = time.Second
 	// maxReport is what an answer may hold.
 	maxReport = 16 << 10
-
-	tellReport, logReport = "tell", "log"
 )
 
 // stalls is the state of a PE's stall reports.
@@ -35,10 +33,8 @@ type stalls struct {
 // what is outstanding to each peer. It takes up to 2 seconds if a PE does not answer. It is not
 // collective, and the text is for people.
 func (pe *PE) StallReport(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
-	defer cancel()
 	var report strings.Builder
-	for rank, answer := range pe.group.Ask(ctx, []byte(tellReport)) {
+	for rank, answer := range pe.ask(ctx, answerTime, question{Kind: askReport}) {
 		if len(answer) == 0 {
 			answer = fmt.Appendf(nil, "PE %d:\n  no answer: it is gone, paused or cut off", rank)
 		}
@@ -47,17 +43,7 @@ func (pe *PE) StallReport(ctx context.Context) string {
 	return report.String()
 }
 
-func (pe *PE) serveReports(sig os.Signal) {
-	pe.group.Serve(func(question []byte) []byte {
-		if string(question) == tellReport {
-			report := pe.engine.Report()
-			return []byte(report[:min(len(report), maxReport)])
-		}
-		if pe.stalls.begin() {
-			pe.stalls.write("another PE has timed out, or was signalled", pe.engine.Report())
-		}
-		return nil
-	})
+func (pe *PE) reportOn(sig os.Signal) {
 	if sig == nil {
 		return
 	}
@@ -83,9 +69,7 @@ func (pe *PE) stalled(report string) {
 
 // rouse has the other PEs log their reports, since the cause is often one that is not waiting.
 func (pe *PE) rouse() {
-	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
-	defer cancel()
-	pe.group.Ask(ctx, []byte(logReport))
+	pe.ask(context.Background(), answerTime, question{Kind: askLog})
 }
 
 // begin reports whether no report has been logged lately.

@@ -1,0 +1,103 @@
+package shmem
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/warprail/warprail/internal/proxy"
+)
+
+// This file is what PEs tell each other outside the fabric.
+
+// verdictTime bounds how long a failed allocation asks whether it succeeded elsewhere.
+const verdictTime = 500 * time.Millisecond
+
+// maxAccusations bounds how many PEs one accuses. If it is the one that is cut off, it loses them all.
+const maxAccusations = 8
+
+// question is asked of every PE. One that a build does not know gets no answer.
+type question struct {
+	Kind  string
+	From  int    `json:",omitzero"`
+	About int    `json:",omitzero"` // a PE that is lost
+	Call  uint64 `json:",omitzero"`
+}
+
+const (
+	askReport     = "report"     // answer with a stall report
+	askLog        = "log"        // log one
+	askVerdict    = "verdict"    // answer with the outcome of Call, if it was completed
+	askAccusation = "accusation" // the fabric does not reach About
+)
+
+// watch passes on the news of other PEs. One that closes says which collective call was its last.
+func (pe *PE) watch() {
+	for d := range pe.group.Departures() {
+		if d.Err != nil {
+			pe.engine.Lose(d.Rank, d.Err, d.Silent)
+			continue
+		}
+		var calls [8]byte
+		copy(calls[:], d.Note)
+		pe.engine.Left(d.Rank)
+		pe.engine.Excuse(d.Rank, binary.LittleEndian.Uint64(calls[:]))
+	}
+}
+
+func (pe *PE) ask(ctx context.Context, limit time.Duration, q question) [][]byte {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	q.From = pe.rank
+	text, _ := json.Marshal(q) // plain data
+	return pe.group.Ask(ctx, text)
+}
+
+func (pe *PE) answer(text []byte) []byte {
+	var q question
+	if json.Unmarshal(text, &q) != nil || pe.checkRank(q.From) != nil || pe.checkRank(q.About) != nil {
+		return nil
+	}
+	switch q.Kind {
+	case askReport:
+		report := pe.engine.Report()
+		return []byte(report[:min(len(report), maxReport)])
+	case askLog:
+		if pe.stalls.begin() {
+			pe.stalls.write("another PE has timed out, or was signalled", pe.engine.Report())
+		}
+	case askVerdict:
+		if o, completed := pe.engine.Verdict(q.Call, q.About); completed {
+			text, _ = json.Marshal(o) // plain data
+			return text
+		}
+	case askAccusation:
+		pe.engine.Accused(q.About, q.From)
+	}
+	return nil
+}
+
+// accuse has the other PEs try the fabric to a PE that this one has lost, so that all find the same.
+func (pe *PE) accuse(rank int) {
+	if pe.accusations.Add(1) <= maxAccusations {
+		go pe.ask(context.Background(), answerTime, question{Kind: askAccusation, About: rank})
+	}
+}
+
+// settle turns a call that a loss has interrupted into a success, if any survivor has completed it.
+func (pe *PE) settle(ctx context.Context, o proxy.Outcome, err error) (proxy.Outcome, error) {
+	culprit, ok := errors.AsType[*PeerError](err)
+	if !ok || !o.Met || !errors.Is(err, ErrPeerLost) {
+		return o, err
+	}
+	for _, text := range pe.ask(context.WithoutCancel(ctx), verdictTime, question{Kind: askVerdict, About: culprit.Rank, Call: o.Call}) {
+		var theirs proxy.Outcome
+		if json.Unmarshal(text, &theirs) == nil && theirs.Call == o.Call {
+			pe.engine.Adopt(theirs)
+			return theirs, nil
+		}
+	}
+	return o, err
+}
