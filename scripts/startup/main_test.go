@@ -2,6 +2,8 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,11 +23,16 @@ func TestSixtyFourPEs(t *testing.T) {
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
 	for _, transport := range []string{"ipc", "fabric:tcp"} {
 		t.Run(transport, func(t *testing.T) {
+			processes := 64
 			if transport != "ipc" {
 				_, err := fabric.Version()
 				testenv.Need(t, "fabric", err)
+				build, ok := debug.ReadBuildInfo()
+				if ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+					processes = 4 // each then takes half a second of CPU
+				}
 			}
-			if err := start(t.Context(), transport, 64, roleTimed, nil); err != nil {
+			if err := start(t.Context(), transport, processes, roleTimed, nil); err != nil {
 				t.Errorf("as processes: %v", err)
 			}
 			if err := inOneProcess(t.Context(), transport, 64); err != nil {
