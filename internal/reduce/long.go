@@ -14,6 +14,8 @@ import "unsafe"
 var wide = bool(C.warprail_reduce_has_wide())
 
 func inC(dst, a, b []byte, t Type, op Op, wide bool) {
-	C.warprail_reduce(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(a)),
-		unsafe.Pointer(unsafe.SliceData(b)), C.size_t(len(dst)), C.int(t), C.int(op), C.bool(wide))
+	C.warprail_reduce(chars(dst), chars(a), chars(b), C.size_t(len(dst)), C.int(t), C.int(op), C.bool(wide))
 }
+
+// chars gives a pointer that cgo need not check, as it would an untyped one.
+func chars(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }

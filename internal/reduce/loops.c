@@ -161,7 +161,7 @@ __attribute__((target("avx2,f16c"))) static void wide_loops(char* dst, const cha
 bool warprail_reduce_has_wide(void) { return false; }
 #endif
 
-void warprail_reduce(void* dst, const void* a, const void* b, size_t bytes, int type, int op,
+void warprail_reduce(char* dst, const char* a, const char* b, size_t bytes, int type, int op,
                      __attribute__((unused)) bool wide) {
 #ifdef __x86_64__
   if (wide) {

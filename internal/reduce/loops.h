@@ -11,7 +11,7 @@ enum { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
 bool warprail_reduce_has_wide(void);
 
 // Sets dst to a op b. wide may be true only if warprail_reduce_has_wide() is.
-void warprail_reduce(void* dst, const void* a, const void* b, size_t bytes, int type, int op,
+void warprail_reduce(char* dst, const char* a, const char* b, size_t bytes, int type, int op,
                      bool wide);
 
 #endif  // WARPRAIL_REDUCE_LOOPS_H_
