@@ -119,6 +119,8 @@ type job struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	first  atomic.Pointer[error]
+
+	returning sync.Mutex
 }
 
 // each calls f for all PEs at once.
@@ -156,7 +158,7 @@ func (j *job) run(body func(pe *PE) error) {
 			return err
 		}
 		// The PE still takes puts, but nobody should wait for it in a barrier.
-		calls := pe.engine.LastCall()
+		calls := pe.engine.LastCalls()
 		for _, other := range j.pes {
 			other.engine.Excuse(pe.Rank(), calls)
 		}
