@@ -159,6 +159,9 @@ typedef struct {
   X(cuFuncGetParamInfo, 12040, (wr_handle, size_t, size_t*, size_t*))                       \
   X(cuFuncGetAttribute, 2020, (int*, int, wr_handle))                                       \
   X(cuFuncSetAttribute, 9000, (wr_handle, int, int))                                        \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, (int*, wr_handle, int, size_t))      \
+  X(cuLaunchCooperativeKernel, 9000, (wr_handle, unsigned, unsigned, unsigned, unsigned,    \
+                                      unsigned, unsigned, unsigned, wr_handle, void**))     \
   X(cuLaunchKernel, 4000, (wr_handle, unsigned, unsigned, unsigned, unsigned, unsigned,     \
                            unsigned, unsigned, wr_handle, void**, void**))
 // clang-format on

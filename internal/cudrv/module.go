@@ -117,17 +117,40 @@ func (m *Module) Unload() error {
 
 // Launch queues f. args holds the arguments end to end, without padding, in the sizes of f.Params.
 func (s *Stream) Launch(f *Function, grid, block [3]uint32, shared int, args []byte) error {
+	return s.launch(f, grid, block, shared, args, false)
+}
+
+// LaunchCooperative is Launch for a grid whose blocks all run at once.
+func (s *Stream) LaunchCooperative(f *Function, grid, block [3]uint32, shared int, args []byte) error {
+	return s.launch(f, grid, block, shared, args, true)
+}
+
+// Occupancy returns how many blocks of f an SM holds at once.
+func (c *Context) Occupancy(f *Function, threads, shared int) (int, error) {
+	if err := c.allowShared(f, shared); err != nil {
+		return 0, err
+	}
+	var blocks C.int
+	err := check("find a kernel's occupancy", C.wr_cu_occupancy(c.handle, f.handle, C.int(threads), C.size_t(shared), &blocks))
+	return int(blocks), err
+}
+
+func (c *Context) allowShared(f *Function, shared int) error {
+	if shared <= f.defaultShared {
+		return nil
+	}
+	// Always the maximum, so that concurrent launches cannot lower it for each other.
+	return check("raise the shared memory limit", C.wr_cu_function_allow_shared(c.handle, f.handle, C.int(f.MaxShared)))
+}
+
+func (s *Stream) launch(f *Function, grid, block [3]uint32, shared int, args []byte, cooperative bool) error {
 	if s.closed {
 		return errStreamClosed
 	}
-	if shared > f.defaultShared {
-		// Always the maximum, so that concurrent launches cannot lower it for each other.
-		code := C.wr_cu_function_allow_shared(s.ctx.handle, f.handle, C.int(f.MaxShared))
-		if err := check("raise the shared memory limit", code); err != nil {
-			return err
-		}
+	if err := s.ctx.allowShared(f, shared); err != nil {
+		return err
 	}
-	shape := C.wr_shape{shared: C.uint(shared)}
+	shape := C.wr_shape{shared: C.uint(shared), cooperative: C.bool(cooperative)}
 	for i := range grid {
 		shape.grid[i], shape.block[i] = C.uint(grid[i]), C.uint(block[i])
 	}

@@ -431,6 +431,10 @@ int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes) {
                                        bytes));
 }
 
+int wr_cu_occupancy(wr_handle ctx, wr_handle function, int threads, size_t shared, int* blocks) {
+  RETURN_IN(ctx, cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared));
+}
+
 int wr_cu_launch_list(wr_handle ctx, wr_handle stream, wr_handle function, uint64_t list,
                       uint32_t n) {
   void* params[] = {&list, &n};
@@ -443,6 +447,11 @@ int wr_cu_launch(wr_handle ctx, wr_handle stream, wr_handle function, wr_shape s
   for (size_t i = 0; i < n; i++) {
     params[i] = args;
     args += sizes[i];
+  }
+  if (s.cooperative) {
+    RETURN_IN(ctx, cu.cuLaunchCooperativeKernel(function, s.grid[0], s.grid[1], s.grid[2],
+                                                s.block[0], s.block[1], s.block[2], s.shared,
+                                                stream, n > 0 ? params : NULL));
   }
   RETURN_IN(ctx,
             cu.cuLaunchKernel(function, s.grid[0], s.grid[1], s.grid[2], s.block[0], s.block[1],

@@ -36,6 +36,7 @@ typedef struct {
 
 typedef struct {
   unsigned grid[3], block[3], shared;
+  bool cooperative;
 } wr_shape;
 
 // Loads the driver and fills the symbol table. On failure it returns false and a reason.
@@ -108,6 +109,8 @@ int wr_cu_functions(wr_handle ctx, wr_handle module, wr_handle* functions, unsig
 int wr_cu_function_load(wr_handle ctx, wr_handle function, wr_function_info* info);
 int wr_cu_function_param(wr_handle ctx, wr_handle function, size_t index, size_t* size);
 int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes);
+// How many blocks of that size an SM holds at once.
+int wr_cu_occupancy(wr_handle ctx, wr_handle function, int threads, size_t shared, int* blocks);
 // Launches one warp of a kernel whose parameters are a pointer and a 32-bit count.
 int wr_cu_launch_list(wr_handle ctx, wr_handle stream, wr_handle function, uint64_t list,
                       uint32_t n);

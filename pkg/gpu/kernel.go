@@ -65,13 +65,13 @@ func (k *Kernel) MaxThreads() int { return k.fn.MaxThreads }
 // as in C. Their count and sizes must match the kernel's, or nothing is queued. The driver knows no
 // more than sizes, so an int32 passed for a float goes unnoticed.
 func (k *Kernel) Launch(s *Stream, shape Shape, args ...any) error {
-	if err := k.launch(s, shape, args); err != nil {
+	if err := k.launch(s, shape, args, false); err != nil {
 		return fmt.Errorf("launch %s: %w", k.fn.Name, err)
 	}
 	return nil
 }
 
-func (k *Kernel) launch(s *Stream, shape Shape, args []any) error {
+func (k *Kernel) launch(s *Stream, shape Shape, args []any, cooperative bool) error {
 	if s == nil {
 		return errors.New("the stream is nil; make one with Device.NewStream")
 	}
@@ -94,5 +94,8 @@ func (k *Kernel) launch(s *Stream, shape Shape, args []any) error {
 		return err
 	}
 	defer s.life.leave()
+	if cooperative {
+		return s.raw.LaunchCooperative(k.fn, grid, block, shape.SharedBytes, packed)
+	}
 	return s.raw.Launch(k.fn, grid, block, shape.SharedBytes, packed)
 }
