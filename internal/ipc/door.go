@@ -1,44 +1,37 @@
 package ipc
 
 import (
-	"math/bits"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/warprail/warprail/internal/wire"
 )
 
-// Ballot is what a PE says in one round of a collective call.
-type Ballot [10]uint64
+const (
+	// Slots is how many sequences of collective calls a door has room for.
+	Slots = 32
+	// Stages is how often a PE may vote in one call.
+	Stages = 14
+)
 
-// panel is the memory behind a door. It is followed by two boxes for each PE: one keeps its ballot
-// in the last call that it completed, which the owner may not have read yet.
+// panel is the memory behind a door. Only the boxes that are used take up any.
 type panel struct {
 	closed, parked atomic.Uint32
 	_              [120]byte
+	left           [Slots]atomic.Uint64
+	boxes          [Slots][Stages][2]box // two, since a reader may be one call behind
 }
 
 type box struct {
 	call   atomic.Uint64 // stored last
-	sum    uint64        // shows a box that is being filled for other members, after a loss
-	ballot Ballot
-	_      [32]byte
+	ballot [wire.MaxBallot]byte
 }
 
-func (b *Ballot) sum(call uint64) uint64 {
-	for _, word := range b {
-		call = (bits.RotateLeft64(call, 23) ^ word) * 0x9e3779b97f4a7c15
-	}
-	return call
-}
+const panelSize = uint64(unsafe.Sizeof(panel{}))
 
-func panelSize(pes int) uint64 {
-	return uint64(unsafe.Sizeof(panel{}) + 2*uintptr(pes)*unsafe.Sizeof(box{}))
-}
+var _ [panelSpace - panelSize]byte
 
-func (d *Door) box(from int, side uint64) *box {
-	return (*box)(unsafe.Add(unsafe.Pointer(d.panel), panelSize(from)+side*uint64(unsafe.Sizeof(box{}))))
-}
-
-// Door is how the PEs that map a PE reach its owner: they vote there, wake it, and see it close.
+// Door is how the PEs that map a PE reach its owner: they read its votes, wake it, and see it close.
 type Door struct {
 	panel *panel
 	rung  chan struct{} // in the owner's process
@@ -82,21 +75,34 @@ func (d *Door) notify() {
 	}
 }
 
-// Vote leaves a PE's ballot for the owner.
-func (d *Door) Vote(from int, side, call uint64, b Ballot) {
-	box := d.box(from, side)
-	box.ballot, box.sum = b, b.sum(call)
+// Vote shows a ballot in one of a stage's two boxes. For the owner.
+func (d *Door) Vote(slot, stage, side int, call uint64, ballot []byte) {
+	box := &d.panel.boxes[slot][stage][side]
+	copy(box.ballot[:], ballot)
 	box.call.Store(call)
-	d.Wake()
 }
 
-// Voted returns a PE's ballot in a call, if it has come. For the owner.
-func (d *Door) Voted(from int, call uint64) (b Ballot, ok bool) {
-	for side := range uint64(2) {
-		if box := d.box(from, side); box.call.Load() == call {
-			b = box.ballot
-			return b, box.sum == b.sum(call)
-		}
+// Voted returns the box that starts with the owner's ballot in a call, or nil. It is likely on that side.
+func (d *Door) Voted(slot, stage, side int, call uint64) []byte {
+	boxes := &d.panel.boxes[slot][stage]
+	if boxes[side].call.Load() == call {
+		return boxes[side].ballot[:]
 	}
-	return b, false
+	if boxes[side^1].call.Load() == call {
+		return boxes[side^1].ballot[:]
+	}
+	return nil
 }
+
+// Withdraw empties the boxes of a call that has failed, before they are filled again. For the owner.
+func (d *Door) Withdraw(slot, side int) {
+	for stage := range Stages {
+		d.panel.boxes[slot][stage][side].call.Store(0)
+	}
+}
+
+// Leave says that the owner reads no more votes of the slot's sequences up to that serial.
+func (d *Door) Leave(slot int, serial uint64) { d.panel.left[slot].Store(serial) }
+
+// Left reports whether the owner has called Leave for that serial, or a later one.
+func (d *Door) Left(slot int, serial uint64) bool { return d.panel.left[slot].Load() >= serial }

@@ -31,7 +31,6 @@ type Peer struct {
 type Self struct {
 	Peer
 	memory *device.Memory
-	pes    int
 	files  [2]*os.File // the shared memory and the bell, if other processes may map this PE
 }
 
@@ -44,11 +43,11 @@ type Offer struct {
 
 // New makes a PE's host heap, which other processes can map only if shared is set. deviceHeap is
 // zero without a GPU.
-func New(m *device.Memory, pes int, hostSize, deviceHeap uint64, shared bool) (s *Self, err error) {
+func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, err error) {
 	door := &Door{rung: make(chan struct{}, 1)}
-	s = &Self{Peer: Peer{Door: door, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m, pes: pes}
+	s = &Self{Peer: Peer{Door: door, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m}
 	if !shared {
-		page, err := unix.Mmap(-1, 0, int(panelSize(pes)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		page, err := unix.Mmap(-1, 0, int(panelSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err != nil {
 			return nil, err
 		}
@@ -89,7 +88,7 @@ func (s *Self) hang(d *Door, page []byte) {
 
 // attach maps a PE's panel and host heap.
 func (s *Self) attach(p *Peer, f *os.File, hostSize uint64) error {
-	page, err := mapShared(f, 0, panelSize(s.pes))
+	page, err := mapShared(f, 0, panelSize)
 	if err != nil {
 		return err
 	}

@@ -1,249 +1,260 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"math/bits"
-	"slices"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/wire"
 )
 
-// Claim is what one PE says a collective call is.
-type Claim struct {
-	What [4]uint64
-	Rank uint64
+// Meeting is one PE's part in a barrier that also compares the members' claims.
+type Meeting struct {
+	Name      string
+	What      [4]uint64
+	Quiet     bool // it includes one
+	Survivors bool // the world's circle may lack the PEs that Acknowledge has left out
+
+	// Payload, of at most MaxPayload bytes, is replaced by all members' combined, if their claims are
+	// equal. Those get the same bytes in every run. Merge's dst is its a.
+	Payload []byte
+	Merge   func(dst, a, b []byte)
+
+	Outcome
 }
 
-func (c Claim) compare(d Claim) int {
-	return cmp.Or(slices.Compare(c.What[:], d.What[:]), cmp.Compare(c.Rank, d.Rank))
-}
-
-// Outcome is what a collective call found.
+// Outcome is what a meeting found.
 type Outcome struct {
 	Low, High Claim  // the least and the greatest of all claims
-	Group     uint64 // tells these PEs from any other set of them; 0 for the whole job
+	Group     uint64 // tells the survivors from any other set of them; 0 for the whole job
 	Call      uint64 // its number
 	Met       bool   // others may have completed the call, even if it failed here
 }
 
-// vote is the range of claims that one PE has heard of, in one round of one call.
-type vote struct {
-	call      uint64
-	low, high Claim
+// MaxPayload is the same on every PE, and a multiple of 8.
+func (e *Engine) MaxPayload() int {
+	return min(wire.MaxBallot, e.limits.message-wire.HeaderSize-wire.RecordSize-8) - wire.MinBallot
 }
 
-func (v *vote) ballot() (b ipc.Ballot) {
-	*(*[4]uint64)(b[:]), b[4], *(*[4]uint64)(b[5:]), b[9] = v.low.What, v.low.Rank, v.high.What, v.high.Rank
-	return b
-}
+// spinLooks is how often a meeting looks for a mapped member's vote before it turns to the engine.
+const spinLooks = 1024
 
-func voteOf(call uint64, b ipc.Ballot) vote {
-	return vote{call, Claim{[4]uint64(b[:]), b[4]}, Claim{[4]uint64(b[5:]), b[9]}}
-}
-
-// ballots is the state of collective calls. They run as dissemination: in round r, a member tells
-// the one 2^r above it all that it has heard. After a loss the members are the survivors. Their
-// calls are numbered from a hash of who they are, so PEs that differ on that never meet.
-type ballots struct {
-	members  []int // nil for all
-	group    uint64
-	finished uint64 // the last call's number
-	side     uint64 // which of its two boxes this PE votes in; it changes with each completed call
-	broken   error
-	absent   *peer // if not nil, it takes part in no call after end
-	end      uint64
-	outside  *peer // the first that was left out
-	changed  bool  // more have been since members was made
-}
-
-// member is the one that many places above this PE.
-func (e *Engine) member(distance int) *peer {
-	members := e.ballots.members
-	if members == nil {
-		return e.peer((e.cfg.Rank + distance + e.cfg.Size) % e.cfg.Size)
+// Meet returns once every member has called it. The doors must be safe from Close. Between mapped
+// members that arrive together it takes no lock and reads no clock.
+func (c *Circle) Meet(ctx context.Context, m *Meeting) error {
+	e, t := c.e, &c.tally
+	m.Met, c.fragile = false, m.Quiet && c.slot != 0
+	if c.upset.Load() || e.troubled.Load() || m.Quiet && !e.inert() {
+		if err := c.prepare(ctx, m); err != nil {
+			return err
+		}
 	}
-	me, _ := slices.BinarySearch(members, e.cfg.Rank)
-	return e.peer(members[(me+distance+len(members))%len(members)])
+	call, hops := c.finished.Load()+1, c.hops
+	m.Group, m.Call, m.Met = c.group, call, true
+	t.low, t.payload, t.merge = Claim{m.What, uint64(e.cfg.Rank)}, m.Payload, m.Merge
+	t.high = t.low
+	for ; len(hops) > 0 && c.mapped; hops = hops[1:] {
+		if c.post(&hops[0], call); !c.spin(&hops[0], call) || !c.count(&hops[0], call) {
+			break
+		}
+	}
+	if len(hops) > 0 || m.Survivors { // a verdict needs the mutex
+		return c.persist(ctx, m, hops)
+	}
+	c.finish(m)
+	return nil
 }
 
-// Agree is a barrier that also compares the PEs' claims. It includes a quiet. With survivors it
-// spans the PEs that Acknowledge has left; otherwise it needs all. One goroutine at a time may call it.
-func (e *Engine) Agree(ctx context.Context, name string, what [4]uint64, survivors bool) (o Outcome, err error) {
+func (c *Circle) finish(m *Meeting) {
+	m.Low, m.High = c.tally.low, c.tally.high
+	c.finished.Store(m.Call)
+	c.side ^= 1
+}
+
+// prepare does what comes before the members meet.
+func (c *Circle) prepare(ctx context.Context, m *Meeting) error {
+	e := c.e
 	if err := e.enter(); err != nil {
-		return o, err
+		return err
 	}
 	defer e.mu.Unlock()
-	b := &e.ballots
-	if b.outside != nil && !survivors {
-		return o, fmt.Errorf("%s: %w", name, b.outside.absence())
+	if outside := e.circles.outside; c.slot == 0 && outside != nil {
+		if !m.Survivors {
+			return fmt.Errorf("%s: %w", m.Name, outside.absence())
+		}
+		e.regroup()
 	}
-	if e.regroup(); b.broken != nil {
-		return o, fmt.Errorf("%s: an earlier collective call was interrupted: %w", name, b.broken)
+	if c.broken != nil {
+		return fmt.Errorf("%s: an earlier collective call was interrupted: %w", m.Name, c.broken)
 	}
-	if err := e.quiet(ctx, name); err != nil {
-		return o, e.waitError(err, name, e.laggard())
-	}
-	if b.absent != nil && b.finished >= b.end {
-		return o, fmt.Errorf("%s: %w", name, b.absent.absence())
-	}
-	o.Group, o.Call, o.Met = b.group, b.finished+1, true
-	mine := Claim{what, uint64(e.cfg.Rank)}
-	v, rounds := vote{b.finished + 1, mine, mine}, bits.Len(uint(cmp.Or(len(b.members), e.cfg.Size)-1))
-	for round := range rounds {
-		from := e.member(-1 << round)
-		if err := e.exchange(ctx, name, from, e.member(1<<round), &v); err != nil {
-			b.broken = e.waitError(err, name, from)
-			return o, b.broken
+	if m.Quiet {
+		if err := e.quiet(ctx, m.Name); err != nil {
+			return e.waitError(err, m.Name, e.laggard())
 		}
 	}
-	b.finished++
-	b.side ^= 1
-	o.Low, o.High = v.low, v.high
-	e.verdicts.last = o
+	if _, err := c.futile(); err != nil {
+		return e.waitError(err, m.Name, nil)
+	}
+	return nil
+}
+
+// post writes this PE's ballot for a step, and shows it to the mapped members that read it.
+func (c *Circle) post(h *hop, call uint64) {
+	c.tally.write()
+	shown := false
+	for _, rank := range h.to {
+		near := c.e.near(rank)
+		if near == nil {
+			continue
+		}
+		if !shown {
+			c.e.door.Vote(c.slot, h.stage, c.side, call, c.tally.cast)
+			shown = true
+		}
+		near.Wake()
+	}
+}
+
+// heard returns a member's ballot for a step, or nil. Unless that member is mapped it needs the mutex.
+func (c *Circle) heard(h *hop, rank int, call uint64) []byte {
+	if rank == c.e.cfg.Rank {
+		return c.tally.cast
+	}
+	if near := c.e.near(rank); near != nil {
+		return near.Voted(c.slot, h.stage, c.side, call)
+	}
+	return c.e.peer(rank).voted(c.slot, call)
+}
+
+// missing returns the first member whose ballot has not come, or -1. It looks at all, so that the
+// cache misses overlap.
+func (c *Circle) missing(h *hop, call uint64) int {
+	first := -1
+	for _, rank := range h.from {
+		if c.heard(h, rank, call) == nil && first < 0 {
+			first = rank
+		}
+	}
+	return first
+}
+
+func (c *Circle) spin(h *hop, call uint64) bool {
+	for looks := 0; c.missing(h, call) >= 0; looks++ {
+		if looks == spinLooks || c.e.pace.Spin == 0 {
+			return false
+		}
+		idle.Relax()
+	}
+	return true
+}
+
+// count tallies a step's ballots. It fails if one is withdrawn meanwhile, which never comes back.
+func (c *Circle) count(h *hop, call uint64) bool {
+	for i, rank := range h.from {
+		ballot := c.heard(h, rank, call)
+		if ballot == nil {
+			return false
+		}
+		c.tally.count(ballot, i == 0)
+	}
+	return c.missing(h, call) < 0
+}
+
+// persist makes the remaining steps while it drives progress.
+func (c *Circle) persist(ctx context.Context, m *Meeting, hops []hop) error {
+	e, name, call := c.e, m.Name, m.Call
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
+	e.burst = 0
+	for i := range hops {
+		if i > 0 || !c.mapped {
+			c.post(&hops[i], call)
+		}
+		if err := c.exchange(ctx, name, &hops[i], call); err != nil {
+			return c.fail(err)
+		}
+	}
+	if err := e.verdicts.forbid(call); err != nil {
+		return c.fail(e.waitError(err, name, nil))
+	}
+	if c.finish(m); m.Survivors {
+		e.verdicts.last = m.Outcome
+	}
 	// The process may exit straight after the call, so the fabric must be done with the votes.
-	for round := range rounds {
-		to := e.member(1 << round)
-		if err := e.await(ctx, name, to, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
-			b.broken = e.waitError(err, name, to)
-			return o, b.broken
-		}
-	}
-	return o, nil
-}
-
-// exchange runs one round, until this PE's vote is posted and its voter's has come.
-func (e *Engine) exchange(ctx context.Context, name string, from, to *peer, v *vote) error {
-	b, l, heard := &e.ballots, &to.lanes[hostLane], vote{}
-	mine, cast := v.ballot(), false
-	var place uint64
-	err := e.await(ctx, name, from, func() (bool, error) {
-		switch {
-		case cast || to.gone != nil:
-		case to.near != nil:
-			to.near.Vote(e.cfg.Rank, b.side, v.call, mine)
-			cast = true
-		case e.newMessage(to, hostLane, &counts{}) != nil:
-			words := [1 + len(mine)]uint64{v.call}
-			copy(words[1:], mine[:])
-			l.packer.Record(wire.Vote, b.side, words[:]...)
-			l.seal()
-			cast, place = true, l.issued
-			e.flush()
-		}
-		if from.near != nil {
-			if theirs, ok := e.door.Voted(from.rank, v.call); ok {
-				heard = voteOf(v.call, theirs)
+	for i := range hops {
+		for _, rank := range hops[i].to {
+			to := e.peer(rank)
+			if err := e.await(ctx, name, to, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
+				return c.fail(e.waitError(err, name, to))
 			}
 		}
-		for side := range from.ballots {
-			if from.ballots[side].call == v.call {
-				heard = from.ballots[side]
+	}
+	return nil
+}
+
+// exchange runs one step, until this PE's votes are posted and its voters' have come.
+func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64) error {
+	e := c.e
+	for _, rank := range h.to {
+		to := e.peer(rank)
+		l, place := &to.lanes[hostLane], uint64(0)
+		err := e.await(ctx, name, to, func() (bool, error) {
+			if to.near == nil && place == 0 && to.gone == nil && e.newMessage(to, hostLane, &counts{}) != nil {
+				l.packer.Vote(uint64(2*c.slot+c.side), call, c.tally.cast)
+				l.seal()
+				place = l.issued
+				e.flush()
 			}
-		}
-		switch doom := e.verdicts.forbid(v.call); {
-		case doom != nil:
-			return false, doom
-		case cast && l.sent >= place && heard.call == v.call:
-			return true, nil
-		case !cast && to.gone != nil:
-			return false, to.gone
-		case b.absent != nil && v.call > b.end:
-			e.failures.unreported = false
-			return false, b.absent.absence()
-		}
-		if errors.Is(e.failures.sticky, errs.ErrTimeout) { // a member's loss shows above, and any other is no obstacle
-			return e.interrupted()
-		}
-		return false, nil
-	})
-	if heard.low.compare(v.low) < 0 {
-		v.low = heard.low
-	}
-	if heard.high.compare(v.high) > 0 {
-		v.high = heard.high
-	}
-	return err
-}
-
-// count files a peer's vote, beside that of the last call that it completed.
-func (p *peer) count(r wire.Record) {
-	var theirs ipc.Ballot
-	for i := range theirs {
-		theirs[i] = r.Word(1 + i)
-	}
-	p.ballots[r.Offset%2] = voteOf(r.Word(0), theirs)
-}
-
-// absence says why a PE makes no more collective calls.
-func (p *peer) absence() error {
-	if p.gone != nil {
-		return p.gone
-	}
-	return &errs.PeerError{Rank: p.rank, Err: lost(errors.New("it has finished without making this call"))}
-}
-
-// LastCall is the number of the last collective call that this PE has finished.
-func (e *Engine) LastCall() uint64 {
-	e.lock()
-	defer e.mu.Unlock()
-	return e.ballots.finished
-}
-
-// Excuse reports that a PE makes no collective call after that one, so that later ones fail.
-func (e *Engine) Excuse(rank int, last uint64) {
-	e.lock()
-	defer e.mu.Unlock()
-	if rank != e.cfg.Rank {
-		e.excuse(e.peer(rank), last == e.ballots.finished+1)
-	}
-}
-
-// excuse notes that a PE has finished, perhaps having seen this PE's present call to its end.
-func (e *Engine) excuse(p *peer, ahead bool) {
-	b := &e.ballots
-	end := b.finished
-	if p.excused = true; ahead {
-		end++
-	}
-	if _, member := slices.BinarySearch(b.members, p.rank); (member || b.members == nil) && (b.absent == nil || end < b.end) {
-		b.absent, b.end = p, end
-		e.unpark()
-	}
-}
-
-// leaveOut has later calls go on without the PEs that are gone.
-func (e *Engine) leaveOut() {
-	for _, p := range e.known {
-		if b := &e.ballots; (p.excused || p.gone != nil) && !p.outside && p.rank != e.cfg.Rank {
-			p.outside, b.changed, b.outside = true, true, cmp.Or(b.outside, p)
+			switch {
+			case to.near != nil || place != 0 && l.sent >= place:
+				return true, nil
+			case to.gone != nil:
+				return false, to.gone
+			}
+			return c.futile()
+		})
+		if err != nil {
+			return e.waitError(err, name, to)
 		}
 	}
+	for _, rank := range h.from {
+		if c.heard(h, rank, call) != nil {
+			continue
+		}
+		from := e.peer(rank)
+		err := e.await(ctx, name, from, func() (bool, error) {
+			if c.heard(h, rank, call) != nil {
+				return true, nil
+			}
+			return c.futile()
+		})
+		if err != nil {
+			return e.waitError(err, name, from)
+		}
+	}
+	if !c.count(h, call) {
+		return fmt.Errorf("%s: %w", name, lost(errors.New("a member has gone on without a PE")))
+	}
+	return nil
 }
 
-func (e *Engine) regroup() {
-	b := &e.ballots
-	if !b.changed {
-		return
+// futile ends a wait in a call that cannot be completed.
+// A member's loss shows as its absence, and any other is no obstacle unless it ends a quiet.
+func (c *Circle) futile() (bool, error) {
+	call := c.finished.Load() + 1
+	if err := c.e.verdicts.forbid(call); err != nil {
+		return false, err
 	}
-	*b = ballots{outside: b.outside, side: b.side}
-	name := fnv.New64a()
-	for rank, p := range e.peers {
-		if p == nil || !p.outside {
-			b.members = append(b.members, rank)
-			_, _ = name.Write([]byte{byte(rank), byte(rank >> 8)}) // a hash takes everything
-		}
+	if c.absent != nil && int64(call-c.end) > 0 {
+		c.e.failures.unreported = false
+		return false, c.absent.absence()
 	}
-	b.group = name.Sum64()>>2 | 1<<62 // beyond any count of the whole job's calls, and far from the wrap
-	b.finished = b.group
-	for _, p := range e.known {
-		if p.excused {
-			e.excuse(p, false)
-		}
+	if c.fragile || errors.Is(c.e.failures.sticky, errs.ErrTimeout) {
+		return c.e.hopeless()
 	}
+	return false, nil
 }

@@ -50,7 +50,7 @@ func (e *Engine) apply(p *peer, heap, records []byte, out *answers) error {
 			binary.LittleEndian.PutUint64(old[:], r.Op().Apply(unsafe.Add(base, r.Offset)))
 			copy(out.extend(r.Owed()), old[:])
 		case wire.Vote:
-			p.count(r)
+			p.file(r)
 		default:
 			return fmt.Errorf("it sent a record of kind %d for the host heap", r.Kind)
 		}

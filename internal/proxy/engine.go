@@ -27,6 +27,7 @@ type Config struct {
 	Rank, Size  int
 	Endpoint    transport.Endpoint // the engine closes it; nil in a whole job, where every PE maps every other
 	Mapped      []*ipc.Peer        // by rank, nil for a PE that is not; nil if none is
+	Islands     []int              // by rank; equal for PEs that all map each other
 	Memory      *device.Memory     // the engine closes it
 	HostHeap    device.Mapping
 	DeviceHeap  ring.Heap              // zero without a GPU
@@ -105,7 +106,7 @@ type Engine struct {
 	quiets   quiets
 	copies   copies
 	offload  offload
-	ballots  ballots
+	circles  circles
 	failures failures
 	verdicts verdicts
 	census   census

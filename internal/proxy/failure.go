@@ -148,7 +148,7 @@ func (e *Engine) Lose(rank int, cause error, silent bool) {
 			e.forget(p)
 		}
 		if !p.excused { // it had said goodbye, and died before it had closed
-			e.excuse(p, false)
+			e.excuse(p, nil)
 		}
 	})
 }
@@ -188,7 +188,7 @@ func (e *Engine) lose(p *peer, cause error) {
 		p.failed = true
 		e.drop(p, cause)
 		e.blame(p, p.lostPuts)
-		e.excuse(p, false)
+		e.excuse(p, nil)
 		if p.contacted {
 			time.AfterFunc(replenishAfter, func() { e.replenish(p) })
 		}

@@ -110,8 +110,8 @@ type peer struct {
 	nudgedAt     time.Duration
 	nudgeBytes   uint64
 
-	ballots          [2]vote // its latest, on either side
-	excused, outside bool    // it makes no more collective calls; they go on without it
+	ballots          map[uint64]*vote // its latest, by box
+	excused, outside bool             // it makes no more collective calls; they go on without it
 	counters         Counters
 
 	contacted    bool // the fabric has been used between the two

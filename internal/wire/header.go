@@ -13,8 +13,8 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 2
-	Oldest  = 2
+	Version = 3
+	Oldest  = 3
 )
 
 // Channel is one ordered stream.

@@ -26,7 +26,8 @@ const (
 	// three words: the sender's region, the offset there, and the length; and then, for a region that
 	// the target does not know, its key. It ends its message.
 	Pull
-	// Vote is one step of a collective call. Its body is VoteSize bytes.
+	// Vote is one step of a collective call. Its body is the call's number and a ballot, and the box
+	// that it goes in stands in the place of the offset.
 	Vote
 	// Flush asks the target to make the sender's completed RDMA writes visible to its kernels, ahead
 	// of the stream's later records. It has no body.
@@ -58,8 +59,10 @@ const (
 	PullSize = 24
 	// KeySize is what a key adds to a body.
 	KeySize = 80
-	// VoteSize is the length of a Vote's body.
-	VoteSize = 88
+	// MinBallot and MaxBallot bound the length of a Vote's ballot.
+	MinBallot, MaxBallot = 40, 2040
+	// VoteBoxes counts the boxes for one PE's votes.
+	VoteBoxes = 64
 
 	lengthShift, kindShift = 40, 60
 )
@@ -153,6 +156,14 @@ func (p *Packer) Answer(c Channel, data []byte) {
 	p.n += copy(p.buf[p.n:], data)
 }
 
+// Vote appends a vote, which must fit in Room.
+func (p *Packer) Vote(box, call uint64, ballot []byte) {
+	p.Record(Vote, box, call)
+	head := p.buf[p.run:]
+	le.PutUint64(head, le.Uint64(head)+uint64(len(ballot))<<lengthShift)
+	p.n += copy(p.buf[p.n:], ballot)
+}
+
 // Record is one parsed record. Its body lies in the message.
 type Record struct {
 	Kind   Kind
@@ -204,7 +215,10 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 			span = r.Word(2)
 		}
 	case Vote:
-		span, valid = 0, length == VoteSize
+		if length >= 8+MinBallot && length <= 8+MaxBallot && r.Offset < VoteBoxes { // it names no memory
+			return r, rest, nil
+		}
+		valid = false
 	case Get:
 		if valid = length == 8 && r.Word(0)-1 < MaxAnswers; valid {
 			span = r.Word(0)

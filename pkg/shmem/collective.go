@@ -1,89 +1,92 @@
 package shmem
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"unsafe"
 
-	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/collective"
 )
 
-// call identifies a collective call: its kind and memory, two numbers, and a place that may differ.
-type call [4]uint64
-
-const (
-	callBarrier = iota << 1
-	callAlloc
-	callFailedAlloc
-	callFree
-)
-
-func (c call) String() string {
-	memory := Memory(c[0] & 1)
-	switch c[0] &^ 1 {
-	case callBarrier:
-		return "called Barrier"
-	case callAlloc:
-		return fmt.Sprintf("allocates %d elements of %d bytes in the %v heap", int64(c[1]), c[2], memory)
-	case callFailedAlloc:
-		return fmt.Sprintf("failed to allocate %d elements of %d bytes in the %v heap", int64(c[1]), c[2], memory)
-	}
-	return fmt.Sprintf("frees %d bytes at offset %d of the %v heap", c[2], c[1], memory)
+// Collective describes one member's part in a collective call, for [Team.Do] or [Team.Start]. It can be
+// used any number of times. Its arguments are checked when it runs, and it keeps the slices it is given.
+//
+// Elements hold no pointers, and roots and counts go by rank in the team. A destination and a source
+// must not overlap, except in the way that each function calls in place.
+type Collective struct {
+	meets      bool   // it moves no data, and is this call
+	only       uint64 // callBarrier or callSync
+	moves      bool
+	kind       collective.Kind
+	element    element
+	size       int // of an element
+	err        error
+	dst, src   span
+	op         Op
+	root       int
+	recv, send []int
 }
 
-// Barrier returns once every PE has called it. It includes a Quiet, so everything that any PE
-// issued before it is then visible.
-func (pe *PE) Barrier(ctx context.Context) error {
-	if err := pe.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer pe.endTurn()
-	_, err := pe.agree(ctx, "barrier", call{callBarrier})
-	return err
+var kindNames = [...]string{
+	collective.Broadcast: "broadcast", collective.Reduce: "reduce", collective.AllReduce: "all-reduce",
+	collective.ReduceScatter: "reduce-scatter", collective.AllGather: "all-gather", collective.AllGatherV: "all-gather with counts",
+	collective.AllToAll: "all-to-all", collective.AllToAllV: "all-to-all with counts",
 }
 
-func (pe *PE) takeTurn(ctx context.Context) error {
-	select {
-	case pe.turn <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case pe.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return fmt.Errorf("wait for another collective call of this PE: %w: %w", ErrTimeout, context.Cause(ctx))
-		}
-		return context.Cause(ctx)
+func moving[T any](kind collective.Kind, dst, src *Span[T], op Op, root int, recv, send []int) Collective {
+	element, err := elementOf[T]()
+	return Collective{
+		moves: true, kind: kind, element: element, size: int(unsafe.Sizeof(*new(T))), err: err,
+		dst: dst.s, src: src.s, op: op, root: root, recv: recv, send: send,
 	}
 }
 
-func (pe *PE) endTurn() { <-pe.turn }
+// Barrier is [Team.Barrier] as a Collective.
+func Barrier() Collective { return Collective{meets: true, only: callBarrier} }
 
-// agree is a barrier that fails on every PE unless all made the same call.
-func (pe *PE) agree(ctx context.Context, name string, mine call) (proxy.Outcome, error) {
-	raceRelease()
-	o, err := pe.engine.Agree(ctx, name, mine, mine[0] != callBarrier)
-	if err != nil && mine[0] != callBarrier {
-		o, err = pe.settle(ctx, o, err)
-	}
-	raceAcquire()
-	if err != nil || mine.is(o.Low) && mine.is(o.High) {
-		return o, err
-	}
-	other := o.Low
-	if mine.is(other) {
-		other = o.High
-	}
-	return o, mismatch(name, pe.rank, mine, other)
+// Sync is [Team.Sync] as a Collective.
+func Sync() Collective { return Collective{meets: true, only: callSync} }
+
+// Broadcast copies the root's data to every other member's.
+func Broadcast[T any](data Span[T], root int) Collective {
+	return moving(collective.Broadcast, &data, &data, 0, root, nil, nil)
 }
 
-func (c call) is(claim proxy.Claim) bool { return [3]uint64(c[:]) == [3]uint64(claim.What[:]) }
+// Reduce combines the members' src, element by element, into the root's dst. The others' dst is
+// ignored. In place, dst is src.
+func Reduce[T any](dst, src Span[T], op Op, root int) Collective {
+	return moving(collective.Reduce, &dst, &src, op, root, nil, nil)
+}
 
-func mismatch(name string, rank int, mine call, other proxy.Claim) error {
-	return fmt.Errorf("%s: %w", name, &PeerError{
-		Rank: int(other.Rank),
-		Err:  fmt.Errorf("%w: it %v, while PE %d %v", ErrMismatch, call(other.What), rank, mine),
-	})
+// AllReduce is Reduce into every member's dst. All get the same bits, in every run with the same team
+// and hosts. In place, dst is src.
+func AllReduce[T any](dst, src Span[T], op Op) Collective {
+	return moving(collective.AllReduce, &dst, &src, op, 0, nil, nil)
+}
+
+// ReduceScatter combines the members' src, which has a block as long as dst for each, and leaves block
+// i of the result in member i's dst. In place, dst is the member's own block of src.
+func ReduceScatter[T any](dst, src Span[T], op Op) Collective {
+	return moving(collective.ReduceScatter, &dst, &src, op, 0, nil, nil)
+}
+
+// AllGather fills every member's dst with all members' src, in the order of their ranks. In place,
+// src is the member's own block of dst.
+func AllGather[T any](dst, src Span[T]) Collective {
+	return moving(collective.AllGather, &dst, &src, 0, 0, nil, nil)
+}
+
+// AllGatherV is AllGather where member i's src has counts[i] elements. All give the same counts.
+func AllGatherV[T any](dst, src Span[T], counts []int) Collective {
+	return moving(collective.AllGatherV, &dst, &src, 0, 0, counts, nil)
+}
+
+// AllToAll sends block j of member i's src to block i of member j's dst. Each has one equal block for
+// every member. In place, dst is src.
+func AllToAll[T any](dst, src Span[T]) Collective {
+	return moving(collective.AllToAll, &dst, &src, 0, 0, nil, nil)
+}
+
+// AllToAllV is AllToAll where block i of dst has recvCounts[i] elements, and block j of src has
+// sendCounts[j]. The blocks fill their spans. In place, dst is src and the counts are equal.
+func AllToAllV[T any](dst, src Span[T], recvCounts, sendCounts []int) Collective {
+	return moving(collective.AllToAllV, &dst, &src, 0, 0, recvCounts, sendCounts)
 }

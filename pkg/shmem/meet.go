@@ -130,6 +130,7 @@ func (pe *PE) mapNeighbours(ctx context.Context, p plan) (whole bool, neighbours
 		return false, 0, err
 	}
 	pe.keepMutual(p, all, found)
+	pe.noteHosts(all, found)
 	obstacle := obstacle(all, found)
 	if obstacle != nil && mine.Terms.IPC {
 		return false, 0, fmt.Errorf("transport ipc: %w: %w; use auto, which turns to the network", ErrNotSupported, obstacle)

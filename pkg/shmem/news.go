@@ -2,7 +2,6 @@ package shmem
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"time"
@@ -33,17 +32,17 @@ const (
 	askAccusation = "accusation" // the fabric does not reach About
 )
 
-// watch passes on the news of other PEs. One that closes says which collective call was its last.
+// watch passes on the news of other PEs. One that closes says which collective calls were its last.
 func (pe *PE) watch() {
 	for d := range pe.group.Departures() {
 		if d.Err != nil {
 			pe.engine.Lose(d.Rank, d.Err, d.Silent)
 			continue
 		}
-		var calls [8]byte
-		copy(calls[:], d.Note)
+		calls := make([]uint64, len(d.Note)/8)
+		copy(bytesOf(calls), d.Note)
 		pe.engine.Left(d.Rank)
-		pe.engine.Excuse(d.Rank, binary.LittleEndian.Uint64(calls[:]))
+		pe.engine.Excuse(d.Rank, calls)
 	}
 }
 

@@ -42,7 +42,7 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 		return err
 	}
 	cfg := proxy.Config{
-		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap, Layout: pe.layout,
+		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Islands: pe.teams.islands, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap, Layout: pe.layout,
 		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, PeerTimeout: p.PeerTimeout,
 		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled, Accuse: pe.accuse,
 	}
@@ -58,6 +58,9 @@ func (pe *PE) open(ctx context.Context, p plan) error {
 	}
 	pe.stalls.log = logs.For(cfg.Logger, logs.Stall)
 	if pe.engine, err = proxy.New(ctx, cfg); err != nil {
+		return err
+	}
+	if err := pe.makeTeams(ctx); err != nil {
 		return err
 	}
 	if err := pe.connect(ctx, p, neighbours); err != nil {
@@ -123,7 +126,7 @@ func (pe *PE) makeHeaps(ctx context.Context, p plan) (err error) {
 		}
 	}
 	shared := p.maps() && p.siblings == nil && pe.size > 1
-	if pe.self, err = ipc.New(pe.memory, pe.size, pe.layOut(Host, hostSize), pe.deviceHeap.Base, shared); err != nil {
+	if pe.self, err = ipc.New(pe.memory, pe.layOut(Host, hostSize), pe.deviceHeap.Base, shared); err != nil {
 		return fmt.Errorf("make a host heap of %s (%s): %w", settings.FormatSize(hostSize), settings.EnvHostHeapSize, err)
 	}
 	pe.hostHeap = pe.self.Host

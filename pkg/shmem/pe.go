@@ -2,7 +2,6 @@ package shmem
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -45,7 +44,7 @@ type PE struct {
 	claim      io.Closer // of the proxy's CPU; nil for none
 	hostSized  bool      // the host heap has a setting of its own
 
-	turn    chan struct{} // held during a collective call; it guards the fields below
+	teams   teams // the world's turn guards the fields below
 	heaps   [2]*heap.Heap
 	retired [2]uint64 // bytes that a lost PE may still write to
 	touched uint64    // the host heap is still zero from here on
@@ -63,7 +62,7 @@ type PE struct {
 }
 
 func newPE(group bootstrap.Group) *PE {
-	return &PE{group: group, rank: group.Rank(), size: group.Size(), turn: make(chan struct{}, 1)}
+	return &PE{group: group, rank: group.Rank(), size: group.Size()}
 }
 
 // Rank is this PE's number, from 0.
@@ -169,11 +168,11 @@ func (pe *PE) Acknowledge() error { return pe.engine.Acknowledge() }
 func (pe *PE) Close() (err error) {
 	pe.closing.Do(func() {
 		pe.closed.Store(true)
-		var calls uint64
+		var calls []uint64
 		if pe.engine != nil {
-			err, calls = pe.engine.Shut(), pe.engine.LastCall()
+			err, calls = pe.engine.Shut(), pe.engine.LastCalls()
 		}
-		err = errors.Join(err, pe.group.Leave(binary.LittleEndian.AppendUint64(nil, calls)))
+		err = errors.Join(err, pe.group.Leave(bytesOf(calls)))
 		pe.stalls.stop()
 		pe.watching.Wait()
 		if pe.claim != nil {
