@@ -36,13 +36,18 @@ func benchCommand() *cobra.Command {
   get        round trip of an 8-byte get, and bandwidth of non-blocking gets
   atomic     round trip of a fetch-and-add, and atomic adds a second
   ipc        mapped peers: put and get bandwidth by grid, round trip, put and quiet
+  barrier    a barrier of all PEs
+  allreduce  a sum of float32 over all PEs, by size
+  alltoall   an all-to-all of all PEs, by size
 
-It starts its own PEs unless a launcher did. The first half of the PEs pair
-off with the second, all pairs run at once, and a figure is the slowest pair's.`,
+It starts its own PEs unless a launcher did. Outside the collectives, the first
+half of the PEs pair off with the second, all pairs run at once, and a figure is
+the slowest pair's.`,
 		Example: `  warprail bench put --transport fabric:tcp --memory device --sizes 1M,16M
   warprail run -n 2 -- warprail bench pingpong --initiator host --json
   warprail bench write --transport verbs,fabric:verbs --rails 2 --policy all
-  warprail bench ipc --grids 1x512,16x512,fullx512`,
+  warprail bench ipc --grids 1x512,16x512,fullx512
+  warprail bench alltoall --pes 8 --transport fabric:tcp --rails 2 --policy all`,
 		ValidArgs: bench.Names(),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) != 1 {
@@ -83,12 +88,13 @@ off with the second, all pairs run at once, and a figure is the slowest pair's.`
 	flags.StringVar(&o.Pattern, "pattern", "", "targets of rate and atomic: scattered or contiguous (default scattered in host memory, else contiguous)")
 	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,fullx512,full; full is a block on each SM, of 1024 threads unless given")
 	flags.StringVar(&o.Test, "test", "", "only these tests of write, sendrecv, get, atomic or ipc, such as round-trip")
+	flags.StringVar(&o.Buffers, "buffers", "", "operands of allreduce and alltoall: heap, private for ordinary memory, or both (default heap)")
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
 	flags.StringVar(&o.Queue, "queue", "", "homes of queue's ring: pinned, managed, gdrcopy, or a list (default all that are available)")
 	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
-	flags.StringVar(&o.Baseline, "baseline", "", "a shell `command` that repeats ipc's measurements on another library")
+	flags.StringVar(&o.Baseline, "baseline", "", "a shell `command` that repeats the measurements of ipc or a collective on another library")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object a line")
 	flags.StringVar(&profile, "cpuprofile", "", "write a Go CPU profile to this `file`; under a launcher, to file.RANK")
 	return cmd

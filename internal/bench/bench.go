@@ -38,6 +38,9 @@ var benchmarks = []benchmark{
 	{"get", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", []string{testRoundTrip, testBandwidth}, fitting8, runGet},
 	{"atomic", []int{8}, true, "full", []string{testRoundTrip, testRate}, func(int) int { return rateWords }, runAtomic},
 	{"ipc", []int{1 << 20}, false, ipcGrids, []string{testPuts, testGets, testRoundTrip, testPutQuiet}, fitting8, runIPC},
+	{benchBarrier, []int{0}, true, "1x1,1x32,1x256", nil, fitting8, runCollective},
+	{benchAllReduce, []int{8, 64 << 10, 16 << 20}, false, "1x512", nil, fitting8, runCollective},
+	{benchAllToAll, []int{4 << 10, 1 << 20, 16 << 20}, false, "1x512", nil, fitting8, runCollective},
 }
 
 var transferSizes = []int{8, 4 << 10, 64 << 10, 1 << 20}

@@ -205,7 +205,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 		m.row.Initiator = "kernel"
 	}
 	// Each trial starts with a barrier, so every PE has loaded its kernels before any of them waits.
-	return withKernels(dev, func(k *kernels) error {
+	return withProgram(dev, p.program(), func(k *kernels) error {
 		return withCopier(copies, func(c *copier) error {
 			m.kernels, m.copier = k, c
 			if err := body(ctx, m); err != nil {
@@ -220,6 +220,9 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 // pair's route if that is over a network and its own is mapped, or if it has no peer.
 func (m *member) commonRoute(ctx context.Context) (shmem.Route, error) {
 	mine, err := m.pe.Route(max(m.peer, 0), m.memory)
+	for rank := 0; m.collective() && err == nil && mine.Path == pathMapped && rank < m.pes; rank++ {
+		mine, err = m.pe.Route(rank, m.memory) // a collective counts as mapped only if every PE is
+	}
 	if err != nil {
 		return mine, err
 	}
@@ -393,6 +396,11 @@ func (m *member) slowest(ctx context.Context, mine time.Duration) (time.Duration
 	if !m.leads {
 		mine = 0
 	}
+	return m.longest(ctx, mine)
+}
+
+// longest is slowest over all PEs.
+func (m *member) longest(ctx context.Context, mine time.Duration) (time.Duration, error) {
 	for {
 		all, err := m.gather(ctx, tagTime, binary.LittleEndian.AppendUint64(nil, uint64(mine)))
 		if err != nil {

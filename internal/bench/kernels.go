@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -19,6 +20,8 @@ var (
 	bulkSource string
 	//go:embed words.cu
 	wordsSource string
+	//go:embed collective.cu
+	collectiveSource string
 
 	source = commonSource + bulkSource + wordsSource
 )
@@ -38,12 +41,31 @@ type kernels struct {
 }
 
 // withKernels loads the kernels for the length of body. Without a GPU, body gets nil.
-func withKernels(dev *gpu.Device, body func(*kernels) error) (err error) {
+func withKernels(dev *gpu.Device, body func(*kernels) error) error {
+	return withProgram(dev, source, body)
+}
+
+// program is the source of the benchmark's kernels.
+func (p *plan) program() string {
+	if !p.collective() {
+		return source
+	}
+	scopes := "" // each takes seconds to compile
+	for _, g := range p.shapes {
+		one := map[string]string{"_thread": "_thread, , 1", "_warp": "_warp, _warp, 32", "_block": "_block, _block, 1024"}[scopeOf(g)]
+		if !strings.Contains(scopes, one) {
+			scopes += " KERNEL(" + one + ")"
+		}
+	}
+	return fmt.Sprintf("#define BENCH_%s\n#define IN_EACH_SCOPE(KERNEL)%s\n", p.name, scopes) + commonSource + bulkSource + collectiveSource
+}
+
+func withProgram(dev *gpu.Device, program string, body func(*kernels) error) (err error) {
 	if dev == nil {
 		return body(nil)
 	}
 	k := &kernels{dev: dev}
-	if k.module, err = dev.Compile(source); err != nil {
+	if k.module, err = dev.Compile(program); err != nil {
 		return err
 	}
 	defer release(&err, k.module.Close)

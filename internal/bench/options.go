@@ -53,7 +53,8 @@ type Options struct {
 	Queue     string // its homes: one, a list, or all
 	Count     int    // operations in a repeat
 	Repeats   int
-	Baseline  string // a shell command that repeats the measurements of ipc on another library
+	Buffers   string // where a collective's operands lie: heap, private, or both
+	Baseline  string // a shell command that repeats the measurements on another library
 
 	// Notes is told what was left out, and why. Nil discards that.
 	Notes io.Writer
@@ -76,6 +77,7 @@ type plan struct {
 	shapes    []grid
 	slots     int
 	homes     []string
+	buffers   []string
 	skew      uint64
 	emit      func(Row) error
 	notes     io.Writer
@@ -113,7 +115,7 @@ func newPlan(name string, o Options) (*plan, error) {
 	if p.name == "ipc" {
 		o.Transport = cmp.Or(o.Transport, backend.IPC)
 	}
-	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readWork, p.readSizes} {
+	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readWork, p.readSizes, p.readCollective} {
 		if err := step(o); err != nil {
 			return nil, err
 		}
@@ -143,8 +145,10 @@ func (p *plan) readTransfers(o Options) error {
 		return errors.New("--window is only for the write and sendrecv benchmarks")
 	case p.tests == nil && o.Test != "":
 		return errors.New("--test is only for the write, sendrecv, get, atomic and ipc benchmarks")
-	case p.name != "ipc" && o.Baseline != "":
-		return errors.New("--baseline is only for the ipc benchmark")
+	case p.name != "ipc" && !p.collective() && o.Baseline != "":
+		return errors.New("--baseline is only for the ipc, barrier, allreduce and alltoall benchmarks")
+	case p.name == benchBarrier && o.Sizes != "":
+		return errors.New("a barrier has no size: leave out --sizes")
 	case p.bare() && p.initiator == "kernel":
 		return fmt.Errorf("the host makes the %s benchmark's calls; for a kernel's use put or pingpong", p.name)
 	}

@@ -51,7 +51,7 @@ func flipped(seed, bits uint64) content {
 	}
 }
 
-type element interface{ byte | uint64 }
+type element interface{ byte | uint64 | float32 }
 
 func recast[To, From element](s []From) []To {
 	size := uintptr(len(s)) * unsafe.Sizeof(From(0))

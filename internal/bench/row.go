@@ -43,6 +43,8 @@ type Row struct {
 	BaselineParts []Part  `json:"baseline_parts,omitempty"`
 	Ratio         float64 `json:"ratio"`
 	Verified      bool    `json:"verified"`
+
+	*Collective
 }
 
 // Part is one term of a baseline that is a sum.
@@ -65,6 +67,7 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 // for each transport, memory, number of rails and policy.
 func Table(w io.Writer) func(Row) error {
 	const columns = "%-28s %5s %9s %-4s %9s %7s  %s\n"
+	const wide = "%-18s %6s %10s %9s %9s %5s %9s %-4s %7s  %s\n"
 	heading := ""
 	return func(r Row) error {
 		var text strings.Builder
@@ -73,7 +76,11 @@ func Table(w io.Writer) func(Row) error {
 				text.WriteString("\n")
 			}
 			heading = r.heading()
-			fmt.Fprintf(&text, "%s\n"+columns, heading, "test", "bytes", "value", "unit", "baseline", "ratio", "baseline is")
+			if r.Collective != nil {
+				fmt.Fprintf(&text, "%s\n"+wide, heading, "test", "size", "time us", "algbw", "busbw", "wrong", "baseline", "unit", "ratio", "baseline is")
+			} else {
+				fmt.Fprintf(&text, "%s\n"+columns, heading, "test", "bytes", "value", "unit", "baseline", "ratio", "baseline is")
+			}
 		}
 		baseline := r.Baseline
 		if len(r.BaselineParts) > 0 {
@@ -84,8 +91,13 @@ func Table(w io.Writer) func(Row) error {
 			baseline += " (" + strings.Join(terms, " + ") + ")"
 		}
 		test := strings.Join(strings.Fields(r.Test+" "+r.Pattern+" "+r.Grid), " ")
-		fmt.Fprintf(&text, columns, test, settings.FormatSize(uint64(r.Bytes)), figure(r.Value), r.Unit,
-			figure(r.BaselineValue), fmt.Sprintf("%.2fx", r.Ratio), baseline)
+		size, ratio := settings.FormatSize(uint64(r.Bytes)), fmt.Sprintf("%.2fx", r.Ratio)
+		if r.Collective != nil {
+			fmt.Fprintf(&text, wide, strings.TrimSpace(test+" "+r.Buffers), size, figure(r.Time), figure(r.AlgBW), figure(r.BusBW),
+				fmt.Sprint(r.Wrong), figure(r.BaselineValue), r.Unit, ratio, baseline)
+		} else {
+			fmt.Fprintf(&text, columns, test, size, figure(r.Value), r.Unit, figure(r.BaselineValue), ratio, baseline)
+		}
 		_, err := io.WriteString(w, text.String())
 		return err
 	}
@@ -111,7 +123,7 @@ func (r Row) heading() string {
 // figure writes x to three or more significant digits, without an exponent.
 func figure(x float64) string {
 	decimals := 0
-	for bound := 100.0; x < bound && decimals < 7; bound /= 10 {
+	for bound := 100.0; x != 0 && x < bound && decimals < 7; bound /= 10 {
 		decimals++
 	}
 	return fmt.Sprintf("%.*f", decimals, x)

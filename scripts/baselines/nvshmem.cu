@@ -1,4 +1,5 @@
-// The kernels' tests of `warprail bench ipc`, on NVSHMEM. It starts its second process itself.
+// The kernels' tests of `warprail bench ipc` and `barrier`, on NVSHMEM. It starts its second
+// process itself.
 #include <nvshmem.h>
 #include <nvshmemx.h>
 #include <signal.h>
@@ -86,6 +87,28 @@ __global__ void pingpong(u64* inbox, u64* flag, u64 count, u64 my_seed, u64 peer
   nvshmem_quiet();
 }
 
+constexpr u64 kCheckedBarriers = 8;
+
+// The first barrier waits for the other kernel, and each of the last few must deliver a put.
+__global__ void __launch_bounds__(1024, 1)
+    barriers(u64* stamps, u64 count, u64 my_seed, u64 peer_seed, int me) {
+  const auto run = [&](auto meet) {
+    meet();
+    const u64 began = now_ns();
+    for (u64 i = 0; i < count; ++i) meet();
+    if (threadIdx.x == 0) out = {~began, now_ns(), 0, 0};
+    for (u64 i = 0; i < kCheckedBarriers; ++i) {
+      if (threadIdx.x == 0) nvshmem_uint64_p(stamps + i, word(my_seed, i), 1 - me);
+      meet();
+      if (threadIdx.x == 0)
+        out.wrong += *static_cast<volatile u64*>(stamps + i) != word(peer_seed, i);
+    }
+  };
+  if (blockDim.x == 1) return run([] { nvshmem_barrier_all(); });
+  if (blockDim.x == 32) return run([] { nvshmemx_barrier_all_warp(); });
+  run([] { nvshmemx_barrier_all_block(); });
+}
+
 void must(cudaError_t status) {
   if (status != cudaSuccess) die(std::string("CUDA: ") + cudaGetErrorString(status));
 }
@@ -112,6 +135,8 @@ double trial(const Case& c, u64 number, u64* data, u64* flag) {
   meet();
   if (c.test == "round-trip") {
     pingpong<<<1, 1>>>(data, flag, c.count, my_seed, peer_seed, me);
+  } else if (c.test == "barrier") {
+    barriers<<<1, c.threads>>>(data, c.count, my_seed, peer_seed, me);
   } else if (c.test == "put-quiet") {
     if (me == 0) put_quiet<<<1, 1>>>(data, c.count, my_seed);
   } else if (c.test == "put-bandwidth" || c.test == "get-bandwidth") {
@@ -152,7 +177,7 @@ int main(int argc, char** argv) {
       nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attr) != 0) {
     die("NVSHMEM did not start");
   }
-  u64* data = static_cast<u64*>(nvshmem_align(256, 8 * most_words(cases)));
+  u64* data = static_cast<u64*>(nvshmem_align(256, 8 * (most_words(cases) + kCheckedBarriers)));
   u64* flag = static_cast<u64*>(nvshmem_align(256, 8));
   if (!data || !flag) die("the heap is too small: raise NVSHMEM_SYMMETRIC_SIZE");
   if (!nvshmem_ptr(data, 1 - me)) die("NVSHMEM has not mapped its peer");

@@ -1,0 +1,227 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// The collective benchmarks. Each has one test, of its own name.
+const (
+	benchBarrier   = "barrier"
+	benchAllReduce = "allreduce"
+	benchAllToAll  = "alltoall"
+)
+
+const (
+	// bulkBytes is the size from which a collective's figure is a bandwidth, and not a time.
+	bulkBytes = 64 << 10
+	// maxCalls is the most calls that a warm-up chooses.
+	maxCalls = 1 << 16
+)
+
+// Collective holds the columns of nccl-tests, in the rows of the collective benchmarks.
+type Collective struct {
+	Buffers string  `json:"buffers,omitempty"`
+	Time    float64 `json:"time"`
+	AlgBW   float64 `json:"algbw"`
+	BusBW   float64 `json:"busbw"`
+	Wrong   int     `json:"wrong"` // wrong data gives no row
+}
+
+func (p *plan) collective() bool {
+	return p.name == benchBarrier || p.name == benchAllReduce || p.name == benchAllToAll
+}
+
+// readCollective rounds each size to whole words, as many for each PE in an all-to-all.
+func (p *plan) readCollective(o Options) (err error) {
+	if o.Buffers != "" && p.name != benchAllReduce && p.name != benchAllToAll {
+		return errors.New("--buffers is only for the allreduce and alltoall benchmarks")
+	}
+	if !p.collective() {
+		return nil
+	}
+	if slices.ContainsFunc(p.shapes, func(g grid) bool { return g.blocks != 1 }) {
+		return fmt.Errorf("%w: one block of each PE makes a collective call; use a grid such as 1x1, 1x32 or 1x512", errs.ErrOutOfRange)
+	}
+	if p.buffers = []string{buffersHeap}; o.Buffers != "" {
+		p.buffers, err = parseList(o.Buffers, func(text string) (string, error) { return oneOf("buffers", text, buffersHeap, buffersPrivate) })
+		if err != nil {
+			return err
+		}
+	}
+	if slices.Contains(p.buffers, buffersPrivate) {
+		if p.initiator == "kernel" {
+			return errors.New("a kernel's collectives work on the heap: leave out --buffers, or use --initiator host")
+		}
+		p.initiator = "host"
+	}
+	if p.name == benchBarrier {
+		return nil
+	}
+	step := 8
+	if p.name == benchAllToAll {
+		step *= p.pes
+	}
+	p.sizes = slices.Clone(p.sizes)
+	for i, size := range p.sizes {
+		p.sizes[i] = max(size/step, 1) * step
+	}
+	return p.checkCount()
+}
+
+// callCounts lets a repeat cover up to 64 MiB of each PE's host memory, or 256 MiB of its GPU's.
+func (p *plan) callCounts(size int) counts {
+	most := 64 << 20
+	if p.memory == shmem.Device {
+		most = 256 << 20
+	}
+	return p.limit(counts{1, min(max(most/max(size, 1), 1), maxCalls)})
+}
+
+// busFactor is how many bytes each PE must send, for each byte of its buffer.
+func busFactor(name string, pes int) float64 {
+	share := float64(pes-1) / float64(pes)
+	return map[string]float64{benchAllToAll: share, benchAllReduce: 2 * share}[name]
+}
+
+// crowd is one PE's part in a collective benchmark, where no PE sits out.
+type crowd struct {
+	*member
+	ctx    context.Context
+	stamps *shmem.Array[uint64] // what barriers are checked with
+	flags  *shmem.Array[uint64] // of the bare barrier
+	epoch  uint64               // bare barriers so far
+	near   bool                 // every PE's flags are on this PE's GPU
+}
+
+func runCollective(ctx context.Context, p *plan) error {
+	bytes := p.span(p.callCounts)
+	return p.onPEs(ctx, 2*bytes, func(ctx context.Context, m *member) error {
+		c, err := newCrowd(ctx, m)
+		if err != nil {
+			return err
+		}
+		if p.name == benchBarrier {
+			return c.compare(nil, 0)
+		}
+		for _, kind := range p.buffers {
+			err := c.withOperands(kind, bytes, func(o *operands) (err error) {
+				for i := 0; err == nil && i < len(p.sizes); i++ {
+					err = c.compare(o, p.sizes[i])
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// compare reports one size at each grid. A barrier has no operands.
+func (c *crowd) compare(o *operands, size int) error {
+	for _, g := range c.kernels.grids(c.shapes) {
+		ours := c.barriers(g, false)
+		if o != nil {
+			ours = c.calls(o, size, g)
+		}
+		value, err := c.measure(ours, c.callCounts(size))
+		if err != nil {
+			return err
+		}
+		u, floor := microseconds, c.latencyFloor
+		if size >= bulkBytes {
+			u, floor = gigabytes(size), func(g grid) (yardstick, error) { return c.bandwidthFloor(o, size, g) }
+		}
+		theirs, err := floor(g)
+		if err != nil {
+			return err
+		}
+		row := c.row.with(u, value, theirs.name, theirs.sample)
+		algbw := value.median(gigabytes(size))
+		row.Test, row.Bytes, row.Grid = c.name, size, g.String()
+		row.Collective = &Collective{Time: value.median(microseconds), AlgBW: algbw, BusBW: algbw * busFactor(c.name, c.pes)}
+		if o != nil {
+			row.Buffers = o.kind
+		}
+		if err := c.report(row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// everyone runs a trial on all PEs, and gives each the slowest one's time.
+func (c *crowd) everyone(steps phases) (time.Duration, error) {
+	c.renew()
+	// PEs wait for a slow one without polling, and then start together.
+	if err := inTurn(steps.prepare, c.regroup, func() error { return c.barrier(c.ctx) }); err != nil {
+		return 0, err
+	}
+	elapsed, err := steps.timed()
+	if errors.Is(err, errKernel) {
+		err = errors.Join(c.pe.Quiet(c.ctx), err) // the PE knows the cause
+	}
+	if err != nil {
+		return 0, err
+	}
+	if elapsed, err = c.longest(c.ctx, elapsed); err != nil {
+		return 0, err
+	}
+	return elapsed, inTurn(steps.check, c.regroup) // no figure counts until every PE has checked
+}
+
+func (c *crowd) regroup() error {
+	_, err := c.longest(c.ctx, 0)
+	return err
+}
+
+// calls is a trial of all-reduces or all-to-alls, each with a source and a target of its own.
+func (c *crowd) calls(o *operands, size int, g grid) trial {
+	me, team, n := c.pe.Rank(), c.pe.World(), size/4
+	return func(count int) (time.Duration, error) {
+		var want content
+		return c.everyone(phases{
+			prepare: func() error {
+				source := pattern(c.sendSeed())
+				if want = exchanged(c.seed, me, c.pes, size/8); c.name == benchAllReduce {
+					source, want = addends(c.seed(0)+c.skew, me, me+1), addends(c.seed(0), 0, c.pes)
+				}
+				return o.load(count*size, source, want)
+			},
+			timed: func() (_ time.Duration, err error) {
+				if c.kernels != nil {
+					return c.kernels.time(c.ctx, c.name+scopeOf(g), g, uint64(count), c.pe.Context(), o.dst.heap, o.src.heap, uint64(n))
+				}
+				start := time.Now()
+				for at := 0; err == nil && at < count*n; at += n {
+					if dst, src := o.dst.span(at, n), o.src.span(at, n); c.name == benchAllReduce {
+						err = team.Do(c.ctx, shmem.AllReduce(dst, src, shmem.Sum))
+					} else {
+						err = team.Do(c.ctx, shmem.AllToAll(dst, src))
+					}
+				}
+				return time.Since(start), err
+			},
+			check: func() error { return verify(o.dst, count*size/8, want) },
+		})
+	}
+}
+
+// scopeOf ends the name of the kernel whose calls take all of a grid's threads.
+func scopeOf(g grid) string {
+	switch g.threads {
+	case 1:
+		return "_thread"
+	case 32:
+		return "_warp"
+	}
+	return "_block"
+}
