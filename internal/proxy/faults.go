@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -42,7 +43,7 @@ func (e *Engine) noticeFault() {
 	if f := e.kernels.ring.Fault(); f != nil {
 		e.failures.faulted = true
 		e.stick(fmt.Errorf("kernel: %w", e.explain(*f)), true)
-		if f.Status() == ring.Timeout && e.cfg.Stalled != nil {
+		if f.Status() == ring.Timeout && f.Activity != ring.InBrokenTeam && e.cfg.Stalled != nil {
 			e.cfg.Stalled(e.write([]string{"a kernel's wait has timed out"}))
 		}
 	}
@@ -79,6 +80,19 @@ func (e *Engine) explain(f ring.Fault) error {
 			return e.timeout(fmt.Sprintf("wait for the lock at %s, which serves ticket %d", place, uint32(f.Seen)), nil)
 		}
 		return fmt.Errorf("%w: the lock at %s is not held, or is not an aligned word of a heap", errs.ErrOutOfRange, place)
+	case ring.InCollective:
+		return e.timeout(fmt.Sprintf("%v, waiting to hear from PE %d", ring.Claim(f.Pointer), f.PE), nil)
+	case ring.InMismatch:
+		text, own := f.Objection()
+		if own {
+			return fmt.Errorf("%v: %w: %w: %s", ring.Claim(f.Pointer), errs.ErrMismatch, errs.ErrOutOfRange, text)
+		}
+		return fmt.Errorf("%v: %w: %s", ring.Claim(f.Pointer), errs.ErrMismatch, text)
+	case ring.InTeamCheck:
+		return fmt.Errorf("%w: a collective's team is empty, closed or another PE's", errs.ErrOutOfRange)
+	case ring.InBrokenTeam:
+		cause := cmp.Or(map[ring.Status]error{ring.Timeout: errs.ErrTimeout, ring.PeerLost: errs.ErrPeerLost}[f.Status()], errs.ErrOutOfRange)
+		return fmt.Errorf("the team is broken for kernels, so make a new one; an earlier collective ended with: %w", cause)
 	case ring.InArgumentCheck:
 		return fmt.Errorf("%w: unknown signal operation or comparison %d", errs.ErrOutOfRange, f.PE)
 	case ring.InVersionCheck:
@@ -106,6 +120,8 @@ func (e *Engine) kernelWaits() (waits []string) {
 			what = "wait for puts to complete"
 		case ring.InAnswerWait:
 			what = fmt.Sprintf("get or atomic, waiting for PE %d", int64(w.Detail))
+		case ring.InCollective:
+			what = fmt.Sprintf("%v in a team of %d, waiting to hear from PE %d", ring.Claim(w.Pointer), w.Value, int64(w.Detail))
 		case ring.InLock:
 			what = fmt.Sprintf("wait for the lock at %s, with ticket %d, which serves %d", e.describePointer(w.Pointer), uint32(w.Value), uint32(w.Seen))
 		}

@@ -101,6 +101,8 @@ type kernelMachine struct {
 	device   *gpu.Device  // nil on the stand-in
 	streams  chan *gpu.Stream
 	fewCases bool
+	module   *hostkernel.Module                               // on the stand-in
+	find     func(name string, last any) (*gpu.Kernel, error) // on a real GPU
 
 	pinned                 []byte
 	pinnedAt, globalAt     uint64
@@ -137,9 +139,13 @@ func kernelKeep[T any](t *testing.T, release func(T) error) func(T, error) T {
 }
 
 func kernelOnStandIn(t *testing.T) *kernelMachine {
-	_, err := kernelHostModule()
+	return kernelOnStandInWith(t, kernelHostModule)
+}
+
+func kernelOnStandInWith(t *testing.T, compile func() (*hostkernel.Module, error)) *kernelMachine {
+	module, err := compile()
 	testenv.Need(t, "g++", err)
-	m := &kernelMachine{}
+	m := &kernelMachine{module: module}
 	m.cfg, m.standIn = withStandIn(t, kernelConfig())
 	memory := kernelKeep(t, unix.Munmap)(unix.Mmap(-1, 0, 2*kernelArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
 	m.pinned, m.pinnedAt = memory[:kernelArenaSize], uint64(uintptr(unsafe.Pointer(&memory[0])))
@@ -148,9 +154,17 @@ func kernelOnStandIn(t *testing.T) *kernelMachine {
 }
 
 func kernelOnGPU(t *testing.T) *kernelMachine {
-	m := &kernelMachine{cfg: withGPU(t, kernelConfig())}
+	m := kernelOnBareGPU(t)
 	_, err := kernelGPUModules()
 	testenv.Need(t, "nvrtc", err)
+	m.find = kernelFind
+	return m
+}
+
+// kernelOnBareGPU leaves it to the caller to compile kernels, and to set find.
+func kernelOnBareGPU(t *testing.T) *kernelMachine {
+	m := &kernelMachine{cfg: withGPU(t, kernelConfig())}
+	var err error
 	if m.device, err = gpu.Open(0); err != nil {
 		t.Fatal(err)
 	}
@@ -247,7 +261,7 @@ func kernelPinned[T any](m *kernelMachine, n int) (values []T, address uint64) {
 func (m *kernelMachine) start(name string, shape gpu.Shape, args ...any) (wait func()) {
 	var play func() error
 	if m.device == nil {
-		module, raw := must(kernelHostModule()), make([][]byte, len(args))
+		raw := make([][]byte, len(args))
 		for i, arg := range args {
 			if a, ok := arg.(gpu.Arg); ok {
 				raw[i] = must(a.KernelArg(nil))
@@ -257,14 +271,14 @@ func (m *kernelMachine) start(name string, shape gpu.Shape, args ...any) (wait f
 		}
 		m.standIn.Hold()
 		play = func() error {
-			err := module.Run(name, shape.Grid, raw...)
+			err := m.module.Run(name, shape.Grid, raw...)
 			if released := m.standIn.Release(); err == nil {
 				err = released
 			}
 			return err
 		}
 	} else {
-		kernel, stream := must(kernelFind(name, args[len(args)-1])), <-m.streams
+		kernel, stream := must(m.find(name, args[len(args)-1])), <-m.streams
 		play = func() error { // under a sanitizer the launch itself may wait
 			defer func() { m.streams <- stream }()
 			if *kernelsTakeTurns {

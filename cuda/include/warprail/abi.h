@@ -16,7 +16,10 @@ enum {
   WARPRAIL_TIMEOUT = 2,
   WARPRAIL_PEER_LOST = 3,
   WARPRAIL_CLOSED = 4,
-  WARPRAIL_FAILED = 5
+  WARPRAIL_FAILED = 5,
+  /* Only ever returned. A stamp or an alarm holds OUT_OF_RANGE in its place, since kernels take
+     any status from CLOSED up to mean that the proxy has stopped. */
+  WARPRAIL_MISMATCH = 6
 };
 
 /* A slot's header, from bit 0 up: address (40 bits), PE (16), operation (6), more (1), lap (1).
@@ -126,7 +129,66 @@ enum {
   WARPRAIL_IN_WAIT = 12,        /* as SIGNAL_WAIT; when refused, length is that of the words */
   WARPRAIL_IN_ANSWER_WAIT = 13, /* for a get or an atomic to the fault's pe */
   WARPRAIL_IN_LOCK = 14,        /* seen is the lock's word; refused if it was not held */
-  WARPRAIL_IN_STRIDE = 15       /* the fault's length holds the stride */
+  WARPRAIL_IN_STRIDE = 15,      /* the fault's length holds the stride */
+  WARPRAIL_IN_COLLECTIVE = 16,  /* pointer is a claim, and pe the member that is waited for */
+  WARPRAIL_IN_MISMATCH = 17,    /* pointer and seen are the claims here and on pe; length is why */
+  WARPRAIL_IN_TEAM_CHECK = 18,  /* the team is not one of this PE's live teams */
+  WARPRAIL_IN_BROKEN_TEAM = 19  /* the status is that which interrupted an earlier collective */
+};
+
+/* A claim says what a member of a team has called. From bit 0 up: a length in bytes (40 bits), the
+   root (12), the log of an element's size (2), its class (3), the reduction (3) and the call (4).
+ */
+enum {
+  WARPRAIL_CLAIM_ROOT_SHIFT = 40,
+  WARPRAIL_CLAIM_SIZE_SHIFT = 52,
+  WARPRAIL_CLAIM_CLASS_SHIFT = 54,
+  WARPRAIL_CLAIM_REDUCTION_SHIFT = 57,
+  WARPRAIL_CLAIM_CALL_SHIFT = 60
+};
+
+enum {
+  WARPRAIL_CALL_BARRIER = 0,
+  WARPRAIL_CALL_SYNC = 1,
+  WARPRAIL_CALL_BROADCAST = 2,
+  WARPRAIL_CALL_FCOLLECT = 3,
+  WARPRAIL_CALL_COLLECT = 4,
+  WARPRAIL_CALL_ALLTOALL = 5,
+  WARPRAIL_CALL_ALLTOALLV = 6,
+  WARPRAIL_CALL_REDUCE = 7,
+  WARPRAIL_CALL_REDUCE_ROOT = 8,
+  WARPRAIL_CALL_REDUCE_SCATTER = 9
+};
+
+enum {
+  WARPRAIL_REDUCE_SUM = 1,
+  WARPRAIL_REDUCE_PROD = 2,
+  WARPRAIL_REDUCE_MIN = 3,
+  WARPRAIL_REDUCE_MAX = 4,
+  WARPRAIL_REDUCE_AND = 5,
+  WARPRAIL_REDUCE_OR = 6,
+  WARPRAIL_REDUCE_XOR = 7
+};
+
+enum {
+  WARPRAIL_CLASS_BYTES = 0,
+  WARPRAIL_CLASS_SIGNED = 1,
+  WARPRAIL_CLASS_UNSIGNED = 2,
+  WARPRAIL_CLASS_FLOAT = 3,
+  WARPRAIL_CLASS_BFLOAT = 4
+};
+
+/* Why a member objects to a collective. */
+enum {
+  WARPRAIL_WHY_HEARSAY = 1, /* another member does */
+  WARPRAIL_WHY_CLAIM = 2,   /* another's claim differs */
+  WARPRAIL_WHY_PLACES = 3,  /* another names other places in the heaps */
+  WARPRAIL_WHY_COUNTS = 4,  /* another does not expect what this one sends it */
+  WARPRAIL_WHY_DEST = 5,    /* from here on, this member's own arguments */
+  WARPRAIL_WHY_SOURCE = 6,
+  WARPRAIL_WHY_OVERLAP = 7,
+  WARPRAIL_WHY_ROOT = 8,
+  WARPRAIL_WHY_NO_COUNTS = 9
 };
 
 typedef struct warprail_slot {
@@ -154,7 +216,7 @@ typedef struct warprail_host_state {
   warprail_u64 mail_state; /* lease << 32 | the last lease applied; an odd lease is open */
   warprail_u64 pad4[15];
   /* Written by the proxy. */
-  warprail_u64 alarm; /* epoch << 8 | status */
+  warprail_u64 alarm;     /* epoch << 8 | status */
   warprail_u64 roll_call; /* not 0 while waits are asked to say what they wait for */
   warprail_u64 pad1[14];
   warprail_u64 tail; /* every slot before this ticket has been taken */
@@ -185,7 +247,8 @@ typedef struct warprail_device_state {
   warprail_u64 abandoned;  /* a push gave up its slots, so the proxy can never pass them */
   warprail_u64 roll_call;  /* a copy of the host's */
   warprail_u64 roll_count; /* the waits that have answered it */
-  warprail_u64 pad4[10];
+  warprail_u64 mismatch;   /* the latest epoch in which a collective's members disagreed */
+  warprail_u64 pad4[9];
   warprail_u64 mail_lock;
   warprail_u64 mail_state; /* the host's, between listeners */
   warprail_u64 pad5[14];
@@ -229,6 +292,28 @@ typedef struct warprail_peer {
   warprail_u64 device; /* plus 1 if that heap is on this PE's GPU */
 } warprail_peer;
 
+/* A team, as one member's kernels take it. All zeros is no team. */
+typedef struct warprail_team {
+  warprail_u64 offset; /* of its warprail_team_state in every member's device heap */
+  warprail_u64 serial;
+  warprail_u32 scratch; /* the bytes in each of the two areas that follow that */
+  int pe;               /* this member's rank in the job */
+  int rank, size;
+  int start, stride; /* member i is PE start + i * stride; with a stride of 0, see `members` */
+} warprail_team;
+
+enum { WARPRAIL_TEAM_ROUNDS = 12 /* the log of WARPRAIL_MAX_PES */ };
+
+/* In the device heap's reserve. detail/meeting.cuh describes its use. */
+typedef struct warprail_team_state {
+  warprail_u64 serial;
+  warprail_u64 progress; /* meetings held << 8 | the status that broke the team */
+  warprail_u64 note;     /* a count that is being gathered */
+  warprail_u64 pad0[29];
+  warprail_slot flags[2][WARPRAIL_TEAM_ROUNDS][2]; /* the first of each pair is used */
+  unsigned short members[WARPRAIL_MAX_PES];
+} warprail_team_state;
+
 /* Follows warprail_device_state. */
 typedef struct warprail_directory {
   /* Work for a mapped PE that passes through the proxy is a detour, which a load or store could
@@ -245,6 +330,7 @@ typedef struct warprail_directory {
   warprail_peer peers[WARPRAIL_MAX_PES];       /* constant */
   warprail_heap buffers[WARPRAIL_MAX_BUFFERS]; /* the size is stored last, and is 0 if unused */
   warprail_u64 leases[WARPRAIL_ANSWER_CELLS];  /* from 0 up; odd while a thread has the cell */
+  warprail_team world;                         /* constant */
 } warprail_directory;
 
 typedef struct warprail_context {
@@ -264,7 +350,9 @@ WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
 WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 1152 + 8 * WARPRAIL_RELEASE_CELLS);
 WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 768);
 WARPRAIL_LAYOUT(sizeof(warprail_answers) == 520 * WARPRAIL_ANSWER_CELLS);
-WARPRAIL_LAYOUT(sizeof(warprail_directory) == 102784);
+WARPRAIL_LAYOUT(sizeof(warprail_directory) == 102824);
+WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
+WARPRAIL_LAYOUT(sizeof(warprail_team_state) == 9216);
 WARPRAIL_LAYOUT(sizeof(warprail_ring) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_context) == 80);
 #ifndef __CUDACC_RTC__

@@ -197,7 +197,9 @@ WARPRAIL_INLINE Command quiet_command() { return detail::command(WARPRAIL_OP_QUI
 WARPRAIL_INLINE void release_writes() { detail::fence(); }
 
 /// The error that sticks to the ring's PE, if any. It reads host memory, so keep it out of loops.
-WARPRAIL_INLINE Status status(const Ring& ring) { return detail::sticky(ring); }
+WARPRAIL_INLINE Status status(const Ring& ring) {
+  return detail::in_full(ring, detail::sticky(ring));
+}
 
 /// Waits for the quiet_command with this ticket. Fails while an error sticks to the PE.
 /// Scope: one thread. Of all that wait, one polls the host and tells the others.
@@ -236,9 +238,8 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
 /// Scope: one thread; lanes may diverge, and use different rings.
 /// Order: none for other memory; see release_writes(). A fence, a quiet or a signal does follow the
 ///   stores with which shmem.cuh reaches a mapped PE.
-/// Completion: only queued. Waits while the ring is full. Where any PE is mapped, a fence waits as
-/// a
-///   quiet does, since a later store could overtake it.
+/// Completion: only queued. Waits while the ring is full. Where any PE is mapped, a fence waits
+///   as a quiet does, since a later store could overtake it.
 template <unsigned kCount>
 WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
                             Ticket* last = nullptr) {

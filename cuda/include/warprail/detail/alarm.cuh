@@ -22,6 +22,13 @@ WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
   return epoch_of(claim) == epoch_of(alarm) ? status_of(claim) : Status{WARPRAIL_OK};
 }
 
+/// Tells a mismatch from the other refusals, whose status it sticks under.
+WARPRAIL_INLINE Status in_full(const warprail_ring& ring, Status status) {
+  if (WARPRAIL_MOSTLY(status != WARPRAIL_OUT_OF_RANGE)) return status;
+  const bool mismatch = load(&ring.device->mismatch) == epoch_of(load(&ring.host->alarm));
+  return mismatch ? Status{WARPRAIL_MISMATCH} : status;
+}
+
 constexpr u64 kAlarmCopyLife = 100000;  // in ns
 
 WARPRAIL_INLINE bool all_clear(u64 alarm, u64 claim) {

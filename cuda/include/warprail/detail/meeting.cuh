@@ -1,0 +1,236 @@
+// The step that every collective is made of: a meeting of a team's members.
+//
+// In round k of a meeting each member sends a flag to the member 2^k above it, and waits for that
+// of the one 2^k below. So after log n rounds each has heard from all, if only at second hand.
+//  - A flag is two words, each tagged with the meeting's number, so nothing is ever reset and no
+//    atomic is needed. It carries the sender's claim, and whether it has found a disagreement. If
+//    any two members disagree, every member has heard so by the last round.
+//  - Meetings alternate between two sets of flags and two scratch areas. A member can be in meeting
+//    m + 2 only once all have entered m + 1, and so have done with what m brought them.
+//  - Data may go ahead of a round's flag, into the receiver's scratch area.
+#ifndef WARPRAIL_DETAIL_MEETING_CUH
+#define WARPRAIL_DETAIL_MEETING_CUH
+
+#include <warprail/detail/access.cuh>
+#include <warprail/detail/check.cuh>
+#include <warprail/detail/mailbox.cuh>
+#include <warprail/detail/scope.cuh>
+#include <warprail/shmem/order.cuh>
+
+namespace warprail {
+
+/// A team, as one member's kernels see it. Pass it by value. Team{} is no team.
+using Team = warprail_team;
+
+namespace detail {
+
+WARPRAIL_INLINE warprail_team_state* state_of(const Context& ctx, const Team& team) {
+  return reinterpret_cast<warprail_team_state*>(ctx.device_heap.base + team.offset);
+}
+
+WARPRAIL_INLINE bool is_member(const Context& ctx, const Team& team) {
+  return team.size > 0 && team.pe == ctx.my_pe;
+}
+
+/// A member's rank in the job.
+WARPRAIL_INLINE int pe_of(const Context& ctx, const Team& team, unsigned member) {
+  if (WARPRAIL_MOSTLY(team.stride != 0)) return team.start + static_cast<int>(member) * team.stride;
+  return static_cast<int>(read<kFar, 2>(number(state_of(ctx, team)->members + member)).low);
+}
+
+/// What a meeting without data sends ahead of its flags.
+struct NoData {
+  WARPRAIL_INLINE bool operator()(unsigned, unsigned) const { return false; }
+};
+
+/// One group's part in one collective. Its first thread leads: it alone sends and awaits flags,
+/// while the others rest at the group's barrier. Every bool result is the same in all threads, and
+/// after a false one only result() may be called.
+template <class Scope>
+class Meetings {
+ public:
+  WARPRAIL_INLINE Meetings(const Context& ctx, const Team& team) : ctx_(ctx), team_(team) {}
+
+  WARPRAIL_INLINE unsigned me() const { return static_cast<unsigned>(team_.rank); }
+  WARPRAIL_INLINE unsigned size() const { return static_cast<unsigned>(team_.size); }
+  WARPRAIL_INLINE unsigned above(unsigned by) const { return wrap(me() + by); }
+  WARPRAIL_INLINE unsigned below(unsigned by) const { return wrap(me() + size() - by); }
+
+  /// Releases the group's writes, with a quiet if asked. A failure here leaves the team whole.
+  WARPRAIL_INLINE bool enter(bool quiet) {
+    if (WARPRAIL_RARELY(!is_member(ctx_, team_))) return end(refusal());
+    Scope::any(false);
+    const warprail_slot state = load_slot(reinterpret_cast<warprail_slot*>(state_of(ctx_, team_)));
+    if (leads()) {
+      status_ = quiet ? shmem_quiet(ctx_) : sticky_lately(ring(), fence_and_look(ring()).now);
+    }
+    if (WARPRAIL_RARELY(!sound())) return end(in_full(ring(), status_));
+    if (WARPRAIL_RARELY(state.header != team_.serial)) return end(refusal());
+    if (WARPRAIL_RARELY(status_of(state.value) != WARPRAIL_OK)) {
+      return end(fail(ring().host, ring().device, status_of(state.value), WARPRAIL_IN_BROKEN_TEAM));
+    }
+    held_ = static_cast<unsigned>(state.value >> 8);
+    return true;
+  }
+
+  /// Says what was called. `places` stands for the addresses that all members must give alike.
+  WARPRAIL_INLINE void claim(u64 what, u64 places = 0) {
+    claim_ = what;
+    places_ = static_cast<unsigned>(((places ^ places >> 29) * 0xbf58476d1ce4e5b9) >> 33);
+  }
+
+  /// Makes the next meeting fail on every member, for a reason from abi.h. The first is kept.
+  WARPRAIL_INLINE void object(bool condition, int why) {
+    if (WARPRAIL_RARELY(condition && why_ == 0)) why_ = why;
+  }
+
+  WARPRAIL_INLINE bool objects() const { return why_ != 0; }
+
+  /// Holds a meeting, whose first flag needs no fence if `released`. Before each round's flag, all
+  /// threads call send(round, member), which says whether it has posted words to that member.
+  template <class Send = NoData>
+  WARPRAIL_INLINE bool meet(bool released, Send send = {}) {
+    ++held_;
+    if (leads()) store(&state_of(ctx_, team_)->progress, static_cast<u64>(held_) << 8);
+    // What a member sends must not depend on what only its leader has heard.
+    const bool sends = !objects();
+    WARPRAIL_ROLLED
+    for (unsigned round = 0; 1u << round < size(); ++round) {
+      const unsigned to = above(1u << round);
+      const bool data = sends && send(round, to);
+      if (data && !sound()) return interrupted();
+      if (leads()) {
+        raise_flag(round, pe_of(ctx_, team_, to), data, released && round == 0 && !data);
+        if (status_ == WARPRAIL_OK) await_flag(round);
+      }
+      if (WARPRAIL_RARELY(!sound())) return interrupted();
+    }
+    if (WARPRAIL_MOSTLY(!Scope::any(objects()))) return true;
+    if (leads()) {
+      store(&ring().device->mismatch, epoch_of(load(&ring().host->alarm)));
+      fail(ring().host, ring().device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_MISMATCH,
+           pe_of(ctx_, team_, below(other_distance_)), claim_, static_cast<u64>(why_), other_);
+    }
+    Scope::any(false);
+    return end(WARPRAIL_MISMATCH);
+  }
+
+  /// The call's status. It is also the barrier after which the group may use the destination.
+  WARPRAIL_INLINE Status result() const {
+    Scope::any(false);
+    return status_;
+  }
+
+ protected:
+  static WARPRAIL_INLINE bool leads() { return Scope::rank() == 0; }
+
+  WARPRAIL_INLINE const Ring& ring() const { return ctx_.ring; }
+
+  /// The scratch area of the latest meeting, or with `ahead` 1 of the next.
+  WARPRAIL_INLINE Address scratch(unsigned ahead = 0) const {
+    return (team_.offset + sizeof(warprail_team_state) + (held_ + ahead) % 2 * team_.scratch) |
+           kDeviceBit;
+  }
+
+  /// A barrier of the group, which gives all of it the worst of its threads' statuses.
+  WARPRAIL_INLINE bool sound() { return (status_ = agree<Scope>(status_)) == WARPRAIL_OK; }
+
+  /// Breaks the team, whose members may now be in different meetings.
+  WARPRAIL_INLINE bool interrupted() {
+    if (leads()) store(&state_of(ctx_, team_)->progress, static_cast<u64>(status_));
+    return end(in_full(ring(), status_));
+  }
+
+  const Context& ctx_;
+  const Team& team_;
+  Status status_ = WARPRAIL_OK;
+
+ private:
+  // Under its tag, a flag's first word has the objection, 23 bits of the places and the claim's
+  // top 24 bits. The second has the other 8 bits of the places, and the claim's length.
+  static constexpr u64 kObjection = 1ull << 47, kLength = (1ull << 40) - 1;
+
+  WARPRAIL_INLINE unsigned wrap(unsigned i) const { return i >= size() ? i - size() : i; }
+
+  WARPRAIL_INLINE bool end(Status status) {
+    status_ = status;
+    return false;
+  }
+
+  WARPRAIL_INLINE Status refusal() const {
+    return fail(ring().host, ring().device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
+  }
+
+  /// The serial keeps a late flag of a broken team from passing for one of its slot's next team.
+  WARPRAIL_INLINE warprail_slot flag() const {
+    const u64 tag = (0x8000 | (held_ + team_.serial * 0x4f1b)) << 48, places = places_;
+    return {tag | places >> 8 << 24 | claim_ >> 40,
+            tag | (places & 255) << 40 | (claim_ & kLength)};
+  }
+
+  WARPRAIL_INLINE warprail_slot* cell(unsigned round) const {
+    return state_of(ctx_, team_)->flags[held_ % 2][round];
+  }
+
+  WARPRAIL_INLINE void raise_flag(unsigned round, int pe, bool data, bool released) {
+    const Peer peer(ring(), pe);
+    const Address to = (number(cell(round)) - ctx_.device_heap.base) | kDeviceBit;
+    const u64 first = flag().header | (objects() ? kObjection : 0), second = flag().value;
+    if (released) {
+    } else if (peer.on_this_gpu(to)) {
+      fence_device();
+    } else {
+      fence();  // pairs with the receiver's acquire of the first word
+    }
+    if (WARPRAIL_MOSTLY(peer.mapped())) return write<kFar, 16>(peer.at(to), {first, second});
+    const Command last = data ? signal_command(pe, to, first, false, WARPRAIL_AFTER_TO_DEVICE)
+                              : store_command<8>(pe, to, first);
+    status_ = enqueue(ring(), {store_command<8>(pe, to + 8, second), last});
+  }
+
+  WARPRAIL_INLINE void await_flag(unsigned round) {
+    const warprail_slot *at = cell(round), mine = flag();
+    const bool listens = !reaches_all(ring());
+    const int from = pe_of(ctx_, team_, below(1u << round));
+    Patience patience(ring().timeout_ns);
+    Listener listener;
+    u64 first, second;
+    for (;;) {
+      second = load(&at->value) ^ mine.value;
+      first = load_acquire(&at->header) ^ mine.header;
+      if ((first | second) >> 48 == 0 || (status_ = patience.check(ring())) != WARPRAIL_OK) break;
+      patience.attend(ring(), WARPRAIL_IN_COLLECTIVE, from, claim_, size());
+      patience.rest(500);
+      if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
+    }
+    listener.leave(ctx_);
+    if (WARPRAIL_MOSTLY((first | second) == 0)) return;
+    if (status_ != WARPRAIL_OK) {
+      if (!patience.expired()) return;
+      fail(ring().host, ring().device, WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from, claim_);
+    } else if (why_ <= WARPRAIL_WHY_HEARSAY) {
+      other_ = claim_ ^ (first << 40 | (second & kLength));
+      other_distance_ = 1u << round;
+      why_ = other_ != claim_            ? WARPRAIL_WHY_CLAIM
+             : (first & kObjection) != 0 ? WARPRAIL_WHY_HEARSAY
+                                         : WARPRAIL_WHY_PLACES;
+    }
+  }
+
+  u64 claim_ = 0, other_ = 0;
+  unsigned places_ = 0, held_ = 0, other_distance_ = 0;
+  int why_ = 0;
+};
+
+template <class Scope>
+WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
+  Meetings<Scope> meetings(ctx, team);
+  meetings.claim(call << WARPRAIL_CLAIM_CALL_SHIFT);
+  if (meetings.enter(call == WARPRAIL_CALL_BARRIER)) meetings.meet(true);
+  return meetings.result();
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

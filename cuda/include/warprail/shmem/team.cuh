@@ -1,0 +1,86 @@
+// Teams and their barriers. Include <warprail/collectives.cuh>.
+#ifndef WARPRAIL_SHMEM_TEAM_CUH
+#define WARPRAIL_SHMEM_TEAM_CUH
+
+#include <warprail/detail/meeting.cuh>
+#include <warprail/detail/types.cuh>
+
+/// The team of all PEs. The host makes the others, and passes them as launch arguments.
+WARPRAIL_LAZY WARPRAIL_INLINE warprail::Team shmem_team_world(const warprail::Context& ctx) {
+  using namespace warprail::detail;
+  const u64* words = &directory(ctx.ring)->world.offset;
+  const u64 scratch = load_constant(words + 2) & ~0u;
+  return {load_constant(words),
+          load_constant(words + 1),
+          static_cast<unsigned>(scratch),
+          ctx.my_pe,
+          ctx.my_pe,
+          ctx.n_pes,
+          0,
+          1};
+}
+
+/// This PE's rank in the team, or -1 if that is no team of this PE.
+WARPRAIL_INLINE int shmem_team_my_pe(const warprail::Context& ctx, const warprail::Team& team) {
+  return warprail::detail::is_member(ctx, team) ? team.rank : -1;
+}
+
+/// The number of members, or -1 likewise.
+WARPRAIL_INLINE int shmem_team_n_pes(const warprail::Context& ctx, const warprail::Team& team) {
+  return warprail::detail::is_member(ctx, team) ? team.size : -1;
+}
+
+/// The rank in `to` of the member that has this rank in `from`, or -1 if there is none.
+WARPRAIL_LAZY WARPRAIL_INLINE int shmem_team_translate_pe(const warprail::Context& ctx,
+                                                          const warprail::Team& from, int rank,
+                                                          const warprail::Team& to) {
+  using namespace warprail::detail;
+  if (!is_member(ctx, from) || !is_member(ctx, to) || rank < 0 || rank >= from.size) return -1;
+  const int pe = pe_of(ctx, from, static_cast<unsigned>(rank));
+  WARPRAIL_ROLLED
+  for (int i = to.stride != 0 ? (pe - to.start) / to.stride : 0; i >= 0 && i < to.size; ++i) {
+    if (pe_of(ctx, to, static_cast<unsigned>(i)) == pe) return i;
+    if (to.stride != 0) break;
+  }
+  return -1;
+}
+
+// Each returns once every member has called it.
+//
+//   shmem_barrier[_warp|_block](ctx, team)        begins with a quiet
+//   shmem_sync[_warp|_block](ctx, team)           also spelled shmem_team_sync
+//   shmem_barrier_all, shmem_sync_all[...](ctx)   the same on the world
+//
+// Scope: on each member, one thread, or every thread of one warp or block with equal arguments.
+// Order: the callers' earlier stores, those to mapped PEs too, are visible to every member's
+//   callers afterwards. Only a barrier completes what travels through a proxy.
+
+#define WARPRAIL_BARRIER(NAME, SCOPE, CALL)                                         \
+  WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status NAME(const warprail::Context& ctx, \
+                                                      const warprail::Team& team) { \
+    return warprail::detail::barrier<warprail::detail::SCOPE>(ctx, team, CALL);     \
+  }
+
+#define WARPRAIL_BARRIER_ALL(NAME, ON_TEAM)                                           \
+  WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status NAME(const warprail::Context& ctx) { \
+    return ON_TEAM(ctx, shmem_team_world(ctx));                                       \
+  }
+
+#define WARPRAIL_BARRIERS(SUFFIX, SCOPE)                                 \
+  WARPRAIL_BARRIER(shmem_barrier##SUFFIX, SCOPE, WARPRAIL_CALL_BARRIER)  \
+  WARPRAIL_BARRIER(shmem_sync##SUFFIX, SCOPE, WARPRAIL_CALL_SYNC)        \
+  WARPRAIL_BARRIER(shmem_team_sync##SUFFIX, SCOPE, WARPRAIL_CALL_SYNC)   \
+  WARPRAIL_BARRIER_ALL(shmem_barrier_all##SUFFIX, shmem_barrier##SUFFIX) \
+  WARPRAIL_BARRIER_ALL(shmem_sync_all##SUFFIX, shmem_sync##SUFFIX)
+
+WARPRAIL_BARRIERS(, Thread)
+#ifdef __CUDACC__
+WARPRAIL_BARRIERS(_warp, Warp)
+WARPRAIL_BARRIERS(_block, Block)
+#endif
+
+#undef WARPRAIL_BARRIERS
+#undef WARPRAIL_BARRIER_ALL
+#undef WARPRAIL_BARRIER
+
+#endif

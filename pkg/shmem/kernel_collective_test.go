@@ -1,0 +1,281 @@
+package shmem
+
+import (
+	_ "embed"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warprail/warprail/internal/hostkernel"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+var (
+	//go:embed testdata/collectives.cu
+	kernelCollectivesSource string
+
+	// The suffix of the calls, and the threads that make them, for each scope.
+	kernelSuffixes = [3]string{"", "_warp", "_block"}
+	kernelThreads  = [3]int{1, 32, 200}
+
+	kernelCollectivesOnHost = sync.OnceValues(func() (*hostkernel.Module, error) { return hostkernel.Compile(kernelCollectivesSource) })
+	kernelCollectivesOnGPU  = sync.OnceValues(func() (modules [3]*gpu.Module, err error) {
+		d, err := gpu.Open(0)
+		if err != nil {
+			return modules, err
+		}
+		var compiling errgroup.Group
+		for scope, suffix := range [3]string{"", "##_warp", "##_block"} {
+			compiling.Go(func() (err error) {
+				modules[scope], err = d.Compile("#define SCOPE(NAME) NAME" + suffix + "\n#line 1\n" + kernelCollectivesSource)
+				return err
+			})
+		}
+		err = compiling.Wait()
+		return modules, err
+	})
+)
+
+// kernelTeamEach runs a test of collectives.cu on the stand-in and on the GPU: over the hostile network,
+// with every PE mapped, and with pairs mapped.
+func kernelTeamEach(t *testing.T, test func(t *testing.T, m *kernelMachine, cfg func() Config)) {
+	all := func(t *testing.T, m *kernelMachine) {
+		t.Run("reorder", func(t *testing.T) { test(t, m, m.hostile) })
+		t.Run("ipc", func(t *testing.T) { test(t, m, m.mapped) })
+		t.Run("pairs", func(t *testing.T) { test(t, m, func() Config { return mixed(m.hostile()) }) })
+	}
+	t.Run("standin", func(t *testing.T) { all(t, kernelOnStandInWith(t, kernelCollectivesOnHost)) })
+	t.Run("gpu", func(t *testing.T) {
+		m := kernelOnBareGPU(t)
+		modules, err := kernelCollectivesOnGPU()
+		testenv.Need(t, "nvrtc", err)
+		m.find = func(name string, _ any) (*gpu.Kernel, error) {
+			name, suffix, _ := strings.Cut(name, " ")
+			return modules[slices.Index(kernelSuffixes[:], suffix)].Kernel(name)
+		}
+		all(t, m)
+	})
+}
+
+// inScope runs a kernel of collectives.cu. The stand-in has only thread scope.
+func (m *kernelMachine) inScope(scope int, name string, args ...any) {
+	if scope %= 3; m.device != nil {
+		name += " " + kernelSuffixes[scope]
+	}
+	m.start(name, gpu.Shape{Grid: 1, Block: kernelThreads[scope]}, args...)()
+}
+
+// perform runs one member's part of a plan in an array, and returns the steps' statuses. Above each is
+// what shmem_status gave afterwards.
+func (m *kernelMachine) perform(scope int, team gpu.Arg, rank int, p *kernelPlan, a *Array[byte]) (statuses []uint64) {
+	check(a.CopyIn(0, p.before[rank]))
+	base := kernelAddress(a, 0)
+	steps, at := kernelPinned[kernelCollective](m, len(p.steps[rank]))
+	for i, step := range p.steps[rank] {
+		step.dest, step.source = base+step.dest, base+step.source
+		if step.call == kernelAllToAllV {
+			step.destCounts, step.sourceCounts = base+step.destCounts, base+step.sourceCounts
+		}
+		steps[i] = step
+	}
+	m.inScope(scope, "play", a.b.pe.Context(), team, at, int32(len(steps)))
+	for _, step := range steps {
+		statuses = append(statuses, step.status)
+	}
+	return statuses
+}
+
+// follow performs a plan, and checks every byte of the array.
+func (m *kernelMachine) follow(scope int, team *Team, p *kernelPlan, a *Array[byte]) {
+	rank := team.Rank()
+	expectEqual("the statuses", m.perform(scope, team, rank, p, a), make([]uint64, len(p.steps[rank])))
+	p.verify(rank, contents(a))
+}
+
+func TestConcurrentKernelCollectivesMatchASerialReference(t *testing.T) {
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		for _, n := range []int{1, 2, 3, 6} {
+			plan := newKernelPlan(n).all(0, 1, 61, 512, 513, 2500)
+			m.run(t, n, cfg(), func(pe *PE) {
+				arrays := kernelPair[byte](t, pe, len(plan.before[0]))
+				// Members may differ in scope, and a team's state passes from launch to launch.
+				for launch := range m.pick(1, 3) {
+					m.follow(launch+pe.Rank(), pe.World(), plan, arrays[(launch+n)%2])
+				}
+				check(pe.Barrier(t.Context()))
+			})
+		}
+	})
+}
+
+func TestConcurrentKernelCollectivesOnTeamsSideBySide(t *testing.T) {
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		// The last length takes several passes through a team's scratch areas.
+		plans := map[int]*kernelPlan{2: newKernelPlan(2).all(24, 700), 3: newKernelPlan(3).all(24)}
+		for _, call := range []uint64{kernelAllToAll, kernelReduceRoot, kernelReduce, kernelReduceScatter} {
+			plans[3].add(call, 0, 200_000, true)
+		}
+		m.run(t, 5, cfg(), func(pe *PE) {
+			ctx := t.Context()
+			array := must(Alloc[byte](ctx, pe, len(plans[3].before[0]), Device))
+			for round := range 2 { // the second teams take the slots of the first
+				evens, odds := must(pe.World().SplitStrided(ctx, 0, 2, 3)), must(pe.World().SplitStrided(ctx, 1, 2, 2))
+				team := [2]*Team{evens, odds}[pe.Rank()%2]
+				m.follow(2-round, team, plans[team.Size()], array)
+
+				got, at := kernelPinned[int32](m, 3+2*(pe.Size()+2))
+				m.inScope(0, "describe", pe.Context(), team, at)
+				want := []int32{int32(team.Rank()), int32(team.Size()), -1}
+				for i := -1; i <= pe.Size(); i++ {
+					want = append(want, int32(team.Translate(i, pe.World())), int32(pe.World().Translate(i, team)))
+				}
+				expectEqual("the ranks", got, want)
+				check(team.Close(ctx))
+				_, err := team.KernelArg(pe.device)
+				expectError(err, ErrClosed, -1)
+			}
+			check(pe.Barrier(ctx))
+		})
+	})
+}
+
+func TestConcurrentKernelBarrierCompletesPuts(t *testing.T) {
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		m.run(t, 3, cfg(), func(pe *PE) {
+			words := kernelPair[uint64](t, pe, 2)
+			late, at := kernelPinned[uint64](m, 1)
+			for scope := range 3 {
+				m.inScope(scope, "pass_on", pe.Context(), words[scope%2], int32(m.pick(10, 50)), at)
+				expect(late[0] == 0, "%d puts came after their barrier", late[0])
+				check(pe.Barrier(t.Context()))
+			}
+		})
+	})
+}
+
+func TestConcurrentKernelMembersThatDisagreeAllFail(t *testing.T) {
+	cases := []struct {
+		call  uint64
+		spoil func(s *kernelCollective)
+		says  string // on the member that is spoiled
+	}{
+		{kernelBarrier, func(s *kernelCollective) { s.call = kernelSync }, "sync: "},
+		{kernelBroadcast, func(s *kernelCollective) { s.call = kernelFCollect }, "calls broadcast of "},
+		{kernelBroadcast, func(s *kernelCollective) { s.root ^= 1 }, "with root "},
+		{kernelBroadcast, func(s *kernelCollective) { s.root = 4096 + s.root }, "the root is not a rank"},
+		{kernelFCollect, func(s *kernelCollective) { s.count-- }, "calls fcollect of "},
+		{kernelFCollect, func(s *kernelCollective) { s.count = 1 << 63 }, "the destination must be"},
+		{kernelCollect, func(s *kernelCollective) { s.dest = 1 << 45 }, "the destination must be"},
+		{kernelAllToAll, func(s *kernelCollective) { s.dest-- }, "gives another destination"},
+		{kernelAllToAll, func(s *kernelCollective) { s.source = s.dest + 1 }, "overlap"},
+		{kernelAllToAllV, func(s *kernelCollective) { s.sourceCounts, s.source = s.destCounts, s.dest }, "another count"},
+		{kernelReduce, func(s *kernelCollective) { s.arithmetic, s.count = 1, 2*s.count }, "of float16: "},
+		{kernelReduce, func(s *kernelCollective) { s.count = 0 }, "sum_reduce of 0 bytes"},
+		{kernelReduceScatter, func(s *kernelCollective) { s.source++ }, "the source must be"},
+	}
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		const n = 4
+		var plans []*kernelPlan
+		for i := range 2 * len(cases) {
+			plan := newKernelPlan(n).add(cases[i/2].call, 0, []int{40, 800}[i%2], false).add(kernelSync, 0, 0, false)
+			cases[i/2].spoil(&plan.steps[i%n][0])
+			plans = append(plans, plan)
+		}
+		sound := newKernelPlan(n).all(16)
+		m.run(t, n, cfg(), func(pe *PE) {
+			rank, array := pe.Rank(), must(Alloc[byte](t.Context(), pe, 1<<17, Device))
+			for i, plan := range plans {
+				// The sync is refused too, without being begun, since the error sticks.
+				const both = uint64(ring.Mismatch) * 0x101
+				expectEqual("the statuses", m.perform(i, pe.World(), rank, plan, array), []uint64{both, both})
+				err := pe.Acknowledge()
+				if expectError(err, ErrMismatch, -1); rank == i%n {
+					kernelExpectText(err, cases[i/2].says)
+				}
+				expectEqual("the array", contents(array)[:len(plan.before[rank])], plan.before[rank])
+			}
+			m.follow(rank, pe.World(), sound, array)
+			check(pe.Barrier(t.Context()))
+		})
+	})
+}
+
+// kernelRaw is an argument that is given as bytes.
+type kernelRaw []byte
+
+func (r kernelRaw) KernelArg(*gpu.Device) ([]byte, error) { return r, nil }
+
+func TestConcurrentKernelTimeoutBreaksOnlyItsTeam(t *testing.T) {
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		plan, met := newKernelPlan(2).add(kernelReduce, 0, 8, false), kernelMeeting(2)
+		m.run(t, 2, cfg(), func(pe *PE) {
+			ctx := t.Context()
+			array, team := must(Alloc[byte](ctx, pe, len(plan.before[0]), Device)), must(pe.World().SplitStrided(ctx, 0, 1, 2))
+			stale := kernelRaw(must(team.KernelArg(pe.device)))
+			if pe.Rank() == 0 {
+				hasty := pe.engine.Context()
+				hasty.TimeoutNanos = uint64(20 * time.Millisecond)
+				for _, says := range []string{"sync, waiting to hear from PE 1", "the team is broken"} {
+					steps, at := kernelPinned[kernelCollective](m, 1)
+					steps[0].call = kernelSync
+					m.inScope(2, "play", kernelRaw(hasty.Bytes()), team, at, int32(1))
+					err := pe.Acknowledge()
+					expect(steps[0].status == uint64(ring.Timeout)*0x101, "the status is %#x", steps[0].status)
+					expectError(err, ErrTimeout, -1)
+					kernelExpectText(err, says)
+				}
+			}
+			met()
+			m.follow(1, pe.World(), plan, array)
+			check(team.Close(ctx))
+			m.follow(0, must(pe.World().SplitStrided(ctx, 0, 1, 2)), plan, array)
+			for _, gone := range []kernelRaw{stale, make(kernelRaw, len(stale))} {
+				expectEqual("the status", m.perform(2, gone, pe.Rank(), plan, array), []uint64{uint64(ring.OutOfRange) * 0x101})
+				kernelExpectText(pe.Acknowledge(), "team is empty, closed")
+			}
+			check(pe.Barrier(ctx))
+		})
+	})
+}
+
+func TestConcurrentKernelSurvivorsFormATeam(t *testing.T) {
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		const n, lost = 4, 2
+		whole, rest := newKernelPlan(n).add(kernelReduce, 0, 4000, false), newKernelPlan(n-1).all(24, 600)
+		met, done := kernelMeeting(n), kernelMeeting(n)
+		m.run(t, n, cfg(), func(pe *PE) {
+			ctx := t.Context()
+			array := must(Alloc[byte](ctx, pe, len(rest.before[0]), Device))
+			defer done()
+			if met(); pe.Rank() == lost {
+				return
+			}
+			reported := make(chan struct{})
+			go func() {
+				defer close(reported)
+				defer pe.engine.Lose(lost, ErrPeerLost, true)
+				for start := time.Now(); time.Since(start) < 10*time.Second && pe.Rank() == lost+1; {
+					if strings.Contains(pe.StallReport(ctx), "sum_reduce of 4000 bytes of float32 in a team of 4, waiting to hear from PE 2") {
+						return
+					}
+				}
+				if pe.Rank() == lost+1 {
+					t.Error("the collective is not in the stall report")
+				}
+			}()
+			statuses := m.perform(pe.Rank(), pe.World(), pe.Rank(), whole, array)
+			<-reported
+			expectEqual("the status", statuses, []uint64{uint64(ring.PeerLost) * 0x101})
+			expectError(pe.Acknowledge(), ErrPeerLost, lost)
+			team := survive(pe, func() (*Team, error) { return pe.Survivors(ctx) })
+			m.follow(pe.Rank(), team, rest, array)
+			check(team.Barrier(ctx))
+		})
+	})
+}
