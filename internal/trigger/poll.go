@@ -90,7 +90,7 @@ func (b *Board) serve(cell int, number uint64) bool {
 
 // rest sleeps until a stream rings the bell. It reports whether this poller is still wanted.
 func (b *Board) rest() bool {
-	// The bell comes just ahead of its trigger, so one that has rung lately earns another spell awake.
+	// The bell can overtake its trigger, so one that has rung lately earns another spell awake.
 	for atomic.SwapUint64(&b.words.bell, 0) == 0 && !b.closed.Load() {
 		b.mu.Lock()
 		if b.pollers > 1 || !b.reclaim() && len(b.lanes) == 0 {

@@ -172,8 +172,8 @@ func queue(s Stream, steps []Step, meet func(stores []device.Word, work func()) 
 
 func (b *Board) meet(s Stream, stores []device.Word, cell int, number uint64) error {
 	w := b.words
-	stores = append(stores, device.Word{Addr: b.at(&w.bell), Value: 1, Size: 8},
-		device.Word{Addr: b.at(&w.trigger[cell]), Value: number, Size: 8, Ordered: true})
+	stores = append(stores, device.Word{Addr: b.at(&w.trigger[cell]), Value: number, Size: 8, Ordered: true},
+		device.Word{Addr: b.at(&w.bell), Value: 1, Size: 8})
 	return s.StoreAndWait(stores, b.at(&w.gate[cell]), number)
 }
 

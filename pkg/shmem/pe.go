@@ -56,6 +56,7 @@ type PE struct {
 	barrier     atomic.Uint32 // added to for its effect as a memory fence
 	direct      []tally       // by rank: what callers have done to mapped PEs themselves
 	stalls      stalls
+	streams     streams
 	accusations atomic.Int32
 	closing     sync.Once
 	watching    sync.WaitGroup
@@ -141,7 +142,15 @@ func (pe *PE) Fence() error {
 
 // Quiet returns once every operation that this PE issued before it, from Go or from a kernel, is
 // complete: what it writes is in place, and visible to the kernels running there.
+// That includes the sends and receives that lists have started.
 func (pe *PE) Quiet(ctx context.Context) error {
+	if err := pe.finishMessages(ctx); err != nil {
+		return err
+	}
+	return pe.quietTransfers(ctx)
+}
+
+func (pe *PE) quietTransfers(ctx context.Context) error {
 	if pe.settled() {
 		return nil
 	}
@@ -160,7 +169,12 @@ func (pe *PE) settled() bool {
 // after the PE's kernels have ended. Quiet then skips the PEs that are gone, and calls on them still
 // fail. Alloc and Free span the survivors, which must all have acknowledged the same losses: on
 // ErrPeerLost, acknowledge and call again. Barrier needs every PE, and goes on failing.
-func (pe *PE) Acknowledge() error { return pe.engine.Acknowledge() }
+func (pe *PE) Acknowledge() error {
+	if failed := pe.acknowledgeMessages(); failed != nil {
+		return errors.Join(pe.engine.Acknowledge(), failed)
+	}
+	return pe.engine.Acknowledge()
+}
 
 // Close delivers what is queued, ends this PE's calls and its kernels' waits with ErrClosed, and
 // frees its memory. It is not collective, so first make sure, with a Barrier, that no peer still
@@ -171,6 +185,7 @@ func (pe *PE) Close() (err error) {
 		var calls []uint64
 		if pe.engine != nil {
 			err, calls = pe.engine.Shut(), pe.engine.LastCalls()
+			err = errors.Join(err, pe.closeStreams())
 		}
 		err = errors.Join(err, pe.group.Leave(bytesOf(calls)))
 		pe.stalls.stop()

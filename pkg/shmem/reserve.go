@@ -11,7 +11,7 @@ import (
 // Each heap ends in a reserve for the library's own symmetric memory, beyond the size that the user
 // asked for. It starts out zeroed, and is cut into these parts.
 const (
-	streamReserve = 1 << 20  // of each heap, for sends and receives
+	streamReserve = 3 << 20  // of each heap, for streams, sends and receives
 	teamReserve   = 24 << 20 // of the host heap, for Go's collectives
 	kernelReserve = 8 << 20  // of the device heap, for kernels' collectives
 

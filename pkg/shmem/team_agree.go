@@ -140,7 +140,13 @@ func (t *Team) convene(ctx context.Context, name string, mine call, payload []by
 		return err
 	}
 	t.meeting.Payload, t.meeting.Merge = payload, merge
-	err := t.circle.Meet(ctx, &t.meeting)
+	var err error
+	if t.meeting.Quiet {
+		err = t.pe.finishMessages(ctx)
+	}
+	if err == nil {
+		err = t.circle.Meet(ctx, &t.meeting)
+	}
 	t.leave()
 	return err
 }

@@ -109,3 +109,6 @@ func (s *UserStream) Query() (bool, error) { return s.raw.Query() }
 
 // Close waits for the stream's work.
 func (s *UserStream) Close() error { return errors.Join(s.raw.Close(), s.raw.gpu.Release()) }
+
+// Pointer returns device memory for a function that plays a kernel.
+func (g *GPU) Pointer(at uint64) unsafe.Pointer { return unsafe.Pointer(&g.reach(at, 1)[0]) }

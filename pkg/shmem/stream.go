@@ -1,0 +1,163 @@
+package shmem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/trigger"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+// streams is a PE's state for lists. Nothing of it exists until it is used.
+type streams struct {
+	making   sync.Once
+	board    *trigger.Board // nil if the PE closed first
+	ledger   ledger
+	messages messages
+}
+
+// scope is what a Complete covers: a stream, by its handle, or the CPU.
+type scope uintptr
+
+const cpuScope = ^scope(0)
+
+func (s scope) String() string {
+	if s == cpuScope {
+		return "list"
+	}
+	return fmt.Sprintf("stream %#x", uintptr(s))
+}
+
+// Post is [List.Post] for descriptors that are used once.
+func (pe *PE) Post(s *gpu.Stream, descriptors ...Descriptor) error {
+	return pe.listOf(descriptors).Post(s)
+}
+
+// Post queues the list on a stream of the PE's GPU, and returns. The descriptors run after the stream's
+// earlier work and ahead of its later work. If one has become invalid, or an error sticks to the PE,
+// none is queued. The stream may be capturing a graph, which then runs the list at each launch.
+//
+// The stream is never left waiting. If a descriptor fails or times out, the error sticks to the PE and
+// the stream goes on, as do later ones until Acknowledge, or for good once the PE is closed. So after
+// synchronising the stream, call [PE.Quiet] to learn whether all went well.
+//
+// The list's memory must stay allocated for as long as a stream or a graph may run it.
+func (l *List) Post(s *gpu.Stream) error {
+	if s == nil {
+		return errors.New("post a list: the stream is nil")
+	}
+	if err := l.pe.usableOn(s.Device()); err != nil {
+		return fmt.Errorf("post a list: %w", err)
+	}
+	err := cudrv.Borrow(s, func(raw *cudrv.Stream) error { return l.post(raw, scope(raw.Handle())) })
+	if err != nil {
+		return fmt.Errorf("post a list: %w", err)
+	}
+	return nil
+}
+
+func (l *List) post(to trigger.Stream, s scope) error {
+	pe, state := l.pe, &l.pe.streams
+	if err := l.check(); err != nil {
+		return err
+	}
+	if err := pe.engine.Trouble(); err != nil {
+		return err
+	}
+	state.making.Do(func() {
+		at := pe.layout[Host].Reserve + boardAt
+		state.board = trigger.New(pe.hostHeap.Bytes[at:], pe.hostHeap.Address+at, pe.engine.Policy())
+	})
+	if state.board == nil {
+		return ErrClosed
+	}
+	return state.board.Post(to, to, l.steps(s))
+}
+
+// steps cuts the list into what the stream does itself, and runs of entries for the host.
+func (l *List) steps(s scope) (steps []trigger.Step) {
+	for first := 0; first < len(l.entries); {
+		if e := &l.entries[first]; e.direct(l.pe) {
+			steps = e.appendSteps(l.pe, steps)
+			first++
+			continue
+		}
+		end := first + 1
+		for end < len(l.entries) && !l.entries[end].direct(l.pe) {
+			end++
+		}
+		steps = append(steps, trigger.Step{Work: l.work(s, first, end)})
+		first = end
+	}
+	return steps
+}
+
+// work is what the host does for a run of entries, while the stream waits.
+func (l *List) work(s scope, first, end int) func() {
+	pe, fence := l.pe, false
+	for i := first; i < end && pe.whole(); i++ { // the stream's own stores could overtake the proxy's
+		e := &l.entries[i]
+		fence = fence || e.kind == verbPutSignal || e.kind == verbPut || e.kind == verbWrite
+	}
+	return func() {
+		err := l.run(context.Background(), s, first, end)
+		if err == nil && fence {
+			err = pe.Fence()
+		}
+		if err != nil {
+			pe.engine.Fail(err)
+		}
+	}
+}
+
+// whole reports whether every PE maps every other, so that GPUs are the agent for device heaps.
+func (pe *PE) whole() bool { return pe.fabric.Transport == backend.IPC }
+
+// direct reports whether the stream can do an entry itself: by a copy between device memory and a
+// mapped PE's device heap, and by storing constants there.
+func (e *entry) direct(pe *PE) bool {
+	if e.kind > verbWrite || e.step != 0 || !pe.whole() || e.array.memory != Device || pe.engine.Nearby(e.rank, false) == nil {
+		return false
+	}
+	if e.kind == verbPutSignal && (e.signal.Add || e.signal.Word.b.memory != Device) {
+		return false
+	}
+	// On this PE the two ends might overlap.
+	return e.local.total == 0 || e.local.deviceAddress() != 0 && e.rank != pe.rank
+}
+
+func (e *entry) appendSteps(pe *PE, steps []trigger.Step) []trigger.Step {
+	heap := pe.near[e.rank].Device
+	store := func(b *block, index int) trigger.Step {
+		return trigger.Step{Store: device.Word{Addr: heap + b.at(index), Value: e.value, Size: uint32(b.size), Ordered: true}}
+	}
+	if e.kind == verbWrite {
+		return append(steps, store(e.array, e.index))
+	}
+	if e.local.total != 0 {
+		step := trigger.Step{Dst: heap + e.array.at(e.index), Src: e.local.deviceAddress(), Length: e.local.total}
+		if e.kind == verbGet {
+			step.Dst, step.Src = step.Src, step.Dst
+		}
+		steps = append(steps, step)
+	}
+	if e.kind == verbPutSignal {
+		steps = append(steps, store(&e.signal.Word.b, e.signal.Index))
+	}
+	return steps
+}
+
+// closeStreams releases every stream for good. The engine has been shut, so all work is ending.
+func (pe *PE) closeStreams() (err error) {
+	state := &pe.streams
+	if state.making.Do(func() {}); state.board != nil {
+		err = state.board.Close(pe.memory.GPU())
+	}
+	state.messages.stop()
+	return errors.Join(err, state.ledger.unreported())
+}
