@@ -39,6 +39,7 @@ func benchCommand() *cobra.Command {
   barrier    a barrier of all PEs
   allreduce  a sum of float32 over all PEs, by size
   alltoall   an all-to-all of all PEs, by size
+  stream     compute, then exchange: by a stream, a graph and a kernel, beside the host
 
 It starts its own PEs unless a launcher did. Outside the collectives, the first
 half of the PEs pair off with the second, all pairs run at once, and a figure is
@@ -87,7 +88,7 @@ the slowest pair's.`,
 	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation, such as 8,4K,1M; up to 1G")
 	flags.StringVar(&o.Pattern, "pattern", "", "targets of rate and atomic: scattered or contiguous (default scattered in host memory, else contiguous)")
 	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,fullx512,full; full is a block on each SM, of 1024 threads unless given")
-	flags.StringVar(&o.Test, "test", "", "only these tests of write, sendrecv, get, atomic or ipc, such as round-trip")
+	flags.StringVar(&o.Test, "test", "", "only these tests of write, sendrecv, get, atomic, ipc or stream, such as round-trip")
 	flags.StringVar(&o.Buffers, "buffers", "", "operands of allreduce and alltoall: heap, private for ordinary memory, or both (default heap)")
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))

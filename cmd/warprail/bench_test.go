@@ -53,7 +53,7 @@ func TestBenchAloneAndLaunched(t *testing.T) {
 
 func TestBenchArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"bench":                "name one benchmark: queue, put, rate, pingpong, write, sendrecv, get, atomic, ipc",
+		"bench":                "name one benchmark: queue, put, rate, pingpong, write, sendrecv, get, atomic, ipc, barrier, allreduce, alltoall, stream",
 		"bench put --pes 0":    "--pes cannot be 0",
 		"bench put --sizes 2G": "use 1 byte to 1G",
 	} {

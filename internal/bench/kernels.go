@@ -47,6 +47,9 @@ func withKernels(dev *gpu.Device, body func(*kernels) error) error {
 
 // program is the source of the benchmark's kernels.
 func (p *plan) program() string {
+	if p.name == "stream" {
+		return commonSource + streamSource
+	}
 	if !p.collective() {
 		return source
 	}

@@ -144,7 +144,7 @@ func (p *plan) readTransfers(o Options) error {
 	case !p.bare() && o.Window != 0:
 		return errors.New("--window is only for the write and sendrecv benchmarks")
 	case p.tests == nil && o.Test != "":
-		return errors.New("--test is only for the write, sendrecv, get, atomic and ipc benchmarks")
+		return errors.New("--test is only for the write, sendrecv, get, atomic, ipc and stream benchmarks")
 	case p.name != "ipc" && !p.collective() && o.Baseline != "":
 		return errors.New("--baseline is only for the ipc, barrier, allreduce and alltoall benchmarks")
 	case p.name == benchBarrier && o.Sizes != "":
