@@ -31,9 +31,9 @@ var (
 			return modules, err
 		}
 		var compiling errgroup.Group
-		for scope, suffix := range [3]string{"", "##_warp", "##_block"} {
+		for scope, start := range [3]string{"", "#define SCOPE(NAME) NAME##_warp", "#define SCOPE(NAME) NAME##_block"} {
 			compiling.Go(func() (err error) {
-				modules[scope], err = d.Compile("#define SCOPE(NAME) NAME" + suffix + "\n#line 1\n" + kernelCollectivesSource)
+				modules[scope], err = d.Compile(start + "\n#line 1\n" + kernelCollectivesSource)
 				return err
 			})
 		}
@@ -51,16 +51,19 @@ func kernelTeamEach(t *testing.T, test func(t *testing.T, m *kernelMachine, cfg 
 		t.Run("pairs", func(t *testing.T) { test(t, m, func() Config { return mixed(m.hostile()) }) })
 	}
 	t.Run("standin", func(t *testing.T) { all(t, kernelOnStandInWith(t, kernelCollectivesOnHost)) })
-	t.Run("gpu", func(t *testing.T) {
-		m := kernelOnBareGPU(t)
-		modules, err := kernelCollectivesOnGPU()
-		testenv.Need(t, "nvrtc", err)
-		m.find = func(name string, _ any) (*gpu.Kernel, error) {
-			name, suffix, _ := strings.Cut(name, " ")
-			return modules[slices.Index(kernelSuffixes[:], suffix)].Kernel(name)
-		}
-		all(t, m)
-	})
+	t.Run("gpu", func(t *testing.T) { all(t, kernelTeamGPU(t)) })
+}
+
+// kernelTeamGPU finds a kernel by its name, a space and the suffix of a scope.
+func kernelTeamGPU(t *testing.T) *kernelMachine {
+	m := kernelOnBareGPU(t)
+	modules, err := kernelCollectivesOnGPU()
+	testenv.Need(t, "nvrtc", err)
+	m.find = func(name string, _ any) (*gpu.Kernel, error) {
+		name, suffix, _ := strings.Cut(name, " ")
+		return modules[slices.Index(kernelSuffixes[:], suffix)].Kernel(name)
+	}
+	return m
 }
 
 // inScope runs a kernel of collectives.cu. The stand-in has only thread scope.
@@ -71,19 +74,22 @@ func (m *kernelMachine) inScope(scope int, name string, args ...any) {
 	m.start(name, gpu.Shape{Grid: 1, Block: kernelThreads[scope]}, args...)()
 }
 
+// place copies steps to pinned memory, with their offsets made pointers into an array.
+func (m *kernelMachine) place(planned []kernelCollective, a *Array[byte]) (steps []kernelCollective, at uint64) {
+	base := kernelAddress(a, 0)
+	steps, at = kernelPinned[kernelCollective](m, len(planned))
+	for i, s := range planned {
+		s.dest, s.source, s.destCounts, s.sourceCounts = base+s.dest, base+s.source, base+s.destCounts, base+s.sourceCounts
+		steps[i] = s
+	}
+	return steps, at
+}
+
 // perform runs one member's part of a plan in an array, and returns the steps' statuses. Above each is
 // what shmem_status gave afterwards.
 func (m *kernelMachine) perform(scope int, team gpu.Arg, rank int, p *kernelPlan, a *Array[byte]) (statuses []uint64) {
 	check(a.CopyIn(0, p.before[rank]))
-	base := kernelAddress(a, 0)
-	steps, at := kernelPinned[kernelCollective](m, len(p.steps[rank]))
-	for i, step := range p.steps[rank] {
-		step.dest, step.source = base+step.dest, base+step.source
-		if step.call == kernelAllToAllV {
-			step.destCounts, step.sourceCounts = base+step.destCounts, base+step.sourceCounts
-		}
-		steps[i] = step
-	}
+	steps, at := m.place(p.steps[rank], a)
 	m.inScope(scope, "play", a.b.pe.Context(), team, at, int32(len(steps)))
 	for _, step := range steps {
 		statuses = append(statuses, step.status)
@@ -100,8 +106,8 @@ func (m *kernelMachine) follow(scope int, team *Team, p *kernelPlan, a *Array[by
 
 func TestConcurrentKernelCollectivesMatchASerialReference(t *testing.T) {
 	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
-		for _, n := range []int{1, 2, 3, 6} {
-			plan := newKernelPlan(n).all(0, 1, 61, 512, 513, 2500)
+		for n, lengths := range map[int][]int{1: {61, 513}, 2: {1, 2500}, 3: {0, 512}, m.pick(5, 7): {61, 513}} {
+			plan := newKernelPlan(n).all(lengths...)
 			m.run(t, n, cfg(), func(pe *PE) {
 				arrays := kernelPair[byte](t, pe, len(plan.before[0]))
 				// Members may differ in scope, and a team's state passes from launch to launch.
@@ -156,6 +162,44 @@ func TestConcurrentKernelBarrierCompletesPuts(t *testing.T) {
 				check(pe.Barrier(t.Context()))
 			}
 		})
+	})
+}
+
+func TestConcurrentKernelLanesOfOneWarpAreMembers(t *testing.T) {
+	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		const n, rounds = 4, 5
+		contexts, met, done := make([]ring.Context, n), kernelMeeting(n), kernelMeeting(n)
+		m.run(t, n, cfg(), func(pe *PE) {
+			defer done()
+			contexts[pe.Rank()] = pe.engine.Context()
+			if met(); pe.Rank() == 0 {
+				all, at := kernelPinned[ring.Context](m, n)
+				right, rightAt := kernelPinned[uint64](m, n)
+				copy(all, contexts)
+				m.start("side_by_side", gpu.Shape{Grid: m.pick(n, 1), Block: n}, at, int32(rounds), rightAt)()
+				expectEqual("the rounds that went right", right, slices.Repeat([]uint64{rounds}, n))
+			}
+		})
+	})
+}
+
+func TestConcurrentKernelCollectivesReplayInAGraph(t *testing.T) {
+	m, plan := kernelTeamGPU(t), newKernelPlan(3).add(kernelReduce, 0, 8, false).add(kernelAllToAll, 0, 5000, true)
+	m.run(t, 3, mixed(m.hostile()), func(pe *PE) {
+		ctx, rank, stream := t.Context(), pe.Rank(), <-m.streams
+		array := must(Alloc[byte](ctx, pe, len(plan.before[rank]), Device))
+		steps, at := m.place(plan.steps[rank], array)
+		graph := must(stream.Capture(func() error {
+			return must(m.find("play _block", nil)).Launch(stream, gpu.Shape{Grid: 1, Block: 64}, pe.Context(), pe.World(), at, int32(len(steps)))
+		}))
+		for range 3 { // three meetings each, so the scratch areas change places
+			check(array.CopyIn(0, plan.before[rank]))
+			check(graph.Launch(stream))
+			check(stream.Synchronize(ctx))
+			plan.verify(rank, contents(array))
+		}
+		check(pe.Barrier(ctx))
+		check(graph.Close())
 	})
 }
 

@@ -3,6 +3,7 @@
 
 #ifndef SCOPE
 #define SCOPE(NAME) NAME
+#define ALONE
 #endif
 
 using u64 = warprail_u64;
@@ -95,4 +96,21 @@ extern "C" __global__ void describe(warprail::Context ctx, warprail::Team team, 
     *out++ = shmem_team_translate_pe(ctx, team, i, world);
     *out++ = shmem_team_translate_pe(ctx, world, i, team);
   }
+}
+
+// Each lane of a warp is a PE, and adds up everyone's number again and again.
+extern "C" __global__ void __launch_bounds__(256, 1)
+    side_by_side([[maybe_unused]] const warprail::Context* all, [[maybe_unused]] int rounds,
+                 [[maybe_unused]] u64* right) {
+#ifdef ALONE
+  const unsigned me = blockIdx.x * blockDim.x + threadIdx.x;
+  const warprail::Context ctx = all[me];
+  float* number = reinterpret_cast<float*>(ctx.device_heap.base);
+  for (int i = 0, n = shmem_n_pes(ctx); i < rounds; ++i) {
+    *number = static_cast<float>(i + me);
+    int status = shmem_sum_reduce(ctx, shmem_team_world(ctx), number, number, 1);
+    if (status == WARPRAIL_OK) status = shmem_barrier_all(ctx);
+    right[me] += status == WARPRAIL_OK && *number == static_cast<float>(n * i + n * (n - 1) / 2);
+  }
+#endif
 }

@@ -188,9 +188,10 @@ class Exchange : public Meetings<Scope> {
     if (!Base::leads() || status_ != WARPRAIL_OK) return;
     const int pe = pe_of(ctx_, team_, member);
     release_writes();
-    status_ = enqueue(ctx_.ring,
-                      {command(get ? WARPRAIL_OP_GET : WARPRAIL_OP_PUT_NBI, pe, far, bytes),
-                       command(get ? WARPRAIL_OP_DESTINATION : WARPRAIL_OP_SOURCE, 0, near, 0)});
+    const Command both[] = {
+        command(get ? WARPRAIL_OP_GET : WARPRAIL_OP_PUT_NBI, pe, far, bytes),
+        command(get ? WARPRAIL_OP_DESTINATION : WARPRAIL_OP_SOURCE, 0, near, 0)};
+    status_ = enqueue(ctx_.ring, both);
   }
 
   /// The same for any member, this one too. If it is mapped, the group copies.

@@ -185,7 +185,8 @@ class Meetings {
     if (WARPRAIL_MOSTLY(peer.mapped())) return write<kFar, 16>(peer.at(to), {first, second});
     const Command last = data ? signal_command(pe, to, first, false, WARPRAIL_AFTER_TO_DEVICE)
                               : store_command<8>(pe, to, first);
-    status_ = enqueue(ring(), {store_command<8>(pe, to + 8, second), last});
+    const Command both[] = {store_command<8>(pe, to + 8, second), last};
+    status_ = enqueue(ring(), both);
   }
 
   WARPRAIL_INLINE void await_flag(unsigned round) {
