@@ -158,6 +158,9 @@ func (j *job) run(body func(pe *PE) error) {
 			return err
 		}
 		// The PE still takes puts, but nobody should wait for it in a barrier.
+		// All hear of the first to return before they hear of those that failed for want of it.
+		j.returning.Lock()
+		defer j.returning.Unlock()
 		calls := pe.engine.LastCalls()
 		for _, other := range j.pes {
 			other.engine.Excuse(pe.Rank(), calls)
