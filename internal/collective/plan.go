@@ -37,7 +37,10 @@ func (t *Team) agree(src, dst Buffer, longest int, balance uint64) plan {
 	for _, word := range [planWords]uint64{place(src), ^place(src), place(dst), ^place(dst), uint64(longest), balance} {
 		t.vector = le.AppendUint64(t.vector, word)
 	}
-	if t.meetWith(t.vector, mergePlans); t.err != nil {
+	if t.meetWith(t.vector, mergePlans); t.err == nil && len(t.islands) > 1 && !t.introduced {
+		t.err, t.introduced = t.Circle.Introduce(t.ctx, t.meeting.Name), true
+	}
+	if t.err != nil {
 		return plan{}
 	}
 	word := func(i int) uint64 { return le.Uint64(t.vector[8*i:]) }

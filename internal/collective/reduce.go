@@ -16,6 +16,7 @@ type folder struct {
 // fold reduces, in their order, what some members hold at an address of their host heaps. dst is host
 // memory, and may be this member's own operand. One landing fills while the other is reduced.
 func (t *Team) fold(dst Buffer, members []int, address uint64) {
+	t.settle() // pulls use the landings too
 	remote := 0
 	for _, member := range members {
 		if t.near(member) == nil {

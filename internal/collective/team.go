@@ -72,6 +72,8 @@ type Team struct {
 	mates   []int   // this member's island
 	tiered  bool    // there are several islands, and some have several members
 
+	introduced bool // the members have connected to each other
+
 	ctx     context.Context //nolint:containedctx // the present call's
 	meeting *proxy.Meeting
 	call    Call

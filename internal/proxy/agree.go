@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
@@ -199,11 +200,12 @@ func (c *Circle) persist(ctx context.Context, m *Meeting, hops []hop) error {
 // exchange runs one step, until this PE's votes are posted and its voters' have come.
 func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64) error {
 	e := c.e
-	for _, rank := range h.to {
-		to := e.peer(rank)
+	for i := range h.to {
+		to := e.peer(h.to[i])
+		shy := e.shy(to) && slices.Contains(h.from, to.rank)
 		l, place := &to.lanes[hostLane], uint64(0)
 		err := e.await(ctx, name, to, func() (bool, error) {
-			if to.near == nil && place == 0 && to.gone == nil && e.newMessage(to, hostLane, &counts{}) != nil {
+			if to.near == nil && place == 0 && to.gone == nil && (!shy || to.contacted) && e.newMessage(to, hostLane, &counts{}) != nil {
 				l.packer.Vote(uint64(2*c.slot+c.side), call, c.tally.cast)
 				l.seal()
 				place = l.issued
@@ -241,6 +243,10 @@ func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64)
 	}
 	return nil
 }
+
+// shy reports whether to leave it to a peer to make the first contact, where each has something for
+// the other. libfabric's TCP providers can drop a connection that both ends open at once.
+func (e *Engine) shy(p *peer) bool { return p.near == nil && !p.contacted && p.rank < e.cfg.Rank }
 
 // futile ends a wait in a call that cannot be completed.
 // A member's loss shows as its absence, and any other is no obstacle unless it ends a quiet.

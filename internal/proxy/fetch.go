@@ -12,6 +12,35 @@ type Fetches struct {
 	peers   []*peer
 }
 
+// Introduce opens the connections between the members, each from one end only. All must call it.
+func (c *Circle) Introduce(ctx context.Context, name string) error {
+	e := c.e
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
+	for _, rank := range c.members {
+		if p := e.peer(rank); p.near == nil && !p.contacted && rank > e.cfg.Rank {
+			p.ping = true
+			e.touch(p)
+		}
+	}
+	e.flush()
+	for _, rank := range c.members {
+		p := e.peer(rank)
+		err := e.await(ctx, name, p, func() (bool, error) {
+			if !e.shy(p) {
+				return true, nil
+			}
+			return c.futile()
+		})
+		if err != nil {
+			return e.waitError(err, name, p)
+		}
+	}
+	return nil
+}
+
 // Fetch adds a get from a PE that is not mapped. Unless g.Local is in a heap, nothing is written after
 // Abandon.
 func (c *Circle) Fetch(ctx context.Context, name string, f *Fetches, g *Transfer) error {
