@@ -80,6 +80,19 @@ func TestKernelsCompile(t *testing.T) {
 	}
 }
 
+// TestCollectivesTakeCUDAsShortFloats includes one of their headers early, and the other late.
+func TestCollectivesTakeCUDAsShortFloats(t *testing.T) {
+	t.Parallel()
+	withNVCC(t, "short floats", `
+#include <cuda_fp16.h>
+#include <warprail/collectives.cuh>
+#include <cuda_bf16.h>
+__global__ void both(warprail::Context ctx, warprail::Team team, __half* a, __nv_bfloat16* b) {
+  shmem_half_broadcast_warp(ctx, team, a, a, 1, 0);
+  shmem_max_reduce_warp(ctx, team, b, b, 1);
+}`, "sm_75")
+}
+
 var follows = regexp.MustCompile(`^// Follows (\w+\.cu)`)
 
 // readKernels returns a file, after those that its first line says it follows.

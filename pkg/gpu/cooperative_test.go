@@ -15,7 +15,7 @@ func TestGridThatDoesNotFitIsRefused(t *testing.T) {
 const meetSource = `
 // Counts the blocks that see all the others arrive.
 extern "C" __global__ void meet(unsigned* counts) {
-  if (threadIdx.x == 0) {
+  if (threadIdx.x + threadIdx.y == 0) {
     atomicAdd(counts, 1);
     for (int i = 0; i < 1000000 && atomicAdd(counts, 0) < gridDim.x; ++i) __nanosleep(1000);
     if (atomicAdd(counts, 0) == gridDim.x) atomicAdd(counts + 1, 1);

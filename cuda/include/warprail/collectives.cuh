@@ -25,8 +25,8 @@
 //   OP_reducescatter   count             this member's block of that            source == dest, or
 //                                                                               dest is its block
 //
-// dest and source lie in the heaps, and name the same places on every member but where a member
-// works in place on its own block.
+// dest and source lie in the heaps, and name the same places on every member, but for a block that
+// is given in place. A reducescatter in place may change the rest of its source.
 // Scope: on each member, one thread, or every thread of one warp or block with equal arguments;
 //   these are barriers, and all get the same status.
 // Order: reads what the callers have written or seen. It does not complete earlier puts.

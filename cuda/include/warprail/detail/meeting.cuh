@@ -61,9 +61,7 @@ class Meetings {
     if (WARPRAIL_RARELY(!is_member(ctx_, team_))) return end(refusal());
     Scope::any(false);
     const warprail_slot state = load_slot(reinterpret_cast<warprail_slot*>(state_of(ctx_, team_)));
-    if (leads()) {
-      status_ = quiet ? shmem_quiet(ctx_) : sticky_lately(ring(), fence_and_look(ring()).now);
-    }
+    if (leads()) status_ = quiet ? shmem_quiet(ctx_) : release();
     if (WARPRAIL_RARELY(!sound())) return end(in_full(ring(), status_));
     if (WARPRAIL_RARELY(state.header != team_.serial)) return end(refusal());
     if (WARPRAIL_RARELY(status_of(state.value) != WARPRAIL_OK)) {
@@ -157,6 +155,14 @@ class Meetings {
     return false;
   }
 
+  /// A system fence, which gives the sticky error as a quiet would.
+  WARPRAIL_INLINE Status release() const {
+    const Standing standing = fence_and_look(ring());
+    const bool fresh = !beyond(standing.now, standing.copied + kAlarmCopyLife);
+    if (WARPRAIL_MOSTLY(fresh & all_clear(standing.alarm, standing.claim))) return WARPRAIL_OK;
+    return sticky_lately(ring(), standing.now);
+  }
+
   WARPRAIL_INLINE Status refusal() const {
     return fail(ring().host, ring().device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
   }
@@ -176,12 +182,9 @@ class Meetings {
     const Peer peer(ring(), pe);
     const Address to = (number(cell(round)) - ctx_.device_heap.base) | kDeviceBit;
     const u64 first = flag().header | (objects() ? kObjection : 0), second = flag().value;
-    if (released) {
-    } else if (peer.on_this_gpu(to)) {
-      fence_device();
-    } else {
-      fence();  // pairs with the receiver's acquire of the first word
-    }
+    // These pair with the receiver's acquire of the first word.
+    if (!released && peer.on_this_gpu(to)) fence_device();
+    if (!released && !peer.on_this_gpu(to)) fence();
     if (WARPRAIL_MOSTLY(peer.mapped())) return write<kFar, 16>(peer.at(to), {first, second});
     const Command last = data ? signal_command(pe, to, first, false, WARPRAIL_AFTER_TO_DEVICE)
                               : store_command<8>(pe, to, first);
@@ -223,12 +226,19 @@ class Meetings {
   int why_ = 0;
 };
 
+/// With no data to share out, the leader meets the others alone.
 template <class Scope>
 WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
-  Meetings<Scope> meetings(ctx, team);
-  meetings.claim(call << WARPRAIL_CLAIM_CALL_SHIFT);
-  if (meetings.enter(call == WARPRAIL_CALL_BARRIER)) meetings.meet(true);
-  return meetings.result();
+  Scope::any(false);
+  Status status = WARPRAIL_OK;
+  if (Scope::rank() == 0) {
+    Meetings<Thread> meetings(ctx, team);
+    meetings.claim(call << WARPRAIL_CLAIM_CALL_SHIFT);
+    if (meetings.enter(call == WARPRAIL_CALL_BARRIER)) meetings.meet(true);
+    status = meetings.result();
+  }
+  if (WARPRAIL_MOSTLY(!Scope::any(status != WARPRAIL_OK))) return WARPRAIL_OK;
+  return Scope::any(status == WARPRAIL_MISMATCH) ? Status{WARPRAIL_MISMATCH} : agree<Scope>(status);
 }
 
 }  // namespace detail

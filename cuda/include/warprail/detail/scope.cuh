@@ -51,7 +51,8 @@ struct Warp {
 
 #endif
 
-/// Gives every member the same status: the highest that any of them has.
+/// Gives every member the same status: the highest that any of them has. None may have
+/// WARPRAIL_MISMATCH.
 template <class Scope>
 WARPRAIL_INLINE Status agree(Status mine) {
   if (!Scope::any(mine != WARPRAIL_OK)) return WARPRAIL_OK;
