@@ -143,7 +143,7 @@ func (c *Circle) missing(h *hop, call uint64) int {
 
 func (c *Circle) spin(h *hop, call uint64) bool {
 	for looks := 0; c.missing(h, call) >= 0; looks++ {
-		if looks == spinLooks || c.e.pace.Spin == 0 {
+		if looks == spinLooks || c.e.pace.collective.Spin == 0 {
 			return false
 		}
 		idle.Relax()
@@ -189,7 +189,7 @@ func (c *Circle) persist(ctx context.Context, m *Meeting, hops []hop) error {
 	for i := range hops {
 		for _, rank := range hops[i].to {
 			to := e.peer(rank)
-			if err := e.await(ctx, name, to, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
+			if err := c.await(ctx, name, to, func() (bool, error) { return to.votes == 0 || to.gone != nil, nil }); err != nil {
 				return c.fail(e.waitError(err, name, to))
 			}
 		}
@@ -200,11 +200,11 @@ func (c *Circle) persist(ctx context.Context, m *Meeting, hops []hop) error {
 // exchange runs one step, until this PE's votes are posted and its voters' have come.
 func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64) error {
 	e := c.e
-	for i := range h.to {
-		to := e.peer(h.to[i])
+	for _, rank := range h.to {
+		to := e.peer(rank)
 		shy := e.shy(to) && slices.Contains(h.from, to.rank)
 		l, place := &to.lanes[hostLane], uint64(0)
-		err := e.await(ctx, name, to, func() (bool, error) {
+		err := c.await(ctx, name, to, func() (bool, error) {
 			if to.near == nil && place == 0 && to.gone == nil && (!shy || to.contacted) && e.newMessage(to, hostLane, &counts{}) != nil {
 				l.packer.Vote(uint64(2*c.slot+c.side), call, c.tally.cast)
 				l.seal()
@@ -228,7 +228,7 @@ func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64)
 			continue
 		}
 		from := e.peer(rank)
-		err := e.await(ctx, name, from, func() (bool, error) {
+		err := c.await(ctx, name, from, func() (bool, error) {
 			if c.heard(h, rank, call) != nil {
 				return true, nil
 			}
@@ -242,6 +242,10 @@ func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64)
 		return fmt.Errorf("%s: %w", name, lost(errors.New("a member has gone on without a PE")))
 	}
 	return nil
+}
+
+func (c *Circle) await(ctx context.Context, name string, p *peer, done func() (bool, error)) error {
+	return c.e.awaitAt(ctx, c.e.pace.collective, name, p, done)
 }
 
 // shy reports whether to leave it to a peer to make the first contact, where each has something for

@@ -28,7 +28,7 @@ func (c *Circle) Introduce(ctx context.Context, name string) error {
 	e.flush()
 	for _, rank := range c.members {
 		p := e.peer(rank)
-		err := e.await(ctx, name, p, func() (bool, error) {
+		err := c.await(ctx, name, p, func() (bool, error) {
 			if !e.shy(p) {
 				return true, nil
 			}
@@ -55,7 +55,7 @@ func (c *Circle) Fetch(ctx context.Context, name string, f *Fetches, g *Transfer
 	}
 	f.peers = append(f.peers, p)
 	t := e.newGet(p, g.Remote, g.Length, g.Local, g.Data)
-	err = e.await(ctx, name, p, func() (bool, error) {
+	err = c.await(ctx, name, p, func() (bool, error) {
 		if p.gone != nil || e.admitGet(p, &t, f.release) {
 			return p.gone == nil, p.gone
 		}
@@ -79,7 +79,7 @@ func (c *Circle) Collect(ctx context.Context, name string, f *Fetches) error {
 	}
 	defer e.mu.Unlock()
 	for _, p := range f.peers {
-		err := e.await(ctx, name, p, func() (bool, error) {
+		err := c.await(ctx, name, p, func() (bool, error) {
 			if r.pending == 0 || p.lanes[readLane].head == nil && p.lanes[borrowLane].head == nil && p.debts[0].len()+p.debts[1].len() == 0 {
 				return true, nil
 			}

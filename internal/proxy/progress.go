@@ -20,6 +20,7 @@ const (
 // pace is how this PE shares the host's cores.
 type pace struct {
 	idle.Policy
+	collective  idle.Policy   // for collective calls, during which a GPU's workers have little to do
 	roomy       bool          // every proxy can spin beside its caller
 	nudge       bool          // targets must be kept awake while writes flow
 	longestPark time.Duration // how long a word that a kernel has stored may go unseen
@@ -30,12 +31,12 @@ func (e *Engine) choosePace(neighbours int) pace {
 	if e.cfg.Memory.HasGPU() {
 		pollers *= 3 // the proxy and two staging workers
 	}
-	p := pace{Policy: idle.For(pollers), roomy: pollers+neighbours <= idle.Cores()}
+	p := pace{Policy: idle.For(pollers), collective: idle.For(neighbours), roomy: pollers+neighbours <= idle.Cores()}
 	if p.longestPark = 50 * time.Millisecond; e.door != nil && e.cfg.Memory.HasGPU() {
 		p.longestPark = 2 * time.Millisecond
 	}
 	if e.cfg.Spin {
-		p.Awake = math.MaxInt64
+		p.Awake, p.collective.Awake = math.MaxInt64, math.MaxInt64
 	}
 	p.nudge = !e.whole() && e.cfg.Endpoint.Info().Software && e.watchFabric().FD < 0
 	return p

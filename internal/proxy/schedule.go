@@ -73,5 +73,10 @@ func led(groups [][]int, me int, meet func(leaders []int) []hop) []hop {
 	case len(mine) == 1:
 		return meet(leaders)
 	}
-	return slices.Concat([]hop{{stage: stageUp, from: mine}}, meet(leaders), []hop{{stage: stageDown, to: mine[1:]}})
+	hops := append([]hop{{stage: stageUp, from: mine}}, meet(leaders)...)
+	if last := &hops[len(hops)-1]; last.stage == stageDown && last.to != nil {
+		last.to = slices.Concat(last.to, mine[1:])
+		return hops
+	}
+	return append(hops, hop{stage: stageDown, to: mine[1:]})
 }

@@ -17,7 +17,11 @@ var errOverdue = errors.New("overdue")
 
 // await is drive for a call of that name, which waits for p unless that is nil.
 func (e *Engine) await(ctx context.Context, name string, p *peer, done func() (bool, error)) error {
-	return e.drive(ctx, done, func() string {
+	return e.awaitAt(ctx, e.pace.Policy, name, p, done)
+}
+
+func (e *Engine) awaitAt(ctx context.Context, policy idle.Policy, name string, p *peer, done func() (bool, error)) error {
+	return e.drive(ctx, policy, done, func() string {
 		if p == nil {
 			return name
 		}
@@ -27,7 +31,7 @@ func (e *Engine) await(ctx context.Context, name string, p *peer, done func() (b
 
 // drive makes progress until done returns true or an error. The mutex is held on entry, on return
 // and around done. After a while with nothing to do, it hands progress to the proxy.
-func (e *Engine) drive(ctx context.Context, done func() (bool, error), describe func() string) error {
+func (e *Engine) drive(ctx context.Context, policy idle.Policy, done func() (bool, error), describe func() string) error {
 	if ok, err := done(); ok || err != nil {
 		return err
 	}
@@ -38,7 +42,7 @@ func (e *Engine) drive(ctx context.Context, done func() (bool, error), describe 
 		e.census.waits--
 	}()
 	var answered uint64
-	backoff := idle.Backoff{Policy: e.pace.Policy}
+	backoff := idle.Backoff{Policy: policy}
 	for start := idle.Now(); ; {
 		if e.failures.stopped != nil {
 			return e.failures.stopped
@@ -152,7 +156,7 @@ func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error)
 	defer e.mu.Unlock()
 	e.burst = 0
 	e.noticeFault()
-	err := e.drive(ctx, func() (ok bool, err error) {
+	err := e.drive(ctx, e.pace.Policy, func() (ok bool, err error) {
 		switch {
 		case e.failures.unreported:
 		case slow:
