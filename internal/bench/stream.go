@@ -93,7 +93,7 @@ func (r *relay) compare(ctx context.Context, driver string) (err error) {
 	}
 	host := r.rounds(ctx, 1, r.timed(ctx, func(count int) error { return r.fromHost(ctx, count) }))
 	most := streamCount(8 * r.words)
-	value, baseline, err := r.alternate([2]trial{ours, host}, counts{min(graphRounds, most), most})
+	baseline, value, err := r.alternate([2]trial{host, ours}, counts{min(graphRounds, most), most})
 	if err != nil {
 		return err
 	}

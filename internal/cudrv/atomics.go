@@ -37,9 +37,10 @@ var (
 type atomicsKernel struct {
 	loading  sync.Mutex
 	function atomic.Pointer[Function]
+	probe    atomic.Pointer[Function]
 }
 
-// LoadAtomics loads the kernel of Stream.Atomics, which stays for as long as the process does.
+// LoadAtomics loads the kernels of Stream.Atomics and Stream.Probe, which stay for as long as the process does.
 // Until it has once succeeded, it may wait for running kernels.
 func (c *Context) LoadAtomics() error {
 	c.atomics.loading.Lock()
@@ -51,6 +52,11 @@ func (c *Context) LoadAtomics() error {
 	if err != nil {
 		return fmt.Errorf("load the atomics kernel: %w", err)
 	}
+	probe, err := c.Load(probePTX)
+	if err != nil {
+		return errors.Join(fmt.Errorf("load the kernel that waits for a word: %w", err), c.Defer(m.Unload))
+	}
+	c.atomics.probe.Store(probe.Functions["warprail_probe"])
 	c.atomics.function.Store(m.Functions["warprail_atomics"])
 	return nil
 }

@@ -15,17 +15,19 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-func TestAtomicsKernelAssembles(t *testing.T) {
+func TestKernelsAssemble(t *testing.T) {
 	nvcc, err := filepath.EvalSymlinks(cudatest.NVCC(t))
 	must(t, err)
 	dir := t.TempDir()
-	source := filepath.Join(dir, "atomics.ptx")
-	must(t, os.WriteFile(source, atomicsPTX, 0o600))
-	for _, arch := range []string{"sm_75", "sm_90"} {
-		out, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(nvcc), "ptxas"),
-			"--warning-as-error", "-arch", arch, "-o", filepath.Join(dir, "atomics.cubin"), source).CombinedOutput()
-		if err != nil {
-			t.Errorf("%s: %v\n%s", arch, err, out)
+	for name, ptx := range map[string][]byte{"atomics.ptx": atomicsPTX, "probe.ptx": probePTX} {
+		source := filepath.Join(dir, name)
+		must(t, os.WriteFile(source, ptx, 0o600))
+		for _, arch := range []string{"sm_75", "sm_90"} {
+			out, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(nvcc), "ptxas"),
+				"--warning-as-error", "-arch", arch, "-o", source+".cubin", source).CombinedOutput()
+			if err != nil {
+				t.Errorf("%s for %s: %v\n%s", name, arch, err, out)
+			}
 		}
 	}
 }

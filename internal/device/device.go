@@ -12,6 +12,9 @@ type Word = cudrv.Word
 // Atomic is one operation for the GPU to apply.
 type Atomic = cudrv.Atomic
 
+// Probe is a short wait for a word, in a kernel.
+type Probe = cudrv.Probe
+
 // Stream is an ordered queue of work. Only Atomics, and a Copy within one GPU, need a free SM.
 // Host memory is pinned.
 // Any call may block for as long as another thread frees memory beside a running kernel.

@@ -63,8 +63,11 @@ func (b *Board) serve(cell int, number uint64) bool {
 	b.mu.Lock()
 	if cell >= MaxStreams {
 		work = b.replays[cell-MaxStreams]
-	} else if l = b.byCell[cell]; l != nil && len(l.queue) > 0 { // or else the driver failed half way through the post
-		work, l.queue[0], l.queue, l.running = l.queue[0], nil, l.queue[1:], true
+	} else if l = b.byCell[cell]; l != nil {
+		if b.prune(l); len(l.queue) > 0 { // or else the driver failed half way through the post
+			work, l.running = l.queue[0].work, true
+			l.queue[0], l.queue = post{}, l.queue[1:]
+		}
 	}
 	b.pollers--
 	_ = b.rouse() // the sleeper exists
@@ -93,7 +96,7 @@ func (b *Board) rest() bool {
 	// The bell can overtake its trigger, so one that has rung lately earns another spell awake.
 	for atomic.SwapUint64(&b.words.bell, 0) == 0 && !b.closed.Load() {
 		b.mu.Lock()
-		if b.pollers > 1 || !b.reclaim() && len(b.lanes) == 0 {
+		if b.pollers > 1 || !b.reclaim() && !b.pending() {
 			b.pollers--
 			b.mu.Unlock()
 			return false

@@ -13,6 +13,9 @@
 // A graph repeats constants, and may be launched on any stream. Each captured post therefore has a cell
 // of its own until the graph is destroyed. Its number is 1, and it first clears the gate's low half.
 // Closing sets the high half of every gate, which no stream writes, and so lets all later replays pass.
+//
+// Work that only waits for a device word can have a probe, if it may use an SM. That kernel watches the
+// word for a moment, and then either writes the gate's low half itself or sets the trigger.
 package trigger
 
 import (
@@ -54,13 +57,15 @@ const Size = uint64(unsafe.Sizeof(words{}))
 type Stream interface {
 	Copy(dst, src, n uint64) error
 	StoreAndWait(words []device.Word, gate, least uint64) error
+	Probe(p device.Probe) error
 	Capturing() (bool, error)
 	NotifyEnd(word *uint64) error
 }
 
 // Step is one thing for a stream to do: the first of its fields that is set.
 type Step struct {
-	Work     func() // on the host, while the stream waits
+	Work     func()       // on the host, while the stream waits
+	Unless   device.Probe // with Work: a word that makes it needless, unless its Size is zero
 	Store    device.Word
 	Dst, Src uint64 // a copy between device addresses
 	Length   uint64
@@ -72,8 +77,13 @@ type lane struct {
 	cell    int
 	posting sync.Mutex // keeps the queue in the stream's order
 	posters int
-	queue   []func()
+	queue   []post
 	running bool
+}
+
+type post struct {
+	number uint64
+	work   func()
 }
 
 // Board is one PE's cells. It is safe for concurrent use, and has no goroutine while nothing is posted.
@@ -83,7 +93,6 @@ type Board struct {
 	policy  idle.Policy
 	sleeper *idle.Sleeper // made at the first post
 
-	number   atomic.Uint64
 	streams  atomic.Int32 // cells of each kind that may be in use
 	captured atomic.Int32
 	closed   atomic.Bool
@@ -91,6 +100,7 @@ type Board struct {
 	running  sync.WaitGroup
 
 	mu       sync.Mutex
+	numbers  [MaxStreams]uint64 // each cell's latest
 	lanes    map[any]*lane
 	byCell   []*lane  // nil for a free cell
 	replays  []func() // by captured cell; nil for a free one
@@ -132,14 +142,21 @@ func (b *Board) Post(s Stream, key any, steps []Step) error {
 	defer b.leave(l)
 	l.posting.Lock()
 	defer l.posting.Unlock()
-	return queue(s, steps, func(stores []device.Word, work func()) error {
+	return queue(s, steps, func(stores []device.Word, step *Step) error {
 		b.mu.Lock()
-		l.queue = append(l.queue, work)
+		b.numbers[l.cell]++
+		number, probe := b.numbers[l.cell], step.Unless
+		b.prune(l)
+		l.queue = append(l.queue, post{number, step.Work})
 		b.mu.Unlock()
-		err := b.meet(s, stores, l.cell, b.number.Add(1))
+		if uint32(number) == 0 { // only the host can carry into the gate's high half
+			probe = device.Probe{}
+		}
+		err := b.meet(s, stores, probe, l.cell, number)
 		if err != nil {
 			b.mu.Lock()
 			l.queue = l.queue[:max(len(l.queue)-1, 0)]
+			b.numbers[l.cell]--
 			b.mu.Unlock()
 		}
 		return err
@@ -147,12 +164,12 @@ func (b *Board) Post(s Stream, key any, steps []Step) error {
 }
 
 // queue gives s the steps, with each run of stores and the meeting after it in one call.
-func queue(s Stream, steps []Step, meet func(stores []device.Word, work func()) error) (err error) {
+func queue(s Stream, steps []Step, meet func(stores []device.Word, step *Step) error) (err error) {
 	stores := make([]device.Word, 0, 4)
 	for i := 0; i < len(steps) && err == nil; i++ {
 		switch step := &steps[i]; {
 		case step.Work != nil:
-			err, stores = meet(stores, step.Work), stores[:0]
+			err, stores = meet(stores, step), stores[:0]
 		case step.Store.Size != 0:
 			stores = append(stores, step.Store)
 		default:
@@ -170,8 +187,18 @@ func queue(s Stream, steps []Step, meet func(stores []device.Word, work func()) 
 	return err
 }
 
-func (b *Board) meet(s Stream, stores []device.Word, cell int, number uint64) error {
+func (b *Board) meet(s Stream, stores []device.Word, probe device.Probe, cell int, number uint64) error {
 	w := b.words
+	if probe.Size != 0 {
+		probe.Number, probe.Gate, probe.Trigger, probe.Bell = number, b.at(&w.gate[cell]), b.at(&w.trigger[cell]), b.at(&w.bell)
+		if err := s.StoreAndWait(stores, 0, 0); err != nil {
+			return err
+		}
+		if err := s.Probe(probe); err != nil {
+			return err
+		}
+		return s.StoreAndWait(nil, probe.Gate, number)
+	}
 	stores = append(stores, device.Word{Addr: b.at(&w.trigger[cell]), Value: number, Size: 8, Ordered: true},
 		device.Word{Addr: b.at(&w.bell), Value: 1, Size: 8})
 	return s.StoreAndWait(stores, b.at(&w.gate[cell]), number)
@@ -186,6 +213,7 @@ func (b *Board) enter(key any) (*lane, error) {
 	}
 	l := b.lanes[key]
 	if l == nil {
+		b.pending()
 		l = &lane{key: key}
 		for l.cell < len(b.byCell) && b.byCell[l.cell] != nil {
 			l.cell++
@@ -208,6 +236,22 @@ func (b *Board) leave(l *lane) {
 	defer b.mu.Unlock()
 	l.posters--
 	b.retire(l)
+}
+
+// prune drops the work that probes have made needless.
+func (b *Board) prune(l *lane) {
+	for passed := atomic.LoadUint64(&b.words.gate[l.cell]); len(l.queue) > 0 && l.queue[0].number <= passed; {
+		l.queue[0], l.queue = post{}, l.queue[1:]
+	}
+}
+
+// pending retires the lanes that probes have emptied, and reports whether any is left.
+func (b *Board) pending() bool {
+	for _, l := range b.lanes {
+		b.prune(l)
+		b.retire(l)
+	}
+	return len(b.lanes) > 0
 }
 
 func (b *Board) retire(l *lane) {
@@ -236,10 +280,10 @@ func (b *Board) capture(s Stream, steps []Step) error {
 	if err != nil {
 		return err
 	}
-	return queue(s, steps, func(stores []device.Word, _ func()) error {
+	return queue(s, steps, func(stores []device.Word, step *Step) error {
 		cell := taken[0]
 		taken = taken[1:]
-		return b.meet(s, append(stores, device.Word{Addr: b.at(&b.words.gate[cell]), Size: 4}), cell, 1)
+		return b.meet(s, append(stores, device.Word{Addr: b.at(&b.words.gate[cell]), Size: 4}), step.Unless, cell, 1)
 	})
 }
 

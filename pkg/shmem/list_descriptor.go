@@ -80,7 +80,7 @@ func Receive[T any](rank int, dst Span[T]) Descriptor {
 }
 
 // WriteValue describes a store to an element on the PE with that rank, which may be this one. It takes
-// effect after the earlier puts and stores to that PE, as if a Fence came first.
+// effect after the stream's earlier puts and stores to that PE, as if a Fence came first.
 func WriteValue[T Integer](a *Array[T], rank, index int, value T) Descriptor {
 	return Descriptor{kind: verbWrite, rank: rank, array: blockOf(a), index: index, value: uint64(value)}
 }

@@ -13,7 +13,7 @@ func runList(t *testing.T, pe *PE, descriptors ...Descriptor) error {
 	return must(pe.Prepare(descriptors...)).Run(t.Context())
 }
 
-// place returns a span of that kind (a slice, the host heap or the device heap) and a way to read it.
+// placeWords returns a span of that kind (a slice, the host heap or the device heap) and a way to read it.
 func placeWords(t *testing.T, pe *PE, kind int, words []uint64) (Span[uint64], func() []uint64) {
 	if kind == 0 {
 		return Slice(words), func() []uint64 { return words }

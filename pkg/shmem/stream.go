@@ -87,11 +87,11 @@ func (l *List) steps(s scope) (steps []trigger.Step) {
 			first++
 			continue
 		}
-		end := first + 1
-		for end < len(l.entries) && !l.entries[end].direct(l.pe) {
+		end, probe := first+1, l.entries[first].probe(l.pe)
+		for probe.Size == 0 && end < len(l.entries) && !l.entries[end].direct(l.pe) && l.entries[end].probe(l.pe).Size == 0 {
 			end++
 		}
-		steps = append(steps, trigger.Step{Work: l.work(s, first, end)})
+		steps = append(steps, trigger.Step{Work: l.work(s, first, end), Unless: probe})
 		first = end
 	}
 	return steps
@@ -129,6 +129,25 @@ func (e *entry) direct(pe *PE) bool {
 	}
 	// On this PE the two ends might overlap.
 	return e.local.total == 0 || e.local.deviceAddress() != 0 && e.rank != pe.rank
+}
+
+var orders = [...]uint64{
+	Equal: cudrv.Same, NotEqual: cudrv.Below | cudrv.Above, Greater: cudrv.Above,
+	GreaterEqual: cudrv.Same | cudrv.Above, Less: cudrv.Below, LessEqual: cudrv.Below | cudrv.Same,
+}
+
+// probe lets the GPU watch a device word that mapped PEs store to, which the host could see only by
+// copying. It is zero for other entries, and in a job with a network, where waits take no SM.
+func (e *entry) probe(pe *PE) (p device.Probe) {
+	if e.kind != verbWait || e.step != 0 || !pe.whole() || e.array.memory != Device {
+		return p
+	}
+	sign := uint64(1) << (8*e.array.size - 1)
+	p = device.Probe{Addr: pe.deviceHeap.Base + e.array.at(e.index), Size: e.array.size, Value: e.value & (sign<<1 - 1), Accept: orders[e.cmp]}
+	if e.signed {
+		p.Flip = sign
+	}
+	return p
 }
 
 func (e *entry) appendSteps(pe *PE, steps []trigger.Step) []trigger.Step {

@@ -3,6 +3,7 @@ package shmem
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -39,6 +40,7 @@ func TestStreamOperationsRunInOrderWithKernels(t *testing.T) {
 						{Put(inbox, other, 0, out), barrier},
 						{Get(in, mine, other, 0), Complete(), barrier},
 						{Send(other, out), Receive(other, in), Complete()},
+						{OnTeam(pe.World(), Broadcast([]Span[uint64]{out, in}[pe.Rank()], 0)), OnTeam(pe.World(), Broadcast([]Span[uint64]{in, out}[pe.Rank()], 1))},
 					} {
 						s.post(exchange...)
 						s.accumulate(mine, inbox, 3)
@@ -117,6 +119,36 @@ func TestStreamsOfOnePEWaitForEachOther(t *testing.T) {
 			expectEqual("the flags", contents(flags), slices.Repeat([]uint32{7}, n+1))
 		})
 	})
+}
+
+func TestStreamWaitsCompareAsTheirType(t *testing.T) {
+	withStreams(t, func(t *testing.T, cfg Config) {
+		run(t, 1, cfg, func(pe *PE) {
+			s := newTestStream(pe)
+			defer s.close()
+			testStreamWaits[int32](t, s, -5, 3)
+			testStreamWaits[uint32](t, s, 3, 1<<31)
+			testStreamWaits[int64](t, s, -1<<40, 3)
+			testStreamWaits[uint64](t, s, 3, 1<<63)
+		})
+	})
+}
+
+// testStreamWaits has each comparison hold a stream at one value, and let it go at another.
+func testStreamWaits[T Integer](t *testing.T, s *testStream, low, high T) {
+	a := must(Alloc[T](t.Context(), s.pe, 3, Device))
+	for cmp, c := range map[Cmp][3]T{ // the value, a word that holds, and one that does not
+		Equal: {low, high, low}, NotEqual: {low, low, high}, Greater: {low, low, high},
+		GreaterEqual: {high, low, high}, Less: {high, high, low}, LessEqual: {low, high, low},
+	} {
+		check(a.CopyIn(0, []T{^T(0), c[1], ^T(0)}))
+		s.post(WaitValue(a, 1, cmp, c[0]))
+		time.Sleep(2 * time.Millisecond)
+		expect(!s.done(), "a stream has passed its wait for %T %d %v %d", low, c[1], cmp, c[0])
+		check(a.CopyIn(1, c[2:]))
+		s.post(WaitValue(a, 1, cmp, c[0]))
+		s.finish(t.Context())
+	}
 }
 
 func TestStreamInvalidEntryPostsNothing(t *testing.T) {
@@ -274,10 +306,8 @@ func TestStreamGraphOutlivesItsPE(t *testing.T) {
 }
 
 func TestStreamCellsOfClosedGraphsAreReused(t *testing.T) {
-	withStreams(t, func(t *testing.T, cfg Config) {
-		if cfg.rig.endpoint != nil || cfg.Transport != "ipc" {
-			return
-		}
+	test := func(t *testing.T, cfg Config) {
+		cfg.Transport = "ipc"
 		run(t, 1, cfg, func(pe *PE) {
 			ctx, s := t.Context(), newTestStream(pe)
 			defer s.close()
@@ -299,7 +329,12 @@ func TestStreamCellsOfClosedGraphsAreReused(t *testing.T) {
 			s.finish(ctx)
 			expect(contents(flag)[0] == 1, "the graph did not run")
 		})
+	}
+	t.Run("standin", func(t *testing.T) {
+		cfg, _ := withStandIn(t, small())
+		test(t, cfg)
 	})
+	t.Run("gpu", func(t *testing.T) { test(t, withGPU(t, small())) })
 }
 
 func TestGPUStreamNeedsNoSMOverTheNetwork(t *testing.T) {
@@ -316,8 +351,9 @@ func TestGPUStreamNeedsNoSMOverTheNetwork(t *testing.T) {
 		defer func() { check(errors.Join(buffer.Free(), state.Free())) }()
 		want := ramp(uint64(other)<<32, n)
 		check(errors.Join(mine.CopyIn(0, ramp(uint64(pe.Rank())<<32, n)), buffer.CopyIn(0, ramp(uint64(pe.Rank())<<32, n))))
+		adopted := must(pe.device.AdoptStream(s.real.Handle())) // which is not told of the capture
 		graph := s.capture(func() {
-			s.post(Get(got.Span(n, n), mine, other, 0), Send(other, OnGPU(buffer, 0, n)), Receive(other, OnGPU(buffer, n, n)), Quiet())
+			check(pe.Post(adopted, Get(got.Span(n, n), mine, other, 0), Send(other, OnGPU(buffer, 0, n)), Receive(other, OnGPU(buffer, n, n)), Quiet()))
 		})
 		defer graph.close()
 		check(pe.Barrier(ctx))
@@ -365,25 +401,37 @@ func TestGPUStreamQueuedFarAhead(t *testing.T) {
 	})
 }
 
-// More streams wait than the GPU has hardware queues, and the proxy's copies must pass them.
+// A waiting stream takes up one of the GPU's 32 hardware queues, and the proxy's copies need some too.
 func TestGPUStreamsOutnumberTheHardwareQueues(t *testing.T) {
 	cfg := overFabric(t, withOpenGPU(t, small()), "fabric:tcp")
-	cfg.Timeout = 2 * time.Second
+	cfg.Timeout, cfg.Logger = time.Second, slog.New(slog.DiscardHandler)
 	run(t, 1, cfg, func(pe *PE) {
-		flag := must(Alloc[uint64](t.Context(), pe, 1, Device))
+		flag, round := must(Alloc[uint64](t.Context(), pe, 1, Device)), uint64(0)
 		var streams []*testStream
 		for range 80 {
 			streams = append(streams, newTestStream(pe))
 			defer streams[len(streams)-1].close()
 		}
-		for _, s := range streams {
-			s.post(WaitValue(flag, 0, Equal, 1))
+		together := func(streams []*testStream) error {
+			round++
+			for _, s := range streams {
+				s.post(WaitValue(flag, 0, Equal, round))
+			}
+			time.Sleep(2 * time.Millisecond)
+			check(flag.P(0, 0, round))
+			for _, s := range streams {
+				s.synchronize()
+			}
+			return pe.Acknowledge()
 		}
-		time.Sleep(20 * time.Millisecond)
-		check(flag.P(0, 0, 1))
-		for _, s := range streams {
-			s.finish(t.Context())
+		for _, n := range []int{1, 16} {
+			for first := 0; first < len(streams); first += n {
+				err := together(streams[first:][:n])
+				expect(err == nil, "%d streams from number %d on: %v", n, first, err)
+			}
 		}
+		err := together(streams)
+		expect(err == nil || errors.Is(err, ErrTimeout) && strings.Contains(err.Error(), "hardware queues"), "error %v", err)
 	})
 }
 

@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -8,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/idle"
 )
@@ -112,3 +114,32 @@ func (s *UserStream) Close() error { return errors.Join(s.raw.Close(), s.raw.gpu
 
 // Pointer returns device memory for a function that plays a kernel.
 func (g *GPU) Pointer(at uint64) unsafe.Pointer { return unsafe.Pointer(&g.reach(at, 1)[0]) }
+
+// Probe is as in cudrv.Stream, but looks only a few times.
+func (s *UserStream) Probe(p device.Probe) error {
+	g := s.raw.gpu
+	if g.reach(p.Addr, int(p.Size)) == nil || !g.atomics.Load() {
+		return fmt.Errorf("wait for the word at %#x: not device memory, or the kernel is not loaded", p.Addr)
+	}
+	set := func(at, size uint64) {
+		store(task{dst: g.host(at, int(size)), word: device.Word{Value: p.Number, Size: uint32(size)}})
+	}
+	s.Launch(func() {
+		g.SMs.RLock()
+		defer g.SMs.RUnlock()
+		for range 8 {
+			seen := uint64(atomic.LoadUint32((*uint32)(g.Pointer(p.Addr))))
+			if p.Size == 8 {
+				seen = atomic.LoadUint64((*uint64)(g.Pointer(p.Addr)))
+			}
+			if p.Accept&(cudrv.Below<<(1+cmp.Compare(seen^p.Flip, p.Value^p.Flip))) != 0 {
+				set(p.Gate, 4)
+				return
+			}
+			idle.Yield()
+		}
+		set(p.Trigger, 8)
+		set(p.Bell, 8)
+	})
+	return nil
+}

@@ -1,0 +1,41 @@
+package cudrv
+
+import (
+	_ "embed"
+	"errors"
+	"structs"
+	"unsafe"
+)
+
+//go:embed probe.ptx
+var probePTX []byte
+
+// How a probe's word may compare with its value.
+const (
+	Below = 1 << iota
+	Same
+	Above
+)
+
+// Probe is a short wait for a word of device memory, in a kernel of one thread. If the word comes to
+// be acceptable, the kernel stores the low half of Number at Gate. Otherwise it stores Number at
+// Trigger and at Bell.
+type Probe struct {
+	_          structs.HostLayout
+	Addr, Size uint64 // the word has 4 or 8 bytes
+	Value      uint64
+	Flip       uint64 // the sign bit of a signed word, or zero
+	Accept     uint64 // any of Below, Same and Above
+
+	Number, Gate, Trigger, Bell uint64
+}
+
+// Probe queues p. It needs LoadAtomics, and room on an SM for one warp.
+func (s *Stream) Probe(p Probe) error {
+	f := s.ctx.atomics.probe.Load()
+	if f == nil {
+		return errors.New("wait for a word: the kernel is not loaded")
+	}
+	one := [3]uint32{1, 1, 1}
+	return s.Launch(f, one, one, 0, unsafe.Slice((*byte)(unsafe.Pointer(&p)), unsafe.Sizeof(p)))
+}
