@@ -1,4 +1,4 @@
-// The stream benchmark's kernels, which follow kernels.cu. One block runs each.
+// Follows kernels.cu, for the stream benchmark. One block runs each kernel.
 
 // The same as `advance` in stream.go.
 __device__ __forceinline__ void advance(u64* outbox, const u64* inbox, u64 words, u64 key) {
