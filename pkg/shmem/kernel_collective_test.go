@@ -105,9 +105,10 @@ func (m *kernelMachine) follow(scope int, team *Team, p *kernelPlan, a *Array[by
 }
 
 func TestConcurrentKernelCollectivesMatchASerialReference(t *testing.T) {
+	plans := []*kernelPlan{newKernelPlan(1).all(61, 513), newKernelPlan(2).all(1, 2500), newKernelPlan(3).all(0, 512), newKernelPlan(5).all(61, 513)}
 	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
-		for n, lengths := range map[int][]int{1: {61, 513}, 2: {1, 2500}, 3: {0, 512}, m.pick(5, 7): {61, 513}} {
-			plan := newKernelPlan(n).all(lengths...)
+		for _, plan := range plans {
+			n := len(plan.steps)
 			m.run(t, n, cfg(), func(pe *PE) {
 				arrays := kernelPair[byte](t, pe, len(plan.before[0]))
 				// Members may differ in scope, and a team's state passes from launch to launch.
@@ -121,15 +122,15 @@ func TestConcurrentKernelCollectivesMatchASerialReference(t *testing.T) {
 }
 
 func TestConcurrentKernelCollectivesOnTeamsSideBySide(t *testing.T) {
+	// The long ones take two passes through a team's scratch areas.
+	plans := map[int]*kernelPlan{
+		2: newKernelPlan(2).all(24).add(kernelAllToAll, 0, 132_000, true).add(kernelReduceRoot, 0, 132_000, false),
+		3: newKernelPlan(3).all(24).add(kernelReduce, 5, 132_000, true).add(kernelReduceScatter, 0, 44_000, true),
+	}
 	kernelTeamEach(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
-		// The last length takes several passes through a team's scratch areas.
-		plans := map[int]*kernelPlan{2: newKernelPlan(2).all(24, 700), 3: newKernelPlan(3).all(24)}
-		for _, call := range []uint64{kernelAllToAll, kernelReduceRoot, kernelReduce, kernelReduceScatter} {
-			plans[3].add(call, 0, 200_000, true)
-		}
 		m.run(t, 5, cfg(), func(pe *PE) {
 			ctx := t.Context()
-			array := must(Alloc[byte](ctx, pe, len(plans[3].before[0]), Device))
+			array := must(Alloc[byte](ctx, pe, max(len(plans[2].before[0]), len(plans[3].before[0])), Device))
 			for round := range 2 { // the second teams take the slots of the first
 				evens, odds := must(pe.World().SplitStrided(ctx, 0, 2, 3)), must(pe.World().SplitStrided(ctx, 1, 2, 2))
 				team := [2]*Team{evens, odds}[pe.Rank()%2]

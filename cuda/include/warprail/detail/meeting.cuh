@@ -226,19 +226,21 @@ class Meetings {
   int why_ = 0;
 };
 
-/// With no data to share out, the leader meets the others alone.
+/// A block's leader meets the others alone, which spares the block most of its barriers. A warp is
+/// quicker together.
 template <class Scope>
 WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
-  Scope::any(false);
-  Status status = WARPRAIL_OK;
-  if (Scope::rank() == 0) {
-    Meetings<Thread> meetings(ctx, team);
+  if constexpr (kIsBlock<Scope>) {
+    Scope::any(false);
+    const Status status = Scope::rank() == 0 ? barrier<Thread>(ctx, team, call) : WARPRAIL_OK;
+    if (WARPRAIL_MOSTLY(!Scope::any(status != WARPRAIL_OK))) return WARPRAIL_OK;
+    return Scope::any(status == WARPRAIL_MISMATCH) ? WARPRAIL_MISMATCH : agree<Scope>(status);
+  } else {
+    Meetings<Scope> meetings(ctx, team);
     meetings.claim(call << WARPRAIL_CLAIM_CALL_SHIFT);
     if (meetings.enter(call == WARPRAIL_CALL_BARRIER)) meetings.meet(true);
-    status = meetings.result();
+    return meetings.result();
   }
-  if (WARPRAIL_MOSTLY(!Scope::any(status != WARPRAIL_OK))) return WARPRAIL_OK;
-  return Scope::any(status == WARPRAIL_MISMATCH) ? Status{WARPRAIL_MISMATCH} : agree<Scope>(status);
 }
 
 }  // namespace detail

@@ -22,6 +22,9 @@ struct Thread {
 template <class Scope>
 constexpr bool kIsThread = Scope::kInline == Thread::kInline;
 
+template <class Scope>
+constexpr bool kIsBlock = false;
+
 #ifdef __CUDACC__
 
 struct Block {
@@ -33,6 +36,9 @@ struct Block {
   }
   static WARPRAIL_INLINE bool any(bool mine) { return __syncthreads_or(mine); }
 };
+
+template <>
+inline constexpr bool kIsBlock<Block> = true;
 
 struct Warp {
   static constexpr u64 kInline = 2048;
