@@ -3,7 +3,7 @@
 // A short call's data rides in the votes of the team's meetings. In a long one, members only read from
 // each other: from the caller's symmetric memory where all name the same, and otherwise from windows
 // of their scratch memory, which take turns. A meeting stands between a write and its readers, and
-// one ends the call. So nobody writes to another's memory, and nobody needs a member that has returned.
+// two end the call. So nobody writes to another's memory, and nobody needs a member that has returned.
 package collective
 
 import (
@@ -139,6 +139,9 @@ func (t *Team) long() {
 	default:
 		t.allToAll()
 	}
+	// A member that gives up in the first meeting may reuse memory that others are still reading. They
+	// would find its vote there, but not in the second.
+	t.meet()
 	t.meet()
 }
 

@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/ipc"
@@ -39,6 +40,10 @@ type circles struct {
 	past    []uint64 // the last calls of some that have been dissolved
 	outside *peer    // the first that was left out
 	changed bool     // more have been since the survivors were counted
+
+	lastMet time.Duration
+	streak  int
+	waits   atomic.Int32 // of collective calls in a streak
 }
 
 // World returns the circle of the whole job.
@@ -84,10 +89,36 @@ func (c *Circle) Members() []int { return c.members }
 func (c *Circle) Break(cause error) {
 	c.e.lock()
 	defer c.e.mu.Unlock()
-	c.fail(cause)
+	_ = c.fail(cause)
+}
+
+// Skip is Break for a call that has not met, and is not repeated. The world's circle is left alone once
+// it serves the survivors: calls that need every PE fail anyway.
+func (c *Circle) Skip(cause error) {
+	c.e.lock()
+	defer c.e.mu.Unlock()
+	if c.slot != 0 || c.e.circles.outside == nil {
+		_ = c.fail(cause)
+	}
+}
+
+// Deserted reports that a PE has given up a circle, after its call of that number.
+func (e *Engine) Deserted(rank, slot int, serial, last uint64) {
+	e.lock()
+	defer e.mu.Unlock()
+	if uint(slot) >= ipc.Slots || rank == e.cfg.Rank {
+		return
+	}
+	if c := e.circles.all[slot]; c != nil && c.serial == serial {
+		c.excuse(e.peer(rank), []uint64{last})
+	}
 }
 
 func (c *Circle) fail(cause error) error {
+	// Members that were not in the call cannot know that an outsider's loss has ended it.
+	if c.broken == nil && c.absent == nil && c.slot != 0 && errors.Is(cause, errs.ErrPeerLost) && c.e.cfg.Desert != nil {
+		c.e.cfg.Desert(c.slot, c.serial, c.finished.Load())
+	}
 	c.broken = cmp.Or(c.broken, cause)
 	c.upset.Store(true)
 	return cause

@@ -39,8 +39,9 @@ type Config struct {
 	PeerTimeout time.Duration // the silence after which a peer is lost; zero for never
 	Spin        bool
 	Logger      *slog.Logger
-	Accuse      func(rank int)      // called, under the mutex, when the fabric fails to reach a PE; may be nil
-	Stalled     func(report string) // called, under the mutex, when a wait times out; may be nil
+	Accuse      func(rank int)                      // called, under the mutex, when the fabric fails to reach a PE; may be nil
+	Desert      func(slot int, serial, last uint64) // called, under the mutex, to tell a broken circle's members; may be nil
+	Stalled     func(report string)                 // called, under the mutex, when a wait times out; may be nil
 }
 
 // Layout divides a heap. Kernels are told only of the first part, and the gap is out of their range.

@@ -78,13 +78,17 @@ func (t *Team) Start(ctx context.Context, c Collective) *Request {
 	}
 	place := t.turns.join()
 	go func() {
-		defer close(r.done)
-		if r.err = t.turns.awaitOr(ctx, place, t.circle.Break); r.err != nil {
+		if r.err = awaitPlace(ctx, place); r.err != nil {
+			close(r.done)
+			<-place // the calls before it go on
+			t.circle.Skip(r.err)
+			t.turns.end()
 			return
 		}
+		defer close(r.done)
 		defer t.turns.end()
 		if r.err = t.run(ctx, &c); r.err != nil && !t.meeting.Met {
-			t.circle.Break(r.err)
+			t.circle.Skip(r.err)
 		}
 	}()
 	return r

@@ -19,16 +19,19 @@ const maxAccusations = 8
 
 // question is asked of every PE. One that a build does not know gets no answer.
 type question struct {
-	Kind  string
-	From  int    `json:",omitzero"`
-	About int    `json:",omitzero"` // a PE that is lost
-	Call  uint64 `json:",omitzero"`
+	Kind   string
+	From   int    `json:",omitzero"`
+	About  int    `json:",omitzero"` // a PE that is lost
+	Slot   int    `json:",omitzero"`
+	Serial uint64 `json:",omitzero"`
+	Call   uint64 `json:",omitzero"`
 }
 
 const (
 	askReport     = "report"     // answer with a stall report
 	askLog        = "log"        // log one
 	askVerdict    = "verdict"    // answer with the outcome of Call, if it was completed
+	askDesertion  = "desertion"  // the team in Slot with Serial is broken after Call
 	askAccusation = "accusation" // the fabric does not reach About
 )
 
@@ -72,6 +75,8 @@ func (pe *PE) answer(text []byte) []byte {
 			text, _ = json.Marshal(o) // plain data
 			return text
 		}
+	case askDesertion:
+		pe.engine.Deserted(q.From, q.Slot, q.Serial, q.Call)
 	case askAccusation:
 		pe.engine.Accused(q.About, q.From)
 	}
@@ -83,6 +88,10 @@ func (pe *PE) accuse(rank int) {
 	if pe.accusations.Add(1) <= maxAccusations {
 		go pe.ask(context.Background(), answerTime, question{Kind: askAccusation, About: rank})
 	}
+}
+
+func (pe *PE) desert(slot int, serial, last uint64) {
+	go pe.ask(context.Background(), answerTime, question{Kind: askDesertion, Slot: slot, Serial: serial, Call: last})
 }
 
 // settle turns a call that a loss has interrupted into a success, if any survivor has completed it.

@@ -137,6 +137,9 @@ func (t *Team) split(ctx context.Context, name string, mine call, ranks []int) (
 			}
 		}
 		err := t.agree(ctx, name, mine, verdict[:], mergeBids)
+		if err == nil && mine[0] == callSurvivors && t.meeting.Group == group { // this one ends alike on all
+			_, err = pe.agree(ctx, name, mine)
+		}
 		switch {
 		case err != nil:
 			t.circle.Break(err) // even if it did not meet, the others are midway

@@ -27,13 +27,8 @@ func (q *turns) join() (place chan struct{}) {
 	return place
 }
 
-// await returns nil once it is that place's turn.
-func (q *turns) await(ctx context.Context, place chan struct{}) error {
-	return q.awaitOr(ctx, place, nil)
-}
-
-// awaitOr is await, and calls quit, unless that is nil, before it gives up the place.
-func (q *turns) awaitOr(ctx context.Context, place chan struct{}, quit func(error)) error {
+// awaitPlace returns nil once it is that place's turn. After an error the place is still in the queue.
+func awaitPlace(ctx context.Context, place chan struct{}) error {
 	if place == nil {
 		return nil
 	}
@@ -42,12 +37,17 @@ func (q *turns) awaitOr(ctx context.Context, place chan struct{}, quit func(erro
 		return nil
 	case <-ctx.Done():
 	}
-	err := context.Cause(ctx)
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("wait for another collective call of this PE: %w: %w", ErrTimeout, err)
+		return fmt.Errorf("wait for another collective call of this PE: %w: %w", ErrTimeout, context.Cause(ctx))
 	}
-	if quit != nil {
-		quit(err)
+	return context.Cause(ctx)
+}
+
+// await is awaitPlace, and gives the place up after an error.
+func (q *turns) await(ctx context.Context, place chan struct{}) error {
+	err := awaitPlace(ctx, place)
+	if err == nil {
+		return nil
 	}
 	q.mu.Lock()
 	i := slices.Index(q.waiting, place)
