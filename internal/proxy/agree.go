@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
@@ -171,6 +172,11 @@ func (c *Circle) persist(ctx context.Context, m *Meeting, hops []hop) error {
 	}
 	defer e.mu.Unlock()
 	e.burst = 0
+	s, now := &e.circles, idle.Now()
+	if now-s.lastMet > streakGap {
+		s.streak = 0
+	}
+	s.streak, s.lastMet = s.streak+1, now
 	for i := range hops {
 		if i > 0 || !c.mapped {
 			c.post(&hops[i], call)
@@ -244,7 +250,17 @@ func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64)
 	return nil
 }
 
+// That many meetings, each within streakGap of the one before, make a streak.
+const streakLength, streakGap = 8, 50 * time.Millisecond
+
+// await lets the proxy sleep meanwhile, in a streak. A collective goes at the pace of its slowest member,
+// so one caller that shares a core with a spinning proxy holds up all. After a lone barrier, though,
+// the proxy should be ready at once.
 func (c *Circle) await(ctx context.Context, name string, p *peer, done func() (bool, error)) error {
+	if s := &c.e.circles; s.streak >= streakLength {
+		s.waits.Add(1)
+		defer s.waits.Add(-1)
+	}
 	return c.e.awaitAt(ctx, c.e.pace.collective, name, p, done)
 }
 

@@ -116,8 +116,8 @@ func (e *Engine) run(policy idle.Policy) {
 // standAside leaves the engine to callers for a while. It returns the count of their calls, and
 // whether they are still coming.
 func (e *Engine) standAside(policy idle.Policy) (calls uint64, coming bool) {
-	spin := e.pace.roomy || e.cfg.Spin
 	for start := idle.Now(); !e.closing.Load(); {
+		spin := e.cfg.Spin || e.pace.roomy && (e.circles.waits.Load() == 0 || e.drivers.Load() == 0)
 		calls = e.calls.Load()
 		if !spin {
 			e.sleeper.Sleep(idle.Nothing, asideLimit)

@@ -59,8 +59,10 @@ const (
 	PullSize = 24
 	// KeySize is what a key adds to a body.
 	KeySize = 80
-	// MinBallot and MaxBallot bound the length of a Vote's ballot.
-	MinBallot, MaxBallot = 40, 2040
+	// MinBallot is the least length of a Vote's ballot.
+	MinBallot = 40
+	// MaxBallot is the greatest.
+	MaxBallot = 2040
 	// VoteBoxes counts the boxes for one PE's votes.
 	VoteBoxes = 64
 

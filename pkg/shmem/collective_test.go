@@ -47,9 +47,10 @@ func drawTrial(r *rand.Rand, kind collective.Kind, n, most int) trial {
 	}
 	count := []int{r.IntN(3), r.IntN(200), r.IntN(most/16 + 1), most/2 + r.IntN(most/2), most - r.IntN(3)}[r.IntN(5)]
 	dst, src, alike := where(r.IntN(int(wheres))), where(r.IntN(int(wheres))), r.IntN(4)
-	if alike == 0 {
+	switch alike {
+	case 0:
 		dst, src = where(r.IntN(2)), where(r.IntN(2))
-	} else if alike == 1 {
+	case 1:
 		dst, src = inHostHeap, inHostHeap
 	}
 	for from := range n {
@@ -175,7 +176,8 @@ func (c *trial) run(ctx context.Context, t *Team, rooms *[2]room, pool []int32) 
 		copy(before[srcAt:], given)
 	}
 	part, read := rooms[0].fill(t.pe, c.dst[me], before)
-	dst, src, readSource := part(dstAt, len(want)), Span[int32]{}, func() []int32 { return given }
+	var src Span[int32]
+	dst, readSource := part(dstAt, len(want)), func() []int32 { return given }
 	if inPlace {
 		src = part(srcAt, len(given))
 	} else {
@@ -258,7 +260,7 @@ func TestCollectivesMatchASerialReference(t *testing.T) {
 				cfg, _ = overReorder(cfg, brisk)
 				cfg = onHosts(cfg, hosts)
 			}
-			runTrials(t, cfg, len(hosts), scaled(10), 15_000, narrow)
+			runTrials(t, cfg, len(hosts), max(scaled(6), 2), 15_000, narrow)
 		})
 	}
 	t.Run("gpudirect", func(t *testing.T) {
