@@ -177,25 +177,47 @@ func TestSurvivorsAllocateWithoutThoseThatClosed(t *testing.T) {
 }
 
 func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
-	for _, transport := range []string{"ipc", "fabric:tcp"} {
-		cfg := overFabric(t, small(), "fabric:tcp")
-		cfg.Transport = transport
-		voted, done := kernelMeeting(3), kernelMeeting(3)
+	// PE 0 hears of the loss while it waits for PE 1, which either has all the votes by then, or comes later.
+	for _, late := range []bool{false, true} {
+		cfg, network := overReorder(small(), reorder.Options{})
+		met, voted, ended, done := kernelMeeting(3), kernelMeeting(3), kernelMeeting(2), kernelMeeting(3)
 		run(t, 3, cfg, func(pe *PE) {
 			ctx := t.Context()
+			alloc := func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) }
+			lose := func() { pe.engine.Lose(2, &PeerError{Rank: 2, Err: ErrPeerLost}, true) }
+			check(pe.Barrier(ctx))
 			defer done()
-			if pe.Rank() == 2 { // its first vote is all that PE 0 needs of it, and PE 1 needs the second
+			if met(); pe.Rank() == 2 {
+				if !late {
+					network.Hold(0)
+				}
 				short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 				defer cancel()
 				_, err := Alloc[int](short, pe, 1, Host)
-				expectError(err, ErrTimeout, 1)
 				voted()
+				expectError(err, ErrTimeout, -1)
 				return
 			}
-			voted()
-			pe.engine.Lose(2, &PeerError{Rank: 2, Err: ErrPeerLost}, true)
-			x := survive(pe, func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) })
-			y := survive(pe, func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) })
+			if voted(); pe.Rank() == 1 && late {
+				ended()
+			}
+			var x *Array[int]
+			var err error
+			if pe.Rank() == 0 {
+				time.AfterFunc(100*time.Millisecond, lose)
+				x, err = alloc()
+				network.Resume(0)
+				ended()
+			} else if x, err = alloc(); !late {
+				ended()
+			}
+			if lose(); late {
+				expectError(err, ErrPeerLost, 2)
+			}
+			if survivors(ctx, pe, 1); err != nil {
+				x = must(alloc())
+			}
+			y := must(alloc())
 			check(x.P(1-pe.Rank(), 0, 5))
 			must(WaitUntil(ctx, x, 0, Equal, 5))
 			expect(y.Local()[0] == 0, "the put hit the wrong array")
