@@ -37,11 +37,12 @@ var (
 type atomicsKernel struct {
 	loading  sync.Mutex
 	function atomic.Pointer[Function]
-	probe    atomic.Pointer[Function]
+
+	probe, storeUnless atomic.Pointer[Function]
 }
 
-// LoadAtomics loads the kernels of Stream.Atomics and Stream.Probe, which stay for as long as the process does.
-// Until it has once succeeded, it may wait for running kernels.
+// LoadAtomics loads the kernels of Stream.Atomics, Probe and StoreUnless, which stay for as long as the
+// process does. Until it has once succeeded, it may wait for running kernels.
 func (c *Context) LoadAtomics() error {
 	c.atomics.loading.Lock()
 	defer c.atomics.loading.Unlock()
@@ -57,6 +58,7 @@ func (c *Context) LoadAtomics() error {
 		return errors.Join(fmt.Errorf("load the kernel that waits for a word: %w", err), c.Defer(m.Unload))
 	}
 	c.atomics.probe.Store(probe.Functions["warprail_probe"])
+	c.atomics.storeUnless.Store(probe.Functions["warprail_store_unless"])
 	c.atomics.function.Store(m.Functions["warprail_atomics"])
 	return nil
 }

@@ -39,3 +39,14 @@ func (s *Stream) Probe(p Probe) error {
 	one := [3]uint32{1, 1, 1}
 	return s.Launch(f, one, one, 0, unsafe.Slice((*byte)(unsafe.Pointer(&p)), unsafe.Sizeof(p)))
 }
+
+// StoreUnless queues a kernel that stores w behind the stream's earlier writes, unless the 8 bytes of
+// pinned memory at halt are then other than zero. It needs what Probe does.
+func (s *Stream) StoreUnless(w Word, halt uint64) error {
+	f := s.ctx.atomics.storeUnless.Load()
+	if f == nil {
+		return errors.New("store a word: the kernel is not loaded")
+	}
+	one, params := [3]uint32{1, 1, 1}, [...]uint64{w.Addr, uint64(w.Size), w.Value, halt}
+	return s.Launch(f, one, one, 0, unsafe.Slice((*byte)(unsafe.Pointer(&params)), unsafe.Sizeof(params)))
+}

@@ -123,6 +123,7 @@ type Engine struct {
 	barrier  atomic.Uint32 // added to for its effect as a memory fence
 	closing  atomic.Bool
 	troubled atomic.Bool  // an error sticks, or the engine has stopped
+	mirror   *uint64      // of troubled, for the GPU; under the mutex, and may be nil
 	detours  atomic.Int64 // items on their way to mapped PEs
 	sleeper  *idle.Sleeper
 	running  sync.WaitGroup

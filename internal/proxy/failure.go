@@ -62,7 +62,7 @@ func (e *Engine) stop(err error) {
 
 // sound tells kernels and parked callers of a new error.
 func (e *Engine) sound() {
-	e.troubled.Store(true)
+	e.setTroubled(true)
 	e.unpark()
 	if e.kernels.ring == nil {
 		return
@@ -121,7 +121,7 @@ func (e *Engine) acknowledge() error {
 		return nil
 	}
 	e.failures = failures{}
-	e.troubled.Store(false)
+	e.setTroubled(false)
 	for _, p := range e.known {
 		p.blamed = false
 	}

@@ -40,6 +40,25 @@ func (e *Engine) Trouble() error {
 	return e.failures.sticky
 }
 
+// Mirror keeps a word at 1 while Trouble would return an error, and otherwise at 0. Nil ends that.
+func (e *Engine) Mirror(word *uint64) {
+	e.lock()
+	defer e.mu.Unlock()
+	e.mirror = word
+	e.setTroubled(e.troubled.Load())
+}
+
+func (e *Engine) setTroubled(troubled bool) {
+	if e.mirror != nil {
+		var word uint64
+		if troubled {
+			word = 1
+		}
+		atomic.StoreUint64(e.mirror, word)
+	}
+	e.troubled.Store(troubled)
+}
+
 // Nudge has sleeping waits check again.
 func (e *Engine) Nudge() {
 	e.lock()

@@ -1,4 +1,4 @@
-// Package trigger runs host code at a point in a GPU stream, using stream memory operations only.
+// Package trigger runs host code at a point in a GPU stream, by stream memory operations.
 //
 // # Protocol
 //
@@ -16,6 +16,8 @@
 //
 // Work that only waits for a device word can have a probe, if it may use an SM. That kernel watches the
 // word for a moment, and then either writes the gate's low half itself or sets the trigger.
+//
+// A store to the caller's memory is a kernel too, which does nothing while the board's halt word is set.
 package trigger
 
 import (
@@ -44,7 +46,9 @@ const (
 // words is a board's pinned memory. The triggers lie together, since pollers scan them.
 type words struct {
 	bell    uint64 // set by every post, for a poller that sleeps
-	_       [15]uint64
+	_       [7]uint64
+	halt    uint64
+	_       [7]uint64
 	trigger [cells]uint64
 	gate    [cells]uint64
 	ended   [cells]uint64 // set once a captured cell's graph is gone
@@ -57,6 +61,7 @@ const Size = uint64(unsafe.Sizeof(words{}))
 type Stream interface {
 	Copy(dst, src, n uint64) error
 	StoreAndWait(words []device.Word, gate, least uint64) error
+	StoreUnless(w device.Word, halt uint64) error
 	Probe(p device.Probe) error
 	Capturing() (bool, error)
 	NotifyEnd(word *uint64) error
@@ -66,8 +71,8 @@ type Stream interface {
 type Step struct {
 	Work     func()       // on the host, while the stream waits
 	Unless   device.Probe // with Work: a word that makes it needless, unless its Size is zero
-	Store    device.Word
-	Dst, Src uint64 // a copy between device addresses
+	Store    device.Word  // left out while the halt word is set
+	Dst, Src uint64       // a copy between device addresses
 	Length   uint64
 }
 
@@ -114,6 +119,9 @@ func New(memory []byte, address uint64, policy idle.Policy) *Board {
 	return &Board{words: (*words)(unsafe.Pointer(&memory[:Size][0])), address: address, policy: policy, lanes: map[any]*lane{}}
 }
 
+// Halt returns the word that, while it is not zero, makes streams leave out their stores.
+func (b *Board) Halt() *uint64 { return &b.words.halt }
+
 // at is the GPU's address of a word.
 func (b *Board) at(word *uint64) uint64 {
 	return b.address + uint64(uintptr(unsafe.Pointer(word))-uintptr(unsafe.Pointer(b.words)))
@@ -142,7 +150,7 @@ func (b *Board) Post(s Stream, key any, steps []Step) error {
 	defer b.leave(l)
 	l.posting.Lock()
 	defer l.posting.Unlock()
-	return queue(s, steps, func(stores []device.Word, step *Step) error {
+	return b.queue(s, steps, func(step *Step) error {
 		b.mu.Lock()
 		b.numbers[l.cell]++
 		number, probe := b.numbers[l.cell], step.Unless
@@ -152,7 +160,7 @@ func (b *Board) Post(s Stream, key any, steps []Step) error {
 		if uint32(number) == 0 { // only the host can carry into the gate's high half
 			probe = device.Probe{}
 		}
-		err := b.meet(s, stores, probe, l.cell, number)
+		err := b.meet(s, nil, probe, l.cell, number)
 		if err != nil {
 			b.mu.Lock()
 			l.queue = l.queue[:max(len(l.queue)-1, 0)]
@@ -163,26 +171,17 @@ func (b *Board) Post(s Stream, key any, steps []Step) error {
 	})
 }
 
-// queue gives s the steps, with each run of stores and the meeting after it in one call.
-func queue(s Stream, steps []Step, meet func(stores []device.Word, step *Step) error) (err error) {
-	stores := make([]device.Word, 0, 4)
+// queue gives s the steps, and leaves those with work to meet.
+func (b *Board) queue(s Stream, steps []Step, meet func(step *Step) error) (err error) {
 	for i := 0; i < len(steps) && err == nil; i++ {
 		switch step := &steps[i]; {
 		case step.Work != nil:
-			err, stores = meet(stores, step), stores[:0]
+			err = meet(step)
 		case step.Store.Size != 0:
-			stores = append(stores, step.Store)
+			err = s.StoreUnless(step.Store, b.at(&b.words.halt))
 		default:
-			if len(stores) > 0 {
-				err, stores = s.StoreAndWait(stores, 0, 0), stores[:0]
-			}
-			if err == nil {
-				err = s.Copy(step.Dst, step.Src, step.Length)
-			}
+			err = s.Copy(step.Dst, step.Src, step.Length)
 		}
-	}
-	if err == nil && len(stores) > 0 {
-		err = s.StoreAndWait(stores, 0, 0)
 	}
 	return err
 }
@@ -280,10 +279,10 @@ func (b *Board) capture(s Stream, steps []Step) error {
 	if err != nil {
 		return err
 	}
-	return queue(s, steps, func(stores []device.Word, step *Step) error {
+	return b.queue(s, steps, func(step *Step) error {
 		cell := taken[0]
 		taken = taken[1:]
-		return b.meet(s, append(stores, device.Word{Addr: b.at(&b.words.gate[cell]), Size: 4}), step.Unless, cell, 1)
+		return b.meet(s, []device.Word{{Addr: b.at(&b.words.gate[cell]), Size: 4}}, step.Unless, cell, 1)
 	})
 }
 

@@ -57,10 +57,14 @@ func (l *List) blame(i int, err error) error {
 
 // Run does from the CPU what Post has a stream do, and needs no GPU. It stops at the first error, and
 // returns that. If a descriptor has become invalid, or an error sticks to the PE, it runs none.
+// A collective that it skips after an error makes that team's later calls fail.
 func (l *List) Run(ctx context.Context) error {
 	err := l.check()
 	if err == nil {
-		err = l.run(ctx, cpuScope, 0, len(l.entries))
+		err = l.pe.engine.Trouble()
+	}
+	if err == nil {
+		err = l.run(ctx, cpuScope, 0, len(l.entries), nil)
 	}
 	if err != nil {
 		return fmt.Errorf("run a list: %w", err)
@@ -68,30 +72,73 @@ func (l *List) Run(ctx context.Context) error {
 	return nil
 }
 
-// run runs the entries from first up to end.
-func (l *List) run(ctx context.Context, s scope, first, end int) error {
-	if err := l.pe.engine.Trouble(); err != nil {
-		return err
-	}
+// run runs the entries from first up to end, and skips them once there is an error, which it may be
+// given. Every value advances either way, so that a list's values stay together.
+func (l *List) run(ctx context.Context, s scope, first, end int, failed error) error {
 	for i := first; i < end; i++ {
 		e := &l.entries[i]
-		err := e.check(l.pe)
-		if err == nil {
-			// A put that is waited for at once can do without the round trip of a quiet.
-			err = e.run(ctx, l.pe, s, i+1 < end && l.entries[i+1].kind == verbComplete)
+		value, called := e.advance(), false
+		if failed == nil {
+			err := e.check(l.pe)
+			if err == nil {
+				// A put that is waited for at once can do without the round trip of a quiet.
+				err = e.run(ctx, l.pe, s, value, i+1 < end && l.entries[i+1].kind == verbComplete)
+			}
+			if err == nil && e.kind == verbCollective {
+				called, err = true, e.meet(ctx)
+			}
+			if err != nil {
+				failed = l.blame(i, err)
+			}
 		}
-		if err != nil {
-			return l.blame(i, err)
+		if e.kind == verbCollective && !called {
+			e.skip(e.team.turns.join(), failed)
 		}
 	}
-	return nil
+	return failed
 }
 
-func (e *entry) run(ctx context.Context, pe *PE, s scope, blocking bool) error {
-	value := e.value
-	if e.step != 0 {
-		value += (e.runs.Add(1) - 1) * e.step
+// advance returns the value for this run.
+func (e *entry) advance() uint64 {
+	if e.step == 0 {
+		return e.value
 	}
+	return e.value + (e.runs.Add(1)-1)*e.step
+}
+
+// meet is Team.Do, but if the members do not meet, no later call can be taken for this one.
+func (e *entry) meet(ctx context.Context) error {
+	t, place := e.team, e.team.turns.join()
+	if err := awaitPlace(ctx, place); err != nil {
+		e.skip(place, err)
+		return err
+	}
+	defer t.turns.end()
+	err := t.run(ctx, e.call)
+	if err != nil && !t.meeting.Met {
+		t.circle.Skip(err)
+	}
+	return err
+}
+
+// skip breaks the team at a place in its queue, so that the calls before it go on.
+func (e *entry) skip(place chan struct{}, cause error) {
+	atTurn := func() {
+		e.team.circle.Skip(cause)
+		e.team.turns.end()
+	}
+	if place == nil {
+		atTurn()
+		return
+	}
+	go func() {
+		<-place
+		atTurn()
+	}()
+}
+
+// run does all of an entry but its collective call.
+func (e *entry) run(ctx context.Context, pe *PE, s scope, value uint64, blocking bool) error {
 	switch e.kind {
 	case verbPut, verbPutSignal, verbGet:
 		c := e.local.transfer(e.rank, blocking)
@@ -119,10 +166,7 @@ func (e *entry) run(ctx context.Context, pe *PE, s scope, blocking bool) error {
 	case verbSend, verbReceive:
 		return pe.startMessage(s, e.kind == verbSend, e.rank, e.local)
 	}
-	if err := pe.complete(ctx, s, e.kind == verbQuiet); err != nil || e.kind != verbCollective {
-		return err
-	}
-	return e.team.Do(ctx, *e.call)
+	return pe.complete(ctx, s, e.kind == verbQuiet)
 }
 
 func (e *entry) wait(ctx context.Context, s scope, value uint64) error {

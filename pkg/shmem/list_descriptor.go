@@ -80,7 +80,8 @@ func Receive[T any](rank int, dst Span[T]) Descriptor {
 }
 
 // WriteValue describes a store to an element on the PE with that rank, which may be this one. It takes
-// effect after the stream's earlier puts and stores to that PE, as if a Fence came first.
+// effect after the stream's earlier puts and stores to that PE, as if a Fence came first. In a job
+// with no network, call [PE.Fence] before launching a graph whose write must follow puts from Go.
 func WriteValue[T Integer](a *Array[T], rank, index int, value T) Descriptor {
 	return Descriptor{kind: verbWrite, rank: rank, array: blockOf(a), index: index, value: uint64(value)}
 }
@@ -92,10 +93,11 @@ func WaitValue[T Integer](a *Array[T], index int, cmp Cmp, value T) Descriptor {
 
 // Complete describes a wait for the transfers that were posted earlier to the same stream, or that were
 // run earlier from the CPU. After it their sources may change and their destinations on this PE are
-// filled. A put may still be on its way.
+// filled. A put may still be on its way. On a stream it also waits for the transfers that any graph has
+// started, and in a graph for those of all the PE's lists.
 func Complete() Descriptor { return Descriptor{kind: verbComplete} }
 
-// Quiet describes a Complete, and a wait until all of the PE's earlier puts, gets and atomics are
+// Quiet describes a wait until all of the PE's earlier puts, gets, atomics, sends and receives are
 // complete, as in [PE.Quiet].
 func Quiet() Descriptor { return Descriptor{kind: verbQuiet} }
 
@@ -105,8 +107,9 @@ func OnTeam(t *Team, c Collective) Descriptor {
 	return Descriptor{kind: verbCollective, team: t, call: &c}
 }
 
-// Advancing returns a WaitValue, WriteValue or PutSignal whose value grows by step each time that it has
-// run, so that every replay of a graph has a value of its own. Each List counts for itself.
+// Advancing returns a WaitValue, WriteValue or PutSignal whose value grows by step with each run of its
+// list, so that every replay of a graph has a value of its own. Each List counts for itself. A run counts
+// even if the descriptor fails or is skipped in it, so the values of a list stay together.
 func (d Descriptor) Advancing(step uint64) Descriptor {
 	d.step = step
 	return d

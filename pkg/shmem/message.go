@@ -26,7 +26,7 @@ const (
 	offerCount
 	answerLength
 	answerCount
-	withdrawn // set once this PE has abandoned a send, and may have reused its stage
+	withdrawn // set once this PE has abandoned a send, and may have reused its source or its stage
 
 	mailboxWords = 8
 )
@@ -191,7 +191,14 @@ func (c *conduit) offer(words ...uint64) error {
 }
 
 // send returns the receive's length.
-func (c *conduit) send(m *message) (uint64, error) {
+func (c *conduit) send(m *message) (theirs uint64, err error) {
+	release := func() {}
+	defer func() {
+		if err != nil { // ahead of any reuse of what has been offered
+			atomic.StoreUint64(c.word(withdrawn), 1)
+		}
+		release()
+	}()
 	length, address := m.local.total, m.local.symmetric()
 	if err := c.offer(length, address); err != nil {
 		return 0, err
@@ -199,7 +206,7 @@ func (c *conduit) send(m *message) (uint64, error) {
 	if err := c.await(m, answerCount, c.offers); err != nil {
 		return 0, err
 	}
-	theirs := atomic.LoadUint64(c.word(answerLength))
+	theirs = atomic.LoadUint64(c.word(answerLength))
 	if theirs != length || length == 0 || address != unplaced {
 		return theirs, nil
 	}
@@ -207,11 +214,8 @@ func (c *conduit) send(m *message) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer c.giveStage(stage)
-	if err = c.sendPieces(m, c.pe.layout[Host].Reserve+stagesAt+2*pieceSize*stage); err != nil {
-		atomic.StoreUint64(c.word(withdrawn), 1)
-	}
-	return theirs, err
+	release = func() { c.giveStage(stage) }
+	return theirs, c.sendPieces(m, c.pe.layout[Host].Reserve+stagesAt+2*pieceSize*stage)
 }
 
 func (c *conduit) sendPieces(m *message, stage uint64) error {
@@ -255,10 +259,16 @@ func (c *conduit) receive(m *message) (uint64, error) {
 		if err := c.pull(m, 0, length, address); err != nil {
 			return 0, err
 		}
+		if err := c.confirm(); err != nil {
+			return 0, err
+		}
 	}
 	c.offers++
 	if err := c.tell(answerCount, c.offers, answerLength, length); err != nil || !matched || address != unplaced {
 		return theirs, err
+	}
+	if err := c.confirm(); err != nil { // or no piece would ever come
+		return 0, err
 	}
 	for at := uint64(0); at < length; at += pieceSize {
 		if err := c.await(m, offerCount, c.offers+1); err != nil {
@@ -295,7 +305,7 @@ func (c *conduit) pull(m *message, at, n, address uint64) error {
 	return heap.receive(context.Background(), &t)
 }
 
-// confirm checks that the pieces were read while the sender still kept them.
+// confirm checks that the sender has not given up, and so has kept all that was read until now.
 func (c *conduit) confirm() error {
 	gone, err := c.mailboxes.G(context.Background(), c.rank, mailboxWords*c.pe.rank+withdrawn)
 	if err == nil && gone != 0 {

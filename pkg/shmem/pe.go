@@ -144,7 +144,7 @@ func (pe *PE) Fence() error {
 // complete: what it writes is in place, and visible to the kernels running there.
 // That includes the sends and receives that lists have started.
 func (pe *PE) Quiet(ctx context.Context) error {
-	if err := pe.finishMessages(ctx); err != nil {
+	if err := pe.quietMessages(ctx); err != nil {
 		return err
 	}
 	return pe.quietTransfers(ctx)

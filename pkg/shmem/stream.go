@@ -21,14 +21,25 @@ type streams struct {
 	messages messages
 }
 
-// scope is what a Complete covers: a stream, by its handle, or the CPU.
+// scope is where a transfer was started: on a stream, by its handle, in a graph, or from the CPU.
 type scope uintptr
 
-const cpuScope = ^scope(0)
+const (
+	cpuScope   = ^scope(0)
+	graphScope = ^scope(1) // of all graphs, since each may be launched on any stream
+)
+
+// covers reports whether a Complete in s waits for the transfers of other.
+func (s scope) covers(other scope) bool {
+	return s == other || s == graphScope || s != cpuScope && other == graphScope
+}
 
 func (s scope) String() string {
-	if s == cpuScope {
+	switch s {
+	case cpuScope:
 		return "list"
+	case graphScope:
+		return "graph"
 	}
 	return fmt.Sprintf("stream %#x", uintptr(s))
 }
@@ -44,7 +55,8 @@ func (pe *PE) Post(s *gpu.Stream, descriptors ...Descriptor) error {
 //
 // The stream is never left waiting. If a descriptor fails or times out, the error sticks to the PE and
 // the stream goes on, as do later ones until Acknowledge, or for good once the PE is closed. So after
-// synchronising the stream, call [PE.Quiet] to learn whether all went well.
+// synchronising the stream, call [PE.Quiet] to learn whether all went well. Meanwhile the stream sends
+// no signal and writes no value, and a collective that it skips makes that team's later calls fail.
 //
 // The list's memory must stay allocated for as long as a stream or a graph may run it.
 func (l *List) Post(s *gpu.Stream) error {
@@ -72,23 +84,33 @@ func (l *List) post(to trigger.Stream, s scope) error {
 	state.making.Do(func() {
 		at := pe.layout[Host].Reserve + boardAt
 		state.board = trigger.New(pe.hostHeap.Bytes[at:], pe.hostHeap.Address+at, pe.engine.Policy())
+		pe.engine.Mirror(state.board.Halt())
 	})
 	if state.board == nil {
 		return ErrClosed
+	}
+	if capturing, err := to.Capturing(); err != nil {
+		return err
+	} else if capturing {
+		s = graphScope
 	}
 	return state.board.Post(to, to, l.steps(s))
 }
 
 // steps cuts the list into what the stream does itself, and runs of entries for the host.
 func (l *List) steps(s scope) (steps []trigger.Step) {
+	// A stream cannot skip its copies, so those that follow something that can fail are the host's.
+	copies := true
+	direct := func(e *entry) bool { return (copies || e.local.total == 0) && e.direct(l.pe, s) }
 	for first := 0; first < len(l.entries); {
-		if e := &l.entries[first]; e.direct(l.pe) {
+		if e := &l.entries[first]; direct(e) {
 			steps = e.appendSteps(l.pe, steps)
 			first++
 			continue
 		}
+		copies = false
 		end, probe := first+1, l.entries[first].probe(l.pe)
-		for probe.Size == 0 && end < len(l.entries) && !l.entries[end].direct(l.pe) && l.entries[end].probe(l.pe).Size == 0 {
+		for probe.Size == 0 && end < len(l.entries) && !direct(&l.entries[end]) && l.entries[end].probe(l.pe).Size == 0 {
 			end++
 		}
 		steps = append(steps, trigger.Step{Work: l.work(s, first, end), Unless: probe})
@@ -105,7 +127,7 @@ func (l *List) work(s scope, first, end int) func() {
 		fence = fence || e.kind == verbPutSignal || e.kind == verbPut || e.kind == verbWrite
 	}
 	return func() {
-		err := l.run(context.Background(), s, first, end)
+		err := l.run(context.Background(), s, first, end, pe.engine.Trouble())
 		if err == nil && fence {
 			err = pe.Fence()
 		}
@@ -120,8 +142,12 @@ func (pe *PE) whole() bool { return pe.fabric.Transport == backend.IPC }
 
 // direct reports whether the stream can do an entry itself: by a copy between device memory and a
 // mapped PE's device heap, and by storing constants there.
-func (e *entry) direct(pe *PE) bool {
-	if e.kind > verbWrite || e.step != 0 || !pe.whole() || e.array.memory != Device || pe.engine.Nearby(e.rank, false) == nil {
+func (e *entry) direct(pe *PE, s scope) bool {
+	if e.kind > verbWrite || e.step != 0 || !pe.whole() || e.array.memory != Device {
+		return false
+	}
+	// A write must not overtake what is in the proxy. That says nothing of the time when a graph runs.
+	if pe.engine.Nearby(e.rank, e.kind == verbWrite && s != graphScope) == nil {
 		return false
 	}
 	if e.kind == verbPutSignal && (e.signal.Add || e.signal.Word.b.memory != Device) {
@@ -175,6 +201,7 @@ func (e *entry) appendSteps(pe *PE, steps []trigger.Step) []trigger.Step {
 func (pe *PE) closeStreams() (err error) {
 	state := &pe.streams
 	if state.making.Do(func() {}); state.board != nil {
+		pe.engine.Mirror(nil) // which leaves the board halted
 		err = state.board.Close(pe.memory.GPU())
 	}
 	state.messages.stop()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,16 +37,19 @@ func (l *ledger) add(m *message) {
 	l.open.Add(1)
 }
 
-// complete waits for a scope's transfers, and with quiet for the PE's puts, gets and atomics too.
+// complete waits for the transfers that a scope covers, or with quiet for all of the PE's.
 func (pe *PE) complete(ctx context.Context, s scope, quiet bool) error {
 	l := &pe.streams.ledger
-	if err := pe.awaitMessages(ctx, s.String(), func(m *message) bool { return m.scope == s }); err != nil {
+	if err := pe.awaitMessages(ctx, s.String(), func(m *message) bool { return quiet || s.covers(m.scope) }, true); err != nil {
 		return err
 	}
 	l.mu.Lock()
-	latest := l.loose[s]
+	latest := l.count
+	for other := range l.loose {
+		quiet = quiet || s.covers(other)
+	}
 	l.mu.Unlock()
-	if !quiet && latest == 0 {
+	if !quiet {
 		return nil
 	}
 	if err := pe.quietTransfers(ctx); err != nil {
@@ -53,19 +57,26 @@ func (pe *PE) complete(ctx context.Context, s scope, quiet bool) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.loose[s] == latest { // several goroutines can share a scope
-		delete(l.loose, s)
-	}
+	maps.DeleteFunc(l.loose, func(_ scope, number uint64) bool { return number <= latest })
 	return nil
 }
 
-// finishMessages waits for every send and receive that has started.
+func anyMessage(*message) bool { return true }
+
+// quietMessages waits for every send and receive that has started.
+func (pe *PE) quietMessages(ctx context.Context) error {
+	return pe.awaitMessages(ctx, "quiet", anyMessage, true)
+}
+
+// finishMessages is quietMessages ahead of a meeting. A mismatch of lengths is left for a later wait,
+// since only two members know of it, and the others would wait for them in vain.
 func (pe *PE) finishMessages(ctx context.Context) error {
-	return pe.awaitMessages(ctx, "quiet", func(*message) bool { return true })
+	return pe.awaitMessages(ctx, "quiet", anyMessage, false)
 }
 
 // awaitMessages waits for the chosen messages, and reports the failures that no other wait has.
-func (pe *PE) awaitMessages(ctx context.Context, name string, chosen func(*message) bool) error {
+// Unless mismatches is set, it leaves those in the ledger.
+func (pe *PE) awaitMessages(ctx context.Context, name string, chosen func(*message) bool, mismatches bool) error {
 	l := &pe.streams.ledger
 	if l.open.Load() == 0 {
 		return nil
@@ -85,7 +96,7 @@ func (pe *PE) awaitMessages(ctx context.Context, name string, chosen func(*messa
 	}, func() string { return fmt.Sprintf("%s: wait for %v", name, all[min(next, len(all)-1)]) })
 	var failed error
 	for _, m := range all {
-		if m.done.Load() {
+		if m.done.Load() && (mismatches || !errors.Is(m.err, ErrMismatch)) {
 			failed = cmp.Or(failed, m.err)
 			m.reported.Store(true)
 		}

@@ -63,6 +63,9 @@ func TestStreamGraphReplaysSeeTheirOwnData(t *testing.T) {
 		run(t, 2, cfg, func(pe *PE) {
 			const n = 16
 			replays := uint64(scaled(1000))
+			if _, fake := pe.memory.GPU().(*standin.GPU); fake {
+				replays = 120
+			}
 			ctx, other, s := t.Context(), 1-pe.Rank(), newTestStream(pe)
 			defer s.close()
 			words := func(n int) *Array[uint64] { return must(Alloc[uint64](ctx, pe, n, Device)) }

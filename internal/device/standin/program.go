@@ -143,3 +143,20 @@ func (s *UserStream) Probe(p device.Probe) error {
 	})
 	return nil
 }
+
+// StoreUnless is as in cudrv.Stream.
+func (s *UserStream) StoreUnless(w device.Word, halt uint64) error {
+	g := s.raw.gpu
+	if g.host(halt, 8) == nil || !g.atomics.Load() {
+		return fmt.Errorf("store unless the word at %#x is set: not pinned, or the kernel is not loaded", halt)
+	}
+	return g.stores([]device.Word{w}, func(t task) {
+		s.Launch(func() {
+			g.SMs.RLock()
+			defer g.SMs.RUnlock()
+			if atomic.LoadUint64((*uint64)(unsafe.Pointer(&g.host(halt, 8)[0]))) == 0 {
+				store(t)
+			}
+		})
+	})
+}
