@@ -108,5 +108,8 @@ func Into(dst, a, b []byte, t Type, op Op) {
 
 func view[T any](b []byte) []T {
 	var element T
+	if len(b) == 0 {
+		return nil
+	}
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b))/unsafe.Sizeof(element))
 }
