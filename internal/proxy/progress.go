@@ -31,7 +31,11 @@ func (e *Engine) choosePace(neighbours int) pace {
 	if e.cfg.Memory.HasGPU() {
 		pollers *= 3 // the proxy and two staging workers
 	}
-	p := pace{Policy: idle.For(pollers), collective: idle.For(neighbours), roomy: pollers+neighbours <= idle.Cores()}
+	// Many PEs also need cores for the system's work on their traffic, or callers end up sharing one.
+	p := pace{Policy: idle.For(pollers), collective: idle.For(neighbours), roomy: pollers+neighbours+neighbours/4 <= idle.Cores()}
+	if !e.whole() { // a member that shares the core would hold up all for as long as this one spins
+		p.collective.Spin /= 8
+	}
 	if p.longestPark = 50 * time.Millisecond; e.door != nil && e.cfg.Memory.HasGPU() {
 		p.longestPark = 2 * time.Millisecond
 	}
