@@ -184,6 +184,7 @@ func TestKernelPuts(t *testing.T) {
 	for _, spoiled := range []bool{false, true} {
 		r := examineJob(t, 3, "0", func(rank int, x *examiner) {
 			x.transport = backend.Spec{Backend: backend.Fabric, Name: "tcp"}
+			x.probe = server
 			if spoiled && rank == 0 {
 				x.prover.spoil = func(_ int, words []uint64) { words[7]++ }
 			}
