@@ -8,9 +8,10 @@ import (
 
 func TestArraysAreZeroedAndTheHeapReused(t *testing.T) {
 	everywhere(t, func(t *testing.T, cfg Config) {
+		cfg.HeapSize, cfg.HostHeapSize = 3<<20, 3<<20
 		run(t, 2, cfg, func(pe *PE) {
 			for _, memory := range memories {
-				for _, n := range []int{1000, 0, 5 << 20, 32 << 20} {
+				for _, n := range []int{1000, 0, 1 << 20, 3 << 20} {
 					a := must(Alloc[byte](t.Context(), pe, n, memory))
 					expectEqual("a new array", contents(a), make([]byte, n))
 					check(pe.Barrier(t.Context()))

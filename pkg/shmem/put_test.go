@@ -248,6 +248,9 @@ func TestManyProducersEachQuiet(t *testing.T) {
 
 func TestSmallPutsOverflowEveryWindow(t *testing.T) {
 	n := scaled(300_000)
+	if raceEnabled { // the run without it fills the windows
+		n /= 3
+	}
 	everywhere(t, func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {
 			want := make([]uint64, n)
@@ -276,7 +279,7 @@ func TestBurstsStayAheadOfTheirFences(t *testing.T) {
 	eachTransport(t, cfg, func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {
 			dst, flag := must(Alloc[uint64](t.Context(), pe, n, Host)), must(Alloc[uint64](t.Context(), pe, 1, Host))
-			for round := uint64(1); round <= 10; round++ {
+			for round := uint64(1); round <= uint64(scaled(10)); round++ {
 				if pe.Rank() == 0 {
 					for i := range n {
 						check(dst.Put(1, n-1-i, []uint64{round}))
@@ -316,8 +319,8 @@ func TestWordsNeverTear(t *testing.T) {
 }
 
 func TestOffsetsAndLengthsBeyond32Bits(t *testing.T) {
-	if testing.Short() {
-		t.Skip("moves 4 GiB, and -short is set")
+	if testing.Short() || raceEnabled {
+		t.Skip("moves 4 GiB, and -short or the race detector is on")
 	}
 	const far, length = 1<<32 + 24, 1<<32 + 4099
 	cfg := small()

@@ -36,9 +36,9 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// scaled is n, or under -short a fifth of it.
+// scaled is n, or a fifth of it under -short or the race detector.
 func scaled(n int) int {
-	if testing.Short() {
+	if testing.Short() || raceEnabled {
 		return n / 5
 	}
 	return n
