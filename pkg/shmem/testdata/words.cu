@@ -154,12 +154,14 @@ __device__ int signals(const Context& ctx, warprail_u64* word) {
   { attempt<T>(ctx, WORD, pe, line, TRIAL(A, T)); }
 
 __device__ void atomics(const Context& ctx, void* narrow, void* wide, int pe, int* line, int part) {
-  PART(0)
-  TRY(EXCHANGES, shmem_float, float, narrow)
-  PART(1)
-  TRY(EXCHANGES, shmem_double, double, wide) PART(1) TRY(EXCHANGES, shmem_int, int, narrow) PART(1)
-      TRY(EXCHANGES, shmem, unsigned long, wide) PART(2) TRY(UPDATES, shmem_int, int, narrow)
-          PART(3) TRY(UPDATES, shmem, unsigned long, wide)
+  // clang-format off
+  PART(0) TRY(EXCHANGES, shmem_float, float, narrow)
+  PART(1) TRY(EXCHANGES, shmem_double, double, wide)
+  PART(1) TRY(EXCHANGES, shmem_int, int, narrow)
+  PART(1) TRY(EXCHANGES, shmem, unsigned long, wide)
+  PART(2) TRY(UPDATES, shmem_int, int, narrow)
+  PART(3) TRY(UPDATES, shmem, unsigned long, wide)
+  // clang-format on
 }
 
 }  // namespace words
