@@ -244,8 +244,9 @@ func (c *Circle) exchange(ctx context.Context, name string, h *hop, call uint64)
 			return e.waitError(err, name, from)
 		}
 	}
-	if !c.count(h, call) {
-		return fmt.Errorf("%s: %w", name, lost(errors.New("a member has gone on without a PE")))
+	if !c.count(h, call) { // a member has gone on without a PE, and the news will say which
+		from := e.peer(max(c.missing(h, call), 0))
+		return e.waitError(c.await(ctx, name, from, c.futile), name, from)
 	}
 	return nil
 }
