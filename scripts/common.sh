@@ -15,6 +15,14 @@ sources() {
   find . \( -path './.*' -o -path ./build -o -path ./bin \) -prune -o -type f \( "$@" \) -print0
 }
 
+project_version() {
+  sed -nE 's/^#define WARPRAIL_VERSION_(MAJOR|MINOR|PATCH) //p' c/include/warprail/version.h | paste -sd.
+}
+
+# The number in the C library's soname. It changes only when programs linked earlier would break.
+# shellcheck disable=SC2034
+abi_version=0
+
 conda_tool() { type -P micromamba || type -P mamba || type -P conda; }
 
 # conda_has PREFIX PACKAGE... says whether an install is complete. conda_install makes it anew.
