@@ -10,24 +10,55 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/cudrv/cudatest"
+	"github.com/warprail/warprail/internal/testenv"
 )
 
-// Root is the checkout.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(file, "..", "..", "..")
+// Root is the checkout, inside which every test runs.
+func Root() string { return root() }
+
+var root = sync.OnceValue(func() string {
+	folder, _ := os.Getwd()
+	for ; len(folder) > 1; folder = filepath.Dir(folder) {
+		if _, err := os.Stat(filepath.Join(folder, "go.mod")); err == nil {
+			return folder
+		}
+	}
+	panic("run this test in its package's folder")
+})
+
+// Prebuilt is an installed tree whose library and command the tests take, on a host without Go.
+// Elsewhere it is empty.
+func Prebuilt() string { return os.Getenv("WARPRAIL_TEST_PREFIX") }
+
+// LibraryFolder holds libwarprail.so once a test has called Build.
+func LibraryFolder() string {
+	if Prebuilt() != "" {
+		return filepath.Join(Prebuilt(), "lib")
+	}
+	return filepath.Join(Root(), "build", "ctest")
 }
 
-// LibraryFolder holds libwarprail.so and the command once a test has called Build.
-func LibraryFolder() string { return filepath.Join(Root(), "build", "ctest") }
+// Command is the path of warprail, once a test has called Build.
+func Command() string {
+	if Prebuilt() != "" {
+		return filepath.Join(Prebuilt(), "bin", "warprail")
+	}
+	return filepath.Join(LibraryFolder(), "warprail")
+}
 
 var built = sync.OnceValue(func() error {
+	if Prebuilt() != "" {
+		return nil
+	}
 	const script = `mkdir -p "$0" && exec 9>"$0/lock" && flock 9 && scripts/build-library "$0" && go build -buildvcs=false -o "$0/" ./cmd/warprail`
 	build := exec.Command("bash", "-c", script, LibraryFolder())
 	build.Dir = Root()
@@ -49,15 +80,44 @@ func Build(t testing.TB) {
 // and library. Warnings are errors.
 func Compile(t testing.TB, compiler string, args ...string) (program string) {
 	t.Helper()
+	return compile(t, compiler, []string{"-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"}, args)
+}
+
+// CompileCUDA is Compile with nvcc, as C++17 and with the static CUDA runtime. It needs no GPU, and
+// skips the test without nvcc.
+func CompileCUDA(t testing.TB, args ...string) (program string) {
+	t.Helper()
+	return compile(t, cudatest.NVCC(t), []string{"-ccbin", cudatest.CXX(t), "-std=c++17", "-arch=" + Arch(),
+		"-cudart=static", "-Werror", "all-warnings", "-Xcompiler", "-O1,-Wall,-Wextra,-Werror"}, args)
+}
+
+func compile(t testing.TB, compiler string, flags, args []string) (program string) {
+	t.Helper()
 	Build(t)
 	program = filepath.Join(t.TempDir(), "program")
-	args = append([]string{"-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", program,
-		"-I" + filepath.Join(Root(), "c", "include"), "-I" + filepath.Join(Root(), "cuda", "include")}, args...)
-	args = append(args, "-L"+LibraryFolder(), "-Wl,-rpath,"+LibraryFolder(), "-lwarprail", "-lm")
+	args = slices.Concat(flags,
+		[]string{"-o", program, "-I" + filepath.Join(Root(), "c", "include"), "-I" + filepath.Join(Root(), "cuda", "include")}, args,
+		[]string{"-L" + LibraryFolder(), "-Xlinker", "-rpath=" + LibraryFolder(), "-lwarprail", "-lm"})
 	if out, err := exec.Command(compiler, args...).CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", compiler, err, out)
 	}
 	return program
+}
+
+// Arch is the architecture for nvcc: that of this host's GPUs, if it has any.
+func Arch() string {
+	if _, err := cudrv.Describe(0); err != nil {
+		return "sm_90"
+	}
+	return "native"
+}
+
+// NeedGPU skips the rest of a test on a host without a GPU. Run gives PEs one only with a setting of
+// WARPRAIL_GPU.
+func NeedGPU(t testing.TB) {
+	t.Helper()
+	_, err := cudrv.Describe(0)
+	testenv.Need(t, "gpu", err)
 }
 
 // Result is how a job ended.
@@ -69,7 +129,7 @@ type Result struct {
 // Run starts a program as that many host PEs under warprail run, with further NAME=VALUE settings.
 func Run(t testing.TB, pes int, settings []string, command ...string) Result {
 	t.Helper()
-	return Exec(t, settings, append([]string{filepath.Join(LibraryFolder(), "warprail"), "run", "-n", strconv.Itoa(pes), "--"}, command...)...)
+	return Exec(t, settings, append([]string{Command(), "run", "-n", strconv.Itoa(pes), "--"}, command...)...)
 }
 
 // Exec runs any command with the settings of Run. The test fails if it takes over two minutes.

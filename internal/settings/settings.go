@@ -134,6 +134,7 @@ var Variables = []Variable{
 	{"WARPRAIL_NVRTC", "", "Path of the NVRTC library", nil},
 	{"WARPRAIL_CACHE_DIR", "", "Folder for compiled kernels", nil},
 	{"WARPRAIL_TEST_REQUIRE", "", "Features whose absence fails a test instead of skipping it", nil},
+	{"WARPRAIL_TEST_PREFIX", "", "Installed tree that the C library's tests use instead of building one", nil},
 }
 
 // JobVariables are those that warprail run sets. The rank or the size calls for all four.
