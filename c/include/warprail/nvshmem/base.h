@@ -1,0 +1,141 @@
+/* NVSHMEM's types and constants, and its lists of element types. Include <nvshmem.h>. */
+#ifndef WARPRAIL_NVSHMEM_BASE_H
+#define WARPRAIL_NVSHMEM_BASE_H
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <warprail/c/core.h>
+#include <warprail/detail/table.h>
+
+/* A host compiler need not have CUDA's headers in reach. */
+#if __has_include(<cuda_runtime.h>)
+#define WARPRAIL_NV_CUDA 1
+#include <cuda_runtime.h>
+#ifdef __cplusplus
+#define WARPRAIL_NV_HALF 1
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+#endif
+
+/* Comes before each call that only the host can make. */
+#define WARPRAIL_NV_HOST static inline __attribute__((unused))
+
+/* The OpenSHMEM version, and the NVSHMEM release, whose interface this is. */
+#define NVSHMEM_MAJOR_VERSION 1
+#define NVSHMEM_MINOR_VERSION 3
+#define NVSHMEM_VENDOR_MAJOR_VERSION 3
+#define NVSHMEM_VENDOR_MINOR_VERSION 4
+#define NVSHMEM_VENDOR_PATCH_VERSION 5
+#define NVSHMEM_VENDOR_VERSION                                                 \
+  (NVSHMEM_VENDOR_MAJOR_VERSION * 10000 + NVSHMEM_VENDOR_MINOR_VERSION * 100 + \
+   NVSHMEM_VENDOR_PATCH_VERSION)
+#define NVSHMEM_VENDOR_STRING "warprail " WARPRAIL_VERSION_STRING
+#define NVSHMEM_MAX_NAME_LEN 256
+
+/* Comparisons and signal operators have core.h's values, which are also the kernels'. */
+enum nvshmemx_cmp_type {
+  NVSHMEM_CMP_EQ = WARPRAIL_EQ,
+  NVSHMEM_CMP_NE = WARPRAIL_NE,
+  NVSHMEM_CMP_GT = WARPRAIL_GT,
+  NVSHMEM_CMP_GE = WARPRAIL_GE,
+  NVSHMEM_CMP_LT = WARPRAIL_LT,
+  NVSHMEM_CMP_LE = WARPRAIL_LE
+};
+typedef enum nvshmemx_cmp_type nvshmemx_cmp_type_t;
+enum { NVSHMEM_SIGNAL_SET = WARPRAIL_SIGNAL_SET, NVSHMEM_SIGNAL_ADD = WARPRAIL_SIGNAL_ADD };
+
+enum {
+  NVSHMEM_THREAD_SINGLE,
+  NVSHMEM_THREAD_FUNNELED,
+  NVSHMEM_THREAD_SERIALIZED,
+  NVSHMEM_THREAD_MULTIPLE
+};
+
+/* The first three are core.h's states. */
+enum {
+  NVSHMEM_STATUS_NOT_INITIALIZED = WARPRAIL_UNJOINED,
+  NVSHMEM_STATUS_IS_BOOTSTRAPPED = WARPRAIL_JOINED,
+  NVSHMEM_STATUS_IS_INITIALIZED = WARPRAIL_OPEN,
+  NVSHMEM_STATUS_LIMITED_MPG,
+  NVSHMEM_STATUS_FULL_MPG,
+  NVSHMEM_STATUS_INVALID = INT_MAX
+};
+
+enum nvshmemx_status {
+  NVSHMEMX_SUCCESS,
+  NVSHMEMX_ERROR_INVALID_VALUE,
+  NVSHMEMX_ERROR_OUT_OF_MEMORY,
+  NVSHMEMX_ERROR_NOT_SUPPORTED,
+  NVSHMEMX_ERROR_SYMMETRY,
+  NVSHMEMX_ERROR_GPU_NOT_SELECTED,
+  NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED,
+  NVSHMEMX_ERROR_INTERNAL
+};
+
+#ifdef __CUDACC__
+#define WARPRAIL_NV_BOTH static inline __host__ __device__ __attribute__((unused))
+#else
+#define WARPRAIL_NV_BOTH WARPRAIL_NV_HOST
+#endif
+
+/* NVSHMEM's status for 0 or one of core.h's codes. */
+WARPRAIL_NV_BOTH int warprail_nv_status(int code) {
+  return code == WARPRAIL_OK              ? NVSHMEMX_SUCCESS
+         : code == WARPRAIL_OUT_OF_RANGE  ? NVSHMEMX_ERROR_INVALID_VALUE
+         : code == WARPRAIL_MISMATCH      ? NVSHMEMX_ERROR_SYMMETRY
+         : code == WARPRAIL_NOT_SUPPORTED ? NVSHMEMX_ERROR_NOT_SUPPORTED
+                                          : NVSHMEMX_ERROR_INTERNAL;
+}
+
+/* A handle is core.h's number for the team, on the host and in kernels. */
+typedef int32_t nvshmem_team_t;
+typedef nvshmem_team_t nvshmemx_team_t;
+enum {
+  NVSHMEM_TEAM_INVALID = WARPRAIL_NO_TEAM,
+  NVSHMEM_TEAM_WORLD = WARPRAIL_WORLD,
+  NVSHMEM_TEAM_SHARED = WARPRAIL_SHARED,
+  NVSHMEMX_TEAM_NODE = WARPRAIL_NODE
+};
+WARPRAIL_NV_HOST int warprail_nv_team(nvshmem_team_t team) { return team; }
+
+/* A row is X(arg, NAME, TYPE), as in table.h. */
+/* clang-format off */
+#ifdef WARPRAIL_NV_HALF
+#define WARPRAIL_NV_HALVES(X, arg) X(arg, half, __half) X(arg, bfloat16, __nv_bfloat16)
+#else
+#define WARPRAIL_NV_HALVES(X, arg)
+#endif
+/* For atomics. */
+#define WARPRAIL_NV_WORDS(X, arg) WARPRAIL_WORDS(X, arg) WARPRAIL_WORD_ALIASES(X, arg)
+/* For waits and tests. */
+#define WARPRAIL_NV_WAITABLE(X, arg) \
+  WARPRAIL_SHORTS(X, arg) WARPRAIL_SHORT_ALIASES(X, arg) WARPRAIL_NV_WORDS(X, arg)
+/* For bitwise reductions. */
+#define WARPRAIL_NV_INTEGERS(X, arg) \
+  WARPRAIL_BYTES(X, arg) WARPRAIL_BYTE_ALIASES(X, arg) WARPRAIL_NV_WAITABLE(X, arg)
+#define WARPRAIL_NV_REALS(X, arg) WARPRAIL_FLOATS(X, arg) WARPRAIL_NV_HALVES(X, arg)
+/* For puts, gets, and every other collective. */
+#define WARPRAIL_NV_TYPES(X, arg) WARPRAIL_NV_INTEGERS(X, arg) WARPRAIL_NV_REALS(X, arg)
+/* The sized forms. A row is X(arg, BITS). */
+#define WARPRAIL_NV_SIZES(X, arg) X(arg, 8) X(arg, 16) X(arg, 32) X(arg, 64) X(arg, 128)
+
+/* For reductions. A row is X(arg, NAME, TYPE, CLASS), where CLASS is abi.h's. */
+#define WARPRAIL_NV_CLASSED_INTEGERS(X, arg) WARPRAIL_NV_INTEGERS(WARPRAIL_NV_INTEGER_, (X, arg))
+#define WARPRAIL_NV_CLASSED_REALS(X, arg) WARPRAIL_NV_REALS(WARPRAIL_NV_REAL_, (X, arg))
+/* clang-format on */
+#define WARPRAIL_NV_INTEGER_(both, NAME, T)        \
+  WARPRAIL_NV_ROW_(WARPRAIL_NV_LIST both, NAME, T, \
+                   ((T)(-1) < (T)1 ? WARPRAIL_CLASS_SIGNED : WARPRAIL_CLASS_UNSIGNED))
+#define WARPRAIL_NV_REAL_(both, NAME, T) \
+  WARPRAIL_NV_ROW_(WARPRAIL_NV_LIST both, NAME, T, WARPRAIL_NV_CLASS_##NAME)
+#define WARPRAIL_NV_CLASS_float WARPRAIL_CLASS_FLOAT
+#define WARPRAIL_NV_CLASS_double WARPRAIL_CLASS_FLOAT
+#define WARPRAIL_NV_CLASS_half WARPRAIL_CLASS_FLOAT
+#define WARPRAIL_NV_CLASS_bfloat16 WARPRAIL_CLASS_BFLOAT
+#define WARPRAIL_NV_LIST(...) __VA_ARGS__
+#define WARPRAIL_NV_ROW_(...) WARPRAIL_NV_APPLY_(__VA_ARGS__)
+#define WARPRAIL_NV_APPLY_(X, ...) X(__VA_ARGS__)
+
+#endif
