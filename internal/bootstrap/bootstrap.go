@@ -83,7 +83,8 @@ type Options struct {
 	Patience time.Duration // a member that is silent this long is taken for lost; 0 for never
 	Logger   *slog.Logger  // may be nil
 
-	dial dialFunc // for tests; nil for dialDoor
+	dial      dialFunc // for tests; nil for dialDoor
+	listening bool     // rank 0 has listened already, so a refused connection is final
 }
 
 func (o Options) log() *slog.Logger {

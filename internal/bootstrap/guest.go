@@ -63,6 +63,8 @@ func takeSeat(ctx context.Context, o Options, c claim) (*net.TCPConn, error) {
 			otherJob = err
 		case err == nil || errors.Is(err, errs.ErrMismatch) || errors.Is(err, errProtocol):
 			return conn, err
+		case o.listening && errors.Is(err, syscall.ECONNREFUSED):
+			return nil, errors.Join(lost(0, "the id's maker has stopped listening at "+o.Rendezvous+"; it must be rank 0, and an id serves one job"), otherJob)
 		case last == nil || ctx.Err() == nil:
 			last = err
 		}

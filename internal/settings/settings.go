@@ -33,6 +33,7 @@ const (
 	EnvSpin         = "WARPRAIL_SPIN"
 	EnvLog          = "WARPRAIL_LOG"
 	EnvInterface    = "WARPRAIL_INTERFACE"
+	EnvIDInterface  = "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME"
 	EnvRails        = "WARPRAIL_RAILS"
 	EnvRailPolicy   = "WARPRAIL_RAIL_POLICY"
 	EnvProxyCPU     = "WARPRAIL_PROXY_CPU"
@@ -103,6 +104,7 @@ var Variables = []Variable{
 		func(s *Settings, v string) (err error) { s.Log, err = parseLevels(v); return err }},
 	{EnvInterface, "", "Network interface that a job across hosts binds",
 		func(s *Settings, v string) error { s.Interface = v; return nil }},
+	{EnvIDInterface, "", "Network interfaces for a job that starts from a unique id", nil},
 	{EnvRails, "auto", "The NICs that a PE uses",
 		func(s *Settings, v string) error { s.Rails = v; _, _, err := ParseRails(v); return err }},
 	{EnvRailPolicy, PolicyAuto, "How transfers are spread over the rails",

@@ -1,0 +1,164 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/settings"
+)
+
+// invitation is what a unique id says. Its 128 bytes are these, and then zeros.
+type invitation struct {
+	Magic [12]byte
+	Host  [16]byte // a digest of the maker's HostID
+	IP    [16]byte
+	Port  uint16
+	Token [32]byte
+}
+
+var idMagic = [12]byte([]byte("warprail id1"))
+
+// unjoined holds the listener of each id that this process has made and not yet used.
+var unjoined sync.Map
+
+func hostDigest(host string) [16]byte {
+	sum := sha256.Sum256([]byte(host))
+	return [16]byte(sum[:])
+}
+
+func (v invitation) address() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom16(v.IP).Unmap(), v.Port)
+}
+
+func (v invitation) id() (id [128]byte) {
+	_, _ = binary.Encode(id[:], binary.BigEndian, v) // it fits
+	return id
+}
+
+func parseID(id [128]byte) (v invitation, err error) {
+	_, _ = binary.Decode(id[:], binary.BigEndian, &v) // it fits
+	switch {
+	case id == [128]byte{}:
+		err = errors.New("the id is blank: make it on rank 0, and copy it to the others")
+	case v.Magic != idMagic || v.id() != id || v.Port == 0 || v.address().Addr().IsUnspecified():
+		err = errors.New("the id is damaged, or was not made by this version of warprail")
+	}
+	return v, err
+}
+
+// NewID returns a secret with which one job can meet, this process being its rank 0. It listens from
+// now until JoinID: at the named interface, or else NVSHMEM's variable's, or else on loopback.
+func NewID(iface string) ([128]byte, error) {
+	id, err := newID(iface)
+	if err != nil {
+		err = fmt.Errorf("make a unique id: %w", err)
+	}
+	return id, err
+}
+
+func newID(iface string) (id [128]byte, err error) {
+	here, err := locateForID(iface)
+	if err != nil {
+		return id, err
+	}
+	address := loopback
+	if here.named.IsValid() {
+		address = here.named
+	}
+	listener, err := openDoor(address)
+	if err != nil {
+		return id, err
+	}
+	v := invitation{Magic: idMagic, Host: hostDigest(here.host), IP: address.As16(), Port: doorAddress(listener).Port()}
+	_, _ = rand.Read(v.Token[:]) // cannot fail
+	unjoined.Store(v, listener)
+	return v.id(), nil
+}
+
+// JoinID is Join for the holders of an id from NewID. It ignores o.Rendezvous and o.Token.
+func JoinID(ctx context.Context, o Options, id [128]byte) (Group, error) {
+	g, err := joinID(ctx, o, id)
+	if err != nil {
+		return nil, fmt.Errorf("join the job by its unique id as rank %d of %d: %w", o.Rank, o.Size, err)
+	}
+	return g, nil
+}
+
+func joinID(ctx context.Context, o Options, id [128]byte) (Group, error) {
+	v, err := parseID(id)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errs.ErrOutOfRange, err)
+	}
+	made, _ := unjoined.LoadAndDelete(v)
+	listener, _ := made.(*net.TCPListener)
+	return v.join(ctx, o, listener)
+}
+
+// join closes the listener, which only the id's maker has.
+func (v invitation) join(ctx context.Context, o Options, listener *net.TCPListener) (Group, error) {
+	if listener != nil {
+		defer func() { _ = listener.Close() }()
+	}
+	here, err := locateForID(o.Interface)
+	if err = errors.Join(o.checkRank(), err); err != nil {
+		return nil, err
+	}
+	o.Rendezvous, o.Token, o.listening = v.address().String(), string(v.Token[:]), true
+	switch {
+	case o.Rank == 0 && listener == nil:
+		return nil, fmt.Errorf("%w: rank 0 must make the id, and an id serves one job", errs.ErrMismatch)
+	case o.Rank != 0 && listener != nil:
+		return nil, fmt.Errorf("%w: this process made the id, so it must be rank 0", errs.ErrMismatch)
+	case o.Size == 1:
+		return InProcess(1)[0], nil
+	case o.Rank == 0:
+		return hostAt(ctx, o, here, listener, only(o.Token))
+	case v.address().Addr().IsLoopback() && v.Host != hostDigest(here.host):
+		return nil, fmt.Errorf("%w: rank 0 is on another host, and listens only on loopback; set %s there", errs.ErrMismatch, settings.EnvInterface)
+	}
+	return visitJob(ctx, o, here)
+}
+
+// locateForID is locate, with NVSHMEM's variable standing in for an interface that is not named.
+func locateForID(iface string) (place, error) {
+	pattern := strings.TrimSpace(os.Getenv(settings.EnvIDInterface))
+	if iface != "" || pattern == "" {
+		return locate(iface)
+	}
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return place{}, err
+	}
+	for _, skipped := range []net.Flags{net.FlagLoopback, 0} {
+		for _, i := range interfaces {
+			if i.Flags&(net.FlagUp|skipped) != net.FlagUp || !selects(pattern, i.Name) {
+				continue
+			}
+			if p, err := locate(i.Name); err == nil {
+				return p, nil
+			}
+		}
+	}
+	return place{}, fmt.Errorf("%s: %q selects no interface that has an address", settings.EnvIDInterface, pattern)
+}
+
+// selects takes prefixes between commas. A leading ^ inverts the list, and then = asks for whole names.
+func selects(pattern, name string) bool {
+	pattern, inverted := strings.CutPrefix(pattern, "^")
+	pattern, whole := strings.CutPrefix(pattern, "=")
+	return inverted != slices.ContainsFunc(strings.Split(pattern, ","), func(item string) bool {
+		item = strings.TrimSpace(item)
+		return item == name || !whole && item != "" && strings.HasPrefix(name, item)
+	})
+}
