@@ -58,6 +58,16 @@ func Open(ordinal int) (*Context, error) {
 	return c, nil
 }
 
+// Current returns the GPU of the calling thread's context, or -1 if it has none.
+func Current() (int, error) {
+	if _, err := Count(); err != nil {
+		return 0, err
+	}
+	var ordinal C.int
+	err := check("find the current GPU", C.wr_cu_current(&ordinal))
+	return int(ordinal), err
+}
+
 // Properties describes the context's GPU.
 func (c *Context) Properties() Properties { return c.properties }
 

@@ -98,6 +98,7 @@ typedef struct {
   X(cuDeviceTotalMem, 3020, (size_t*, int))                                                 \
   X(cuDevicePrimaryCtxRetain, 7000, (wr_handle*, int))                                      \
   X(cuCtxGetCurrent, 4000, (wr_handle*))                                                    \
+  X(cuCtxGetDevice, 2000, (int*))                                                           \
   X(cuCtxPushCurrent, 4000, (wr_handle))                                                    \
   X(cuCtxPopCurrent, 4000, (wr_handle*))                                                    \
   X(cuCtxSynchronize, 2000, (void))                                                         \
@@ -129,6 +130,7 @@ typedef struct {
   X(cuStreamCreateWithPriority, 5050, (wr_handle*, unsigned, int))                          \
   X(cuStreamDestroy, 4000, (wr_handle))                                                     \
   X(cuStreamGetCtx, 9020, (wr_handle, wr_handle*))                                          \
+  X(cuStreamGetId, 12000, (wr_handle, uint64_t*))                                           \
   X(cuStreamQuery, 2000, (wr_handle))                                                       \
   X(cuStreamSynchronize, 2000, (wr_handle))                                                 \
   X(cuStreamWaitEvent, 3020, (wr_handle, wr_handle, unsigned))                              \

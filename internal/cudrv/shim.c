@@ -98,6 +98,13 @@ int wr_cu_describe(int ordinal, wr_device_info* info) {
                                  WR_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, dev);
 }
 
+int wr_cu_current(int* ordinal) {
+  wr_handle ctx = 0;
+  *ordinal = -1;
+  TRY(cu.cuCtxGetCurrent(&ctx));
+  return ctx == 0 ? 0 : cu.cuCtxGetDevice(ordinal);
+}
+
 int wr_cu_retain(int ordinal, wr_handle* ctx) {
   int dev = 0;
   TRY(cu.cuDeviceGet(&dev, ordinal));
@@ -241,6 +248,10 @@ int wr_cu_stream_destroy(wr_handle ctx, wr_handle stream) {
 
 int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner) {
   RETURN_IN(ctx, cu.cuStreamGetCtx(stream, owner));
+}
+
+int wr_cu_stream_id(wr_handle ctx, wr_handle stream, uint64_t* id) {
+  RETURN_IN(ctx, cu.cuStreamGetId(stream, id));
 }
 
 // Makes a call that would spoil another library's capture, on any thread, in its default mode.

@@ -45,6 +45,8 @@ int wr_cu_init(int* count);
 const char* wr_cu_error_name(int code);
 const char* wr_cu_error_text(int code);
 int wr_cu_describe(int ordinal, wr_device_info* info);
+// Gives -1 if the calling thread has no context.
+int wr_cu_current(int* ordinal);
 int wr_cu_retain(int ordinal, wr_handle* ctx);
 
 int wr_cu_synchronize(wr_handle ctx);
@@ -75,6 +77,7 @@ int wr_cu_flush_rdma(wr_handle ctx);
 int wr_cu_stream_create(wr_handle ctx, bool urgent, wr_handle* stream);
 int wr_cu_stream_destroy(wr_handle ctx, wr_handle stream);
 int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner);
+int wr_cu_stream_id(wr_handle ctx, wr_handle stream, uint64_t* id);
 int wr_cu_stream_query(wr_handle ctx, wr_handle stream);
 int wr_cu_stream_synchronize(wr_handle ctx, wr_handle stream);
 int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event);

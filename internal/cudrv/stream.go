@@ -52,6 +52,13 @@ func (c *Context) AdoptStream(handle uintptr) (*Stream, error) {
 // Handle returns the CUstream.
 func (s *Stream) Handle() uintptr { return uintptr(s.handle) }
 
+// ID returns a number that no other stream of this process ever has. The stream must not be capturing.
+func (s *Stream) ID() (uint64, error) {
+	var id C.uint64_t
+	err := check("identify a stream", C.wr_cu_stream_id(s.ctx.handle, s.handle, &id))
+	return uint64(id), err
+}
+
 // CopyIn queues a copy to the device. src must be pinned, and stay unchanged until the copy is done.
 func (s *Stream) CopyIn(dst uint64, src []byte) error {
 	if s.closed {

@@ -272,6 +272,7 @@ IN_CONTEXT(cuMemcpyDtoHAsync(void* dst, const void* src, size_t n, Handle), Copy
 IN_CONTEXT(cuStreamCreateWithPriority(Handle* s, unsigned flags, int), flags == 1 ? Set(s, current + 8) : kInvalid)
 IN_CONTEXT(cuStreamDestroy(Handle), 0)
 IN_CONTEXT(cuStreamGetCtx(Handle s, Handle* ctx), Set(ctx, s <= 1 ? current : s - 8))
+IN_CONTEXT(cuStreamGetId(Handle s, Handle* id), Set(id, s))
 IN_CONTEXT(cuStreamQuery(Handle), 0)
 IN_CONTEXT(cuStreamSynchronize(Handle), 0)
 IN_CONTEXT(cuStreamWaitEvent(Handle, Handle, unsigned), 0)
