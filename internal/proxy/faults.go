@@ -93,6 +93,8 @@ func (e *Engine) explain(f ring.Fault) error {
 	case ring.InBrokenTeam:
 		cause := cmp.Or(map[ring.Status]error{ring.Timeout: errs.ErrTimeout, ring.PeerLost: errs.ErrPeerLost}[f.Status()], errs.ErrOutOfRange)
 		return fmt.Errorf("the team is broken for kernels, so make a new one; an earlier collective ended with: %w", cause)
+	case ring.InExit:
+		return errs.Exit(f.PE)
 	case ring.InArgumentCheck:
 		return fmt.Errorf("%w: unknown signal operation or comparison %d", errs.ErrOutOfRange, f.PE)
 	case ring.InVersionCheck:

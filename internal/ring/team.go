@@ -20,6 +20,9 @@ const (
 	InBrokenTeam = C.WARPRAIL_IN_BROKEN_TEAM
 )
 
+// InExit marks a kernel's request to end the job.
+const InExit = C.WARPRAIL_IN_EXIT
+
 // Mismatch is returned to kernels, and is never an alarm or a fault's status.
 const Mismatch Status = C.WARPRAIL_MISMATCH
 

@@ -133,7 +133,8 @@ enum {
   WARPRAIL_IN_COLLECTIVE = 16,  /* pointer is a claim, and pe the member that is waited for */
   WARPRAIL_IN_MISMATCH = 17,    /* pointer and seen are the claims here and on pe; length is why */
   WARPRAIL_IN_TEAM_CHECK = 18,  /* the team is not one of this PE's live teams */
-  WARPRAIL_IN_BROKEN_TEAM = 19  /* the status is that which interrupted an earlier collective */
+  WARPRAIL_IN_BROKEN_TEAM = 19, /* the status is that which interrupted an earlier collective */
+  WARPRAIL_IN_EXIT = 20         /* the fault's pe holds the status with which to end the job */
 };
 
 /* A claim says what a member of a team has called. From bit 0 up: a length in bytes (40 bits), the
