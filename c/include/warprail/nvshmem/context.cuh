@@ -1,0 +1,158 @@
+// The context and teams that kernels find without an argument. Include <nvshmem.h>.
+//
+// Each source file has its own copy, so none needs relocatable device code. The files of one
+// program or shared library are on one list, and the host fills their copies when libwarprail
+// reports a change.
+#ifndef WARPRAIL_NVSHMEM_CONTEXT_CUH
+#define WARPRAIL_NVSHMEM_CONTEXT_CUH
+
+#include <stdlib.h>
+#include <warprail/nvshmem/base.h>
+
+#include <warprail/collectives.cuh>
+
+// Declared here since NDEBUG hides it.
+extern "C" __device__ void __assertfail(const void*, const void*, unsigned, const void*, size_t);
+
+// Each shared library may have a CUDA runtime of its own, which knows only that library's symbols.
+#pragma GCC visibility push(hidden)
+
+namespace warprail {
+namespace nv {
+
+/// All zeros unless the PE is open.
+struct Constants {
+  Context context;
+  Team world;
+};
+
+// Constant memory is as quick as an argument. The table of teams stays out of it: it changes while
+// kernels run, and under -rdc all files share 64 KiB. Its last entry is no team.
+static __constant__ Constants constants;
+static __device__ Team teams[WARPRAIL_MAX_TEAMS + 1];
+
+/// Ends the kernel as a failed assertion does if the PE is not open: there is no PE for an error to
+/// stick to.
+static __device__ __forceinline__ const Context& context() {
+  if (WARPRAIL_RARELY(constants.context.ring.version == 0)) {
+    __assertfail(
+        "NVSHMEM is ready: launch kernels after nvshmem_init, cudaSetDevice and a first "
+        "nvshmem_malloc or nvshmem_barrier_all, and before nvshmem_finalize",
+        "nvshmem.h", 0, "warprail", 1);
+    __builtin_unreachable();
+  }
+  return constants.context;
+}
+
+static __device__ __forceinline__ const Team& team(nvshmem_team_t handle) {
+  return teams[min(static_cast<unsigned>(handle), unsigned{WARPRAIL_MAX_TEAMS})];
+}
+
+/// Unlike shmem_ptr, it gives any pointer back for this PE, which need not be mapped.
+static __device__ __forceinline__ void* ptr(const void* pointer, int pe) {
+  void* mine = const_cast<void*>(pointer);
+  return pe == context().my_pe ? mine : shmem_ptr(context(), mine, pe);
+}
+
+/// Leaves the status for the host, which ends the job, and ends this thread.
+static __device__ __forceinline__ void exit_job(int status) {
+  const Ring& ring = context().ring;
+  detail::fail(ring.host, ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_EXIT, status);
+  asm volatile("exit;");
+}
+
+/// One source file's copies.
+class File {
+ public:
+  File(const void* its_constants, const void* its_teams)
+      : constants_(its_constants), teams_(its_teams) {
+    // Loading a kernel at its first launch waits for running kernels, and meanwhile holds back the
+    // copies that those may be waiting for.
+    if (first_ == nullptr) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+    if (first_ != nullptr) warprail_unwatch(changed);
+    next_ = first_;
+    first_ = this;
+    warprail_watch(changed);
+  }
+
+  /// The files of a list are unloaded together.
+  ~File() {
+    if (first_ != nullptr) warprail_unwatch(changed);
+    first_ = nullptr;
+  }
+
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+ private:
+  static void changed(const Context* context, const Team* all) {
+    static int gpu;
+    int current = 0;
+    cudaPointerAttributes heap{};
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    cudaError_t status = cudaGetDevice(&current);
+    if (status == cudaSuccess && context != nullptr) {
+      status = cudaPointerGetAttributes(&heap, reinterpret_cast<void*>(context->device_heap.base));
+      gpu = heap.device;
+    }
+    if (status == cudaSuccess) status = cudaSetDevice(gpu);
+    if (status == cudaSuccess) {
+      status = fill_all(context, all);
+      if (current != gpu) cudaSetDevice(current);
+    }
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    // A PE may close after the CUDA runtime has, and then no kernel can follow.
+    if (status != cudaSuccess && context != nullptr) {
+      warprail_fail("nvshmem.h", WARPRAIL_FAILED, "give kernels their context: %s",
+                    cudaGetErrorString(status));
+    }
+  }
+
+  /// Uses a stream that waits for no kernel.
+  static cudaError_t fill_all(const Context* context, const Team* all) {
+    cudaStream_t stream;
+    cudaError_t status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    if (status != cudaSuccess) return status;
+    const Constants values =
+        context != nullptr ? Constants{*context, all[WARPRAIL_WORLD]} : Constants{};
+    for (File* file = first_; file != nullptr && status == cudaSuccess; file = file->next_) {
+      status = file->fill(values, context != nullptr ? all : nullptr, stream);
+      // Under -rdc, CUDA learns of a library's symbols only as its last file is initialised. A
+      // later call fills this one, and until then its kernels say that they are not ready.
+      if (status == cudaErrorInvalidSymbol || status == cudaErrorSymbolNotFound) {
+        cudaGetLastError();
+        status = cudaSuccess;
+      }
+    }
+    const cudaError_t copied = cudaStreamSynchronize(stream);
+    cudaStreamDestroy(stream);
+    return status != cudaSuccess ? status : copied;
+  }
+
+  /// Leaves alone the constants that running kernels may be reading. `all` is null at the close.
+  cudaError_t fill(const Constants& values, const Team* all, cudaStream_t stream) {
+    const auto copy = [&](const void* symbol, const void* from, size_t bytes) {
+      return cudaMemcpyToSymbolAsync(symbol, from, bytes, 0, cudaMemcpyHostToDevice, stream);
+    };
+    const bool open = all != nullptr;
+    cudaError_t status = open ? copy(teams_, all, WARPRAIL_MAX_TEAMS * sizeof(Team)) : cudaSuccess;
+    if (status == cudaSuccess && open != open_) status = copy(constants_, &values, sizeof values);
+    open_ = open && (open_ || status == cudaSuccess);
+    return status;
+  }
+
+  static inline File* first_ = nullptr;
+  File* next_;
+  const void *constants_, *teams_;
+  bool open_ = false;
+};
+
+static File file(&constants, teams);
+
+}  // namespace nv
+}  // namespace warprail
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,66 @@
+/* How one definition serves the host and a kernel's thread, warp and block. Include <nvshmem.h>. */
+#ifndef WARPRAIL_NVSHMEM_FORMS_H
+#define WARPRAIL_NVSHMEM_FORMS_H
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <warprail/nvshmem/base.h>
+
+/* CALL comes before a definition, and ON picks the host's or the kernel's expression in it. Each
+   takes a scope's suffix. SCOPES gives FORM the start and end of the names in each scope. */
+#ifdef __CUDACC__
+#include <warprail/nvshmem/context.cuh>
+/* Templates, so that only those in use are compiled. Static, as each file has its own context. */
+#define WARPRAIL_NV_CALL  \
+  template <class = void> \
+  static __host__ __device__ __forceinline__
+#define WARPRAIL_NV_CALL_warp \
+  template <class = void>     \
+  static __device__ __forceinline__
+#define WARPRAIL_NV_CALL_block WARPRAIL_NV_CALL_warp
+#define WARPRAIL_NV_ON_warp(HOST, KERNEL) KERNEL
+#define WARPRAIL_NV_ON_block(HOST, KERNEL) KERNEL
+#define WARPRAIL_NV_SCOPES(FORM, ...) \
+  FORM(nvshmem_, , __VA_ARGS__)       \
+  FORM(nvshmemx_, _warp, __VA_ARGS__) FORM(nvshmemx_, _block, __VA_ARGS__)
+#else
+#define WARPRAIL_NV_CALL WARPRAIL_NV_HOST
+#define WARPRAIL_NV_SCOPES(FORM, ...) FORM(nvshmem_, , __VA_ARGS__)
+#endif
+
+#ifdef __CUDA_ARCH__
+#define WARPRAIL_NV_ON(HOST, KERNEL) KERNEL
+#else
+#define WARPRAIL_NV_ON(HOST, KERNEL) HOST
+#endif
+
+#define WARPRAIL_NV_CONTEXT ::warprail::nv::context()
+
+/* An element to and from the low end of a word, as core.h takes it. */
+WARPRAIL_NV_HOST uint64_t warprail_nv_bits(const void* value, size_t size) {
+  uint64_t bits = 0;
+  memcpy(&bits, value, size);
+  return bits;
+}
+#define WARPRAIL_NV_BITS(value) warprail_nv_bits(&(value), sizeof(value))
+
+#ifdef __cplusplus
+template <class T>
+static inline T warprail_nv_value(uint64_t bits) {
+  T value;
+  memcpy(static_cast<void*>(&value), &bits, sizeof value);
+  return value;
+}
+#define WARPRAIL_NV_VALUE(T, bits) warprail_nv_value<T>(bits)
+#else
+#define WARPRAIL_NV_VALUE(T, bits) \
+  (((union {                       \
+     uint64_t word;                \
+     T element;                    \
+   }){bits})                       \
+       .element)
+#endif
+
+#endif
