@@ -73,7 +73,10 @@ func (l *List) Post(s *gpu.Stream) error {
 	return nil
 }
 
-func (l *List) post(to trigger.Stream, s scope) error {
+func (l *List) post(to trigger.Stream, s scope) error { return l.postSteps(to, to, s, l.steps) }
+
+// postSteps is post for a stream that key stands for, and for steps that include the list's.
+func (l *List) postSteps(to trigger.Stream, key any, s scope, steps func(scope) []trigger.Step) error {
 	pe, state := l.pe, &l.pe.streams
 	if err := l.check(); err != nil {
 		return err
@@ -94,7 +97,7 @@ func (l *List) post(to trigger.Stream, s scope) error {
 	} else if capturing {
 		s = graphScope
 	}
-	return state.board.Post(to, to, l.steps(s))
+	return state.board.Post(to, key, steps(s))
 }
 
 // steps cuts the list into what the stream does itself, and runs of entries for the host.
