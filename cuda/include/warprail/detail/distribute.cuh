@@ -10,7 +10,7 @@ namespace detail {
 /// A long one is dealt out in parts, which the members then pass to each other: so no member sends
 /// or receives more than its length.
 template <class Scope>
-WARPRAIL_SHARED Status broadcast(const Context& ctx, const Team& team, void* dest,
+WARPRAIL_CALLED Status broadcast(const Context& ctx, const Team& team, void* dest,
                                  const void* source, u64 bytes, int root, u64 type) {
   Exchange<Scope> x(ctx, team);
   if (!x.enter()) return x.result();
@@ -42,7 +42,7 @@ WARPRAIL_SHARED Status broadcast(const Context& ctx, const Team& team, void* des
 }
 
 template <class Scope>
-WARPRAIL_SHARED Status fcollect(const Context& ctx, const Team& team, void* dest,
+WARPRAIL_CALLED Status fcollect(const Context& ctx, const Team& team, void* dest,
                                 const void* source, u64 bytes, u64 type) {
   Exchange<Scope> x(ctx, team);
   if (!x.enter()) return x.result();
@@ -67,7 +67,7 @@ WARPRAIL_SHARED Status fcollect(const Context& ctx, const Team& team, void* dest
 /// The first meeting gathers the lengths, and the second agrees that dest holds their sum. The
 /// third keeps the next collective from overwriting the lengths too soon.
 template <class Scope>
-WARPRAIL_SHARED Status collect(const Context& ctx, const Team& team, void* dest, const void* source,
+WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest, const void* source,
                                u64 bytes, u64 type) {
   Exchange<Scope> x(ctx, team);
   if (!x.enter()) return x.result();
@@ -113,7 +113,7 @@ WARPRAIL_SHARED Status collect(const Context& ctx, const Team& team, void* dest,
 }
 
 template <class Scope>
-WARPRAIL_SHARED Status alltoall(const Context& ctx, const Team& team, void* dest,
+WARPRAIL_CALLED Status alltoall(const Context& ctx, const Team& team, void* dest,
                                 const void* source, u64 bytes, u64 type) {
   Exchange<Scope> x(ctx, team);
   if (!x.enter()) return x.result();
@@ -142,7 +142,7 @@ WARPRAIL_SHARED Status alltoall(const Context& ctx, const Team& team, void* dest
 /// Each member first tells every other where its block goes and how long it should be. The second
 /// meeting agrees that all lengths are as expected.
 template <class Scope>
-WARPRAIL_SHARED Status alltoallv(const Context& ctx, const Team& team, void* dest,
+WARPRAIL_CALLED Status alltoallv(const Context& ctx, const Team& team, void* dest,
                                  const void* source, const size_t* dest_counts,
                                  const size_t* source_counts, u64 size, u64 type) {
   constexpr u64 kInPlace = 1ull << 63;

@@ -12,9 +12,9 @@
 // Inlined, a dozen collectives would take minutes to compile. So these, unlike all other calls,
 // share their code.
 #ifdef __CUDACC__
-#define WARPRAIL_SHARED __device__ __noinline__
+#define WARPRAIL_CALLED __device__ __noinline__
 #else
-#define WARPRAIL_SHARED
+#define WARPRAIL_CALLED
 #endif
 
 namespace warprail {
@@ -78,7 +78,7 @@ class Exchange : public Meetings<Scope> {
 
   WARPRAIL_INLINE Exchange(const Context& ctx, const Team& team) : Base(ctx, team) {}
 
-  WARPRAIL_SHARED bool enter() { return Base::enter(false); }
+  WARPRAIL_CALLED bool enter() { return Base::enter(false); }
 
   /// Finds an operand in the heaps, or objects.
   WARPRAIL_INLINE Range operand(const void* pointer, u64 bytes, int why, u64 alignment = 1) {
@@ -121,7 +121,7 @@ class Exchange : public Meetings<Scope> {
   /// Holds a meeting on which blocks ride. In a gather, a member sends on all that it has so far.
   /// In a shuffle, the block for the member j above moves in the rounds of j's set bits.
   template <Pattern kPattern>
-  WARPRAIL_SHARED bool meet_with(const Blocks& blocks) {
+  WARPRAIL_CALLED bool meet_with(const Blocks& blocks) {
     return this->meet(true, [&](unsigned round, unsigned to) {
       const unsigned step = 1u << round, words = blocks.words();
       unsigned count = size() - step;
@@ -158,7 +158,7 @@ class Exchange : public Meetings<Scope> {
   }
 
   /// Copies the word at offset `at` of a short block, or what the block has of it.
-  WARPRAIL_SHARED void copy_word(Address to, Address from, unsigned at, u64 bytes) const {
+  WARPRAIL_CALLED void copy_word(Address to, Address from, unsigned at, u64 bytes) const {
     const unsigned n = static_cast<unsigned>(least(bytes - at, 8));
     if (to != from) write_ragged<kFar>(here(to + at), read_ragged<kFar>(here(from + at), n), n);
   }
@@ -183,7 +183,7 @@ class Exchange : public Meetings<Scope> {
 
   /// Has the proxy copy between this member and another, by the next settle(). A barrier of the
   /// group must have come since the local end was last used.
-  WARPRAIL_SHARED void request(bool get, unsigned member, Address far, Address near, u64 bytes) {
+  WARPRAIL_CALLED void request(bool get, unsigned member, Address far, Address near, u64 bytes) {
     pending_ = true;
     if (!Base::leads() || status_ != WARPRAIL_OK) return;
     const int pe = pe_of(ctx_, team_, member);
@@ -195,7 +195,7 @@ class Exchange : public Meetings<Scope> {
   }
 
   /// The same for any member, this one too. If it is mapped, the group copies.
-  WARPRAIL_SHARED void move(bool get, unsigned member, Address far, Address near, u64 bytes) {
+  WARPRAIL_CALLED void move(bool get, unsigned member, Address far, Address near, u64 bytes) {
     const u64 there = view(member, far), local = here(near);
     if (bytes == 0 || there == local) return;
     if (there == 0) return request(get, member, far, near, bytes);
@@ -206,7 +206,7 @@ class Exchange : public Meetings<Scope> {
   WARPRAIL_INLINE void posted() { pending_ = !reaches_all(ctx_.ring); }
 
   /// Completes the group's moves.
-  WARPRAIL_SHARED bool settle() {
+  WARPRAIL_CALLED bool settle() {
     if (!this->sound()) return this->interrupted();
     if (!pending_) return true;
     pending_ = false;
@@ -215,7 +215,7 @@ class Exchange : public Meetings<Scope> {
   }
 
   /// Returns once every member's moves are complete.
-  WARPRAIL_SHARED bool conclude() {
+  WARPRAIL_CALLED bool conclude() {
     if (!settle()) return false;
     if (Base::leads()) fence();
     return this->meet(true);
@@ -223,7 +223,7 @@ class Exchange : public Meetings<Scope> {
 
   /// Sends a block to its place on a member. With `swap`, what is there comes back in its stead, by
   /// way of the scratch area `spare`, and each of the two members does that for half of the bytes.
-  WARPRAIL_SHARED bool trade(unsigned member, Address far, Range near, bool swap, Address spare) {
+  WARPRAIL_CALLED bool trade(unsigned member, Address far, Range near, bool swap, Address spare) {
     if (swap && member == me()) return true;
     const Range mine = swap ? Range{0, near.bytes}.part(me() > member, 2) : Range{0, near.bytes};
     const u64 most = swap ? team_.scratch : near.bytes, end = mine.at + mine.bytes;
@@ -240,7 +240,7 @@ class Exchange : public Meetings<Scope> {
   }
 
  private:
-  WARPRAIL_SHARED void post_by_proxy(unsigned member, Address at, u64 value) {
+  WARPRAIL_CALLED void post_by_proxy(unsigned member, Address at, u64 value) {
     status_ = enqueue(ctx_.ring, store_command<8>(pe_of(ctx_, team_, member), at, value));
   }
 

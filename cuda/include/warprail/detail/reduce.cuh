@@ -54,7 +54,7 @@ WARPRAIL_INLINE void fold(u64 out, u64 begin, u64 end, unsigned n, Share share, 
 }
 
 template <class Scope, class T, unsigned kOp, u64 kCall>
-WARPRAIL_SHARED Status reduce(const Context& ctx, const Team& team, T* dest, const T* source,
+WARPRAIL_CALLED Status reduce(const Context& ctx, const Team& team, T* dest, const T* source,
                               u64 count, int root = 0) {
   using E = Element<T>;
   static_assert(E::kClass != WARPRAIL_CLASS_BYTES, "a reduction needs a type of number");
