@@ -55,6 +55,17 @@ typedef struct warprail_ctx_handle* shmem_ctx_t;
 #define SHMEM_CTX_PRIVATE 2L
 #define SHMEM_CTX_NOSTORE 4L
 
+/* Deprecated, and taken by no call here. Many programs still declare work arrays with them. */
+#define SHMEM_SYNC_VALUE 0L
+#define SHMEM_SYNC_SIZE 1
+#define SHMEM_BARRIER_SYNC_SIZE 1
+#define SHMEM_BCAST_SYNC_SIZE 1
+#define SHMEM_COLLECT_SYNC_SIZE 1
+#define SHMEM_ALLTOALL_SYNC_SIZE 1
+#define SHMEM_ALLTOALLS_SYNC_SIZE 1
+#define SHMEM_REDUCE_SYNC_SIZE 1
+#define SHMEM_REDUCE_MIN_WRKDATA_SIZE 1
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -6,7 +6,7 @@
 #include "shmem_handles.h"
 
 // A handle is serial * MAX_CONTEXTS + its index, with serials from 1 up.
-enum { MAX_CONTEXTS = 1 << 14 };
+enum { MAX_CONTEXTS = 4096 };
 
 typedef struct {
   _Atomic(shmem_ctx_t) handle;  // stored last; NULL while the entry is free
