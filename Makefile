@@ -1,11 +1,28 @@
 export CGO_ENABLED = 1
 
-.PHONY: build run test lint gpu-bundle clean
+export PREFIX ?= /usr/local
+
+.PHONY: build library install dist run test lint gpu-bundle clean
 
 # bin/warprail
 build:
 	@scripts/setup build
 	go build -o bin/warprail ./cmd/warprail
+
+# build/lib/libwarprail.so
+library:
+	@scripts/setup build
+	scripts/build-library
+
+# The paths travel in the environment, so that any character may be in them.
+install:
+	@scripts/setup build
+	@case $$PREFIX in "~"/*) PREFIX=$$HOME$${PREFIX#?} ;; esac; scripts/install "$$DESTDIR$$PREFIX"
+
+# build/warprail-VERSION-linux-MACHINE.tar.gz, or in DISTDIR.
+dist:
+	@scripts/setup build
+	@scripts/dist "$$DISTDIR"
 
 # The ring example and a short benchmark: from kernels if there is a GPU, else from host PEs.
 run: build

@@ -39,19 +39,20 @@ func TestHeadersCompileAlone(t *testing.T) {
 }
 
 // TestKernelsCompile takes every .cu file of the module, but for the scripts' baselines, which need
-// other libraries.
+// other libraries, and the whole programs that the C library's tests build.
 func TestKernelsCompile(t *testing.T) {
 	t.Parallel()
 	root := os.DirFS("..")
 	if _, err := fs.Stat(root, "cuda/embed.go"); err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
+	elsewhere := []string{"build", "vendor", "scripts", "internal/ctest", "examples/cmake", "examples/nvshmem"}
 	sources := map[string][]byte{}
 	err := fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		if entry.IsDir() && path != "." && (strings.HasPrefix(entry.Name(), ".") || path == "build" || path == "vendor" || path == "scripts") {
+		if entry.IsDir() && path != "." && (strings.HasPrefix(entry.Name(), ".") || slices.Contains(elsewhere, path)) {
 			return fs.SkipDir
 		}
 		if entry.IsDir() || filepath.Ext(path) != ".cu" {

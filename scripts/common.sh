@@ -23,6 +23,10 @@ project_version() {
 # shellcheck disable=SC2034
 abi_version=0
 
+# Matches the C library's package, which is slow to compile, and is tested as a shared library.
+# shellcheck disable=SC2034
+c_library='/cmd/libwarprail$'
+
 conda_tool() { type -P micromamba || type -P mamba || type -P conda; }
 
 # conda_has PREFIX PACKAGE... says whether an install is complete. conda_install makes it anew.

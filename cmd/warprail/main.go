@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/warprail/warprail/c"
 	"github.com/warprail/warprail/internal/doctor"
 	"github.com/warprail/warprail/internal/launch"
 )
@@ -30,6 +31,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "warprail",
 		Short:         "GPU-initiated RDMA: start, inspect and measure jobs",
+		Version:       c.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/warprail/warprail/c"
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/gdrcopy"
 	"github.com/warprail/warprail/internal/topology"
@@ -21,6 +22,7 @@ import (
 // Report describes this host. Its JSON form is public.
 type Report struct {
 	Version    string           `json:"version"`
+	Build      string           `json:"build,omitempty"` // the Go module's version, which may name a commit
 	Go         string           `json:"go"`
 	Platform   string           `json:"platform"`
 	Cores      int              `json:"cores"`
@@ -76,12 +78,12 @@ const rdmaClass = "/sys/class/infiniband"
 // Gather probes the host. What fails becomes a reason in the report.
 func Gather() Report {
 	r := Report{
-		Version: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Cores: runtime.NumCPU(),
+		Version: c.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Cores: runtime.NumCPU(),
 		GPUs: []GPU{}, Transports: backend.Probe(), NICs: nics(os.DirFS(rdmaClass)),
 		Collectives: collectives, Reductions: reductions(),
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {
-		r.Version = cmp.Or(build.Main.Version, r.Version)
+		r.Build = build.Main.Version
 	}
 	driver, err := gpu.DriverVersion()
 	r.Driver = library(driver, "", err)

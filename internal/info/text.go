@@ -55,7 +55,7 @@ func (r Report) String() string {
 }
 
 func (r Report) writeHardware(p *page) {
-	p.line("warprail", "%s (%s, %s, %d cores)", r.Version, r.Go, r.Platform, r.Cores)
+	p.line("warprail", "%s (build %s, %s, %s, %d cores)", r.Version, cmp.Or(strings.Trim(r.Build, "()"), "unknown"), r.Go, r.Platform, r.Cores)
 	p.line("CUDA driver", "%s", r.Driver.text())
 	p.line("NVRTC", "%s", r.NVRTC.text())
 	p.line("GDRCopy", "%s", r.GDRCopy.text())
