@@ -71,6 +71,12 @@ func (m *Memory) Map(n uint64) (Mapping, error) {
 // Adopt takes over what unix.Mmap returned, even if it fails, and pins it if there is a GPU.
 func (m *Memory) Adopt(bytes []byte) (Mapping, error) {
 	m.OnFree(func() error { return unix.Munmap(bytes) })
+	return m.Pin(bytes)
+}
+
+// Pin makes host memory, which is unmapped after all that is added from here on, visible to the GPU if
+// there is one.
+func (m *Memory) Pin(bytes []byte) (Mapping, error) {
 	if m.gpu == nil {
 		return Mapping{Bytes: bytes}, nil
 	}

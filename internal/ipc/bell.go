@@ -16,14 +16,21 @@ type bell struct {
 
 // ring fails only once either PE has closed, or for want of a descriptor. The sleeper has a timer too.
 func (b *bell) ring() {
-	b.mu.Lock()
-	if b.pipe == nil && !b.closed {
-		b.pipe, _ = b.offer.open()
-	}
-	pipe := b.pipe
-	if b.mu.Unlock(); pipe != nil {
+	if pipe, err := b.open(); err == nil {
 		_, _ = pipe.Write([]byte{1})
 	}
+}
+
+func (b *bell) open() (pipe *os.File, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.closed:
+		err = os.ErrClosed
+	case b.pipe == nil:
+		b.pipe, err = b.offer.open()
+	}
+	return b.pipe, err
 }
 
 func (b *bell) close() error {

@@ -19,17 +19,13 @@ func offerFile(f *os.File) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	conn, err := f.SyscallConn()
+	fd, err := descriptor(f)
 	if err != nil {
 		return File{}, err
 	}
-	var offer File
 	var stat unix.Stat_t
-	closed := conn.Control(func(fd uintptr) {
-		offer.Path, err = fmt.Sprintf("/proc/%s/fd/%d", pid, fd), unix.Fstat(int(fd), &stat)
-	})
-	offer.Device, offer.Inode = stat.Dev, stat.Ino
-	return offer, errors.Join(closed, err)
+	err = unix.Fstat(fd, &stat)
+	return File{fmt.Sprintf("/proc/%s/fd/%d", pid, fd), stat.Dev, stat.Ino}, err
 }
 
 func (f File) open() (*os.File, error) {
@@ -55,12 +51,4 @@ func newShared(n uint64) (*os.File, error) {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
-}
-
-func mapShared(f *os.File, offset, n uint64) ([]byte, error) {
-	bytes, err := unix.Mmap(int(f.Fd()), int64(offset), int(n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map %d bytes of shared memory: %w", n, err)
-	}
-	return bytes, nil
 }

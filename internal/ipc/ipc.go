@@ -18,6 +18,9 @@ import (
 // panelSpace comes before the host heap in its file. It is a huge page, so that the heap can have those.
 const panelSpace = 2 << 20
 
+// HeapAlign is the alignment of a host heap that other processes can map.
+const HeapAlign = panelSpace
+
 // Peer is a PE, perhaps this one, as this PE has mapped it.
 type Peer struct {
 	*Door
@@ -88,15 +91,22 @@ func (s *Self) hang(d *Door, page []byte) {
 
 // attach maps a PE's panel and host heap.
 func (s *Self) attach(p *Peer, f *os.File, hostSize uint64) error {
-	page, err := mapShared(f, 0, panelSize)
+	page, err := unix.Mmap(int(f.Fd()), 0, int(panelSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		return err
+		return fmt.Errorf("map %d bytes of shared memory: %w", panelSize, err)
 	}
 	s.hang(p.Door, page)
-	heap, err := mapShared(f, panelSpace, hostSize)
-	if err == nil {
-		p.Host, err = s.memory.Adopt(heap)
+	room, err := unix.Mmap(-1, 0, int(hostSize+HeapAlign), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return fmt.Errorf("reserve addresses for %d bytes of shared memory: %w", hostSize, err)
 	}
+	s.memory.OnFree(func() error { return unix.Munmap(room) })
+	heap := room[-uintptr(unsafe.Pointer(&room[0]))%HeapAlign:][:hostSize:hostSize]
+	_, err = unix.MmapPtr(int(f.Fd()), panelSpace, unsafe.Pointer(&heap[0]), uintptr(hostSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+	if err != nil {
+		return fmt.Errorf("map %d bytes of shared memory: %w", hostSize, err)
+	}
+	p.Host, err = s.memory.Pin(heap)
 	return err
 }
 

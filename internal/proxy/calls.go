@@ -52,6 +52,7 @@ func (e *Engine) call(rank int, detour bool) (p *peer, err error) {
 	if err := e.enter(); err != nil {
 		return nil, err
 	}
+	e.drainOutbox()
 	if p = e.peer(rank); p.near != nil && p.near.Closed() {
 		e.depart(p)
 	}

@@ -76,10 +76,10 @@ func (e *Engine) linger(done func() bool, headway func() uint64) bool {
 // finish delivers everything that was issued before Shut.
 func (e *Engine) finish() error {
 	retired := func() uint64 { return e.items.retired }
-	ok := true
+	ok := e.linger(func() bool { return !e.outbox.pending() }, retired)
 	if r := e.kernels.ring; r != nil {
 		end := r.End()
-		ok = e.linger(func() bool { return r.Passed(end) }, func() uint64 { return r.Tail() + retired() })
+		ok = e.linger(func() bool { return r.Passed(end) }, func() uint64 { return r.Tail() + retired() }) && ok
 		e.kernels.stopped = true
 	}
 	for _, p := range e.known {

@@ -104,6 +104,7 @@ type Engine struct {
 	completions []transport.Completion
 
 	kernels  kernels
+	outbox   Outbox
 	quiets   quiets
 	copies   copies
 	offload  offload

@@ -109,6 +109,7 @@ func (e *Engine) Acknowledge() error {
 func (e *Engine) acknowledge() error {
 	e.leaveOut()
 	e.noticeFault()
+	e.drainOutbox()
 	k := &e.kernels
 	if k.ring != nil && e.failures.sticky != nil { // what is left there belongs with the error
 		for end := k.ring.End(); !k.ring.Passed(end) && e.drain(); {

@@ -54,7 +54,7 @@ func (e *Engine) drain() (worked bool) {
 		if more = 0; slots[len(slots)-1].More() {
 			more = morePolls
 		}
-		n := e.admitSlots(slots)
+		n := e.admitSlots(slots, k.ring.Tail())
 		k.ring.Advance(n)
 		blocked = n < len(slots)
 	}
@@ -72,8 +72,9 @@ func (e *Engine) drain() (worked bool) {
 	return worked
 }
 
-// admitSlots admits slots[:n]. Like values for one peer and heap go into its open message in one call.
-func (e *Engine) admitSlots(slots []ring.Slot) (n int) {
+// admitSlots admits slots[:n], of which the first has that ticket. Like values for one peer and heap go
+// into its open message in one call.
+func (e *Engine) admitSlots(slots []ring.Slot, ticket uint64) (n int) {
 	k := &e.kernels
 	for n < len(slots) {
 		s := slots[n]
@@ -87,7 +88,7 @@ func (e *Engine) admitSlots(slots []ring.Slot) (n int) {
 				}
 			}
 		}
-		if !e.command(s, k.ring.Tail()+uint64(n)) {
+		if !e.command(s, ticket+uint64(n)) {
 			break
 		}
 		n++

@@ -60,6 +60,7 @@ func (e *Engine) step() bool {
 	}
 	e.noticeFault()
 	worked := e.drain()
+	worked = e.drainOutbox() || worked
 	worked = e.collect() || worked
 	worked = e.collectOffloads() || worked
 	worked = e.advance() || worked
@@ -164,7 +165,7 @@ func (e *Engine) sleep(seen uint64) bool {
 		watch.Word, watch.Idle = k.ring.Watch()
 	}
 	retrying := len(e.ready)+len(e.receives)+e.copies.in.len()+e.copies.out.len()+e.offload.pending.len() > 0
-	if retrying || k.blocked != 0 || e.quiets.wanted || watch.Fabric.Probe == nil && !e.whole() {
+	if retrying || e.outbox.pending() || k.blocked != 0 || e.quiets.wanted || watch.Fabric.Probe == nil && !e.whole() {
 		limit = idle.Period
 	}
 	return e.sleeper.Sleep(watch, limit)

@@ -7,8 +7,11 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// catchUp admits what kernels have written to the ring so far.
+// catchUp admits what callers have written to the outbox so far, and kernels to the ring.
 func (e *Engine) catchUp(ctx context.Context, name string) error {
+	if err := e.emptyOutbox(ctx, name); err != nil {
+		return err
+	}
 	r := e.kernels.ring
 	if r == nil {
 		return nil

@@ -45,6 +45,9 @@ const (
 	EnvSize         = "WARPRAIL_SIZE"
 	EnvRendezvous   = "WARPRAIL_RENDEZVOUS"
 	EnvToken        = "WARPRAIL_TOKEN"
+
+	EnvSymmetricSize       = "SHMEM_SYMMETRIC_SIZE"
+	EnvDeviceSymmetricSize = "NVSHMEM_SYMMETRIC_SIZE"
 )
 
 // Settings holds the environment's values, and the defaults of what it leaves out.
@@ -116,6 +119,9 @@ var Variables = []Variable{
 	{EnvQueue, QueuePinned, "Where the command ring's slots live",
 		func(s *Settings, v string) (err error) { s.Queue, err = ParseQueue(v); return err }},
 	{EnvGIDIndex, "", "Index of the GID that the verbs transport uses", nil},
+
+	{EnvSymmetricSize, "", "Size of a C program's host heap", nil},
+	{EnvDeviceSymmetricSize, "", "Size of a C program's device heap", nil},
 
 	{EnvRank, "", "This process's rank, from 0",
 		func(s *Settings, v string) (err error) { s.Rank, err = parseInt(v, 0, MaxPEs-1); return err }},

@@ -60,7 +60,9 @@ type Config struct {
 	// Logger takes the PE's messages. Without one they go to stderr, at the level in WARPRAIL_LOG.
 	Logger *slog.Logger
 
-	rig rig
+	rig  rig
+	forC bool   // the host heap is a file, even if no PE maps it
+	more uint64 // bytes of the host heap beyond its size setting
 }
 
 // rig replaces parts of a PE in this package's tests.

@@ -125,8 +125,8 @@ func (pe *PE) makeHeaps(ctx context.Context, p plan) (err error) {
 			return err
 		}
 	}
-	shared := p.maps() && p.siblings == nil && pe.size > 1
-	if pe.self, err = ipc.New(pe.memory, pe.layOut(Host, hostSize), pe.deviceHeap.Base, shared); err != nil {
+	shared := p.forC || p.maps() && p.siblings == nil && pe.size > 1
+	if pe.self, err = ipc.New(pe.memory, pe.layOut(Host, hostSize+p.more), pe.deviceHeap.Base, shared); err != nil {
 		return fmt.Errorf("make a host heap of %s (%s): %w", settings.FormatSize(hostSize), settings.EnvHostHeapSize, err)
 	}
 	pe.hostHeap = pe.self.Host

@@ -52,12 +52,16 @@ func (pe *PE) reportOn(sig os.Signal) {
 	signal.Notify(signals, sig)
 	pe.watching.Go(func() {
 		for range signals {
-			if pe.stalls.begin() {
-				pe.stalls.write(sig.String(), pe.engine.Report())
-				go pe.rouse()
-			}
+			pe.reportStall(sig.String())
 		}
 	})
+}
+
+func (pe *PE) reportStall(why string) {
+	if pe.stalls.begin() {
+		pe.stalls.write(why, pe.engine.Report())
+		go pe.rouse()
+	}
 }
 
 // stalled logs the report of a wait that has timed out.
