@@ -11,10 +11,10 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// Need takes the outcome of probing for a feature: "gpu", "nvrtc", "nvcc", "g++", "fabric",
-// "verbs", "hwloc", "gdrcopy", "netns", "mpirun", "hydra" or "pmix". ErrNotSupported skips the test
-// with its reason, unless the list in WARPRAIL_TEST_REQUIRE names the feature. Any other error fails
-// the test.
+// Need takes the outcome of probing for a feature: "gpu", "nvrtc", "nvcc", "g++", "cmake",
+// "pkg-config", "fabric", "verbs", "hwloc", "gdrcopy", "netns", "mpirun", "hydra" or "pmix".
+// ErrNotSupported skips the test with its reason, unless the list in WARPRAIL_TEST_REQUIRE names the
+// feature. Any other error fails the test.
 func Need(t testing.TB, feature string, err error) {
 	t.Helper()
 	switch {
