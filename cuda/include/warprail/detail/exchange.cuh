@@ -11,7 +11,10 @@
 
 // Inlined, a dozen collectives would take minutes to compile. So these, unlike all other calls,
 // share their code.
-#ifdef __CUDACC__
+#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
+// Here a function is compiled apart from its kernel, whose launch bounds may allow no more.
+#define WARPRAIL_CALLED __device__ __noinline__ __local_maxnreg__(64)
+#elif defined(__CUDACC__)
 #define WARPRAIL_CALLED __device__ __noinline__
 #else
 #define WARPRAIL_CALLED
