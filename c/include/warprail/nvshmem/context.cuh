@@ -9,7 +9,10 @@
 #include <stdlib.h>
 #include <warprail/nvshmem/base.h>
 
-#include <warprail/collectives.cuh>
+#include <warprail/detail/distribute.cuh>
+#include <warprail/detail/reduce.cuh>
+#include <warprail/shmem.cuh>
+#include <warprail/shmem/team.cuh>
 
 // Declared here since NDEBUG hides it.
 extern "C" __device__ void __assertfail(const void*, const void*, unsigned, const void*, size_t);
@@ -98,6 +101,7 @@ class File {
     }
     if (status == cudaSuccess) status = cudaSetDevice(gpu);
     if (status == cudaSuccess) {
+      if (context == nullptr) cudaDeviceSynchronize();  // kernels keep theirs until they end
       status = fill_all(context, all);
       if (current != gpu) cudaSetDevice(current);
     }

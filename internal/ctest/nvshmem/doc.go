@@ -1,0 +1,2 @@
+// Package nvshmem tests <nvshmem.h> and <nvshmemx.h>.
+package nvshmem
