@@ -1,0 +1,193 @@
+package main
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"unsafe"
+
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+//export goCollective
+func goCollective(c *C.warprail_collective) C.int {
+	if err := self.awaitStreams(c.team); err != nil {
+		return status(err)
+	}
+	return status(self.run(self.teams.all[c.team], c))
+}
+
+func (p *process) run(t *shmem.Team, c *C.warprail_collective) error {
+	switch {
+	case c.kind == C.WARPRAIL_CALL_COLLECT:
+		return p.collect(t, c)
+	case c.kind == C.WARPRAIL_CALL_REDUCE && c.type_class >= C.WARPRAIL_CLASS_LONG_FLOAT:
+		return p.reduceWide(t, c)
+	case c.kind == C.WARPRAIL_CALL_BROADCAST && p.gpu == nil:
+		return p.broadcast(t, c)
+	}
+	call, err := p.collective(t, c)
+	if err != nil {
+		return err
+	}
+	return t.Do(background, call)
+}
+
+// product saturates, at a length that locate refuses.
+func product(a, b uint64) uint64 {
+	if high, low := bits.Mul64(a, b); high == 0 {
+		return low
+	}
+	return ^uint64(0)
+}
+
+// operands are a call's destination and source, of those lengths.
+func operands[T any](p *process, c *C.warprail_collective, dstLength, srcLength uint64) (dst, src shmem.Span[T], err error) {
+	dst, dstErr := span[T](p, C.uintptr_t(uintptr(c.dest)), dstLength, p.nvshmem)
+	src, srcErr := span[T](p, C.uintptr_t(uintptr(c.source)), srcLength, p.nvshmem)
+	return dst, src, errors.Join(dstErr, srcErr)
+}
+
+func checkRoot(t *shmem.Team, root C.int) error {
+	if root < 0 || int(root) >= t.Size() {
+		return fmt.Errorf("%w: the root is %d, in a team of %d", shmem.ErrOutOfRange, root, t.Size())
+	}
+	return nil
+}
+
+// collective is any call that takes one step, and so can also be left to a stream.
+func (p *process) collective(t *shmem.Team, c *C.warprail_collective) (shmem.Collective, error) {
+	block, n := product(uint64(c.count), uint64(c.size)), uint64(t.Size())
+	switch c.kind {
+	case C.WARPRAIL_CALL_BARRIER:
+		return shmem.Barrier(), nil
+	case C.WARPRAIL_CALL_SYNC:
+		return shmem.Sync(), nil
+	case C.WARPRAIL_CALL_BROADCAST: // as a gather from the root alone, it fills the root's dest too
+		if err := checkRoot(t, c.root); err != nil {
+			return shmem.Collective{}, err
+		}
+		counts := make([]int, n)
+		counts[c.root] = int(block)
+		dst, src, err := operands[byte](p, c, block, uint64(counts[t.Rank()]))
+		return shmem.AllGatherV(dst, src, counts), err
+	case C.WARPRAIL_CALL_FCOLLECT:
+		dst, src, err := operands[byte](p, c, product(block, n), block)
+		return shmem.AllGather(dst, src), err
+	case C.WARPRAIL_CALL_ALLTOALL:
+		dst, src, err := operands[byte](p, c, product(block, n), product(block, n))
+		return shmem.AllToAll(dst, src), err
+	case C.WARPRAIL_CALL_REDUCE, C.WARPRAIL_CALL_REDUCE_SCATTER:
+		if describe, ok := reductions[[2]int{int(c.type_class), int(c.size)}]; ok && c.reduction >= 1 && int(c.reduction) < len(ops) {
+			return describe(p, c, n)
+		}
+	}
+	return shmem.Collective{}, fmt.Errorf("%w: collective %d, with reduction %d, on elements of class %d and %d bytes", shmem.ErrNotSupported, c.kind, c.reduction, c.type_class, c.size)
+}
+
+var ops = [...]shmem.Op{
+	C.WARPRAIL_REDUCE_SUM: shmem.Sum, C.WARPRAIL_REDUCE_PROD: shmem.Product, C.WARPRAIL_REDUCE_MIN: shmem.Min, C.WARPRAIL_REDUCE_MAX: shmem.Max,
+	C.WARPRAIL_REDUCE_AND: shmem.And, C.WARPRAIL_REDUCE_OR: shmem.Or, C.WARPRAIL_REDUCE_XOR: shmem.Xor,
+}
+
+// reductions is by class and size.
+var reductions = map[[2]int]func(*process, *C.warprail_collective, uint64) (shmem.Collective, error){
+	{C.WARPRAIL_CLASS_SIGNED, 1}: reduction[int8], {C.WARPRAIL_CLASS_UNSIGNED, 1}: reduction[uint8],
+	{C.WARPRAIL_CLASS_SIGNED, 2}: reduction[int16], {C.WARPRAIL_CLASS_UNSIGNED, 2}: reduction[uint16],
+	{C.WARPRAIL_CLASS_SIGNED, 4}: reduction[int32], {C.WARPRAIL_CLASS_UNSIGNED, 4}: reduction[uint32],
+	{C.WARPRAIL_CLASS_SIGNED, 8}: reduction[int64], {C.WARPRAIL_CLASS_UNSIGNED, 8}: reduction[uint64],
+	{C.WARPRAIL_CLASS_FLOAT, 2}: reduction[shmem.Float16], {C.WARPRAIL_CLASS_BFLOAT, 2}: reduction[shmem.BFloat16],
+	{C.WARPRAIL_CLASS_FLOAT, 4}: reduction[float32], {C.WARPRAIL_CLASS_FLOAT, 8}: reduction[float64],
+}
+
+func reduction[T any](p *process, c *C.warprail_collective, members uint64) (shmem.Collective, error) {
+	count := uint64(c.count)
+	if c.kind == C.WARPRAIL_CALL_REDUCE {
+		dst, src, err := operands[T](p, c, count, count)
+		return shmem.AllReduce(dst, src, ops[c.reduction]), err
+	}
+	dst, src, err := operands[T](p, c, count, product(count, members))
+	return shmem.ReduceScatter(dst, src, ops[c.reduction]), err
+}
+
+// onHost is the bytes of count elements that must be in host memory.
+func (p *process) onHost(at unsafe.Pointer, count, size C.size_t) ([]byte, error) {
+	l, err := p.locate(C.uintptr_t(uintptr(at)), uint64(count), uint64(size), p.nvshmem)
+	if err == nil && l.memory == shmem.Device {
+		err = fmt.Errorf("%w: this call takes only host memory", shmem.ErrNotSupported)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return elements[byte](l, int(count*size)), nil
+}
+
+// broadcast spreads the root's load over a network, where there is only host memory.
+func (p *process) broadcast(t *shmem.Team, c *C.warprail_collective) error {
+	dst, err := p.onHost(c.dest, c.count, c.size)
+	if err == nil && int(c.root) == t.Rank() {
+		var src []byte
+		src, err = p.onHost(c.source, c.count, c.size)
+		copy(dst, src)
+	}
+	if err != nil {
+		return err
+	}
+	return t.Do(background, shmem.Broadcast(shmem.Slice(dst), int(c.root)))
+}
+
+func (p *process) collect(t *shmem.Team, c *C.warprail_collective) error {
+	mine := product(uint64(c.count), uint64(c.size))
+	if _, _, err := operands[byte](p, c, 0, mine); err != nil {
+		return err
+	}
+	counts, total := make([]int, t.Size()), 0
+	if err := t.Do(background, shmem.AllGather(shmem.Slice(counts), shmem.Slice([]int{int(mine)}))); err != nil {
+		return err
+	}
+	for _, count := range counts {
+		total += count
+	}
+	dst, src, err := operands[byte](p, c, uint64(total), mine)
+	if err != nil {
+		return err
+	}
+	return t.Do(background, shmem.AllGatherV(dst, src, counts))
+}
+
+// reduceWide gathers a piece at a time, which every member combines in the order of the ranks.
+func (p *process) reduceWide(t *shmem.Team, c *C.warprail_collective) error {
+	const room = 4 << 20
+	dst, dstErr := p.onHost(c.dest, c.count, c.size)
+	src, srcErr := p.onHost(c.source, c.count, c.size)
+	if err := errors.Join(dstErr, srcErr); err != nil {
+		return err
+	}
+	claims := make([][4]int, t.Size())
+	mine := [4]int{int(c.count), int(c.size), int(c.type_class), int(c.reduction)}
+	if err := t.Do(background, shmem.AllGather(shmem.Slice(claims), shmem.Slice([][4]int{mine}))); err != nil {
+		return err
+	}
+	for member, theirs := range claims {
+		if theirs != mine {
+			return fmt.Errorf("%w: member %d has another count, type or reduction than member %d", shmem.ErrMismatch, member, t.Rank())
+		}
+	}
+	size := int(c.size)
+	piece := min(len(src), room/t.Size()/size*size)
+	all := make([]byte, piece*t.Size())
+	for at := 0; at < len(src); at += piece {
+		n := min(piece, len(src)-at)
+		if err := t.Do(background, shmem.AllGather(shmem.Slice(all[:n*t.Size()]), shmem.Slice(src[at:][:n]))); err != nil {
+			return err
+		}
+		copy(dst[at:], all[:n])
+		for member := 1; member < t.Size(); member++ {
+			C.wr_combine(unsafe.Pointer(&dst[at]), unsafe.Pointer(&all[member*n]), C.size_t(n/size), c.size, c.type_class, c.reduction)
+		}
+	}
+	return nil
+}

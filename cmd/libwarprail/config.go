@@ -1,0 +1,89 @@
+package main
+
+// #include "calls.h"
+import "C"
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// NVSHMEM programs expect its size of heap, and have no use for host memory.
+const nvshmemDeviceHeap, nvshmemHostHeap = 1 << 30, 1 << 20
+
+// loadSettings sees what the program has set since it started, which is when Go copied the environment.
+func loadSettings(ignored ...string) (settings.Settings, error) {
+	now := map[string]string{}
+	for entry := C.wr_environment(); entry != nil && *entry != nil; entry = (**C.char)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
+		name, value, _ := strings.Cut(C.GoString(*entry), "=")
+		if _, seen := now[name]; !seen && name != "" {
+			now[name] = value
+		}
+	}
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		if _, kept := now[name]; !kept {
+			_ = os.Unsetenv(name) // it cannot fail
+		}
+	}
+	for name, value := range now {
+		if old, set := os.LookupEnv(name); !set || old != value {
+			_ = os.Setenv(name, value) // it came from an environment, and so is valid
+		}
+	}
+	return settings.Load(ignored...)
+}
+
+func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
+
+// heapSize is a Config's field, for a heap that has one of our variables and one of another library's.
+func heapSize(ours, theirs string, preset uint64) (uint64, error) {
+	switch {
+	case isSet(ours):
+		return 0, nil
+	case !isSet(theirs):
+		return preset, nil
+	}
+	size, err := settings.ParseSize(os.Getenv(theirs))
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", theirs, err)
+	}
+	return max(size, 1), nil
+}
+
+func (p *process) config() (cfg shmem.Config, err error) {
+	cfg.ReportSignal = "none" // see guard
+	if p.nvshmem {
+		cfg.HeapSize, cfg.HostHeapSize = nvshmemDeviceHeap, nvshmemHostHeap
+	}
+	if cfg.HostHeapSize, err = heapSize(settings.EnvHostHeapSize, settings.EnvSymmetricSize, cfg.HostHeapSize); err != nil {
+		return cfg, err
+	}
+	chosen, _ := settings.ParseGPU(p.env.GPU) // Load has checked it
+	if chosen == settings.GPUNone && p.nvshmem {
+		return cfg, fmt.Errorf("%w: NVSHMEM's calls need a GPU, and %s is none", shmem.ErrNotSupported, settings.EnvGPU)
+	}
+	if chosen == settings.GPUNone {
+		return cfg, nil
+	}
+	current, err := cudrv.Current()
+	switch {
+	case err != nil && p.nvshmem:
+		return cfg, fmt.Errorf("NVSHMEM's calls need a GPU: %w", err)
+	case err != nil: // opening tells a missing GPU from a broken one
+		return cfg, nil
+	case chosen == settings.GPUAuto && (current >= 0 || p.nvshmem): // where the program's kernels run
+		cfg.GPU = strconv.Itoa(max(current, 0))
+	case current >= 0 && chosen != current:
+		return cfg, fmt.Errorf("%w: %s is %d, and the program has chosen GPU %d", shmem.ErrMismatch, settings.EnvGPU, chosen, current)
+	}
+	cfg.HeapSize, err = heapSize(settings.EnvHeapSize, settings.EnvDeviceSymmetricSize, cfg.HeapSize)
+	return cfg, err
+}

@@ -1,0 +1,258 @@
+package main
+
+// #include <stdlib.h>
+// #include "calls.h"
+import "C"
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/inside"
+	"github.com/warprail/warprail/internal/launcher"
+	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/pkg/gpu"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// process is this process's part in a job.
+type process struct {
+	env     settings.Settings
+	started launcher.Job
+	group   *exiting
+	nvshmem bool // how it was first joined
+
+	// The rest is set when it opens.
+	*inside.PE
+	pe       *shmem.PE
+	gpu      *gpu.Device // nil for none
+	driver   *cudrv.Context
+	closing  []func() error // run before the PE closes, the last first
+	shared   shared
+	memories memories
+	teams    teams
+	streams  streams
+}
+
+// self is nil outside a job. It changes only under life.c's lock, and while no other call runs.
+var self *process
+
+var background = context.Background()
+
+func setState(state int32) { atomic.StoreInt32((*int32)(&C.wr.state), state) }
+
+func (p *process) bound() (context.Context, context.CancelFunc) {
+	if p.env.Timeout <= 0 {
+		return context.WithCancel(background)
+	}
+	return context.WithTimeout(background, p.env.Timeout)
+}
+
+//export goMakeID
+func goMakeID(to unsafe.Pointer) C.int {
+	env, err := loadSettings(settings.JobVariables...)
+	if err == nil {
+		*(*[C.WARPRAIL_ID_BYTES]byte)(to), err = bootstrap.NewID(env.Interface)
+	}
+	return status(err)
+}
+
+//export goJoin
+func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
+	nvshmem := as == C.WARPRAIL_AS_NVSHMEM
+	switch {
+	case bool(C.wr.departed):
+		return status(errExiting)
+	case self != nil && self.nvshmem && !nvshmem:
+		return status(fmt.Errorf("%w: call shmem_init before NVSHMEM's initialisation, or the globals cannot be symmetric", shmem.ErrNotSupported))
+	case self != nil:
+		return 0
+	}
+	p := &process{nvshmem: nvshmem}
+	if err := p.join(meeting); err != nil {
+		return status(err)
+	}
+	self = p
+	C.wr.rank, C.wr.size = C.int(p.group.Rank()), C.int(p.group.Size())
+	C.wr.local_rank, C.wr.local_size = C.int(p.group.LocalRank()), C.int(p.group.LocalSize())
+	setState(C.WARPRAIL_JOINED)
+	if *opens = C.bool(!nvshmem); nvshmem {
+		ordinal, err := cudrv.Current() // opening reports the error
+		*opens = err == nil && ordinal >= 0
+	}
+	return 0
+}
+
+func (p *process) join(meeting *C.warprail_meeting) (err error) {
+	var ignored []string
+	if meeting != nil {
+		ignored = settings.JobVariables
+	}
+	if p.env, err = loadSettings(ignored...); err != nil {
+		return err
+	}
+	ctx, cancel := p.bound()
+	defer cancel()
+	o := bootstrap.Options{Interface: p.env.Interface, Patience: max(p.env.PeerTimeout, 0), Logger: p.env.Logger()}
+	var group bootstrap.Group
+	if meeting == nil {
+		if p.started, err = launcher.Detect(p.env); err != nil {
+			return err
+		}
+		group, err = p.started.Join(ctx, launcher.Options{Interface: o.Interface, Patience: o.Patience, Logger: o.Logger})
+	} else {
+		o.Rank, o.Size = int(meeting.rank), int(meeting.size)
+		p.started = launcher.Job{Name: "the caller", Rank: o.Rank, Size: o.Size}
+		group, err = meet(ctx, o, meeting)
+	}
+	if err != nil {
+		return fmt.Errorf("PE %d: %w", p.started.Rank, err)
+	}
+	p.group = newExiting(group)
+	return nil
+}
+
+func meet(ctx context.Context, o bootstrap.Options, m *C.warprail_meeting) (bootstrap.Group, error) {
+	switch {
+	case m.id != nil:
+		return bootstrap.JoinID(ctx, o, *(*[C.WARPRAIL_ID_BYTES]byte)(m.id))
+	case m.all_gather == nil:
+		return nil, fmt.Errorf("%w: neither a unique id nor an all-gather was given", shmem.ErrOutOfRange)
+	}
+	o.Token = strings.TrimSpace(os.Getenv(settings.EnvToken))
+	return bootstrap.JoinOver(ctx, o, func(_ context.Context, mine []byte) ([][]byte, error) {
+		n := len(mine)
+		room := C.malloc(C.size_t((o.Size+1)*n + 1))
+		defer C.free(room)
+		all := unsafe.Slice((*byte)(room), (o.Size+1)*n)
+		copy(all[o.Size*n:], mine)
+		if failure := C.wr_all_gather(m, unsafe.Add(room, o.Size*n), room, C.size_t(n)); failure != 0 {
+			return nil, fmt.Errorf("the all-gather returned %d", failure)
+		}
+		parts := make([][]byte, o.Size)
+		for rank := range parts {
+			parts[rank] = bytes.Clone(all[rank*n:][:n])
+		}
+		return parts, nil
+	})
+}
+
+var errExiting = fmt.Errorf("%w: the process is exiting", shmem.ErrClosed)
+
+//export goOpen
+func goOpen() C.int {
+	switch {
+	case bool(C.wr.departed):
+		return status(errExiting)
+	case self == nil:
+		return status(fmt.Errorf("%w: the library is not initialised, or has been finalised", shmem.ErrClosed))
+	}
+	if err := self.open(); err != nil {
+		return status(errors.Join(err, self.close(false)))
+	}
+	return 0
+}
+
+func (p *process) open() error {
+	cfg, err := p.config()
+	if err != nil {
+		return err
+	}
+	var globals C.wr_range
+	if !p.nvshmem {
+		globals = C.wr_find_globals()
+	}
+	if p.PE, err = inside.Open(background, inside.Options{Config: cfg, Group: p.group, Started: p.started, More: uint64(globals.size)}); err != nil {
+		return err
+	}
+	p.pe = p.Public.(*shmem.PE)
+	if p.gpu, _ = p.pe.GPU(); p.gpu != nil {
+		if p.driver, err = cudrv.Open(p.gpu.Ordinal()); err != nil {
+			return err
+		}
+	}
+	if err := p.share(); err != nil {
+		return err
+	}
+	if err := p.shareGlobals(globals); err != nil {
+		return err
+	}
+	if err := p.makeTeams(); err != nil {
+		return err
+	}
+	p.guard()
+	setState(C.WARPRAIL_OPEN)
+	atomic.StoreUint32((*uint32)(&C.wr.reach), uint32(p.pe.Size()))
+	return nil
+}
+
+func errno(what string, failure C.int) error {
+	if failure == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", what, syscall.Errno(failure))
+}
+
+// shareGlobals makes them the first allocation, which lies at the start of the heap.
+func (p *process) shareGlobals(globals C.wr_range) error {
+	if globals.size == 0 {
+		return nil
+	}
+	if _, err := shmem.Alloc[byte](background, p.pe, int(globals.size), shmem.Host); err != nil {
+		return err
+	}
+	fd, offset, err := p.Self.HeapFile()
+	if err != nil {
+		return err
+	}
+	if err := errno("make the globals symmetric", C.wr_share_globals(C.int(fd), C.int64_t(offset))); err != nil {
+		return err
+	}
+	C.wr.globals = globals
+	return p.pe.Barrier(background)
+}
+
+//export goClose
+func goClose(exiting C.bool) C.int {
+	var err error
+	if self.pe != nil {
+		err = self.pe.Barrier(background)
+	}
+	if err != nil && !bool(C.wr_has_handler()) { // the job ends, and the others must hear that first
+		return status(err)
+	}
+	return status(errors.Join(err, self.close(bool(exiting))))
+}
+
+// close leaves the job. If the process is exiting, other threads may still be using the memory.
+func (p *process) close(exiting bool) (err error) {
+	atomic.StoreUint32((*uint32)(&C.wr.reach), 0)
+	for _, f := range slices.Backward(p.closing) {
+		err = errors.Join(err, f())
+	}
+	switch {
+	case exiting:
+		return errors.Join(err, p.Depart())
+	case p.pe != nil:
+		err = errors.Join(err, errno("make the globals private", C.wr_unshare_globals()), p.pe.Close())
+	default:
+		err = errors.Join(err, p.group.Leave(nil))
+	}
+	p.shared.release()
+	for number := range p.teams.all {
+		p.forgetTeam(number)
+	}
+	job.Store(nil)
+	self, C.wr = nil, C.wr_state{rank: C.wr.rank, size: C.wr.size}
+	return err
+}

@@ -1,0 +1,88 @@
+package main
+
+// #include "calls.h"
+import "C"
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"unsafe"
+
+	"github.com/warprail/warprail/pkg/gpu"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// local is memory of this PE that C has named.
+type local struct {
+	address uint64 // a global's is that of its place in the host heap
+	inHeap  bool
+	memory  shmem.Memory
+	offset  uint64 // in the heap
+}
+
+func (p *process) onGPU(address C.uintptr_t) (bool, error) {
+	if p.gpu == nil {
+		return false, nil
+	}
+	_, ok, err := p.driver.Locate(uint64(address))
+	return ok, err
+}
+
+// locate checks what it can of count elements. Only with anyGPU does it ask the driver, which is slow.
+func (p *process) locate(address C.uintptr_t, count, size uint64, anyGPU bool) (local, error) {
+	high, bytes := bits.Mul64(count, size)
+	switch {
+	case high != 0 || bytes > math.MaxInt>>8:
+		return local{}, fmt.Errorf("%w: %d elements of %d bytes", shmem.ErrOutOfRange, count, size)
+	case bytes == 0:
+		return local{}, nil
+	case address == 0:
+		return local{}, fmt.Errorf("%w: a buffer of %d bytes is NULL", shmem.ErrOutOfRange, bytes)
+	}
+	for i, r := range [...]C.wr_range{C.wr.host, C.wr.device, C.wr.globals} {
+		memory, offset := shmem.Memory(i%2), uint64(address-r.base)
+		if offset >= uint64(r.size) {
+			continue
+		}
+		if bytes > uint64(r.size)-offset {
+			return local{}, fmt.Errorf("%w: %d bytes from %#x run past the end of symmetric memory", shmem.ErrOutOfRange, bytes, address)
+		}
+		return local{p.Heaps[memory].Base + offset, true, memory, offset}, nil
+	}
+	l := local{address: uint64(address)}
+	if !anyGPU {
+		return l, nil
+	}
+	onGPU, err := p.onGPU(address)
+	if onGPU {
+		l.memory = shmem.Device
+		_, err = gpu.Adopt[byte](p.gpu, uintptr(address), int(bytes))
+	}
+	return l, err
+}
+
+// elements is host memory as a slice.
+func elements[T any](l local, n int) []T {
+	return unsafe.Slice((*T)(pointer(C.uintptr_t(l.address))), n)
+}
+
+// view is n elements at an offset of a heap, which has been checked.
+func view[T any](p *process, memory shmem.Memory, offset uint64, n int) *shmem.Array[T] {
+	return (*shmem.Array[T])(p.View(int(memory), offset, n, uint64(unsafe.Sizeof(*new(T)))))
+}
+
+// span is n elements at any address, on the terms of locate.
+func span[T any](p *process, address C.uintptr_t, n uint64, anyGPU bool) (shmem.Span[T], error) {
+	l, err := p.locate(address, n, uint64(unsafe.Sizeof(*new(T))), anyGPU)
+	switch {
+	case err != nil:
+		return shmem.Span[T]{}, err
+	case l.inHeap:
+		return view[T](p, l.memory, l.offset, int(n)).Span(0, int(n)), nil
+	case l.memory == shmem.Host:
+		return shmem.Slice(elements[T](l, int(n))), nil
+	}
+	buffer, err := gpu.Adopt[T](p.gpu, uintptr(address), int(n))
+	return shmem.OnGPU(buffer, 0, int(n)), err
+}

@@ -1,0 +1,344 @@
+// Puts, gets, atomics and their order. A mapped PE's host heap is reached from here, on the terms
+// of Engine.Nearby; short puts for other PEs go to the outbox; and the rest is left to Go.
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "calls.h"
+
+// A load or a store that the compiler may not split, merge or repeat. The other end may be
+// unaligned.
+#define MOVE_WORD(T, to, from, stores)   \
+  do {                                   \
+    T word;                              \
+    if (stores) {                        \
+      memcpy(&word, from, sizeof word);  \
+      *(volatile T*)(to) = word;         \
+    } else {                             \
+      word = *(const volatile T*)(from); \
+      memcpy(to, &word, sizeof word);    \
+    }                                    \
+  } while (0)
+
+typedef char vector __attribute__((vector_size(16), may_alias));
+
+// As package words: one access for each aligned word in the heap, where `stores` says that that is
+// `to`.
+static inline __attribute__((always_inline)) void move(char* to, const char* from, size_t bytes,
+                                                       bool stores) {
+  for (size_t step; bytes > 0; to += step, from += step, bytes -= step) {
+    const uintptr_t shared = (uintptr_t)(stores ? to : from);
+    if (bytes < 16 || shared % 16 != 0) {
+      step = bytes >= 8 && shared % 8 == 0   ? 8
+             : bytes >= 4 && shared % 4 == 0 ? 4
+             : bytes >= 2 && shared % 2 == 0 ? 2
+                                             : 1;
+      if (step == 8) MOVE_WORD(uint64_t, to, from, stores);
+      if (step == 4) MOVE_WORD(uint32_t, to, from, stores);
+      if (step == 2) MOVE_WORD(uint16_t, to, from, stores);
+      if (step == 1) MOVE_WORD(uint8_t, to, from, stores);
+      continue;
+    }
+#ifdef __x86_64__
+    if (bytes >= 2048 && shared % 64 == 0) {
+      char* t = to;
+      const char* f = from;
+      size_t words = (step = bytes & -64) / 8;
+      __asm__ volatile("rep movsq" : "+D"(t), "+S"(f), "+c"(words) : : "memory");
+      continue;
+    }
+#endif
+    step = bytes >= 2048 && shared % 64 != 0 ? 16 : bytes & -16;
+    for (size_t at = 0; at < step; at += 16) MOVE_WORD(vector, to + at, from + at, stores);
+  }
+}
+
+static void store(char* to, const char* from, size_t bytes) {
+  if ((uintptr_t)to - (uintptr_t)from < bytes) {  // a put to self, just above its source
+    memmove(to, from, bytes);
+  } else {
+    move(to, from, bytes, true);
+  }
+}
+
+static void load(char* to, const char* from, size_t bytes) {
+  if ((uintptr_t)to - (uintptr_t)from < bytes) {
+    memmove(to, from, bytes);
+  } else {
+    move(to, from, bytes, false);
+  }
+}
+
+void wr_ring(const wr_near* near) {
+  // A full pipe has been rung, and a sleeper has a timer too.
+  if (__atomic_exchange_n(near->parked, 0, __ATOMIC_SEQ_CST) != 0) (void)!write(near->bell, "", 1);
+}
+
+// Where the CPU may use that place on that PE, or null.
+static inline char* direct(const void* pointer, size_t bytes, int pe) {
+  if ((unsigned)pe >= WR_LOAD(&wr.reach)) return NULL;
+  const wr_near* near = &wr.near[pe];
+  const uint64_t offset = wr_host_offset(pointer, bytes);
+  if (near->heap == NULL || offset == WR_NOWHERE) return NULL;
+  return (WR_LOAD(wr.troubled) | WR_LOAD(WR_LOAD(&near->closed))) == 0 ? near->heap + offset : NULL;
+}
+
+// The same for an atomic or a signal, which must not overtake one that the proxy has.
+static inline char* direct_word(const void* pointer, size_t size, int pe) {
+  char* word = direct(pointer, size, pe);
+  return word != NULL && (uintptr_t)word % size == 0 && WR_LOAD(wr.detours) == 0 ? word : NULL;
+}
+
+// The same for a transfer, whose local end the CPU must be able to use too.
+static inline char* direct_span(const void* pointer, const void* local, size_t count, size_t size,
+                                int pe) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || local == NULL) return NULL;
+  char* there = direct(pointer, bytes, pe);
+  return there != NULL && !wr_holds(wr.device, (uintptr_t)local, 0) ? there : NULL;
+}
+
+// Follows a call that Go has queued.
+static void note_issued(void) { __atomic_fetch_add(&wr.issued, 1, __ATOMIC_RELEASE); }
+
+static void post(const char* call, uint64_t address, uint64_t bits, size_t size, int pe) {
+  wr_outbox* box = wr.outbox;
+  uint64_t head;
+  for (;;) {
+    while (__atomic_exchange_n(&box->lock, 1, __ATOMIC_ACQUIRE) != 0) sched_yield();
+    head = box->head;
+    if (WR_MOSTLY(head != box->limit)) break;
+    if (head != (box->limit = WR_LOAD(&box->tail) + WR_OUTBOX_SLOTS)) break;
+    __atomic_store_n(&box->lock, 0, __ATOMIC_RELEASE);
+    if (WR_GO(call, goPush()) != 0) return;
+  }
+  box->slots[head % WR_OUTBOX_SLOTS] = (warprail_slot){
+      address | (uint64_t)pe << WARPRAIL_PE_SHIFT | (uint64_t)size << WARPRAIL_OP_SHIFT, bits};
+  __atomic_store_n(&box->head, head + 1, __ATOMIC_SEQ_CST);  // ahead of the look at the proxy
+  __atomic_store_n(&box->lock, 0, __ATOMIC_RELEASE);
+  if (__atomic_load_n(wr.asleep, __ATOMIC_SEQ_CST) != 0) (void)WR_GO(call, goPush());
+}
+
+bool wr_aim_transfer(const char* call, wr_transfer* t, const void* remote, ptrdiff_t remote_stride,
+                     ptrdiff_t local_stride) {
+  size_t span = t->count;
+  if (remote_stride < 1 || local_stride < 1) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "a stride is %td, and must be 1 or more",
+                  remote_stride < 1 ? remote_stride : local_stride);
+    return false;
+  }
+  if (t->count > 1 && (__builtin_mul_overflow(t->count - 1, (size_t)remote_stride, &span) ||
+                       __builtin_add_overflow(span, 1, &span) ||
+                       __builtin_mul_overflow(t->size, (size_t)local_stride, &t->local_stride))) {
+    span = SIZE_MAX;
+  }
+  t->remote = wr_aim(call, remote, span, t->size, t->pe);
+  t->remote_stride = t->size * (size_t)remote_stride;
+  if (t->count <= 1 || (remote_stride == 1 && local_stride == 1)) t->size *= t->count, t->count = 1;
+  return t->remote != WR_NOWHERE;
+}
+
+static wr_transfer transfer(const void* local, size_t count, size_t size, int pe, int mode) {
+  return (wr_transfer){.local = (uintptr_t)local,
+                       .count = count,
+                       .size = size,
+                       .pe = pe,
+                       .blocking = mode == WARPRAIL_BLOCKING};
+}
+
+static void put_by_go(const char* call, wr_transfer* t) {
+  (void)WR_GO(call, goPut(t));
+  note_issued();
+}
+
+static void get_by_go(const char* call, wr_transfer* t) {
+  (void)WR_GO(call, goGet(t));
+  if (!t->blocking) note_issued();
+}
+
+// `on_host` says that the source is known to be.
+static __attribute__((noinline)) void put_slowly(const char* call, void* dest, const void* source,
+                                                 size_t count, size_t size, int pe, int mode,
+                                                 bool on_host) {
+  wr_transfer t = transfer(source, count, size, pe, mode);
+  if (!wr_aim_transfer(call, &t, dest, 1, 1) || t.size == 0) return;
+  on_host = on_host || ((t.remote & WR_DEVICE_BIT) == 0 && source != NULL &&
+                        !wr_holds(wr.device, (uintptr_t)source, 0));
+  if (t.size > 8 || !on_host || wr.near[pe].heap != NULL) return put_by_go(call, &t);
+  uint64_t bits = 0;
+  memcpy(&bits, source, t.size);
+  post(call, t.remote, bits, t.size, pe);
+}
+
+void warprail_put(const char* call, void* dest, const void* source, size_t count, size_t size,
+                  int pe, int mode) {
+  char* there = direct_span(dest, source, count, size, pe);
+  if (there == NULL) return put_slowly(call, dest, source, count, size, pe, mode, false);
+  if (count * size == 8 && (uintptr_t)there % 8 == 0) {
+    MOVE_WORD(uint64_t, there, source, true);
+  } else {
+    store(there, source, count * size);
+  }
+  wr_wake(&wr.near[pe]);
+}
+
+static __attribute__((noinline)) void p_slowly(const char* call, void* dest, uint64_t bits,
+                                               size_t size, int pe) {
+  const uint64_t offset = wr_host_offset(dest, size);
+  if ((unsigned)pe < WR_LOAD(&wr.reach) && offset != WR_NOWHERE && wr.near[pe].heap == NULL) {
+    return post(call, offset, bits, size, pe);
+  }
+  put_slowly(call, dest, &bits, 1, size, pe, WARPRAIL_BLOCKING, true);
+}
+
+void warprail_p(const char* call, void* dest, uint64_t bits, size_t size, int pe) {
+  char* there = direct(dest, size, pe);
+  if (there == NULL) return p_slowly(call, dest, bits, size, pe);
+  if (size == 8 && (uintptr_t)there % 8 == 0) {
+    *(volatile uint64_t*)there = bits;
+  } else {
+    const uint64_t copy = bits;
+    store(there, (const char*)&copy, size);
+  }
+  wr_wake(&wr.near[pe]);
+}
+
+void warprail_get(const char* call, void* dest, const void* source, size_t count, size_t size,
+                  int pe, int mode) {
+  const char* there = direct_span(source, dest, count, size, pe);
+  if (there != NULL) return load(dest, there, count * size);
+  wr_transfer t = transfer(dest, count, size, pe, mode);
+  if (wr_aim_transfer(call, &t, source, 1, 1) && t.size != 0) get_by_go(call, &t);
+}
+
+uint64_t warprail_g(const char* call, const void* source, size_t size, int pe) {
+  uint64_t bits = 0;
+  warprail_get(call, &bits, source, 1, size, pe, WARPRAIL_BLOCKING);
+  return bits;
+}
+
+// The direct place of a transfer that has been aimed.
+static char* direct_aimed(const wr_transfer* t) {
+  if (t->remote & WR_DEVICE_BIT) return NULL;
+  return direct_span((char*)wr.host.base + t->remote, (void*)t->local, 0, 0, t->pe);
+}
+
+void warprail_iput(const char* call, void* dest, const void* source, ptrdiff_t dest_stride,
+                   ptrdiff_t source_stride, size_t count, size_t size, int pe) {
+  wr_transfer t = transfer(source, count, size, pe, WARPRAIL_BLOCKING);
+  if (!wr_aim_transfer(call, &t, dest, dest_stride, source_stride) || t.size == 0) return;
+  char* there = direct_aimed(&t);
+  if (there == NULL) return put_by_go(call, &t);
+  for (size_t i = 0; i < t.count; i++) {
+    store(there + i * t.remote_stride, (const char*)source + i * t.local_stride, t.size);
+  }
+  wr_wake(&wr.near[pe]);
+}
+
+void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t dest_stride,
+                   ptrdiff_t source_stride, size_t count, size_t size, int pe) {
+  wr_transfer t = transfer(dest, count, size, pe, WARPRAIL_BLOCKING);
+  if (!wr_aim_transfer(call, &t, source, source_stride, dest_stride) || t.size == 0) return;
+  const char* there = direct_aimed(&t);
+  if (there == NULL) return get_by_go(call, &t);
+  for (size_t i = 0; i < t.count; i++) {
+    load((char*)dest + i * t.local_stride, there + i * t.remote_stride, t.size);
+  }
+}
+
+#define APPLY(T, word, kind, operand, comparand)                                   \
+  do {                                                                             \
+    T* at = (T*)(word);                                                            \
+    T old = (T)(comparand);                                                        \
+    switch ((kind) & ~WARPRAIL_ATOMIC_WIDE) {                                      \
+      case WARPRAIL_ATOMIC_SWAP:                                                   \
+        return __atomic_exchange_n(at, (T)operand, __ATOMIC_SEQ_CST);              \
+      case WARPRAIL_ATOMIC_ADD:                                                    \
+        return __atomic_fetch_add(at, (T)operand, __ATOMIC_SEQ_CST);               \
+      case WARPRAIL_ATOMIC_AND:                                                    \
+        return __atomic_fetch_and(at, (T)operand, __ATOMIC_SEQ_CST);               \
+      case WARPRAIL_ATOMIC_OR:                                                     \
+        return __atomic_fetch_or(at, (T)operand, __ATOMIC_SEQ_CST);                \
+      case WARPRAIL_ATOMIC_XOR:                                                    \
+        return __atomic_fetch_xor(at, (T)operand, __ATOMIC_SEQ_CST);               \
+      case WARPRAIL_ATOMIC_COMPARE_SWAP:                                           \
+        __atomic_compare_exchange_n(at, &old, (T)operand, false, __ATOMIC_SEQ_CST, \
+                                    __ATOMIC_SEQ_CST);                             \
+        return old;                                                                \
+      default:                                                                     \
+        return __atomic_load_n(at, __ATOMIC_SEQ_CST);                              \
+    }                                                                              \
+  } while (0)
+
+static uint64_t apply(char* word, int kind, uint64_t operand, uint64_t comparand) {
+  if (kind & WARPRAIL_ATOMIC_WIDE) APPLY(uint64_t, word, kind, operand, comparand);
+  APPLY(uint32_t, word, kind, operand, comparand);
+}
+
+static uint64_t atomic(const char* call, const void* word, int kind, uint64_t operand,
+                       uint64_t comparand, int pe, bool fetches) {
+  const size_t size = kind & WARPRAIL_ATOMIC_WIDE ? 8 : 4;
+  char* there = direct_word(word, size, pe);
+  uint64_t old = 0;
+  if (there != NULL) {
+    old = apply(there, kind, operand, comparand);
+    if ((kind & ~WARPRAIL_ATOMIC_WIDE) != WARPRAIL_ATOMIC_FETCH) wr_wake(&wr.near[pe]);
+    return old;
+  }
+  const uint64_t remote = wr_aim_words(call, word, 1, size, pe);
+  if (remote == WR_NOWHERE) return 0;
+  (void)WR_GO(call, goAtomic(pe, remote, kind, operand, comparand, fetches ? &old : NULL));
+  if (!fetches) note_issued();
+  return old;
+}
+
+void warprail_update(const char* call, void* word, int kind, uint64_t operand, int pe) {
+  atomic(call, word, kind, operand, 0, pe, false);
+}
+
+uint64_t warprail_fetch(const char* call, const void* word, int kind, uint64_t operand,
+                        uint64_t comparand, int pe) {
+  return atomic(call, word, kind, operand, comparand, pe, true);
+}
+
+void warprail_put_signal(const char* call, void* dest, const void* source, size_t count,
+                         size_t size, uint64_t* word, uint64_t value, int op, int pe, int mode) {
+  if (op != WARPRAIL_SIGNAL_SET && op != WARPRAIL_SIGNAL_ADD) {
+    return warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%d is not a signal operation", op);
+  }
+  char* signal = direct_word(word, 8, pe);
+  char* there = signal == NULL || count == 0 ? signal : direct_span(dest, source, count, size, pe);
+  if (there != NULL) {
+    store(there, source, count * size);
+    if (op == WARPRAIL_SIGNAL_ADD) {
+      __atomic_fetch_add((uint64_t*)signal, value, __ATOMIC_SEQ_CST);
+    } else {
+      __atomic_store_n((uint64_t*)signal, value, __ATOMIC_SEQ_CST);
+    }
+    return wr_wake(&wr.near[pe]);
+  }
+  wr_transfer t = transfer(source, count, size, pe, mode);
+  if (!wr_aim_transfer(call, &t, count == 0 ? word : dest, 1, 1)) return;
+  t.word = wr_aim_words(call, word, 1, 8, pe);
+  t.signals = true, t.adds = op == WARPRAIL_SIGNAL_ADD, t.value = value;
+  if (t.word != WR_NOWHERE) put_by_go(call, &t);
+}
+
+void warprail_fence(const char* call) {
+  __atomic_thread_fence(__ATOMIC_ACQ_REL);
+  if (!wr_settled()) (void)WR_GO(call, goFence());
+}
+
+void wr_settle(uint64_t mark) {
+  uint64_t seen = WR_LOAD(&wr.settled);
+  while (seen < mark && !__atomic_compare_exchange_n(&wr.settled, &seen, mark, true,
+                                                     __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+  }
+}
+
+void warprail_quiet(const char* call) {
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  if (wr_settled() || wr_open(call) != 0) return;
+  const uint64_t mark = wr_mark();
+  if (WR_GO(call, goQuiet()) == 0) wr_settle(mark);
+}

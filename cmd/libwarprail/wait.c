@@ -1,0 +1,144 @@
+// Waits, tests and locks. Where every PE is mapped, a wait enters Go only to sleep.
+#include <sched.h>
+#include <string.h>
+#include <time.h>
+
+#include "calls.h"
+
+static int64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ll + now.tv_nsec;
+}
+
+int64_t wr_waited_ns(const wr_patience* patience) {
+  return patience->since == 0 ? 0 : now_ns() - patience->since;
+}
+
+bool wr_pause(wr_patience* patience) {
+  enum { kLooksPerClock = 256 };
+  if (wr.spin_ns != 0 && ++patience->looks < kLooksPerClock) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+    return true;
+  }
+  const int64_t now = now_ns();
+  if (patience->since == 0) patience->since = now;
+  if (now - patience->since >= wr.awake_ns || WR_LOAD(wr.troubled) != 0) return false;
+  if (now - patience->since >= wr.spin_ns) {
+    sched_yield();
+  } else {
+    patience->looks = 0;
+  }
+  return true;
+}
+
+// Gives a word whose order as an unsigned number is that of the element.
+static uint64_t ordered(uint64_t bits, const warprail_condition* c) {
+  return (bits << (64 - 8 * c->size)) ^ (uint64_t)(c->is_signed != 0) << 63;
+}
+
+static uint64_t word_at(const void* words, size_t i, size_t size) {
+  return size == 8   ? WR_LOAD((const uint64_t*)words + i)
+         : size == 4 ? WR_LOAD((const uint32_t*)words + i)
+                     : WR_LOAD((const uint16_t*)words + i);
+}
+
+static bool accepts(const warprail_condition* c, size_t i, uint64_t* seen) {
+  const uint64_t word = ordered(*seen = word_at(c->words, i, c->size), c);
+  const uint64_t value = ordered(word_at(c->values, c->each ? i : 0, c->size), c);
+  switch (c->cmp) {
+    case WARPRAIL_EQ:
+      return word == value;
+    case WARPRAIL_NE:
+      return word != value;
+    case WARPRAIL_GT:
+      return word > value;
+    case WARPRAIL_GE:
+      return word >= value;
+    case WARPRAIL_LT:
+      return word < value;
+    default:
+      return word <= value;
+  }
+}
+
+// So that a word which stays true does not hide the others from a caller that asks for any.
+static size_t next_first;
+
+size_t wr_look(const warprail_condition* c, bool* met, uint64_t* seen) {
+  size_t found = 0, included = 0, i = 0;
+  if (c->which == WARPRAIL_ANY && c->count > 1) i = WR_LOAD(&next_first) % c->count;
+  for (size_t n = 0; n < c->count; n++, i = i + 1 == c->count ? 0 : i + 1) {
+    if (c->skip != NULL && c->skip[i] != 0) continue;
+    included++;
+    if (!accepts(c, i, seen)) {
+      if (c->which == WARPRAIL_ALL) return *met = false;
+    } else if (c->which == WARPRAIL_ANY) {
+      __atomic_store_n(&next_first, i + 1, __ATOMIC_RELAXED);
+      return *met = true, i;
+    } else if (c->which == WARPRAIL_SOME) {
+      c->indices[found++] = i;
+    }
+  }
+  *met = c->which == WARPRAIL_ALL || found > 0 || included == 0;
+  return c->which == WARPRAIL_ALL ? 1 : c->which == WARPRAIL_ANY ? SIZE_MAX : found;
+}
+
+uint64_t wr_aim_condition(const char* call, const warprail_condition* c) {
+  const uint64_t address = wr_aim_words(call, c->words, c->count, c->size, wr.rank);
+  if (address == WR_NOWHERE) return WR_NOWHERE;
+  if (c->cmp < WARPRAIL_EQ || c->cmp > WARPRAIL_LE) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%d is not a comparison", c->cmp);
+    return WR_NOWHERE;
+  }
+  if (c->count > 0 && (c->values == NULL || (c->which == WARPRAIL_SOME && c->indices == NULL))) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "the values or the indices are NULL");
+    return WR_NOWHERE;
+  }
+  return address;
+}
+
+static size_t await(const char* call, const warprail_condition* c, bool once, uint64_t* seen) {
+  size_t result = c->which == WARPRAIL_ANY ? SIZE_MAX : 0;
+  const size_t failed = result;
+  const uint64_t address = wr_aim_condition(call, c);
+  if (address == WR_NOWHERE) return failed;
+  const bool on_device = (address & WR_DEVICE_BIT) != 0;
+  for (wr_patience patience = {0}; !on_device;) {
+    bool met;
+    result = wr_look(c, &met, seen);
+    if (met) return result;
+    if (once && wr.spin_ns == 0) sched_yield();  // its caller is likely to spin
+    if (!wr.whole) break;
+    if (once && WR_LOAD(wr.troubled) == 0) return result;
+    if (once || !wr_pause(&patience)) break;
+  }
+  if (WR_GO(call, goWait((warprail_condition*)c, on_device, once, &result, seen)) == 0) {
+    return result;
+  }
+  *seen = 0;
+  return failed;
+}
+
+size_t warprail_wait(const char* call, const warprail_condition* condition) {
+  uint64_t seen;
+  return await(call, condition, false, &seen);
+}
+
+size_t warprail_test(const char* call, const warprail_condition* condition) {
+  uint64_t seen;
+  return await(call, condition, true, &seen);
+}
+
+uint64_t warprail_signal_wait(const char* call, const uint64_t* word, int cmp, uint64_t value) {
+  const warprail_condition c = {.words = word, .count = 1, .size = 8, .cmp = cmp, .values = &value};
+  uint64_t seen = 0;
+  await(call, &c, false, &seen);
+  return seen;
+}
+
+uint64_t warprail_signal_fetch(const char* call, const uint64_t* word) {
+  return warprail_signal_wait(call, word, WARPRAIL_GE, 0);
+}
