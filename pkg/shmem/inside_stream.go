@@ -2,6 +2,7 @@ package shmem
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/inside"
@@ -51,9 +52,10 @@ func (pe *PE) adopt(handle uintptr) (s *cudrv.Stream, capturing bool, err error)
 func (pe *PE) enqueue(to trigger.Stream, id scope, p inside.Post) error {
 	descriptors, _ := p.Descriptors.([]Descriptor)
 	l := pe.listOf(descriptors)
-	return l.postSteps(to, id, id, func(s scope) []trigger.Step {
+	ended := func() {}
+	err := l.postSteps(to, id, id, func(s scope) []trigger.Step {
 		if p.Queued != nil && s != graphScope {
-			p.Queued()
+			ended = sync.OnceFunc(p.Queued())
 		}
 		if p.Blocking && !l.entries[0].direct(pe, s) {
 			l = pe.listOf([]Descriptor{descriptors[0], Complete()})
@@ -69,15 +71,23 @@ func (pe *PE) enqueue(to trigger.Stream, id scope, p inside.Post) error {
 					if err := pe.engine.Trouble(); err != nil && !pe.closed.Load() {
 						p.Failed(err)
 					}
+					ended()
 				}
 			}
 		}
 		return steps
 	})
+	if err != nil {
+		ended()
+	}
+	return err
 }
 
-func (pe *PE) workForStream(work func(trouble error) error) {
-	err := work(pe.engine.Trouble())
+func (pe *PE) workForStream(work func() error) {
+	err := pe.engine.Trouble()
+	if err == nil {
+		err = work()
+	}
 	if err == nil && pe.whole() { // the stream's own stores could overtake the proxy's
 		err = pe.Fence()
 	}

@@ -26,32 +26,29 @@ func TestStreamCallsOfTheCLibrary(t *testing.T) {
 			check(out.CopyIn(0, ramp(uint64(pe.Rank()), n)))
 			check(pe.Barrier(ctx))
 
-			var queued, failed, skipped atomic.Int32
+			var queued, ended, failed atomic.Int32
 			post := func(p inside.Post) {
-				p.Queued, p.Failed = func() { queued.Add(1) }, func(error) { failed.Add(1) }
+				if p.Failed = func(error) { failed.Add(1) }; p.Work != nil {
+					p.Queued = func() func() { queued.Add(1); return func() { ended.Add(1) } }
+				}
 				s.enqueue(p)
 			}
 			post(inside.Post{Descriptors: []Descriptor{Put(in, other, 0, out.Span(0, n))}, Blocking: true})
 			s.accumulate(out, out, 1)
-			g := s.capture(func() { post(inside.Post{Work: func(error) error { return pe.Barrier(ctx) }}) })
+			g := s.capture(func() { post(inside.Post{Work: func() error { return pe.Barrier(ctx) }}) })
 			defer g.close()
 			g.launch(s)
 			s.finish(ctx)
 			expectEqual("the blocking put", contents(in), ramp(uint64(other), n))
-			expect(queued.Load() == 1 && failed.Load() == 0, "%d queued and %d failed", queued.Load(), failed.Load())
+			expect(queued.Load() == 0 && failed.Load() == 0, "%d queued and %d failed", queued.Load(), failed.Load())
 			check(pe.Barrier(ctx))
 
 			posted := make(chan struct{})
-			post(inside.Post{Work: func(error) error { <-posted; return ErrMismatch }})
-			post(inside.Post{Work: func(trouble error) error {
-				if errors.Is(trouble, ErrMismatch) {
-					skipped.Add(1)
-				}
-				return trouble
-			}})
+			post(inside.Post{Work: func() error { <-posted; return ErrMismatch }})
+			post(inside.Post{Work: func() error { t.Error("work ran after an error"); return nil }})
 			close(posted)
 			s.synchronize()
-			expect(failed.Load() == 2 && skipped.Load() == 1, "%d failed and %d skipped", failed.Load(), skipped.Load())
+			expect(failed.Load() == 2 && ended.Load() == 2, "%d failed and %d ended", failed.Load(), ended.Load())
 			expect(errors.Is(pe.Quiet(ctx), ErrMismatch), "the error does not stick")
 			expect(errors.Is(pe.Acknowledge(), ErrMismatch), "there was no error to clear")
 		})
