@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "state.h"
@@ -65,10 +66,11 @@ static void copy_globals(char* to) {
   }
 }
 
+// Not through libc: UCX, which MPI may load, puts in an mremap that drops the last argument.
 static int replace_globals(char* with) {
-  const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
-  return mremap(with, globals.size, globals.size, flags, (void*)globals.base) == MAP_FAILED ? errno
-                                                                                            : 0;
+  const long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+  return syscall(SYS_mremap, with, globals.size, globals.size, flags, globals.base) == -1 ? errno
+                                                                                          : 0;
 }
 
 static struct sigaction programs_action;
