@@ -19,6 +19,7 @@ import (
 
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/cudrv/cudatest"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testenv"
 )
 
@@ -89,6 +90,15 @@ func CompileCUDA(t testing.TB, args ...string) (program string) {
 	t.Helper()
 	return compile(t, cudatest.NVCC(t), []string{"-ccbin", cudatest.CXX(t), "-std=c++17", "-arch=" + Arch(),
 		"-cudart=static", "-Werror", "all-warnings", "-Xcompiler", "-O1,-Wall,-Wextra,-Werror"}, args)
+}
+
+// CompileMPI is Compile with an MPI's compiler, which belongs to that feature of testenv.
+func CompileMPI(t testing.TB, feature, compiler string, args ...string) (program string) {
+	t.Helper()
+	if out, err := exec.Command(compiler, "-E", "-include", "mpi.h", "-o", "/dev/null", "-xc", "/dev/null").CombinedOutput(); err != nil {
+		testenv.Need(t, feature, fmt.Errorf("%w: no mpi.h: %w: %s", errs.ErrNotSupported, err, out))
+	}
+	return Compile(t, compiler, args...)
 }
 
 func compile(t testing.TB, compiler string, flags, args []string) (program string) {
