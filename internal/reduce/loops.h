@@ -8,10 +8,14 @@
 enum { kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64, kF16, kBF16, kF32, kF64 };
 enum { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
 
+#pragma GCC visibility push(hidden)  // from users of the C library
+
 bool warprail_reduce_has_wide(void);
 
 // Sets dst to a op b. wide may be true only if warprail_reduce_has_wide() is.
 void warprail_reduce(char* dst, const char* a, const char* b, size_t bytes, int type, int op,
                      bool wide);
+
+#pragma GCC visibility pop
 
 #endif  // WARPRAIL_REDUCE_LOOPS_H_
