@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/ctest"
+	"github.com/warprail/warprail/internal/cudrv/cudatest"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/launcher/launchertest"
 	"github.com/warprail/warprail/internal/testenv"
@@ -69,12 +70,34 @@ func TestStartFromMPI(t *testing.T) {
 	}
 }
 
+func settings(transport, timeout string) []string {
+	return []string{"WARPRAIL_GPU=auto", "WARPRAIL_HEAP_SIZE=16M", "WARPRAIL_TRANSPORT=" + transport, "WARPRAIL_TIMEOUT=" + timeout}
+}
+
+// checkFailures has a stream's calls fail after they have returned.
+func checkFailures(t *testing.T, program, transport string, more ...string) {
+	t.Run("timeout", func(t *testing.T) {
+		r := ctest.Run(t, 1, append(settings(transport, "2s"), more...), program, "plain", "timeout")
+		expectFailure(t, r, "nvshmemx_signal_wait_until_on_stream", "last seen as 0")
+	})
+	t.Run("mismatch", func(t *testing.T) {
+		r := ctest.Run(t, 2, append(settings(transport, "20s"), more...), program, "plain", "mismatch")
+		expectFailure(t, r, "nvshmemx_long_sum_reduce_on_stream", "2 elements")
+	})
+}
+
+// The mock shows that each call does the right thing, but nothing about the order of a stream.
+func TestStreamsOnTheMockDriver(t *testing.T) {
+	program, driver := ctest.Compile(t, cudatest.CXX(t), "-DON_MOCK", "testdata/streams.cc", "-ldl"), "WARPRAIL_LIBCUDA="+cudatest.MockDriver(t)
+	r := ctest.Run(t, 3, append(settings("fabric:tcp", "1m"), driver), program, "plain", "all")
+	r.Succeeded(t)
+	expectDone(t, 3, r.Stdout, nil)
+	checkFailures(t, program, "fabric:tcp", driver)
+}
+
 func TestStreams(t *testing.T) {
 	program := ctest.CompileCUDA(t, "testdata/streams.cc", "testdata/kernels.cu", "-ldl")
 	ctest.NeedGPU(t)
-	settings := func(transport, timeout string) []string {
-		return []string{"WARPRAIL_GPU=auto", "WARPRAIL_HEAP_SIZE=16M", "WARPRAIL_TRANSPORT=" + transport, "WARPRAIL_TIMEOUT=" + timeout}
-	}
 	for _, job := range []struct {
 		transport string
 		pes       int
@@ -93,10 +116,5 @@ func TestStreams(t *testing.T) {
 		out, err := launchertest.Run(t, settings("ipc", "8s"), launchertest.Mpirun(t, 2), program, "mpi", "all")
 		expectDone(t, 2, out, err)
 	})
-	t.Run("timeout", func(t *testing.T) {
-		expectFailure(t, ctest.Run(t, 1, settings("ipc", "2s"), program, "plain", "timeout"), "nvshmemx_signal_wait_until_on_stream", "last seen as 0")
-	})
-	t.Run("mismatch", func(t *testing.T) {
-		expectFailure(t, ctest.Run(t, 2, settings("ipc", "8s"), program, "plain", "mismatch"), "nvshmemx_long_sum_reduce_on_stream", "2 elements")
-	})
+	checkFailures(t, program, "ipc")
 }

@@ -7,9 +7,12 @@
 #include <vector>
 
 #include "common.h"
+#ifdef ON_MOCK
+#include "mock.h"
+#else
 #include "kernels.h"
-
 #define CUDA(call) CHECK((call) == cudaSuccess)
+#endif
 
 namespace {
 
@@ -111,7 +114,7 @@ void elements() {
 
   reset();
   const std::vector<long> host(3, mark(me));
-  int* skip = (int*)(own + 3);
+  int* skip = (int*)(out + 3);
   store(skip, {0, 1, 0});
   fill(own, 3, 10, s);
   nvshmemx_long_put_on_stream(in, host.data(), 3, next, s);
@@ -140,9 +143,11 @@ void collectives(nvshmem_team_t team, int first) {
   expect("reducescatter", in, block, [=](long i) { return marks + n * (rank * block + i); });
   CHECK(nvshmemx_long_max_reduce_on_stream(team, in, out, kShort, s) == 0);
   expect_ramp("max", in, kShort, mark(pes - 1));
+#ifndef ON_MOCK
   store((__half*)in, {__half(me + 0.5f)});
   CHECK(nvshmemx_half_min_reduce_on_stream(team, (__half*)in, (__half*)in, 1, s) == 0);
   expect("min in place", (__half*)in, 1, [=](long) { return first + 0.5; });
+#endif
   CHECK(nvshmemx_team_sync_on_stream(team, s) == 0 && nvshmemx_barrier_on_stream(team, s) == 0);
 }
 
@@ -178,6 +183,7 @@ void beside_host_collectives() {
   nvshmem_team_destroy(rest);
 }
 
+#ifndef ON_MOCK
 void graph() {
   constexpr long kReplays = 5;
   cudaGraph_t captured;
@@ -217,18 +223,22 @@ void two_threads() {
   }).join();
   expect("two threads", flags, 1, [](long) { return 1; });
 }
+#endif
 
 void all() {
   fill(out, 0, 0, s), add(out, out, 0, s), scatter(in, 1, 0, me, s);  // loads the kernels
   stage = "own stream";
   transfers(), elements();
   reset(), collectives(NVSHMEM_TEAM_WORLD, 0);
-  beside_host_collectives(), graph();
+  beside_host_collectives();
+#ifndef ON_MOCK
+  graph();
   CUDA(cudaStreamSynchronize(s));
   stage = "legacy stream", s = nullptr;
   transfers();
   stage = "per-thread stream", s = cudaStreamPerThread;
   transfers(), graph(), two_threads();
+#endif
   late_sum(NVSHMEM_TEAM_WORLD);  // which the end of the job must wait for
 }
 

@@ -182,7 +182,11 @@ int Store(unsigned n, const Op* ops) {
     size_t size = op->kind == 5 ? 8 : 4;
     if (op->flags != 0 && Setting("MOCK_CUDA_STRICT", 0)) return kInvalid;
     if (Find(op->addr, size).second.size == 0) return kInvalid;
-    memcpy(reinterpret_cast<void*>(op->addr), &op->value, size);
+    auto* word = reinterpret_cast<uint64_t*>(op->addr);
+    if (op->kind != 4) memcpy(word, &op->value, size);
+    // A wait holds up the caller, as there is no stream to hold up.
+    while (op->kind == 4 && int64_t(__atomic_load_n(word, __ATOMIC_ACQUIRE) - op->value) < 0)
+      usleep(50);
   }
   return 0;
 }
@@ -278,6 +282,7 @@ IN_CONTEXT(cuStreamSynchronize(Handle), 0)
 IN_CONTEXT(cuStreamWaitEvent(Handle, Handle, unsigned), 0)
 IN_CONTEXT(cuStreamBatchMemOp(Handle, unsigned n, const Op* ops, unsigned), Store(n, ops))
 ANYWHERE(cuThreadExchangeStreamCaptureMode(int*), 0)
+IN_CONTEXT(cuStreamGetCaptureInfo(Handle, int* status), Set(status, capture != nullptr))
 IN_CONTEXT(cuStreamBeginCapture(Handle, int mode), capture != nullptr || mode != 2 ? kInvalid : Set(&capture, new Graph))
 IN_CONTEXT(cuStreamEndCapture(Handle, Graph** g), capture == nullptr ? kInvalid : (*g = capture, Set(&capture, nullptr)))
 IN_CONTEXT(cuGraphInstantiateWithFlags(Graph** exec, Graph* g, uint64_t), Set(exec, new Graph(*g)))
