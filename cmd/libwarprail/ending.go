@@ -6,6 +6,7 @@ import "C"
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -134,6 +136,15 @@ func goEndOthers(status C.int) {
 	time.AfterFunc(exitTime, func() { quit(int(status)) })
 }
 
+// exitIfAsked ends the job if err is a kernel's nvshmem_global_exit, which no handler is asked about.
+func exitIfAsked(err error) {
+	var status errs.Exit
+	if errors.As(err, &status) {
+		goEndOthers(C.int(status))
+		quit(int(status))
+	}
+}
+
 // reporter logs a stall report of the PE that is open.
 var reporter atomic.Pointer[func(why string)]
 
@@ -165,6 +176,7 @@ func (p *process) guard() {
 			case <-time.After(guardGap):
 			}
 			err := p.Engine.Trouble()
+			exitIfAsked(err)
 			if err != nil && seen && !bool(C.wr_has_handler()) {
 				fail(fmt.Sprintf("PE %d: %v", p.pe.Rank(), err))
 			}

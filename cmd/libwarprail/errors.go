@@ -33,6 +33,7 @@ func codeOf(err error) C.int {
 // status is the result of a function in calls.h.
 func status(err error) C.int {
 	if err != nil {
+		exitIfAsked(err)
 		C.wr_note(C.CString(err.Error()))
 	}
 	return codeOf(err)

@@ -35,6 +35,7 @@ func (s onStream) post(p inside.Post) C.int {
 	s.streams.used.Store(true)
 	p.Failed = func(err error) {
 		if !C.wr_has_handler() {
+			exitIfAsked(err)
 			fail(fmt.Sprintf("PE %d: %s: %v", s.pe.Rank(), s.call, err))
 		}
 	}
