@@ -106,17 +106,14 @@ func TestProgramWithRelocatableDeviceCode(t *testing.T) {
 	passes(t, 2, nil, ctest.CompileCUDA(t, "-rdc=true", p.main, p.host, p.kernels))
 }
 
-func TestExample(t *testing.T) {
+func TestHostCallsOverAMockDriver(t *testing.T) {
 	t.Parallel()
-	program := ctest.CompileCUDA(t, append(unlessRun(), inRoot("examples/nvshmem/ring.cu"))...)
-	t.Run("runs", func(t *testing.T) {
-		ctest.NeedGPU(t)
-		result := ctest.Run(t, 3, onGPU(), program)
-		result.Succeeded(t)
-		if strings.Count(result.Stdout, "of 3: the ranks add up to 3\n") != 3 {
-			t.Error(result.Stdout)
-		}
-	})
+	program, driver := ctest.Compile(t, "gcc", source("host_main.c"), source("host.c")), cudatest.MockDriver(t)
+	for _, transport := range []string{"ipc", "fabric:tcp"} {
+		t.Run(transport, func(t *testing.T) {
+			passes(t, 4, []string{"WARPRAIL_LIBCUDA=" + driver, "WARPRAIL_TRANSPORT=" + transport}, program)
+		})
+	}
 }
 
 func onGPU(settings ...string) []string {

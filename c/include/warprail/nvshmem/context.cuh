@@ -6,6 +6,7 @@
 #ifndef WARPRAIL_NVSHMEM_CONTEXT_CUH
 #define WARPRAIL_NVSHMEM_CONTEXT_CUH
 
+#include <assert.h>
 #include <stdlib.h>
 #include <warprail/nvshmem/base.h>
 
@@ -13,9 +14,6 @@
 #include <warprail/detail/reduce.cuh>
 #include <warprail/shmem.cuh>
 #include <warprail/shmem/team.cuh>
-
-// Declared here since NDEBUG hides it.
-extern "C" __device__ void __assertfail(const void*, const void*, unsigned, const void*, size_t);
 
 // Each shared library may have a CUDA runtime of its own, which knows only that library's symbols.
 #pragma GCC visibility push(hidden)
@@ -34,14 +32,13 @@ struct Constants {
 static __constant__ Constants constants;
 static __device__ Team teams[WARPRAIL_MAX_TEAMS + 1];
 
-/// Ends the kernel as a failed assertion does if the PE is not open: there is no PE for an error to
-/// stick to.
+/// Ends the kernel unless the PE is open, since there is then none for an error to stick to. NDEBUG
+/// drops the message, whose call makes the assembler add a block's fence to each of the kernel's.
 static __device__ __forceinline__ const Context& context() {
   if (WARPRAIL_RARELY(constants.context.ring.version == 0)) {
-    __assertfail(
-        "NVSHMEM is ready: launch kernels after nvshmem_init, cudaSetDevice and a first "
-        "nvshmem_malloc or nvshmem_barrier_all, and before nvshmem_finalize",
-        "nvshmem.h", 0, "warprail", 1);
+    assert(!"launch kernels after nvshmem_init, cudaSetDevice and a first nvshmem_malloc or "
+            "nvshmem_barrier_all, and before nvshmem_finalize");
+    __trap();
     __builtin_unreachable();
   }
   return constants.context;
