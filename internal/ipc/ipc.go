@@ -18,8 +18,9 @@ import (
 // panelSpace comes before the host heap in its file. It is a huge page, so that the heap can have those.
 const panelSpace = 2 << 20
 
-// HeapAlign is the alignment of a host heap that other processes can map.
-const HeapAlign = panelSpace
+// HeapAlign is the alignment of a host heap that other processes can map, and so the most that an
+// allocation can have at one offset on every PE. It costs addresses, not memory.
+const HeapAlign = 64 << 20
 
 // Peer is a PE, perhaps this one, as this PE has mapped it.
 type Peer struct {
