@@ -95,7 +95,7 @@ func TestProgram(t *testing.T) {
 		if err := os.Rename(ctest.CompileCUDA(t, "-shared", p.kernels), library); err != nil {
 			t.Fatal(err)
 		}
-		passes(t, 2, nil, ctest.CompileCUDA(t, p.main, p.host, "-Xlinker", library))
+		passes(t, 2, nil, ctest.CompileCUDA(t, p.main, p.host, library))
 	})
 }
 
@@ -161,7 +161,7 @@ func testFailures(t *testing.T, program string) {
 	} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
-			result := ctest.Run(t, 2, onGPU(), program, fault)
+			result := ctest.Run(t, 2, onGPU(withoutMPS(t)...), program, fault) // where a trap ends no other job
 			if result.Status == 0 || want.status != anyButZero && result.Status != want.status || !strings.Contains(result.Stderr, want.message) {
 				t.Errorf("status %d, want %+v\n%s%s", result.Status, want, result.Stdout, result.Stderr)
 			}
