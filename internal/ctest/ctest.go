@@ -45,7 +45,7 @@ func LibraryFolder() string {
 	if Prebuilt() != "" {
 		return filepath.Join(Prebuilt(), "lib")
 	}
-	return filepath.Join(Root(), "build", "ctest")
+	return filepath.Join(Root(), "build", "lib")
 }
 
 // Command is the path of warprail, once a test has called Build.
@@ -53,15 +53,15 @@ func Command() string {
 	if Prebuilt() != "" {
 		return filepath.Join(Prebuilt(), "bin", "warprail")
 	}
-	return filepath.Join(LibraryFolder(), "warprail")
+	return filepath.Join(Root(), "build", "ctest", "warprail")
 }
 
 var built = sync.OnceValue(func() error {
 	if Prebuilt() != "" {
 		return nil
 	}
-	const script = `mkdir -p "$0" && exec 9>"$0/lock" && flock 9 && scripts/build-library "$0" && go build -buildvcs=false -o "$0/" ./cmd/warprail`
-	build := exec.Command("bash", "-c", script, LibraryFolder())
+	const script = `mkdir -p "$0" && exec 9>"$0/lock" && flock 9 && scripts/build-library && go build -buildvcs=false -o "$0/" ./cmd/warprail`
+	build := exec.Command("bash", "-c", script, filepath.Dir(Command()))
 	build.Dir = Root()
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the library: %w\n%s", err, out)
