@@ -49,9 +49,12 @@ static bool count(const wr_step* step, int side, const uint64_t* claim, ranks* h
   return true;
 }
 
+static bool can_meet(const wr_team* team, bool quiet) {
+  return team->finished != NULL && WR_LOAD(team->upset) == 0 && WR_LOAD(wr.troubled) == 0 &&
+         (quiet ? wr_settled() : !WR_LOAD(&wr.foreign));
+}
+
 static bool meet(const wr_team* team, const uint64_t* claim) {
-  if (team->finished == NULL || WR_LOAD(team->upset) != 0 || WR_LOAD(wr.troubled) != 0)
-    return false;
   const uint64_t call = WR_LOAD(team->finished) + 1;
   const int side = (int)*team->side;
   ranks heard = {(uint64_t)wr.rank, (uint64_t)wr.rank};
@@ -71,13 +74,15 @@ static bool meet(const wr_team* team, const uint64_t* claim) {
 }
 
 static int gather(const char* call, int number, bool quiet) {
+  if (wr_has_departed()) return 0;
   const wr_team* team = wr_find_team(call, number);
   if (team == NULL) return WARPRAIL_OUT_OF_RANGE;
-  if ((quiet ? wr_settled() : !WR_LOAD(&wr.foreign)) && meet(team, wr.claims[!quiet])) return 0;
+  const bool votes = can_meet(team, quiet);
+  if (votes && meet(team, wr.claims[!quiet])) return 0;
   const uint64_t mark = wr_mark();
   warprail_collective c = {.kind = quiet ? WARPRAIL_CALL_BARRIER : WARPRAIL_CALL_SYNC,
                            .team = number};
-  const int code = WR_GO(call, goCollective(&c));
+  const int code = WR_GO(call, votes ? goResume(&c) : goCollective(&c));
   if (code == 0 && quiet) wr_settle(mark);
   return code;
 }

@@ -54,6 +54,8 @@ int goSplit(int parent, int start, int stride, int size, int* team, int* refusal
 int goSplit2D(int parent, int width, int* row, int* column, int* refusal);
 int goDestroyTeam(int team);
 int goCollective(warprail_collective* collective);
+int goResume(warprail_collective* barrier);
+int goRefuse(int team);
 
 int goStreamTransfer(char* call, uintptr_t stream, wr_transfer* transfer, bool gets);
 int goStreamUpdate(char* call, uintptr_t stream, int pe, uint64_t remote, uint64_t bits,

@@ -13,22 +13,29 @@ int warprail_run(const char* call, const warprail_collective* c) {
   return WR_GO(call, goCollective((warprail_collective*)c));
 }
 
+static bool on_host(const void* operand) {
+  return operand != NULL && !wr_holds(wr.device, (uintptr_t)operand, 0);
+}
+
 int warprail_alltoalls(const char* call, int team, void* dest, const void* source,
                        ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t size) {
   const wr_team* t = wr_find_team(call, team);
   if (t == NULL) return WARPRAIL_OUT_OF_RANGE;
+  const char* fault = NULL;
+  char* packed = NULL;
   if (dest_stride < 1 || source_stride < 1) {
-    return WR_FAIL(call, WARPRAIL_OUT_OF_RANGE,
-                   "the strides are %td and %td, and must be 1 or more", dest_stride,
-                   source_stride);
+    fault = "a stride must be 1 or more";
+  } else if (count > 0 && !(on_host(dest) && on_host(source))) {
+    fault = "an operand is NULL, or is not host memory";
+  } else if ((packed = calloc(count == 0 ? 1 : count, size * (size_t)t->size)) == NULL) {
+    fault = "there is no memory for a copy";
   }
-  if (count > 0 && (dest == NULL || source == NULL || wr_holds(wr.device, (uintptr_t)dest, 0) ||
-                    wr_holds(wr.device, (uintptr_t)source, 0))) {
-    return WR_FAIL(call, WARPRAIL_OUT_OF_RANGE, "an operand is NULL, or is not host memory");
+  if (fault != NULL) {
+    return WR_GO(call, goRefuse(team))
+               ?: WR_FAIL(call, WARPRAIL_OUT_OF_RANGE,
+                          "%zu elements a PE, with strides %td and %td: %s", count, dest_stride,
+                          source_stride, fault);
   }
-  char* packed = calloc(count == 0 ? 1 : count, size * (size_t)t->size);
-  if (packed == NULL)
-    return WR_FAIL(call, WARPRAIL_FAILED, "no memory for %zu elements a PE", count);
   const size_t all = count * (size_t)t->size;
   for (size_t i = 0; i < all; i++) {
     memcpy(packed + i * size, (const char*)source + i * size * (size_t)source_stride, size);

@@ -31,9 +31,34 @@ func (p *process) run(t *shmem.Team, c *C.warprail_collective) error {
 	}
 	call, err := p.collective(t, c)
 	if err != nil {
-		return err
+		return refuse(t, err)
 	}
 	return t.Do(background, call)
+}
+
+// refuse fails a collective call before it has met. If the job is to go on, the members that are
+// waiting must fail too, or this PE's next call would pair with theirs.
+func refuse(t *shmem.Team, why error) error {
+	if C.wr_has_handler() {
+		_ = t.Do(background, shmem.Collective{}) // always an error
+	}
+	return why
+}
+
+//export goRefuse
+func goRefuse(team C.int) C.int { return status(refuse(self.teams.all[team], self.awaitStreams(team))) }
+
+// goResume is goCollective for a barrier in which C has voted, so that others may have completed it.
+//
+//export goResume
+func goResume(c *C.warprail_collective) C.int {
+	t := self.teams.all[c.team]
+	err := self.run(t, c)
+	if err != nil && !errors.Is(err, shmem.ErrMismatch) {
+		circle, _ := self.Team(t)
+		circle.Break(err)
+	}
+	return status(err)
 }
 
 // product saturates, at a length that locate refuses.
@@ -128,21 +153,23 @@ func (p *process) onHost(at unsafe.Pointer, count, size C.size_t) ([]byte, error
 // broadcast spreads the root's load over a network, where there is only host memory.
 func (p *process) broadcast(t *shmem.Team, c *C.warprail_collective) error {
 	dst, err := p.onHost(c.dest, c.count, c.size)
+	data := dst
 	if err == nil && int(c.root) == t.Rank() {
-		var src []byte
-		src, err = p.onHost(c.source, c.count, c.size)
-		copy(dst, src)
+		data, err = p.onHost(c.source, c.count, c.size)
 	}
 	if err != nil {
-		return err
+		return refuse(t, err)
 	}
-	return t.Do(background, shmem.Broadcast(shmem.Slice(dst), int(c.root)))
+	if err = t.Do(background, shmem.Broadcast(shmem.Slice(data), int(c.root))); err == nil && int(c.root) == t.Rank() {
+		copy(dst, data)
+	}
+	return err
 }
 
 func (p *process) collect(t *shmem.Team, c *C.warprail_collective) error {
 	mine := product(uint64(c.count), uint64(c.size))
 	if _, _, err := operands[byte](p, c, 0, mine); err != nil {
-		return err
+		return refuse(t, err)
 	}
 	counts, total := make([]int, t.Size()), 0
 	if err := t.Do(background, shmem.AllGather(shmem.Slice(counts), shmem.Slice([]int{int(mine)}))); err != nil {
@@ -153,7 +180,7 @@ func (p *process) collect(t *shmem.Team, c *C.warprail_collective) error {
 	}
 	dst, src, err := operands[byte](p, c, uint64(total), mine)
 	if err != nil {
-		return err
+		return refuse(t, err)
 	}
 	return t.Do(background, shmem.AllGatherV(dst, src, counts))
 }
@@ -164,7 +191,7 @@ func (p *process) reduceWide(t *shmem.Team, c *C.warprail_collective) error {
 	dst, dstErr := p.onHost(c.dest, c.count, c.size)
 	src, srcErr := p.onHost(c.source, c.count, c.size)
 	if err := errors.Join(dstErr, srcErr); err != nil {
-		return err
+		return refuse(t, err)
 	}
 	claims := make([][4]int, t.Size())
 	mine := [4]int{int(c.count), int(c.size), int(c.type_class), int(c.reduction)}

@@ -40,6 +40,14 @@ const (
 type exiting struct {
 	bootstrap.Group
 	first atomic.Int32 // 1 more than the first PE to claim the end
+	stays bool         // Leave does nothing
+}
+
+func (g *exiting) Leave(note []byte) error {
+	if g.stays {
+		return nil
+	}
+	return g.Group.Leave(note)
 }
 
 // job is the present group, for any thread.

@@ -42,6 +42,9 @@ void warprail_fail(const char* call, int code, const char* format, ...) {
   vsnprintf(message + at, sizeof message - at, format, values);
   va_end(values);
   failures++;
+  // Another thread is ending the process, which this one's loss of the PE must not spoil. The sleep
+  // ends in case an exit handler waits for this thread.
+  if (wr.departed && !wr_is_exiting() && !wr.forked) sleep(10);
 
   if (!wr.forked) pthread_mutex_lock(&handling);  // a child has one thread, and may find it held
   const warprail_error_handler chosen = handler;

@@ -2,6 +2,7 @@
 // keep their addresses. A forked child gets a copy of its own, as it would without the library.
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
@@ -22,15 +23,20 @@ static char* childs_copy;
 
 static size_t page(void) { return (size_t)getpagesize(); }
 
-// The last writable segment has the data. Its start may have become read-only after relocation.
+// Finds the writable segments that stay so after relocation, as far as they have no gap between
+// them.
 static int note_executable(struct dl_phdr_info* info, size_t size, void* result) {
   (void)size;
   uintptr_t start = 0, end = 0, fixed = 0;
-  for (const ElfW(Phdr)* h = info->dlpi_phdr; h < info->dlpi_phdr + info->dlpi_phnum; h++) {
+  const ElfW(Phdr)* first = info->dlpi_phdr, *last = first + info->dlpi_phnum;
+  for (const ElfW(Phdr)* h = first; h < last; h++) {
+    if (h->p_type == PT_GNU_RELRO) fixed = info->dlpi_addr + h->p_vaddr + h->p_memsz;
+  }
+  for (const ElfW(Phdr)* h = first; h < last; h++) {
     const uintptr_t at = info->dlpi_addr + h->p_vaddr;
-    if (h->p_type == PT_GNU_RELRO) fixed = at + h->p_memsz;
     if (h->p_type != PT_LOAD || (h->p_flags & PF_W) == 0) continue;
-    start = start == 0 ? at : start;
+    if (end > fixed && (at & -page()) >= end + page()) break;
+    if (end <= fixed) start = at;
     end = at + h->p_memsz;
   }
   start = (fixed > start ? fixed : start) & -page();
@@ -114,19 +120,24 @@ static char* private_pages(void) {
 int wr_share_globals(int fd, int64_t offset) {
   pthread_mutex_lock(&moving);
   globals = wr_find_globals();
+  const int kept = fcntl(fd, F_DUPFD_CLOEXEC, 0);
   const int failure =
-      move_globals(mmap(NULL, globals.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset));
-  if (failure == 0) file = fd, file_offset = offset;
+      kept < 0
+          ? errno
+          : move_globals(mmap(NULL, globals.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset));
+  const int spare = failure == 0 ? file : kept;
+  if (spare >= 0) close(spare);
+  if (failure == 0) file = kept, file_offset = offset;
   pthread_mutex_unlock(&moving);
   return failure;
 }
 
-int wr_unshare_globals(void) {
-  pthread_mutex_lock(&moving);
-  const int failure = file < 0 ? 0 : move_globals(private_pages());
-  file = -1;
-  pthread_mutex_unlock(&moving);
-  return failure;
+int wr_trim_globals(void) {
+  if (file < 0) return 0;
+  const off_t end = file_offset + (off_t)globals.size, rest = lseek(file, 0, SEEK_END) - end;
+  return rest <= 0 || fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, end, rest) == 0
+             ? 0
+             : errno;
 }
 
 static void before_fork(void) {
@@ -145,6 +156,7 @@ static void in_child(void) {
     dprintf(STDERR_FILENO, "warprail: fork: no memory for the child's copy of the globals\n");
     _exit(EXIT_FAILURE);
   }
+  if (file >= 0) close(file);
   file = -1;
   pthread_mutex_unlock(&moving);
   wr_after_fork();

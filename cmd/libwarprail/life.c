@@ -9,6 +9,9 @@
 // Recursive, for an error handler or a watcher that calls the library.
 static pthread_mutex_t life = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static int joins;
+static __thread bool exiting;
+
+bool wr_is_exiting(void) { return exiting; }
 
 char** wr_environment(void) { return environ; }
 
@@ -38,7 +41,7 @@ static void depart(int status, void* arg) {
   if (status != 0 || wr.forked || wr.departed || wr_in_go() || warprail_state() != WARPRAIL_OPEN) {
     return;
   }
-  wr.departed = true;
+  wr.departed = exiting = true;
   (void)IN_TURN("exit", (goDrainStreams(), goClose(true)));
 }
 
@@ -80,7 +83,7 @@ int warprail_finalize(const char* call) { return IN_TURN(call, finalize()); }
 
 void warprail_exit(int status) {
   if (!wr.forked && !wr_in_go()) {
-    wr.departed = true;
+    wr.departed = exiting = true;
     wr_adopt_thread();
     goEndOthers(status);
   }

@@ -157,10 +157,15 @@ func goOpen() C.int {
 	case self == nil:
 		return status(fmt.Errorf("%w: the library is not initialised, or has been finalised", shmem.ErrClosed))
 	}
-	if err := self.open(); err != nil {
-		return status(errors.Join(err, self.close(false)))
+	self.group.stays = !bool(C.wr_has_handler()) // a failure then ends the job, and the others must hear that first
+	err := self.open()
+	if err != nil && self.group.stays {
+		return status(err)
 	}
-	return 0
+	if self.group.stays = false; err != nil {
+		err = errors.Join(err, self.close(false))
+	}
+	return status(err)
 }
 
 func (p *process) open() error {
@@ -244,7 +249,7 @@ func (p *process) close(exiting bool) (err error) {
 	case exiting:
 		return errors.Join(err, p.Depart())
 	case p.pe != nil:
-		err = errors.Join(err, errno("make the globals private", C.wr_unshare_globals()), p.pe.Close())
+		err = errors.Join(err, p.pe.Close(), errno("free the host heap", C.wr_trim_globals()))
 	default:
 		err = errors.Join(err, p.group.Leave(nil))
 	}

@@ -80,7 +80,7 @@ func (p *process) alloc(memory shmem.Memory, bytes, alignment uint64) (C.uintptr
 func (p *process) allocation(address C.uintptr_t) (allocation, error) {
 	a, ok := p.memories.allocations.Load(address)
 	if !ok {
-		return allocation{}, fmt.Errorf("%w: %#x is not a symmetric allocation, or has been freed", shmem.ErrOutOfRange, address)
+		return allocation{}, refuse(p.pe.World(), fmt.Errorf("%w: %#x is not a symmetric allocation, or has been freed", shmem.ErrOutOfRange, address))
 	}
 	return a.(allocation), nil
 }

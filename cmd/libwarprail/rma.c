@@ -326,7 +326,7 @@ void warprail_put_signal(const char* call, void* dest, const void* source, size_
 
 void warprail_fence(const char* call) {
   __atomic_thread_fence(__ATOMIC_ACQ_REL);
-  if (!wr_settled()) (void)WR_GO(call, goFence());
+  if (!wr_settled() && !wr_has_departed()) (void)WR_GO(call, goFence());
 }
 
 void wr_settle(uint64_t mark) {
@@ -338,7 +338,7 @@ void wr_settle(uint64_t mark) {
 
 void warprail_quiet(const char* call) {
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  if (wr_settled() || wr_open(call) != 0) return;
+  if (wr_settled() || wr_has_departed() || wr_open(call) != 0) return;
   const uint64_t mark = wr_mark();
   if (WR_GO(call, goQuiet()) == 0) wr_settle(mark);
 }

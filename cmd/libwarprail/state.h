@@ -116,6 +116,11 @@ static inline uint64_t wr_host_offset(const void* pointer, size_t bytes) {
   return wr_holds(wr.globals, at, bytes) ? at - wr.globals.base : WR_NOWHERE;
 }
 
+// Whether this thread is exiting, and has made the job's last barrier. An exit handler's further
+// barriers, quiets and fences then have nothing to do.
+bool wr_is_exiting(void);
+static inline bool wr_has_departed(void) { return wr.departed && wr_is_exiting(); }
+
 // Opens the PE, and gives the address of a symmetric range on a PE as the proxy takes it. Or else
 // it fails the call, and gives WR_NOWHERE.
 uint64_t wr_aim(const char* call, const void* pointer, size_t count, size_t size, int pe);
@@ -164,9 +169,10 @@ void wr_tell_watchers(bool open);
 
 // The executable's globals, in whole pages.
 wr_range wr_find_globals(void);
-// Each moves them, and gives 0 or an errno.
+// Each gives 0 or an errno. The globals stay in the heap's file after the PE has closed, and
+// trimming frees the rest of that.
 int wr_share_globals(int fd, int64_t offset);
-int wr_unshare_globals(void);
+int wr_trim_globals(void);
 // In a forked child.
 void wr_after_fork(void);
 

@@ -23,7 +23,10 @@ type teams struct {
 // makeTeams is collective. A PE shares memory with its node if all there map each other, or else only
 // with itself.
 func (p *process) makeTeams() error {
-	sharing := p.pe.Node()
+	sharing, err := p.pe.Node().SplitStrided(background, 0, 1, p.pe.Node().Size())
+	if err != nil {
+		return err
+	}
 	if !C.wr.whole {
 		alone, all, err := p.pe.World().Split2D(background, 1)
 		if err != nil {
@@ -31,7 +34,7 @@ func (p *process) makeTeams() error {
 		}
 		_, node := p.Team(sharing)
 		if slices.ContainsFunc(node, func(rank int) bool { return p.Islands[rank] != p.Islands[p.pe.Rank()] }) {
-			sharing, alone = alone, nil
+			sharing, alone = alone, sharing
 		}
 		if err := errors.Join(alone.Close(background), all.Close(background)); err != nil {
 			return err

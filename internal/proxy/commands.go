@@ -31,6 +31,8 @@ func (e *Engine) command(s ring.Slot, ticket uint64) bool {
 		k.comparand = s.Value
 	case op == ring.OpRequest && begun == ring.OpAtomic:
 		return e.end(e.kernelAtomic(s))
+	case (op == ring.OpFence || op == ring.OpQuiet) && !e.outboxPassed():
+		return false
 	case op == ring.OpFence:
 		e.fences++
 	case op == ring.OpQuiet:

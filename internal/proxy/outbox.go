@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -13,6 +14,8 @@ import (
 type Outbox struct {
 	Slots      []ring.Slot // a power of two of them
 	Head, Tail *uint64
+
+	due uint64 // the head when the kernels' next command was first tried; 0 if it has not been
 }
 
 func (o *Outbox) pending() bool {
@@ -42,6 +45,19 @@ func (e *Engine) drainOutbox() bool {
 	}
 	atomic.StoreUint64(o.Tail, tail)
 	return tail != start
+}
+
+// outboxPassed reports whether a kernel's fence or quiet now follows the stores that came before it.
+func (e *Engine) outboxPassed() bool {
+	o := &e.outbox
+	if o.pending() && !e.kernels.dropping {
+		o.due = cmp.Or(o.due, atomic.LoadUint64(o.Head))
+		if e.drainOutbox(); atomic.LoadUint64(o.Tail) < o.due {
+			return false
+		}
+	}
+	o.due = 0
+	return true
 }
 
 // emptyOutbox admits what is there now.

@@ -23,7 +23,7 @@ func TestProcess(t *testing.T) {
 	program := ctest.Compile(t, "gcc", "testdata/cases.c")
 	t.Run("paths and order", func(t *testing.T) {
 		onTransports(t, func(t *testing.T, transport []string) {
-			r := ctest.Run(t, 2, transport, program, "paths", "progress", "flood", "barriers", "again")
+			r := ctest.Run(t, 2, transport, program, "paths", "progress", "flood", "barriers", "two_teams", "in_step", "again")
 			r.Succeeded(t)
 			want := "in Go: one-sided 1, barriers 1\n"
 			if strings.HasSuffix(transport[0], "ipc") {
@@ -43,6 +43,13 @@ func TestProcess(t *testing.T) {
 			t.Errorf("%+v", r)
 		}
 	})
+	t.Run("a failure to open", func(t *testing.T) {
+		for _, setting := range []string{"SHMEM_SYMMETRIC_SIZE=lots", "WARPRAIL_TRANSPORT=fabric:lots"} {
+			if r := ctest.Run(t, 3, []string{setting}, program, "paths"); r.Status != 1 || strings.Count(r.Stderr, "shmem_init") != 1 || !strings.Contains(r.Stderr, "lots") {
+				t.Errorf("%s: %+v", setting, r)
+			}
+		}
+	})
 
 	for _, c := range []struct {
 		name           string
@@ -56,6 +63,7 @@ func TestProcess(t *testing.T) {
 		{"disagree", 3, 1, "", `warprail: PE \d: shmem_\w+_all: .*PEs disagree: it called \w+, while PE \d called \w+\n.*exited with status 1\n`},
 		{"crash", 2, 128 + 11, "", `(?s).*rank 1 was ended by signal 11.*`},
 		{"no_finalize", 2, 0, `42\n?`, ""},
+		{"busy_exit", 2, 0, "", ""},
 		{"report", 2, 0, "", `(?s).*stall report.*wait for 1 words.*`},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -171,6 +171,51 @@ static void no_finalize(void) {
   exit(0);
 }
 
+static void* wait_in_vain(void* arg) { return wait_for_ever(), arg; }
+
+static void clean_up(void) {
+  shmem_barrier_all();
+  shmem_finalize();
+}
+
+static void busy_exit(void) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, wait_in_vain, NULL);
+  usleep(50000);
+  exit(0);
+}
+
+static void* sync_shared(void* arg) {
+  for (int i = 0; i < 500; i++) shmem_team_sync(SHMEM_TEAM_SHARED);
+  return arg;
+}
+
+static void two_teams(void) {
+  pthread_t thread;
+  pthread_create(&thread, NULL, sync_shared, NULL);
+  for (int i = 0; i < 500; i++) shmem_team_sync(SHMEMX_TEAM_NODE);
+  pthread_join(thread, NULL);
+}
+
+static void ignore(int code, const char* message, void* arg) {
+  (void)code, (void)message, (void)arg;
+}
+
+// One member's bad call fails on all, changes nothing, and leaves them in step.
+static void in_step(void) {
+  static long source = 100, dest;
+  const int first = shmem_my_pe() == 0;
+  shmemx_set_error_handler(ignore, NULL);
+  CHECK(shmem_long_sum_reduce(SHMEM_TEAM_WORLD, first ? NULL : &dest, &source, 1) != 0);
+  CHECK(shmem_long_alltoalls(SHMEM_TEAM_WORLD, &dest, &source, !first, 1, 0) != 0);
+  CHECK(shmem_long_broadcast(SHMEM_TEAM_WORLD, &dest, &source, first, 0) != 0 && dest == 0);
+  source = 200;
+  CHECK(shmem_long_sum_reduce(SHMEM_TEAM_WORLD, &dest, &source, 1) == 0);
+  CHECK(dest == 200 * shmem_n_pes());
+  dest = 0;
+  shmemx_set_error_handler(NULL, NULL);
+}
+
 static void report(void) {
   if (shmem_my_pe() == 0) return wait_for_ever();
   usleep(300000);
@@ -185,9 +230,11 @@ int main(int count, char** args) {
   const struct {
     const char* name;
     void (*run)(void);
-  } cases[] = {CASE(forks),  CASE(paths),    CASE(progress), CASE(flood), CASE(barriers),
-               CASE(again),  CASE(exit_0),   CASE(exit_5),   CASE(crash), CASE(no_finalize),
-               CASE(report), CASE(all_fail), CASE(disagree)};
+  } cases[] = {CASE(forks),    CASE(paths),       CASE(progress),  CASE(flood),
+               CASE(barriers), CASE(again),       CASE(exit_0),    CASE(exit_5),
+               CASE(crash),    CASE(no_finalize), CASE(report),    CASE(all_fail),
+               CASE(disagree), CASE(busy_exit),   CASE(two_teams), CASE(in_step)};
+  if (strcmp(args[1], "busy_exit") == 0) atexit(clean_up);
   shmem_init();
   for (int arg = 1; arg < count; arg++) {
     size_t i = 0;
