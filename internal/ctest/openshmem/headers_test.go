@@ -56,7 +56,7 @@ func TestExportsMatchTheHeaders(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer library.Close()
+	defer func() { _ = library.Close() }()
 	symbols, err := library.DynamicSymbols()
 	if err != nil {
 		t.Fatal(err)

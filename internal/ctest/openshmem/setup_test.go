@@ -72,7 +72,7 @@ func TestInitOverAllGather(t *testing.T) {
 	for rank, fd := range pair {
 		go func() {
 			socket := os.NewFile(uintptr(fd), "socket")
-			defer socket.Close()
+			defer func() { _ = socket.Close() }()
 			cmd := exec.CommandContext(ctx, program, strconv.Itoa(rank))
 			cmd.Stdin, cmd.Env = socket, append(os.Environ(), "WARPRAIL_GPU=none", "WARPRAIL_INTERFACE=lo", "SHMEM_INFO=1")
 			out, err := cmd.CombinedOutput()

@@ -72,6 +72,7 @@ static void bad_handles(long* box) {
   REFUSED("mask", shmem_team_get_config, alone, 6, &config)
   REFUSED("config is NULL", shmem_team_split_strided, alone, 0, 1, 1, NULL, SHMEM_TEAM_NUM_CONTEXTS,
           &old)
+  REFUSED("overlap", shmem_long_fcollect, SHMEM_TEAM_WORLD, box, box + 1, 2)
   FAILS(WARPRAIL_MISMATCH, "", shmem_long_max_reduce, column, box + 2, box, 1 + shmem_my_pe())
 }
 

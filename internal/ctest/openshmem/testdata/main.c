@@ -2,12 +2,11 @@
 // A second one adds the generic names.
 #include "check.h"
 
-#define SUITES(X)                                                                          \
-  X(rma)                                                                                   \
-  X(rma_overloads)                                                                         \
-  X(atomics)                                                                               \
-  X(atomics_overloads) X(waits) X(waits_overloads) X(collectives) X(collectives_overloads) \
-      X(teams) X(memory) X(threads) X(locks)
+// clang-format off
+#define SUITES(X) \
+  X(rma) X(rma_overloads) X(atomics) X(atomics_overloads) X(waits) X(waits_overloads) \
+  X(collectives) X(collectives_overloads) X(teams) X(memory) X(threads) X(locks)
+// clang-format on
 #define DECLARE(name) SUITE(name);
 #define CALL(name) name(&r);
 SUITES(DECLARE)
