@@ -120,7 +120,9 @@ func (e *Engine) use(id Area, n int) { e.areas[id].callers += n }
 
 // Put queues a put, and then the signal unless that is nil. It waits while there is no room, and a
 // source outside the areas is copied.
-func (e *Engine) Put(c *Transfer, then *Signal) error {
+func (e *Engine) Put(c *Transfer, then *Signal) error { return e.put(c, pages{}, then) }
+
+func (e *Engine) put(c *Transfer, list pages, then *Signal) error {
 	detour := c.onDevice() || then != nil && onDevice(then.Word)
 	p, err := e.call(c.Rank, detour)
 	if err != nil {
@@ -128,7 +130,9 @@ func (e *Engine) Put(c *Transfer, then *Signal) error {
 	}
 	defer e.mu.Unlock()
 	t := put{to: c.Remote, length: c.Length, data: c.Data, from: c.Local}
-	if c.More == 0 {
+	if len(list.to) > 0 {
+		t = list.take(c)
+	} else if c.More == 0 {
 		t.from = e.locate(c.Data, c.Local, c.Length)
 	}
 	e.use(t.from.Area, 1)
@@ -139,7 +143,7 @@ func (e *Engine) Put(c *Transfer, then *Signal) error {
 		s.word, s.value, s.add = then.Word, then.Value, then.Add
 	}
 	var r *release
-	if t.from.Area != nowhere && c.Blocking {
+	if c.Blocking && (t.from.Area != nowhere || len(list.to) > 0) {
 		r = e.newRelease()
 	}
 	queued := then == nil
@@ -147,8 +151,14 @@ func (e *Engine) Put(c *Transfer, then *Signal) error {
 		if p.gone != nil && (t.length > 0 || t.flush || !queued || p.lostPuts) {
 			return false
 		}
-		for ; e.admitPut(p, &t, r); t.to, t.length, t.data = c.Remote, c.Length, c.Data {
-			if !c.next() {
+		for e.admitPut(p, &t, r) {
+			switch {
+			case len(list.to) > 0:
+				t = list.take(c)
+				s.after |= e.plan(p, &t)
+			case c.next():
+				t.to, t.length, t.data = c.Remote, c.Length, c.Data
+			default:
 				queued = queued || e.admitSignal(p, s)
 				return queued && (r == nil || r.pending == 0)
 			}

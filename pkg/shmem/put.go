@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/amo"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/words"
 )
@@ -120,18 +121,23 @@ func (b *block) send(c *proxy.Transfer, signal *proxy.Signal) error {
 	if c.Length != 0 {
 		pe.direct[c.Rank].puts.add(uint64(c.More)+1, c.Length)
 	}
+	return pe.leaveNearby(c.Rank, near, signal)
+}
+
+// leaveNearby ends a put that enterNearby has let in, with the signal unless that is nil.
+func (pe *PE) leaveNearby(rank int, near *ipc.Peer, signal *proxy.Signal) error {
 	if signal != nil && proxy.InHeap(signal.Word).Area == proxy.HostHeap {
 		op := amo.Op{Kind: amo.Swap | amo.Wide, Operand: signal.Value}
 		if signal.Add {
 			op.Kind = amo.Add | amo.Wide
 		}
-		op.Apply(unsafe.Pointer(&heap[signal.Word]))
-		pe.direct[c.Rank].atomics.Add(1)
+		op.Apply(unsafe.Pointer(&near.Host.Bytes[signal.Word]))
+		pe.direct[rank].atomics.Add(1)
 		signal = nil
 	}
 	near.Wake()
 	if pe.mapped.RUnlock(); signal == nil {
 		return nil
 	}
-	return pe.engine.Put(&proxy.Transfer{Rank: c.Rank}, signal)
+	return pe.engine.Put(&proxy.Transfer{Rank: rank}, signal)
 }

@@ -11,6 +11,7 @@
 #include <warprail/shmem/atomic.cuh>
 #include <warprail/shmem/lock.cuh>
 #include <warprail/shmem/order.cuh>
+#include <warprail/shmem/pages.cuh>
 #include <warprail/shmem/rma.cuh>
 #include <warprail/shmem/wait.cuh>
 

@@ -1,0 +1,198 @@
+// Puts of scattered pages. Include <warprail/shmem.cuh>.
+#ifndef WARPRAIL_SHMEM_PAGES_CUH
+#define WARPRAIL_SHMEM_PAGES_CUH
+
+#include <warprail/shmem/rma.cuh>
+
+namespace warprail {
+namespace detail {
+
+/// One end of a paged put.
+template <class Index>
+struct Paged {
+  u64 start, bytes;  // of page 0
+  const Index* list;
+
+  WARPRAIL_INLINE u64 offset(u64 i) const { return static_cast<u64>(list[i]) * bytes; }
+  WARPRAIL_INLINE void* page(u64 i) const { return reinterpret_cast<void*>(start + offset(i)); }
+
+  /// The bytes from the start to the end of a page, or more than any memory holds.
+  WARPRAIL_INLINE u64 span(u64 i, u64 limit) const {
+    return static_cast<u64>(list[i]) < limit ? offset(i) + bytes : ~0ull;
+  }
+};
+
+/// Checks a member's share of the pages. Each lies in the same memory as page 0.
+template <class Index>
+WARPRAIL_INLINE Status check_pages(const Context& ctx, Paged<Index> to, Paged<Index> from,
+                                   u64 count, int pe, Share share) {
+  if (to.list == nullptr || from.list == nullptr)
+    return refuse(ctx, WARPRAIL_IN_SOURCE, pe, nullptr, bytes_of(count, sizeof(Index)));
+  const u64 limit = (1ull << 62) / to.bytes;
+  const void* dest = reinterpret_cast<const void*>(to.start);
+  const void* source = reinterpret_cast<const void*>(from.start);
+  WARPRAIL_ROLLED
+  for (u64 i = share.rank; i < count; i += share.size) {
+    const u64 written = to.span(i, limit), taken = from.span(i, limit);
+    if (WARPRAIL_RARELY(locate(ctx, dest, written) == kNowhere))
+      return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, written);
+    if (WARPRAIL_RARELY(taken == ~0ull || is_unusable(ctx, source, taken)))
+      return refuse(ctx, WARPRAIL_IN_SOURCE, pe, source, taken);
+  }
+  return WARPRAIL_OK;
+}
+
+/// A place in the pages, were they laid end to end.
+struct Cursor {
+  u64 page, within;
+};
+
+/// Copies a member's share of pages that are whole, aligned vectors. They are taken as one run, so
+/// that kDepth loads are in flight whatever a page's length.
+template <unsigned kDepth, class Index>
+WARPRAIL_INLINE void stream_pages(Paged<Index> to, Paged<Index> from, u64 count, Share share) {
+  const u64 bytes = to.bytes;
+  const unsigned length = static_cast<unsigned>(least(bytes, 1u << 31));
+  const unsigned pages = 16 * share.size / length, rest = 16 * share.size % length;
+  const auto advance = [&](Cursor& at) {
+    at.page += pages, at.within += rest;
+    if (at.within >= bytes) ++at.page, at.within -= bytes;
+  };
+  Cursor loaded{16 * share.rank / length, 16 * share.rank % length};
+  WARPRAIL_ROLLED
+  while (loaded.page < count) {
+    Cursor stored = loaded;
+    Bits held[kDepth] = {};
+    WARPRAIL_UNROLLED
+    for (unsigned k = 0; k < kDepth; ++k, advance(loaded)) {
+      if (loaded.page < count)
+        held[k] = read<kNear, 16>(number(from.page(loaded.page)) + loaded.within);
+    }
+    WARPRAIL_UNROLLED
+    for (unsigned k = 0; k < kDepth; ++k, advance(stored)) {
+      if (stored.page < count)
+        write<kFar, 16>(number(to.page(stored.page)) + stored.within, held[k]);
+    }
+  }
+}
+
+template <class Scope, class Index>
+WARPRAIL_INLINE void copy_pages(Paged<Index> to, Paged<Index> from, u64 count) {
+  if ((to.start | from.start | to.bytes) % 16 == 0)
+    return stream_pages<Scope::kDepth>(to, from, count, share_of<Scope>());
+  WARPRAIL_ROLLED
+  for (u64 i = 0; i < count; ++i) {
+    copy<kNear, Scope::kDepth>(number(to.page(i)), number(from.page(i)), to.bytes,
+                               share_of<Scope>());
+  }
+}
+
+/// Hands the proxy pages that lie in a heap. `first` is the put of page 0 to page 0. The proxy
+/// reads like sources in order, so only the last is waited for.
+template <class Scope, class Index>
+WARPRAIL_INLINE Status refer_to_pages(const Ring& ring, Put first, Paged<Index> to,
+                                      Paged<Index> from, u64 count, bool blocking) {
+  Status status = WARPRAIL_OK;
+  if (Scope::rank() < count - 1) release_writes();
+  WARPRAIL_ROLLED
+  for (u64 i = Scope::rank(); i < count - 1 && status == WARPRAIL_OK; i += Scope::size()) {
+    status = enqueue(ring, {put_command(first.pe, first.to + to.offset(i), first.bytes),
+                            source_command(first.from.address + from.offset(i))});
+  }
+  if ((status = agree<Scope>(status)) != WARPRAIL_OK) return status;
+  first.to += to.offset(count - 1), first.from.address += from.offset(count - 1);
+  return agree<Scope>(Scope::rank() == 0 ? send_reference(ring, first, blocking) : status);
+}
+
+/// Sends pages from outside the heaps, each as a put of its own.
+template <class Scope, class Index>
+WARPRAIL_INLINE Status send_pages(const Context& ctx, const Put& first, Paged<Index> to,
+                                  Paged<Index> from, u64 count, bool blocking) {
+  Status status = WARPRAIL_OK;
+  WARPRAIL_ROLLED
+  for (u64 i = 0; i < count && status == WARPRAIL_OK; ++i) {
+    status = transfer<Scope>(ctx, to.page(i), from.page(i), first.bytes, first.pe, blocking);
+  }
+  if (status != WARPRAIL_OK || !first.signal.wanted) return status;
+  if (Scope::rank() == 0) {
+    fence_device();
+    status = enqueue(ctx.ring,
+                     signal_command(first.pe, first.word, first.signal.value, first.signal.add));
+  }
+  return agree<Scope>(status);
+}
+
+template <class Scope, class Index>
+WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* source, u64 bytes,
+                                 const Index* dest_pages, const Index* source_pages, u64 count,
+                                 int pe, bool blocking, Signal signal = {}) {
+  static_assert(Index(1) / 2 == 0, "a page list holds integers");
+  const Peer peer(ctx.ring, pe);
+  const Paged<Index> from{number(source), bytes, source_pages};
+  Paged<Index> to{number(dest), bytes, dest_pages};
+  if (bytes == 0 || count == 0) bytes = count = 0;
+  Put first;
+  // Also the barrier after which any member may read what another wrote to the lists and the
+  // source.
+  Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, first));
+  if (status == WARPRAIL_OK && count != 0)
+    status = agree<Scope>(check_pages(ctx, to, from, count, pe, share_of<Scope>()));
+  if (status != WARPRAIL_OK) return status;
+  if (!peer.mapped()) {
+    if (count != 0 && first.from.found())
+      return refer_to_pages<Scope>(ctx.ring, first, to, from, count, blocking);
+    return send_pages<Scope>(ctx, first, to, from, count, blocking);
+  }
+  to.start = peer.at(first.to);
+  if (count != 0) copy_pages<Scope>(to, from, count);
+  Scope::any(false);
+  if (!signal.wanted) return WARPRAIL_OK;
+  return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ctx.ring, peer, first) : status);
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+//   shmem_put_pages[_nbi][_warp|_block](ctx, dest, source, length, to, from, count, pe)
+//   shmem_put_pages_signal[_nbi][_warp|_block](ctx, dest, source, length, to, from, count,
+//                                              word, value, op, pe)
+//
+// Copies count pages of `length` elements: page from[i] of source to page to[i] of dest on a PE.
+// The lists hold integers of one type, lie in any memory that the caller can address, and may
+// change once the call returns. All of them is checked before anything moves. If `to` names a page
+// twice, its bytes come from either source. Scope, order and completion are those of
+// shmem_put_signal.
+
+#define WARPRAIL_PAGES_FORM(SUFFIX, SCOPE, BLOCKING)                                             \
+  template <class T, class Index>                                                                \
+  WARPRAIL_INLINE warprail::Status shmem_put_pages##SUFFIX(                                      \
+      const warprail::Context& ctx, T* dest, const T* source, warprail_u64 length,               \
+      const Index* to, const Index* from, warprail_u64 count, int pe) {                          \
+    using namespace warprail::detail;                                                            \
+    return put_pages<SCOPE>(ctx, dest, source, bytes_of(length, sizeof(T)), to, from, count, pe, \
+                            BLOCKING);                                                           \
+  }                                                                                              \
+  template <class T, class Index>                                                                \
+  WARPRAIL_INLINE warprail::Status shmem_put_pages_signal##SUFFIX(                               \
+      const warprail::Context& ctx, T* dest, const T* source, warprail_u64 length,               \
+      const Index* to, const Index* from, warprail_u64 count, warprail::detail::Word word,       \
+      warprail_u64 value, int op, int pe) {                                                      \
+    using namespace warprail::detail;                                                            \
+    if (op != SHMEM_SIGNAL_SET && op != SHMEM_SIGNAL_ADD)                                        \
+      return refuse(ctx, WARPRAIL_IN_ARGUMENT_CHECK, op, word.at, 8);                            \
+    return put_pages<SCOPE>(ctx, dest, source, bytes_of(length, sizeof(T)), to, from, count, pe, \
+                            BLOCKING, Signal{true, word.at, value, op == SHMEM_SIGNAL_ADD});     \
+  }
+
+WARPRAIL_PAGES_FORM(, Thread, true)
+WARPRAIL_PAGES_FORM(_nbi, Thread, false)
+#ifdef __CUDACC__
+WARPRAIL_PAGES_FORM(_warp, Warp, true)
+WARPRAIL_PAGES_FORM(_nbi_warp, Warp, false)
+WARPRAIL_PAGES_FORM(_block, Block, true)
+WARPRAIL_PAGES_FORM(_nbi_block, Block, false)
+#endif
+
+#undef WARPRAIL_PAGES_FORM
+
+#endif
