@@ -50,7 +50,7 @@ func (p *process) share() error {
 	wr.device = C.wr_range{base: C.uintptr_t(device.Base), size: C.size_t(device.Size)}
 	wr.troubled, wr.asleep = (*C.uint32_t)(vitals.Troubled), (*C.uint32_t)(vitals.Asleep)
 	wr.detours, wr.whole = (*C.int64_t)(vitals.Detours), C.bool(vitals.Whole)
-	wr.spin_ns, wr.awake_ns = C.int64_t(policy.Spin), C.int64_t(min(policy.Awake, longestSpin))
+	wr.spins, wr.awake_ns = policy.Spin != 0, C.int64_t(min(policy.Awake, longestSpin))
 	*(*[2][4]uint64)(unsafe.Pointer(&wr.claims)) = p.Claims
 
 	_, wr.outbox = allot[C.wr_outbox](&p.shared, 1)

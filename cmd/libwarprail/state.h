@@ -75,7 +75,8 @@ typedef struct {
   bool whole;
   uint32_t foreign;  // kernels or streams may issue operations, which only Go hears of
   bool forked, departed;
-  int64_t spin_ns, awake_ns;
+  bool spins;  // the host has a core for each PE
+  int64_t awake_ns;
   uint64_t claims[2][4];  // of a barrier and of a sync
   int state, rank, size, local_rank, local_size;
   wr_team teams[WARPRAIL_MAX_TEAMS];

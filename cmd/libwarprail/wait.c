@@ -16,8 +16,8 @@ int64_t wr_waited_ns(const wr_patience* patience) {
 }
 
 bool wr_pause(wr_patience* patience) {
-  enum { kLooksPerClock = 256 };
-  if (wr.spin_ns != 0 && ++patience->looks < kLooksPerClock) {
+  enum { kLooksPerYield = 128 };
+  if (wr.spins && ++patience->looks < kLooksPerYield) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #endif
@@ -26,11 +26,8 @@ bool wr_pause(wr_patience* patience) {
   const int64_t now = now_ns();
   if (patience->since == 0) patience->since = now;
   if (now - patience->since >= wr.awake_ns || WR_LOAD(wr.troubled) != 0) return false;
-  if (now - patience->since >= wr.spin_ns) {
-    sched_yield();
-  } else {
-    patience->looks = 0;
-  }
+  sched_yield();  // the system may have put the peer on this core
+  patience->looks = 0;
   return true;
 }
 
@@ -110,7 +107,7 @@ static size_t await(const char* call, const warprail_condition* c, bool once, ui
     bool met;
     result = wr_look(c, &met, seen);
     if (met) return result;
-    if (once && wr.spin_ns == 0) sched_yield();  // its caller is likely to spin
+    if (once && !wr.spins) sched_yield();  // its caller is likely to spin
     if (!wr.whole) break;
     if (once && WR_LOAD(wr.troubled) == 0) return result;
     if (once || !wr_pause(&patience)) break;
