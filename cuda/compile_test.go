@@ -28,6 +28,9 @@ func TestHeadersCompileAlone(t *testing.T) {
 		t.Fatalf("%d headers: %v", len(headers), err)
 	}
 	for _, h := range headers {
+		if filepath.Dir(h.Name) == "warprail/moe" { // each would take seconds, for CUB
+			continue
+		}
 		source := strings.Repeat(fmt.Sprintf("#include <%s>\n", h.Name), 2)
 		withNVRTC(t, h.Name, source, "sm_90")
 		if filepath.Dir(h.Name) == "warprail" { // these include all the others
@@ -134,7 +137,13 @@ func withNVRTC(t *testing.T, name, source, arch string) {
 		t.Parallel()
 		lib, err := nvrtc.Load()
 		testenv.Need(t, "nvrtc", err)
-		_, log, err := lib.Compile(nvrtc.Program{Name: filepath.Base(name) + ".cu", Source: source, Arch: arch})
+		program := nvrtc.Program{Name: filepath.Base(name) + ".cu", Source: source, Arch: arch}
+		if strings.Contains(source, "<warprail/moe") { // which needs CUB
+			for _, dir := range lib.IncludeDirs() {
+				program.Options = append(program.Options, "--include-path="+dir)
+			}
+		}
+		_, log, err := lib.Compile(program)
 		if err != nil {
 			t.Fatal(err)
 		}

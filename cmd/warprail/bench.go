@@ -40,6 +40,7 @@ func benchCommand() *cobra.Command {
   allreduce  a sum of float32 over all PEs, by size
   alltoall   an all-to-all of all PEs, by size
   stream     compute, then exchange: by a stream, a graph and a kernel, beside the host
+  moe        expert dispatch and combine, by default on 8 PEs
 
 It starts its own PEs unless a launcher did. Outside the collectives, the first
 half of the PEs pair off with the second, all pairs run at once, and a figure is
@@ -55,7 +56,8 @@ the slowest pair's.`,
 				return fmt.Errorf("name one benchmark: %s", strings.Join(bench.Names(), ", "))
 			}
 			// To the benchmarks, zero means the default.
-			for name, n := range map[string]int{"pes": o.PEs, "slots": o.Slots, "window": o.Window, "count": o.Count, "repeats": o.Repeats} {
+			for name, n := range map[string]int{"pes": o.PEs, "slots": o.Slots, "window": o.Window, "count": o.Count, "repeats": o.Repeats,
+				"tokens": o.Layer.Tokens, "hidden": o.Layer.Hidden, "experts": o.Layer.Experts, "top-k": o.Layer.TopK, "sms": o.Layer.SMs} {
 				if n == 0 && cmd.Flags().Changed(name) {
 					return fmt.Errorf("--%s cannot be 0", name)
 				}
@@ -93,6 +95,12 @@ the slowest pair's.`,
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
 	flags.StringVar(&o.Queue, "queue", "", "homes of queue's ring: pinned, managed, gdrcopy, or a list (default all that are available)")
+	flags.IntVar(&o.Layer.Tokens, "tokens", 0, fmt.Sprintf("tokens on each PE, in moe (default %d)", bench.DefaultLayer.Tokens))
+	flags.IntVar(&o.Layer.Hidden, "hidden", 0, fmt.Sprintf("values in a token (default %d)", bench.DefaultLayer.Hidden))
+	flags.IntVar(&o.Layer.Experts, "experts", 0, fmt.Sprintf("experts in the job (default %d)", bench.DefaultLayer.Experts))
+	flags.IntVar(&o.Layer.TopK, "top-k", 0, fmt.Sprintf("experts that a token chooses (default %d)", bench.DefaultLayer.TopK))
+	flags.StringVar(&o.Layer.Format, "format", "", "of dispatched tokens: fp8 or bf16 (default "+bench.DefaultLayer.Format+")")
+	flags.IntVar(&o.Layer.SMs, "sms", 0, "multiprocessors for each PE, in moe (default its share of the GPU)")
 	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
 	flags.StringVar(&o.Baseline, "baseline", "", "a shell `command` that repeats the measurements of ipc or a collective on another library")

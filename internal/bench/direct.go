@@ -34,13 +34,20 @@ func share[T element](ctx context.Context, m *member, n int) (s shared[T], err e
 	if err != nil {
 		return s, err
 	}
-	own, err := s.KernelArg(dev)
-	if err != nil {
+	if s.ownAddress, err = addressOf(dev, s); err != nil {
 		return s, err
 	}
-	s.ownAddress = binary.NativeEndian.Uint64(own)
 	s.farAddress, s.near, err = peerAddress(m.pe, dev, s.Array, m.memory, m.peer)
 	return s, err
+}
+
+// addressOf is where the GPU has an array.
+func addressOf(dev *gpu.Device, array gpu.Arg) (uint64, error) {
+	pointer, err := array.KernelArg(dev)
+	if err != nil {
+		return 0, err
+	}
+	return binary.NativeEndian.Uint64(pointer), nil
 }
 
 // bypass is the argument that makes a kernel bare; Bypass in words.cu.

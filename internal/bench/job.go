@@ -220,7 +220,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 // pair's route if that is over a network and its own is mapped, or if it has no peer.
 func (m *member) commonRoute(ctx context.Context) (shmem.Route, error) {
 	mine, err := m.pe.Route(max(m.peer, 0), m.memory)
-	for rank := 0; m.collective() && err == nil && mine.Path == pathMapped && rank < m.pes; rank++ {
+	for rank := 0; (m.collective() || m.name == benchMoE) && err == nil && mine.Path == pathMapped && rank < m.pes; rank++ {
 		mine, err = m.pe.Route(rank, m.memory) // a collective counts as mapped only if every PE is
 	}
 	if err != nil {

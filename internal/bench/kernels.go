@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/moeref"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/pkg/gpu"
 )
@@ -49,6 +50,9 @@ func withKernels(dev *gpu.Device, body func(*kernels) error) error {
 func (p *plan) program() string {
 	if p.name == "stream" {
 		return commonSource + streamSource
+	}
+	if p.name == benchMoE {
+		return moeref.Experts
 	}
 	if !p.collective() {
 		return source

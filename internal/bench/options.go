@@ -55,6 +55,7 @@ type Options struct {
 	Repeats   int
 	Buffers   string // where a collective's operands lie: heap, private, or both
 	Baseline  string // a shell command that repeats the measurements on another library
+	Layer     Layer  // moe's
 
 	// Notes is told what was left out, and why. Nil discards that.
 	Notes io.Writer
@@ -83,6 +84,7 @@ type plan struct {
 	notes     io.Writer
 	noted     []string
 	rival     string
+	layer     Layer
 
 	// For write and sendrecv.
 	sends  bool
@@ -115,7 +117,7 @@ func newPlan(name string, o Options) (*plan, error) {
 	if p.name == "ipc" {
 		o.Transport = cmp.Or(o.Transport, backend.IPC)
 	}
-	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readWork, p.readSizes, p.readCollective} {
+	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readLayer, p.readWork, p.readSizes, p.readCollective} {
 		if err := step(o); err != nil {
 			return nil, err
 		}
@@ -124,7 +126,9 @@ func newPlan(name string, o Options) (*plan, error) {
 }
 
 func (p *plan) readJob(o Options) (err error) {
-	p.pes = cmp.Or(o.PEs, 2)
+	if p.pes = cmp.Or(o.PEs, 2); p.name == benchMoE {
+		p.pes = cmp.Or(o.PEs, 8)
+	}
 	if p.env.Launched {
 		if p.pes = p.env.Size; o.PEs != 0 && o.PEs != p.pes {
 			return fmt.Errorf("%w: --pes is %d, and the launcher started %d", errs.ErrMismatch, o.PEs, p.pes)
@@ -144,7 +148,7 @@ func (p *plan) readTransfers(o Options) error {
 	case !p.bare() && o.Window != 0:
 		return errors.New("--window is only for the write and sendrecv benchmarks")
 	case p.tests == nil && o.Test != "":
-		return errors.New("--test is only for the write, sendrecv, get, atomic, ipc and stream benchmarks")
+		return errors.New("--test is only for the write, sendrecv, get, atomic, ipc, stream and moe benchmarks")
 	case p.name != "ipc" && !p.collective() && o.Baseline != "":
 		return errors.New("--baseline is only for the ipc, barrier, allreduce and alltoall benchmarks")
 	case p.name == benchBarrier && o.Sizes != "":
@@ -172,7 +176,7 @@ func (p *plan) readWork(o Options) (err error) {
 	case p.memory == shmem.Device && p.name == "queue":
 		return errors.New("the queue benchmark has no heap: leave out --memory, and place its ring with --queue")
 	case o.Grids != "" && p.grids == "":
-		return fmt.Errorf("the %s benchmark runs one thread: leave out --grids", p.name)
+		return fmt.Errorf("the %s benchmark has its own grid: leave out --grids", p.name)
 	case o.Grids != "" && p.initiator == "host":
 		return errors.New("--grids needs a kernel, and the initiator is the host")
 	case p.slots < ring.MinSlots || p.slots > maxSlots || p.slots&(p.slots-1) != 0:

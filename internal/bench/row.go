@@ -45,6 +45,7 @@ type Row struct {
 	Verified      bool    `json:"verified"`
 
 	*Collective
+	*Layer
 }
 
 // Part is one term of a baseline that is a sum.

@@ -54,7 +54,7 @@ func (p *plan) readSetups(o Options) error {
 	}
 	memories := []shmem.Memory{shmem.Host}
 	switch p.memoryNamed = o.Memory != ""; {
-	case memory == "device", p.name == "stream" && !p.memoryNamed:
+	case memory == "device", (p.name == "stream" || p.name == benchMoE) && !p.memoryNamed:
 		memories[0] = shmem.Device
 	case p.bare() && !p.memoryNamed:
 		memories = append(memories, shmem.Device)

@@ -1,8 +1,8 @@
 // A mock of the CUDA driver, with two GPUs. Every module holds one kernel, which runs on the host:
 //   fill(int* out, char unused, int value) sets out[i] = value + i for each thread i.
 // The exception is the module of atomics.ptx, whose kernel is also played on the host.
-// Settings: MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit), and MOCK_CUDA_STRICT
-// (refuse stores without a barrier, peer access and managed memory).
+// Settings: MOCK_CUDA_SMS (4), MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
+// and MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory).
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
@@ -142,7 +142,7 @@ int CopyWithin(void* dst, const void* src, size_t n) {
 
 int Attribute(int key) {
   if (key == 89) return !Setting("MOCK_CUDA_STRICT", 0);
-  return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? 4 : 1 << 17;
+  return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? Setting("MOCK_CUDA_SMS", 4) : 1 << 17;
 }
 
 // A module is one byte, which says whether it has the atomics kernel.

@@ -1,0 +1,217 @@
+// The two halves of a dispatch. Include <warprail/moe.cuh>.
+#ifndef WARPRAIL_MOE_DISPATCH_CUH
+#define WARPRAIL_MOE_DISPATCH_CUH
+
+#include <warprail/moe/numbers.cuh>
+#include <warprail/moe/plan.cuh>
+
+namespace warprail {
+namespace moe {
+namespace detail {
+
+WARPRAIL_INLINE bool is_aligned(const void* pointer, int bytes) {
+  return pointer != nullptr && reinterpret_cast<u64>(pointer) % bytes == 0;
+}
+
+/// The lanes that share a run of 128 values, and the vectors of 8 that each has.
+constexpr int kRunLanes = kLanes == 1 ? 1 : 8, kRunVectors = kScaleRun / 8 / kRunLanes;
+/// A run's greatest size is taken to be at least this, so that its scale has an inverse.
+constexpr float kLeastPeak = 0x1p-100f;
+
+/// Converts a lane's part of one run, which is `run` of its row.
+WARPRAIL_INLINE void quantise(const Exchange& x, const Vector (&held)[kRunVectors],
+                              unsigned char* row, int run) {
+  const int lane = threadIdx.x % kRunLanes;
+  float peak = kLeastPeak;
+  WARPRAIL_UNROLLED
+  for (int i = 0; i < 4 * kRunVectors; ++i) {
+    const unsigned pair = held[i / 4].words[i % 4];
+    peak = fmaxf(peak, fmaxf(fabsf(low_half(pair)), fabsf(high_half(pair))));
+  }
+  peak = greatest<kRunLanes>(peak);
+  const float factor = kMaxFP8 / peak;
+  if (lane == 0) reinterpret_cast<float*>(row + x.value_bytes)[run] = peak * (1 / kMaxFP8);
+  WARPRAIL_UNROLLED
+  for (int v = 0; v < kRunVectors; ++v) {
+    u64 packed = 0;
+    WARPRAIL_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      const unsigned pair = held[v].words[i];
+      packed |= static_cast<u64>(fp8_pair(low_half(pair) * factor, high_half(pair) * factor))
+                << 16 * i;
+    }
+    reinterpret_cast<u64*>(row + run * kScaleRun)[v * kRunLanes + lane] = packed;
+  }
+}
+
+/// Fills x.staged for n tokens from `first` on.
+template <int kThreads>
+WARPRAIL_INLINE void stage(const Exchange& x, const void* tokens, int first, int n) {
+  const unsigned char* from = static_cast<const unsigned char*>(tokens) + 2ull * first * x.hidden;
+  unsigned char* to = x.staged + static_cast<u64>(first) * x.row_bytes;
+  if (!x.fp8) {
+    const int vectors = n * (x.hidden / 8);
+    for (int chunk = threadIdx.x / kLanes; chunk < Chunk::in(vectors); chunk += kThreads / kLanes) {
+      Chunk(from, chunk, vectors).store(to);
+    }
+    return;
+  }
+  constexpr int kGroups = kThreads / kRunLanes, kAhead = 4;
+  const int per_row = x.hidden / kScaleRun, runs = n * per_row;
+  WARPRAIL_ROLLED
+  for (int base = threadIdx.x / kRunLanes; base < runs; base += kAhead * kGroups) {
+    Vector held[kAhead][kRunVectors];
+    WARPRAIL_UNROLLED
+    for (int i = 0; i < kAhead; ++i) {
+      const Vector* run = reinterpret_cast<const Vector*>(from) +
+                          static_cast<u64>(lesser(base + i * kGroups, runs - 1)) * (kScaleRun / 8);
+      WARPRAIL_UNROLLED
+      for (int v = 0; v < kRunVectors; ++v)
+        held[i][v] = run[v * kRunLanes + threadIdx.x % kRunLanes];
+    }
+    WARPRAIL_UNROLLED
+    for (int i = 0; i < kAhead; ++i) {
+      const int run = base + i * kGroups;
+      if (run >= runs) break;
+      quantise(x, held[i], to + static_cast<u64>(run / per_row) * x.row_bytes, run % per_row);
+    }
+  }
+}
+
+/// Copies n staged tokens from `first` on into the parcels of the PEs that are not mapped.
+template <int kThreads>
+WARPRAIL_INLINE void pack(const Half<kThreads>& half, int first, int n) {
+  const Exchange& x = half.x;
+  const int* routes = Plan(x, half.round).routes;
+  const int vectors = x.row_bytes / 16, chunks = Chunk::in(vectors);
+  WARPRAIL_ROLLED
+  for (int item = threadIdx.x / kLanes; item < n * chunks; item += half.kWarps) {
+    const int token = first + item / chunks;
+    const Chunk chunk(x.staged + static_cast<u64>(token) * x.row_bytes, item % chunks, vectors);
+    WARPRAIL_ROLLED
+    for (int at = token * x.top_k; at < (token + 1) * x.top_k; ++at) {
+      if (x.slots[at] < 0) continue;
+      const int pe = (routes[at] >> 16) / x.local_experts;
+      if (!mapped(x, pe))
+        chunk.store(Parcel(x, x.outbox, pe).slot(x, x.slots[at]) + x.record_bytes);
+    }
+  }
+}
+
+/// Block 0 plans, while the others stage the tokens.
+template <int kThreads>
+WARPRAIL_INLINE Status dispatch_send(const Half<kThreads>& half, const void* tokens,
+                                     const int* experts, int count) {
+  const Exchange& x = half.x;
+  Status own = WARPRAIL_OK;
+  if (count < 0 || count > x.max_tokens) own = half.refuse(kBadCount, 0, count), count = 0;
+  if (count > 0 && !(is_aligned(tokens, 16) && is_aligned(experts, 4))) {
+    own = half.refuse(kBadPointer, 0, 0), count = 0;
+  }
+  if (blockIdx.x == 0) {
+    if (make_plan(half, experts, count)) own = WARPRAIL_OUT_OF_RANGE;
+    if (x.networked && threadIdx.x == 0) {
+      fence();
+      *static_cast<volatile u64*>(&x.state->planned) = half.round;
+    }
+  }
+  const int planner = x.blocks > 1, stagers = x.blocks - planner, stager = blockIdx.x - planner;
+  if (stager >= 0) {
+    const int first = count * stager / stagers, n = count * (stager + 1) / stagers - first;
+    stage<kThreads>(x, tokens, first, n);
+    if (x.networked) {
+      if (const Status status = half.await(&x.state->planned, 1)) return status;
+      pack(half, first, n);
+    }
+  }
+  const Status status = half.announce([&](int pe) {
+    const Parcel parcel(x, x.outbox, pe);
+    return Shipment{Parcel(x, x.inbox, x.ctx.my_pe).bytes, parcel.bytes,
+                    static_cast<u64>(parcel.slot(x, parcel.count()) - parcel.bytes)};
+  });
+  return status != WARPRAIL_OK ? status : own;
+}
+
+/// Works out where each source's rows for each expert go. Every block does so for itself.
+template <int kThreads>
+WARPRAIL_INLINE void lay_out(const Half<kThreads>& half) {
+  const Exchange& x = half.x;
+  auto& arrivals = half.scratch.arrivals;
+  const int pes = x.ctx.n_pes;
+  for (int i = threadIdx.x; i < x.experts; i += kThreads) {
+    const Parcel parcel = parcel_from(x, i % pes);
+    const int e = i / pes, slots = parcel.count();
+    arrivals.bases[i] = parcel.starts()[e + 1] - parcel.starts()[e];
+    if (e == 0) arrivals.firsts[i] = slots;
+  }
+  accumulate(half.scratch, arrivals.bases, arrivals.bases, x.experts);
+  accumulate(half.scratch, arrivals.firsts, arrivals.firsts, pes);
+  if (blockIdx.x != 0) return;
+  for (int i = threadIdx.x; i < x.experts; i += kThreads) x.bases[i] = arrivals.bases[i];
+  for (int e = threadIdx.x; e <= x.local_experts; e += kThreads) {
+    x.offsets[e] = arrivals.bases[e * pes];
+    if (e < x.local_experts) x.counts[e] = arrivals.bases[(e + 1) * pes] - arrivals.bases[e * pes];
+  }
+}
+
+/// The last of n ascending numbers that is not above the value.
+WARPRAIL_INLINE int last_up_to(const int* numbers, int n, int value) {
+  int low = 0;
+  while (n > 1) {
+    const int half = n / 2;
+    low += numbers[low + half] <= value ? half : 0;
+    n -= half;
+  }
+  return low;
+}
+
+/// A warp reads a chunk of a token once, and writes it for each of its experts here.
+template <int kThreads>
+WARPRAIL_INLINE Status dispatch_receive(const Half<kThreads>& half) {
+  if (const Status status = half.await_peers()) return status;
+  lay_out(half);
+  const Exchange& x = half.x;
+  const auto& arrivals = half.scratch.arrivals;
+  const int pes = x.ctx.n_pes, own = x.ctx.my_pe * x.local_experts, lane = threadIdx.x % kLanes;
+  const int vectors = x.value_bytes / 16, chunks = Chunk::in(vectors), slots = arrivals.firsts[pes];
+  const int runs = x.fp8 ? x.hidden / kScaleRun : 0;
+  constexpr int kChunkRuns = kChunk * 16 / kScaleRun;
+  static_assert(kChunkRuns <= kLanes, "a lane carries at most one scale");
+  const int start = arrivals.firsts[x.ctx.my_pe];  // so that the PEs do not all read from one
+  WARPRAIL_ROLLED
+  for (int item = half.warp(); item < slots * chunks; item += half.warps()) {
+    const int nth = (start + item / chunks) % slots, part = item % chunks;
+    const int source = last_up_to(arrivals.firsts, pes, nth), slot = nth - arrivals.firsts[source];
+    const Parcel parcel = parcel_from(x, source);
+    const int* record = parcel.record(x, slot);
+    const int token = record[0];
+    const unsigned char* staged = on(x, x.staged, source);
+    const unsigned char* from = staged != nullptr ? staged + static_cast<u64>(token) * x.row_bytes
+                                                  : parcel.slot(x, slot) + x.record_bytes;
+    const Chunk chunk(from, part, vectors);
+    const int run = lane < kChunkRuns ? part * kChunkRuns + lane : runs;
+    const float scale = run < runs ? reinterpret_cast<const float*>(from + x.value_bytes)[run] : 0;
+    each_of(
+        record + 1, x.top_k,
+        [&](int route) {
+          return route >= 0 && static_cast<unsigned>((route >> 16) - own) <
+                                   static_cast<unsigned>(x.local_experts);
+        },
+        [&](int route) {
+          const int e = (route >> 16) - own, place = route & 0xffff;
+          const u64 row = arrivals.bases[e * pes + source] + place;
+          chunk.store(x.tokens + row * x.value_bytes);
+          if (run < runs) x.scales[row * runs + run] = scale;
+          if (part != 0 || lane != 0) return;
+          x.sources[row] = source * x.max_tokens + token;
+          if (staged == nullptr) x.returns[row] = parcel.starts()[e] - parcel.starts()[0] + place;
+        });
+  }
+  return WARPRAIL_OK;
+}
+
+}  // namespace detail
+}  // namespace moe
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,135 @@
+// How each half of a round begins, waits and ends. Include <warprail/moe.cuh>.
+#ifndef WARPRAIL_MOE_HALF_CUH
+#define WARPRAIL_MOE_HALF_CUH
+
+#include <warprail/moe/block.cuh>
+
+namespace warprail {
+namespace moe {
+namespace detail {
+
+enum Phase { kDispatchSend, kDispatchReceive, kCombineSend, kCombineReceive, kPhases };
+
+/// A transfer to a PE that is not mapped.
+struct Shipment {
+  void* to;
+  const void* from;
+  u64 bytes;
+};
+
+/// One block's part in a half. Rounds count from 1, and in device memory, so that a graph can
+/// replay.
+template <int kThreads>
+class Half {
+ public:
+  static constexpr int kWarps = kThreads / kLanes;
+
+  WARPRAIL_INLINE Half(const Exchange& x, Scratch<kThreads>& scratch, Phase phase)
+      : x(x), scratch(scratch), phase_(phase) {
+    if (static_cast<int>(blockIdx.x) >= x.blocks) return;
+    if (static_cast<int>(gridDim.x) < x.blocks || blockDim.x != kThreads ||
+        blockDim.y * blockDim.z * gridDim.y * gridDim.z != 1) {
+      status_ = refuse(kBadGrid, 0, gridDim.x);
+      return;
+    }
+    const u64 step = x.steps[blockIdx.x];
+    const unsigned broken = *static_cast<volatile unsigned*>(&x.state->broken);
+    if (any_thread(broken != 0)) {
+      status_ = *static_cast<volatile unsigned*>(&x.state->broken);
+    } else if (step % kPhases != phase) {
+      status_ = refuse(kBadOrder, phase, step % kPhases);
+    } else {
+      round = step / kPhases + 1;
+      if (threadIdx.x == 0) x.steps[blockIdx.x] = step + 1;
+    }
+  }
+
+  WARPRAIL_INLINE ~Half() { __syncthreads(); }
+
+  WARPRAIL_INLINE bool runs() const { return round != 0; }
+  WARPRAIL_INLINE Status status() const { return status_; }
+
+  WARPRAIL_INLINE Status refuse(Complaint what, int token, int value) const {
+    if (threadIdx.x == 0 && blockIdx.x == 0) complain(x, what, token, value);
+    return WARPRAIL_OUT_OF_RANGE;
+  }
+
+  /// This warp's number in the grid, and how many there are.
+  WARPRAIL_INLINE int warp() const { return threadIdx.x / kLanes * x.blocks + blockIdx.x; }
+  WARPRAIL_INLINE int warps() const { return kWarps * x.blocks; }
+
+  /// Waits until n words have reached this round. Order: acquires them, for the whole block.
+  WARPRAIL_INLINE Status await(const u64* words, int n) const {
+    bool missed = false;
+    for (int i = threadIdx.x; i < n && !missed; i += kThreads) {
+      missed = shmem_signal_wait_until(x.ctx, words + i, SHMEM_CMP_GE, round) == 0;
+    }
+    return settle(missed);
+  }
+
+  WARPRAIL_INLINE Status await_peers() const { return await(flags(), x.ctx.n_pes); }
+
+  /// Ends a send half. The last block to get here raises this PE's flag on every PE, after putting
+  /// what shipment(pe) gives to those that are not mapped.
+  template <class Ship>
+  WARPRAIL_INLINE Status announce(Ship shipment) const {
+    __syncthreads();
+    bool last = false;
+    if (threadIdx.x == 0) {
+      fence();
+      last = count_in(&x.state->finished) + 1 == static_cast<unsigned>(x.blocks);
+      if (last) x.state->finished = 0;
+      fence();
+    }
+    if (!any_thread(last)) return WARPRAIL_OK;
+    const int me = x.ctx.my_pe, pes = x.ctx.n_pes;
+    u64* flag = flags() + me;
+    bool failed = false;
+    for (int i = threadIdx.x; i < pes; i += kThreads) {
+      const int pe = (me + 1 + i) % pes;
+      if (volatile u64* theirs = on(x, flag, pe)) {
+        __threadfence_system();
+        *theirs = round;
+      } else {
+        const Shipment s = shipment(pe);
+        failed |= shmem_putmem_signal_nbi(x.ctx, s.to, s.from, s.bytes, flag, round,
+                                          SHMEM_SIGNAL_SET, pe) != WARPRAIL_OK;
+      }
+    }
+    return settle(failed);
+  }
+
+  const Exchange& x;
+  Scratch<kThreads>& scratch;
+  u64 round = 0;
+
+ private:
+  WARPRAIL_INLINE u64* flags() const { return x.flags + phase_ / 2 * x.ctx.n_pes; }
+
+  /// Breaks the exchange if any thread's call has failed.
+  WARPRAIL_INLINE Status settle(bool failed) const {
+    if (WARPRAIL_MOSTLY(!any_thread(failed))) return WARPRAIL_OK;
+    volatile unsigned* broken = &x.state->broken;
+    if (threadIdx.x == 0 && *broken == 0) {
+      const Status sticky = shmem_status(x.ctx);
+      *broken = sticky == WARPRAIL_OK || sticky == WARPRAIL_OUT_OF_RANGE ? WARPRAIL_FAILED : sticky;
+      complain(x, kBroken, 0, *broken);
+    }
+    // So that the experts find nothing to do.
+    for (int e = threadIdx.x; e <= x.local_experts; e += kThreads) {
+      x.offsets[e] = 0;
+      if (e < x.local_experts) x.counts[e] = 0;
+    }
+    __syncthreads();
+    return *broken;
+  }
+
+  Phase phase_;
+  Status status_ = WARPRAIL_OK;
+};
+
+}  // namespace detail
+}  // namespace moe
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,195 @@
+package moe
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"unsafe"
+
+	"github.com/warprail/warprail/pkg/gpu"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// Exchange is one PE's part in a layer's traffic. It has one round under way at a time, so make one for
+// each micro-batch that overlaps another. Its methods are for one goroutine at a time. As a launch
+// argument it is a warprail::moe::Exchange.
+//
+// The arrays hold what the latest dispatch has delivered, in rows: by local expert, then by source PE,
+// then by token. They last until Close, and only Outputs may be written.
+type Exchange struct {
+	// Tokens has Hidden values a row, of one byte with FP8, and otherwise of two.
+	Tokens *shmem.Array[byte]
+	// Scales has Hidden/128 factors a row with FP8, and is otherwise empty.
+	Scales *shmem.Array[float32]
+	// Sources has each row's PE times MaxTokens, plus the token's index there.
+	Sources *shmem.Array[int32]
+	// Counts has each local expert's number of rows. Offsets has its first row, and ends in the total.
+	Counts, Offsets *shmem.Array[int32]
+	// Outputs takes the experts' results, row for row. Other PEs read it from the combine on, until
+	// this PE's next dispatch has ended.
+	Outputs *shmem.Array[shmem.BFloat16]
+
+	pe        *shmem.PE
+	dev       *gpu.Device
+	cfg       Config
+	program   program
+	handle    handle
+	complaint *shmem.Array[uint64]
+	frees     []func(context.Context) error
+	ended     error // why no more rounds can run
+}
+
+// New makes an exchange in the device heap, which needs the room that Config.HeapSize gives. It is
+// collective over the world. It loads kernels, so none of the PE's may be waiting meanwhile. If it fails
+// on one PE, it fails on all.
+func New(ctx context.Context, pe *shmem.PE, cfg Config) (*Exchange, error) {
+	x := &Exchange{pe: pe, cfg: cfg}
+	if err := x.open(ctx); err != nil {
+		return nil, fmt.Errorf("make an expert exchange: %w", errors.Join(err, x.Close(ctx)))
+	}
+	return x, nil
+}
+
+// card is what a PE tells the others.
+type card struct {
+	Config            Config
+	GPU               uint64 // tells apart those of one host
+	SMs               int    // that it has
+	Failed, Networked bool
+}
+
+func (x *Exchange) prepare() (mine card, err error) {
+	mine.Config = x.cfg
+	if err := x.cfg.check(x.pe.Size()); err != nil {
+		return mine, err
+	}
+	if x.dev, err = x.pe.GPU(); err != nil {
+		return mine, err
+	}
+	name := fnv.New64a()
+	_, _ = fmt.Fprint(name, x.pe.Node().Translate(0, x.pe.World()), " ", x.dev.Info().PCI) // a hash takes everything
+	mine.GPU, mine.SMs = name.Sum64(), min(x.dev.Info().SMs, maxBlocks)
+	if mine.Networked, err = isNetworked(x.pe); err != nil {
+		return mine, err
+	}
+	x.program, err = load(x.dev)
+	return mine, err
+}
+
+// blocksOf is a PE's grid. The blocks of PEs that share a GPU wait for each other, and so must all fit.
+func blocksOf(cards []card, rank int) (int, error) {
+	mine := cards[rank]
+	asked, open := 0, 0
+	for _, c := range cards {
+		if c.GPU == mine.GPU && c.Config.SMs == 0 {
+			open++
+		} else if c.GPU == mine.GPU {
+			asked += min(c.Config.SMs, c.SMs)
+		}
+	}
+	if asked+open > mine.SMs {
+		return 0, fmt.Errorf("%w: the PEs on PE %d's GPU need %d of its %d multiprocessors; lower SMs", shmem.ErrOutOfRange, rank, asked+open, mine.SMs)
+	}
+	return cmp.Or(min(mine.Config.SMs, mine.SMs), (mine.SMs-asked)/max(open, 1)), nil
+}
+
+func (x *Exchange) open(ctx context.Context) error {
+	mine, failure := x.prepare()
+	mine.Failed = failure != nil
+	cards := make([]card, x.pe.Size())
+	if err := cmp.Or(x.pe.World().Do(ctx, shmem.AllGather(shmem.Slice(cards), shmem.Slice([]card{mine}))), failure); err != nil {
+		return err
+	}
+	for rank, theirs := range cards {
+		if theirs.Config.SMs = x.cfg.SMs; theirs.Config != x.cfg {
+			return &shmem.PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %+v, and PE %d has %+v", shmem.ErrMismatch, cards[rank].Config, x.pe.Rank(), x.cfg)}
+		} else if theirs.Failed {
+			return &shmem.PeerError{Rank: rank, Err: fmt.Errorf("%w: it could not prepare its part", shmem.ErrMismatch)}
+		}
+	}
+	blocks := make([]int, len(cards))
+	for rank := range cards {
+		if blocks[rank], failure = blocksOf(cards, rank); failure != nil {
+			return failure
+		}
+	}
+	l := newLayout(x.cfg, len(cards), slices.ContainsFunc(cards, func(c card) bool { return c.Networked }))
+	x.handle = l.handle
+	x.handle.blocks = int32(blocks[x.pe.Rank()])
+	return x.allocate(ctx, l)
+}
+
+// allocation makes an exchange's arrays until one fails.
+type allocation struct {
+	*Exchange
+	ctx context.Context
+	err error
+}
+
+func array[T any](a *allocation, n int, memory shmem.Memory, address *uint64) (made *shmem.Array[T]) {
+	if a.err == nil {
+		made, a.err = shmem.Alloc[T](a.ctx, a.pe, n, memory)
+	}
+	if a.err == nil {
+		a.frees = append(a.frees, made.Free)
+		*address, a.err = a.addressOf(made)
+	}
+	return made
+}
+
+func (x *Exchange) addressOf(memory gpu.Arg) (uint64, error) {
+	pointer, err := memory.KernelArg(x.dev)
+	if err != nil {
+		return 0, err
+	}
+	return binary.NativeEndian.Uint64(pointer), nil
+}
+
+func (x *Exchange) allocate(ctx context.Context, l layout) error {
+	a, h := &allocation{Exchange: x, ctx: ctx}, &x.handle
+	x.Tokens = array[byte](a, l.rows*l.valueBytes, shmem.Device, &h.tokens)
+	x.Scales = array[float32](a, l.rows*l.scales, shmem.Device, &h.scales)
+	x.Sources = array[int32](a, l.rows, shmem.Device, &h.sources)
+	x.Counts = array[int32](a, l.local, shmem.Device, &h.counts)
+	x.Offsets = array[int32](a, l.local+1, shmem.Device, &h.offsets)
+	x.Outputs = array[shmem.BFloat16](a, l.rows*x.cfg.Hidden, shmem.Device, &h.outputs)
+	x.complaint = array[uint64](a, 1, shmem.Host, &h.complaint)
+	var workspace uint64
+	array[byte](a, l.workspace, shmem.Device, &workspace)
+	for _, place := range h.inWorkspace() {
+		*place += workspace
+	}
+	return a.err
+}
+
+// Blocks is the size of the grid that makes the PE's calls.
+func (x *Exchange) Blocks() int { return int(x.handle.blocks) }
+
+// KernelArg implements gpu.Arg.
+func (x *Exchange) KernelArg(d *gpu.Device) ([]byte, error) {
+	if x.ended != nil {
+		return nil, x.ended
+	}
+	ctx, err := x.pe.Context().KernelArg(d)
+	return slices.Concat(ctx, unsafe.Slice((*byte)(unsafe.Pointer(&x.handle)), unsafe.Sizeof(x.handle))), err
+}
+
+// Close frees the exchange, whose kernels must have ended on this PE. It is collective on the terms of
+// an array's Free, and so works among the survivors of a loss. After an error it can be repeated.
+func (x *Exchange) Close(ctx context.Context) error {
+	x.ended = fmt.Errorf("the expert exchange: %w", shmem.ErrClosed)
+	for ; len(x.frees) > 0; x.frees = x.frees[:len(x.frees)-1] {
+		if err := x.frees[len(x.frees)-1](ctx); err != nil {
+			return err
+		}
+	}
+	loaded := x.program
+	if x.program = (program{}); loaded.close == nil {
+		return nil
+	}
+	return loaded.close()
+}

@@ -1,0 +1,70 @@
+package moe
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"github.com/warprail/warprail/internal/moeref"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// PEs 0 and 1 map each other, and reach PE 2 over the network. That one dies in the middle of a round.
+func TestExchangeOfMixedPeersNamesALostOne(t *testing.T) {
+	needGPU(t)
+	if os.Getenv("WARPRAIL_RANK") != "" {
+		if err := guarded(mixedPE); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
+	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	check(free.Close())
+	results := make(chan error)
+	for rank, transport := range []string{"auto", "auto", "fabric:tcp"} {
+		cmd := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
+		cmd.Env = append(os.Environ(), "WARPRAIL_RANK="+strconv.Itoa(rank), "WARPRAIL_SIZE=3", "WARPRAIL_TOKEN=test",
+			"WARPRAIL_RENDEZVOUS="+free.Addr().String(), "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_LOG=error")
+		go func() {
+			out, err := cmd.CombinedOutput()
+			if err != nil && (rank != 2 || cmd.ProcessState.ExitCode() != 7) {
+				results <- fmt.Errorf("PE %d: %w\n%s", rank, err, out)
+			} else {
+				results <- nil
+			}
+		}()
+	}
+	if err := errors.Join(<-results, <-results, <-results); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func mixedPE() {
+	pe := must(shmem.Open(ctx, jobConfig("")))
+	l := small
+	l.PEs, l.Experts = 3, 12
+	m := join(pe, l, 2)
+	if near, far := must(pe.Route(1, shmem.Device)), must(pe.Route(2, shmem.Device)); pe.Rank() == 0 && (near.Path != "mapped" || far.Path == "mapped") {
+		check(fmt.Errorf("the routes are %+v and %+v", near, far))
+	}
+	for seed := range uint64(4) {
+		m.round(batches(l, seed, full(l), map[bool]moeref.Router{true: l.Uniform, false: skewed(l)}[seed%2 == 0]), seed < 2)
+	}
+	check(m.Dispatch(m.stream, m.tokens, m.experts, l.MaxTokens))
+	check(m.Wait(ctx, m.stream))
+	if check(pe.Barrier(ctx)); pe.Rank() == 2 {
+		os.Exit(7)
+	}
+	check(m.Combine(m.stream, m.sums, m.weights, l.MaxTokens))
+	err := m.Wait(ctx, m.stream)
+	if expect(err, shmem.ErrPeerLost, "can only be closed"); !errors.As(err, new(*shmem.PeerError)) {
+		check(err)
+	}
+	expect(m.DispatchReceive(m.stream), shmem.ErrPeerLost, "PE 2")
+	expect(pe.Acknowledge(), shmem.ErrPeerLost, "PE 2")
+	check(errors.Join(m.Close(ctx), pe.Close()))
+}
