@@ -40,6 +40,7 @@ func benchCommand() *cobra.Command {
   allreduce  a sum of float32 over all PEs, by size
   alltoall   an all-to-all of all PEs, by size
   stream     compute, then exchange: by a stream, a graph and a kernel, beside the host
+  paged      scattered pages and a signal, by page size, beside one contiguous put
   moe        expert dispatch and combine, by default on 8 PEs
 
 It starts its own PEs unless a launcher did. Outside the collectives, the first

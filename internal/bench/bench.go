@@ -42,6 +42,7 @@ var benchmarks = []benchmark{
 	{benchAllReduce, []int{8, 64 << 10, 16 << 20}, false, "1x512", nil, fitting8, runCollective},
 	{benchAllToAll, []int{4 << 10, 1 << 20, 16 << 20}, false, "1x512", nil, fitting8, runCollective},
 	{"stream", []int{8, 4 << 10, 64 << 10}, false, "", []string{byStream, byGraph, byKernel}, streamCount, runStream},
+	{"paged", []int{64 << 10}, false, "16x256,full", nil, fittingPages, runPaged},
 	{benchMoE, []int{8}, true, "", []string{testWhole, testHalves}, func(int) int { return maxCalls }, runMoE},
 }
 

@@ -153,17 +153,8 @@ func (b bulk) trial(ctx context.Context, size int, move trial) trial {
 	return func(count int) (time.Duration, error) {
 		used := count * size
 		return b.together(ctx, phases{
-			prepare: func() error {
-				seed, bits := b.peerSeed(), ^uint64(0)
-				if gives {
-					seed, bits = b.sendSeed(), 0
-				}
-				if onGPU {
-					return b.kernels.everywhere(ctx, "fill", b.data.Array, uint64(used), seed, bits)
-				}
-				return fill(b.data, used, flipped(seed, bits))
-			},
-			timed: b.leading(count, move),
+			prepare: func() error { return b.load(ctx, used) },
+			timed:   b.leading(count, move),
 			check: func() error {
 				switch {
 				case gives:
@@ -175,6 +166,18 @@ func (b bulk) trial(ctx context.Context, size int, move trial) trial {
 			},
 		})
 	}
+}
+
+// load fills that many bytes with what this PE gives, or with the opposite of what it should get.
+func (b bulk) load(ctx context.Context, used int) error {
+	seed, bits := b.peerSeed(), ^uint64(0)
+	if b.leads != b.gets {
+		seed, bits = b.sendSeed(), 0
+	}
+	if b.kernels != nil && b.memory == shmem.Device {
+		return b.kernels.everywhere(ctx, "fill", b.data.Array, uint64(used), seed, bits)
+	}
+	return fill(b.data, used, flipped(seed, bits))
 }
 
 // rawBandwidth tries each window once, and measures the fastest.

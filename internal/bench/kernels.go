@@ -54,6 +54,9 @@ func (p *plan) program() string {
 	if p.name == benchMoE {
 		return moeref.Experts
 	}
+	if p.name == "paged" {
+		return commonSource + bulkSource + pagedSource
+	}
 	if !p.collective() {
 		return source
 	}

@@ -75,6 +75,11 @@ func pieces[T element](c content, n int, visit func(index int, piece []T) error)
 // store is memory that may be on a GPU.
 type store[T element] interface {
 	CopyIn(index int, src []T) error
+	origin[T]
+}
+
+// origin is a store that is only read.
+type origin[T element] interface {
 	CopyOut(dst []T, index int) error
 }
 
@@ -82,7 +87,7 @@ type store[T element] interface {
 func fill[T element](a store[T], n int, c content) error { return pieces(c, n, a.CopyIn) }
 
 // verify compares this PE's first n elements with c.
-func verify[T element](a store[T], n int, c content) error {
+func verify[T element](a origin[T], n int, c content) error {
 	var got []T
 	return pieces(c, n, func(index int, want []T) error {
 		if got == nil {
