@@ -12,6 +12,7 @@ import (
 const (
 	messageSize = 64 << 10
 	smallSize   = 256       // holds a header and any one record but long data
+	pullSize    = 768       // holds a header and a pull with all its parts
 	slotSize    = 512 << 10 // one piece of a staged put
 	maxWrite    = 4 << 20   // one piece of a direct put
 	packLimit   = 16 << 10  // the longest put from host memory, or get to it, that is packed
@@ -77,7 +78,7 @@ func (b *buffers) carve(p *pool, count, size int) {
 }
 
 func (b *buffers) init(m *device.Memory) error {
-	b.carve(&b.control, 256, smallSize)
+	b.carve(&b.control, 256, pullSize)
 	b.carve(&b.messages[wire.Late], 256, smallSize)
 	b.carve(&b.messages[wire.Host], 96, messageSize)
 	b.carve(&b.messages[wire.Answers], 64, messageSize)

@@ -16,6 +16,8 @@ type delivery struct {
 	job     staging.Job
 	end     uint32 // the stream's position after it
 	pull    wire.Record
+	parts   []staging.Part // where the pull's bytes go
+	length  uint64         // of them all
 	buffer  uint32
 	reading bool
 	dropped bool
@@ -29,31 +31,34 @@ type deliveries struct {
 
 // accept checks a whole message for the device heap, and queues it.
 func (e *Engine) accept(p *peer, records []byte, end uint32) error {
-	var r wire.Record
+	var r, more wire.Record
 	var owed uint64
 	for rest := records; len(rest) > 0; {
 		var err error
 		if r, rest, err = wire.Next(rest, e.heapSize[1]); err != nil {
 			return err
 		}
-		if owed += r.Owed(); r.Kind == wire.Vote || r.Kind > wire.Atomic || e.copies.in.worker == nil {
+		if owed += r.Owed(); r.Kind == wire.Parts {
+			more = r
+		} else if r.Kind == wire.Vote || r.Kind > wire.Atomic || e.copies.in.worker == nil {
 			return fmt.Errorf("it sent a record of kind %d for the device heap", r.Kind)
 		}
 	}
 	if err := p.answers[1].promise(owed); err != nil {
 		return err
 	}
-	if r.Kind == wire.Pull && (r.Word(0) >= regionCount && len(r.Body) == wire.PullSize || r.Word(2) == 0 || r.Offset%8+r.Word(2) > slotSize) {
-		return fmt.Errorf("it offered %d bytes of region %d", r.Word(2), r.Word(0))
-	}
 	d := e.copies.spareDeliveries
 	if d == nil {
 		d = new(delivery)
 	}
 	e.copies.spareDeliveries = d.next
-	*d = delivery{peer: p, job: staging.Job{Records: records, Heap: e.cfg.DeviceHeap.Base, Answer: e.copies.answerRoom(owed)}, end: end}
+	*d = delivery{peer: p, job: staging.Job{Records: records, Heap: e.cfg.DeviceHeap.Base, Answer: e.copies.answerRoom(owed)}, end: end, parts: d.parts[:0]}
 	if r.Kind == wire.Pull {
 		d.pull = r
+		d.length = d.unpackParts(more)
+		if r.Word(0) >= regionCount && len(r.Body) == wire.PullSize || r.Word(2) == 0 || r.Offset%8+d.length > slotSize {
+			return fmt.Errorf("it offered %d bytes of region %d", d.length, r.Word(0))
+		}
 	}
 	q := &p.deliveries
 	if q.head == nil {
@@ -85,7 +90,7 @@ func (e *Engine) read(p *peer, d *delivery) bool {
 		e.touch(p)
 		return false
 	}
-	at, length := buffer+uint32(d.pull.Offset%8), d.pull.Word(2) // aligned as in the heap
+	at, length := buffer+uint32(d.pull.Offset%8), d.length // aligned as in the heap
 	key, ok := d.pull.Key()
 	if !ok {
 		key = e.routes[p.rank].keys[d.pull.Word(0)]
@@ -98,6 +103,9 @@ func (e *Engine) read(p *peer, d *delivery) bool {
 	}
 	d.buffer, d.reading = buffer, true
 	d.job.Data, d.job.Address = e.buffers.bytes(at, int(length)), e.cfg.DeviceHeap.Base+d.pull.Offset
+	if len(d.parts) > 1 {
+		d.job.Address, d.job.Parts = e.cfg.DeviceHeap.Base, d.parts
+	}
 	p.deliveries.slots++
 	e.copies.reads = append(e.copies.reads, d)
 	return true

@@ -96,7 +96,7 @@ type Engine struct {
 	burst   int    // host puts since the last wait or pause
 
 	op          [1]transport.Op
-	body        [13]uint64 // room for a record with a key
+	body        [wire.MaxParts]uint64 // room for parts, or a record with a key
 	posts       uint64
 	traffic     transport.Traffic
 	transport   string
@@ -147,6 +147,7 @@ type limits struct {
 	window   uint32 // unacknowledged bytes in one channel; a power of two
 	receives int    // buffers kept posted
 	transfer uint64 // the longest write or read
+	parts    int    // the most that a pull has beyond its first
 }
 
 // New prepares an engine, which must then be started or closed, also if err is not nil.
@@ -224,7 +225,7 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 	if min(message, transfer) < smallSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
 	}
-	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7}
+	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7, parts: min(int(message-smallSize)/8, wire.MaxParts)}
 	e.pace = e.choosePace(neighbours)
 	if e.inert() {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/staging"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/wire"
 )
@@ -64,6 +65,8 @@ type item struct {
 	data    []byte         // a get's destination, if the CPU can address it
 	key     *transport.Key // of the buffer that a lent piece goes to, unless that is on the card
 	ordered bool           // a pull that must follow the records before it
+	sources []staging.Part // of a piece that gathers several puts: where they lie in its area
+	targets []staging.Part // and in the peer's heap
 	busy    bool           // the fabric or the GPU is using it
 	written bool
 	dropped bool // retired while busy
@@ -204,7 +207,7 @@ func (e *Engine) issue(p *peer, id laneID, after *counts) *item {
 	}
 	t.free = it.next
 	t.live++
-	*it = item{id: it.id, peer: p, lane: id, after: *after}
+	*it = item{id: it.id, peer: p, lane: id, after: *after, sources: it.sources[:0], targets: it.targets[:0]}
 	for c := range p.streams {
 		p.lanes[c].wanted = max(p.lanes[c].wanted, after[c])
 	}

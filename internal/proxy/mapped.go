@@ -60,6 +60,9 @@ func (e *Engine) perform(p *peer, l *lane, it *item) {
 		job = staging.Job{Records: records, Heap: p.near.Device, Answer: e.copies.answerRoom(it.owed)}
 	case onDevice(it.remote):
 		job = staging.Job{Heap: p.near.Device, Address: p.near.Device + offsetOf(it.remote)}
+		if len(it.targets) > 0 {
+			job.Address, job.Parts = p.near.Device, it.targets
+		}
 		if it.ordered {
 			job.Records = fenceRecord
 		}

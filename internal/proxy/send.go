@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/staging"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/wire"
 )
@@ -106,7 +105,7 @@ func (e *Engine) prepare(p *peer, l *lane) {
 			}
 			it.pool, it.buffer, it.busy = &e.buffers.fromDevice, buffer, true
 			p.slots++
-			e.copies.out.give(errand{job: staging.Job{Data: e.buffered(it), Address: e.address(it.local)}, item: it, then: thenSend})
+			e.copies.out.give(errand{job: e.copyOut(it), item: it, then: thenSend})
 		}
 		l.unready = it.next
 	}
@@ -224,7 +223,7 @@ func (e *Engine) sendMessage(p *peer, l *lane, it *item) bool {
 }
 
 func (e *Engine) sendPull(p *peer, l *lane, it *item) bool {
-	if !e.hasRoom(l, smallSize) {
+	if !e.hasRoom(l, pullSize) {
 		return false
 	}
 	buffer, ok := e.controlBuffer(p)
@@ -232,15 +231,16 @@ func (e *Engine) sendPull(p *peer, l *lane, it *item) bool {
 		return false
 	}
 	var packer wire.Packer
-	packer.Reset(e.buffers.bytes(buffer, smallSize)[wire.HeaderSize:])
+	packer.Reset(e.buffers.bytes(buffer, pullSize)[wire.HeaderSize:])
 	if it.ordered {
 		packer.Record(wire.Fence, 0)
 	}
+	length := e.packParts(&packer, it)
 	region, offset := e.registered(it)
 	if known := slices.Index(e.regions[:], region); known >= 0 {
-		packer.Record(wire.Pull, offsetOf(it.remote), uint64(known), offset, it.length)
+		packer.Record(wire.Pull, offsetOf(it.remote), uint64(known), offset, length)
 	} else {
-		packer.Record(wire.Pull, offsetOf(it.remote), wire.AppendKey(append(e.body[:0], regionCount, offset, it.length), region.Key())...)
+		packer.Record(wire.Pull, offsetOf(it.remote), wire.AppendKey(append(e.body[:0], regionCount, offset, length), region.Key())...)
 	}
 	if !e.sendRecords(p, it, tagControl, buffer, packer.Len(), true) {
 		e.buffers.control.put(buffer)

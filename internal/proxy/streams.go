@@ -176,6 +176,13 @@ func (e *Engine) tellWatches(records []byte) {
 				span = uint64(len(r.Body))
 			case wire.Pull:
 				span = r.Word(2)
+			case wire.Parts:
+				for offset, n := range r.Parts {
+					if w.offset < offset+n && offset < w.offset+w.size {
+						w.doubt()
+					}
+				}
+				continue
 			case wire.Set, wire.Add, wire.Atomic:
 			default:
 				continue

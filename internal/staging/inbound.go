@@ -145,7 +145,7 @@ func (in *inbound) records(ctx context.Context, jobs []Job) {
 			}
 			in.access(ctx, r, answer[:owed], here, jobs)
 			answer = answer[owed:]
-		default: // a Pull, whose bytes are the job's Data
+		default: // a Pull or its Parts, whose bytes are the job's Data
 		}
 		here = rest
 	}
@@ -190,21 +190,26 @@ func (in *inbound) access(ctx context.Context, r wire.Record, answer, here []byt
 
 // copy queues a job's Data or its copy between devices.
 func (in *inbound) copy(job *Job) {
-	n := max(uint64(len(job.Data)), job.Length)
-	if n == 0 {
+	if len(job.Data) == 0 && job.Length == 0 {
 		return
 	}
 	if len(job.Records) > 0 || job.Length > 0 {
 		in.fence()
 	}
-	in.beforeWrite(job.Address, n)
-	in.writes.barrier(in.queue)
 	if job.Length > 0 {
-		in.queue.Copy(job.Address, job.From, n)
+		in.beforeWrite(job.Address, job.Length)
+		in.writes.barrier(in.queue)
+		in.queue.Copy(job.Address, job.From, job.Length)
 		return
 	}
-	in.view.patch(job.Address, job.Data)
-	in.queue.CopyIn(job.Address, job.Data)
+	for address, data := range job.runs {
+		in.beforeWrite(address, uint64(len(data)))
+	}
+	in.writes.barrier(in.queue)
+	for address, data := range job.runs {
+		in.view.patch(address, data)
+		in.queue.CopyIn(address, data)
+	}
 }
 
 func (in *inbound) flush() {

@@ -14,7 +14,7 @@ const (
 // fitsWindow reports whether a job is small, all for this PE's heap, and ours to apply.
 func (in *inbound) fitsWindow(job Job) bool {
 	own, n := in.own, uint64(len(job.Data))
-	if own.Window == nil || job.Length > 0 || len(job.Records)+len(job.Data) > windowBytes || len(job.Answer) > windowAnswers ||
+	if own.Window == nil || job.Length > 0 || len(job.Parts) > 0 || len(job.Records)+len(job.Data) > windowBytes || len(job.Answer) > windowAnswers ||
 		len(job.Records) > 0 && job.Heap != own.Base || n > 0 && (n > own.Size || job.Address-own.Base > own.Size-n) {
 		return false
 	}

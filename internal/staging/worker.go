@@ -16,7 +16,7 @@ import (
 const Depth = 1024
 
 // Job is work on device memory. Its slices stay the worker's until it is done. An outbound job
-// has only Data and Address. An inbound one does its Flush, then its Records, and then one copy.
+// has only Data, Address and Parts. An inbound one does its Flush, then its Records, and then one copy.
 type Job struct {
 	Records []byte // wire records, already checked
 	Heap    uint64 // what their offsets count from: this PE's heap, a mapped one, or any device address
@@ -24,8 +24,22 @@ type Job struct {
 
 	Data         []byte // pinned bytes: the source of an inbound job, the destination of an outbound one
 	Address      uint64 // where Data, or the copy of From, belongs
+	Parts        []Part // if there are any, Data belongs in these, one after another
 	From, Length uint64 // device memory to copy to another GPU, in the place of Data
 	Flush        bool   // make a NIC's completed writes visible first
+}
+
+// Part is a run of device memory, at an offset from a job's Address.
+type Part struct{ Offset, Length uint64 }
+
+// runs yields each run of the job's Data, and its address.
+func (j *Job) runs(yield func(address uint64, data []byte) bool) {
+	if len(j.Parts) == 0 {
+		yield(j.Address, j.Data)
+	}
+	for i, data := 0, j.Data; i < len(j.Parts) && yield(j.Address+j.Parts[i].Offset, data[:j.Parts[i].Length]); i++ {
+		data = data[j.Parts[i].Length:]
+	}
 }
 
 // batcher turns jobs into work on a queue. It may keep a job back until issue, and finish waits.
@@ -154,7 +168,9 @@ func Outbound(m *device.Memory, policy idle.Policy) (*Worker, error) {
 }
 
 func (o *outbound) add(_ context.Context, job Job) {
-	o.queue.CopyOut(job.Data, job.Address)
+	for address, data := range job.runs {
+		o.queue.CopyOut(data, address)
+	}
 	o.bytes += len(job.Data)
 }
 

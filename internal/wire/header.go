@@ -13,8 +13,8 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 3
-	Oldest  = 3
+	Version = 4
+	Oldest  = 4
 )
 
 // Channel is one ordered stream.

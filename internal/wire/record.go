@@ -44,6 +44,9 @@ const (
 	Lend
 	// Lent says that as many more Lends as its offset gives are done, in order. It has no body.
 	Lent
+	// Parts lengthens the Pull that follows it. Each word of its body is a Part: a further place for the
+	// sender's next bytes.
+	Parts
 )
 
 // WantAnswer marks an Atomic that fetches.
@@ -65,6 +68,8 @@ const (
 	MaxBallot = 2040
 	// VoteBoxes counts the boxes for one PE's votes.
 	VoteBoxes = 64
+	// MaxParts is the most words in the body of Parts.
+	MaxParts = 63
 
 	lengthShift, kindShift = 40, 60
 )
@@ -176,6 +181,15 @@ type Record struct {
 // Word returns word i of the body.
 func (r Record) Word(i int) uint64 { return le.Uint64(r.Body[8*i:]) }
 
+// Part is the word for a place of under 1 MiB.
+func Part(offset, length uint64) uint64 { return offset | length<<lengthShift }
+
+// Parts yields the offset and the length of each place in a Parts record.
+func (r Record) Parts(yield func(offset, length uint64) bool) {
+	for i := 0; i < len(r.Body)/8 && yield(r.Word(i)&(1<<lengthShift-1), r.Word(i)>>lengthShift); i++ {
+	}
+}
+
 // Op returns an Atomic's operation.
 func (r Record) Op() amo.Op {
 	return amo.Op{Kind: amo.Kind(r.Word(0) &^ WantAnswer), Operand: r.Word(1), Comparand: r.Word(2)}
@@ -215,6 +229,14 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 	case Pull:
 		if valid = (length == PullSize || length == PullSize+KeySize) && len(rest) == 0; valid {
 			span = r.Word(2)
+		}
+	case Parts:
+		valid = length%8 == 0 && length/8-1 < MaxParts && len(rest) >= RecordSize && Kind(le.Uint64(rest)>>kindShift) == Pull
+		r.Offset, span = 0, 0
+		for offset, n := range r.Parts { // the one that ends last stands for all
+			if valid = valid && n != 0; offset+n > r.Offset+span {
+				r.Offset, span = offset, n
+			}
 		}
 	case Vote:
 		if length >= 8+MinBallot && length <= 8+MaxBallot && r.Offset < VoteBoxes { // it names no memory
