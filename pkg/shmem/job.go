@@ -31,6 +31,27 @@ func Open(ctx context.Context, cfg Config) (*PE, error) {
 	})
 }
 
+// RunOrJoin is Run, unless a launcher started this process. Then it ignores n, calls body with the
+// one PE that Open gives, and closes that: after a Barrier, if body succeeded.
+func RunOrJoin(ctx context.Context, n int, cfg Config, body func(pe *PE) error) (err error) {
+	p, err := cfg.resolve()
+	if err != nil {
+		return fmt.Errorf("start a job: %w", err)
+	}
+	if started, err := launcher.Detect(p.env); err == nil && !started.Launched() {
+		return Run(ctx, n, cfg, body)
+	}
+	pe, err := Open(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, pe.Close()) }()
+	if err := body(pe); err != nil {
+		return err
+	}
+	return pe.Barrier(ctx)
+}
+
 // Join opens the PE of that rank in a job of size PEs, which already have a way to talk, such as an
 // MPI communicator. It ignores launchers. ctx governs only the opening.
 //
