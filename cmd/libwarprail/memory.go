@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 	"math/bits"
@@ -160,7 +159,7 @@ func goRegister(local C.uintptr_t, bytes C.size_t) C.int {
 
 //export goUnregister
 func goUnregister(local C.uintptr_t) C.int {
-	err := errors.Join(shmem.ErrOutOfRange, fmt.Errorf("%#x is not registered", local))
+	err := fmt.Errorf("%w: %#x is not registered", shmem.ErrOutOfRange, local)
 	if r, ok := self.memories.registrations.Load(local); ok {
 		err = r.(*shmem.Registration).Close(background)
 	}

@@ -76,6 +76,14 @@ type copier struct {
 	err         error
 }
 
+func rawStream(s *gpu.Stream) (*cudrv.Stream, error) {
+	driver, err := cudrv.Open(s.Device().Ordinal())
+	if err != nil {
+		return nil, err
+	}
+	return driver.AdoptStream(s.Handle())
+}
+
 // withCopier gives body a copier on dev, or nil if that is nil.
 func withCopier(dev *gpu.Device, body func(*copier) error) (err error) {
 	if dev == nil {
@@ -86,11 +94,7 @@ func withCopier(dev *gpu.Device, body func(*copier) error) (err error) {
 		return err
 	}
 	defer release(&err, c.stream.Close)
-	driver, err := cudrv.Open(dev.Ordinal())
-	if err != nil {
-		return err
-	}
-	if c.raw, err = driver.AdoptStream(c.stream.Handle()); err != nil {
+	if c.raw, err = rawStream(c.stream); err != nil {
 		return err
 	}
 	for _, event := range []**gpu.Event{&c.start, &c.stop} {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/moeref"
-	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/moe"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -151,9 +150,9 @@ func (r *layerRig) check() error {
 	return x.Wait(r.ctx, r.kernels.stream)
 }
 
-// replays measures what queue puts on a stream, from a graph. An operation is one call of queue.
-func (r *layerRig) replays(s *gpu.Stream, queue, prepare, check func() error) (_ sample, err error) {
-	rounds := 1
+// replays measures what queue puts on the stream, from a graph. An operation is one call of queue.
+func (r *layerRig) replays(queue, prepare, check func() error) (_ sample, err error) {
+	s, rounds := r.kernels.stream, 1
 	if r.mapped() {
 		rounds = roundsInGraph
 	}
@@ -177,7 +176,7 @@ func (r *layerRig) replays(s *gpu.Stream, queue, prepare, check func() error) (_
 }
 
 func (r *layerRig) compare(test string, floor yardstick) error {
-	ours, err := r.replays(r.kernels.stream, func() error { return r.queue(test) }, r.poison, r.check)
+	ours, err := r.replays(func() error { return r.queue(test) }, r.poison, r.check)
 	if err != nil {
 		return err
 	}

@@ -38,11 +38,12 @@ func (r *layerRig) floor() (best yardstick, err error) {
 	if r.mapped() {
 		from, fromErr := addressOf(r.kernels.dev, src)
 		to, toErr := addressOf(r.kernels.dev, dst)
-		if err := cmp.Or(fromErr, toErr); err != nil {
+		raw, err := rawStream(r.kernels.stream)
+		if err := cmp.Or(fromErr, toErr, err); err != nil {
 			return best, err
 		}
 		best.name = "cudaMemcpy of the same bytes"
-		best.sample, err = r.replays(r.copier.stream, func() error { return r.copier.raw.Copy(to, from, uint64(r.bytes)) }, prepare, check)
+		best.sample, err = r.replays(func() error { return raw.Copy(to, from, uint64(r.bytes)) }, prepare, check)
 		return best, err
 	}
 	for _, way := range []struct {

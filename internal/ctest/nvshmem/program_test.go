@@ -128,17 +128,16 @@ func passes(t *testing.T, pes int, settings []string, program string) {
 	}
 }
 
+// testJobs runs them one at a time, since a GPU has room for only a few dozen processes.
 func testJobs(t *testing.T, program string, settings []string) {
 	for _, transport := range []string{"ipc", "fabric:tcp"} {
 		for _, pes := range []int{2, 4} {
 			t.Run(fmt.Sprint(transport, " ", pes), func(t *testing.T) {
-				t.Parallel()
 				passes(t, pes, slices.Concat(settings, []string{"WARPRAIL_TRANSPORT=" + transport}), program)
 			})
 		}
 	}
 	t.Run("mpirun", func(t *testing.T) {
-		t.Parallel()
 		out, err := launchertest.Run(t, onGPU(settings...), launchertest.Mpirun(t, 2), program)
 		if err != nil || strings.Count(out, " passed\n") != 2 {
 			t.Errorf("%v\n%s", err, out)
@@ -152,15 +151,14 @@ func testFailures(t *testing.T, program string) {
 		status  int
 		message string
 	}{
-		"early":       {anyButZero, "launch kernels after nvshmem_init"},
-		"late":        {anyButZero, "before nvshmem_finalize"},
+		"early":       {anyButZero, "cudaDeviceSynchronize"},
+		"late":        {anyButZero, "cudaDeviceSynchronize"},
 		"no-pe":       {anyButZero, "put to PE 99 of 2"},
 		"grid":        {anyButZero, "the GPU runs at most"},
 		"host-exit":   {7, ""},
 		"kernel-exit": {7, ""},
 	} {
 		t.Run(fault, func(t *testing.T) {
-			t.Parallel()
 			result := ctest.Run(t, 2, onGPU(withoutMPS(t)...), program, fault) // where a trap ends no other job
 			if result.Status == 0 || want.status != anyButZero && result.Status != want.status || !strings.Contains(result.Stderr, want.message) {
 				t.Errorf("status %d, want %+v\n%s%s", result.Status, want, result.Stdout, result.Stderr)

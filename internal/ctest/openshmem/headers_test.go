@@ -88,7 +88,7 @@ func TestBesideKernels(t *testing.T) {
 		program := ctest.CompileCUDA(t, "testdata/kernel.cu")
 		for _, transport := range []string{"ipc", "fabric:tcp"} {
 			t.Run(transport, func(t *testing.T) {
-				passes(t, 2, []string{over(t, transport), "WARPRAIL_GPU=0"}, program)
+				passes(t, 2, []string{over(t, transport), "WARPRAIL_GPU=0", "WARPRAIL_LOG=error"}, program)
 			})
 		}
 	})

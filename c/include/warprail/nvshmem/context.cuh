@@ -6,7 +6,6 @@
 #ifndef WARPRAIL_NVSHMEM_CONTEXT_CUH
 #define WARPRAIL_NVSHMEM_CONTEXT_CUH
 
-#include <assert.h>
 #include <stdlib.h>
 #include <warprail/nvshmem/base.h>
 
@@ -32,15 +31,13 @@ struct Constants {
 static __constant__ Constants constants;
 static __device__ Team teams[WARPRAIL_MAX_TEAMS + 1];
 
-/// Ends the kernel unless the PE is open, since there is then none for an error to stick to. NDEBUG
-/// drops the message, whose call makes the assembler add a block's fence to each of the kernel's.
-static __device__ __forceinline__ const Context& context() {
-  if (WARPRAIL_RARELY(constants.context.ring.version == 0)) {
-    assert(!"launch kernels after nvshmem_init, cudaSetDevice and a first nvshmem_malloc or "
-            "nvshmem_barrier_all, and before nvshmem_finalize");
-    __trap();
-    __builtin_unreachable();
-  }
+/// Unless the PE is open, a call that communicates reads through a null pointer here, which ends the
+/// kernel. A check would cost a short put a tenth of its speed.
+static __device__ __forceinline__ const Context& context() { return constants.context; }
+
+/// For the calls that would otherwise give 0 then.
+static __device__ __forceinline__ const Context& checked_context() {
+  if (WARPRAIL_RARELY(constants.context.n_pes == 0)) __trap();
   return constants.context;
 }
 
@@ -51,7 +48,7 @@ static __device__ __forceinline__ const Team& team(nvshmem_team_t handle) {
 /// Unlike shmem_ptr, it gives any pointer back for this PE, which need not be mapped.
 static __device__ __forceinline__ void* ptr(const void* pointer, int pe) {
   void* mine = const_cast<void*>(pointer);
-  return pe == context().my_pe ? mine : shmem_ptr(context(), mine, pe);
+  return pe == checked_context().my_pe ? mine : shmem_ptr(context(), mine, pe);
 }
 
 /// Leaves the status for the host, which ends the job, and ends this thread.
