@@ -151,8 +151,8 @@ func testFailures(t *testing.T, program string) {
 		status  int
 		message string
 	}{
-		"early":       {anyButZero, "cudaDeviceSynchronize"},
-		"late":        {anyButZero, "cudaDeviceSynchronize"},
+		"early":       {anyButZero, "CUDA: "},
+		"late":        {anyButZero, "CUDA: "},
 		"no-pe":       {anyButZero, "put to PE 99 of 2"},
 		"grid":        {anyButZero, "the GPU runs at most"},
 		"host-exit":   {7, ""},
