@@ -31,6 +31,13 @@ typedef struct {
   int id;
 } wr_location;
 
+// CUmemcpyAttributes.
+typedef struct {
+  int order;
+  wr_location from, to;
+  unsigned flags;
+} wr_copy_attributes;
+
 // clang-format off
 #define WR_CU_CONSTANTS(X)                                       \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                 \
@@ -64,6 +71,8 @@ typedef struct {
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                  \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                       \
   X(CU_LIMIT_STACK_SIZE, 0)                                      \
+  X(CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE, 1)               \
+  X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                        \
   X(CU_MEMHOSTALLOC_PORTABLE, 1)                                 \
   X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                                \
   X(CU_MEMHOSTREGISTER_PORTABLE, 1)                              \
@@ -119,6 +128,8 @@ typedef struct {
   X(cuMemcpyHtoDAsync, 3020, (uint64_t, const void*, size_t, wr_handle))                    \
   X(cuMemcpyDtoHAsync, 3020, (void*, uint64_t, size_t, wr_handle))                          \
   X(cuMemcpyDtoDAsync, 3020, (uint64_t, uint64_t, size_t, wr_handle))                       \
+  X(cuMemcpyBatchAsync, 13000, (uint64_t*, uint64_t*, size_t*, size_t, wr_copy_attributes*, \
+                                size_t*, size_t, wr_handle))                                \
   X(cuMemAllocManaged, 6000, (uint64_t*, size_t, unsigned))                                 \
   X(cuMemAdvise, 12020, (uint64_t, size_t, int, wr_location))                               \
   X(cuIpcGetMemHandle, 4010, (wr_ipc_handle*, uint64_t))                                    \

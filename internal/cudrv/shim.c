@@ -287,6 +287,35 @@ int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size
   RETURN_IN(ctx, cu.cuMemcpyDtoDAsync(dst, src, n, stream));
 }
 
+static int copy_parts(wr_handle stream, uint8_t* host, uint64_t base, const wr_part* parts,
+                      size_t n, bool in) {
+  enum { kMost = 64 };
+  // The flag asks for the copy engines, since no SM may be free.
+  wr_copy_attributes how = {.order = WR_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                            .flags = WR_CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
+  while (n > 1 && cu.cuMemcpyBatchAsync != NULL) {
+    uint64_t near[kMost], far[kMost];
+    size_t sizes[kMost], count = 0, first = 0;
+    for (; n > 0 && count < kMost; count++, n--, host += parts++->length) {
+      near[count] = (uintptr_t)host;
+      far[count] = base + parts->offset;
+      sizes[count] = parts->length;
+    }
+    TRY(cu.cuMemcpyBatchAsync(in ? far : near, in ? near : far, sizes, count, &how, &first, 1,
+                              stream));
+  }
+  for (; n > 0; n--, host += parts++->length) {
+    TRY(in ? cu.cuMemcpyHtoDAsync(base + parts->offset, host, parts->length, stream)
+           : cu.cuMemcpyDtoHAsync(host, base + parts->offset, parts->length, stream));
+  }
+  return 0;
+}
+
+int wr_cu_copy_parts(wr_handle ctx, wr_handle stream, uint8_t* host, uint64_t base,
+                     const wr_part* parts, size_t n, bool in) {
+  RETURN_IN(ctx, copy_parts(stream, host, base, parts, n, in));
+}
+
 static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed, uint64_t gate,
                  uint64_t least) {
   wr_mem_op ops[kBatchLimit];

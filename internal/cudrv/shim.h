@@ -84,6 +84,12 @@ int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event);
 int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n);
 int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n);
 int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n);
+typedef struct {
+  uint64_t offset, length;
+} wr_part;
+// Copies between host, which holds them end to end, and n runs at offsets from base.
+int wr_cu_copy_parts(wr_handle ctx, wr_handle stream, uint8_t* host, uint64_t base,
+                     const wr_part* parts, size_t n, bool in);
 // Without relaxed, every word gets a barrier. Unless gate is 0, the stream then waits until the 8
 // bytes there have reached least.
 int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed,

@@ -12,6 +12,9 @@ type Word = cudrv.Word
 // Atomic is one operation for the GPU to apply.
 type Atomic = cudrv.Atomic
 
+// Part is a run of device memory, at an offset from some address.
+type Part = cudrv.Part
+
 // Probe is a short wait for a word, in a kernel.
 type Probe = cudrv.Probe
 
@@ -21,6 +24,7 @@ type Probe = cudrv.Probe
 type Stream interface {
 	CopyIn(dst uint64, src []byte) error
 	CopyOut(dst []byte, src uint64) error
+	CopyParts(host []byte, base uint64, parts []Part, in bool) error
 	Copy(dst, src, n uint64) error
 	Atomics(list uint64, n int) error
 	Store(words []Word) error

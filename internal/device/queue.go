@@ -98,6 +98,13 @@ func (q *Queue) CopyOut(dst []byte, src uint64) {
 	}
 }
 
+// CopyParts queues copies between pinned memory and parts; see cudrv.Stream.CopyParts.
+func (q *Queue) CopyParts(host []byte, base uint64, parts []Part, in bool) {
+	if q.beforeCopy() {
+		q.err = q.stream.CopyParts(host, base, parts, in)
+	}
+}
+
 // Copy queues a copy between device addresses.
 func (q *Queue) Copy(dst, src, n uint64) {
 	if q.beforeCopy() {

@@ -208,7 +208,11 @@ func (in *inbound) copy(job *Job) {
 	in.writes.barrier(in.queue)
 	for address, data := range job.runs {
 		in.view.patch(address, data)
-		in.queue.CopyIn(address, data)
+	}
+	if len(job.Parts) > 0 {
+		in.queue.CopyParts(job.Data, job.Address, job.Parts, true)
+	} else {
+		in.queue.CopyIn(job.Address, job.Data)
 	}
 }
 

@@ -24,13 +24,13 @@ type Job struct {
 
 	Data         []byte // pinned bytes: the source of an inbound job, the destination of an outbound one
 	Address      uint64 // where Data, or the copy of From, belongs
-	Parts        []Part // if there are any, Data belongs in these, one after another
+	Parts        []Part // if there are any, Data belongs in these, one after another; inbound ones do not overlap
 	From, Length uint64 // device memory to copy to another GPU, in the place of Data
 	Flush        bool   // make a NIC's completed writes visible first
 }
 
 // Part is a run of device memory, at an offset from a job's Address.
-type Part struct{ Offset, Length uint64 }
+type Part = device.Part
 
 // runs yields each run of the job's Data, and its address.
 func (j *Job) runs(yield func(address uint64, data []byte) bool) {
@@ -168,8 +168,10 @@ func Outbound(m *device.Memory, policy idle.Policy) (*Worker, error) {
 }
 
 func (o *outbound) add(_ context.Context, job Job) {
-	for address, data := range job.runs {
-		o.queue.CopyOut(data, address)
+	if len(job.Parts) > 0 {
+		o.queue.CopyParts(job.Data, job.Address, job.Parts, false)
+	} else {
+		o.queue.CopyOut(job.Data, job.Address)
 	}
 	o.bytes += len(job.Data)
 }

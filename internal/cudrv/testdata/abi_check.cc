@@ -59,3 +59,5 @@ static_assert(sizeof(wr_mem_op) == sizeof(CUstreamBatchMemOpParams));
 static_assert(sizeof(wr_ipc_handle) == sizeof(CUipcMemHandle));
 static_assert(offsetof(wr_location, type) == offsetof(CUmemLocation, type));
 static_assert(offsetof(wr_location, id) == offsetof(CUmemLocation, id));
+static_assert(offsetof(wr_copy_attributes, order) == offsetof(CUmemcpyAttributes, srcAccessOrder));
+static_assert(offsetof(wr_copy_attributes, flags) == offsetof(CUmemcpyAttributes, flags));

@@ -93,12 +93,16 @@ func (s *stream) queue(t task) {
 }
 
 func (s *stream) copy(host []byte, at uint64, in bool) error {
+	s.gpu.Copies.Add(1)
+	return s.move(host, at, in)
+}
+
+func (s *stream) move(host []byte, at uint64, in bool) error {
 	g := s.gpu
 	pinned, memory := g.host(address(host), len(host)), g.reach(at, len(host))
 	if pinned == nil || memory == nil {
 		return fmt.Errorf("copy %d bytes at %#x: not pinned, or not device memory", len(host), at)
 	}
-	g.Copies.Add(1)
 	if in {
 		s.queue(task{dst: memory, src: pinned})
 	} else {
@@ -109,6 +113,19 @@ func (s *stream) copy(host []byte, at uint64, in bool) error {
 
 func (s *stream) CopyIn(dst uint64, src []byte) error  { return s.copy(src, dst, true) }
 func (s *stream) CopyOut(dst []byte, src uint64) error { return s.copy(dst, src, false) }
+
+// CopyParts counts as one copy, and goes backwards, since the driver promises no order.
+func (s *stream) CopyParts(host []byte, base uint64, parts []device.Part, in bool) error {
+	s.gpu.Copies.Add(1)
+	for _, part := range slices.Backward(parts) {
+		rest := len(host) - int(part.Length)
+		if err := s.move(host[rest:], base+part.Offset, in); err != nil {
+			return err
+		}
+		host = host[:rest]
+	}
+	return nil
+}
 
 func (s *stream) Copy(dst, src, n uint64) error { return s.gpu.between(dst, src, n, s.queue) }
 

@@ -176,6 +176,16 @@ int Copy(void* dst, const void* src, size_t n, const void* device, const void* h
   return 0;
 }
 
+int CopyBatch(char** dst, char** src, const size_t* sizes, size_t n, const int* how) {
+  if (n == 0 || how[0] != 1) return kInvalid;
+  while (n-- > 0) {
+    if (Copy(dst[n], src[n], sizes[n], dst[n], src[n]) != 0 &&
+        Copy(dst[n], src[n], sizes[n], src[n], dst[n]) != 0)
+      return kInvalid;
+  }
+  return 0;
+}
+
 int Store(unsigned n, const Op* ops) {
   if (n == 0 || n > 255) return kInvalid;
   for (const Op* op = ops; op < ops + n; op++) {
@@ -273,6 +283,7 @@ IN_CONTEXT(cuMemHostGetDevicePointer(void** out, void* p, unsigned), Set(out, p)
 IN_CONTEXT(cuPointerGetAttributes(unsigned n, int* keys, void** values, uint64_t p), Locate(n, keys, values, p))
 IN_CONTEXT(cuMemcpyHtoDAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, dst, src))
 IN_CONTEXT(cuMemcpyDtoHAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, src, dst))
+IN_CONTEXT(cuMemcpyBatchAsync(char** dst, char** src, size_t* sizes, size_t n, int* how), CopyBatch(dst, src, sizes, n, how))
 IN_CONTEXT(cuStreamCreateWithPriority(Handle* s, unsigned flags, int), flags == 1 ? Set(s, current + 8) : kInvalid)
 IN_CONTEXT(cuStreamDestroy(Handle), 0)
 IN_CONTEXT(cuStreamGetCtx(Handle s, Handle* ctx), Set(ctx, s <= 1 ? current : s - 8))
