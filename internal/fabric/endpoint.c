@@ -117,7 +117,22 @@ int wr_register(struct wr_endpoint* e, struct wr_memory m, int bind, struct wr_r
 
 int wr_deregister(struct fid_mr* mr) { return fi_close(&mr->fid); }
 
+static ssize_t write_parts(struct wr_endpoint* e, const struct wr_op* op, uint64_t flags) {
+  struct iovec local[WR_PARTS];
+  void* descriptors[WR_PARTS];
+  struct fi_rma_iov remote[WR_PARTS];
+  for (size_t i = 0; i < WR_PARTS; i++) {
+    local[i] = (struct iovec){(void*)(op->buffer + e->from.offset[i]), e->from.length[i]};
+    descriptors[i] = (void*)op->descriptor;
+    remote[i] = (struct fi_rma_iov){op->address + e->to.offset[i], e->to.length[i], op->key};
+  }
+  struct fi_msg_rma msg = {
+      local, descriptors, e->from.count, op->peer, remote, e->to.count, &e->contexts[op->slot], 0};
+  return fi_writemsg(e->ep, &msg, flags);
+}
+
 static ssize_t start(struct wr_endpoint* e, const struct wr_op* op, uint64_t flags) {
+  if (e->in_parts) return write_parts(e, op, flags);
   struct iovec local = {(void*)op->buffer, op->length};
   void* descriptor = (void*)op->descriptor;
   void* context = &e->contexts[op->slot];

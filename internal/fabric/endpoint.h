@@ -13,6 +13,7 @@
 #include "library.h"
 
 enum { WR_BATCH = 256 };  // operations or completions in one call
+enum { WR_PARTS = 4 };    // runs at one end of a write
 
 enum wr_call { WR_WRITE, WR_READ, WR_SEND, WR_RECV };
 
@@ -29,6 +30,12 @@ struct wr_op {
   uint16_t call;
 };
 
+// Runs, at offsets from an operation's buffer or address.
+struct wr_parts {
+  size_t count;
+  uint64_t offset[WR_PARTS], length[WR_PARTS];
+};
+
 struct wr_endpoint {
   struct fid_fabric* fabric;
   struct fid_domain* domain;
@@ -42,6 +49,8 @@ struct wr_endpoint {
   int result;       // of wr_post or wr_poll
   int post_error;   // why wr_post last stopped short
   bool holding;     // wr_probe has taken held from the queue
+  bool in_parts;    // the one operation to post is a write of from to to
+  struct wr_parts from, to;
   struct fi_cq_data_entry held;
   struct wr_op ops[WR_BATCH];
   struct fi_cq_data_entry done[WR_BATCH];

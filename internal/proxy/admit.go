@@ -177,13 +177,13 @@ func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
 	case e.areas[t.from.Area].device:
 		id = stagedLane
 	}
-	l, staged := &p.lanes[id], e.staged(p, t.to, t.from)
-	if inArea && (id != deviceLane || p.near != nil) && !staged { // it passes through no buffer
-		room = e.limits.transfer
-	}
-	if staged && (id == deviceLane || p.near != nil) && e.gather(l, t, r) {
+	if e.gather(p, id, t, r) {
 		return t.length
 	}
+	if inArea && (id != deviceLane || p.near != nil) && !e.staged(p, t.to, t.from) { // it passes through no buffer
+		room = e.limits.transfer
+	}
+	l := &p.lanes[id]
 	if !inArea && (len(copies.free) == 0 || copies.exceeds(l.copied, maxLaneSlots)) {
 		return 0
 	}

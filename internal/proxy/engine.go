@@ -80,6 +80,7 @@ type Engine struct {
 	routes    []route
 	door      *ipc.Door                  // this PE's; nil if it maps nothing
 	reachable []atomic.Pointer[ipc.Peer] // the mapped PEs that are not gone
+	parts     transport.PartWriter       // the endpoint, if it is one
 	limits    limits
 	pace      pace
 
@@ -147,7 +148,8 @@ type limits struct {
 	window   uint32 // unacknowledged bytes in one channel; a power of two
 	receives int    // buffers kept posted
 	transfer uint64 // the longest write or read
-	parts    int    // the most that a pull has beyond its first
+
+	pullParts, writeParts int // the most runs at either end of one
 }
 
 // New prepares an engine, which must then be started or closed, also if err is not nil.
@@ -225,7 +227,10 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 	if min(message, transfer) < smallSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
 	}
-	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7, parts: min(int(message-smallSize)/8, wire.MaxParts)}
+	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7, pullParts: 1 + min(int(message-smallSize)/8, wire.MaxParts)}
+	if e.parts, _ = e.cfg.Endpoint.(transport.PartWriter); e.parts != nil {
+		e.limits.writeParts = e.parts.MaxParts()
+	}
 	e.pace = e.choosePace(neighbours)
 	if e.inert() {
 		return nil

@@ -1,22 +1,35 @@
 package proxy
 
 import (
+	"slices"
+
 	"github.com/warprail/warprail/internal/staging"
 	"github.com/warprail/warprail/internal/wire"
 )
 
-// A piece that is staged from device memory to a device heap takes on later puts while it waits for
-// a buffer. They then share that, one pull, one read and the workers' waits.
+// A piece that has yet to start takes on later puts from the same area. Those staged from device memory
+// to a device heap then share one buffer, one pull, one read and the workers' calls. Those from host
+// memory to a host heap share one write, if the fabric has use for that.
 
 // gather adds what remains of a put to the lane's last piece, if it can, and reports whether it did.
-// The put is one that is staged, and that the target copies in.
-func (e *Engine) gather(l *lane, t *put, r *release) bool {
+func (e *Engine) gather(p *peer, id laneID, t *put, r *release) bool {
+	l := &p.lanes[id]
 	it := l.tail
-	if l.unready == nil || !it.piece || it.local.Area != t.from.Area || l.fences != e.fences || r != nil && it.release != nil && it.release != r {
+	if l.unsent == nil || !it.piece || it.local.Area != t.from.Area || l.fences != e.fences || r != nil && it.release != nil && it.release != r {
 		return false
 	}
-	// In the buffer each part is aligned as in the heap, so that no copy splits a word.
-	if (it.remote+it.length-t.to)%8 != 0 || it.remote%8+it.length+t.length > min(slotSize, e.limits.transfer) || len(it.targets) > e.limits.parts {
+	most, room := e.limits.writeParts, e.limits.transfer
+	switch {
+	case id == writeLane && p.near == nil && t.from.Area != nowhere:
+	case (id == deviceLane || p.near != nil) && l.unready != nil && e.staged(p, t.to, t.from):
+		if (it.remote+it.length-t.to)%8 != 0 { // the buffer is aligned as the heap is, so that no copy splits a word
+			return false
+		}
+		most, room = e.limits.pullParts, min(slotSize, room)
+	default:
+		return false
+	}
+	if max(len(it.sources), len(it.targets), 1) >= most || it.remote%8+it.length+t.length > room || it.overlaps(t) {
 		return false
 	}
 	if len(it.targets) == 0 {
@@ -30,6 +43,17 @@ func (e *Engine) gather(l *lane, t *put, r *release) bool {
 		it.release = r.hold()
 	}
 	return true
+}
+
+// overlaps reports whether a piece has bytes for any of a put's places.
+func (it *item) overlaps(t *put) bool {
+	meets := func(part staging.Part) bool {
+		return part.Offset < offsetOf(t.to)+t.length && offsetOf(t.to) < part.Offset+part.Length
+	}
+	if len(it.targets) == 0 {
+		return meets(staging.Part{Offset: offsetOf(it.remote), Length: it.length})
+	}
+	return slices.ContainsFunc(it.targets, meets)
 }
 
 // extend adds a run to parts, as more of the last if it continues that.

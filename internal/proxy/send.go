@@ -188,7 +188,7 @@ func (e *Engine) transfer(p *peer, it *item) bool {
 	} else if it.lane == serveLane {
 		op.Remote = keys[bufferRegion]
 	}
-	if !e.post(p) {
+	if !e.postParts(p, it.sources, it.targets) {
 		return false
 	}
 	it.busy = true
@@ -318,9 +318,18 @@ func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer u
 
 // post hands e.op to the fabric. On failure the caller must leave the peer's items alone: they
 // may have been dropped.
-func (e *Engine) post(p *peer) bool {
+func (e *Engine) post(p *peer) bool { return e.postParts(p, nil, nil) }
+
+// postParts is post for a write that has these parts, if any.
+func (e *Engine) postParts(p *peer, from, to []transport.Part) bool {
 	e.op[0].Peer, p.contacted = e.routes[p.rank].peer, true
-	n, err := e.cfg.Endpoint.Post(e.op[:])
+	var n int
+	var err error
+	if len(to) > 0 {
+		n, err = e.parts.WriteParts(&e.op[0], from, to)
+	} else {
+		n, err = e.cfg.Endpoint.Post(e.op[:])
+	}
 	switch {
 	case n == 1:
 		e.posts++

@@ -1,0 +1,58 @@
+//go:build !nofabric
+
+package fabric
+
+// #include "endpoint.h"
+import "C"
+
+import (
+	"fmt"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/opcheck"
+)
+
+// MaxParts implements transport.PartWriter. On TCP each write is a system call and an answer.
+func (e *endpoint) MaxParts() int {
+	if e.closed || e.offers.provider.name != "tcp" {
+		return 1
+	}
+	return int(min(e.offer.tx_attr.iov_limit, e.offer.tx_attr.rma_iov_limit, C.WR_PARTS))
+}
+
+// WriteParts implements transport.PartWriter.
+func (e *endpoint) WriteParts(op *transport.Op, from, to []transport.Part) (int, error) {
+	if e.closed {
+		return 0, errClosed
+	}
+	local, ok := op.Local.(*region)
+	if !ok {
+		return 0, opcheck.ErrForeignRegion
+	}
+	length := e.setParts(&e.c.from, from, local.key.Length)
+	if length == 0 || length > e.info.MaxTransfer || length != e.setParts(&e.c.to, to, op.Remote.Length) {
+		return 0, fmt.Errorf("%w: a write of %d parts to %d, which are too many, too long, unequal or outside their regions", errs.ErrOutOfRange, len(from), len(to))
+	}
+	whole := [1]transport.Op{{Kind: transport.Write, Flags: transport.Delivered, Peer: op.Peer, ID: op.ID, Local: op.Local, Length: 1, Remote: op.Remote}}
+	e.c.in_parts = true
+	n, err := e.Post(whole[:])
+	e.c.in_parts = false
+	return n, err
+}
+
+// setParts returns the parts' whole length, or zero unless they suit a region of that size.
+func (e *endpoint) setParts(list *C.struct_wr_parts, parts []transport.Part, size uint64) (length uint64) {
+	if len(parts) > e.MaxParts() {
+		return 0
+	}
+	list.count = C.size_t(len(parts))
+	for i, part := range parts {
+		if part.Length == 0 || !opcheck.Within(part.Offset, part.Length, size) {
+			return 0
+		}
+		list.offset[i], list.length[i] = C.uint64_t(part.Offset), C.uint64_t(part.Length)
+		length += part.Length
+	}
+	return length
+}
