@@ -179,6 +179,19 @@ WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put&
 }
 
 template <class Scope>
+WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
+  if (put.bytes > Scope::kInline) {
+    // One member looks, since buffers may be registered meanwhile.
+    const bool leads = Scope::rank() == 0, in_heap = put.from.found();
+    if (!in_heap && leads) put.from = find_buffer(ring, put.source, put.bytes);
+    if (in_heap || Scope::any(put.from.found())) {
+      return agree<Scope>(leads ? send_reference(ring, put, blocking) : Status{WARPRAIL_OK});
+    }
+  }
+  return send_values(Scope{}, ring, put);
+}
+
+template <class Scope>
 WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* source, u64 bytes,
                                 int pe, bool blocking, Signal signal = {}) {
   const Peer peer(ctx.ring, pe);
@@ -188,16 +201,7 @@ WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* sour
   if (status != WARPRAIL_OK) return status;
   const Single single = kIsThread<Scope> ? read_single(put) : Single{};
   if (WARPRAIL_MOSTLY(peer.mapped())) return put_mapped<Scope>(ctx.ring, peer, put, single);
-  if (bytes > Scope::kInline) {
-    // One member looks, since buffers may be registered meanwhile.
-    const bool leads = Scope::rank() == 0, in_heap = put.from.found();
-    if (!in_heap && leads) put.from = find_buffer(ctx.ring, source, bytes);
-    if (in_heap || Scope::any(put.from.found())) {
-      if (leads) status = send_reference(ctx.ring, put, blocking);
-      return agree<Scope>(status);
-    }
-  }
-  return send_values(Scope{}, ctx.ring, put);
+  return put_remote<Scope>(ctx.ring, put, blocking);
 }
 
 template <class T>

@@ -42,43 +42,44 @@ WARPRAIL_INLINE Status check_pages(const Context& ctx, Paged<Index> to, Paged<In
   return WARPRAIL_OK;
 }
 
-/// A place in the pages, were they laid end to end.
-struct Cursor {
-  u64 page, within;
-};
-
-/// Copies a member's share of pages that are whole, aligned vectors. They are taken as one run, so
-/// that kDepth loads are in flight whatever a page's length.
+/// Copies a member's share of pages that are whole, aligned vectors, and under 1 GiB. Each is cut
+/// into tiles of kDepth vectors for every lane of a warp, which the warps take in turn. So a page's
+/// end idles no other warp, and a tile's place is looked up while the one before it is loaded.
 template <unsigned kDepth, class Index>
 WARPRAIL_INLINE void stream_pages(Paged<Index> to, Paged<Index> from, u64 count, Share share) {
-  const u64 bytes = to.bytes;
-  const unsigned length = static_cast<unsigned>(least(bytes, 1u << 31));
-  const unsigned pages = 16 * share.size / length, rest = 16 * share.size % length;
-  const auto advance = [&](Cursor& at) {
-    at.page += pages, at.within += rest;
-    if (at.within >= bytes) ++at.page, at.within -= bytes;
-  };
-  Cursor loaded{16 * share.rank / length, 16 * share.rank % length};
+  const unsigned lanes = share.size < 32 ? share.size : 32, warps = share.size / lanes;
+  const unsigned warp = share.rank / lanes, row = 16 * lanes,
+                 bytes = static_cast<unsigned>(to.bytes);
+  const unsigned tiles = (bytes - 1) / (kDepth * row) + 1;
+  const unsigned first = 16 * (share.rank % lanes), end = tiles * kDepth * row;
+  const unsigned pages_on = warps / tiles, bytes_on = warps % tiles * kDepth * row;
+  u64 page = warp / tiles;
+  if (warp >= warps || page >= count) return;
+  unsigned within = warp % tiles * kDepth * row + first;
+  Index source = from.list[page], dest = to.list[page];
   WARPRAIL_ROLLED
-  while (loaded.page < count) {
-    Cursor stored = loaded;
+  while (page < count) {
+    const u64 load_at = from.start + static_cast<u64>(source) * bytes + within;
+    const u64 store_at = to.start + static_cast<u64>(dest) * bytes + within;
+    const unsigned left = within < bytes ? bytes - within : 0;
     Bits held[kDepth] = {};
     WARPRAIL_UNROLLED
-    for (unsigned k = 0; k < kDepth; ++k, advance(loaded)) {
-      if (loaded.page < count)
-        held[k] = read<kNear, 16>(number(from.page(loaded.page)) + loaded.within);
+    for (unsigned k = 0; k < kDepth; ++k) {
+      if (k * row < left) held[k] = read<kNear, 16>(load_at + k * row);
     }
+    page += pages_on, within += bytes_on;
+    if (within >= end) ++page, within -= end;
+    if (page < count) source = from.list[page], dest = to.list[page];
     WARPRAIL_UNROLLED
-    for (unsigned k = 0; k < kDepth; ++k, advance(stored)) {
-      if (stored.page < count)
-        write<kFar, 16>(number(to.page(stored.page)) + stored.within, held[k]);
+    for (unsigned k = 0; k < kDepth; ++k) {
+      if (k * row < left) write<kFar, 16>(store_at + k * row, held[k]);
     }
   }
 }
 
 template <class Scope, class Index>
 WARPRAIL_INLINE void copy_pages(Paged<Index> to, Paged<Index> from, u64 count) {
-  if ((to.start | from.start | to.bytes) % 16 == 0)
+  if ((to.start | from.start | to.bytes) % 16 == 0 && to.bytes < 1u << 30)
     return stream_pages<Scope::kDepth>(to, from, count, share_of<Scope>());
   WARPRAIL_ROLLED
   for (u64 i = 0; i < count; ++i) {
@@ -106,18 +107,20 @@ WARPRAIL_INLINE Status refer_to_pages(const Ring& ring, Put first, Paged<Index> 
 
 /// Sends pages from outside the heaps, each as a put of its own.
 template <class Scope, class Index>
-WARPRAIL_INLINE Status send_pages(const Context& ctx, const Put& first, Paged<Index> to,
+WARPRAIL_INLINE Status send_pages(const Ring& ring, const Put& first, Paged<Index> to,
                                   Paged<Index> from, u64 count, bool blocking) {
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
   for (u64 i = 0; i < count && status == WARPRAIL_OK; ++i) {
-    status = transfer<Scope>(ctx, to.page(i), from.page(i), first.bytes, first.pe, blocking);
+    const auto* source = static_cast<const unsigned char*>(from.page(i));
+    Put put{first.pe, first.to + to.offset(i), 0, {}, source, first.bytes, {}};
+    status = put_remote<Scope>(ring, put, blocking);
   }
   if (status != WARPRAIL_OK || !first.signal.wanted) return status;
   if (Scope::rank() == 0) {
     fence_device();
-    status = enqueue(ctx.ring,
-                     signal_command(first.pe, first.word, first.signal.value, first.signal.add));
+    status =
+        enqueue(ring, signal_command(first.pe, first.word, first.signal.value, first.signal.add));
   }
   return agree<Scope>(status);
 }
@@ -141,7 +144,7 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
   if (!peer.mapped()) {
     if (count != 0 && first.from.found())
       return refer_to_pages<Scope>(ctx.ring, first, to, from, count, blocking);
-    return send_pages<Scope>(ctx, first, to, from, count, blocking);
+    return send_pages<Scope>(ctx.ring, first, to, from, count, blocking);
   }
   to.start = peer.at(first.to);
   if (count != 0) copy_pages<Scope>(to, from, count);
@@ -159,7 +162,7 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
 //
 // Copies count pages of `length` elements: page from[i] of source to page to[i] of dest on a PE.
 // The lists hold integers of one type, lie in any memory that the caller can address, and may
-// change once the call returns. All of them is checked before anything moves. If `to` names a page
+// change once the call returns. Every index is checked before anything moves. If `to` names a page
 // twice, its bytes come from either source. Scope, order and completion are those of
 // shmem_put_signal.
 
