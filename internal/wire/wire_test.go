@@ -67,6 +67,7 @@ func TestRecordsBeyondTheHeapAreRefused(t *testing.T) {
 		"data":   func(p *Packer) { p.Data(62, []byte{1, 2, 3}) },
 		"signal": func(p *Packer) { p.Record(Add, 64, 1) },
 		"pull":   func(p *Packer) { p.Record(Pull, 8, 0, 0, 1<<64-4) },
+		"parts":  func(p *Packer) { p.Record(Parts, 0, Part(60, 5), Part(8, 8)); p.Record(Pull, 0, 0, 0, 8) },
 	} {
 		var p Packer
 		buf := make([]byte, 64)
@@ -87,6 +88,7 @@ func FuzzMessage(f *testing.F) {
 	p.Data(3, []byte("abc"))
 	p.Record(Fence, 0)
 	p.Record(Set, 16, 9)
+	p.Record(Parts, 0, Part(40, 8), Part(24, 5))
 	p.Record(Pull, 0, 1, 2, 3)
 	f.Add(seed[:HeaderSize+p.Len()], uint32(100))
 	f.Fuzz(func(t *testing.T, message []byte, size uint32) {
@@ -108,7 +110,12 @@ func FuzzMessage(f *testing.F) {
 			if err != nil {
 				return
 			}
-			if r.Kind != Vote && r.Kind != Pull && r.Offset+uint64(len(r.Body)) > heap {
+			for offset, n := range r.Parts {
+				if r.Kind == Parts && offset+n > heap {
+					t.Fatalf("a part of %+v passes a heap of %d", r, heap)
+				}
+			}
+			if r.Kind != Vote && r.Kind != Pull && r.Kind != Parts && r.Offset+uint64(len(r.Body)) > heap {
 				t.Fatalf("%+v passes a heap of %d", r, heap)
 			}
 			rest = after
