@@ -1,31 +1,25 @@
-// Paged puts. A block of one thread uses that scope, one of 32 a warp's, and any other its own.
+// Paged puts. On a GPU a block of 32 threads uses a warp's scope, and any other its own.
 #include <warprail/shmem.cuh>
 
 using u64 = warprail_u64;
 
-#ifdef __CUDACC__
-#define IN_SCOPE(NAME, ...)                      \
-  (blockDim.x == 1    ? NAME(__VA_ARGS__)        \
-   : blockDim.x == 32 ? NAME##_warp(__VA_ARGS__) \
-                      : NAME##_block(__VA_ARGS__))
-#else
-#define IN_SCOPE(NAME, ...) NAME(__VA_ARGS__)
-#endif
-
-// Each block sends its run of the lists, and adds 1 to word. If `spoiled` is not 0, it then
-// overwrites its pages of the source. status has a word for each block.
+// Each block sends its run of the lists, and adds 1 to word. If `spoiled` is not 0, a blocking
+// call's pages of the source are then overwritten. status has a word for each block.
 extern "C" __global__ void __launch_bounds__(1024, 1)
     send_pages(warprail::Context ctx, unsigned char* dest, unsigned char* source, u64 length,
                const int* to, const int* from, u64 count, u64* word, int pe, int spoiled,
                u64* status) {
   const u64 first = count * blockIdx.x / gridDim.x, end = count * (blockIdx.x + 1) / gridDim.x;
-  if (spoiled == 0) {
-    status[blockIdx.x] = IN_SCOPE(shmem_put_pages_signal_nbi, ctx, dest, source, length, to + first,
-                                  from + first, end - first, word, 1, SHMEM_SIGNAL_ADD, pe);
-    return;
-  }
-  status[blockIdx.x] = IN_SCOPE(shmem_put_pages_signal, ctx, dest, source, length, to + first,
-                                from + first, end - first, word, 1, SHMEM_SIGNAL_ADD, pe);
+#define SEND(SUFFIX)                                                                               \
+  shmem_put_pages_signal##SUFFIX(ctx, dest, source, length, to + first, from + first, end - first, \
+                                 word, 1, SHMEM_SIGNAL_ADD, pe)
+#ifdef __CUDACC__  // each form takes seconds to compile
+  status[blockIdx.x] = blockDim.x == 32 ? SEND(_nbi_warp) : SEND(_block);
+  if (blockDim.x == 32) return;
+#else
+  status[blockIdx.x] = spoiled == 0 ? SEND(_nbi) : SEND();
+#endif
+  if (spoiled == 0) return;
   for (u64 i = first; i < end; ++i) {
     for (u64 k = threadIdx.x; k < length; k += blockDim.x) source[from[i] * length + k] = 0xee;
   }
