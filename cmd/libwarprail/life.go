@@ -86,6 +86,7 @@ func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
 	C.wr.rank, C.wr.size = C.int(p.group.Rank()), C.int(p.group.Size())
 	C.wr.local_rank, C.wr.local_size = C.int(p.group.LocalRank()), C.int(p.group.LocalSize())
 	setState(C.WARPRAIL_JOINED)
+	cudrv.ShareQueues(p.group.LocalSize())
 	if *opens = C.bool(!nvshmem); nvshmem {
 		ordinal, err := cudrv.Current() // opening reports the error
 		*opens = err == nil && ordinal >= 0

@@ -32,14 +32,7 @@ func main() {
 
 func run(ctx context.Context, n int, out io.Writer) error {
 	cfg := shmem.Config{HeapSize: 1 << 20, HostHeapSize: 1 << 20}
-	if os.Getenv("WARPRAIL_RANK") == "" {
-		return shmem.Run(ctx, n, cfg, func(pe *shmem.PE) error { return shift(ctx, pe, out) })
-	}
-	pe, err := shmem.Open(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	return errors.Join(shift(ctx, pe, out), pe.Close())
+	return shmem.RunOrJoin(ctx, n, cfg, func(pe *shmem.PE) error { return shift(ctx, pe, out) })
 }
 
 func shift(ctx context.Context, pe *shmem.PE, out io.Writer) error {

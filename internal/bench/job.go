@@ -197,7 +197,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	}
 	var copies *gpu.Device
 	if own, err := pe.GPU(); err == nil {
-		if m.row.GPU = own.Info().Name; m.mapped() && p.memory == shmem.Device && p.name != benchMoE { // whose 8 PEs leave no hardware queue
+		if m.row.GPU = own.Info().Name; m.mapped() && p.memory == shmem.Device && p.name != benchMoE { // which has many PEs, and hardware queues are few
 			copies = own
 		}
 	}

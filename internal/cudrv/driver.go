@@ -17,6 +17,8 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -61,6 +63,16 @@ func ready(op string, code C.int) (bool, error) {
 		return false, nil
 	}
 	return code == 0, check(op, code)
+}
+
+// ShareQueues readies one of that many processes on a host, before it starts CUDA. Under MPS they draw
+// on one pool of hardware queues, which has room for only three that take the most.
+func ShareQueues(processes int) {
+	const name, most, pool = "CUDA_DEVICE_MAX_CONNECTIONS", 32, 64
+	_, noMPS := os.Stat(filepath.Join(cmp.Or(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "/tmp/nvidia-mps"), "control"))
+	if _, set := os.LookupEnv(name); !set && noMPS == nil && processes*most > pool {
+		_ = os.Setenv(name, strconv.Itoa(max(pool/processes, 2))) // the name is valid
+	}
 }
 
 var load = sync.OnceValues(func() (int, error) {

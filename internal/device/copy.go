@@ -24,7 +24,7 @@ func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue, err := m.NewQueue(idle.For(1))
+	queue, err := m.newQueue(idle.For(1), m.gpu.SharedStream)
 	if err != nil {
 		return nil, err
 	}

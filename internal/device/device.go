@@ -2,6 +2,8 @@
 package device
 
 import (
+	"sync"
+
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/gpudirect"
 )
@@ -48,6 +50,8 @@ type GPU interface {
 	Pin(memory []byte) (uint64, error)
 	Unpin(memory []byte) error
 	Stream() (Stream, error)
+	// SharedStream is for brief copies, and may be the same for all PEs, since hardware queues are few.
+	SharedStream() (Stream, error)
 	Synchronize() error
 	Hold()
 	Defer(free func() error) error
@@ -57,6 +61,20 @@ type GPU interface {
 type cuda struct{ *cudrv.Context }
 
 func (c cuda) Stream() (Stream, error) { return c.NewStream(true) }
+
+// lasting is a stream that outlives its users.
+type lasting struct{ *cudrv.Stream }
+
+func (lasting) Close() error { return nil }
+
+// sharedStreams holds, by context, a function that gives its stream.
+var sharedStreams sync.Map
+
+func (c cuda) SharedStream() (Stream, error) {
+	made, _ := sharedStreams.LoadOrStore(c.Context, sync.OnceValues(func() (*cudrv.Stream, error) { return c.NewStream(true) }))
+	stream, err := made.(func() (*cudrv.Stream, error))()
+	return lasting{stream}, err
+}
 
 // Open returns a real GPU.
 func Open(ordinal int) (GPU, error) {

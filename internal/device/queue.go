@@ -39,12 +39,14 @@ const (
 )
 
 // NewQueue makes a queue that lives until m is closed.
-func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) {
+func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) { return m.newQueue(policy, m.gpu.Stream) }
+
+func (m *Memory) newQueue(policy idle.Policy, open func() (Stream, error)) (*Queue, error) {
 	state, err := m.Map(4096)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := m.gpu.Stream()
+	stream, err := open()
 	if err != nil {
 		return nil, err
 	}

@@ -82,6 +82,9 @@ func (pe *PE) chooseGPU(p plan) (device.GPU, error) {
 	if p.rig.gpu != nil {
 		return p.rig.gpu, nil
 	}
+	if p.siblings == nil {
+		cudrv.ShareQueues(pe.group.LocalSize())
+	}
 	ordinal := p.gpu
 	switch ordinal {
 	case settings.GPUNone:

@@ -30,6 +30,9 @@ type stream struct {
 // Stream implements device.GPU.
 func (g *GPU) Stream() (device.Stream, error) { return g.newStream(), nil }
 
+// SharedStream implements device.GPU.
+func (g *GPU) SharedStream() (device.Stream, error) { return g.Stream() }
+
 func (g *GPU) newStream() *stream {
 	s := &stream{gpu: g, tasks: make(chan task, 4096), ended: make(chan struct{})}
 	g.mu.Lock()
