@@ -39,7 +39,9 @@ const (
 )
 
 // NewQueue makes a queue that lives until m is closed.
-func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) { return m.newQueue(policy, m.gpu.Stream) }
+func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) {
+	return m.newQueue(policy, m.gpu.Stream)
+}
 
 func (m *Memory) newQueue(policy idle.Policy, open func() (Stream, error)) (*Queue, error) {
 	state, err := m.Map(4096)
