@@ -38,14 +38,44 @@ type Row struct {
 	Min   float64 `json:"min"`
 	Max   float64 `json:"max"`
 
+	// Stored rows may lack these.
+	Samples []float64 `json:"samples,omitempty"` // each repeat's figure, in the order measured
+	CILow   float64   `json:"ci_low,omitempty"`  // the 95% interval of Value; none from one repeat
+	CIHigh  float64   `json:"ci_high,omitempty"`
+	P50     float64   `json:"p50,omitempty"`    // the median of single operations, where each is timed
+	P99     float64   `json:"p99,omitempty"`    // the slow end: 99% are this good or better
+	P99Of   string    `json:"p99_of,omitempty"` // "operations" or "repeats"
+
 	Baseline      string  `json:"baseline"`
 	BaselineValue float64 `json:"baseline_value"`
 	BaselineParts []Part  `json:"baseline_parts,omitempty"`
 	Ratio         float64 `json:"ratio"`
 	Verified      bool    `json:"verified"`
 
+	Link    float64  `json:"link,omitempty"` // the speed of a PE's rails together, in GB/s, where it is known
+	Threads *Threads `json:"threads,omitempty"`
+	Host    *Host    `json:"host,omitempty"`
+
 	*Collective
 	*Layer
+}
+
+// Threads says where a row's threads ran. The lists are by rank, with -1 for one that was not pinned.
+type Threads struct {
+	Callers   []int  `json:"caller_cpus"`
+	Proxies   int    `json:"proxies"` // proxy threads in each PE
+	ProxyCPUs []int  `json:"proxy_cpus,omitempty"`
+	Unpinned  string `json:"unpinned,omitempty"` // why a caller was not pinned
+}
+
+// Host describes rank 0's machine and software.
+type Host struct {
+	CPU      string            `json:"cpu"`
+	Cores    int               `json:"cores"` // logical CPUs that the process may use
+	Kernel   string            `json:"kernel"`
+	GPUs     []string          `json:"gpus,omitempty"`
+	Versions map[string]string `json:"versions"`           // of warprail, go, and each library that is there
+	Settings map[string]string `json:"settings,omitempty"` // the variables that are set, but not the job's
 }
 
 // Part is one term of a baseline that is a sum.
