@@ -12,8 +12,8 @@ import (
 )
 
 // StallAdvice gives the known cause of a copy that does not finish, and the remedy.
-const StallAdvice = "the CUDA driver holds copies back while another thread frees memory or loads a kernel " +
-	"beside a running one; load before launching kernels that wait, and free after them or through package gpu; " +
+const StallAdvice = "the CUDA driver holds copies back while another thread frees memory, loads a kernel or calls cudaMemcpy " +
+	"beside a running one; load before launching kernels that wait, and copy and free after them or through package gpu; " +
 	"waiting streams also hold them back if they fill the GPU's hardware queues"
 
 // Queue is a stream that gathers word stores into batches, and is waited for without the driver:

@@ -31,15 +31,17 @@ struct Constants {
 static __constant__ Constants constants;
 static __device__ Team teams[WARPRAIL_MAX_TEAMS + 1];
 
-/// Unless the PE is open, a call that communicates reads through a null pointer here, which ends the
-/// kernel. A check would cost a short put a tenth of its speed.
-static __device__ __forceinline__ const Context& context() { return constants.context; }
-
-/// For the calls that would otherwise give 0 then.
-static __device__ __forceinline__ const Context& checked_context() {
-  if (WARPRAIL_RARELY(constants.context.n_pes == 0)) __trap();
+/// Ends the kernel unless the PE is open, since there is then none for an error to stick to.
+static __device__ __forceinline__ const Context& context() {
+  if (WARPRAIL_RARELY(constants.context.ring.version == 0)) {
+    __trap();
+    __builtin_unreachable();
+  }
   return constants.context;
 }
+
+/// For a p, which that check would slow by a tenth. It then reads through a null pointer.
+static __device__ __forceinline__ const Context& bare_context() { return constants.context; }
 
 static __device__ __forceinline__ const Team& team(nvshmem_team_t handle) {
   return teams[min(static_cast<unsigned>(handle), unsigned{WARPRAIL_MAX_TEAMS})];
@@ -48,7 +50,7 @@ static __device__ __forceinline__ const Team& team(nvshmem_team_t handle) {
 /// Unlike shmem_ptr, it gives any pointer back for this PE, which need not be mapped.
 static __device__ __forceinline__ void* ptr(const void* pointer, int pe) {
   void* mine = const_cast<void*>(pointer);
-  return pe == checked_context().my_pe ? mine : shmem_ptr(context(), mine, pe);
+  return pe == context().my_pe ? mine : shmem_ptr(context(), mine, pe);
 }
 
 /// Leaves the status for the host, which ends the job, and ends this thread.

@@ -47,7 +47,7 @@
 #define WARPRAIL_NV_RMA(unused, NAME, T)                                                           \
   WARPRAIL_NV_CALL void nvshmem_##NAME##_p(T* dest, T value, int pe) {                             \
     WARPRAIL_NV_ON(warprail_p(__func__, dest, WARPRAIL_NV_BITS(value), sizeof(T), pe),             \
-                   shmem_p(WARPRAIL_NV_CONTEXT, dest, value, pe));                                 \
+                   shmem_p(::warprail::nv::bare_context(), dest, value, pe));                      \
   }                                                                                                \
   WARPRAIL_NV_CALL T nvshmem_##NAME##_g(const T* source, int pe) {                                 \
     return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE(T, warprail_g(__func__, source, sizeof(T), pe)),       \

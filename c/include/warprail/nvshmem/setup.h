@@ -22,12 +22,12 @@ WARPRAIL_NV_CALL void nvshmem_global_exit(int status) {
 
 WARPRAIL_NV_BOTH int nvshmem_my_pe(void) {
   return WARPRAIL_NV_ON(warprail_team_rank(__func__, WARPRAIL_WORLD),
-                        ::warprail::nv::checked_context().my_pe);
+                        shmem_my_pe(WARPRAIL_NV_CONTEXT));
 }
 
 WARPRAIL_NV_BOTH int nvshmem_n_pes(void) {
   return WARPRAIL_NV_ON(warprail_team_size(__func__, WARPRAIL_WORLD),
-                        ::warprail::nv::checked_context().n_pes);
+                        shmem_n_pes(WARPRAIL_NV_CONTEXT));
 }
 
 WARPRAIL_NV_BOTH void nvshmem_info_get_version(int* major, int* minor) {

@@ -1,0 +1,98 @@
+/* While one of these CUDA calls waits for the GPU, the driver refuses other threads' copies and
+   launches, and so those of the proxy that the GPU may be waiting for. Each is given a form that
+   does its waiting first. Include <nvshmem.h>; WARPRAIL_KEEP_CUDA_CALLS leaves this out. */
+#ifndef WARPRAIL_NVSHMEM_RUNTIME_H
+#define WARPRAIL_NVSHMEM_RUNTIME_H
+
+#include <warprail/nvshmem/base.h>
+
+#ifdef __CUDACC__
+#define WARPRAIL_NV_ANYWHERE __host__ __device__
+#else
+#define WARPRAIL_NV_ANYWHERE
+#endif
+
+/* The call that follows reports any error again. */
+static inline void warprail_cuda_settle(cudaStream_t stream) {
+  if (warprail_state() == WARPRAIL_OPEN) (void)cudaStreamSynchronize(stream);
+}
+
+static inline void warprail_cuda_settle_all(const void* freed) {
+  if (freed != NULL && warprail_state() == WARPRAIL_OPEN) (void)cudaDeviceSynchronize();
+}
+
+/* Of the asynchronous copies, only one to pageable memory on the legacy stream waits so. */
+static inline void warprail_cuda_settle_async(const void* to, enum cudaMemcpyKind kind,
+                                              cudaStream_t stream) {
+  struct cudaPointerAttributes place;
+  if ((stream == NULL || stream == cudaStreamLegacy) &&
+      (kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDefault) &&
+      cudaPointerGetAttributes(&place, to) == cudaSuccess &&
+      place.type == cudaMemoryTypeUnregistered) {
+    warprail_cuda_settle(stream);
+  }
+}
+
+static inline cudaError_t warprail_cuda_memcpy(void* to, const void* from, size_t bytes,
+                                               enum cudaMemcpyKind kind) {
+  if (kind != cudaMemcpyDeviceToDevice) warprail_cuda_settle(NULL);
+  return cudaMemcpy(to, from, bytes, kind);
+}
+
+static inline WARPRAIL_NV_ANYWHERE cudaError_t warprail_cuda_memcpy_async(void* to,
+                                                                          const void* from,
+                                                                          size_t bytes,
+                                                                          enum cudaMemcpyKind kind,
+                                                                          cudaStream_t stream
+#ifdef __cplusplus
+                                                                          = NULL
+#endif
+) {
+#ifndef __CUDA_ARCH__
+  warprail_cuda_settle_async(to, kind, stream);
+#endif
+  return cudaMemcpyAsync(to, from, bytes, kind, stream);
+}
+
+static inline WARPRAIL_NV_ANYWHERE cudaError_t warprail_cuda_free(void* pointer) {
+#ifndef __CUDA_ARCH__
+  warprail_cuda_settle_all(pointer);
+#endif
+  return cudaFree(pointer);
+}
+
+static inline cudaError_t warprail_cuda_free_host(void* pointer) {
+  warprail_cuda_settle_all(pointer);
+  return cudaFreeHost(pointer);
+}
+
+#ifdef __cplusplus
+extern "C++" {
+template <class Symbol, class... Rest>
+static cudaError_t warprail_cuda_from_symbol(void* to, Symbol&& symbol, Rest... rest) {
+  warprail_cuda_settle(NULL);
+  return cudaMemcpyFromSymbol(to, symbol, rest...);
+}
+
+template <class Symbol, class... Rest>
+static cudaError_t warprail_cuda_to_symbol(Symbol&& symbol, const void* from, Rest... rest) {
+  warprail_cuda_settle(NULL);
+  return cudaMemcpyToSymbol(symbol, from, rest...);
+}
+}
+#undef cudaMemcpyFromSymbol
+#undef cudaMemcpyToSymbol
+#define cudaMemcpyFromSymbol warprail_cuda_from_symbol
+#define cudaMemcpyToSymbol warprail_cuda_to_symbol
+#endif
+
+/* CUDA makes macros of some itself, for the per-thread default stream. */
+#undef cudaMemcpy
+#undef cudaMemcpyAsync
+#define cudaMemcpy warprail_cuda_memcpy
+#define cudaMemcpyAsync warprail_cuda_memcpy_async
+#define cudaFree warprail_cuda_free
+#define cudaFreeHost warprail_cuda_free_host
+#undef WARPRAIL_NV_ANYWHERE
+
+#endif
