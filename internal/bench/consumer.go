@@ -19,10 +19,7 @@ const (
 	lapMark     = 1 << 63
 )
 
-const (
-	maxCommands = 1 << 28 // in a repeat
-	drainBatch  = 1024    // slots between stores of the tail, as in the proxy
-)
+const maxCommands = 1 << 28 // in a repeat
 
 // queue is the consumer's end of a ring.
 type queue interface {
@@ -70,10 +67,15 @@ type tally struct{ seed, wrong, sum uint64 }
 
 func (t *tally) add(slots []ring.Slot) {
 	seed, wrong, sum := t.seed-storeHeader, t.wrong, t.sum
-	for i := range slots {
-		value := slots[i].Value
-		wrong |= value ^ word(seed, slots[i].Header&^lapMark)
-		sum += value
+	for ; len(slots) >= 4; slots = slots[4:] { // the check must cost less than the ring that it measures
+		a, b, c, d := slots[0].Value, slots[1].Value, slots[2].Value, slots[3].Value
+		wrong |= a ^ word(seed, slots[0].Header&^lapMark) | (b ^ word(seed, slots[1].Header&^lapMark))
+		wrong |= c ^ word(seed, slots[2].Header&^lapMark) | (d ^ word(seed, slots[3].Header&^lapMark))
+		sum += a + b + c + d
+	}
+	for _, s := range slots {
+		wrong |= s.Value ^ word(seed, s.Header&^lapMark)
+		sum += s.Value
 	}
 	t.wrong, t.sum = wrong, sum
 }
@@ -96,7 +98,7 @@ func (t *tally) check(count int) error {
 func drain(ctx context.Context, q queue, seed uint64, count int) error {
 	t := tally{seed: seed}
 	for left, spin := count, (spinner{}); left > 0; {
-		slots := q.Peek(min(left, drainBatch))
+		slots := q.Peek(min(left, ring.Batch))
 		if len(slots) == 0 {
 			if err := spin.miss(ctx); err != nil {
 				return err

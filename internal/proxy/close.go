@@ -133,7 +133,11 @@ func (e *Engine) Free() error {
 	done := make(chan error, 1)
 	stopped := make(chan struct{})
 	go func() {
-		for _, w := range []*staging.Worker{e.copies.in.worker, e.copies.out.worker, e.offload.worker} {
+		workers := []*staging.Worker{e.copies.in.worker, e.copies.out.worker}
+		for _, s := range e.offload.workers {
+			workers = append(workers, s.Worker)
+		}
+		for _, w := range workers {
 			if w != nil {
 				<-w.Stop()
 			}

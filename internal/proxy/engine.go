@@ -244,7 +244,7 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 			e.repost(buffer)
 		}
 		if e.pace.roomy || e.cfg.Spin {
-			e.offload.worker = staging.Scatter(e.cfg.HostHeap.Bytes, idle.For(neighbours))
+			e.startOffload(neighbours)
 		}
 	}
 	if heap := e.cfg.DeviceHeap; heap.Size != 0 {

@@ -8,7 +8,6 @@ import (
 )
 
 const (
-	drainBatch  = 1024  // slots between stores of the tail
 	drainBudget = 16384 // slots between visits to the fabric
 	// morePolls is how long to look for the rest of a push, to send it in the same message.
 	morePolls = 1000
@@ -40,7 +39,7 @@ func (e *Engine) drain() (worked bool) {
 	start, left, more := k.ring.Tail(), k.put.length+k.get.length, 0
 	blocked := false
 	for k.ring.Tail()-start < drainBudget && !blocked {
-		batch := drainBatch
+		batch := ring.Batch
 		if k.blocked != 0 && k.ring.Tail() == start {
 			batch = 1 // it may well be blocked still
 		}

@@ -7,19 +7,36 @@ import (
 )
 
 const (
-	offloadFrom = 16 << 10 // bytes of records
-	maxOffloads = 16       // receive buffers that the worker may hold
+	offloadFrom   = 16 << 10 // bytes of records
+	maxOffloads   = 16       // receive buffers that the workers may hold
+	maxScatterers = 2
 )
 
-// offload hands long messages of single words to a worker, where a core is to spare. Storing them
-// costs a cache miss each, which takes as long as receiving them.
+// offload hands long messages of single words to workers, where cores are to spare. Storing them
+// costs a cache miss each, which takes longer than receiving them. Such messages hold no fence, and so
+// may be stored in any order.
 type offload struct {
-	worker  *staging.Worker // nil if there is none
+	workers []scatterer
 	pending fifo[offloaded]
-	done    uint64
+}
+
+type scatterer struct {
+	*staging.Worker
+	given uint64
+}
+
+func (s *scatterer) backlog() uint64 { return s.given - s.Done() }
+
+// startOffload gives this PE a worker for each core that it can have to itself, up to maxScatterers.
+func (e *Engine) startOffload(neighbours int) {
+	for range min(max(e.pace.spare, 1), maxScatterers) {
+		e.offload.workers = append(e.offload.workers, scatterer{Worker: staging.Scatter(e.cfg.HostHeap.Bytes, idle.For(neighbours))})
+	}
 }
 
 type offloaded struct {
+	worker *scatterer
+	job    uint64 // it is stored once the worker has done this many
 	peer   *peer
 	end    uint32
 	buffer uint32
@@ -28,18 +45,25 @@ type offloaded struct {
 // tryOffload takes the next message of a peer's host stream, with the receive buffer that holds it.
 func (e *Engine) tryOffload(p *peer, records []byte, buffer uint32) bool {
 	o := &e.offload
-	if o.worker == nil || len(records) < offloadFrom || 16*len(wire.Words(records, e.heapSize[0])) != len(records) {
+	if len(o.workers) == 0 || len(records) < offloadFrom || 16*len(wire.Words(records, e.heapSize[0])) != len(records) {
 		return false
 	}
 	e.awaitOffloads(min(maxOffloads, e.limits.receives/2))
-	o.worker.Submit(staging.Job{Records: records})
+	w := &o.workers[0]
+	for i := 1; i < len(o.workers) && w.backlog() > 1; i++ { // the others sleep until the first falls behind
+		if o.workers[i].backlog() < w.backlog() {
+			w = &o.workers[i]
+		}
+	}
+	w.Submit(staging.Job{Records: records})
+	w.given++
 	s := &p.streams[wire.Host]
 	s.received += uint32(len(records))
-	o.pending.push(offloaded{p, s.received, buffer})
+	o.pending.push(offloaded{w, w.given, p, s.received, buffer})
 	return true
 }
 
-// awaitOffloads waits until at most n are pending. The worker waits for nothing, so this is brief.
+// awaitOffloads waits until at most n are pending. The workers wait for nothing, so this is brief.
 func (e *Engine) awaitOffloads(n int) {
 	for e.collectOffloads(); e.offload.pending.len() > n; e.collectOffloads() {
 		idle.Yield()
@@ -47,7 +71,7 @@ func (e *Engine) awaitOffloads(n int) {
 }
 
 func (e *Engine) collectOffloads() (worked bool) {
-	for o := &e.offload; o.pending.len() > 0 && o.done != o.worker.Done(); o.done++ {
+	for o := &e.offload; o.pending.len() > 0 && o.pending.at(0).worker.Done() >= o.pending.at(0).job; {
 		job := o.pending.pop()
 		job.peer.streams[wire.Host].applied = job.end
 		e.touch(job.peer)

@@ -22,6 +22,7 @@ type pace struct {
 	idle.Policy
 	collective  idle.Policy   // for collective calls, during which a GPU's workers have little to do
 	roomy       bool          // every proxy can spin beside its caller
+	spare       int           // cores for each PE beyond those
 	nudge       bool          // targets must be kept awake while writes flow
 	longestPark time.Duration // how long a word that a kernel has stored may go unseen
 }
@@ -33,6 +34,7 @@ func (e *Engine) choosePace(neighbours int) pace {
 	}
 	// Many PEs also need cores for the system's work on their traffic, or callers end up sharing one.
 	p := pace{Policy: idle.For(pollers), collective: idle.For(neighbours), roomy: pollers+neighbours+neighbours/4 <= idle.Cores()}
+	p.spare = (idle.Cores() - pollers - neighbours) / neighbours
 	if !e.whole() { // a member that shares the core would hold up all for as long as this one spins
 		p.collective.Spin /= 8
 	}

@@ -11,10 +11,17 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/words"
 )
 
 // DefaultSlots is the size of a PE's ring.
 const DefaultSlots = 1 << 16
+
+// Batch is how many slots a consumer should take at a time, and lead how far ahead of it they are fetched.
+const (
+	Batch = 128
+	lead  = 256
+)
 
 // firstTicket lies just under the wrap, so that every run crosses it.
 const firstTicket = math.MaxUint64 - 99
@@ -116,13 +123,23 @@ func (r *Ring) Peek(limit int) []Slot {
 	}
 	slots := r.slots[r.index(r.tail):]
 	slots = slots[:min(limit, len(slots))]
-	lap := r.lap(r.tail)
-	for i := range slots {
-		if atomic.LoadUint64(&slots[i].Header)&(1<<lapBit) != lap {
-			return slots[:i]
+	lap, n := r.lap(r.tail), 0
+	for ; n+4 <= len(slots); n += 4 {
+		line := (*[4]Slot)(slots[n:])
+		a, b := atomic.LoadUint64(&line[0].Header)^lap, atomic.LoadUint64(&line[1].Header)^lap
+		c, d := atomic.LoadUint64(&line[2].Header)^lap, atomic.LoadUint64(&line[3].Header)^lap
+		if (a|b|c|d)&(1<<lapBit) != 0 {
+			break
 		}
 	}
-	return slots
+	for n < len(slots) && atomic.LoadUint64(&slots[n].Header)&(1<<lapBit) == lap {
+		n++
+	}
+	if n == Batch && lead != 0 { // kernels are ahead, so later slots can travel while the caller works on these
+		later := r.slots[r.index(r.tail+lead):]
+		words.Prefetch(bytesOf(later[:min(n, len(later))]))
+	}
+	return slots[:n]
 }
 
 // Advance gives n slots, which Peek has returned, back to the kernels.
