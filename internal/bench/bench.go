@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,9 +31,9 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"queue", []int{8}, true, "8x256,32x256,full", nil, func(int) int { return maxCommands }, runQueue},
-	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", nil, fitting, runPut},
+	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", []string{testBandwidth, testBlocking, testBesideHost}, fitting, runPut},
 	{"rate", []int{8}, true, "full", nil, func(int) int { return rateWords }, runRate},
-	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", nil, fitting, runPingpong},
+	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", []string{testRoundTrip, testUnderGC, testBesideHost}, fitting, runPingpong},
 	{"write", transferSizes, false, "", []string{testRoundTrip, testBandwidth}, fitting, runTransfers},
 	{"sendrecv", transferSizes, false, "", []string{testRoundTrip, testBandwidth}, fitting, runTransfers},
 	{"get", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", []string{testRoundTrip, testBandwidth}, fitting8, runGet},
@@ -80,12 +81,22 @@ func Run(ctx context.Context, name string, o Options, emit func(Row) error) erro
 		return emit(r)
 	}
 	for _, p.setup = range p.setups {
-		if err := p.run(ctx, p); err != nil {
+		err := p.run(ctx, p)
+		if err != nil && p.queue != "" && p.queue != settings.QueuePinned {
+			err = p.leaveOut(fmt.Errorf("the %s queue: %w", p.queue, err))
+		}
+		if err != nil {
 			return fmt.Errorf("bench %s: %w", p.name, cmp.Or(context.Cause(ctx), err))
 		}
 	}
+	measured := slices.Clone(rows)
+	if p.hasPEs() {
+		if err := p.besideEachOther(measured); err != nil {
+			return err
+		}
+	}
 	if p.rival != "" && len(rows) > 0 { // the PEs have closed, so it has the machine to itself
-		if err := p.besideRival(ctx, rows); err != nil {
+		if err := p.besideRival(ctx, measured); err != nil {
 			return fmt.Errorf("bench %s: --baseline: %w", p.name, cmp.Or(context.Cause(ctx), err))
 		}
 	}

@@ -94,6 +94,13 @@ var fabricRequests = []request{
 	{"rate", Options{Count: 500}, []string{"rate 8 M/s"}},
 	{"pingpong", Options{Sizes: "8,13,64K", Count: 4}, []string{"round-trip 8 us", "round-trip 13 us", "round-trip 65536 us"}},
 	{"pingpong", Options{PEs: 5, Sizes: "8", Count: 4}, []string{"round-trip 8 us"}},
+	{"put", Options{Test: "blocking", Sizes: "13,300K", Count: 3}, []string{"blocking 13 GB/s", "blocking 307200 GB/s"}},
+	{"pingpong", Options{Test: "under-gc", Sizes: "8", Count: 4}, []string{"under-gc 8 us"}},
+}
+
+var besideHost = []request{
+	{"put", Options{Test: "beside-host", Sizes: "300K", Count: 3}, []string{"beside-host 307200 GB/s"}},
+	{"pingpong", Options{Test: "beside-host", Sizes: "8", Count: 4}, []string{"beside-host 8 us"}},
 }
 
 func TestHostQueue(t *testing.T) {
@@ -149,7 +156,7 @@ func TestKernelQueueSaysWhyAHomeIsLeftOut(t *testing.T) {
 func TestKernelInitiated(t *testing.T) {
 	needFabric(t)
 	needGPU(t)
-	for _, c := range slices.Concat(fabricRequests, oneSided) {
+	for _, c := range slices.Concat(fabricRequests, oneSided, besideHost) {
 		c.check(t, "kernel", "host")
 		c.check(t, "kernel", "device")
 	}
@@ -188,7 +195,9 @@ func TestBadRequests(t *testing.T) {
 		want string
 	}{
 		{"putt", Options{}, `unknown benchmark "putt"`},
-		{"put", Options{Test: "bandwidth"}, "--test is only for"},
+		{"rate", Options{Test: "bandwidth"}, "--test is only for"},
+		{"put", Options{Test: "beside-host", Initiator: "host"}, "needs a kernel"},
+		{"pingpong", Options{Test: "beside-host", Sizes: "8"}, "needs a GPU"},
 		{"put", Options{Baseline: "true"}, "only for the ipc"},
 		{"ipc", Options{Transport: "fabric:tcp"}, "leave out --transport"},
 		{"ipc", Options{Baseline: "true", PEs: 4}, "compares one pair"},
@@ -222,7 +231,9 @@ func TestBadRequests(t *testing.T) {
 		{"queue", Options{Queue: "pinned,fast"}, `unknown queue "fast"`},
 		{"queue", Options{Queue: " Managed\r"}, "needs a GPU"},
 		{"queue", Options{Queue: "pinned", Initiator: "host"}, "needs a kernel"},
-		{"put", Options{Queue: "pinned"}, "set WARPRAIL_QUEUE"},
+		{"put", Options{Queue: "all", Sizes: "8"}, "needs a GPU"},
+		{"put", Options{Queue: "pinned,fast"}, `unknown queue "fast"`},
+		{"write", Options{Queue: "pinned"}, "leave out --queue"},
 		{"queue", Options{Slots: 1000}, "a power of two"},
 		{"queue", Options{Memory: "device"}, "leave out --memory"},
 		{"queue", Options{Policy: "all"}, "uses no transport"},

@@ -34,6 +34,8 @@ type bulk struct {
 	gets bool
 	// splits has a kernel's blocks share each operation, where otherwise they take whole ones.
 	splits bool
+	blocks bool // the puts are blocking ones
+	byHost bool // the host calls, although there are kernels
 }
 
 func runPut(ctx context.Context, p *plan) error {
@@ -43,8 +45,37 @@ func runPut(ctx context.Context, p *plan) error {
 		if err != nil {
 			return err
 		}
-		return bulk{member: m, data: data}.compare(ctx, testBandwidth, p.spanning)
+		b := bulk{member: m, data: data}
+		for i := 0; err == nil && i < len(p.tests); i++ {
+			switch test := p.tests[i]; test {
+			case testBlocking:
+				err = bulk{member: m, data: data, blocks: true}.against(ctx, test, "non-blocking puts", b)
+			case testBesideHost:
+				err = b.against(ctx, test, "the host's non-blocking puts", bulk{member: m, data: data, byHost: true})
+			default:
+				err = b.compare(ctx, test, p.spanning)
+			}
+		}
+		return err
 	})
+}
+
+// against reports each size and grid beside another way to make the same puts, timed by turns.
+func (b bulk) against(ctx context.Context, test, name string, other bulk) error {
+	for _, size := range b.sizes {
+		for _, g := range b.kernels.grids(b.shapes) {
+			ours, theirs, err := b.alternate([2]trial{b.ours(ctx, size, g), other.ours(ctx, size, g)}, b.spanning(size))
+			if err != nil {
+				return err
+			}
+			row := b.row
+			row.Test, row.Bytes, row.Grid = test, size, g.String()
+			if err := b.report(row.with(gigabytes(size), ours, name, theirs)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // compare reports each size and grid, beside each baseline that it has.
@@ -124,17 +155,25 @@ func (b bulk) plainCopies(ctx context.Context, size int, g grid) trial {
 }
 
 func (b bulk) ours(ctx context.Context, size int, g grid) trial {
+	kernel := "put"
+	if b.gets {
+		kernel = "get"
+	} else if b.blocks {
+		kernel = "put_blocking"
+	}
 	return b.trial(ctx, size, func(count int) (_ time.Duration, err error) {
 		data := b.data.Array
-		if b.kernels != nil {
-			return b.kernels.time(ctx, map[bool]string{false: "put", true: "get"}[b.gets], g,
-				uint64(count), b.pe.Context(), int32(b.peer), data, uint64(size), b.splits)
+		if b.kernels != nil && !b.byHost {
+			return b.kernels.time(ctx, kernel, g, uint64(count), b.pe.Context(), int32(b.peer), data, uint64(size), b.splits)
 		}
 		start := time.Now()
 		for at := 0; at < count*size; at += size {
-			if b.gets {
+			switch {
+			case b.gets:
 				err = data.GetIntoNBI(data, at, b.peer, at, size)
-			} else {
+			case b.blocks:
+				err = data.PutFrom(b.peer, at, data, at, size)
+			default:
 				err = data.PutFromNBI(b.peer, at, data, at, size)
 			}
 			if err != nil {
@@ -146,23 +185,19 @@ func (b bulk) ours(ctx context.Context, size int, g grid) trial {
 	})
 }
 
-// trial has each leader call move, on fresh data. A kernel's device memory is filled and checked
-// on the GPU.
+// trial has each leader call move, on fresh data.
 func (b bulk) trial(ctx context.Context, size int, move trial) trial {
-	gives, onGPU := b.leads != b.gets, b.kernels != nil && b.memory == shmem.Device
+	gives := b.leads != b.gets
 	return func(count int) (time.Duration, error) {
 		used := count * size
 		return b.together(ctx, phases{
 			prepare: func() error { return b.load(ctx, used) },
 			timed:   b.leading(count, move),
 			check: func() error {
-				switch {
-				case gives:
+				if gives {
 					return nil
-				case onGPU:
-					return b.kernels.everywhere(ctx, "check", b.data.Array, uint64(used), b.peerSeed())
 				}
-				return verify(b.data, used, pattern(b.peerSeed()))
+				return b.holds(ctx, b.data.Array, used, b.peerSeed())
 			},
 		})
 	}
@@ -174,10 +209,7 @@ func (b bulk) load(ctx context.Context, used int) error {
 	if b.leads != b.gets {
 		seed, bits = b.sendSeed(), 0
 	}
-	if b.kernels != nil && b.memory == shmem.Device {
-		return b.kernels.everywhere(ctx, "fill", b.data.Array, uint64(used), seed, bits)
-	}
-	return fill(b.data, used, flipped(seed, bits))
+	return b.lay(ctx, b.data.Array, used, seed, bits)
 }
 
 // rawBandwidth tries each window once, and measures the fastest.

@@ -70,7 +70,7 @@ func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, 
 	if err := p.checkJob(bytes); err != nil {
 		return err
 	}
-	cfg := shmem.Config{Transport: p.transport, Rails: p.rails, RailPolicy: p.policy, Timeout: p.timeout,
+	cfg := shmem.Config{Transport: p.transport, Rails: p.rails, RailPolicy: p.policy, Queue: p.queue, Timeout: p.timeout,
 		HeapSize: spareHeap, HostHeapSize: spareHeap}
 	if p.memory == shmem.Device {
 		cfg.HeapSize += uint64(bytes)
@@ -187,7 +187,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	}
 	rails, devices, _ := settings.ParseRails(p.rails) // checked with the options
 	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size(),
-		Policy: p.policyOf(rails)}
+		Policy: p.policyOf(rails), Queue: p.queue}
 	if !m.mapped() {
 		raw, err := m.besides(route.Transport, strings.Join(devices, ","))
 		if err != nil {

@@ -19,12 +19,14 @@ var (
 	commonSource string
 	//go:embed bulk.cu
 	bulkSource string
+	//go:embed blocking.cu
+	blockingSource string
 	//go:embed words.cu
 	wordsSource string
 	//go:embed collective.cu
 	collectiveSource string
 
-	source = commonSource + bulkSource + wordsSource
+	source = commonSource + bulkSource + blockingSource + wordsSource
 )
 
 var errKernel = errors.New("a call in the kernel failed")

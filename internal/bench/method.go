@@ -113,6 +113,7 @@ type unit struct {
 }
 
 var (
+	seconds      = unit{"s", func(s float64) float64 { return s }}
 	microseconds = unit{"us", func(s float64) float64 { return s * 1e6 }}
 	millions     = unit{"M/s", func(s float64) float64 { return 1e-6 / s }}
 )
@@ -121,14 +122,15 @@ func gigabytes(size int) unit {
 	return unit{"GB/s", func(s float64) float64 { return float64(size) * 1e-9 / s }}
 }
 
-func (s sample) sorted(u unit) []float64 {
+func (s sample) figures(u unit) []float64 {
 	figures := make([]float64, len(s.each))
-	for i, seconds := range s.each {
-		figures[i] = u.of(seconds)
+	for i, each := range s.each {
+		figures[i] = u.of(each)
 	}
-	slices.Sort(figures)
 	return figures
 }
+
+func (s sample) sorted(u unit) []float64 { return slices.Sorted(slices.Values(s.figures(u))) }
 
 func (s sample) median(u unit) float64 {
 	figures := s.sorted(u)

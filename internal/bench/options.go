@@ -50,7 +50,7 @@ type Options struct {
 	Pattern   string // scattered or contiguous
 	Grids     string // such as 8x256,full
 	Slots     int    // in the queue benchmark's ring
-	Queue     string // its homes: one, a list, or all
+	Queue     string // homes of the ring: one, a list, or all
 	Count     int    // operations in a repeat
 	Repeats   int
 	Buffers   string // where a collective's operands lie: heap, private, or both
@@ -117,7 +117,7 @@ func newPlan(name string, o Options) (*plan, error) {
 	if p.name == "ipc" {
 		o.Transport = cmp.Or(o.Transport, backend.IPC)
 	}
-	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readHomes, p.readLayer, p.readWork, p.readSizes, p.readCollective} {
+	for _, step := range []func(Options) error{p.readJob, p.readSetups, p.readTransfers, p.readTests, p.readQueues, p.readLayer, p.readWork, p.readSizes, p.readCollective} {
 		if err := step(o); err != nil {
 			return nil, err
 		}
@@ -143,12 +143,13 @@ func (p *plan) readJob(o Options) (err error) {
 // bare reports whether the benchmark runs on endpoints, without PEs.
 func (p *plan) bare() bool { return p.name == "write" || p.name == "sendrecv" }
 
+// hasPEs reports whether the benchmark opens PEs.
+func (p *plan) hasPEs() bool { return !p.bare() && p.name != "queue" }
+
 func (p *plan) readTransfers(o Options) error {
 	switch {
 	case !p.bare() && o.Window != 0:
 		return errors.New("--window is only for the write and sendrecv benchmarks")
-	case p.tests == nil && o.Test != "":
-		return errors.New("--test is only for the write, sendrecv, get, atomic, ipc, stream and moe benchmarks")
 	case p.name != "ipc" && !p.collective() && o.Baseline != "":
 		return errors.New("--baseline is only for the ipc, barrier, allreduce and alltoall benchmarks")
 	case p.name == benchBarrier && o.Sizes != "":
@@ -157,14 +158,27 @@ func (p *plan) readTransfers(o Options) error {
 		return fmt.Errorf("the host makes the %s benchmark's calls; for a kernel's use put or pingpong", p.name)
 	}
 	p.sends, p.window = p.name == "sendrecv", cmp.Or(o.Window, DefaultWindow)
-	if o.Test != "" {
-		tests, err := parseList(o.Test, func(text string) (string, error) { return oneOf("test", text, p.tests...) })
-		if err != nil {
-			return err
-		}
-		p.tests = tests
-	}
 	return within("--window", p.window, 1, maxWindow)
+}
+
+func (p *plan) readTests(o Options) (err error) {
+	known := p.tests
+	switch {
+	case known == nil && o.Test != "":
+		return fmt.Errorf("--test is only for benchmarks with a choice of tests, and %s has none", p.name)
+	case o.Test != "":
+		p.tests, err = parseList(o.Test, func(text string) (string, error) { return oneOf("test", text, known...) })
+	case p.name == "put" || p.name == "pingpong":
+		p.tests = known[:1]
+	}
+	if err != nil || !slices.Contains(p.tests, testBesideHost) {
+		return err
+	}
+	if p.initiator == "host" {
+		return errors.New("the test beside-host needs a kernel, and the initiator is the host")
+	}
+	p.initiator = "kernel"
+	return nil
 }
 
 func (p *plan) readWork(o Options) (err error) {

@@ -120,14 +120,15 @@ func TestTable(t *testing.T) {
 	row := Row{
 		Bench: "pingpong", Test: "round-trip", Initiator: "kernel", Transport: "fabric:tcp", Path: "staged", Memory: "device",
 		PEs: 2, Bytes: 4096, Grid: "1x1", GPU: "Card", Repeats: 5, Value: 1234.4, Unit: "us", Ratio: 1.5,
+		CILow: 1200, CIHigh: 1300, P99: 2000, P99Of: "operations",
 		Baseline: "sum", BaselineValue: 0.05678, BaselineParts: []Part{{"a", 1, 10}, {"b", 2, 2.5}},
 	}
 	if err := errors.Join(write(row), write(row)); err != nil {
 		t.Fatal(err)
 	}
-	line := " round-trip 1x1 4K 1234 us 0.0568 1.50x sum (10.0 + 2 x 2.50)"
+	line := " round-trip 1x1 4K 1234 us 0.0568 1.50x 1200..1300 2000 sum (10.0 + 2 x 2.50)"
 	want := "pingpong: kernel-initiated, 2 PEs, fabric:tcp, device memory (staged), Card; medians of 5, data verified" +
-		" test bytes value unit baseline ratio baseline is" + line + line
+		" test bytes value unit baseline ratio 95% interval p99 baseline is" + line + line
 	if got := strings.Join(strings.Fields(text.String()), " "); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

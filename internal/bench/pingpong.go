@@ -19,6 +19,11 @@ type rally struct {
 	*member
 	inbox, outbox shared[byte]
 	signal        shared[uint64]
+	laps          *laps // of warprail's round trips; nil times none singly
+	bare          bool  // the baseline on a mapped path
+	byHost        bool  // the host plays, although there are kernels
+	// collections counts those of each run, while garbage is made; nil makes none.
+	collections *[]int
 }
 
 func newRally(ctx context.Context, m *member, box int) (r *rally, err error) {
@@ -34,17 +39,57 @@ func newRally(ctx context.Context, m *member, box int) (r *rally, err error) {
 }
 
 func runPingpong(ctx context.Context, p *plan) error {
-	box := 0
+	box, most := 0, 0
 	for _, size := range p.sizes {
-		box = max(box, size*(1+p.spanning(size).most))
+		box, most = max(box, size*(1+p.spanning(size).most)), max(most, p.spanning(size).most)
 	}
 	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) error {
 		r, err := newRally(ctx, m, box)
-		for i := 0; err == nil && i < len(p.sizes); i++ {
-			err = r.compare(ctx, p.sizes[i])
+		if err != nil {
+			return err
 		}
-		return err
+		return m.withLaps(most, func(l *laps) (err error) {
+			r.laps = l
+			for _, test := range p.tests {
+				for i := 0; err == nil && i < len(p.sizes); i++ {
+					if test == testRoundTrip {
+						err = r.compare(ctx, p.sizes[i])
+					} else {
+						err = r.against(ctx, test, p.sizes[i])
+					}
+				}
+			}
+			return err
+		})
 	})
+}
+
+// against times round trips by turns with the host's, or with garbage by turns with none.
+func (r *rally) against(ctx context.Context, test string, size int) error {
+	ours, other, name := *r, *r, "the host's round trip"
+	other.laps, other.byHost = nil, test == testBesideHost
+	var collections []int
+	if test == testUnderGC {
+		ours.collections, name = &collections, "the same without garbage"
+	}
+	value, theirs, err := r.alternate([2]trial{ours.rounds(ctx, size), other.rounds(ctx, size)}, r.spanning(size))
+	if err != nil {
+		return err
+	}
+	row := r.tripRow(test, size, value, r.laps, name, theirs)
+	for _, n := range collections[max(len(collections)-r.repeats, 0):] {
+		row.Collections += n
+	}
+	return r.report(row)
+}
+
+func (m *member) tripRow(test string, size int, ours sample, l *laps, baseline string, theirs sample) Row {
+	row := m.row.with(microseconds, ours, baseline, theirs)
+	if row.Test, row.Bytes = test, size; m.kernels != nil {
+		row.Grid = oneThread.String()
+	}
+	l.describe(&row)
+	return row
 }
 
 func (r *rally) compare(ctx context.Context, size int) error {
@@ -52,12 +97,14 @@ func (r *rally) compare(ctx context.Context, size int) error {
 	if r.kernels == nil && r.memory == shmem.Device {
 		name = "a copy and a flag by cudaMemcpy"
 	}
-	return r.latency(ctx, testRoundTrip, size, r.spanning(size), 2, r.rounds(ctx, size, false), name, r.rounds(ctx, size, true))
+	bare := *r
+	bare.laps, bare.bare = nil, true
+	return r.latency(ctx, testRoundTrip, size, r.spanning(size), 2, r.rounds(ctx, size), r.laps, name, bare.rounds(ctx, size))
 }
 
 // latency reports ours beside bare on a mapped path. On a network the baseline is the provider's
 // round trip, to which a kernel adds that many round trips of a flag to its host.
-func (m *member) latency(ctx context.Context, test string, size int, c counts, flags int, ours trial, name string, bare trial) error {
+func (m *member) latency(ctx context.Context, test string, size int, c counts, flags int, ours trial, l *laps, name string, bare trial) error {
 	value, err := m.measure(ours, c)
 	if err != nil {
 		return err
@@ -69,10 +116,7 @@ func (m *member) latency(ctx context.Context, test string, size int, c counts, f
 	if err != nil {
 		return fmt.Errorf("the baseline: %w", err)
 	}
-	row := m.row.with(microseconds, value, name, theirs)
-	if row.Test, row.Bytes = test, size; m.kernels != nil {
-		row.Grid = oneThread.String()
-	}
+	row := m.tripRow(test, size, value, l, name, theirs)
 	if m.kernels != nil && !m.mapped() && m.pe.Rank() == 0 {
 		flag, err := m.gauge(bareFlag, m.kernels.flagTrips(ctx, m.timeout), tripCounts)
 		if err != nil {
@@ -90,18 +134,23 @@ func (m *member) latency(ctx context.Context, test string, size int, c counts, f
 
 // rounds times count round trips, after one that lets both sides get going. The receiver checks
 // the end of each payload as it goes, and all of every payload once the clock has stopped.
-func (r *rally) rounds(ctx context.Context, size int, bare bool) trial {
+func (r *rally) rounds(ctx context.Context, size int) trial {
+	byKernel := r.kernels != nil && !r.byHost
 	return func(count int) (time.Duration, error) {
 		used := size * (count + 1)
 		return r.together(ctx, phases{
 			prepare: func() error {
-				return errors.Join(fill(r.outbox, used, pattern(r.sendSeed())), fill(r.inbox, used, poison(r.peerSeed())),
+				return errors.Join(r.lay(ctx, r.outbox.Array, used, r.sendSeed(), 0), r.lay(ctx, r.inbox.Array, used, r.peerSeed(), ^uint64(0)),
 					r.signal.CopyIn(0, []uint64{0}))
 			},
 			timed: func() (time.Duration, error) {
+				if r.collections != nil && (r.env.Launched || r.group.Rank() == 0) { // once in a process
+					stop := makeGarbage()
+					defer func() { *r.collections = append(*r.collections, stop()) }()
+				}
 				switch {
-				case r.kernels != nil:
-				case !bare:
+				case byKernel:
+				case !r.bare:
 					return r.play(size, count, r.strokes(ctx, size))
 				case r.memory == shmem.Host:
 					return r.play(size, count, r.pointerStrokes(ctx, size))
@@ -110,12 +159,14 @@ func (r *rally) rounds(ctx context.Context, size int, bare bool) trial {
 				}
 				args := []any{r.sendSeed(), r.peerSeed(), uint64(count), r.pe.Context(), int32(r.peer), r.leads,
 					r.inbox.Array, r.outbox.Array, uint64(size), r.signal.Array}
-				if bare {
+				if r.bare {
 					return r.kernels.time(ctx, "bare_pingpong", oneThread, append(args, r.inbox.bypass(true), r.signal.farAddress)...)
 				}
-				return r.kernels.time(ctx, "pingpong", oneThread, args...)
+				return r.kernels.time(ctx, "pingpong", oneThread, append(args, r.laps.args()...)...)
 			},
-			check: func() error { return verify(r.inbox, used, pattern(r.peerSeed())) },
+			check: func() error {
+				return cmp.Or(r.holds(ctx, r.inbox.Array, used, r.peerSeed()), r.laps.collect(count, byKernel))
+			},
 		})
 	}
 }
@@ -224,6 +275,7 @@ func (r *rally) play(size, count int, s strokes) (_ time.Duration, err error) {
 		if err := first(i); err != nil {
 			return 0, err
 		}
+		r.laps.stamp(i - 1) // while the payload travels
 		if err := second(i); err != nil {
 			return 0, err
 		}

@@ -46,6 +46,8 @@ type Row struct {
 	P99     float64   `json:"p99,omitempty"`    // the slow end: 99% are this good or better
 	P99Of   string    `json:"p99_of,omitempty"` // "operations" or "repeats"
 
+	Collections int `json:"collections,omitempty"` // of Go's garbage, during the repeats of under-gc
+
 	Baseline      string  `json:"baseline"`
 	BaselineValue float64 `json:"baseline_value"`
 	BaselineParts []Part  `json:"baseline_parts,omitempty"`
@@ -90,6 +92,10 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 	figures := ours.sorted(u)
 	r.Count, r.Unit = ours.count, u.name
 	r.Value, r.Min, r.Max = ours.median(u), figures[0], figures[len(figures)-1]
+	r.Samples, r.P99, r.P99Of = ours.figures(u), ours.p99(u), "repeats"
+	if len(figures) > 1 {
+		r.CILow, r.CIHigh = interval(figures)
+	}
 	r.Baseline, r.BaselineValue = baseline, theirs.median(u)
 	return r
 }
@@ -97,8 +103,8 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 // Table returns a function that writes one benchmark's rows to w as they come, under a heading
 // for each transport, memory, number of rails and policy.
 func Table(w io.Writer) func(Row) error {
-	const columns = "%-28s %5s %9s %-4s %9s %7s  %s\n"
-	const wide = "%-18s %6s %10s %9s %9s %5s %9s %-4s %7s  %s\n"
+	const columns = "%-28s %5s %9s %-4s %9s %7s %19s %9s  %s\n"
+	const wide = "%-18s %6s %10s %9s %9s %5s %9s %-4s %7s %19s %9s  %s\n"
 	heading := ""
 	return func(r Row) error {
 		var text strings.Builder
@@ -108,9 +114,9 @@ func Table(w io.Writer) func(Row) error {
 			}
 			heading = r.heading()
 			if r.Collective != nil {
-				fmt.Fprintf(&text, "%s\n"+wide, heading, "test", "size", "time us", "algbw", "busbw", "wrong", "baseline", "unit", "ratio", "baseline is")
+				fmt.Fprintf(&text, "%s\n"+wide, heading, "test", "size", "time us", "algbw", "busbw", "wrong", "baseline", "unit", "ratio", "95% interval", "p99", "baseline is")
 			} else {
-				fmt.Fprintf(&text, "%s\n"+columns, heading, "test", "bytes", "value", "unit", "baseline", "ratio", "baseline is")
+				fmt.Fprintf(&text, "%s\n"+columns, heading, "test", "bytes", "value", "unit", "baseline", "ratio", "95% interval", "p99", "baseline is")
 			}
 		}
 		baseline := r.Baseline
@@ -123,21 +129,40 @@ func Table(w io.Writer) func(Row) error {
 		}
 		test := strings.Join(strings.Fields(r.Test+" "+r.Pattern+" "+r.Grid), " ")
 		size, ratio := settings.FormatSize(uint64(r.Bytes)), fmt.Sprintf("%.2fx", r.Ratio)
+		bounds, p99 := r.spread()
 		if r.Collective != nil {
 			fmt.Fprintf(&text, wide, strings.TrimSpace(test+" "+r.Buffers), size, figure(r.Time), figure(r.AlgBW), figure(r.BusBW),
-				fmt.Sprint(r.Wrong), figure(r.BaselineValue), r.Unit, ratio, baseline)
+				fmt.Sprint(r.Wrong), figure(r.BaselineValue), r.Unit, ratio, bounds, p99, baseline)
 		} else {
-			fmt.Fprintf(&text, columns, test, size, figure(r.Value), r.Unit, figure(r.BaselineValue), ratio, baseline)
+			fmt.Fprintf(&text, columns, test, size, figure(r.Value), r.Unit, figure(r.BaselineValue), ratio, bounds, p99, baseline)
 		}
 		_, err := io.WriteString(w, text.String())
 		return err
 	}
 }
 
+// spread gives the table's interval and p99. A p99 that is only over repeats is in brackets.
+func (r Row) spread() (bounds, p99 string) {
+	bounds, p99 = "-", "-"
+	if r.CIHigh != 0 {
+		bounds = figure(r.CILow) + ".." + figure(r.CIHigh)
+	}
+	switch r.P99Of {
+	case "operations":
+		p99 = figure(r.P99)
+	case "repeats":
+		p99 = "(" + figure(r.P99) + ")"
+	}
+	return bounds, p99
+}
+
 func (r Row) heading() string {
 	where := fmt.Sprintf("%d PEs, %s, %s memory (%s)", r.PEs, r.Transport, r.Memory, r.Path)
 	if r.Rails > 1 {
 		where += fmt.Sprintf(", %d rails (%s)", r.Rails, r.Policy)
+	}
+	if r.Queue != "" {
+		where += ", " + r.Queue + " queue"
 	}
 	switch r.Path {
 	case "model":

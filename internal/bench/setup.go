@@ -15,6 +15,7 @@ import (
 type setup struct {
 	transport, rails, policy string
 	memory                   shmem.Memory
+	queue                    string // empty leaves it to the environment
 }
 
 // policyOf is the policy in force on that many rails.
@@ -63,7 +64,7 @@ func (p *plan) readSetups(o Options) error {
 		for _, transport := range transports {
 			for _, r := range rails {
 				for _, policy := range policies {
-					p.setups = append(p.setups, setup{transport, r, policy, memory})
+					p.setups = append(p.setups, setup{transport, r, policy, memory, ""})
 					if count, _, _ := settings.ParseRails(r); count == 1 {
 						break // every policy is the same
 					}
@@ -74,6 +75,35 @@ func (p *plan) readSetups(o Options) error {
 	if p.setup = p.setups[0]; p.name == "queue" && len(p.setups) > 1 {
 		return errors.New("the queue benchmark uses no transport: leave out the lists of transports, rails and policies")
 	}
+	return nil
+}
+
+// readQueues takes --queue, and gives each home a setup of its own. One that is named must work.
+func (p *plan) readQueues(o Options) (err error) {
+	switch text := strings.TrimSpace(o.Queue); {
+	case p.name == "queue":
+		return p.readHomes(o)
+	case text == "":
+		return nil
+	case p.bare():
+		return fmt.Errorf("the %s benchmark has no command ring: leave out --queue", p.name)
+	case p.initiator == "host":
+		return errors.New("--queue needs a kernel, and the initiator is the host")
+	case strings.EqualFold(text, "all"):
+		p.homes = settings.Queues
+	default:
+		p.homesNamed = true
+		if p.homes, err = parseList(text, func(text string) (string, error) { return oneOf("queue", text, settings.Queues...) }); err != nil {
+			return err
+		}
+	}
+	var setups []setup
+	for _, s := range p.setups {
+		for _, s.queue = range p.homes {
+			setups = append(setups, s)
+		}
+	}
+	p.initiator, p.setups = "kernel", setups
 	return nil
 }
 

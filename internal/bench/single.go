@@ -53,7 +53,7 @@ func (s singles) compare(ctx context.Context, test string, call single) error {
 	} else if s.memory == shmem.Device {
 		name, bare = call.byDriver, call.driver
 	}
-	return s.latency(ctx, test, 8, s.singleCounts(), 1, timed(call.ours, false), name, timed(bare, true))
+	return s.latency(ctx, test, 8, s.singleCounts(), 1, timed(call.ours, false), nil, name, timed(bare, true))
 }
 
 func wrongWord(i int, got, want uint64) error {

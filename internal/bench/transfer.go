@@ -21,6 +21,13 @@ const (
 	testRate      = "rate"
 )
 
+// Tests of put and pingpong that run only if --test names them.
+const (
+	testBlocking   = "blocking"
+	testBesideHost = "beside-host"
+	testUnderGC    = "under-gc"
+)
+
 // contest is our link and its baseline's, each with the arena that it has registered.
 type contest struct {
 	*member

@@ -113,17 +113,24 @@ __device__ __forceinline__ bool ends_well(const unsigned char* data, u64 end, u6
   return data[end - 1] == static_cast<unsigned char>(want >> (end - 1) % 8 * 8);
 }
 
+// Where the server reads the clock in its first timed rounds; `laps` in laps.go.
+struct Laps {
+  u64* stamps;
+  u64 most;
+};
+
 // One thread on each PE. Round 0 is not timed, as it waits for the other kernel to start.
 // A payload is checked while the answer travels, since reading host memory is a round trip too.
 template <class Send, class Await>
 __device__ __forceinline__ void rally(Outcome* out, u64 peer_seed, u64 count, bool serves,
-                                      const unsigned char* inbox, u64 size, Send send,
+                                      const unsigned char* inbox, u64 size, Laps laps, Send send,
                                       Await await) {
   u64 began = 0, wrong = 0;
   for (u64 i = 0; i <= count; ++i) {
     if (i == 1) began = now_ns();
     Status status = serves ? send(i) : Status{WARPRAIL_OK};
     if (status != WARPRAIL_OK) return stop(out, status);
+    if (i > 0 && i <= laps.most) laps.stamps[i - 1] = now_ns();
     if (serves && i > 0) wrong += !ends_well(inbox, i * size, peer_seed);
     if ((status = await(i)) != WARPRAIL_OK) return stop(out, status);
     if (!serves && (status = send(i)) != WARPRAIL_OK) return stop(out, status);
@@ -136,7 +143,8 @@ __device__ __forceinline__ void rally(Outcome* out, u64 peer_seed, u64 count, bo
 
 extern "C" __global__ void pingpong(Outcome* out, u64 my_seed, u64 peer_seed, u64 count,
                                     Context ctx, int peer, bool serves, unsigned char* inbox,
-                                    const unsigned char* outbox, u64 size, u64* signal) {
+                                    const unsigned char* outbox, u64 size, u64* signal, u64* stamps,
+                                    u64 most) {
   const auto send = [&](u64 i) {
     if (size == 8) {
       const u64 value = word(my_seed, i);
@@ -146,7 +154,7 @@ extern "C" __global__ void pingpong(Outcome* out, u64 my_seed, u64 peer_seed, u6
     return shmem_putmem_signal_nbi(ctx, inbox + i * size, outbox + i * size, size, signal, i + 1,
                                    SHMEM_SIGNAL_SET, peer);
   };
-  rally(out, peer_seed, count, serves, inbox, size, send, [&](u64 i) -> Status {
+  rally(out, peer_seed, count, serves, inbox, size, Laps{stamps, most}, send, [&](u64 i) -> Status {
     return shmem_signal_wait_until(ctx, signal, SHMEM_CMP_GT, i) ? WARPRAIL_OK : WARPRAIL_FAILED;
   });
   if (out->status == WARPRAIL_OK) out->status = shmem_quiet(ctx);
@@ -167,7 +175,7 @@ extern "C" __global__ void bare_pingpong(Outcome* out, u64 my_seed, u64 peer_see
     store(far_signal, i + 1);
     return WARPRAIL_OK;
   };
-  rally(out, peer_seed, count, serves, inbox, size, send, [&](u64 i) -> Status {
+  rally(out, peer_seed, count, serves, inbox, size, Laps{}, send, [&](u64 i) -> Status {
     for (u64 misses = 1, since = 0; bare.acquire(signal) <= i; ++misses) {
       if (misses % 4096 != 0) continue;
       if (since == 0) since = now_ns();
