@@ -38,11 +38,11 @@ type atomicsKernel struct {
 	loading  sync.Mutex
 	function atomic.Pointer[Function]
 
-	probe, storeUnless atomic.Pointer[Function]
+	probe, storeUnless, burst atomic.Pointer[Function]
 }
 
-// LoadAtomics loads the kernels of Stream.Atomics, Probe and StoreUnless, which stay for as long as the
-// process does. Until it has once succeeded, it may wait for running kernels.
+// LoadAtomics loads the kernels of Stream.Atomics, Burst, Probe and StoreUnless, which stay for as long as
+// the process does. Until it has once succeeded, it may wait for running kernels.
 func (c *Context) LoadAtomics() error {
 	c.atomics.loading.Lock()
 	defer c.atomics.loading.Unlock()
@@ -57,6 +57,11 @@ func (c *Context) LoadAtomics() error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("load the kernel that waits for a word: %w", err), c.Defer(m.Unload))
 	}
+	burst, err := c.Load(burstPTX)
+	if err != nil {
+		return errors.Join(fmt.Errorf("load the kernel that stores words: %w", err), c.Defer(m.Unload), c.Defer(probe.Unload))
+	}
+	c.atomics.burst.Store(burst.Functions["warprail_burst"])
 	c.atomics.probe.Store(probe.Functions["warprail_probe"])
 	c.atomics.storeUnless.Store(probe.Functions["warprail_store_unless"])
 	c.atomics.function.Store(m.Functions["warprail_atomics"])

@@ -19,7 +19,7 @@ func TestKernelsAssemble(t *testing.T) {
 	nvcc, err := filepath.EvalSymlinks(cudatest.NVCC(t))
 	must(t, err)
 	dir := t.TempDir()
-	for name, ptx := range map[string][]byte{"atomics.ptx": atomicsPTX, "probe.ptx": probePTX} {
+	for name, ptx := range map[string][]byte{"atomics.ptx": atomicsPTX, "burst.ptx": burstPTX, "probe.ptx": probePTX} {
 		source := filepath.Join(dir, name)
 		must(t, os.WriteFile(source, ptx, 0o600))
 		for _, arch := range []string{"sm_75", "sm_90"} {

@@ -20,7 +20,7 @@ type Part = cudrv.Part
 // Probe is a short wait for a word, in a kernel.
 type Probe = cudrv.Probe
 
-// Stream is an ordered queue of work. Only Atomics, and a Copy within one GPU, need a free SM.
+// Stream is an ordered queue of work. Only Atomics, Burst, and a Copy within one GPU, need a free SM.
 // Host memory is pinned.
 // Any call may block for as long as another thread frees memory beside a running kernel.
 type Stream interface {
@@ -29,6 +29,7 @@ type Stream interface {
 	CopyParts(host []byte, base uint64, parts []Part, in bool) error
 	Copy(dst, src, n uint64) error
 	Atomics(list uint64, n int) error
+	Burst(b Burst) error
 	Store(words []Word) error
 	Query() (done bool, err error)
 	Close() error
@@ -52,6 +53,8 @@ type GPU interface {
 	Stream() (Stream, error)
 	// SharedStream is for brief copies, and may be the same for all PEs, since hardware queues are few.
 	SharedStream() (Stream, error)
+	// BurstStream is another such, for kernels that may wait for an SM.
+	BurstStream() (Stream, error)
 	Synchronize() error
 	Hold()
 	Defer(free func() error) error
@@ -67,11 +70,14 @@ type lasting struct{ *cudrv.Stream }
 
 func (lasting) Close() error { return nil }
 
-// sharedStreams holds, by context, a function that gives its stream.
-var sharedStreams sync.Map
+// These hold, by context, a function that gives its stream.
+var sharedStreams, burstStreams sync.Map
 
-func (c cuda) SharedStream() (Stream, error) {
-	made, _ := sharedStreams.LoadOrStore(c.Context, sync.OnceValues(func() (*cudrv.Stream, error) { return c.NewStream(true) }))
+func (c cuda) SharedStream() (Stream, error) { return c.streamIn(&sharedStreams) }
+func (c cuda) BurstStream() (Stream, error)  { return c.streamIn(&burstStreams) }
+
+func (c cuda) streamIn(streams *sync.Map) (Stream, error) {
+	made, _ := streams.LoadOrStore(c.Context, sync.OnceValues(func() (*cudrv.Stream, error) { return c.NewStream(true) }))
 	stream, err := made.(func() (*cudrv.Stream, error))()
 	return lasting{stream}, err
 }

@@ -17,10 +17,11 @@ const releaseWait = 5 * time.Second
 // Memory hands out mappings, device memory and streams, and releases them all together.
 // Only its copies are safe for concurrent use, also with Close.
 type Memory struct {
-	gpu    GPU
-	others []GPU // whose kernels may use the memory too
-	frees  []func() error
-	copier *copier
+	gpu     GPU
+	others  []GPU // whose kernels may use the memory too
+	frees   []func() error
+	copier  *copier
+	burster *Burster
 }
 
 // Mapping is host memory outside the Go heap.
@@ -146,6 +147,9 @@ func (m *Memory) Close() error {
 		}
 		if m.copier != nil {
 			m.copier.close()
+		}
+		if m.burster != nil {
+			m.burster.close()
 		}
 		err := m.freeAfter(append(m.others, m.gpu))
 		done <- errors.Join(err, m.gpu.Release())

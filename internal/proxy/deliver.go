@@ -34,6 +34,10 @@ func (e *Engine) accept(p *peer, records []byte, end uint32) error {
 	var r, more wire.Record
 	var owed uint64
 	for rest := records; len(rest) > 0; {
+		if n := len(wire.Words(rest, e.heapSize[1])); n > 0 && e.copies.in.worker != nil { // checked, and owed nothing
+			r, rest = wire.Record{}, rest[16*n:]
+			continue
+		}
 		var err error
 		if r, rest, err = wire.Next(rest, e.heapSize[1]); err != nil {
 			return err

@@ -41,6 +41,7 @@ type inbound struct {
 	writes writes
 	view   view
 	list   list
+	burst  burst
 
 	group   []Job
 	flushed bool // once does for a group, which was submitted after the writes that it covers
@@ -54,8 +55,8 @@ type inbound struct {
 	err     error
 }
 
-// Inbound starts a worker that applies jobs to device memory. For a shared heap it loads a kernel,
-// which may wait for running ones.
+// Inbound starts a worker that applies jobs to device memory. It loads kernels, which may wait
+// for running ones.
 func Inbound(m *device.Memory, own Heap, policy idle.Policy) (*Worker, error) {
 	in, err := newInbound(m, own, policy)
 	if err != nil {
@@ -71,12 +72,14 @@ func newInbound(m *device.Memory, own Heap, policy idle.Policy) (*inbound, error
 	}
 	in := &inbound{own: own, memory: m}
 	in.writes.arena, in.view.bytes = pinned.Bytes[:arenaSize:arenaSize], pinned.Bytes[arenaSize:]
-	if own.Shared {
-		if in.list, err = newList(m); err != nil {
-			return nil, err
-		}
+	if in.queue, err = m.NewQueue(policy); err != nil {
+		return nil, err
 	}
-	in.queue, err = m.NewQueue(policy)
+	if own.Shared { // no peer sends messages, so there are no bursts
+		in.list, err = newList(m)
+	} else {
+		in.burst, err = newBurst(m, in.queue, pinned.Address)
+	}
 	return in, err
 }
 
@@ -105,9 +108,10 @@ func (in *inbound) issue(ctx context.Context) {
 			in.flush()
 		}
 		if in.records(ctx, in.group[i:]); in.err == nil {
-			in.copy(job)
+			in.copy(ctx, job)
 		}
 	}
+	in.release(ctx)
 	clear(in.group)
 	in.group = in.group[:0]
 }
@@ -116,11 +120,10 @@ func (in *inbound) issue(ctx context.Context) {
 func (in *inbound) records(ctx context.Context, jobs []Job) {
 	heap, answer := jobs[0].Heap, jobs[0].Answer
 	for here := jobs[0].Records; len(here) > 0 && in.err == nil; {
-		for _, pair := range wire.Words(here, anyHeap) { // the commonest records
-			in.put(ctx, heap, heap+(pair[0]^wire.WordKey), here[wire.RecordSize:][:8])
-			here = here[wire.RecordSize+8:]
+		if here = in.takeWords(ctx, heap, here); len(here) == 0 {
+			return
 		}
-		if len(here) == 0 || in.err != nil {
+		if in.release(ctx); in.err != nil {
 			return
 		}
 		r, rest, err := wire.Next(here, anyHeap)
@@ -189,8 +192,11 @@ func (in *inbound) access(ctx context.Context, r wire.Record, answer, here []byt
 }
 
 // copy queues a job's Data or its copy between devices.
-func (in *inbound) copy(job *Job) {
+func (in *inbound) copy(ctx context.Context, job *Job) {
 	if len(job.Data) == 0 && job.Length == 0 {
+		return
+	}
+	if in.release(ctx); in.err != nil {
 		return
 	}
 	if len(job.Records) > 0 || job.Length > 0 {

@@ -30,6 +30,7 @@ func (r *rig) expect(t *testing.T, copies, stores, launches int64) {
 func TestShuffledNeighboursTakeOneCopy(t *testing.T) {
 	const words = 1024
 	r, want := newRig(t, mode{}, 8*words), make([]byte, 16*words)
+	r.burst.kernel = nil
 	r.run(t, r.job(0, func(p *wire.Packer) {
 		for i := range uint64(words) {
 			at := i * 389 % words * 8

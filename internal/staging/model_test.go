@@ -3,6 +3,7 @@ package staging
 import (
 	"bytes"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -51,9 +52,15 @@ func (m *model) change(at int, data []byte) {
 func (m *model) record(p *wire.Packer, heap, skew int) []byte {
 	t, origin := m.t, heap*modelSize+skew
 	value := rapid.OneOf(rapid.Uint64Max(2), rapid.Uint64(), rapid.Just(^uint64(0)))
-	kinds := []wire.Kind{wire.Data, wire.Data, wire.Get, wire.Get, wire.Atomic, wire.Atomic, wire.Atomic, wire.Add, wire.Set, wire.Fence, wire.Flush}
+	kinds := []wire.Kind{wire.Data, wire.Data, wire.Data, wire.Data, wire.Get, wire.Get, wire.Atomic, wire.Atomic, wire.Atomic, wire.Add, wire.Set, wire.Fence, wire.Flush}
 	switch kind := rapid.SampledFrom(kinds).Draw(t, "kind"); kind {
 	case wire.Data:
+		if rapid.Bool().Draw(t, "word") {
+			at, word := m.place(heap, skew, 8)&^7, le.AppendUint64(nil, value.Draw(t, "value"))
+			m.write(at, word, func() { p.Record(wire.Fence, 0) })
+			p.Data(uint64(at-origin), word)
+			break
+		}
 		data := rapid.SliceOfN(rapid.Byte(), 1, 48).Draw(t, "data")
 		at := m.place(heap, skew, len(data))
 		m.write(at, data, func() { p.Record(wire.Fence, 0) })
@@ -134,6 +141,9 @@ func checkModel(t *testing.T, r *rig) {
 		if rapid.Bool().Draw(t, "cramped") { // buffers that often run out
 			r.writes.arena, r.view.bytes, r.list.ops = arena[:200:200], view[:256:256], ops[:0:min(3, cap(ops))]
 		}
+		// Any word may go to the kernel, and the kernel may be withdrawn as it begins.
+		r.burst.worth = rapid.SampledFrom([]time.Duration{0, 0, launchCost}).Draw(t, "worth")
+		r.burst.grace = rapid.SampledFrom([]time.Duration{0, 10 * time.Microsecond, time.Second}).Draw(t, "grace")
 		m := &model{rig: r, t: t, want: make([]byte, 2*modelSize), unfenced: make([]bool, 2*modelSize), spare: r.pinned}
 		for i := range m.want {
 			m.want[i] = byte(i*7 + i>>8)

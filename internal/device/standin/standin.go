@@ -22,11 +22,13 @@ type GPU struct {
 	// Driver is read-held in every stream call. Lock it to block them, as a free beside a running
 	// kernel does.
 	Driver sync.RWMutex
-	// SMs is read-held while a stream runs atomics, or a copy within the GPU. Lock it to hold those
+	// Launcher is read-held in a burst's launch. Lock it to block that call and let stores pass.
+	Launcher sync.RWMutex
+	// SMs is read-held while a stream runs a kernel, or a copy within the GPU. Lock it to hold those
 	// back, as a kernel that fills the GPU does.
 	SMs sync.RWMutex
-	// Copies, Stores and Launches count the work that streams were given.
-	Copies, Stores, Launches atomic.Int64
+	// Copies, Stores, Launches of atomics and Bursts count the work that streams were given.
+	Copies, Stores, Launches, Bursts atomic.Int64
 	// Bus gives the PCI address, and Visible the other GPUs of the process; Several sets both.
 	// They and the switches below are set before the GPU is used.
 	Bus     int

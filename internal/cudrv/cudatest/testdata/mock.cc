@@ -145,14 +145,37 @@ int Attribute(int key) {
   return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? Setting("MOCK_CUDA_SMS", 4) : 1 << 17;
 }
 
-// A module is one byte, which says whether it has the atomics kernel.
+// A module is one byte, which says what its one kernel is.
+enum Kernel : char { kFill, kAtomics, kBurst };
+const char* const kKernelNames[] = {"fill", "warprail_atomics", "warprail_burst"};
+
 int Load(void** module, const char* image) {
   if (Alloc(module, 1, Gpu()) != 0) return kNoMemory;
-  *static_cast<char*>(*module) = strstr(image, "warprail_atomics") != nullptr;
+  auto has = [&](Kernel k) { return strstr(image, kKernelNames[k]) != nullptr; };
+  *static_cast<Kernel*>(*module) = has(kAtomics) ? kAtomics : has(kBurst) ? kBurst : kFill;
   return 0;
 }
 
-bool IsAtomics(Handle f) { return *reinterpret_cast<char*>(f); }
+Kernel KernelOf(Handle f) { return *reinterpret_cast<Kernel*>(f); }
+
+int ParamSize(Handle f, size_t i, size_t* size) {
+  if (i >= (KernelOf(f) == kBurst ? 7 : 3)) return kInvalid;
+  *size = KernelOf(f) == kBurst ? 8 : "\x08\x01\x04"[i];
+  return 0;
+}
+
+int Burst(unsigned threads, void** args) {
+  auto arg = [&](int i) { return *static_cast<uint64_t*>(args[i]); };
+  auto word = [](uint64_t address) { return reinterpret_cast<uint64_t*>(address); };
+  if (threads != 128 || !Holds(kHost, arg(0), 16 * arg(1))) return kInvalid;
+  __atomic_store_n(word(arg(5)), arg(6) + 1, __ATOMIC_SEQ_CST);
+  bool offered = __atomic_load_n(word(arg(4)), __ATOMIC_SEQ_CST) == arg(6);
+  for (uint64_t i = 0, *list = word(arg(0)); offered && i < arg(1); i++) {
+    *word(arg(2) + (list[2 * i] ^ arg(3))) = list[2 * i + 1];
+  }
+  __atomic_store_n(word(arg(5)), arg(6) + (offered ? 3 : 2), __ATOMIC_SEQ_CST);
+  return 0;
+}
 
 int Apply(unsigned threads, void** args) {
   Atomic* list = *static_cast<Atomic**>(args[0]);
@@ -310,11 +333,11 @@ IN_CONTEXT(cuModuleUnload(void* m), Free(m))
 IN_CONTEXT(cuModuleGetFunctionCount(unsigned* n, Handle), Set(n, 1))
 IN_CONTEXT(cuModuleEnumerateFunctions(Handle* f, unsigned, Handle m), Set(f, m))
 IN_CONTEXT(cuFuncLoad(Handle), 0)
-IN_CONTEXT(cuFuncGetName(const char** s, Handle f), Set(s, IsAtomics(f) ? "warprail_atomics" : "fill"))
-IN_CONTEXT(cuFuncGetParamInfo(Handle, size_t i, size_t*, size_t* size), i < 3 ? Set(size, "\x08\x01\x04"[i]) : kInvalid)
+IN_CONTEXT(cuFuncGetName(const char** s, Handle f), Set(s, kKernelNames[KernelOf(f)]))
+IN_CONTEXT(cuFuncGetParamInfo(Handle f, size_t i, size_t*, size_t* size), ParamSize(f, i, size))
 IN_CONTEXT(cuFuncGetAttribute(int* v, int key, Handle), Set(v, key == 0 ? 1024 : key == 8 ? 48 << 10 : 0))
 IN_CONTEXT(cuLaunchKernel(Handle f, unsigned grid, unsigned, unsigned, unsigned block, unsigned, unsigned, unsigned, Handle, void** args, void**),
-           Holds(Gpu(), f, 1) ? (IsAtomics(f) ? Apply : Fill)(grid * block, args) : kInvalid)
+           Holds(Gpu(), f, 1) ? (KernelOf(f) == kAtomics ? Apply : KernelOf(f) == kBurst ? Burst : Fill)(grid * block, args) : kInvalid)
 // clang-format on
 
 extern "C" int cuDriverGetVersion(int* version) {
