@@ -31,7 +31,8 @@ type Config struct {
 	// FP8 delivers tokens as E4M3, with a float32 scale for each 128 values, in place of BF16.
 	FP8 bool
 	// SMs caps the multiprocessors that the PE's calls take, each with one block. Zero divides the
-	// GPU's among the PEs that share it.
+	// GPU's among the PEs that share it. Exchanges that run on different streams must fit on the GPU
+	// together, or each may wait for another's room.
 	SMs int
 }
 

@@ -14,10 +14,21 @@ import (
 )
 
 // PEs 0 and 1 map each other, and reach PE 2 over the network. That one dies in the middle of a round.
-func TestExchangeOfMixedPeersNamesALostOne(t *testing.T) {
+func TestExchangeOfMixedPeersNamesALostOne(t *testing.T) { inProcesses(t, "fabric:tcp", mixedPE) }
+
+func TestExchangeEndsOnceALossIsAcknowledged(t *testing.T) { inProcesses(t, "auto", acknowledgingPE) }
+
+// inProcesses runs three PEs, of which the last has that transport and exits with status 7.
+func inProcesses(t *testing.T, last string, body func(m *member)) {
 	needGPU(t)
 	if os.Getenv("WARPRAIL_RANK") != "" {
-		if err := guarded(mixedPE); err != nil {
+		if err := guarded(func() {
+			l := small
+			l.PEs, l.Experts = 3, 12
+			m := join(must(shmem.Open(ctx, jobConfig(""))), l, 2)
+			body(m)
+			check(errors.Join(m.Close(ctx), m.pe.Close()))
+		}); err != nil {
 			t.Fatal(err)
 		}
 		return
@@ -25,7 +36,7 @@ func TestExchangeOfMixedPeersNamesALostOne(t *testing.T) {
 	free := must(net.Listen("tcp", "127.0.0.1:0"))
 	check(free.Close())
 	results := make(chan error)
-	for rank, transport := range []string{"auto", "auto", "fabric:tcp"} {
+	for rank, transport := range []string{"auto", "auto", last} {
 		cmd := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
 		cmd.Env = append(os.Environ(), "WARPRAIL_RANK="+strconv.Itoa(rank), "WARPRAIL_SIZE=3", "WARPRAIL_TOKEN=test",
 			"WARPRAIL_RENDEZVOUS="+free.Addr().String(), "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_LOG=error")
@@ -43,11 +54,22 @@ func TestExchangeOfMixedPeersNamesALostOne(t *testing.T) {
 	}
 }
 
-func mixedPE() {
-	pe := must(shmem.Open(ctx, jobConfig("")))
-	l := small
-	l.PEs, l.Experts = 3, 12
-	m := join(pe, l, 2)
+// The lost PE has raised its flag, so no wait fails.
+func acknowledgingPE(m *member) {
+	check(m.DispatchSend(m.stream, m.tokens, m.experts, m.layer.MaxTokens))
+	check(m.Wait(ctx, m.stream))
+	if check(m.pe.Barrier(ctx)); m.pe.Rank() == 2 {
+		os.Exit(7)
+	}
+	expect(m.pe.Barrier(ctx), shmem.ErrPeerLost, "PE 2")
+	expect(m.pe.Acknowledge(), shmem.ErrPeerLost, "PE 2")
+	check(m.DispatchReceive(m.stream))
+	expect(m.Wait(ctx, m.stream), shmem.ErrPeerLost, "PE 2")
+	check(moeref.Compare("offsets", m.Offsets, make([]int32, 5)))
+}
+
+func mixedPE(m *member) {
+	pe, l := m.pe, m.layer
 	if near, far := must(pe.Route(1, shmem.Device)), must(pe.Route(2, shmem.Device)); pe.Rank() == 0 && (near.Path != "mapped" || far.Path == "mapped") {
 		check(fmt.Errorf("the routes are %+v and %+v", near, far))
 	}
@@ -66,5 +88,4 @@ func mixedPE() {
 	}
 	expect(m.DispatchReceive(m.stream), shmem.ErrPeerLost, "PE 2")
 	expect(pe.Acknowledge(), shmem.ErrPeerLost, "PE 2")
-	check(errors.Join(m.Close(ctx), pe.Close()))
 }

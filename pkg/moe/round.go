@@ -96,8 +96,8 @@ func operand[T any](x *Exchange, m Memory[T], n, width int, align uint64) (uint6
 }
 
 // Wait synchronises a stream and quiets the PE, and reports what has gone wrong since the last Wait,
-// also in the caller's own kernels' calls. After ErrOutOfRange the exchange still works. After an
-// error that has ended one of its waits, such as ErrPeerLost, it can only be closed.
+// also in the caller's own kernels' calls. An error that has interrupted a round, such as
+// ErrPeerLost, also matches ErrClosed, and the exchange can then only be closed. After any other it still works.
 func (x *Exchange) Wait(ctx context.Context, s *gpu.Stream) error {
 	if s == nil {
 		return fmt.Errorf("%w: the stream is nil", shmem.ErrOutOfRange)
@@ -143,10 +143,10 @@ func (x *Exchange) explain(complaint uint64, sticky error) error {
 	case otherCount:
 		text = fmt.Sprintf("a combine of %d tokens followed a dispatch of %d, and stored nothing", value, token)
 	case broken:
-		if sticky == nil {
-			sticky = fmt.Errorf("%w: an error has ended a wait", shmem.ErrClosed)
+		if value >= 0 {
+			sticky = &shmem.PeerError{Rank: value, Err: shmem.ErrPeerLost}
 		}
-		x.ended = fmt.Errorf("the expert exchange was interrupted, and can only be closed: %w", sticky)
+		x.ended = errors.Join(fmt.Errorf("the expert exchange was interrupted, and can only be %w", shmem.ErrClosed), sticky)
 		return x.ended
 	default:
 		return nil

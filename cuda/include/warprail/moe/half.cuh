@@ -33,9 +33,15 @@ class Half {
       return;
     }
     const u64 step = x.steps[blockIdx.x];
-    const unsigned broken = *static_cast<volatile unsigned*>(&x.state->broken);
-    if (any_thread(broken != 0)) {
-      status_ = *static_cast<volatile unsigned*>(&x.state->broken);
+    bool stops = *static_cast<volatile unsigned*>(&x.state->broken) != 0;
+    for (int pe = threadIdx.x; pe < x.ctx.n_pes; pe += kThreads) {
+      if (WARPRAIL_RARELY(x.was_mapped[pe] && !mapped(x, pe))) {  // its loss has been acknowledged
+        stops = true;
+        interrupt(WARPRAIL_PEER_LOST, pe);
+      }
+    }
+    if (any_thread(stops)) {
+      status_ = settle(true);
     } else if (step % kPhases != phase) {
       status_ = refuse(kBadOrder, phase, step % kPhases);
     } else {
@@ -106,14 +112,21 @@ class Half {
  private:
   WARPRAIL_INLINE u64* flags() const { return x.flags + phase_ / 2 * x.ctx.n_pes; }
 
+  /// `pe` is one that is lost, or -1 if the PE's sticky error tells.
+  WARPRAIL_INLINE void interrupt(Status status, int pe) const {
+    volatile unsigned* broken = &x.state->broken;
+    if (*broken != 0) return;
+    *broken = status;
+    complain(x, kBroken, 0, pe);
+  }
+
   /// Breaks the exchange if any thread's call has failed.
   WARPRAIL_INLINE Status settle(bool failed) const {
     if (WARPRAIL_MOSTLY(!any_thread(failed))) return WARPRAIL_OK;
-    volatile unsigned* broken = &x.state->broken;
-    if (threadIdx.x == 0 && *broken == 0) {
+    if (threadIdx.x == 0) {
       const Status sticky = shmem_status(x.ctx);
-      *broken = sticky == WARPRAIL_OK || sticky == WARPRAIL_OUT_OF_RANGE ? WARPRAIL_FAILED : sticky;
-      complain(x, kBroken, 0, *broken);
+      interrupt(sticky == WARPRAIL_OK || sticky == WARPRAIL_OUT_OF_RANGE ? WARPRAIL_FAILED : sticky,
+                -1);
     }
     // So that the experts find nothing to do.
     for (int e = threadIdx.x; e <= x.local_experts; e += kThreads) {
@@ -121,7 +134,7 @@ class Half {
       if (e < x.local_experts) x.counts[e] = 0;
     }
     __syncthreads();
-    return *broken;
+    return *static_cast<volatile unsigned*>(&x.state->broken);
   }
 
   Phase phase_;
