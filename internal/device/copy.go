@@ -12,11 +12,12 @@ const bounceSize = 2 << 20
 
 // copier moves ordinary Go memory to and from the device, through a pinned buffer.
 type copier struct {
-	turn   chan struct{}
-	queue  *Queue
-	bounce []byte
-	closed bool
-	busy   bool // a cancelled copy may still be using the buffer
+	turn    chan struct{}
+	queue   *Queue
+	batches *Queue // has no stream until it is used
+	bounce  []byte
+	closed  bool
+	busy    bool // a cancelled copy may still be using the buffer
 }
 
 func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
@@ -28,8 +29,12 @@ func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue.timeout = timeout
-	return &copier{turn: make(chan struct{}, 1), queue: queue, bounce: bounce.Bytes}, nil
+	batches, err := m.newQueue(idle.For(1), func() (Stream, error) { return nil, nil })
+	if err != nil {
+		return nil, err
+	}
+	queue.timeout, batches.timeout = timeout, timeout
+	return &copier{turn: make(chan struct{}, 1), queue: queue, batches: batches, bounce: bounce.Bytes}, nil
 }
 
 // close waits for the copy in progress, and refuses later ones.
@@ -52,7 +57,9 @@ func (c *copier) each(ctx context.Context, n uint64, piece func(at uint64, bounc
 	}
 	var err error
 	if c.busy {
-		err = c.queue.Wait(ctx)
+		if err = c.queue.Wait(ctx); err == nil && c.batches.stream != nil {
+			err = c.batches.Wait(ctx)
+		}
 	}
 	for at := uint64(0); at < n && err == nil; at += bounceSize {
 		err = piece(at, c.bounce[:min(n-at, bounceSize)])

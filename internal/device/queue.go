@@ -52,8 +52,14 @@ func (m *Memory) newQueue(policy idle.Policy, open func() (Stream, error)) (*Que
 	if err != nil {
 		return nil, err
 	}
-	m.OnFree(stream.Close)
-	return &Queue{stream: stream, policy: policy, state: state, words: make([]Word, 0, 1024)}, nil
+	q := &Queue{stream: stream, policy: policy, state: state, words: make([]Word, 0, 1024)}
+	m.OnFree(func() error {
+		if q.stream == nil {
+			return nil
+		}
+		return q.stream.Close()
+	})
+	return q, nil
 }
 
 // Barrier orders what was queued before it ahead of what is queued after it.
