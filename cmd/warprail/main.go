@@ -11,6 +11,7 @@ import (
 	"github.com/warprail/warprail/c"
 	"github.com/warprail/warprail/internal/doctor"
 	"github.com/warprail/warprail/internal/launch"
+	"github.com/warprail/warprail/internal/results"
 )
 
 func main() {
@@ -23,6 +24,9 @@ func main() {
 	}
 	if failure, ok := errors.AsType[*launch.ExitError](err); ok {
 		os.Exit(failure.Status)
+	}
+	if errors.Is(err, results.ErrRegression) {
+		os.Exit(regressionStatus)
 	}
 	os.Exit(1)
 }
@@ -38,11 +42,14 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
+	bench := benchCommand()
+	bench.AddCommand(compareCommand())
 	root.AddCommand(
 		runCommand(),
 		infoCommand(),
 		doctorCommand(),
-		benchCommand(),
+		bench,
+		plotCommand(),
 	)
 	return root
 }

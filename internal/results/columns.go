@@ -25,6 +25,14 @@ type column struct {
 
 var columns = columnsOf(reflect.TypeFor[bench.Row](), "", nil)
 
+var columnNamed = func() map[string]*column {
+	named := map[string]*column{}
+	for i, c := range columns {
+		named[c.name] = &columns[i]
+	}
+	return named
+}()
+
 func columnsOf(t reflect.Type, prefix string, index []int) (all []column) {
 	for field := range t.Fields() {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
@@ -48,7 +56,7 @@ func columnsOf(t reflect.Type, prefix string, index []int) (all []column) {
 // text returns r's field as it is, or as JSON if it is not a string. It is empty if r has none.
 func (c column) text(r *bench.Row) (string, error) {
 	v, err := reflect.ValueOf(r).Elem().FieldByIndexErr(c.index)
-	if absent := err != nil; absent {
+	if err != nil { // a nil pointer on the way
 		return "", nil
 	}
 	switch kind := v.Kind(); {
