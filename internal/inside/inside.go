@@ -1,5 +1,5 @@
-// Package inside gives the C library the parts of a PE that pkg/shmem does not export. That package
-// imports this one, so its types appear here as any.
+// Package inside gives the C library and the benchmarks the parts of a PE that pkg/shmem does not
+// export. That package imports this one, so its types appear here as any.
 package inside
 
 import (
@@ -46,3 +46,7 @@ type Heap struct{ Base, Size uint64 }
 
 // Open is set by pkg/shmem. If it fails, it has left the group.
 var Open func(ctx context.Context, o Options) (*PE, error)
+
+// ProxyCPUs is set by pkg/shmem. It gives the CPU of each proxy thread of a *shmem.PE, or -1 for one
+// that is not pinned.
+var ProxyCPUs func(pe any) []int

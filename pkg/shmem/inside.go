@@ -11,7 +11,10 @@ import (
 	"github.com/warprail/warprail/internal/settings"
 )
 
-func init() { inside.Open = openInside }
+func init() {
+	inside.Open = openInside
+	inside.ProxyCPUs = func(pe any) []int { return pe.(*PE).proxyCPUs }
+}
 
 func openInside(ctx context.Context, o inside.Options) (*inside.PE, error) {
 	cfg := o.Config.(Config)

@@ -239,7 +239,11 @@ func (pe *PE) connect(ctx context.Context, p plan, neighbours int) error {
 		}
 		cards[rank], pe.ways = theirs.Card, append(pe.ways, theirs.Way)
 	}
-	place := func(roomy bool) (int, error) { return pe.proxyCPU(p, neighbours, roomy) }
+	place := func(roomy bool) (int, error) {
+		cpu, err := pe.proxyCPU(p, neighbours, roomy)
+		pe.proxyCPUs = append(pe.proxyCPUs, cpu)
+		return cpu, err
+	}
 	if err := pe.engine.Start(cards, neighbours, place); err != nil {
 		return err
 	}

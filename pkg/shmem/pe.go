@@ -42,6 +42,7 @@ type PE struct {
 	way        way
 	ways       []way     // every PE's, by rank
 	claim      io.Closer // of the proxy's CPU; nil for none
+	proxyCPUs  []int     // of each proxy thread, -1 if it is not pinned
 	hostSized  bool      // the host heap has a setting of its own
 
 	teams   teams // the world's turn guards the fields below

@@ -1,11 +1,6 @@
 package shmem
 
 import (
-	"errors"
-	"fmt"
-	"net"
-	"syscall"
-
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/logs"
@@ -77,19 +72,14 @@ func (pe *PE) proxyCPU(p plan, neighbours int, roomy bool) (int, error) {
 		if cpu, reason, err = p.pinning.CPU(pe.gpuPCI(), turn); err != nil {
 			return -1, err
 		}
-		if cpu < 0 || pe.claimCPU(cpu) {
+		if cpu < 0 {
+			break
+		}
+		if claim, free := topology.Claim(cpu); free {
+			pe.claim = claim
 			break
 		}
 	}
 	logs.For(p.Logger, logs.Start).Info("placed the proxy", "pe", pe.rank, "cpu", cpu, "why", reason)
 	return cpu, nil
-}
-
-// claimCPU keeps other jobs' proxies off a CPU, by holding a name that ends with the process.
-func (pe *PE) claimCPU(cpu int) bool {
-	claim, err := net.ListenPacket("unixgram", fmt.Sprintf("@warprail-proxy-cpu-%d", cpu))
-	if err == nil {
-		pe.claim = claim
-	}
-	return !errors.Is(err, syscall.EADDRINUSE)
 }
