@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,24 +14,27 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warprail/warprail/internal/bench"
+	"github.com/warprail/warprail/internal/launch"
 	"github.com/warprail/warprail/internal/launcher"
+	"github.com/warprail/warprail/internal/results"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
 )
 
 func benchCommand() *cobra.Command {
 	var o bench.Options
-	var asJSON bool
+	var asJSON, asCSV bool
 	var profile string
 	cmd := &cobra.Command{
 		Use:   "bench NAME [flags]",
 		Short: "Measure warprail beside a baseline, with verified data",
 		Long: `Measure warprail beside a baseline, with verified data. NAME is one of:
 
+  all        whatever of the following this host or job supports, briefly
   queue      the command ring alone, in each home: drain rate and round trip
-  put        bandwidth of non-blocking puts, by size
+  put        bandwidth of non-blocking puts, by size; blocking ones; beside the host's
   rate       8-byte puts a second, one element a call
-  pingpong   round trip of a put with signal, by size
+  pingpong   round trip of a put with signal, by size; while Go collects garbage
   write      RDMA writes through pkg/rdma: round trip and bandwidth, by size
   sendrecv   the same for sends and receives
   get        round trip of an 8-byte get, and bandwidth of non-blocking gets
@@ -46,15 +50,16 @@ func benchCommand() *cobra.Command {
 It starts its own PEs unless a launcher did. Outside the collectives, the first
 half of the PEs pair off with the second, all pairs run at once, and a figure is
 the slowest pair's.`,
-		Example: `  warprail bench put --transport fabric:tcp --memory device --sizes 1M,16M
+		Example: `  warprail bench all --json > results.jsonl
+  warprail bench put --transport fabric:tcp --memory device --sizes 1M,16M
   warprail run -n 2 -- warprail bench pingpong --initiator host --json
   warprail bench write --transport verbs,fabric:verbs --rails 2 --policy all
   warprail bench ipc --grids 1x512,16x512,fullx512
   warprail bench alltoall --pes 8 --transport fabric:tcp --rails 2 --policy all`,
-		ValidArgs: bench.Names(),
+		ValidArgs: append(bench.Names(), bench.All),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) != 1 {
-				return fmt.Errorf("name one benchmark: %s", strings.Join(bench.Names(), ", "))
+				return fmt.Errorf("name one benchmark: %s; or all", strings.Join(bench.Names(), ", "))
 			}
 			// To the benchmarks, zero means the default.
 			for name, n := range map[string]int{"pes": o.PEs, "slots": o.Slots, "window": o.Window, "count": o.Count, "repeats": o.Repeats,
@@ -63,10 +68,21 @@ the slowest pair's.`,
 					return fmt.Errorf("--%s cannot be 0", name)
 				}
 			}
-			o.Notes = cmd.ErrOrStderr()
-			emit := bench.Table(cmd.OutOrStdout())
-			if asJSON {
-				emit = func(r bench.Row) error { return json.NewEncoder(cmd.OutOrStdout()).Encode(r) }
+			line := newProgress()
+			if line != nil {
+				o.Progress = line.show
+				defer line.clear()
+			}
+			o.Notes = line.under(cmd.ErrOrStderr())
+			out := line.under(cmd.OutOrStdout())
+			emit := bench.Table(out)
+			switch {
+			case asJSON && asCSV:
+				return errors.New("choose one of --json and --csv")
+			case asJSON:
+				emit = func(r bench.Row) error { return json.NewEncoder(out).Encode(r) }
+			case asCSV:
+				emit = results.CSV(out)
 			}
 			if profile != "" {
 				stop, failure := startProfile(profile)
@@ -75,9 +91,7 @@ the slowest pair's.`,
 				}
 				defer func() { err = errors.Join(err, stop()) }()
 			}
-			ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer restore()
-			return bench.Run(ctx, args[0], o, emit)
+			return untilSignal(cmd.Context(), func(ctx context.Context) error { return bench.Run(ctx, args[0], o, emit) })
 		},
 	}
 	flags := cmd.Flags()
@@ -105,9 +119,33 @@ the slowest pair's.`,
 	flags.IntVar(&o.Count, "count", 0, "operations in a repeat (default about 50 ms of them)")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
 	flags.StringVar(&o.Baseline, "baseline", "", "a shell `command` that repeats the measurements of ipc or a collective on another library")
+	flags.BoolVar(&o.NoPin, "no-pin", false, "do not pin the measuring threads")
+	flags.BoolVar(&asCSV, "csv", false, "print CSV, under a header")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object a line")
 	flags.StringVar(&profile, "cpuprofile", "", "write a Go CPU profile to this `file`; under a launcher, to file.RANK")
 	return cmd
+}
+
+// untilSignal ends run's context at an interrupt or SIGTERM, and then gives the shell's status for
+// that signal. A second one ends the process at once.
+func untilSignal(ctx context.Context, run func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		defer signal.Stop(signals)
+		select {
+		case sig := <-signals:
+			cancel(&launch.ExitError{Status: 128 + int(sig.(syscall.Signal)), Reason: "interrupted; the rows so far are complete"})
+		case <-ctx.Done():
+		}
+	}()
+	err := run(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 func startProfile(path string) (stop func() error, err error) {

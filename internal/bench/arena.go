@@ -7,9 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/gpudirect"
-	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/pkg/gpu"
 )
@@ -30,22 +28,8 @@ func hostArena(size int) (*arena, error) {
 	return &arena{host: memory}, nil
 }
 
-// deviceArena takes the GPU that a PE of this local rank would.
 func (m *member) deviceArena(size int) (*arena, error) {
-	ordinal, err := settings.ParseGPU(m.env.GPU)
-	switch {
-	case err != nil:
-		return nil, err
-	case ordinal == settings.GPUNone:
-		return nil, fmt.Errorf("a GPU is %w: the GPU setting is none", errs.ErrNotSupported)
-	case ordinal == settings.GPUAuto:
-		all, err := gpu.Devices()
-		if err != nil {
-			return nil, err
-		}
-		ordinal = m.group.LocalRank() % len(all)
-	}
-	dev, err := gpu.Open(ordinal)
+	dev, err := m.ownGPU()
 	if err != nil {
 		return nil, err
 	}

@@ -63,30 +63,49 @@ func Names() []string {
 	return names
 }
 
-// Run runs the named benchmark, and hands emit each row as soon as it is measured. Under a
+// Run runs the named benchmark, or All, and hands emit each row as soon as it is measured. Under a
 // launcher every rank calls Run, and only rank 0 gets rows. Wrong data is an error, never a row.
 func Run(ctx context.Context, name string, o Options, emit func(Row) error) error {
+	if strings.EqualFold(strings.TrimSpace(name), All) {
+		return runAll(ctx, o, emit)
+	}
 	p, err := newPlan(name, o)
 	if err != nil {
 		return err
 	}
+	if err := p.measureAll(ctx, emit); err != nil {
+		return fmt.Errorf("bench %s: %w", p.name, cmp.Or(context.Cause(ctx), err))
+	}
+	return nil
+}
+
+// measureAll runs each setup, and then the comparisons that need them all.
+func (p *plan) measureAll(ctx context.Context, emit func(Row) error) error {
 	if strings.TrimSpace(os.Getenv(settings.EnvTimeout)) == "" {
 		p.timeout = waitLimit
+	}
+	var host *Host
+	if p.env.Rank == 0 {
+		host = describeHost(p.env)
 	}
 	var rows []Row
 	p.emit = func(r Row) error {
 		r.Version, r.Bench, r.Repeats = formatVersion, p.name, p.repeats
-		r.Ratio, r.Verified = r.Value/r.BaselineValue, true
+		r.Ratio, r.Verified, r.Host = r.Value/r.BaselineValue, true, host
+		if r.Threads == nil {
+			r.Threads = &Threads{Callers: []int{-1}, Unpinned: "the queue benchmark leaves that to the system"}
+		}
 		rows = append(rows, r)
 		return emit(r)
 	}
 	for _, p.setup = range p.setups {
+		p.meter.begin("", p.sizes[0], Row{})
 		err := p.run(ctx, p)
 		if err != nil && p.queue != "" && p.queue != settings.QueuePinned {
 			err = p.leaveOut(fmt.Errorf("the %s queue: %w", p.queue, err))
 		}
 		if err != nil {
-			return fmt.Errorf("bench %s: %w", p.name, cmp.Or(context.Cause(ctx), err))
+			return err
 		}
 	}
 	measured := slices.Clone(rows)
@@ -97,7 +116,7 @@ func Run(ctx context.Context, name string, o Options, emit func(Row) error) erro
 	}
 	if p.rival != "" && len(rows) > 0 { // the PEs have closed, so it has the machine to itself
 		if err := p.besideRival(ctx, measured); err != nil {
-			return fmt.Errorf("bench %s: --baseline: %w", p.name, cmp.Or(context.Cause(ctx), err))
+			return fmt.Errorf("--baseline: %w", err)
 		}
 	}
 	return nil

@@ -64,7 +64,8 @@ func runPut(ctx context.Context, p *plan) error {
 func (b bulk) against(ctx context.Context, test, name string, other bulk) error {
 	for _, size := range b.sizes {
 		for _, g := range b.kernels.grids(b.shapes) {
-			ours, theirs, err := b.alternate([2]trial{b.ours(ctx, size, g), other.ours(ctx, size, g)}, b.spanning(size))
+			b.begin(test, size)
+			ours, theirs, err := b.alternate([2]trial{b.ours(ctx, size, g), b.meter.aside(other.ours(ctx, size, g))}, b.spanning(size))
 			if err != nil {
 				return err
 			}
@@ -81,6 +82,7 @@ func (b bulk) against(ctx context.Context, test, name string, other bulk) error 
 // compare reports each size and grid, beside each baseline that it has.
 func (b bulk) compare(ctx context.Context, test string, countsOf func(size int) counts) error {
 	for _, size := range b.sizes {
+		b.begin(test, size)
 		c := countsOf(size)
 		common, err := b.commonBaseline(ctx, size, c)
 		if err != nil {

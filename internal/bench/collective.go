@@ -128,6 +128,7 @@ func runCollective(ctx context.Context, p *plan) error {
 // compare reports one size at each grid. A barrier has no operands.
 func (c *crowd) compare(o *operands, size int) error {
 	for _, g := range c.kernels.grids(c.shapes) {
+		c.begin(c.name, size)
 		ours := c.barriers(g, false)
 		if o != nil {
 			ours = c.calls(o, size, g)
@@ -159,7 +160,12 @@ func (c *crowd) compare(o *operands, size int) error {
 }
 
 // everyone runs a trial on all PEs, and gives each the slowest one's time.
-func (c *crowd) everyone(steps phases) (time.Duration, error) {
+func (c *crowd) everyone(steps phases) (_ time.Duration, err error) {
+	unpin, err := c.pin()
+	if err != nil {
+		return 0, err
+	}
+	defer release(&err, unpin)
 	c.renew()
 	// PEs wait for a slow one without polling, and then start together.
 	if err := inTurn(steps.prepare, c.regroup, func() error { return c.barrier(c.ctx) }); err != nil {
@@ -190,6 +196,9 @@ func (c *crowd) calls(o *operands, size int, g grid) trial {
 		var want content
 		return c.everyone(phases{
 			prepare: func() error {
+				if c.onGPU() {
+					return c.kernels.everywhere(c.ctx, "load_operands", o.dst.heap, uint64(count*size/8), c.recipe(size), o.src.heap, c.skew)
+				}
 				source := pattern(c.sendSeed())
 				if want = exchanged(c.seed, me, c.pes, size/8); c.name == benchAllReduce {
 					source, want = addends(c.seed(0)+c.skew, me, me+1), addends(c.seed(0), 0, c.pes)
@@ -210,9 +219,25 @@ func (c *crowd) calls(o *operands, size int, g grid) trial {
 				}
 				return time.Since(start), err
 			},
-			check: func() error { return verify(o.dst, count*size/8, want) },
+			check: func() error {
+				if c.onGPU() {
+					return c.kernels.everywhere(c.ctx, "check_targets", o.dst.heap, uint64(count*size/8), c.recipe(size))
+				}
+				return verify(o.dst, count*size/8, want)
+			},
 		})
 	}
+}
+
+// recipe is what a kernel needs to know of a trial's data; Recipe in operands.cu.
+type recipe struct{ Seed, SeedStride, Me, PEs, Block uint64 }
+
+func (c *crowd) recipe(size int) recipe {
+	r := recipe{Seed: c.seed(0), SeedStride: c.seed(1) - c.seed(0), Me: uint64(c.pe.Rank()), PEs: uint64(c.pes)}
+	if c.name == benchAllToAll {
+		r.Block = uint64(size / 8 / c.pes)
+	}
+	return r
 }
 
 // scopeOf ends the name of the kernel whose calls take all of a grid's threads.

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/bits"
 	"runtime"
@@ -170,9 +171,20 @@ func (c *crowd) bandwidthFloor(o *operands, size int, g grid) (yardstick, error)
 	}
 	return c.gauge(name+" of the same bytes on every PE", func(count int) (time.Duration, error) {
 		return c.everyone(phases{
-			prepare: func() error { return o.load(count*size, pattern(c.sendSeed()), pattern(c.seed(c.pe.Rank()))) },
-			timed:   func() (time.Duration, error) { return move(count * size) },
-			check:   func() error { return verify(o.dst, count*size/8, pattern(c.seed(c.pe.Rank()))) },
+			prepare: func() error {
+				if c.onGPU() {
+					return errors.Join(c.kernels.everywhere(c.ctx, "fill", o.src.heap, uint64(count*size), c.sendSeed(), uint64(0)),
+						c.kernels.everywhere(c.ctx, "fill", o.dst.heap, uint64(count*size), c.seed(c.pe.Rank()), ^uint64(0)))
+				}
+				return o.load(count*size, pattern(c.sendSeed()), pattern(c.seed(c.pe.Rank())))
+			},
+			timed: func() (time.Duration, error) { return move(count * size) },
+			check: func() error {
+				if c.onGPU() {
+					return c.kernels.everywhere(c.ctx, "check", o.dst.heap, uint64(count*size), c.seed(c.pe.Rank()))
+				}
+				return verify(o.dst, count*size/8, pattern(c.seed(c.pe.Rank())))
+			},
 		})
 	}, c.callCounts(size))
 }

@@ -33,6 +33,7 @@ const (
 // member is one PE's part in a benchmark. PE i of the first half leads PE i of the second.
 type member struct {
 	*plan
+	method // the plan's, with a meter on rank 0 only
 	seeds
 	pe *shmem.PE // nil in write and sendrecv
 	// group carries the harness's own traffic, so that it wakes no proxy and completes no put.
@@ -44,6 +45,7 @@ type member struct {
 	follows bool
 	row     Row // what all rows share
 	raw     fabric.Side
+	threads *Threads
 }
 
 // onMembers calls body on each rank of the launcher's job, or else of a job in this process.
@@ -52,7 +54,10 @@ func (p *plan) onMembers(ctx context.Context, bytes int, body func(context.Conte
 	if err := p.checkJob(bytes); err != nil {
 		return err
 	}
-	serve := func(ctx context.Context, group bootstrap.Group) error { return body(ctx, p.newMember(group)) }
+	serve := func(ctx context.Context, group bootstrap.Group) error {
+		m := p.newMember(group)
+		return m.seated(ctx, func() error { return body(ctx, m) })
+	}
 	if p.env.Launched {
 		return p.joined(ctx, serve)
 	}
@@ -167,7 +172,10 @@ func (p *plan) boundBy(ctx context.Context, limit time.Duration) (context.Contex
 
 func (p *plan) newMember(group bootstrap.Group) *member {
 	rank, pairs := group.Rank(), group.Size()/2
-	m := &member{plan: p, group: group, peer: -1}
+	m := &member{plan: p, method: p.method, group: group, peer: -1}
+	if rank != 0 {
+		m.meter = nil
+	}
 	if rank < 2*pairs {
 		m.peer, m.leads, m.follows = (rank+pairs)%(2*pairs), rank < pairs, rank >= pairs
 	}
@@ -194,6 +202,11 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 			return err
 		}
 		m.raw, m.row.Rails = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}, rails
+		var nics []string
+		for _, rail := range pe.Stats().Rails {
+			nics = append(nics, rail.Device)
+		}
+		m.row.Link = linkSpeed(sysClass, nics)
 	}
 	var copies *gpu.Device
 	if own, err := pe.GPU(); err == nil {
@@ -208,7 +221,8 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	return withProgram(dev, p.program(), func(k *kernels) error {
 		return withCopier(copies, func(c *copier) error {
 			m.kernels, m.copier = k, c
-			if err := body(ctx, m); err != nil {
+			m.begin("", m.sizes[0])
+			if err := m.seated(ctx, func() error { return body(ctx, m) }); err != nil {
 				return err
 			}
 			return pe.Barrier(ctx)
@@ -249,8 +263,12 @@ func (m *member) report(row Row) error {
 	if m.group.Rank() != 0 {
 		return nil
 	}
+	row.Threads = m.threads
 	return m.emit(row)
 }
+
+// begin tells the meter of a test whose operations each move that many bytes.
+func (m *member) begin(test string, bytes int) { m.meter.begin(test, bytes, m.row) }
 
 // note says what is left out and why, once, on rank 0.
 func (m *member) note(format string, args ...any) (err error) {
@@ -316,6 +334,11 @@ func (m *member) leading(count int, act trial) func() (time.Duration, error) {
 
 // together runs a trial on all pairs at once, and gives every PE the slowest leader's time.
 func (m *member) together(ctx context.Context, steps phases) (elapsed time.Duration, err error) {
+	unpin, err := m.pin()
+	if err != nil {
+		return 0, err
+	}
+	defer release(&err, unpin)
 	m.renew()
 	paired := m.peer >= 0
 	if paired {
@@ -349,7 +372,12 @@ func (m *member) together(ctx context.Context, steps phases) (elapsed time.Durat
 // baseline makes a trial of a raw loop in C, which all pairs run at once while the proxies sleep.
 // It stores what the loop says that it timed in method.
 func (m *member) baseline(ctx context.Context, method *string, run func(count int) (fabric.Timing, error)) trial {
-	return func(count int) (elapsed time.Duration, err error) {
+	return m.meter.aside(func(count int) (elapsed time.Duration, err error) {
+		unpin, err := m.pin()
+		if err != nil {
+			return 0, err
+		}
+		defer release(&err, unpin)
 		time.Sleep(settleTime)
 		var timing fabric.Timing
 		if m.peer >= 0 {
@@ -361,7 +389,7 @@ func (m *member) baseline(ctx context.Context, method *string, run func(count in
 			*method += " on fabric:" + m.raw.Config.Provider
 		}
 		return m.slowest(ctx, timing.Elapsed)
-	}
+	})
 }
 
 // The first byte of a contribution to the group.

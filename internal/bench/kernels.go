@@ -25,6 +25,8 @@ var (
 	wordsSource string
 	//go:embed collective.cu
 	collectiveSource string
+	//go:embed operands.cu
+	operandsSource string
 
 	source = commonSource + bulkSource + blockingSource + wordsSource
 )
@@ -69,7 +71,7 @@ func (p *plan) program() string {
 			scopes += " KERNEL(" + one + ")"
 		}
 	}
-	return fmt.Sprintf("#define BENCH_%s\n#define IN_EACH_SCOPE(KERNEL)%s\n", p.name, scopes) + commonSource + bulkSource + collectiveSource
+	return fmt.Sprintf("#define BENCH_%s\n#define IN_EACH_SCOPE(KERNEL)%s\n", p.name, scopes) + commonSource + bulkSource + operandsSource + collectiveSource
 }
 
 func withProgram(dev *gpu.Device, program string, body func(*kernels) error) (err error) {

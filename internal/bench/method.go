@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -19,6 +20,8 @@ type counts struct{ least, most int }
 type method struct {
 	count   int // zero leaves it to warmUp
 	repeats int
+	length  time.Duration // of a repeat; zero for repeatTime
+	meter   *meter
 }
 
 // limit narrows c to the count that the user asked for, if any.
@@ -38,18 +41,18 @@ func (m method) measure(t trial, c counts) (sample, error) {
 	return m.repeat(t, count)
 }
 
-// warmUp returns the count at which t takes about repeatTime. PEs whose trials return the same
+// warmUp returns the count at which t takes about a repeat's length. PEs whose trials return the same
 // times choose the same counts.
 func (m method) warmUp(t trial, c counts) (int, error) {
 	c = m.limit(c)
-	count := c.least
+	count, length := c.least, cmp.Or(m.length, repeatTime)
 	for long := 0; ; {
-		elapsed, err := t(count)
+		elapsed, err := m.meter.run(t, count)
 		switch {
 		case err != nil || count == c.most:
 			return count, err
-		case elapsed < repeatTime*2/3:
-			growth := min(repeatTime.Seconds()/elapsed.Seconds(), 64)
+		case elapsed < length*2/3:
+			growth := min(length.Seconds()/elapsed.Seconds(), 64)
 			count = min(int(float64(count)*growth)+1, c.most)
 		case long == 0: // it may have been connecting, or off its core
 			long++
@@ -62,7 +65,7 @@ func (m method) warmUp(t trial, c counts) (int, error) {
 func (m method) repeat(t trial, count int) (sample, error) {
 	s := sample{count: count}
 	for range m.repeats {
-		elapsed, err := t(count)
+		elapsed, err := m.meter.run(t, count)
 		if err != nil {
 			return sample{}, err
 		}
@@ -80,7 +83,7 @@ func (m method) alternate(t [2]trial, c counts) (first, second sample, err error
 	samples := [2]sample{{count: count}, {count: count}}
 	for i := 0; err == nil && i < 2*m.repeats; i++ {
 		var one sample
-		one, err = method{repeats: 1}.repeat(t[i%2], count)
+		one, err = method{repeats: 1, meter: m.meter}.repeat(t[i%2], count)
 		samples[i%2].each = append(samples[i%2].each, one.each...)
 	}
 	return samples[0], samples[1], err
@@ -99,7 +102,7 @@ type yardstick struct {
 }
 
 func (m method) gauge(name string, t trial, c counts) (yardstick, error) {
-	s, err := m.measure(t, c)
+	s, err := m.measure(m.meter.aside(t), c)
 	if err != nil {
 		return yardstick{}, fmt.Errorf("%s: %w", name, err)
 	}

@@ -176,6 +176,7 @@ func (r *layerRig) replays(queue, prepare, check func() error) (_ sample, err er
 }
 
 func (r *layerRig) compare(test string, floor yardstick) error {
+	r.begin(test, r.bytes)
 	ours, err := r.replays(func() error { return r.queue(test) }, r.poison, r.check)
 	if err != nil {
 		return err

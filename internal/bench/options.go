@@ -56,9 +56,12 @@ type Options struct {
 	Buffers   string // where a collective's operands lie: heap, private, or both
 	Baseline  string // a shell command that repeats the measurements on another library
 	Layer     Layer  // moe's
+	NoPin     bool   // leave the measuring threads to the system
 
 	// Notes is told what was left out, and why. Nil discards that.
 	Notes io.Writer
+	// Progress, unless nil, is called between trials on rank 0.
+	Progress func(Progress)
 
 	skew uint64 // for tests: senders add it to their seed, and so send wrong data
 }
@@ -85,6 +88,7 @@ type plan struct {
 	noted     []string
 	rival     string
 	layer     Layer
+	noPin     bool
 
 	// For write and sendrecv.
 	sends  bool
@@ -94,7 +98,7 @@ type plan struct {
 }
 
 func newPlan(name string, o Options) (*plan, error) {
-	name, err := oneOf("benchmark", name, Names()...)
+	name, err := oneOf("benchmark", name, append(Names(), All)...)
 	if err != nil {
 		return nil, err
 	}
@@ -103,6 +107,7 @@ func newPlan(name string, o Options) (*plan, error) {
 		method:    method{count: o.Count, repeats: cmp.Or(o.Repeats, DefaultRepeats)},
 		slots:     cmp.Or(o.Slots, ring.DefaultSlots),
 		skew:      o.skew,
+		noPin:     o.NoPin,
 		rival:     strings.TrimSpace(o.Baseline),
 		notes:     cmp.Or(o.Notes, io.Discard),
 	}
@@ -114,6 +119,9 @@ func newPlan(name string, o Options) (*plan, error) {
 	}
 	p.env.Launched, p.env.Rank, p.env.Size = p.job.Launched(), p.job.Rank, p.job.Size
 	p.timeout = p.env.Timeout
+	if o.Progress != nil && p.env.Rank == 0 {
+		p.meter = &meter{show: o.Progress, bench: p.name}
+	}
 	if p.name == "ipc" {
 		o.Transport = cmp.Or(o.Transport, backend.IPC)
 	}

@@ -24,7 +24,7 @@ type paged struct {
 	bulk
 	signal *shmem.Array[uint64]
 	lists  *gpu.Buffer[int32] // To and then From; nil if the host initiates
-	seen   []byte             // a copy of what has arrived in device memory
+	seen   []byte             // a copy of what has arrived in device memory, if the host initiates
 }
 
 // pageCounts covers up to 256 MiB of device memory, which a mapped peer takes in some 100 µs.
@@ -68,7 +68,8 @@ func runPaged(ctx context.Context, p *plan) error {
 
 func (b *paged) compare(ctx context.Context, size int, g grid) error {
 	contiguous := func(count int) (time.Duration, error) { return b.ours(ctx, count*size, g)(1) }
-	ours, theirs, err := b.alternate([2]trial{b.scattered(ctx, size, g), contiguous}, b.pageCounts(size))
+	b.begin(testBandwidth, size)
+	ours, theirs, err := b.alternate([2]trial{b.scattered(ctx, size, g), b.meter.aside(contiguous)}, b.pageCounts(size))
 	if err != nil {
 		return err
 	}
@@ -84,7 +85,7 @@ func (b *paged) scattered(ctx context.Context, size int, g grid) trial {
 		return b.together(ctx, phases{
 			prepare: func() error { return b.prepare(ctx, pages) },
 			timed:   b.leading(count, func(int) (time.Duration, error) { return b.send(ctx, pages, g) }),
-			check:   func() error { return b.check(pages, uint64(max(g.blocks, 1))) },
+			check:   func() error { return b.check(ctx, pages, uint64(max(g.blocks, 1))) },
 		})
 	}
 }
@@ -120,7 +121,7 @@ func (b *paged) send(ctx context.Context, pages shmem.Pages, g grid) (time.Durat
 	return time.Since(start), err
 }
 
-func (b *paged) check(pages shmem.Pages, signal uint64) error {
+func (b *paged) check(ctx context.Context, pages shmem.Pages, signal uint64) error {
 	if b.leads {
 		return nil
 	}
@@ -130,6 +131,9 @@ func (b *paged) check(pages shmem.Pages, signal uint64) error {
 	}
 	if got[0] != signal {
 		return fmt.Errorf("%w: the signal is %d, and should be %d", errCorrupt, got[0], signal)
+	}
+	if b.onGPU() {
+		return b.kernels.everywhere(ctx, "check_pages", uint64(len(pages.To)), b.data.Array, uint64(pages.Len), b.lists, b.peerSeed())
 	}
 	used := len(pages.To) * pages.Len
 	arrived := unshuffled{size: pages.Len, places: make([]int, len(pages.To))}

@@ -72,7 +72,8 @@ func (r *rally) against(ctx context.Context, test string, size int) error {
 	if test == testUnderGC {
 		ours.collections, name = &collections, "the same without garbage"
 	}
-	value, theirs, err := r.alternate([2]trial{ours.rounds(ctx, size), other.rounds(ctx, size)}, r.spanning(size))
+	r.begin(test, size)
+	value, theirs, err := r.alternate([2]trial{ours.rounds(ctx, size), r.meter.aside(other.rounds(ctx, size))}, r.spanning(size))
 	if err != nil {
 		return err
 	}
@@ -105,6 +106,7 @@ func (r *rally) compare(ctx context.Context, size int) error {
 // latency reports ours beside bare on a mapped path. On a network the baseline is the provider's
 // round trip, to which a kernel adds that many round trips of a flag to its host.
 func (m *member) latency(ctx context.Context, test string, size int, c counts, flags int, ours trial, l *laps, name string, bare trial) error {
+	m.begin(test, size)
 	value, err := m.measure(ours, c)
 	if err != nil {
 		return err
@@ -112,7 +114,7 @@ func (m *member) latency(ctx context.Context, test string, size int, c counts, f
 	if !m.mapped() {
 		bare = m.baseline(ctx, &name, func(count int) (fabric.Timing, error) { return m.raw.RoundTrip(ctx, size, count) })
 	}
-	theirs, err := m.measure(bare, c)
+	theirs, err := m.measure(m.meter.aside(bare), c)
 	if err != nil {
 		return fmt.Errorf("the baseline: %w", err)
 	}

@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/warprail/warprail/internal/settings"
@@ -100,8 +101,8 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 	return r
 }
 
-// Table returns a function that writes one benchmark's rows to w as they come, under a heading
-// for each transport, memory, number of rails and policy.
+// Table returns a function that writes rows to w as they come, under a heading for each benchmark,
+// transport, memory, number of rails and policy.
 func Table(w io.Writer) func(Row) error {
 	const columns = "%-28s %5s %9s %-4s %9s %7s %19s %9s  %s\n"
 	const wide = "%-18s %6s %10s %9s %9s %5s %9s %-4s %7s %19s %9s  %s\n"
@@ -109,7 +110,10 @@ func Table(w io.Writer) func(Row) error {
 	return func(r Row) error {
 		var text strings.Builder
 		if r.heading() != heading {
-			if heading != "" {
+			if heading == "" && r.Host != nil {
+				text.WriteString(r.Host.String())
+			}
+			if heading != "" || r.Host != nil {
 				text.WriteString("\n")
 			}
 			heading = r.heading()
@@ -173,7 +177,29 @@ func (r Row) heading() string {
 	if r.GPU != "" {
 		where += ", " + r.GPU
 	}
-	return fmt.Sprintf("%s: %s-initiated, %s; medians of %d, data verified", r.Bench, r.Initiator, where, r.Repeats)
+	if r.Link != 0 {
+		where += fmt.Sprintf(", a link of %s GB/s", figure(r.Link))
+	}
+	heading := fmt.Sprintf("%s: %s-initiated, %s; medians of %d, data verified", r.Bench, r.Initiator, where, r.Repeats)
+	if r.Threads != nil {
+		heading += "\nthreads: " + r.Threads.String()
+	}
+	return heading
+}
+
+// String says it in words.
+func (t *Threads) String() string {
+	text := fmt.Sprint("callers on CPUs ", t.Callers)
+	if t.Unpinned != "" {
+		text = "callers not pinned (" + t.Unpinned + ")"
+	}
+	switch {
+	case t.Proxies == 0:
+		return text + "; no proxy"
+	case !slices.ContainsFunc(t.ProxyCPUs, func(cpu int) bool { return cpu >= 0 }):
+		return fmt.Sprintf("%s; %d proxy a PE, not pinned", text, t.Proxies)
+	}
+	return fmt.Sprintf("%s; %d proxy a PE, on CPUs %v", text, t.Proxies, t.ProxyCPUs)
 }
 
 // figure writes x to three or more significant digits, without an exponent.

@@ -220,6 +220,7 @@ func runAtomic(ctx context.Context, p *plan) error {
 			err = s.compare(ctx, testRoundTrip, s.fetchAdd())
 		}
 		if err == nil && slices.Contains(p.tests, testRate) {
+			m.begin(testRate, 8)
 			err = flood{member: m, data: data, adds: true}.compare(ctx)
 		}
 		return err

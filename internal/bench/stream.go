@@ -93,7 +93,8 @@ func (r *relay) compare(ctx context.Context, driver string) (err error) {
 	}
 	host := r.rounds(ctx, 1, r.timed(ctx, func(count int) error { return r.fromHost(ctx, count) }))
 	most := streamCount(8 * r.words)
-	baseline, value, err := r.alternate([2]trial{host, ours}, counts{min(graphRounds, most), most})
+	r.begin(driver, 8*r.words)
+	baseline, value, err := r.alternate([2]trial{r.meter.aside(host), ours}, counts{min(graphRounds, most), most})
 	if err != nil {
 		return err
 	}

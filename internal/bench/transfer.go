@@ -81,7 +81,7 @@ func (c *contest) open(ctx context.Context, bytes int) (err error) {
 	info := c.links[0].info
 	rails := len(info.Rails())
 	c.row = Row{Initiator: "host", Transport: info.Transport, Path: "network", Memory: c.memory.String(),
-		PEs: c.pes, Rails: rails, Policy: c.policyOf(rails), GPU: a.gpu.Name}
+		PEs: c.pes, Rails: rails, Policy: c.policyOf(rails), GPU: a.gpu.Name, Link: linkSpeed(sysClass, info.Rails())}
 	if a.device != nil {
 		c.row.Path = "gpudirect"
 	}
@@ -151,7 +151,8 @@ func (c *contest) compare(ctx context.Context, test string, size int) error {
 	for _, l := range c.links {
 		loop.Window = max(min(loop.Window, l.info.RecvDepth/2), 1)
 	}
-	trials := [2]trial{c.exchanges(ctx, 0, loop), c.exchanges(ctx, 1, loop)}
+	trials := [2]trial{c.exchanges(ctx, 0, loop), c.meter.aside(c.exchanges(ctx, 1, loop))}
+	c.begin(test, size)
 	ours, theirs, err := c.alternate(trials, c.spanning(size))
 	if err != nil {
 		return err
