@@ -2,7 +2,6 @@ package results
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"reflect"
@@ -78,6 +77,8 @@ func (c column) cell(r *bench.Row) (string, error) {
 	return guard(text), nil
 }
 
+var zeroFraction = regexp.MustCompile(`\.00?$`) // a spreadsheet may save 8 as 8.0
+
 // set is the inverse of cell.
 func (c column) set(r *bench.Row, cell string) error {
 	if cell = strings.TrimSpace(cell); cell == "" {
@@ -101,17 +102,16 @@ func (c column) set(r *bench.Row, cell string) error {
 		var b bool
 		b, err = strconv.ParseBool(cell)
 		v.SetBool(b)
-	case reflect.Int, reflect.Float64:
+	case reflect.Int:
+		var n int64
+		n, err = strconv.ParseInt(zeroFraction.ReplaceAllString(cell, ""), 10, 64)
+		v.SetInt(n)
+	case reflect.Float64:
 		var x float64
-		x, err = strconv.ParseFloat(cell, 64) // a spreadsheet may save 8 as 8.0
-		switch {
-		case math.IsNaN(x) || math.IsInf(x, 0), v.CanInt() && (x != math.Trunc(x) || math.Abs(x) > 1<<53):
-			err = errors.ErrUnsupported
-		case v.CanInt():
-			v.SetInt(int64(x))
-		default:
-			v.SetFloat(x)
+		if x, err = strconv.ParseFloat(cell, 64); math.IsNaN(x) || math.IsInf(x, 0) {
+			err = strconv.ErrRange
 		}
+		v.SetFloat(x)
 	default:
 		err = json.Unmarshal([]byte(cell), v.Addr().Interface())
 	}

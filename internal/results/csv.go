@@ -108,17 +108,14 @@ func checkHeader(layout []*column) error {
 }
 
 func csvRow(layout []*column, cells []string) (r bench.Row, err error) {
+	r.Bytes = noBytes
 	for i, c := range layout {
 		if c != nil {
 			err = cmp.Or(err, c.set(&r, cells[i]))
 		}
 	}
-	switch {
-	case r.Version > newestVersion:
-	case err != nil:
+	if err != nil && r.Version <= newestVersion { // a newer version explains any other fault
 		return r, err
-	case !has(layout, "bytes"):
-		return r, errors.New("bytes is missing")
 	}
 	return r, check(r)
 }

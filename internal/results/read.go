@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 const (
 	newestVersion = 1
 	maxFileSize   = 64 << 20
+	noBytes       = math.MinInt // until a row gives them, since 0 is a size
 	// No measurement comes near these, and ratios and logarithms within them are finite.
 	leastFigure, mostFigure = 1e-15, 1e15
 )
@@ -61,12 +63,9 @@ func open(name string) (File, error) {
 }
 
 func read(name string, r io.Reader) (File, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	data, err := readAll(r, maxFileSize)
 	if err != nil {
 		return File{}, fmt.Errorf("%s: %w", name, err)
-	}
-	if len(data) > maxFileSize {
-		return File{}, fmt.Errorf("%s: a result file holds at most %d MiB", name, maxFileSize>>20)
 	}
 	parse := parseCSV
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
@@ -80,6 +79,15 @@ func read(name string, r io.Reader) (File, error) {
 		return File{}, fmt.Errorf("%s: no results in it", name)
 	}
 	return File{name, rows}, nil
+}
+
+// readAll returns r's text in UTF-8.
+func readAll(r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("a result file holds at most %d MiB", limit>>20)
+	}
+	return data, err
 }
 
 // parseJSON returns the rows in data, or the first damaged line.
@@ -112,6 +120,7 @@ func jsonRow(text []byte) (r bench.Row, err error) {
 	if text[0] != '{' {
 		return r, fmt.Errorf("%.40q is not a JSON object", text)
 	}
+	r.Bytes = noBytes
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	err = decoder.Decode(&r) // it goes on after a field of the wrong type
 	mismatch, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
@@ -133,6 +142,8 @@ func check(r bench.Row) error {
 		return fmt.Errorf("format version %d is from a newer warprail; this one reads version %d", r.Version, newestVersion)
 	case r.Version < 1:
 		return errors.New("no format version; want a row from warprail bench --json or --csv")
+	case r.Bytes == noBytes:
+		return errors.New("bytes is missing")
 	case r.Bytes < 0:
 		return fmt.Errorf("bytes is %d, want 0 or more", r.Bytes)
 	}

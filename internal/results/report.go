@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -11,6 +12,8 @@ import (
 	"github.com/warprail/warprail/internal/bench"
 	"github.com/warprail/warprail/internal/settings"
 )
+
+var padding = regexp.MustCompile(` +\n`) // after the last column of a table
 
 // Write prints the rows that changed, or all pairs; the rows that only one file has; and a summary.
 func (c *Comparison) Write(w io.Writer, all bool) error {
@@ -45,7 +48,7 @@ func (c *Comparison) Write(w io.Writer, all bool) error {
 	for _, pairs := range Group(c.pairs, func(p pair) rule { return p.rule }) {
 		fmt.Fprintf(&text, "by %s (%s): %s\n", pairs[0].rule.name, count(len(pairs), "row"), pairs[0].rule.meaning)
 	}
-	_, err := io.WriteString(w, text.String())
+	_, err := io.WriteString(w, padding.ReplaceAllString(text.String(), "\n"))
 	return err
 }
 

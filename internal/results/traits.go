@@ -32,7 +32,7 @@ func Traits(r bench.Row) []Trait {
 		switch text := field(r, t.field); {
 		case text == "1" && strings.HasSuffix(t.format, "s"):
 			all[i].Words = fmt.Sprintf(strings.TrimSuffix(t.format, "s"), text)
-		case text != "" && text != "0":
+		case text != "" && text != "0" && text != "none":
 			all[i].Words = fmt.Sprintf(t.format, text)
 		}
 	}

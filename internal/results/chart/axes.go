@@ -21,8 +21,7 @@ const (
 func (p panel) axes(scale string) *plot.Plot {
 	pl := plot.New()
 	for _, axis := range []*plot.Axis{&pl.X, &pl.Y} {
-		axis.Label.TextStyle.Font, axis.Tick.Label.Font = sans(10), sans(9)
-		axis.Label.Padding, axis.Padding = 4, 0
+		axis.Tick.Label.Font, axis.Tick.Length, axis.Padding = sans(9), 5, 0
 	}
 	grid := plotter.NewGrid()
 	grid.Horizontal.Color, grid.Vertical.Color = faint, faint
@@ -48,7 +47,6 @@ func (p panel) axes(scale string) *plot.Plot {
 			}
 		}
 	}
-	pl.Y.Label.Text = quantity(p.unit)
 	pl.Y.Min, pl.Y.Max, pl.Y.Tick.Marker = 0, high*1.06, plot.TickerFunc(linearTicks)
 	if logarithmic {
 		pl.Y.Min, pl.Y.Max = low/1.6, high*1.6
@@ -62,7 +60,6 @@ func (p panel) axes(scale string) *plot.Plot {
 	if len(sizes) == 1 {
 		margin = 0.5
 	}
-	pl.X.Label.Text = "size (bytes)"
 	pl.X.Min, pl.X.Max, pl.X.Tick.Marker = first-margin, last+margin, sizeTicks(sizes)
 	for i, s := range p.series {
 		m := marks{series: s, look: lookOf(i)}

@@ -45,7 +45,7 @@ func Draw(files []results.File, o Options) ([]byte, error) {
 			}
 		}
 		pg.paragraph(p.title, 11)
-		pg.axes(p.axes(scale))
+		pg.axes(p.axes(scale), "size (bytes)", quantity(p.unit))
 		pg.legend(p.series)
 	}
 	pg.paragraph(caption(panels), 8)

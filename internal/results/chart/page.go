@@ -2,6 +2,7 @@ package chart
 
 import (
 	"image/color"
+	"math"
 	"slices"
 	"sort"
 	"strings"
@@ -56,8 +57,19 @@ func (p *page) paragraph(words string, size vg.Length) {
 	}
 }
 
-func (p *page) axes(pl *plot.Plot) {
-	p.add(axesHeight, pl.Draw)
+// axes draws the labels itself: gonum/plot pads for them as if they stood at the value 0.5.
+func (p *page) axes(pl *plot.Plot, x, y string) {
+	const size, room = 10, 17
+	p.add(axesHeight, func(c draw.Canvas) {
+		inner := draw.Crop(c, room, 0, room, 0)
+		pl.Draw(inner)
+		data := pl.DataCanvas(inner)
+		label := style(size)
+		label.XAlign = text.XCenter
+		c.FillText(label, vg.Point{X: data.Center().X, Y: c.Min.Y + room - 3}, x)
+		label.Rotation = math.Pi / 2
+		c.FillText(label, vg.Point{X: c.Min.X, Y: data.Center().Y}, y)
+	})
 	p.used += 6
 }
 
@@ -68,7 +80,7 @@ func (p *page) legend(all []series) {
 	for _, s := range all {
 		left = max(left, style(legendSize).Width(s.label))
 		for _, b := range s.baselines {
-			right = max(right, style(legendSize).Width(b.label))
+			right = max(right, style(legendSize).Width(results.Printable(b.label)))
 		}
 	}
 	const room = textWidth - 2*indent - gap

@@ -13,7 +13,7 @@ import (
 
 const (
 	maxSeries = 32 // in a panel
-	maxPanels = 32
+	maxPanels = 40
 	maxSizes  = 1000 // in a series
 )
 
