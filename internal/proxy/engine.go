@@ -16,6 +16,7 @@ import (
 	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/staging"
 	"github.com/warprail/warprail/internal/transport"
@@ -249,6 +250,12 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 	}
 	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
 		own := staging.Heap{Base: heap.Base, Size: heap.Size, Mailbox: e.kernels.ring.Mailbox(), Window: e.cfg.Window, Shared: e.whole()}
+		if !own.Shared {
+			if err := e.cfg.Memory.PrepareAtomics(); err != nil {
+				own.NoKernel = true
+				logs.For(e.cfg.Logger, logs.Memory).Info("scattered words reach the device heap by copies alone", "why", err)
+			}
+		}
 		if e.copies.in.worker, err = staging.Inbound(e.cfg.Memory, own, e.pace.Policy); err != nil {
 			return err
 		}

@@ -36,7 +36,11 @@ func (e *Engine) gather(p *peer, id laneID, t *put, r *release) bool {
 		it.sources = append(it.sources, staging.Part{Offset: it.local.Offset, Length: it.length})
 		it.targets = append(it.targets, staging.Part{Offset: offsetOf(it.remote), Length: it.length})
 	}
-	it.sources = extend(it.sources, t.from.Offset, t.length)
+	if t.from.Area == AnyDevice { // neighbours there may be two allocations, which no copy can span
+		it.sources = append(it.sources, staging.Part{Offset: t.from.Offset, Length: t.length})
+	} else {
+		it.sources = extend(it.sources, t.from.Offset, t.length)
+	}
 	it.targets = extend(it.targets, offsetOf(t.to), t.length)
 	it.length += t.length
 	if it.release == nil {

@@ -3,11 +3,9 @@ package staging
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/wire"
 )
 
@@ -36,9 +34,6 @@ type burst struct {
 
 func newBurst(m *device.Memory, q *device.Queue, arena uint64) (burst, error) {
 	kernel, err := m.NewBurster(q)
-	if errors.Is(err, errs.ErrNotSupported) { // a driver too old to load modules
-		err = nil
-	}
 	return burst{kernel: kernel, arena: arena, worth: launchCost, grace: minPatience}, err
 }
 
@@ -89,13 +84,26 @@ func (in *inbound) release(ctx context.Context) {
 		return
 	}
 	in.err = cmp.Or(in.err, b.kernel.Err())
-	if b.cost < b.worth || !b.kernel.Ready() || !in.offer(ctx) {
+	if b.cost < b.worth || !b.kernel.Ready() || in.burstIsInView() || !in.offer(ctx) {
 		for i := 0; i < len(b.runs) && in.err == nil; i++ {
 			in.putWords(ctx, in.own.Base, b.runs[i])
 		}
 	}
 	clear(b.runs)
 	b.runs, b.size, b.cost = b.runs[:0], 0, 0
+}
+
+// burstIsInView reports whether any of the words has been read ahead. The view could not tell which
+// of two puts to it a kernel lets win.
+func (in *inbound) burstIsInView() bool {
+	for i := 0; i < len(in.burst.runs) && in.view.open(); i++ {
+		for _, pair := range wire.Pairs(in.burst.runs[i]) {
+			if in.view.shows(in.own.Base+(pair[0]^wire.WordKey), 8) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // offer has the kernel store the words, after all that is queued, and reports whether it did.
@@ -113,9 +121,6 @@ func (in *inbound) offer(ctx context.Context) (stored bool) {
 	words := device.Burst{List: b.arena, Count: uint64(b.size / pairSize), Base: in.own.Base, Key: wire.WordKey}
 	if stored, in.err = b.kernel.Store(ctx, words, max(b.grace, min(b.cost, maxPatience))); !stored {
 		return false
-	}
-	for at := 0; at < len(list) && in.view.open(); at += pairSize {
-		in.view.patch(in.own.Base+(getWord(list[at:][:8])^wire.WordKey), list[at+wire.RecordSize:][:8])
 	}
 	// The batch ends, so that its jobs are acknowledged while the next builds up.
 	in.word, in.taken = noWord, arenaSize

@@ -62,6 +62,27 @@ func TestWordsOfManyJobsShareAKernel(t *testing.T) {
 	}
 }
 
+// Either of two puts to a word may win, but a fetch that follows them must see the one that did.
+func TestFetchAgreesWithABurst(t *testing.T) {
+	r := newRig(t, mode{}, 4096)
+	r.burst.worth, r.burst.grace = 0, time.Minute
+	job := r.job(0, func(p *wire.Packer) {
+		p.Record(wire.Add, 2048, 1) // reads ahead for the fetch
+		p.Value(64, 1, 8)
+		p.Value(64, 2, 8)
+		p.Record(wire.Fence, 0)
+		p.Value(3072, 3, 8)
+		p.Atomic(64, add64(0), true)
+	})
+	r.run(t, job)
+	if fetched, held := le.Uint64(job.Answer), le.Uint64(r.contents(t)[64:]); fetched != held {
+		t.Errorf("the fetch gave %d, and the word holds %d", fetched, held)
+	}
+	if r.gpu.Bursts.Load() == 0 {
+		t.Error("the word outside the view went without a kernel")
+	}
+}
+
 // obstacles are what can hold a kernel back on the stand-in.
 var obstacles = map[string]func(r *rig) sync.Locker{
 	"no SM":          func(r *rig) sync.Locker { return &r.gpu.SMs },

@@ -29,6 +29,7 @@ type Heap struct {
 	Mailbox    *ring.Mailbox    // may be nil
 	Window     *gdrcopy.Mapping // of the heap; may be nil
 	Shared     bool             // kernels apply atomics to every heap themselves, so ours are the GPU's too
+	NoKernel   bool             // none can be loaded, so bursts of words go by the queue; not with Shared
 }
 
 // inbound applies jobs. A small one that finds the queue idle may go through the window or the
@@ -77,7 +78,7 @@ func newInbound(m *device.Memory, own Heap, policy idle.Policy) (*inbound, error
 	}
 	if own.Shared { // no peer sends messages, so there are no bursts
 		in.list, err = newList(m)
-	} else {
+	} else if !own.NoKernel {
 		in.burst, err = newBurst(m, in.queue, pinned.Address)
 	}
 	return in, err

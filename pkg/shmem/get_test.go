@@ -243,6 +243,28 @@ func TestGPUBuffersAreSourcesAndDestinations(t *testing.T) {
 	})
 }
 
+// A driver lays short buffers end to end, and their puts share a piece.
+func TestGPUBuffersThatAdjoinArePutTogether(t *testing.T) {
+	const n, count = 4096, 64
+	eachTransport(t, withGPU(t, small()), func(t *testing.T, cfg Config) {
+		run(t, 2, cfg, func(pe *PE) {
+			a, data := must(Alloc[byte](t.Context(), pe, n*count, Device)), noise(1, n*count)
+			var buffers [count]*gpu.Buffer[byte]
+			for i := range buffers {
+				buffers[i] = must(gpu.Alloc[byte](must(pe.GPU()), n))
+				defer func() { check(buffers[i].Free()) }()
+				check(buffers[i].CopyIn(0, data[i*n:][:n]))
+			}
+			for i := 0; i < count && pe.Rank() == 0; i++ {
+				check(a.PutGPUNBI(1, i*n, buffers[i], 0, n))
+			}
+			if check(pe.Barrier(t.Context())); pe.Rank() == 1 {
+				expectEqual("the array", contents(a), data)
+			}
+		})
+	})
+}
+
 func TestGetThatGaveUpLeavesItsSliceAlone(t *testing.T) {
 	cfg, _ := withStandIn(t, small())
 	cfg, network := overReorder(cfg, hostile)

@@ -40,6 +40,7 @@ func TestGPUsThatCannotMapFallToTheNetwork(t *testing.T) {
 	for reason, gpus := range map[string]func(*standin.GPU){
 		"cannot map PE":   func(g *standin.GPU) { g.NoPeerAccess = true },
 		"have no atomics": func(g *standin.GPU) { g.NoNativeAtomics = true },
+		"PTX compiler":    func(g *standin.GPU) { g.NoJIT = true },
 	} {
 		t.Run(reason, func(t *testing.T) {
 			several := standin.Several(3)

@@ -35,6 +35,8 @@ type GPU struct {
 	Visible []*GPU
 	// NoPeerAccess and NoNativeAtomics hold for every link to or from this GPU.
 	NoPeerAccess, NoNativeAtomics, NoManaged bool
+	// NoJIT makes loading the library's own kernels fail, as where the driver cannot compile PTX.
+	NoJIT bool
 	// RDMA is set before the GPU is used. Landed counts the bytes that NICs wrote.
 	RDMA   RDMA
 	Landed atomic.Int64
@@ -120,6 +122,9 @@ func (g *GPU) AllocManaged(n uint64) ([]byte, uint64, error) {
 
 // LoadAtomics implements device.GPU.
 func (g *GPU) LoadAtomics() error {
+	if g.NoJIT {
+		return errors.New("load a module: the PTX compiler was not found")
+	}
 	g.atomics.Store(true)
 	return nil
 }
