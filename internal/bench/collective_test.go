@@ -97,7 +97,7 @@ func TestCollectiveBesideRival(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"size time us algbw busbw wrong", "0 0 0 2.50 us", "x barrier,0,0,0,2,1", `"time":`, `"algbw":0,"busbw":0,"wrong":0`,
+		"size time us algbw busbw wrong", "0 0 0 2.50 us", ") barrier,0,0,0,2,1", `"time":`, `"algbw":0,"busbw":0,"wrong":0`,
 	} {
 		if got := strings.Join(strings.Fields(table.String()), " ") + string(line); !strings.Contains(got, want) {
 			t.Errorf("%q is missing from %s", want, got)

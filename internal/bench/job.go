@@ -3,9 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,12 +21,8 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-const (
-	// spareHeap holds signal words and the padding between arrays.
-	spareHeap = 1 << 20
-	// settleTime is longer than an idle proxy keeps polling.
-	settleTime = 10 * time.Millisecond
-)
+// spareHeap holds signal words and the padding between arrays.
+const spareHeap = 1 << 20
 
 // member is one PE's part in a benchmark. PE i of the first half leads PE i of the second.
 type member struct {
@@ -278,170 +272,4 @@ func (m *member) note(format string, args ...any) (err error) {
 		_, err = fmt.Fprintf(m.notes, "left out of %s, %s\n", m.name, text)
 	}
 	return err
-}
-
-// agree takes the outcome of a step on each PE, and fails on all if it failed on any.
-func (m *member) agree(ctx context.Context, mine error) error {
-	var message []byte
-	switch {
-	case errors.Is(mine, errs.ErrNotSupported):
-		message = fmt.Append([]byte{1}, mine)
-	case mine != nil:
-		message = fmt.Append([]byte{0}, mine)
-	}
-	all, err := m.gather(ctx, tagExchange, message)
-	if mine != nil || err != nil {
-		return cmp.Or(mine, err)
-	}
-	for rank, part := range all {
-		if len(part) > 1 && part[1] == 1 {
-			return fmt.Errorf("%w on PE %d: %s", errs.ErrNotSupported, rank, part[2:])
-		} else if len(part) > 1 {
-			return fmt.Errorf("PE %d: %s", rank, part[2:])
-		}
-	}
-	return nil
-}
-
-func (m *member) barrier(ctx context.Context) error {
-	if m.pe != nil {
-		return m.pe.Barrier(ctx)
-	}
-	_, err := m.slowest(ctx, 0)
-	return err
-}
-
-// sendSeed is the seed of what this PE sends, and peerSeed that of what it should receive.
-func (m *member) sendSeed() uint64 { return m.seed(m.group.Rank()) + m.skew }
-func (m *member) peerSeed() uint64 { return m.seed(m.peer) }
-
-// phases are one PE's steps in a trial.
-type phases struct {
-	prepare func() error
-	timed   func() (time.Duration, error)
-	check   func() error
-}
-
-// leading is the timed step of a trial in which only the leader acts.
-func (m *member) leading(count int, act trial) func() (time.Duration, error) {
-	return func() (time.Duration, error) {
-		if m.follows {
-			return 0, nil
-		}
-		return act(count)
-	}
-}
-
-// together runs a trial on all pairs at once, and gives every PE the slowest leader's time.
-func (m *member) together(ctx context.Context, steps phases) (elapsed time.Duration, err error) {
-	unpin, err := m.pin()
-	if err != nil {
-		return 0, err
-	}
-	defer release(&err, unpin)
-	m.renew()
-	paired := m.peer >= 0
-	if paired {
-		if err := steps.prepare(); err != nil {
-			return 0, err
-		}
-	}
-	if err := m.barrier(ctx); err != nil {
-		return 0, err
-	}
-	if paired {
-		if elapsed, err = steps.timed(); errors.Is(err, errKernel) {
-			err = cmp.Or(m.pe.Quiet(ctx), err) // the PE knows the cause
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
-	if elapsed, err = m.slowest(ctx, elapsed); err != nil {
-		return 0, err
-	}
-	if paired {
-		if err := steps.check(); err != nil {
-			return 0, err
-		}
-	}
-	_, err = m.slowest(ctx, 0) // no figure counts until every PE has checked
-	return elapsed, err
-}
-
-// baseline makes a trial of a raw loop in C, which all pairs run at once while the proxies sleep.
-// It stores what the loop says that it timed in method.
-func (m *member) baseline(ctx context.Context, method *string, run func(count int) (fabric.Timing, error)) trial {
-	return m.meter.aside(func(count int) (elapsed time.Duration, err error) {
-		unpin, err := m.pin()
-		if err != nil {
-			return 0, err
-		}
-		defer release(&err, unpin)
-		time.Sleep(settleTime)
-		var timing fabric.Timing
-		if m.peer >= 0 {
-			if timing, err = run(count); err != nil {
-				return 0, err
-			}
-		}
-		if *method = "raw " + timing.Method; !strings.HasPrefix(m.row.Transport, "fabric:") {
-			*method += " on fabric:" + m.raw.Config.Provider
-		}
-		return m.slowest(ctx, timing.Elapsed)
-	})
-}
-
-// The first byte of a contribution to the group.
-const (
-	tagExchange = iota
-	tagTime
-)
-
-func (m *member) gather(ctx context.Context, tag byte, mine []byte) ([][]byte, error) {
-	ctx, cancel := m.bound(ctx)
-	defer cancel()
-	all, err := m.group.AllGather(ctx, append([]byte{tag}, mine...))
-	for rank, part := range all {
-		if len(part) == 0 || part[0] == tagTime && len(part) != 9 {
-			return nil, fmt.Errorf("%w: PE %d is not running this benchmark", errs.ErrMismatch, rank)
-		}
-	}
-	return all, err
-}
-
-func (m *member) exchange(ctx context.Context, mine []byte) ([]byte, error) {
-	all, err := m.gather(ctx, tagExchange, mine)
-	if err != nil {
-		return nil, err
-	}
-	return all[m.peer][1:], nil
-}
-
-// slowest waits, without polling, for every PE to call it, and returns the longest of the leaders'
-// times. Meanwhile it sits out the exchanges of the others.
-func (m *member) slowest(ctx context.Context, mine time.Duration) (time.Duration, error) {
-	if !m.leads {
-		mine = 0
-	}
-	return m.longest(ctx, mine)
-}
-
-// longest is slowest over all PEs.
-func (m *member) longest(ctx context.Context, mine time.Duration) (time.Duration, error) {
-	for {
-		all, err := m.gather(ctx, tagTime, binary.LittleEndian.AppendUint64(nil, uint64(mine)))
-		if err != nil {
-			return 0, err
-		}
-		longest, came := time.Duration(0), 0
-		for _, part := range all {
-			if part[0] == tagTime {
-				longest, came = max(longest, time.Duration(binary.LittleEndian.Uint64(part[1:]))), came+1
-			}
-		}
-		if came == len(all) {
-			return longest, nil
-		}
-	}
 }

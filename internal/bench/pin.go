@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -143,18 +142,4 @@ func pinTo(cpu int) (unpin func() error, err error) {
 		return nil, errors.Join(err, unpin())
 	}
 	return unpin, nil
-}
-
-// gatherJSON returns every rank's value.
-func gatherJSON[T any](ctx context.Context, m *member, mine T) ([]T, error) {
-	message, err := json.Marshal(mine)
-	if err != nil {
-		return nil, err
-	}
-	parts, err := m.gather(ctx, tagExchange, message)
-	all := make([]T, len(parts))
-	for i := 0; err == nil && i < len(all); i++ {
-		err = json.Unmarshal(parts[i][1:], &all[i])
-	}
-	return all, err
 }

@@ -45,7 +45,7 @@ func TestEverySetupHasItsBaseline(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
-		if text := notes.String(); strings.Count(text, "device memory needs GPUDirect") != 2 || !strings.Contains(text, "the GPU setting is none") {
+		if text := notes.String(); strings.Count(text, "device memory needs GPUDirect") != 2 || !strings.Contains(text, "WARPRAIL_GPU is none") {
 			t.Errorf("%s: want the reason once for each transport, got %q", name, text)
 		}
 	}
