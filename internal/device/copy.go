@@ -2,6 +2,7 @@ package device
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -16,8 +17,9 @@ type copier struct {
 	queue   *Queue
 	batches *Queue // has no stream until it is used
 	bounce  []byte
-	closed  bool
-	busy    bool // a cancelled copy may still be using the buffer
+	opening sync.Mutex // of that stream
+	closed  bool       // written with both the turn and opening
+	busy    *Queue     // where a cancelled copy may still be running
 }
 
 func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
@@ -40,12 +42,14 @@ func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
 // close waits for the copy in progress, and refuses later ones.
 func (c *copier) close() {
 	c.turn <- struct{}{}
+	c.opening.Lock()
 	c.closed = true
+	c.opening.Unlock()
 	<-c.turn
 }
 
-// each calls piece for successive parts of n bytes, with the buffer to itself.
-func (c *copier) each(ctx context.Context, n uint64, piece func(at uint64, bounce []byte) error) error {
+// each calls piece for successive parts of n bytes, with the buffer and q to itself.
+func (c *copier) each(ctx context.Context, n uint64, q *Queue, piece func(at uint64, bounce []byte) error) error {
 	select {
 	case c.turn <- struct{}{}:
 	case <-ctx.Done():
@@ -55,22 +59,24 @@ func (c *copier) each(ctx context.Context, n uint64, piece func(at uint64, bounc
 	if c.closed {
 		return errs.ErrClosed
 	}
-	var err error
-	if c.busy {
-		if err = c.queue.Wait(ctx); err == nil && c.batches.stream != nil {
-			err = c.batches.Wait(ctx)
+	if c.busy != nil {
+		if err := c.busy.Wait(ctx); err != nil {
+			return err
+		}
+		c.busy = nil
+	}
+	for at := uint64(0); at < n; at += bounceSize {
+		if err := piece(at, c.bounce[:min(n-at, bounceSize)]); err != nil {
+			c.busy = q
+			return err
 		}
 	}
-	for at := uint64(0); at < n && err == nil; at += bounceSize {
-		err = piece(at, c.bounce[:min(n-at, bounceSize)])
-	}
-	c.busy = err != nil
-	return err
+	return nil
 }
 
 // CopyIn copies src to the device, and waits for it.
 func (m *Memory) CopyIn(ctx context.Context, dst uint64, src []byte) error {
-	return m.copier.each(ctx, uint64(len(src)), func(at uint64, bounce []byte) error {
+	return m.copier.each(ctx, uint64(len(src)), m.copier.queue, func(at uint64, bounce []byte) error {
 		copy(bounce, src[at:])
 		m.copier.queue.CopyIn(dst+at, bounce)
 		return m.copier.queue.Wait(ctx)
@@ -79,7 +85,7 @@ func (m *Memory) CopyIn(ctx context.Context, dst uint64, src []byte) error {
 
 // CopyOut fills dst from the device.
 func (m *Memory) CopyOut(ctx context.Context, dst []byte, src uint64) error {
-	return m.copier.each(ctx, uint64(len(dst)), func(at uint64, bounce []byte) error {
+	return m.copier.each(ctx, uint64(len(dst)), m.copier.queue, func(at uint64, bounce []byte) error {
 		m.copier.queue.CopyOut(bounce, src+at)
 		err := m.copier.queue.Wait(ctx)
 		if err == nil {
@@ -91,7 +97,7 @@ func (m *Memory) CopyOut(ctx context.Context, dst []byte, src uint64) error {
 
 // Zero clears n bytes of device memory. It copies, since the driver's memset needs a free SM.
 func (m *Memory) Zero(ctx context.Context, dst, n uint64) error {
-	return m.copier.each(ctx, n, func(at uint64, bounce []byte) error {
+	return m.copier.each(ctx, n, m.copier.queue, func(at uint64, bounce []byte) error {
 		if at == 0 {
 			clear(bounce)
 		}

@@ -47,6 +47,8 @@ func OnGPU[T any](b *gpu.Buffer[T], index, n int) Span[T] {
 	return Span[T]{span{buffer: b, address: uint64(b.Addr()), length: b.Len(), index: index, n: n}}
 }
 
+func (s *span) onGPU() bool { return s.buffer != nil || s.array != nil && s.array.memory == Device }
+
 func (pe *PE) inHeap(memory Memory, offset uint64, n int) collective.Buffer {
 	if memory == Device {
 		return collective.Buffer{Device: pe.deviceHeap.Base + offset, Len: n, Symmetric: true, Heap: offset | ring.DeviceBit}

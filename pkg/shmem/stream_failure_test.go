@@ -225,3 +225,21 @@ func TestMessageMismatchLetsABarrierMeet(t *testing.T) {
 		}
 	})
 }
+
+// The driver makes no stream while the caller's next copy to pageable memory waits.
+func TestStreamCollectiveMakesNoStreamLate(t *testing.T) {
+	cfg, gpu := withStandIn(t, small())
+	cfg.Transport = "ipc"
+	run(t, 1, cfg, func(pe *PE) {
+		s := newTestStream(pe)
+		defer s.close()
+		a, flag := must(Alloc[uint64](t.Context(), pe, 2, Device)), must(Alloc[uint64](t.Context(), pe, 1, Host))
+		check(a.CopyIn(0, []uint64{7, 0}))
+		s.post(WaitValue(flag, 0, Equal, 1), OnTeam(pe.World(), AllGather(a.Span(1, 1), a.Span(0, 1))))
+		posted := gpu.Live()
+		check(flag.P(0, 0, 1))
+		s.synchronize()
+		expect(gpu.Live() == posted, "%d resources, after %d at the post", gpu.Live(), posted)
+		expectEqual("the array", contents(a), []uint64{7, 7})
+	})
+}
