@@ -11,17 +11,14 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/settings"
-	"github.com/warprail/warprail/internal/words"
 )
 
 // DefaultSlots is the size of a PE's ring.
 const DefaultSlots = 1 << 16
 
-// Batch is how many slots a consumer should take at a time, and lead how far ahead of it they are fetched.
-const (
-	Batch = 128
-	lead  = 256
-)
+// Batch is how many slots a consumer should take at a time. With more, loading the next would not
+// overlap with the work on these.
+const Batch = 64
 
 // firstTicket lies just under the wrap, so that every run crosses it.
 const firstTicket = math.MaxUint64 - 99
@@ -134,10 +131,6 @@ func (r *Ring) Peek(limit int) []Slot {
 	}
 	for n < len(slots) && atomic.LoadUint64(&slots[n].Header)&(1<<lapBit) == lap {
 		n++
-	}
-	if n == Batch && lead != 0 { // kernels are ahead, so later slots can travel while the caller works on these
-		later := r.slots[r.index(r.tail+lead):]
-		words.Prefetch(bytesOf(later[:min(n, len(later))]))
 	}
 	return slots[:n]
 }

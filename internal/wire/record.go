@@ -277,7 +277,15 @@ func Next(records []byte, heap uint64) (r Record, rest []byte, err error) {
 // pairs of the offset ^ WordKey and the value. They are the commonest records, and need no Next.
 func Words(records []byte, heap uint64) [][2]uint64 {
 	pairs := Pairs(records)
-	for i := range pairs {
+	i := 0
+	for ; i+4 <= len(pairs); i += 4 {
+		line := (*[4][2]uint64)(pairs[i:])
+		a, b, c, d := line[0][0]^WordKey, line[1][0]^WordKey, line[2][0]^WordKey, line[3][0]^WordKey
+		if (a|b|c|d)%8 != 0 || max(a, b, c, d) >= heap&^7 {
+			break
+		}
+	}
+	for ; i < len(pairs); i++ {
 		if offset := pairs[i][0] ^ WordKey; offset%8 != 0 || offset >= heap&^7 {
 			return pairs[:i]
 		}

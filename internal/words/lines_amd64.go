@@ -6,8 +6,3 @@ import "unsafe"
 //
 //go:noescape
 func lines(dst, src unsafe.Pointer, n uintptr)
-
-// Prefetch starts bringing b into the cache.
-//
-//go:noescape
-func Prefetch(b []byte)

@@ -28,15 +28,3 @@ vectors:
 	DECQ  CX
 	JNZ   vectors
 	RET
-
-// func Prefetch(b []byte)
-TEXT ·Prefetch(SB), NOSPLIT, $0-24
-	MOVQ b_base+0(FP), SI
-	MOVQ b_len+8(FP), CX
-
-next:
-	PREFETCHT1 (SI)
-	ADDQ       $64, SI
-	SUBQ       $64, CX
-	JGT        next
-	RET

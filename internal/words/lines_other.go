@@ -10,6 +10,3 @@ func lines(dst, src unsafe.Pointer, n uintptr) {
 		to[i] = word
 	}
 }
-
-// Prefetch starts bringing b into the cache, where that can be asked for.
-func Prefetch([]byte) {}
