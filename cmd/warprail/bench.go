@@ -105,7 +105,7 @@ the slowest pair's.`,
 	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation, such as 8,4K,1M; up to 1G")
 	flags.StringVar(&o.Pattern, "pattern", "", "targets of rate and atomic: scattered or contiguous (default scattered in host memory, else contiguous)")
 	flags.StringVar(&o.Grids, "grids", "", "kernel shapes, such as 8x256,fullx512,full; full is a block on each SM, of 1024 threads unless given")
-	flags.StringVar(&o.Test, "test", "", "these tests of the benchmark, such as round-trip; put also has blocking and beside-host, and pingpong under-gc and beside-host")
+	flags.StringVar(&o.Test, "test", "", "these tests of the benchmark, such as round-trip; put also has blocking and beside-host, and pingpong under-gc, under-long-gc and beside-host")
 	flags.StringVar(&o.Buffers, "buffers", "", "operands of allreduce and alltoall: heap, private for ordinary memory, or both (default heap)")
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))

@@ -33,7 +33,7 @@ var benchmarks = []benchmark{
 	{"queue", []int{8}, true, "8x256,32x256,full", nil, func(int) int { return maxCommands }, runQueue},
 	{"put", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", []string{testBandwidth, testBlocking, testBesideHost}, fitting, runPut},
 	{"rate", []int{8}, true, "full", nil, func(int) int { return rateWords }, runRate},
-	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", []string{testRoundTrip, testUnderGC, testBesideHost}, fitting, runPingpong},
+	{"pingpong", []int{8, 4 << 10, 64 << 10}, false, "", []string{testRoundTrip, testUnderGC, testUnderLongGC, testBesideHost}, fitting, runPingpong},
 	{"write", transferSizes, false, "", []string{testRoundTrip, testBandwidth}, fitting, runTransfers},
 	{"sendrecv", transferSizes, false, "", []string{testRoundTrip, testBandwidth}, fitting, runTransfers},
 	{"get", []int{4 << 10, 1 << 20, 16 << 20}, false, "16x256", []string{testRoundTrip, testBandwidth}, fitting8, runGet},

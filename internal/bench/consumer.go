@@ -60,22 +60,36 @@ func beside(ctx context.Context, consume func(context.Context) error, produce fu
 	return elapsed, err
 }
 
-// tally checks stores, of which the ith puts word(seed, 8*i) at address 8*i, in any order.
+// factor turns a store's header into its payload. It is twice an odd number, so that the lap mark
+// drops out and no other bit does. kernels.cu has a copy.
+func factor(seed uint64) uint64 { return word(seed, 0)<<2 | 2 }
+
+// tally checks stores, of which the ith goes to address 8*i, in any order.
 // A payload fits only one header, so one comparison covers the operation, the PE and the address.
-// The payloads' sum then shows that each came once, at no cost in memory traffic.
-type tally struct{ seed, wrong, sum uint64 }
+// A checksum then shows that each came once, at no cost in memory traffic.
+type tally struct{ factor, wrong, sum uint64 }
 
 func (t *tally) add(slots []ring.Slot) {
-	seed, wrong, sum := t.seed-storeHeader, t.wrong, t.sum
-	for ; len(slots) >= 4; slots = slots[4:] { // the check must cost less than the ring that it measures
-		a, b, c, d := slots[0].Value, slots[1].Value, slots[2].Value, slots[3].Value
-		wrong |= a ^ word(seed, slots[0].Header&^lapMark) | (b ^ word(seed, slots[1].Header&^lapMark))
-		wrong |= c ^ word(seed, slots[2].Header&^lapMark) | (d ^ word(seed, slots[3].Header&^lapMark))
-		sum += a + b + c + d
+	factor, wrong, sum := t.factor, t.wrong, t.sum
+	for ; len(slots) >= 8; slots = slots[8:] { // the check must cost less than the ring that it measures
+		s := (*[8]ring.Slot)(slots)
+		one := func(i int) {
+			want := s[i].Header * factor
+			sum ^= want
+			wrong |= want ^ s[i].Value
+		}
+		one(0)
+		one(1)
+		one(2)
+		one(3)
+		one(4)
+		one(5)
+		one(6)
+		one(7)
 	}
 	for _, s := range slots {
-		wrong |= s.Value ^ word(seed, s.Header&^lapMark)
-		sum += s.Value
+		wrong |= s.Header*factor ^ s.Value
+		sum ^= s.Value
 	}
 	t.wrong, t.sum = wrong, sum
 }
@@ -86,7 +100,7 @@ func (t *tally) check(count int) error {
 	}
 	var sum uint64
 	for i := range uint64(count) {
-		sum += word(t.seed, 8*i)
+		sum ^= (storeHeader + 8*i) * t.factor
 	}
 	if sum != t.sum {
 		return fmt.Errorf("%w: a command came twice, or not at all", errCorrupt)
@@ -96,7 +110,7 @@ func (t *tally) check(count int) error {
 
 // drain takes count stores and answers the quiet that follows them.
 func drain(ctx context.Context, q queue, seed uint64, count int) error {
-	t := tally{seed: seed}
+	t := tally{factor: factor(seed)}
 	for left, spin := count, (spinner{}); left > 0; {
 		slots := q.Peek(min(left, ring.Batch))
 		if len(slots) == 0 {

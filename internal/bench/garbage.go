@@ -15,26 +15,39 @@ type litter struct {
 	data []byte
 }
 
+// liveChains is how much each maker keeps alive in a test, in chains of 18 KiB. Go stops every
+// goroutine twice in a collection, so the shorter those are, the more round trips are held up.
+var liveChains = map[string]int{testUnderGC: 256, testUnderLongGC: 4096}
+
+func newChain() (chain *litter) {
+	for range 64 {
+		chain = &litter{chain, make([]byte, 256)}
+	}
+	return chain
+}
+
 // makeGarbage keeps Go's collector busy from up to four goroutines, whatever GOGC says. stop ends
 // them, and returns how many collections there were.
-func makeGarbage() (stop func() int) {
-	var makers sync.WaitGroup
+func makeGarbage(chains int) (stop func() int) {
+	var makers, filling sync.WaitGroup
 	var stopped atomic.Bool
 	for maker := range min(max(idle.Cores()/4, 1), 4) {
+		filling.Add(1)
 		makers.Go(func() {
-			live := make([]*litter, 256)
+			live := make([]*litter, chains)
+			for i := range live {
+				live[i] = newChain()
+			}
+			filling.Done()
 			for round := 0; !stopped.Load(); round++ {
-				var chain *litter
-				for range 64 {
-					chain = &litter{chain, make([]byte, 256)}
-				}
-				if live[round%len(live)] = chain; maker == 0 && round%len(live) == 0 {
+				if live[round%chains] = newChain(); maker == 0 && round%256 == 0 {
 					runtime.GC()
 				}
 			}
 		})
 	}
-	runtime.GC() // meanwhile they get going
+	filling.Wait()
+	runtime.GC()
 	before := collections()
 	return func() int {
 		during := collections() - before

@@ -97,7 +97,6 @@ func (m *member) barrier(ctx context.Context) error {
 	return err
 }
 
-
 // gatherJSON returns every rank's value.
 func gatherJSON[T any](ctx context.Context, m *member, mine T) ([]T, error) {
 	message, err := json.Marshal(mine)

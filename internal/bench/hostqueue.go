@@ -102,7 +102,7 @@ func (r *modelRing) flood(ctx context.Context, seed uint64, count int) error {
 func stores(batch []ring.Slot, seed uint64, first int) []ring.Slot {
 	for i := range batch {
 		at := 8 * uint64(first+i)
-		batch[i] = ring.Slot{Header: storeHeader + at, Value: word(seed, at)}
+		batch[i] = ring.Slot{Header: storeHeader + at, Value: (storeHeader + at) * factor(seed)}
 	}
 	return batch
 }
@@ -134,7 +134,7 @@ func hostQueue(ctx context.Context, p *plan, row Row) error {
 }
 
 func channelDrain(slots int, seed uint64, count int) (time.Duration, error) {
-	batches, t := make(chan [warp]ring.Slot, slots/warp), tally{seed: seed}
+	batches, t := make(chan [warp]ring.Slot, slots/warp), tally{factor: factor(seed)}
 	start := time.Now()
 	go func() {
 		var batch [warp]ring.Slot

@@ -69,10 +69,11 @@ __device__ __forceinline__ Status ask(const warprail::Ring& ring, u64 payload) {
 extern "C" __global__ void __launch_bounds__(1024, 1)
     ring_drain(Outcome* out, u64 seed, u64 count, Context ctx) {
   u64* heap = reinterpret_cast<u64*>(ctx.host_heap.base);
+  const u64 header = 8ull << 56 | 1ull << 40, factor = word(seed, 0) << 2 | 2;  // as in consumer.go
   Status status = WARPRAIL_OK;
   start(out);
   for (u64 i = thread_index(); i < count && status == WARPRAIL_OK; i += thread_count()) {
-    status = shmem_p(ctx, heap + i, word(seed, 8 * i), 1);
+    status = shmem_p(ctx, heap + i, (header + 8 * i) * factor, 1);
   }
   if (last_to_finish(out, status)) stop(out, ask(ctx.ring, word(seed, 0)));
 }

@@ -28,7 +28,7 @@ func TestTallyFindsAnyFault(t *testing.T) {
 		seed, n := rapid.Uint64().Draw(t, "seed"), rapid.IntRange(2, 100).Draw(t, "n")
 		slots := rapid.Permutation(stores(make([]ring.Slot, n), seed, 0)).Draw(t, "order")
 		check := func() error {
-			sum := tally{seed: seed}
+			sum := tally{factor: factor(seed)}
 			sum.add(slots[:n/2])
 			sum.add(slots[n/2:])
 			return sum.check(n)

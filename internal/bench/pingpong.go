@@ -24,6 +24,7 @@ type rally struct {
 	byHost        bool  // the host plays, although there are kernels
 	// collections counts those of each run, while garbage is made; nil makes none.
 	collections *[]int
+	chains      int // that its makers keep alive
 }
 
 func newRally(ctx context.Context, m *member, box int) (r *rally, err error) {
@@ -69,7 +70,7 @@ func (r *rally) against(ctx context.Context, test string, size int) error {
 	ours, other, name := *r, *r, "the host's round trip"
 	other.laps, other.byHost = nil, test == testBesideHost
 	var collections []int
-	if test == testUnderGC {
+	if ours.chains = liveChains[test]; ours.chains > 0 {
 		ours.collections, name = &collections, "the same without garbage"
 	}
 	r.begin(test, size)
@@ -147,7 +148,7 @@ func (r *rally) rounds(ctx context.Context, size int) trial {
 			},
 			timed: func() (time.Duration, error) {
 				if r.collections != nil && (r.env.Launched || r.group.Rank() == 0) { // once in a process
-					stop := makeGarbage()
+					stop := makeGarbage(r.chains)
 					defer func() { *r.collections = append(*r.collections, stop()) }()
 				}
 				switch {

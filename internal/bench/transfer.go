@@ -23,9 +23,10 @@ const (
 
 // Tests of put and pingpong that run only if --test names them.
 const (
-	testBlocking   = "blocking"
-	testBesideHost = "beside-host"
-	testUnderGC    = "under-gc"
+	testBlocking    = "blocking"
+	testBesideHost  = "beside-host"
+	testUnderGC     = "under-gc"
+	testUnderLongGC = "under-long-gc"
 )
 
 // contest is our link and its baseline's, each with the arena that it has registered.
