@@ -209,6 +209,6 @@ func (m *member) round(all []*moeref.Batch, apart bool) {
 
 func expect(err, kind error, text string) {
 	if !errors.Is(err, kind) || !strings.Contains(err.Error(), text) {
-		check(fmt.Errorf("got the error %q, and want %q with %q", fmt.Sprint(err), kind, text))
+		check(fmt.Errorf("got the error %q, and want %q with %q", fmt.Sprint(err), fmt.Sprint(kind), text))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/warprail/warprail/internal/backend"
@@ -85,9 +84,11 @@ func (l *List) postSteps(to trigger.Stream, key any, s scope, steps func(scope) 
 	if err := pe.engine.Trouble(); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(l.entries, func(e entry) bool { return e.call != nil && (e.call.dst.onGPU() || e.call.src.onGPU()) }) {
-		if err := pe.memory.PrepareBatch(); err != nil {
-			return err
+	for i := range l.entries {
+		if c := l.entries[i].call; c != nil && (c.dst.onGPU() || c.src.onGPU()) {
+			if err := pe.memory.PrepareBatch(); err != nil {
+				return err
+			}
 		}
 	}
 	state.making.Do(func() {
