@@ -25,6 +25,11 @@ type Collective struct {
 	recv, send []int
 }
 
+// mayCopyOnGPU includes the call that reads a peer's source in whichever heap it lies.
+func (c *Collective) mayCopyOnGPU() bool {
+	return c.dst.onGPU() || c.src.onGPU() || c.moves && c.kind == collective.AllToAllV
+}
+
 var kindNames = [...]string{
 	collective.Broadcast: "broadcast", collective.Reduce: "reduce", collective.AllReduce: "all-reduce",
 	collective.ReduceScatter: "reduce-scatter", collective.AllGather: "all-gather", collective.AllGatherV: "all-gather with counts",

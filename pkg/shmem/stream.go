@@ -85,7 +85,7 @@ func (l *List) postSteps(to trigger.Stream, key any, s scope, steps func(scope) 
 		return err
 	}
 	for i := range l.entries {
-		if c := l.entries[i].call; c != nil && (c.dst.onGPU() || c.src.onGPU()) {
+		if c := l.entries[i].call; c != nil && c.mayCopyOnGPU() {
 			if err := pe.memory.PrepareBatch(); err != nil {
 				return err
 			}
