@@ -93,13 +93,21 @@ func (e *Engine) Acknowledge() error {
 		return err
 	}
 	var unmapped []int
+	lost := -1
 	for _, p := range e.known {
-		if p.near != nil && p.gone != nil && !p.outside && e.kernels.ring != nil {
-			unmapped = append(unmapped, p.rank)
+		if p.gone != nil && !p.outside && e.kernels.ring != nil {
+			if lost = p.rank; p.near != nil {
+				unmapped = append(unmapped, p.rank)
+			}
 		}
 	}
 	err := e.acknowledge()
 	e.mu.Unlock()
+	if lost >= 0 {
+		if failed := e.kernels.ring.NoteLoss(context.Background(), e.cfg.Memory, lost); failed != nil {
+			err = errors.Join(err, failed)
+		}
+	}
 	for _, rank := range unmapped {
 		err = errors.Join(err, e.kernels.ring.ForgetPeer(context.Background(), e.cfg.Memory, rank))
 	}

@@ -58,6 +58,11 @@ func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, who
 	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.reach)), reach)
 }
 
+// NoteLoss tells later kernels of a lost PE, since the alarm does not once it is acknowledged.
+func (r *Ring) NoteLoss(ctx context.Context, m *device.Memory, rank int) error {
+	return copyWords(ctx, m, r.context.device+uint64(unsafe.Offsetof(C.warprail_device_state{}.lost)), uint64(rank)+1)
+}
+
 // ForgetPeer has later kernels take a mapped PE for one that is not, so that the proxy refuses their calls.
 // Their quiets must then ask the proxy, so the detours never count as settled again.
 func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error {

@@ -36,7 +36,6 @@ type Exchange struct {
 	pe        *shmem.PE
 	dev       *gpu.Device
 	cfg       Config
-	mapped    []byte
 	program   program
 	handle    handle
 	complaint *shmem.Array[uint64]
@@ -74,10 +73,9 @@ func (x *Exchange) prepare() (mine card, err error) {
 	name := fnv.New64a()
 	_, _ = fmt.Fprint(name, x.pe.Node().Translate(0, x.pe.World()), " ", x.dev.Info().PCI) // a hash takes everything
 	mine.GPU, mine.SMs = name.Sum64(), min(x.dev.Info().SMs, maxBlocks)
-	if x.mapped, err = mappedPeers(x.pe); err != nil {
+	if mine.Networked, err = isNetworked(x.pe); err != nil {
 		return mine, err
 	}
-	mine.Networked = slices.Contains(x.mapped, 0)
 	x.program, err = load(x.dev)
 	return mine, err
 }
@@ -161,10 +159,7 @@ func (x *Exchange) allocate(ctx context.Context, l layout) error {
 	x.Outputs = array[shmem.BFloat16](a, l.rows*x.cfg.Hidden, shmem.Device, &h.outputs)
 	x.complaint = array[uint64](a, 1, shmem.Host, &h.complaint)
 	var workspace uint64
-	if bytes := array[byte](a, l.workspace, shmem.Device, &workspace); a.err == nil {
-		// The barrier keeps other PEs' kernels from waiting ahead of the copy.
-		a.err = cmp.Or(bytes.CopyIn(int(h.wasMapped), x.mapped), x.pe.Barrier(ctx))
-	}
+	array[byte](a, l.workspace, shmem.Device, &workspace)
 	for _, place := range h.inWorkspace() {
 		*place += workspace
 	}

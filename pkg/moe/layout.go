@@ -16,7 +16,7 @@ const (
 type handle struct {
 	_                                                 structs.HostLayout
 	tokens, scales, sources, counts, offsets, outputs uint64
-	state, complaint, steps, flags, wasMapped         uint64
+	state, complaint, steps, flags                    uint64
 	plans, slots, bases, returns                      uint64
 	staged, outbox, inbox, returning, returned        uint64
 	parcelBytes, returningBytes                       uint64
@@ -53,7 +53,7 @@ func newLayout(c Config, pes int, networked bool) layout {
 	h.parcelBytes, h.returningBytes, h.networked = uint64(parcel), uint64(returning), int32(network)
 
 	sizes := [...]int{
-		16, 8 * maxBlocks, 2 * 8 * pes, pes,
+		16, 8 * maxBlocks, 2 * 8 * pes,
 		2 * 4 * (2 + c.Experts + routes), 4 * routes, 4 * c.Experts, network * 4 * l.rows,
 		c.MaxTokens * row, pes * parcel, network * pes * parcel, network * pes * returning, network * routes * 2 * c.Hidden,
 	}
@@ -65,25 +65,20 @@ func newLayout(c Config, pes int, networked bool) layout {
 	return l
 }
 
-func (h *handle) inWorkspace() [13]*uint64 {
+func (h *handle) inWorkspace() [12]*uint64 {
 	return [...]*uint64{
-		&h.state, &h.steps, &h.flags, &h.wasMapped,
+		&h.state, &h.steps, &h.flags,
 		&h.plans, &h.slots, &h.bases, &h.returns,
 		&h.staged, &h.outbox, &h.inbox, &h.returning, &h.returned,
 	}
 }
 
-// mappedPeers has a 1 for this PE, and for each that its kernels reach by load and store.
-func mappedPeers(pe *shmem.PE) ([]byte, error) {
-	mapped := make([]byte, pe.Size())
-	for rank := range mapped {
-		route, err := pe.Route(rank, shmem.Device)
-		if err != nil {
-			return nil, err
-		}
-		if rank == pe.Rank() || route.Path == "mapped" {
-			mapped[rank] = 1
+// isNetworked reports whether this PE reaches any other through its proxy.
+func isNetworked(pe *shmem.PE) (bool, error) {
+	for rank := range pe.Size() {
+		if route, err := pe.Route(rank, shmem.Device); err != nil || rank != pe.Rank() && route.Path != "mapped" {
+			return true, err
 		}
 	}
-	return mapped, nil
+	return false, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/warprail/warprail/internal/moeref"
 	"github.com/warprail/warprail/pkg/shmem"
@@ -17,6 +18,16 @@ import (
 func TestExchangeOfMixedPeersNamesALostOne(t *testing.T) { inProcesses(t, "fabric:tcp", mixedPE) }
 
 func TestExchangeEndsOnceALossIsAcknowledged(t *testing.T) { inProcesses(t, "auto", acknowledgingPE) }
+
+func TestExchangeEndsOnceANetworkPeersLossIsAcknowledged(t *testing.T) {
+	inProcesses(t, "fabric:tcp", func(m *member) {
+		if check(m.pe.Barrier(ctx)); m.pe.Rank() < 2 {
+			check(m.DispatchSend(m.stream, m.tokens, m.experts, m.layer.MaxTokens))
+			check(m.Wait(ctx, m.stream))
+		}
+		receiveAfterALoss(m)
+	})
+}
 
 // inProcesses runs three PEs, of which the last has that transport and exits with status 7.
 func inProcesses(t *testing.T, last string, body func(m *member)) {
@@ -58,7 +69,12 @@ func inProcesses(t *testing.T, last string, body func(m *member)) {
 func acknowledgingPE(m *member) {
 	check(m.DispatchSend(m.stream, m.tokens, m.experts, m.layer.MaxTokens))
 	check(m.Wait(ctx, m.stream))
+	receiveAfterALoss(m)
+}
+
+func receiveAfterALoss(m *member) {
 	if check(m.pe.Barrier(ctx)); m.pe.Rank() == 2 {
+		time.Sleep(time.Second) // so that the others leave that barrier
 		os.Exit(7)
 	}
 	expect(m.pe.Barrier(ctx), shmem.ErrPeerLost, "PE 2")

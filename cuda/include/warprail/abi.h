@@ -249,7 +249,8 @@ typedef struct warprail_device_state {
   warprail_u64 roll_call;  /* a copy of the host's */
   warprail_u64 roll_count; /* the waits that have answered it */
   warprail_u64 mismatch;   /* the latest epoch in which a collective's members disagreed */
-  warprail_u64 pad4[9];
+  warprail_u64 lost;       /* 1 + a PE whose loss has been acknowledged, or 0 */
+  warprail_u64 pad4[8];
   warprail_u64 mail_lock;
   warprail_u64 mail_state; /* the host's, between listeners */
   warprail_u64 pad5[14];

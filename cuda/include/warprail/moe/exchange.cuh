@@ -55,12 +55,11 @@ struct Exchange {
   detail::u64* complaint;  // in host memory
   detail::u64* steps;      // for each block, the halves that it has begun
   detail::u64* flags;      // the round of each PE's latest dispatch, and then of its latest combine
-  unsigned char* was_mapped;            // for each PE, when the exchange was made
-  int* plans;                           // two; see Plan
-  int* slots;                           // for each route, the slot that it fills in a parcel, or -1
-  int* bases;                           // the first row of each local expert and source
-  int* returns;                         // each row's place among those that go back to its source
-  unsigned char* staged;                // each token as it travels: its values, and then its scales
+  int* plans;              // two; see Plan
+  int* slots;              // for each route, the slot that it fills in a parcel, or -1
+  int* bases;              // the first row of each local expert and source
+  int* returns;            // each row's place among those that go back to its source
+  unsigned char* staged;   // each token as it travels: its values, and then its scales
   unsigned char *outbox, *inbox;        // a parcel for each PE, and with a network one from each
   unsigned char *returning, *returned;  // with a network, the outputs for each PE, and from all
   detail::u64 parcel_bytes, returning_bytes;

@@ -33,14 +33,10 @@ class Half {
       return;
     }
     const u64 step = x.steps[blockIdx.x];
-    bool stops = *static_cast<volatile unsigned*>(&x.state->broken) != 0;
-    for (int pe = threadIdx.x; pe < x.ctx.n_pes; pe += kThreads) {
-      if (WARPRAIL_RARELY(x.was_mapped[pe] && !mapped(x, pe))) {  // its loss has been acknowledged
-        stops = true;
-        interrupt(WARPRAIL_PEER_LOST, pe);
-      }
-    }
-    if (any_thread(stops)) {
+    const u64 lost = *static_cast<volatile u64*>(&x.ctx.ring.device->lost);  // no alarm says so now
+    const unsigned broken = *static_cast<volatile unsigned*>(&x.state->broken);
+    if (WARPRAIL_RARELY(lost != 0) && threadIdx.x == 0) interrupt(WARPRAIL_PEER_LOST, lost - 1);
+    if (any_thread(lost != 0 || broken != 0)) {
       status_ = settle(true);
     } else if (step % kPhases != phase) {
       status_ = refuse(kBadOrder, phase, step % kPhases);
