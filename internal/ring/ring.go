@@ -16,9 +16,8 @@ import (
 // DefaultSlots is the size of a PE's ring.
 const DefaultSlots = 1 << 16
 
-// Batch is how many slots a consumer should take at a time. With more, loading the next would not
-// overlap with the work on these.
-const Batch = 64
+// Batch is how many slots a consumer should take at a time.
+const Batch = 128
 
 // firstTicket lies just under the wrap, so that every run crosses it.
 const firstTicket = math.MaxUint64 - 99

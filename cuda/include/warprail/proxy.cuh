@@ -30,7 +30,7 @@ using Address = warprail_u64;
 
 namespace detail {
 
-constexpr u64 kLimitLead = 2048;
+constexpr u64 kLimitLead = 3072;
 
 /// Packs a command. A PE too large for its field becomes one that the proxy refuses.
 WARPRAIL_INLINE Command command(unsigned op, int pe, Address address, u64 value) {
