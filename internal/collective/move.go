@@ -45,6 +45,8 @@ func (b *Buffer) Address() uint64 {
 // mover holds the copies that are under way.
 type mover struct {
 	fetches [2]proxy.Fetches
+	batch   int         // the one that reads go into
+	asked   int         // its bytes
 	copies  [][2]Buffer // for the GPU to make after the fetches: to, and from
 	landed  int         // bytes of the first landing that those take from
 }
@@ -102,7 +104,7 @@ func (t *Team) pull(dst Buffer, member int, address uint64) {
 		return
 	}
 	if dst.Device == 0 || dst.Symmetric {
-		t.fetch(0, dst, member, address)
+		t.read(dst, member, address)
 		return
 	}
 	// The engine's copy to the caller's GPU buffer could outlive an interrupted call.
@@ -111,9 +113,23 @@ func (t *Team) pull(dst Buffer, member int, address uint64) {
 			t.settle()
 		}
 		stop := t.landing(0).part(t.landed, dst.Len-at)
-		t.fetch(0, stop, member, address+uint64(at))
+		t.read(stop, member, address+uint64(at))
 		t.move(dst.part(at, stop.Len), stop)
 		at, t.landed = at+stop.Len, t.landed+stop.Len
+	}
+}
+
+// read fetches by two batches in turn, of up to a stride each.
+func (t *Team) read(dst Buffer, member int, address uint64) {
+	stride := t.Engine.Stride()
+	for at := 0; at < dst.Len && t.err == nil; {
+		if t.asked == stride {
+			t.batch, t.asked = 1-t.batch, 0
+			t.collect(t.batch)
+		}
+		part := dst.part(at, stride-t.asked)
+		t.fetch(t.batch, part, member, address+uint64(at))
+		at, t.asked = at+part.Len, t.asked+part.Len
 	}
 }
 
@@ -135,7 +151,8 @@ func (t *Team) collect(batch int) {
 
 // settle completes the moves and pulls.
 func (t *Team) settle() {
-	if t.collect(0); len(t.copies) > 0 && t.err == nil {
+	t.collect(1 - t.batch)
+	if t.collect(t.batch); len(t.copies) > 0 && t.err == nil {
 		t.copied(t.Memory.Batch(context.Background(), func(q *device.Queue) {
 			for _, c := range t.copies {
 				switch dst, src := c[0], c[1]; {
@@ -149,11 +166,11 @@ func (t *Team) settle() {
 			}
 		}))
 	}
-	t.copies, t.landed = t.copies[:0], 0
+	t.copies, t.landed, t.asked = t.copies[:0], 0, 0
 }
 
 func (t *Team) abandon() {
-	t.copies, t.landed = t.copies[:0], 0
+	t.copies, t.landed, t.asked = t.copies[:0], 0, 0
 	for i := range t.fetches {
 		t.Engine.Abandon(&t.fetches[i])
 	}

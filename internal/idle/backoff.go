@@ -16,6 +16,7 @@ func Now() time.Duration { return time.Since(start) }
 // Policy says how long after its last work a poller keeps a core.
 type Policy struct {
 	Spin  time.Duration // until then it does not even yield
+	Share time.Duration // if set, it yields to the system from then on, which unlike Go wakes no thread for it
 	Awake time.Duration // until then it does not sleep
 	// Pinned is for a goroutine that is locked to its thread, which Go takes two context switches to
 	// reschedule. It yields only to the system.
@@ -56,6 +57,8 @@ func (b *Backoff) Pause() bool {
 	}
 	if now-b.since >= b.Spin {
 		b.Yield()
+	} else if b.Share != 0 && now-b.since >= b.Share {
+		Policy{Pinned: true}.Yield()
 	}
 	return true
 }

@@ -20,9 +20,10 @@ const (
 // pace is how this PE shares the host's cores.
 type pace struct {
 	idle.Policy
-	collective  idle.Policy   // for collective calls, during which a GPU's workers have little to do
-	roomy       bool          // every proxy can spin beside its caller
-	spare       int           // cores for each PE beyond those
+	collective  idle.Policy // for collective calls, during which a GPU's workers have little to do
+	roomy       bool        // every proxy can spin beside its caller
+	spare       int         // cores for each PE beyond those
+	stride      int
 	nudge       bool          // targets must be kept awake while writes flow
 	longestPark time.Duration // how long a word that a kernel has stored may go unseen
 }
@@ -35,8 +36,11 @@ func (e *Engine) choosePace(neighbours int) pace {
 	// Many PEs also need cores for the system's work on their traffic, or callers end up sharing one.
 	p := pace{Policy: idle.For(pollers), collective: idle.For(neighbours), roomy: pollers+neighbours+neighbours/4 <= idle.Cores()}
 	p.spare = (idle.Cores() - pollers - neighbours) / neighbours
-	if !e.whole() { // a member that shares the core would hold up all for as long as this one spins
-		p.collective.Spin /= 8
+	if p.stride = math.MaxInt; !e.whole() {
+		p.collective.Share = 5 * time.Microsecond // a member on this core holds up all until it runs
+		if p.collective.Spin != 0 && e.cfg.Endpoint.Info().OnCPU() {
+			p.stride = 512 << 10
+		}
 	}
 	if p.longestPark = 50 * time.Millisecond; e.door != nil && e.cfg.Memory.HasGPU() {
 		p.longestPark = 2 * time.Millisecond
@@ -47,6 +51,10 @@ func (e *Engine) choosePace(neighbours int) pace {
 	p.nudge = !e.whole() && e.cfg.Endpoint.Info().Software && e.watchFabric().FD < 0
 	return p
 }
+
+// Stride is half the most bytes that a collective should be reading at once. Where the CPU moves
+// them, more would only fall out of its caches.
+func (e *Engine) Stride() int { return e.pace.stride }
 
 func (e *Engine) watchFabric() transport.Idle {
 	if idler, ok := e.cfg.Endpoint.(transport.Idler); ok {

@@ -1,6 +1,7 @@
 package shmem
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/warprail/warprail/internal/collective"
 	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/transport/reorder"
 	"github.com/warprail/warprail/pkg/gpu"
 )
@@ -270,6 +272,32 @@ func TestCollectivesMatchASerialReference(t *testing.T) {
 	t.Run("long", func(t *testing.T) {
 		cfg, _ := withStandIn(t, small())
 		eachTransport(t, cfg, func(t *testing.T, cfg Config) { runTrials(t, cfg, 3, 1, 300_000, (*PE).World) })
+	})
+}
+
+func TestCollectivesReadBlocksOfManyStrides(t *testing.T) {
+	if idle.Cores() < 2 {
+		t.Skip("members that share a core read without a stride")
+	}
+	run(t, 2, overFabric(t, small(), "fabric:tcp"), func(pe *PE) {
+		stride := pe.engine.Stride()
+		expect(stride <= 1<<20, "the stride is %d", stride)
+		ctx, me, n := t.Context(), pe.Rank(), 3*stride+5
+		var sent [2][]byte
+		for rank := range sent {
+			sent[rank] = make([]byte, 2*n)
+			must(rand.NewChaCha8([32]byte{byte(rank)}).Read(sent[rank]))
+		}
+		want := slices.Concat(sent[0][me*n:][:n], sent[1][me*n:][:n])
+
+		src, dst := must(Alloc[byte](ctx, pe, 2*n, Host)), must(Alloc[byte](ctx, pe, 2*n, Host))
+		check(src.CopyIn(0, sent[me]))
+		check(pe.World().Do(ctx, AllToAll(dst.Span(0, 2*n), src.Span(0, 2*n))))
+		expect(bytes.Equal(dst.Local(), want), "an all-to-all between heaps is wrong")
+
+		got := make([]byte, 2*n)
+		check(pe.World().Do(ctx, AllToAll(Slice(got), Slice(sent[me]))))
+		expect(bytes.Equal(got, want), "an all-to-all between slices is wrong")
 	})
 }
 
