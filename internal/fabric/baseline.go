@@ -247,12 +247,13 @@ func (b *bench) close() error {
 func (b *bench) meet() error { return b.check(C.wr_bench_meet(b.c, cBool(b.Initiator))) }
 
 func (b *bench) check(rc C.int) error {
+	deadline, _ := b.ctx.Deadline() // the other side may hang up at it before the context's timer has run
 	switch {
 	case rc == 0:
 		return nil
 	case rc == C.WR_CORRUPT:
 		return errors.New("the data that arrived is wrong")
-	case rc == -C.FI_ETIMEDOUT || errors.Is(b.ctx.Err(), context.DeadlineExceeded):
+	case rc == -C.FI_ETIMEDOUT || time.Until(deadline) <= 0:
 		return fmt.Errorf("%w waiting for the other side", errs.ErrTimeout)
 	}
 	return cmp.Or(b.ctx.Err(), error(&Error{Op: "transfer", Code: int(-rc)}))
