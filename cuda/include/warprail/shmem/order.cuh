@@ -27,7 +27,7 @@ WARPRAIL_INLINE Standing fence_and_look(const Ring& ring) {
   const warprail_slot begun = load_slot(reinterpret_cast<const warprail_slot*>(&all->detours));
   const warprail_slot alarm =
       load_slot(reinterpret_cast<const warprail_slot*>(&ring.device->alarm));
-  const u64 claim = load(&ring.device->claim), how = load(&all->reach);
+  const u64 claim = load(&ring.device->claim), how = reach(ring);
   fence();
   // The assembler would move the first use of these values, and so the wait for them, ahead of the
   // fence. It cannot once they depend on the clock, whose top bit is 0.
