@@ -1,5 +1,3 @@
-// Package install_test builds the examples, outside the checkout, against a tree that was installed
-// and then moved.
 package install_test
 
 import (

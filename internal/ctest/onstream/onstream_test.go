@@ -1,4 +1,3 @@
-// Package onstream tests NVSHMEM's ways to start, and its calls on a stream.
 package onstream
 
 import (
