@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -115,7 +116,7 @@ func FuzzMessage(f *testing.F) {
 					t.Fatalf("a part of %+v passes a heap of %d", r, heap)
 				}
 			}
-			if r.Kind != Vote && r.Kind != Pull && r.Kind != Parts && r.Offset+uint64(len(r.Body)) > heap {
+			if !slices.Contains([]Kind{Vote, Answer, Lent, Pull, Parts}, r.Kind) && r.Offset+uint64(len(r.Body)) > heap {
 				t.Fatalf("%+v passes a heap of %d", r, heap)
 			}
 			rest = after
