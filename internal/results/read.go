@@ -67,6 +67,9 @@ func read(name string, r io.Reader) (File, error) {
 	if err != nil {
 		return File{}, fmt.Errorf("%s: %w", name, err)
 	}
+	if !bytes.Contains(data, []byte("\n")) { // some spreadsheets end lines with CR alone
+		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	}
 	parse := parseCSV
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
 		parse = parseJSON

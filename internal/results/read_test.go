@@ -92,6 +92,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		}
 		for name, variant := range map[string]string{
 			"as written": text, "BOM": "\ufeff" + text, "UTF-16": wide, "no last newline": strings.TrimSpace(text),
+			"CR":   strings.ReplaceAll(text, "\n", "\r"),
 			"CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "blank lines": "\n" + strings.ReplaceAll(text, "\n", "\n \n\n"),
 		} {
 			if got := mustRead(t, variant); !reflect.DeepEqual(got, want) {
