@@ -38,6 +38,9 @@ func (e *Engine) choosePace(neighbours int) pace {
 	p.spare = (idle.Cores() - pollers - neighbours) / neighbours
 	if p.stride = math.MaxInt; !e.whole() {
 		p.collective.Share = 5 * time.Microsecond // a member on this core holds up all until it runs
+		if !p.roomy {
+			p.Share = p.collective.Share
+		}
 		if p.collective.Spin != 0 && e.cfg.Endpoint.Info().OnCPU() {
 			p.stride = 512 << 10
 		}
