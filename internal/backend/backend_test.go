@@ -69,6 +69,10 @@ func TestProbeAgreesWithOpen(t *testing.T) {
 		switch {
 		case err != nil:
 			t.Error(err)
+		case spec.Backend == IPC:
+			if !status.Available {
+				t.Errorf("no ipc: %s", status.Reason)
+			}
 		case status.Available:
 			if status.Reason != "" || status.Provider == "" || len(status.Devices) == 0 || status.MaxSend == 0 {
 				t.Errorf("incomplete: %s", text)

@@ -40,8 +40,8 @@ func Probe() []Status {
 
 func (s *Status) probe(spec Spec) (err error) {
 	switch spec.Backend {
-	case IPC:
-		return errIPC
+	case IPC: // it needs no library and no device
+		return nil
 	case Fabric:
 		if s.Libfabric, err = fabric.Version(); err != nil {
 			return err

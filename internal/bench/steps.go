@@ -119,7 +119,7 @@ func (s *suite) survey(ctx context.Context) (lacking, error) {
 		mine["nvrtc"] = err.Error()
 	}
 	for _, status := range backend.Probe() {
-		if !status.Available && status.Transport != backend.IPC {
+		if !status.Available {
 			mine[status.Transport] = status.Reason
 		}
 	}

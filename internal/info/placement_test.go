@@ -92,7 +92,7 @@ func TestGPUDirectOnAGPU(t *testing.T) {
 	for _, g := range r.GPUs {
 		for _, status := range r.Transports {
 			i := slices.IndexFunc(g.Paths, func(p Path) bool { return p.Transport == status.Transport })
-			if status.Available && (i < 0 || (g.Paths[i].GPUDirect == "") == (g.Paths[i].GPUDirectReason == "")) {
+			if status.Available && status.Transport != backend.IPC && (i < 0 || (g.Paths[i].GPUDirect == "") == (g.Paths[i].GPUDirectReason == "")) {
 				t.Errorf("GPU %d should have a method or a reason for %s: %+v", g.Ordinal, status.Transport, g.Paths)
 			} else if status.Available && status.Transport == "fabric:tcp" && !strings.Contains(g.Paths[i].GPUDirectReason, "RDMA NIC") {
 				t.Errorf("GPU %d: the probe of TCP stopped short: %+v", g.Ordinal, g.Paths[i])

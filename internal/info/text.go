@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/topology"
 )
 
@@ -26,6 +27,8 @@ func (r Report) String() string {
 		switch {
 		case !t.Available:
 			p.line(t.Transport, "unavailable: %s", t.Reason)
+		case t.Transport == backend.IPC:
+			p.line(t.Transport, "loads and stores, between the PEs of this host")
 		case t.Libfabric != "":
 			p.line(t.Transport, "provider %s of libfabric %s, on %s", t.Provider, t.Libfabric, strings.Join(t.Devices, ", "))
 		default:
