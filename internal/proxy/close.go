@@ -111,9 +111,11 @@ func (e *Engine) part() {
 	}, none)
 }
 
-// parted starts saying goodbye to p, and reports whether that is over.
+// parted starts saying goodbye to p, and reports whether that is over. A peer that was never
+// contacted gets none: it is owed no acknowledgement, and libfabric's rxm can crash if it makes a
+// connection while another peer closes.
 func (e *Engine) parted(p *peer) bool {
-	if p.rank == e.cfg.Rank {
+	if p.rank == e.cfg.Rank || !p.contacted && p.farewell == 0 {
 		return true
 	}
 	answering := p.owes() || p.lanes[answerLane].head != nil // a goodbye could overtake that

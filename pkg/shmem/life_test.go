@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/reorder"
 )
 
@@ -81,6 +82,51 @@ func TestCloseLeavesNothingBehind(t *testing.T) {
 		if maps := string(must(os.ReadFile("/proc/self/maps"))); strings.Contains(maps, "/dev/shm/") {
 			t.Errorf("%s: a shared-memory file is still mapped", name)
 		}
+	}
+}
+
+// watchedPosts reports the peer of every operation that needs a connection.
+type watchedPosts struct {
+	transport.Endpoint
+	to func(peer int)
+}
+
+func (w watchedPosts) Post(ops []transport.Op) (int, error) {
+	for _, op := range ops {
+		if op.Kind != transport.Recv {
+			w.to(int(op.Peer))
+		}
+	}
+	return w.Endpoint.Post(ops)
+}
+
+func TestCloseMakesNoConnection(t *testing.T) {
+	const pes = 5
+	cfg, _ := overReorder(small(), reorder.Options{})
+	var mu sync.Mutex
+	links, open := map[[2]int]bool{}, cfg.rig.endpoint
+	cfg.rig.endpoint = func(rank int) transport.Endpoint {
+		return watchedPosts{open(rank), func(peer int) {
+			mu.Lock()
+			defer mu.Unlock()
+			if peer != rank {
+				links[[2]int{min(rank, peer), max(rank, peer)}] = true
+			}
+		}}
+	}
+	count := sync.OnceValue(func() int {
+		mu.Lock()
+		defer mu.Unlock()
+		return len(links)
+	})
+	met := kernelMeeting(pes)
+	run(t, pes, cfg, func(pe *PE) {
+		check(pe.Barrier(t.Context()))
+		met()
+		count()
+	})
+	if before := count(); before == pes*(pes-1)/2 || len(links) != before {
+		t.Errorf("closing took the connections from %d to %d; want no more, and some pair unconnected", before, len(links))
 	}
 }
 
