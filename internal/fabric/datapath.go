@@ -164,6 +164,11 @@ func (e *endpoint) prepare(op *transport.Op, w *C.struct_wr_op) (bool, error) {
 		if p.abandoned { // the provider would try to connect for ever, and on verbs block while it does
 			return false, fmt.Errorf("%w: peer %d was abandoned", errs.ErrPeerLost, op.Peer)
 		}
+		// A post that connects also handles other peers' disconnections, and rxm crashes on one
+		// that leaves a message unread. So it reads them first.
+		if p.untried {
+			C.wr_poll(e.handle(), 0)
+		}
 		w.peer = p.address
 	}
 	index, ok := e.takeSlot(op)
@@ -271,6 +276,8 @@ func (e *endpoint) complete(entry *C.struct_fi_cq_data_entry, out *transport.Com
 	*out = transport.Completion{Kind: s.kind, ID: s.id}
 	if s.kind == transport.Recv {
 		out.Length = uint64(entry.len)
+	} else {
+		e.peers[s.peer].untried = false
 	}
 	return 1
 }

@@ -59,6 +59,7 @@ type peer struct {
 	closed    *atomic.Uint32 // set by the peer itself; nil if the provider notices on its own
 	file      string         // on shm
 	abandoned bool           // and its grace is over
+	untried   bool           // on verbs, until an operation to it has succeeded
 	trace     trace
 }
 
@@ -182,7 +183,7 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	if err != nil {
 		return 0, fmt.Errorf("connect: %w", err)
 	}
-	var p peer
+	p := peer{untried: e.offers.provider.name == "verbs"}
 	if e.shm != nil {
 		p.file = shmFile(name)
 		if name, p.closed, err = e.linkShm(name); err != nil {

@@ -36,6 +36,7 @@ var suite = []struct {
 	{"Close", 2, testClose},
 	{"CloseInFlight", 2, testCloseInFlight},
 	{"ClosedPeer", 3, testClosedPeer},
+	{"LastWords", 3, testLastWords},
 }
 
 // testTransfer moves every size between odd offsets, and checks the bytes around them too.
