@@ -261,9 +261,12 @@ func testIdle(r *rig) {
 				}
 				return
 			}
-			if !sleeper.Sleep(idle.Watch{Fabric: n.Idle()}, limit) {
-				r.Error("nothing ended the sleep")
-				return
+			// A signal can cut a sleep short.
+			for watch, start := (idle.Watch{Fabric: n.Idle()}), time.Now(); !sleeper.Sleep(watch, limit); {
+				if time.Since(start) >= limit {
+					r.Error("nothing ended the sleep")
+					return
+				}
 			}
 		}
 	}

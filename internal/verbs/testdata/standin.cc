@@ -206,9 +206,9 @@ int Execute(Pair* p, Request& r) {
   return ud && chance() % 4 == 0 ? kLater : IBV_WC_SUCCESS;  // it will arrive again
 }
 
-void Advance(Pair* p) {
+void Advance(Pair* p, int tries) {
   const bool rc = p->qp_base.qp_type == IBV_QPT_RC;
-  for (int n = chance() % 24; n > 0 && !p->sends.empty(); n--) {
+  for (; tries > 0 && !p->sends.empty(); tries--) {
     auto r = p->sends.begin() + (rc ? 0 : chance() % p->sends.size());
     const int status = Execute(p, *r);
     if (status == kLater) continue;
@@ -228,13 +228,16 @@ void Advance(Pair* p) {
 
 int PollCq(ibv_cq* cq, int most, ibv_wc* out) {
   LOCK;
-  for (auto& [number, p] : pairs) Advance(p);
+  for (auto& [number, p] : pairs) Advance(p, chance() % 24);
   auto& entries = static_cast<Queue*>(cq)->entries;
   int n = 0;
   for (; n < most && !entries.empty(); entries.pop_front()) {
     out[n++] = entries.front().wc;
     if (entries.front().frees)
       pairs.at(entries.front().wc.qp_num)->occupied -= entries.front().frees;
+  }
+  if (n == 0 && static_cast<Queue*>(cq)->armed) {  // the caller may sleep now, and a NIC works on
+    for (auto& [number, p] : pairs) Advance(p, p->sends.size());
   }
   return n;
 }
