@@ -143,6 +143,10 @@ func withNVRTC(t *testing.T, name, source, arch string) {
 				program.Options = append(program.Options, "--include-path="+dir)
 			}
 		}
+		// Optimizing takes five sixths of the time, so the tests' own kernels get it only on a GPU.
+		if strings.Contains(name, "/testdata/") && lib.Major >= 13 {
+			program.Options = append(program.Options, "--Ofast-compile=max")
+		}
 		_, log, err := lib.Compile(program)
 		if err != nil {
 			t.Fatal(err)
