@@ -48,6 +48,10 @@ conda_install() {
 # shellcheck disable=SC2034
 strict_cflags='-O2 -Wall -Wextra -Werror -Wno-unused-parameter'
 
+# The Go compiler's flags for code that runs briefly or never.
+# shellcheck disable=SC2034
+unoptimized='-N -l -dwarf=false'
+
 # aside COMMAND... starts work that only computes, on whatever CPU time the caller leaves unused.
 # It may be starved for minutes, so it must have no short time limit. Call it once, and then rejoin,
 # which prints its output and returns its status.
