@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/bootstrap"
@@ -50,13 +49,6 @@ var self *process
 var background = context.Background()
 
 func setState(state int32) { atomic.StoreInt32((*int32)(&C.wr.state), state) }
-
-func (p *process) bound() (context.Context, context.CancelFunc) {
-	if p.env.Timeout <= 0 {
-		return context.WithCancel(background)
-	}
-	return context.WithTimeout(background, p.env.Timeout)
-}
 
 //export goMakeID
 func goMakeID(to unsafe.Pointer) C.int {
@@ -174,11 +166,9 @@ func (p *process) open() error {
 	if err != nil {
 		return err
 	}
-	var globals C.wr_range
-	if !p.nvshmem {
-		globals = C.wr_find_globals()
-	}
-	if p.PE, err = inside.Open(background, inside.Options{Config: cfg, Group: p.group, Started: p.started, More: uint64(globals.size)}); err != nil {
+	cfg.Timeout = p.waitLimit()
+	globals := p.findGlobals()
+	if p.PE, err = inside.Open(background, inside.Options{Config: cfg, Group: p.group, Started: p.started, More: globals.size()}); err != nil {
 		return err
 	}
 	p.pe = p.Public.(*shmem.PE)
@@ -200,32 +190,6 @@ func (p *process) open() error {
 	setState(C.WARPRAIL_OPEN)
 	atomic.StoreUint32((*uint32)(&C.wr.reach), uint32(p.pe.Size()))
 	return nil
-}
-
-func errno(what string, failure C.int) error {
-	if failure == 0 {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", what, syscall.Errno(failure))
-}
-
-// shareGlobals makes them the first allocation, which lies at the start of the heap.
-func (p *process) shareGlobals(globals C.wr_range) error {
-	if globals.size == 0 {
-		return nil
-	}
-	if _, err := shmem.Alloc[byte](background, p.pe, int(globals.size), shmem.Host); err != nil {
-		return err
-	}
-	fd, offset, err := p.Self.HeapFile()
-	if err != nil {
-		return err
-	}
-	if err := errno("make the globals symmetric", C.wr_share_globals(C.int(fd), C.int64_t(offset))); err != nil {
-		return err
-	}
-	C.wr.globals = globals
-	return p.pe.Barrier(background)
 }
 
 //export goClose
