@@ -74,7 +74,8 @@ static bool meet(const wr_team* team, const uint64_t* claim) {
 }
 
 static int gather(const char* call, int number, bool quiet) {
-  if (wr_has_departed()) return 0;
+  // An exit handler cannot know that the PE has left. After finalize, a barrier is an error.
+  if (wr.departed && wr_is_exiting()) return 0;
   const wr_team* team = wr_find_team(call, number);
   if (team == NULL) return WARPRAIL_OUT_OF_RANGE;
   const bool votes = can_meet(team, quiet);

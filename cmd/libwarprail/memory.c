@@ -48,15 +48,17 @@ void* warprail_alloc(const char* call, int memory, size_t count, size_t size, si
 }
 
 void warprail_free(const char* call, void* pointer) {
-  if (pointer != NULL && !wr.departed) (void)WR_GO(call, goFree((uintptr_t)pointer));
+  if (pointer != NULL && !wr_job_is_over()) (void)WR_GO(call, goFree((uintptr_t)pointer));
 }
 
 void* warprail_realloc(const char* call, void* pointer, size_t bytes) {
   if (pointer == NULL) return warprail_alloc(call, WARPRAIL_HOST_MEMORY, bytes, 1, 0);
+  if (bytes == 0) {
+    warprail_free(call, pointer);
+    return NULL;
+  }
   uintptr_t result = 0;
-  (void)WR_GO(call, bytes == 0 ? goFree((uintptr_t)pointer)
-                               : goRealloc((uintptr_t)pointer, bytes, &result));
-  return (void*)result;
+  return WR_GO(call, goRealloc((uintptr_t)pointer, bytes, &result)) == 0 ? (void*)result : NULL;
 }
 
 int warprail_memory_of(const char* call, const void* pointer) {
@@ -88,5 +90,5 @@ int warprail_register(const char* call, void* pointer, size_t bytes) {
 }
 
 int warprail_unregister(const char* call, void* pointer) {
-  return SOFTLY(call, goUnregister((uintptr_t)pointer));
+  return wr_job_is_over() ? 0 : SOFTLY(call, goUnregister((uintptr_t)pointer));
 }

@@ -117,10 +117,21 @@ static inline uint64_t wr_host_offset(const void* pointer, size_t bytes) {
   return wr_holds(wr.globals, at, bytes) ? at - wr.globals.base : WR_NOWHERE;
 }
 
-// Whether this thread is exiting, and has made the job's last barrier. An exit handler's further
-// barriers, quiets and fences then have nothing to do.
+// Whether the last finalize has left a job, and no init has followed. The rank and size outlive it.
+static inline bool wr_is_finalized(void) {
+  return WR_LOAD(&wr.state) == WARPRAIL_UNJOINED && wr.size != 0;
+}
+
+// Whether the PE's job is over, by finalize or by exit. That releases all that the program held, so
+// a call that frees something, as a destructor makes, has nothing to do.
+static inline bool wr_job_is_over(void) { return wr.departed || wr_is_finalized(); }
+
+// Whether this thread is exiting, and has made the job's last barrier.
 bool wr_is_exiting(void);
-static inline bool wr_has_departed(void) { return wr.departed && wr_is_exiting(); }
+// Whether the job's last barrier lies behind this thread, so that no operation is left to complete.
+static inline bool wr_has_departed(void) {
+  return wr.departed ? wr_is_exiting() : wr_is_finalized();
+}
 
 // Opens the PE, and gives the address of a symmetric range on a PE as the proxy takes it. Or else
 // it fails the call, and gives WR_NOWHERE.
