@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "shmem_handles.h"
+#include "state.h"
 
 // A handle is serial * MAX_CONTEXTS + its index, with serials from 1 up.
 enum { MAX_CONTEXTS = 4096 };
@@ -100,7 +101,7 @@ int shmem_team_create_ctx(shmem_team_t team, long options, shmem_ctx_t* ctx) {
 }
 
 void shmem_ctx_destroy(shmem_ctx_t ctx) {
-  if (ctx == SHMEM_CTX_INVALID) return;
+  if (ctx == SHMEM_CTX_INVALID || wr_job_is_over()) return;
   if (ctx == SHMEM_CTX_DEFAULT) {
     warprail_fail(__func__, WARPRAIL_OUT_OF_RANGE, "the default context cannot be destroyed");
     return;
@@ -127,7 +128,8 @@ int shmem_ctx_get_team(shmem_ctx_t ctx, shmem_team_t* team) {
 
 // Ordering SHMEM_CTX_INVALID does nothing.
 static bool needs_order(const char* call, shmem_ctx_t ctx) {
-  return ctx == SHMEM_CTX_DEFAULT || (ctx != SHMEM_CTX_INVALID && find(call, ctx) != NULL);
+  if (ctx == SHMEM_CTX_DEFAULT) return true;
+  return ctx != SHMEM_CTX_INVALID && !wr_is_finalized() && find(call, ctx) != NULL;
 }
 
 void shmem_ctx_fence(shmem_ctx_t ctx) {

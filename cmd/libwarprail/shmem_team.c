@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 
 #include "shmem_handles.h"
+#include "state.h"
 
 // A handle is serial << NUMBER_BITS | the core's number + 1. Predefined teams have serial 0.
 enum { NUMBER_BITS = 8 };
@@ -94,6 +95,7 @@ int shmem_team_split_2d(shmem_team_t parent_team, int xrange,
 }
 
 void shmem_team_destroy(shmem_team_t team) {
+  if (wr_job_is_over()) return;
   int number;
   if (!openshmem_find_team(__func__, team, &number) || number == WARPRAIL_NO_TEAM) return;
   if (number < WARPRAIL_FIRST_SPLIT) {

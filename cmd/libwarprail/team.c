@@ -15,14 +15,14 @@ wr_team* wr_find_team(const char* call, int team) {
 static bool only_joined(void) { return !wr.forked && warprail_state() == WARPRAIL_JOINED; }
 
 int warprail_team_rank(const char* call, int team) {
-  if (team == WARPRAIL_WORLD && (only_joined() || wr.departed)) return wr.rank;
+  if (team == WARPRAIL_WORLD && (only_joined() || wr_job_is_over())) return wr.rank;
   if (team == WARPRAIL_NODE && only_joined()) return wr.local_rank;
   const wr_team* t = team == WARPRAIL_NO_TEAM ? NULL : wr_find_team(call, team);
   return t == NULL ? -1 : t->rank;
 }
 
 int warprail_team_size(const char* call, int team) {
-  if (team == WARPRAIL_WORLD && (only_joined() || wr.departed)) return wr.size;
+  if (team == WARPRAIL_WORLD && (only_joined() || wr_job_is_over())) return wr.size;
   if (team == WARPRAIL_NODE && only_joined()) return wr.local_size;
   const wr_team* t = team == WARPRAIL_NO_TEAM ? NULL : wr_find_team(call, team);
   return t == NULL ? -1 : t->size;
@@ -63,7 +63,7 @@ int warprail_split_2d(const char* call, int parent, int width, int* row, int* co
 }
 
 void warprail_team_destroy(const char* call, int team) {
-  if (team == WARPRAIL_NO_TEAM || wr.departed || wr_find_team(call, team) == NULL) return;
+  if (team == WARPRAIL_NO_TEAM || wr_job_is_over() || wr_find_team(call, team) == NULL) return;
   if (team < WARPRAIL_FIRST_SPLIT) {
     return warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "a predefined team cannot be destroyed");
   }
