@@ -61,19 +61,29 @@ static bool accepts(const warprail_condition* c, size_t i, uint64_t* seen) {
   }
 }
 
-// So that a word which stays true does not hide the others from a caller that asks for any.
-static size_t next_first;
+// Counts the searches for any word that have found one. Threads may lose each other's counts.
+static uint64_t any_found;
+
+// Picks the word at which a search for any begins, so that one which stays true does not hide the
+// others. It is pseudo-random: calls on other arrays or conditions can fall into step with a
+// cursor.
+static size_t random_start(size_t count) {
+  const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+  uint64_t bits = WR_LOAD(&any_found);
+  for (int round = 0; round < 3; round++) bits = (bits ^ bits >> 32) * golden_ratio;
+  return (size_t)((unsigned __int128)bits * count >> 64);
+}
 
 size_t wr_look(const warprail_condition* c, bool* met, uint64_t* seen) {
   size_t found = 0, included = 0, i = 0;
-  if (c->which == WARPRAIL_ANY && c->count > 1) i = WR_LOAD(&next_first) % c->count;
+  if (c->which == WARPRAIL_ANY && c->count > 1) i = random_start(c->count);
   for (size_t n = 0; n < c->count; n++, i = i + 1 == c->count ? 0 : i + 1) {
     if (c->skip != NULL && c->skip[i] != 0) continue;
     included++;
     if (!accepts(c, i, seen)) {
       if (c->which == WARPRAIL_ALL) return *met = false;
     } else if (c->which == WARPRAIL_ANY) {
-      __atomic_store_n(&next_first, i + 1, __ATOMIC_RELAXED);
+      __atomic_store_n(&any_found, WR_LOAD(&any_found) + 1, __ATOMIC_RELAXED);
       return *met = true, i;
     } else if (c->which == WARPRAIL_SOME) {
       c->indices[found++] = i;
@@ -97,6 +107,7 @@ uint64_t wr_aim_condition(const char* call, const warprail_condition* c) {
   return address;
 }
 
+// After a failure it gives what a test does that has found nothing.
 static size_t await(const char* call, const warprail_condition* c, bool once, uint64_t* seen) {
   size_t result = c->which == WARPRAIL_ANY ? SIZE_MAX : 0;
   const size_t failed = result;
@@ -112,11 +123,8 @@ static size_t await(const char* call, const warprail_condition* c, bool once, ui
     if (once && WR_LOAD(wr.troubled) == 0) return result;
     if (once || !wr_pause(&patience)) break;
   }
-  if (WR_GO(call, goWait((warprail_condition*)c, on_device, once, &result, seen)) == 0) {
-    return result;
-  }
-  *seen = 0;
-  return failed;
+  const int code = WR_GO(call, goWait((warprail_condition*)c, on_device, once, &result, seen));
+  return code == 0 ? result : failed;
 }
 
 size_t warprail_wait(const char* call, const warprail_condition* condition) {
@@ -129,11 +137,25 @@ size_t warprail_test(const char* call, const warprail_condition* condition) {
   return await(call, condition, true, &seen);
 }
 
+// Gives a signal's value that does not meet the comparison, if there is one.
+static uint64_t unmet_value(int cmp, uint64_t value) {
+  switch (cmp) {
+    case WARPRAIL_EQ:
+      return value == 0 ? UINT64_MAX : 0;
+    case WARPRAIL_NE:
+      return value;
+    case WARPRAIL_LT:
+    case WARPRAIL_LE:
+      return UINT64_MAX;
+    default:
+      return 0;
+  }
+}
+
 uint64_t warprail_signal_wait(const char* call, const uint64_t* word, int cmp, uint64_t value) {
   const warprail_condition c = {.words = word, .count = 1, .size = 8, .cmp = cmp, .values = &value};
   uint64_t seen = 0;
-  await(call, &c, false, &seen);
-  return seen;
+  return await(call, &c, false, &seen) != 0 ? seen : unmet_value(cmp, value);
 }
 
 uint64_t warprail_signal_fetch(const char* call, const uint64_t* word) {
