@@ -286,10 +286,14 @@ static uint64_t atomic(const char* call, const void* word, int kind, uint64_t op
     return old;
   }
   const uint64_t remote = wr_aim_words(call, word, 1, size, pe);
-  if (remote == WR_NOWHERE) return 0;
-  (void)WR_GO(call, goAtomic(pe, remote, kind, operand, comparand, fetches ? &old : NULL));
+  // The comparand would say that a compare-swap has succeeded.
+  const bool compares = (kind & ~WARPRAIL_ATOMIC_WIDE) == WARPRAIL_ATOMIC_COMPARE_SWAP;
+  const uint64_t failed = compares ? ~comparand : 0;
+  if (remote == WR_NOWHERE) return failed;
+  const int code =
+      WR_GO(call, goAtomic(pe, remote, kind, operand, comparand, fetches ? &old : NULL));
   if (!fetches) note_issued();
-  return old;
+  return code == 0 ? old : failed;
 }
 
 void warprail_update(const char* call, void* word, int kind, uint64_t operand, int pe) {

@@ -1,0 +1,65 @@
+// Under an error handler, no call that fails returns what means success.
+#include "check.h"
+
+static int failures;
+
+static void count(int code, const char* message, void* arg) {
+  (void)code, (void)message, (void)arg;
+  failures++;
+}
+
+// The call in the condition fails, and the condition holds.
+#define FAILS_WITH(...) (failures = 0, CHECK(__VA_ARGS__), CHECK(failures == 1))
+
+// The words are 7, which meets none of these conditions.
+static void waits(uint64_t* words) {
+  size_t at[2];
+  FAILS_WITH(shmem_uint64_wait_until_any(words, 2, NULL, SHMEM_CMP_EQ, 0) == SIZE_MAX);
+  FAILS_WITH(shmem_uint64_wait_until_some(words, 2, at, NULL, SHMEM_CMP_EQ, 0) == 0);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_EQ, 0) != 0);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_EQ, UINT64_MAX) != UINT64_MAX);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_NE, 7) == 7);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_LT, 7) >= 7);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_LE, 6) > 6);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_GT, 7) <= 7);
+  FAILS_WITH(shmem_signal_wait_until(words, SHMEM_CMP_GE, 8) < 8);
+}
+
+// The words are 7, which would meet these conditions.
+static void tests(uint64_t* words) {
+  size_t at[2];
+  FAILS_WITH(!shmem_uint64_test(words, SHMEM_CMP_EQ, 7));
+  FAILS_WITH(!shmem_uint64_test_all(words, 2, NULL, SHMEM_CMP_EQ, 7));
+  FAILS_WITH(shmem_uint64_test_any(words, 2, NULL, SHMEM_CMP_EQ, 7) == SIZE_MAX);
+  FAILS_WITH(shmem_uint64_test_some(words, 2, at, NULL, SHMEM_CMP_EQ, 7) == 0);
+  FAILS_WITH(shmem_test_lock((long*)words) != 0);
+}
+
+static void compare_swaps(shmem_ctx_t ctx, uint64_t* word, int pe) {
+  for (int expected = -1; expected <= 1; expected++) {
+    int old = expected;
+    FAILS_WITH(shmem_ctx_long_atomic_compare_swap(ctx, (long*)word, expected, 5, pe) != expected);
+    FAILS_WITH(shmem_ctx_int_atomic_compare_swap(ctx, (int*)word, expected, 5, pe) != expected);
+    FAILS_WITH((shmem_ctx_int_atomic_compare_swap_nbi(ctx, &old, (int*)word, expected, 5, pe),
+                old != expected));
+  }
+}
+
+int main(void) {
+  static uint64_t symmetric[2] = {7, 7};
+  uint64_t on_stack[2] = {7, 7};
+  shmemx_set_error_handler(count, NULL);
+  shmem_init();
+  waits(symmetric);  // each times out
+  waits(on_stack);
+  tests(on_stack);
+  compare_swaps(SHMEM_CTX_DEFAULT, on_stack, 0);
+  compare_swaps(SHMEM_CTX_DEFAULT, symmetric, 1);
+  compare_swaps(SHMEM_CTX_INVALID, symmetric, 0);
+  shmem_finalize();
+  waits(symmetric);
+  tests(symmetric);
+  compare_swaps(SHMEM_CTX_DEFAULT, symmetric, 0);
+  puts("passed");
+  return 0;
+}
