@@ -62,6 +62,7 @@ const (
 // Card is what the other PEs need to reach this one.
 type Card struct {
 	Address              []byte
+	Cookie               uint64 `json:",omitzero"` // heads every message to this PE
 	Keys                 [regionCount]cardKey
 	MaxSend, MaxTransfer uint64
 	Flush                bool `json:",omitzero"` // writes to the device region must be followed by a flush
@@ -82,6 +83,7 @@ type Engine struct {
 	door      *ipc.Door                  // this PE's; nil if it maps nothing
 	reachable []atomic.Pointer[ipc.Peer] // the mapped PEs that are not gone
 	parts     transport.PartWriter       // the endpoint, if it is one
+	gate      gate
 	limits    limits
 	pace      pace
 
@@ -135,9 +137,10 @@ type Engine struct {
 
 // route is how the fabric reaches one PE.
 type route struct {
-	peer  transport.Peer
-	keys  [regionCount]transport.Key
-	flush bool
+	peer   transport.Peer
+	cookie uint64
+	keys   [regionCount]transport.Key
+	flush  bool
 }
 
 // direct reports whether the PE's NIC reaches its device heap.
@@ -158,6 +161,7 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	e = &Engine{
 		cfg:         cfg,
 		heapSize:    [2]uint64{uint64(len(cfg.HostHeap.Bytes)), cfg.DeviceHeap.Size},
+		gate:        newGate(),
 		peers:       make([]*peer, cfg.Size),
 		completions: make([]transport.Completion, 64),
 	}
@@ -195,7 +199,7 @@ func (e *Engine) Card() Card {
 		return Card{}
 	}
 	info := e.cfg.Endpoint.Info()
-	card := Card{Address: e.cfg.Endpoint.Address(), MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer, Flush: e.cfg.Direct.Flush}
+	card := Card{Address: e.cfg.Endpoint.Address(), Cookie: e.gate.cookie, MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer, Flush: e.cfg.Direct.Flush}
 	for i, region := range e.regions {
 		if region != nil {
 			card.Keys[i] = cardKey(region.Key())
@@ -220,7 +224,7 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}
-		e.routes[rank] = route{peer: peer, flush: card.Flush}
+		e.routes[rank] = route{peer: peer, cookie: card.Cookie, flush: card.Flush}
 		for i, key := range card.Keys {
 			e.routes[rank].keys[i] = transport.Key(key)
 		}

@@ -55,11 +55,14 @@ func (e *Engine) repost(buffer uint32) {
 
 func (e *Engine) complete(c *transport.Completion) {
 	t, index := tag(c.ID>>56), uint32(c.ID)
-	if t == 0 {
-		return // not an operation of ours
+	if t == 0 { // a write with immediate data, which no PE posts
+		e.discardStray()
+		return
 	}
 	if t == tagReceive {
-		// A failed receive names no sender. That one's own send fails too.
+		if c.Err != nil { // it names no sender; if that is a member, its own send fails too
+			e.gate.dropped++
+		}
 		if c.Err != nil || !e.receive(e.buffers.bytes(index, int(c.Length)), index) {
 			e.repost(index)
 		}
@@ -125,12 +128,15 @@ func (e *Engine) retireWritten(p *peer, l *lane) {
 // receive handles a message, and reports whether its buffer is still in use.
 func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 	h, records, err := wire.Parse(message)
-	if err != nil || h.Source >= uint32(e.cfg.Size) {
-		e.stop(fmt.Errorf("a message of %d bytes from rank %d of %d is damaged", len(message), h.Source, e.cfg.Size))
+	if err != nil || h.Cookie != e.gate.cookie || int(h.Source) >= e.cfg.Size {
+		e.discardStray()
 		return false
 	}
 	p := e.peer(int(h.Source))
 	if p.gone != nil {
+		if p.failed { // one that has closed only has its last acknowledgements under way
+			e.gate.dropped++
+		}
 		return false
 	}
 	e.touch(p)

@@ -116,7 +116,7 @@ func FuzzReceive(f *testing.F) {
 		p.Record(wire.Lent, 1)
 		p.Record(wire.Lend, 0, 0, 8)
 	})
-	answer[4] = byte(wire.Answers)
+	answer[10] = byte(wire.Answers)
 	f.Add(message(0, func(p *wire.Packer) { p.Record(wire.Get, 1, 9); p.Atomic(8, amo.Op{Kind: amo.Xor}, true) }), answer)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		e, memory := target()

@@ -293,7 +293,7 @@ func (e *Engine) control(p *peer, c wire.Channel, flags wire.Flags) bool {
 
 // send heads the records in a buffer and posts them. Every message acknowledges every stream.
 func (e *Engine) send(p *peer, c wire.Channel, flags wire.Flags, t tag, buffer uint32, length int) bool {
-	h := wire.Header{Source: uint32(e.cfg.Rank), Channel: c, Flags: flags, Position: p.lanes[c].position}
+	h := wire.Header{Cookie: e.routes[p.rank].cookie, Source: uint16(e.cfg.Rank), Channel: c, Flags: flags, Position: p.lanes[c].position}
 	for i := range h.Acks {
 		h.Acks[i] = p.streams[i].applied
 	}

@@ -13,8 +13,8 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 5
-	Oldest  = 5
+	Version = 6
+	Oldest  = 6
 )
 
 // Channel is one ordered stream.
@@ -50,7 +50,8 @@ const HeaderSize = 32
 
 // Header starts every message. One with no records has no place in the stream's order.
 type Header struct {
-	Source   uint32 // the sender's rank
+	Cookie   uint64 // the target's secret, which only the members of its job have been given
+	Source   uint16 // the sender's rank
 	Channel  Channel
 	Flags    Flags
 	Position uint32           // of the first record in the stream; it wraps
@@ -61,9 +62,9 @@ var le = binary.LittleEndian
 
 // Put writes the header at the start of b.
 func (h *Header) Put(b []byte) {
-	le.PutUint32(b, h.Source)
-	le.PutUint32(b[4:], uint32(h.Channel)|uint32(h.Flags)<<8)
-	le.PutUint64(b[8:], uint64(h.Position))
+	le.PutUint64(b, h.Cookie)
+	le.PutUint32(b[8:], uint32(h.Source)|uint32(h.Channel)<<16|uint32(h.Flags)<<24)
+	le.PutUint32(b[12:], h.Position)
 	for i, ack := range h.Acks {
 		le.PutUint32(b[16+4*i:], ack)
 	}
@@ -75,10 +76,11 @@ func Parse(message []byte) (h Header, records []byte, err error) {
 		return h, nil, fmt.Errorf("malformed message: %d bytes long", len(message))
 	}
 	h = Header{
-		Source:   le.Uint32(message),
-		Channel:  Channel(message[4]),
-		Flags:    Flags(message[5]),
-		Position: le.Uint32(message[8:]),
+		Cookie:   le.Uint64(message),
+		Source:   le.Uint16(message[8:]),
+		Channel:  Channel(message[10]),
+		Flags:    Flags(message[11]),
+		Position: le.Uint32(message[12:]),
 	}
 	for i := range h.Acks {
 		h.Acks[i] = le.Uint32(message[16+4*i:])

@@ -82,7 +82,7 @@ func TestRecordsBeyondTheHeapAreRefused(t *testing.T) {
 
 func FuzzMessage(f *testing.F) {
 	seed := make([]byte, 256)
-	(&Header{Source: 1, Channel: Device, Flags: WantAck, Position: 8, Acks: [Channels]uint32{1, 2, 3}}).Put(seed)
+	(&Header{Cookie: 1 << 63, Source: 1, Channel: Device, Flags: WantAck, Position: 8, Acks: [Channels]uint32{1, 2, 3}}).Put(seed)
 	var p Packer
 	p.Reset(seed[HeaderSize:])
 	p.Value(8, 1, 8)

@@ -7,6 +7,10 @@ import "sync/atomic"
 type Stats struct {
 	Peers []PeerStats // by rank
 	Rails []RailStats // none in a job that has no network
+
+	// Dropped counts the fabric messages that were discarded: those that did not come from a current
+	// member of the job, and those that were malformed or cut short.
+	Dropped uint64
 }
 
 // PeerStats counts this PE's operations on one PE.
@@ -29,7 +33,7 @@ type RailStats struct {
 
 // Stats returns the PE's counters. It works after an error and after Close.
 func (pe *PE) Stats() Stats {
-	s := Stats{Peers: make([]PeerStats, pe.size)}
+	s := Stats{Peers: make([]PeerStats, pe.size), Dropped: pe.engine.Dropped()}
 	peers, rails := pe.engine.Stats()
 	for _, p := range peers {
 		s.Peers[p.Rank] = PeerStats{p.Puts, p.Gets, p.Atomics, p.BytesPut, p.BytesGot, p.Sent, p.Received, p.Outstanding, p.Gone}
