@@ -73,6 +73,7 @@ func probeNamespaces() error {
 	err := errors.Join(
 		script(isolated(exec.Command("ip", "-batch", "-")), "link add one type veth peer name two", "link add switch type bridge"),
 		script(isolated(exec.Command("nft", "-f", "-")), partition),
+		script(isolated(exec.Command("tc", "-batch", "-")), throttling("lo", "1mbit")),
 	)
 	if err != nil {
 		return fmt.Errorf("%w: it takes iproute2, nftables and unprivileged user namespaces: %w", errs.ErrNotSupported, err)

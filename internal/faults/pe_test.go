@@ -21,6 +21,7 @@ var scripts = map[string]func(*actor){
 	"several":    severalLost,
 	"busy":       busy,
 	"late":       late,
+	"streams":    streams,
 	"timed out":  timedOut,
 	"rounds":     rounds,
 	"partitions": partitions,

@@ -41,6 +41,7 @@ type Config struct {
 	Spin        bool
 	Logger      *slog.Logger
 	Accuse      func(rank int)                      // called, under the mutex, when the fabric fails to reach a PE; may be nil
+	Inquire     func(limit time.Duration)           // called, under the mutex, to ask every PE for its LastProgress; may be nil
 	Desert      func(slot int, serial, last uint64) // called, under the mutex, to tell a broken circle's members; may be nil
 	Stalled     func(report string)                 // called, under the mutex, when a wait times out; may be nil
 }

@@ -121,6 +121,7 @@ type peer struct {
 	accused      bool // every PE has been told to try the fabric to it
 	silence      int  // beats since its last sign of life
 	ping, pinged bool // one is to be asked for; or given
+	progress     progress
 
 	gone     error         // why nothing more can be sent
 	failed   bool          // that was an error, and not its closing

@@ -70,7 +70,7 @@ func (e *Engine) complete(c *transport.Completion) {
 	}
 	p := e.peers[c.ID>>32&(1<<24-1)]
 	if c.Err == nil && (t == tagWrite || t == tagRead || t == tagGet) { // a send's completion proves nothing
-		p.silence = 0
+		p.progress.fresh = true
 	}
 	switch t {
 	case tagControl:

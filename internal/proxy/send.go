@@ -48,6 +48,9 @@ func (e *Engine) flush() (worked bool) {
 }
 
 func (e *Engine) serve(p *peer) {
+	if p.ping || p.pinged {
+		e.keepAlive(p) // first, or a stream of transfers would take every free transmit slot
+	}
 	if p.owes() {
 		e.answer(p)
 	}
@@ -81,13 +84,21 @@ func (e *Engine) serve(p *peer) {
 			l.asked, l.askedAt = l.sent, l.position
 		}
 	}
-	if p.gone == nil && p.ping {
-		p.ping = !e.control(p, wire.Host, wire.Ping)
-	}
 	for c := range p.streams {
-		if p.gone == nil && (p.pinged || p.streams[c].owesAck()) && !e.control(p, wire.Host, 0) {
+		if p.gone == nil && p.streams[c].owesAck() && !e.control(p, wire.Host, 0) {
 			return
 		}
+	}
+}
+
+// keepAlive gives the peer a sign of life, and asks for one if it has been silent.
+func (e *Engine) keepAlive(p *peer) {
+	var flags wire.Flags
+	if p.ping {
+		flags = wire.Ping
+	}
+	if p.gone == nil && e.control(p, wire.Host, flags) {
+		p.ping = false
 	}
 }
 

@@ -184,6 +184,20 @@ func (e *endpoint) Abandon(peer transport.Peer) {
 	}
 }
 
+// Carried implements transport.Meter.
+func (e *endpoint) Carried(peer transport.Peer) (bytes uint64) {
+	if e.closed {
+		return 0
+	}
+	e.recall()
+	for _, l := range e.lanes[:e.peers[peer].rails] {
+		if rail, ok := l.Endpoint.(transport.Meter); ok {
+			bytes += rail.Carried(l.routes[peer].peer)
+		}
+	}
+	return bytes
+}
+
 func (e *endpoint) Close() error {
 	if e.closed {
 		return nil

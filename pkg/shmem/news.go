@@ -34,6 +34,7 @@ const (
 	askVerdict    = "verdict"    // answer with the outcome of Call, if it was completed
 	askDesertion  = "desertion"  // the team in Slot with Serial is broken after Call, for want of About
 	askAccusation = "accusation" // the fabric does not reach About
+	askProgress   = "progress"   // answer with how long ago a transfer with the asker last advanced, if one has
 )
 
 // watch passes on the news of other PEs. One that closes says which collective calls were its last.
@@ -81,6 +82,11 @@ func (pe *PE) answer(text []byte) []byte {
 		pe.engine.Deserted(q.From, q.Slot, q.Serial, q.Call)
 	case askAccusation:
 		pe.engine.Accused(q.About, q.From)
+	case askProgress:
+		if ago, seen := pe.engine.LastProgress(q.From); seen {
+			text, _ = json.Marshal(ago) // a number
+			return text
+		}
 	}
 	return nil
 }
@@ -90,6 +96,18 @@ func (pe *PE) accuse(rank int) {
 	if pe.accusations.Add(1) <= maxAccusations {
 		go pe.ask(context.Background(), answerTime, question{Kind: askAccusation, About: rank})
 	}
+}
+
+// inquire finds out, within limit, which of the peers that are silent on the fabric are only busy.
+func (pe *PE) inquire(limit time.Duration) {
+	go func() {
+		for rank, text := range pe.ask(context.Background(), limit, question{Kind: askProgress}) {
+			var ago time.Duration
+			if json.Unmarshal(text, &ago) == nil {
+				pe.engine.Progressed(rank, ago)
+			}
+		}
+	}()
 }
 
 // desert says whom to blame, since it can overtake the news of a member that has closed.

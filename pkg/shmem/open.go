@@ -46,7 +46,7 @@ func (pe *PE) open(ctx context.Context, p plan) (err error) {
 	cfg := proxy.Config{
 		Rank: pe.Rank(), Size: pe.Size(), Mapped: pe.near, Islands: pe.teams.islands, Memory: pe.memory, HostHeap: pe.hostHeap, DeviceHeap: pe.deviceHeap, Layout: pe.layout,
 		Ring: ring.Options{Slots: p.rig.ringSlots, Home: p.Queue}, Timeout: p.Timeout, PeerTimeout: p.PeerTimeout,
-		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled, Accuse: pe.accuse, Desert: pe.desert,
+		Spin: p.Spin, Logger: p.Logger.With("pe", pe.Rank()), Stalled: pe.stalled, Accuse: pe.accuse, Inquire: pe.inquire, Desert: pe.desert,
 	}
 	cfg.Window = pe.tryGDRCopy(logs.For(cfg.Logger, logs.Memory))
 	if pe.fabric.Transport = backend.IPC; !whole {
