@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -122,7 +123,7 @@ func InProcess(n int) []Group {
 func Join(ctx context.Context, o Options) (Group, error) {
 	m, err := join(ctx, o)
 	if err != nil {
-		return nil, fmt.Errorf("join the job at %s as rank %d of %d: %w", o.Rendezvous, o.Rank, o.Size, err)
+		return nil, fmt.Errorf("join the job at %s as rank %d of %d: %w", o.Rendezvous, o.Rank, o.Size, rlimit.Explain(err))
 	}
 	return m, nil
 }

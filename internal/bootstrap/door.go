@@ -8,6 +8,9 @@ import (
 	"net/netip"
 	"syscall"
 	"time"
+
+	"github.com/warprail/warprail/internal/accept"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // A member's door is its listener, at which the others connect to it for the mesh.
@@ -50,10 +53,19 @@ func (n *mesh) call(c *contact) {
 	c.dials++
 	n.running.Go(func() {
 		defer cancel()
-		conn, err := n.knock(ctx, c.rank, pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		n.locked(func() { c.noDescriptor = false })
+		conn, err := n.knock(ctx, c.rank)
 		shut := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errWrongToken) || errors.Is(err, errProtocol)
+		noDescriptor := rlimit.OutOfDescriptors(err)
+		if noDescriptor {
+			n.warnCannotConnect(rlimit.Explain(err))
+		}
 		running := n.locked(func() {
-			c.hangUp = nil
+			c.hangUp, c.noDescriptor = nil, noDescriptor
 			switch {
 			case err == nil:
 				n.adopt(c.rank, conn)
@@ -69,11 +81,7 @@ func (n *mesh) call(c *contact) {
 }
 
 // knock runs without mu.
-func (n *mesh) knock(ctx context.Context, rank int, pause time.Duration) (*net.TCPConn, error) {
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
+func (n *mesh) knock(ctx context.Context, rank int) (*net.TCPConn, error) {
 	conn, err := n.dial(ctx, rank, n.doors[rank])
 	if err != nil {
 		return nil, err
@@ -81,56 +89,58 @@ func (n *mesh) knock(ctx context.Context, rank int, pause time.Duration) (*net.T
 	return enter(ctx, conn, n.doorKey(rank), claim{versions: ours, rank: uint64(n.self.rank), size: uint64(n.self.size)})
 }
 
-// accept runs without mu.
+// accept serves the door until the mesh stops. It runs without mu.
 func (n *mesh) accept() {
-	for {
-		conn, err := n.door.AcceptTCP()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, for example; the caller waits in the backlog
-			n.logger.Warn("cannot accept another PE's connection", "pe", n.self.rank, "why", err)
-			select {
-			case <-time.After(time.Second):
-			case <-n.ctx.Done():
-			}
-			continue
-		}
+	server := accept.New(n.door)
+	defer context.AfterFunc(n.ctx, server.Close)()
+	server.Serve(func(conn *accept.Conn) {
 		n.locked(func() { n.greeting++ })
-		n.running.Go(func() {
-			rank, admitted := n.greet(conn)
-			running := n.locked(func() {
-				if n.greeting--; admitted {
-					n.adopt(rank, conn)
-				}
-				n.nudge()
-			})
-			if !running || !admitted {
-				_ = conn.Close()
+		rank, admitted := n.greet(conn)
+		running := n.locked(func() {
+			if n.greeting--; admitted {
+				n.adopt(rank, conn.Conn.(*net.TCPConn))
 			}
+			n.nudge()
 		})
-	}
+		if !running || !admitted {
+			_ = conn.Close()
+		}
+	}, n.warnCannotConnect)
+}
+
+// warnCannotConnect logs the first failure of this process to make or accept a connection. It runs without mu.
+func (n *mesh) warnCannotConnect(err error) {
+	n.warnOnce.Do(func() {
+		n.logger.Warn("this PE cannot make or accept a connection to another PE, and will keep trying", "pe", n.self.rank, "why", err)
+	})
 }
 
 // greet examines a caller, or takes its parcel. It runs without mu.
-func (n *mesh) greet(conn *net.TCPConn) (rank int, admitted bool) {
+func (n *mesh) greet(conn *accept.Conn) (rank int, admitted bool) {
 	ctx, cancel := context.WithTimeout(n.ctx, handshakeTime)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_ = conn.SetKeepAlive(false)
+	_ = conn.Conn.(*net.TCPConn).SetKeepAlive(false)
 	first, err := readMessage(conn, smallFrame)
 	if err != nil {
 		return 0, false
 	}
 	if first.kind == kindParcel {
+		if n.authenticLabel(first) {
+			conn.Trust()
+		}
 		n.takeParcel(first, conn)
 		return 0, false
 	}
-	c, proof, err := challenge(conn, first, only(n.doorKey(n.self.rank)))
+	key := only(n.doorKey(n.self.rank))
+	if n.hellos.authentic(first, key) {
+		conn.Trust()
+	}
+	c, proof, err := challenge(conn, first, key)
 	if errors.Is(err, errWrongToken) {
 		_, _ = conn.Write(verdictFrame(verdictWrongToken, nil, ""))
 	}
-	if err != nil || c.rank >= uint64(n.self.size) || int(c.rank) == n.self.rank {
+	if err != nil || c.rank >= uint64(n.self.size) || int(c.rank) == n.self.rank || !conn.Trust() {
 		return 0, false
 	}
 	_, err = conn.Write(verdictFrame(verdictSeated, proof, ""))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // The pause between tries to reach rank 0 doubles from the first to the last.
@@ -66,6 +67,9 @@ func takeSeat(ctx context.Context, o Options, c claim) (*net.TCPConn, error) {
 		case o.listening && errors.Is(err, syscall.ECONNREFUSED):
 			return nil, errors.Join(lost(0, "the id's maker has stopped listening at "+o.Rendezvous+"; it must be rank 0, and an id serves one job"), otherJob)
 		case last == nil || ctx.Err() == nil:
+			if rlimit.OutOfDescriptors(err) && !rlimit.OutOfDescriptors(last) {
+				o.log().Warn("cannot connect to the rendezvous, and will keep trying", "pe", o.Rank, "why", rlimit.Explain(err))
+			}
 			last = err
 		}
 		select {
@@ -76,6 +80,8 @@ func takeSeat(ctx context.Context, o Options, c claim) (*net.TCPConn, error) {
 		switch {
 		case !expired(ctx):
 			return nil, ctx.Err()
+		case rlimit.OutOfDescriptors(last):
+			return nil, fmt.Errorf("%w: %w", deadlineError("this process cannot connect"), last)
 		case otherJob != nil:
 			return nil, fmt.Errorf("%w; %w", late(0, "no job had a seat for this rank"), otherJob)
 		}

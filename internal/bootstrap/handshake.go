@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/warprail/warprail/internal/errs"
 )
@@ -14,6 +15,9 @@ import (
 // The handshake is hello, challenge, proof, verdict. Each proof is an HMAC, under the token, of the
 // prover's role and the first two messages, which hold a fresh nonce from each side. The guest
 // proves first, so a stranger who connects gets nothing against which to guess the token.
+//
+// The hello carries an HMAC of its own. That admits nobody, but tells the listener at once that the
+// connection is not a stranger's, and so must not be closed to make room for others.
 
 const magic = "warprail"
 
@@ -78,10 +82,34 @@ func expect(r io.Reader, want kind) (message, error) {
 	return msg, err
 }
 
+// helloBlobs is how many blobs precede a hello's HMAC.
+const helloBlobs = 3
+
+func helloFrame(token string, c claim) []byte {
+	nums := []uint64{c.versions.newest, c.versions.oldest, c.rank, c.size, c.features}
+	blobs := [][]byte{[]byte(magic), []byte(rand.Text()), []byte(c.host)}
+	return frame(kindHello, nums, append(blobs, prove(token, "hello", frame(kindHello, nums, blobs...)))...)
+}
+
+// helloLog holds the HMACs of the authentic hellos that a listener has seen.
+type helloLog struct{ seen sync.Map }
+
+// authentic reports whether msg is a hello that a holder of the token has made, and is not a replay.
+func (l *helloLog) authentic(msg message, tokenOf func(rank uint64) string) bool {
+	if msg.kind != kindHello || len(msg.blobs) <= helloBlobs {
+		return false
+	}
+	mac := prove(tokenOf(msg.nums[2]), "hello", frame(kindHello, msg.nums, msg.blobs[:helloBlobs]...))
+	if !hmac.Equal(msg.blobs[helloBlobs], mac) {
+		return false
+	}
+	_, replayed := l.seen.LoadOrStore(string(mac), nil)
+	return !replayed
+}
+
 // introduce is the guest's side of the handshake. It returns nil once the guest has its seat.
 func introduce(conn io.ReadWriter, token string, c claim) error {
-	hello := frame(kindHello, []uint64{c.versions.newest, c.versions.oldest, c.rank, c.size, c.features},
-		[]byte(magic), []byte(rand.Text()), []byte(c.host))
+	hello := helloFrame(token, c)
 	challenge, err := exchange(conn, hello, kindChallenge)
 	if err != nil {
 		return err
@@ -104,17 +132,8 @@ func introduce(conn io.ReadWriter, token string, c claim) error {
 // only gives every rank the same token.
 func only(token string) func(uint64) string { return func(uint64) string { return token } }
 
-// examine is rank 0's side of the handshake, up to the verdict. It returns the claim of a guest
-// that holds the token, and the proof to send with the verdict.
-func examine(conn io.ReadWriter, tokenOf func(rank uint64) string) (c claim, proof []byte, err error) {
-	hello, err := readMessage(conn, smallFrame)
-	if err != nil {
-		return claim{}, nil, err
-	}
-	return challenge(conn, hello, tokenOf)
-}
-
-// challenge is examine for a caller that has read the first message.
+// challenge is the listener's side of the handshake, from the first message up to the verdict. It
+// returns the claim of a guest that holds the token, and the proof to send with the verdict.
 func challenge(conn io.ReadWriter, hello message, tokenOf func(rank uint64) string) (c claim, proof []byte, err error) {
 	if hello.kind != kindHello || string(hello.blobs[0]) != magic {
 		return claim{}, nil, hello.unexpected()

@@ -11,11 +11,17 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warprail/warprail/internal/accept"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // handshakeTime is how long a client may take to prove itself. A guest that is too slow tries again.
 const handshakeTime = 10 * time.Second
+
+// ownDescriptors is the least that rank 0 needs beside one for each rank: the standard streams, Go's
+// poller, and the mesh's listener and connections.
+const ownDescriptors = 8
 
 // Why a job did not start.
 const (
@@ -40,6 +46,8 @@ type host struct {
 	Options
 	place    place
 	listener *net.TCPListener
+	server   *accept.Server // of the listener
+	hellos   helloLog
 	tokenOf  func(rank uint64) string
 	board    *board
 	self     *member
@@ -50,6 +58,9 @@ type host struct {
 	hosts   []string      // by rank
 	refusal string        // the last guest turned away, which may explain a timeout
 	err     error         // why the job did not start
+
+	acceptErr error // why the listener has failed, unless a guest has been seated since
+	warnOnce  sync.Once
 
 	features uint64 // that all who are seated offer
 	older    int    // a rank that offers fewer than this build
@@ -78,8 +89,8 @@ func hostJob(ctx context.Context, o Options, here place) (Group, error) {
 // hostAt gathers the job at a listener, which it closes.
 func hostAt(ctx context.Context, o Options, here place, listener *net.TCPListener, tokenOf func(uint64) string) (Group, error) {
 	h := &host{
-		Options: o, place: here, listener: listener, tokenOf: tokenOf, features: ourFeatures, board: newBoard(o.Size),
-		decided: make(chan struct{}), links: make(map[int]*link), hosts: make([]string, o.Size),
+		Options: o, place: here, listener: listener, server: accept.New(listener), tokenOf: tokenOf, features: ourFeatures,
+		board: newBoard(o.Size), decided: make(chan struct{}), links: make(map[int]*link), hosts: make([]string, o.Size),
 	}
 	h.hosts[0] = here.host
 	h.self = h.board.seatLocal(0)
@@ -87,7 +98,13 @@ func hostAt(ctx context.Context, o Options, here place, listener *net.TCPListene
 
 	greeting, dismiss := context.WithCancel(context.Background())
 	var greeters sync.WaitGroup
-	greeters.Go(func() { h.accept(greeting, &greeters) })
+	greeters.Go(func() {
+		h.server.Serve(func(conn *accept.Conn) {
+			if !h.greet(greeting, conn) {
+				_ = conn.Close()
+			}
+		}, h.acceptFailed)
+	})
 	select {
 	case <-h.decided:
 	case <-ctx.Done():
@@ -128,30 +145,35 @@ func (h *host) beforeStart(f func()) bool {
 	}
 }
 
-func (h *host) accept(greeting context.Context, greeters *sync.WaitGroup) {
-	for {
-		conn, err := h.listener.AcceptTCP()
-		if err != nil {
-			h.beforeStart(func() {
-				h.abort(causeLost, 0, "it cannot accept connections: "+err.Error())
-				h.err = err
-			})
-			return
-		}
-		greeters.Go(func() {
-			if !h.greet(greeting, conn) {
-				_ = conn.Close()
-			}
+// acceptFailed keeps the error, to explain a timeout. The job goes on gathering, since descriptors may
+// come free, unless the limit on them is too low for a job of this size.
+func (h *host) acceptFailed(err error) {
+	if need := h.Size + ownDescriptors; errors.Is(err, syscall.EMFILE) && need > rlimit.Descriptors() {
+		err = fmt.Errorf("a job of %d needs %d descriptors or more on rank 0: %w", h.Size, need, err)
+		h.beforeStart(func() {
+			h.abort(causeLost, 0, err.Error())
+			h.err = err
 		})
+		return
+	}
+	if h.beforeStart(func() { h.acceptErr = err }) {
+		h.warnOnce.Do(func() { h.log().Warn("cannot accept connections at the rendezvous, and will keep trying", "why", err) })
 	}
 }
 
 // greet examines one client, and says whether it got a seat.
-func (h *host) greet(ctx context.Context, conn *net.TCPConn) (seated bool) {
+func (h *host) greet(ctx context.Context, conn *accept.Conn) (seated bool) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	c, proof, err := examine(conn, h.tokenOf)
+	hello, err := readMessage(conn, smallFrame)
+	if err != nil {
+		return false
+	}
+	if h.hellos.authentic(hello, h.tokenOf) {
+		conn.Trust()
+	}
+	c, proof, err := challenge(conn, hello, h.tokenOf)
 	if !keep() {
 		return false
 	}
@@ -161,8 +183,8 @@ func (h *host) greet(ctx context.Context, conn *net.TCPConn) (seated bool) {
 		if errors.Is(err, errWrongToken) {
 			h.refusal = fmt.Sprintf("a process at %s had the wrong token", conn.RemoteAddr())
 			pronounce(verdictWrongToken, "")
-		} else if err == nil {
-			seated = h.judge(conn, c, pronounce)
+		} else if err == nil && conn.Trust() {
+			seated = h.judge(conn.Conn.(*net.TCPConn), c, pronounce)
 		}
 	})
 	return seated
@@ -198,6 +220,7 @@ func (h *host) judge(conn *net.TCPConn, c claim, pronounce func(verdict uint64, 
 }
 
 func (h *host) seat(conn *net.TCPConn, rank int, host string) {
+	h.acceptErr = nil
 	l := newLink(conn, lingerTime)
 	h.links[rank], h.hosts[rank], h.board.seats[rank].tell = l, host, l.send
 	l.start(partFrame, func(msg message) error {
@@ -232,9 +255,10 @@ func (h *host) seat(conn *net.TCPConn, rank int, host string) {
 func (h *host) askForDoors() {
 	_, perHost := h.countHosts()
 	hosts := uint64(len(perHost))
+	h.server.Close() // so that no stranger holds the descriptor that the door needs
 	var err error
 	if h.door, err = openDoor(h.place.bind(hosts, h.listener.Addr())); err != nil {
-		h.abort(causeLost, 0, "it cannot listen: "+err.Error())
+		h.abort(causeLost, 0, "it cannot listen: "+rlimit.Explain(err).Error())
 		return
 	}
 	h.key, h.doors, h.closed = rand.Text(), make([]netip.AddrPort, h.Size), h.Size-1
@@ -269,7 +293,7 @@ func (h *host) started() bool { return !h.beforeStart(func() {}) && h.err == nil
 // decide stops listening before any guest hears the outcome. So a guest that comes straight back
 // for another job finds nobody, and tries again.
 func (h *host) decide() {
-	_ = h.listener.Close()
+	h.server.Close()
 	close(h.decided)
 }
 
@@ -303,6 +327,10 @@ func (h *host) timeOut() {
 	reason := fmt.Sprintf("%s to %s", neverCame(missing), h.listener.Addr())
 	if h.refusal != "" {
 		reason += "; " + h.refusal
+	}
+	if h.acceptErr != nil && h.door == nil {
+		h.abort(causeTimeout, 0, fmt.Sprintf("it cannot accept connections: %v; %s", h.acceptErr, reason))
+		return
 	}
 	h.abort(causeTimeout, int(missing[0]), reason)
 }

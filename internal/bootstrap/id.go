@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -62,7 +63,7 @@ func parseID(id [128]byte) (v invitation, err error) {
 func NewID(iface string) ([128]byte, error) {
 	id, err := newID(iface)
 	if err != nil {
-		err = fmt.Errorf("make a unique id: %w", err)
+		err = fmt.Errorf("make a unique id: %w", rlimit.Explain(err))
 	}
 	return id, err
 }
@@ -90,7 +91,7 @@ func newID(iface string) (id [128]byte, err error) {
 func JoinID(ctx context.Context, o Options, id [128]byte) (Group, error) {
 	g, err := joinID(ctx, o, id)
 	if err != nil {
-		return nil, fmt.Errorf("join the job by its unique id as rank %d of %d: %w", o.Rank, o.Size, err)
+		return nil, fmt.Errorf("join the job by its unique id as rank %d of %d: %w", o.Rank, o.Size, rlimit.Explain(err))
 	}
 	return g, nil
 }

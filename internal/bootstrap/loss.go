@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
+
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // Silence is counted in ticks. A stopped process has none, so it holds that time against nobody.
@@ -33,6 +36,7 @@ const (
 func (n *mesh) tick() {
 	defer n.nudge()
 	n.now++
+	n.resetUndialled()
 	longest, ping := 0, frame(kindPing, []uint64{n.epoch})
 	for _, c := range n.contacts {
 		quiet := n.now - c.heard
@@ -42,9 +46,12 @@ func (n *mesh) tick() {
 			}
 		}
 	}
+	whySilent := sync.OnceValue(func() string {
+		return n.withShortage(fmt.Sprintf("it has been silent for %v: paused, or cut off from rank %d", n.patience, n.self.rank))
+	})
 	for _, c := range n.contacts {
 		if longest >= lostTicks && n.now-c.heard+c.presumed >= silentTicks {
-			n.lose(c.rank, goneSilent, fmt.Sprintf("it has been silent for %v: paused, or cut off from rank %d", n.patience, n.self.rank))
+			n.lose(c.rank, goneSilent, whySilent())
 			if n.contacts[c.rank] == c { // it had left
 				n.drop(c)
 			}
@@ -55,6 +62,25 @@ func (n *mesh) tick() {
 		c.deferred = nil
 		for _, fact := range deferred {
 			n.consider(c, fact)
+		}
+	}
+}
+
+// resetUndialled keeps this member's want of descriptors from counting as the silence of the members
+// that it cannot dial, for which the whole job would take them for lost. It relies on its wires for
+// news of them. Without any wire it would never hear of a loss, and can mislead nobody, so silence counts.
+func (n *mesh) resetUndialled() {
+	var undialled []*contact
+	connected := false
+	for _, c := range n.contacts {
+		if c.noDescriptor && len(c.wires) == 0 {
+			undialled = append(undialled, c)
+		}
+		connected = connected || c.wire() != nil
+	}
+	if connected {
+		for _, c := range undialled {
+			c.heard, c.presumed = n.now, 0
 		}
 	}
 }
@@ -87,13 +113,21 @@ func (n *mesh) consider(c *contact, fact message) {
 	}
 }
 
+// withShortage adds to the reason for a loss that this member is short of descriptors, if it is.
+func (n *mesh) withShortage(why string) string {
+	if shortage := rlimit.Shortage(); shortage != "" {
+		return fmt.Sprintf("%s; on rank %d, %s", why, n.self.rank, shortage)
+	}
+	return why
+}
+
 // accuse parts from a member that takes this one for lost.
 func (n *mesh) accuse(by int, why string) {
 	if !n.accused {
-		n.logger.Warn("this PE has been taken for lost", "pe", n.self.rank, "by", by, "why", why)
+		n.logger.Warn("this PE has been taken for lost", "pe", n.self.rank, "by", by, "why", n.withShortage(why))
 	}
 	n.accused = true
-	n.lose(by, goneSilent, fmt.Sprintf("it has taken rank %d for lost (%.300s)", n.self.rank, why))
+	n.lose(by, goneSilent, n.withShortage(fmt.Sprintf("it has taken rank %d for lost (%.300s)", n.self.rank, why)))
 }
 
 // ended acts on the end of a wire. A peer that has opened one says so before it leaves.

@@ -40,6 +40,8 @@ type mesh struct {
 	patience time.Duration
 	logger   *slog.Logger
 	dial     dialFunc
+	hellos   helloLog
+	warnOnce sync.Once
 
 	ctx     context.Context // ends dialling, greeting and the loop
 	stop    context.CancelFunc
@@ -71,8 +73,9 @@ type contact struct {
 	wires []*wire // two if each has dialled the other
 	since time.Time
 
-	hangUp context.CancelFunc // set while dialling
-	dials  int
+	hangUp       context.CancelFunc // set while dialling
+	dials        int
+	noDescriptor bool // the last dial failed for want of one, and the next has not begun
 
 	shut      time.Time // when its door was found shut
 	shutEpoch uint64

@@ -23,7 +23,7 @@ type kind byte
 
 // The kinds, each with its numbers and then its blobs.
 const (
-	kindHello      kind = iota + 1 // version, oldest version, rank, size, and from version 2 on features; magic, nonce, host
+	kindHello      kind = iota + 1 // version, oldest version, rank, size, and from version 2 on features; magic, nonce, host, optional HMAC
 	kindChallenge                  // version, oldest version; magic, nonce
 	kindProof                      // ; proof
 	kindVerdict                    // verdict; proof, reason

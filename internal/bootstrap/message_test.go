@@ -141,3 +141,12 @@ func FuzzMesh(f *testing.F) {
 		}
 	})
 }
+
+// examine reads a hello, and challenges its sender.
+func examine(conn io.ReadWriter, tokenOf func(rank uint64) string) (c claim, proof []byte, err error) {
+	hello, err := readMessage(conn, smallFrame)
+	if err != nil {
+		return claim{}, nil, err
+	}
+	return challenge(conn, hello, tokenOf)
+}

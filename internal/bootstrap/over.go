@@ -13,6 +13,7 @@ import (
 	"net/netip"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // Joining over an all-gather takes three rounds. In the first each rank gives its versions, a fresh
@@ -29,7 +30,7 @@ const overPart = 320
 func JoinOver(ctx context.Context, o Options, allGather func(ctx context.Context, mine []byte) ([][]byte, error)) (Group, error) {
 	g, err := (&meeting{Options: o, allGather: allGather}).join(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("join the job as rank %d of %d: %w", o.Rank, o.Size, err)
+		return nil, fmt.Errorf("join the job as rank %d of %d: %w", o.Rank, o.Size, rlimit.Explain(err))
 	}
 	return g, nil
 }

@@ -119,10 +119,16 @@ func (n *mesh) label(from, to int, length uint64, digest []byte) []byte {
 	return frame(kindParcel, nums, digest, prove(n.doorKey(to), "parcel", frame(kindParcel, nums, digest)))
 }
 
+// authenticLabel reports whether a member has made a parcel's label for this one. It needs no lock.
+func (n *mesh) authenticLabel(label message) bool {
+	from, length, digest := label.nums[0], label.nums[1], label.blobs[0]
+	return from < uint64(n.self.size) && hmac.Equal(label.frame(), n.label(int(from), n.self.rank, length, digest))
+}
+
 // takeParcel believes only that members have left: the sender may have been cut off. It runs without mu.
 func (n *mesh) takeParcel(label message, r io.Reader) {
 	from, length, digest := label.nums[0], label.nums[1], label.blobs[0]
-	if from >= uint64(n.self.size) || !hmac.Equal(label.frame(), n.label(int(from), n.self.rank, length, digest)) {
+	if !n.authenticLabel(label) {
 		return
 	}
 	var facts bytes.Buffer

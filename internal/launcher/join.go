@@ -10,6 +10,7 @@ import (
 
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // Options are the fields of bootstrap.Options that no launcher decides.
@@ -32,7 +33,7 @@ func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err er
 		group = bootstrap.InProcess(1)[0]
 	default:
 		if group, err = j.joinOverStanding(ctx, options); err != nil {
-			err = fmt.Errorf("under %s: %w", j.Name, errs.Timeout(err))
+			err = fmt.Errorf("under %s: %w", j.Name, rlimit.Diagnose(errs.Timeout(err)))
 		}
 	}
 	if err == nil && j.localRank != nil && *j.localRank < group.LocalSize() {

@@ -9,11 +9,14 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/accept"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 const redial = 10 * time.Millisecond
@@ -28,6 +31,9 @@ type local struct {
 // greeting is what a rank says first.
 type greeting struct{ Rank, Size uint32 }
 
+// greetingAck is the byte with which rank 0 says that it has read a greeting.
+const greetingAck = 1
+
 // meetLocally connects every rank to rank 0, which listens at name until all have come.
 func meetLocally(ctx context.Context, name string, rank, size int) (exchange, error) {
 	l := &local{rank, make([]*net.UnixConn, size)}
@@ -36,58 +42,113 @@ func meetLocally(ctx context.Context, name string, rank, size int) (exchange, er
 		meet = l.host
 	}
 	if err := meet(ctx, address); err != nil {
-		return nil, errors.Join(fmt.Errorf("meet the ranks of this host: %w", err), l.Finalize(ctx))
+		return nil, errors.Join(fmt.Errorf("meet the ranks of this host: %w", rlimit.Explain(err)), l.Finalize(ctx))
 	}
 	return l, nil
 }
 
-func (l *local) host(ctx context.Context, address *net.UnixAddr) (err error) {
+func (l *local) host(ctx context.Context, address *net.UnixAddr) error {
 	listener, err := net.ListenUnix(address.Net, address)
-	if err != nil {
+	if errors.Is(err, unix.EADDRINUSE) {
 		return fmt.Errorf("%w; does another job have this MASTER_PORT?", err)
+	} else if err != nil {
+		return err
 	}
-	defer func() { err = errors.Join(err, listener.Close()) }()
-	defer context.AfterFunc(ctx, func() { _ = listener.SetDeadline(time.Now()) })()
-	for slices.Contains(l.conns[1:], nil) {
-		conn, err := listener.AcceptUnix()
-		if err != nil && ctx.Err() != nil {
-			first := 1 + slices.Index(l.conns[1:], nil)
-			return &errs.PeerError{Rank: first, Err: fmt.Errorf("it never came: %w", context.Cause(ctx))}
-		} else if err != nil {
-			return err
-		}
+	server := accept.New(listener)
+	defer context.AfterFunc(ctx, server.Close)()
+	var mu sync.Mutex // guards l.conns, and the three below
+	var mismatch, acceptErr error
+	missing := len(l.conns) - 1
+	server.Serve(func(conn *accept.Conn) {
 		var g greeting
-		if sameUser(conn) != nil || during(ctx, conn, func() error { return binary.Read(conn, binary.LittleEndian, &g) }) != nil {
-			_ = conn.Close() // no rank of this job
-			continue
+		socket := conn.Conn.(*net.UnixConn)
+		if sameUser(socket) != nil || binary.Read(conn, binary.LittleEndian, &g) != nil || !conn.Trust() {
+			return // no rank of this job
 		}
+		_, _ = socket.Write([]byte{greetingAck}) // if the rank has gone, the all-gather finds that
+		mu.Lock()
+		defer mu.Unlock()
 		if size := uint32(len(l.conns)); g.Size != size || g.Rank == 0 || g.Rank >= size || l.conns[g.Rank] != nil {
-			return errors.Join(fmt.Errorf("%w: rank %d of %d has no place in this job of %d", errs.ErrMismatch, g.Rank, g.Size, size), conn.Close())
+			mismatch = errors.Join(fmt.Errorf("%w: rank %d of %d has no place in this job of %d", errs.ErrMismatch, g.Rank, g.Size, size), socket.Close())
+		} else {
+			l.conns[g.Rank], acceptErr = socket, nil
+			missing--
 		}
-		l.conns[g.Rank] = conn
+		if mismatch != nil || missing == 0 {
+			server.Close()
+		}
+	}, func(err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		acceptErr = err
+		if l.tooLarge(err) {
+			server.Close()
+		}
+	})
+	switch {
+	case mismatch != nil || missing == 0:
+		return mismatch
+	case l.tooLarge(acceptErr):
+		return fmt.Errorf("rank 0 needs a descriptor for each of %d ranks: %w", len(l.conns), acceptErr)
+	case acceptErr != nil:
+		return fmt.Errorf("%w: rank 0 cannot accept connections: %w", context.Cause(ctx), acceptErr)
 	}
-	return nil
+	first := 1 + slices.Index(l.conns[1:], nil)
+	return &errs.PeerError{Rank: first, Err: fmt.Errorf("it never came: %w", context.Cause(ctx))}
 }
 
+// tooLarge reports whether an accept has failed because rank 0 can never hold a job of this size.
+// The join that follows needs a second connection to each rank.
+func (l *local) tooLarge(acceptErr error) bool {
+	return errors.Is(acceptErr, unix.EMFILE) && 2*len(l.conns) > rlimit.Descriptors()
+}
+
+// visit connects until rank 0 acknowledges the greeting: it closes connections that seem idle.
 func (l *local) visit(ctx context.Context, address *net.UnixAddr) error {
-	for {
+	for listened := false; ; {
 		conn, err := net.DialUnix(address.Net, nil, address)
-		if err == nil {
-			l.conns[0] = conn
-			if err := sameUser(conn); err != nil {
+		switch {
+		case err == nil:
+			listened = true
+			if err = l.greet(ctx, conn); err == nil {
+				l.conns[0] = conn
+				return nil
+			}
+			_ = conn.Close()
+			if errors.Is(err, errs.ErrMismatch) {
 				return err
 			}
-			return binary.Write(conn, binary.LittleEndian, greeting{uint32(l.rank), uint32(len(l.conns))})
-		}
-		if !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.EAGAIN) {
+		case errors.Is(err, unix.ECONNREFUSED) && listened:
+			return &errs.PeerError{Rank: 0, Err: fmt.Errorf("%w: it has stopped listening", errs.ErrPeerLost)}
+		case !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.EAGAIN):
 			return err
 		}
 		select {
 		case <-time.After(redial):
+			continue
 		case <-ctx.Done():
-			return &errs.PeerError{Rank: 0, Err: fmt.Errorf("it never came: %w", context.Cause(ctx))}
 		}
+		why := "it never came"
+		if listened {
+			why = "it does not answer"
+		}
+		return &errs.PeerError{Rank: 0, Err: fmt.Errorf("%s: %w", why, context.Cause(ctx))}
 	}
+}
+
+// greet sends this rank's greeting, and waits for the acknowledgement.
+func (l *local) greet(ctx context.Context, conn *net.UnixConn) error {
+	if err := sameUser(conn); err != nil {
+		return err
+	}
+	return during(ctx, conn, func() error {
+		if err := binary.Write(conn, binary.LittleEndian, greeting{uint32(l.rank), uint32(len(l.conns))}); err != nil {
+			return err
+		}
+		var ack [1]byte
+		_, err := io.ReadFull(conn, ack[:])
+		return err
+	})
 }
 
 func sameUser(conn *net.UnixConn) error {
