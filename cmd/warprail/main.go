@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/doctor"
 	"github.com/warprail/warprail/internal/launch"
 	"github.com/warprail/warprail/internal/results"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 func main() {
@@ -20,7 +21,7 @@ func main() {
 		return
 	}
 	if !errors.Is(err, doctor.ErrUnhealthy) { // its report says so, once for the job
-		fmt.Fprintln(os.Stderr, "warprail:", err)
+		fmt.Fprintln(os.Stderr, "warprail:", rlimit.Explain(err))
 	}
 	if failure, ok := errors.AsType[*launch.ExitError](err); ok {
 		os.Exit(failure.Status)

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 	"github.com/warprail/warprail/internal/transport/stall"
@@ -136,7 +137,7 @@ func (e *endpoint) refused(ops []C.struct_wr_op) error {
 	if e.c.post_error == -C.FI_EAGAIN {
 		return nil
 	}
-	return &Error{Op: e.describe(first), Code: int(-e.c.post_error)}
+	return rlimit.Explain(&Error{Op: e.describe(first), Code: int(-e.c.post_error)})
 }
 
 // prepare checks op, gives it a slot and translates it. It returns false and no error if no slot is free.

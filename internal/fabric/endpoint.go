@@ -16,10 +16,12 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/stall"
 )
@@ -86,7 +88,7 @@ func open(cfg Config) (*endpoint, error) {
 		regions: map[*region]struct{}{},
 	}
 	if err := e.start(); err != nil {
-		return nil, errors.Join(fmt.Errorf("open %s on %s: %w", e.info.Transport, e.info.Device, err), e.Close())
+		return nil, errors.Join(fmt.Errorf("open %s on %s: %w", e.info.Transport, e.info.Device, rlimit.Diagnose(err)), e.Close())
 	}
 	return e, nil
 }
@@ -104,9 +106,15 @@ func (e *endpoint) start() error {
 	}
 	var step *C.char
 	var rc C.int
-	keepingSignals(func() { rc = C.wr_open(e.c, e.offer, C.size_t(transmits)+rx.size, &step) })
+	metFileLimit := rlimit.GrowFiles(func() {
+		keepingSignals(func() { rc = C.wr_open(e.c, e.offer, C.size_t(transmits)+rx.size, &step) })
+	})
 	if rc != 0 {
-		return e.withLockLimit(&Error{Op: C.GoString(step), Code: int(-rc)}, 0)
+		var err error = &Error{Op: C.GoString(step), Code: int(-rc)}
+		if metFileLimit { // the provider's own code need not say so
+			err = fmt.Errorf("%w: its shared memory counts as a file: %w", err, syscall.EFBIG)
+		}
+		return e.withLockLimit(err, 0)
 	}
 	e.info.MaxSend = min(uint64(e.c.max_send), math.MaxInt64)
 	e.info.MaxTransfer = min(uint64(e.c.max_rma), math.MaxInt64)
@@ -187,12 +195,12 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	if e.shm != nil {
 		p.file = shmFile(name)
 		if name, p.closed, err = e.linkShm(name); err != nil {
-			return 0, fmt.Errorf("connect: %w", err)
+			return 0, fmt.Errorf("connect: %w", rlimit.Explain(err))
 		}
 	}
 	var inserted C.fi_addr_t
 	if rc := C.wr_insert(e.c, unsafe.Pointer(&name[0]), &inserted); rc != 0 {
-		return 0, &Error{Op: fmt.Sprintf("connect peer %d: fi_av_insert", len(e.peers)), Code: int(-rc)}
+		return 0, rlimit.Diagnose(&Error{Op: fmt.Sprintf("connect peer %d: fi_av_insert", len(e.peers)), Code: int(-rc)})
 	}
 	if p.address = inserted; e.offers.provider.bindsIP {
 		p.trace = newTrace(name)

@@ -19,6 +19,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // loadEnv holds while libfabric starts up, unless the user has set the variable.
@@ -46,6 +47,7 @@ var load = sync.OnceValue(func() (err error) {
 			defer C.free(unsafe.Pointer(reason))
 			err = fmt.Errorf("libfabric is %w: %s; install it (apt install libfabric1, or libfabric from "+
 				"dnf or conda-forge), or set %s to its path", errs.ErrNotSupported, C.GoString(reason), LibraryEnv)
+			err = rlimit.Diagnose(err)
 			return
 		}
 		// The first query, whatever its answer, makes libfabric read its settings.

@@ -19,6 +19,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -155,7 +156,7 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 			if errors.Is(err, errs.ErrNotSupported) {
 				continue
 			} else if err != nil {
-				return nil, err
+				return nil, rlimit.Diagnose(err)
 			}
 			o = &offers{provider: p, list: list}
 			o.choose(stack, address, source != "")
@@ -170,7 +171,7 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 	if filter := os.Getenv("FI_PROVIDER"); filter != "" {
 		err = fmt.Errorf("%w, and FI_PROVIDER=%s must allow it", err, filter)
 	}
-	return nil, err
+	return nil, rlimit.Diagnose(err)
 }
 
 func (o *offers) choose(stack string, address netip.Addr, only bool) {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // The shm provider does not expect an endpoint to close before its peers, in two ways.
@@ -75,7 +76,8 @@ func mapFlagPage(path string, own bool) ([]byte, error) {
 		offset += page
 		signed := make([]byte, page)
 		copy(signed[signatureAt:], signature)
-		if _, err := file.WriteAt(signed, offset); err != nil {
+		rlimit.GrowFiles(func() { _, err = file.WriteAt(signed, offset) })
+		if err != nil {
 			return nil, err
 		}
 	}

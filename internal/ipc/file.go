@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // File tells another process where to open one of this one's descriptors.
@@ -37,17 +39,20 @@ func (f File) open() (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("its memory is out of reach, as in another container or under another user: %s: %w", f.Path, err)
 	}
-	return os.OpenFile(f.Path, os.O_RDWR, 0)
+	file, err := os.OpenFile(f.Path, os.O_RDWR, 0)
+	return file, rlimit.Explain(err)
 }
 
 // newShared makes n bytes that have no name in any file system, and so end with their last user.
 func newShared(n uint64) (*os.File, error) {
 	fd, err := unix.MemfdCreate("warprail", unix.MFD_CLOEXEC)
 	if err != nil {
-		return nil, fmt.Errorf("make shared memory: %w", err)
+		return nil, fmt.Errorf("make shared memory: %w", rlimit.Explain(err))
 	}
 	f := os.NewFile(uintptr(fd), "shared memory")
-	if err := f.Truncate(int64(n)); err != nil {
+	rlimit.GrowFiles(func() { err = f.Truncate(int64(n)) })
+	if err != nil {
+		err = fmt.Errorf("make %d KiB of shared memory, which counts as a file: %w", (n+1023)>>10, rlimit.Explain(err))
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // panelSpace comes before the host heap in its file. It is a huge page, so that the heap can have those.
@@ -65,7 +66,7 @@ func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, e
 	m.OnFree(s.files[0].Close)
 	heard, bell, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		return nil, rlimit.Explain(err)
 	}
 	s.files[1] = bell
 	listening := make(chan struct{})
@@ -134,7 +135,7 @@ func (s *Self) Open(o Offer) (p *Peer, err error) {
 	s.memory.OnFree(p.bell.close)
 	if gpu := s.memory.GPU(); gpu != nil {
 		if p.Device, err = s.memory.Import(o.Handle); err != nil {
-			return nil, fmt.Errorf("map its heap on the GPU at %s: %w", o.PCI, err)
+			return nil, fmt.Errorf("map its heap on the GPU at %s: %w", o.PCI, rlimit.Diagnose(err))
 		}
 		p.SameGPU, p.Atomics = o.PCI == gpu.PCI(), gpu.NativeAtomics(o.PCI)
 	}

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -130,7 +131,7 @@ func cannotRun(program string, err error) *ExitError {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		status = 127
 	}
-	return &ExitError{status, fmt.Sprintf("cannot run %q: %v", program, err)}
+	return &ExitError{status, fmt.Sprintf("cannot run %q: %v", program, rlimit.Explain(err))}
 }
 
 // catch subscribes to the signals that are passed on, and to more. Under nohup, SIGHUP stays ignored.

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -189,7 +190,11 @@ func (s *supervisor) reap() (remaining bool) {
 		case !isRank:
 		case status.Signaled():
 			sig := status.Signal()
-			s.fail(ExitError{128 + int(sig), fmt.Sprintf("rank %d was ended by signal %d (%v)", rank, sig, sig)})
+			reason := fmt.Sprintf("rank %d was ended by signal %d (%v)", rank, sig, sig)
+			if advice := rlimit.FileSizeAdvice(); sig == syscall.SIGXFSZ && advice != "" {
+				reason += "; " + advice
+			}
+			s.fail(ExitError{128 + int(sig), reason})
 		case status.ExitStatus() != 0:
 			s.fail(ExitError{status.ExitStatus(), fmt.Sprintf("rank %d exited with status %d", rank, status.ExitStatus())})
 		}
@@ -249,7 +254,7 @@ func (s *supervisor) drain() {
 		select {
 		case err := <-written:
 			if err != nil {
-				s.fail(ExitError{1, "the job's output was lost: " + err.Error()})
+				s.fail(ExitError{1, "the job's output was lost: " + rlimit.Explain(err).Error()})
 			}
 			return
 		case sig := <-s.orders:
