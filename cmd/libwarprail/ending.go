@@ -32,8 +32,9 @@ const (
 
 // Questions, each followed by a number. Those of pkg/shmem are JSON objects.
 const (
-	askClaim = "claim " // that PE would like to end the job; answer with the first that did
-	askExit  = "exit "  // exit with that status
+	askClaim   = "claim "   // that PE would like to end the job; answer with the first that did
+	askExit    = "exit "    // exit with that status
+	askGathers = "gathers " // answer if that many AllGather calls have begun here
 )
 
 // exiting is a group whose members can end each other.
@@ -41,6 +42,8 @@ type exiting struct {
 	bootstrap.Group
 	first atomic.Int32 // 1 more than the first PE to claim the end
 	stays bool         // Leave does nothing
+
+	gathers atomic.Int64 // the AllGather calls that this PE has begun
 }
 
 func (g *exiting) Leave(note []byte) error {
@@ -71,6 +74,12 @@ func (g *exiting) Serve(answer func(question []byte) []byte) {
 				time.AfterFunc(headStart, func() { quit(status) })
 			}
 			return nil
+		}
+		if n, ok := number(question, askGathers); ok {
+			if g.gathers.Load() < int64(n) {
+				return nil
+			}
+			return []byte("yes")
 		}
 		return answer(question)
 	})
@@ -167,7 +176,8 @@ var serveReports = sync.OnceFunc(func() {
 	}()
 })
 
-// guard ends the job for an error that no call reports, such as a kernel's, and serves the report signal.
+// guard ends the job for an error that no call reports, such as a kernel's. It also logs the stall
+// reports that the report signal and long waits call for.
 func (p *process) guard() {
 	if sig, _ := settings.ParseReportSignal(p.env.ReportSignal); sig != nil { // Load has checked it
 		C.wr_catch_report_signal(C.int(sig.(syscall.Signal)))
@@ -176,6 +186,7 @@ func (p *process) guard() {
 	}
 	stop := make(chan struct{})
 	var guarding sync.WaitGroup
+	guarding.Go(func() { p.watchWaits(stop) })
 	guarding.Go(func() {
 		for seen := false; ; { // a call that is under way gets to report it first
 			select {

@@ -2,16 +2,107 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"sync"
 	"time"
+
+	"github.com/warprail/warprail/internal/inside"
+	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/settings"
 )
 
-// waitLimit is the PE's Config.Timeout.
-func (p *process) waitLimit() time.Duration { return p.env.Timeout }
+// This file is what becomes of a long wait. A C call cannot return a timeout, and a correct program
+// may keep a PE waiting for hours. So a wait is reported and goes on, unless the user has set a limit.
 
-// bound limits the time that joining the job may take.
-func (p *process) bound() (context.Context, context.CancelFunc) {
-	if p.env.Timeout <= 0 {
-		return context.WithCancel(background)
+// waitLimit is the PE's Config.Timeout.
+func (p *process) waitLimit() time.Duration {
+	if !isSet(settings.EnvTimeout) {
+		return settings.NoTimeout
 	}
-	return context.WithTimeout(background, p.env.Timeout)
+	return p.env.Timeout
+}
+
+// bound returns the context for joining the job. A join that takes long is reported until it is cancelled.
+func (p *process) bound() (context.Context, context.CancelFunc) {
+	stop := p.reportWhileWaiting(func() string {
+		return "joining the job, waiting for every PE to come; set " + settings.EnvTimeout + " to give up and list the missing ones"
+	})
+	limit := p.waitLimit()
+	if limit <= 0 {
+		return background, stop
+	}
+	ctx, cancel := context.WithTimeout(background, limit)
+	return ctx, func() { cancel(); stop() }
+}
+
+// AllGather is where a PE that is opening waits for the others, which under NVSHMEM may open much later.
+func (g *exiting) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
+	const mostNamed = 16
+	round := int(g.gathers.Add(1))
+	stop := self.reportWhileWaiting(func() string {
+		var late []int
+		for rank, answer := range g.ask(askGathers, round) {
+			if len(answer) == 0 {
+				late = append(late, rank)
+			}
+		}
+		return fmt.Sprintf("opening PE %d, waiting for %d more to open: %v", g.Rank(), len(late), late[:min(len(late), mostNamed)])
+	})
+	defer stop()
+	return g.Group.AllGather(ctx, mine)
+}
+
+// reportWhileWaiting stands in for the stall report of a PE that is not open yet. It logs what describe
+// returns once the wait has become long, and each time its length has doubled, until stop is called.
+func (p *process) reportWhileWaiting(describe func() string) (stop func()) {
+	after, log := p.env.ReportAfter, logs.For(p.env.Logger(), logs.Stall)
+	if after <= 0 {
+		return func() {}
+	}
+	start, stopped := time.Now(), make(chan struct{})
+	var reporting sync.WaitGroup
+	reporting.Go(func() {
+		for pause := after; ; pause = max(time.Since(start), time.Second) {
+			select {
+			case <-stopped:
+				return
+			case <-time.After(pause):
+			}
+			why := fmt.Sprintf("a wait has lasted %v, and goes on", time.Since(start).Round(time.Second))
+			log.Warn("stall report", "why", why, "state", "host: "+describe())
+		}
+	})
+	return func() {
+		close(stopped)
+		reporting.Wait()
+	}
+}
+
+// watchWaits reports the long waits of an open PE, its streams' and kernels' too, until stop is closed.
+func (p *process) watchWaits(stop <-chan struct{}) {
+	after := p.env.ReportAfter
+	if after <= 0 {
+		return
+	}
+	period := max(after/10, guardGap) // a look can miss a wait, and a later one then finds it
+	for pause := period; ; {
+		select {
+		case <-stop:
+			return
+		case <-time.After(pause):
+		}
+		waited := p.Engine.LongestWait()
+		p.reportIfLong(waited)
+		pause = period
+		if waited > 0 && waited < after {
+			pause = min(period, after-waited)
+		}
+	}
+}
+
+// reportIfLong logs the stall report, if one is due for a wait that has lasted that long.
+func (p *process) reportIfLong(waited time.Duration) {
+	if after := p.env.ReportAfter; after > 0 {
+		inside.ReportLongWait(p.pe, waited, after)
+	}
 }

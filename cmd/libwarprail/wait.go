@@ -56,11 +56,12 @@ func goAwaitLock(waited C.int64_t, ahead C.uint32_t) C.int {
 	if err := self.Engine.Glance(); err != nil { // the holder may be lost
 		return status(err)
 	}
-	if limit := self.env.Timeout; limit > 0 && time.Duration(waited) > limit {
+	defer self.Engine.EnrolAfter(time.Duration(waited), func() string { return fmt.Sprintf("wait for a lock, behind %d others", ahead) })()
+	self.reportIfLong(time.Duration(waited)) // watchWaits sees this wait only during a pause
+	if limit := self.waitLimit(); limit > 0 && time.Duration(waited) > limit {
 		self.Stalled("a wait has timed out")
 		return status(fmt.Errorf("wait for a lock, behind %d others: %w after %v", ahead, shmem.ErrTimeout, limit))
 	}
-	defer self.Engine.Enrol(func() string { return fmt.Sprintf("wait for a lock, behind %d others", ahead) })()
 	time.Sleep(time.Duration(min(ahead, 16)) * idle.Period / 4)
 	return 0
 }

@@ -16,6 +16,7 @@ type census struct {
 	round    uint64 // of the latest census
 	open     bool
 	answers  []string
+	longest  time.Duration                    // how long the oldest wait that has answered had lasted
 	enrolled map[*func() string]time.Duration // waits outside the engine, and their starts
 }
 
@@ -29,8 +30,14 @@ const (
 // attend has a wait answer a census that it has not yet.
 func (e *Engine) attend(answered *uint64, describe func() string, waited time.Duration) {
 	if c := &e.census; c.open && *answered != c.round {
-		*answered, c.answers = c.round, append(c.answers, hostWait(describe(), waited))
+		*answered = c.round
+		c.addHostWait(describe(), waited)
 	}
+}
+
+func (c *census) addHostWait(what string, waited time.Duration) {
+	c.answers = append(c.answers, hostWait(what, waited))
+	c.longest = max(c.longest, waited)
 }
 
 func hostWait(what string, waited time.Duration) string {
@@ -38,13 +45,16 @@ func hostWait(what string, waited time.Duration) string {
 }
 
 // Enrol puts a wait that the engine does not drive in the reports, until the result is called.
-func (e *Engine) Enrol(describe func() string) (leave func()) {
+func (e *Engine) Enrol(describe func() string) (leave func()) { return e.EnrolAfter(0, describe) }
+
+// EnrolAfter is Enrol for a wait that has already lasted that long.
+func (e *Engine) EnrolAfter(waited time.Duration, describe func() string) (leave func()) {
 	e.lock()
 	defer e.mu.Unlock()
 	if e.census.enrolled == nil {
 		e.census.enrolled = map[*func() string]time.Duration{}
 	}
-	e.census.enrolled[&describe] = idle.Now()
+	e.census.enrolled[&describe] = idle.Now() - waited
 	return func() {
 		e.lock()
 		defer e.mu.Unlock()
@@ -59,11 +69,24 @@ func (e *Engine) Report() string {
 	return e.write(e.takeCensus())
 }
 
+// LongestWait returns how long the oldest wait of this PE has lasted so far: on the host, on a stream
+// or in a kernel. Like Report, it can miss one whose thread does not run for some milliseconds.
+func (e *Engine) LongestWait() time.Duration {
+	e.lock()
+	defer e.mu.Unlock()
+	e.takeCensus()
+	longest := max(e.census.longest, e.copies.stalled())
+	if since := e.kernels.blocked; since != 0 { // kernels wait for room in the ring, and do not answer
+		longest = max(longest, idle.Now()-since)
+	}
+	return longest
+}
+
 // takeCensus releases the mutex while the waits answer. One that is under way is shared.
 func (e *Engine) takeCensus() (waits []string) {
 	c, r := &e.census, e.kernels.ring
 	if !c.open && !e.closed {
-		c.round, c.open, c.answers = c.round+1, true, nil
+		c.round, c.open, c.answers, c.longest = c.round+1, true, nil, 0
 		if e.unpark(); r != nil {
 			r.CallRoll(c.round)
 		}
@@ -71,8 +94,11 @@ func (e *Engine) takeCensus() (waits []string) {
 	for round, start := c.round, idle.Now(); c.open && c.round == round && !e.closed; {
 		if waited := idle.Now() - start; waited > 4*censusTime || len(c.answers) >= c.waits && (r == nil || waited > censusTime) {
 			c.open, c.answers = false, append(c.answers, e.kernelWaits()...)
+			if r != nil {
+				c.longest = max(c.longest, r.LongestWait(c.round))
+			}
 			for describe, since := range c.enrolled {
-				c.answers = append(c.answers, hostWait((*describe)(), idle.Now()-since))
+				c.addHostWait((*describe)(), idle.Now()-since)
 			}
 			break
 		}

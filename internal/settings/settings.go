@@ -28,6 +28,7 @@ const (
 	EnvTimeout      = "WARPRAIL_TIMEOUT"
 	EnvPeerTimeout  = "WARPRAIL_PEER_TIMEOUT"
 	EnvReportSignal = "WARPRAIL_REPORT_SIGNAL"
+	EnvReportAfter  = "WARPRAIL_REPORT_AFTER"
 	EnvLibPMIx      = "WARPRAIL_LIBPMIX"
 	EnvGPU          = "WARPRAIL_GPU"
 	EnvSpin         = "WARPRAIL_SPIN"
@@ -57,6 +58,7 @@ type Settings struct {
 	HostHeapSize uint64        // 0 when unset
 	Timeout      time.Duration // NoTimeout, which is negative, when turned off
 	PeerTimeout  time.Duration // likewise
+	ReportAfter  time.Duration // likewise
 	ReportSignal string        // valid for ParseReportSignal
 	GPU          string        // valid for ParseGPU
 	Spin         bool
@@ -122,6 +124,8 @@ var Variables = []Variable{
 
 	{EnvSymmetricSize, "", "Size of a C program's host heap", nil},
 	{EnvDeviceSymmetricSize, "", "Size of a C program's device heap", nil},
+	{EnvReportAfter, "10m", "How long a C program's wait lasts before the stall report is logged",
+		func(s *Settings, v string) (err error) { s.ReportAfter, err = ParseTimeout(v); return err }},
 
 	{EnvRank, "", "This process's rank, from 0",
 		func(s *Settings, v string) (err error) { s.Rank, err = parseInt(v, 0, MaxPEs-1); return err }},

@@ -26,7 +26,7 @@ func setEnv(t *testing.T, pairs ...string) {
 
 var defaults = Settings{
 	Transport: "auto", HeapSize: 256 << 20, Timeout: 10 * time.Minute, GPU: "auto", Log: logs.All(slog.LevelWarn), Size: 1,
-	PeerTimeout: time.Minute, ReportSignal: "USR2",
+	PeerTimeout: time.Minute, ReportSignal: "USR2", ReportAfter: 10 * time.Minute,
 	Rails: "auto", RailPolicy: "auto", ProxyCPU: "auto", GPUDirect: "auto", Queue: "pinned",
 }
 
@@ -41,13 +41,13 @@ func TestLoadTakesValuesAsPeopleTypeThem(t *testing.T) {
 	setEnv(t, "TRANSPORT= fabric:tcp\r", "HEAP_SIZE=1.5gib", "HOST_HEAP_SIZE=64 MB\r\n", "TIMEOUT=OFF", "GPU=None",
 		"SPIN=Yes", "LOG=DEBUG ", "INTERFACE=lo", "RANK=2\r", "SIZE= 3", "RENDEZVOUS=[::1]:9000\r", "TOKEN=Secret\r",
 		"RAILS= rocep1s0F0, mlx5_1:2\r", "RAIL_POLICY=Round-Robin", "PROXY_CPU=None", "GPUDIRECT=OFF\r",
-		"QUEUE= GDRCopy\r", "PEER_TIMEOUT=5 S", "REPORT_SIGNAL=SigUsr1\r")
+		"QUEUE= GDRCopy\r", "PEER_TIMEOUT=5 S", "REPORT_SIGNAL=SigUsr1\r", "REPORT_AFTER=1H")
 	want := Settings{
 		Transport: "fabric:tcp", HeapSize: 3 << 29, HostHeapSize: 64 << 20, Timeout: NoTimeout, GPU: "None",
 		Spin: true, Log: logs.All(slog.LevelDebug), PeerTimeout: 5 * time.Second, ReportSignal: "SigUsr1", Interface: "lo",
 		Launched: true, Rank: 2, Size: 3, Rendezvous: "[::1]:9000", Token: "Secret",
 		Rails: "rocep1s0F0, mlx5_1:2", RailPolicy: "round-robin", ProxyCPU: "none", GPUDirect: "off",
-		Queue: "gdrcopy",
+		Queue: "gdrcopy", ReportAfter: time.Hour,
 	}
 	if got, err := Load(); err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)

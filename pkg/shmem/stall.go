@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/inside"
 )
 
 const (
@@ -64,6 +65,18 @@ func (pe *PE) reportStall(why string) {
 	}
 }
 
+func init() {
+	inside.ReportLongWait = func(pe any, waited, after time.Duration) { pe.(*PE).reportLongWait(waited, after) }
+}
+
+// reportLongWait logs a report once a wait has lasted for after, and again each time its length has
+// doubled. A report that another PE has asked for counts, so PEs that wait together report once.
+func (pe *PE) reportLongWait(waited, after time.Duration) {
+	if waited >= after && pe.stalls.silentFor(max(after, waited/2)) {
+		pe.reportStall(fmt.Sprintf("a wait has lasted %v, and goes on", waited.Round(time.Second)))
+	}
+}
+
 // stalled logs the report of a wait that has timed out.
 func (pe *PE) stalled(report string) {
 	if pe.stalls.write("a wait has timed out", report); pe.stalls.begin() {
@@ -80,6 +93,12 @@ func (pe *PE) rouse() {
 func (s *stalls) begin() bool {
 	due, now := s.due.Load(), idle.Now()
 	return int64(now) >= due && s.due.CompareAndSwap(due, int64(now+reportGap))
+}
+
+// silentFor reports whether the last report, if any, was at least that long ago.
+func (s *stalls) silentFor(d time.Duration) bool {
+	due := time.Duration(s.due.Load())
+	return due == 0 || idle.Now()-(due-reportGap) >= d
 }
 
 func (s *stalls) write(why, report string) {
