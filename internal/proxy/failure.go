@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -228,6 +229,7 @@ func (e *Engine) blame(p *peer, failed bool) {
 // drop forgets all work to and from a peer. One that has closed may have seen the effect of what
 // this PE is doing to its mapped heaps, so that is left to finish.
 func (e *Engine) drop(p *peer, cause error) {
+	cause = rlimit.Diagnose(cause) // a provider that cannot accept the peer's connection reports nothing
 	if p.gone = cause; !errors.As(cause, new(*errs.PeerError)) {
 		p.gone = &errs.PeerError{Rank: p.rank, Err: cause}
 	}
@@ -298,6 +300,7 @@ func (e *Engine) overdue(err error, p *peer) error {
 	} else if p != nil && p.lanes[deviceLane].head != nil {
 		err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
 	}
+	err = rlimit.Diagnose(err)
 	if p != nil {
 		return &errs.PeerError{Rank: p.rank, Err: err}
 	}

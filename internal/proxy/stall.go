@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // Waits keep no record of themselves. For a report a census is called, and each wait that is under
@@ -133,6 +134,9 @@ func (e *Engine) write(waits []string) string {
 	}
 	if stalled := e.copies.stalled(); stalled > 0 {
 		lines = append(lines, fmt.Sprintf("a GPU copy was blocked for %v", stalled.Round(time.Millisecond)))
+	}
+	if shortage := rlimit.Shortage(); shortage != "" {
+		lines = append(lines, shortage)
 	}
 	for _, err := range []error{e.failures.sticky, e.failures.stopped} {
 		if err != nil {
