@@ -137,7 +137,11 @@ func (e *endpoint) refused(ops []C.struct_wr_op) error {
 	if e.c.post_error == -C.FI_EAGAIN {
 		return nil
 	}
-	return rlimit.Explain(&Error{Op: e.describe(first), Code: int(-e.c.post_error)})
+	err := &Error{Op: e.describe(first), Code: int(-e.c.post_error)}
+	if rlimit.OutOfDescriptors(err) {
+		err.Op += ": this process cannot open a connection"
+	}
+	return rlimit.Explain(err)
 }
 
 // prepare checks op, gives it a slot and translates it. It returns false and no error if no slot is free.

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 	"unsafe"
 
@@ -111,8 +110,8 @@ func (e *endpoint) start() error {
 	})
 	if rc != 0 {
 		var err error = &Error{Op: C.GoString(step), Code: int(-rc)}
-		if metFileLimit { // the provider's own code need not say so
-			err = fmt.Errorf("%w: its shared memory counts as a file: %w", err, syscall.EFBIG)
+		if metFileLimit {
+			err = fmt.Errorf("make the provider's shared memory, which counts as a file: %w", err)
 		}
 		return e.withLockLimit(err, 0)
 	}
