@@ -11,6 +11,7 @@ import (
 
 	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/topology"
@@ -58,6 +59,7 @@ type Config struct {
 	// (WARPRAIL_INTERFACE; the one that leads to the rendezvous).
 	Interface string
 	// Logger takes the PE's messages. Without one they go to stderr, at the level in WARPRAIL_LOG.
+	// Its handler runs on a goroutine of its own, and may block or call the PE.
 	Logger *slog.Logger
 
 	rig  rig
@@ -78,6 +80,7 @@ type rig struct {
 type plan struct {
 	Config
 	env          settings.Settings
+	logQueue     *logs.Queue // behind Logger
 	transport    backend.Spec
 	gpu          int
 	pinning      topology.Pinning
@@ -111,7 +114,8 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	c.Timeout = min(max(cmp.Or(c.Timeout, env.Timeout), 0), 365*24*time.Hour)
 	c.PeerTimeout = min(max(cmp.Or(c.PeerTimeout, env.PeerTimeout), 0), 365*24*time.Hour)
 	c.Spin, c.Interface = c.Spin || env.Spin, cmp.Or(c.Interface, env.Interface)
-	c.Logger = cmp.Or(c.Logger, env.Logger())
+	logQueue := logs.NewQueue(cmp.Or(c.Logger, env.Logger()).Handler())
+	c.Logger = logQueue.Logger()
 	c.rig.ringSlots = cmp.Or(c.rig.ringSlots, ring.DefaultSlots)
 	c.Rails, c.RailPolicy = cmp.Or(c.Rails, env.Rails), cmp.Or(c.RailPolicy, env.RailPolicy)
 	c.GPUDirect = cmp.Or(strings.ToLower(strings.TrimSpace(c.GPUDirect)), env.GPUDirect, "auto")
@@ -121,7 +125,7 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	if c.Queue, err = settings.ParseQueue(cmp.Or(c.Queue, env.Queue)); err != nil {
 		return p, err
 	}
-	p = plan{Config: c, env: env}
+	p = plan{Config: c, env: env, logQueue: logQueue}
 	if p.reportSignal, err = settings.ParseReportSignal(cmp.Or(c.ReportSignal, env.ReportSignal)); err != nil {
 		return p, err
 	}

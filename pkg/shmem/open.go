@@ -28,7 +28,7 @@ type way struct{ Path, Reason string }
 // open sets the PE up. If it fails, the PE must still be closed.
 func (pe *PE) open(ctx context.Context, p plan) (err error) {
 	defer func() { err = errs.Timeout(err) }()
-	pe.timeout = p.Timeout
+	pe.timeout, pe.logQueue = p.Timeout, p.logQueue
 	driver, err := pe.chooseGPU(p)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/heap"
 	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/internal/transport"
@@ -39,6 +40,7 @@ type PE struct {
 	apart      map[int]string // why PEs of this host are not mapped
 	lent       bool           // PEs of this process may use its memory, so their job frees that
 	timeout    time.Duration
+	logQueue   *logs.Queue
 	way        way
 	ways       []way     // every PE's, by rank
 	claim      io.Closer // of the proxy's CPU; nil for none
@@ -48,7 +50,7 @@ type PE struct {
 	teams   teams // the world's turn guards the fields below
 	heaps   [2]*heap.Heap
 	retired [2]uint64 // bytes that a lost PE may still write to
-	touched uint64    // the host heap is still zero from here on
+	touched uint64    // the host heap has never been allocated from here on
 
 	registering sync.Mutex
 	mapped      sync.RWMutex // read-held while a host heap is used outside the engine
@@ -182,6 +184,9 @@ func (pe *PE) Acknowledge() error {
 // puts to this PE. It reports any failed operation that no other call has. Repeating it does nothing.
 func (pe *PE) Close() (err error) {
 	pe.closing.Do(func() {
+		if pe.logQueue != nil {
+			defer pe.logQueue.Flush()
+		}
 		pe.closed.Store(true)
 		var calls []uint64
 		if pe.engine != nil {
