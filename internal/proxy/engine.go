@@ -50,6 +50,7 @@ type Config struct {
 type Layout struct {
 	Usable  uint64 // the size of the user's part
 	Reserve uint64 // where the library's part starts
+	Kernels uint64 // where the end of that starts, which kernels' collectives use; the heap's size if they use none
 }
 
 // The regions that a peer may name.
@@ -297,7 +298,7 @@ func (e *Engine) usable(address uint64) uint64 { return e.cfg.Layout[address/rin
 // holds reports whether a kernel may name that range.
 func (e *Engine) holds(address, length uint64) bool {
 	size, heap := e.usable(address), address/ring.DeviceBit&1
-	if offsetOf(address) >= e.cfg.Layout[heap].Reserve {
+	if offsetOf(address) >= e.cfg.Layout[heap].Kernels {
 		size = e.heapSize[heap]
 	}
 	return length <= size && offsetOf(address) <= size-length

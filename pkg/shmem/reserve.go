@@ -25,8 +25,13 @@ var reserveSizes = [2]uint64{Host: streamReserve + teamReserve, Device: streamRe
 func (pe *PE) layOut(memory Memory, size uint64) uint64 {
 	size = min(heap.Round(size), settings.MaxHeap-2*reserveGap-reserveSizes[memory])
 	start := (size + 2*reserveGap - 1) / reserveGap * reserveGap
-	pe.heaps[memory], pe.layout[memory] = heap.New(size), proxy.Layout{Usable: size, Reserve: start}
-	return start + reserveSizes[memory]
+	end := start + reserveSizes[memory]
+	layout := proxy.Layout{Usable: size, Reserve: start, Kernels: end}
+	if memory == Device {
+		layout.Kernels -= kernelReserve
+	}
+	pe.heaps[memory], pe.layout[memory] = heap.New(size), layout
+	return end
 }
 
 // reserved returns n elements at that offset of a reserve. The streams' part comes first.
