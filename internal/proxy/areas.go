@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -129,7 +130,27 @@ func (e *Engine) Register(ctx context.Context, bytes []byte, buffer ring.Heap) (
 	if err := e.occupy(id, a); err != nil || a.address == 0 {
 		return id, err
 	}
-	return id, e.kernels.ring.SetBuffer(ctx, e.cfg.Memory, int(id-firstBuffer), count, buffer)
+	if err := e.kernels.ring.SetBuffer(ctx, e.cfg.Memory, int(id-firstBuffer), count, buffer); err != nil {
+		return 0, errors.Join(err, e.withdraw(ctx, id, count))
+	}
+	return id, nil
+}
+
+// withdraw undoes a Register that has failed. The caller will free the memory, so the area must match
+// no later operation, even if the GPU or a peer keeps it from being given up now.
+func (e *Engine) withdraw(ctx context.Context, id Area, count int) error {
+	e.lock()
+	e.areas[id].open = false
+	e.mu.Unlock()
+	cleared := e.kernels.ring.SetBuffer(ctx, e.cfg.Memory, int(id-firstBuffer), count, ring.Heap{})
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.mu.Unlock()
+	if e.areas[id].callers != 0 || e.items.live+e.items.debts != 0 { // another thread may have found the area
+		return errors.Join(cleared, e.vacate(ctx, id))
+	}
+	return errors.Join(cleared, e.areas[id].release())
 }
 
 // vacancy finds a free area, and counts the buffers that there have ever been room for.
@@ -184,6 +205,11 @@ func (e *Engine) Unregister(ctx context.Context, id Area) error {
 		return err
 	}
 	defer e.mu.Unlock()
+	return e.vacate(ctx, id)
+}
+
+// vacate is the part of Unregister that needs the mutex.
+func (e *Engine) vacate(ctx context.Context, id Area) error {
 	const name = "wait for the transfers of a registered buffer"
 	err := e.catchUp(ctx, name)
 	if err == nil {
@@ -199,7 +225,11 @@ func (e *Engine) Unregister(ctx context.Context, id Area) error {
 	if i := slices.IndexFunc(e.items.all, func(it *item) bool { return it.busy && it.local.Area == id }); i >= 0 {
 		return fmt.Errorf("a transfer may go on until this PE closes: %w", e.items.all[i].peer.absence())
 	}
-	a := &e.areas[id]
+	return e.areas[id].release()
+}
+
+// release frees the place in the table of an area that no operation uses.
+func (a *area) release() (err error) {
 	if a.region != nil {
 		err = a.region.Close()
 	}

@@ -36,6 +36,16 @@ func (p *peer) outstanding() (items, answers int, bytes uint64) {
 	return items, p.debts[0].len() + p.debts[1].len(), bytes
 }
 
+// Gone says why a PE has closed or is lost, and is nil for any other.
+func (e *Engine) Gone(rank int) error {
+	e.lock()
+	defer e.mu.Unlock()
+	if uint(rank) >= uint(len(e.peers)) || e.peers[rank] == nil {
+		return nil
+	}
+	return e.peers[rank].gone
+}
+
 // Stats returns the state of the peers that have been used, and the traffic on each rail.
 func (e *Engine) Stats() (peers []PeerState, rails []transport.Traffic) {
 	e.lock()

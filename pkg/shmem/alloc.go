@@ -1,6 +1,7 @@
 package shmem
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/plain"
+	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/settings"
 )
 
@@ -30,29 +32,49 @@ func (b *block) alloc(ctx context.Context, t reflect.Type) error {
 		return err
 	}
 	defer pe.endTurn()
-	// After a loss the PEs' heaps can differ. They then try again from the highest place that any chose.
+	if err := b.agreeOnPlace(ctx, t); err != nil {
+		return err
+	}
+	// The first meeting has completed every stray put to the place, and the second holds back new ones.
+	o, err := b.agreeToAlloc(ctx, t, b.zero(ctx))
+	if err != nil {
+		b.release(!o.Met || errors.Is(err, ErrMismatch))
+		return err
+	}
+	b.group = o.Group
+	return nil
+}
+
+// agreeOnPlace reserves the block at the same offset on every PE. After a loss the PEs' heaps can differ.
+// They then try again from the highest place that any chose.
+func (b *block) agreeOnPlace(ctx context.Context, t reflect.Type) error {
 	for from := uint64(0); ; {
-		mine := call{callAlloc | uint64(b.memory&1), uint64(b.count), b.size}
-		if err := b.reserve(ctx, t, from); err != nil {
-			// The others are waiting, and must fail too.
-			mine[0] += callFailedAlloc - callAlloc
-			_, disagreement := pe.agree(ctx, "allocate", mine)
-			return errors.Join(fmt.Errorf("allocate %d elements of %v: %w", b.count, t, err), disagreement)
-		}
-		mine[3] = b.offset
-		o, err := pe.agree(ctx, "allocate", mine)
-		if from = o.High.What[3]; err == nil && o.Low.What[3] == from {
-			b.group = o.Group
+		refusal := b.reserve(t, from)
+		o, err := b.agreeToAlloc(ctx, t, refusal)
+		from = o.High.What[3]
+		if err == nil && o.Low.What[3] == from {
 			return nil
 		}
-		if b.release(err == nil || !o.Met || errors.Is(err, ErrMismatch)); err != nil {
+		if refusal == nil {
+			b.release(true)
+		}
+		if err != nil {
 			return err
 		}
 	}
 }
 
-// reserve places and zeroes the block. That comes before the PEs meet, and so before any put to it.
-func (b *block) reserve(ctx context.Context, t reflect.Type, from uint64) (err error) {
+// agreeToAlloc is one meeting of an allocation. A failure of this PE's fails it for the others too.
+func (b *block) agreeToAlloc(ctx context.Context, t reflect.Type, failure error) (proxy.Outcome, error) {
+	if failure == nil {
+		return b.pe.agree(ctx, "allocate", call{callAlloc | uint64(b.memory&1), uint64(b.count), b.size, b.offset})
+	}
+	_, disagreement := b.pe.agree(ctx, "allocate", call{callFailedAlloc | uint64(b.memory&1), uint64(b.count), b.size})
+	return proxy.Outcome{}, errors.Join(fmt.Errorf("allocate %d elements of %v: %w", b.count, t, failure), disagreement)
+}
+
+// reserve places the block in this PE's heap, at the offset from or beyond.
+func (b *block) reserve(t reflect.Type, from uint64) error {
 	pe := b.pe
 	if err := pe.checkMemory(b.memory); err != nil {
 		return err
@@ -77,29 +99,35 @@ func (b *block) reserve(ctx context.Context, t reflect.Type, from uint64) (err e
 		}
 		return err
 	}
+	return nil
+}
+
+func (b *block) zero(ctx context.Context) (err error) {
+	pe := b.pe
 	if b.memory == Device {
-		err = errs.Timeout(pe.memory.Zero(ctx, pe.deviceHeap.Base+b.offset, b.bytes()))
-	} else {
-		end := b.offset + b.bytes()
-		err = pe.withHostHeap(func(heap []byte) { clear(heap[b.offset:max(b.offset, min(end, pe.touched))]) })
-		pe.touched = max(pe.touched, end)
+		return errs.Timeout(pe.memory.Zero(ctx, pe.deviceHeap.Base+b.offset, b.bytes()))
 	}
-	if err != nil {
-		heap.Free(b.offset, b.bytes())
-	}
-	return err
+	end := b.offset + b.bytes()
+	unused := min(max(b.offset, pe.touched), end)
+	pe.touched = max(pe.touched, end)
+	closed := pe.withHostHeap(func(heap []byte) {
+		clear(heap[b.offset:unused])
+		err = pe.self.ZeroUnused(unused, end)
+	})
+	return cmp.Or(closed, err)
 }
 
 // Free releases the array, which no kernel may still be using. It is collective and includes a
-// Barrier. After an error the array is still allocated. Repeating a Free does nothing. Memory
-// that a PE knew before it was lost is never allocated again.
+// Barrier. After an error it can be repeated, and after success repeating it does nothing. If it fails
+// while it waits for the other PEs, they may have freed the array, so other calls on it then fail with
+// ErrClosed. Memory that a PE knew before it was lost is never allocated again.
 func (a *Array[T]) Free(ctx context.Context) error {
 	b, pe := &a.b, a.b.pe
 	if err := pe.takeTurn(ctx); err != nil {
 		return err
 	}
 	defer pe.endTurn()
-	if b.freed.Swap(true) { // from here on, no put can slip in behind the barrier's quiet
+	if b.freed.Swap(true) && !b.inDoubt { // from here on, no put can slip in behind the barrier's quiet
 		return nil
 	}
 	for b.lockers.Load() != 0 && ctx.Err() == nil { // each ends at its next atomic
@@ -107,9 +135,11 @@ func (a *Array[T]) Free(ctx context.Context) error {
 	}
 	o, err := pe.agree(ctx, "free", call{callFree | uint64(b.memory), b.offset, b.bytes()})
 	if err != nil {
-		b.freed.Store(false)
+		b.inDoubt = b.inDoubt || o.Met && !errors.Is(err, ErrMismatch)
+		b.freed.Store(b.inDoubt)
 		return err
 	}
+	b.inDoubt = false
 	b.release(o.Group == b.group && b.lockers.Load() == 0)
 	return nil
 }
