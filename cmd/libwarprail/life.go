@@ -176,6 +176,10 @@ func (p *process) open() error {
 		if p.driver, err = cudrv.Open(p.gpu.Ordinal()); err != nil {
 			return err
 		}
+		// Else the program's kernels would start on GPU 0. A call from C stays on its thread.
+		if err := p.driver.Select(); err != nil {
+			return err
+		}
 	}
 	if err := p.share(); err != nil {
 		return err

@@ -69,6 +69,12 @@ func Current() (int, error) {
 	return int(ordinal), err
 }
 
+// Select makes this the GPU of the calling thread, for the CUDA runtime too, unless the thread has
+// one. It is the one call that changes the thread, to which the goroutine must be locked.
+func (c *Context) Select() error {
+	return check(fmt.Sprintf("make GPU %d current", c.ordinal), C.wr_cu_select(c.handle))
+}
+
 // Properties describes the context's GPU.
 func (c *Context) Properties() Properties { return c.properties }
 

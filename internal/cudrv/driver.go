@@ -87,24 +87,45 @@ var load = sync.OnceValues(func() (int, error) {
 	return int(version), nil
 })
 
+// initialize tells a machine without a GPU, which is ErrNotSupported, from one whose driver is broken.
 var initialize = sync.OnceValues(func() (int, error) {
 	if _, err := load(); err != nil {
 		return 0, err
 	}
 	var n C.int
-	err := check("start the CUDA driver", C.wr_cu_init(&n))
-	if err == nil && n > 0 {
+	code := C.wr_cu_init(&n)
+	if code == 0 && n > 0 {
 		return int(n), nil
 	}
 	why := "the CUDA driver lists none"
-	if err != nil {
-		why = err.Error()
+	if code != 0 {
+		why = check("start the CUDA driver", code).Error()
 	}
 	if visible, ok := os.LookupEnv("CUDA_VISIBLE_DEVICES"); ok {
 		why += fmt.Sprintf("; CUDA_VISIBLE_DEVICES is %q", visible)
 	}
-	return 0, fmt.Errorf("find a GPU: %w: %s", errs.ErrNotSupported, why)
+	if code == 0 || code == C.WR_CUDA_ERROR_NO_DEVICE || code == C.WR_CUDA_ERROR_STUB_LIBRARY {
+		return 0, fmt.Errorf("find a GPU: %w: %s", errs.ErrNotSupported, why)
+	}
+	return 0, fmt.Errorf("%s; %s", why, initRemedy(code))
 })
+
+// initRemedy says what to do about a result of cuInit.
+func initRemedy(code C.int) string {
+	switch {
+	case code == C.WR_CUDA_ERROR_INVALID_DEVICE:
+		return "name each GPU at most once in CUDA_VISIBLE_DEVICES"
+	case code == C.WR_CUDA_ERROR_SYSTEM_NOT_READY:
+		return "start the nvidia-fabricmanager service, of the driver's version, which a host with NVSwitches needs"
+	case code == C.WR_CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+		return "libcuda.so.1 and the kernel module differ in version: reboot after a driver upgrade, or load the library that matches"
+	case code == C.WR_CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+		return "take the cuda-compat folder off the loader's path, or upgrade the driver"
+	case code >= C.WR_CUDA_ERROR_MPS_CONNECTION_FAILED && code <= C.WR_CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED:
+		return "see that the MPS daemon of CUDA_MPS_PIPE_DIRECTORY runs for this user, and has room for another client"
+	}
+	return "see that nvidia-smi works and that /dev/nvidia-uvm can be opened, and read the kernel log"
+}
 
 // Version returns the newest CUDA version that the driver supports. It needs no GPU.
 func Version() (major, minor int, err error) {
@@ -112,7 +133,8 @@ func Version() (major, minor int, err error) {
 	return v / 1000, v % 1000 / 10, err
 }
 
-// Count returns the number of visible GPUs. With no driver or no GPU it returns ErrNotSupported.
+// Count returns the number of visible GPUs. With no driver or no GPU it returns ErrNotSupported. A
+// driver that cannot start gives another error, with the remedy.
 func Count() (int, error) { return initialize() }
 
 // Properties describes a GPU.

@@ -41,9 +41,17 @@ typedef struct {
 // clang-format off
 #define WR_CU_CONSTANTS(X)                                       \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                 \
+  X(CUDA_ERROR_STUB_LIBRARY, 34)                                 \
+  X(CUDA_ERROR_NO_DEVICE, 100)                                   \
+  X(CUDA_ERROR_INVALID_DEVICE, 101)                              \
   X(CUDA_ERROR_NOT_READY, 600)                                   \
   X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                 \
   X(CUDA_ERROR_NOT_SUPPORTED, 801)                               \
+  X(CUDA_ERROR_SYSTEM_NOT_READY, 802)                            \
+  X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)                      \
+  X(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804)              \
+  X(CUDA_ERROR_MPS_CONNECTION_FAILED, 805)                       \
+  X(CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED, 809)                 \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)            \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)            \
@@ -107,6 +115,7 @@ typedef struct {
   X(cuDeviceTotalMem, 3020, (size_t*, int))                                                 \
   X(cuDevicePrimaryCtxRetain, 7000, (wr_handle*, int))                                      \
   X(cuCtxGetCurrent, 4000, (wr_handle*))                                                    \
+  X(cuCtxSetCurrent, 4000, (wr_handle))                                                     \
   X(cuCtxGetDevice, 2000, (int*))                                                           \
   X(cuCtxPushCurrent, 4000, (wr_handle))                                                    \
   X(cuCtxPopCurrent, 4000, (wr_handle*))                                                    \

@@ -111,6 +111,12 @@ int wr_cu_retain(int ordinal, wr_handle* ctx) {
   return cu.cuDevicePrimaryCtxRetain(ctx, dev);
 }
 
+int wr_cu_select(wr_handle ctx) {
+  wr_handle current = 0;
+  TRY(cu.cuCtxGetCurrent(&current));
+  return current != 0 ? 0 : cu.cuCtxSetCurrent(ctx);
+}
+
 int wr_cu_synchronize(wr_handle ctx) { RETURN_IN(ctx, cu.cuCtxSynchronize()); }
 
 static int reserve_stack(size_t bytes) {

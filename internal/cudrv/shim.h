@@ -48,6 +48,8 @@ int wr_cu_describe(int ordinal, wr_device_info* info);
 // Gives -1 if the calling thread has no context.
 int wr_cu_current(int* ordinal);
 int wr_cu_retain(int ordinal, wr_handle* ctx);
+// Leaves ctx current on the calling thread, unless that has a context.
+int wr_cu_select(wr_handle ctx);
 
 int wr_cu_synchronize(wr_handle ctx);
 int wr_cu_reserve_stack(wr_handle ctx, size_t bytes);

@@ -51,7 +51,8 @@ func newInfo(ordinal int, p cudrv.Properties) Info {
 	return Info{Ordinal: ordinal, Name: p.Name, Memory: p.Memory, SMs: p.SMs, Capability: Version{p.Major, p.Minor}, PCI: p.PCI}
 }
 
-// Devices lists the visible GPUs without opening them. With none it returns ErrNotSupported.
+// Devices lists the visible GPUs without opening them. With none it returns ErrNotSupported, and
+// another error if the driver is there and cannot start.
 func Devices() ([]Info, error) {
 	n, err := cudrv.Count()
 	if err != nil {

@@ -281,6 +281,8 @@ ANYWHERE(cuDeviceGetAttribute(int* v, int key, int), Set(v, Attribute(key)))
 ANYWHERE(cuDeviceTotalMem(size_t* n, int), Set(n, size_t{1} << 32))
 ANYWHERE(cuDevicePrimaryCtxRetain(Handle* ctx, int dev), Set(ctx, (dev + 1) * kContextStep))
 ANYWHERE(cuCtxGetCurrent(Handle* ctx), Set(ctx, current))
+ANYWHERE(cuCtxSetCurrent(Handle ctx), Set(&current, ctx))
+IN_CONTEXT(cuCtxGetDevice(int* dev), Set(dev, Gpu()))
 // A context that a call left on the thread makes a later push fail.
 ANYWHERE(cuCtxPushCurrent(Handle ctx), current != 0 ? kInvalid : Set(&current, ctx))
 IN_CONTEXT(cuCtxPopCurrent(Handle*), Set(&current, 0))

@@ -1,0 +1,6 @@
+#include <shmem.h>
+
+int main(void) {
+  shmem_init();
+  shmem_finalize();
+}
