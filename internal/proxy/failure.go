@@ -38,6 +38,8 @@ type failures struct {
 
 func lost(cause error) error { return fmt.Errorf("%w: %w", errs.ErrPeerLost, cause) }
 
+var errPeerClosed = lost(errors.New("it has closed"))
+
 var errGivenUp = lost(errors.New("it has given up on this PE after a failure or a long silence"))
 
 // stick adds to the sticky error. failed says that an operation of this PE went wrong.
@@ -90,6 +92,7 @@ func (e *Engine) report() error {
 
 // Acknowledge returns the sticky error, and clears it. Collective calls go on without the PEs that are gone.
 func (e *Engine) Acknowledge() error {
+	resumeErr := e.resumeKernels()
 	if err := e.enter(); err != nil {
 		return err
 	}
@@ -104,6 +107,9 @@ func (e *Engine) Acknowledge() error {
 	}
 	err := e.acknowledge()
 	e.mu.Unlock()
+	if resumeErr != nil {
+		err = errors.Join(err, resumeErr)
+	}
 	if lost >= 0 {
 		if failed := e.kernels.ring.NoteLoss(context.Background(), e.cfg.Memory, lost); failed != nil {
 			err = errors.Join(err, failed)
@@ -113,6 +119,22 @@ func (e *Engine) Acknowledge() error {
 		err = errors.Join(err, e.kernels.ring.ForgetPeer(context.Background(), e.cfg.Memory, rank))
 	}
 	return err
+}
+
+// resumeKernels lets kernels put and signal again, after a call of theirs has failed.
+func (e *Engine) resumeKernels() error {
+	if e.kernels.ring == nil {
+		return nil
+	}
+	e.growing.Lock() // keeps Free from releasing the ring
+	defer e.growing.Unlock()
+	if e.closing.Load() {
+		return nil
+	}
+	if err := e.kernels.ring.Resume(context.Background(), e.cfg.Memory); err != nil {
+		return fmt.Errorf("resume kernels' calls: %w", err)
+	}
+	return nil
 }
 
 func (e *Engine) acknowledge() error {
@@ -199,6 +221,9 @@ func (e *Engine) lose(p *peer, cause error) {
 		e.drop(p, cause)
 		e.blame(p, p.lostPuts)
 		e.excuse(p, nil)
+		if timer := e.kernels.closures.timer; timer != nil { // it may have been the last that had not closed
+			timer.Reset(closurePeriod)
+		}
 		if p.contacted {
 			time.AfterFunc(replenishAfter, func() { e.replenish(p) })
 		}
@@ -213,7 +238,9 @@ func (e *Engine) depart(p *peer) {
 	if p.gone != nil {
 		return
 	}
-	if e.drop(p, lost(errors.New("it has closed"))); p.lostPuts {
+	e.drop(p, errPeerClosed)
+	e.noteClosure(p)
+	if p.lostPuts {
 		e.blame(p, true)
 	}
 }

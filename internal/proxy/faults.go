@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -46,6 +47,8 @@ func (e *Engine) noticeFault() {
 		if f.Status() == ring.Timeout && f.Activity != ring.InBrokenTeam && e.cfg.Stalled != nil {
 			e.cfg.Stalled(e.write([]string{"a kernel's wait has timed out"}))
 		}
+	} else if e.failures.sticky == nil && e.kernels.ring.HaltOutlivesError() {
+		e.stick(errors.New("kernel: a call failed while its error was being acknowledged; acknowledge again"), true)
 	}
 }
 
@@ -71,8 +74,8 @@ func (e *Engine) explain(f ring.Fault) error {
 		}
 		return e.timeout("wait for a get or an atomic", p)
 	case ring.InWait:
-		if f.Status() == ring.Timeout {
-			return e.timeout(fmt.Sprintf("wait at %s, for %d, saw %d", place, f.Length, f.Seen), nil)
+		if f.Status() != ring.OutOfRange {
+			return e.unmet(f, fmt.Sprintf("wait at %s, for %d, saw %d", place, f.Length, f.Seen))
 		}
 		return fmt.Errorf("%w: words to wait for at %s, length %d, must be aligned and in a heap", errs.ErrOutOfRange, place, f.Length)
 	case ring.InLock:
@@ -81,6 +84,9 @@ func (e *Engine) explain(f ring.Fault) error {
 		}
 		return fmt.Errorf("%w: the lock at %s is not held, or is not an aligned word of a heap", errs.ErrOutOfRange, place)
 	case ring.InCollective:
+		if f.Status() == ring.PeerLost {
+			return closedError(ring.Claim(f.Pointer).String(), int(f.PE))
+		}
 		return e.timeout(fmt.Sprintf("%v, waiting to hear from PE %d", ring.Claim(f.Pointer), f.PE), nil)
 	case ring.InMismatch:
 		text, own := f.Objection()
@@ -104,10 +110,22 @@ func (e *Engine) explain(f ring.Fault) error {
 	case ring.InProxyWait:
 		return e.timeout("wait for puts to complete", e.laggard())
 	}
-	if f.Status() == ring.Timeout {
-		return e.timeout(fmt.Sprintf("signal wait at %s, for %d, saw %d", place, f.Length, f.Seen), nil)
+	if f.Status() != ring.OutOfRange {
+		return e.unmet(f, fmt.Sprintf("signal wait at %s, for %d, saw %d", place, f.Length, f.Seen))
 	}
 	return fmt.Errorf("%w: signal word of PE %d at %s, length 8, must be aligned and in a heap", errs.ErrOutOfRange, f.PE, place)
+}
+
+// unmet words a wait for a word that has timed out, or whose writers have closed. The fault's PE is
+// the word's only writer, or negative if that is not known.
+func (e *Engine) unmet(f ring.Fault, what string) error {
+	switch {
+	case f.Status() == ring.Timeout:
+		return e.timeout(what, nil)
+	case f.PE < 0:
+		return e.isolatedError(what)
+	}
+	return closedError(what, int(f.PE))
 }
 
 // kernelWaits ends the kernels' part of a census, and words their answers.

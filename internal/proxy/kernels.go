@@ -26,6 +26,7 @@ type kernels struct {
 	blocked   time.Duration // since when the next command has found no room; zero if it has
 	dropping  bool          // after a timeout, until it is acknowledged
 	stopped   bool
+	closures  closures
 	releases  [ring.ReleaseCells]release
 	leases    [ring.AnswerCells]*release // each cell's latest
 }

@@ -156,12 +156,14 @@ type hostState struct {
 	_         structs.HostLayout
 	fault     Fault
 	horizon   uint64
-	_         [9]uint64
+	halted    uint64
+	_         [8]uint64
 	mailState uint64
 	_         [15]uint64
 	alarm     uint64
 	rollCall  uint64
-	_         [14]uint64
+	closures  uint64
+	_         [13]uint64
 	tail      uint64
 	_         [15]uint64
 	completed uint64
@@ -188,6 +190,8 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Fault{}.Seen)-unsafe.Offsetof(cHost.fault.seen)]
 	_ = [1]int{}[unsafe.Sizeof(hostState{})-unsafe.Sizeof(cHost)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.horizon)-unsafe.Offsetof(cHost.horizon)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.halted)-unsafe.Offsetof(cHost.halted)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.closures)-unsafe.Offsetof(cHost.closures)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailState)-unsafe.Offsetof(cHost.mail_state)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailLease)-unsafe.Offsetof(cHost.mail_lease)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mail)-unsafe.Offsetof(cHost.mail)]

@@ -49,7 +49,7 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	host, err := m.Map(uint64(unsafe.Sizeof(hostState{})+unsafe.Sizeof(answers{})+unsafe.Sizeof(roll{})+4095) &^ 4095)
+	host, err := m.Map(uint64(unsafe.Sizeof(hostState{})+unsafe.Sizeof(answers{})+unsafe.Sizeof(roll{})+unsafe.Sizeof(closures{})+4095) &^ 4095)
 	if err != nil {
 		return nil, err
 	}

@@ -64,8 +64,9 @@ func TestKernelBadCallsChangeNothing(t *testing.T) {
 				if s.op > kernelPutSignalNBI && (s.op < kernelGet || s.op > kernelIget) {
 					forms = forms[:1]
 				}
-				if !s.givesValue() {
-					s.want = uint64(ring.OutOfRange)
+				s.want = uint64(ring.OutOfRange)
+				if s.givesValue() {
+					s.want = s.onFailure()
 				}
 				for _, form := range forms {
 					// Several threads make the mistake at once, and a later kernel's quiet fails too.
@@ -218,8 +219,10 @@ func kernelEndWait(ctx context.Context, t *testing.T, m *kernelMachine, stuck ke
 		// A write ends only when it lands, so a quiet waits for this one and a failed link reports it.
 		check(a[Host].PutNBI(1, 0, a[Host].Local()[:100_000]))
 		step := stuck.step(m, kernelAddress(a[Host], 0), kernelAddress(a[Device], 0))
-		// A failed call gives zero for a value. A proxy that still runs empties the ring by dropping commands.
-		if !step.givesValue() && (stuck.name != "ring" || status == ring.Closed) {
+		// A proxy that still runs empties the ring by dropping commands.
+		if step.givesValue() {
+			step.want = step.onFailure()
+		} else if stuck.name != "ring" || status == ring.Closed {
 			step.want = uint64(status)
 		}
 		program := []kernelStep{step, kernelStatusIs(status)}

@@ -2,6 +2,7 @@ package shmem
 
 import (
 	"cmp"
+	"math"
 	"structs"
 
 	"github.com/warprail/warprail/internal/ring"
@@ -73,9 +74,17 @@ func (s kernelStep) as(op int32) kernelStep {
 	return s
 }
 
-// givesValue reports whether the step's outcome is a value, and so 0 on failure, or a status.
+// givesValue reports whether the step's outcome is a value or a status.
 func (s kernelStep) givesValue() bool {
 	return s.op == kernelWait || s.op == kernelG || s.op == kernelFetchAdd || s.op == kernelWaitAny
+}
+
+// onFailure is the value that such a step gives if it fails. A wait is for equality, and an add counts up.
+func (s kernelStep) onFailure() uint64 {
+	if s.op == kernelWaitAny || s.op == kernelFetchAdd || s.op == kernelWait && s.how == int32(Equal) && s.value == 0 {
+		return math.MaxUint64
+	}
+	return 0
 }
 
 func kernelWaitFor(word, value uint64) kernelStep {

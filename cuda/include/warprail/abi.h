@@ -159,7 +159,8 @@ enum {
   WARPRAIL_CALL_ALLTOALLV = 6,
   WARPRAIL_CALL_REDUCE = 7,
   WARPRAIL_CALL_REDUCE_ROOT = 8,
-  WARPRAIL_CALL_REDUCE_SCATTER = 9
+  WARPRAIL_CALL_REDUCE_SCATTER = 9,
+  WARPRAIL_CALL_REVOKE = 15 /* no call: the root's field holds a member's PE that has closed */
 };
 
 enum {
@@ -198,6 +199,11 @@ typedef struct warprail_slot {
   warprail_u64 value;
 } warprail_slot;
 
+/* A PE is isolated while every other is gone, at least one by closing, and its own proxy has had no
+   work for this long. A wait for a word that has lasted as long then ends. Until then the PE's own
+   host and kernels have time to satisfy it. */
+enum { WARPRAIL_ISOLATION_MS = 500 };
+
 /* The first kernel error of an epoch. An epoch ends when the host acknowledges its errors. */
 typedef struct warprail_fault {
   warprail_u64 stamp; /* epoch << 8 | status; stored last */
@@ -214,13 +220,15 @@ typedef struct warprail_host_state {
   /* Written by kernels. */
   warprail_fault fault;
   warprail_u64 horizon; /* no slot from this ticket on has been written */
-  warprail_u64 pad0[9];
+  warprail_u64 halted;  /* the epoch in which kernels set warprail_device_state's word, or 0 */
+  warprail_u64 pad0[8];
   warprail_u64 mail_state; /* lease << 32 | the last lease applied; an odd lease is open */
   warprail_u64 pad4[15];
   /* Written by the proxy. */
   warprail_u64 alarm;     /* epoch << 8 | status */
   warprail_u64 roll_call; /* not 0 while waits are asked to say what they wait for */
-  warprail_u64 pad1[14];
+  warprail_u64 closures;  /* how many PEs have closed << 1 | this one is isolated */
+  warprail_u64 pad1[13];
   warprail_u64 tail; /* every slot before this ticket has been taken */
   warprail_u64 pad2[15];
   warprail_u64 completed; /* every quiet before this ticket is complete */
@@ -243,15 +251,19 @@ typedef struct warprail_device_state {
   warprail_u64 completed; /* a copy of the host's */
   warprail_u64 completed_lock;
   warprail_u64 pad3[14];
-  warprail_u64 alarm;      /* a copy of the host's */
-  warprail_u64 alarm_time; /* when it was made */
-  warprail_u64 claim;      /* the stamp of the latest fault */
-  warprail_u64 abandoned;  /* a push gave up its slots, so the proxy can never pass them */
-  warprail_u64 roll_call;  /* a copy of the host's */
-  warprail_u64 roll_count; /* the waits that have answered it */
-  warprail_u64 mismatch;   /* the latest epoch in which a collective's members disagreed */
-  warprail_u64 lost;       /* 1 + a PE whose loss has been acknowledged, or 0 */
-  warprail_u64 pad4[8];
+  warprail_u64 alarm;       /* a copy of the host's */
+  warprail_u64 alarm_time;  /* when it was made */
+  warprail_u64 claim;       /* the stamp of the latest fault */
+  warprail_u64 abandoned;   /* a push gave up its slots, so the proxy can never pass them */
+  warprail_u64 roll_call;   /* a copy of the host's */
+  warprail_u64 roll_count;  /* the waits that have answered it */
+  warprail_u64 mismatch;    /* the latest epoch in which a collective's members disagreed */
+  warprail_u64 lost;        /* 1 + a PE whose loss has been acknowledged, or 0 */
+  warprail_u64 halted;      /* the status of a call that has failed, until the host clears it */
+  warprail_u64 closures;    /* a copy of the host's */
+  warprail_u64 first_retry; /* when the present series of failed polls began */
+  warprail_u64 last_retry;  /* and when it last went on */
+  warprail_u64 pad4[4];
   warprail_u64 mail_lock;
   warprail_u64 mail_state; /* the host's, between listeners */
   warprail_u64 pad5[14];
@@ -288,6 +300,11 @@ typedef struct warprail_waiter {
   warprail_u64 waited; /* in ns */
   warprail_u64 who;    /* the block's index << 32 | the thread's */
 } warprail_waiter;
+
+/* Follows the waiters. Written by the proxy, once all that a closed PE sent has been applied. */
+typedef struct warprail_closures {
+  warprail_u64 order[WARPRAIL_MAX_PES]; /* by PE: 0, or 1 for the first that closed, and so on */
+} warprail_closures;
 
 /* Where this PE's kernels see another PE's heaps: both, or neither and then both are 0. */
 typedef struct warprail_peer {

@@ -13,6 +13,7 @@
 #define WARPRAIL_PROXY_CUH
 
 #include <warprail/detail/alarm.cuh>
+#include <warprail/detail/closures.cuh>
 #include <warprail/detail/directory.cuh>
 
 namespace warprail {
@@ -60,14 +61,14 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   bool elected = false;
   for (u64 last = 0, limit; beyond(end, limit = load_acquire(&shared->limit)); last = limit) {
     if (limit != last) patience.restart();
-    const Status alarm = patience.check(ring);
+    const Status alarm = patience.check<false>(ring);
     if (patience.expired() || (alarm != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
       store(&shared->abandoned, 1);
       status = fail(ring.host, shared, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
       break;
     }
     if (alarm >= WARPRAIL_CLOSED) {
-      status = alarm;
+      status = sticky<true>(ring);
       break;
     }
     if (elected) {
@@ -88,7 +89,8 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
 }
 
 /// Pushes make(0) to make(n - 1) into consecutive slots. kCount is n, or 0 where lanes differ.
-template <unsigned kCount, class Make>
+/// While the PE's kernels are halted it pushes nothing and fails, unless kEvenIfHalted.
+template <unsigned kCount, bool kEvenIfHalted = false, class Make>
 WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket* last) {
   if (WARPRAIL_RARELY(ring.version != WARPRAIL_ABI_VERSION)) {
     return fail(ring.host, ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_VERSION_CHECK, 0, 0,
@@ -100,6 +102,9 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
 
   // No acquire: only stores follow, and they depend on the branch.
   const u64 limit = load(&ring.device->limit);
+  // A halted lane takes its tickets all the same and leaves their slots empty, so that no push
+  // waits for this load before it asks for tickets.
+  const Status halt = kEvenIfHalted ? WARPRAIL_OK : status_of(load(&ring.device->halted));
   u64 first = 0;
   if (lanes.leads()) first = fetch_add(&ring.device->head, all);
   first = lanes.leaders(first);
@@ -111,13 +116,14 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
   }
   first += lower;
 
+  const u64 kept = halt == WARPRAIL_OK ? (1ull << WARPRAIL_MORE_BIT) - 1 : 0;
   const auto write = [&](unsigned i) {
     const Ticket ticket = first + i;
     const Command next = make(i);
     const u64 marks = (ticket >> ring.log2_slots) << WARPRAIL_LAP_BIT | static_cast<u64>(i + 1 < n)
                                                                             << WARPRAIL_MORE_BIT;
-    store_slot(&ring.slots[ticket & ((1ull << ring.log2_slots) - 1)],
-               (next.header & ((1ull << WARPRAIL_MORE_BIT) - 1)) | marks, next.value);
+    store_slot(&ring.slots[ticket & ((1ull << ring.log2_slots) - 1)], (next.header & kept) | marks,
+               next.value);
   };
   if (kCount != 0) {
     for (unsigned i = 0; i != kCount; ++i) write(i);
@@ -126,7 +132,7 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
     for (unsigned i = 0; i < n; ++i) write(i);
   }
   if (last != nullptr) *last = first + n - 1;
-  return WARPRAIL_OK;
+  return halt;
 }
 
 /// The library's own push, whose callers know whether it is a detour.
@@ -234,7 +240,8 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
   return status == WARPRAIL_OK ? status : give_up(ring, patience, status);
 }
 
-/// Queues commands in consecutive slots, and gives the ticket of the last.
+/// Queues commands in consecutive slots, and gives the ticket of the last. After a call of the PE's
+/// kernels has failed it queues nothing, and returns that status, until the host acknowledges it.
 /// Scope: one thread; lanes may diverge, and use different rings.
 /// Order: none for other memory; see release_writes(). A fence, a quiet or a signal does follow the
 ///   stores with which shmem.cuh reaches a mapped PE.

@@ -2,8 +2,8 @@
 //
 // Every call takes the PE's context first. A remote operand is a pointer into this PE's host or
 // device heap, and names the same place on `pe`. A bad call changes no memory. A call that fails
-// returns its status, or 0 in place of a value, and makes the error stick to the PE until the host
-// acknowledges it.
+// returns its status, or a value that does not mean success, and makes the error stick to the PE.
+// Until the host acknowledges it, no put, signal or atomic of the PE's kernels takes effect.
 #ifndef WARPRAIL_SHMEM_CUH
 #define WARPRAIL_SHMEM_CUH
 

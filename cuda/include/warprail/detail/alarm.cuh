@@ -1,4 +1,8 @@
 // How errors pass between kernels and the host, and how every wait ends.
+//
+// A call that fails also halts the PE's kernels: until the host acknowledges the error, their puts,
+// signals, atomics, pushes and collectives do nothing, and return the failure's status. So a kernel
+// that ignores a failure and runs on cannot tell a peer that all went well.
 #ifndef WARPRAIL_DETAIL_ALARM_CUH
 #define WARPRAIL_DETAIL_ALARM_CUH
 
@@ -14,12 +18,34 @@ namespace detail {
 WARPRAIL_INLINE Status status_of(u64 stamp) { return static_cast<Status>(stamp & 0xff); }
 WARPRAIL_INLINE u64 epoch_of(u64 stamp) { return stamp >> 8; }
 
+/// The status that has halted the PE's kernels, or WARPRAIL_OK. It knows of every failure that
+/// happens before the call, and usually costs a hit in the L1 cache.
+WARPRAIL_INLINE Status halted(const warprail_ring& ring) {
+  return static_cast<Status>(load_cached(&ring.device->halted));
+}
+
+/// Halts the PE's kernels for an error of that epoch.
+WARPRAIL_INLINE void halt(warprail_host_state* host, warprail_device_state* device, u64 epoch,
+                          Status status) {
+  if (load(&device->halted) == 0 && replace(&device->halted, 0, static_cast<u64>(status))) {
+    fence();
+    store(&host->halted, epoch);
+  }
+  fence();  // empties the L1 cache, for halted()
+}
+
 /// The error that sticks to the PE: the host's, or a kernel's that the host has not yet seen.
+/// With kFails the caller fails on such an error, which therefore halts the PE's kernels.
+template <bool kFails = false>
 WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
   const u64 alarm = load(&ring.host->alarm);
-  if (status_of(alarm) != WARPRAIL_OK) return status_of(alarm);
-  const u64 claim = load(&ring.device->claim);
-  return epoch_of(claim) == epoch_of(alarm) ? status_of(claim) : Status{WARPRAIL_OK};
+  Status status = status_of(alarm);
+  if (status == WARPRAIL_OK) {
+    const u64 claim = load(&ring.device->claim);
+    status = status_of(epoch_of(claim) == epoch_of(alarm) ? claim : load(&ring.device->halted));
+  }
+  if (kFails && status != WARPRAIL_OK) halt(ring.host, ring.device, epoch_of(alarm), status);
+  return status;
 }
 
 /// Tells a mismatch from the other refusals, whose status it sticks under.
@@ -31,16 +57,18 @@ WARPRAIL_INLINE Status in_full(const warprail_ring& ring, Status status) {
 
 constexpr u64 kAlarmCopyLife = 100000;  // in ns
 
-WARPRAIL_INLINE bool all_clear(u64 alarm, u64 claim) {
-  return (status_of(alarm) == WARPRAIL_OK) & (claim < alarm);  // so the claim is of an older epoch
+WARPRAIL_INLINE bool all_clear(u64 alarm, u64 claim, u64 halted) {
+  return (status_of(alarm | halted) == WARPRAIL_OK) & (claim < alarm);  // of an older epoch
 }
 
 /// The same for waiters, of which one every 100 us reads the host for all the others.
+template <bool kFails = true>
 WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
   warprail_device_state* shared = ring.device;
   const u64 copied = load(&shared->alarm_time);
   if (beyond(now, copied + kAlarmCopyLife) && replace(&shared->alarm_time, copied, now)) {
     const u64 alarm = load(&ring.host->alarm), roll_call = load(&ring.host->roll_call);
+    store(&shared->closures, load(&ring.host->closures));
     store(&shared->alarm, alarm);
     if (WARPRAIL_RARELY(roll_call != load(&shared->roll_call))) {
       store(&shared->roll_count, 0);
@@ -49,11 +77,12 @@ WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
     }
   }
   const u64 alarm = load(&shared->alarm);
-  if (all_clear(alarm, load(&shared->claim))) return WARPRAIL_OK;
-  return sticky(ring);  // the copy may be older than an acknowledgement
+  if (all_clear(alarm, load(&shared->claim), load(&shared->halted))) return WARPRAIL_OK;
+  return sticky<kFails>(ring);  // the copy may be older than an acknowledgement
 }
 
-/// Makes status stick to the PE, and returns it. The first failure of an epoch is described.
+/// Makes status stick to the PE, halts its kernels, and returns the status. The first failure of an
+/// epoch is described.
 WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* device, Status status,
                             int activity, int pe = 0, u64 pointer = 0, u64 length = 0,
                             u64 seen = 0) {
@@ -68,8 +97,8 @@ WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* de
     store(&fault->seen, seen);
     fence();  // pairs with the proxy's load of the stamp
     store(&fault->stamp, stamp);
-    fence();
   }
+  halt(host, device, epoch_of(stamp), status);
   return status;
 }
 
@@ -79,14 +108,16 @@ class Patience {
   WARPRAIL_INLINE explicit Patience(u64 timeout_ns) : timeout_(timeout_ns) {}
 
   /// Call after each miss. Gives the sticky error once the wait has lasted a while, and
-  /// WARPRAIL_TIMEOUT, with expired() true, once it has lasted too long.
+  /// WARPRAIL_TIMEOUT, with expired() true, once it has lasted too long, which the caller must pass
+  /// to fail(). kFails is as for sticky().
+  template <bool kFails = true>
   WARPRAIL_INLINE Status check(const warprail_ring& ring) {
     if (WARPRAIL_MOSTLY(++misses_ % 8 != 0)) return WARPRAIL_OK;
     const u64 now = now_ns();
     if (start_ == 0) start_ = now;
     waited_ = beyond(now, start_) ? now - start_ : 0;
     if (WARPRAIL_MOSTLY(waited_ < 50000)) return WARPRAIL_OK;
-    return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately(ring, now);
+    return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately<kFails>(ring, now);
   }
 
   /// Call after check(). Says what is awaited, if the host is writing a stall report.
@@ -113,6 +144,9 @@ class Patience {
 
   /// Call when what is awaited has come nearer.
   WARPRAIL_INLINE void restart() { start_ = waited_ = 0; }
+
+  /// Whether check() has just looked at the clock, and found that the wait has lasted that long.
+  WARPRAIL_INLINE bool lasted(u64 ns) const { return waited_ >= ns && misses_ % 8 == 0; }
 
   WARPRAIL_INLINE bool expired() const { return timeout_ != 0 && waited_ > timeout_; }
 

@@ -24,11 +24,10 @@ WARPRAIL_INLINE const warprail_answers* answers(const Ring& ring) {
 }
 
 /// The proxy may stamp a failure just before it raises the alarm. This waits, for a second at most,
-/// until shmem_status would tell.
+/// until shmem_status would tell, and then halts the PE's kernels.
 WARPRAIL_INLINE void await_alarm(const Ring& ring) {
   const u64 end = now_ns() + 1000000000;
-  while (status_of(load(&ring.host->alarm)) == WARPRAIL_OK && beyond(end, now_ns()))
-    sleep_ns(10000);
+  while (sticky<true>(ring) == WARPRAIL_OK && beyond(end, now_ns())) sleep_ns(10000);
 }
 
 /// Waits for the stamp of a lease that was the turn-th to be sought, and gives its status.

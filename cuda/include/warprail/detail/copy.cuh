@@ -11,17 +11,32 @@
 namespace warprail {
 namespace detail {
 
+/// The gate of a copy that nothing stops. A copy asks its gate for a status as it begins each batch
+/// of loads, so that the answer travels with them, and stores the batch only after WARPRAIL_OK.
+struct NoGate {
+  WARPRAIL_INLINE Status operator()() const { return WARPRAIL_OK; }
+};
+
+/// The gate of a put, which stores nothing once the PE's kernels are halted.
+struct HaltGate {
+  const warprail_ring& ring;
+  WARPRAIL_INLINE Status operator()() const { return halted(ring); }
+};
+
 /// Moves a member's share of count items, with kDepth loads in flight.
-template <unsigned kDepth = 4, class Load, class Store>
-WARPRAIL_INLINE void stream(u64 count, Share share, Load load_item, Store store_item) {
+template <unsigned kDepth = 4, class Load, class Store, class Gate = NoGate>
+WARPRAIL_INLINE void stream(u64 count, Share share, Load load_item, Store store_item,
+                            Gate gate = {}) {
   WARPRAIL_ROLLED
   for (u64 i = share.rank; i < count; i += kDepth * share.size) {
     const unsigned left = static_cast<unsigned>(least(count - i, kDepth * share.size));
+    const Status status = gate();
     decltype(load_item(i)) held[kDepth] = {};
     WARPRAIL_UNROLLED
     for (unsigned k = 0; k < kDepth; ++k) {
       if (k * share.size < left) held[k] = load_item(i + k * share.size);
     }
+    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return;
     WARPRAIL_UNROLLED
     for (unsigned k = 0; k < kDepth; ++k) {
       if (k * share.size < left) store_item(i + k * share.size, held[k]);
@@ -35,7 +50,8 @@ WARPRAIL_INLINE u64 funnel(u64 low, u64 high, unsigned shift) {
 }
 
 /// Puts 16-byte vectors from a source that is not aligned. Reads up to 8 bytes on either side.
-WARPRAIL_INLINE void put_skewed(u64 to, u64 from, u64 vectors, Share share) {
+template <class Gate>
+WARPRAIL_INLINE void put_skewed(u64 to, u64 from, u64 vectors, Share share, Gate gate) {
   struct Three {
     u64 a, b, c;
   };
@@ -50,7 +66,8 @@ WARPRAIL_INLINE void put_skewed(u64 to, u64 from, u64 vectors, Share share) {
       },
       [&](u64 i, Three got) {
         write<kFar, 16>(to + 16 * i, {funnel(got.a, got.b, shift), funnel(got.b, got.c, shift)});
-      });
+      },
+      gate);
 }
 
 /// Writes 16 bytes of the caller's memory at any alignment. Where a group works together, lanes
@@ -87,8 +104,8 @@ WARPRAIL_INLINE void write_skewed(u64 at, Bits bits, [[maybe_unused]] bool toget
 }
 
 /// Copies a member's share of the bytes. kFrom is the source's side: kNear for a put.
-template <Side kFrom, unsigned kDepth>
-WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
+template <Side kFrom, unsigned kDepth, class Gate = NoGate>
+WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = {}) {
   constexpr Side kTo = kFrom == kNear ? kFar : kNear;
   const u64 far = kFrom == kFar ? from : to;
   const bool skewed = (to - from) % 16 != 0;
@@ -103,7 +120,9 @@ WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
     const unsigned begin = word == 0 ? 0 : word - lead;
     const unsigned n = (word + 8 - lead < ends ? word + 8 - lead : ends) - begin;
     const u64 offset = begin < head ? begin : begin + 16 * vectors;
-    write_ragged<kTo>(to + offset, read_ragged<kFrom>(from + offset, n), n);
+    const Status status = gate();
+    const u64 bits = read_ragged<kFrom>(from + offset, n);
+    if (WARPRAIL_MOSTLY(status == WARPRAIL_OK)) write_ragged<kTo>(to + offset, bits, n);
   }
 
   to += head, from += head;
@@ -113,13 +132,15 @@ WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share) {
   }
   const auto load_vector = [&](u64 i) { return read<kFrom, 16>(from + 16 * i); };
   if (!skewed) {
-    stream<kDepth>(vectors, share, load_vector,
-                   [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); });
+    stream<kDepth>(
+        vectors, share, load_vector, [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); },
+        gate);
   } else if constexpr (kFrom == kNear) {
-    put_skewed(to, from, vectors, share);
+    put_skewed(to, from, vectors, share, gate);
   } else {
-    stream<2>(vectors, share, load_vector,
-              [&](u64 i, Bits got) { write_skewed(to + 16 * i, got, share.size > 1); });
+    stream<2>(
+        vectors, share, load_vector,
+        [&](u64 i, Bits got) { write_skewed(to + 16 * i, got, share.size > 1); }, gate);
   }
 }
 

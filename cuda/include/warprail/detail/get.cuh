@@ -6,6 +6,7 @@
 #include <warprail/detail/answer.cuh>
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/copy.cuh>
+#include <warprail/detail/retry.cuh>
 
 namespace warprail {
 namespace detail {
@@ -121,11 +122,12 @@ WARPRAIL_INLINE Fetched get_word(const Ring& ring, const Subject& subject, Addre
   });
 }
 
-template <class T>
+template <class T, class Policy = LimitRetries>
 WARPRAIL_INLINE T get_value(const Context& ctx, const T* source, int pe) {
   if constexpr (sizeof(T) > 8) {
     T value;
     if (get<Thread>(ctx, &value, source, sizeof(T), pe, true) != WARPRAIL_OK) {
+      Policy::failed(ctx.ring);
       memset(static_cast<void*>(&value), 0, sizeof(T));
     }
     return value;
@@ -134,10 +136,13 @@ WARPRAIL_INLINE T get_value(const Context& ctx, const T* source, int pe) {
     const Address from = locate(ctx, source, sizeof(T));
     if (WARPRAIL_RARELY(from == kNowhere || !is_pe(ctx, pe))) {
       refuse(ctx, WARPRAIL_IN_GET, pe, source, sizeof(T));
+      Policy::failed(ctx.ring);
       return value_of<T>(0);
     }
     if (WARPRAIL_RARELY(!peer.mapped())) {
-      return value_of<T>(get_word(ctx.ring, {pe, number(source), sizeof(T)}, from).bits);
+      const Fetched got = get_word(ctx.ring, {pe, number(source), sizeof(T)}, from);
+      if (got.status != WARPRAIL_OK) Policy::failed(ctx.ring);
+      return value_of<T>(got.bits);
     }
     if constexpr (kIsWord<sizeof(T)>) {
       if (WARPRAIL_MOSTLY(from % sizeof(T) == 0))

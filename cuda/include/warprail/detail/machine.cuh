@@ -18,6 +18,7 @@
 #error "warprail needs CUDA 12.3 or later, for 16-byte atomic stores"
 #endif
 #else
+#include <pthread.h>
 #include <sched.h>
 #include <string.h>
 #include <time.h>
@@ -43,7 +44,7 @@ WARPRAIL_INLINE u64 least(u64 a, u64 b) { return a < b ? a : b; }
 
 #ifdef __CUDACC__
 
-// Every load and store is at system scope. The read-modify-writes are for device memory only: on
+// Loads and stores are at system scope. The read-modify-writes are for device memory only: on
 // host memory they are not atomic against the CPU.
 
 WARPRAIL_INLINE u64 load(const u64* word) {
@@ -55,6 +56,14 @@ WARPRAIL_INLINE u64 load(const u64* word) {
 WARPRAIL_INLINE u64 load_acquire(const u64* word) {
   u64 value;
   asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+/// Reads device memory through the L1 cache. It sees the stores that happen before it, and others
+/// only after the SM's next acquire or fence.
+WARPRAIL_INLINE u64 load_cached(const u64* word) {
+  u64 value;
+  asm volatile("ld.relaxed.cta.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
   return value;
 }
 
@@ -126,6 +135,9 @@ WARPRAIL_INLINE u64 now_ns() {
 
 WARPRAIL_INLINE void sleep_ns(u64 time) { __nanosleep(static_cast<unsigned>(time)); }
 
+/// Ends the calling thread, as a return from its kernel would.
+WARPRAIL_INLINE void exit_thread() { asm volatile("exit;"); }
+
 /// The block's index in the high half, and the thread's in the low.
 WARPRAIL_INLINE u64 thread_name() {
   const u64 block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
@@ -169,11 +181,13 @@ class Lanes {
 
 inline u64 load(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline u64 load_acquire(const u64* word) { return load(word); }
+inline u64 load_cached(const u64* word) { return load(word); }
 inline void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }
 inline u64 thread_name() { return 0; }
 inline void sleep_ns(u64) { sched_yield(); }
+inline void exit_thread() { pthread_exit(nullptr); }
 
 inline void fence_device() { fence(); }
 

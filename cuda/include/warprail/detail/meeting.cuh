@@ -8,6 +8,9 @@
 //  - Meetings alternate between two sets of flags and two scratch areas. A member can be in meeting
 //    m + 2 only once all have entered m + 1, and so have done with what m brought them.
 //  - Data may go ahead of a round's flag, into the receiver's scratch area.
+//  - A member that closes before a meeting never sends its flags. One that finds this, or hears it,
+//    revokes the meeting: its flags of the remaining rounds name the closed PE, so that the others
+//    do not wait either. A member that closes after a meeting has sent them all, and is not missed.
 #ifndef WARPRAIL_DETAIL_MEETING_CUH
 #define WARPRAIL_DETAIL_MEETING_CUH
 
@@ -96,12 +99,12 @@ class Meetings {
     for (unsigned round = 0; 1u << round < size(); ++round) {
       const unsigned to = above(1u << round);
       const bool data = sends && send(round, to);
-      if (data && !sound()) return interrupted();
+      if (data && !sound()) return interrupted(round);
       if (leads()) {
         raise_flag(round, pe_of(ctx_, team_, to), data, released && round == 0 && !data);
         if (status_ == WARPRAIL_OK) await_flag(round);
       }
-      if (WARPRAIL_RARELY(!sound())) return interrupted();
+      if (WARPRAIL_RARELY(!sound())) return interrupted(round + 1);
     }
     if (WARPRAIL_MOSTLY(!Scope::any(objects()))) return true;
     if (leads()) {
@@ -155,11 +158,62 @@ class Meetings {
     return false;
   }
 
+  /// Breaks the team in a meeting, of whose rounds this member has finished `sent`.
+  WARPRAIL_INLINE bool interrupted(unsigned sent) {
+    if (leads() && status_ == WARPRAIL_PEER_LOST) revoke(sent);
+    return interrupted();
+  }
+
+  /// The PE of the member that closed first, or -1 if none has.
+  WARPRAIL_INLINE int first_closed() const {
+    int found = -1;
+    unsigned least_order = ~0u;
+    WARPRAIL_ROLLED
+    for (unsigned member = 0; member < size(); ++member) {
+      const int pe = pe_of(ctx_, team_, member);
+      const unsigned order = static_cast<unsigned>(closing_order(ring(), pe)) - 1;
+      if (order < least_order) found = pe, least_order = order;
+    }
+    return found;
+  }
+
+  /// Reports the member that has closed, and tells the members that await this one's flags from
+  /// that round on. A PE that has died needs neither, since that ends the waits of every PE.
+  WARPRAIL_INLINE void revoke(unsigned round) {
+    const int closed =
+        is_revocation(other_)
+            ? static_cast<int>(other_ >> WARPRAIL_CLAIM_ROOT_SHIFT) & (WARPRAIL_MAX_PES - 1)
+            : first_closed();
+    if (closed < 0) return;
+    fail(ring().host, ring().device, WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, closed, claim_);
+    claim_ = u64{WARPRAIL_CALL_REVOKE} << WARPRAIL_CLAIM_CALL_SHIFT |
+             static_cast<u64>(closed) << WARPRAIL_CLAIM_ROOT_SHIFT;
+    WARPRAIL_ROLLED
+    for (; 1u << round < size(); ++round) {
+      const int pe = pe_of(ctx_, team_, above(1u << round));
+      if (pe == closed || closing_order(ring(), pe) != 0) continue;
+      const Peer peer(ring(), pe);
+      const Address to = cell_address(round);
+      const auto half = [&](unsigned i) {
+        return store_command<8>(pe, to + 8 * i, i == 0 ? flag().header : flag().value);
+      };
+      if (peer.mapped()) {
+        write<kFar, 16>(peer.at(to), {flag().header, flag().value});
+      } else {
+        push_each<2, true>(ring(), 2, half, nullptr);
+      }
+    }
+  }
+
+  static WARPRAIL_INLINE bool is_revocation(u64 claim) {
+    return claim >> WARPRAIL_CLAIM_CALL_SHIFT == WARPRAIL_CALL_REVOKE;
+  }
+
   /// A system fence, which gives the sticky error as a quiet would.
   WARPRAIL_INLINE Status release() const {
     const Standing standing = fence_and_look(ring());
     const bool fresh = !beyond(standing.now, standing.copied + kAlarmCopyLife);
-    if (WARPRAIL_MOSTLY(fresh & all_clear(standing.alarm, standing.claim))) return WARPRAIL_OK;
+    if (WARPRAIL_MOSTLY(fresh & standing.clear())) return WARPRAIL_OK;
     return sticky_lately(ring(), standing.now);
   }
 
@@ -178,9 +232,13 @@ class Meetings {
     return state_of(ctx_, team_)->flags[held_ % 2][round];
   }
 
+  WARPRAIL_INLINE Address cell_address(unsigned round) const {
+    return (number(cell(round)) - ctx_.device_heap.base) | kDeviceBit;
+  }
+
   WARPRAIL_INLINE void raise_flag(unsigned round, int pe, bool data, bool released) {
     const Peer peer(ring(), pe);
-    const Address to = (number(cell(round)) - ctx_.device_heap.base) | kDeviceBit;
+    const Address to = cell_address(round);
     const u64 first = flag().header | (objects() ? kObjection : 0), second = flag().value;
     // These pair with the receiver's acquire of the first word.
     if (!released && peer.on_this_gpu(to)) fence_device();
@@ -199,21 +257,28 @@ class Meetings {
     Patience patience(ring().timeout_ns);
     Listener listener;
     u64 first, second;
-    for (;;) {
+    for (bool last_look = false;;) {
       second = load(&at->value) ^ mine.value;
       first = load_acquire(&at->header) ^ mine.header;
-      if ((first | second) >> 48 == 0 || (status_ = patience.check(ring())) != WARPRAIL_OK) break;
+      if ((first | second) >> 48 == 0) break;
+      status_ = last_look ? WARPRAIL_PEER_LOST : patience.check(ring());
+      if (status_ != WARPRAIL_OK) break;
+      if (WARPRAIL_RARELY(patience.lasted(kClosureCheckNs))) last_look = has_closed(ring(), from);
       patience.attend(ring(), WARPRAIL_IN_COLLECTIVE, from, claim_, size());
       patience.rest(500);
       if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
     }
     listener.leave(ctx_);
     if (WARPRAIL_MOSTLY((first | second) == 0)) return;
+    const u64 other = claim_ ^ (first << 40 | (second & kLength));
     if (status_ != WARPRAIL_OK) {
       if (!patience.expired()) return;
       fail(ring().host, ring().device, WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from, claim_);
+    } else if (is_revocation(other)) {
+      other_ = other;
+      status_ = WARPRAIL_PEER_LOST;
     } else if (why_ <= WARPRAIL_WHY_HEARSAY) {
-      other_ = claim_ ^ (first << 40 | (second & kLength));
+      other_ = other;
       other_distance_ = 1u << round;
       why_ = other_ != claim_            ? WARPRAIL_WHY_CLAIM
              : (first & kObjection) != 0 ? WARPRAIL_WHY_HEARSAY

@@ -131,16 +131,25 @@ WARPRAIL_INLINE Status signal_by_proxy(const Ring& ring, Command signal) {
   return status;
 }
 
+/// Whether a mapped put and its signal stay within this GPU, so that its own fence orders them.
+WARPRAIL_INLINE bool within_this_gpu(const Peer& peer, const Put& put) {
+  return peer.on_this_gpu(put.bytes == 0 ? put.word : put.word & put.to);
+}
+
 WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const Put& put) {
   const Signal& signal = put.signal;
   if (WARPRAIL_RARELY(!peer.applies(put.word))) {
     return signal_by_proxy(ring, signal_command(put.pe, put.word, signal.value, signal.add, 0));
   }
-  if (put.bytes == 0 || peer.on_this_gpu(put.to)) {
+  const u64 halt = load(&ring.device->halted);  // travels while the fence does
+  if (within_this_gpu(peer, put)) {
     fence_device();
   } else {
     fence();
   }
+  // The clock keeps the wait for that load behind the fence, as in fence_and_look.
+  const Status status = status_of(halt ^ now_ns() >> 63);
+  if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
   const u64 at = peer.at(put.word);
   if (signal.add) {
     modify<WARPRAIL_ATOMIC_ADD, u64>(reinterpret_cast<u64*>(at), signal.value, 0);
@@ -153,13 +162,14 @@ WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const P
 /// A put of one aligned word of 4 or 8 bytes, which is read while the peer is looked up.
 struct Single {
   bool is;
+  Status halted;
   Bits bits;
 };
 
-WARPRAIL_INLINE Single read_single(const Put& put) {
+WARPRAIL_INLINE Single read_single(const Ring& ring, const Put& put) {
   const u64 from = number(put.source);
-  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, read<kNear, 8>(from)};
-  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, read<kNear, 4>(from)};
+  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, halted(ring), read<kNear, 8>(from)};
+  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, halted(ring), read<kNear, 4>(from)};
   return {};
 }
 
@@ -168,13 +178,15 @@ WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put&
                                   Single single) {
   const u64 to = peer.at(put.to);
   if (WARPRAIL_MOSTLY(single.is)) {
+    if (WARPRAIL_RARELY(single.halted != WARPRAIL_OK)) return single.halted;
     if (put.bytes == 8) write<kFar, 8>(to, single.bits);
     if (put.bytes == 4) write<kFar, 4>(to, single.bits);
   } else if (put.bytes != 0) {
-    copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>());
+    copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>(),
+                               HaltGate{ring});
   }
+  if (!put.signal.wanted) return agree<Scope>(single.is ? WARPRAIL_OK : halted(ring));
   Scope::any(false);
-  if (!put.signal.wanted) return WARPRAIL_OK;
   return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ring, peer, put) : Status{WARPRAIL_OK});
 }
 
@@ -199,7 +211,7 @@ WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* sour
   // Also the barrier after which any member may read what another wrote to the source.
   Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
   if (status != WARPRAIL_OK) return status;
-  const Single single = kIsThread<Scope> ? read_single(put) : Single{};
+  const Single single = kIsThread<Scope> ? read_single(ctx.ring, put) : Single{};
   if (WARPRAIL_MOSTLY(peer.mapped())) return put_mapped<Scope>(ctx.ring, peer, put, single);
   return put_remote<Scope>(ctx.ring, put, blocking);
 }
@@ -210,12 +222,14 @@ WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, in
     return transfer<Thread>(ctx, dest, &value, sizeof(T), pe, true);
   } else {
     const Peer peer(ctx.ring, pe);
+    const Status status = halted(ctx.ring);
     const Address to = locate(ctx, dest, sizeof(T));
     if (WARPRAIL_RARELY(to == kNowhere || !is_pe(ctx, pe)))
       return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, sizeof(T));
     const u64 bits = bits_of(value);
     if (WARPRAIL_RARELY(!peer.mapped()))
       return enqueue(ctx.ring, store_command<sizeof(T)>(pe, to, bits));
+    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
     if constexpr (kIsWord<sizeof(T)>) {
       if (WARPRAIL_MOSTLY(to % sizeof(T) == 0)) {
         write<kFar, sizeof(T)>(peer.at(to), {bits, 0});

@@ -92,7 +92,9 @@ WARPRAIL_INLINE Status put_strided(const Context& ctx, Strided dest, Strided sou
                                    int pe) {
   const Peer peer(ctx.ring, pe);
   Address to = 0;
-  Status status = agree<Scope>(check_strided<kNear>(ctx, dest, source, count, kSize, pe, to));
+  const Status halt = halted(ctx.ring);
+  Status status = check_strided<kNear>(ctx, dest, source, count, kSize, pe, to);
+  status = agree<Scope>(status != WARPRAIL_OK ? status : halt);
   if (status != WARPRAIL_OK) return status;
   const u64 step = dest.stride * kSize;
   const Spaced from{number(source.start), source.stride * kSize};

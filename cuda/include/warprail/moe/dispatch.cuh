@@ -120,7 +120,7 @@ WARPRAIL_INLINE Status dispatch_send(const Half<kThreads>& half, const void* tok
     const int first = count * stager / stagers, n = count * (stager + 1) / stagers - first;
     stage<kThreads>(x, tokens, first, n);
     if (x.networked) {
-      if (const Status status = half.await(&x.state->planned, 1)) return status;
+      if (const Status status = half.await(&x.state->planned, 1, x.ctx.my_pe)) return status;
       pack(half, first, n);
     }
   }

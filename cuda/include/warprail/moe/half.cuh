@@ -60,16 +60,19 @@ class Half {
   WARPRAIL_INLINE int warp() const { return threadIdx.x / kLanes * x.blocks + blockIdx.x; }
   WARPRAIL_INLINE int warps() const { return kWarps * x.blocks; }
 
-  /// Waits until n words have reached this round. Order: acquires them, for the whole block.
-  WARPRAIL_INLINE Status await(const u64* words, int n) const {
+  /// Waits until n words have reached this round. Word i is written by the PE `first_writer` + i.
+  /// Order: acquires them, for the whole block.
+  WARPRAIL_INLINE Status await(const u64* words, int n, int first_writer) const {
     bool missed = false;
     for (int i = threadIdx.x; i < n && !missed; i += kThreads) {
-      missed = shmem_signal_wait_until(x.ctx, words + i, SHMEM_CMP_GE, round) == 0;
+      warprail::detail::Condition<u64> reached(x.ctx, words + i, 1, nullptr, SHMEM_CMP_GE, round,
+                                               nullptr, WARPRAIL_IN_SIGNAL_WAIT);
+      missed = reached.wait_all(first_writer + i) != WARPRAIL_OK;
     }
     return settle(missed);
   }
 
-  WARPRAIL_INLINE Status await_peers() const { return await(flags(), x.ctx.n_pes); }
+  WARPRAIL_INLINE Status await_peers() const { return await(flags(), x.ctx.n_pes, 0); }
 
   /// Ends a send half. The last block to get here raises this PE's flag on every PE, after putting
   /// what shipment(pe) gives to those that are not mapped.
@@ -86,8 +89,8 @@ class Half {
     if (!any_thread(last)) return WARPRAIL_OK;
     const int me = x.ctx.my_pe, pes = x.ctx.n_pes;
     u64* flag = flags() + me;
-    bool failed = false;
-    for (int i = threadIdx.x; i < pes; i += kThreads) {
+    bool failed = warprail::detail::halted(x.ctx.ring) != WARPRAIL_OK;
+    for (int i = threadIdx.x; i < pes && !failed; i += kThreads) {
       const int pe = (me + 1 + i) % pes;
       if (volatile u64* theirs = on(x, flag, pe)) {
         __threadfence_system();

@@ -7,6 +7,7 @@
 
 #include <warprail/detail/answer.cuh>
 #include <warprail/detail/check.cuh>
+#include <warprail/detail/retry.cuh>
 #include <warprail/detail/types.cuh>
 
 namespace warprail {
@@ -50,11 +51,13 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
                 "a floating-point word can only be fetched, set and swapped");
   using Raw = typename Unsigned<sizeof(T)>::Type;
   const Peer peer(ctx.ring, pe);
+  const Status halt = halted(ctx.ring);
   const Address address = locate_word(ctx, word, sizeof(T));
   if (WARPRAIL_RARELY(address == kNowhere || !is_pe(ctx, pe))) {
     return {0, refuse(ctx, WARPRAIL_IN_ATOMIC, pe, word, sizeof(T))};
   }
   if (WARPRAIL_MOSTLY(peer.applies(address))) {
+    if (WARPRAIL_RARELY(halt != WARPRAIL_OK)) return {0, halt};
     const u64 at = peer.at(address);
     u64 old = 0;
     if (kKind == WARPRAIL_ATOMIC_FETCH || look) {
@@ -82,9 +85,36 @@ WARPRAIL_INLINE Status atomic_post(const Context& ctx, const T* word, T operand,
   return atomic<kKind, false, T>(ctx, word, operand, T{}, pe).status;
 }
 
+/// What a failed atomic returns: an old value which says that others came first, and that the
+/// caller has gained no lock, bit, ticket or unit of a count.
 template <unsigned kKind, class T>
+WARPRAIL_INLINE T failure_value([[maybe_unused]] T operand, [[maybe_unused]] T comparand) {
+  if constexpr (kKind == WARPRAIL_ATOMIC_COMPARE_SWAP) {
+    return value_of<T>(~bits_of(comparand));
+  } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP || kKind == WARPRAIL_ATOMIC_OR) {
+    return operand;
+  } else if constexpr (kKind == WARPRAIL_ATOMIC_ADD) {
+    constexpr u64 kSign = 1ull << (8 * sizeof(T) - 1);
+    const bool counts_up = operand != 0 && bits_of(operand) < kSign;
+    return counts_up ? value_of<T>(T(-1) < T(1) ? kSign - 1 : ~0ull) : T{};
+  } else {
+    return T{};
+  }
+}
+
+template <unsigned kKind, class T, class Policy = LimitRetries>
 WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T comparand, int pe) {
-  return value_of<T>(atomic<kKind, true, T>(ctx, word, operand, comparand, pe).bits);
+  const Fetched old = atomic<kKind, true, T>(ctx, word, operand, comparand, pe);
+  if (WARPRAIL_RARELY(old.status != WARPRAIL_OK)) {
+    Policy::failed(ctx.ring);
+    return failure_value<kKind>(operand, comparand);
+  }
+  // These are the atomics with which a kernel polls.
+  const bool polls = kKind == WARPRAIL_ATOMIC_COMPARE_SWAP ? old.bits != bits_of(comparand)
+                     : kKind == WARPRAIL_ATOMIC_SWAP       ? old.bits == bits_of(operand)
+                                                           : kKind == WARPRAIL_ATOMIC_FETCH;
+  if (polls) missed<Policy>(ctx.ring);
+  return value_of<T>(old.bits);
 }
 
 template <unsigned kKind, class T>
@@ -108,8 +138,10 @@ WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, 
 //   A_swap(ctx, dest, value, pe), A_fetch_OP(ctx, dest, value, pe)
 //   A_compare_swap(ctx, dest, expected, value, pe)
 //
-// Those of the first line give a status, and the others the old value, or 0 on failure. Each of the
-// others has an _nbi form, which takes a pointer for the old value after ctx and gives a status.
+// Those of the first line give a status, and the others the old value. Each of the others has an
+// _nbi form, which takes a pointer for the old value after ctx and gives a status.
+// On failure a compare_swap gives ~expected, a swap or a fetch_or its `value`, a fetch_inc or a
+// fetch_add of a positive number the type's greatest value, and the rest 0.
 // Scope: one thread. Order: none until a fence or quiet.
 // Completion: the first line's are only queued. The others are applied on return.
 

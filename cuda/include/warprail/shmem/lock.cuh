@@ -58,8 +58,8 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
   return WARPRAIL_OK;
 }
 
-/// Takes a lock if it is free and gives 0, or else gives 1. A failure gives 0 too, without the
-/// lock; shmem_status tells.
+/// Takes a lock if it is free and gives 0, or else gives 1. A failure gives 1 too; shmem_status
+/// tells.
 template <class T>
 WARPRAIL_INLINE int shmem_test_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
@@ -68,8 +68,14 @@ WARPRAIL_INLINE int shmem_test_lock(const warprail::Context& ctx, T* lock) {
   for (int pass = 0; pass < 2; ++pass) {  // a look, and then the attempt
     const Fetched seen = atomic<WARPRAIL_ATOMIC_COMPARE_SWAP, true, u64>(
         ctx, lock_word(lock), free + kNextTicket, free, 0, pass == 0);
-    if (seen.status != WARPRAIL_OK) return 0;
-    if (pass == 0 ? queued(seen.bits) != 0 : seen.bits != free) return 1;
+    if (seen.status != WARPRAIL_OK) {
+      LimitRetries::failed(ctx.ring);
+      return 1;
+    }
+    if (pass == 0 ? queued(seen.bits) != 0 : seen.bits != free) {
+      missed<LimitRetries>(ctx.ring);
+      return 1;
+    }
     free = seen.bits;
   }
   fence();

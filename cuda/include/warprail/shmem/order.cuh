@@ -13,10 +13,11 @@ namespace detail {
 
 /// What a fence or quiet needs to know of the work that happens before it.
 struct Standing {
-  u64 begun, settled;        // counts of detours
-  u64 alarm, copied, claim;  // as in warprail_device_state
+  u64 begun, settled;                // counts of detours
+  u64 alarm, copied, claim, halted;  // as in warprail_device_state
   u64 reach, now;
   WARPRAIL_INLINE bool all() const { return (reach & WARPRAIL_REACH_ALL) != 0; }
+  WARPRAIL_INLINE bool clear() const { return all_clear(alarm, claim, halted); }
   WARPRAIL_INLINE bool detours() const { return begun != settled; }
 };
 
@@ -27,7 +28,8 @@ WARPRAIL_INLINE Standing fence_and_look(const Ring& ring) {
   const warprail_slot begun = load_slot(reinterpret_cast<const warprail_slot*>(&all->detours));
   const warprail_slot alarm =
       load_slot(reinterpret_cast<const warprail_slot*>(&ring.device->alarm));
-  const u64 claim = load(&ring.device->claim), how = reach(ring);
+  const u64 claim = load(&ring.device->claim), halted = load(&ring.device->halted),
+            how = reach(ring);
   fence();
   // The assembler would move the first use of these values, and so the wait for them, ahead of the
   // fence. It cannot once they depend on the clock, whose top bit is 0.
@@ -37,6 +39,7 @@ WARPRAIL_INLINE Standing fence_and_look(const Ring& ring) {
           alarm.header ^ zero,
           alarm.value ^ zero,
           claim ^ zero,
+          halted ^ zero,
           how ^ zero,
           now};
 }
@@ -72,8 +75,7 @@ WARPRAIL_INLINE warprail::Status shmem_quiet(const warprail::Context& ctx) {
   const Standing standing = fence_and_look(ctx.ring);
   const bool direct = standing.all() & !standing.detours();
   const bool fresh = !beyond(standing.now, standing.copied + kAlarmCopyLife);
-  if (WARPRAIL_MOSTLY(direct & fresh & all_clear(standing.alarm, standing.claim)))
-    return WARPRAIL_OK;
+  if (WARPRAIL_MOSTLY(direct & fresh & standing.clear())) return WARPRAIL_OK;
   return direct ? sticky_lately(ctx.ring, standing.now) : quiet_by_proxy(ctx.ring, standing);
 }
 

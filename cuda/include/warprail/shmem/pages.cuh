@@ -134,10 +134,12 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
   const Paged<Index> from{number(source), bytes, source_pages};
   Paged<Index> to{number(dest), bytes, dest_pages};
   if (bytes == 0 || count == 0) bytes = count = 0;
+  const Status halt = halted(ctx.ring);
   Put first;
+  Status status = check(ctx, dest, source, bytes, pe, signal, first);
   // Also the barrier after which any member may read what another wrote to the lists and the
   // source.
-  Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, first));
+  status = agree<Scope>(status != WARPRAIL_OK ? status : halt);
   if (status == WARPRAIL_OK && count != 0)
     status = agree<Scope>(check_pages(ctx, to, from, count, pe, share_of<Scope>()));
   if (status != WARPRAIL_OK) return status;

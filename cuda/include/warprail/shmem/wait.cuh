@@ -5,6 +5,7 @@
 #include <warprail/detail/access.cuh>
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/mailbox.cuh>
+#include <warprail/detail/retry.cuh>
 #include <warprail/detail/types.cuh>
 
 #ifndef SHMEM_CMP_EQ
@@ -21,6 +22,9 @@ namespace detail {
 
 constexpr size_t kNoIndex = ~size_t{0};
 
+/// Stands for the PE that writes a word, where that is not known.
+constexpr int kAnyWriter = -1;
+
 /// 1 if the comparison holds, 0 if not, and -1 if there is no such comparison.
 template <class T>
 WARPRAIL_INLINE int compare(T seen, int cmp, T value) {
@@ -34,7 +38,8 @@ WARPRAIL_INLINE int compare(T seen, int cmp, T value) {
 }
 
 /// Words, and what each is compared to: `value`, or with kVector its own element of `values`.
-template <class T, bool kVector = false>
+/// Policy is as in retry.cuh.
+template <class T, bool kVector = false, class Policy = LimitRetries>
 class Condition {
   static_assert(sizeof(T) <= 8 && kIsWord<sizeof(T)>, "a word has 1, 2, 4 or 8 bytes");
 
@@ -51,37 +56,56 @@ class Condition {
         values_(values),
         activity_(activity) {}
 
-  /// The word that was read last.
-  WARPRAIL_INLINE T seen() const { return seen_; }
-
-  WARPRAIL_INLINE Status wait_all() {
+  /// If only one PE writes the words, naming it ends the wait when that PE closes.
+  WARPRAIL_INLINE Status wait_all(int writer = kAnyWriter) {
     const Status status = check();
-    return status != WARPRAIL_OK ? status : await([&] { return rest_hold(); });
+    return status != WARPRAIL_OK ? status : await([&] { return rest_hold(); }, writer);
+  }
+
+  /// Waits for one unsigned word and gives it, or on failure one that does not compare as asked.
+  WARPRAIL_INLINE T wait_value() {
+    if (WARPRAIL_MOSTLY(succeeded(wait_all()))) return seen_;
+    return compare(T{}, cmp_, value_) != 1 ? T{} : cmp_ == SHMEM_CMP_NE ? value_ : ~T{};
   }
 
   WARPRAIL_INLINE size_t wait_any() {
-    if (check() != WARPRAIL_OK) return 0;
     size_t index = kNoIndex;
-    if (empty()) return index;
-    return await([&] { return (index = any()) != kNoIndex; }) == WARPRAIL_OK ? index : 0;
+    Status status = check();
+    if (status == WARPRAIL_OK && !empty())
+      status = await([&] { return (index = any()) != kNoIndex; });
+    return succeeded(status) ? index : kNoIndex;
   }
 
   WARPRAIL_INLINE size_t wait_some(size_t* indices) {
-    if (check(indices) != WARPRAIL_OK || empty()) return 0;
     size_t n = 0;
-    await([&] { return (n = some(indices)) != 0; });
-    return n;
+    Status status = check(indices);
+    if (status == WARPRAIL_OK && !empty()) status = await([&] { return (n = some(indices)) != 0; });
+    return succeeded(status) ? n : 0;
   }
 
-  WARPRAIL_INLINE int test_all() { return check() == WARPRAIL_OK && rest_hold(); }
+  WARPRAIL_INLINE int test_all() { return succeeded(check()) ? polled<int>(rest_hold(), 0) : 0; }
 
-  WARPRAIL_INLINE size_t test_any() { return check() == WARPRAIL_OK ? any() : 0; }
+  WARPRAIL_INLINE size_t test_any() {
+    return succeeded(check()) ? polled(any(), kNoIndex) : kNoIndex;
+  }
 
   WARPRAIL_INLINE size_t test_some(size_t* indices) {
-    return check(indices) == WARPRAIL_OK ? some(indices) : 0;
+    return succeeded(check(indices)) ? polled<size_t>(some(indices), 0) : 0;
   }
 
  private:
+  WARPRAIL_INLINE bool succeeded(Status status) const {
+    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) Policy::failed(ctx_.ring);
+    return status == WARPRAIL_OK;
+  }
+
+  /// Gives a test's result, which is `none` if no word compares as asked.
+  template <class Result>
+  WARPRAIL_INLINE Result polled(Result result, Result none) const {
+    if (result == none) missed<Policy>(ctx_.ring);
+    return result;
+  }
+
   WARPRAIL_INLINE Status check() {
     const u64 bytes = bytes_of(count_, sizeof(T));
     if (count_ != 0) {
@@ -151,7 +175,7 @@ class Condition {
   }
 
   template <class Met>
-  WARPRAIL_INLINE Status await(Met met) {
+  WARPRAIL_INLINE Status await(Met met, int writer = kAnyWriter) {
     const Ring& ring = ctx_.ring;
     const bool in_device = (address_ & kDeviceBit) != 0;
     // A letter's add is not atomic against the kernels' own.
@@ -159,16 +183,22 @@ class Condition {
     Patience patience(ring.timeout_ns);
     Listener listener;
     Status status = WARPRAIL_OK;
-    while (!met() && (status = patience.check(ring)) == WARPRAIL_OK) {
+    bool last_look = false;  // no PE is left to write the words
+    while (!met()) {
+      status = last_look ? WARPRAIL_PEER_LOST : patience.check(ring);
+      if (status != WARPRAIL_OK) break;
+      if (WARPRAIL_RARELY(patience.lasted(writer == kAnyWriter ? kIsolationNs : kClosureCheckNs))) {
+        last_look = writer == kAnyWriter ? is_isolated(ring) : has_closed(ring, writer);
+      }
       patience.attend(ring, activity_, cmp_, number(words_ + last_),
                       static_cast<u64>(wanted(last_)), static_cast<u64>(seen_));
       patience.rest(in_device ? 500 : 8000);
       if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
     }
     listener.leave(ctx_);
-    if (status == WARPRAIL_OK || !patience.expired()) return status;
-    return fail(ring.host, ring.device, WARPRAIL_TIMEOUT, activity_, ctx_.my_pe,
-                number(words_ + last_), bits_of(wanted(last_)), bits_of(seen_));
+    if (status == WARPRAIL_OK || !(last_look || patience.expired())) return status;
+    return fail(ring.host, ring.device, status, activity_, writer, number(words_ + last_),
+                bits_of(wanted(last_)), bits_of(seen_));
   }
 
   const Context& ctx_;
@@ -184,27 +214,40 @@ class Condition {
   T seen_{};
 };
 
+template <class Policy = LimitRetries>
+WARPRAIL_INLINE u64 signal_wait(const Context& ctx, Word word, int cmp, u64 value) {
+  return Condition<u64, false, Policy>(ctx, word.at, 1, nullptr, cmp, value, nullptr,
+                                       WARPRAIL_IN_SIGNAL_WAIT)
+      .wait_value();
+}
+
+template <class Policy = LimitRetries>
+WARPRAIL_INLINE u64 signal_fetch(const Context& ctx, Word word) {
+  if (WARPRAIL_RARELY(locate_word(ctx, word.at) == kNowhere)) {
+    refuse(ctx, WARPRAIL_IN_SIGNAL, ctx.my_pe, word.at, 8);
+    Policy::failed(ctx.ring);
+    return 0;
+  }
+  missed<Policy>(ctx.ring);  // its caller may be polling
+  return load_acquire(word.at);
+}
+
 }  // namespace detail
 }  // namespace warprail
 
 /// Waits until a word of this PE's heaps compares to value as cmp says, and returns the word.
-/// Returns 0 on failure; shmem_status tells.
+/// On failure it returns a value that does not compare so: 0 if that will do. shmem_status tells.
 /// Scope: one thread. Order: acquires the signal, so its put's data is visible afterwards.
 WARPRAIL_LAZY WARPRAIL_INLINE warprail_u64 shmem_signal_wait_until(const warprail::Context& ctx,
                                                                    warprail::detail::Word word,
                                                                    int cmp, warprail_u64 value) {
-  warprail::detail::Condition<warprail_u64> condition(ctx, word.at, 1, nullptr, cmp, value, nullptr,
-                                                      WARPRAIL_IN_SIGNAL_WAIT);
-  return condition.wait_all() == WARPRAIL_OK ? condition.seen() : 0;
+  return warprail::detail::signal_wait(ctx, word, cmp, value);
 }
 
 /// Returns a signal word of this PE's heaps as it is now, or 0 on failure. Order: as above.
-WARPRAIL_INLINE warprail_u64 shmem_signal_fetch(const warprail::Context& ctx,
-                                                warprail::detail::Word word) {
-  using namespace warprail::detail;
-  if (locate_word(ctx, word.at) != kNowhere) return load_acquire(word.at);
-  refuse(ctx, WARPRAIL_IN_SIGNAL, ctx.my_pe, word.at, 8);
-  return 0;
+WARPRAIL_LAZY WARPRAIL_INLINE warprail_u64 shmem_signal_fetch(const warprail::Context& ctx,
+                                                              warprail::detail::Word word) {
+  return warprail::detail::signal_fetch(ctx, word);
 }
 
 // With W for shmem[_TYPE]_wait_until, and the same with shmem[_TYPE]_test, which does not wait:
@@ -215,7 +258,8 @@ WARPRAIL_INLINE warprail_u64 shmem_signal_fetch(const warprail::Context& ctx,
 //   W_some(ctx, words, count, indices, skip, cmp, value)  how many indices it stored
 //
 // A word is left out if skip is not null and its element there is not 0. The _vector forms of the
-// last three take a pointer to a value for each word. All but a status are 0 on failure.
+// last three take a pointer to a value for each word. On failure an index is SIZE_MAX, and a
+// count or a test 0.
 // Scope: one thread. Order: acquires the words that it reads.
 
 #define WARPRAIL_SET_FORM(PREFIX, RESULT, NAME, T, CALL, ...)                                     \

@@ -1,0 +1,48 @@
+// What becomes of a call that fails, and has a value to return in place of a status.
+//
+// The value never says that the call succeeded. But callers repeat such calls until they do
+// succeed, as in `while (shmem_test_lock(ctx, lock))`, and no value can end that loop. So once a
+// PE's threads have gone on polling for kRetryLimitNs while an error sticks, each that polls again
+// is ended.
+#ifndef WARPRAIL_DETAIL_RETRY_CUH
+#define WARPRAIL_DETAIL_RETRY_CUH
+
+#include <warprail/detail/alarm.cuh>
+
+namespace warprail {
+namespace detail {
+
+constexpr u64 kRetryLimitNs = 2000000000;
+/// A pause this long ends a series of failed polls.
+constexpr u64 kRetryPauseNs = 1000000000;
+
+/// The policy of shmem.cuh's calls. A policy's failed() is called before the value is returned.
+struct LimitRetries {
+  static WARPRAIL_INLINE void failed(const warprail_ring& ring) {
+    warprail_device_state* shared = ring.device;
+    const u64 last = load_acquire(&shared->last_retry), now = now_ns();
+    if (last == 0 || beyond(now, last + kRetryPauseNs)) {
+      store(&shared->first_retry, now);
+      fence_device();  // pairs with the acquire above
+    } else if (beyond(now, load(&shared->first_retry) + kRetryLimitNs)) {
+      sticky<true>(ring);
+      store(&shared->last_retry, now);
+      exit_thread();
+    }
+    store(&shared->last_retry, now);
+  }
+};
+
+/// Call when a poll has worked, and has not found what its caller wants. While an error sticks,
+/// that may never come. To keep polls quick, only about one in 32 looks for the error.
+template <class Policy>
+WARPRAIL_INLINE void missed(const warprail_ring& ring) {
+  const u64 now = now_ns();
+  if (WARPRAIL_MOSTLY(static_cast<unsigned>(now) * 0x9e3779b1u >> 27 != 0)) return;
+  if (sticky_lately<false>(ring, now) != WARPRAIL_OK) Policy::failed(ring);
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif
