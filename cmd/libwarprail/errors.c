@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "sanitizer.h"
 
 wr_state wr;
 
@@ -67,6 +68,7 @@ int wr_enter(const char* call) {
                    "called in a forked child, which is no PE: only exec or exit there");
   }
   wr_adopt_thread();
+  wr_suspend_race_checks();
   depth++;
   return 0;
 }
@@ -78,6 +80,7 @@ void wr_note(char* message) {
 
 int wr_leave(const char* call, int code) {
   depth--;
+  wr_resume_race_checks();
   if (WR_MOSTLY(code == 0)) return 0;
   char cause[3584];  // on the stack, since a handler need not return
   snprintf(cause, sizeof cause, "%s", noted);

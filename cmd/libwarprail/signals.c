@@ -15,13 +15,16 @@
 #include <ucontext.h>
 
 #include "calls.h"
+#include "sanitizer.h"
 
 static void block_all_but_faults(int signal, siginfo_t* info, void* context) {
   (void)signal, (void)info;
+  const int before = errno;
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
   sigset_t* mask = &((ucontext_t*)context)->uc_sigmask;
   for (int other = 1; other < NSIG; other++) sigaddset(mask, other);  // refuses the C library's own
   for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++) sigdelset(mask, faults[i]);
+  errno = before;
 }
 
 static void catch_takeovers(void) {
@@ -53,7 +56,10 @@ static void* begin(void* given) {
   const start s = *(start*)given;
   free(given);
   expect_takeover();
-  return s.run(s.arg);
+  wr_suspend_race_checks();
+  void* result = s.run(s.arg);
+  wr_resume_race_checks();
+  return result;
 }
 
 // The linker sends here the calls that are made in this library, which are the Go runtime's.
