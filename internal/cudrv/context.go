@@ -12,12 +12,12 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// Context is a GPU's primary context, which the CUDA runtime and other libraries share. It lasts as
-// long as the process.
+// Context is a GPU's primary context, which the CUDA runtime and other libraries share. It lasts until
+// the process ends, or one of them resets the GPU: see WasReset.
 type Context struct {
 	freeQueue
 
-	handle          C.wr_handle
+	handle          C.wr_context
 	ordinal         int
 	properties      Properties
 	flush, canFlush bool       // a NIC's writes need a flush, and the driver offers one
@@ -26,6 +26,7 @@ type Context struct {
 	turn            turn
 	imports         imports
 	atomics         atomicsKernel
+	managed         sync.Map // by the address of managed memory, the C.wr_handle of the context that owns it
 }
 
 var (
@@ -33,18 +34,18 @@ var (
 	contexts   = map[int]*Context{}
 )
 
-// Open returns the context of a GPU: the same value on every call.
+// Open returns the context of a GPU: the same value on every call, until the GPU is reset.
 func Open(ordinal int) (*Context, error) {
 	contextsMu.Lock()
 	defer contextsMu.Unlock()
-	if c := contexts[ordinal]; c != nil {
+	if c := contexts[ordinal]; c != nil && !c.WasReset() {
 		return c, nil
 	}
 	properties, err := Describe(ordinal)
 	if err != nil {
 		return nil, err
 	}
-	var handle C.wr_handle
+	var handle C.wr_context
 	if err := check(fmt.Sprintf("open GPU %d", ordinal), C.wr_cu_retain(C.int(ordinal), &handle)); err != nil {
 		return nil, err
 	}
@@ -78,9 +79,9 @@ func (c *Context) Select() error {
 // Properties describes the context's GPU.
 func (c *Context) Properties() Properties { return c.properties }
 
-// Synchronize waits for all work on the GPU, that of other PEs included.
+// Synchronize waits for all work on the GPU, that of other PEs included. A reset has left none.
 func (c *Context) Synchronize() error {
-	return check("synchronize the GPU", C.wr_cu_synchronize(c.handle))
+	return checkRelease("synchronize the GPU", C.wr_cu_synchronize(c.handle))
 }
 
 // Alloc returns n bytes of device memory, not zeroed. It does not wait for running kernels.
@@ -91,7 +92,8 @@ func (c *Context) Alloc(n uint64) (uint64, error) {
 }
 
 // AllocManaged returns n zeroed bytes of managed memory that stay on the host, where kernels reach
-// them at the same address without a migration.
+// them at the same address without a migration. A context of their own holds them, since a reset of
+// the primary one would unmap them under a thread that polls them.
 func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error) {
 	op := fmt.Sprintf("allocate %d bytes of managed memory", n)
 	var concurrent C.int
@@ -102,22 +104,30 @@ func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error
 		return nil, 0, fmt.Errorf("%s: %w: the host cannot use it while a kernel runs on GPU %d", op, errs.ErrNotSupported, c.ordinal)
 	}
 	var start unsafe.Pointer
-	err = check(op, C.wr_cu_alloc_managed(c.handle, C.int(c.ordinal), C.size_t(n), &start))
-	ptr := uint64(uintptr(start))
-	if err != nil {
-		if ptr != 0 {
-			err = errors.Join(err, c.Defer(func() error { return c.Free(ptr) }))
+	var owner C.wr_handle
+	if err := check(op, C.wr_cu_alloc_managed(C.int(c.ordinal), C.size_t(n), &owner, &start)); err != nil {
+		if owner != 0 {
+			err = errors.Join(err, c.Defer(func() error { return freeManaged(owner) }))
 		}
 		return nil, 0, err
 	}
+	ptr := uint64(uintptr(start))
+	c.managed.Store(ptr, owner)
 	host = unsafe.Slice((*byte)(start), n)
 	clear(host) // the first touch places the pages, and maps them to the GPU
 	return host, ptr, nil
 }
 
+func freeManaged(owner C.wr_handle) error {
+	return check("free managed memory", C.wr_cu_context_destroy(owner))
+}
+
 // Free releases what Alloc or AllocManaged returned. It waits for running kernels: call it through Defer.
 func (c *Context) Free(ptr uint64) error {
-	return check("free device memory", C.wr_cu_free(c.handle, C.uint64_t(ptr)))
+	if owner, ok := c.managed.LoadAndDelete(ptr); ok {
+		return freeManaged(owner.(C.wr_handle))
+	}
+	return checkRelease("free device memory", C.wr_cu_free(c.handle, C.uint64_t(ptr)))
 }
 
 // AllocHost returns n bytes of pinned host memory, not zeroed, and their address in kernels.
@@ -133,7 +143,7 @@ func (c *Context) AllocHost(n uint64) (mem []byte, devicePtr uint64, err error) 
 
 // FreeHost releases what AllocHost returned. It waits for running kernels: call it through Defer.
 func (c *Context) FreeHost(mem []byte) error {
-	return check("free pinned memory", C.wr_cu_free_host(c.handle, first(mem)))
+	return checkRelease("free pinned memory", C.wr_cu_free_host(c.handle, first(mem)))
 }
 
 // Pin locks mem, which must lie outside the Go heap, and returns its address in kernels.
@@ -145,7 +155,7 @@ func (c *Context) Pin(mem []byte) (devicePtr uint64, err error) {
 
 // Unpin undoes Pin. It waits for running kernels: call it through Defer, and unmap mem after it.
 func (c *Context) Unpin(mem []byte) error {
-	return check("unpin host memory", C.wr_cu_unpin(c.handle, first(mem)))
+	return checkRelease("unpin host memory", C.wr_cu_unpin(c.handle, first(mem)))
 }
 
 // Range is a device allocation, or the address reservation that holds one.

@@ -41,13 +41,17 @@ type Error struct {
 // Error gives the operation and the driver's words for the code.
 func (e *Error) Error() string {
 	code := C.int(e.Code)
+	if code == C.WR_CUDA_ERROR_CONTEXT_IS_DESTROYED {
+		return fmt.Sprintf("%s: %v", e.Op, ErrReset)
+	}
 	return fmt.Sprintf("%s: %s (%s, %d)", e.Op,
 		C.GoString(C.wr_cu_error_text(code)), C.GoString(C.wr_cu_error_name(code)), e.Code)
 }
 
-// Is matches CUDA_ERROR_NOT_SUPPORTED with ErrNotSupported.
+// Is matches CUDA_ERROR_NOT_SUPPORTED with ErrNotSupported, and a destroyed context with ErrReset.
 func (e *Error) Is(target error) bool {
-	return target == errs.ErrNotSupported && e.Code == C.WR_CUDA_ERROR_NOT_SUPPORTED
+	return target == errs.ErrNotSupported && e.Code == C.WR_CUDA_ERROR_NOT_SUPPORTED ||
+		target == ErrReset && e.Code == C.WR_CUDA_ERROR_CONTEXT_IS_DESTROYED
 }
 
 func check(op string, code C.int) error {
@@ -131,6 +135,15 @@ func initRemedy(code C.int) string {
 func Version() (major, minor int, err error) {
 	v, err := load()
 	return v / 1000, v % 1000 / 10, err
+}
+
+// PointerTest returns a C function, bool(uint64_t), that reports whether an address is GPU memory that
+// the CPU cannot use. It is nil without a driver. Neither starts CUDA.
+func PointerTest() unsafe.Pointer {
+	if _, err := load(); err != nil {
+		return nil
+	}
+	return unsafe.Pointer(C.wr_cu_pointer_test())
 }
 
 // Count returns the number of visible GPUs. With no driver or no GPU it returns ErrNotSupported. A

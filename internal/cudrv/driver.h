@@ -46,6 +46,7 @@ typedef struct {
   X(CUDA_ERROR_INVALID_DEVICE, 101)                              \
   X(CUDA_ERROR_NOT_READY, 600)                                   \
   X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                 \
+  X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                        \
   X(CUDA_ERROR_NOT_SUPPORTED, 801)                               \
   X(CUDA_ERROR_SYSTEM_NOT_READY, 802)                            \
   X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)                      \
@@ -79,6 +80,8 @@ typedef struct {
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                  \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                       \
   X(CU_LIMIT_STACK_SIZE, 0)                                      \
+  X(CU_LIMIT_PRINTF_FIFO_SIZE, 1)                                \
+  X(CU_LIMIT_MALLOC_HEAP_SIZE, 2)                                \
   X(CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE, 1)               \
   X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                        \
   X(CU_MEMHOSTALLOC_PORTABLE, 1)                                 \
@@ -87,6 +90,7 @@ typedef struct {
   X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)                             \
   X(CU_MEMORYTYPE_DEVICE, 2)                                     \
   X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                         \
+  X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                          \
   X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                      \
   X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                   \
   X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                         \
@@ -114,6 +118,9 @@ typedef struct {
   X(cuDeviceGetAttribute, 2000, (int*, int, int))                                           \
   X(cuDeviceTotalMem, 3020, (size_t*, int))                                                 \
   X(cuDevicePrimaryCtxRetain, 7000, (wr_handle*, int))                                      \
+  X(cuCtxCreate, 3020, (wr_handle*, unsigned, int))                                         \
+  X(cuCtxDestroy, 4000, (wr_handle))                                                        \
+  X(cuCtxGetId, 12000, (wr_handle, uint64_t*))                                              \
   X(cuCtxGetCurrent, 4000, (wr_handle*))                                                    \
   X(cuCtxSetCurrent, 4000, (wr_handle))                                                     \
   X(cuCtxGetDevice, 2000, (int*))                                                           \

@@ -50,5 +50,5 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 
 // Close releases the event without waiting. Call it once.
 func (e *Event) Close() error {
-	return check("destroy an event", C.wr_cu_event_destroy(e.ctx.handle, e.handle))
+	return checkRelease("destroy an event", C.wr_cu_event_destroy(e.ctx.handle, e.handle))
 }

@@ -61,7 +61,7 @@ func (s *Stream) Replay(g *Graph) error {
 
 // Close releases the graph without waiting: launches that are queued still run. Call it once.
 func (g *Graph) Close() error {
-	return check("destroy a graph", C.wr_cu_graph_destroy(g.ctx.handle, g.handle))
+	return checkRelease("destroy a graph", C.wr_cu_graph_destroy(g.ctx.handle, g.handle))
 }
 
 // Borrow calls use with the Stream inside a *gpu.Stream, which stays open meanwhile. Package gpu sets

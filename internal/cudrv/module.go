@@ -112,7 +112,7 @@ func (c *Context) loadFunction(handle C.wr_handle) (*Function, error) {
 
 // Unload releases the module. It waits for running kernels: call it once, through Defer.
 func (m *Module) Unload() error {
-	return check("unload a module", C.wr_cu_module_unload(m.ctx.handle, m.handle))
+	return checkRelease("unload a module", C.wr_cu_module_unload(m.ctx.handle, m.handle))
 }
 
 // Launch queues f. args holds the arguments end to end, without padding, in the sizes of f.Params.

@@ -68,7 +68,7 @@ func (c *Context) Unimport(address uint64) error {
 	if !ok {
 		return fmt.Errorf("unmap %#x: %w: it was not imported", address, errs.ErrOutOfRange)
 	}
-	return check("unmap imported memory", C.wr_cu_ipc_close(c.handle, C.uint64_t(start)))
+	return checkRelease("unmap imported memory", C.wr_cu_ipc_close(c.handle, C.uint64_t(start)))
 }
 
 func (m *imports) take(address uint64) (start uint64, ok bool) {
@@ -124,7 +124,7 @@ func (c *Context) EnablePeer(pci string) error {
 	if err != nil {
 		return err
 	}
-	code := C.wr_cu_enable_peer(c.handle, peer.handle)
+	code := C.wr_cu_enable_peer(c.handle, peer.handle.handle)
 	if code == C.WR_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED {
 		return nil
 	}

@@ -19,7 +19,7 @@ func (c *Context) PrepareRDMA(ptr uint64) (flush bool, err error) {
 	if c.flush && !c.canFlush {
 		return false, fmt.Errorf("%w: GPU %d neither orders a NIC's writes nor can flush them", errs.ErrNotSupported, c.ordinal)
 	}
-	// Memory from the virtual memory calls lacks the attribute, and is always synchronous.
+	// Memory from the virtual memory calls lacks the attribute.
 	err = check("make copies of device memory synchronous", C.wr_cu_sync_memops(c.handle, C.uint64_t(ptr)))
 	if errors.Is(err, errs.ErrNotSupported) {
 		err = nil

@@ -23,25 +23,27 @@ enum { kBatchLimit = 255 };
     if (failure != 0) return failure; \
   } while (0)
 
-// Returns the result of call, made with ctx current, and leaves the thread as it was found.
-#define RETURN_IN(ctx, call)                \
-  do {                                      \
-    wr_handle current = 0;                  \
-    TRY(cu.cuCtxGetCurrent(&current));      \
-    if (current == (ctx)) return (call);    \
-    TRY(cu.cuCtxPushCurrent(ctx));          \
-    int result = (call);                    \
-    int pop = cu.cuCtxPopCurrent(&current); \
-    return result != 0 ? result : pop;      \
+int wr_cu_check_alive(wr_context ctx) {
+  uint64_t id = 0;
+  TRY(cu.cuCtxGetId(ctx.handle, &id));
+  return id == ctx.id ? 0 : WR_CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+// Returns the result of call, made with ctx current, and leaves the thread as it was found. The
+// driver would crash on a stream or a module from before a reset.
+#define RETURN_IN(ctx, call)                    \
+  do {                                          \
+    wr_handle current = 0;                      \
+    TRY(wr_cu_check_alive(ctx));                \
+    TRY(cu.cuCtxGetCurrent(&current));          \
+    if (current == (ctx).handle) return (call); \
+    TRY(cu.cuCtxPushCurrent((ctx).handle));     \
+    int result = (call);                        \
+    int pop = cu.cuCtxPopCurrent(&current);     \
+    return result != 0 ? result : pop;          \
   } while (0)
 
 bool wr_cu_load(const char* path, int oldest, int* version, char* why, size_t why_size) {
-  // Streams that share a hardware queue wait for each other, and the default is 8 queues. The copy
-  // setting follows the general one, so a user's choice of the latter stands for both.
-  if (getenv("CUDA_DEVICE_MAX_CONNECTIONS") == NULL) {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    setenv("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "32", 0);
-  }
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == NULL) {
     snprintf(why, why_size, "%s", dlerror());
@@ -71,6 +73,12 @@ bool wr_cu_load(const char* path, int oldest, int* version, char* why, size_t wh
 }
 
 int wr_cu_init(int* count) {
+  // Streams that share a hardware queue wait for each other, and the default is 8 queues. The copy
+  // setting follows the general one, so a user's choice of the latter stands for both.
+  if (getenv("CUDA_DEVICE_MAX_CONNECTIONS") == NULL) {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    setenv("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "32", 0);
+  }
   TRY(cu.cuInit(0));
   return cu.cuDeviceGetCount(count);
 }
@@ -105,19 +113,20 @@ int wr_cu_current(int* ordinal) {
   return ctx == 0 ? 0 : cu.cuCtxGetDevice(ordinal);
 }
 
-int wr_cu_retain(int ordinal, wr_handle* ctx) {
+int wr_cu_retain(int ordinal, wr_context* ctx) {
   int dev = 0;
   TRY(cu.cuDeviceGet(&dev, ordinal));
-  return cu.cuDevicePrimaryCtxRetain(ctx, dev);
+  TRY(cu.cuDevicePrimaryCtxRetain(&ctx->handle, dev));
+  return cu.cuCtxGetId(ctx->handle, &ctx->id);
 }
 
-int wr_cu_select(wr_handle ctx) {
+int wr_cu_select(wr_context ctx) {
   wr_handle current = 0;
   TRY(cu.cuCtxGetCurrent(&current));
-  return current != 0 ? 0 : cu.cuCtxSetCurrent(ctx);
+  return current != 0 ? 0 : cu.cuCtxSetCurrent(ctx.handle);
 }
 
-int wr_cu_synchronize(wr_handle ctx) { RETURN_IN(ctx, cu.cuCtxSynchronize()); }
+int wr_cu_synchronize(wr_context ctx) { RETURN_IN(ctx, cu.cuCtxSynchronize()); }
 
 static int reserve_stack(size_t bytes) {
   size_t limit = 0;
@@ -125,11 +134,11 @@ static int reserve_stack(size_t bytes) {
   return bytes <= limit ? 0 : cu.cuCtxSetLimit(WR_CU_LIMIT_STACK_SIZE, bytes);
 }
 
-int wr_cu_reserve_stack(wr_handle ctx, size_t bytes) { RETURN_IN(ctx, reserve_stack(bytes)); }
+int wr_cu_reserve_stack(wr_context ctx, size_t bytes) { RETURN_IN(ctx, reserve_stack(bytes)); }
 
-int wr_cu_alloc(wr_handle ctx, size_t n, uint64_t* ptr) { RETURN_IN(ctx, cu.cuMemAlloc(ptr, n)); }
+int wr_cu_alloc(wr_context ctx, size_t n, uint64_t* ptr) { RETURN_IN(ctx, cu.cuMemAlloc(ptr, n)); }
 
-int wr_cu_free(wr_handle ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuMemFree(ptr)); }
+int wr_cu_free(wr_context ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuMemFree(ptr)); }
 
 static int alloc_host(size_t n, void** host, uint64_t* ptr) {
   TRY(cu.cuMemHostAlloc(host, n, WR_CU_MEMHOSTALLOC_PORTABLE | WR_CU_MEMHOSTALLOC_DEVICEMAP));
@@ -138,11 +147,11 @@ static int alloc_host(size_t n, void** host, uint64_t* ptr) {
   return result;
 }
 
-int wr_cu_alloc_host(wr_handle ctx, size_t n, void** host, uint64_t* ptr) {
+int wr_cu_alloc_host(wr_context ctx, size_t n, void** host, uint64_t* ptr) {
   RETURN_IN(ctx, alloc_host(n, host, ptr));
 }
 
-int wr_cu_free_host(wr_handle ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemFreeHost(host)); }
+int wr_cu_free_host(wr_context ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemFreeHost(host)); }
 
 static int pin(uint8_t* host, size_t n, uint64_t* ptr) {
   TRY(cu.cuMemHostRegister(host, n,
@@ -152,11 +161,11 @@ static int pin(uint8_t* host, size_t n, uint64_t* ptr) {
   return result;
 }
 
-int wr_cu_pin(wr_handle ctx, uint8_t* host, size_t n, uint64_t* ptr) {
+int wr_cu_pin(wr_context ctx, uint8_t* host, size_t n, uint64_t* ptr) {
   RETURN_IN(ctx, pin(host, n, ptr));
 }
 
-int wr_cu_unpin(wr_handle ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemHostUnregister(host)); }
+int wr_cu_unpin(wr_context ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemHostUnregister(host)); }
 
 int wr_cu_concurrent_managed(int ordinal, int* supported) {
   int dev = 0;
@@ -172,25 +181,38 @@ static int keep_on_host(int ordinal, uint64_t ptr, size_t n) {
 }
 
 static int alloc_managed(int ordinal, size_t n, void** host) {
+  // No kernel runs in this context, and these limits halve the memory that it takes. MPS may
+  // refuse.
+  cu.cuCtxSetLimit(WR_CU_LIMIT_STACK_SIZE, 0);
+  cu.cuCtxSetLimit(WR_CU_LIMIT_PRINTF_FIFO_SIZE, 0);
+  cu.cuCtxSetLimit(WR_CU_LIMIT_MALLOC_HEAP_SIZE, 0);
   uint64_t ptr = 0;
   TRY(cu.cuMemAllocManaged(&ptr, n, WR_CU_MEM_ATTACH_GLOBAL));
   *host = (void*)(uintptr_t)ptr;
   return keep_on_host(ordinal, ptr, n);
 }
 
-int wr_cu_alloc_managed(wr_handle ctx, int ordinal, size_t n, void** host) {
-  RETURN_IN(ctx, alloc_managed(ordinal, n, host));
+int wr_cu_alloc_managed(int ordinal, size_t n, wr_handle* owner, void** host) {
+  int dev = 0;
+  wr_handle popped = 0;
+  TRY(cu.cuDeviceGet(&dev, ordinal));
+  TRY(cu.cuCtxCreate(owner, 0, dev));
+  int result = alloc_managed(ordinal, n, host);
+  int pop = cu.cuCtxPopCurrent(&popped);
+  return result != 0 ? result : pop;
 }
 
-int wr_cu_ipc_export(wr_handle ctx, uint64_t ptr, wr_ipc_handle* handle) {
+int wr_cu_context_destroy(wr_handle owner) { return cu.cuCtxDestroy(owner); }
+
+int wr_cu_ipc_export(wr_context ctx, uint64_t ptr, wr_ipc_handle* handle) {
   RETURN_IN(ctx, cu.cuIpcGetMemHandle(handle, ptr));
 }
 
-int wr_cu_ipc_open(wr_handle ctx, const wr_ipc_handle* handle, uint64_t* ptr) {
+int wr_cu_ipc_open(wr_context ctx, const wr_ipc_handle* handle, uint64_t* ptr) {
   RETURN_IN(ctx, cu.cuIpcOpenMemHandle(ptr, *handle, WR_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
 }
 
-int wr_cu_ipc_close(wr_handle ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuIpcCloseMemHandle(ptr)); }
+int wr_cu_ipc_close(wr_context ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuIpcCloseMemHandle(ptr)); }
 
 int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics) {
   int from = 0, to = 0;
@@ -202,7 +224,7 @@ int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics) {
                                     from, to);
 }
 
-int wr_cu_enable_peer(wr_handle ctx, wr_handle peer) {
+int wr_cu_enable_peer(wr_context ctx, wr_handle peer) {
   RETURN_IN(ctx, cu.cuCtxEnablePeerAccess(peer, 0));
 }
 
@@ -215,28 +237,39 @@ int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options) {
                                  WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, dev);
 }
 
-int wr_cu_sync_memops(wr_handle ctx, uint64_t ptr) {
+int wr_cu_sync_memops(wr_context ctx, uint64_t ptr) {
   const unsigned on = 1;
   RETURN_IN(ctx, cu.cuPointerSetAttribute(&on, WR_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, ptr));
 }
 
-int wr_cu_export(wr_handle ctx, uint64_t ptr, size_t n, int* fd) {
+int wr_cu_export(wr_context ctx, uint64_t ptr, size_t n, int* fd) {
   RETURN_IN(
       ctx, cu.cuMemGetHandleForAddressRange(fd, ptr, n, WR_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
 }
 
-int wr_cu_flush_rdma(wr_handle ctx) {
+int wr_cu_flush_rdma(wr_context ctx) {
   RETURN_IN(ctx,
             cu.cuFlushGPUDirectRDMAWrites(WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                           WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
 }
 
-int wr_cu_locate(wr_handle ctx, uint64_t ptr, wr_pointer_info* info) {
+int wr_cu_locate(wr_context ctx, uint64_t ptr, wr_pointer_info* info) {
   int keys[] = {WR_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, WR_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                 WR_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, WR_CU_POINTER_ATTRIBUTE_RANGE_SIZE};
   void* values[] = {&info->type, &info->ordinal, &info->start, &info->size};
   RETURN_IN(ctx, cu.cuPointerGetAttributes(sizeof keys / sizeof keys[0], keys, values, ptr));
 }
+
+static bool only_on_gpu(uint64_t ptr) {
+  int keys[] = {WR_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, WR_CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  unsigned type = 0, managed = 0;
+  void* values[] = {&type, &managed};
+  // It needs no context, and fails if nothing in the process has started CUDA.
+  return cu.cuPointerGetAttributes(2, keys, values, ptr) == 0 && type == WR_CU_MEMORYTYPE_DEVICE &&
+         !managed;
+}
+
+wr_pointer_test wr_cu_pointer_test(void) { return only_on_gpu; }
 
 static int stream_create(bool urgent, wr_handle* stream) {
   int least = 0, greatest = 0;
@@ -244,19 +277,19 @@ static int stream_create(bool urgent, wr_handle* stream) {
   return cu.cuStreamCreateWithPriority(stream, WR_CU_STREAM_NON_BLOCKING, urgent ? greatest : 0);
 }
 
-int wr_cu_stream_create(wr_handle ctx, bool urgent, wr_handle* stream) {
+int wr_cu_stream_create(wr_context ctx, bool urgent, wr_handle* stream) {
   RETURN_IN(ctx, stream_create(urgent, stream));
 }
 
-int wr_cu_stream_destroy(wr_handle ctx, wr_handle stream) {
+int wr_cu_stream_destroy(wr_context ctx, wr_handle stream) {
   RETURN_IN(ctx, cu.cuStreamDestroy(stream));
 }
 
-int wr_cu_stream_context(wr_handle ctx, wr_handle stream, wr_handle* owner) {
+int wr_cu_stream_context(wr_context ctx, wr_handle stream, wr_handle* owner) {
   RETURN_IN(ctx, cu.cuStreamGetCtx(stream, owner));
 }
 
-int wr_cu_stream_id(wr_handle ctx, wr_handle stream, uint64_t* id) {
+int wr_cu_stream_id(wr_context ctx, wr_handle stream, uint64_t* id) {
   RETURN_IN(ctx, cu.cuStreamGetId(stream, id));
 }
 
@@ -269,27 +302,43 @@ static int beside_captures(int (*call)(wr_handle), wr_handle handle) {
   return result != 0 ? result : restored;
 }
 
-int wr_cu_stream_query(wr_handle ctx, wr_handle stream) {
+int wr_cu_stream_query(wr_context ctx, wr_handle stream) {
   RETURN_IN(ctx, beside_captures(cu.cuStreamQuery, stream));
 }
 
-int wr_cu_stream_synchronize(wr_handle ctx, wr_handle stream) {
+int wr_cu_stream_synchronize(wr_context ctx, wr_handle stream) {
   RETURN_IN(ctx, beside_captures(cu.cuStreamSynchronize, stream));
 }
 
-int wr_cu_stream_wait(wr_handle ctx, wr_handle stream, wr_handle event) {
+// Setting the attribute waits for the allocation's pending operations.
+static int finish_memops(uintptr_t ptr) {
+  int key = WR_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+  unsigned synchronous = 0;
+  void* value = &synchronous;
+  TRY(cu.cuPointerGetAttributes(1, &key, &value, ptr));
+  if (synchronous) return 0;  // so none is pending, and whoever set it relies on it
+  const unsigned on = 1, off = 0;
+  TRY(cu.cuPointerSetAttribute(&on, key, ptr));
+  return cu.cuPointerSetAttribute(&off, key, ptr);
+}
+
+int wr_cu_finish_memops(wr_context ctx, uint64_t ptr) {
+  RETURN_IN(ctx, beside_captures(finish_memops, ptr));
+}
+
+int wr_cu_stream_wait(wr_context ctx, wr_handle stream, wr_handle event) {
   RETURN_IN(ctx, cu.cuStreamWaitEvent(stream, event, 0));
 }
 
-int wr_cu_copy_in(wr_handle ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n) {
+int wr_cu_copy_in(wr_context ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n) {
   RETURN_IN(ctx, cu.cuMemcpyHtoDAsync(dst, src, n, stream));
 }
 
-int wr_cu_copy_out(wr_handle ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n) {
+int wr_cu_copy_out(wr_context ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n) {
   RETURN_IN(ctx, cu.cuMemcpyDtoHAsync(dst, src, n, stream));
 }
 
-int wr_cu_copy(wr_handle ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n) {
+int wr_cu_copy(wr_context ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n) {
   RETURN_IN(ctx, cu.cuMemcpyDtoDAsync(dst, src, n, stream));
 }
 
@@ -317,7 +366,7 @@ static int copy_parts(wr_handle stream, uint8_t* host, uint64_t base, const wr_p
   return 0;
 }
 
-int wr_cu_copy_parts(wr_handle ctx, wr_handle stream, uint8_t* host, uint64_t base,
+int wr_cu_copy_parts(wr_context ctx, wr_handle stream, uint8_t* host, uint64_t base,
                      const wr_part* parts, size_t n, bool in) {
   RETURN_IN(ctx, copy_parts(stream, host, base, parts, n, in));
 }
@@ -351,13 +400,13 @@ static int store(wr_handle stream, const wr_word* words, size_t n, bool relaxed,
   return 0;
 }
 
-int wr_cu_store(wr_handle ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed,
+int wr_cu_store(wr_context ctx, wr_handle stream, const wr_word* words, size_t n, bool relaxed,
                 uint64_t gate, uint64_t least) {
   RETURN_IN(ctx, store(stream, words, n, relaxed, gate, least));
 }
 
 // The relaxed mode lets another thread end the capture, and forbids other threads nothing.
-int wr_cu_capture_begin(wr_handle ctx, wr_handle stream) {
+int wr_cu_capture_begin(wr_context ctx, wr_handle stream) {
   RETURN_IN(ctx, cu.cuStreamBeginCapture(stream, WR_CU_STREAM_CAPTURE_MODE_RELAXED));
 }
 
@@ -369,7 +418,7 @@ static int capture_end(wr_handle stream, wr_handle* exec) {
   return result != 0 ? result : destroyed;
 }
 
-int wr_cu_capture_end(wr_handle ctx, wr_handle stream, wr_handle* exec) {
+int wr_cu_capture_end(wr_context ctx, wr_handle stream, wr_handle* exec) {
   RETURN_IN(ctx, capture_end(stream, exec));
 }
 
@@ -380,7 +429,7 @@ static int is_capturing(wr_handle stream, bool* capturing) {
   return 0;
 }
 
-int wr_cu_capturing(wr_handle ctx, wr_handle stream, bool* capturing) {
+int wr_cu_capturing(wr_context ctx, wr_handle stream, bool* capturing) {
   RETURN_IN(ctx, is_capturing(stream, capturing));
 }
 
@@ -402,54 +451,54 @@ static int capture_notify(wr_handle stream, void* word) {
   return result;
 }
 
-int wr_cu_capture_notify(wr_handle ctx, wr_handle stream, uintptr_t word) {
+int wr_cu_capture_notify(wr_context ctx, wr_handle stream, uintptr_t word) {
   RETURN_IN(ctx, capture_notify(stream, (void*)word));
 }
 
-int wr_cu_graph_launch(wr_handle ctx, wr_handle exec, wr_handle stream) {
+int wr_cu_graph_launch(wr_context ctx, wr_handle exec, wr_handle stream) {
   RETURN_IN(ctx, cu.cuGraphLaunch(exec, stream));
 }
 
-int wr_cu_graph_destroy(wr_handle ctx, wr_handle exec) {
+int wr_cu_graph_destroy(wr_context ctx, wr_handle exec) {
   RETURN_IN(ctx, cu.cuGraphExecDestroy(exec));
 }
 
-int wr_cu_event_create(wr_handle ctx, wr_handle* event) {
+int wr_cu_event_create(wr_context ctx, wr_handle* event) {
   RETURN_IN(ctx, cu.cuEventCreate(event, 0));
 }
 
-int wr_cu_event_destroy(wr_handle ctx, wr_handle event) {
+int wr_cu_event_destroy(wr_context ctx, wr_handle event) {
   RETURN_IN(ctx, cu.cuEventDestroy(event));
 }
 
-int wr_cu_event_record(wr_handle ctx, wr_handle event, wr_handle stream) {
+int wr_cu_event_record(wr_context ctx, wr_handle event, wr_handle stream) {
   RETURN_IN(ctx, cu.cuEventRecord(event, stream));
 }
 
-int wr_cu_event_query(wr_handle ctx, wr_handle event) {
+int wr_cu_event_query(wr_context ctx, wr_handle event) {
   RETURN_IN(ctx, beside_captures(cu.cuEventQuery, event));
 }
 
-int wr_cu_event_elapsed(wr_handle ctx, wr_handle start, wr_handle end, float* ms) {
+int wr_cu_event_elapsed(wr_context ctx, wr_handle start, wr_handle end, float* ms) {
   RETURN_IN(ctx, cu.cuEventElapsedTime(ms, start, end));
 }
 
-int wr_cu_module_load(wr_handle ctx, const uint8_t* image, char* log, size_t log_size,
+int wr_cu_module_load(wr_context ctx, const uint8_t* image, char* log, size_t log_size,
                       wr_handle* module) {
   int keys[] = {WR_CU_JIT_ERROR_LOG_BUFFER, WR_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   void* values[] = {log, (void*)log_size};
   RETURN_IN(ctx, cu.cuModuleLoadDataEx(module, image, 2, keys, values));
 }
 
-int wr_cu_module_unload(wr_handle ctx, wr_handle module) {
+int wr_cu_module_unload(wr_context ctx, wr_handle module) {
   RETURN_IN(ctx, cu.cuModuleUnload(module));
 }
 
-int wr_cu_function_count(wr_handle ctx, wr_handle module, unsigned* n) {
+int wr_cu_function_count(wr_context ctx, wr_handle module, unsigned* n) {
   RETURN_IN(ctx, cu.cuModuleGetFunctionCount(n, module));
 }
 
-int wr_cu_functions(wr_handle ctx, wr_handle module, wr_handle* functions, unsigned n) {
+int wr_cu_functions(wr_context ctx, wr_handle module, wr_handle* functions, unsigned n) {
   RETURN_IN(ctx, cu.cuModuleEnumerateFunctions(functions, n, module));
 }
 
@@ -463,31 +512,31 @@ static int function_load(wr_handle f, wr_function_info* info) {
                                WR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, f);
 }
 
-int wr_cu_function_load(wr_handle ctx, wr_handle function, wr_function_info* info) {
+int wr_cu_function_load(wr_context ctx, wr_handle function, wr_function_info* info) {
   RETURN_IN(ctx, function_load(function, info));
 }
 
-int wr_cu_function_param(wr_handle ctx, wr_handle function, size_t index, size_t* size) {
+int wr_cu_function_param(wr_context ctx, wr_handle function, size_t index, size_t* size) {
   size_t offset = 0;
   RETURN_IN(ctx, cu.cuFuncGetParamInfo(function, index, &offset, size));
 }
 
-int wr_cu_function_allow_shared(wr_handle ctx, wr_handle function, int bytes) {
+int wr_cu_function_allow_shared(wr_context ctx, wr_handle function, int bytes) {
   RETURN_IN(ctx, cu.cuFuncSetAttribute(function, WR_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                        bytes));
 }
 
-int wr_cu_occupancy(wr_handle ctx, wr_handle function, int threads, size_t shared, int* blocks) {
+int wr_cu_occupancy(wr_context ctx, wr_handle function, int threads, size_t shared, int* blocks) {
   RETURN_IN(ctx, cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared));
 }
 
-int wr_cu_launch_list(wr_handle ctx, wr_handle stream, wr_handle function, uint64_t list,
+int wr_cu_launch_list(wr_context ctx, wr_handle stream, wr_handle function, uint64_t list,
                       uint32_t n) {
   void* params[] = {&list, &n};
   RETURN_IN(ctx, cu.cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, params, NULL));
 }
 
-int wr_cu_launch(wr_handle ctx, wr_handle stream, wr_handle function, wr_shape s, uint8_t* args,
+int wr_cu_launch(wr_context ctx, wr_handle stream, wr_handle function, wr_shape s, uint8_t* args,
                  const size_t* sizes, size_t n) {
   void* params[n + 1];
   for (size_t i = 0; i < n; i++) {

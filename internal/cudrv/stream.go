@@ -44,7 +44,7 @@ func (c *Context) AdoptStream(handle uintptr) (*Stream, error) {
 	if err := check(op, C.wr_cu_stream_context(c.handle, C.wr_handle(handle), &owner)); err != nil {
 		return nil, err
 	}
-	if owner != c.handle {
+	if owner != c.handle.handle {
 		return nil, fmt.Errorf("%s: it does not belong to this GPU's primary context", op)
 	}
 	return &Stream{ctx: c, handle: C.wr_handle(handle), adopted: true}, nil
@@ -182,5 +182,5 @@ func (s *Stream) Close() error {
 	if s.adopted {
 		return nil
 	}
-	return check("destroy a stream", C.wr_cu_stream_destroy(s.ctx.handle, s.handle))
+	return checkRelease("destroy a stream", C.wr_cu_stream_destroy(s.ctx.handle, s.handle))
 }

@@ -96,7 +96,11 @@ func (m *Memory) CopyOut(ctx context.Context, dst []byte, src uint64) error {
 }
 
 // Zero clears n bytes of device memory. It copies, since the driver's memset needs a free SM.
+// After SetHeap the bytes are a new allocation, which the program is about to get.
 func (m *Memory) Zero(ctx context.Context, dst, n uint64) error {
+	if err := m.useHeap(); err != nil {
+		return err
+	}
 	return m.copier.each(ctx, n, m.copier.queue, func(at uint64, bounce []byte) error {
 		if at == 0 {
 			clear(bounce)

@@ -56,6 +56,7 @@ type GPU interface {
 	// BurstStream is another such, for kernels that may wait for an SM.
 	BurstStream() (Stream, error)
 	Synchronize() error
+	FinishMemops(address uint64) error
 	Hold()
 	Defer(free func() error) error
 	Release() error
@@ -81,6 +82,9 @@ func (c cuda) streamIn(streams *sync.Map) (Stream, error) {
 	stream, err := made.(func() (*cudrv.Stream, error))()
 	return lasting{stream}, err
 }
+
+// Driver returns the context behind a GPU from Open.
+func Driver(gpu GPU) *cudrv.Context { return gpu.(cuda).Context }
 
 // Open returns a real GPU.
 func Open(ordinal int) (GPU, error) {

@@ -15,13 +15,14 @@ import (
 const releaseWait = 5 * time.Second
 
 // Memory hands out mappings, device memory and streams, and releases them all together.
-// Only its copies are safe for concurrent use, also with Close.
+// Only its copies and its waits for memory operations are safe for concurrent use, also with Close.
 type Memory struct {
 	gpu     GPU
 	others  []GPU // whose kernels may use the memory too
 	frees   []func() error
 	copier  *copier
 	burster *Burster
+	memops  memops
 }
 
 // Mapping is host memory outside the Go heap.

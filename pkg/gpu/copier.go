@@ -2,7 +2,10 @@ package gpu
 
 import (
 	"errors"
+	"fmt"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/cudrv"
 )
@@ -22,8 +25,12 @@ func (c *copier) init(ctx *cudrv.Context) (err error) {
 	if c.stream, err = ctx.NewStream(false); err != nil {
 		return err
 	}
-	if c.bounce, _, err = ctx.AllocHost(bounceSize); err != nil {
-		return errors.Join(err, c.stream.Close())
+	// Memory from the driver would be unmapped by a reset, before a copy could find that out.
+	if c.bounce, err = unix.Mmap(-1, 0, bounceSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+		return errors.Join(fmt.Errorf("map a buffer for copies: %w", err), c.stream.Close())
+	}
+	if _, err = ctx.Pin(c.bounce); err != nil {
+		return errors.Join(err, unix.Munmap(c.bounce), c.stream.Close())
 	}
 	return nil
 }

@@ -69,7 +69,8 @@ func Devices() ([]Info, error) {
 	return list, nil
 }
 
-// Device is an open GPU. It lasts as long as the process, and so has no Close.
+// Device is an open GPU. It has no Close: it lasts until the process ends, or another library resets
+// the GPU. Then it and all that was made from it can only be closed or freed.
 type Device struct {
 	info    Info
 	ctx     *cudrv.Context
@@ -82,11 +83,12 @@ var (
 	devices   = map[int]*Device{}
 )
 
-// Open returns the GPU with the given ordinal. Later calls are cheap, and return the same Device.
+// Open returns the GPU with the given ordinal. Later calls are cheap, and return the same Device
+// unless the GPU has been reset.
 func Open(ordinal int) (*Device, error) {
 	devicesMu.Lock()
 	defer devicesMu.Unlock()
-	if d := devices[ordinal]; d != nil {
+	if d := devices[ordinal]; d != nil && !d.ctx.WasReset() {
 		return d, nil
 	}
 	ctx, err := cudrv.Open(ordinal)

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/inside"
 	"github.com/warprail/warprail/internal/trigger"
 )
@@ -38,10 +39,7 @@ func (pe *PE) adopt(handle uintptr) (s *cudrv.Stream, capturing bool, err error)
 	if err := pe.usableOn(pe.device); err != nil {
 		return nil, false, err
 	}
-	ctx, err := cudrv.Open(pe.device.Ordinal())
-	if err == nil {
-		s, err = ctx.AdoptStream(handle)
-	}
+	s, err = device.Driver(pe.memory.GPU()).AdoptStream(handle)
 	if err == nil {
 		capturing, err = s.Capturing()
 	}

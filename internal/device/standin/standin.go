@@ -48,8 +48,9 @@ type GPU struct {
 	pinned   [][]byte
 	prepared []uint64
 	unseen   []task
-	peers    []*GPU // whose memory the streams may use
-	freeing  int    // deferred functions in progress
+	memsets  []memset // that have yet to run
+	peers    []*GPU   // whose memory the streams may use
+	freeing  int      // deferred functions in progress
 	streams  int
 	holds    int
 	deferred []func() error

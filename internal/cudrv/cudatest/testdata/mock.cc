@@ -2,7 +2,9 @@
 //   fill(int* out, char unused, int value) sets out[i] = value + i for each thread i.
 // The exception is the module of atomics.ptx, whose kernel is also played on the host.
 // Settings: MOCK_CUDA_SMS (4), MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
-// and MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory).
+// MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory), and
+// MOCK_CUDA_OPAQUE (the CPU faults on device memory, as it does on a GPU's).
+// A program may also call mock_cuMemcpy, mock_cuMemsetD8 and mock_cuDevicePrimaryCtxReset.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
@@ -21,14 +23,32 @@
 namespace {
 
 using Handle = uintptr_t;
-enum { kInvalid = 1, kNoMemory = 2, kNoContext = 201, kEnabled = 704, kNotSupported = 801 };
+enum {
+  kInvalid = 1,
+  kNotStarted = 3,
+  kNoMemory = 2,
+  kNoContext = 201,
+  kEnabled = 704,
+  kDestroyed = 709,
+  kNotSupported = 801
+};
+constexpr size_t kPage = 2 << 20;  // no other memory shares one with device memory
 constexpr int kHost = -1;
 constexpr Handle kContextStep = 1 << 16;  // GPU i has context (i + 1) * step; its streams add 8
 
 struct Block {
   size_t size;
   int gpu;
-  int file;  // behind device memory, so that another process can map it; otherwise -1
+  int file;        // behind device memory, so that another process can map it; otherwise -1
+  Handle owner;    // the context
+  char* bytes;     // where the CPU reaches them
+  bool allocated;  // and not merely pinned
+  bool sync_memops;
+};
+struct Memset {
+  uint64_t addr;
+  int value;
+  size_t size;
 };
 struct Exported {
   int pid, file;
@@ -52,7 +72,10 @@ struct Op {
 std::mutex mu;
 std::map<uint64_t, Block> blocks;
 std::atomic<bool> peer_enabled[2];
-thread_local Handle current;
+std::vector<Memset> memsets;  // that have returned, and run as late as they may
+std::atomic<bool> started;
+std::atomic<uint64_t> lives[2];  // of each primary context; odd while it is active
+thread_local Handle current, beneath;
 
 int Setting(const char* name, int otherwise) {
   return getenv(name) != nullptr ? atoi(getenv(name)) : otherwise;
@@ -75,9 +98,17 @@ bool Holds(int gpu, uint64_t addr, size_t n) {
   return block.size > 0 && block.gpu == gpu;
 }
 
-int Add(void* p, size_t n, int gpu, int file = -1) {
+// Gives the CPU's way to any address.
+template <class T>
+T* Reach(T* p) {
+  auto [start, block] = Find(uint64_t(p), 1);
+  return block.size > 0 ? reinterpret_cast<T*>(block.bytes + (uint64_t(p) - start)) : p;
+}
+
+int Add(void* p, size_t n, int gpu, bool allocated, int file = -1, void* bytes = nullptr) {
   std::lock_guard lock(mu);
-  return n > 0 && blocks.insert({uint64_t(p), {n, gpu, file}}).second ? 0 : kInvalid;
+  const Block block{n, gpu, file, current, static_cast<char*>(bytes ? bytes : p), allocated, false};
+  return n > 0 && blocks.insert({uint64_t(p), block}).second ? 0 : kInvalid;
 }
 
 int Remove(void* p) {
@@ -86,14 +117,22 @@ int Remove(void* p) {
 }
 
 int Alloc(void** p, size_t n, int gpu) {
-  if (n > size_t{1} << 32 || posix_memalign(p, 256, n) != 0) return kNoMemory;
+  if (n > size_t{1} << 32) return kNoMemory;
+  *p = mmap(nullptr, n, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (*p == MAP_FAILED) return n == 0 ? kInvalid : kNoMemory;
   memset(*p, 0xa5, n);
-  return Add(*p, n, gpu);
+  return Add(*p, n, gpu, true);
 }
 
 int Map(void** p, size_t n, int file) {
-  *p = mmap(nullptr, n, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  return *p == MAP_FAILED ? kInvalid : Add(*p, n, Gpu(), file);
+  void* room =
+      mmap(nullptr, n + 2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return kNoMemory;
+  *p = static_cast<char*>(room) + -uintptr_t(room) % kPage;
+  const bool opaque = Setting("MOCK_CUDA_OPAQUE", 0);
+  void* bytes = mmap(opaque ? nullptr : *p, n, PROT_READ | PROT_WRITE,
+                     MAP_SHARED | (opaque ? 0 : MAP_FIXED), file, 0);
+  return bytes == MAP_FAILED ? kInvalid : Add(*p, n, Gpu(), true, file, bytes);
 }
 
 int AllocDevice(void** p, size_t n) {
@@ -101,15 +140,80 @@ int AllocDevice(void** p, size_t n) {
   if (n > size_t{1} << 32) return kNoMemory;
   int file = memfd_create("mock", MFD_CLOEXEC);
   if (ftruncate(file, n) != 0 || Map(p, n, file) != 0) return kNoMemory;
-  memset(*p, 0xa5, n);
+  memset(Reach(*p), 0xa5, n);
   return 0;
 }
 
 int Free(void* p) {
   Block block = Find(uint64_t(p), 1).second;
   if (Remove(p) != 0) return kInvalid;
-  if (block.file >= 0) return munmap(p, block.size) + close(block.file);
-  free(p);
+  if (block.file >= 0) close(block.file);
+  // The addresses stay reserved, so that a later use faults.
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  return block.allocated && mmap(block.bytes, block.size, PROT_NONE, flags, -1, 0) == MAP_FAILED;
+}
+
+int Destroy(Handle context) {
+  mu.lock();
+  const auto all = blocks;
+  mu.unlock();
+  for (auto [start, block] : all) {
+    if (block.owner == context) Free(reinterpret_cast<void*>(start));
+  }
+  return 0;
+}
+
+bool Destroyed(Handle context) {
+  return context % kContextStep == 0 && lives[context / kContextStep - 1] % 2 == 0;
+}
+
+int Retain(Handle* context, int gpu) {
+  lives[gpu] |= 1;
+  *context = (gpu + 1) * kContextStep;
+  return 0;
+}
+
+int Reset(int gpu) {
+  lives[gpu] += lives[gpu] % 2;
+  return Destroy((gpu + 1) * kContextStep);
+}
+
+int Create(Handle* context, int gpu) {
+  static std::atomic<Handle> made;
+  beneath = current;
+  *context = current = (gpu + 1) * kContextStep + 32 * ++made;
+  return 0;
+}
+
+// Runs the pending memsets of the allocation at addr, or all if that is 0.
+int FinishMemsets(uint64_t addr) {
+  std::vector<Memset> pending;
+  mu.lock();
+  pending.swap(memsets);
+  mu.unlock();
+  for (const Memset& m : pending) {
+    if (addr == 0 || Find(m.addr, 1).first == Find(addr, 1).first) {
+      memset(Reach(reinterpret_cast<char*>(m.addr)), m.value, m.size);
+    } else {
+      std::lock_guard lock(mu);
+      memsets.push_back(m);
+    }
+  }
+  return 0;
+}
+
+int QueueMemset(const Memset& m) {
+  std::lock_guard lock(mu);
+  memsets.push_back(m);
+  return 0;
+}
+
+int SetSyncMemops(bool on, uint64_t addr) {
+  auto [start, block] = Find(addr, 1);
+  if (block.size == 0) return kInvalid;
+  if (on) FinishMemsets(addr);
+  std::lock_guard lock(mu);
+  blocks[start].sync_memops = on;
   return 0;
 }
 
@@ -136,7 +240,7 @@ int CopyWithin(void* dst, const void* src, size_t n) {
     bool on_peer = peer_enabled[Gpu()] && Holds(1 - Gpu(), uint64_t(p), n);
     if (!on_peer && !Holds(Gpu(), uint64_t(p), n)) return kInvalid;
   }
-  memcpy(dst, src, n);
+  memcpy(Reach(dst), Reach(src), n);
   return 0;
 }
 
@@ -171,7 +275,7 @@ int Burst(unsigned threads, void** args) {
   __atomic_store_n(word(arg(5)), arg(6) + 1, __ATOMIC_SEQ_CST);
   bool offered = __atomic_load_n(word(arg(4)), __ATOMIC_SEQ_CST) == arg(6);
   for (uint64_t i = 0, *list = word(arg(0)); offered && i < arg(1); i++) {
-    *word(arg(2) + (list[2 * i] ^ arg(3))) = list[2 * i + 1];
+    *Reach(word(arg(2) + (list[2 * i] ^ arg(3)))) = list[2 * i + 1];
   }
   __atomic_store_n(word(arg(5)), arg(6) + (offered ? 3 : 2), __ATOMIC_SEQ_CST);
   return 0;
@@ -184,10 +288,10 @@ int Apply(unsigned threads, void** args) {
   for (Atomic* op = list; op < list + n; op++) {
     size_t size = op->kind & 8 ? 8 : 4;
     uint64_t old = 0, v = op->value;
-    memcpy(&old, op->addr, size);
+    memcpy(&old, Reach(op->addr), size);
     uint64_t swapped = memcmp(&old, &op->comparand, size) == 0 ? v : old;
     const uint64_t next[] = {old, v, swapped, old + v, old & v, old | v, old ^ v};
-    memcpy(op->addr, &next[op->kind & 7], size);
+    memcpy(Reach(op->addr), &next[op->kind & 7], size);
     op->value = old;
   }
   return 0;
@@ -195,7 +299,7 @@ int Apply(unsigned threads, void** args) {
 
 int Copy(void* dst, const void* src, size_t n, const void* device, const void* host) {
   if (!Holds(Gpu(), uint64_t(device), n) || !Holds(kHost, uint64_t(host), n)) return kInvalid;
-  memcpy(dst, src, n);
+  memcpy(Reach(dst), Reach(src), n);
   return 0;
 }
 
@@ -215,7 +319,7 @@ int Store(unsigned n, const Op* ops) {
     size_t size = op->kind == 5 ? 8 : 4;
     if (op->flags != 0 && Setting("MOCK_CUDA_STRICT", 0)) return kInvalid;
     if (Find(op->addr, size).second.size == 0) return kInvalid;
-    auto* word = reinterpret_cast<uint64_t*>(op->addr);
+    auto* word = Reach(reinterpret_cast<uint64_t*>(op->addr));
     if (op->kind != 4) memcpy(word, &op->value, size);
     // A wait holds up the caller, as there is no stream to hold up.
     while (op->kind == 4 && int64_t(__atomic_load_n(word, __ATOMIC_ACQUIRE) - op->value) < 0)
@@ -228,6 +332,8 @@ int Locate(unsigned n, const int* keys, void** values, uint64_t addr) {
   auto [start, block] = Find(addr, 1);
   for (unsigned i = 0; i < n && block.size > 0; i++) {
     if (keys[i] == 2) *static_cast<int*>(values[i]) = block.gpu == kHost ? 1 : 2;
+    if (keys[i] == 6) *static_cast<unsigned*>(values[i]) = block.sync_memops;
+    if (keys[i] == 8) *static_cast<unsigned*>(values[i]) = block.gpu != kHost && block.file < 0;
     if (keys[i] == 9) *static_cast<int*>(values[i]) = block.gpu;
     if (keys[i] == 11) *static_cast<uint64_t*>(values[i]) = start;
     if (keys[i] == 12) *static_cast<size_t*>(values[i]) = block.size;
@@ -244,7 +350,7 @@ int Fill(unsigned threads, void** args) {
   memcpy(&out, args[0], sizeof out);
   memcpy(&value, args[2], sizeof value);
   auto run = [=] {
-    for (unsigned i = 0; i < threads; i++) out[i] = value + i;
+    for (unsigned i = 0; i < threads; i++) Reach(out)[i] = value + i;
   };
   capture != nullptr ? capture->push_back(run) : run();
   return 0;
@@ -267,10 +373,11 @@ int Unsupported() { return kNotSupported; }
 
 #define ANYWHERE(call, result) \
   extern "C" int mock_##call { return result; }
-#define IN_CONTEXT(call, result) ANYWHERE(call, current == 0 ? kNoContext : (result))
+#define IN_CONTEXT(call, result) \
+  ANYWHERE(call, current == 0 ? kNoContext : Destroyed(current) ? kDestroyed : (result))
 
 // clang-format off
-ANYWHERE(cuInit(unsigned), getenv("CUDA_DEVICE_MAX_CONNECTIONS") ? Setting("MOCK_CUDA_INIT", 0) : kInvalid)
+ANYWHERE(cuInit(unsigned), getenv("CUDA_DEVICE_MAX_CONNECTIONS") ? (started = true, Setting("MOCK_CUDA_INIT", 0)) : kInvalid)
 ANYWHERE(cuGetErrorName(int, const char** s), Set(s, "MOCK_ERROR"))
 ANYWHERE(cuGetErrorString(int, const char** s), Set(s, "mock error"))
 ANYWHERE(cuDeviceGetCount(int* n), Set(n, 2))
@@ -279,14 +386,20 @@ ANYWHERE(cuDeviceGetName(char* s, int n, int), snprintf(s, n, "Mock GPU") < 0)
 ANYWHERE(cuDeviceGetPCIBusId(char* s, int n, int dev), snprintf(s, n, "0000:A%d:00.0", dev) < 0)
 ANYWHERE(cuDeviceGetAttribute(int* v, int key, int), Set(v, Attribute(key)))
 ANYWHERE(cuDeviceTotalMem(size_t* n, int), Set(n, size_t{1} << 32))
-ANYWHERE(cuDevicePrimaryCtxRetain(Handle* ctx, int dev), Set(ctx, (dev + 1) * kContextStep))
+ANYWHERE(cuDevicePrimaryCtxRetain(Handle* ctx, int dev), Retain(ctx, dev))
+ANYWHERE(cuDevicePrimaryCtxReset(int dev), Reset(dev))
+ANYWHERE(cuCtxCreate(Handle* ctx, unsigned, int dev), Create(ctx, dev))
+ANYWHERE(cuCtxDestroy(Handle ctx), Destroy(ctx))
+ANYWHERE(cuCtxGetId(Handle ctx, uint64_t* id), Destroyed(ctx) ? kDestroyed : Set(id, ctx + lives[ctx / kContextStep - 1]))
 ANYWHERE(cuCtxGetCurrent(Handle* ctx), Set(ctx, current))
 ANYWHERE(cuCtxSetCurrent(Handle ctx), Set(&current, ctx))
-IN_CONTEXT(cuCtxGetDevice(int* dev), Set(dev, Gpu()))
+ANYWHERE(cuCtxGetDevice(int* dev), current == 0 ? kNoContext : Set(dev, Gpu()))
 // A context that a call left on the thread makes a later push fail.
 ANYWHERE(cuCtxPushCurrent(Handle ctx), current != 0 ? kInvalid : Set(&current, ctx))
-IN_CONTEXT(cuCtxPopCurrent(Handle*), Set(&current, 0))
-IN_CONTEXT(cuCtxSynchronize(), 0)
+ANYWHERE(cuCtxPopCurrent(Handle*), current == 0 ? kNoContext : Set(&current, beneath) + Set(&beneath, 0))
+IN_CONTEXT(cuCtxSynchronize(), FinishMemsets(0))
+IN_CONTEXT(cuMemcpy(char* dst, const char* src, size_t n), (FinishMemsets(0), memcpy(Reach(dst), Reach(src), n), 0))
+IN_CONTEXT(cuMemsetD8(uint64_t p, unsigned char value, size_t n), QueueMemset({p, value, n}))
 IN_CONTEXT(cuCtxGetLimit(size_t* v, int), Set(v, 1024))
 IN_CONTEXT(cuCtxGetStreamPriorityRange(int* least, int* greatest), Set(least, 0) + Set(greatest, -5))
 ANYWHERE(cuDeviceCanAccessPeer(int* can, int from, int to), Set(can, from != to && !Setting("MOCK_CUDA_STRICT", 0)))
@@ -302,10 +415,11 @@ IN_CONTEXT(cuMemAlloc(void** p, size_t n), AllocDevice(p, n))
 IN_CONTEXT(cuMemFree(void* p), Free(p))
 IN_CONTEXT(cuMemHostAlloc(void** p, size_t n, unsigned), Alloc(p, n, kHost))
 IN_CONTEXT(cuMemFreeHost(void* p), Free(p))
-IN_CONTEXT(cuMemHostRegister(void* p, size_t n, unsigned), Add(p, n, kHost))
+IN_CONTEXT(cuMemHostRegister(void* p, size_t n, unsigned), Add(p, n, kHost, false))
 IN_CONTEXT(cuMemHostUnregister(void* p), Remove(p))
 IN_CONTEXT(cuMemHostGetDevicePointer(void** out, void* p, unsigned), Set(out, p))
-IN_CONTEXT(cuPointerGetAttributes(unsigned n, int* keys, void** values, uint64_t p), Locate(n, keys, values, p))
+ANYWHERE(cuPointerGetAttributes(unsigned n, int* keys, void** values, uint64_t p), started ? Locate(n, keys, values, p) : kNotStarted)
+IN_CONTEXT(cuPointerSetAttribute(const unsigned* on, int key, uint64_t p), key == 6 ? SetSyncMemops(*on, p) : kInvalid)
 IN_CONTEXT(cuMemcpyHtoDAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, dst, src))
 IN_CONTEXT(cuMemcpyDtoHAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, src, dst))
 IN_CONTEXT(cuMemcpyBatchAsync(char** dst, char** src, size_t* sizes, size_t n, int* how), CopyBatch(dst, src, sizes, n, how))
