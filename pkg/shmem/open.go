@@ -129,6 +129,7 @@ func (pe *PE) makeHeaps(ctx context.Context, p plan) (err error) {
 		if err := pe.memory.Zero(ctx, pe.deviceHeap.Base+pe.layout[Device].Reserve, reserveSizes[Device]); err != nil {
 			return fmt.Errorf("set up the GPU: %w", err)
 		}
+		pe.memory.SetHeap(pe.deviceHeap.Base)
 	}
 	shared := p.forC || p.maps() && p.siblings == nil && pe.size > 1
 	if pe.self, err = ipc.New(pe.memory, pe.layOut(Host, hostSize+p.more), pe.deviceHeap.Base, shared); err != nil {
