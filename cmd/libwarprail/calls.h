@@ -36,6 +36,12 @@ typedef struct {
 bool wr_aim_transfer(const char* call, wr_transfer* transfer, const void* remote,
                      ptrdiff_t remote_stride, ptrdiff_t local_stride);
 
+// Each takes any pointer but `host`.
+bool goIsReadable(uintptr_t address);
+int goCheckBuffer(uintptr_t address, size_t count, size_t size);
+int goRead(uintptr_t host, uintptr_t from, size_t bytes);
+int goWrite(uintptr_t to, uintptr_t host, size_t bytes);
+
 int goPut(wr_transfer* transfer);
 int goGet(wr_transfer* transfer);
 // `old` is null if the caller does not wait.
@@ -55,7 +61,8 @@ int goSplit2D(int parent, int width, int* row, int* column, int* refusal);
 int goDestroyTeam(int team);
 int goCollective(warprail_collective* collective);
 int goResume(warprail_collective* barrier);
-int goRefuse(int team);
+int goAllToAllStrided(warprail_collective* collective, ptrdiff_t dest_stride,
+                      ptrdiff_t source_stride);
 
 int goStreamTransfer(char* call, uintptr_t stream, wr_transfer* transfer, bool gets);
 int goStreamUpdate(char* call, uintptr_t stream, int pe, uint64_t remote, uint64_t bits,
@@ -69,6 +76,8 @@ void goDrainStreams(void);
 
 int goKernelContext(warprail_context* context);
 int goKernelTeam(int team, warprail_team* for_kernels);
+// Whether the program has reset the PE's GPU, which has destroyed the device heap.
+bool goWasReset(void);
 int goDescribe(warprail_context* context, warprail_team* teams);
 
 #endif  // WARPRAIL_CALLS_H_

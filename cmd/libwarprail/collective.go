@@ -17,7 +17,11 @@ func goCollective(c *C.warprail_collective) C.int {
 	if err := self.awaitStreams(c.team); err != nil {
 		return status(err)
 	}
-	return status(self.run(self.teams.all[c.team], c))
+	t := self.teams.all[c.team]
+	if err := self.finishMemopsOn(destOf(c), sourceOf(c)); err != nil {
+		return status(refuse(t, err))
+	}
+	return status(self.run(t, c))
 }
 
 func (p *process) run(t *shmem.Team, c *C.warprail_collective) error {
@@ -45,8 +49,34 @@ func refuse(t *shmem.Team, why error) error {
 	return why
 }
 
-//export goRefuse
-func goRefuse(team C.int) C.int { return status(refuse(self.teams.all[team], self.awaitStreams(team))) }
+//export goAllToAllStrided
+func goAllToAllStrided(c *C.warprail_collective, dstStride, srcStride C.ptrdiff_t) C.int {
+	if err := self.awaitStreams(c.team); err != nil {
+		return status(err)
+	}
+	return status(self.allToAllStrided(self.teams.all[c.team], c, int64(dstStride), int64(srcStride)))
+}
+
+// allToAllStrided exchanges a packed copy of the source.
+func (p *process) allToAllStrided(t *shmem.Team, c *C.warprail_collective, dstStride, srcStride int64) error {
+	if dstStride < 1 || srcStride < 1 {
+		return refuse(t, fmt.Errorf("%w: the strides are %d and %d, and a stride must be 1 or more", shmem.ErrOutOfRange, dstStride, srcStride))
+	}
+	count, size := product(uint64(c.count), uint64(t.Size())), uint64(c.size)
+	dst, dstErr := p.strided(destOf(c), count, size, uint64(dstStride))
+	src, srcErr := p.strided(sourceOf(c), count, size, uint64(srcStride))
+	if err := operandError(dstErr, srcErr); err != nil {
+		return refuse(t, err)
+	}
+	packed := make([]byte, count*size)
+	if err := p.read(packed, src); err != nil {
+		return refuse(t, err)
+	}
+	if err := t.Do(background, shmem.AllToAll(shmem.Slice(packed), shmem.Slice(packed))); err != nil {
+		return err
+	}
+	return p.write(dst, packed)
+}
 
 // goResume is goCollective for a barrier in which C has voted, so that others may have completed it.
 //
@@ -69,11 +99,25 @@ func product(a, b uint64) uint64 {
 	return ^uint64(0)
 }
 
+func destOf(c *C.warprail_collective) C.uintptr_t   { return C.uintptr_t(uintptr(c.dest)) }
+func sourceOf(c *C.warprail_collective) C.uintptr_t { return C.uintptr_t(uintptr(c.source)) }
+
+// operandError names the first operand that is bad.
+func operandError(dstErr, srcErr error) error {
+	switch {
+	case dstErr != nil:
+		return fmt.Errorf("dest: %w", dstErr)
+	case srcErr != nil:
+		return fmt.Errorf("source: %w", srcErr)
+	}
+	return nil
+}
+
 // operands are a call's destination and source, of those lengths.
 func operands[T any](p *process, c *C.warprail_collective, dstLength, srcLength uint64) (dst, src shmem.Span[T], err error) {
-	dst, dstErr := span[T](p, C.uintptr_t(uintptr(c.dest)), dstLength, p.nvshmem)
-	src, srcErr := span[T](p, C.uintptr_t(uintptr(c.source)), srcLength, p.nvshmem)
-	return dst, src, errors.Join(dstErr, srcErr)
+	dst, dstErr := span[T](p, destOf(c), dstLength, p.nvshmem)
+	src, srcErr := span[T](p, sourceOf(c), srcLength, p.nvshmem)
+	return dst, src, operandError(dstErr, srcErr)
 }
 
 func checkRoot(t *shmem.Team, root C.int) error {
@@ -138,12 +182,9 @@ func reduction[T any](p *process, c *C.warprail_collective, members uint64) (shm
 	return shmem.ReduceScatter(dst, src, ops[c.reduction]), err
 }
 
-// onHost is the bytes of count elements that must be in host memory.
+// onHost is the bytes of count elements, in a PE without a GPU.
 func (p *process) onHost(at unsafe.Pointer, count, size C.size_t) ([]byte, error) {
-	l, err := p.locate(C.uintptr_t(uintptr(at)), uint64(count), uint64(size), p.nvshmem)
-	if err == nil && l.memory == shmem.Device {
-		err = fmt.Errorf("%w: this call takes only host memory", shmem.ErrNotSupported)
-	}
+	l, err := p.locate(C.uintptr_t(uintptr(at)), uint64(count), uint64(size), false)
 	if err != nil {
 		return nil, err
 	}
@@ -188,9 +229,9 @@ func (p *process) collect(t *shmem.Team, c *C.warprail_collective) error {
 // reduceWide gathers a piece at a time, which every member combines in the order of the ranks.
 func (p *process) reduceWide(t *shmem.Team, c *C.warprail_collective) error {
 	const room = 4 << 20
-	dst, dstErr := p.onHost(c.dest, c.count, c.size)
-	src, srcErr := p.onHost(c.source, c.count, c.size)
-	if err := errors.Join(dstErr, srcErr); err != nil {
+	dst, dstErr := p.strided(destOf(c), uint64(c.count), uint64(c.size), 1)
+	src, srcErr := p.strided(sourceOf(c), uint64(c.count), uint64(c.size), 1)
+	if err := operandError(dstErr, srcErr); err != nil {
 		return refuse(t, err)
 	}
 	claims := make([][4]int, t.Size())
@@ -203,18 +244,25 @@ func (p *process) reduceWide(t *shmem.Team, c *C.warprail_collective) error {
 			return fmt.Errorf("%w: member %d has another count, type or reduction than member %d", shmem.ErrMismatch, member, t.Rank())
 		}
 	}
-	size := int(c.size)
-	piece := min(len(src), room/t.Size()/size*size)
+	size, total := int(c.size), int(c.count*c.size)
+	piece := min(total, room/t.Size()/size*size)
 	all := make([]byte, piece*t.Size())
-	for at := 0; at < len(src); at += piece {
-		n := min(piece, len(src)-at)
-		if err := t.Do(background, shmem.AllGather(shmem.Slice(all[:n*t.Size()]), shmem.Slice(src[at:][:n]))); err != nil {
+	for at := 0; at < total; at += piece {
+		n := min(piece, total-at)
+		own := all[t.Rank()*n:][:n]
+		if err := p.read(own, src); err != nil {
+			return refuse(t, err)
+		}
+		if err := t.Do(background, shmem.AllGather(shmem.Slice(all[:n*t.Size()]), shmem.Slice(own))); err != nil {
 			return err
 		}
-		copy(dst[at:], all[:n])
 		for member := 1; member < t.Size(); member++ {
-			C.wr_combine(unsafe.Pointer(&dst[at]), unsafe.Pointer(&all[member*n]), C.size_t(n/size), c.size, c.type_class, c.reduction)
+			C.wr_combine(unsafe.Pointer(&all[0]), unsafe.Pointer(&all[member*n]), C.size_t(n/size), c.size, c.type_class, c.reduction)
 		}
+		if err := p.write(dst, all[:n]); err != nil {
+			return err
+		}
+		src.address, dst.address = src.address+uint64(n), dst.address+uint64(n)
 	}
 	return nil
 }

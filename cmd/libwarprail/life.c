@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "pointer.h"
 
 // Recursive, for an error handler or a watcher that calls the library.
 static pthread_mutex_t life = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -69,7 +70,7 @@ static int finalize(void) {
 }
 
 int warprail_make_id(const char* call, void* id) {
-  if (id == NULL) return WR_FAIL(call, WARPRAIL_OUT_OF_RANGE, "the id is NULL");
+  if (!warprail_check_host(call, (uintptr_t)id, "the id")) return WARPRAIL_OUT_OF_RANGE;
   return IN_TURN(call, goMakeID(id));
 }
 

@@ -75,6 +75,7 @@ func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
 		return status(err)
 	}
 	self = p
+	findDriver()
 	C.wr.rank, C.wr.size = C.int(p.group.Rank()), C.int(p.group.Size())
 	C.wr.local_rank, C.wr.local_size = C.int(p.group.LocalRank()), C.int(p.group.LocalSize())
 	setState(C.WARPRAIL_JOINED)
@@ -118,6 +119,9 @@ func (p *process) join(meeting *C.warprail_meeting) (err error) {
 func meet(ctx context.Context, o bootstrap.Options, m *C.warprail_meeting) (bootstrap.Group, error) {
 	switch {
 	case m.id != nil:
+		if err := checkReadable(C.uintptr_t(uintptr(m.id)), C.WARPRAIL_ID_BYTES); err != nil {
+			return nil, fmt.Errorf("the id: %w", err)
+		}
 		return bootstrap.JoinID(ctx, o, *(*[C.WARPRAIL_ID_BYTES]byte)(m.id))
 	case m.all_gather == nil:
 		return nil, fmt.Errorf("%w: neither a unique id nor an all-gather was given", shmem.ErrOutOfRange)
@@ -180,6 +184,7 @@ func (p *process) open() error {
 		if err := p.driver.Select(); err != nil {
 			return err
 		}
+		p.Memory.OnHeapUse(noteForeign) // so that barriers, quiets and fences cover cudaMemset
 	}
 	if err := p.share(); err != nil {
 		return err

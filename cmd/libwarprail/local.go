@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/inside"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -29,14 +31,27 @@ func (p *process) onGPU(address C.uintptr_t) (bool, error) {
 	return ok, err
 }
 
-// locate checks what it can of count elements. Only with anyGPU does it ask the driver, which is slow.
-func (p *process) locate(address C.uintptr_t, count, size uint64, anyGPU bool) (local, error) {
+// inHeap reports whether an address is in either heap.
+func (p *process) inHeap(address C.uintptr_t) bool {
+	return slices.ContainsFunc(p.Heaps[:], func(h inside.Heap) bool { return uint64(address)-h.Base < h.Size })
+}
+
+// spanBytes is the length of count elements, if memory can be that long.
+func spanBytes(count, size uint64) (uint64, error) {
 	high, bytes := bits.Mul64(count, size)
+	if high != 0 || bytes > math.MaxInt>>8 {
+		return 0, fmt.Errorf("%w: %d elements of %d bytes", shmem.ErrOutOfRange, count, size)
+	}
+	return bytes, nil
+}
+
+// locate checks count elements at any address. Managed memory counts as the GPU's with preferGPU, and
+// otherwise as the host's.
+func (p *process) locate(address C.uintptr_t, count, size uint64, preferGPU bool) (local, error) {
+	bytes, err := spanBytes(count, size)
 	switch {
-	case high != 0 || bytes > math.MaxInt>>8:
-		return local{}, fmt.Errorf("%w: %d elements of %d bytes", shmem.ErrOutOfRange, count, size)
-	case bytes == 0:
-		return local{}, nil
+	case err != nil || bytes == 0:
+		return local{}, err
 	case address == 0:
 		return local{}, fmt.Errorf("%w: a buffer of %d bytes is NULL", shmem.ErrOutOfRange, bytes)
 	}
@@ -50,16 +65,22 @@ func (p *process) locate(address C.uintptr_t, count, size uint64, anyGPU bool) (
 		}
 		return local{p.Heaps[memory].Base + offset, true, memory, offset}, nil
 	}
-	l := local{address: uint64(address)}
-	if !anyGPU {
-		return l, nil
+	var onGPU bool
+	if preferGPU && p.gpu != nil {
+		onGPU, err = p.onGPU(address)
+	} else {
+		onGPU = onlyOnGPU(address)
 	}
-	onGPU, err := p.onGPU(address)
-	if onGPU {
-		l.memory = shmem.Device
-		_, err = gpu.Adopt[byte](p.gpu, uintptr(address), int(bytes))
+	switch {
+	case err != nil:
+		return local{}, err
+	case !onGPU:
+		return local{address: uint64(address)}, checkReadable(address, bytes)
+	case p.gpu == nil:
+		return local{}, fmt.Errorf("%w: %#x is GPU memory, and this PE has no GPU", shmem.ErrNotSupported, address)
 	}
-	return l, err
+	_, err = gpu.Adopt[byte](p.gpu, uintptr(address), int(bytes))
+	return local{address: uint64(address), memory: shmem.Device}, err
 }
 
 // elements is host memory as a slice.
@@ -73,8 +94,8 @@ func view[T any](p *process, memory shmem.Memory, offset uint64, n int) *shmem.A
 }
 
 // span is n elements at any address, on the terms of locate.
-func span[T any](p *process, address C.uintptr_t, n uint64, anyGPU bool) (shmem.Span[T], error) {
-	l, err := p.locate(address, n, uint64(unsafe.Sizeof(*new(T))), anyGPU)
+func span[T any](p *process, address C.uintptr_t, n uint64, preferGPU bool) (shmem.Span[T], error) {
+	l, err := p.locate(address, n, uint64(unsafe.Sizeof(*new(T))), preferGPU)
 	switch {
 	case err != nil:
 		return shmem.Span[T]{}, err

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "pointer.h"
 
 // A load or a store that the compiler may not split, merge or repeat. The other end may be
 // unaligned.
@@ -95,7 +96,7 @@ static inline char* direct_span(const void* pointer, const void* local, size_t c
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || local == NULL) return NULL;
   char* there = direct(pointer, bytes, pe);
-  return there != NULL && !wr_holds(wr.device, (uintptr_t)local, 0) ? there : NULL;
+  return there != NULL && wr_on_host(local) ? there : NULL;
 }
 
 // Follows a call that Go has queued.
@@ -162,9 +163,9 @@ static __attribute__((noinline)) void put_slowly(const char* call, void* dest, c
                                                  bool on_host) {
   wr_transfer t = transfer(source, count, size, pe, mode);
   if (!wr_aim_transfer(call, &t, dest, 1, 1) || t.size == 0) return;
-  on_host = on_host || ((t.remote & WR_DEVICE_BIT) == 0 && source != NULL &&
-                        !wr_holds(wr.device, (uintptr_t)source, 0));
-  if (t.size > 8 || !on_host || wr.near[pe].heap != NULL) return put_by_go(call, &t);
+  if (t.size > 8 || wr.near[pe].heap != NULL) return put_by_go(call, &t);
+  on_host = on_host || ((t.remote & WR_DEVICE_BIT) == 0 && source != NULL && wr_on_host(source));
+  if (!on_host) return put_by_go(call, &t);
   uint64_t bits = 0;
   memcpy(&bits, source, t.size);
   post(call, t.remote, bits, t.size, pe);

@@ -14,7 +14,7 @@ import (
 func (p *process) transfer(t *C.wr_transfer, move func(c proxy.Transfer) error) error {
 	c := proxy.Transfer{Rank: int(t.pe), Remote: uint64(t.remote), Length: uint64(t.size), Blocking: bool(t.blocking)}
 	more, stride := uint64(t.count-1), uint64(t.local_stride)
-	if _, err := p.locate(t.local, more, stride, false); err != nil { // the sum below could overflow
+	if _, err := spanBytes(more, stride); err != nil { // the sum below could overflow
 		return err
 	}
 	bytes := more*stride + c.Length
@@ -43,8 +43,25 @@ func (p *process) transfer(t *C.wr_transfer, move func(c proxy.Transfer) error) 
 	return p.Engine.Quiet(background)
 }
 
+// finishMemopsFor is finishMemops for a transfer that uses this PE's device memory, or signals a device
+// word. As with the program's stores, only a fence orders a memset ahead of other transfers.
+func (p *process) finishMemopsFor(t *C.wr_transfer) error {
+	signalsDevice := bool(t.signals) && t.word&ring.DeviceBit != 0
+	if p.gpu != nil && (signalsDevice || p.ownsDeviceAddress(t.pe, t.remote) || onlyOnGPU(t.local)) {
+		return p.finishMemops(t.local)
+	}
+	return nil
+}
+
+func (p *process) ownsDeviceAddress(pe C.int, remote C.uint64_t) bool {
+	return remote&ring.DeviceBit != 0 && int(pe) == p.pe.Rank()
+}
+
 //export goPut
 func goPut(t *C.wr_transfer) C.int {
+	if err := self.finishMemopsFor(t); err != nil {
+		return status(err)
+	}
 	return status(self.transfer(t, func(c proxy.Transfer) error {
 		if !t.signals {
 			return self.Engine.Put(&c, nil)
@@ -55,11 +72,19 @@ func goPut(t *C.wr_transfer) C.int {
 
 //export goGet
 func goGet(t *C.wr_transfer) C.int {
+	if err := self.finishMemopsFor(t); err != nil {
+		return status(err)
+	}
 	return status(self.transfer(t, func(c proxy.Transfer) error { return self.Engine.Get(background, &c) }))
 }
 
 //export goAtomic
 func goAtomic(pe C.int, remote C.uint64_t, kind C.int, operand, comparand C.uint64_t, old *C.uint64_t) C.int {
+	if self.ownsDeviceAddress(pe, remote) {
+		if err := self.finishMemops(); err != nil {
+			return status(err)
+		}
+	}
 	op := amo.Op{Kind: amo.Kind(kind), Operand: uint64(operand), Comparand: uint64(comparand)}
 	bits, err := self.Engine.Atomic(background, int(pe), uint64(remote), op, old != nil)
 	if old != nil {
@@ -72,7 +97,17 @@ func goAtomic(pe C.int, remote C.uint64_t, kind C.int, operand, comparand C.uint
 func goPush() C.int { return status(self.Engine.Push()) }
 
 //export goFence
-func goFence() C.int { return status(self.pe.Fence()) }
+func goFence() C.int {
+	if err := self.finishMemops(); err != nil {
+		return status(err)
+	}
+	return status(self.pe.Fence())
+}
 
 //export goQuiet
-func goQuiet() C.int { return status(self.pe.Quiet(background)) }
+func goQuiet() C.int {
+	if err := self.finishMemops(); err != nil {
+		return status(err)
+	}
+	return status(self.pe.Quiet(background))
+}

@@ -94,5 +94,6 @@ func (p *process) forgetLost() {
 	}
 }
 
-// noteForeign must come before anything that lets a kernel or a stream issue an operation.
+// noteForeign must come before anything that lets a kernel or a stream issue an operation, or
+// lets the program queue CUDA's own on the device heap.
 func noteForeign() { atomic.StoreUint32((*uint32)(&C.wr.foreign), 1) }

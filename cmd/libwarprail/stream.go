@@ -25,12 +25,21 @@ type onStream struct {
 	stream uintptr
 }
 
+// legacyStream is CU_STREAM_LEGACY, which a null handle means too. Its work follows cudaMemset's anyway.
+const legacyStream = 1
+
 func on(call *C.char, stream C.uintptr_t) onStream {
 	return onStream{self, C.GoString(call), uintptr(stream)}
 }
 
 // post ends the job if the call fails later, before the stream can go on to use its result.
-func (s onStream) post(p inside.Post) C.int {
+// buffers are the call's operands.
+func (s onStream) post(p inside.Post, buffers ...C.uintptr_t) C.int {
+	if s.stream > legacyStream {
+		if err := s.finishMemops(buffers...); err != nil {
+			return status(err)
+		}
+	}
 	noteForeign()
 	s.streams.used.Store(true)
 	p.Failed = func(err error) {
@@ -62,7 +71,7 @@ func goStreamTransfer(call *C.char, stream C.uintptr_t, given *C.wr_transfer, ge
 				}
 				return s.Engine.Put(&c, nil)
 			})
-		}})
+		}}, t.local)
 	}
 	mine, err := span[byte](s.process, t.local, uint64(t.size), true)
 	if err != nil {
@@ -75,7 +84,7 @@ func goStreamTransfer(call *C.char, stream C.uintptr_t, given *C.wr_transfer, ge
 	} else if t.signals {
 		d = shmem.PutSignal(theirs, rank, 0, mine, shmem.Signal{Word: remote[uint64](s.process, t.word, 1), Value: uint64(t.value), Add: bool(t.adds)})
 	}
-	return s.post(inside.Post{Descriptors: []shmem.Descriptor{d}, Blocking: bool(t.blocking)})
+	return s.post(inside.Post{Descriptors: []shmem.Descriptor{d}, Blocking: bool(t.blocking)}, t.local)
 }
 
 //export goStreamUpdate
@@ -127,7 +136,8 @@ func goStreamWait(call *C.char, stream C.uintptr_t, given *C.warprail_condition,
 		c.values = unsafe.Pointer(new(uint64))
 		copy(unsafe.Slice((*byte)(c.values), 8), unsafe.Slice((*byte)(given.values), c.size))
 	}
-	return s.post(inside.Post{Work: func() error { return s.waitForAll(c, address&ring.DeviceBit != 0) }})
+	return s.post(inside.Post{Work: func() error { return s.waitForAll(c, address&ring.DeviceBit != 0) }},
+		C.uintptr_t(uintptr(given.values)), C.uintptr_t(uintptr(unsafe.Pointer(given.skip))))
 }
 
 // waitForAll is wait for a condition whose arrays may be on the GPU.

@@ -48,7 +48,7 @@ func goStreamCollective(call *C.char, stream C.uintptr_t, c *C.warprail_collecti
 				s.Engine.Nudge()
 			}
 		}
-	}})
+	}}, destOf(c), sourceOf(c))
 }
 
 // awaitStreams returns once the host may call the team with that number.

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "calls.h"
+#include "pointer.h"
 
 wr_team* wr_find_team(const char* call, int team) {
   if (wr_open(call) != 0) return NULL;
@@ -48,6 +49,8 @@ static int changed(int code) {
 
 int warprail_split(const char* call, int parent, int start, int stride, int size, int* team) {
   int refusal = 0;
+  if (!warprail_check_host(call, (uintptr_t)team, "the place for the new team"))
+    return WARPRAIL_OUT_OF_RANGE;
   *team = WARPRAIL_NO_TEAM;
   if (parent == WARPRAIL_NO_TEAM || wr_find_team(call, parent) == NULL)
     return WARPRAIL_OUT_OF_RANGE;
@@ -56,6 +59,10 @@ int warprail_split(const char* call, int parent, int start, int stride, int size
 
 int warprail_split_2d(const char* call, int parent, int width, int* row, int* column) {
   int refusal = 0;
+  if (!warprail_check_host(call, (uintptr_t)row, "the place for the row") ||
+      !warprail_check_host(call, (uintptr_t)column, "the place for the column")) {
+    return WARPRAIL_OUT_OF_RANGE;
+  }
   *row = *column = WARPRAIL_NO_TEAM;
   if (parent == WARPRAIL_NO_TEAM || wr_find_team(call, parent) == NULL)
     return WARPRAIL_OUT_OF_RANGE;
@@ -71,12 +78,13 @@ void warprail_team_destroy(const char* call, int team) {
 }
 
 int warprail_kernel_context(const char* call, warprail_context* context) {
-  if (context == NULL) return WR_FAIL(call, WARPRAIL_OUT_OF_RANGE, "the context is NULL");
+  if (!warprail_check_host(call, (uintptr_t)context, "the context")) return WARPRAIL_OUT_OF_RANGE;
   return WR_GO(call, goKernelContext(context));
 }
 
 int warprail_kernel_team(const char* call, int team, warprail_team* for_kernels) {
-  if (for_kernels == NULL) return WR_FAIL(call, WARPRAIL_OUT_OF_RANGE, "the result is NULL");
+  if (!warprail_check_host(call, (uintptr_t)for_kernels, "the result"))
+    return WARPRAIL_OUT_OF_RANGE;
   *for_kernels = (warprail_team){0};
   if (team == WARPRAIL_NO_TEAM) return 0;
   if (wr_find_team(call, team) == NULL) return WARPRAIL_OUT_OF_RANGE;
@@ -98,6 +106,11 @@ static void tell(const watcher* first, const watcher* end) {
   warprail_context context;
   warprail_team teams[WARPRAIL_MAX_TEAMS] = {{0}};
   if (first == end || wr.device.size == 0) return;
+  wr_adopt_thread();
+  if (goWasReset()) {
+    for (; first != end; first = first->next) first->changed(NULL, NULL);
+    return;
+  }
   if (told_open && WR_GO_UNOPENED(call, goDescribe(&context, teams)) != 0) return;
   for (; first != end; first = first->next) first->changed(told_open ? &context : NULL, teams);
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -145,6 +146,9 @@ func goDestroyTeam(team C.int) C.int {
 
 // describe fills out with a launch argument.
 func describe[T any](p *process, arg gpu.Arg, out *T) error {
+	if p.wasReset() {
+		return cudrv.ErrReset
+	}
 	bytes, err := arg.KernelArg(p.gpu)
 	if err == nil {
 		noteForeign()
@@ -152,6 +156,11 @@ func describe[T any](p *process, arg gpu.Arg, out *T) error {
 	}
 	return err
 }
+
+func (p *process) wasReset() bool { return p.driver != nil && p.driver.WasReset() }
+
+//export goWasReset
+func goWasReset() C.bool { return C.bool(self.wasReset()) }
 
 //export goKernelContext
 func goKernelContext(context *C.warprail_context) C.int {

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/proxy"
@@ -24,6 +25,7 @@ type Options struct {
 type PE struct {
 	Public  any // the *shmem.PE
 	Engine  *proxy.Engine
+	Memory  *device.Memory
 	Self    *ipc.Self
 	Near    []*ipc.Peer // by rank, nil for a PE that is not mapped; nil if none is
 	Islands []int       // by rank; equal for PEs that all map each other

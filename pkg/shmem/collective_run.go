@@ -20,6 +20,9 @@ func (t *Team) Do(ctx context.Context, c Collective) error {
 		return err
 	}
 	defer t.turns.end()
+	if err := t.pe.memory.FinishMemops(); err != nil {
+		return err
+	}
 	return t.run(ctx, &c)
 }
 
@@ -73,6 +76,10 @@ func (t *Team) Start(ctx context.Context, c Collective) *Request {
 	r := &Request{done: make(chan struct{})}
 	if t == nil {
 		r.err = errNoTeam
+	} else {
+		r.err = t.pe.memory.FinishMemops()
+	}
+	if r.err != nil {
 		close(r.done)
 		return r
 	}

@@ -28,7 +28,7 @@ func openInside(ctx context.Context, o inside.Options) (*inside.PE, error) {
 		return nil, err
 	}
 	return &inside.PE{
-		Public: pe, Engine: pe.engine, Self: pe.self, Near: pe.near, Islands: pe.teams.islands,
+		Public: pe, Engine: pe.engine, Memory: pe.memory, Self: pe.self, Near: pe.near, Islands: pe.teams.islands,
 		Heaps: [2]inside.Heap{
 			Host:   {Base: uint64(uintptr(unsafe.Pointer(&pe.hostHeap.Bytes[0]))), Size: pe.layout[Host].Usable},
 			Device: {Base: pe.deviceHeap.Base, Size: pe.layout[Device].Usable},

@@ -85,6 +85,10 @@ class File {
 
  private:
   static void changed(const Context* context, const Team* all) {
+    if (all == nullptr) {  // a reset has zeroed the copies, and a CUDA call would restart the GPU
+      for (File* file = first_; file != nullptr; file = file->next_) file->open_ = false;
+      return;
+    }
     static int gpu;
     int current = 0;
     cudaPointerAttributes heap{};

@@ -3,6 +3,7 @@
 #define WARPRAIL_NVSHMEM_INIT_H
 
 #include <warprail/c/communicator.h>
+#include <warprail/c/pointer.h>
 #include <warprail/nvshmem/base.h>
 
 enum {
@@ -46,7 +47,6 @@ WARPRAIL_NV_HOST int warprail_nv_refuse(const char* call, int code, const char* 
 }
 
 WARPRAIL_NV_HOST int nvshmemx_get_uniqueid(nvshmemx_uniqueid_t* id) {
-  if (!id) return warprail_nv_refuse(__func__, WARPRAIL_OUT_OF_RANGE, "the id is NULL");
   return warprail_nv_status(warprail_make_id(__func__, id));
 }
 
@@ -54,7 +54,7 @@ WARPRAIL_NV_HOST int nvshmemx_get_uniqueid(nvshmemx_uniqueid_t* id) {
 WARPRAIL_NV_HOST int nvshmemx_set_attr_uniqueid_args(int rank, int size,
                                                      const nvshmemx_uniqueid_t* id,
                                                      nvshmemx_init_attr_t* attr) {
-  if (!attr) return warprail_nv_refuse(__func__, WARPRAIL_OUT_OF_RANGE, "the attributes are NULL");
+  if (!warprail_check_host(__func__, (uintptr_t)attr, "attr")) return NVSHMEMX_ERROR_INVALID_VALUE;
   attr->args.uid_args.id = (nvshmemx_uniqueid_t*)(uintptr_t)id;
   attr->args.uid_args.myrank = rank;
   attr->args.uid_args.nranks = size;
@@ -62,7 +62,7 @@ WARPRAIL_NV_HOST int nvshmemx_set_attr_uniqueid_args(int rank, int size,
 }
 
 WARPRAIL_NV_HOST int nvshmemx_set_attr_mpi_comm_args(void* mpi_comm, nvshmemx_init_attr_t* attr) {
-  if (!attr) return warprail_nv_refuse(__func__, WARPRAIL_OUT_OF_RANGE, "the attributes are NULL");
+  if (!warprail_check_host(__func__, (uintptr_t)attr, "attr")) return NVSHMEMX_ERROR_INVALID_VALUE;
   attr->mpi_comm = mpi_comm;
   return NVSHMEMX_SUCCESS;
 }
@@ -78,6 +78,8 @@ WARPRAIL_NV_HOST int warprail_nv_init(const char* call, unsigned int flags,
   }
   if (!attr) {
     why = "the attributes are NULL";
+  } else if (!warprail_check_host(call, (uintptr_t)attr, "attr")) {
+    return NVSHMEMX_ERROR_INVALID_VALUE;
   } else if (flags == NVSHMEMX_INIT_WITH_MPI_COMM) {
     return warprail_nv_status(warprail_join_mpi(call, WARPRAIL_AS_NVSHMEM, attr->mpi_comm));
   } else if (flags == NVSHMEMX_INIT_WITH_UNIQUEID) {

@@ -66,6 +66,15 @@ static inline cudaError_t warprail_cuda_free_host(void* pointer) {
   return cudaFreeHost(pointer);
 }
 
+/* The proxy may still have to read the sources of this PE's puts, which the reset destroys. */
+static inline cudaError_t warprail_cuda_reset(void) {
+  if (warprail_state() == WARPRAIL_OPEN) {
+    (void)cudaDeviceSynchronize();
+    warprail_quiet("cudaDeviceReset");
+  }
+  return cudaDeviceReset();
+}
+
 #ifdef __cplusplus
 extern "C++" {
 template <class Symbol, class... Rest>
@@ -91,6 +100,7 @@ static cudaError_t warprail_cuda_to_symbol(Symbol&& symbol, const void* from, Re
 #undef cudaMemcpyAsync
 #define cudaMemcpy warprail_cuda_memcpy
 #define cudaMemcpyAsync warprail_cuda_memcpy_async
+#define cudaDeviceReset warprail_cuda_reset
 #define cudaFree warprail_cuda_free
 #define cudaFreeHost warprail_cuda_free_host
 #undef WARPRAIL_NV_ANYWHERE

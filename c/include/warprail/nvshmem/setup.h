@@ -2,15 +2,23 @@
 #ifndef WARPRAIL_NVSHMEM_SETUP_H
 #define WARPRAIL_NVSHMEM_SETUP_H
 
+#include <warprail/c/pointer.h>
 #include <warprail/nvshmem/forms.h>
+
+/* Whether the call can fill that argument. On the host it fails the call if not. */
+#define WARPRAIL_NV_CAN_FILL(name) \
+  WARPRAIL_NV_ON(warprail_check_host(__func__, (uintptr_t)name, #name), 1)
 
 WARPRAIL_NV_HOST void nvshmem_init(void) { warprail_join(__func__, WARPRAIL_AS_NVSHMEM, NULL); }
 
-WARPRAIL_NV_HOST void nvshmem_query_thread(int* provided) { *provided = NVSHMEM_THREAD_MULTIPLE; }
+WARPRAIL_NV_HOST void nvshmem_query_thread(int* provided) {
+  if (WARPRAIL_NV_CAN_FILL(provided)) *provided = NVSHMEM_THREAD_MULTIPLE;
+}
 
 WARPRAIL_NV_HOST int nvshmem_init_thread(int requested, int* provided) {
   (void)requested;
-  if (provided != NULL) nvshmem_query_thread(provided);
+  if (provided != NULL && !WARPRAIL_NV_CAN_FILL(provided)) return NVSHMEMX_ERROR_INVALID_VALUE;
+  if (provided != NULL) *provided = NVSHMEM_THREAD_MULTIPLE;
   return warprail_nv_status(warprail_join(__func__, WARPRAIL_AS_NVSHMEM, NULL));
 }
 
@@ -31,15 +39,20 @@ WARPRAIL_NV_BOTH int nvshmem_n_pes(void) {
 }
 
 WARPRAIL_NV_BOTH void nvshmem_info_get_version(int* major, int* minor) {
+  if (!WARPRAIL_NV_CAN_FILL(major) || !WARPRAIL_NV_CAN_FILL(minor)) return;
   *major = NVSHMEM_MAJOR_VERSION;
   *minor = NVSHMEM_MINOR_VERSION;
 }
 
 WARPRAIL_NV_BOTH void nvshmem_info_get_name(char* name) {
-  memcpy(name, NVSHMEM_VENDOR_STRING, sizeof NVSHMEM_VENDOR_STRING);
+  if (WARPRAIL_NV_CAN_FILL(name)) memcpy(name, NVSHMEM_VENDOR_STRING, sizeof NVSHMEM_VENDOR_STRING);
 }
 
 WARPRAIL_NV_BOTH void nvshmemx_vendor_get_version_info(int* major, int* minor, int* patch) {
+  if (!WARPRAIL_NV_CAN_FILL(major) || !WARPRAIL_NV_CAN_FILL(minor) ||
+      !WARPRAIL_NV_CAN_FILL(patch)) {
+    return;
+  }
   *major = NVSHMEM_VENDOR_MAJOR_VERSION;
   *minor = NVSHMEM_VENDOR_MINOR_VERSION;
   *patch = NVSHMEM_VENDOR_PATCH_VERSION;
@@ -79,5 +92,7 @@ WARPRAIL_NV_HOST int nvshmemx_buffer_register(void* pointer, size_t bytes) {
 WARPRAIL_NV_HOST int nvshmemx_buffer_unregister(void* pointer) {
   return warprail_nv_status(warprail_unregister(__func__, pointer));
 }
+
+#undef WARPRAIL_NV_CAN_FILL
 
 #endif

@@ -1,0 +1,109 @@
+// The program's pointers, which may be into GPU memory.
+#define _GNU_SOURCE
+#include "pointer.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "calls.h"
+
+bool (*wr_only_on_gpu)(uint64_t address);
+
+// From here up to the program break, all is malloc's.
+static uintptr_t first_break;
+
+__attribute__((constructor)) static void note_break(void) { first_break = (uintptr_t)sbrk(0); }
+
+// Numbers the time in slices of about 15 us.
+static uint64_t time_slice(void) {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc() >> 15;
+#else
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)(now.tv_sec * 1000000000ll + now.tv_nsec) >> 14;
+#endif
+}
+
+// The driver's answer takes 100 ns, far longer than a short put, so "host" is remembered for each
+// block. That cannot last, since the program may unmap the block and CUDA may take its addresses.
+// It lasts until the end of the time slice, which is much less than those two take.
+bool wr_other_on_host(uintptr_t address) {
+  enum { kEntries = 256, kBlockNumberBits = 47 - WR_GPU_BLOCK_BITS };
+  static uint64_t on_host[kEntries];
+  if (wr_holds(wr.device, address, 0)) return false;
+  if (address >= first_break && address < (uintptr_t)sbrk(0)) return true;
+  const uint64_t block = address >> WR_GPU_BLOCK_BITS;
+  const uint64_t key = block ^ time_slice() << kBlockNumberBits;
+  if (WR_LOAD(&on_host[block % kEntries]) == key) return true;
+  if (wr_only_on_gpu(address)) return false;
+  __atomic_store_n(&on_host[block % kEntries], key, __ATOMIC_RELAXED);
+  return true;
+}
+
+int warprail_check_host(const char* call, uintptr_t address, const char* name) {
+  const void* const pointer = (const void*)address;
+  if (pointer == NULL) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%s is NULL", name);
+    return 0;
+  }
+  if (wr.forked) return 1;  // a child can use neither the driver nor Go
+  wr_adopt_thread();
+  if (wr_on_host(pointer) && goIsReadable(address)) return 1;
+  warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%s is at %p, which is not host memory", name,
+                pointer);
+  return 0;
+}
+
+bool wr_check_result(const char* call, void* result, size_t size) {
+  if (result == NULL) return warprail_check_host(call, (uintptr_t)result, "fetch");
+  return wr_on_host(result) || WR_GO(call, goCheckBuffer((uintptr_t)result, 1, size)) == 0;
+}
+
+void wr_store_result(const char* call, void* result, uint64_t bits, size_t size) {
+  if (!wr_on_host(result)) {
+    const uint64_t copy = bits;
+    (void)WR_GO(call, goWrite((uintptr_t)result, (uintptr_t)&copy, size));
+  } else if (size == 8) {
+    memcpy(result, &bits, 8);
+  } else {
+    memcpy(result, &bits, 4);
+  }
+}
+
+// Replaces *array, unless it is null, with a copy in `room`.
+static bool copy_to_host(const char* call, const void** array, void* room, size_t bytes) {
+  if (*array == NULL) return true;
+  const uintptr_t from = (uintptr_t)*array;
+  *array = room;
+  return WR_GO(call, goRead((uintptr_t)room, from, bytes)) == 0;
+}
+
+size_t wr_look_through_host(const char* call, const warprail_condition* given,
+                            size_t (*look)(const char*, const warprail_condition*)) {
+  const size_t n = given->count, failed = given->which == WARPRAIL_ANY ? SIZE_MAX : 0;
+  if (wr_aim_condition(call, given) == WR_NOWHERE) return failed;
+  uint64_t* room = calloc(n + 1, 3 * sizeof *room);  // for the values, the mask and the indices
+  if (room == NULL) {
+    warprail_fail(call, WARPRAIL_FAILED, "there is no memory for a copy of %zu elements", n);
+    return failed;
+  }
+  warprail_condition c = *given;
+  const void* skip = c.skip;
+  const uintptr_t indices = c.which == WARPRAIL_SOME ? (uintptr_t)c.indices : 0;
+  size_t result = failed;
+  if ((!c.each || copy_to_host(call, &c.values, room, n * c.size)) &&
+      copy_to_host(call, &skip, room + n, n * sizeof *c.skip) &&
+      (indices == 0 || WR_GO(call, goCheckBuffer(indices, n, sizeof(size_t))) == 0)) {
+    c.skip = skip, c.indices = (size_t*)(room + 2 * n);
+    result = look(call, &c);
+    if (indices != 0 &&
+        WR_GO(call, goWrite(indices, (uintptr_t)c.indices, result * sizeof(size_t))) != 0) {
+      result = failed;
+    }
+  }
+  free(room);
+  return result;
+}
