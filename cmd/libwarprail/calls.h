@@ -47,6 +47,8 @@ int goGet(wr_transfer* transfer);
 // `old` is null if the caller does not wait.
 int goAtomic(int pe, uint64_t remote, int kind, uint64_t operand, uint64_t comparand,
              uint64_t* old);
+// Whether every mapped PE fences this process before it sleeps; see ipc.Door.FencePeers.
+extern bool wr_sleepers_fence;
 int goPush(void);
 int goFence(void);
 int goQuiet(void);

@@ -18,6 +18,7 @@ import (
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/inside"
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -70,6 +71,7 @@ func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
 	case self != nil:
 		return 0
 	}
+	go ipc.AcceptFences() // takes its time while the job starts
 	p := &process{nvshmem: nvshmem}
 	if err := p.join(meeting); err != nil {
 		return status(err)
@@ -192,9 +194,13 @@ func (p *process) open() error {
 	if err := p.shareGlobals(globals); err != nil {
 		return err
 	}
+	if p.Near != nil {
+		p.Self.FencePeers()
+	}
 	if err := p.makeTeams(); err != nil {
 		return err
 	}
+	p.dropWakeFences()
 	p.guard()
 	setState(C.WARPRAIL_OPEN)
 	atomic.StoreUint32((*uint32)(&C.wr.reach), uint32(p.pe.Size()))

@@ -68,11 +68,25 @@ static void load(char* to, const char* from, size_t bytes) {
   } else {
     move(to, from, bytes, false);
   }
+  __atomic_thread_fence(
+      __ATOMIC_ACQUIRE);  // a get may be of a flag, whose data later loads must see
 }
 
 void wr_ring(const wr_near* near) {
   // A full pipe has been rung, and a sleeper has a timer too.
   if (__atomic_exchange_n(near->parked, 0, __ATOMIC_SEQ_CST) != 0) (void)!write(near->bell, "", 1);
+}
+
+bool wr_sleepers_fence;
+
+// wr_wake after plain stores, which its look at the parked word must not overtake.
+static inline void wake_after_stores(int pe) {
+  if (WR_MOSTLY(__atomic_load_n(&wr_sleepers_fence, __ATOMIC_RELAXED))) {
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  } else {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  }
+  wr_wake(&wr.near[pe]);
 }
 
 // Where the CPU may use that place on that PE, or null.
@@ -180,7 +194,7 @@ void warprail_put(const char* call, void* dest, const void* source, size_t count
   } else {
     store(there, source, count * size);
   }
-  wr_wake(&wr.near[pe]);
+  wake_after_stores(pe);
 }
 
 static __attribute__((noinline)) void p_slowly(const char* call, void* dest, uint64_t bits,
@@ -201,7 +215,7 @@ void warprail_p(const char* call, void* dest, uint64_t bits, size_t size, int pe
     const uint64_t copy = bits;
     store(there, (const char*)&copy, size);
   }
-  wr_wake(&wr.near[pe]);
+  wake_after_stores(pe);
 }
 
 void warprail_get(const char* call, void* dest, const void* source, size_t count, size_t size,
@@ -233,7 +247,7 @@ void warprail_iput(const char* call, void* dest, const void* source, ptrdiff_t d
   for (size_t i = 0; i < t.count; i++) {
     store(there + i * t.remote_stride, (const char*)source + i * t.local_stride, t.size);
   }
-  wr_wake(&wr.near[pe]);
+  wake_after_stores(pe);
 }
 
 void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t dest_stride,

@@ -6,10 +6,12 @@ import "C"
 
 import (
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
 	"github.com/warprail/warprail/pkg/shmem"
@@ -75,6 +77,13 @@ func (p *process) share() error {
 		}
 	}
 	return nil
+}
+
+// dropWakeFences lets puts wake mapped PEs without a fence, if those all fence this process as they go to
+// sleep. It follows a collective call, ahead of which each has called FencePeers.
+func (p *process) dropWakeFences() {
+	unfenced := func(peer *ipc.Peer) bool { return peer != nil && !peer.FencesPeers() }
+	C.wr_sleepers_fence = C.bool(!slices.ContainsFunc(p.Near, unfenced) && ipc.AcceptFences())
 }
 
 // lostDoor is the closed word of every mapped PE that is gone.

@@ -17,7 +17,8 @@ const (
 // panel is the memory behind a door. Only the boxes that are used take up any.
 type panel struct {
 	closed, parked atomic.Uint32
-	_              [120]byte
+	fencesPeers    atomic.Uint32 // see FencePeers
+	_              [116]byte
 	left           [Slots]atomic.Uint64
 	boxes          [Slots][Stages][2]box // two, since a reader may be one call behind
 }
@@ -43,7 +44,15 @@ func (d *Door) Rung() <-chan struct{} { return d.rung }
 
 // Arm asks for the next Wake to ring. If it returns true that is new, and the caller must look at
 // what it waits for once more before it sleeps. For the owner.
-func (d *Door) Arm() bool { return d.panel.parked.Swap(1) == 0 }
+func (d *Door) Arm() bool {
+	if d.panel.parked.Swap(1) != 0 {
+		return false
+	}
+	if d.FencesPeers() {
+		fenceRegistered()
+	}
+	return true
+}
 
 // Shut tells the peers that the owner has closed.
 func (d *Door) Shut() { d.panel.closed.Store(1) }
@@ -51,7 +60,8 @@ func (d *Door) Shut() { d.panel.closed.Store(1) }
 // Closed reports whether the owner has closed.
 func (d *Door) Closed() bool { return d.panel.closed.Load() != 0 }
 
-// Wake rouses the owner's sleeping callers. Call it after changing what they may wait for.
+// Wake rouses the owner's sleeping callers. Call it after changing what they may wait for, with
+// an atomic operation or ahead of one: a plain store may still be unseen when Wake looks.
 func (d *Door) Wake() {
 	if d.panel.parked.Load() != 0 {
 		d.ring()
