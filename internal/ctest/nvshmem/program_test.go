@@ -154,13 +154,19 @@ func testFailures(t *testing.T, program string) {
 		"early":       {anyButZero, "CUDA: "},
 		"late":        {anyButZero, "CUDA: "},
 		"no-pe":       {anyButZero, "put to PE 99 of 2"},
+		"timeout":     {anyButZero, "kernel: signal wait"},
+		"no-op":       {anyButZero, "unknown signal operation or comparison 0"},
 		"grid":        {anyButZero, "the GPU runs at most"},
 		"host-exit":   {7, ""},
 		"kernel-exit": {7, ""},
 	} {
 		t.Run(fault, func(t *testing.T) {
-			result := ctest.Run(t, 2, onGPU(withoutMPS(t)...), program, fault) // where a trap ends no other job
-			if result.Status == 0 || want.status != anyButZero && result.Status != want.status || !strings.Contains(result.Stderr, want.message) {
+			settings := withoutMPS(t) // where a trap ends no other job
+			if fault == "timeout" {
+				settings = append(settings, "WARPRAIL_TIMEOUT=8s")
+			}
+			result := ctest.Run(t, 2, onGPU(settings...), program, fault)
+			if strings.Contains(result.Stdout, "went on") || result.Status == 0 || want.status != anyButZero && result.Status != want.status || !strings.Contains(result.Stderr, want.message) {
 				t.Errorf("status %d, want %+v\n%s%s", result.Status, want, result.Stdout, result.Stderr)
 			}
 		})

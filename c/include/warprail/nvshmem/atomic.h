@@ -15,18 +15,18 @@
   WARPRAIL_NV_CALL void A##VERB(T* word, T value, int pe) {                                      \
     WARPRAIL_NV_ON(                                                                              \
         warprail_update(__func__, word, WARPRAIL_NV_KIND(T, KIND), WARPRAIL_NV_BITS(value), pe), \
-        shmem_atomic##VERB(WARPRAIL_NV_CONTEXT, word, value, pe));                               \
+        WARPRAIL_NV_CHECKED(shmem_atomic##VERB(WARPRAIL_NV_CONTEXT, word, value, pe)));          \
   }                                                                                              \
   WARPRAIL_NV_CALL T A##FETCHING_VERB(T* word, T value, int pe) {                                \
     return WARPRAIL_NV_ON(WARPRAIL_NV_FETCH(T, KIND, WARPRAIL_NV_BITS(value), 0),                \
-                          shmem_atomic##FETCHING_VERB(WARPRAIL_NV_CONTEXT, word, value, pe));    \
+                          ::warprail::nv::fetch<WARPRAIL_ATOMIC_##KIND>(word, value, 0, pe));    \
   }
 
-#define WARPRAIL_NV_EXCHANGES(unused, NAME, T)                                \
-  WARPRAIL_NV_CALL T nvshmem_##NAME##_atomic_fetch(const T* word, int pe) {   \
-    return WARPRAIL_NV_ON(WARPRAIL_NV_FETCH(T, FETCH, 0, 0),                  \
-                          shmem_atomic_fetch(WARPRAIL_NV_CONTEXT, word, pe)); \
-  }                                                                           \
+#define WARPRAIL_NV_EXCHANGES(unused, NAME, T)                                           \
+  WARPRAIL_NV_CALL T nvshmem_##NAME##_atomic_fetch(const T* word, int pe) {              \
+    return WARPRAIL_NV_ON(WARPRAIL_NV_FETCH(T, FETCH, 0, 0),                             \
+                          ::warprail::nv::fetch<WARPRAIL_ATOMIC_FETCH>(word, 0, 0, pe)); \
+  }                                                                                      \
   WARPRAIL_NV_UPDATE(nvshmem_##NAME##_atomic, T, SWAP, _set, _swap)
 
 #define WARPRAIL_NV_ARITHMETIC(unused, NAME, T)                                                   \
@@ -36,16 +36,16 @@
   WARPRAIL_NV_UPDATE(nvshmem_##NAME##_atomic, T, XOR, _xor, _fetch_xor)                           \
   WARPRAIL_NV_CALL void nvshmem_##NAME##_atomic_inc(T* word, int pe) {                            \
     WARPRAIL_NV_ON(warprail_update(__func__, word, WARPRAIL_NV_KIND(T, ADD), 1, pe),              \
-                   shmem_atomic_inc(WARPRAIL_NV_CONTEXT, word, pe));                              \
+                   WARPRAIL_NV_CHECKED(shmem_atomic_inc(WARPRAIL_NV_CONTEXT, word, pe)));         \
   }                                                                                               \
   WARPRAIL_NV_CALL T nvshmem_##NAME##_atomic_fetch_inc(T* word, int pe) {                         \
     return WARPRAIL_NV_ON(WARPRAIL_NV_FETCH(T, ADD, 1, 0),                                        \
-                          shmem_atomic_fetch_inc(WARPRAIL_NV_CONTEXT, word, pe));                 \
+                          ::warprail::nv::fetch<WARPRAIL_ATOMIC_ADD>(word, 1, 0, pe));            \
   }                                                                                               \
   WARPRAIL_NV_CALL T nvshmem_##NAME##_atomic_compare_swap(T* word, T expected, T value, int pe) { \
     return WARPRAIL_NV_ON(                                                                        \
         WARPRAIL_NV_FETCH(T, COMPARE_SWAP, WARPRAIL_NV_BITS(value), WARPRAIL_NV_BITS(expected)),  \
-        shmem_atomic_compare_swap(WARPRAIL_NV_CONTEXT, word, expected, value, pe));               \
+        ::warprail::nv::fetch<WARPRAIL_ATOMIC_COMPARE_SWAP>(word, value, expected, pe));          \
   }
 
 WARPRAIL_NV_WORDS(WARPRAIL_NV_EXCHANGES, )

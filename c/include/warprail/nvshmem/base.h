@@ -34,17 +34,17 @@
 #define NVSHMEM_VENDOR_STRING "warprail " WARPRAIL_VERSION_STRING
 #define NVSHMEM_MAX_NAME_LEN 256
 
-/* Comparisons and signal operators have core.h's values, which are also the kernels'. */
-enum nvshmemx_cmp_type {
-  NVSHMEM_CMP_EQ = WARPRAIL_EQ,
-  NVSHMEM_CMP_NE = WARPRAIL_NE,
-  NVSHMEM_CMP_GT = WARPRAIL_GT,
-  NVSHMEM_CMP_GE = WARPRAIL_GE,
-  NVSHMEM_CMP_LT = WARPRAIL_LT,
-  NVSHMEM_CMP_LE = WARPRAIL_LE
-};
-typedef enum nvshmemx_cmp_type nvshmemx_cmp_type_t;
-enum { NVSHMEM_SIGNAL_SET = WARPRAIL_SIGNAL_SET, NVSHMEM_SIGNAL_ADD = WARPRAIL_SIGNAL_ADD };
+/* Every constant has NVSHMEM's value. Those of the comparisons and the signal operations are not
+   core.h's, so each call translates them. */
+typedef enum nvshmemx_cmp_type {
+  NVSHMEM_CMP_EQ = 0,
+  NVSHMEM_CMP_NE = 1,
+  NVSHMEM_CMP_GT = 2,
+  NVSHMEM_CMP_LE = 3,
+  NVSHMEM_CMP_LT = 4,
+  NVSHMEM_CMP_GE = 5
+} nvshmemx_cmp_type_t;
+typedef enum { NVSHMEM_SIGNAL_SET = 9, NVSHMEM_SIGNAL_ADD = 10 } nvshmemx_signal_op_t;
 
 enum {
   NVSHMEM_THREAD_SINGLE,
@@ -79,6 +79,11 @@ enum nvshmemx_status {
 #else
 #define WARPRAIL_NV_BOTH WARPRAIL_NV_HOST
 #endif
+
+/* The comparison of core.h and of kernels for NVSHMEM's. A number that is none stays as it is. */
+WARPRAIL_NV_BOTH int warprail_nv_cmp(int cmp) {
+  return cmp == NVSHMEM_CMP_LE ? (int)WARPRAIL_LE : cmp == NVSHMEM_CMP_GE ? (int)WARPRAIL_GE : cmp;
+}
 
 /* NVSHMEM's status for 0 or one of core.h's codes. */
 WARPRAIL_NV_BOTH int warprail_nv_status(int code) {

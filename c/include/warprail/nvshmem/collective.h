@@ -4,16 +4,18 @@
 
 #include <warprail/nvshmem/forms.h>
 
-#define WARPRAIL_NV_MEETING(START, END, NAME, HOST, OURS)                                   \
-  WARPRAIL_NV_CALL##END int START##NAME##END(nvshmem_team_t team) {                         \
-    return warprail_nv_status(WARPRAIL_NV_ON##END(                                          \
-        HOST(__func__, team), OURS##END(WARPRAIL_NV_CONTEXT, ::warprail::nv::team(team)))); \
+#define WARPRAIL_NV_MEETING(START, END, NAME, HOST, OURS)                                  \
+  WARPRAIL_NV_CALL##END int START##NAME##END(nvshmem_team_t team) {                        \
+    return warprail_nv_status(WARPRAIL_NV_ON##END(                                         \
+        HOST(__func__, team),                                                              \
+        WARPRAIL_NV_CHECKED(OURS##END(WARPRAIL_NV_CONTEXT, ::warprail::nv::team(team))))); \
   }
 
-#define WARPRAIL_NV_MEETING_ALL(START, END, NAME, HOST, OURS)                             \
-  WARPRAIL_NV_CALL##END void START##NAME##END(void) {                                     \
-    WARPRAIL_NV_ON##END(HOST(__func__, WARPRAIL_WORLD),                                   \
-                        OURS##END(WARPRAIL_NV_CONTEXT, ::warprail::nv::constants.world)); \
+#define WARPRAIL_NV_MEETING_ALL(START, END, NAME, HOST, OURS)                                  \
+  WARPRAIL_NV_CALL##END void START##NAME##END(void) {                                          \
+    WARPRAIL_NV_ON##END(                                                                       \
+        HOST(__func__, WARPRAIL_WORLD),                                                        \
+        WARPRAIL_NV_CHECKED(OURS##END(WARPRAIL_NV_CONTEXT, ::warprail::nv::constants.world))); \
   }
 
 WARPRAIL_NV_SCOPES(WARPRAIL_NV_MEETING, barrier, warprail_barrier, shmem_barrier)
@@ -40,20 +42,20 @@ WARPRAIL_NV_HOST int warprail_nv_collective(const char* call, int kind, int team
                                              size_t count) {                                \
     return warprail_nv_status(WARPRAIL_NV_ON##END(                                          \
         warprail_nv_collective(__func__, KIND, team, dest, source, count, SIZE, 0, 0, 0),   \
-        ::warprail::detail::OURS<WARPRAIL_NV_GROUP##END>(                                   \
+        WARPRAIL_NV_CHECKED(::warprail::detail::OURS<WARPRAIL_NV_GROUP##END>(               \
             WARPRAIL_NV_OPERANDS, ::warprail::detail::bytes_of(count, SIZE),                \
-            ::warprail::detail::kTypeClaim<T>)));                                           \
+            ::warprail::detail::kTypeClaim<T>))));                                          \
   }
 
-#define WARPRAIL_NV_BROADCAST(START, END, NAME, T, SIZE)                                          \
-  WARPRAIL_NV_CALL##END int START##NAME##END(nvshmem_team_t team, T* dest, const T* source,       \
-                                             size_t count, int root) {                            \
-    return warprail_nv_status(                                                                    \
-        WARPRAIL_NV_ON##END(warprail_nv_collective(__func__, WARPRAIL_CALL_BROADCAST, team, dest, \
-                                                   source, count, SIZE, root, 0, 0),              \
-                            ::warprail::detail::broadcast<WARPRAIL_NV_GROUP##END>(                \
-                                WARPRAIL_NV_OPERANDS, ::warprail::detail::bytes_of(count, SIZE),  \
-                                root, ::warprail::detail::kTypeClaim<T>)));                       \
+#define WARPRAIL_NV_BROADCAST(START, END, NAME, T, SIZE)                                           \
+  WARPRAIL_NV_CALL##END int START##NAME##END(nvshmem_team_t team, T* dest, const T* source,        \
+                                             size_t count, int root) {                             \
+    return warprail_nv_status(WARPRAIL_NV_ON##END(                                                 \
+        warprail_nv_collective(__func__, WARPRAIL_CALL_BROADCAST, team, dest, source, count, SIZE, \
+                               root, 0, 0),                                                        \
+        WARPRAIL_NV_CHECKED(::warprail::detail::broadcast<WARPRAIL_NV_GROUP##END>(                 \
+            WARPRAIL_NV_OPERANDS, ::warprail::detail::bytes_of(count, SIZE), root,                 \
+            ::warprail::detail::kTypeClaim<T>))));                                                 \
   }
 
 /* NAME is a type's name and an underscore, or else MEM is `mem`. */
@@ -65,14 +67,14 @@ WARPRAIL_NV_HOST int warprail_nv_collective(const char* call, int kind, int team
                      T, SIZE)
 #define WARPRAIL_NV_TYPED_MOVES(unused, NAME, T) WARPRAIL_NV_MOVES(NAME##_, , T, sizeof(T))
 
-#define WARPRAIL_NV_REDUCE(START, END, NAME, KIND, T, OP, CLASS)                              \
-  WARPRAIL_NV_CALL##END int START##NAME##END(nvshmem_team_t team, T* dest, const T* source,   \
-                                             size_t count) {                                  \
-    return warprail_nv_status(                                                                \
-        WARPRAIL_NV_ON##END(warprail_nv_collective(__func__, KIND, team, dest, source, count, \
-                                                   sizeof(T), 0, OP, CLASS),                  \
-                            (::warprail::detail::reduce<WARPRAIL_NV_GROUP##END, T, OP, KIND>( \
-                                WARPRAIL_NV_OPERANDS, count))));                              \
+#define WARPRAIL_NV_REDUCE(START, END, NAME, KIND, T, OP, CLASS)                             \
+  WARPRAIL_NV_CALL##END int START##NAME##END(nvshmem_team_t team, T* dest, const T* source,  \
+                                             size_t count) {                                 \
+    return warprail_nv_status(WARPRAIL_NV_ON##END(                                           \
+        warprail_nv_collective(__func__, KIND, team, dest, source, count, sizeof(T), 0, OP,  \
+                               CLASS),                                                       \
+        WARPRAIL_NV_CHECKED(::warprail::detail::reduce<WARPRAIL_NV_GROUP##END, T, OP, KIND>( \
+            WARPRAIL_NV_OPERANDS, count))));                                                 \
   }
 
 #define WARPRAIL_NV_REDUCTION(NAME, ...)                                                     \

@@ -11,7 +11,7 @@
 /* CALL comes before a definition, and ON picks the host's or the kernel's expression in it. Each
    takes a scope's suffix. SCOPES gives FORM the start and end of the names in each scope. */
 #ifdef __CUDACC__
-#include <warprail/nvshmem/context.cuh>
+#include <warprail/nvshmem/failure.cuh>
 /* Templates, so that only those in use are compiled. Static, as each file has its own context. */
 #define WARPRAIL_NV_CALL  \
   template <class = void> \
@@ -37,6 +37,29 @@
 #endif
 
 #define WARPRAIL_NV_CONTEXT ::warprail::nv::context()
+/* Goes around every kernel's call that gives a status. */
+#define WARPRAIL_NV_CHECKED(...) ::warprail::nv::checked(__VA_ARGS__)
+
+/* core.h's signal operation for NVSHMEM's. Any other number fails the call, and gives -1. */
+WARPRAIL_NV_HOST int warprail_nv_signal(const char* call, int op) {
+  if (op == NVSHMEM_SIGNAL_SET) return WARPRAIL_SIGNAL_SET;
+  if (op == NVSHMEM_SIGNAL_ADD) return WARPRAIL_SIGNAL_ADD;
+  warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%d is not a signal operation", op);
+  return -1;
+}
+
+#ifdef __CUDACC__
+/* The same in a kernel, where a failure does not return. */
+static __device__ __forceinline__ int warprail_nv_kernel_signal(int op) {
+  if (WARPRAIL_RARELY(op != NVSHMEM_SIGNAL_SET && op != NVSHMEM_SIGNAL_ADD)) {
+    WARPRAIL_NV_CHECKED(::warprail::detail::refuse(WARPRAIL_NV_CONTEXT, WARPRAIL_IN_ARGUMENT_CHECK,
+                                                   op, nullptr, 0));
+  }
+  return op == NVSHMEM_SIGNAL_ADD ? SHMEM_SIGNAL_ADD : SHMEM_SIGNAL_SET;
+}
+#endif
+#define WARPRAIL_NV_SIGNAL(END, op) \
+  WARPRAIL_NV_ON##END(warprail_nv_signal(__func__, op), warprail_nv_kernel_signal(op))
 
 /* An element to and from the low end of a word, as core.h takes it. */
 WARPRAIL_NV_HOST uint64_t warprail_nv_bits(const void* value, size_t size) {

@@ -4,7 +4,7 @@
 
 #include <string.h>
 #include <warprail/c/stream.h>
-#include <warprail/nvshmem/base.h>
+#include <warprail/nvshmem/forms.h>
 
 #ifndef WARPRAIL_NV_CUDA
 typedef struct CUstream_st* cudaStream_t;
@@ -34,6 +34,8 @@ WARPRAIL_NV_HOST void* warprail_nv_stream(cudaStream_t stream) {
   WARPRAIL_NV_HOST void nvshmemx_##PRE##put##POST##_signal##NBI##_on_stream(                   \
       T* dest, const T* source, size_t count, uint64_t* word, uint64_t value, int op, int pe,  \
       cudaStream_t stream) {                                                                   \
+    op = warprail_nv_signal(__func__, op);                                                     \
+    if (op < 0) return;                                                                        \
     warprail_stream_put_signal(__func__, dest, source, count, SIZE, word, value, op, pe, MODE, \
                                warprail_nv_stream(stream));                                    \
   }
@@ -138,7 +140,7 @@ WARPRAIL_NV_HOST int nvshmemx_sync_on_stream(nvshmem_team_t team, cudaStream_t s
 WARPRAIL_NV_HOST void warprail_nv_stream_wait(const char* call, const void* words, size_t count,
                                               size_t size, int is_signed, const int* skip, int cmp,
                                               const void* values, int each, cudaStream_t stream) {
-  const warprail_condition c = {words,  count, size, is_signed,    cmp,
+  const warprail_condition c = {words,  count, size, is_signed,    warprail_nv_cmp(cmp),
                                 values, each,  skip, WARPRAIL_ALL, NULL};
   warprail_stream_wait(call, &c, warprail_nv_stream(stream));
 }
@@ -168,7 +170,8 @@ WARPRAIL_NV_HOST void nvshmemx_signal_wait_until_on_stream(uint64_t* word, int c
 
 WARPRAIL_NV_HOST void nvshmemx_signal_op_on_stream(uint64_t* word, uint64_t value, int op, int pe,
                                                    cudaStream_t stream) {
-  warprail_stream_signal(__func__, word, value, op, pe, warprail_nv_stream(stream));
+  op = warprail_nv_signal(__func__, op);
+  if (op >= 0) warprail_stream_signal(__func__, word, value, op, pe, warprail_nv_stream(stream));
 }
 
 WARPRAIL_NV_HOST void nvshmemx_quiet_on_stream(cudaStream_t stream) {

@@ -9,7 +9,7 @@ typedef struct {
   int num_contexts; /* is kept, and has no effect */
 } nvshmem_team_config_t;
 #define NVSHMEM_TEAM_CONFIG_INITIALIZER \
-  { 1, 0 }
+  { 1, -1 }
 #define NVSHMEM_TEAM_CONFIG_MASK_NUM_CONTEXTS 1L
 #define NVSHMEM_TEAM_NUM_CONTEXTS NVSHMEM_TEAM_CONFIG_MASK_NUM_CONTEXTS
 

@@ -1,5 +1,6 @@
 /* The host's calls, from a compiler that knows nothing of CUDA. */
 #include "check.h"
+#include "constants.h"
 
 typedef struct {
   long source[COUNT * MOST_PES], dest[COUNT * MOST_PES];
@@ -52,6 +53,7 @@ static void check_moves(void) {
   nvshmemx_signal_op(&box->signal, 1, NVSHMEM_SIGNAL_ADD, NEXT);
   nvshmem_put64_signal(box->dest, box->source, COUNT, &box->signal, 2, NVSHMEM_SIGNAL_ADD, NEXT);
   CHECK(nvshmem_signal_wait_until(&box->signal, NVSHMEM_CMP_GE, 3) == 3);
+  CHECK(nvshmem_signal_wait_until(&box->signal, 3, 4) == 3);
   CHECK(nvshmem_signal_fetch(&box->signal) == 3);
   look();
   CHECK(seen.real == PREVIOUS + 0.5);
@@ -90,6 +92,9 @@ static void check_waits(void) {
   CHECK(nvshmem_int_test_all_vector(box->flags, PES, NULL, NVSHMEM_CMP_EQ, wanted));
   CHECK(nvshmem_int_wait_until_any(box->flags, PES, NULL, NVSHMEM_CMP_EQ, -2) == 1);
   CHECK(nvshmem_int_test_some(box->flags, PES, indices, skip, NVSHMEM_CMP_GE, -2) == 1);
+  /* Literals mean what they do to NVSHMEM: 3 is <=, and 5 is >=. */
+  CHECK(nvshmem_ulong_test(&box->count, 3, PES + 1) &&
+        !nvshmem_ulong_test(&box->count, 5, PES + 1));
   CHECK(indices[0] == 1 && !nvshmem_ulong_test(&box->count, NVSHMEM_CMP_GT, PES));
 }
 

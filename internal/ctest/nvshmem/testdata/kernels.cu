@@ -67,6 +67,9 @@ __global__ void atomics(Box* box) {
   CHECK(nvshmem_int_test_any(box->flags, PES, nullptr, NVSHMEM_CMP_EQ, -2) == 1);
   CHECK(nvshmem_int_test_some(box->flags, PES, indices, skip, NVSHMEM_CMP_GE, -2) == 1);
   CHECK(indices[0] == 1);
+  // Literals mean what they do to NVSHMEM, beside the other values of shmem.cuh's own calls.
+  CHECK(nvshmem_int_test(box->flags, 3, 0) && !nvshmem_int_test(box->flags, 5, 0));
+  CHECK(shmem_test(warprail::nv::context(), box->flags, SHMEM_CMP_LE, 0));
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // An NVSHMEM program that checks itself on 2 or 4 PEs, or with an argument fails in that way.
+#include <unistd.h>
+
 #include <string>
 
 #include "check.h"
@@ -46,6 +48,23 @@ __global__ void count_blocks(int* blocks) {
 }
 
 __global__ void put_to(int* word, int pe) { nvshmem_int_p(word, 1, pe); }
+
+__global__ void relay(uint64_t* signal, int op) {
+  if (op == NVSHMEM_SIGNAL_SET) nvshmem_signal_wait_until(signal, NVSHMEM_CMP_NE, 0);
+  nvshmemx_signal_op(signal, 1, op, 0);
+}
+
+// PE 1's kernel fails, which must end the job before either PE takes it for a success.
+void fail_to_relay(uint64_t* signal, int op) {
+  if (ME == 1) {
+    relay<<<1, 1>>>(signal, op);
+    cudaDeviceSynchronize();
+  } else {
+    for (int i = 0; i < 3000 && nvshmem_signal_fetch(signal) == 0; ++i) usleep(10000);
+  }
+  printf("PE %d went on\n", ME);
+  fflush(stdout);
+}
 
 __global__ void leave(int status) { nvshmem_global_exit(status); }
 
@@ -98,6 +117,8 @@ int main(int argc, char** argv) {
     printf("PE %d passed\n", ME);
   }
   if (fault == "grid") check_launch(1);
+  if (fault == "timeout") fail_to_relay(&box->signal, NVSHMEM_SIGNAL_SET);
+  if (fault == "no-op") fail_to_relay(&box->signal, 0);
   if (fault == "host-exit" && ME == 1) nvshmem_global_exit(7);
   if (fault == "kernel-exit" && ME == 1) leave<<<1, 1>>>(7);
   if (fault == "no-pe" && ME == 1) put_to<<<1, 1>>>(box->dest, 99);

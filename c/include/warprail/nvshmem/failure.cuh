@@ -1,0 +1,46 @@
+// What a kernel's failed call does, since NVSHMEM's callers look at no status. Include <nvshmem.h>.
+//
+// It does not return, so neither its kernel nor the host's wait for that kernel can finish as if
+// all had gone well. The host meanwhile prints the error that sticks to the PE, and ends the job.
+#ifndef WARPRAIL_NVSHMEM_FAILURE_CUH
+#define WARPRAIL_NVSHMEM_FAILURE_CUH
+
+#include <warprail/nvshmem/context.cuh>
+
+namespace warprail {
+namespace nv {
+
+/// The policy of every call here; see <warprail/detail/retry.cuh>.
+struct AwaitEndOfJob {
+  /// A host with an error handler does not end the job. The kernel then ends with a launch failure.
+  static constexpr detail::u64 kLimitNs = 5000000000;
+
+  static __device__ __forceinline__ void failed(const Ring& ring) {
+    using namespace detail;
+    for (const u64 end = now_ns() + kLimitNs; beyond(end, now_ns()); sleep_ns(1000000)) {
+      // The process is exiting, and may be waiting for its kernels.
+      if (sticky_lately(ring, now_ns()) == WARPRAIL_CLOSED) exit_thread();
+    }
+    __trap();
+  }
+};
+
+/// Returns only if the status is WARPRAIL_OK, and then gives that.
+static __device__ __forceinline__ Status checked(Status status) {
+  if (WARPRAIL_RARELY(status != WARPRAIL_OK)) AwaitEndOfJob::failed(bare_context().ring);
+  return WARPRAIL_OK;
+}
+
+template <class T, bool kVector = false>
+using Condition = detail::Condition<T, kVector, AwaitEndOfJob>;
+
+template <unsigned kKind, class T>
+static __device__ __forceinline__ T fetch(const T* word, typename detail::Same<T>::Type operand,
+                                          typename detail::Same<T>::Type comparand, int pe) {
+  return detail::atomic_value<kKind, T, AwaitEndOfJob>(context(), word, operand, comparand, pe);
+}
+
+}  // namespace nv
+}  // namespace warprail
+
+#endif
