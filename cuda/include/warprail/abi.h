@@ -263,7 +263,8 @@ typedef struct warprail_device_state {
   warprail_u64 closures;    /* a copy of the host's */
   warprail_u64 first_retry; /* when the present series of failed polls began */
   warprail_u64 last_retry;  /* and when it last went on */
-  warprail_u64 pad4[4];
+  warprail_u64 retry_epoch; /* the epoch that it belongs to */
+  warprail_u64 pad4[3];
   warprail_u64 mail_lock;
   warprail_u64 mail_state; /* the host's, between listeners */
   warprail_u64 pad5[14];

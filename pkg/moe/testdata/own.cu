@@ -15,3 +15,6 @@ extern "C" __global__ void __launch_bounds__(kOwnThreads)
                          : combine_receive(x, scratch, rows, static_cast<float*>(choices), count);
   if (blockIdx.x == 0 && threadIdx.x == 0) statuses[half] = status;
 }
+
+// Makes a call that fails, by naming no PE.
+extern "C" __global__ void misdirect(warprail::moe::Exchange x) { shmem_p(x.ctx, x.counts, 0, -1); }

@@ -27,7 +27,8 @@ WARPRAIL_INLINE Status halted(const warprail_ring& ring) {
 /// Halts the PE's kernels for an error of that epoch.
 WARPRAIL_INLINE void halt(warprail_host_state* host, warprail_device_state* device, u64 epoch,
                           Status status) {
-  if (load(&device->halted) == 0 && replace(&device->halted, 0, static_cast<u64>(status))) {
+  if (load(&device->halted) == 0) {
+    store(&device->halted, static_cast<u64>(status));
     fence();
     store(&host->halted, epoch);
   }

@@ -13,17 +13,19 @@ namespace warprail {
 namespace detail {
 
 constexpr u64 kRetryLimitNs = 2000000000;
-/// A pause this long ends a series of failed polls.
+/// An acknowledgement, or a pause this long, ends a series of failed polls.
 constexpr u64 kRetryPauseNs = 1000000000;
 
 /// The policy of shmem.cuh's calls. A policy's failed() is called before the value is returned.
 struct LimitRetries {
   static WARPRAIL_INLINE void failed(const warprail_ring& ring) {
     warprail_device_state* shared = ring.device;
-    const u64 last = load_acquire(&shared->last_retry), now = now_ns();
-    if (last == 0 || beyond(now, last + kRetryPauseNs)) {
+    const u64 epoch = epoch_of(load(&ring.host->alarm)), now = now_ns();
+    if (load_acquire(&shared->retry_epoch) != epoch ||
+        beyond(now, load_acquire(&shared->last_retry) + kRetryPauseNs)) {
       store(&shared->first_retry, now);
-      fence_device();  // pairs with the acquire above
+      fence_device();  // pairs with the acquires above
+      store(&shared->retry_epoch, epoch);
     } else if (beyond(now, load(&shared->first_retry) + kRetryLimitNs)) {
       sticky<true>(ring);
       store(&shared->last_retry, now);

@@ -1,0 +1,239 @@
+package shmem
+
+import (
+	_ "embed"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/hostkernel"
+	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/pkg/gpu"
+)
+
+var (
+	//go:embed testdata/failures.cu
+	kernelFailuresSource string
+
+	kernelFailuresOnHost = sync.OnceValues(func() (*hostkernel.Module, error) { return hostkernel.Compile(kernelFailuresSource) })
+	kernelFailuresOnGPU  = sync.OnceValues(func() (*gpu.Module, error) {
+		d, err := gpu.Open(0)
+		if err != nil {
+			return nil, err
+		}
+		return d.Compile(kernelFailuresSource)
+	})
+)
+
+// kernelFailuresEach is kernelEach for the kernels of failures.cu.
+func kernelFailuresEach(t *testing.T, test func(t *testing.T, m *kernelMachine)) {
+	t.Run("standin", func(t *testing.T) { test(t, kernelOnStandInWith(t, kernelFailuresOnHost)) })
+	t.Run("gpu", func(t *testing.T) {
+		m := kernelOnBareGPU(t)
+		module, err := kernelFailuresOnGPU()
+		testenv.Need(t, "nvrtc", err)
+		m.find = func(name string, _ any) (*gpu.Kernel, error) { return module.Kernel(name) }
+		test(t, m)
+	})
+}
+
+// kernelFailuresEverywhere is kernelEverywhere for those.
+func kernelFailuresEverywhere(t *testing.T, test func(t *testing.T, m *kernelMachine, cfg func() Config)) {
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		t.Run("reorder", func(t *testing.T) { test(t, m, m.hostile) })
+		t.Run("ipc", func(t *testing.T) { test(t, m, m.mapped) })
+		t.Run("pairs", func(t *testing.T) { test(t, m, func() Config { return mixed(m.hostile()) }) })
+	})
+}
+
+// startForResult launches one thread of a kernel whose last parameter points to its result. The
+// function that it returns waits for that.
+func (m *kernelMachine) startForResult(name string, args ...any) func() int32 {
+	result, at := kernelPinned[int32](m, 1)
+	wait := m.start(name, kernelAlone, append(args, at)...)
+	return func() int32 {
+		wait()
+		return result[0]
+	}
+}
+
+func (m *kernelMachine) expectStatus(want ring.Status, name string, args ...any) {
+	got := m.startForResult(name, args...)()
+	expect(got == int32(want), "%s gave status %d, want %d", name, got, want)
+}
+
+// shortTimeoutContext is a PE's context with a timeout that the host's calls do not share.
+func (m *kernelMachine) shortTimeoutContext(pe *PE) gpu.Arg {
+	context := slices.Clone(must(pe.Context().KernelArg(m.device)))
+	binary.NativeEndian.PutUint64(context[unsafe.Offsetof(ring.Context{}.TimeoutNanos):], uint64(5*time.Millisecond))
+	return kernelBytes(context)
+}
+
+// kernelSends has a step for each way in which a kernel can change that array on a PE, with the
+// outcome that it has while the kernels are halted by that status.
+func kernelSends(a *Array[byte], pe int32, source uint64, status ring.Status) []kernelStep {
+	at := kernelAddress(a, 0)
+	steps := []kernelStep{
+		{op: kernelP, word: at, value: 1},
+		{op: kernelSignal, word: at + 8, value: 1},
+		{op: kernelSignal, word: at + 16, value: 1, how: kernelAdd},
+		{op: kernelAtomicAdd, word: at + 24, value: 1},
+		{op: kernelFetchAdd, word: at + 32, value: 1},
+		{op: kernelPut, dest: at + 40, source: source, bytes: 8},
+		{op: kernelPutSignal, dest: at + 48, source: source, bytes: 8, word: at + 56, value: 1},
+		{op: kernelIput, dest: at + 64, source: source, how: 4, bytes: 4, word: 2, value: 1},
+		{op: kernelPutNBI, dest: at + 131, source: source, bytes: 700},
+		{op: kernelPutSignalNBI, dest: at + 1024, source: source, bytes: 10000, word: at + 112, value: 1},
+	}
+	if a.Memory() == Device {
+		steps = append(steps, kernelStep{op: kernelRawStore, word: a.b.at(120), value: 1})
+	}
+	for i := range steps {
+		s := &steps[i]
+		s.pe, s.want = pe, uint64(status)
+		if s.givesValue() && status != ring.OK {
+			s.want = s.onFailure()
+		}
+	}
+	return steps
+}
+
+func TestKernelsChangeNothingAfterAFailure(t *testing.T) {
+	const pes, size = 3, 12000
+	kernelEverywhere(t, func(t *testing.T, m *kernelMachine, cfg Config) {
+		var arrays [pes][2]*Array[byte]
+		ready := kernelMeeting(pes)
+		m.run(t, pes, cfg, func(pe *PE) {
+			own, source := kernelPair[byte](t, pe, size), must(Alloc[byte](t.Context(), pe, size, Device))
+			arrays[pe.Rank()] = own
+			check(source.CopyIn(0, kernelPattern(size, 1)))
+			ready()
+			if pe.Rank() != 0 {
+				return
+			}
+			sends := func(status ring.Status) (steps []kernelStep) {
+				for peer := int32(1); peer < pes; peer++ {
+					for _, a := range own {
+						steps = append(steps, kernelSends(a, peer, kernelAddress(source, 0), status)...)
+					}
+				}
+				return steps
+			}
+			wait := kernelStep{op: kernelWait, word: kernelAddress(own[Device], 0), how: int32(Equal), value: 1}
+			contexts := [2]gpu.Arg{pe.Context(), m.shortTimeoutContext(pe)}
+			timesOut, refused := wait, wait
+			timesOut.context, refused.word = 1, wait.word+1
+			for _, failure := range []struct {
+				name      string
+				hostError error
+				step      kernelStep
+				status    ring.Status
+				sentinel  error
+			}{
+				{"a timeout", nil, timesOut, ring.Timeout, ErrTimeout},
+				{"a refused wait", nil, refused, ring.OutOfRange, ErrOutOfRange},
+				{"a refused put", nil, kernelStep{op: kernelP, pe: pes, want: uint64(ring.OutOfRange)}, ring.OutOfRange, ErrOutOfRange},
+				{"a wait that the host's error ends", ErrPeerLost, wait, ring.PeerLost, ErrPeerLost},
+			} {
+				for _, form := range m.forms() {
+					if failure.hostError != nil {
+						pe.engine.Fail(failure.hostError)
+					}
+					m.playWith(contexts, form, append([]kernelStep{failure.step}, sends(failure.status)...)).verify("after " + failure.name)
+					m.play(pe, form, sends(failure.status)).verify("in the launch after " + failure.name)
+					expectError(pe.Acknowledge(), failure.sentinel, -1)
+					check(pe.Quiet(t.Context()))
+					for _, a := range slices.Concat(arrays[1][:], arrays[2][:]) {
+						expectEqual(fmt.Sprintf("after %s, a peer's %v heap", failure.name, a.Memory()), contents(a), make([]byte, size))
+					}
+				}
+			}
+
+			m.play(pe, m.threads(), sends(ring.OK)).verify("after Acknowledge")
+			check(pe.Quiet(t.Context()))
+			for _, a := range slices.Concat(arrays[1][:], arrays[2][:]) {
+				got := contents(a)
+				for _, word := range []int{0, 8, 16, 24, 32, 56, 112} {
+					expect(got[word] == 1, "after Acknowledge, offset %d of a peer's %v array has %d", word, a.Memory(), got[word])
+				}
+			}
+		})
+	})
+}
+
+func TestConcurrentKernelThatFailedDoesNotArrive(t *testing.T) {
+	kernelFailuresEverywhere(t, func(t *testing.T, m *kernelMachine, cfg func() Config) {
+		tried, timedOut := kernelMeeting(2), kernelMeeting(2)
+		m.run(t, 2, cfg(), func(pe *PE) {
+			words := must(Alloc[uint64](t.Context(), pe, 2, Device))
+			if pe.Rank() == 0 {
+				m.expectStatus(ring.Timeout, "wait_for", m.shortTimeoutContext(pe), words, uint64(1))
+				m.expectStatus(ring.Timeout, "synchronise", pe.Context())
+				m.expectStatus(ring.Timeout, "put_page", pe.Context(), words, int32(1))
+				expectError(pe.Acknowledge(), ErrTimeout, -1)
+				check(pe.Quiet(t.Context()))
+			}
+			tried()
+			if pe.Rank() == 1 {
+				m.expectStatus(ring.Timeout, "synchronise", m.shortTimeoutContext(pe))
+				expectError(pe.Acknowledge(), ErrTimeout, -1)
+				expectEqual("the page", contents(words), []uint64{0, 0})
+			}
+			timedOut()
+		})
+	})
+}
+
+func TestKernelFailureValuesDoNotMeanSuccess(t *testing.T) {
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		m.run(t, 1, m.mapped(), func(pe *PE) {
+			line := m.startForResult("failure_values", pe.Context(), m.global(16))()
+			expect(line == 0, "failures.cu:%d does not hold", line)
+			expectError(pe.Acknowledge(), ErrOutOfRange, -1)
+		})
+	})
+}
+
+func TestConcurrentKernelRetryLoopsEndAfterALoss(t *testing.T) {
+	const loops = 5
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		m.run(t, 1, m.mapped(), func(pe *PE) {
+			words := must(Alloc[uint64](t.Context(), pe, 2, Device))
+			check(pe.Lock(t.Context(), words, 1))
+			// Without the last loop no call fails, and the polls must notice the error themselves.
+			for _, blocks := range []int{loops - 1, loops} {
+				outcomes, at := kernelPinned[int32](m, blocks)
+				wait := m.start("retry", gpu.Shape{Grid: blocks, Block: 1}, pe.Context(), words, at)
+				pe.engine.Fail(ErrPeerLost)
+				wait()
+				expectEqual("the loops' outcomes", outcomes, make([]int32, blocks))
+				expectError(pe.Acknowledge(), ErrPeerLost, -1)
+			}
+			check(pe.Unlock(t.Context(), words, 1))
+		})
+	})
+}
+
+func TestConcurrentKernelSignalsToAnotherGPUFenceAtSystemScope(t *testing.T) {
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		moved := kernelMeeting(2)
+		m.run(t, 2, m.mapped(), func(pe *PE) {
+			words, peer := kernelPair[uint64](t, pe, 2), int32(1-pe.Rank())
+			scopes := func() int32 {
+				return m.startForResult("fence_scopes", pe.Context(), words[Device], words[Host], peer)()
+			}
+			near := scopes()
+			m.startForResult("move_to_other_gpu", pe.Context(), peer)()
+			far := scopes()
+			expect(near == 0b011 && far == 0, "the signals with a GPU's fence are %03b on this GPU, and %03b towards another", near, far)
+			moved()
+			expect(m.startForResult("rally", pe.Context(), words[Device], uint64(m.pick(200, 20000)))() == 0, "a signal came before its data")
+			check(pe.Barrier(t.Context()))
+		})
+	})
+}
