@@ -43,7 +43,7 @@ enum Op {
   kSetLock,
   kClearLock,
   kStoreThroughPointer,  // gives 1 if shmem_ptr gave one
-  kRawStore,             // word is an offset into the device heap
+  kRawStore,             // word is an offset into the device heap, or with how the host heap
 };
 
 enum Space { kAddress, kStack, kShared };
@@ -178,7 +178,10 @@ __device__ inline u64 alone(const Context& ctx, const Step& s, u64* word) {
       return word != nullptr;
     case kRawStore:
       return APART(warprail::push(
-          ctx.ring, warprail::store_command<8>(s.pe, warprail::device_address(s.word), s.value)));
+          ctx.ring,
+          warprail::store_command<8>(
+              s.pe, s.how != 0 ? warprail::host_address(s.word) : warprail::device_address(s.word),
+              s.value)));
   }
   return ~0ull;
 }
