@@ -103,13 +103,13 @@ func (w *watch) doubt() {
 	}
 }
 
-// WaitDevice is Wait for a word of 4 or 8 bytes at that offset of the device heap. What the network
+// WaitDevice is WaitForWords for a word of 4 or 8 bytes at that offset of the device heap. What the network
 // stores there is seen as it is applied, without a copy from the GPU. The caller never enters the
 // driver. accepts may be called from any goroutine, also after the return.
 func (e *Engine) WaitDevice(ctx context.Context, offset, size uint64, accepts func(word uint64) bool, describe func(last uint64) string) error {
 	w := &watch{offset: offset, size: size, accepts: accepts, again: make(chan struct{}, 1)}
 	started := false
-	err := e.Wait(ctx, false, func() (bool, error) {
+	err := e.WaitForWords(ctx, false, func() (bool, error) {
 		if !started {
 			started, w.after = true, e.copies.in.given
 			e.copies.watches = append(e.copies.watches, w)

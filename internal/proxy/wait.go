@@ -10,10 +10,14 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/ring"
 )
 
 // errOverdue is await's answer at the PE's timeout. Its callers know what they waited for.
 var errOverdue = errors.New("overdue")
+
+// errIsolated ends a wait for words when every other PE is gone.
+var errIsolated = errors.New("isolated")
 
 // await is drive for a call of that name, which waits for p unless that is nil.
 func (e *Engine) await(ctx context.Context, name string, p *peer, done func() (bool, error)) error {
@@ -132,6 +136,8 @@ func (e *Engine) waitError(err error, what string, p *peer) error {
 	switch {
 	case err == errOverdue: //nolint:errorlint // never wrapped
 		return e.timeout(what, p)
+	case err == errIsolated: //nolint:errorlint // never wrapped
+		return e.isolatedError(what)
 	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errs.ErrTimeout):
 		return e.overdue(fmt.Errorf("%s: %w: %w", what, errs.ErrTimeout, err), p)
 	}
@@ -150,13 +156,25 @@ func (e *Engine) interrupted() (bool, error) {
 // Close, unless it is slow: then it runs beside progress, and must see to that itself.
 // describe is called to word an error.
 func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error), describe func() string) error {
+	return e.wait(ctx, slow, false, check, describe)
+}
+
+// WaitForWords is Wait for words that any PE may write. It also ends when no other PE is left, once
+// this PE's own threads and kernels have had ring.IsolationTime to write them.
+func (e *Engine) WaitForWords(ctx context.Context, slow bool, check func() (bool, error), describe func() string) error {
+	return e.wait(ctx, slow, true, check, describe)
+}
+
+func (e *Engine) wait(ctx context.Context, slow, needsPeers bool, check func() (bool, error), describe func() string) error {
 	if err := e.enter(); err != nil {
 		return err
 	}
 	defer e.mu.Unlock()
 	e.burst = 0
 	e.noticeFault()
+	start := idle.Now()
 	err := e.drive(ctx, e.pace.Policy, func() (ok bool, err error) {
+		lastLook := needsPeers && e.kernels.closures.isolated && idle.Now()-start >= ring.IsolationTime
 		switch {
 		case e.failures.unreported:
 		case slow:
@@ -170,6 +188,9 @@ func (e *Engine) Wait(ctx context.Context, slow bool, check func() (bool, error)
 		}
 		if ok || err != nil {
 			return ok, err
+		}
+		if lastLook && e.failures.sticky == nil {
+			return false, errIsolated
 		}
 		return e.interrupted()
 	}, describe)

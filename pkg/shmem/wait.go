@@ -151,7 +151,7 @@ func (b *block) wait(ctx context.Context, n int, check func() (bool, error), des
 		})
 	}
 	if !done {
-		err = pe.engine.Wait(ctx, b.memory == Device, check, describe)
+		err = pe.engine.WaitForWords(ctx, b.memory == Device, check, describe)
 	}
 	raceAcquire()
 	return err
