@@ -82,7 +82,10 @@ func (e *Engine) explain(f ring.Fault) error {
 		if f.Status() == ring.Timeout {
 			return e.timeout(fmt.Sprintf("wait for the lock at %s, which serves ticket %d", place, uint32(f.Seen)), nil)
 		}
-		return fmt.Errorf("%w: the lock at %s is not held, or is not an aligned word of a heap", errs.ErrOutOfRange, place)
+		if f.Status() == ring.PeerLost {
+			return closedError("wait for the holder of the lock at "+place, int(f.PE))
+		}
+		return fmt.Errorf("%w: the lock at %s is not held, is not an aligned word of a heap, or has 2^25 waiters", errs.ErrOutOfRange, place)
 	case ring.InCollective:
 		if f.Status() == ring.PeerLost {
 			return closedError(ring.Claim(f.Pointer).String(), int(f.PE))

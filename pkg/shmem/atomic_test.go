@@ -2,7 +2,6 @@ package shmem
 
 import (
 	"context"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -125,7 +124,7 @@ func TestLocksExcludeAndWrap(t *testing.T) {
 			ctx := t.Context()
 			for _, memory := range memories {
 				lock, count := must(Alloc[uint64](ctx, pe, 1, memory)), must(Alloc[int](ctx, pe, 1, 1-memory))
-				check(lock.CopyIn(0, []uint64{(math.MaxUint32 - 3) * (oneTicket + 1)}))
+				check(lock.CopyIn(0, []uint64{(ticketMask - 3) * (oneTicket + 1)}))
 				expectError(pe.Unlock(ctx, lock, 1), ErrOutOfRange, -1)
 				check(pe.Barrier(ctx))
 				for turn := range turns {

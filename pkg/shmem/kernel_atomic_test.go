@@ -110,7 +110,7 @@ func TestConcurrentKernelsAndGoShareALock(t *testing.T) {
 			locks, counts := kernelPair[uint64](t, pe, 1), kernelPair[int32](t, pe, 1)
 			for heap, lock := range locks {
 				count := counts[1-heap]
-				check(lock.CopyIn(0, []uint64{0xfffffffb_fffffffb})) // both halves are about to wrap
+				check(lock.CopyIn(0, []uint64{(ticketMask - 4) * (oneTicket + 1)})) // both tickets are about to wrap
 				check(pe.Barrier(t.Context()))
 				mine, at := kernelPinned[uint32](m, threads)
 				wait := m.start("take_turns", shape, pe.Context(), lock, count, int32(1), uint32(rounds), at)
@@ -125,7 +125,7 @@ func TestConcurrentKernelsAndGoShareALock(t *testing.T) {
 				check(pe.Barrier(t.Context()))
 				total := taken[heap].Load() + pes
 				expect(must(count.G(t.Context(), 1, 0)) == int32(total), "the count is not %d", total)
-				expect(must(AtomicFetch(t.Context(), lock, 0, 0)) == uint64(total-5)*(1<<32+1), "the lock is not free after %d turns", total)
+				expect(must(AtomicFetch(t.Context(), lock, 0, 0)) == uint64(total-5)*(oneTicket+1), "the lock is not free after %d turns", total)
 			}
 		})
 	})

@@ -3,67 +3,56 @@ package shmem
 import (
 	"context"
 	"fmt"
-	"math"
-	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/idle"
 )
 
-// A lock is an element on PE 0 that starts at zero. Its high half is the next ticket, and its low
-// half the ticket that is served. Kernels follow the same protocol.
+// lockHome is the PE whose element is the lock.
+const lockHome = 0
+
+// lockWord is a ticket lock, which starts at zero. From bit 0 up it holds the ticket that is served
+// (26 bits), the holder's rank (12) and the next ticket (26). A PE draws a ticket by an atomic add. The
+// holder alone changes the other two fields, by atomic XORs, which never carry. Its rank lets a waiter
+// tell that the holder has closed. Kernels and the C library follow the same protocol.
+type lockWord uint64
+
 const (
-	lockHome  = 0
-	oneTicket = 1 << 32
+	ticketMask  = 1<<holderShift - 1
+	holderShift = 26
+	nextShift   = 38
+	oneTicket   = 1 << nextShift
 )
 
-func unheld(lock uint64) bool { return uint32(lock>>32) == uint32(lock) }
+func (w lockWord) served() uint32 { return uint32(w) & ticketMask }
+func (w lockWord) next() uint32   { return uint32(w >> nextShift) }
+
+// holder is zero too while the lock is free, or its holder has yet to put its rank there.
+func (w lockWord) holder() int { return int(w % oneTicket >> holderShift) }
+
+// ahead counts the tickets that are served before that one.
+func (w lockWord) ahead(ticket uint32) uint32 { return (ticket - w.served()) & ticketMask }
+
+// queued counts the holder and the waiters.
+func (w lockWord) queued() uint32 { return w.ahead(w.next()) }
+
+// release is the XOR operand that serves the next ticket and clears the holder.
+func (w lockWord) release() uint64 { return uint64(w%oneTicket) ^ uint64((w.served()+1)&ticketMask) }
 
 // Lock takes the lock that is this element of word, which starts at zero and has no other use.
 // Goroutines and kernel threads of all PEs get it in the order in which they ask. A caller that gives
-// up keeps its place, and the PE then passes the lock on, unless it closes first; so do not zero the
-// element after that.
+// up leaves its place in the queue to the PE's next Lock. If none comes, the lock is passed on from that
+// place; so do not zero the element after that. Lock fails with ErrPeerLost if the holder's PE has closed.
 func (pe *PE) Lock(ctx context.Context, word *Array[uint64], index int) error {
-	_, err := pe.lock(ctx, word, index, func(caller context.Context, giveUp func(error)) (bool, error) {
-		lock, err := AtomicFetchAdd(context.Background(), word, lockHome, index, oneTicket)
-		ticket, backoff := uint32(lock>>32), idle.Backoff{Policy: pe.engine.Policy()}
-		for err == nil && uint32(lock) != ticket {
-			if caller.Err() == nil {
-				if err := pe.engine.Glance(); err != nil { // the holder may be lost
-					giveUp(err)
-				}
-			}
-			if !backoff.Pause() {
-				time.Sleep(time.Duration(min(ticket-uint32(lock), 16)) * idle.Period / 4)
-			}
-			before := uint32(lock)
-			if lock, err = AtomicFetch(context.Background(), word, lockHome, index); uint32(lock) != before {
-				backoff.Reset()
-			}
-			if err == nil && ticket-uint32(lock) >= uint32(lock>>32)-uint32(lock) {
-				err = fmt.Errorf("%w: the lock was overwritten while ticket %d waited", ErrOutOfRange, ticket)
-			}
-		}
-		return true, err
-	})
+	_, err := pe.lock(ctx, word, index, true)
 	return err
 }
 
 // TryLock takes the lock if nobody holds it or waits for it, and reports whether it did.
 func (pe *PE) TryLock(ctx context.Context, word *Array[uint64], index int) (bool, error) {
-	return pe.lock(ctx, word, index, func(context.Context, func(error)) (bool, error) {
-		lock, err := AtomicFetch(ctx, word, lockHome, index)
-		if err != nil || !unheld(lock) {
-			return false, err
-		}
-		found, err := AtomicCompareSwap(context.Background(), word, lockHome, index, lock, lock+oneTicket)
-		return found == lock, err
-	})
+	return pe.lock(ctx, word, index, false)
 }
 
-// lock runs take to its end even if the caller leaves, since a ticket that is never served stops all
-// later ones.
-func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take func(caller context.Context, giveUp func(error)) (bool, error)) (bool, error) {
+func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, waits bool) (bool, error) {
 	if err := owned(pe, word, index, 1); err != nil {
 		return false, fmt.Errorf("lock: %w", err)
 	}
@@ -73,66 +62,44 @@ func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, take fun
 		ctx, cancel = context.WithTimeoutCause(ctx, pe.timeout, ErrTimeout)
 		defer cancel()
 	}
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	taken := make(chan bool)
-	word.b.lockers.Add(1)
-	go func() {
-		defer word.b.lockers.Add(-1)
-		if ctx.Err() != nil {
-			return
-		}
-		held, err := take(ctx, giveUp)
-		if err != nil {
-			giveUp(err)
-			return
-		}
-		select {
-		case taken <- held:
-		case <-ctx.Done():
-			if held {
-				_ = passLock(context.Background(), word, index) // those who wait for it meet the same error
-			}
-		}
-	}()
-	select {
-	case held := <-taken:
-		return held, nil
-	case <-ctx.Done():
-	}
-	err := context.Cause(ctx)
+	held, err := pe.tickets.await(ctx, word, index, waits)
 	if err == ErrTimeout { //nolint:errorlint // the cause given above
 		pe.stalled(pe.engine.Report())
 		err = fmt.Errorf("%w after %v", err, pe.timeout)
 	}
-	return false, fmt.Errorf("lock element %d: %w", index, errs.Timeout(err))
+	if err != nil {
+		return false, fmt.Errorf("lock element %d: %w", index, errs.Timeout(err))
+	}
+	return held, nil
 }
 
 // Unlock completes this PE's operations, as Quiet does, and releases the lock. After an error the
 // lock is still held.
 func (pe *PE) Unlock(ctx context.Context, word *Array[uint64], index int) error {
-	err := owned(pe, word, index, 1)
-	if err == nil {
-		err = pe.Quiet(ctx)
-	}
-	if err == nil {
-		err = passLock(ctx, word, index)
-	}
-	if err != nil {
+	if err := pe.unlock(ctx, word, index); err != nil {
 		return fmt.Errorf("unlock element %d: %w", index, err)
 	}
 	return nil
 }
 
-func passLock(ctx context.Context, word *Array[uint64], index int) error {
-	lock, err := AtomicFetch(ctx, word, lockHome, index)
-	switch {
-	case err != nil:
+func (pe *PE) unlock(ctx context.Context, word *Array[uint64], index int) error {
+	if err := owned(pe, word, index, 1); err != nil {
 		return err
-	case unheld(lock):
-		return fmt.Errorf("%w: the lock is not held", ErrOutOfRange)
-	case uint32(lock) == math.MaxUint32: // the low half must wrap without a carry
-		return AtomicAdd(word, lockHome, index, 1<<64+1-oneTicket)
 	}
-	return AtomicInc(word, lockHome, index)
+	if err := pe.Quiet(ctx); err != nil {
+		return err
+	}
+	return passLock(ctx, word, index)
+}
+
+// passLock serves the next ticket.
+func passLock(ctx context.Context, word *Array[uint64], index int) error {
+	seen, err := AtomicFetch(ctx, word, lockHome, index)
+	if err != nil {
+		return err
+	}
+	if lockWord(seen).queued() == 0 {
+		return fmt.Errorf("%w: the lock is not held", ErrOutOfRange)
+	}
+	return AtomicXor(word, lockHome, index, lockWord(seen).release())
 }

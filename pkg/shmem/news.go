@@ -26,6 +26,9 @@ type question struct {
 	Slot   int    `json:",omitzero"`
 	Serial uint64 `json:",omitzero"`
 	Call   uint64 `json:",omitzero"`
+
+	Address uint64 `json:",omitzero"` // of a lock
+	Ticket  uint32 `json:",omitzero"`
 }
 
 const (
@@ -34,6 +37,7 @@ const (
 	askVerdict    = "verdict"    // answer with the outcome of Call, if it was completed
 	askDesertion  = "desertion"  // the team in Slot with Serial is broken after Call, for want of About
 	askAccusation = "accusation" // the fabric does not reach About
+	askInherit    = "inherit"    // the home of the lock at Address is to see Ticket through
 	askProgress   = "progress"   // answer with how long ago a transfer with the asker last advanced, if one has
 )
 
@@ -82,6 +86,8 @@ func (pe *PE) answer(text []byte) []byte {
 		pe.engine.Deserted(q.From, q.Slot, q.Serial, q.Call)
 	case askAccusation:
 		pe.engine.Accused(q.About, q.From)
+	case askInherit:
+		pe.inheritTicket(q.Address, q.Ticket)
 	case askProgress:
 		if ago, seen := pe.engine.LastProgress(q.From); seen {
 			text, _ = json.Marshal(ago) // a number

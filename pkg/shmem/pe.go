@@ -60,6 +60,7 @@ type PE struct {
 	direct      []tally       // by rank: what callers have done to mapped PEs themselves
 	stalls      stalls
 	streams     streams
+	tickets     tickets
 	accusations atomic.Int32
 	closing     sync.Once
 	watching    sync.WaitGroup
@@ -190,7 +191,9 @@ func (pe *PE) Close() (err error) {
 		pe.closed.Store(true)
 		var calls []uint64
 		if pe.engine != nil {
+			pe.tickets.awaitDraws()
 			err, calls = pe.engine.Shut(), pe.engine.LastCalls()
+			pe.handOverTickets()
 			err = errors.Join(err, pe.closeStreams())
 		}
 		err = errors.Join(err, pe.group.Leave(bytesOf(calls)))

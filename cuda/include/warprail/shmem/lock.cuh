@@ -1,10 +1,12 @@
 // Locks. Include <warprail/shmem.cuh>.
 //
-// A lock is a zeroed 8-byte word of a heap, of which only PE 0's is used. Its high half is the next
-// ticket and its low half the ticket being served, so waiters are served in order. Go's calls use
-// the same word in the same way.
+// A lock is a zeroed 8-byte word of a heap, of which only PE 0's is used. It is a ticket lock, so
+// waiters are served in order; detail/lock_word.h has its fields. Go's calls use the same word in
+// the same way.
 #ifndef WARPRAIL_SHMEM_LOCK_CUH
 #define WARPRAIL_SHMEM_LOCK_CUH
+
+#include <warprail/detail/lock_word.h>
 
 #include <warprail/shmem/atomic.cuh>
 #include <warprail/shmem/order.cuh>
@@ -12,10 +14,24 @@
 namespace warprail {
 namespace detail {
 
-constexpr u64 kNextTicket = 1ull << 32;
+constexpr u64 kNextTicket = 1ull << WARPRAIL_LOCK_NEXT_SHIFT;
+constexpr unsigned kTicketMask = (1u << WARPRAIL_LOCK_HOLDER_SHIFT) - 1;
+
+WARPRAIL_INLINE unsigned next_ticket(u64 lock) { return static_cast<unsigned>(lock / kNextTicket); }
+
+/// How many tickets are served before that one.
+WARPRAIL_INLINE unsigned ahead_of(unsigned ticket, u64 lock) {
+  return (ticket - static_cast<unsigned>(lock)) & kTicketMask;
+}
 
 /// How many hold the lock or wait for it.
-WARPRAIL_INLINE unsigned queued(u64 lock) { return static_cast<unsigned>((lock >> 32) - lock); }
+WARPRAIL_INLINE unsigned queued(u64 lock) { return ahead_of(next_ticket(lock), lock); }
+
+WARPRAIL_INLINE int holder_of(u64 lock) {
+  return static_cast<int>(lock % kNextTicket >> WARPRAIL_LOCK_HOLDER_SHIFT);
+}
+
+WARPRAIL_INLINE u64 as_holder(int pe) { return static_cast<u64>(pe) << WARPRAIL_LOCK_HOLDER_SHIFT; }
 
 template <class T>
 WARPRAIL_INLINE const u64* lock_word(T* lock) {
@@ -27,35 +43,44 @@ WARPRAIL_INLINE const u64* lock_word(T* lock) {
 }  // namespace warprail
 
 /// Waits for a lock, and takes it. A failed wait keeps its place in the queue, so the lock is of no
-/// more use. Scope: one thread. Order: acquires the last holder's release.
+/// more use. It fails with WARPRAIL_PEER_LOST if the holder's PE has closed.
+/// Scope: one thread. Order: acquires the last holder's release.
 template <class T>
 WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
   // Sleep leaves the word to those whose turn is near, but slows a holder in the sleeper's warp.
   const u64 longest_sleep = Lanes(0).count() == 1 ? 200000 : 500;
   Patience patience(ctx.ring.timeout_ns);
+  bool holder_closed = false;  // as of before the last look
   for (unsigned ticket = 0, before = 0;;) {
     // The first pass takes a ticket, and the later ones only look.
     const Fetched seen = atomic<WARPRAIL_ATOMIC_ADD, true, u64>(ctx, lock_word(lock), kNextTicket,
                                                                 0, 0, before != 0);
     if (seen.status != WARPRAIL_OK) return seen.status;
-    if (before == 0) ticket = static_cast<unsigned>(seen.bits >> 32);
-    const unsigned ahead = ticket - static_cast<unsigned>(seen.bits);
+    if (before == 0) ticket = next_ticket(seen.bits);
+    const unsigned ahead = ahead_of(ticket, seen.bits), served = seen.bits & kTicketMask;
     if (ahead == 0) break;
     if (ahead != before) patience.restart();
+    const bool abandoned = holder_closed && ahead == before;
+    const bool crowded = ahead > kTicketMask / 2;  // refused long before the tickets could wrap
     before = ahead;
-    const warprail::Status status = patience.check(ctx.ring);
-    if (patience.expired()) {
-      return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_TIMEOUT, WARPRAIL_IN_LOCK, 0,
-                  number(lock), 8, seen.bits);
+    const warprail::Status status = abandoned ? WARPRAIL_PEER_LOST
+                                    : crowded ? WARPRAIL_OUT_OF_RANGE
+                                              : patience.check(ctx.ring);
+    const int holder = holder_of(seen.bits);
+    if (abandoned || crowded || patience.expired()) {
+      return fail(ctx.ring.host, ctx.ring.device, status, WARPRAIL_IN_LOCK, holder, number(lock), 8,
+                  served);
     }
     if (status != WARPRAIL_OK) return status;
-    patience.attend(ctx.ring, WARPRAIL_IN_LOCK, 0, number(lock), ticket, seen.bits);
+    holder_closed = patience.lasted(kClosureCheckNs) && has_closed(ctx.ring, holder);
+    patience.attend(ctx.ring, WARPRAIL_IN_LOCK, 0, number(lock), ticket, served);
     sleep_ns(least(1000ull * (ahead - 1), longest_sleep));
     patience.rest(longest_sleep);
   }
   fence();
-  return WARPRAIL_OK;
+  if (ctx.my_pe == 0) return WARPRAIL_OK;
+  return atomic_post<WARPRAIL_ATOMIC_XOR, u64>(ctx, lock_word(lock), as_holder(ctx.my_pe), 0);
 }
 
 /// Takes a lock if it is free and gives 0, or else gives 1. A failure gives 1 too; shmem_status
@@ -67,7 +92,7 @@ WARPRAIL_INLINE int shmem_test_lock(const warprail::Context& ctx, T* lock) {
   WARPRAIL_ROLLED
   for (int pass = 0; pass < 2; ++pass) {  // a look, and then the attempt
     const Fetched seen = atomic<WARPRAIL_ATOMIC_COMPARE_SWAP, true, u64>(
-        ctx, lock_word(lock), free + kNextTicket, free, 0, pass == 0);
+        ctx, lock_word(lock), (free + kNextTicket) ^ as_holder(ctx.my_pe), free, 0, pass == 0);
     if (seen.status != WARPRAIL_OK) {
       LimitRetries::failed(ctx.ring);
       return 1;
@@ -95,9 +120,8 @@ WARPRAIL_INLINE warprail::Status shmem_clear_lock(const warprail::Context& ctx, 
     return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_LOCK, 0,
                 number(lock), 8, seen.bits);
   }
-  // The low half wraps without a carry into the high one.
-  const u64 step = static_cast<unsigned>(seen.bits) == ~0u ? 1 - kNextTicket : 1;
-  return atomic_post<WARPRAIL_ATOMIC_ADD, u64>(ctx, lock_word(lock), step, 0);
+  const u64 release = seen.bits % kNextTicket ^ ((seen.bits + 1) & kTicketMask);
+  return atomic_post<WARPRAIL_ATOMIC_XOR, u64>(ctx, lock_word(lock), release, 0);
 }
 
 #endif
