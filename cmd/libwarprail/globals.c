@@ -1,11 +1,14 @@
 // Makes the executable's globals symmetric, by moving their pages into the host heap's file. They
 // keep their addresses. A forked child gets a copy of its own, as it would without the library.
+//
+// While the globals are read-only, this thread must not store to them. A sanitizer that is linked
+// into the executable keeps its state there, so the calls in between do not go through libc.
 #define _GNU_SOURCE
+#include "globals.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,121 +16,104 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "state.h"
-
 static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
-static wr_range globals;  // all of the below is under `moving`
-static int file = -1;     // that they are in
+static wr_globals globals;  // all of the below is under `moving`
+static bool shared;         // some are in a file
+static int file = -1;       // that all are in, if there is one
 static off_t file_offset;
 static char* childs_copy;
 
-static size_t page(void) { return (size_t)getpagesize(); }
-
-// Finds the writable segments that stay so after relocation, as far as they have no gap between
-// them.
-static int note_executable(struct dl_phdr_info* info, size_t size, void* result) {
-  (void)size;
-  uintptr_t start = 0, end = 0, fixed = 0;
-  const ElfW(Phdr)* first = info->dlpi_phdr, *last = first + info->dlpi_phnum;
-  for (const ElfW(Phdr)* h = first; h < last; h++) {
-    if (h->p_type == PT_GNU_RELRO) fixed = info->dlpi_addr + h->p_vaddr + h->p_memsz;
-  }
-  for (const ElfW(Phdr)* h = first; h < last; h++) {
-    const uintptr_t at = info->dlpi_addr + h->p_vaddr;
-    if (h->p_type != PT_LOAD || (h->p_flags & PF_W) == 0) continue;
-    if (end > fixed && (at & -page()) >= end + page()) break;
-    if (end <= fixed) start = at;
-    end = at + h->p_memsz;
-  }
-  start = (fixed > start ? fixed : start) & -page();
-  end = (end + page() - 1) & -page();
-  *(wr_range*)result = (wr_range){start, end > start ? end - start : 0};
-  return 1;  // the executable comes first
-}
-
-wr_range wr_find_globals(void) {
-  wr_range found = {0, 0};
-  dl_iterate_phdr(note_executable, &found);
-  return found;
-}
-
-// Leaves out zeros, so that untouched pages stay so. It calls nothing that a sanitizer intercepts.
-static void copy_words(char* to, size_t from, size_t end) {
-  const volatile uint64_t* source = (const volatile uint64_t*)globals.base;
+// Copies part of a segment to its place in `to`. It leaves out zeros, so that untouched pages stay
+// so.
+static void copy_words(char* to, const wr_segment* segment, size_t from, size_t end) {
+  const volatile uint64_t* source = (const volatile uint64_t*)segment->pages.base;
+  uint64_t* dest = (uint64_t*)(to + segment->offset);
   for (size_t i = from / 8; i < end / 8; i++) {
     const uint64_t word = source[i];
-    if (word != 0) ((uint64_t*)to)[i] = word;
+    if (word != 0) dest[i] = word;
   }
 }
 
+static off_t seek(off_t at, int whence) { return syscall(SYS_lseek, file, at, whence); }
+
 // Reading a hole of the file would fill it.
-static void copy_globals(char* to) {
-  const off_t end = file_offset + (off_t)globals.size;
-  if (file < 0) return copy_words(to, 0, globals.size);
-  for (off_t at = file_offset; (at = lseek(file, at, SEEK_DATA)) >= 0 && at < end;) {
-    off_t hole = lseek(file, at, SEEK_HOLE);
+static void copy_segment(char* to, const wr_segment* segment) {
+  if (file < 0) return copy_words(to, segment, 0, segment->pages.size);
+  const off_t start = file_offset + (off_t)segment->offset,
+              end = start + (off_t)segment->pages.size;
+  for (off_t at = start; (at = seek(at, SEEK_DATA)) >= 0 && at < end;) {
+    off_t hole = seek(at, SEEK_HOLE);
     hole = hole < 0 || hole > end ? end : hole;
-    copy_words(to, (size_t)(at - file_offset), (size_t)(hole - file_offset));
+    copy_words(to, segment, (size_t)(at - start), (size_t)(hole - start));
     at = hole;
   }
 }
 
-// Not through libc: UCX, which MPI may load, puts in an mremap that drops the last argument.
-static int replace_globals(char* with) {
+static int protect(uintptr_t base, size_t size, int protection) {
+  return syscall(SYS_mprotect, base, size, protection) == 0 ? 0 : errno;
+}
+
+// Puts a segment's part of `with` in its place. UCX, which MPI may load, replaces libc's mremap
+// with one that drops the last argument.
+static int replace_segment(const wr_segment* segment, char* with) {
+  const uintptr_t part = (uintptr_t)with + segment->offset;
+  const size_t size = segment->pages.size;
   const long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
-  return syscall(SYS_mremap, with, globals.size, globals.size, flags, globals.base) == -1 ? errno
-                                                                                          : 0;
+  const int failure = protect(part, size, segment->protection);
+  if (failure != 0) return failure;
+  return syscall(SYS_mremap, part, size, size, flags, segment->pages.base) == -1 ? errno : 0;
 }
 
-static struct sigaction programs_action;
-
-// Another thread's store to a global is repeated until the move is over.
-static void hold_store(int signal, siginfo_t* info, void* context) {
-  (void)context;
-  if (wr_holds(globals, (uintptr_t)info->si_addr, 1)) {
-    sched_yield();
-  } else {
-    sigaction(signal, &programs_action, NULL);  // which the repeated fault then finds
+static int move_segment(const wr_segment* segment, char* to) {
+  const wr_range pages = segment->pages;
+  int failure = protect(pages.base, pages.size, segment->protection & ~PROT_WRITE);
+  if (failure == 0) {
+    copy_segment(to, segment);
+    failure = replace_segment(segment, to);
   }
+  if (failure != 0) protect(pages.base, pages.size, segment->protection);
+  return failure;
 }
 
+// Moves the globals into a mapping of their size, which it takes over.
 static int move_globals(char* to) {
-  if (to == MAP_FAILED) return errno;
-  sigset_t all, before;  // a handler's store on this thread would be held for ever
+  sigset_t all, before;  // a handler's store on this thread would be repeated for ever
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  const struct sigaction hold = {.sa_sigaction = hold_store, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-  sigaction(SIGSEGV, &hold, &programs_action);
-  int failure = mprotect((void*)globals.base, globals.size, PROT_READ) == 0 ? 0 : errno;
-  if (failure == 0) {
-    copy_globals(to);
-    failure = replace_globals(to);
+  int failure = 0;
+  for (int i = 0; failure == 0 && i < globals.count; i++) {
+    const wr_segment* segment = &globals.segments[i];
+    failure = move_segment(segment, to);
+    if (failure != 0) munmap(to + segment->offset, globals.size - segment->offset);
+    shared = shared || failure == 0;
   }
-  if (failure != 0) {
-    mprotect((void*)globals.base, globals.size, PROT_READ | PROT_WRITE);
-    munmap(to, globals.size);
-  }
-  usleep(20000);  // for a fault that the kernel has yet to deliver
-  sigaction(SIGSEGV, &programs_action, NULL);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return failure;
 }
 
-static char* private_pages(void) {
-  return mmap(NULL, globals.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static int share(int fd, int64_t offset) {
+  if (globals.count == 0) globals = wr_find_globals();
+  const int kept = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+  if (kept < 0) return errno;
+  char* to = mmap(NULL, globals.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+  if (to == MAP_FAILED) {
+    const int failure = errno;
+    close(kept);
+    return failure;
+  }
+  wr_begin_retrying_stores(&globals);
+  const int failure = move_globals(to);
+  if (file >= 0) close(file);
+  if (failure != 0) close(kept);  // the segments may now be in different files
+  file = failure == 0 ? kept : -1;
+  file_offset = offset;
+  const int ending_failure = wr_end_retrying_stores();
+  return failure != 0 ? failure : ending_failure;
 }
 
 int wr_share_globals(int fd, int64_t offset) {
   pthread_mutex_lock(&moving);
-  globals = wr_find_globals();
-  const int kept = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-  const int failure =
-      kept < 0
-          ? errno
-          : move_globals(mmap(NULL, globals.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset));
-  const int spare = failure == 0 ? file : kept;
-  if (spare >= 0) close(spare);
-  if (failure == 0) file = kept, file_offset = offset;
+  const int failure = share(fd, offset);
   pthread_mutex_unlock(&moving);
   return failure;
 }
@@ -140,10 +126,15 @@ int wr_trim_globals(void) {
              : errno;
 }
 
+static char* private_pages(void) {
+  return mmap(NULL, globals.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 static void before_fork(void) {
   pthread_mutex_lock(&moving);
-  childs_copy = file < 0 ? NULL : private_pages();
-  if (childs_copy != NULL && childs_copy != MAP_FAILED) copy_globals(childs_copy);
+  childs_copy = shared ? private_pages() : NULL;
+  if (childs_copy == NULL || childs_copy == MAP_FAILED) return;
+  for (int i = 0; i < globals.count; i++) copy_segment(childs_copy, &globals.segments[i]);
 }
 
 static void in_parent(void) {
@@ -152,12 +143,17 @@ static void in_parent(void) {
 }
 
 static void in_child(void) {
-  if (childs_copy == MAP_FAILED || (childs_copy != NULL && replace_globals(childs_copy) != 0)) {
+  bool failed = childs_copy == MAP_FAILED;
+  for (int i = 0; shared && !failed && i < globals.count; i++) {
+    failed = replace_segment(&globals.segments[i], childs_copy) != 0;
+  }
+  if (failed) {
     dprintf(STDERR_FILENO, "warprail: fork: no memory for the child's copy of the globals\n");
     _exit(EXIT_FAILURE);
   }
   if (file >= 0) close(file);
   file = -1;
+  shared = false;
   pthread_mutex_unlock(&moving);
   wr_after_fork();
 }

@@ -55,13 +55,17 @@ func (p *process) locate(address C.uintptr_t, count, size uint64, preferGPU bool
 	case address == 0:
 		return local{}, fmt.Errorf("%w: a buffer of %d bytes is NULL", shmem.ErrOutOfRange, bytes)
 	}
-	for i, r := range [...]C.wr_range{C.wr.host, C.wr.device, C.wr.globals} {
+	segment := segmentAt(address)
+	for i, r := range [...]C.wr_range{C.wr.host, C.wr.device, segment.pages} {
 		memory, offset := shmem.Memory(i%2), uint64(address-r.base)
 		if offset >= uint64(r.size) {
 			continue
 		}
 		if bytes > uint64(r.size)-offset {
 			return local{}, fmt.Errorf("%w: %d bytes from %#x run past the end of symmetric memory", shmem.ErrOutOfRange, bytes, address)
+		}
+		if r == segment.pages {
+			offset += uint64(segment.offset)
 		}
 		return local{p.Heaps[memory].Base + offset, true, memory, offset}, nil
 	}

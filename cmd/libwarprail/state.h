@@ -26,6 +26,23 @@ typedef struct {
   size_t size;
 } wr_range;
 
+enum { WR_MAX_SEGMENTS = 16 };
+
+// Adjacent writable pages of the executable.
+typedef struct {
+  wr_range pages;
+  uint64_t offset;  // in the host heap
+  int protection;   // as for mmap
+} wr_segment;
+
+// The executable's globals. Their segments lie end to end at the start of the host heap.
+typedef struct {
+  size_t size;  // of all
+  int count;
+  bool too_many;                             // some were left out
+  wr_segment segments[WR_MAX_SEGMENTS + 1];  // an empty one follows the last
+} wr_globals;
+
 // An ipc box, with a ballot as internal/proxy writes one for equal claims.
 typedef struct {
   uint64_t call;
@@ -67,7 +84,7 @@ typedef struct {
 
 typedef struct {
   unsigned reach;  // the job's size while calls may skip Go, and otherwise 0
-  wr_range host, globals, device;
+  wr_range host, device;
   wr_near* near;
   uint32_t *troubled, *asleep;  // a proxy.Vitals
   int64_t* detours;
@@ -79,6 +96,7 @@ typedef struct {
   int64_t awake_ns;
   uint64_t claims[2][4];  // of a barrier and of a sync
   int state, rank, size, local_rank, local_size;
+  wr_globals globals;
   wr_team teams[WARPRAIL_MAX_TEAMS];
 
   // Calls that Go has queued, and how many of them, and of the outbox's, a quiet has covered.
@@ -110,11 +128,20 @@ static inline bool wr_holds(wr_range range, uintptr_t at, size_t bytes) {
   return at - range.base < range.size && bytes <= range.size - (at - range.base);
 }
 
+// Gives the offset in the host heap of bytes that lie in one segment, or else WR_NOWHERE.
+static inline uint64_t wr_globals_offset(const wr_globals* globals, uintptr_t at, size_t bytes) {
+  for (const wr_segment* s = globals->segments; s->pages.size != 0; s++) {
+    if (wr_holds(s->pages, at, bytes)) return s->offset + (at - s->pages.base);
+  }
+  return WR_NOWHERE;
+}
+
 // The globals are the start of the host heap, mapped a second time.
 static inline uint64_t wr_host_offset(const void* pointer, size_t bytes) {
   const uintptr_t at = (uintptr_t)pointer;
-  if (WR_MOSTLY(wr_holds(wr.host, at, bytes))) return at - wr.host.base;
-  return wr_holds(wr.globals, at, bytes) ? at - wr.globals.base : WR_NOWHERE;
+  const uint64_t offset = at - wr.host.base;
+  if (WR_MOSTLY(offset < wr.host.size)) return bytes <= wr.host.size - offset ? offset : WR_NOWHERE;
+  return wr_globals_offset(&wr.globals, at, bytes);
 }
 
 // Whether the last finalize has left a job, and no init has followed. The rank and size outlive it.
@@ -179,11 +206,8 @@ void wr_combine(void* into, void* from, size_t count, size_t size, int type_clas
 // Calls the watchers. `open` is false before the PE closes.
 void wr_tell_watchers(bool open);
 
-// The executable's globals, in whole pages.
-wr_range wr_find_globals(void);
-// Each gives 0 or an errno. The globals stay in the heap's file after the PE has closed, and
-// trimming frees the rest of that.
-int wr_share_globals(int fd, int64_t offset);
+// Gives 0 or an errno. The globals stay in the heap's file after the PE has closed, and this frees
+// the rest of that.
 int wr_trim_globals(void);
 // In a forked child.
 void wr_after_fork(void);
