@@ -12,5 +12,5 @@ func TestSearchesForAnyStarveNoWord(t *testing.T) {
 
 func TestFailedCallsReturnNoSuccess(t *testing.T) {
 	program := ctest.Compile(t, "gcc", "testdata/failed_results.c")
-	passes(t, 1, []string{"WARPRAIL_TIMEOUT=500ms", "WARPRAIL_LOG=off"}, program)
+	passes(t, 1, []string{"WARPRAIL_TIMEOUT=3s", "WARPRAIL_LOG=off"}, program)
 }

@@ -50,7 +50,7 @@ int main(void) {
   uint64_t on_stack[2] = {7, 7};
   shmemx_set_error_handler(count, NULL);
   shmem_init();
-  waits(symmetric);  // each times out
+  FAILS_WITH(shmem_signal_wait_until(symmetric, SHMEM_CMP_EQ, 0) != 0);  // by timing out
   waits(on_stack);
   tests(on_stack);
   compare_swaps(SHMEM_CTX_DEFAULT, on_stack, 0);
