@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,7 +54,7 @@ Each unit gets a panel. Baselines are dashed, and bars are 95% intervals.`,
 			return err
 		}
 		for _, f := range files {
-			if len(f.Rows) == 0 {
+			if f.Len() == 0 {
 				cmd.PrintErrf("warprail: the filters choose no row of %s\n", f.Name)
 			}
 		}
@@ -66,8 +67,12 @@ Each unit gets a panel. Baselines are dashed, and bars are 95% intervals.`,
 	return cmd
 }
 
+// resultsGCPercent keeps garbage from doubling the memory that result files take. Their rows are
+// held without pointers, so a collection is cheap.
+const resultsGCPercent = 15
+
 // filterFlags adds the flags that choose rows to cmd. Load reads the chosen rows of result files.
-func filterFlags(cmd *cobra.Command) (load func(names []string) ([]results.File, error)) {
+func filterFlags(cmd *cobra.Command) (load func(names []string) ([]*results.File, error)) {
 	filters := []struct{ flag, field, example string }{
 		{"bench", "bench", "put,get"}, {"test", "test", "round-trip"}, {"transport", "transport", "fabric:tcp"},
 		{"initiator", "initiator", "kernel"}, {"memory", "memory", "device"}, {"sizes", "bytes", "8,4K,1M"},
@@ -78,17 +83,14 @@ func filterFlags(cmd *cobra.Command) (load func(names []string) ([]results.File,
 	for i, f := range filters {
 		lists[i] = cmd.Flags().StringArray(f.flag, nil, fmt.Sprintf("only rows whose %s is in this `list`, such as %s", f.field, f.example))
 	}
-	return func(names []string) ([]results.File, error) {
-		files, err := results.Load(names, cmd.InOrStdin())
-		if err != nil {
-			return nil, err
-		}
+	return func(names []string) ([]*results.File, error) {
+		debug.SetGCPercent(resultsGCPercent)
 		filter := results.Filter{}
 		for i, f := range filters {
 			if len(*lists[i]) > 0 {
 				filter[f.field] = strings.Join(*lists[i], ",")
 			}
 		}
-		return filter.Apply(files)
+		return results.Load(names, cmd.InOrStdin(), filter)
 	}
 }

@@ -54,15 +54,20 @@ func columnsOf(t reflect.Type, prefix string, index []int) (all []column) {
 
 // text returns r's field as it is, or as JSON if it is not a string. It is empty if r has none.
 func (c column) text(r *bench.Row) (string, error) {
-	v, err := reflect.ValueOf(r).Elem().FieldByIndexErr(c.index)
-	if err != nil { // a nil pointer on the way
-		return "", nil
+	v := reflect.ValueOf(r)
+	for _, i := range c.index {
+		if v = reflect.Indirect(v); !v.IsValid() { // a nil pointer on the way
+			return "", nil
+		}
+		v = v.Field(i)
 	}
 	switch kind := v.Kind(); {
 	case kind == reflect.String:
 		return v.String(), nil
 	case c.optional && v.IsZero(), (kind == reflect.Slice || kind == reflect.Map) && v.Len() == 0:
 		return "", nil
+	case kind == reflect.Int:
+		return strconv.FormatInt(v.Int(), 10), nil
 	}
 	text, err := json.Marshal(v.Interface())
 	return string(text), err
@@ -104,7 +109,9 @@ func (c column) set(r *bench.Row, cell string) error {
 		v.SetBool(b)
 	case reflect.Int:
 		var n int64
-		n, err = strconv.ParseInt(zeroFraction.ReplaceAllString(cell, ""), 10, 64)
+		if n, err = strconv.ParseInt(cell, 10, 64); err != nil {
+			n, err = strconv.ParseInt(zeroFraction.ReplaceAllString(cell, ""), 10, 64)
+		}
 		v.SetInt(n)
 	case reflect.Float64:
 		var x float64

@@ -4,222 +4,148 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"math"
 	"slices"
-	"sort"
-	"strings"
-
-	"gonum.org/v1/gonum/stat/distuv"
-
-	"github.com/warprail/warprail/internal/bench"
 )
 
 // ErrRegression means that a figure is significantly worse.
 var ErrRegression = errors.New("regression")
 
-const (
-	significance = 0.05
-	leastSamples = 4 // on each side; with fewer, no ranking reaches the significance
-)
+// rank orders the entries of a report as their rows came in the file: by section, and then by row.
+type rank struct{ section, row Position }
 
-type verdict string
-
-const (
-	same    verdict = "same"
-	better  verdict = "better"
-	worse   verdict = "worse"
-	changed verdict = "changed" // in a unit that we do not know
-)
-
-// rule is how a change is told from noise.
-type rule struct{ name, meaning string }
-
-var (
-	bySamples   = rule{"samples", fmt.Sprintf("the Mann-Whitney test on the repeats gives p < %g", significance)}
-	byIntervals = rule{"intervals", "too few samples are stored, so the 95% intervals must not overlap"}
-	byRanges    = rule{"ranges", "samples and intervals are lacking, so the ranges from min to max must not overlap"}
-	byValues    = rule{"values", "one repeat each shows no noise, so the threshold alone decides"}
-)
-
-type pair struct {
-	a, b    bench.Row
-	rule    rule
-	p       float64 // by samples
-	verdict verdict
+func (r rank) compare(s rank) int {
+	return cmp.Or(cmp.Compare(r.section, s.section), cmp.Compare(r.row, s.row))
 }
 
-func (p pair) percent() float64 { return 100 * (p.b.Value - p.a.Value) / p.a.Value }
+// pair is a measurement that both files have. There may be millions, so it points to its rows.
+type pair struct {
+	rank           // in A; a section is a benchmark
+	start [2]int32 // of its group, in each file's index
+	judgement
+}
 
 // Comparison is what changed from one file to another.
 type Comparison struct {
 	// Warnings say why the files may not be comparable.
 	Warnings []string
 
+	files     [2]*File
+	index     [2][]Position // every row of each file, in groups
 	names     [2]string
 	threshold float64
 	pairs     []pair
-	only      [2][]bench.Row
+	only      [2][]rank // a section is the rows with equal traits
 	notes     []string
 }
 
 // Compare pairs the rows that measure the same thing. A change of less than threshold percent
 // counts as none. It is an error if no rows pair.
-func Compare(a, b File, threshold float64) (*Comparison, error) {
-	c := &Comparison{names: [2]string{Printable(a.Name), Printable(b.Name)}, threshold: threshold}
-	before, after := c.pool(a), c.pool(b)
-	unpaired := map[string]bench.Row{}
-	for _, r := range after {
-		unpaired[key(r)] = r
+func Compare(a, b *File, threshold float64) (*Comparison, error) {
+	c := &Comparison{files: [2]*File{a, b}, names: [2]string{Printable(a.Name), Printable(b.Name)}, threshold: threshold}
+	var groups [2]int
+	for side, f := range c.files {
+		c.index[side] = f.positions()
+		groups[side] = c.sortAndCount(side)
 	}
-	for _, r := range before {
-		k := key(r)
-		if other, ok := unpaired[k]; ok {
-			c.pairs = append(c.pairs, judge(r, other, threshold))
-			delete(unpaired, k)
-		} else {
-			c.only[0] = append(c.only[0], r)
-		}
+	paired := 0
+	c.match(func([2]int32) { paired++ }, func(int, RowGroup) {})
+	if paired == 0 {
+		return nil, fmt.Errorf("no row is in both files\n  %s has %s\n  %s has %s", c.names[0], example(a), c.names[1], example(b))
 	}
-	c.only[1] = slices.DeleteFunc(after, func(r bench.Row) bool { _, ok := unpaired[key(r)]; return !ok })
-	if len(c.pairs) == 0 {
-		return nil, fmt.Errorf("no row is in both files\n  %s has %s\n  %s has %s", c.names[0], example(c.only[0]), c.names[1], example(c.only[1]))
+	// Exact capacities, since a growing slice is in memory twice.
+	c.pairs, c.only = make([]pair, 0, paired), [2][]rank{make([]rank, 0, groups[0]-paired), make([]rank, 0, groups[1]-paired)}
+	c.match(func(start [2]int32) {
+		p := pair{start: start}
+		before, after := c.pool(p)
+		p.row, p.judgement = slices.Min(before.group.positions), judge(before, after, threshold)
+		c.pairs = append(c.pairs, p)
+	}, func(side int, g RowGroup) {
+		c.only[side] = append(c.only[side], rank{row: slices.Min(g.positions)})
+	})
+
+	numberSections(c.pairs, func(p *pair) *rank { return &p.rank }, func(at Position) string { return a.Row(at).Trait("bench") })
+	slices.SortFunc(c.pairs, func(p, q pair) int { return p.compare(q.rank) })
+	for side, f := range c.files {
+		numberSections(c.only[side], func(r *rank) *rank { return r }, func(at Position) string { return f.Row(at).TraitKey })
+		slices.SortFunc(c.only[side], rank.compare)
 	}
-	c.compareHosts(a.Rows, b.Rows)
+	c.compareHosts(a.facts, b.facts)
 	return c, nil
 }
 
-func example(rows []bench.Row) string {
-	if len(rows) == 0 {
-		return "none that the filters choose"
+func example(f *File) string {
+	for r := range f.Rows {
+		return "rows such as " + describeRow(r)
 	}
-	return "rows such as " + describeRow(rows[0])
+	return "none that the filters choose"
 }
 
-func (c *Comparison) pool(f File) (rows []bench.Row) {
+// sortAndCount puts a file's index in groups, notes those that have several runs, and returns how many groups there are.
+func (c *Comparison) sortAndCount(side int) (groups int) {
 	repeated, mixed := 0, false
-	for _, like := range Group(f.Rows, key) {
-		row, runs := Pool(like)
-		rows = append(rows, row)
-		if runs > 1 {
+	for g := range c.files[side].Groups(c.index[side]) {
+		if groups++; g.hasSeveralRuns() {
 			repeated++
-			mixed = mixed || len(Group(like, Settings)) > 1 || len(Group(like, Hardware)) > 1
+			mixed = mixed || g.hasSeveralHosts()
 		}
 	}
 	if repeated > 0 {
-		c.notes = append(c.notes, fmt.Sprintf("%s has several runs of %s, which are pooled", Printable(f.Name), count(repeated, "row")))
+		c.notes = append(c.notes, fmt.Sprintf("%s has several runs of %s, which are pooled", c.names[side], count(repeated, "row")))
 	}
 	if mixed {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("the pooled runs in %s differ in hardware or settings", Printable(f.Name)))
+		c.Warnings = append(c.Warnings, fmt.Sprintf("the pooled runs in %s differ in hardware or settings", c.names[side]))
 	}
-	return rows
+	return groups
 }
 
-func judge(a, b bench.Row, threshold float64) pair {
-	p := pair{a: a, b: b, verdict: same}
-	var significant bool
-	switch {
-	case min(len(a.Samples), len(b.Samples)) >= leastSamples:
-		p.rule, p.p = bySamples, mannWhitney(a.Samples, b.Samples)
-		significant = p.p < significance
-	case a.CILow > 0 && b.CILow > 0:
-		p.rule, significant = byIntervals, a.CIHigh < b.CILow || b.CIHigh < a.CILow
-	case a.Min == a.Max && b.Min == b.Max:
-		p.rule, significant = byValues, a.Value != b.Value
-	default:
-		p.rule, significant = byRanges, a.Max < b.Min || b.Max < a.Min
-	}
-	switch sign := Direction(a.Unit); {
-	case !significant || a.Value == b.Value || math.Abs(p.percent()) < threshold:
-	case sign == 0:
-		p.verdict = changed
-	case (sign > 0) == (b.Value > a.Value):
-		p.verdict = better
-	default:
-		p.verdict = worse
-	}
-	return p
+func (c *Comparison) groupAt(side int, start int32) RowGroup {
+	return c.files[side].firstGroup(c.index[side][start:])
 }
 
-// Direction is 1 for a unit in which more is better, -1 for a time, and 0 for any other.
-func Direction(unit string) int {
-	switch {
-	case strings.HasSuffix(unit, "/s"):
-		return 1
-	case slices.Contains([]string{"ns", "us", "ms", "s"}, unit):
-		return -1
-	}
-	return 0
+func (c *Comparison) pool(p pair) (before, after Pooled) {
+	return c.groupAt(0, p.start[0]).Pool(), c.groupAt(1, p.start[1]).Pool()
 }
 
-// mannWhitney returns the two-sided p-value that a and b come from one distribution, by the normal
-// approximation. It goes by ranks, like a median, since timings have long tails.
-func mannWhitney(a, b []float64) float64 {
-	b = slices.Sorted(slices.Values(b))
-	var u float64
-	for _, x := range a {
-		below, upTo := sort.SearchFloat64s(b, x), sort.SearchFloat64s(b, math.Nextafter(x, math.Inf(1)))
-		u += float64(below+upTo) / 2
+// match merges the two indexes. It calls both for a group that is in both files, and one for any other.
+func (c *Comparison) match(both func(start [2]int32), one func(side int, g RowGroup)) {
+	var start [2]int32
+	groups := [2]RowGroup{c.groupAt(0, 0), c.groupAt(1, 0)}
+	advance := func(side int) {
+		start[side] += int32(len(groups[side].positions))
+		groups[side] = c.groupAt(side, start[side])
 	}
-	m, n := float64(len(a)), float64(len(b))
-	chance := distuv.Normal{Sigma: math.Sqrt(m * n * (m + n + 1) / 12)}
-	return min(1, 2*chance.Survival(math.Abs(u-m*n/2)-0.5))
-}
-
-// compareHosts warns of other hardware, and notes other software and settings.
-func (c *Comparison) compareHosts(a, b []bench.Row) {
-	before, after := facts(a), facts(b)
-	hosts := before["CPU"] != "" && after["CPU"] != ""
-	for i, f := range []map[string]string{before, after} {
-		if f["CPU"] == "" {
-			c.notes = append(c.notes, c.names[i]+" does not record its CPU, versions or settings")
-		}
-	}
-	names := maps.Clone(before)
-	maps.Copy(names, after)
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		x, y := before[name], after[name]
-		if x == y || ((x == "" || y == "") && (!hosts || name == "GPU")) {
-			continue
-		}
-		text := Printable(fmt.Sprintf("%s is %s in %s, and %s in %s", name, cmp.Or(x, "absent"), c.names[0], cmp.Or(y, "absent"), c.names[1]))
-		if slices.Contains([]string{"CPU", "GPU", "the number of cores", "the list of GPUs"}, name) {
-			c.Warnings = append(c.Warnings, "the hardware differs: "+text)
-		} else {
-			c.notes = append(c.notes, text)
+	for {
+		switch a, b := groups[0].key, groups[1].key; { // empty at the end of an index
+		case a == "" && b == "":
+			return
+		case a == b:
+			both(start)
+			advance(0)
+			advance(1)
+		case b == "" || a != "" && a < b:
+			one(0, groups[0])
+			advance(0)
+		default:
+			one(1, groups[1])
+			advance(1)
 		}
 	}
 }
 
-// facts returns what rows record about their hosts. Where they disagree, it has every value.
-func facts(rows []bench.Row) map[string]string {
-	values := map[string][]string{}
-	add := func(name, value string) {
-		if value != "" {
-			values[name] = append(values[name], value)
+// numberSections gives each entry the position of the first row of its section. A section is the
+// entries whose rows have the same title, and those must be adjacent.
+func numberSections[T any](entries []T, rankOf func(*T) *rank, title func(Position) string) {
+	for len(entries) > 0 {
+		first := rankOf(&entries[0]).row
+		n, own := 1, title(first)
+		for ; n < len(entries) && title(rankOf(&entries[n]).row) == own; n++ {
+			first = min(first, rankOf(&entries[n]).row)
 		}
-	}
-	for _, r := range rows {
-		add("GPU", r.GPU)
-		if h := r.Host; h != nil {
-			add("CPU", h.CPU)
-			add("the number of cores", fmt.Sprint(h.Cores))
-			add("the list of GPUs", strings.Join(h.GPUs, ", "))
-			add("the kernel", h.Kernel)
-			for name, version := range h.Versions {
-				add(name, version)
-			}
-			for name, value := range h.Settings {
-				add(name, value)
-			}
+		for i := range n {
+			rankOf(&entries[i]).section = first
 		}
+		entries = entries[n:]
 	}
-	joined := map[string]string{}
-	for name, all := range values {
-		slices.Sort(all)
-		joined[name] = strings.Join(slices.Compact(all), " or ")
-	}
-	return joined
 }
 
 // Regression returns an error that wraps ErrRegression if any row is worse.

@@ -14,11 +14,13 @@ import (
 
 func measured(unit string, samples ...float64) bench.Row {
 	return bench.Row{Version: 1, Bench: "put", Test: "bandwidth", Transport: "ipc", Bytes: 4096, Unit: unit,
-		Value: Median(samples), Min: slices.Min(samples), Max: slices.Max(samples), Samples: samples, Repeats: len(samples)}
+		Value: Median(slices.Clone(samples)), Min: slices.Min(samples), Max: slices.Max(samples), Samples: samples, Repeats: len(samples)}
 }
 
+func samplesOf(values []float64) samples { return samples{slices.Values(values), len(values)} }
+
 func compare(t rapid.TB, a, b []bench.Row, threshold float64) *Comparison {
-	c, err := Compare(File{"a", a}, File{"b", b}, threshold)
+	c, err := Compare(fileOf("a", a), fileOf("b", b), threshold)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +53,7 @@ func TestVerdicts(t *testing.T) {
 	} {
 		got := compare(t, []bench.Row{c.a}, []bench.Row{c.b}, 5)
 		if p := got.pairs[0]; p.verdict != c.want || p.rule != c.rule || errors.Is(got.Regression(), ErrRegression) != (c.want == worse) {
-			t.Errorf("case %d is %s by %s, want %s by %s", i, p.verdict, p.rule.name, c.want, c.rule.name)
+			t.Errorf("case %d is %s by %s, want %s by %s", i, p.verdict, p.rule, c.want, c.rule)
 		}
 	}
 }
@@ -67,7 +69,7 @@ func TestFalseAlarmsAreRare(t *testing.T) {
 			}
 			if len(sides[0]) == n[0] {
 				rankings++
-				if mannWhitney(sides[0], sides[1]) < significance {
+				if mannWhitney(samplesOf(sides[0]), samplesOf(sides[1])) < significance {
 					alarms++
 				}
 			}
@@ -92,11 +94,15 @@ func TestComparisonIsSymmetric(t *testing.T) {
 func TestRunsArePooled(t *testing.T) {
 	first, again, second := measured("us", 1, 2, 3), measured("us", 1, 2, 3), measured("us", 5, 6, 7)
 	again.Baseline, first.CILow, first.CIHigh = "another", 1, 3
-	if r, runs := Pool([]bench.Row{first, again}); runs != 1 || len(r.Samples) != 3 || r.CIHigh != 3 {
-		t.Errorf("one run beside two baselines gives %d: %+v", runs, r)
+	pool := func(rows ...bench.Row) Pooled {
+		f := fileOf("f", rows)
+		return slices.Collect(f.Groups(f.positions()))[0].Pool()
 	}
-	if r, runs := Pool([]bench.Row{first, again, second}); runs != 2 || r.Value != 4 || r.Min != 1 || r.Max != 7 || len(r.Samples) != 6 || r.CIHigh != 0 {
-		t.Errorf("two runs give %d: %+v", runs, r)
+	if r := pool(first, again); r.Runs != 1 || r.sampleCount != 3 || r.CIHigh != 3 {
+		t.Errorf("one run beside two baselines gives %+v", r)
+	}
+	if r := pool(first, again, second); r.Runs != 2 || r.Value != 4 || r.Min != 1 || r.Max != 7 || r.sampleCount != 6 || r.CIHigh != 0 {
+		t.Errorf("two runs give %+v", r)
 	}
 }
 
@@ -150,18 +156,14 @@ by samples (3 rows): the Mann-Whitney test on the repeats gives p < 0.05
 }
 
 func TestFilter(t *testing.T) {
-	files, err := Load([]string{stored}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
 	for want, filter := range map[int]Filter{
 		14: {}, 9: {"bench": "PUT, pingpong"}, 2: {"transport": "fabric:tcp", "bytes": "4 KiB"}, 1: {"bytes": "0", "pes": "2"}, 8: {"unit": "gb/s"},
 	} {
-		if got, err := filter.Apply(files); err != nil || len(got[0].Rows) != want {
+		if got, err := Load([]string{stored}, nil, filter); err != nil || got[0].Len() != want {
 			t.Errorf("%v gives %v, %v; want %d rows", filter, got, err, want)
 		}
 	}
-	_, err = Filter{"bench": "put", "transport": "verbs"}.Apply(files)
+	_, err := Load([]string{stored}, nil, Filter{"bench": "put", "transport": "verbs"})
 	if want := `no row has transport "verbs"; the rows to choose from have fabric:tcp, ipc`; err == nil || err.Error() != want {
 		t.Errorf("got %v", err)
 	}

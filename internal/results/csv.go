@@ -2,6 +2,7 @@
 package results
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/csv"
@@ -35,52 +36,75 @@ func CSV(w io.Writer) func(bench.Row) error {
 	}
 }
 
-// parseCSV returns the rows in data, or the first damaged line. Columns go by their names, and a
-// later header, as in files that were joined, replaces the first.
-func parseCSV(data []byte) (rows []bench.Row, line int, err error) {
-	in := csv.NewReader(bytes.NewReader(data))
-	in.FieldsPerRecord = -1
-	first, _, _ := bytes.Cut(bytes.TrimSpace(data), []byte("\n"))
-	if i := bytes.IndexAny(first, ",;\t"); i >= 0 {
+// parseCSV passes each row of text to take, or returns the first damaged line. Columns go by their
+// names, and a later header, as in files that were joined, replaces the first.
+func parseCSV(text io.Reader, first string, take func(*bench.Row)) (line int, err error) {
+	source := &csvSource{text: text}
+	buffer := bufio.NewReaderSize(source, csvBuffer)
+	in := csv.NewReader(buffer) // which reads from buffer itself, and so leaves the rest there
+	in.FieldsPerRecord, in.ReuseRecord = -1, true
+	if i := strings.IndexAny(first, ",;\t"); i >= 0 {
 		in.Comma = rune(first[i])
 	}
 	in.TrimLeadingSpace = in.Comma != '\t'
 	var layout []*column
+	var row bench.Row
 	for {
+		source.allowance = maxLine + csvBuffer
 		cells, err := in.Read()
-		if errors.Is(err, io.EOF) {
-			return rows, 0, nil
-		}
-		last := len(bytes.TrimSpace(data[in.InputOffset():])) == 0
-		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
-			switch {
-			case layout == nil:
-				return nil, bad.StartLine, notResults(string(first))
-			case last && bad.StartLine == bad.Line && bytes.Count(data, []byte(`"`))%2 == 1 && errors.Is(err, csv.ErrQuote):
-				return nil, bad.StartLine, errCutShort
-			}
-			return nil, bad.StartLine, fmt.Errorf("bad CSV: %w", bad.Err)
-		}
-		line, _ := in.FieldPos(0)
-		switch header := layoutOf(cells); {
-		case strings.TrimSpace(strings.Join(cells, "")) == "":
-		case has(header, "version") && has(header, "bench"):
-			layout, err = header, checkHeader(header)
+		switch bad, malformed := errors.AsType[*csv.ParseError](err); {
+		case err == nil:
+		case errors.Is(err, io.EOF):
+			return 0, nil
+		case !malformed:
+			return line + 1, err
 		case layout == nil:
-			err = notResults(string(first))
-		case len(cells) < len(layout) && last:
+			return bad.StartLine, notResults(first)
+		case bad.StartLine == bad.Line && errors.Is(err, csv.ErrQuote) && restIsBlank(buffer) && source.quotes%2 == 1:
+			return bad.StartLine, errCutShort
+		default:
+			return bad.StartLine, fmt.Errorf("bad CSV: %w", bad.Err)
+		}
+		line, _ = in.FieldPos(0)
+		switch {
+		case !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" }):
+		case names(cells, "version") && names(cells, "bench"):
+			layout = layoutOf(cells)
+			err = checkHeader(layout)
+		case layout == nil:
+			err = notResults(first)
+		case len(cells) < len(layout) && restIsBlank(buffer):
 			err = errCutShort
 		case len(cells) != len(layout):
 			err = fmt.Errorf("%d cells, where the header has %d", len(cells), len(layout))
 		default:
-			var row bench.Row
-			row, err = csvRow(layout, cells)
-			rows = append(rows, row)
+			if err = csvRow(&row, layout, cells); err == nil {
+				take(&row)
+			}
 		}
 		if err != nil {
-			return nil, line, err
+			return line, err
 		}
 	}
+}
+
+const csvBuffer = 4096
+
+// csvSource bounds the record that encoding/csv is reading, and counts the quotation marks.
+type csvSource struct {
+	text      io.Reader
+	allowance int // bytes that the record may still take
+	quotes    int
+}
+
+func (s *csvSource) Read(p []byte) (int, error) {
+	if s.allowance <= 0 {
+		return 0, errLongLine
+	}
+	n, err := s.text.Read(p)
+	s.allowance -= n
+	s.quotes += bytes.Count(p[:n], []byte(`"`))
+	return n, err
 }
 
 func notResults(line string) error {
@@ -91,12 +115,19 @@ func notResults(line string) error {
 func layoutOf(cells []string) []*column {
 	layout := make([]*column, len(cells))
 	for i, cell := range cells {
-		layout[i] = columnNamed[strings.ToLower(strings.Trim(cell, " \t\ufeff"))]
+		layout[i] = columnNamed[strings.ToLower(headerName(cell))]
 	}
 	return layout
 }
 
-func has(layout []*column, name string) bool { return slices.Contains(layout, columnNamed[name]) }
+func headerName(cell string) string {
+	return strings.TrimFunc(cell, func(r rune) bool { return r == ' ' || r == '\t' || r == '\ufeff' })
+}
+
+// names reports whether cells, taken as a header, have the column.
+func names(cells []string, column string) bool {
+	return slices.ContainsFunc(cells, func(cell string) bool { return strings.EqualFold(headerName(cell), column) })
+}
 
 func checkHeader(layout []*column) error {
 	for i, c := range layout {
@@ -107,15 +138,15 @@ func checkHeader(layout []*column) error {
 	return nil
 }
 
-func csvRow(layout []*column, cells []string) (r bench.Row, err error) {
-	r.Bytes = noBytes
+func csvRow(r *bench.Row, layout []*column, cells []string) (err error) {
+	*r = bench.Row{Bytes: noBytes}
 	for i, c := range layout {
 		if c != nil {
-			err = cmp.Or(err, c.set(&r, cells[i]))
+			err = cmp.Or(err, c.set(r, cells[i]))
 		}
 	}
 	if err != nil && r.Version <= newestVersion { // a newer version explains any other fault
-		return r, err
+		return err
 	}
-	return r, check(r)
+	return check(r)
 }

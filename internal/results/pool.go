@@ -1,55 +1,97 @@
 package results
 
 import (
+	"iter"
 	"slices"
-
-	"github.com/warprail/warprail/internal/bench"
 )
 
-// Pool makes one row of rows that measure the same thing, and counts the runs among them: a run may
-// give its figure again beside another baseline. Several runs have the median of their values, all
-// their samples, their whole range, and no interval.
-func Pool(rows []bench.Row) (pooled bench.Row, runs int) {
-	pooled = rows[0]
-	pooled.Samples, pooled.Repeats = nil, 0
-	seen, sampled := map[[3]float64]bool{}, true
-	var values []float64
-	for _, r := range rows {
-		figures := [3]float64{r.Value, r.Min, r.Max}
-		if seen[figures] {
-			continue
+// Pooled is one row made of the rows that measure the same thing. A run may give its figure again
+// beside another baseline, which counts once. Several runs have the median of their values, all their
+// samples, their whole range, and no interval.
+type Pooled struct {
+	Row
+	Runs int
+
+	group       RowGroup
+	sampleCount int // 0 unless every run has samples
+}
+
+// runs yields one row for each run, by ascending value.
+func (g RowGroup) runs(yield func(Row) bool) {
+	for i, at := range g.positions {
+		repeated := i > 0 && g.file.record(at).sameRun(g.file.record(g.positions[i-1]))
+		if !repeated && !yield(g.file.Row(at)) {
+			return
 		}
-		seen[figures] = true
-		values = append(values, r.Value)
-		low, high := extent(r)
-		if len(values) == 1 {
-			pooled.Min, pooled.Max = low, high
-		}
-		pooled.Min, pooled.Max = min(pooled.Min, low), max(pooled.Max, high)
-		pooled.Samples, sampled = append(pooled.Samples, r.Samples...), sampled && len(r.Samples) > 0
-		pooled.Repeats += r.Repeats
 	}
-	if len(values) > 1 {
-		pooled.Value, pooled.CILow, pooled.CIHigh = Median(values), 0, 0
+}
+
+// Pool makes one row of the group's.
+func (g RowGroup) Pool() Pooled {
+	p, sampled := Pooled{group: g}, true
+	for r := range g.runs {
+		low, high := r.extent()
+		if p.Runs++; p.Runs == 1 {
+			p.Row, p.Min, p.Max = r, low, high
+		}
+		p.Min, p.Max = min(p.Min, low), max(p.Max, high)
+		p.sampleCount += r.countSamples()
+		sampled = sampled && r.samples != ""
 	}
 	if !sampled {
-		pooled.Samples = nil
+		p.sampleCount = 0
 	}
-	return pooled, len(values)
+	if p.Runs > 1 {
+		p.Value, p.CILow, p.CIHigh = g.medianRun(p.Runs), 0, 0
+	}
+	return p
+}
+
+// medianRun returns the median value of the group's n runs.
+func (g RowGroup) medianRun(n int) float64 {
+	i, lower := 0, 0.0
+	for r := range g.runs {
+		if i == (n-1)/2 {
+			lower = r.Value
+		}
+		if i == n/2 {
+			return (lower + r.Value) / 2
+		}
+		i++
+	}
+	return lower
+}
+
+// samples is a sequence of figures that can be read many times, and its length.
+type samples struct {
+	all iter.Seq[float64]
+	n   int
+}
+
+func (p Pooled) allSamples() samples {
+	return samples{func(yield func(float64) bool) {
+		for r := range p.group.runs {
+			for x := range r.eachSample {
+				if !yield(x) {
+					return
+				}
+			}
+		}
+	}, p.sampleCount}
 }
 
 // extent returns the least and greatest figure that r records.
-func extent(r bench.Row) (low, high float64) {
+func (r Row) extent() (low, high float64) {
 	if r.Min == 0 || r.Max == 0 {
 		return r.Value, r.Value
 	}
 	return r.Min, r.Max
 }
 
-// Median returns the median of one or more values.
+// Median sorts one or more values, and returns their median.
 func Median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
 // Group sorts items into those of equal key, in the order in which the keys first appear.

@@ -1,14 +1,13 @@
 package results
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -19,127 +18,131 @@ import (
 
 const (
 	newestVersion = 1
-	maxFileSize   = 64 << 20
-	noBytes       = math.MinInt // until a row gives them, since 0 is a size
+	// maxLine bounds the memory that parsing one row takes. A row of 1,000 repeats on 4,096 PEs has under 100 KiB.
+	maxLine = 1 << 20
+	noBytes = math.MinInt // until a row gives them, since 0 is a size
 	// No measurement comes near these, and ratios and logarithms within them are finite.
 	leastFigure, mostFigure = 1e-15, 1e15
 )
 
-var errCutShort = errors.New("the last line is cut short; remove it to use the rows before it")
+var (
+	errCutShort = errors.New("the last line is cut short; remove it to use the rows before it")
+	errLongLine = fmt.Errorf("a row holds at most %d MiB; want one row on each line", maxLine>>20)
+)
 
-// File is the rows of a result file, in order.
-type File struct {
-	Name string
-	Rows []bench.Row
-}
-
-// Load reads files of JSON lines or CSV. The name "-" stands for stdin. A file without rows is an error.
-func Load(names []string, stdin io.Reader) ([]File, error) {
-	files := make([]File, len(names))
-	for i, name := range names {
-		var err error
-		switch {
-		case name != "-":
-			files[i], err = open(name)
-		case slices.Contains(names[:i], name):
-			err = errors.New("standard input (-) can be read only once")
-		default:
-			files[i], err = read("stdin", stdin)
-		}
-		if err != nil {
-			return nil, err
-		}
+// parse passes each row of a file of JSON lines or CSV to take, which must not keep the pointer.
+// It holds one line at a time. A file without rows is an error.
+func parse(name string, r io.Reader, take func(*bench.Row)) error {
+	buffer := bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxLine)
+	head, err := buffer.Peek(maxLine)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s: %w", name, err)
 	}
-	return files, nil
-}
-
-func open(name string) (File, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return File{}, err
+	text, lineEnd := io.Reader(buffer), "\n"
+	if !bytes.Contains(head, []byte("\n")) { // some spreadsheets end lines with CR alone
+		text, lineEnd = crToLF{buffer}, "\r"
 	}
-	f, err := read(name, file)
-	return f, errors.Join(err, file.Close())
-}
-
-func read(name string, r io.Reader) (File, error) {
-	data, err := readAll(r, maxFileSize)
-	if err != nil {
-		return File{}, fmt.Errorf("%s: %w", name, err)
+	first, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte(lineEnd))
+	line, rows := 0, 0
+	counted := func(r *bench.Row) {
+		rows++
+		take(r)
 	}
-	if !bytes.Contains(data, []byte("\n")) { // some spreadsheets end lines with CR alone
-		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	if bytes.HasPrefix(first, []byte("{")) {
+		line, err = parseJSON(text, counted)
+	} else {
+		line, err = parseCSV(text, string(first), counted)
 	}
-	parse := parseCSV
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
-		parse = parseJSON
-	}
-	rows, line, err := parse(data)
 	switch {
 	case err != nil:
-		return File{}, fmt.Errorf("%s:%d: %w", name, line, err)
-	case len(rows) == 0:
-		return File{}, fmt.Errorf("%s: no results in it", name)
+		return fmt.Errorf("%s:%d: %w", name, line, err)
+	case rows == 0:
+		return fmt.Errorf("%s: no results in it", name)
 	}
-	return File{name, rows}, nil
+	return nil
 }
 
-// readAll returns r's text in UTF-8.
-func readAll(r io.Reader, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("a result file holds at most %d MiB", limit>>20)
+type crToLF struct{ text io.Reader }
+
+func (c crToLF) Read(p []byte) (int, error) {
+	n, err := c.text.Read(p)
+	for i, b := range p[:n] {
+		if b == '\r' {
+			p[i] = '\n'
+		}
 	}
-	return data, err
+	return n, err
 }
 
-// parseJSON returns the rows in data, or the first damaged line.
-func parseJSON(data []byte) (rows []bench.Row, line int, err error) {
-	rest := bytes.TrimRight(data, " \t\r\n")
-	for len(rest) > 0 {
-		var text []byte
-		text, rest, _ = bytes.Cut(rest, []byte("\n"))
+// restIsBlank reads on, and reports whether only white space is left.
+func restIsBlank(text *bufio.Reader) bool {
+	for {
+		b, err := text.ReadByte()
+		if err != nil {
+			return errors.Is(err, io.EOF)
+		}
+		if !strings.ContainsRune(" \t\r\n", rune(b)) {
+			return false
+		}
+	}
+}
+
+// parseJSON passes each row of text to take, or returns the first damaged line.
+func parseJSON(text io.Reader, take func(*bench.Row)) (line int, err error) {
+	lines := bufio.NewReaderSize(text, maxLine+len("\r\n"))
+	var row bench.Row
+	for atEnd := false; !atEnd; {
 		line++
+		object, err := lines.ReadSlice('\n')
+		switch atEnd = errors.Is(err, io.EOF); {
+		case errors.Is(err, bufio.ErrBufferFull):
+			return line, errLongLine
+		case err != nil && !atEnd:
+			return line, err
+		}
 		// A file that was appended to another brings its byte order mark.
-		if text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))); len(text) == 0 {
+		if object = bytes.TrimSpace(bytes.TrimPrefix(object, []byte("\ufeff"))); len(object) == 0 {
 			continue
 		}
-		row, err := jsonRow(text)
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			err = errCutShort
-			if len(rest) > 0 {
-				err = errors.New("the line ends inside its JSON object; want a whole object on each line")
-			}
+		switch err := jsonRow(&row, object); {
+		case err == nil:
+			take(&row)
+		case !errors.Is(err, io.ErrUnexpectedEOF):
+			return line, err
+		case restIsBlank(lines):
+			return line, errCutShort
+		default:
+			return line, errors.New("the line ends inside its JSON object; want a whole object on each line")
 		}
-		if err != nil {
-			return nil, line, err
-		}
-		rows = append(rows, row)
 	}
-	return rows, 0, nil
+	return 0, nil
 }
 
-func jsonRow(text []byte) (r bench.Row, err error) {
+func jsonRow(r *bench.Row, text []byte) error {
 	if text[0] != '{' {
-		return r, fmt.Errorf("%.40q is not a JSON object", text)
+		return fmt.Errorf("%.40q is not a JSON object", text)
 	}
-	r.Bytes = noBytes
+	*r = bench.Row{Bytes: noBytes}
+	if json.Unmarshal(text, r) == nil {
+		return check(r)
+	}
+	// A decoder is slower, but tells a line that is cut short from one with more after its object.
 	decoder := json.NewDecoder(bytes.NewReader(text))
-	err = decoder.Decode(&r) // it goes on after a field of the wrong type
+	err := decoder.Decode(r) // it goes on after a field of the wrong type
 	mismatch, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
 	case r.Version > newestVersion:
 	case mistyped:
-		return r, fmt.Errorf("%s is a JSON %.40s, want %s", mismatch.Field, mismatch.Value, describe(mismatch.Type))
+		return fmt.Errorf("%s is a JSON %.40s, want %s", mismatch.Field, mismatch.Value, describe(mismatch.Type))
 	case err != nil:
-		return r, fmt.Errorf("bad JSON: %w", err)
+		return fmt.Errorf("bad JSON: %w", err)
 	case decoder.InputOffset() < int64(len(text)):
-		return r, fmt.Errorf("%.40q follows the JSON object; want one object on each line", text[decoder.InputOffset():])
+		return fmt.Errorf("%.40q follows the JSON object; want one object on each line", text[decoder.InputOffset():])
 	}
-	return r, check(r)
+	return check(r)
 }
 
-func check(r bench.Row) error {
+func check(r *bench.Row) error {
 	switch {
 	case r.Version > newestVersion:
 		return fmt.Errorf("format version %d is from a newer warprail; this one reads version %d", r.Version, newestVersion)
@@ -158,18 +161,20 @@ func check(r bench.Row) error {
 	if r.Value == 0 {
 		return errors.New("value is missing or 0")
 	}
-	type figure struct {
+	for _, f := range [...]struct {
 		name  string
 		value float64
+	}{{"value", r.Value}, {"min", r.Min}, {"max", r.Max}, {"ci_low", r.CILow}, {"ci_high", r.CIHigh}, {"baseline_value", r.BaselineValue}} {
+		if f.value == 0 {
+			continue
+		}
+		if err := checkFigure(f.name, f.value); err != nil {
+			return err
+		}
 	}
-	figures := []figure{{"value", r.Value}, {"min", r.Min}, {"max", r.Max}, {"ci_low", r.CILow}, {"ci_high", r.CIHigh}, {"baseline_value", r.BaselineValue}}
-	figures = slices.DeleteFunc(figures, func(f figure) bool { return f.value == 0 })
 	for _, x := range r.Samples {
-		figures = append(figures, figure{"one of samples", x})
-	}
-	for _, f := range figures {
-		if f.value < leastFigure || f.value > mostFigure {
-			return fmt.Errorf("%s is %g, want a figure from %g to %g", f.name, f.value, leastFigure, mostFigure)
+		if err := checkFigure("one of samples", x); err != nil {
+			return err
 		}
 	}
 	switch {
@@ -177,6 +182,13 @@ func check(r bench.Row) error {
 		return fmt.Errorf("value %g is not between min %g and max %g", r.Value, r.Min, r.Max)
 	case r.CILow > r.CIHigh:
 		return fmt.Errorf("ci_low %g is above ci_high %g", r.CILow, r.CIHigh)
+	}
+	return nil
+}
+
+func checkFigure(name string, x float64) error {
+	if x < leastFigure || x > mostFigure {
+		return fmt.Errorf("%s is %g, want a figure from %g to %g", name, x, leastFigure, mostFigure)
 	}
 	return nil
 }

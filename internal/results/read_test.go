@@ -58,13 +58,27 @@ func asJSON(t rapid.TB, rows ...bench.Row) string {
 	return out.String()
 }
 
+// read returns every row of a file, with all of its fields.
+func read(name string, r io.Reader) (rows []bench.Row, err error) {
+	err = parse(name, r, func(r *bench.Row) { rows = append(rows, *r) })
+	return rows, err
+}
+
+func fileOf(name string, rows []bench.Row) *File {
+	f := &File{Name: name}
+	for _, r := range rows {
+		f.Add(&r)
+	}
+	return f
+}
+
 func mustRead(t rapid.TB, text string) []bench.Row {
 	t.Helper()
-	f, err := read("f", strings.NewReader(text))
+	rows, err := read("f", strings.NewReader(text))
 	if err != nil {
 		t.Fatalf("%v in\n%s", err, text)
 	}
-	return f.Rows
+	return rows
 }
 
 func TestStoredResultsOpenWhole(t *testing.T) {
@@ -72,11 +86,8 @@ func TestStoredResultsOpenWhole(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	files, err := Load([]string{stored}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, rows := range [][]bench.Row{files[0].Rows, mustRead(t, asCSV(t, files[0].Rows...))} {
+	whole := mustRead(t, string(text))
+	for _, rows := range [][]bench.Row{whole, mustRead(t, asCSV(t, whole...))} {
 		if got := asJSON(t, rows...); got != string(text) {
 			t.Errorf("read back as\n%s", got)
 		}
@@ -153,7 +164,7 @@ func TestDamagedFiles(t *testing.T) {
 			t.Errorf("%q gives %v, want %q", text, err, want)
 		}
 	}
-	if _, err := Load([]string{"-", "-"}, strings.NewReader(goodJSON)); err == nil || !strings.Contains(err.Error(), "only once") {
+	if _, err := Load([]string{"-", "-"}, strings.NewReader(goodJSON), nil); err == nil || !strings.Contains(err.Error(), "only once") {
 		t.Errorf("stdin twice gives %v", err)
 	}
 }
@@ -163,7 +174,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestEndlessInputIsRefused(t *testing.T) {
-	if _, err := readAll(endless{}, 1<<20); err == nil || !strings.Contains(err.Error(), "at most 1 MiB") {
+	if err := parseStream("f", endless{}, 1<<20, nil); err == nil || !strings.Contains(err.Error(), "at most 1 MiB") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -227,16 +238,16 @@ func FuzzRead(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		file, err := read("f", bytes.NewReader(data))
+		rows, err := read("f", bytes.NewReader(data))
 		if err != nil {
 			if !strings.HasPrefix(err.Error(), "f:") {
 				t.Fatalf("%v does not name the file", err)
 			}
 			return
 		}
-		once := asCSV(t, file.Rows...)
+		once := asCSV(t, rows...)
 		again := mustRead(t, once)
-		c, err := Compare(file, File{"again", again}, 0)
+		c, err := Compare(fileOf("f", rows), fileOf("again", again), 0)
 		if err != nil || c.count(same) != len(c.pairs) || len(c.only[0])+len(c.only[1]) > 0 {
 			t.Fatalf("differs from its CSV: %v\n%s", err, once)
 		}

@@ -1,83 +1,147 @@
 package results
 
 import (
+	"bufio"
+	"bytes"
 	"fmt"
 	"io"
+	"iter"
 	"math"
-	"regexp"
-	"slices"
 	"strings"
-	"text/tabwriter"
+	"unicode/utf8"
 
-	"github.com/warprail/warprail/internal/bench"
 	"github.com/warprail/warprail/internal/settings"
 )
 
-var padding = regexp.MustCompile(` +\n`) // after the last column of a table
-
 // Write prints the rows that changed, or all pairs; the rows that only one file has; and a summary.
 func (c *Comparison) Write(w io.Writer, all bool) error {
-	var text strings.Builder
-	fmt.Fprintf(&text, "A: %s\nB: %s\n", c.names[0], c.names[1])
+	out := printer{bufio.NewWriter(w)}
+	out.printf("A: %s\nB: %s\n", c.names[0], c.names[1])
 	for _, note := range c.notes {
-		fmt.Fprintf(&text, "note: %s\n", note)
+		out.printf("note: %s\n", note)
 	}
-	shown := slices.DeleteFunc(slices.Clone(c.pairs), func(p pair) bool { return !all && p.verdict == same })
-	for _, pairs := range Group(shown, func(p pair) string { return p.a.Bench }) {
-		if err := writePairs(&text, pairs); err != nil {
-			return err
+	for rest := c.pairs; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].section == rest[0].section {
+			n++
 		}
-	}
-	for i, rows := range c.only {
-		if len(rows) > 0 {
-			fmt.Fprintf(&text, "\nonly in %s:\n", c.names[i])
-		}
-		for _, like := range Group(rows, func(r bench.Row) string { return Words(Traits(r)) }) {
-			fmt.Fprintf(&text, "  %s", describeRow(like[0]))
-			for _, r := range like[1:] {
-				fmt.Fprintf(&text, ", %s", size(r))
+		section := rest[:n]
+		c.writePairs(out, func(yield func(pair) bool) {
+			for _, p := range section {
+				if (all || p.verdict != same) && !yield(p) {
+					return
+				}
 			}
-			text.WriteString("\n")
-		}
+		})
+		rest = rest[n:]
 	}
-	fmt.Fprintf(&text, "\n%s in both: %d worse, %d better, ", count(len(c.pairs), "row"), c.count(worse), c.count(better))
+	for side := range c.only {
+		c.writeOnly(out, side)
+	}
+	out.printf("\n%s in both: %d worse, %d better, ", count(len(c.pairs), "row"), c.count(worse), c.count(better))
 	if n := c.count(changed); n > 0 {
-		fmt.Fprintf(&text, "%d changed in an unknown unit, ", n)
+		out.printf("%d changed in an unknown unit, ", n)
 	}
-	fmt.Fprintf(&text, "%d within noise or %g%%\n", c.count(same), c.threshold)
-	for _, pairs := range Group(c.pairs, func(p pair) rule { return p.rule }) {
-		fmt.Fprintf(&text, "by %s (%s): %s\n", pairs[0].rule.name, count(len(pairs), "row"), pairs[0].rule.meaning)
+	out.printf("%d within noise or %g%%\n", c.count(same), c.threshold)
+	var judged [len(rules)]int
+	for _, p := range c.pairs {
+		judged[p.rule]++
 	}
-	_, err := io.WriteString(w, padding.ReplaceAllString(text.String(), "\n"))
-	return err
-}
-
-// writePairs prints a table under what its rows have in common.
-func writePairs(w io.Writer, pairs []pair) error {
-	lists := make([][]Trait, len(pairs))
-	for i, p := range pairs {
-		lists[i] = Traits(p.a)
-	}
-	common, own := Split(lists)
-	lines := []string{"", Words(common), "  size\tA\tB\tunit\tchange\tverdict\tby\t"}
-	for i, p := range pairs {
-		by := p.rule.name
-		if p.rule == bySamples {
-			by += fmt.Sprintf(", p=%.3f", max(p.p, 0.001))
+	for i, r := range rules {
+		if judged[i] > 0 {
+			out.printf("by %s (%s): %s\n", r.name, count(judged[i], "row"), r.meaning)
 		}
-		lines = append(lines, fmt.Sprintf("  %s\t%s\t%s\t%s\t%+.1f%%\t%s\t%s\t%s",
-			size(p.a), figure(p.a.Value), figure(p.b.Value), Printable(p.a.Unit), p.percent(), p.verdict, by, Words(own[i])))
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, strings.Join(lines, "\n")+"\n"); err != nil {
-		return err
-	}
-	return table.Flush()
+	return out.Flush()
 }
 
-func describeRow(r bench.Row) string { return Words(Traits(r)) + ": " + size(r) }
+// printer keeps the first error for Flush.
+type printer struct{ *bufio.Writer }
 
-func size(r bench.Row) string { return settings.FormatSize(uint64(r.Bytes)) }
+func (p printer) printf(format string, args ...any) { _, _ = fmt.Fprintf(p, format, args...) }
+
+// writeOnly lists the rows that only one file has, with a line for all sizes of a measurement.
+func (c *Comparison) writeOnly(out printer, side int) {
+	if len(c.only[side]) == 0 {
+		return
+	}
+	out.printf("\nonly in %s:", c.names[side])
+	for _, entry := range c.only[side] {
+		if r := c.files[side].Row(entry.row); entry.row == entry.section {
+			out.printf("\n  %s", describeRow(r))
+		} else {
+			out.printf(", %s", size(r))
+		}
+	}
+	out.printf("\n")
+}
+
+// tableLine is the cells of a table that are aligned.
+type tableLine [7]string
+
+var tableHeader = tableLine{"size", "A", "B", "unit", "change", "verdict", "by"}
+
+func (c *Comparison) tableLine(p pair) (line tableLine, traits []Trait) {
+	a, b := c.pool(p)
+	by := p.rule.String()
+	if p.rule == bySamples {
+		by += fmt.Sprintf(", p=%.3f", max(p.p, 0.001))
+	}
+	change := fmt.Sprintf("%+.1f%%", percentChange(a, b))
+	return tableLine{size(a.Row), figure(a.Value), figure(b.Value), Printable(a.Unit), change, p.verdict.String(), by}, a.Traits()
+}
+
+// writePairs prints a table under what its rows have in common. It goes through the pairs twice,
+// first for the widths, because text/tabwriter would hold the whole table in memory.
+func (c *Comparison) writePairs(out printer, pairs iter.Seq[pair]) {
+	var widths [len(tableHeader)]int
+	widen := func(line tableLine) {
+		for i, cell := range line {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	var common []Trait
+	varies := make([]bool, len(traits))
+	for p := range pairs {
+		line, own := c.tableLine(p)
+		if widen(line); common == nil {
+			common = own
+		}
+		for i := range own {
+			varies[i] = varies[i] || own[i] != common[i]
+		}
+	}
+	if common == nil {
+		return
+	}
+	widen(tableHeader)
+	words := func(list []Trait, varying bool) string {
+		for i := range list {
+			if varies[i] != varying {
+				list[i].Words = ""
+			}
+		}
+		return Words(list)
+	}
+	var text []byte
+	printLine := func(line tableLine, last string) {
+		text = append(text[:0], "  "...)
+		for i, cell := range line {
+			text = append(append(text, cell...), strings.Repeat(" ", widths[i]+2-utf8.RuneCountInString(cell))...)
+		}
+		out.printf("%s\n", bytes.TrimRight(append(text, last...), " "))
+	}
+	out.printf("\n%s\n", words(common, false))
+	printLine(tableHeader, "")
+	for p := range pairs {
+		line, own := c.tableLine(p)
+		printLine(line, words(own, true))
+	}
+}
+
+func describeRow(r Row) string { return Words(r.Traits()) + ": " + size(r) }
+
+func size(r Row) string { return settings.FormatSize(uint64(r.Bytes)) }
 
 // figure writes a positive x to three or more significant digits, without an exponent.
 func figure(x float64) string {

@@ -1,15 +1,12 @@
 package results
 
 import (
-	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/warprail/warprail/internal/bench"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 // traits are the fields that say what was measured, apart from the size and the unit.
@@ -25,27 +22,47 @@ var traits = []struct{ field, format string }{
 type Trait struct{ Field, Words string }
 
 // Traits says what r measured, apart from its size and unit. All rows give the same fields, in the same order.
-func Traits(r bench.Row) []Trait {
+func (r Row) Traits() []Trait {
 	all := make([]Trait, len(traits))
 	for i, t := range traits {
 		all[i].Field = t.field
-		switch text := field(r, t.field); {
-		case text == "1" && strings.HasSuffix(t.format, "s"):
-			all[i].Words = fmt.Sprintf(strings.TrimSuffix(t.format, "s"), text)
-		case text != "" && text != "0" && text != "none":
-			all[i].Words = fmt.Sprintf(t.format, text)
+	}
+	for i, text := range fields(r.TraitKey) {
+		before, after, _ := strings.Cut(traits[i].format, "%s")
+		if text == "1" {
+			after = strings.TrimSuffix(after, "s")
 		}
+		all[i].Words = before + text + after
 	}
 	return all
 }
 
-func field(r bench.Row, name string) string {
-	text, _ := columnNamed[name].text(&r) // only a figure can fail to encode
-	return text
+// Trait returns the text of one of the fields that say what was measured. It is empty if r lacks it.
+func (r Row) Trait(field string) string {
+	for i, text := range fields(r.TraitKey) {
+		if traits[i].field == field {
+			return text
+		}
+	}
+	return ""
 }
 
-// key is equal for rows that measure the same thing.
-func key(r bench.Row) string { return fmt.Sprintf("%q %d %q", Traits(r), r.Bytes, r.Unit) }
+var traitColumns = func() (all []*column) {
+	for _, t := range traits {
+		all = append(all, columnNamed[t.field])
+	}
+	return all
+}()
+
+// appendTraits appends the traits that r has, each as a field whose tag is its index in traits.
+func appendTraits(b []byte, r *bench.Row) []byte {
+	for i, c := range traitColumns {
+		if text, _ := c.text(r); text != "0" && text != "none" { // only a figure can fail to encode
+			b = appendField(b, byte(i), text)
+		}
+	}
+	return b
+}
 
 // Words joins what the traits say, for printing.
 func Words(traits []Trait) string {
@@ -86,17 +103,17 @@ func Printable(text string) string {
 	}, text)
 }
 
-// Hardware names the CPU and GPU that r was measured on, as far as it records them.
-func Hardware(r bench.Row) string {
+// hardwareOf names the CPU and GPU that r was measured on, as far as it records them.
+func hardwareOf(r *bench.Row) string {
 	parts := []string{r.GPU}
 	if r.Host != nil {
 		parts = []string{r.Host.CPU, r.GPU}
 	}
-	return Printable(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ", "))
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ", ")
 }
 
-// Settings lists the variables that were set for r, as NAME=value.
-func Settings(r bench.Row) string {
+// settingsOf lists the variables that were set for r, as NAME=value.
+func settingsOf(r *bench.Row) string {
 	if r.Host == nil {
 		return ""
 	}
@@ -104,47 +121,5 @@ func Settings(r bench.Row) string {
 	for _, name := range slices.Sorted(maps.Keys(r.Host.Settings)) {
 		pairs = append(pairs, name+"="+r.Host.Settings[name])
 	}
-	return Printable(strings.Join(pairs, " "))
-}
-
-// Filter chooses rows. It maps a field's name to a list such as "put,get", of which a row must have one.
-type Filter map[string]string
-
-// Apply returns the files with only the chosen rows. It is an error if none has any.
-func (f Filter) Apply(files []File) ([]File, error) {
-	files = slices.Clone(files)
-	for _, c := range columns {
-		list, ok := f[c.name]
-		if !ok {
-			continue
-		}
-		wanted := strings.FieldsFunc(strings.ToLower(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-		valueOf := func(r bench.Row) string { return field(r, c.name) }
-		if c.name == "bytes" {
-			valueOf = func(r bench.Row) string { return settings.FormatSize(uint64(r.Bytes)) }
-			wanted = nil
-			for text := range strings.SplitSeq(list, ",") {
-				size, err := settings.ParseSize(text)
-				if err != nil {
-					return nil, err
-				}
-				wanted = append(wanted, strings.ToLower(settings.FormatSize(size)))
-			}
-		}
-		found, left := map[string]bool{}, 0
-		for i := range files {
-			files[i].Rows = slices.DeleteFunc(slices.Clone(files[i].Rows), func(r bench.Row) bool {
-				value := valueOf(r)
-				found[value] = true
-				return !slices.Contains(wanted, strings.ToLower(value))
-			})
-			left += len(files[i].Rows)
-		}
-		if left == 0 {
-			delete(found, "")
-			have := Printable(strings.Join(slices.Sorted(maps.Keys(found)), ", "))
-			return nil, fmt.Errorf("no row has %s %q; the rows to choose from have %s", c.name, list, cmp.Or(have, "none"))
-		}
-	}
-	return files, nil
+	return strings.Join(pairs, " ")
 }

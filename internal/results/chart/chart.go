@@ -27,7 +27,7 @@ type Options struct {
 }
 
 // Draw returns a picture of the files' rows.
-func Draw(files []results.File, o Options) ([]byte, error) {
+func Draw(files []*results.File, o Options) ([]byte, error) {
 	scale := cmp.Or(strings.ToLower(strings.TrimSpace(o.Scale)), "auto")
 	if !slices.Contains([]string{"auto", "linear", "log"}, scale) {
 		return nil, fmt.Errorf("unknown scale %q: use linear, log or auto", o.Scale)
@@ -77,7 +77,7 @@ func caption(panels []panel) string {
 		for _, s := range p.series {
 			bars = bars || slices.ContainsFunc(s.points, func(pt point) bool { return pt.low > 0 })
 			dashed = dashed || len(s.baselines) > 0
-			if h := results.Hardware(s.row); h != "" && !slices.Contains(hardware, h) {
+			if h := clip(s.row.Hardware); h != "" && !slices.Contains(hardware, h) {
 				hardware = append(hardware, h)
 			}
 		}

@@ -25,12 +25,16 @@ func sweep(transport string, sizes ...int) (rows []bench.Row) {
 	return rows
 }
 
-func file(name string, rows ...[]bench.Row) results.File {
-	return results.File{Name: name, Rows: slices.Concat(rows...)}
+func file(name string, rows ...[]bench.Row) *results.File {
+	f := &results.File{Name: name}
+	for _, r := range slices.Concat(rows...) {
+		f.Add(&r)
+	}
+	return f
 }
 
 // drawn returns an SVG, which must be well formed, and its texts.
-func drawn(t *testing.T, o Options, files ...results.File) (svg string, texts []string) {
+func drawn(t *testing.T, o Options, files ...*results.File) (svg string, texts []string) {
 	t.Helper()
 	picture, err := Draw(files, o)
 	if err != nil {
@@ -60,7 +64,7 @@ func drawn(t *testing.T, o Options, files ...results.File) (svg string, texts []
 }
 
 func TestStoredResults(t *testing.T) {
-	files, err := results.Load([]string{"../testdata/first-fields.jsonl"}, nil)
+	files, err := results.Load([]string{"../testdata/first-fields.jsonl"}, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -82,7 +86,7 @@ func TestStoredResults(t *testing.T) {
 func TestLegendGivesOnlyWhatDiffers(t *testing.T) {
 	ipc, tcp, more, tuned := sweep("ipc", 8), sweep("fabric:tcp", 8), sweep("fabric:tcp", 8), sweep("ipc", 8)
 	more[0].PEs, tuned[0].Host = 4, &bench.Host{Settings: map[string]string{"WARPRAIL_SPIN": "1"}}
-	for want, files := range map[string][]results.File{
+	for want, files := range map[string][]*results.File{
 		"put, bandwidth, ipc, by ipc, 2 PEs: warprail":                 {file("a", ipc, ipc)},
 		"put, bandwidth, 2 PEs: ipc|fabric:tcp":                        {file("a", ipc), file("b", tcp)},
 		"put, bandwidth: ipc, 2 PEs|fabric:tcp, 4 PEs":                 {file("a", ipc, more)},
@@ -106,7 +110,11 @@ func TestLegendGivesOnlyWhatDiffers(t *testing.T) {
 func TestOneCurveBesideTwoBaselines(t *testing.T) {
 	rows := sweep("ipc", 7, 1, 7, 1)
 	rows[2].Baseline, rows[2].BaselineValue, rows[3].Baseline, rows[3].BaselineValue = "a kernel", 30, "a kernel", 10
-	s := newSeries("a", rows)
+	all, err := allSeries([]*results.File{file("a", rows)})
+	if err != nil || len(all) != 1 {
+		t.Fatal(all, err)
+	}
+	s := all[0]
 	if want := []point{{1, 2, 1.5, 2.5}, {7, 4, 3.5, 4.5}}; !slices.Equal(s.points, want) {
 		t.Errorf("points are %v", s.points)
 	}
@@ -162,20 +170,24 @@ func TestExtremesHaveAnAxis(t *testing.T) {
 }
 
 func TestCrowds(t *testing.T) {
-	crowd := func(n int, edit func(*bench.Row, int)) []results.File {
+	crowd := func(n int, edit func(*bench.Row, int)) []*results.File {
 		rows := sweep("ipc", slices.Repeat([]int{8}, n)...)
 		for i := range rows {
 			edit(&rows[i], i)
 		}
-		return []results.File{file("a", rows)}
+		return []*results.File{file("a", rows)}
 	}
 	if panels, err := arrange(crowd(12, func(r *bench.Row, i int) { r.Bench, r.PEs = fmt.Sprint(i%3), i })); err != nil || len(panels) != 3 {
 		t.Errorf("12 series of 3 benchmarks give %d panels, %v", len(panels), err)
 	}
-	for want, files := range map[string][]results.File{
+	for want, files := range map[string][]*results.File{
 		"nothing to plot": {file("a")},
 		"33 series":       crowd(33, func(r *bench.Row, i int) { r.PEs = i }),
 		"41 panels":       crowd(41, func(r *bench.Row, i int) { r.Test = fmt.Sprint(i) }),
+		"1280 series":     crowd(1281, func(r *bench.Row, i int) { r.PEs = i }),
+		"32 baselines":    crowd(33, func(r *bench.Row, i int) { r.Baseline = fmt.Sprint(i) }),
+		"1000 names":      crowd(1001, func(r *bench.Row, i int) { r.Baseline, r.Value = fmt.Sprint("a ", i), float64(i+1) }),
+		"100000 points":   crowd(51_000, func(r *bench.Row, i int) { r.PEs, r.Bytes = i/1000, 1+i%1000 }),
 		"1000 sizes":      crowd(1001, func(r *bench.Row, i int) { r.Bytes += i }),
 	} {
 		if _, err := Draw(files, Options{}); err == nil || !strings.Contains(err.Error(), want) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"unicode/utf8"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -125,9 +126,12 @@ func write(c draw.Canvas, corner vg.Point, lines []string, size vg.Length) {
 	}
 }
 
+// clip cuts off a text well beyond what maxLines can show of it.
+func clip(words string) string { return words[:min(len(words), maxLines*textWidth*utf8.UTFMax)] }
+
 // wrap breaks words into lines that fit width, at spaces where it can. It cuts what maxLines cannot hold.
 func wrap(words string, size, width vg.Length) (lines []string) {
-	rest := []rune(strings.TrimSpace(results.Printable(words)))
+	rest := []rune(strings.TrimSpace(results.Printable(clip(words))))
 	for len(rest) > 0 {
 		fit := max(1, sort.Search(min(len(rest), int(width)), func(n int) bool { return style(size).Width(string(rest[:n+1])) > width }))
 		line := string(rest[:fit])

@@ -5,17 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/warprail/warprail/internal/bench"
 	"github.com/warprail/warprail/internal/results"
 )
 
 const (
-	maxSeries = 32 // in a panel
-	maxPanels = 40
-	maxSizes  = 1000 // in a series
+	maxSeries    = 32 // in a panel
+	maxPanels    = 40
+	maxSizes     = 1000    // in a series
+	maxBaselines = 32      // of a series
+	maxPoints    = 100_000 // in a picture, with those of baselines
 )
+
+const advice = "choose fewer rows, as with --bench, --test or --transport"
 
 // point is a figure at one size. Low and high are 0 if it has no interval.
 type point struct {
@@ -33,7 +35,7 @@ type series struct {
 	curve
 	baselines []curve
 	file      string
-	row       bench.Row // the first
+	row       results.Row // the first
 }
 
 // panel is one pair of axes.
@@ -43,21 +45,14 @@ type panel struct {
 }
 
 // arrange gives each unit a panel. One with more series than colours is split by benchmark, and then by test.
-func arrange(files []results.File) ([]panel, error) {
-	var all []series
-	for _, f := range files {
-		for _, rows := range results.Group(f.Rows, func(r bench.Row) string {
-			return fmt.Sprintf("%q %q %t %q %q", results.Traits(r), r.Unit, r.Bytes == 0, results.Settings(r), results.Hardware(r))
-		}) {
-			all = append(all, newSeries(f.Name, rows))
-			if len(all[len(all)-1].points) > maxSizes {
-				return nil, fmt.Errorf("%s has more than %d sizes in a series", f.Name, maxSizes)
-			}
-		}
+func arrange(files []*results.File) ([]panel, error) {
+	all, err := allSeries(files)
+	if err != nil {
+		return nil, err
 	}
 	// A logarithmic axis has no place for the 0 bytes of a barrier.
 	groups := results.Group(all, func(s series) string { return fmt.Sprint(s.row.Bytes == 0, s.row.Unit) })
-	for _, by := range []func(series) string{func(s series) string { return s.row.Bench }, func(s series) string { return s.row.Test }} {
+	for _, by := range []func(series) string{func(s series) string { return s.row.Trait("bench") }, func(s series) string { return s.row.Trait("test") }} {
 		var finer [][]series
 		for _, g := range groups {
 			if len(g) > len(palette) {
@@ -68,7 +63,6 @@ func arrange(files []results.File) ([]panel, error) {
 		}
 		groups = finer
 	}
-	const advice = "choose fewer rows, as with --bench, --test or --transport"
 	switch {
 	case len(groups) == 0:
 		return nil, errors.New("nothing to plot")
@@ -85,72 +79,92 @@ func arrange(files []results.File) ([]panel, error) {
 	return panels, nil
 }
 
-func newSeries(file string, rows []bench.Row) series {
-	s := series{file: file, row: rows[0]}
-	for _, like := range bySize(rows) {
-		r, _ := results.Pool(like)
-		s.points = append(s.points, point{r.Bytes, r.Value, r.CILow, r.CIHigh})
-	}
-	// A baseline's name may change with the size, as in "raw fi_write, window 16", but not its first
-	// word. A run that gives its figure again does so for another baseline.
-	type figure struct {
-		word  string
-		bytes int
-		value float64
-	}
-	seen := map[figure][]string{}
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r bench.Row) bool { return r.BaselineValue == 0 })
-	for _, family := range results.Group(rows, func(r bench.Row) string {
-		word, _, _ := strings.Cut(r.Baseline, " ")
-		f := figure{word, r.Bytes, r.Value}
-		if !slices.Contains(seen[f], r.Baseline) {
-			seen[f] = append(seen[f], r.Baseline)
+// allSeries stops as soon as there are more series or points than a picture holds.
+func allSeries(files []*results.File) (all []series, err error) {
+	points := 0
+	for _, f := range files {
+		members, err := splitSeries(f, maxPanels*maxSeries-len(all))
+		if err != nil {
+			return nil, err
 		}
-		return fmt.Sprint(slices.Index(seen[f], r.Baseline), " ", word)
-	}) {
-		c := curve{label: baselineName(family)}
-		for _, like := range bySize(family) {
-			values := make([]float64, len(like))
-			for i, r := range like {
-				values[i] = r.BaselineValue
+		for _, positions := range members {
+			s, err := newSeries(f, positions)
+			if err != nil {
+				return nil, err
 			}
-			c.points = append(c.points, point{bytes: like[0].Bytes, value: results.Median(values)})
+			points += len(s.points)
+			for _, c := range s.baselines {
+				points += len(c.points)
+			}
+			if points > maxPoints {
+				return nil, fmt.Errorf("more than %d points, which is what a picture holds: %s", maxPoints, advice)
+			}
+			all = append(all, s)
 		}
-		s.baselines = append(s.baselines, c)
 	}
-	return s
+	return all, nil
 }
 
-func bySize(rows []bench.Row) [][]bench.Row {
-	groups := results.Group(rows, func(r bench.Row) int { return r.Bytes })
-	slices.SortFunc(groups, func(a, b []bench.Row) int { return cmp.Compare(a[0].Bytes, b[0].Bytes) })
-	return groups
+// splitSeries returns the rows of each of f's series, of which there may be up to room.
+func splitSeries(f *results.File, room int) (members [][]results.Position, err error) {
+	type identity struct {
+		traits, unit, settings, hardware string
+		sizeless                         bool
+	}
+	identify := func(r results.Row) identity {
+		return identity{r.TraitKey, r.Unit, r.Settings, r.Hardware, r.Bytes == 0}
+	}
+	// The rows are counted first, since a growing slice is in memory twice.
+	numbers := map[identity]int{}
+	var counts []int
+	for r := range f.Rows {
+		i, known := numbers[identify(r)]
+		if !known {
+			if i = len(counts); i == room {
+				return nil, fmt.Errorf("more than %d series, where a picture holds %d panels of %d: %s", maxPanels*maxSeries, maxPanels, maxSeries, advice)
+			}
+			numbers[identify(r)], counts = i, append(counts, 0)
+		}
+		counts[i]++
+	}
+	for _, n := range counts {
+		members = append(members, make([]results.Position, 0, n))
+	}
+	for r := range f.Rows {
+		i := numbers[identify(r)]
+		members[i] = append(members[i], r.Position)
+	}
+	return members, nil
 }
 
-// baselineName lists the rows' baselines, with the words that they all start with given once.
-func baselineName(rows []bench.Row) string {
-	var names []string
-	for _, like := range results.Group(rows, func(r bench.Row) string { return r.Baseline }) {
-		names = append(names, cmp.Or(like[0].Baseline, "baseline"))
-	}
-	prefix := ""
-	for word := range strings.SplitAfterSeq(names[0], " ") {
-		if !strings.HasSuffix(word, " ") || slices.ContainsFunc(names, func(n string) bool { return !strings.HasPrefix(n, prefix+word) }) {
-			break
+// newSeries reorders positions, which are those of a series' rows in the order of the file.
+func newSeries(f *results.File, positions []results.Position) (series, error) {
+	s := series{file: f.Name, row: f.Row(positions[0])}
+	var baselines baselineSet
+	for g := range f.Groups(positions) {
+		if len(s.points) == maxSizes {
+			return s, fmt.Errorf("%s has more than %d sizes in a series", f.Name, maxSizes)
 		}
-		prefix += word
+		r := g.Pool()
+		s.points = append(s.points, point{r.Bytes, r.Value, r.CILow, r.CIHigh})
+		if err := baselines.add(g); err != nil {
+			return s, fmt.Errorf("%s has %w", f.Name, err)
+		}
 	}
-	for i := range names {
-		names[i] = names[i][len(prefix):]
-	}
-	return prefix + strings.Join(names, " / ")
+	sortBySize(s.points)
+	s.baselines = baselines.curves()
+	return s, nil
+}
+
+func sortBySize(points []point) {
+	slices.SortFunc(points, func(a, b point) int { return cmp.Compare(a.bytes, b.bytes) })
 }
 
 // label names each series by what sets it apart, and returns what they all share.
 func label(all []series) (title string) {
 	lists := make([][]results.Trait, len(all))
 	for i, s := range all {
-		lists[i] = results.Traits(s.row)
+		lists[i] = s.row.Traits()
 	}
 	common, own := results.Split(lists)
 	distinct := func() int { return len(results.Group(own, results.Words)) }
@@ -159,10 +173,10 @@ func label(all []series) (title string) {
 		own[i] = slices.DeleteFunc(own[i], func(t results.Trait) bool { return t.Field == "path" })
 	}
 	for _, extra := range []func(series) string{
-		func(s series) string { return s.row.Path },
+		func(s series) string { return s.row.Trait("path") },
 		func(s series) string { return s.file },
-		func(s series) string { return results.Settings(s.row) },
-		func(s series) string { return results.Hardware(s.row) },
+		func(s series) string { return s.row.Settings },
+		func(s series) string { return s.row.Hardware },
 	} {
 		before, without := distinct(), slices.Clone(own)
 		for i, s := range all {
