@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -11,10 +12,17 @@
 
 bool (*wr_only_on_gpu)(uint64_t address);
 
-// From here up to the program break, all is malloc's.
-static uintptr_t first_break;
+uintptr_t wr_break_base, wr_break_size;
 
-__attribute__((constructor)) static void note_break(void) { first_break = (uintptr_t)sbrk(0); }
+__attribute__((constructor)) static void find_executable(void) {
+  wr_break_base = getauxval(AT_PHDR);
+}
+
+// The break is far away if the loader was run by hand, and other mappings then lie in between.
+static void note_break(void) {
+  const uintptr_t size = (uintptr_t)sbrk(0) - wr_break_base;
+  if (size < 1ull << 32) __atomic_store_n(&wr_break_size, size, __ATOMIC_RELAXED);
+}
 
 // Numbers the time in slices of about 15 us.
 static uint64_t time_slice(void) {
@@ -34,11 +42,11 @@ bool wr_other_on_host(uintptr_t address) {
   enum { kEntries = 256, kBlockNumberBits = 47 - WR_GPU_BLOCK_BITS };
   static uint64_t on_host[kEntries];
   if (wr_holds(wr.device, address, 0)) return false;
-  if (address >= first_break && address < (uintptr_t)sbrk(0)) return true;
   const uint64_t block = address >> WR_GPU_BLOCK_BITS;
   const uint64_t key = block ^ time_slice() << kBlockNumberBits;
   if (WR_LOAD(&on_host[block % kEntries]) == key) return true;
   if (wr_only_on_gpu(address)) return false;
+  note_break();
   __atomic_store_n(&on_host[block % kEntries], key, __ATOMIC_RELAXED);
   return true;
 }
@@ -57,19 +65,28 @@ int warprail_check_host(const char* call, uintptr_t address, const char* name) {
   return 0;
 }
 
-bool wr_check_result(const char* call, void* result, size_t size) {
-  if (result == NULL) return warprail_check_host(call, (uintptr_t)result, "fetch");
-  return wr_on_host(result) || WR_GO(call, goCheckBuffer((uintptr_t)result, 1, size)) == 0;
-}
-
-void wr_store_result(const char* call, void* result, uint64_t bits, size_t size) {
-  if (!wr_on_host(result)) {
-    const uint64_t copy = bits;
-    (void)WR_GO(call, goWrite((uintptr_t)result, (uintptr_t)&copy, size));
-  } else if (size == 8) {
+static void store_on_host(void* result, uint64_t bits, size_t size) {
+  if (size == 8) {
     memcpy(result, &bits, 8);
   } else {
     memcpy(result, &bits, 4);
+  }
+}
+
+void wr_store_result(const char* call, void* result, uint64_t bits, size_t size) {
+  if (wr_on_host(result)) return store_on_host(result, bits, size);
+  (void)WR_GO(call, goWrite((uintptr_t)result, (uintptr_t)&bits, size));
+}
+
+void wr_fetch_into(const char* call, void* result, const void* word, int kind, uint64_t operand,
+                   uint64_t comparand, int pe) {
+  const size_t size = kind & WARPRAIL_ATOMIC_WIDE ? 8 : 4;
+  if (result == NULL) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "fetch is NULL");
+  } else if (WR_MOSTLY(wr_on_host(result))) {
+    store_on_host(result, warprail_fetch(call, word, kind, operand, comparand, pe), size);
+  } else if (WR_GO(call, goCheckBuffer((uintptr_t)result, 1, size)) == 0) {
+    wr_store_result(call, result, warprail_fetch(call, word, kind, operand, comparand, pe), size);
   }
 }
 

@@ -16,14 +16,19 @@ enum { WR_GPU_BLOCK_BITS = 21 };
 // joined, and without a driver.
 extern bool (*wr_only_on_gpu)(uint64_t address);
 
-// wr_on_host for an address that is neither symmetric nor near the stack.
+// From the executable's start up to the program break as last seen: the globals, and malloc's main
+// arena. The size is 0 until then.
+extern uintptr_t wr_break_base, wr_break_size;
+
+// wr_on_host for an address that none of its quick tests has placed.
 bool wr_other_on_host(uintptr_t address);
 
 // Whether a pointer is anything but GPU memory that the CPU cannot use. Managed memory it can.
 static inline bool wr_on_host(const void* pointer) {
   const uintptr_t at = (uintptr_t)pointer, stack = (uintptr_t)__builtin_frame_address(0);
   return wr_only_on_gpu == NULL || (at ^ stack) >> WR_GPU_BLOCK_BITS == 0 ||
-         wr_host_offset(pointer, 0) != WR_NOWHERE || wr_other_on_host(at);
+         wr_host_offset(pointer, 0) != WR_NOWHERE || at - wr_break_base < WR_LOAD(&wr_break_size) ||
+         wr_other_on_host(at);
 }
 
 // Whether the CPU can use a condition's values, mask and indices.
@@ -36,11 +41,11 @@ static inline bool wr_arrays_on_host(const warprail_condition* c) {
 size_t wr_look_through_host(const char* call, const warprail_condition* condition,
                             size_t (*look)(const char*, const warprail_condition*));
 
-// Whether a fetched value of that size can go to `result`, in any memory. If not, it fails the
-// call.
-bool wr_check_result(const char* call, void* result, size_t size);
-// Stores there the low end of a word.
+// Stores the low 4 or 8 bytes of a word at `result`, in any memory.
 void wr_store_result(const char* call, void* result, uint64_t bits, size_t size);
+// warprail_fetch, with its result stored so. If that cannot be done, it applies no atomic.
+void wr_fetch_into(const char* call, void* result, const void* word, int kind, uint64_t operand,
+                   uint64_t comparand, int pe);
 
 #pragma GCC visibility pop
 

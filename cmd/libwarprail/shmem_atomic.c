@@ -6,6 +6,8 @@
 #define KIND(T, NAME) (WARPRAIL_ATOMIC_##NAME | (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0))
 #define OLD(T, NAME, OPERAND, COMPARAND) \
   VALUE(T, warprail_fetch(__func__, word, KIND(T, NAME), OPERAND, COMPARAND, pe))
+#define OLD_INTO(T, NAME, OPERAND, COMPARAND) \
+  wr_fetch_into(__func__, fetch, word, KIND(T, NAME), OPERAND, COMPARAND, pe)
 #define STORE(T, WORD) (fetch != NULL ? wr_store_result(__func__, fetch, WORD, sizeof(T)) : (void)0)
 
 // FAILED is the result if the context or its PE is bad.
@@ -13,7 +15,7 @@
   ON_PE(N, T, OP, FAILED, PARAMETERS, return OLD(T, __VA_ARGS__)) \
   ON_PE(N, void, OP##_nbi, STORE(T, BITS(T, FAILED)), \
         (T* fetch, WARPRAIL_C_LIST PARAMETERS), \
-        if (wr_check_result(__func__, fetch, sizeof(T))) STORE(T, BITS(T, OLD(T, __VA_ARGS__))))
+        OLD_INTO(T, __VA_ARGS__))
 #define UPDATE(N, T, OP, FETCHING_OP, NAME, PARAMETERS, OPERAND) \
   ON_PE(N, void, OP, , PARAMETERS, warprail_update(__func__, word, KIND(T, NAME), OPERAND, pe)) \
   FETCHING(N, T, FETCHING_OP, 0, PARAMETERS, NAME, OPERAND, 0)
