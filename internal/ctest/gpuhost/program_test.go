@@ -15,8 +15,9 @@ func TestProgramOnTheMockDriver(t *testing.T) {
 }
 
 func TestProgramOnAGPU(t *testing.T) {
+	program := ctest.CompileCUDA(t, "-x", "cu", "testdata/main.cc", "-ldl")
 	ctest.NeedGPU(t)
-	testCases(t, ctest.CompileCUDA(t, "-x", "cu", "testdata/main.cc", "-ldl"))
+	testCases(t, program)
 }
 
 func testCases(t *testing.T, program string, driver ...string) {

@@ -34,6 +34,27 @@ inline void behind_a_waiting_kernel(long* word) {
   }
   shmem_barrier_all();
 }
+
+// A barrier waits for the memset alone, and not for a later kernel that needs the barrier to end.
+inline void ahead_of_a_waiting_kernel(long* word) {
+  uint64_t* const flag = (uint64_t*)shmemx_malloc_device(8);
+  app::late_memset(word, 0, sizeof *word);
+  await<<<1, 1>>>(flag);
+  shmem_barrier_all();
+  nvshmemx_signal_op(flag, 1, NVSHMEM_SIGNAL_SET, 1 - shmem_my_pe());
+  app::synchronize();
+  shmem_barrier_all();
+}
+
+// In CUDA's default mode, many driver calls would spoil the capture.
+inline void beside_a_capture(long* word, cudaStream_t stream) {
+  cudaGraph_t graph;
+  app::late_memset(word, 0, sizeof *word);
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == 0);
+  nvshmemx_barrier_all_on_stream(stream);
+  shmem_barrier_all();
+  CHECK(cudaStreamEndCapture(stream, &graph) == 0 && cudaGraphDestroy(graph) == 0);
+}
 #endif
 
 inline void run() {
@@ -49,8 +70,8 @@ inline void run() {
     if (me == 0) order(), shmem_long_p(&flag, turn, 1);
     if (me == 1) shmem_long_wait_until(&flag, SHMEM_CMP_EQ, turn);
   };
-  then_put("a barrier", word, shmem_barrier_all);
-  then_put("a sync", word, shmem_sync_all);
+  then_put("a barrier", word, [] { shmem_barrier_all(); });
+  then_put("a sync", word, [] { shmem_sync_all(); });
   then_put("a reduction", word, [] { shmem_long_sum_reduce(SHMEM_TEAM_WORLD, &sum, &sum, 1); });
   then_put("an allocation", word, [] { shmemx_malloc_device(8); });
   then_put("a fence", word, [&] { flag_after(shmem_fence); });
@@ -79,6 +100,8 @@ inline void run() {
   }
 #ifdef __CUDACC__
   behind_a_waiting_kernel(word);
+  ahead_of_a_waiting_kernel(word);
+  beside_a_capture(word, static_cast<cudaStream_t>(stream));
 #endif
   shmem_finalize();
 }
