@@ -2,30 +2,25 @@ package shmem
 
 import (
 	"fmt"
-	"log/slog"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 )
 
 func TestLongWaitIsReportedEachTimeItDoubles(t *testing.T) {
-	var log journal
-	cfg := small()
-	cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
-	run(t, 1, cfg, func(pe *PE) {
-		var reported []int
-		for minute := 1; minute <= 100; minute++ {
-			if pe.stalls.due.Load() != 0 { // the last report becomes a minute older
-				pe.stalls.due.Add(-int64(time.Minute))
-			}
-			pe.reportLongWait(time.Duration(minute)*time.Minute, 10*time.Minute)
-			if strings.Contains(log.String(), fmt.Sprintf("a wait has lasted %v,", time.Duration(minute)*time.Minute)) {
-				reported = append(reported, minute)
-			}
+	var s stalls
+	var reported []int
+	for minute := 1; minute <= 100; minute++ {
+		if reported != nil { // the last report becomes a minute older
+			s.due.Add(-int64(time.Minute))
 		}
-		expect(slices.Equal(reported, []int{10, 20, 40, 80}), "there were reports at the minutes %v", reported)
-	})
+		if s.dueFor(time.Duration(minute)*time.Minute, 10*time.Minute) && s.begin() {
+			reported = append(reported, minute)
+		}
+	}
+	if !slices.Equal(reported, []int{10, 20, 40, 80}) {
+		t.Errorf("there were reports at the minutes %v", reported)
+	}
 }
 
 func TestConcurrentKernelWaitIsTheLongestWait(t *testing.T) {

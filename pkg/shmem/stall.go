@@ -69,10 +69,8 @@ func init() {
 	inside.ReportLongWait = func(pe any, waited, after time.Duration) { pe.(*PE).reportLongWait(waited, after) }
 }
 
-// reportLongWait logs a report once a wait has lasted for after, and again each time its length has
-// doubled. A report that another PE has asked for counts, so PEs that wait together report once.
 func (pe *PE) reportLongWait(waited, after time.Duration) {
-	if waited >= after && pe.stalls.silentFor(max(after, waited/2)) {
+	if pe.stalls.dueFor(waited, after) {
 		pe.reportStall(fmt.Sprintf("a wait has lasted %v, and goes on", waited.Round(time.Second)))
 	}
 }
@@ -95,10 +93,13 @@ func (s *stalls) begin() bool {
 	return int64(now) >= due && s.due.CompareAndSwap(due, int64(now+reportGap))
 }
 
-// silentFor reports whether the last report, if any, was at least that long ago.
-func (s *stalls) silentFor(d time.Duration) bool {
+// dueFor reports whether a wait of that length calls for a report: once it has lasted for after, and
+// again each time its length has doubled. A report that another PE has asked for counts, so PEs that
+// wait together report once.
+func (s *stalls) dueFor(waited, after time.Duration) bool {
 	due := time.Duration(s.due.Load())
-	return due == 0 || idle.Now()-(due-reportGap) >= d
+	sinceLast := idle.Now() - (due - reportGap)
+	return waited >= after && (due == 0 || sinceLast >= max(after, waited/2))
 }
 
 func (s *stalls) write(why, report string) {
