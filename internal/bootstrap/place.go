@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/warprail/warprail/internal/rlimit"
 )
 
 // place says where this process is in the network.
@@ -19,7 +21,7 @@ type place struct {
 func HostID() (string, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return "", fmt.Errorf("identify this host: %w", err)
+		return "", fmt.Errorf("identify this host: %w", rlimit.Explain(err))
 	}
 	namespace, err := os.Readlink("/proc/self/ns/net")
 	if err != nil {
