@@ -32,7 +32,7 @@ int shmemx_register(void* pointer, size_t size);
 int shmemx_unregister(void* pointer);
 
 /* Has a failure call `handler` on the calling thread in place of ending the job. The call that
-   failed then returns, with 0 or NULL in place of a value. NULL restores the default.
+   failed then returns, never with a value that means success. NULL restores the default.
    The codes are WARPRAIL_OUT_OF_RANGE, _TIMEOUT, _PEER_LOST, _CLOSED, _FAILED, _MISMATCH and
    _NOT_SUPPORTED. The message lasts until the handler returns. */
 typedef void (*shmemx_error_handler_t)(int code, const char* message, void* arg);

@@ -97,18 +97,19 @@ func (p *process) join(meeting *C.warprail_meeting) (err error) {
 	if p.env, err = loadSettings(ignored...); err != nil {
 		return err
 	}
+	if meeting != nil {
+		p.started = launcher.Job{Name: "the caller", Rank: int(meeting.rank), Size: int(meeting.size)}
+	} else if p.started, err = launcher.Detect(p.env); err != nil {
+		return err
+	}
 	ctx, cancel := p.bound()
 	defer cancel()
 	o := bootstrap.Options{Interface: p.env.Interface, Patience: max(p.env.PeerTimeout, 0), Logger: p.env.Logger()}
 	var group bootstrap.Group
 	if meeting == nil {
-		if p.started, err = launcher.Detect(p.env); err != nil {
-			return err
-		}
 		group, err = p.started.Join(ctx, launcher.Options{Interface: o.Interface, Patience: o.Patience, Logger: o.Logger})
 	} else {
-		o.Rank, o.Size = int(meeting.rank), int(meeting.size)
-		p.started = launcher.Job{Name: "the caller", Rank: o.Rank, Size: o.Size}
+		o.Rank, o.Size = p.started.Rank, p.started.Size
 		group, err = meet(ctx, o, meeting)
 	}
 	if err != nil {

@@ -23,15 +23,18 @@ func (p *process) waitLimit() time.Duration {
 }
 
 // bound returns the context for joining the job. A join that takes long is reported until it is cancelled.
+// The default timeout counts only while the launcher does not know that every rank is running.
 func (p *process) bound() (context.Context, context.CancelFunc) {
 	stop := p.reportWhileWaiting(func() string {
 		return "joining the job, waiting for every PE to come; set " + settings.EnvTimeout + " to give up and list the missing ones"
 	})
-	limit := p.waitLimit()
-	if limit <= 0 {
-		return background, stop
+	ctx, cancel := background, func() {}
+	switch {
+	case !isSet(settings.EnvTimeout):
+		ctx, cancel = p.started.WhileWatched(p.env.Timeout)
+	case p.env.Timeout > 0:
+		ctx, cancel = context.WithTimeout(background, p.env.Timeout)
 	}
-	ctx, cancel := context.WithTimeout(background, limit)
 	return ctx, func() { cancel(); stop() }
 }
 

@@ -26,7 +26,9 @@ type deadlineError string
 func (e deadlineError) Error() string { return errs.ErrTimeout.Error() + ": " + string(e) }
 func (deadlineError) Unwrap() []error { return []error{errs.ErrTimeout, context.DeadlineExceeded} }
 
-func expired(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
+func expired(ctx context.Context) bool {
+	return errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), context.DeadlineExceeded)
+}
 
 // whyEnded explains the end of a connection whose peer had not said that it was leaving.
 func whyEnded(err error) string {

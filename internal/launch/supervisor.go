@@ -5,6 +5,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/launcher"
 	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/settings"
 )
@@ -45,6 +47,7 @@ type supervisor struct {
 	plan
 	ranks    map[int]int // of the running ranks, by process id
 	failure  ExitError   // the first
+	vouch    io.Closer   // closed when the first rank ends
 	output   *output
 	orders   chan syscall.Signal
 	orphaned chan struct{}  // closed when the launcher is gone
@@ -79,6 +82,11 @@ func supervise() error {
 		close(s.orphaned)
 	}()
 
+	var err error
+	s.vouch, err = launcher.Vouch(os.Getenv(settings.EnvRendezvous))
+	if err != nil {
+		return fmt.Errorf("tell the ranks that all are running: %w", rlimit.Explain(err))
+	}
 	s.run()
 	if s.sweep() {
 		s.drain()
@@ -186,6 +194,9 @@ func (s *supervisor) reap() (remaining bool) {
 		}
 		rank, isRank := s.ranks[pid]
 		delete(s.ranks, pid)
+		if isRank {
+			_ = s.vouch.Close() // only the first does anything
+		}
 		switch {
 		case !isRank:
 		case status.Signaled():

@@ -74,7 +74,7 @@ func (pe *PE) answer(text []byte) []byte {
 		return []byte(report[:min(len(report), maxReport)])
 	case askLog:
 		if pe.stalls.begin() {
-			pe.stalls.write("another PE has timed out, or was signalled", pe.engine.Report())
+			pe.stalls.write("another PE has waited long, or was signalled", pe.engine.Report())
 		}
 	case askVerdict:
 		if o, completed := pe.engine.Verdict(q.Call, q.About); completed {

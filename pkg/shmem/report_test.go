@@ -85,7 +85,7 @@ func TestTimeoutMakesEveryPEReport(t *testing.T) {
 			expectError(pe.Barrier(context.Background()), ErrTimeout, 1)
 			expect(strings.Contains(log.String(), "host: barrier, waiting for PE 1, for 1"), "the call returned before its report:\n%s", &log)
 		}
-		eventually(log.String, `pe=1 category=stall why="another PE has timed out, or was signalled" state="nothing is waiting"`)
+		eventually(log.String, `pe=1 category=stall why="another PE has waited long, or was signalled" state="nothing is waiting"`)
 	})
 }
 

@@ -2,7 +2,7 @@
    instead.
 
    `call` is the name that a failure's message gives. A failure ends the job, unless the program has
-   set an error handler: then the call returns after it, with 0 or NULL in place of a value.
+   set an error handler: then the call returns after it, never with a value that means success.
    A PE is a rank in the job, and a symmetric address is one in this PE's heaps or its globals. */
 #ifndef WARPRAIL_C_CORE_H
 #define WARPRAIL_C_CORE_H
