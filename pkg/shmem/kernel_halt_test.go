@@ -85,7 +85,8 @@ func kernelSends(a *Array[byte], pe int32, source uint64, status ring.Status) []
 		{op: kernelAtomicAdd, word: at + 24, value: 1},
 		{op: kernelFetchAdd, word: at + 32, value: 1},
 		{op: kernelPut, dest: at + 40, source: source, bytes: 8},
-		{op: kernelPutSignal, dest: at + 48, source: source, bytes: 8, word: at + 56, value: 1},
+		{op: kernelPutSignal, dest: at + 48, source: source, bytes: 7, word: at + 56, value: 1},
+		{op: kernelPutSignal, dest: at + 96, source: at + 96, bytes: 8, word: at + 104, value: 1}, // of a zero, since only its signal need be withheld
 		{op: kernelIput, dest: at + 64, source: source, how: 4, bytes: 4, word: 2, value: 1},
 		{op: kernelPutNBI, dest: at + 131, source: source, bytes: 700},
 		{op: kernelPutSignalNBI, dest: at + 1024, source: source, bytes: 10000, word: at + 112, value: 1},
@@ -158,7 +159,7 @@ func TestKernelsChangeNothingAfterAFailure(t *testing.T) {
 			check(pe.Quiet(t.Context()))
 			for _, a := range slices.Concat(arrays[1][:], arrays[2][:]) {
 				got := contents(a)
-				for _, word := range []int{0, 8, 16, 24, 32, 56, 112} {
+				for _, word := range []int{0, 8, 16, 24, 32, 56, 104, 112} {
 					expect(got[word] == 1, "after Acknowledge, offset %d of a peer's %v array has %d", word, a.Memory(), got[word])
 				}
 			}

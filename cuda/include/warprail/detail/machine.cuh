@@ -133,6 +133,13 @@ WARPRAIL_INLINE u64 now_ns() {
   return time;
 }
 
+/// The SM's own clock, which is much quicker to read. Its top bit is 0.
+WARPRAIL_INLINE u64 cycles() {
+  u64 count;
+  asm volatile("mov.u64 %0, %%clock64;" : "=l"(count));
+  return count;
+}
+
 WARPRAIL_INLINE void sleep_ns(u64 time) { __nanosleep(static_cast<unsigned>(time)); }
 
 /// Ends the calling thread, as a return from its kernel would.
@@ -224,6 +231,8 @@ inline u64 now_ns() {
   clock_gettime(CLOCK_MONOTONIC, &time);
   return static_cast<u64>(time.tv_sec) * 1000000000 + static_cast<u64>(time.tv_nsec);
 }
+
+inline u64 cycles() { return now_ns(); }
 
 class Lanes {
  public:

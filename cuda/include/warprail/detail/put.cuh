@@ -148,7 +148,7 @@ WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const P
     fence();
   }
   // The clock keeps the wait for that load behind the fence, as in fence_and_look.
-  const Status status = status_of(halt ^ now_ns() >> 63);
+  const Status status = status_of(halt ^ cycles() >> 63);
   if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
   const u64 at = peer.at(put.word);
   if (signal.add) {
@@ -167,9 +167,12 @@ struct Single {
 };
 
 WARPRAIL_INLINE Single read_single(const Ring& ring, const Put& put) {
+  // A word with a signal is stored at once, and a halt withholds only the signal. Waiting to learn
+  // of a halt first would add a tenth to their round trip.
+  const auto halt = [&] { return put.signal.wanted ? Status{WARPRAIL_OK} : halted(ring); };
   const u64 from = number(put.source);
-  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, halted(ring), read<kNear, 8>(from)};
-  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, halted(ring), read<kNear, 4>(from)};
+  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, halt(), read<kNear, 8>(from)};
+  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, halt(), read<kNear, 4>(from)};
   return {};
 }
 

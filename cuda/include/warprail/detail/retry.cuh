@@ -36,12 +36,11 @@ struct LimitRetries {
 };
 
 /// Call when a poll has worked, and has not found what its caller wants. While an error sticks,
-/// that may never come. To keep polls quick, only about one in 32 looks for the error.
+/// that may never come. To keep polls quick, only about one in 64 looks for the error.
 template <class Policy>
 WARPRAIL_INLINE void missed(const warprail_ring& ring) {
-  const u64 now = now_ns();
-  if (WARPRAIL_MOSTLY(static_cast<unsigned>(now) * 0x9e3779b1u >> 27 != 0)) return;
-  if (sticky_lately<false>(ring, now) != WARPRAIL_OK) Policy::failed(ring);
+  if (WARPRAIL_MOSTLY(static_cast<unsigned>(cycles()) * 0x9e3779b1u >> 26 != 0)) return;
+  if (sticky_lately<false>(ring, now_ns()) != WARPRAIL_OK) Policy::failed(ring);
 }
 
 }  // namespace detail
