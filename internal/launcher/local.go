@@ -57,7 +57,8 @@ func (l *local) host(ctx context.Context, address *net.UnixAddr) error {
 	server := accept.New(listener)
 	defer context.AfterFunc(ctx, server.Close)()
 	var mu sync.Mutex // guards l.conns, and the three below
-	var mismatch, acceptErr error
+	var fatal error
+	var acceptErr error // unless a rank has come since
 	missing := len(l.conns) - 1
 	server.Serve(func(conn *accept.Conn) {
 		var g greeting
@@ -69,27 +70,26 @@ func (l *local) host(ctx context.Context, address *net.UnixAddr) error {
 		mu.Lock()
 		defer mu.Unlock()
 		if size := uint32(len(l.conns)); g.Size != size || g.Rank == 0 || g.Rank >= size || l.conns[g.Rank] != nil {
-			mismatch = errors.Join(fmt.Errorf("%w: rank %d of %d has no place in this job of %d", errs.ErrMismatch, g.Rank, g.Size, size), socket.Close())
+			fatal = errors.Join(fmt.Errorf("%w: rank %d of %d has no place in this job of %d", errs.ErrMismatch, g.Rank, g.Size, size), socket.Close())
 		} else {
 			l.conns[g.Rank], acceptErr = socket, nil
 			missing--
 		}
-		if mismatch != nil || missing == 0 {
+		if fatal != nil || missing == 0 {
 			server.Close()
 		}
 	}, func(err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		acceptErr = err
-		if l.tooLarge(err) {
+		if l.tooLarge(err) && missing > 0 {
+			fatal = fmt.Errorf("rank 0 needs two descriptors for each of %d ranks: %w", len(l.conns), err)
 			server.Close()
 		}
 	})
 	switch {
-	case mismatch != nil || missing == 0:
-		return mismatch
-	case l.tooLarge(acceptErr):
-		return fmt.Errorf("rank 0 needs a descriptor for each of %d ranks: %w", len(l.conns), acceptErr)
+	case fatal != nil || missing == 0:
+		return fatal
 	case acceptErr != nil:
 		return fmt.Errorf("%w: rank 0 cannot accept connections: %w", context.Cause(ctx), acceptErr)
 	}
