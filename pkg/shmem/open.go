@@ -17,6 +17,7 @@ import (
 	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/rlimit"
 	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -27,7 +28,7 @@ type way struct{ Path, Reason string }
 
 // open sets the PE up. If it fails, the PE must still be closed.
 func (pe *PE) open(ctx context.Context, p plan) (err error) {
-	defer func() { err = errs.Timeout(err) }()
+	defer func() { err = rlimit.Diagnose(errs.Timeout(err)) }()
 	pe.timeout, pe.logQueue = p.Timeout, p.logQueue
 	driver, err := pe.chooseGPU(p)
 	if err != nil {
