@@ -26,7 +26,7 @@ type Context struct {
 	turn            turn
 	imports         imports
 	atomics         atomicsKernel
-	managed         sync.Map // by the address of managed memory, the C.wr_handle of the context that owns it
+	managed         sync.Map // by the address of managed memory, the C.wr_context that owns it
 }
 
 var (
@@ -92,7 +92,7 @@ func (c *Context) Alloc(n uint64) (uint64, error) {
 }
 
 // AllocManaged returns n zeroed bytes of managed memory that stay on the host, where kernels reach
-// them at the same address without a migration. A context of their own holds them, since a reset of
+// them at the same address without a migration. A private context holds them, since a reset of
 // the primary one would unmap them under a thread that polls them.
 func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error) {
 	op := fmt.Sprintf("allocate %d bytes of managed memory", n)
@@ -103,29 +103,31 @@ func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error
 	if concurrent == 0 {
 		return nil, 0, fmt.Errorf("%s: %w: the host cannot use it while a kernel runs on GPU %d", op, errs.ErrNotSupported, c.ordinal)
 	}
+	owner, err := privateContext(c.ordinal)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", op, err)
+	}
 	var start unsafe.Pointer
-	var owner C.wr_handle
-	if err := check(op, C.wr_cu_alloc_managed(C.int(c.ordinal), C.size_t(n), &owner, &start)); err != nil {
-		if owner != 0 {
-			err = errors.Join(err, c.Defer(func() error { return freeManaged(owner) }))
+	err = check(op, C.wr_cu_alloc_managed(owner, C.int(c.ordinal), C.size_t(n), &start))
+	ptr := uint64(uintptr(start))
+	if ptr != 0 {
+		c.managed.Store(ptr, owner)
+	}
+	if err != nil {
+		if ptr != 0 {
+			err = errors.Join(err, c.Defer(func() error { return c.Free(ptr) }))
 		}
 		return nil, 0, err
 	}
-	ptr := uint64(uintptr(start))
-	c.managed.Store(ptr, owner)
 	host = unsafe.Slice((*byte)(start), n)
 	clear(host) // the first touch places the pages, and maps them to the GPU
 	return host, ptr, nil
 }
 
-func freeManaged(owner C.wr_handle) error {
-	return check("free managed memory", C.wr_cu_context_destroy(owner))
-}
-
 // Free releases what Alloc or AllocManaged returned. It waits for running kernels: call it through Defer.
 func (c *Context) Free(ptr uint64) error {
 	if owner, ok := c.managed.LoadAndDelete(ptr); ok {
-		return freeManaged(owner.(C.wr_handle))
+		return check("free managed memory", C.wr_cu_free(owner.(C.wr_context), C.uint64_t(ptr)))
 	}
 	return checkRelease("free device memory", C.wr_cu_free(c.handle, C.uint64_t(ptr)))
 }

@@ -119,7 +119,6 @@ typedef struct {
   X(cuDeviceTotalMem, 3020, (size_t*, int))                                                 \
   X(cuDevicePrimaryCtxRetain, 7000, (wr_handle*, int))                                      \
   X(cuCtxCreate, 3020, (wr_handle*, unsigned, int))                                         \
-  X(cuCtxDestroy, 4000, (wr_handle))                                                        \
   X(cuCtxGetId, 12000, (wr_handle, uint64_t*))                                              \
   X(cuCtxGetCurrent, 4000, (wr_handle*))                                                    \
   X(cuCtxSetCurrent, 4000, (wr_handle))                                                     \

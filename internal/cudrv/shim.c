@@ -120,6 +120,19 @@ int wr_cu_retain(int ordinal, wr_context* ctx) {
   return cu.cuCtxGetId(ctx->handle, &ctx->id);
 }
 
+int wr_cu_create_private(int ordinal, wr_context* ctx) {
+  int dev = 0;
+  wr_handle popped = 0;
+  TRY(cu.cuDeviceGet(&dev, ordinal));
+  TRY(cu.cuCtxCreate(&ctx->handle, 0, dev));
+  // These halve the memory that it takes, and it serves as well if they are refused.
+  cu.cuCtxSetLimit(WR_CU_LIMIT_STACK_SIZE, 0);
+  cu.cuCtxSetLimit(WR_CU_LIMIT_PRINTF_FIFO_SIZE, 0);
+  cu.cuCtxSetLimit(WR_CU_LIMIT_MALLOC_HEAP_SIZE, 0);
+  TRY(cu.cuCtxPopCurrent(&popped));
+  return cu.cuCtxGetId(ctx->handle, &ctx->id);
+}
+
 int wr_cu_select(wr_context ctx) {
   wr_handle current = 0;
   TRY(cu.cuCtxGetCurrent(&current));
@@ -181,28 +194,15 @@ static int keep_on_host(int ordinal, uint64_t ptr, size_t n) {
 }
 
 static int alloc_managed(int ordinal, size_t n, void** host) {
-  // No kernel runs in this context, and these limits halve the memory that it takes. MPS may
-  // refuse.
-  cu.cuCtxSetLimit(WR_CU_LIMIT_STACK_SIZE, 0);
-  cu.cuCtxSetLimit(WR_CU_LIMIT_PRINTF_FIFO_SIZE, 0);
-  cu.cuCtxSetLimit(WR_CU_LIMIT_MALLOC_HEAP_SIZE, 0);
   uint64_t ptr = 0;
   TRY(cu.cuMemAllocManaged(&ptr, n, WR_CU_MEM_ATTACH_GLOBAL));
   *host = (void*)(uintptr_t)ptr;
   return keep_on_host(ordinal, ptr, n);
 }
 
-int wr_cu_alloc_managed(int ordinal, size_t n, wr_handle* owner, void** host) {
-  int dev = 0;
-  wr_handle popped = 0;
-  TRY(cu.cuDeviceGet(&dev, ordinal));
-  TRY(cu.cuCtxCreate(owner, 0, dev));
-  int result = alloc_managed(ordinal, n, host);
-  int pop = cu.cuCtxPopCurrent(&popped);
-  return result != 0 ? result : pop;
+int wr_cu_alloc_managed(wr_context ctx, int ordinal, size_t n, void** host) {
+  RETURN_IN(ctx, alloc_managed(ordinal, n, host));
 }
-
-int wr_cu_context_destroy(wr_handle owner) { return cu.cuCtxDestroy(owner); }
 
 int wr_cu_ipc_export(wr_context ctx, uint64_t ptr, wr_ipc_handle* handle) {
   RETURN_IN(ctx, cu.cuIpcGetMemHandle(handle, ptr));

@@ -7,7 +7,8 @@
 
 #include "driver.h"
 
-// One life of a primary context. A reset ends it, and the next has the same handle and another id.
+// One life of a context. A reset ends that of a primary one, and the next has the same handle and
+// another id.
 typedef struct {
   wr_handle handle;
   uint64_t id;
@@ -54,6 +55,8 @@ int wr_cu_describe(int ordinal, wr_device_info* info);
 // Gives -1 if the calling thread has no context.
 int wr_cu_current(int* ordinal);
 int wr_cu_retain(int ordinal, wr_context* ctx);
+// Makes a context that is to run no kernel.
+int wr_cu_create_private(int ordinal, wr_context* ctx);
 int wr_cu_check_alive(wr_context ctx);
 // Leaves ctx current on the calling thread, unless that has a context.
 int wr_cu_select(wr_context ctx);
@@ -71,10 +74,8 @@ typedef bool (*wr_pointer_test)(uint64_t ptr);
 wr_pointer_test wr_cu_pointer_test(void);
 
 int wr_cu_concurrent_managed(int ordinal, int* supported);
-// Makes a context, *owner, that holds only the memory. It is to be destroyed after a failure too,
-// unless it is 0.
-int wr_cu_alloc_managed(int ordinal, size_t n, wr_handle* owner, void** host);
-int wr_cu_context_destroy(wr_handle owner);
+// If it fails with *host set, the memory is still to be freed.
+int wr_cu_alloc_managed(wr_context ctx, int ordinal, size_t n, void** host);
 
 int wr_cu_ipc_export(wr_context ctx, uint64_t ptr, wr_ipc_handle* handle);
 int wr_cu_ipc_open(wr_context ctx, const wr_ipc_handle* handle, uint64_t* ptr);
