@@ -14,14 +14,15 @@ bool (*wr_only_on_gpu)(uint64_t address);
 
 uintptr_t wr_break_base, wr_break_size;
 
-__attribute__((constructor)) static void find_executable(void) {
-  wr_break_base = getauxval(AT_PHDR);
-}
-
 // The break is far away if the loader was run by hand, and other mappings then lie in between.
 static void note_break(void) {
   const uintptr_t size = (uintptr_t)sbrk(0) - wr_break_base;
   if (size < 1ull << 32) __atomic_store_n(&wr_break_size, size, __ATOMIC_RELAXED);
+}
+
+__attribute__((constructor)) static void find_executable(void) {
+  wr_break_base = getauxval(AT_PHDR);
+  note_break();
 }
 
 // Numbers the time in slices of about 15 us.

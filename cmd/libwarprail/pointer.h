@@ -17,18 +17,22 @@ enum { WR_GPU_BLOCK_BITS = 21 };
 extern bool (*wr_only_on_gpu)(uint64_t address);
 
 // From the executable's start up to the program break as last seen: the globals, and malloc's main
-// arena. The size is 0 until then.
+// arena.
 extern uintptr_t wr_break_base, wr_break_size;
 
-// wr_on_host for an address that none of its quick tests has placed.
+// Whether a few comparisons show that a pointer is not into GPU memory.
+static inline bool wr_surely_on_host(const void* pointer) {
+  const uintptr_t at = (uintptr_t)pointer, stack = (uintptr_t)__builtin_frame_address(0);
+  return at - wr.host.base < wr.host.size || at - wr_break_base < WR_LOAD(&wr_break_size) ||
+         (at ^ stack) >> WR_GPU_BLOCK_BITS == 0 || wr_only_on_gpu == NULL;
+}
+
+// wr_on_host for an address that those have not placed.
 bool wr_other_on_host(uintptr_t address);
 
 // Whether a pointer is anything but GPU memory that the CPU cannot use. Managed memory it can.
 static inline bool wr_on_host(const void* pointer) {
-  const uintptr_t at = (uintptr_t)pointer, stack = (uintptr_t)__builtin_frame_address(0);
-  return wr_only_on_gpu == NULL || (at ^ stack) >> WR_GPU_BLOCK_BITS == 0 ||
-         wr_host_offset(pointer, 0) != WR_NOWHERE || at - wr_break_base < WR_LOAD(&wr_break_size) ||
-         wr_other_on_host(at);
+  return WR_MOSTLY(wr_surely_on_host(pointer)) || wr_other_on_host((uintptr_t)pointer);
 }
 
 // Whether the CPU can use a condition's values, mask and indices.

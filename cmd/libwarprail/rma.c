@@ -104,12 +104,18 @@ static inline char* direct_word(const void* pointer, size_t size, int pe) {
   return word != NULL && (uintptr_t)word % size == 0 && WR_LOAD(wr.detours) == 0 ? word : NULL;
 }
 
-// The same for a transfer, whose local end the CPU must be able to use too.
-static inline char* direct_span(const void* pointer, const void* local, size_t count, size_t size,
-                                int pe) {
+// The same for a transfer whose local end is not GPU memory.
+static inline char* direct_from_host(const void* pointer, const void* local, size_t count,
+                                     size_t size, int pe) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || local == NULL) return NULL;
-  char* there = direct(pointer, bytes, pe);
+  return direct(pointer, bytes, pe);
+}
+
+// The same for any transfer.
+static inline char* direct_span(const void* pointer, const void* local, size_t count, size_t size,
+                                int pe) {
+  char* there = direct_from_host(pointer, local, count, size, pe);
   return there != NULL && wr_on_host(local) ? there : NULL;
 }
 
@@ -185,9 +191,23 @@ static __attribute__((noinline)) void put_slowly(const char* call, void* dest, c
   post(call, t.remote, bits, t.size, pe);
 }
 
+// A put whose source may be GPU memory.
+static __attribute__((noinline)) void put_from_anywhere(const char* call, void* dest,
+                                                        const void* source, size_t count,
+                                                        size_t size, int pe, int mode) {
+  char* there = direct_span(dest, source, count, size, pe);
+  if (there == NULL) return put_slowly(call, dest, source, count, size, pe, mode, false);
+  store(there, source, count * size);
+  wake_after_stores(pe);
+}
+
 void warprail_put(const char* call, void* dest, const void* source, size_t count, size_t size,
                   int pe, int mode) {
-  char* there = direct_span(dest, source, count, size, pe);
+  // Asking the driver from here would make every put save its arguments.
+  if (!WR_MOSTLY(wr_surely_on_host(source))) {
+    return put_from_anywhere(call, dest, source, count, size, pe, mode);
+  }
+  char* there = direct_from_host(dest, source, count, size, pe);
   if (there == NULL) return put_slowly(call, dest, source, count, size, pe, mode, false);
   if (count * size == 8 && (uintptr_t)there % 8 == 0) {
     MOVE_WORD(uint64_t, there, source, true);
