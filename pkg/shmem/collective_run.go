@@ -20,9 +20,6 @@ func (t *Team) Do(ctx context.Context, c Collective) error {
 		return err
 	}
 	defer t.turns.end()
-	if err := t.pe.memory.FinishMemops(); err != nil {
-		return err
-	}
 	return t.run(ctx, &c)
 }
 

@@ -9,6 +9,12 @@ import (
 // The stand-in runs a memset as late as a driver may.
 func TestCollectivesCompleteAnEarlierMemset(t *testing.T) {
 	for name, meet := range map[string]func(ctx context.Context, pe *PE) error{
+		"Barrier": func(ctx context.Context, pe *PE) error { return pe.Barrier(ctx) },
+		"Sync":    func(ctx context.Context, pe *PE) error { return pe.World().Sync(ctx) },
+		"Alloc of host memory": func(ctx context.Context, pe *PE) error {
+			_, err := Alloc[byte](ctx, pe, 1, Host)
+			return err
+		},
 		"Do":    func(ctx context.Context, pe *PE) error { return pe.World().Do(ctx, Barrier()) },
 		"Start": func(ctx context.Context, pe *PE) error { return pe.World().Start(ctx, Sync()).Wait(ctx) },
 		"Alloc of device memory": func(ctx context.Context, pe *PE) error {

@@ -148,6 +148,9 @@ func (t *Team) takeTurn(ctx context.Context) error {
 	if t == nil {
 		return errNoTeam
 	}
+	if err := t.pe.memory.FinishMemops(); err != nil { // the work for a stream takes its turn another way
+		return err
+	}
 	return t.turns.await(ctx, t.turns.join())
 }
 

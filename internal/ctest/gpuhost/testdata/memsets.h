@@ -74,6 +74,8 @@ inline void run() {
   then_put("a sync", word, [] { shmem_sync_all(); });
   then_put("a reduction", word, [] { shmem_long_sum_reduce(SHMEM_TEAM_WORLD, &sum, &sum, 1); });
   then_put("an allocation", word, [] { shmemx_malloc_device(8); });
+  void* const doomed = shmem_malloc(8);
+  then_put("a free", word, [&] { shmem_free(doomed); });
   then_put("a fence", word, [&] { flag_after(shmem_fence); });
   then_put("a quiet", word, [&] { flag_after(shmem_quiet); });
   then_put("a signal", word, [&] {
