@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 #include <warprail/c/communicator.h>
+#include <warprail/c/pointer.h>
 
 // A handle is a pointer in Open MPI and an int in MPICH. Both are passed as one word.
 typedef uintptr_t handle;
@@ -81,6 +82,9 @@ int warprail_join_mpi(const char* call, int as, const void* comm) {
   mpi m;
   warprail_meeting meeting = {.all_gather = all_gather, .arg = &m};
   const char* why = "the pointer to the communicator is NULL";
+  if (comm != NULL && !warprail_check_host(call, (uintptr_t)comm, "the communicator")) {
+    return WARPRAIL_OUT_OF_RANGE;
+  }
   if (comm != NULL && (why = load(&m, comm)) != NULL) {
     warprail_fail(call, WARPRAIL_NOT_SUPPORTED, "%s; start from a unique id instead", why);
     return WARPRAIL_NOT_SUPPORTED;

@@ -18,7 +18,7 @@ int openshmem_route(const char* call, shmem_ctx_t ctx, int pe);
 void openshmem_drop_contexts(shmem_team_t team);
 void openshmem_drop_handles(void);
 
-// Fails the call if an argument that it must read or fill is NULL.
+// Fails the call if an argument that it must read or fill is NULL, or GPU memory.
 bool openshmem_given(const char* call, const void* pointer, const char* name);
 
 #pragma GCC visibility pop

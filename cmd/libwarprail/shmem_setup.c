@@ -2,12 +2,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <warprail/c/pointer.h>
 
 #include "shmem_handles.h"
 
 bool openshmem_given(const char* call, const void* pointer, const char* name) {
-  if (pointer == NULL) warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%s is NULL", name);
-  return pointer != NULL;
+  return warprail_check_host(call, (uintptr_t)pointer, name);
 }
 
 // Prints what OpenSHMEM's variables ask for.
@@ -37,6 +37,9 @@ void shmem_init(void) { join(__func__, NULL); }
 int shmem_init_thread(int requested, int* provided) {
   if (requested < SHMEM_THREAD_SINGLE || requested > SHMEM_THREAD_MULTIPLE) {
     warprail_fail(__func__, WARPRAIL_OUT_OF_RANGE, "%d is no SHMEM_THREAD_ level", requested);
+    return WARPRAIL_OUT_OF_RANGE;
+  }
+  if (provided != NULL && !openshmem_given(__func__, provided, "provided")) {
     return WARPRAIL_OUT_OF_RANGE;
   }
   if (provided != NULL) *provided = SHMEM_THREAD_MULTIPLE;

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "calls.h"
+#include "pointer.h"
 
 static int64_t now_ns(void) {
   struct timespec now;
@@ -128,11 +129,13 @@ static size_t await(const char* call, const warprail_condition* c, bool once, ui
 }
 
 size_t warprail_wait(const char* call, const warprail_condition* condition) {
+  if (!wr_arrays_on_host(condition)) return wr_look_through_host(call, condition, warprail_wait);
   uint64_t seen;
   return await(call, condition, false, &seen);
 }
 
 size_t warprail_test(const char* call, const warprail_condition* condition) {
+  if (!wr_arrays_on_host(condition)) return wr_look_through_host(call, condition, warprail_test);
   uint64_t seen;
   return await(call, condition, true, &seen);
 }

@@ -15,6 +15,11 @@ import (
 
 //export goWait
 func goWait(c *C.warprail_condition, onDevice, once C.bool, result *C.size_t, seen *C.uint64_t) C.int {
+	if onDevice {
+		if err := self.finishMemops(); err != nil {
+			return status(err)
+		}
+	}
 	return status(self.wait(c, onDevice, once, result, seen))
 }
 

@@ -70,8 +70,8 @@ void* warprail_ptr(const char* call, const void* pointer, int pe);
 int warprail_register(const char* call, void* pointer, size_t bytes);
 int warprail_unregister(const char* call, void* pointer);
 
-/* One-sided calls. The local end is any host memory, or either heap. It may be any memory of the
-   PE's GPU if the remote end is in the device heap. Strides count elements, from 1 up. */
+/* One-sided calls. The local end is any host memory, either heap, or any memory of the PE's GPU.
+   Strides count elements, from 1 up. */
 enum { WARPRAIL_BLOCKING, WARPRAIL_NBI };
 enum { WARPRAIL_SIGNAL_SET, WARPRAIL_SIGNAL_ADD };
 void warprail_put(const char* call, void* dest, const void* source, size_t count, size_t size,
@@ -141,13 +141,10 @@ int warprail_split_2d(const char* call, int parent, int width, int* row, int* co
 void warprail_team_destroy(const char* call, int team);
 
 /* Collectives. Each returns 0 or an error's code. Operands are any host memory, either heap, or
-   under WARPRAIL_AS_NVSHMEM any memory of the PE's GPU. A broadcast fills the root's dest too. */
+   any memory of the PE's GPU. A broadcast fills the root's dest too. */
 int warprail_barrier(const char* call, int team);
 int warprail_sync(const char* call, int team);
-enum {
-  WARPRAIL_CLASS_LONG_FLOAT = 5,
-  WARPRAIL_CLASS_COMPLEX = 6
-}; /* beside abi.h's; host memory */
+enum { WARPRAIL_CLASS_LONG_FLOAT = 5, WARPRAIL_CLASS_COMPLEX = 6 }; /* beside abi.h's */
 typedef struct warprail_collective {
   int kind; /* WARPRAIL_CALL_: BARRIER, SYNC, BROADCAST, FCOLLECT, COLLECT, ALLTOALL, REDUCE or
                REDUCE_SCATTER */
@@ -159,7 +156,6 @@ typedef struct warprail_collective {
   int reduction, type_class; /* WARPRAIL_REDUCE_ and WARPRAIL_CLASS_ */
 } warprail_collective;
 int warprail_run(const char* call, const warprail_collective* collective);
-/* In host memory. */
 int warprail_alltoalls(const char* call, int team, void* dest, const void* source,
                        ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t size);
 
@@ -169,7 +165,8 @@ int warprail_kernel_team(const char* call, int team, warprail_team* for_kernels)
 
 /* Has `changed` called once the PE opens (at once, if it is open), after each split and each team's
    end, and with a NULL context before it closes. It runs on the thread that made that call, and
-   gets a team for each number, zero if there is none. A PE without a GPU calls nothing. */
+   gets a team for each number, zero if there is none. Once the GPU has been reset, the teams are
+   NULL too. A PE without a GPU calls nothing. */
 typedef void (*warprail_watcher)(const warprail_context* context, const warprail_team* teams);
 void warprail_watch(warprail_watcher changed);
 void warprail_unwatch(warprail_watcher changed);

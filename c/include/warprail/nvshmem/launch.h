@@ -2,6 +2,7 @@
 #ifndef WARPRAIL_NVSHMEM_LAUNCH_H
 #define WARPRAIL_NVSHMEM_LAUNCH_H
 
+#include <warprail/c/pointer.h>
 #include <warprail/nvshmem/base.h>
 
 /* How many blocks of a kernel the current GPU runs at once. */
@@ -23,6 +24,9 @@ WARPRAIL_NV_HOST int nvshmemx_collective_launch_query_gridsize(const void* kerne
                                                                void** args, size_t shared,
                                                                int* blocks) {
   (void)args;
+  if (!warprail_check_host(__func__, (uintptr_t)blocks, "gridsize")) {
+    return NVSHMEMX_ERROR_INVALID_VALUE;
+  }
   return warprail_nv_room(kernel, block, shared, blocks) == cudaSuccess ? NVSHMEMX_SUCCESS
                                                                         : NVSHMEMX_ERROR_INTERNAL;
 }

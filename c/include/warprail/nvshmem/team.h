@@ -2,6 +2,7 @@
 #ifndef WARPRAIL_NVSHMEM_TEAM_H
 #define WARPRAIL_NVSHMEM_TEAM_H
 
+#include <warprail/c/pointer.h>
 #include <warprail/nvshmem/forms.h>
 
 typedef struct {
@@ -15,6 +16,11 @@ typedef struct {
 
 /* Each team's num_contexts. Weak, so that all source files share one. */
 __attribute__((weak, visibility("default"))) int warprail_nv_contexts[WARPRAIL_MAX_TEAMS];
+
+/* Fails the call if a split would read that config, and the CPU cannot. */
+WARPRAIL_NV_HOST int warprail_nv_check_config(const char* call, const void* config, long mask) {
+  return !config || !mask || warprail_check_host(call, (uintptr_t)config, "config");
+}
 
 WARPRAIL_NV_HOST void warprail_nv_configure(nvshmem_team_t team,
                                             const nvshmem_team_config_t* config, long mask) {
@@ -42,6 +48,7 @@ WARPRAIL_NV_CALL int nvshmem_team_translate_pe(nvshmem_team_t from, int rank, nv
 WARPRAIL_NV_HOST int nvshmem_team_split_strided(nvshmem_team_t parent, int start, int stride,
                                                 int size, const nvshmem_team_config_t* config,
                                                 long mask, nvshmem_team_t* team) {
+  if (!warprail_nv_check_config(__func__, config, mask)) return NVSHMEMX_ERROR_INVALID_VALUE;
   const int code = warprail_split(__func__, parent, start, stride, size, team);
   if (code == 0) warprail_nv_configure(*team, config, mask);
   return warprail_nv_status(code);
@@ -52,6 +59,10 @@ WARPRAIL_NV_HOST int nvshmem_team_split_2d(nvshmem_team_t parent, int width,
                                            nvshmem_team_t* row,
                                            const nvshmem_team_config_t* column_config,
                                            long column_mask, nvshmem_team_t* column) {
+  if (!warprail_nv_check_config(__func__, row_config, row_mask) ||
+      !warprail_nv_check_config(__func__, column_config, column_mask)) {
+    return NVSHMEMX_ERROR_INVALID_VALUE;
+  }
   const int code = warprail_split_2d(__func__, parent, width, row, column);
   if (code == 0) warprail_nv_configure(*row, row_config, row_mask);
   if (code == 0) warprail_nv_configure(*column, column_config, column_mask);
@@ -59,7 +70,8 @@ WARPRAIL_NV_HOST int nvshmem_team_split_2d(nvshmem_team_t parent, int width,
 }
 
 WARPRAIL_NV_HOST int nvshmem_team_get_config(nvshmem_team_t team, nvshmem_team_config_t* config) {
-  if (config == NULL || warprail_team_size(__func__, team) <= 0)
+  if (config == NULL || !warprail_check_host(__func__, (uintptr_t)config, "config") ||
+      warprail_team_size(__func__, team) <= 0)
     return NVSHMEMX_ERROR_INVALID_VALUE;
   config->version = 1;
   config->num_contexts = warprail_nv_contexts[team];

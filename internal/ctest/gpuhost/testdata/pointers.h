@@ -117,6 +117,14 @@ inline void waits(long* mine, long* heap, void* stream) {
   int* const status = (int*)(mine + 4);
   fill(heap, Values{1, 2, 3, 4}), fill(values, Values{1, 9, 3, 4});
   fill(status, std::vector<int>{0, 1, 0, 0});
+  size_t* const indices = (size_t*)(mine + 8);
+  shmem_long_wait_until_all_vector(heap, 4, status, SHMEM_CMP_EQ, values);
+  CHECK(!shmem_long_test_all_vector(heap, 4, nullptr, SHMEM_CMP_EQ, values));
+  CHECK(shmem_long_test_any(heap, 4, status, SHMEM_CMP_EQ, 2) == SIZE_MAX);
+  CHECK(nvshmem_long_wait_until_any(heap, 4, status, NVSHMEM_CMP_GT, 3) == 3);
+  fill(indices, Values(4, -1));
+  CHECK(shmem_long_wait_until_some_vector(heap, 4, indices, status, SHMEM_CMP_EQ, values) == 3);
+  CHECK(contents(indices, 4) == Values{0, 2, 3, -1});
   nvshmemx_long_wait_until_all_vector_on_stream(heap, 4, status, NVSHMEM_CMP_EQ, values,
                                                 static_cast<cudaStream_t>(stream));
   app::synchronize(stream);
@@ -143,6 +151,12 @@ inline void refusals(long* heap) {
           (nvshmem_team_t*)brief);
   REFUSES("NULL", nvshmem_team_split_strided, NVSHMEM_TEAM_WORLD, 0, 1, 2, nullptr, 0, nullptr);
   REFUSES("not host memory", nvshmem_query_thread, (int*)brief);
+  REFUSES("not host memory", shmem_ctx_create, 0, (shmem_ctx_t*)brief);
+  REFUSES("not host memory", shmem_info_get_name, (char*)brief);
+  REFUSES("not host memory", nvshmem_team_get_config, NVSHMEM_TEAM_WORLD,
+          (nvshmem_team_config_t*)brief);
+  REFUSES("allocation ends", shmem_long_test_some, heap, 64, (size_t*)brief, nullptr, SHMEM_CMP_EQ,
+          0);
   REFUSES("minor is NULL", nvshmem_info_get_version, (int*)fine, nullptr);
   REFUSES("not host memory", nvshmemx_get_uniqueid, (nvshmemx_uniqueid_t*)brief);
   shmemx_set_error_handler(nullptr, nullptr);
