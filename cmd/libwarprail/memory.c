@@ -71,8 +71,12 @@ void* warprail_ptr(const char* call, const void* pointer, int pe) {
   const uint64_t address = wr_open(call) == 0 ? address_of(pointer, 1) : WR_NOWHERE;
   if (address == WR_NOWHERE || pe < 0 || pe >= wr.size) return NULL;
   if (pe == wr.rank) return (void*)pointer;
-  const wr_near* near = &wr.near[pe];
+  wr_near* near = &wr.near[pe];
   if (near->heap == NULL) return NULL;
+  if ((address & WR_DEVICE_BIT) && !WR_LOAD(&near->exposed)) {
+    if (WR_GO(call, goExposePeer(pe)) != 0) return NULL;
+    __atomic_store_n(&near->exposed, true, __ATOMIC_RELEASE);
+  }
   return address & WR_DEVICE_BIT ? (void*)(near->device + (address & ~WR_DEVICE_BIT))
                                  : near->heap + address;
 }

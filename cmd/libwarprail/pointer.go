@@ -69,6 +69,12 @@ func (p *process) finishMemopsOn(buffers ...C.uintptr_t) error {
 	return nil
 }
 
+//export goExposePeer
+func goExposePeer(pe C.int) C.int {
+	self.Memory.AddHeap(self.Near[pe].Device)
+	return 0
+}
+
 // strided is elements of this PE, in any memory, that the CPU reads or fills through a copy.
 type strided struct {
 	local

@@ -19,6 +19,7 @@ typedef struct {
   uintptr_t device;
   uint32_t *closed, *parked;
   int bell;
+  bool exposed;  // the program has an address in its device heap
 } wr_near;
 
 typedef struct {
@@ -171,7 +172,8 @@ uint64_t wr_aim_condition(const char* call, const warprail_condition* condition)
 // As Door.Wake.
 void wr_ring(const wr_near* near);
 static inline void wr_wake(const wr_near* near) {
-  if (!WR_MOSTLY(WR_LOAD(near->parked) == 0)) wr_ring(near);
+  // An acquire could overtake the store before it on arm64.
+  if (!WR_MOSTLY(__atomic_load_n(near->parked, __ATOMIC_SEQ_CST) == 0)) wr_ring(near);
 }
 
 // Whether a fence or a quiet has only this PE's loads and stores to order.

@@ -100,6 +100,12 @@ inline void run() {
     flag = 0;
     shmem_barrier_all();
   }
+  if (void* const theirs = shmem_ptr(word, 1 - me)) {
+    app::late_memset(theirs, 3, 8);
+    shmem_barrier_all();
+    CHECK(shmem_long_g(word, me) == 0x0303030303030303);
+    shmem_barrier_all();
+  }
 #ifdef __CUDACC__
   behind_a_waiting_kernel(word);
   ahead_of_a_waiting_kernel(word);
