@@ -50,7 +50,7 @@ func cutRecord(s string) (r record, after string) {
 }
 
 // sameRun reports whether two records of one measurement have the same figures.
-func (r record) sameRun(s record) bool { return r.value == s.value && r.extent == s.extent }
+func (rec record) sameRun(s record) bool { return rec.value == s.value && rec.extent == s.extent }
 
 // Row is what plots and comparisons use of a stored row. A figure that the row lacks is 0.
 type Row struct {

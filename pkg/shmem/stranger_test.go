@@ -94,7 +94,7 @@ func intrude(pe *PE, name string, cookie uint64) {
 		messages = append(messages, messages...)
 	}
 	s := newStranger(name, address)
-	defer s.Close()
+	defer func() { check(s.Close()) }()
 	for _, m := range messages {
 		check(s.do(transport.Op{Kind: transport.Send}, m))
 	}
@@ -138,7 +138,7 @@ func TestNoiseOnTheFabricPortIsHarmless(t *testing.T) {
 			if round%16 < 8 {
 				check(conn.Close())
 			} else {
-				defer conn.Close()
+				defer func() { check(conn.Close()) }()
 			}
 			check(a.P(1-pe.Rank(), 1, uint64(round)))
 			check(pe.Barrier(ctx))
