@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// handOffLimit is how long a message's author, or Flush, waits for the handler.
+	// handOffLimit is how long all authors of messages together wait for the handler, and how long Flush does.
 	handOffLimit = 500 * time.Millisecond
 	// maxQueued bounds the messages that wait for a handler that is blocked.
 	maxQueued = 1 << 16
@@ -18,7 +18,7 @@ const (
 // The library logs while it holds locks and serves peers, and a handler may block or call the library.
 //
 // An author waits until its message is handled, so that a program which exits on an error has logged
-// the cause. Once a handler has kept an author waiting for handOffLimit, no author waits again.
+// the cause. Once a handler has kept authors waiting for handOffLimit in all, no author waits again.
 type Queue struct {
 	handler slog.Handler
 
@@ -26,7 +26,7 @@ type Queue struct {
 	last    chan struct{} // closed when every message so far is handled
 	calls   []func()      // to the handler; the first is under way
 	dropped int           // messages that found no room, and that the handler has yet to be told of
-	slow    bool
+	waited  time.Duration // by authors
 }
 
 // NewQueue returns a queue for the handler. It needs no closing.
@@ -46,26 +46,36 @@ func (q *Queue) Flush() {
 	q.mu.Lock()
 	last := q.last
 	q.mu.Unlock()
-	q.await(last)
+	await(last, handOffLimit)
 }
 
-func (q *Queue) await(handled <-chan struct{}) {
+func await(handled <-chan struct{}, limit time.Duration) {
 	select {
 	case <-handled:
-	case <-time.After(handOffLimit):
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.slow = true
+	case <-time.After(limit):
 	}
 }
 
-// add queues a call to the handler. It returns the channel that its author should wait on, or nil.
-func (q *Queue) add(call func()) <-chan struct{} {
+// handOff queues a call to the handler, and waits for it while authors have time left.
+func (q *Queue) handOff(call func()) {
+	handled, left := q.add(call)
+	if left <= 0 {
+		return
+	}
+	start := time.Now()
+	await(handled, left)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waited += time.Since(start)
+}
+
+// add queues a call to the handler. It returns a channel that is closed after it, and how long to wait for that.
+func (q *Queue) add(call func()) (<-chan struct{}, time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.calls) == maxQueued {
 		q.dropped++
-		return nil
+		return nil, 0
 	}
 	handled := make(chan struct{})
 	q.last = handled
@@ -77,10 +87,7 @@ func (q *Queue) add(call func()) <-chan struct{} {
 	if len(q.calls) == 1 {
 		go q.serve(q.calls[0])
 	}
-	if q.slow {
-		return nil
-	}
-	return handled
+	return handled, handOffLimit - q.waited
 }
 
 // serve makes the calls, from the given first one on, until none is left.
@@ -122,14 +129,11 @@ func (queued) Enabled(context.Context, slog.Level) bool { return true }
 
 func (h queued) Handle(ctx context.Context, r slog.Record) error {
 	r = r.Clone()
-	handled := h.queue.add(func() {
+	h.queue.handOff(func() {
 		if handler := h.handler(); handler.Enabled(ctx, r.Level) {
 			_ = handler.Handle(ctx, r) // as slog.Logger does
 		}
 	})
-	if handled != nil {
-		h.queue.await(handled)
-	}
 	return nil
 }
 

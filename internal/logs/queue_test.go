@@ -56,3 +56,25 @@ func TestBlockedHandlerDelaysOneMessageAndLosesOnlyTheExcess(t *testing.T) {
 		}
 	})
 }
+
+// slowWriter takes just under the limit over each write.
+type slowWriter struct{}
+
+func (slowWriter) Write(b []byte) (int, error) {
+	time.Sleep(handOffLimit - time.Millisecond)
+	return len(b), nil
+}
+
+func TestSlowHandlerDelaysAuthorsOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const messages = 10
+		log, start := NewQueue(slog.NewTextHandler(slowWriter{}, nil)).Logger(), time.Now()
+		for range messages {
+			log.Info("m")
+		}
+		if waited := time.Since(start); waited != handOffLimit {
+			t.Errorf("the authors waited for %v", waited)
+		}
+		time.Sleep(messages * handOffLimit)
+	})
+}

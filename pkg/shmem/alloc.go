@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/plain"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/settings"
@@ -36,7 +34,7 @@ func (b *block) alloc(ctx context.Context, t reflect.Type) error {
 		return err
 	}
 	// The first meeting has completed every stray put to the place, and the second holds back new ones.
-	o, err := b.agreeToAlloc(ctx, t, b.zero(ctx))
+	o, err := b.agreeToAlloc(ctx, t, callSecond, b.zero(ctx))
 	if err != nil {
 		b.release(!o.Met || errors.Is(err, ErrMismatch))
 		return err
@@ -50,7 +48,7 @@ func (b *block) alloc(ctx context.Context, t reflect.Type) error {
 func (b *block) agreeOnPlace(ctx context.Context, t reflect.Type) error {
 	for from := uint64(0); ; {
 		refusal := b.reserve(t, from)
-		o, err := b.agreeToAlloc(ctx, t, refusal)
+		o, err := b.agreeToAlloc(ctx, t, 0, refusal)
 		from = o.High.What[3]
 		if err == nil && o.Low.What[3] == from {
 			return nil
@@ -64,12 +62,14 @@ func (b *block) agreeOnPlace(ctx context.Context, t reflect.Type) error {
 	}
 }
 
-// agreeToAlloc is one meeting of an allocation. A failure of this PE's fails it for the others too.
-func (b *block) agreeToAlloc(ctx context.Context, t reflect.Type, failure error) (proxy.Outcome, error) {
+// agreeToAlloc is one meeting of an allocation, whose stage is 0 or callSecond. A failure of this PE's
+// fails it for the others too.
+func (b *block) agreeToAlloc(ctx context.Context, t reflect.Type, stage uint64, failure error) (proxy.Outcome, error) {
+	flags := stage | uint64(b.memory&1)
 	if failure == nil {
-		return b.pe.agree(ctx, "allocate", call{callAlloc | uint64(b.memory&1), uint64(b.count), b.size, b.offset})
+		return b.pe.agree(ctx, "allocate", call{callAlloc | flags, uint64(b.count), b.size, b.offset})
 	}
-	_, disagreement := b.pe.agree(ctx, "allocate", call{callFailedAlloc | uint64(b.memory&1), uint64(b.count), b.size})
+	_, disagreement := b.pe.agree(ctx, "allocate", call{callFailedAlloc | flags, uint64(b.count), b.size})
 	return proxy.Outcome{}, errors.Join(fmt.Errorf("allocate %d elements of %v: %w", b.count, t, failure), disagreement)
 }
 
@@ -130,17 +130,23 @@ func (a *Array[T]) Free(ctx context.Context) error {
 	if b.freed.Swap(true) && !b.inDoubt { // from here on, no put can slip in behind the barrier's quiet
 		return nil
 	}
-	for b.lockers.Load() != 0 && ctx.Err() == nil { // each ends at its next atomic
-		time.Sleep(idle.Period)
+	mine := call{callFree | uint64(b.memory), b.offset, b.bytes(), uint64(len(pe.tickets.within(b)))}
+	o, err := pe.agree(ctx, "free", mine)
+	if err == nil && o.High.What[3] != 0 {
+		// Some PE has given up on a lock here. Its ticket had to stay in the queue until every PE had come.
+		b.inDoubt = true
+		if err = pe.tickets.cancel(ctx, b); err == nil {
+			mine[0] |= callSecond
+			o, err = pe.agree(ctx, "free", mine)
+		}
 	}
-	o, err := pe.agree(ctx, "free", call{callFree | uint64(b.memory), b.offset, b.bytes()})
 	if err != nil {
 		b.inDoubt = b.inDoubt || o.Met && !errors.Is(err, ErrMismatch)
 		b.freed.Store(b.inDoubt)
 		return err
 	}
 	b.inDoubt = false
-	b.release(o.Group == b.group && b.lockers.Load() == 0)
+	b.release(o.Group == b.group)
 	return nil
 }
 

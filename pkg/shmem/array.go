@@ -51,8 +51,7 @@ type block struct {
 	size    uint64 // of an element
 	group   uint64 // the PEs that allocated it
 	freed   atomic.Bool
-	inDoubt bool         // a Free has failed here that may have succeeded elsewhere; the world's turn guards it
-	lockers atomic.Int32 // goroutines that are taking a lock in it
+	inDoubt bool // a Free has failed here that may have succeeded elsewhere; the world's turn guards it
 }
 
 // Array is a symmetric allocation: every PE has one, of the same length. As a launch argument it

@@ -3,6 +3,7 @@ package shmem
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -115,5 +116,19 @@ func TestFailedRegisterLeavesNothingRegistered(t *testing.T) {
 		network.Resume(0)
 		check(pe.Quiet(t.Context()))
 		expectEqual("the put", a.Local(), noise(1, n))
+	})
+}
+
+// A PE whose Alloc has failed between its meetings, and that calls it again, zeroes the array again.
+func TestRepeatedAllocCannotEndAnEarlierOne(t *testing.T) {
+	run(t, 2, small(), func(pe *PE) {
+		if pe.Rank() == 1 {
+			first := block{pe: pe, count: 4, size: 8}
+			check(first.agreeOnPlace(t.Context(), reflect.TypeFor[int64]()))
+			first.release(true)
+		}
+		_, err := Alloc[int64](t.Context(), pe, 4, Host)
+		expectError(err, ErrMismatch, 1-pe.Rank())
+		must(Alloc[int64](t.Context(), pe, 4, Host))
 	})
 }

@@ -62,7 +62,7 @@ func (pe *PE) lock(ctx context.Context, word *Array[uint64], index int, waits bo
 		ctx, cancel = context.WithTimeoutCause(ctx, pe.timeout, ErrTimeout)
 		defer cancel()
 	}
-	held, err := pe.tickets.await(ctx, word, index, waits)
+	held, err := pe.tickets.await(ctx, &word.b, &ticket{word: lockAt(pe, word.b.memory, word.b.at(index)), waits: waits})
 	if err == ErrTimeout { //nolint:errorlint // the cause given above
 		pe.stalled(pe.engine.Report())
 		err = fmt.Errorf("%w after %v", err, pe.timeout)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/warprail/warprail/internal/transport/reorder"
 )
 
 // lockWithin is Lock with a deadline.
@@ -40,7 +42,7 @@ func TestRetriedLockKeepsOnePlaceInTheQueue(t *testing.T) {
 				for range 30 {
 					expectError(lockWithin(t, pe, lock, time.Millisecond), ErrTimeout, -1)
 				}
-				expect(queuedFor(t, lock) == 2 && lock.b.lockers.Load() == 1, "%d tickets and %d goroutines", queuedFor(t, lock), lock.b.lockers.Load())
+				expect(queuedFor(t, lock) == 2 && len(pe.tickets.within(&lock.b)) == 1, "%d tickets and %d goroutines", queuedFor(t, lock), len(pe.tickets.within(&lock.b)))
 			}
 			check(pe.Barrier(ctx))
 			for start, err := time.Now(), error(ErrTimeout); pe.Rank() == 1 && err != nil; err = lockWithin(t, pe, lock, time.Millisecond) {
@@ -104,5 +106,51 @@ func TestLockOutlivesAWaiterThatHasClosed(t *testing.T) {
 				check(pe.Quiet(ctx))
 			}
 		})
+	})
+}
+
+func TestLockWorksUntilEveryPEIsInFree(t *testing.T) {
+	eachTransport(t, small(), func(t *testing.T, cfg Config) {
+		run(t, 2, cfg, func(pe *PE) {
+			ctx := t.Context()
+			lock := must(Alloc[uint64](ctx, pe, 1, Host))
+			if pe.Rank() == 0 {
+				check(pe.Lock(ctx, lock, 0))
+			}
+			check(pe.Barrier(ctx))
+			if pe.Rank() == 1 {
+				giveUpOnLock(t, pe, lock, 2)
+				expectError(lock.Free(ctx), ErrMismatch, 0)
+			} else {
+				expectError(pe.Barrier(ctx), ErrMismatch, 1)
+				check(pe.Unlock(ctx, lock, 0))
+				check(pe.Lock(ctx, lock, 0))
+				giveUpOnLock(t, pe, lock, 2) // a ticket that is never served
+			}
+			check(lock.Free(ctx))
+			expect(len(pe.tickets.within(&lock.b)) == 0, "a ticket has outlived its lock")
+			again := must(Alloc[uint64](ctx, pe, 1, Host))
+			expect(again.b.offset == lock.b.offset, "the lock's memory is out of use")
+		})
+	})
+}
+
+func TestRetriedTryLockLeavesNothingBehind(t *testing.T) {
+	cfg, network := overReorder(small(), reorder.Options{})
+	run(t, 2, cfg, func(pe *PE) {
+		lock := must(Alloc[uint64](t.Context(), pe, 1, Host))
+		if pe.Rank() == 1 {
+			network.Hold(0)
+			for range 20 {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+				_, err := pe.TryLock(ctx, lock, 0)
+				cancel()
+				expectError(err, ErrTimeout, -1)
+			}
+			left := len(pe.tickets.within(&lock.b))
+			network.Resume(0)
+			expect(left == 0, "%d goroutines are left", left)
+		}
+		check(pe.Barrier(t.Context()))
 	})
 }

@@ -2,11 +2,13 @@ package shmem
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/ring"
 )
@@ -22,12 +24,17 @@ type tickets struct {
 
 // ticket is one attempt to take a lock. The mutex of its PE's tickets guards stage, number and caller.
 type ticket struct {
-	word   *Array[uint64]
-	index  int
-	waits  bool // it is a Lock's, and not a TryLock's
+	word   *Array[uint64] // from lockAt
+	waits  bool           // it is a Lock's, and not a TryLock's
+	free   lockWord       // what a TryLock has seen of the free lock
 	stage  ticketStage
 	number uint32
 	caller chan<- lockResult // nil while nobody wants the lock
+}
+
+// lockAt returns a lock's word as an array of its own, which a ticket can use while the PE is in a Free.
+func lockAt(pe *PE, memory Memory, offset uint64) *Array[uint64] {
+	return &Array[uint64]{block{pe: pe, memory: memory, offset: offset, count: 1, size: 8}}
 }
 
 // ticketStage only ever rises.
@@ -39,18 +46,27 @@ const (
 	passing // it has been served with no caller, and the lock is being released
 )
 
+var errOverwritten = fmt.Errorf("%w: the lock was overwritten", ErrOutOfRange)
+
 type lockResult struct {
 	held bool
 	err  error
 }
 
-// await is a caller's wait for a lock, or unless waits is set, for the outcome of one try.
-func (q *tickets) await(ctx context.Context, word *Array[uint64], index int, waits bool) (bool, error) {
+// await is a caller's wait for a lock in the array, or for the outcome of one try.
+func (q *tickets) await(ctx context.Context, array *block, t *ticket) (held bool, err error) {
 	if ctx.Err() != nil {
 		return false, context.Cause(ctx)
 	}
+	if !t.waits {
+		t.free, err = t.look(ctx)
+		if err != nil || t.free.queued() != 0 {
+			return false, err
+		}
+	}
 	result := make(chan lockResult, 1)
-	t := q.enter(&ticket{word: word, index: index, waits: waits, caller: result})
+	t.caller = result
+	t = q.enter(array, t)
 	if t == nil {
 		return false, ErrClosed
 	}
@@ -69,11 +85,11 @@ func (q *tickets) await(ctx context.Context, word *Array[uint64], index int, wai
 }
 
 // enter returns the ticket that will answer t's caller: an abandoned one for the same lock, or else t,
-// which it starts. It returns nil if the PE is closed.
-func (q *tickets) enter(t *ticket) *ticket {
+// which it starts. It returns nil if the PE is closed, or the array is being freed.
+func (q *tickets) enter(array *block, t *ticket) *ticket {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t.word.b.pe.closed.Load() {
+	if array.pe.closed.Load() || array.freed.Load() {
 		return nil
 	}
 	for _, old := range q.all {
@@ -88,15 +104,11 @@ func (q *tickets) enter(t *ticket) *ticket {
 		}
 	}
 	q.all = append(q.all, t)
-	t.word.b.lockers.Add(1)
-	q.running.Go(func() {
-		defer t.word.b.lockers.Add(-1)
-		q.run(t)
-	})
+	q.running.Go(func() { q.run(t) })
 	return t
 }
 
-func (t *ticket) address() uint64 { return t.word.b.address(t.index) }
+func (t *ticket) address() uint64 { return t.word.b.address(0) }
 
 // answer ends the wait of the ticket's caller, if it has one. It needs the mutex.
 func (t *ticket) answer(r lockResult) {
@@ -106,52 +118,65 @@ func (t *ticket) answer(r lockResult) {
 	}
 }
 
-// run is a ticket's goroutine.
+// run is a ticket's goroutine. It outlasts errors that may pass, such as a timeout.
 func (q *tickets) run(t *ticket) {
-	var err error
-	var seen lockWord
-	if t.stage == drawing {
-		seen, err = q.draw(t)
-	} else {
-		seen, err = t.look()
-	}
-	if err == nil && t.stage == queued {
-		err = q.awaitTurn(t, seen)
-	}
-	if err == nil && t.stage == queued {
-		err = q.serve(t)
+	const retryPause = 10 * time.Millisecond
+	b := &t.word.b
+	err := q.seeThrough(t)
+	for err != nil && t.stage != drawing && !t.hopeless(err) {
+		q.interrupt(t, err)
+		time.Sleep(retryPause)
+		err = q.seeThrough(t)
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	t.answer(lockResult{err: err})
-	if b := &t.word.b; err == nil || t.stage == drawing || !b.pe.closed.Load() || b.freed.Load() {
-		q.remove(t) // any other is left for handOver
+	if err == nil || t.stage == drawing || !b.pe.closed.Load() || b.freed.Load() {
+		q.remove(t) // any other is left for handOverTickets
 	}
+}
+
+// hopeless reports whether this PE can never serve the ticket, after that error.
+func (t *ticket) hopeless(err error) bool {
+	b := &t.word.b
+	return errors.Is(err, errOverwritten) || b.freed.Load() || b.pe.closed.Load() || b.pe.engine.Gone(lockHome) != nil
+}
+
+// seeThrough draws the ticket if need be, and serves it.
+func (q *tickets) seeThrough(t *ticket) (err error) {
+	var seen lockWord
+	if t.stage == drawing {
+		seen, err = q.draw(t)
+	} else {
+		seen, err = t.look(context.Background())
+	}
+	if err != nil || t.stage == drawing {
+		return err
+	}
+	if err := q.awaitTurn(t, seen); err != nil {
+		return err
+	}
+	return q.serve(t)
 }
 
 func (q *tickets) remove(t *ticket) {
 	q.all = slices.DeleteFunc(q.all, func(other *ticket) bool { return other == t })
 }
 
-func (t *ticket) look() (lockWord, error) {
-	seen, err := AtomicFetch(context.Background(), t.word, lockHome, t.index)
+func (t *ticket) look(ctx context.Context) (lockWord, error) {
+	seen, err := AtomicFetch(ctx, t.word, lockHome, 0)
 	return lockWord(seen), err
 }
 
-// draw queues the ticket, unless it is a try and the lock is not free. It returns the lock's word.
+// draw queues the ticket, unless it is a try and the lock is no longer free. It returns the lock's word.
 func (q *tickets) draw(t *ticket) (lockWord, error) {
 	var found uint64
 	var err error
 	if t.waits {
-		found, err = AtomicFetchAdd(context.Background(), t.word, lockHome, t.index, oneTicket)
+		found, err = AtomicFetchAdd(context.Background(), t.word, lockHome, 0, oneTicket)
 	} else {
-		var free lockWord
-		free, err = t.look()
-		if err != nil || free.queued() != 0 {
-			return 0, err
-		}
-		found, err = AtomicCompareSwap(context.Background(), t.word, lockHome, t.index, uint64(free), uint64(free+oneTicket))
-		if found != uint64(free) {
+		found, err = AtomicCompareSwap(context.Background(), t.word, lockHome, 0, uint64(t.free), uint64(t.free+oneTicket))
+		if found != uint64(t.free) {
 			return 0, err
 		}
 	}
@@ -170,7 +195,7 @@ func (q *tickets) awaitTurn(t *ticket, seen lockWord) (err error) {
 	backoff := idle.Backoff{Policy: engine.Policy()}
 	for seen.ahead(t.number) != 0 {
 		if seen.ahead(t.number) >= seen.queued() {
-			return fmt.Errorf("%w: the lock was overwritten while ticket %d waited", ErrOutOfRange, t.number)
+			return fmt.Errorf("%w while ticket %d waited", errOverwritten, t.number)
 		}
 		if q.wanted(t) {
 			q.interrupt(t, engine.Glance())
@@ -181,7 +206,7 @@ func (q *tickets) awaitTurn(t *ticket, seen lockWord) (err error) {
 			holderGone = engine.Gone(seen.holder())
 		}
 		before := seen
-		seen, err = t.look()
+		seen, err = t.look(context.Background())
 		switch {
 		case err != nil:
 			return err
@@ -213,14 +238,14 @@ func (q *tickets) interrupt(t *ticket, err error) {
 func (q *tickets) serve(t *ticket) error {
 	holder := uint64(t.word.b.pe.rank) << holderShift
 	if holder != 0 && q.wanted(t) {
-		if err := AtomicXor(t.word, lockHome, t.index, holder); err != nil {
+		if err := AtomicXor(t.word, lockHome, 0, holder); err != nil {
 			return err
 		}
 	}
 	if q.grant(t) {
 		return nil
 	}
-	return passLock(context.Background(), t.word, t.index)
+	return passLock(context.Background(), t.word, 0)
 }
 
 func (q *tickets) grant(t *ticket) bool {
@@ -233,6 +258,27 @@ func (q *tickets) grant(t *ticket) bool {
 	t.answer(lockResult{held: true})
 	q.remove(t) // at once, or the PE's next caller could take it over
 	return true
+}
+
+// within returns the tickets for the locks in an array.
+func (q *tickets) within(array *block) []*ticket {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(q.all), func(t *ticket) bool { return t.address()-array.address(0) >= array.bytes() })
+}
+
+// cancel ends the tickets for the locks in an array that every PE is freeing. Each ends at its next atomic.
+func (q *tickets) cancel(ctx context.Context, array *block) error {
+	for left := q.within(array); len(left) > 0; left = q.within(array) {
+		for _, t := range left {
+			t.word.b.freed.Store(true)
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("free: %w", errs.Timeout(context.Cause(ctx)))
+		}
+		time.Sleep(idle.Period)
+	}
+	return nil
 }
 
 // awaitDraws lets the tickets of a closing PE learn their numbers, for a limited time.
@@ -265,7 +311,7 @@ func (pe *PE) handOverTickets() {
 func (pe *PE) inheritTicket(address uint64, number uint32) {
 	memory, offset := Memory(address/ring.DeviceBit&1), address%ring.DeviceBit
 	if pe.rank == lockHome && offset < pe.layout[memory].Usable {
-		word := &Array[uint64]{block{pe: pe, memory: memory, offset: offset, count: 1, size: 8}}
-		pe.tickets.enter(&ticket{word: word, waits: true, stage: queued, number: number})
+		word := lockAt(pe, memory, offset)
+		pe.tickets.enter(&word.b, &ticket{word: word, waits: true, stage: queued, number: number})
 	}
 }

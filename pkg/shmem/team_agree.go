@@ -10,8 +10,8 @@ import (
 	"github.com/warprail/warprail/internal/proxy"
 )
 
-// call identifies a collective call: its kind and memory, and three numbers. An allocation's last is a
-// place that may differ.
+// call identifies a collective call: its kind and memory, and three numbers. The last may differ among the
+// PEs in an allocation, where it is a place, and in a free, where it counts lock tickets.
 type call [4]uint64
 
 const (
@@ -32,6 +32,7 @@ const (
 	opShift, elementShift, rootShift = 8, 16, 32
 
 	callRefused = 1 << 24 // its arguments are bad
+	callSecond  = 1 << 25 // it is the second meeting of an allocation or a free
 )
 
 func (c call) kind() uint64 { return c[0] & 0xfe }
@@ -40,6 +41,10 @@ func (c call) String() string {
 	if c[0]&callRefused != 0 {
 		c[0] &^= callRefused
 		return c.String() + ", with bad arguments"
+	}
+	if c[0]&callSecond != 0 {
+		c[0] &^= callSecond
+		return c.String() + ", as the end of a call that began earlier"
 	}
 	memory := Memory(c[0] & 1)
 	switch c.kind() {
@@ -110,7 +115,8 @@ func (t *Team) enter(name string, mine call) error {
 	m, kind := &t.meeting, mine.kind()
 	m.Name, m.What, m.Met = name, mine, false
 	m.Survivors = kind == callAlloc || kind == callFailedAlloc || kind == callFree || kind == callSurvivors
-	m.Quiet = kind <= callFree || kind == callClose
+	zeroed := mine[0]&callSecond != 0 && kind != callFree // the first meeting had the quiet
+	m.Quiet = kind <= callFree && !zeroed || kind == callClose
 	if t.closed.Load() {
 		return fmt.Errorf("%s: %w: the team has been closed", name, ErrClosed)
 	}
@@ -173,7 +179,7 @@ func (t *Team) mismatch() error {
 }
 
 func (c call) is(claim *proxy.Claim) bool {
-	if c.kind() == callAlloc {
+	if c.kind() == callAlloc || c.kind() == callFree {
 		c[3] = claim.What[3]
 	}
 	return c == claim.What
