@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/wire"
@@ -40,11 +41,25 @@ func (e *Engine) Trouble() error {
 	return e.failures.sticky
 }
 
-// Mirror keeps a word at 1 while Trouble would return an error, and otherwise at 0. Nil ends that.
+// StreamTrouble is Trouble for a stream's work, which may follow a kernel whose error the proxy has
+// yet to see. It must return before Free is called.
+func (e *Engine) StreamTrouble() error {
+	if r := e.kernels.ring; r != nil && !e.troubled.Load() && r.Halted() && e.enter() == nil {
+		e.noticeFault()
+		e.mu.Unlock()
+	}
+	return e.Trouble()
+}
+
+// Mirror keeps a word of the host heap at 1 while Trouble would return an error, and otherwise at 0. Nil ends that.
 func (e *Engine) Mirror(word *uint64) {
 	e.lock()
 	defer e.mu.Unlock()
 	e.mirror = word
+	if r := e.kernels.ring; r != nil && word != nil && !e.closed {
+		offset := uintptr(unsafe.Pointer(word)) - uintptr(unsafe.Pointer(&e.cfg.HostHeap.Bytes[0]))
+		r.SetStreamHalt(e.cfg.HostHeap.Address + uint64(offset))
+	}
 	e.setTroubled(e.troubled.Load())
 }
 

@@ -153,25 +153,26 @@ type Context struct {
 }
 
 type hostState struct {
-	_         structs.HostLayout
-	fault     Fault
-	horizon   uint64
-	halted    uint64
-	_         [8]uint64
-	mailState uint64
-	_         [15]uint64
-	alarm     uint64
-	rollCall  uint64
-	closures  uint64
-	_         [13]uint64
-	tail      uint64
-	_         [15]uint64
-	completed uint64
-	_         [15]uint64
-	mailLease uint64
-	_         [15]uint64
-	mail      [mailSlots][8]Slot
-	released  [ReleaseCells]uint64
+	_          structs.HostLayout
+	fault      Fault
+	horizon    uint64
+	halted     uint64
+	_          [8]uint64
+	mailState  uint64
+	_          [15]uint64
+	alarm      uint64
+	rollCall   uint64
+	closures   uint64
+	streamHalt uint64
+	_          [12]uint64
+	tail       uint64
+	_          [15]uint64
+	completed  uint64
+	_          [15]uint64
+	mailLease  uint64
+	_          [15]uint64
+	mail       [mailSlots][8]Slot
+	released   [ReleaseCells]uint64
 }
 
 // These fail to compile when a mirror drifts from the header, in either direction.
@@ -192,6 +193,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.horizon)-unsafe.Offsetof(cHost.horizon)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.halted)-unsafe.Offsetof(cHost.halted)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.closures)-unsafe.Offsetof(cHost.closures)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.streamHalt)-unsafe.Offsetof(cHost.stream_halt)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailState)-unsafe.Offsetof(cHost.mail_state)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailLease)-unsafe.Offsetof(cHost.mail_lease)]
 	_ = [1]int{}[unsafe.Offsetof(hostState{}.mail)-unsafe.Offsetof(cHost.mail)]

@@ -32,3 +32,9 @@ func (r *Ring) HaltOutlivesError() bool {
 	epoch := atomic.LoadUint64(&r.state.halted)
 	return epoch != 0 && epoch != r.epoch
 }
+
+// Halted reports whether kernels are halted. It is safe beside the ring's consumer.
+func (r *Ring) Halted() bool { return atomic.LoadUint64(&r.state.halted) != 0 }
+
+// SetStreamHalt gives kernels the address of a word to set when they halt, or with 0 none.
+func (r *Ring) SetStreamHalt(address uint64) { atomic.StoreUint64(&r.state.streamHalt, address) }

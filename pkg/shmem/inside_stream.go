@@ -82,7 +82,7 @@ func (pe *PE) enqueue(to trigger.Stream, id scope, p inside.Post) error {
 }
 
 func (pe *PE) workForStream(work func() error) {
-	err := pe.engine.Trouble()
+	err := pe.engine.StreamTrouble()
 	if err == nil {
 		err = work()
 	}

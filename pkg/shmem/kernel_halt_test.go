@@ -238,3 +238,20 @@ func TestConcurrentKernelSignalsToAnotherGPUFenceAtSystemScope(t *testing.T) {
 		})
 	})
 }
+
+func TestKernelFailureHaltsStreamsBeforeTheProxyNotices(t *testing.T) {
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		m.run(t, 1, m.mapped(), func(pe *PE) {
+			words, stream := must(Alloc[uint64](t.Context(), pe, 2, Device)), newTestStream(pe)
+			defer stream.close()
+			graph := stream.capture(func() { stream.post(WriteValue(words, 0, 0, 1), Put(words, 0, 1, Slice([]uint64{1}))) }) // by the stream, and by the host
+			defer graph.close()
+			time.Sleep(50 * time.Millisecond) // the proxy falls asleep, and a kernel's error does not wake it
+			m.expectStatus(ring.Timeout, "wait_for", m.shortTimeoutContext(pe), words, uint64(1))
+			graph.launch(stream)
+			stream.synchronize()
+			expectError(pe.Acknowledge(), ErrTimeout, -1)
+			expectEqual("the words", contents(words), []uint64{0, 0})
+		})
+	})
+}

@@ -137,7 +137,7 @@ func (l *List) work(s scope, first, end int) func() {
 		fence = fence || e.kind == verbPutSignal || e.kind == verbPut || e.kind == verbWrite
 	}
 	return func() {
-		err := l.run(context.Background(), s, first, end, pe.engine.Trouble())
+		err := l.run(context.Background(), s, first, end, pe.engine.StreamTrouble())
 		if err == nil && fence {
 			err = pe.Fence()
 		}

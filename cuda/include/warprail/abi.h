@@ -225,10 +225,11 @@ typedef struct warprail_host_state {
   warprail_u64 mail_state; /* lease << 32 | the last lease applied; an odd lease is open */
   warprail_u64 pad4[15];
   /* Written by the proxy. */
-  warprail_u64 alarm;     /* epoch << 8 | status */
-  warprail_u64 roll_call; /* not 0 while waits are asked to say what they wait for */
-  warprail_u64 closures;  /* how many PEs have closed << 1 | this one is isolated */
-  warprail_u64 pad1[13];
+  warprail_u64 alarm;       /* epoch << 8 | status */
+  warprail_u64 roll_call;   /* not 0 while waits are asked to say what they wait for */
+  warprail_u64 closures;    /* how many PEs have closed << 1 | this one is isolated */
+  warprail_u64 stream_halt; /* the address of the word that halts the PE's streams, or 0 */
+  warprail_u64 pad1[12];
   warprail_u64 tail; /* every slot before this ticket has been taken */
   warprail_u64 pad2[15];
   warprail_u64 completed; /* every quiet before this ticket is complete */

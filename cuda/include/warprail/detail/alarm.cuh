@@ -31,6 +31,8 @@ WARPRAIL_INLINE void halt(warprail_host_state* host, warprail_device_state* devi
     store(&device->halted, static_cast<u64>(status));
     fence();
     store(&host->halted, epoch);
+    // A stream's next store may come before the proxy has seen the error.
+    if (const u64 word = load(&host->stream_halt)) store(reinterpret_cast<u64*>(word), 1);
   }
   fence();  // empties the L1 cache, for halted()
 }
