@@ -310,6 +310,21 @@ static uint64_t apply(char* word, int kind, uint64_t operand, uint64_t comparand
   APPLY(uint32_t, word, kind, operand, comparand);
 }
 
+uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t comparand) {
+  const uint64_t greatest = kind & WARPRAIL_ATOMIC_WIDE ? INT64_MAX : INT32_MAX;
+  switch (kind & ~WARPRAIL_ATOMIC_WIDE) {
+    case WARPRAIL_ATOMIC_COMPARE_SWAP:
+      return ~comparand;
+    case WARPRAIL_ATOMIC_SWAP:
+    case WARPRAIL_ATOMIC_OR:
+      return operand;
+    case WARPRAIL_ATOMIC_ADD:
+      return operand != 0 && operand <= greatest ? greatest : 0;
+    default:
+      return 0;
+  }
+}
+
 static uint64_t atomic(const char* call, const void* word, int kind, uint64_t operand,
                        uint64_t comparand, int pe, bool fetches) {
   const size_t size = kind & WARPRAIL_ATOMIC_WIDE ? 8 : 4;
@@ -321,9 +336,7 @@ static uint64_t atomic(const char* call, const void* word, int kind, uint64_t op
     return old;
   }
   const uint64_t remote = wr_aim_words(call, word, 1, size, pe);
-  // The comparand would say that a compare-swap has succeeded.
-  const bool compares = (kind & ~WARPRAIL_ATOMIC_WIDE) == WARPRAIL_ATOMIC_COMPARE_SWAP;
-  const uint64_t failed = compares ? ~comparand : 0;
+  const uint64_t failed = wr_failed_atomic(kind, operand, comparand);
   if (remote == WR_NOWHERE) return failed;
   const int code =
       WR_GO(call, goAtomic(pe, remote, kind, operand, comparand, fetches ? &old : NULL));

@@ -9,25 +9,26 @@
 #define OLD_INTO(T, NAME, OPERAND, COMPARAND) \
   wr_fetch_into(__func__, fetch, word, KIND(T, NAME), OPERAND, COMPARAND, pe)
 #define STORE(T, WORD) (fetch != NULL ? wr_store_result(__func__, fetch, WORD, sizeof(T)) : (void)0)
+// The result if the context or its PE is bad.
+#define FAILED(T, NAME, OPERAND, COMPARAND) wr_failed_atomic(KIND(T, NAME), OPERAND, COMPARAND)
 
-// FAILED is the result if the context or its PE is bad.
-#define FETCHING(N, T, OP, FAILED, PARAMETERS, ...) \
-  ON_PE(N, T, OP, FAILED, PARAMETERS, return OLD(T, __VA_ARGS__)) \
-  ON_PE(N, void, OP##_nbi, STORE(T, BITS(T, FAILED)), \
+#define FETCHING(N, T, OP, PARAMETERS, ...) \
+  ON_PE(N, T, OP, VALUE(T, FAILED(T, __VA_ARGS__)), PARAMETERS, return OLD(T, __VA_ARGS__)) \
+  ON_PE(N, void, OP##_nbi, STORE(T, FAILED(T, __VA_ARGS__)), \
         (T* fetch, WARPRAIL_C_LIST PARAMETERS), \
         OLD_INTO(T, __VA_ARGS__))
 #define UPDATE(N, T, OP, FETCHING_OP, NAME, PARAMETERS, OPERAND) \
   ON_PE(N, void, OP, , PARAMETERS, warprail_update(__func__, word, KIND(T, NAME), OPERAND, pe)) \
-  FETCHING(N, T, FETCHING_OP, 0, PARAMETERS, NAME, OPERAND, 0)
+  FETCHING(N, T, FETCHING_OP, PARAMETERS, NAME, OPERAND, 0)
 #define WITH_VALUE(N, T, OP, FETCHING_OP, NAME) \
   UPDATE(N, T, OP, FETCHING_OP, NAME, (T* word, T value), BITS(T, value))
 
 #define EXCHANGES(N, T) \
-  FETCHING(N, T, _atomic_fetch, 0, (const T* word), FETCH, 0, 0) \
+  FETCHING(N, T, _atomic_fetch, (const T* word), FETCH, 0, 0) \
   WITH_VALUE(N, T, _atomic_set, _atomic_swap, SWAP)
 #define ATOMICS(N, T) \
   EXCHANGES(N, T) \
-  FETCHING(N, T, _atomic_compare_swap, ~cond, (T* word, T cond, T value), \
+  FETCHING(N, T, _atomic_compare_swap, (T* word, T cond, T value), \
            COMPARE_SWAP, BITS(T, value), BITS(T, cond)) \
   UPDATE(N, T, _atomic_inc, _atomic_fetch_inc, ADD, (T* word), 1) \
   WITH_VALUE(N, T, _atomic_add, _atomic_fetch_add, ADD) \

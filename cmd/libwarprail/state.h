@@ -169,6 +169,10 @@ uint64_t wr_aim_words(const char* call, const void* pointer, size_t count, size_
 // The same for a condition's words, and it checks the rest too.
 uint64_t wr_aim_condition(const char* call, const warprail_condition* condition);
 
+// What a failed atomic returns: an old value which says that others came first, and that the caller
+// has gained no lock, bit, ticket or unit of a count.
+uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t comparand);
+
 // As Door.Wake.
 void wr_ring(const wr_near* near);
 static inline void wr_wake(const wr_near* near) {

@@ -35,7 +35,7 @@ static void tests(uint64_t* words) {
   FAILS_WITH(shmem_test_lock((long*)words) != 0);
 }
 
-static void compare_swaps(shmem_ctx_t ctx, uint64_t* word, int pe) {
+static void atomics(shmem_ctx_t ctx, uint64_t* word, int pe) {
   for (int expected = -1; expected <= 1; expected++) {
     int old = expected;
     FAILS_WITH(shmem_ctx_long_atomic_compare_swap(ctx, (long*)word, expected, 5, pe) != expected);
@@ -43,6 +43,10 @@ static void compare_swaps(shmem_ctx_t ctx, uint64_t* word, int pe) {
     FAILS_WITH((shmem_ctx_int_atomic_compare_swap_nbi(ctx, &old, (int*)word, expected, 5, pe),
                 old != expected));
   }
+  FAILS_WITH(shmem_ctx_long_atomic_swap(ctx, (long*)word, 1, pe) == 1);  // a test-and-set lock
+  FAILS_WITH(shmem_ctx_uint64_atomic_fetch_or(ctx, word, 4, pe) & 4);
+  FAILS_WITH(shmem_ctx_int_atomic_fetch_inc(ctx, (int*)word, pe) == INT32_MAX);
+  FAILS_WITH(shmem_ctx_long_atomic_fetch_add(ctx, (long*)word, -1, pe) == 0);
 }
 
 int main(void) {
@@ -53,13 +57,13 @@ int main(void) {
   FAILS_WITH(shmem_signal_wait_until(symmetric, SHMEM_CMP_EQ, 0) != 0);  // by timing out
   waits(on_stack);
   tests(on_stack);
-  compare_swaps(SHMEM_CTX_DEFAULT, on_stack, 0);
-  compare_swaps(SHMEM_CTX_DEFAULT, symmetric, 1);
-  compare_swaps(SHMEM_CTX_INVALID, symmetric, 0);
+  atomics(SHMEM_CTX_DEFAULT, on_stack, 0);
+  atomics(SHMEM_CTX_DEFAULT, symmetric, 1);
+  atomics(SHMEM_CTX_INVALID, symmetric, 0);
   shmem_finalize();
   waits(symmetric);
   tests(symmetric);
-  compare_swaps(SHMEM_CTX_DEFAULT, symmetric, 0);
+  atomics(SHMEM_CTX_DEFAULT, symmetric, 0);
   puts("passed");
   return 0;
 }
