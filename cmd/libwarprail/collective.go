@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -64,6 +65,7 @@ func (p *process) allToAllStrided(t *shmem.Team, c *C.warprail_collective, dstSt
 	}
 	count, size := product(uint64(c.count), uint64(t.Size())), uint64(c.size)
 	dst, dstErr := p.strided(destOf(c), count, size, uint64(dstStride))
+	dstErr = cmp.Or(dstErr, p.checkDestination(destOf(c), c.count))
 	src, srcErr := p.strided(sourceOf(c), count, size, uint64(srcStride))
 	if err := operandError(dstErr, srcErr); err != nil {
 		return refuse(t, err)
@@ -117,6 +119,7 @@ func operandError(dstErr, srcErr error) error {
 func operands[T any](p *process, c *C.warprail_collective, dstLength, srcLength uint64) (dst, src shmem.Span[T], err error) {
 	dst, dstErr := span[T](p, destOf(c), dstLength, p.nvshmem)
 	src, srcErr := span[T](p, sourceOf(c), srcLength, p.nvshmem)
+	dstErr = cmp.Or(dstErr, p.checkDestination(destOf(c), C.size_t(dstLength)))
 	return dst, src, operandError(dstErr, srcErr)
 }
 
@@ -194,6 +197,7 @@ func (p *process) onHost(at unsafe.Pointer, count, size C.size_t) ([]byte, error
 // broadcast spreads the root's load over a network, where there is only host memory.
 func (p *process) broadcast(t *shmem.Team, c *C.warprail_collective) error {
 	dst, err := p.onHost(c.dest, c.count, c.size)
+	err = cmp.Or(err, p.checkDestination(destOf(c), c.count))
 	data := dst
 	if err == nil && int(c.root) == t.Rank() {
 		data, err = p.onHost(c.source, c.count, c.size)
@@ -230,6 +234,7 @@ func (p *process) collect(t *shmem.Team, c *C.warprail_collective) error {
 func (p *process) reduceWide(t *shmem.Team, c *C.warprail_collective) error {
 	const room = 4 << 20
 	dst, dstErr := p.strided(destOf(c), uint64(c.count), uint64(c.size), 1)
+	dstErr = cmp.Or(dstErr, p.checkDestination(destOf(c), c.count))
 	src, srcErr := p.strided(sourceOf(c), uint64(c.count), uint64(c.size), 1)
 	if err := operandError(dstErr, srcErr); err != nil {
 		return refuse(t, err)

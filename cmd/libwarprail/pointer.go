@@ -5,8 +5,10 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/pkg/shmem"
@@ -37,6 +39,26 @@ func checkReadable(address C.uintptr_t, bytes uint64) error {
 	last, _ := readable(address + C.uintptr_t(bytes-1))
 	if !first || !last {
 		return fmt.Errorf("%w: the %d bytes at %#x are not all host memory, nor GPU memory that is still allocated", shmem.ErrOutOfRange, bytes, address)
+	}
+	return nil
+}
+
+// writable reports whether the CPU can store to the byte at an address, which it leaves as it is.
+func writable(address C.uintptr_t) (ok bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { _ = recover() }() // the fault is the answer
+	atomic.OrUint32((*uint32)(pointer(address&^3)), 0)
+	return true
+}
+
+// checkDestination refuses read-only host memory, unless count is 0. Other mistakes are left to locate.
+func (p *process) checkDestination(address C.uintptr_t, count C.size_t) error {
+	if count == 0 {
+		return nil
+	}
+	l, err := p.locate(address, 1, 1, true)
+	if err == nil && !l.inHeap && l.memory == shmem.Host && !writable(address) {
+		return fmt.Errorf("%w: the destination at %#x is read-only", shmem.ErrOutOfRange, address)
 	}
 	return nil
 }
@@ -123,7 +145,7 @@ func (p *process) copyStrided(packed []byte, s strided, writes bool) error {
 //export goCheckBuffer
 func goCheckBuffer(address C.uintptr_t, count, size C.size_t) C.int {
 	_, err := self.locate(address, uint64(count), uint64(size), false)
-	return status(err)
+	return status(cmp.Or(err, self.checkDestination(address, count)))
 }
 
 //export goRead
@@ -138,6 +160,7 @@ func goRead(host, from C.uintptr_t, bytes C.size_t) C.int {
 //export goWrite
 func goWrite(to, host C.uintptr_t, bytes C.size_t) C.int {
 	s, err := self.strided(to, uint64(bytes), 1, 1)
+	err = cmp.Or(err, self.checkDestination(to, bytes))
 	if err == nil {
 		err = self.write(s, elements[byte](local{address: uint64(host)}, int(bytes)))
 	}

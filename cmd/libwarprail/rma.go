@@ -72,6 +72,9 @@ func goPut(t *C.wr_transfer) C.int {
 
 //export goGet
 func goGet(t *C.wr_transfer) C.int {
+	if err := self.checkDestination(t.local, t.size); err != nil {
+		return status(err)
+	}
 	if err := self.finishMemopsFor(t); err != nil {
 		return status(err)
 	}

@@ -63,6 +63,11 @@ func remote[T any](p *process, address C.uint64_t, n int) *shmem.Array[T] {
 //export goStreamTransfer
 func goStreamTransfer(call *C.char, stream C.uintptr_t, given *C.wr_transfer, gets C.bool) C.int {
 	s, t := on(call, stream), *given
+	if gets {
+		if err := s.checkDestination(t.local, t.size); err != nil {
+			return status(err)
+		}
+	}
 	if t.count > 1 { // no descriptor has strides
 		return s.post(inside.Post{Work: func() error {
 			return s.transfer(&t, func(c proxy.Transfer) error {

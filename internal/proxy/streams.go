@@ -61,6 +61,9 @@ func (e *Engine) Mirror(word *uint64) {
 		r.SetStreamHalt(e.cfg.HostHeap.Address + uint64(offset))
 	}
 	e.setTroubled(e.troubled.Load())
+	if word != nil && !e.closed {
+		e.noticeFault() // of a kernel that halted before it could know of the word
+	}
 }
 
 func (e *Engine) setTroubled(troubled bool) {

@@ -132,3 +132,28 @@ func TestConcurrentKernelWaitsForItsOwnHost(t *testing.T) {
 		})
 	})
 }
+
+func TestConcurrentKernelThatHasPutToAClosedMemberEndsTheCollectiveForAll(t *testing.T) {
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		closed, done := kernelMeeting(4), kernelMeeting(3)
+		m.run(t, 4, m.hostile(), func(pe *PE) {
+			words := must(Alloc[uint64](t.Context(), pe, 2, Device))
+			if pe.Rank() == 3 {
+				defer closed()
+				check(pe.Close())
+				return
+			}
+			closed()
+			defer done()
+			for pe.engine.Gone(3) == nil {
+				time.Sleep(time.Millisecond)
+			}
+			if pe.Rank() == 0 {
+				m.startForResult("put_page", pe.Context(), words, int32(3))()
+				expectError(pe.Quiet(t.Context()), ErrPeerLost, 3)
+			}
+			m.expectStatus(ring.PeerLost, "synchronise", pe.Context())
+			expectError(pe.Acknowledge(), ErrPeerLost, 3)
+		})
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -252,6 +253,48 @@ func TestKernelFailureHaltsStreamsBeforeTheProxyNotices(t *testing.T) {
 			stream.synchronize()
 			expectError(pe.Acknowledge(), ErrTimeout, -1)
 			expectEqual("the words", contents(words), []uint64{0, 0})
+		})
+	})
+}
+
+func TestConcurrentKernelPutThatSucceedsAfterAHaltHasItsData(t *testing.T) {
+	const rounds = 100
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		done := kernelMeeting(2)
+		m.run(t, 2, m.mapped(), func(pe *PE) {
+			words := func(n int) *Array[uint64] { return must(Alloc[uint64](t.Context(), pe, n, Device)) }
+			dest, source, signal := words(8), words(8), words(1)
+			defer done()
+			if pe.Rank() == 1 {
+				return
+			}
+			wait := m.startForResult("retry_put", pe.Context(), dest, source, signal, uint64(rounds))
+			var ended atomic.Bool
+			var acknowledging sync.WaitGroup
+			acknowledging.Go(func() {
+				for ; !ended.Load(); time.Sleep(200 * time.Microsecond) {
+					_ = pe.Acknowledge()
+				}
+			})
+			wrong := wait()
+			ended.Store(true)
+			acknowledging.Wait()
+			_, _ = pe.Acknowledge(), pe.Acknowledge() // the first may cross the last failure
+			expect(wrong == 0, "%d puts succeeded without their data", wrong)
+			expect(must(signal.G(t.Context(), 1, 0)) == rounds, "the kernel did not get through its rounds")
+		})
+	})
+}
+
+func TestKernelFailureHaltsTheFirstStreamCall(t *testing.T) {
+	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
+		m.run(t, 1, m.mapped(), func(pe *PE) {
+			words, stream := must(Alloc[uint64](t.Context(), pe, 2, Device)), newTestStream(pe)
+			defer stream.close()
+			time.Sleep(50 * time.Millisecond) // for the proxy to fall asleep
+			m.expectStatus(ring.Timeout, "wait_for", m.shortTimeoutContext(pe), words, uint64(1))
+			expectError(stream.postList(must(pe.Prepare(WriteValue(words, 0, 0, 1)))), ErrTimeout, -1)
+			expectError(pe.Acknowledge(), ErrTimeout, -1)
 		})
 	})
 }

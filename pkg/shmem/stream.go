@@ -81,7 +81,7 @@ func (l *List) postSteps(to trigger.Stream, key any, s scope, steps func(scope) 
 	if err := l.check(); err != nil {
 		return err
 	}
-	if err := pe.engine.Trouble(); err != nil {
+	if err := pe.engine.StreamTrouble(); err != nil {
 		return err
 	}
 	for i := range l.entries {

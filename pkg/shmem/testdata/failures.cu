@@ -130,3 +130,20 @@ extern "C" __global__ void __launch_bounds__(32)
     }
   }
 }
+
+// Fails, and then repeats a put-with-signal until the host's acknowledgement lets it through.
+// Counts the rounds in which that put has left out its data.
+extern "C" __global__ void __launch_bounds__(32)
+    retry_put(Context ctx, u64* dest, u64* source, u64* signal, u64 rounds, int* wrong) {
+  const u64 end = warprail::detail::now_ns() + 20000000000;
+  const volatile u64* theirs = static_cast<u64*>(shmem_ptr(ctx, dest, 1));
+  for (u64 round = 1; round <= rounds; ++round) {
+    CALL(shmem_p, dest, round, 99);
+    for (int i = 0; i < 8; ++i) source[i] = round;
+    while (CALL(shmem_put_signal, dest, source, 8, signal, round, SHMEM_SIGNAL_SET, 1) !=
+           WARPRAIL_OK) {
+      if (warprail::detail::now_ns() > end) return;
+    }
+    *wrong += theirs[0] != round || theirs[7] != round;
+  }
+}

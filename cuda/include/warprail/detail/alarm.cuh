@@ -32,6 +32,7 @@ WARPRAIL_INLINE void halt(warprail_host_state* host, warprail_device_state* devi
     fence();
     store(&host->halted, epoch);
     // A stream's next store may come before the proxy has seen the error.
+    fence();  // the host sets stream_halt, and then looks at halted
     if (const u64 word = load(&host->stream_halt)) store(reinterpret_cast<u64*>(word), 1);
   }
   fence();  // empties the L1 cache, for halted()

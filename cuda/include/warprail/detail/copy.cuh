@@ -23,10 +23,10 @@ struct HaltGate {
   WARPRAIL_INLINE Status operator()() const { return halted(ring); }
 };
 
-/// Moves a member's share of count items, with kDepth loads in flight.
+/// Moves a member's share of count items, with kDepth loads in flight. Gives the gate's refusal.
 template <unsigned kDepth = 4, class Load, class Store, class Gate = NoGate>
-WARPRAIL_INLINE void stream(u64 count, Share share, Load load_item, Store store_item,
-                            Gate gate = {}) {
+WARPRAIL_INLINE Status stream(u64 count, Share share, Load load_item, Store store_item,
+                              Gate gate = {}) {
   WARPRAIL_ROLLED
   for (u64 i = share.rank; i < count; i += kDepth * share.size) {
     const unsigned left = static_cast<unsigned>(least(count - i, kDepth * share.size));
@@ -36,12 +36,13 @@ WARPRAIL_INLINE void stream(u64 count, Share share, Load load_item, Store store_
     for (unsigned k = 0; k < kDepth; ++k) {
       if (k * share.size < left) held[k] = load_item(i + k * share.size);
     }
-    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return;
+    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
     WARPRAIL_UNROLLED
     for (unsigned k = 0; k < kDepth; ++k) {
       if (k * share.size < left) store_item(i + k * share.size, held[k]);
     }
   }
+  return WARPRAIL_OK;
 }
 
 /// The 8 bytes that start `shift` bits into low, where shift is under 64.
@@ -51,13 +52,13 @@ WARPRAIL_INLINE u64 funnel(u64 low, u64 high, unsigned shift) {
 
 /// Puts 16-byte vectors from a source that is not aligned. Reads up to 8 bytes on either side.
 template <class Gate>
-WARPRAIL_INLINE void put_skewed(u64 to, u64 from, u64 vectors, Share share, Gate gate) {
+WARPRAIL_INLINE Status put_skewed(u64 to, u64 from, u64 vectors, Share share, Gate gate) {
   struct Three {
     u64 a, b, c;
   };
   const unsigned shift = from % 8 * 8;
   from -= from % 8;
-  stream<3>(
+  return stream<3>(
       vectors, share,
       [&](u64 i) {
         const u64 at = from + 16 * i;
@@ -103,9 +104,10 @@ WARPRAIL_INLINE void write_skewed(u64 at, Bits bits, [[maybe_unused]] bool toget
   if (rest & 1) write<kNear, 1>(at + (rest & 6), {tail >> 8 * (rest & 6), 0});
 }
 
-/// Copies a member's share of the bytes. kFrom is the source's side: kNear for a put.
+/// Copies a member's share of the bytes. kFrom is the source's side: kNear for a put. Gives the
+/// gate's refusal, since the gate may have opened by the time that the caller could ask it.
 template <Side kFrom, unsigned kDepth, class Gate = NoGate>
-WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = {}) {
+WARPRAIL_INLINE Status copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = {}) {
   constexpr Side kTo = kFrom == kNear ? kFar : kNear;
   const u64 far = kFrom == kFar ? from : to;
   const bool skewed = (to - from) % 16 != 0;
@@ -122,7 +124,8 @@ WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = 
     const u64 offset = begin < head ? begin : begin + 16 * vectors;
     const Status status = gate();
     const u64 bits = read_ragged<kFrom>(from + offset, n);
-    if (WARPRAIL_MOSTLY(status == WARPRAIL_OK)) write_ragged<kTo>(to + offset, bits, n);
+    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
+    write_ragged<kTo>(to + offset, bits, n);
   }
 
   to += head, from += head;
@@ -132,13 +135,13 @@ WARPRAIL_INLINE void copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = 
   }
   const auto load_vector = [&](u64 i) { return read<kFrom, 16>(from + 16 * i); };
   if (!skewed) {
-    stream<kDepth>(
+    return stream<kDepth>(
         vectors, share, load_vector, [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); },
         gate);
   } else if constexpr (kFrom == kNear) {
-    put_skewed(to, from, vectors, share, gate);
+    return put_skewed(to, from, vectors, share, gate);
   } else {
-    stream<2>(
+    return stream<2>(
         vectors, share, load_vector,
         [&](u64 i, Bits got) { write_skewed(to + 16 * i, got, share.size > 1); }, gate);
   }

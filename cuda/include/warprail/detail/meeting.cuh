@@ -59,18 +59,25 @@ class Meetings {
   WARPRAIL_INLINE unsigned above(unsigned by) const { return wrap(me() + by); }
   WARPRAIL_INLINE unsigned below(unsigned by) const { return wrap(me() + size() - by); }
 
-  /// Releases the group's writes, with a quiet if asked. A failure here leaves the team whole.
+  /// Releases the group's writes, with a quiet if asked. A failure here leaves the team whole,
+  /// unless a member has closed: no meeting can then succeed, and the others must hear of that.
   WARPRAIL_INLINE bool enter(bool quiet) {
     if (WARPRAIL_RARELY(!is_member(ctx_, team_))) return end(refusal());
     Scope::any(false);
     const warprail_slot state = load_slot(reinterpret_cast<warprail_slot*>(state_of(ctx_, team_)));
     if (leads()) status_ = quiet ? shmem_quiet(ctx_) : release();
-    if (WARPRAIL_RARELY(!sound())) return end(in_full(ring(), status_));
+    held_ = static_cast<unsigned>(state.value >> 8);
+    if (WARPRAIL_RARELY(!sound())) {
+      const bool whole = state.header == team_.serial && status_of(state.value) == WARPRAIL_OK;
+      const bool revokes = leads() && whole && status_ == WARPRAIL_PEER_LOST && first_closed() >= 0;
+      if (!Scope::any(revokes)) return end(in_full(ring(), status_));
+      ++held_;
+      return interrupted(0);
+    }
     if (WARPRAIL_RARELY(state.header != team_.serial)) return end(refusal());
     if (WARPRAIL_RARELY(status_of(state.value) != WARPRAIL_OK)) {
       return end(fail(ring().host, ring().device, status_of(state.value), WARPRAIL_IN_BROKEN_TEAM));
     }
-    held_ = static_cast<unsigned>(state.value >> 8);
     return true;
   }
 

@@ -180,16 +180,18 @@ template <class Scope>
 WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put& put,
                                   Single single) {
   const u64 to = peer.at(put.to);
+  Status status = WARPRAIL_OK;
   if (WARPRAIL_MOSTLY(single.is)) {
     if (WARPRAIL_RARELY(single.halted != WARPRAIL_OK)) return single.halted;
     if (put.bytes == 8) write<kFar, 8>(to, single.bits);
     if (put.bytes == 4) write<kFar, 4>(to, single.bits);
   } else if (put.bytes != 0) {
-    copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>(),
-                               HaltGate{ring});
+    status = copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>(),
+                                        HaltGate{ring});
   }
-  if (!put.signal.wanted) return agree<Scope>(single.is ? WARPRAIL_OK : halted(ring));
-  Scope::any(false);
+  status =
+      agree<Scope>(status);  // also the barrier that puts every member's stores before the signal
+  if (!put.signal.wanted || WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
   return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ring, peer, put) : Status{WARPRAIL_OK});
 }
 

@@ -1,4 +1,7 @@
 // Under an error handler, no call that fails returns what means success.
+#define _DEFAULT_SOURCE
+#include <sys/mman.h>
+
 #include "check.h"
 
 static int failures;
@@ -60,6 +63,10 @@ int main(void) {
   atomics(SHMEM_CTX_DEFAULT, on_stack, 0);
   atomics(SHMEM_CTX_DEFAULT, symmetric, 1);
   atomics(SHMEM_CTX_INVALID, symmetric, 0);
+  uint64_t* read_only = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  FAILS_WITH(shmem_uint64_sum_reduce(SHMEM_TEAM_WORLD, read_only, symmetric, 2) != 0);
+  FAILS_WITH(shmem_uint64_broadcast(SHMEM_TEAM_WORLD, read_only, symmetric, 2, 0) != 0);
+  FAILS_WITH(shmem_uint64_alltoalls(SHMEM_TEAM_WORLD, read_only, symmetric, 2, 1, 1) != 0);
   shmem_finalize();
   waits(symmetric);
   tests(symmetric);
