@@ -40,7 +40,7 @@ static void block_all(sigset_t* before) {
   pthread_sigmask(SIG_SETMASK, &all, before);
 }
 
-// The thread must have blocked all signals.
+// The thread must have blocked SIGSTKFLT.
 static void expect_takeover(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, catch_takeovers);
@@ -69,8 +69,13 @@ int __wrap_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, v
   start* s = malloc(sizeof *s);
   if (s == NULL) return EAGAIN;
   *s = (start){run, arg};
-  sigset_t before;
-  block_all(&before);
+  // A sanitizer in the executable stores to its globals as a thread starts, and shmem_init may have
+  // made those read-only. So both threads must take SIGSEGV, which Go has blocked for this call.
+  sigset_t before, all_but_segv;
+  sigfillset(&all_but_segv);
+  sigdelset(&all_but_segv, SIGSEGV);
+  pthread_sigmask(SIG_SETMASK, &all_but_segv, &before);
+  sigdelset(&before, SIGSEGV);
   const int failure = __real_pthread_create(thread, attributes, begin, s);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (failure != 0) free(s);

@@ -43,6 +43,18 @@ static void retry_store(int signal, siginfo_t* info, void* context) {
   errno = before;
 }
 
+// ThreadSanitizer runs a handler from one of its own, which stores to the globals if the sanitizer
+// is part of the executable. So the kernel is given retry_store itself.
+static void bypass_sanitizer(void) {
+  struct {
+    void (*handler)(int, siginfo_t*, void*);
+    unsigned long flags, restorer, mask;
+  } action;  // as the kernel has it on x86-64 and arm64
+  if (syscall(SYS_rt_sigaction, SIGSEGV, NULL, &action, sizeof action.mask) != 0) return;
+  action.handler = retry_store;
+  syscall(SYS_rt_sigaction, SIGSEGV, &action, NULL, sizeof action.mask);
+}
+
 void wr_begin_retrying_stores(const wr_globals* globals) {
   struct sigaction action;
   sigaction(SIGSEGV, NULL, &action);
@@ -54,6 +66,7 @@ void wr_begin_retrying_stores(const wr_globals* globals) {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
   sigdelset(&action.sa_mask, SIGSEGV);
   sigaction(SIGSEGV, &action, NULL);
+  bypass_sanitizer();
 }
 
 typedef struct {
