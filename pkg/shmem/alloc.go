@@ -33,7 +33,12 @@ func (b *block) alloc(ctx context.Context, t reflect.Type) error {
 	if err := b.agreeOnPlace(ctx, t); err != nil {
 		return err
 	}
-	// The first meeting has completed every stray put to the place, and the second holds back new ones.
+	return b.agreeOnZeros(ctx, t)
+}
+
+// agreeOnZeros ends an allocation. The meeting before has completed every stray put to the block's place,
+// and this one keeps the peers' new puts from meeting the zeroing.
+func (b *block) agreeOnZeros(ctx context.Context, t reflect.Type) error {
 	o, err := b.agreeToAlloc(ctx, t, callSecond, b.zero(ctx))
 	if err != nil {
 		b.release(!o.Met || errors.Is(err, ErrMismatch))

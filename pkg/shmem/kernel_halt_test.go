@@ -257,32 +257,32 @@ func TestKernelFailureHaltsStreamsBeforeTheProxyNotices(t *testing.T) {
 	})
 }
 
+// This needs the stand-in. On a GPU, a running kernel's L1 cache can hide the acknowledgement from it.
 func TestConcurrentKernelPutThatSucceedsAfterAHaltHasItsData(t *testing.T) {
 	const rounds = 100
-	kernelFailuresEach(t, func(t *testing.T, m *kernelMachine) {
-		done := kernelMeeting(2)
-		m.run(t, 2, m.mapped(), func(pe *PE) {
-			words := func(n int) *Array[uint64] { return must(Alloc[uint64](t.Context(), pe, n, Device)) }
-			dest, source, signal := words(8), words(8), words(1)
-			defer done()
-			if pe.Rank() == 1 {
-				return
+	m := kernelOnStandInWith(t, kernelFailuresOnHost)
+	done := kernelMeeting(2)
+	m.run(t, 2, m.mapped(), func(pe *PE) {
+		words := func(n int) *Array[uint64] { return must(Alloc[uint64](t.Context(), pe, n, Device)) }
+		dest, source, signal := words(8), words(8), words(1)
+		defer done()
+		if pe.Rank() == 1 {
+			return
+		}
+		wait := m.startForResult("retry_put", pe.Context(), dest, source, signal, uint64(rounds))
+		var ended atomic.Bool
+		var acknowledging sync.WaitGroup
+		acknowledging.Go(func() {
+			for ; !ended.Load(); time.Sleep(200 * time.Microsecond) {
+				_ = pe.Acknowledge()
 			}
-			wait := m.startForResult("retry_put", pe.Context(), dest, source, signal, uint64(rounds))
-			var ended atomic.Bool
-			var acknowledging sync.WaitGroup
-			acknowledging.Go(func() {
-				for ; !ended.Load(); time.Sleep(200 * time.Microsecond) {
-					_ = pe.Acknowledge()
-				}
-			})
-			wrong := wait()
-			ended.Store(true)
-			acknowledging.Wait()
-			_, _ = pe.Acknowledge(), pe.Acknowledge() // the first may cross the last failure
-			expect(wrong == 0, "%d puts succeeded without their data", wrong)
-			expect(must(signal.G(t.Context(), 1, 0)) == rounds, "the kernel did not get through its rounds")
 		})
+		wrong := wait()
+		ended.Store(true)
+		acknowledging.Wait()
+		_, _ = pe.Acknowledge(), pe.Acknowledge() // the first may cross the last failure
+		expect(wrong == 0, "%d puts succeeded without their data", wrong)
+		expect(must(signal.G(t.Context(), 1, 0)) == rounds, "the kernel did not get through its rounds")
 	})
 }
 

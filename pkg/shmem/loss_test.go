@@ -3,6 +3,7 @@ package shmem
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -185,7 +186,9 @@ func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
 			ctx := t.Context()
 			alloc := func() (*Array[int], error) { return Alloc[int](ctx, pe, 1, Host) }
 			lose := func() { pe.engine.Lose(2, &PeerError{Rank: 2, Err: ErrPeerLost}, true) }
-			check(pe.Barrier(ctx))
+			// The last of an allocation's meetings decides it.
+			x, element := &Array[int]{block{pe: pe, count: 1, size: 8}}, reflect.TypeFor[int]()
+			check(x.b.agreeOnPlace(ctx, element))
 			defer done()
 			if met(); pe.Rank() == 2 {
 				if !late {
@@ -193,7 +196,7 @@ func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
 				}
 				short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 				defer cancel()
-				_, err := Alloc[int](short, pe, 1, Host)
+				err := x.b.agreeOnZeros(short, element)
 				voted()
 				expectError(err, ErrTimeout, -1)
 				return
@@ -201,14 +204,13 @@ func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
 			if voted(); pe.Rank() == 1 && late {
 				ended()
 			}
-			var x *Array[int]
 			var err error
 			if pe.Rank() == 0 {
 				time.AfterFunc(100*time.Millisecond, lose)
-				x, err = alloc()
+				err = x.b.agreeOnZeros(ctx, element)
 				network.Resume(0)
 				ended()
-			} else if x, err = alloc(); !late {
+			} else if err = x.b.agreeOnZeros(ctx, element); !late {
 				ended()
 			}
 			if lose(); late {
