@@ -281,18 +281,27 @@ int Burst(unsigned threads, void** args) {
   return 0;
 }
 
+// Applies op to its word and returns the old value. Other processes may map and change the word.
+template <class Word>
+Word Update(const Atomic& op) {
+  Word* word = Reach(static_cast<Word*>(op.addr));
+  const Word v = op.value;
+  Word old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
+  for (;;) {
+    const Word swapped = old == Word(op.comparand) ? v : old;
+    const Word next[] = {old, v, swapped, old + v, old & v, old | v, old ^ v};
+    const Word found = __sync_val_compare_and_swap(word, old, next[op.kind & 7]);
+    if (found == old) return old;
+    old = found;
+  }
+}
+
 int Apply(unsigned threads, void** args) {
   Atomic* list = *static_cast<Atomic**>(args[0]);
   uint32_t n = *static_cast<uint32_t*>(args[1]);
   if (threads != 32 || !Holds(kHost, uint64_t(list), n * sizeof *list)) return kInvalid;
   for (Atomic* op = list; op < list + n; op++) {
-    size_t size = op->kind & 8 ? 8 : 4;
-    uint64_t old = 0, v = op->value;
-    memcpy(&old, Reach(op->addr), size);
-    uint64_t swapped = memcmp(&old, &op->comparand, size) == 0 ? v : old;
-    const uint64_t next[] = {old, v, swapped, old + v, old & v, old | v, old ^ v};
-    memcpy(Reach(op->addr), &next[op->kind & 7], size);
-    op->value = old;
+    op->value = op->kind & 8 ? Update<uint64_t>(*op) : Update<uint32_t>(*op);
   }
   return 0;
 }
