@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warprail/warprail/internal/inside"
 	"github.com/warprail/warprail/internal/logs"
 	"github.com/warprail/warprail/internal/settings"
 )
@@ -106,6 +105,6 @@ func (p *process) watchWaits(stop <-chan struct{}) {
 // reportIfLong logs the stall report, if one is due for a wait that has lasted that long.
 func (p *process) reportIfLong(waited time.Duration) {
 	if after := p.env.ReportAfter; after > 0 {
-		inside.ReportLongWait(p.pe, waited, after)
+		p.ReportLongWait(waited, after)
 	}
 }

@@ -4,6 +4,7 @@ package inside
 
 import (
 	"context"
+	"time"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/bootstrap"
@@ -39,6 +40,9 @@ type PE struct {
 	Claims [2][4]uint64
 	// Stalled logs a stall report, and has the other PEs log theirs.
 	Stalled func(why string)
+	// ReportLongWait has every PE log a stall report for a wait that has lasted for waited, if that is at
+	// least after and there was none lately. It may be called as often as is convenient.
+	ReportLongWait func(waited, after time.Duration)
 	// Depart is Close, but leaves the memory to the end of the process.
 	Depart func() error
 }

@@ -131,7 +131,7 @@ func (e *Engine) unmet(f ring.Fault, what string) error {
 	return closedError(what, int(f.PE))
 }
 
-// kernelWaits ends the kernels' part of a census, and words their answers.
+// kernelWaits ends the kernels' part of a census, and words their answers. It notes the longest wait.
 func (e *Engine) kernelWaits() (waits []string) {
 	if e.kernels.ring == nil {
 		return nil
@@ -148,6 +148,7 @@ func (e *Engine) kernelWaits() (waits []string) {
 		case ring.InLock:
 			what = fmt.Sprintf("wait for the lock at %s, with ticket %d, which serves %d", e.describePointer(w.Pointer), uint32(w.Value), uint32(w.Seen))
 		}
+		e.census.longest = max(e.census.longest, time.Duration(w.Waited))
 		waits = append(waits, fmt.Sprintf("kernel, block %d, thread %d: %s, for %v", w.Who>>32, uint32(w.Who), what, time.Duration(w.Waited).Round(time.Millisecond)))
 	}
 	return waits

@@ -95,9 +95,6 @@ func (e *Engine) takeCensus() (waits []string) {
 	for round, start := c.round, idle.Now(); c.open && c.round == round && !e.closed; {
 		if waited := idle.Now() - start; waited > 4*censusTime || len(c.answers) >= c.waits && (r == nil || waited > censusTime) {
 			c.open, c.answers = false, append(c.answers, e.kernelWaits()...)
-			if r != nil {
-				c.longest = max(c.longest, r.LongestWait(c.round))
-			}
 			for describe, since := range c.enrolled {
 				c.addHostWait((*describe)(), idle.Now()-since)
 			}

@@ -2,6 +2,7 @@ package ring
 
 // #cgo CFLAGS: -I${SRCDIR}/../../cuda/include
 // #include <warprail/abi.h>
+// #include <warprail/detail/lock_word.h>
 import "C"
 
 import (
@@ -14,6 +15,12 @@ import (
 
 // Version is the layout's version, which kernels check.
 const Version = C.WARPRAIL_ABI_VERSION
+
+// Where the fields of a lock's word start.
+const (
+	LockHolderShift = C.WARPRAIL_LOCK_HOLDER_SHIFT
+	LockNextShift   = C.WARPRAIL_LOCK_NEXT_SHIFT
+)
 
 // Status is what a device call returns.
 type Status uint8

@@ -36,9 +36,10 @@ func openInside(ctx context.Context, o inside.Options) (*inside.PE, error) {
 		View: func(memory int, offset uint64, n int, size uint64) unsafe.Pointer {
 			return unsafe.Pointer(&Array[byte]{block{pe: pe, memory: Memory(memory), offset: offset, count: n, size: size}})
 		},
-		Team:    func(team any) (*proxy.Circle, []int) { return team.(*Team).circle, team.(*Team).ranks },
-		Claims:  [2][4]uint64{{callBarrier}, {callSync}},
-		Stalled: pe.reportStall,
+		Team:           func(team any) (*proxy.Circle, []int) { return team.(*Team).circle, team.(*Team).ranks },
+		Claims:         [2][4]uint64{{callBarrier}, {callSync}},
+		Stalled:        pe.reportStall,
+		ReportLongWait: pe.reportLongWait,
 		Depart: func() error {
 			pe.lent = true
 			return pe.Close()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/ring"
 )
 
 // lockHome is the PE whose element is the lock.
@@ -18,8 +19,8 @@ type lockWord uint64
 
 const (
 	ticketMask  = 1<<holderShift - 1
-	holderShift = 26
-	nextShift   = 38
+	holderShift = ring.LockHolderShift
+	nextShift   = ring.LockNextShift
 	oneTicket   = 1 << nextShift
 )
 

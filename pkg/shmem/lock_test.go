@@ -10,6 +10,16 @@ import (
 	"github.com/warprail/warprail/internal/transport/reorder"
 )
 
+// lockHeldBy allocates a lock, and returns on every PE once that rank holds it.
+func lockHeldBy(t *testing.T, pe *PE, rank int) *Array[uint64] {
+	lock := must(Alloc[uint64](t.Context(), pe, 1, Host))
+	if pe.Rank() == rank {
+		check(pe.Lock(t.Context(), lock, 0))
+	}
+	check(pe.Barrier(t.Context()))
+	return lock
+}
+
 // lockWithin is Lock with a deadline.
 func lockWithin(t *testing.T, pe *PE, lock *Array[uint64], limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
@@ -32,11 +42,7 @@ func TestRetriedLockKeepsOnePlaceInTheQueue(t *testing.T) {
 	eachTransport(t, small(), func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {
 			ctx := t.Context()
-			lock := must(Alloc[uint64](ctx, pe, 1, Host))
-			if pe.Rank() == 0 {
-				check(pe.Lock(ctx, lock, 0))
-			}
-			check(pe.Barrier(ctx))
+			lock := lockHeldBy(t, pe, 0)
 			if pe.Rank() == 1 {
 				giveUpOnLock(t, pe, lock, 2)
 				for range 30 {
@@ -61,11 +67,7 @@ func TestLockNamesAHolderThatHasClosed(t *testing.T) {
 		failed := kernelMeeting(2)
 		run(t, 3, cfg, func(pe *PE) {
 			ctx := t.Context()
-			lock := must(Alloc[uint64](ctx, pe, 1, Host))
-			if pe.Rank() == 1 {
-				check(pe.Lock(ctx, lock, 0))
-			}
-			check(pe.Barrier(ctx))
+			lock := lockHeldBy(t, pe, 1)
 			if pe.Rank() == 1 {
 				check(pe.Close())
 				return
@@ -86,11 +88,7 @@ func TestLockOutlivesAWaiterThatHasClosed(t *testing.T) {
 		closed, done := kernelMeeting(3), kernelMeeting(2)
 		run(t, 3, cfg, func(pe *PE) {
 			ctx := t.Context()
-			lock := must(Alloc[uint64](ctx, pe, 1, Host))
-			if pe.Rank() == 2 {
-				check(pe.Lock(ctx, lock, 0))
-			}
-			check(pe.Barrier(ctx))
+			lock := lockHeldBy(t, pe, 2)
 			if pe.Rank() == 1 {
 				defer closed()
 				giveUpOnLock(t, pe, lock, 2)
@@ -113,11 +111,7 @@ func TestLockWorksUntilEveryPEIsInFree(t *testing.T) {
 	eachTransport(t, small(), func(t *testing.T, cfg Config) {
 		run(t, 2, cfg, func(pe *PE) {
 			ctx := t.Context()
-			lock := must(Alloc[uint64](ctx, pe, 1, Host))
-			if pe.Rank() == 0 {
-				check(pe.Lock(ctx, lock, 0))
-			}
-			check(pe.Barrier(ctx))
+			lock := lockHeldBy(t, pe, 0)
 			if pe.Rank() == 1 {
 				giveUpOnLock(t, pe, lock, 2)
 				expectError(lock.Free(ctx), ErrMismatch, 0)

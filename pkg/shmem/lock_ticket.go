@@ -296,13 +296,14 @@ func (q *tickets) awaitDraws() {
 // handOverTickets asks the locks' home to see through the tickets of this PE, whose engine has shut.
 func (pe *PE) handOverTickets() {
 	pe.tickets.running.Wait() // each ends at its next atomic
+	if pe.rank == lockHome {
+		return
+	}
 	var asking sync.WaitGroup
 	for _, t := range pe.tickets.all {
-		if pe.rank != lockHome {
-			asking.Go(func() {
-				pe.ask(context.Background(), answerTime, question{Kind: askInherit, Address: t.address(), Ticket: t.number})
-			})
-		}
+		asking.Go(func() {
+			pe.ask(context.Background(), answerTime, question{Kind: askInherit, Address: t.address(), Ticket: t.number})
+		})
 	}
 	asking.Wait()
 }

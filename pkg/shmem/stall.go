@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/inside"
 )
 
 const (
@@ -63,10 +62,6 @@ func (pe *PE) reportStall(why string) {
 		pe.stalls.write(why, pe.engine.Report())
 		go pe.rouse()
 	}
-}
-
-func init() {
-	inside.ReportLongWait = func(pe any, waited, after time.Duration) { pe.(*PE).reportLongWait(waited, after) }
 }
 
 func (pe *PE) reportLongWait(waited, after time.Duration) {

@@ -1,5 +1,4 @@
-/* The word of a ticket lock, for kernels and the C library; pkg/shmem/lock.go has it for Go. Plain
-   C.
+/* The word of a ticket lock, for kernels, Go and the C library. Plain C.
 
    From bit 0 up it holds the ticket that is served (26 bits), the holder's rank (12) and the next
    ticket (26). A PE draws a ticket by an atomic add. The holder alone changes the other two fields,
