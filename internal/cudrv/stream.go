@@ -125,6 +125,9 @@ func (s *Stream) StoreAndWait(words []Word, gate, least uint64) error {
 			return fmt.Errorf("store %d bytes at %#x: %w: a word is 4 or 8 bytes, and aligned", w.Size, w.Addr, errs.ErrOutOfRange)
 		}
 	}
+	if gate != 0 { // a wait holds back whatever the driver queues behind it, as a kernel does
+		defer s.ctx.turn.leave(s.ctx.turn.take())
+	}
 	return s.store(words, s.ctx.relaxed, gate, least)
 }
 
