@@ -15,9 +15,9 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/cuda"
-	"github.com/warprail/warprail/internal/cudrv/cudatest"
-	"github.com/warprail/warprail/internal/nvrtc"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/sys/nvrtc"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 // TestHeadersCompileAlone includes each header twice, which checks its guard too.
@@ -49,7 +49,7 @@ func TestKernelsCompile(t *testing.T) {
 	if _, err := fs.Stat(root, "cuda/embed.go"); err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
-	elsewhere := []string{"build", "vendor", "scripts", "internal/ctest", "examples/cmake", "examples/nvshmem"}
+	elsewhere := []string{"build", "vendor", "scripts", "test/c", "examples/cmake", "examples/nvshmem"}
 	sources := map[string][]byte{}
 	err := fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -78,7 +78,7 @@ func TestKernelsCompile(t *testing.T) {
 		switch dir := filepath.Dir(path); {
 		case filepath.Base(path) == "crowd.cu": // a call of most families, for the oldest GPUs
 			withNVCC(t, path, string(source), "sm_75")
-		case dir != "pkg/shmem/testdata" && dir != "internal/bench": // those are slow, and only NVRTC builds them
+		case dir != "pkg/shmem/testdata" && dir != "internal/tool/bench": // those are slow, and only NVRTC builds them
 			withNVCC(t, path, string(source), "sm_90")
 		}
 	}

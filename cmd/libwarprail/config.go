@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/cudrv"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -19,7 +19,7 @@ import (
 const nvshmemDeviceHeap, nvshmemHostHeap = 1 << 30, 1 << 20
 
 // loadSettings sees what the program has set since it started, which is when Go copied the environment.
-func loadSettings(ignored ...string) (settings.Settings, error) {
+func loadSettings(ignored ...string) (config.Settings, error) {
 	now := map[string]string{}
 	for entry := C.wr_environment(); entry != nil && *entry != nil; entry = (**C.char)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
 		name, value, _ := strings.Cut(C.GoString(*entry), "=")
@@ -38,7 +38,7 @@ func loadSettings(ignored ...string) (settings.Settings, error) {
 			_ = os.Setenv(name, value) // it came from an environment, and so is valid
 		}
 	}
-	return settings.Load(ignored...)
+	return config.Load(ignored...)
 }
 
 func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
@@ -51,7 +51,7 @@ func heapSize(ours, theirs string, preset uint64) (uint64, error) {
 	case !isSet(theirs):
 		return preset, nil
 	}
-	size, err := settings.ParseSize(os.Getenv(theirs))
+	size, err := config.ParseSize(os.Getenv(theirs))
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", theirs, err)
 	}
@@ -63,14 +63,14 @@ func (p *process) config() (cfg shmem.Config, err error) {
 	if p.nvshmem {
 		cfg.HeapSize, cfg.HostHeapSize = nvshmemDeviceHeap, nvshmemHostHeap
 	}
-	if cfg.HostHeapSize, err = heapSize(settings.EnvHostHeapSize, settings.EnvSymmetricSize, cfg.HostHeapSize); err != nil {
+	if cfg.HostHeapSize, err = heapSize(config.EnvHostHeapSize, config.EnvSymmetricSize, cfg.HostHeapSize); err != nil {
 		return cfg, err
 	}
-	chosen, _ := settings.ParseGPU(p.env.GPU) // Load has checked it
-	if chosen == settings.GPUNone && p.nvshmem {
-		return cfg, fmt.Errorf("%w: NVSHMEM's calls need a GPU, and %s is none", shmem.ErrNotSupported, settings.EnvGPU)
+	chosen, _ := config.ParseGPU(p.env.GPU) // Load has checked it
+	if chosen == config.GPUNone && p.nvshmem {
+		return cfg, fmt.Errorf("%w: NVSHMEM's calls need a GPU, and %s is none", shmem.ErrNotSupported, config.EnvGPU)
 	}
-	if chosen == settings.GPUNone {
+	if chosen == config.GPUNone {
 		return cfg, nil
 	}
 	current, err := cudrv.Current()
@@ -79,11 +79,11 @@ func (p *process) config() (cfg shmem.Config, err error) {
 		return cfg, fmt.Errorf("NVSHMEM's calls need a GPU: %w", err)
 	case err != nil: // opening tells a missing GPU from a broken one
 		return cfg, nil
-	case chosen == settings.GPUAuto && (current >= 0 || p.nvshmem): // where the program's kernels run
+	case chosen == config.GPUAuto && (current >= 0 || p.nvshmem): // where the program's kernels run
 		cfg.GPU = strconv.Itoa(max(current, 0))
 	case current >= 0 && chosen != current:
-		return cfg, fmt.Errorf("%w: %s is %d, and the program has chosen GPU %d", shmem.ErrMismatch, settings.EnvGPU, chosen, current)
+		return cfg, fmt.Errorf("%w: %s is %d, and the program has chosen GPU %d", shmem.ErrMismatch, config.EnvGPU, chosen, current)
 	}
-	cfg.HeapSize, err = heapSize(settings.EnvHeapSize, settings.EnvDeviceSymmetricSize, cfg.HeapSize)
+	cfg.HeapSize, err = heapSize(config.EnvHeapSize, config.EnvDeviceSymmetricSize, cfg.HeapSize)
 	return cfg, err
 }

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 // This file ends the job, with one message however many PEs fail.
@@ -179,7 +179,7 @@ var serveReports = sync.OnceFunc(func() {
 // guard ends the job for an error that no call reports, such as a kernel's. It also logs the stall
 // reports that the report signal and long waits call for.
 func (p *process) guard() {
-	if sig, _ := settings.ParseReportSignal(p.env.ReportSignal); sig != nil { // Load has checked it
+	if sig, _ := config.ParseReportSignal(p.env.ReportSignal); sig != nil { // Load has checked it
 		C.wr_catch_report_signal(C.int(sig.(syscall.Signal)))
 		reporter.Store(&p.Stalled)
 		serveReports()

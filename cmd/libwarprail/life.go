@@ -16,18 +16,18 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/cudrv"
-	"github.com/warprail/warprail/internal/inside"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/launcher"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/bootstrap/launcher"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/core/inside"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
 // process is this process's part in a job.
 type process struct {
-	env     settings.Settings
+	env     config.Settings
 	started launcher.Job
 	group   *exiting
 	nvshmem bool // how it was first joined
@@ -53,7 +53,7 @@ func setState(state int32) { atomic.StoreInt32((*int32)(&C.wr.state), state) }
 
 //export goMakeID
 func goMakeID(to unsafe.Pointer) C.int {
-	env, err := loadSettings(settings.JobVariables...)
+	env, err := loadSettings(config.JobVariables...)
 	if err == nil {
 		*(*[C.WARPRAIL_ID_BYTES]byte)(to), err = bootstrap.NewID(env.Interface)
 	}
@@ -92,7 +92,7 @@ func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
 func (p *process) join(meeting *C.warprail_meeting) (err error) {
 	var ignored []string
 	if meeting != nil {
-		ignored = settings.JobVariables
+		ignored = config.JobVariables
 	}
 	if p.env, err = loadSettings(ignored...); err != nil {
 		return err
@@ -129,7 +129,7 @@ func meet(ctx context.Context, o bootstrap.Options, m *C.warprail_meeting) (boot
 	case m.all_gather == nil:
 		return nil, fmt.Errorf("%w: neither a unique id nor an all-gather was given", shmem.ErrOutOfRange)
 	}
-	o.Token = strings.TrimSpace(os.Getenv(settings.EnvToken))
+	o.Token = strings.TrimSpace(os.Getenv(config.EnvToken))
 	return bootstrap.JoinOver(ctx, o, func(_ context.Context, mine []byte) ([][]byte, error) {
 		n := len(mine)
 		room := C.malloc(C.size_t((o.Size+1)*n + 1))

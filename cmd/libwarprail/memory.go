@@ -11,11 +11,11 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/gdrcopy"
-	"github.com/warprail/warprail/internal/heap"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/logs"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/config/logs"
+	"github.com/warprail/warprail/internal/mem/heap"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -48,7 +48,7 @@ func (p *process) alloc(memory shmem.Memory, bytes, alignment uint64) (C.uintptr
 	}
 	if bits.OnesCount64(alignment) > 1 || alignment > heapAligns[memory&1] {
 		if p.pe.Rank() == 0 {
-			p.warn("an allocation has failed", fmt.Errorf("its alignment is %d, and must be a power of two up to %s", alignment, settings.FormatSize(heapAligns[memory&1])))
+			p.warn("an allocation has failed", fmt.Errorf("its alignment is %d, and must be a power of two up to %s", alignment, config.FormatSize(heapAligns[memory&1])))
 		}
 		return 0, p.pe.Barrier(background)
 	}

@@ -10,7 +10,7 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 

@@ -4,9 +4,9 @@ package main
 import "C"
 
 import (
-	"github.com/warprail/warprail/internal/amo"
+	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 

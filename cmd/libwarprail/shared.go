@@ -11,9 +11,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 

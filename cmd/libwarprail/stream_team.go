@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warprail/warprail/internal/inside"
+	"github.com/warprail/warprail/internal/core/inside"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warprail/warprail/internal/logs"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/config/logs"
 )
 
 // This file is what becomes of a long wait. A C call cannot return a timeout, and a correct program
@@ -15,8 +15,8 @@ import (
 
 // waitLimit is the PE's Config.Timeout.
 func (p *process) waitLimit() time.Duration {
-	if !isSet(settings.EnvTimeout) {
-		return settings.NoTimeout
+	if !isSet(config.EnvTimeout) {
+		return config.NoTimeout
 	}
 	return p.env.Timeout
 }
@@ -25,11 +25,11 @@ func (p *process) waitLimit() time.Duration {
 // The default timeout counts only while the launcher does not know that every rank is running.
 func (p *process) bound() (context.Context, context.CancelFunc) {
 	stop := p.reportWhileWaiting(func() string {
-		return "joining the job, waiting for every PE to come; set " + settings.EnvTimeout + " to give up and list the missing ones"
+		return "joining the job, waiting for every PE to come; set " + config.EnvTimeout + " to give up and list the missing ones"
 	})
 	ctx, cancel := background, func() {}
 	switch {
-	case !isSet(settings.EnvTimeout):
+	case !isSet(config.EnvTimeout):
 		ctx, cancel = p.started.WhileWatched(p.env.Timeout)
 	case p.env.Timeout > 0:
 		ctx, cancel = context.WithTimeout(background, p.env.Timeout)

@@ -13,12 +13,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warprail/warprail/internal/bench"
-	"github.com/warprail/warprail/internal/launch"
-	"github.com/warprail/warprail/internal/launcher"
-	"github.com/warprail/warprail/internal/results"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/bootstrap/launcher"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/tool/bench"
+	"github.com/warprail/warprail/internal/tool/results"
+	"github.com/warprail/warprail/internal/tool/supervisor"
 )
 
 func benchCommand() *cobra.Command {
@@ -97,9 +97,9 @@ the slowest pair's.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.IntVarP(&o.PEs, "pes", "n", 0, "number of PEs (default 2, or the launcher's)")
-	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as ipc or fabric:tcp, or a list (default $"+settings.EnvTransport+", else auto)")
-	flags.StringVar(&o.Rails, "rails", "", "NICs a PE: a count, a list of counts to try, or devices (default $"+settings.EnvRails+")")
-	flags.StringVar(&o.Policy, "policy", "", "rail policy: single, round-robin, split, auto, a list, or all (default $"+settings.EnvRailPolicy+")")
+	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as ipc or fabric:tcp, or a list (default $"+config.EnvTransport+", else auto)")
+	flags.StringVar(&o.Rails, "rails", "", "NICs a PE: a count, a list of counts to try, or devices (default $"+config.EnvRails+")")
+	flags.StringVar(&o.Policy, "policy", "", "rail policy: single, round-robin, split, auto, a list, or all (default $"+config.EnvRailPolicy+")")
 	flags.StringVar(&o.Memory, "memory", "", "where the data is: host or device (default host; both in write and sendrecv; device for ipc's kernels)")
 	flags.StringVar(&o.Initiator, "initiator", "auto", "who calls: host, kernel, or auto for a kernel if there is a GPU")
 	flags.StringVar(&o.Sizes, "sizes", "", "bytes in an operation, such as 8,4K,1M; up to 1G")
@@ -109,7 +109,7 @@ the slowest pair's.`,
 	flags.StringVar(&o.Buffers, "buffers", "", "operands of allreduce and alltoall: heap, private for ordinary memory, or both (default heap)")
 	flags.IntVar(&o.Window, "window", 0, fmt.Sprintf("operations in flight, in write and sendrecv (default %d)", bench.DefaultWindow))
 	flags.IntVar(&o.Slots, "slots", 0, fmt.Sprintf("size of queue's ring (default %d, as in a PE)", ring.DefaultSlots))
-	flags.StringVar(&o.Queue, "queue", "", "homes of the kernels' ring: pinned, managed, gdrcopy, a list, or all that are available (default all in queue, else $"+settings.EnvQueue+")")
+	flags.StringVar(&o.Queue, "queue", "", "homes of the kernels' ring: pinned, managed, gdrcopy, a list, or all that are available (default all in queue, else $"+config.EnvQueue+")")
 	flags.IntVar(&o.Layer.Tokens, "tokens", 0, fmt.Sprintf("tokens on each PE, in moe (default %d)", bench.DefaultLayer.Tokens))
 	flags.IntVar(&o.Layer.Hidden, "hidden", 0, fmt.Sprintf("values in a token (default %d)", bench.DefaultLayer.Hidden))
 	flags.IntVar(&o.Layer.Experts, "experts", 0, fmt.Sprintf("experts in the job (default %d)", bench.DefaultLayer.Experts))
@@ -137,7 +137,7 @@ func untilSignal(ctx context.Context, run func(context.Context) error) error {
 		defer signal.Stop(signals)
 		select {
 		case sig := <-signals:
-			cancel(&launch.ExitError{Status: 128 + int(sig.(syscall.Signal)), Reason: "interrupted; the rows so far are complete"})
+			cancel(&supervisor.ExitError{Status: 128 + int(sig.(syscall.Signal)), Reason: "interrupted; the rows so far are complete"})
 		case <-ctx.Done():
 		}
 	}()
@@ -149,7 +149,7 @@ func untilSignal(ctx context.Context, run func(context.Context) error) error {
 }
 
 func startProfile(path string) (stop func() error, err error) {
-	env, err := settings.Load()
+	env, err := config.Load()
 	if err != nil {
 		return nil, err
 	}

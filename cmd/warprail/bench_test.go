@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/fabric"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/transport/fabric"
 )
 
 func TestBenchAloneAndLaunched(t *testing.T) {

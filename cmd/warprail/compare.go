@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warprail/warprail/internal/results"
+	"github.com/warprail/warprail/internal/tool/results"
 )
 
 // regressionStatus differs from the 1 of any error, and from the 2 of a Go panic.

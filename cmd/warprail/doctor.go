@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warprail/warprail/internal/doctor"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/tool/doctor"
 )
 
 func doctorCommand() *cobra.Command {
@@ -47,7 +47,7 @@ It starts its own PEs unless a launcher did. Either way there is one report.`,
 	}
 	flags := cmd.Flags()
 	flags.IntVarP(&o.PEs, "pes", "n", 0, "number of PEs (default the launcher's, else one for each GPU and at least 2)")
-	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as fabric:tcp (default $"+settings.EnvTransport+", else auto)")
+	flags.StringVar(&o.Transport, "transport", "", "how PEs reach each other, such as fabric:tcp (default $"+config.EnvTransport+", else auto)")
 	flags.DurationVar(&o.Timeout, "timeout", doctor.DefaultTimeout, "longest wait; a PE that is silent for a quarter of it is taken for lost")
 	flags.BoolVar(&allPairs, "all-pairs", false, "give each pair a line, however large the job")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object")

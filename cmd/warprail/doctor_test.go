@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/doctor"
-	"github.com/warprail/warprail/internal/fabric"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/tool/doctor"
+	"github.com/warprail/warprail/internal/transport/fabric"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

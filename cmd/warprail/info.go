@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warprail/warprail/internal/info"
+	"github.com/warprail/warprail/internal/tool/info"
 )
 
 func infoCommand() *cobra.Command {

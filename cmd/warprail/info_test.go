@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/info"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/testkit/topologytest"
+	"github.com/warprail/warprail/internal/tool/info"
 	"github.com/warprail/warprail/internal/topology"
-	"github.com/warprail/warprail/internal/topology/topologytest"
 )
 
 func TestInfoOnABareHost(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warprail/warprail/c"
-	"github.com/warprail/warprail/internal/doctor"
-	"github.com/warprail/warprail/internal/launch"
-	"github.com/warprail/warprail/internal/results"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
+	"github.com/warprail/warprail/internal/tool/doctor"
+	"github.com/warprail/warprail/internal/tool/results"
+	"github.com/warprail/warprail/internal/tool/supervisor"
 )
 
 func main() {
@@ -23,7 +23,7 @@ func main() {
 	if !errors.Is(err, doctor.ErrUnhealthy) { // its report says so, once for the job
 		fmt.Fprintln(os.Stderr, "warprail:", rlimit.Explain(err))
 	}
-	if failure, ok := errors.AsType[*launch.ExitError](err); ok {
+	if failure, ok := errors.AsType[*supervisor.ExitError](err); ok {
 		os.Exit(failure.Status)
 	}
 	if errors.Is(err, results.ErrRegression) {

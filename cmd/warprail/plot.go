@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warprail/warprail/internal/results"
-	"github.com/warprail/warprail/internal/results/chart"
+	"github.com/warprail/warprail/internal/tool/results"
+	"github.com/warprail/warprail/internal/tool/results/chart"
 )
 
 func plotCommand() *cobra.Command {

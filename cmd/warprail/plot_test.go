@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-const storedResults = "../../internal/results/testdata/first-fields.jsonl"
+const storedResults = "../../internal/tool/results/testdata/first-fields.jsonl"
 
 // execute runs the command in this process.
 func execute(stdin string, args ...string) (string, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/warprail/warprail/internal/bench"
+	"github.com/warprail/warprail/internal/tool/bench"
 )
 
 // progress is a line on the terminal that follows a benchmark.

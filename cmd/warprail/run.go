@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warprail/warprail/internal/backend"
-	"github.com/warprail/warprail/internal/launch"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/tool/supervisor"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 func runCommand() *cobra.Command {
-	job := launch.Job{Stdin: os.Stdin}
+	job := supervisor.Job{Stdin: os.Stdin}
 	var transport string
 	cmd := &cobra.Command{
 		Use:   "run -n N [flags] -- PROGRAM [ARGS...]",
@@ -32,19 +32,19 @@ that of the first rank to fail. No process of the job is left behind.`,
 				if err != nil {
 					return err
 				}
-				job.Env = []string{settings.EnvTransport + "=" + spec.String()}
+				job.Env = []string{config.EnvTransport + "=" + spec.String()}
 			}
 			if job.Grace == 0 {
 				job.Grace = time.Nanosecond // to the launcher, zero means the default
 			}
 			job.Command, job.Stdout, job.Stderr = args, cmd.OutOrStdout(), cmd.ErrOrStderr()
-			return launch.Run(cmd.Context(), job)
+			return supervisor.Run(cmd.Context(), job)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // what follows the program is the program's
 	flags.IntVarP(&job.Size, "pes", "n", 0, "number of processes")
-	flags.StringVar(&transport, "transport", "", "how PEs reach each other, such as fabric:tcp (default $"+settings.EnvTransport+", else auto)")
-	flags.DurationVar(&job.Grace, "grace", launch.DefaultGrace, "time the ranks get to end by themselves after a failure or a signal to stop")
+	flags.StringVar(&transport, "transport", "", "how PEs reach each other, such as fabric:tcp (default $"+config.EnvTransport+", else auto)")
+	flags.DurationVar(&job.Grace, "grace", supervisor.DefaultGrace, "time the ranks get to end by themselves after a failure or a signal to stop")
 	return cmd
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/fabric"
-	"github.com/warprail/warprail/internal/launch"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/tool/supervisor"
+	"github.com/warprail/warprail/internal/transport/fabric"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
@@ -49,7 +49,7 @@ func checkRing(t *testing.T, how string) {
 	for name, start := range map[string]func(io.Writer) error{
 		"one process": func(out io.Writer) error { return run(t.Context(), n, out) },
 		"launched": func(out io.Writer) error {
-			return launch.Run(t.Context(), launch.Job{Size: n, Command: []string{self}, Stdout: out, Stderr: os.Stderr})
+			return supervisor.Run(t.Context(), supervisor.Job{Size: n, Command: []string{self}, Stdout: out, Stderr: os.Stderr})
 		},
 	} {
 		r, w := io.Pipe()

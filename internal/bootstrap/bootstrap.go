@@ -15,9 +15,9 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/rlimit"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // MaxPart is the size limit of one contribution to an AllGather, and of a Leave's note.
@@ -96,8 +96,8 @@ func (o Options) log() *slog.Logger {
 }
 
 func (o Options) checkRank() error {
-	if o.Size < 1 || o.Size > settings.MaxPEs || o.Rank < 0 || o.Rank >= o.Size {
-		return fmt.Errorf("%w: a job has 1 to %d PEs, ranked from 0", errs.ErrOutOfRange, settings.MaxPEs)
+	if o.Size < 1 || o.Size > config.MaxPEs || o.Rank < 0 || o.Rank >= o.Size {
+		return fmt.Errorf("%w: a job has 1 to %d PEs, ranked from 0", errs.ErrOutOfRange, config.MaxPEs)
 	}
 	return nil
 }
@@ -132,7 +132,7 @@ func join(ctx context.Context, o Options) (Group, error) {
 	if err := o.checkRank(); err != nil {
 		return nil, err
 	}
-	if err := settings.CheckRendezvous(o.Rendezvous); err != nil {
+	if err := config.CheckRendezvous(o.Rendezvous); err != nil {
 		return nil, err
 	}
 	if o.Token == "" {

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warprail/warprail/internal/accept"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/bootstrap/accept"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // A member's door is its listener, at which the others connect to it for the mesh.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // The pause between tries to reach rank 0 doubles from the first to the last.

@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warprail/warprail/internal/accept"
+	"github.com/warprail/warprail/internal/bootstrap/accept"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // handshakeTime is how long a client may take to prove itself. A guest that is too slow tries again.

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/rlimit"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // invitation is what a unique id says. Its 128 bytes are these, and then zeros.
@@ -126,14 +126,14 @@ func (v invitation) join(ctx context.Context, o Options, listener *net.TCPListen
 	case o.Rank == 0:
 		return hostAt(ctx, o, here, listener, only(o.Token))
 	case v.address().Addr().IsLoopback() && v.Host != hostDigest(here.host):
-		return nil, fmt.Errorf("%w: rank 0 is on another host, and listens only on loopback; set %s there", errs.ErrMismatch, settings.EnvInterface)
+		return nil, fmt.Errorf("%w: rank 0 is on another host, and listens only on loopback; set %s there", errs.ErrMismatch, config.EnvInterface)
 	}
 	return visitJob(ctx, o, here)
 }
 
 // locateForID is locate, with NVSHMEM's variable standing in for an interface that is not named.
 func locateForID(iface string) (place, error) {
-	pattern := strings.TrimSpace(os.Getenv(settings.EnvIDInterface))
+	pattern := strings.TrimSpace(os.Getenv(config.EnvIDInterface))
 	if iface != "" || pattern == "" {
 		return locate(iface)
 	}
@@ -151,7 +151,7 @@ func locateForID(iface string) (place, error) {
 			}
 		}
 	}
-	return place{}, fmt.Errorf("%s: %q selects no interface that has an address", settings.EnvIDInterface, pattern)
+	return place{}, fmt.Errorf("%s: %q selects no interface that has an address", config.EnvIDInterface, pattern)
 }
 
 // selects takes prefixes between commas. A leading ^ inverts the list, and then = asks for whole names.

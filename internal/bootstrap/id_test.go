@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 func invite(t *testing.T) invitation {
@@ -69,7 +69,7 @@ func TestMisusedID(t *testing.T) {
 	damaged[127]++
 	refused([128]byte{}, 1, errs.ErrOutOfRange, "blank")
 	refused(damaged, 1, errs.ErrOutOfRange, "damaged")
-	refused(far.id(), 1, errs.ErrMismatch, settings.EnvInterface)
+	refused(far.id(), 1, errs.ErrMismatch, config.EnvInterface)
 	refused(v.id(), 1, errs.ErrMismatch, "so it must be rank 0")
 	refused(v.id(), 0, errs.ErrMismatch, "rank 0 must make the id")
 	refused(v.id(), 2, errs.ErrPeerLost, "stopped listening")
@@ -83,10 +83,10 @@ func TestIDInterface(t *testing.T) {
 			t.Errorf("%q selects eth1: want %v", pattern, want)
 		}
 	}
-	t.Setenv(settings.EnvIDInterface, " =lo ")
+	t.Setenv(config.EnvIDInterface, " =lo ")
 	invite(t)
-	t.Setenv(settings.EnvIDInterface, "=absent")
-	if _, err := NewID(""); err == nil || !strings.Contains(err.Error(), settings.EnvIDInterface) {
+	t.Setenv(config.EnvIDInterface, "=absent")
+	if _, err := NewID(""); err == nil || !strings.Contains(err.Error(), config.EnvIDInterface) {
 		t.Errorf("an absent interface: %v", err)
 	}
 	if p, err := locateForID("lo"); err != nil || p.named != loopback {
@@ -102,7 +102,7 @@ func FuzzID(f *testing.F) {
 		var id [128]byte
 		copy(id[:], data)
 		v, err := parseID(id)
-		if err == nil && (v.id() != id || settings.CheckRendezvous(v.address().String()) != nil) {
+		if err == nil && (v.id() != id || config.CheckRendezvous(v.address().String()) != nil) {
 			t.Errorf("accepted %x as %v", id, v.address())
 		}
 	})

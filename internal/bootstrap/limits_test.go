@@ -15,11 +15,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/accept/accepttest"
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/rlimit"
-	"github.com/warprail/warprail/internal/rlimit/rlimittest"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/sys/rlimit"
+	"github.com/warprail/warprail/internal/testkit/accepttest"
+	"github.com/warprail/warprail/internal/testkit/rlimittest"
 )
 
 // idleOpenings are what connections send before they fall idle: nothing, part of a frame, and a
@@ -45,7 +45,7 @@ func TestRanksJoinWhileIdleConnectionsKeepComing(t *testing.T) {
 }
 
 func TestLargestJobArrivesAtOnceAmongIdleConnections(t *testing.T) {
-	const size = settings.MaxPEs
+	const size = config.MaxPEs
 	if rlimit.Descriptors() < size+1000 {
 		t.Skipf("the open-file limit of %d is too low for %d connections", rlimit.Descriptors(), size)
 	}

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // Silence is counted in ticks. A stopped process has none, so it holds that time against nobody.

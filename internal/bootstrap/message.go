@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
 )
 
 // A message travels as one frame: a 4-byte big-endian length, the kind, a counted list of numbers
@@ -68,7 +68,7 @@ var leastFields = map[kind]struct{ nums, blobs int }{
 
 const (
 	lengthBytes = 4
-	maxFields   = 2 * settings.MaxPEs
+	maxFields   = 2 * config.MaxPEs
 	smallFrame  = 4096                 // limit for the handshake
 	partFrame   = MaxPart + smallFrame // limit for a frame with one part
 )

@@ -13,7 +13,7 @@ import (
 	"net/netip"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // Joining over an all-gather takes three rounds. In the first each rank gives its versions, a fresh

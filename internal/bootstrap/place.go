@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // place says where this process is in the network.

@@ -7,8 +7,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // Burst is a list of words for a kernel to store, and the protocol that withdraws it.

@@ -4,8 +4,7 @@ package device
 import (
 	"sync"
 
-	"github.com/warprail/warprail/internal/cudrv"
-	"github.com/warprail/warprail/internal/gpudirect"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // Word is one store that does not tear.
@@ -37,7 +36,10 @@ type Stream interface {
 
 // GPU is the part of a driver context that a PE uses. See cudrv.Context.
 type GPU interface {
-	gpudirect.GPU
+	Ordinal() int
+	PrepareRDMA(address uint64) (flush bool, err error)
+	ExportDMABuf(address, length uint64) (fd int, err error)
+	FlushRDMA() error
 	Alloc(n uint64) (uint64, error)
 	AllocManaged(n uint64) (host []byte, address uint64, err error)
 	Free(address uint64) error

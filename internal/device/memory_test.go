@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/device/standin"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/testkit/standin"
 )
 
 func must(t *testing.T, err error) {

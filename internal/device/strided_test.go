@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/testkit/standin"
 )
 
 // Elements of 24 bytes straddle the end of the 2 MiB buffer that copies go through.

@@ -44,8 +44,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/warprail/warprail/internal/transport"
 )
 
 // Period is how often a sleeper looks at what cannot wake it. The kernel's timer slack brings it
@@ -76,15 +74,23 @@ func NewSleeper() (*Sleeper, error) {
 	return &Sleeper{bell: bell}, nil
 }
 
+// Fabric tells a sleeper how to notice that an endpoint has work, without returning to Go.
+type Fabric struct {
+	// Probe is a C function, int (*)(void *arg). It advances the fabric, and returns non-zero if
+	// the endpoint's Poll may have work. Otherwise FD, if there is one, becomes readable when that changes.
+	Probe, Arg unsafe.Pointer
+	FD         int // -1 for none: call Probe now and then
+}
+
 // Watch is what ends a sleep, beside Wake.
 type Watch struct {
-	Fabric transport.Idle
+	Fabric Fabric
 	Word   *uint64 // nil, or a word outside the Go heap
 	Idle   uint64  // the word's value while there is nothing to do
 }
 
 // Nothing is a Watch that never ends a sleep.
-var Nothing = Watch{Fabric: transport.Idle{FD: -1}}
+var Nothing = Watch{Fabric: Fabric{FD: -1}}
 
 // Sleep blocks for up to about limit, and reports whether it was woken before that.
 // One goroutine at a time may call it.

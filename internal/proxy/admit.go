@@ -1,9 +1,9 @@
 package proxy
 
 import (
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport/stall"
-	"github.com/warprail/warprail/internal/wire"
 )
 
 // This file turns checked operations into items. Each admit function returns false when a lane or

@@ -9,7 +9,8 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // Meeting is one PE's part in a barrier that also compares the members' claims.
@@ -37,7 +38,7 @@ type Outcome struct {
 
 // MaxPayload is the same on every PE, and a multiple of 8.
 func (e *Engine) MaxPayload() int {
-	return min(wire.MaxBallot, e.limits.message-wire.HeaderSize-wire.RecordSize-8) - wire.MinBallot
+	return min(wire.MaxBallot, ipc.MaxBallot, e.limits.message-wire.HeaderSize-wire.RecordSize-8) - wire.MinBallot
 }
 
 // spinLooks is how often a meeting looks for a mapped member's vote before it turns to the engine.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/wire"
-	"github.com/warprail/warprail/internal/words"
+	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // The results of one channel's gets and atomics go back as a plain stream of bytes, in the order of

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/scatter"
-	"github.com/warprail/warprail/internal/wire"
-	"github.com/warprail/warprail/internal/words"
+	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy/scatter"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // applyHere runs a peer's message on this PE's host heap.

@@ -9,9 +9,9 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/gpudirect"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
 // Area names memory of this PE that puts read and gets fill where it lies.

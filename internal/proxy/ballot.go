@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // Claim is what one PE says a collective call is.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/stall"
-	"github.com/warprail/warprail/internal/wire"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"context"
 	"encoding/binary"
 
-	"github.com/warprail/warprail/internal/amo"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // eagerPuts is how many operations in a row are sent at once. Later ones are packed.

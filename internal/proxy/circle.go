@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/mem/ipc"
 )
 
 // Circle is the PEs that make one sequence of collective calls. One goroutine at a time may meet in it.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/proxy/staging"
 )
 
 // closePatience is how long each stage of closing waits without getting anywhere.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // closurePeriod is how often the closures are reviewed, once a PE has closed.

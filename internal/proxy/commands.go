@@ -1,8 +1,8 @@
 package proxy
 
 import (
-	"github.com/warprail/warprail/internal/amo"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // command checks one slot and admits it. Kernels that use the ring directly can put anything there.

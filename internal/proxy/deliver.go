@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
 )
 
 // delivery is one message for the device heap, on its way to the inbound worker.

@@ -9,18 +9,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/gdrcopy"
-	"github.com/warprail/warprail/internal/gpudirect"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/logs"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
+	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
 // Config is what an engine works with. Every PE's heaps have the same sizes.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/proxy/staging"
 )
 
 // sequel is what follows a staging worker's job.

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/logs"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 )
 

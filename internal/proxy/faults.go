@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // refuse reports a bad command, if it is the first since errors were acknowledged.

@@ -3,7 +3,7 @@ package proxy
 import (
 	"context"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // Fetches is gets that are waited for together, without a quiet. The zero value has none.

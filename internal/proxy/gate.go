@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 
-	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/config/logs"
 )
 
 // gate keeps out the messages of strangers. Anyone may reach a fabric endpoint, such as a process of an

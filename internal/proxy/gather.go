@@ -3,8 +3,8 @@ package proxy
 import (
 	"slices"
 
-	"github.com/warprail/warprail/internal/staging"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // A piece that has yet to start takes on later puts from the same area. Those staged from device memory

@@ -3,7 +3,7 @@ package proxy
 import (
 	"testing"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // The driver refuses a copy that spans two allocations, even if one ends where the other begins.

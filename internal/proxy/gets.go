@@ -3,10 +3,10 @@ package proxy
 import (
 	"fmt"
 
-	"github.com/warprail/warprail/internal/amo"
-	"github.com/warprail/warprail/internal/staging"
-	"github.com/warprail/warprail/internal/wire"
-	"github.com/warprail/warprail/internal/words"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // get is what remains of a get.

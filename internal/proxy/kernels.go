@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 const (

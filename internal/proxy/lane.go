@@ -4,10 +4,10 @@ import (
 	"math"
 	"time"
 
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/staging"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
 )
 
 type laneID uint8

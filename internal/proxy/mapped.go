@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/binary"
 
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/staging"
-	"github.com/warprail/warprail/internal/wire"
-	"github.com/warprail/warprail/internal/words"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // whole reports whether every PE maps every other, so that there is no network.

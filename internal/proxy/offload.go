@@ -2,8 +2,8 @@ package proxy
 
 import (
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/staging"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 const (

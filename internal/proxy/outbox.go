@@ -5,7 +5,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // Outbox is a queue of stores for PEs that are not mapped, which callers fill without entering the

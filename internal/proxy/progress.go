@@ -59,7 +59,7 @@ func (e *Engine) choosePace(neighbours int) pace {
 // them, more would only fall out of its caches.
 func (e *Engine) Stride() int { return e.pace.stride }
 
-func (e *Engine) watchFabric() transport.Idle {
+func (e *Engine) watchFabric() idle.Fabric {
 	if idler, ok := e.cfg.Endpoint.(transport.Idler); ok {
 		return idler.Idle()
 	}

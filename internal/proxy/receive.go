@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
 )
 
 // stream is the receiving end of one channel. Its positions wrap.

@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/warprail/warprail/internal/amo"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 const testHeap, guard = 256, 64

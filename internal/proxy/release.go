@@ -1,6 +1,6 @@
 package proxy
 
-import "github.com/warprail/warprail/internal/ring"
+import "github.com/warprail/warprail/internal/proxy/ring"
 
 // listener is who waits for a release.
 type listener uint8

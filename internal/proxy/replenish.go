@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/config/logs"
 )
 
 // The fabric may keep for ever the buffers of transfers with a lost peer, and one that is only paused

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/mem/ipc"
 )
 
 // knowledge is the votes that a member has combined, and a hash of the way in which it did.

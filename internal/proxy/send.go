@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
 )
 
 // An operation's ID holds, from bit 0 up, a buffer or item (32 bits), a rank (24) and a tag.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/rlimit"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // Waits keep no record of themselves. For a report a census is called, and each wait that is under

@@ -10,7 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // This file has what work that is ordered by a stream needs: it has no caller to return an error to,

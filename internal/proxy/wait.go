@@ -10,7 +10,7 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // errOverdue is await's answer at the PE's timeout. Its callers know what they waited for.

@@ -8,8 +8,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/warprail/warprail/internal/testenv"
-	"github.com/warprail/warprail/internal/topology/topologytest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/testkit/topologytest"
 )
 
 type (

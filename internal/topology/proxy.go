@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 // ProxyCPU chooses a CPU for a proxy among the allowed ones on its GPU's NUMA node, or among all of
@@ -50,9 +50,9 @@ type Pinning struct {
 
 // ParsePinning reads a value of WARPRAIL_PROXY_CPU: auto or nothing, none, or a list such as 4-7,12.
 func ParsePinning(text string) (Pinning, error) {
-	list, auto, err := settings.ParseProxyCPU(text)
+	list, auto, err := config.ParseProxyCPU(text)
 	if err != nil {
-		return Pinning{}, fmt.Errorf("%s: %w", settings.EnvProxyCPU, err)
+		return Pinning{}, fmt.Errorf("%s: %w", config.EnvProxyCPU, err)
 	}
 	return Pinning{none: !auto && list == nil, list: list}, nil
 }
@@ -65,7 +65,7 @@ func (p Pinning) Automatic() bool { return !p.none && p.list == nil }
 // has no entry for the rank, or if that entry is outside the process's CPU mask.
 func (p Pinning) CPU(gpuPCI string, localRank int) (cpu int, reason string, err error) {
 	if p.none {
-		return -1, settings.EnvProxyCPU + " is none", nil
+		return -1, config.EnvProxyCPU + " is none", nil
 	}
 	mask, err := Allowed()
 	if p.list != nil {
@@ -91,12 +91,12 @@ func (p Pinning) CPU(gpuPCI string, localRank int) (cpu int, reason string, err 
 func (p Pinning) listed(mask CPUs, localRank int) (int, error) {
 	if localRank < 0 || localRank >= len(p.list) {
 		return -1, fmt.Errorf("%s: local rank %d is %w of a list of %d; give a CPU for each PE of this host",
-			settings.EnvProxyCPU, localRank, errs.ErrOutOfRange, len(p.list))
+			config.EnvProxyCPU, localRank, errs.ErrOutOfRange, len(p.list))
 	}
 	cpu := p.list[localRank]
 	if !mask.has(cpu) {
 		return -1, fmt.Errorf("%s: CPU %d, for local rank %d, is %w of the process's CPU mask (%s); name one within it, or widen the mask",
-			settings.EnvProxyCPU, cpu, localRank, errs.ErrOutOfRange, mask)
+			config.EnvProxyCPU, cpu, localRank, errs.ErrOutOfRange, mask)
 	}
 	return cpu, nil
 }

@@ -9,9 +9,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/settings"
-	"github.com/warprail/warprail/internal/topology/topologytest"
+	"github.com/warprail/warprail/internal/testkit/topologytest"
 )
 
 func TestProxyCPUsOfAP5(t *testing.T) {
@@ -87,7 +87,7 @@ func TestParsePinning(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"near", "1,,2", "-1", "1-2-3", "4 5", "8192", "7-4", "0-8191,0"} {
-		if _, err := ParsePinning(text); err == nil || !strings.Contains(err.Error(), text) || !strings.Contains(err.Error(), settings.EnvProxyCPU) {
+		if _, err := ParsePinning(text); err == nil || !strings.Contains(err.Error(), text) || !strings.Contains(err.Error(), config.EnvProxyCPU) {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}
@@ -108,7 +108,7 @@ func TestPinningOverrides(t *testing.T) {
 			t.Errorf("rank %d: got %v, want %q", rank, err, want)
 		}
 	}
-	if cpu, reason, err := (Pinning{none: true}).CPU("", 0); cpu != -1 || !strings.Contains(reason, settings.EnvProxyCPU) || err != nil {
+	if cpu, reason, err := (Pinning{none: true}).CPU("", 0); cpu != -1 || !strings.Contains(reason, config.EnvProxyCPU) || err != nil {
 		t.Errorf("none: got %d, %q, %v", cpu, reason, err)
 	}
 	if cpu, reason, err := (Pinning{}).CPU("", 0); err != nil || slices.Contains(mask, cpu) == (reason != "") {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/warprail/warprail/internal/hwloc"
+	"github.com/warprail/warprail/internal/sys/hwloc"
 )
 
 // Kind says what a Node is.

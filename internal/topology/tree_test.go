@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/warprail/warprail/internal/hwloc"
+	"github.com/warprail/warprail/internal/sys/hwloc"
 )
 
 func outline(n *Node) string {

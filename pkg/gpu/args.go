@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/plain"
+	"github.com/warprail/warprail/internal/mem/plain"
 )
 
 // Arg is a launch argument that supplies its own bytes, as buffers, symmetric arrays and a PE's

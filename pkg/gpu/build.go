@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/warprail/warprail/internal/nvrtc"
+	"github.com/warprail/warprail/internal/sys/nvrtc"
 )
 
 // build is one compilation for a named architecture. It needs no GPU.

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
-	"github.com/warprail/warprail/internal/cudrv/cudatest"
-	"github.com/warprail/warprail/internal/nvrtc"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/sys/nvrtc"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 //go:embed testdata/kernels.cu

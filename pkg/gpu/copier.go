@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 const bounceSize = 2 << 20

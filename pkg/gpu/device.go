@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/nvrtc"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/sys/nvrtc"
 )
 
 // Errors to test for with errors.Is. They are the same values as in warprail's other packages.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // Event marks a point in a stream, for timing and for ordering streams. See [Stream.Record].

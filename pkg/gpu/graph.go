@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // Graph is a stream's work, recorded once to be launched many times. The memory and the modules that

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // Shape is the size of a launch. Grid and Block are required; a Y or Z of zero means 1.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 func TestGPUKernelArguments(t *testing.T) {

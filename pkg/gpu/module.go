@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // Module is device code, loaded on one GPU. Modules made from the same source and options, or the same

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/moeref"
+	"github.com/warprail/warprail/internal/tool/moeref"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 

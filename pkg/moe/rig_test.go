@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warprail/warprail/internal/cudrv"
-	"github.com/warprail/warprail/internal/cudrv/cudatest"
-	"github.com/warprail/warprail/internal/hostkernel"
-	"github.com/warprail/warprail/internal/moeref"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
+	"github.com/warprail/warprail/internal/testkit/hostkernel"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/tool/moeref"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )

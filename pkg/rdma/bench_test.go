@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/fabric"
+	"github.com/warprail/warprail/internal/transport/fabric"
 	"github.com/warprail/warprail/pkg/rdma"
 )
 

@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"net/netip"
 
-	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/settings"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 // Errors, for errors.Is. Each comes wrapped with its reason.
@@ -87,7 +87,7 @@ func (e *Endpoint) Info() Info {
 		Provider:    i.Provider,
 		Device:      i.Device,
 		Rails:       len(i.Rails()),
-		RailPolicy:  cmp.Or(i.Policy, settings.PolicySingle),
+		RailPolicy:  cmp.Or(i.Policy, config.PolicySingle),
 		MaxTransfer: i.MaxTransfer,
 		MaxSend:     i.MaxSend,
 		RecvDepth:   i.RecvDepth,

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/warprail/warprail/internal/gpudirect"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
 // RegisterGPU lets every rail's NIC reach size bytes at a device pointer of the GPU with that CUDA

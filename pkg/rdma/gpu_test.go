@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/cudrv/cudatest"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/reorder"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

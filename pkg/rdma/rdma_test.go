@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/rdma"
 )
 

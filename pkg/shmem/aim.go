@@ -3,7 +3,7 @@ package shmem
 import (
 	"fmt"
 
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 )
 

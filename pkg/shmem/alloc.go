@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/plain"
+	"github.com/warprail/warprail/internal/mem/plain"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 // Alloc makes an array of n zeroed elements, aligned to 256 bytes. T holds no pointers.
@@ -87,15 +87,15 @@ func (b *block) reserve(t reflect.Type, from uint64) error {
 	if err := plain.Check(t); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSupported, err)
 	}
-	if b.count < 0 || b.size != 0 && uint64(b.count) > settings.MaxHeap/b.size {
-		return fmt.Errorf("%w: an array has from 0 bytes to %s", ErrOutOfRange, settings.FormatSize(settings.MaxHeap))
+	if b.count < 0 || b.size != 0 && uint64(b.count) > config.MaxHeap/b.size {
+		return fmt.Errorf("%w: an array has from 0 bytes to %s", ErrOutOfRange, config.FormatSize(config.MaxHeap))
 	}
 	heap, ok := pe.heaps[b.memory], false
 	if b.offset, ok = heap.AllocFrom(from, b.bytes()); !ok {
 		total, largest := heap.Available()
-		setting := settings.EnvHostHeapSize
+		setting := config.EnvHostHeapSize
 		if b.memory == Device || pe.noGPU != nil && !pe.hostSized {
-			setting = settings.EnvHeapSize
+			setting = config.EnvHeapSize
 		}
 		err := fmt.Errorf("%w: the %v heap is full: %d bytes are needed and %d are free, %d in one piece; raise %s",
 			ErrOutOfRange, b.memory, b.bytes(), total, largest, setting)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/amo"
+	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy"
 )
 

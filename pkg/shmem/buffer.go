@@ -7,9 +7,9 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/plain"
+	"github.com/warprail/warprail/internal/mem/plain"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

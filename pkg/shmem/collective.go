@@ -3,7 +3,7 @@ package shmem
 import (
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/collective"
+	"github.com/warprail/warprail/internal/core/collective"
 )
 
 // Collective describes one member's part in a collective call, for [Team.Do] or [Team.Start]. It can be

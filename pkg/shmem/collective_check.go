@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warprail/warprail/internal/collective"
-	"github.com/warprail/warprail/internal/reduce"
+	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/core/reduce"
 )
 
 // claim is what all members must have in common.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/warprail/warprail/internal/reduce"
+	"github.com/warprail/warprail/internal/core/reduce"
 )
 
 // Op is the way in which a reduction combines elements.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/warprail/warprail/internal/collective"
+	"github.com/warprail/warprail/internal/core/collective"
 )
 
 // Do runs a collective, and returns when this member's destination is filled and its source may change.

@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/collective"
-	"github.com/warprail/warprail/internal/plain"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/mem/plain"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 
-	"github.com/warprail/warprail/internal/collective"
-	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/core/collective"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -9,13 +9,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/logs"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 // Config sets up a PE. A zero field takes its environment variable's value, and then the default.
@@ -79,7 +79,7 @@ type rig struct {
 // plan is a Config with nothing left open.
 type plan struct {
 	Config
-	env          settings.Settings
+	env          config.Settings
 	logQueue     *logs.Queue // behind Logger
 	transport    backend.Spec
 	gpu          int
@@ -91,24 +91,24 @@ type plan struct {
 // resolve applies the environment, except for the variables in ignored.
 func (c Config) resolve(ignored ...string) (p plan, err error) {
 	for name, set := range map[string]bool{
-		settings.EnvHeapSize: c.HeapSize != 0, settings.EnvHostHeapSize: c.HostHeapSize != 0,
-		settings.EnvTimeout: c.Timeout != 0, settings.EnvGPU: c.GPU != "",
-		settings.EnvRails: c.Rails != "", settings.EnvRailPolicy: c.RailPolicy != "",
-		settings.EnvGPUDirect: c.GPUDirect != "", settings.EnvProxyCPU: c.ProxyCPU != "",
-		settings.EnvPeerTimeout: c.PeerTimeout != 0, settings.EnvReportSignal: c.ReportSignal != "",
-		settings.EnvQueue: c.Queue != "", settings.EnvSpin: c.Spin, settings.EnvLog: c.Logger != nil,
+		config.EnvHeapSize: c.HeapSize != 0, config.EnvHostHeapSize: c.HostHeapSize != 0,
+		config.EnvTimeout: c.Timeout != 0, config.EnvGPU: c.GPU != "",
+		config.EnvRails: c.Rails != "", config.EnvRailPolicy: c.RailPolicy != "",
+		config.EnvGPUDirect: c.GPUDirect != "", config.EnvProxyCPU: c.ProxyCPU != "",
+		config.EnvPeerTimeout: c.PeerTimeout != 0, config.EnvReportSignal: c.ReportSignal != "",
+		config.EnvQueue: c.Queue != "", config.EnvSpin: c.Spin, config.EnvLog: c.Logger != nil,
 	} {
 		if set {
 			ignored = append(ignored, name)
 		}
 	}
-	env, err := settings.Load(ignored...)
+	env, err := config.Load(ignored...)
 	if err != nil {
 		return p, err
 	}
 	c.HeapSize, c.HostHeapSize = cmp.Or(c.HeapSize, env.HeapSize), cmp.Or(c.HostHeapSize, env.HostHeapSize)
-	if size := max(c.HeapSize, c.HostHeapSize); size > settings.MaxHeap {
-		return p, fmt.Errorf("%w: a heap of %d bytes; the limit is %s", ErrOutOfRange, size, settings.FormatSize(settings.MaxHeap))
+	if size := max(c.HeapSize, c.HostHeapSize); size > config.MaxHeap {
+		return p, fmt.Errorf("%w: a heap of %d bytes; the limit is %s", ErrOutOfRange, size, config.FormatSize(config.MaxHeap))
 	}
 	// A year stands for any longer timeout, which a kernel's arithmetic could overflow.
 	c.Timeout = min(max(cmp.Or(c.Timeout, env.Timeout), 0), 365*24*time.Hour)
@@ -122,11 +122,11 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	if !slices.Contains([]string{"auto", "on", "off"}, c.GPUDirect) {
 		return p, fmt.Errorf("GPUDirect is %q: use auto, on or off", c.GPUDirect)
 	}
-	if c.Queue, err = settings.ParseQueue(cmp.Or(c.Queue, env.Queue)); err != nil {
+	if c.Queue, err = config.ParseQueue(cmp.Or(c.Queue, env.Queue)); err != nil {
 		return p, err
 	}
 	p = plan{Config: c, env: env, logQueue: logQueue}
-	if p.reportSignal, err = settings.ParseReportSignal(cmp.Or(c.ReportSignal, env.ReportSignal)); err != nil {
+	if p.reportSignal, err = config.ParseReportSignal(cmp.Or(c.ReportSignal, env.ReportSignal)); err != nil {
 		return p, err
 	}
 	if p.pinning, err = topology.ParsePinning(cmp.Or(c.ProxyCPU, env.ProxyCPU)); err != nil {
@@ -135,6 +135,6 @@ func (c Config) resolve(ignored ...string) (p plan, err error) {
 	if p.transport, err = backend.Parse(cmp.Or(c.Transport, env.Transport)); err != nil {
 		return p, err
 	}
-	p.gpu, err = settings.ParseGPU(cmp.Or(c.GPU, env.GPU))
+	p.gpu, err = config.ParseGPU(cmp.Or(c.GPU, env.GPU))
 	return p, err
 }

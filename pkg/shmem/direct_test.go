@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/internal/transport"
 )
 

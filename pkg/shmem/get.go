@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/words"
 )
 
 // Get fills dst with the elements from index on of the PE with that rank, and returns when they are

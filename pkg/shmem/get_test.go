@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/device/standin"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

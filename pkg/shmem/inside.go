@@ -6,9 +6,9 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/inside"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/core/inside"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 func init() {
@@ -19,7 +19,7 @@ func init() {
 func openInside(ctx context.Context, o inside.Options) (*inside.PE, error) {
 	cfg := o.Config.(Config)
 	cfg.forC, cfg.more = true, o.More
-	p, err := cfg.resolve(settings.JobVariables...)
+	p, err := cfg.resolve(config.JobVariables...)
 	if err != nil {
 		return nil, errors.Join(err, o.Group.Leave(nil))
 	}

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/core/inside"
+	"github.com/warprail/warprail/internal/core/trigger"
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/inside"
-	"github.com/warprail/warprail/internal/trigger"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 func init() {

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/warprail/warprail/internal/inside"
+	"github.com/warprail/warprail/internal/core/inside"
 )
 
 func (s *testStream) enqueue(p inside.Post) {

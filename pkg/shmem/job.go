@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/bootstrap/launcher"
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/launcher"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 // Open joins the job that a launcher started (warprail run, mpirun, srun, hydra or torchrun), or is a
@@ -64,11 +64,11 @@ func Join(ctx context.Context, rank, size int, allGather func(ctx context.Contex
 	if allGather == nil {
 		return nil, fmt.Errorf("open PE %d: the all-gather is nil", rank)
 	}
-	p, err := cfg.resolve(settings.JobVariables...)
+	p, err := cfg.resolve(config.JobVariables...)
 	if err != nil {
 		return nil, fmt.Errorf("open PE %d: %w", rank, err)
 	}
-	o := bootstrap.Options{Rank: rank, Size: size, Token: strings.TrimSpace(os.Getenv(settings.EnvToken)), Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger}
+	o := bootstrap.Options{Rank: rank, Size: size, Token: strings.TrimSpace(os.Getenv(config.EnvToken)), Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger}
 	return p.openAs(ctx, launcher.Job{Name: "the caller", Rank: rank, Size: size}, func(ctx context.Context) (bootstrap.Group, error) {
 		return bootstrap.JoinOver(ctx, o, allGather)
 	})
@@ -100,10 +100,10 @@ func (p plan) bound(ctx context.Context) (context.Context, context.CancelFunc) {
 // when every call has returned. The first error, or the end of ctx, ends the calls and the kernels'
 // waits of all PEs; Run returns that error.
 func Run(ctx context.Context, n int, cfg Config, body func(pe *PE) error) error {
-	if n < 1 || n > settings.MaxPEs {
-		return fmt.Errorf("run %d PEs: %w: a job has 1 to %d", n, ErrOutOfRange, settings.MaxPEs)
+	if n < 1 || n > config.MaxPEs {
+		return fmt.Errorf("run %d PEs: %w: a job has 1 to %d", n, ErrOutOfRange, config.MaxPEs)
 	}
-	p, err := cfg.resolve(settings.JobVariables...)
+	p, err := cfg.resolve(config.JobVariables...)
 	if err != nil {
 		return fmt.Errorf("run %d PEs: %w", n, err)
 	}

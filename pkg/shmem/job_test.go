@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/launcher/launchertest"
+	"github.com/warprail/warprail/internal/testkit/launchertest"
 )
 
 const launchedEnv = "SHMEM_TEST_OPENS"

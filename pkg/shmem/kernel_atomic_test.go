@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 func TestConcurrentKernelCollectivesNameAClosedMember(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warprail/warprail/internal/hostkernel"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/testkit/hostkernel"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -3,7 +3,7 @@ package shmem
 import (
 	"testing"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // The lock's holder is a kernel and its waiter is Go, or the other way round.

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/device/standin"
+	"github.com/warprail/warprail/internal/testkit/standin"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 // kernelDialogue builds a program that sends from PE 0 to the next PE, and one that checks what

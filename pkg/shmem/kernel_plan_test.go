@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/warprail/warprail/internal/reduce"
+	"github.com/warprail/warprail/internal/core/reduce"
 )
 
 // The calls of abi.h.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/cudrv"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

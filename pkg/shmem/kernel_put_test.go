@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/device/standin"
-	"github.com/warprail/warprail/internal/hostkernel"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/hostkernel"
+	"github.com/warprail/warprail/internal/testkit/standin"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

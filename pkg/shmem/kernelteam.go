@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

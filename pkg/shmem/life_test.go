@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warprail/warprail/internal/testkit/reorder"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/reorder"
 )
 
 // shift is the ring shift, with the job's size in the value.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 func TestFreeThatPeersMayHaveCompletedEndsTheArray(t *testing.T) {

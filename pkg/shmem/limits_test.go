@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/rlimit/rlimittest"
+	"github.com/warprail/warprail/internal/testkit/rlimittest"
 )
 
 // startProcesses runs the calling test again as each PE of a job, and waits for all to pass.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/collective"
+	"github.com/warprail/warprail/internal/core/collective"
 	"github.com/warprail/warprail/internal/proxy"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // lockHome is the PE whose element is the lock.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 // lockHeldBy allocates a lock, and returns on every PE once that rank holds it.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // tickets are a PE's places in the queues of locks. A ticket that is never served stops all later

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 // brief is a peer timeout that a loaded machine does not reach by itself.

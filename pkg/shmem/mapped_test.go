@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/warprail/warprail/internal/device/standin"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/standin"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 func TestAutoChoosesForEachPeer(t *testing.T) {

@@ -10,13 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/config/logs"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/settings"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/proxy/wire"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 // gather gives every PE the records of all, by rank.
@@ -53,13 +53,13 @@ type terms struct {
 func (t terms) String() string {
 	device, transport := "no GPU", "a network if need be"
 	if t.DeviceHeap != 0 {
-		device = "a device heap of " + settings.FormatSize(t.DeviceHeap)
+		device = "a device heap of " + config.FormatSize(t.DeviceHeap)
 	}
 	if t.IPC {
 		transport = "the transport ipc"
 	}
 	return fmt.Sprintf("a host heap of %s, %s, %s and wire format %d (minimum %d)",
-		settings.FormatSize(t.HostHeap), device, transport, t.Wire, cmp.Or(t.Oldest, t.Wire))
+		config.FormatSize(t.HostHeap), device, transport, t.Wire, cmp.Or(t.Oldest, t.Wire))
 }
 
 func (t terms) suits(u terms) bool {

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/core/trigger"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/settings"
-	"github.com/warprail/warprail/internal/trigger"
 )
 
 // A message is pulled. The sender makes an offer, with its length and, if the source is symmetric, its
@@ -34,7 +34,7 @@ const (
 // The streams' part of the host heap's reserve.
 const (
 	mailboxesAt = 0
-	boardAt     = mailboxesAt + 8*mailboxWords*settings.MaxPEs
+	boardAt     = mailboxesAt + 8*mailboxWords*config.MaxPEs
 	stagesAt    = 1 << 20
 
 	stageCount = 4

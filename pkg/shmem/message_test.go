@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 func runList(t *testing.T, pe *PE, descriptors ...Descriptor) error {

@@ -7,19 +7,19 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/warprail/warprail/internal/backend"
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/gdrcopy"
-	"github.com/warprail/warprail/internal/gpudirect"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/rlimit"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/sys/gdrcopy"
+	"github.com/warprail/warprail/internal/sys/rlimit"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
@@ -90,16 +90,16 @@ func (pe *PE) chooseGPU(p plan) (device.GPU, error) {
 	}
 	ordinal := p.gpu
 	switch ordinal {
-	case settings.GPUNone:
+	case config.GPUNone:
 		pe.noGPU = fmt.Errorf("%w: the GPU setting is none", ErrNotSupported)
 		return nil, nil
-	case settings.GPUAuto:
+	case config.GPUAuto:
 		count, err := cudrv.Count()
 		if errors.Is(err, ErrNotSupported) {
 			pe.noGPU = err
 			return nil, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%w; set %s=none to run without a GPU", err, settings.EnvGPU)
+			return nil, fmt.Errorf("%w; set %s=none to run without a GPU", err, config.EnvGPU)
 		}
 		ordinal = pe.group.LocalRank() % count
 	}
@@ -121,10 +121,10 @@ func (pe *PE) makeHeaps(ctx context.Context, p plan) (err error) {
 	hostSize := cmp.Or(p.HostHeapSize, p.HeapSize)
 	pe.hostSized = p.HostHeapSize != 0
 	if pe.noGPU == nil {
-		hostSize = cmp.Or(p.HostHeapSize, settings.DefaultHeapSize)
+		hostSize = cmp.Or(p.HostHeapSize, config.DefaultHeapSize)
 		pe.deviceHeap = ring.Heap{Size: pe.layOut(Device, p.HeapSize)}
 		if pe.deviceHeap.Base, err = pe.memory.Alloc(wholePages(pe.deviceHeap.Size + 2*gdrcopy.Page)); err != nil {
-			return fmt.Errorf("make a device heap of %s (%s): %w", settings.FormatSize(p.HeapSize), settings.EnvHeapSize, err)
+			return fmt.Errorf("make a device heap of %s (%s): %w", config.FormatSize(p.HeapSize), config.EnvHeapSize, err)
 		}
 		pe.deviceHeap.Base += -pe.deviceHeap.Base % gdrcopy.Page
 		if err := pe.memory.Zero(ctx, pe.deviceHeap.Base+pe.layout[Device].Reserve, reserveSizes[Device]); err != nil {
@@ -134,7 +134,7 @@ func (pe *PE) makeHeaps(ctx context.Context, p plan) (err error) {
 	}
 	shared := p.forC || p.maps() && p.siblings == nil && pe.size > 1
 	if pe.self, err = ipc.New(pe.memory, pe.layOut(Host, hostSize+p.more), pe.deviceHeap.Base, shared); err != nil {
-		return fmt.Errorf("make a host heap of %s (%s): %w", settings.FormatSize(hostSize), settings.EnvHostHeapSize, err)
+		return fmt.Errorf("make a host heap of %s (%s): %w", config.FormatSize(hostSize), config.EnvHostHeapSize, err)
 	}
 	pe.hostHeap = pe.self.Host
 	return nil

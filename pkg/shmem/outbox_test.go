@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
 // The stores are many more than a lane takes, so the outbox is still held up when the kernel's

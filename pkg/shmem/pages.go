@@ -3,8 +3,8 @@ package shmem
 import (
 	"fmt"
 
+	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/words"
 )
 
 // Pages pairs pages of two arrays. Page i of an array is its Len elements from i*Len on.

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/hostkernel"
-	"github.com/warprail/warprail/internal/ring"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/testkit/hostkernel"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 // pagesSpan is the size of the tests' arrays.

@@ -10,15 +10,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warprail/warprail/internal/backend"
 	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/heap"
-	"github.com/warprail/warprail/internal/ipc"
-	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/mem/heap"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/ring"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -1,11 +1,11 @@
 package shmem
 
 import (
-	"github.com/warprail/warprail/internal/backend"
-	"github.com/warprail/warprail/internal/launcher"
-	"github.com/warprail/warprail/internal/logs"
+	"github.com/warprail/warprail/internal/bootstrap/launcher"
+	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 // LocalRank is this PE's number among those on its host, from 0. With the GPU setting auto, the PE

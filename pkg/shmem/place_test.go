@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/topology"
 )
 

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/amo"
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/words"
 )
 
 // Signal is an update of one word on the target PE, which follows a put's data.

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 var memories = []Memory{Host, Device}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 )
 
 // journal is a log that a test can wait on.

@@ -3,9 +3,9 @@ package shmem
 import (
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/heap"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/mem/heap"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/settings"
 )
 
 // Each heap ends in a reserve for the library's own symmetric memory, beyond the size that the user
@@ -23,7 +23,7 @@ var reserveSizes = [2]uint64{Host: streamReserve + teamReserve, Device: streamRe
 
 // layOut places a heap of that size and its reserve, and returns the size of the two together.
 func (pe *PE) layOut(memory Memory, size uint64) uint64 {
-	size = min(heap.Round(size), settings.MaxHeap-2*reserveGap-reserveSizes[memory])
+	size = min(heap.Round(size), config.MaxHeap-2*reserveGap-reserveSizes[memory])
 	start := (size + 2*reserveGap - 1) / reserveGap * reserveGap
 	end := start + reserveSizes[memory]
 	layout := proxy.Layout{Usable: size, Reserve: start, Kernels: end}

@@ -11,14 +11,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/backend"
-	"github.com/warprail/warprail/internal/cudrv"
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/device/standin"
-	"github.com/warprail/warprail/internal/gdrcopy/gdrcopytest"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/testkit/gdrcopytest"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	"github.com/warprail/warprail/internal/testkit/standin"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 var (

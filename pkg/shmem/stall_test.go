@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/rails"
+	"github.com/warprail/warprail/internal/testkit/reorder"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/transport/rails"
 )
 
 func TestPausedPeerLeavesRoomForTheOthers(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/backend"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/wire"
+	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 // stranger is an endpoint outside the job that knows the address of one of its PEs.

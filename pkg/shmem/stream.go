@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/warprail/warprail/internal/backend"
-	"github.com/warprail/warprail/internal/cudrv"
+	"github.com/warprail/warprail/internal/core/trigger"
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/trigger"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/transport/backend"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

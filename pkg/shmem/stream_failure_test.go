@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/device/standin"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	"github.com/warprail/warprail/internal/testkit/standin"
 )
 
 // withMappedStreams runs a test in a job with no network, on the stand-in and on a real GPU.

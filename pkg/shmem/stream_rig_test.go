@@ -6,8 +6,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/device/standin"
-	"github.com/warprail/warprail/internal/transport/reorder"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

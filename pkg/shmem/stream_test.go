@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/device/standin"
-	"github.com/warprail/warprail/internal/transport/reorder"
-	"github.com/warprail/warprail/internal/trigger"
+	"github.com/warprail/warprail/internal/core/trigger"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warprail/warprail/internal/collective"
-	"github.com/warprail/warprail/internal/ipc"
+	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/warprail/warprail/internal/collective"
+	"github.com/warprail/warprail/internal/core/collective"
 	"github.com/warprail/warprail/internal/proxy"
 )
 

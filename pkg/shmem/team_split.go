@@ -8,7 +8,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/warprail/warprail/internal/collective"
+	"github.com/warprail/warprail/internal/core/collective"
 )
 
 func strided(start, stride, size int) []int {

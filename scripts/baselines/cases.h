@@ -17,7 +17,7 @@
 
 using u64 = std::uint64_t;
 
-// The same as `word` in internal/bench.
+// The same as `word` in internal/tool/bench.
 EVERYWHERE inline u64 word(u64 seed, u64 i) {
   const u64 x = (seed + i) * 0x9e3779b97f4a7c15ull;
   return x ^ x >> 32;

@@ -20,7 +20,7 @@ u64* allocate(u64 words) {
   return static_cast<u64*>(memory);
 }
 
-// The same as `addends` in internal/bench.
+// The same as `addends` in internal/tool/bench.
 struct Addends {
   u64 seed;
   unsigned ranks = 0, weight = 0;

@@ -18,8 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warprail/warprail/internal/launch"
-	"github.com/warprail/warprail/internal/settings"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/tool/supervisor"
 )
 
 func main() {
@@ -44,8 +44,8 @@ func table(ctx context.Context, w io.Writer, pes, transports string, repeats int
 	var sizes []int
 	for text := range strings.SplitSeq(pes, ",") {
 		n, err := strconv.Atoi(strings.TrimSpace(text))
-		if err != nil || n < 1 || n > settings.MaxPEs {
-			return fmt.Errorf("-pes: %q is not a number from 1 to %d", text, settings.MaxPEs)
+		if err != nil || n < 1 || n > config.MaxPEs {
+			return fmt.Errorf("-pes: %q is not a number from 1 to %d", text, config.MaxPEs)
 		}
 		sizes = append(sizes, n)
 	}
@@ -119,8 +119,8 @@ func start(ctx context.Context, transport string, n int, role string, stdout io.
 	if err != nil {
 		return err
 	}
-	return launch.Run(ctx, launch.Job{Size: n, Command: []string{self, "-role", role},
-		Env: []string{settings.EnvTransport + "=" + transport}, Stdout: stdout, Stderr: os.Stderr})
+	return supervisor.Run(ctx, supervisor.Job{Size: n, Command: []string{self, "-role", role},
+		Env: []string{config.EnvTransport + "=" + transport}, Stdout: stdout, Stderr: os.Stderr})
 }
 
 // measure returns what each PE of a job holds, by rank.

@@ -12,11 +12,11 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/cudrv/cudatest"
-	"github.com/warprail/warprail/internal/fabric"
-	"github.com/warprail/warprail/internal/hostkernel"
-	"github.com/warprail/warprail/internal/launch"
-	"github.com/warprail/warprail/internal/testenv"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
+	"github.com/warprail/warprail/internal/testkit/hostkernel"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/tool/supervisor"
+	"github.com/warprail/warprail/internal/transport/fabric"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -121,8 +121,8 @@ func Outputs(t *testing.T, run func(context.Context, []string, io.Writer) error,
 	if err := run(t.Context(), args, &together); err != nil {
 		t.Fatal(err)
 	}
-	job := launch.Job{Size: n, Command: append([]string{self}, args...), Stdout: &launched, Stderr: os.Stderr}
-	if err := launch.Run(t.Context(), job); err != nil {
+	job := supervisor.Job{Size: n, Command: append([]string{self}, args...), Stdout: &launched, Stderr: os.Stderr}
+	if err := supervisor.Run(t.Context(), job); err != nil {
 		t.Fatal(err)
 	}
 	return map[string]string{"one process": together.String(), "launched": launched.String()}

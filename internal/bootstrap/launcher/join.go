@@ -1,0 +1,120 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/warprail/warprail/internal/bootstrap"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/rlimit"
+)
+
+// Options are the fields of bootstrap.Options that no launcher decides.
+type Options struct {
+	Interface string
+	Patience  time.Duration
+	Logger    *slog.Logger // may be nil
+}
+
+// Join returns a new group of the job's ranks. It may be called any number of times, if every rank
+// makes its calls in the same order. The process may exit at any time afterwards, unless it has an MPI
+// library: it must then Leave first. ctx governs only the joining.
+func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err error) {
+	options := bootstrap.Options{Rank: j.Rank, Size: j.Size, Rendezvous: j.rendezvous, Token: j.token,
+		Interface: o.Interface, Patience: o.Patience, Logger: o.Logger}
+	switch {
+	case j.rendezvous != "":
+		group, err = bootstrap.Join(ctx, options)
+	case j.Size == 1:
+		group = bootstrap.InProcess(1)[0]
+	default:
+		if group, err = j.joinOverStanding(ctx, options); err != nil {
+			err = fmt.Errorf("under %s: %w", j.Name, rlimit.Diagnose(errs.Timeout(err)))
+		}
+	}
+	if err == nil && j.localRank != nil && *j.localRank < group.LocalSize() {
+		group = placed{group, *j.localRank}
+	}
+	return group, err
+}
+
+// placed is a member whose local rank the launcher chose.
+type placed struct {
+	bootstrap.Group
+	localRank int
+}
+
+func (p placed) LocalRank() int { return p.localRank }
+
+// exchange is a launcher's way for ranks to meet.
+type exchange interface {
+	AllGather(ctx context.Context, mine []byte) ([][]byte, error)
+	Finalize(ctx context.Context) error
+}
+
+// A launcher must be finalized before the process exits, for which Go has no hook, and cannot be
+// relied on after that. So it is used once, to form a group that stands for the life of the
+// process, and every Join goes over that.
+var (
+	turn        = make(chan struct{}, 1) // guards the three below
+	standing    bootstrap.Group
+	owed        func() error // a Finalize that waits for the first Leave
+	errStanding error
+)
+
+func (j Job) joinOverStanding(ctx context.Context, o bootstrap.Options) (bootstrap.Group, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if standing == nil && errStanding == nil {
+		standing, errStanding = j.stand(ctx, o.Interface)
+	}
+	if errStanding != nil {
+		return nil, errStanding
+	}
+	group, err := bootstrap.JoinOver(ctx, o, standing.AllGather)
+	if err == nil && owed != nil {
+		group = finalizing{group, owed}
+	}
+	return group, err
+}
+
+// finalizing is a member that finalizes the launcher when it leaves.
+type finalizing struct {
+	bootstrap.Group
+	finalize func() error
+}
+
+func (f finalizing) Leave(note []byte) error { return errors.Join(f.Group.Leave(note), f.finalize()) }
+
+// stand does not finalize after a failure, so that the launcher ends the ranks that still wait.
+func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
+	x, err := j.connect(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	group, err := bootstrap.JoinOver(ctx, bootstrap.Options{Rank: j.Rank, Size: j.Size, Token: j.token, Interface: iface}, x.AllGather)
+	if err != nil {
+		return nil, err
+	}
+	if _, ok := x.(heldForMPI); ok {
+		owed = sync.OnceValue(func() error {
+			ctx, cancel := patiently()
+			defer cancel()
+			return x.Finalize(ctx)
+		})
+	} else if err := x.Finalize(ctx); err != nil {
+		return nil, errors.Join(err, group.Leave(nil))
+	}
+	return group, nil
+}

@@ -1,0 +1,241 @@
+package ring
+
+// #cgo CFLAGS: -I${SRCDIR}/../../../cuda/include
+// #include <warprail/abi.h>
+// #include <warprail/detail/lock_word.h>
+import "C"
+
+import (
+	"structs"
+	"unsafe"
+
+	_ "github.com/warprail/warprail/cuda" // so that the header is vendored, and edits rebuild this
+	"github.com/warprail/warprail/internal/mem/amo"
+)
+
+// Version is the layout's version, which kernels check.
+const Version = C.WARPRAIL_ABI_VERSION
+
+// Where the fields of a lock's word start.
+const (
+	LockHolderShift = C.WARPRAIL_LOCK_HOLDER_SHIFT
+	LockNextShift   = C.WARPRAIL_LOCK_NEXT_SHIFT
+)
+
+// Status is what a device call returns.
+type Status uint8
+
+// The statuses. Closed and Failed tell kernels that the ring is no longer drained.
+const (
+	OK         Status = C.WARPRAIL_OK
+	OutOfRange Status = C.WARPRAIL_OUT_OF_RANGE
+	Timeout    Status = C.WARPRAIL_TIMEOUT
+	PeerLost   Status = C.WARPRAIL_PEER_LOST
+	Closed     Status = C.WARPRAIL_CLOSED
+	Failed     Status = C.WARPRAIL_FAILED
+)
+
+// The operations of abi.h. Those from 1 to 8 store that many bytes.
+const (
+	OpNothing     = C.WARPRAIL_OP_NOTHING
+	OpPutNBI      = C.WARPRAIL_OP_PUT_NBI
+	OpPut         = C.WARPRAIL_OP_PUT
+	OpSource      = C.WARPRAIL_OP_SOURCE
+	OpFence       = C.WARPRAIL_OP_FENCE
+	OpQuiet       = C.WARPRAIL_OP_QUIET
+	OpGet         = C.WARPRAIL_OP_GET
+	OpDestination = C.WARPRAIL_OP_DESTINATION
+	OpFetch       = C.WARPRAIL_OP_FETCH
+	OpAtomic      = C.WARPRAIL_OP_ATOMIC
+	OpComparand   = C.WARPRAIL_OP_COMPARAND
+	OpRequest     = C.WARPRAIL_OP_REQUEST
+	OpSignal      = C.WARPRAIL_OP_SIGNAL
+	OpSignalAdd   = C.WARPRAIL_OP_SIGNAL_ADD
+)
+
+// The bits of a signal's operation that say which puts it follows.
+const (
+	AfterValues       = C.WARPRAIL_AFTER_VALUES
+	AfterToDevice     = C.WARPRAIL_AFTER_TO_DEVICE
+	AfterHostToHost   = C.WARPRAIL_AFTER_HOST_TO_HOST
+	AfterDeviceToHost = C.WARPRAIL_AFTER_DEVICE_TO_HOST
+	AfterAll          = C.WARPRAIL_AFTER_ALL
+)
+
+// What a kernel was doing when it failed.
+const (
+	InPut           = C.WARPRAIL_IN_PUT
+	InSource        = C.WARPRAIL_IN_SOURCE
+	InSignal        = C.WARPRAIL_IN_SIGNAL
+	InSignalWait    = C.WARPRAIL_IN_SIGNAL_WAIT
+	InPush          = C.WARPRAIL_IN_PUSH
+	InProxyWait     = C.WARPRAIL_IN_PROXY_WAIT
+	InVersionCheck  = C.WARPRAIL_IN_VERSION_CHECK
+	InArgumentCheck = C.WARPRAIL_IN_ARGUMENT_CHECK
+	InGet           = C.WARPRAIL_IN_GET
+	InDestination   = C.WARPRAIL_IN_DESTINATION
+	InAtomic        = C.WARPRAIL_IN_ATOMIC
+	InWait          = C.WARPRAIL_IN_WAIT
+	InAnswerWait    = C.WARPRAIL_IN_ANSWER_WAIT
+	InLock          = C.WARPRAIL_IN_LOCK
+	InStride        = C.WARPRAIL_IN_STRIDE
+)
+
+const (
+	// DeviceBit marks an address in the device heap.
+	DeviceBit = 1 << C.WARPRAIL_DEVICE_BIT
+	// MinSlots is the size of the smallest ring.
+	MinSlots = C.WARPRAIL_MIN_SLOTS
+	// ReleaseCells is the number of cells in which blocking puts are answered.
+	ReleaseCells = C.WARPRAIL_RELEASE_CELLS
+
+	// Marks are the bits of a header that are no part of its command.
+	Marks = 1<<C.WARPRAIL_MORE_BIT | 1<<lapBit
+
+	lapBit = C.WARPRAIL_LAP_BIT
+)
+
+const (
+	mailSlots    = C.WARPRAIL_MAIL_SLOTS
+	mailWord     = C.WARPRAIL_MAIL_WORD
+	mailHalf     = C.WARPRAIL_MAIL_HALF
+	mailAdd      = C.WARPRAIL_MAIL_ADD
+	mailOrdered  = C.WARPRAIL_MAIL_ORDERED
+	mailFactor   = C.WARPRAIL_MAIL_FACTOR
+	mailHowShift = C.WARPRAIL_PE_SHIFT
+)
+
+// Slot is one command.
+type Slot struct {
+	_      structs.HostLayout
+	Header uint64
+	Value  uint64
+}
+
+// Pairs returns the slots as plain words: a header, then a value.
+func Pairs(slots []Slot) [][2]uint64 {
+	return unsafe.Slice((*[2]uint64)(unsafe.Pointer(unsafe.SliceData(slots))), len(slots))
+}
+
+// Address is a heap offset, with DeviceBit for the device heap.
+func (s Slot) Address() uint64 { return s.Header & (1<<C.WARPRAIL_PE_SHIFT - 1) }
+
+// PE is the target's rank, unchecked.
+func (s Slot) PE() int { return int(uint16(s.Header >> C.WARPRAIL_PE_SHIFT)) }
+
+// Op is the operation, unchecked.
+func (s Slot) Op() uint64 { return s.Header >> C.WARPRAIL_OP_SHIFT & 63 }
+
+// More says that the next slot comes from the same push.
+func (s Slot) More() bool { return s.Header>>C.WARPRAIL_MORE_BIT&1 != 0 }
+
+// Fault describes a kernel's error. The fields are those of warprail_fault.
+type Fault struct {
+	_        structs.HostLayout
+	stamp    uint64
+	Activity uint64
+	PE       int64
+	Pointer  uint64
+	Length   uint64
+	Seen     uint64
+}
+
+// Status is the error's kind.
+func (f Fault) Status() Status { return Status(f.stamp) }
+
+// Heap is where kernels see one heap.
+type Heap struct {
+	_          structs.HostLayout
+	Base, Size uint64
+}
+
+// Context is warprail_context, the value that kernels take.
+type Context struct {
+	_                   structs.HostLayout
+	version, log2Slots  uint32
+	host, device, slots uint64
+	TimeoutNanos        uint64
+	Host, Device        Heap
+	Rank, Size          int32
+}
+
+type hostState struct {
+	_          structs.HostLayout
+	fault      Fault
+	horizon    uint64
+	halted     uint64
+	_          [8]uint64
+	mailState  uint64
+	_          [15]uint64
+	alarm      uint64
+	rollCall   uint64
+	closures   uint64
+	streamHalt uint64
+	_          [12]uint64
+	tail       uint64
+	_          [15]uint64
+	completed  uint64
+	_          [15]uint64
+	mailLease  uint64
+	_          [15]uint64
+	mail       [mailSlots][8]Slot
+	released   [ReleaseCells]uint64
+}
+
+// These fail to compile when a mirror drifts from the header, in either direction.
+var (
+	cSlot    C.warprail_slot
+	cHost    C.warprail_host_state
+	cContext C.warprail_context
+
+	_ = [1]int{}[unsafe.Sizeof(Slot{})-unsafe.Sizeof(cSlot)]
+	_ = [1]int{}[unsafe.Offsetof(Slot{}.Value)-unsafe.Offsetof(cSlot.value)]
+	_ = [1]int{}[unsafe.Sizeof(Fault{})-unsafe.Sizeof(cHost.fault)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Activity)-unsafe.Offsetof(cHost.fault.activity)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.PE)-unsafe.Offsetof(cHost.fault.pe)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Pointer)-unsafe.Offsetof(cHost.fault.pointer)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Length)-unsafe.Offsetof(cHost.fault.length)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Seen)-unsafe.Offsetof(cHost.fault.seen)]
+	_ = [1]int{}[unsafe.Sizeof(hostState{})-unsafe.Sizeof(cHost)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.horizon)-unsafe.Offsetof(cHost.horizon)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.halted)-unsafe.Offsetof(cHost.halted)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.closures)-unsafe.Offsetof(cHost.closures)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.streamHalt)-unsafe.Offsetof(cHost.stream_halt)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailState)-unsafe.Offsetof(cHost.mail_state)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailLease)-unsafe.Offsetof(cHost.mail_lease)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.mail)-unsafe.Offsetof(cHost.mail)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.alarm)-unsafe.Offsetof(cHost.alarm)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.rollCall)-unsafe.Offsetof(cHost.roll_call)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.tail)-unsafe.Offsetof(cHost.tail)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.completed)-unsafe.Offsetof(cHost.completed)]
+	_ = [1]int{}[unsafe.Offsetof(hostState{}.released)-unsafe.Offsetof(cHost.released)]
+	_ = [1]int{}[unsafe.Sizeof(Context{})-unsafe.Sizeof(cContext)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.log2Slots)-unsafe.Offsetof(cContext.ring.log2_slots)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.host)-unsafe.Offsetof(cContext.ring.host)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.device)-unsafe.Offsetof(cContext.ring.device)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.slots)-unsafe.Offsetof(cContext.ring.slots)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.TimeoutNanos)-unsafe.Offsetof(cContext.ring.timeout_ns)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Host)-unsafe.Offsetof(cContext.host_heap)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Device)-unsafe.Offsetof(cContext.device_heap)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Rank)-unsafe.Offsetof(cContext.my_pe)]
+	_ = [1]int{}[unsafe.Offsetof(Context{}.Size)-unsafe.Offsetof(cContext.n_pes)]
+)
+
+// The kinds of atomic are the header's.
+var (
+	_ = [1]int{}[amo.Fetch-C.WARPRAIL_ATOMIC_FETCH]
+	_ = [1]int{}[amo.Swap-C.WARPRAIL_ATOMIC_SWAP]
+	_ = [1]int{}[amo.CompareSwap-C.WARPRAIL_ATOMIC_COMPARE_SWAP]
+	_ = [1]int{}[amo.Add-C.WARPRAIL_ATOMIC_ADD]
+	_ = [1]int{}[amo.And-C.WARPRAIL_ATOMIC_AND]
+	_ = [1]int{}[amo.Or-C.WARPRAIL_ATOMIC_OR]
+	_ = [1]int{}[amo.Xor-C.WARPRAIL_ATOMIC_XOR]
+	_ = [1]int{}[amo.Wide-C.WARPRAIL_ATOMIC_WIDE]
+)
+
+// deviceState returns the first contents of the ring's counters and directory in device memory.
+func deviceState(first, alarm uint64) []byte {
+	ticket := C.warprail_u64(first)
+	state := &C.warprail_device_state{head: ticket, limit: ticket, completed: ticket, alarm: C.warprail_u64(alarm)}
+	return append(unsafe.Slice((*byte)(unsafe.Pointer(state)), unsafe.Sizeof(*state)), make([]byte, C.sizeof_warprail_directory)...)
+}

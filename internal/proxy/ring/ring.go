@@ -1,0 +1,183 @@
+// Package ring is the host's end of the command ring, whose protocol proxy.cuh describes.
+package ring
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/bits"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/device"
+)
+
+// DefaultSlots is the size of a PE's ring.
+const DefaultSlots = 1 << 16
+
+// Batch is how many slots a consumer should take at a time.
+const Batch = 128
+
+// firstTicket lies just under the wrap, so that every run crosses it.
+const firstTicket = math.MaxUint64 - 99
+
+// Ring is the consumer's view. Only Pending is safe for concurrent use.
+type Ring struct {
+	state   *hostState
+	slots   []Slot  // what kernels write
+	shadow  *shadow // nil unless that is device memory
+	tail    uint64
+	epoch   uint64
+	context Context
+}
+
+// Options say what ring to make.
+type Options struct {
+	Slots int    // a power of two
+	Home  string // where the slots lie: one of config.Queues, or empty for the default
+}
+
+// New makes a ring in memory that lives until m is closed. A home that this machine lacks is
+// ErrNotSupported.
+func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
+	slots := o.Slots
+	if slots < MinSlots || slots&(slots-1) != 0 {
+		return nil, fmt.Errorf("a ring of %d slots: need a power of two from %d up", slots, MinSlots)
+	}
+	home, err := config.ParseQueue(o.Home)
+	if err != nil {
+		return nil, err
+	}
+	host, err := m.Map(uint64(unsafe.Sizeof(hostState{})+unsafe.Sizeof(answers{})+unsafe.Sizeof(roll{})+unsafe.Sizeof(closures{})+4095) &^ 4095)
+	if err != nil {
+		return nil, err
+	}
+	r := &Ring{
+		state: (*hostState)(unsafe.Pointer(&host.Bytes[0])),
+		tail:  firstTicket,
+		epoch: 1,
+		context: Context{
+			version:   Version,
+			log2Slots: uint32(bits.TrailingZeros(uint(slots))),
+			host:      host.Address,
+		},
+	}
+	r.state.horizon, r.state.tail, r.state.completed = r.tail, r.tail, r.tail
+	r.Alarm(OK)
+	for i := range r.state.released {
+		r.state.released[i] = r.tail
+	}
+	if err := r.house(m, home, slots); err != nil {
+		return nil, fmt.Errorf("the %s queue: %w", home, err)
+	}
+	counters := deviceState(r.tail, r.state.alarm)
+	if r.context.device, err = m.Alloc(uint64(len(counters))); err != nil {
+		return nil, err
+	}
+	return r, m.CopyIn(ctx, r.context.device, counters)
+}
+
+// Context returns a kernel's context with the ring's own part filled in.
+func (r *Ring) Context() Context { return r.context }
+
+// Bytes is the context as a kernel argument.
+func (c Context) Bytes() []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&c)), unsafe.Sizeof(c))
+}
+
+func (r *Ring) index(ticket uint64) uint64 { return ticket & uint64(len(r.slots)-1) }
+
+func (r *Ring) slot(ticket uint64) *Slot { return &r.slots[r.index(ticket)] }
+
+func (r *Ring) lap(ticket uint64) uint64 { return ticket >> r.context.log2Slots << lapBit }
+
+func (r *Ring) written(ticket uint64) bool {
+	return atomic.LoadUint64(&r.slot(ticket).Header)&(1<<lapBit) == r.lap(ticket)
+}
+
+// Tail is the ticket of the next slot to be taken.
+func (r *Ring) Tail() uint64 { return r.tail }
+
+// Passed reports whether every slot before a ticket has been taken.
+func (r *Ring) Passed(end uint64) bool { return int64(r.tail-end) >= 0 }
+
+// Pending reports whether the next slot is written.
+func (r *Ring) Pending() bool { return r.written(atomic.LoadUint64(&r.state.tail)) }
+
+// Watch returns a word that stays at the given value for as long as the ring is empty.
+func (r *Ring) Watch() (word *uint64, idle uint64) {
+	word = &r.slot(r.tail).Header
+	return word, atomic.LoadUint64(word)&^(1<<lapBit) | r.lap(r.tail) ^ 1<<lapBit
+}
+
+// Peek returns up to limit written slots from the tail on. They stay valid until Advance, and must
+// not be changed. More may be written than it returns, unless it returns none.
+func (r *Ring) Peek(limit int) []Slot {
+	if r.shadow != nil {
+		return r.peekShadow(limit)
+	}
+	slots := r.slots[r.index(r.tail):]
+	slots = slots[:min(limit, len(slots))]
+	lap, n := r.lap(r.tail), 0
+	for ; n+4 <= len(slots); n += 4 {
+		line := (*[4]Slot)(slots[n:])
+		a, b := atomic.LoadUint64(&line[0].Header)^lap, atomic.LoadUint64(&line[1].Header)^lap
+		c, d := atomic.LoadUint64(&line[2].Header)^lap, atomic.LoadUint64(&line[3].Header)^lap
+		if (a|b|c|d)&(1<<lapBit) != 0 {
+			break
+		}
+	}
+	for n < len(slots) && atomic.LoadUint64(&slots[n].Header)&(1<<lapBit) == lap {
+		n++
+	}
+	return slots[:n]
+}
+
+// Advance gives n slots, which Peek has returned, back to the kernels.
+func (r *Ring) Advance(n int) {
+	r.tail += uint64(n)
+	atomic.StoreUint64(&r.state.tail, r.tail)
+}
+
+// End returns the ticket after the last written slot. Slots before it may still be unwritten,
+// where a running kernel has taken their tickets.
+func (r *Ring) End() uint64 {
+	span := int64(atomic.LoadUint64(&r.state.horizon) - r.tail)
+	end := r.tail + uint64(min(max(span, 0), int64(len(r.slots))))
+	if r.shadow != nil {
+		return r.endOfShadow(end)
+	}
+	for end != r.tail && !r.written(end-1) {
+		end--
+	}
+	return end
+}
+
+// Complete answers every quiet whose ticket is before end.
+func (r *Ring) Complete(end uint64) { atomic.StoreUint64(&r.state.completed, end) }
+
+// Release answers the blocking put whose source slot had this ticket.
+// Puts that share a cell must be answered in ticket order.
+func (r *Ring) Release(ticket uint64) {
+	atomic.StoreUint64(&r.state.released[ticket%ReleaseCells], ticket+1)
+}
+
+// Alarm sets the status with which kernels' waits end.
+func (r *Ring) Alarm(status Status) {
+	atomic.StoreUint64(&r.state.alarm, r.epoch<<8|uint64(status))
+}
+
+// Acknowledge forgets the alarm and the fault.
+func (r *Ring) Acknowledge() {
+	r.epoch++
+	r.Alarm(OK)
+}
+
+// Fault returns the first kernel error since Acknowledge, or nil.
+func (r *Ring) Fault() *Fault {
+	if atomic.LoadUint64(&r.state.fault.stamp)>>8 != r.epoch {
+		return nil
+	}
+	return &r.state.fault
+}

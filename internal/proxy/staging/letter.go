@@ -1,0 +1,54 @@
+package staging
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/wire"
+)
+
+// mail has a waiting kernel apply a job of a few words, and reports whether it did.
+// Nothing else may be under way on the queue.
+func (in *inbound) mail(ctx context.Context, job Job) bool {
+	mailbox := in.own.Mailbox
+	if mailbox == nil || job.Heap != in.own.Base || len(job.Data) > 0 || job.Length > 0 || job.Flush || !mailbox.Listening() {
+		return false
+	}
+	var letter ring.Letter
+	if !compose(&letter, job.Records, in.own) {
+		return false
+	}
+	mailbox.Post(&letter)
+	in.err = in.queue.Await(ctx, mailbox.Answered)
+	return in.err != nil || mailbox.Applied()
+}
+
+// compose turns records into a letter, if they fit in one.
+func compose(letter *ring.Letter, records []byte, own Heap) bool {
+	for ordered := false; len(records) > 0; {
+		r, rest, err := wire.Next(records, own.Size)
+		// A letter's add is a load and a store, which would lose other kernels' atomics.
+		fit := r.Kind == wire.Data || r.Kind == wire.Fence || r.Kind == wire.Set || r.Kind == wire.Add && !own.Shared
+		if err != nil || !fit || (r.Offset|uint64(len(r.Body)))%4 != 0 {
+			return false
+		}
+		records, ordered = rest, ordered || r.Kind != wire.Data
+		for offset, data := r.Offset, r.Body; len(data) > 0; ordered = false {
+			value, size := firstWord(offset, data)
+			if !letter.Store(offset, value, size, ordered, r.Kind == wire.Add) {
+				return false
+			}
+			offset, data = offset+uint64(size), data[size:]
+		}
+	}
+	return true
+}
+
+// firstWord returns the widest aligned word that starts data, whose place and length are multiples of 4.
+func firstWord(address uint64, data []byte) (value uint64, size int) {
+	if address%8 == 0 && len(data) >= 8 {
+		return binary.LittleEndian.Uint64(data), 8
+	}
+	return uint64(binary.LittleEndian.Uint32(data)), 4
+}

@@ -1,0 +1,190 @@
+package cudrv
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+)
+
+// put fills device memory of the rig's size with one byte.
+func (r rig) put(t *testing.T, address uint64, value byte) {
+	t.Helper()
+	copy(r.host, bytes.Repeat([]byte{value}, rigSize))
+	must(t, errors.Join(r.CopyIn(address, r.host), r.Synchronize()))
+}
+
+func (r rig) expect(t *testing.T, address uint64, value byte) {
+	t.Helper()
+	clear(r.host)
+	must(t, errors.Join(r.CopyOut(r.host, address), r.Synchronize()))
+	if n := bytes.Count(r.host, []byte{value}); n != rigSize {
+		t.Fatalf("%d of %d bytes are %d", n, rigSize, value)
+	}
+}
+
+func TestGPUImportOutlivesItsExporter(t *testing.T) {
+	r := newRig(t)
+	switch role, fate := os.Getenv("IPC_ROLE"), os.Getenv("IPC_FATE"); role {
+	case "exporter":
+		export(t, r, fate)
+	case "importer":
+		outlive(t, r, fate)
+	default:
+		// The importer is a process of its own too, since a fault would ruin its context.
+		for _, fate := range []string{"frees", "exits", "killed"} {
+			t.Run(fate, func(t *testing.T) {
+				cudatest.Rerun(t, "^TestGPUImportOutlivesItsExporter$", "IPC_ROLE=importer", "IPC_FATE="+fate)
+			})
+		}
+	}
+}
+
+// export sends a handle to the middle of an allocation, and checks what the importer writes there.
+func export(t *testing.T, r rig, fate string) {
+	start, err := r.ctx.Alloc(4 << 20)
+	must(t, err)
+	address := start + 1<<20 + 256
+	r.put(t, address, 1)
+	handle, err := r.ctx.Export(address)
+	must(t, err)
+	fmt.Printf("%x\n", handle)
+	var word string
+	_, err = fmt.Scanln(&word)
+	must(t, err)
+	r.expect(t, address, 2)
+	if fate == "frees" {
+		must(t, r.ctx.Free(start))
+	}
+	fmt.Println("seen")
+	_, err = io.Copy(io.Discard, os.Stdin)
+	must(t, err)
+}
+
+func outlive(t *testing.T, r rig, fate string) {
+	self, err := os.Executable()
+	must(t, err)
+	exporter := exec.CommandContext(t.Context(), self, "-test.timeout=1m", "-test.run=^"+t.Name()+"$")
+	exporter.Env, exporter.Stderr = append(os.Environ(), "IPC_ROLE=exporter"), os.Stderr
+	to, err := exporter.StdinPipe()
+	must(t, err)
+	from, err := exporter.StdoutPipe()
+	must(t, errors.Join(err, exporter.Start()))
+	hear := func(format string, args ...any) {
+		t.Helper()
+		if _, err := fmt.Fscanf(from, format, args...); err != nil {
+			rest, _ := io.ReadAll(from)
+			t.Fatalf("from the exporter: %v\n%s", err, rest)
+		}
+	}
+	var handle []byte
+	hear("%x\n", &handle)
+	address, err := r.ctx.Import(handle)
+	must(t, err)
+	r.expect(t, address, 1)
+	r.put(t, address, 2)
+	_, err = fmt.Fprintln(to, "written")
+	must(t, err)
+	hear("seen\n")
+
+	switch fate {
+	case "frees":
+		defer func() { must(t, errors.Join(to.Close(), exporter.Wait())) }()
+	case "exits":
+		must(t, errors.Join(to.Close(), exporter.Wait()))
+	default:
+		if must(t, exporter.Process.Kill()); exporter.Wait() == nil {
+			t.Fatal("the exporter was not killed")
+		}
+	}
+	time.Sleep(20 * time.Millisecond) // for a driver that tears down late
+	r.expect(t, address, 2)
+	r.put(t, address, 3)
+	r.put(t, r.device, 4)
+	r.expect(t, address, 3)
+	must(t, r.Copy(address, r.device, rigSize))
+	must(t, r.Store([]Word{{Addr: address, Value: 0x04040404, Size: 4, Ordered: true}}))
+	r.expect(t, address, 4)
+	must(t, r.ctx.Unimport(address))
+	if err := r.ctx.Unimport(address); !errors.Is(err, errs.ErrOutOfRange) {
+		t.Errorf("a second Unimport: %v", err)
+	}
+}
+
+func TestGPURefusesBadHandles(t *testing.T) {
+	r := newRig(t)
+	if _, err := r.ctx.Export(r.hostAddr); !errors.Is(err, errs.ErrOutOfRange) {
+		t.Errorf("exporting host memory: %v", err)
+	}
+	own, err := r.ctx.Export(r.device)
+	must(t, err)
+	for _, handle := range [][]byte{nil, own[:len(own)-1], own} {
+		if _, err := r.ctx.Import(handle); err == nil {
+			t.Errorf("imported %x", handle)
+		}
+	}
+	r.put(t, r.device, 1)
+	r.expect(t, r.device, 1)
+}
+
+func TestGPUPeerAccess(t *testing.T) {
+	r := newRig(t)
+	c := r.ctx
+	if err := c.EnablePeer(c.PCI()); err != nil || !c.NativeAtomics(c.PCI()) {
+		t.Errorf("a GPU does not reach itself in full: %v", err)
+	}
+	const absent = "ffff:ff:1f.7"
+	if err := c.EnablePeer(absent); !errors.Is(err, errs.ErrNotSupported) || c.NativeAtomics(absent) {
+		t.Errorf("an absent GPU: %v", err)
+	}
+	n, err := Count()
+	must(t, err)
+	peer, err := Open(n - 1) // itself, if it is alone
+	must(t, err)
+	if err := c.EnablePeer(peer.PCI()); errors.Is(err, errs.ErrNotSupported) {
+		if t.Log(err); c.NativeAtomics(peer.PCI()) {
+			t.Error("native atomics without peer access")
+		}
+		return
+	}
+	must(t, c.EnablePeer(peer.PCI()))
+	t.Logf("native atomics on GPU %d: %v", n-1, c.NativeAtomics(peer.PCI()))
+	there, err := peer.Alloc(rigSize)
+	must(t, err)
+	r.put(t, r.device, 5)
+	must(t, r.Copy(there, r.device, rigSize))
+	r.put(t, r.device, 6)
+	must(t, r.Copy(r.device, there, rigSize))
+	r.expect(t, r.device, 5)
+	must(t, peer.Free(there))
+}
+
+func TestGPUManagedMemory(t *testing.T) {
+	r := newRig(t)
+	host, address, err := r.ctx.AllocManaged(rigSize)
+	if os.Getenv("MOCK_CUDA_STRICT") == "1" {
+		if !errors.Is(err, errs.ErrNotSupported) {
+			t.Errorf("without concurrent access: %v", err)
+		}
+		return
+	}
+	testenv.Need(t, "gpu", err)
+	if n := bytes.Count(host, []byte{0}); n != rigSize {
+		t.Errorf("%d of %d bytes are zero", n, rigSize)
+	}
+	copy(host, bytes.Repeat([]byte{7}, rigSize))
+	r.expect(t, address, 7)
+	r.put(t, address, 8)
+	if n := bytes.Count(host, []byte{8}); n != rigSize {
+		t.Errorf("the host sees %d of %d bytes", n, rigSize)
+	}
+	must(t, r.ctx.Free(address))
+}

@@ -1,0 +1,162 @@
+package standin
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+)
+
+// UserStream is a stream as an application has it: it also runs kernels, waits for words and captures
+// graphs. It holds the GPU until it is closed. One goroutine at a time may use it.
+type UserStream struct {
+	raw     *stream
+	capture *Graph
+}
+
+// Graph is captured work.
+type Graph struct {
+	tasks []task
+	ends  []*uint64
+	runs  sync.WaitGroup
+}
+
+// NewUserStream returns a stream, which must be closed.
+func (g *GPU) NewUserStream() *UserStream {
+	g.Hold()
+	return &UserStream{raw: g.newStream()}
+}
+
+func (s *UserStream) queue(t task) {
+	if s.capture != nil {
+		s.capture.tasks = append(s.capture.tasks, t)
+	} else {
+		s.raw.queue(t)
+	}
+}
+
+// Launch queues a function that plays a kernel.
+func (s *UserStream) Launch(kernel func()) { s.queue(task{run: kernel}) }
+
+// Copy is as in device.Stream.
+func (s *UserStream) Copy(dst, src, n uint64) error { return s.raw.gpu.between(dst, src, n, s.queue) }
+
+// StoreAndWait is as in cudrv.Stream. A wait on memory that has been freed panics.
+func (s *UserStream) StoreAndWait(words []device.Word, gate, least uint64) error {
+	g := s.raw.gpu
+	if err := g.stores(words, s.queue); err != nil || gate == 0 {
+		return err
+	}
+	s.Launch(func() {
+		word := g.host(gate, 8)
+		if word == nil {
+			panic(fmt.Sprintf("a stream waits at %#x, which is not pinned", gate))
+		}
+		for backoff := (idle.Backoff{Policy: idle.Policy{Awake: time.Millisecond}}); int64(atomic.LoadUint64((*uint64)(unsafe.Pointer(&word[0])))-least) < 0; {
+			if !backoff.Pause() {
+				time.Sleep(200 * time.Microsecond)
+			}
+		}
+	})
+	return nil
+}
+
+// Capturing is as in cudrv.Stream.
+func (s *UserStream) Capturing() (bool, error) { return s.capture != nil, nil }
+
+// NotifyEnd is as in cudrv.Stream.
+func (s *UserStream) NotifyEnd(word *uint64) error {
+	if s.capture == nil {
+		return errors.New("the stream is not capturing")
+	}
+	s.capture.ends = append(s.capture.ends, word)
+	return nil
+}
+
+// Capture returns what record queues.
+func (s *UserStream) Capture(record func()) *Graph {
+	s.capture = &Graph{}
+	defer func() { s.capture = nil }()
+	record()
+	return s.capture
+}
+
+// Replay queues a graph.
+func (s *UserStream) Replay(g *Graph) {
+	g.runs.Add(1)
+	for _, t := range g.tasks {
+		s.queue(t)
+	}
+	s.Launch(g.runs.Done)
+}
+
+// Close destroys the graph once its launches have run.
+func (g *Graph) Close() {
+	g.runs.Wait()
+	for _, word := range g.ends {
+		atomic.AddUint64(word, 1)
+	}
+	g.ends = nil
+}
+
+// Query is as in device.Stream.
+func (s *UserStream) Query() (bool, error) { return s.raw.Query() }
+
+// Close waits for the stream's work.
+func (s *UserStream) Close() error { return errors.Join(s.raw.Close(), s.raw.gpu.Release()) }
+
+// Pointer returns device memory for a function that plays a kernel.
+func (g *GPU) Pointer(at uint64) unsafe.Pointer { return unsafe.Pointer(&g.reach(at, 1)[0]) }
+
+// Probe is as in cudrv.Stream, but looks only a few times.
+func (s *UserStream) Probe(p device.Probe) error {
+	g := s.raw.gpu
+	if g.reach(p.Addr, int(p.Size)) == nil || !g.atomics.Load() {
+		return fmt.Errorf("wait for the word at %#x: not device memory, or the kernel is not loaded", p.Addr)
+	}
+	set := func(at, size uint64) {
+		store(task{dst: g.host(at, int(size)), word: device.Word{Value: p.Number, Size: uint32(size)}})
+	}
+	s.Launch(func() {
+		g.SMs.RLock()
+		defer g.SMs.RUnlock()
+		for range 8 {
+			seen := uint64(atomic.LoadUint32((*uint32)(g.Pointer(p.Addr))))
+			if p.Size == 8 {
+				seen = atomic.LoadUint64((*uint64)(g.Pointer(p.Addr)))
+			}
+			if p.Accept&(cudrv.Below<<(1+cmp.Compare(seen^p.Flip, p.Value^p.Flip))) != 0 {
+				set(p.Gate, 4)
+				return
+			}
+			idle.Yield()
+		}
+		set(p.Trigger, 8)
+		set(p.Bell, 8)
+	})
+	return nil
+}
+
+// StoreUnless is as in cudrv.Stream.
+func (s *UserStream) StoreUnless(w device.Word, halt uint64) error {
+	g := s.raw.gpu
+	if g.host(halt, 8) == nil || !g.atomics.Load() {
+		return fmt.Errorf("store unless the word at %#x is set: not pinned, or the kernel is not loaded", halt)
+	}
+	return g.stores([]device.Word{w}, func(t task) {
+		s.Launch(func() {
+			g.SMs.RLock()
+			defer g.SMs.RUnlock()
+			if atomic.LoadUint64((*uint64)(unsafe.Pointer(&g.host(halt, 8)[0]))) == 0 {
+				store(t)
+			}
+		})
+	})
+}

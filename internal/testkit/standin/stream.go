@@ -1,0 +1,191 @@
+package standin
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/mem/amo"
+)
+
+// task is a function or a list of atomics if that is set, a copy if src is, and otherwise a store.
+type task struct {
+	run      func()
+	atomics  []device.Atomic
+	onSM     bool
+	dst, src []byte
+	word     device.Word
+}
+
+type stream struct {
+	gpu     *GPU
+	tasks   chan task
+	pending atomic.Int64
+	ended   chan struct{}
+}
+
+// Stream implements device.GPU.
+func (g *GPU) Stream() (device.Stream, error) { return g.newStream(), nil }
+
+// SharedStream implements device.GPU.
+func (g *GPU) SharedStream() (device.Stream, error) { return g.Stream() }
+
+func (g *GPU) newStream() *stream {
+	s := &stream{gpu: g, tasks: make(chan task, 4096), ended: make(chan struct{})}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.streams++
+	go s.run()
+	return s
+}
+
+func (s *stream) run() {
+	defer close(s.ended)
+	var late []task // stores that no barrier has yet followed
+	for t := range s.tasks {
+		switch {
+		case t.run != nil:
+			late = land(late)
+			t.run()
+		case t.onSM:
+			s.gpu.SMs.RLock()
+			copy(t.dst, t.src)
+			for i, op := range t.atomics {
+				word := s.gpu.reach(op.Addr, int(amo.Kind(op.Kind).Size()))
+				t.atomics[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&word[0]))
+			}
+			s.gpu.SMs.RUnlock()
+		case t.src != nil:
+			copy(t.dst, t.src)
+		case t.word.Ordered:
+			late = land(late)
+			store(t)
+		default:
+			late = append(late, t)
+		}
+		if len(s.tasks) == 0 {
+			late = land(late)
+		}
+		s.pending.Add(-1)
+		s.gpu.pending.Add(-1)
+	}
+}
+
+func land(late []task) []task {
+	for _, t := range late {
+		store(t)
+	}
+	return slices.Delete(late, 0, len(late))
+}
+
+func store(t task) {
+	if at := unsafe.Pointer(&t.dst[0]); t.word.Size == 8 {
+		atomic.StoreUint64((*uint64)(at), t.word.Value)
+	} else {
+		atomic.StoreUint32((*uint32)(at), uint32(t.word.Value))
+	}
+}
+
+func (s *stream) queue(t task) {
+	s.gpu.Driver.RLock()
+	defer s.gpu.Driver.RUnlock()
+	s.gpu.pending.Add(1)
+	s.pending.Add(1)
+	s.tasks <- t
+}
+
+func (s *stream) copy(host []byte, at uint64, in bool) error {
+	s.gpu.Copies.Add(1)
+	return s.move(host, at, in)
+}
+
+func (s *stream) move(host []byte, at uint64, in bool) error {
+	g := s.gpu
+	pinned, memory := g.host(address(host), len(host)), g.reach(at, len(host))
+	if pinned == nil || memory == nil {
+		return fmt.Errorf("copy %d bytes at %#x: not pinned, or not device memory", len(host), at)
+	}
+	if in {
+		s.queue(task{dst: memory, src: pinned})
+	} else {
+		s.queue(task{dst: pinned, src: memory})
+	}
+	return nil
+}
+
+func (s *stream) CopyIn(dst uint64, src []byte) error  { return s.copy(src, dst, true) }
+func (s *stream) CopyOut(dst []byte, src uint64) error { return s.copy(dst, src, false) }
+
+// CopyParts counts as one copy, and goes backwards, since the driver promises no order.
+func (s *stream) CopyParts(host []byte, base uint64, parts []device.Part, in bool) error {
+	s.gpu.Copies.Add(1)
+	for _, part := range slices.Backward(parts) {
+		rest := len(host) - int(part.Length)
+		if err := s.move(host[rest:], base+part.Offset, in); err != nil {
+			return err
+		}
+		host = host[:rest]
+	}
+	return nil
+}
+
+func (s *stream) Copy(dst, src, n uint64) error { return s.gpu.between(dst, src, n, s.queue) }
+
+func (g *GPU) between(dst, src, n uint64, queue func(task)) error {
+	to, from := g.reach(dst, int(n)), g.reach(src, int(n))
+	if to == nil || from == nil {
+		return fmt.Errorf("copy %d bytes from %#x to %#x: not device memory", n, src, dst)
+	}
+	g.Copies.Add(1)
+	queue(task{dst: to, src: from, onSM: g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil})
+	return nil
+}
+
+func (s *stream) Atomics(list uint64, n int) error {
+	g := s.gpu
+	pinned := g.host(list, n*int(unsafe.Sizeof(device.Atomic{})))
+	if len(pinned) == 0 || list%16 != 0 || !g.atomics.Load() {
+		return errors.New("apply atomics: the list is empty, misaligned or not pinned, or the kernel is not loaded")
+	}
+	ops := unsafe.Slice((*device.Atomic)(unsafe.Pointer(&pinned[0])), n)
+	for _, op := range ops {
+		size := amo.Kind(op.Kind).Size()
+		if g.reach(op.Addr, int(size)) == nil || op.Addr%size != 0 {
+			return fmt.Errorf("atomic at %#x: not device memory, or not aligned", op.Addr)
+		}
+	}
+	g.Launches.Add(1)
+	s.queue(task{atomics: ops, onSM: true})
+	return nil
+}
+
+func (s *stream) Store(words []device.Word) error { return s.gpu.stores(words, s.queue) }
+
+func (g *GPU) stores(words []device.Word, queue func(task)) error {
+	for _, w := range words {
+		dst := g.reach(w.Addr, int(w.Size))
+		if dst == nil {
+			dst = g.host(w.Addr, int(w.Size))
+		}
+		if dst == nil || w.Addr%uint64(w.Size) != 0 {
+			return fmt.Errorf("store %d bytes at %#x: not mapped, or not aligned", w.Size, w.Addr)
+		}
+		g.Stores.Add(1)
+		queue(task{dst: dst, word: w})
+	}
+	return nil
+}
+
+func (s *stream) Query() (bool, error) { return s.pending.Load() == 0, nil }
+
+func (s *stream) Close() error {
+	close(s.tasks)
+	<-s.ended
+	s.gpu.mu.Lock()
+	defer s.gpu.mu.Unlock()
+	s.gpu.streams--
+	return nil
+}

@@ -1,0 +1,161 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"time"
+
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/pkg/gpu"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// pathMapped is the path to a peer that is reached by loads and stores.
+const pathMapped = "mapped"
+
+// shared is a symmetric array, and on a mapped path the ways to it that pass warprail by, which
+// the baselines take.
+type shared[T element] struct {
+	*shmem.Array[T]
+	far []T // the peer's, in a host heap
+	// What the GPU calls this PE's and the peer's, and whether that is on the same GPU.
+	ownAddress, farAddress uint64
+	near                   bool
+}
+
+func share[T element](ctx context.Context, m *member, n int) (s shared[T], err error) {
+	if s.Array, err = shmem.Alloc[T](ctx, m.pe, n, m.memory); err != nil || !m.mapped() || m.peer < 0 {
+		return s, err
+	}
+	if s.far = s.Ptr(m.peer); m.kernels == nil && m.memory == shmem.Host {
+		return s, nil
+	}
+	dev, err := m.pe.GPU()
+	if err != nil {
+		return s, err
+	}
+	if s.ownAddress, err = addressOf(dev, s); err != nil {
+		return s, err
+	}
+	s.farAddress, s.near, err = peerAddress(m.pe, dev, s.Array, m.memory, m.peer)
+	return s, err
+}
+
+// addressOf is where the GPU has an array.
+func addressOf(dev *gpu.Device, array gpu.Arg) (uint64, error) {
+	pointer, err := array.KernelArg(dev)
+	if err != nil {
+		return 0, err
+	}
+	return binary.NativeEndian.Uint64(pointer), nil
+}
+
+// bypass is the argument that makes a kernel bare; Bypass in words.cu.
+type bypass struct{ Far, Near uint64 }
+
+func (s shared[T]) bypass(bare bool) (b bypass) {
+	if bare {
+		b.Far = s.farAddress
+	}
+	if s.near {
+		b.Near = 1
+	}
+	return b
+}
+
+// scratchWords is how many of a copier's word stores may be queued.
+const scratchWords = 4096
+
+// copier makes the driver's own copies. The first error sticks, and wait returns it.
+type copier struct {
+	stream      *gpu.Stream
+	raw         *cudrv.Stream
+	start, stop *gpu.Event
+	scratch     *gpu.HostBuffer[uint64]
+	used        int
+	err         error
+}
+
+func rawStream(s *gpu.Stream) (*cudrv.Stream, error) {
+	driver, err := cudrv.Open(s.Device().Ordinal())
+	if err != nil {
+		return nil, err
+	}
+	return driver.AdoptStream(s.Handle())
+}
+
+// withCopier gives body a copier on dev, or nil if that is nil.
+func withCopier(dev *gpu.Device, body func(*copier) error) (err error) {
+	if dev == nil {
+		return body(nil)
+	}
+	c := &copier{}
+	if c.stream, err = dev.NewStream(); err != nil {
+		return err
+	}
+	defer release(&err, c.stream.Close)
+	if c.raw, err = rawStream(c.stream); err != nil {
+		return err
+	}
+	for _, event := range []**gpu.Event{&c.start, &c.stop} {
+		if *event, err = dev.NewEvent(); err != nil {
+			return err
+		}
+		defer release(&err, (*event).Close)
+	}
+	if c.scratch, err = gpu.AllocHost[uint64](dev, scratchWords); err != nil {
+		return err
+	}
+	defer release(&err, c.scratch.Free)
+	return body(c)
+}
+
+func (c *copier) keep(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+func (c *copier) wait() error {
+	c.keep(c.raw.Synchronize())
+	c.used = 0
+	return c.err
+}
+
+func (c *copier) nextWord() []uint64 {
+	if c.used == scratchWords {
+		c.keep(c.wait())
+	}
+	c.used++
+	return c.scratch.Slice()[c.used-1 : c.used]
+}
+
+// store queues a copy of one word to the device.
+func (c *copier) store(address, value uint64) {
+	from := c.nextWord()
+	from[0] = value
+	c.keep(c.raw.CopyIn(address, recast[byte](from)))
+}
+
+// load copies one word from the device, after all that is queued.
+func (c *copier) load(address uint64) (uint64, error) {
+	to := c.nextWord()
+	c.keep(c.raw.CopyOut(recast[byte](to), address))
+	err := c.wait()
+	return to[0], err
+}
+
+// timeCopy times one copy by the GPU's clock. With kernels, one of them holds the stream until the
+// copy is queued, so that no launch cost enters, as none does in theirs.
+func (c *copier) timeCopy(ctx context.Context, k *kernels, dst, src uint64, n int) (time.Duration, error) {
+	if k != nil {
+		c.keep(k.launch(c.stream, "pause", oneThread))
+	}
+	c.keep(c.stream.Record(c.start))
+	c.keep(c.raw.Copy(dst, src, uint64(n)))
+	c.keep(c.stream.Record(c.stop))
+	if c.keep(c.stream.Synchronize(ctx)); c.err != nil {
+		return 0, c.err
+	}
+	return c.stop.Since(c.start)
+}

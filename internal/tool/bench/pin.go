@@ -1,0 +1,145 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/core/inside"
+	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/topology"
+)
+
+// seat is where one rank's threads run.
+type seat struct {
+	Host    string
+	Proxies []int
+	Caller  int    // -1 for nowhere in particular
+	Why     string // that is
+}
+
+// seated calls body with a CPU for each rank's measuring thread, or for none of them.
+func (m *member) seated(ctx context.Context, body func() error) (err error) {
+	mine, pci := seat{Caller: -1}, ""
+	if mine.Host, err = os.Hostname(); err != nil {
+		return err
+	}
+	if m.pe != nil {
+		mine.Proxies = inside.ProxyCPUs(m.pe)
+		if dev, err := m.pe.GPU(); err == nil {
+			pci = dev.Info().PCI
+		}
+	}
+	all, err := gatherJSON(ctx, m, mine)
+	if err != nil {
+		return err
+	}
+	var proxies []int
+	for _, s := range all {
+		if s.Host == mine.Host {
+			proxies = append(proxies, s.Proxies...)
+		}
+	}
+	if mine.Why = m.whyNotPin(proxies); mine.Why == "" {
+		var claim io.Closer
+		mine.Caller, mine.Why, claim, err = spareCPU(pci, m.group.LocalRank(), m.group.LocalSize(), proxies)
+		if err != nil {
+			return err
+		}
+		if claim != nil {
+			defer release(&err, claim.Close)
+		}
+	}
+	if all, err = gatherJSON(ctx, m, mine); err != nil {
+		return err
+	}
+	m.threads = threadsOf(all)
+	return body()
+}
+
+func (m *member) whyNotPin(proxies []int) string {
+	switch {
+	case m.noPin:
+		return "--no-pin was given"
+	case m.rival != "":
+		return "the other library's are not"
+	case m.kernels != nil:
+		return "kernels make the calls"
+	case slices.Contains(proxies, -1):
+		return "the proxies have no cores of their own"
+	case !m.env.Launched && idle.Cores() <= m.pes+len(proxies):
+		return fmt.Sprintf("%d cores are too few", idle.Cores())
+	}
+	return ""
+}
+
+// spareCPU goes on down the order in which proxies take CPUs, from that turn and in such strides,
+// to the first that no proxy has and nobody has claimed.
+func spareCPU(gpuPCI string, turn, stride int, proxies []int) (cpu int, why string, claim io.Closer, err error) {
+	for ; ; turn += stride {
+		if cpu, why, err = (topology.Pinning{}).CPU(gpuPCI, turn); err != nil {
+			return -1, "", nil, err
+		} else if cpu < 0 && turn >= stride {
+			return -1, "the host has too few cores to spare", nil, nil
+		} else if cpu < 0 {
+			return -1, why, nil, nil
+		}
+		if slices.Contains(proxies, cpu) {
+			continue
+		}
+		if claim, free := topology.Claim(cpu); free {
+			return cpu, "", claim, nil
+		}
+	}
+}
+
+// threadsOf pins all callers or none, since one that roams would land on the others.
+func threadsOf(all []seat) *Threads {
+	t := &Threads{Proxies: len(all[0].Proxies)}
+	for rank, s := range all {
+		t.Callers, t.ProxyCPUs = append(t.Callers, s.Caller), append(t.ProxyCPUs, s.Proxies...)
+		switch {
+		case t.Unpinned != "":
+		case s.Caller < 0:
+			t.Unpinned = s.Why
+		case slices.ContainsFunc(all[:rank], func(other seat) bool { return other.Host == s.Host && other.Caller == s.Caller }):
+			t.Unpinned = "PEs in separate network namespaces would share a CPU"
+		}
+	}
+	if t.Unpinned != "" {
+		t.Callers = slices.Repeat([]int{-1}, len(all))
+	}
+	return t
+}
+
+// pin keeps the calling goroutine on this rank's CPU for one trial. For longer, threads that
+// libraries start would inherit the CPU.
+func (m *member) pin() (unpin func() error, err error) {
+	return pinTo(m.threads.Callers[m.group.Rank()])
+}
+
+func pinTo(cpu int) (unpin func() error, err error) {
+	if cpu < 0 {
+		return func() error { return nil }, nil
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &before); err != nil {
+		return nil, fmt.Errorf("read this thread's CPU mask: %w", err)
+	}
+	unpin = func() error {
+		defer runtime.UnlockOSThread()
+		return unix.SchedSetaffinity(0, &before)
+	}
+	if err := idle.Pin(cpu); err != nil {
+		return nil, errors.Join(err, unpin())
+	}
+	return unpin, nil
+}

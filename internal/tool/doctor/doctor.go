@@ -1,0 +1,178 @@
+// Package doctor checks each host of a job, and proves the path between each pair of its PEs.
+// docs/doctor.md describes the checks and the report.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warprail/warprail/internal/bootstrap/launcher"
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// DefaultTimeout leaves time to start the driver on a host with many GPUs.
+const DefaultTimeout = time.Minute
+
+// ErrUnhealthy says that the report, which some process of the job has emitted, holds a failure.
+var ErrUnhealthy = errors.New("the doctor found a failure")
+
+// Options say what to examine.
+type Options struct {
+	PEs       int           // zero for the launcher's, or else one for each GPU and at least two
+	Transport string        // empty for the environment's
+	Timeout   time.Duration // bounds each wait
+	// Command starts a PE when there is no launcher. It must call Run with the same transport and
+	// timeout, and write the report to stdout as JSON.
+	Command []string
+}
+
+// Run examines the launcher's job, or else one that it starts. One process of a job calls emit, once:
+// the lowest rank that is alive. Run unsets the variables that have bad values.
+func Run(ctx context.Context, o Options, emit func(*Report) error) error {
+	if _, err := backend.Parse(o.Transport); err != nil {
+		return err
+	}
+	if o.Timeout <= 0 {
+		return fmt.Errorf("the timeout is %v, and must be above zero", o.Timeout)
+	}
+	o.Timeout = min(o.Timeout, 24*time.Hour)
+	job, err := detect()
+	switch {
+	case err != nil:
+		return publish(failed(0, finding(Failure, "launcher", err.Error(), "start the doctor as docs/launching.md says, or alone without those variables")), emit)
+	case !job.Launched():
+		return alone(ctx, o, emit)
+	case o.PEs != 0 && o.PEs != job.Size:
+		return fmt.Errorf("%w: --pes is %d, but %s started %d", errs.ErrMismatch, o.PEs, job.Name, job.Size)
+	}
+
+	x := &examiner{timeout: o.Timeout, own: append(dropBadSettings(), probeBinding(job)...), probe: probeHost, open: shmem.Open}
+	if x.env, err = config.Load(); err != nil {
+		return err
+	}
+	if x.transport, err = backend.Parse(cmp.Or(o.Transport, x.env.Transport)); err != nil {
+		return err
+	}
+	if x.host, err = os.Hostname(); err != nil {
+		return err
+	}
+	joining, cancel := context.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+	x.group, err = job.Join(joining, launcher.Options{Interface: x.env.Interface, Patience: patience(o.Timeout), Logger: logger(x.env)})
+	switch {
+	case err == nil:
+		return x.run(ctx, emit)
+	case job.Rank != 0:
+		return fmt.Errorf("rank %d cannot join the job: %w", job.Rank, err)
+	}
+	return publish(failed(job.Size, append(x.own, finding(Failure, "launcher", "the job did not come together: "+err.Error(),
+		"see that every rank starts, with the same token, and reaches rank 0; name the network in "+config.EnvInterface))...), emit)
+}
+
+// patience is the silence after which a PE is taken for lost. It ends before any wait for that PE does.
+func patience(timeout time.Duration) time.Duration { return timeout / 4 }
+
+// logger is silent unless asked, since the report has the warnings once.
+func logger(env config.Settings) *slog.Logger {
+	if strings.TrimSpace(os.Getenv(config.EnvLog)) == "" {
+		return slog.New(slog.DiscardHandler)
+	}
+	return env.Logger()
+}
+
+func publish(r *Report, emit func(*Report) error) error {
+	if err := emit(r); err != nil || r.Healthy {
+		return err
+	}
+	return ErrUnhealthy
+}
+
+// What a PE says as it leaves, once the report is out.
+const healthy, unhealthy = "healthy", "unhealthy"
+
+// run takes this PE through its examination and the report, and leaves the group.
+func (x *examiner) run(ctx context.Context, emit func(*Report) error) (err error) {
+	verdict := ""
+	defer func() { err = cmp.Or(err, x.group.Leave([]byte(verdict))) }()
+	x.group.Serve(x.book.answer)
+	x.hosts, x.steps = make(chan []string, 1), make(chan string)
+	working, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		x.examine(working)
+	}()
+
+	// A call into a driver may never return, so the examination is watched from outside.
+	step, limit := "starting", 2*x.timeout
+	watchdog := time.NewTimer(limit)
+	defer watchdog.Stop()
+	gone := make([]bool, x.group.Size())
+	for ended := false; !ended || slices.Contains(gone[:x.group.Rank()], false); {
+		select {
+		case step = <-x.steps:
+			watchdog.Reset(limit)
+		case <-finished:
+			ended, finished = true, nil
+			x.book.close()
+			watchdog.Stop()
+		case <-watchdog.C:
+			x.halt(fmt.Errorf("stuck in %s for %v", step, limit))
+			cancel(errs.ErrTimeout)
+			ended = true
+			x.book.close()
+		case d := <-x.group.Departures():
+			if verdict = string(d.Note); verdict == healthy {
+				return nil
+			} else if verdict == unhealthy {
+				return ErrUnhealthy
+			}
+			gone[d.Rank] = true
+			cancel(&errs.PeerError{Rank: d.Rank, Err: errs.ErrPeerLost})
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+
+	report := x.compile(ctx)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	verdict = unhealthy
+	if err = publish(report, emit); err == nil {
+		verdict = healthy
+	}
+	return err
+}
+
+// compile waits for the ledgers, each of which its own watchdog closes in time.
+func (x *examiner) compile(ctx context.Context) *Report {
+	for ctx.Err() == nil {
+		if _, done := ask(ctx, x.group, x.timeout, askComplete); done {
+			break
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	all, hosts := collect(ctx, x.group, x.timeout), make([]string, x.group.Size())
+	select {
+	case hosts = <-x.hosts:
+	default:
+	}
+	for rank, l := range all {
+		if l != nil {
+			hosts[rank] = l.Host
+		}
+	}
+	return assemble(all, hosts)
+}

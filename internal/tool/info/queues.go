@@ -1,0 +1,69 @@
+package info
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/topology"
+)
+
+// Queue says how one home of the command ring fares on some GPUs.
+type Queue struct {
+	Home      string `json:"home"`
+	GPUs      []int  `json:"gpus"` // ordinals; empty if there is no GPU
+	Available bool   `json:"available"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// queues tries each home on each GPU, and gives one entry to those that fare alike.
+func queues(gpus []GPU, try func(ordinal int, home string) error) (all []Queue) {
+	for _, home := range config.Queues {
+		if len(gpus) == 0 {
+			all = append(all, Queue{Home: home, GPUs: []int{}, Reason: "there is no GPU"})
+		}
+		for _, g := range gpus {
+			q := Queue{Home: home, Available: true}
+			if err := try(g.Ordinal, home); err != nil {
+				q.Available, q.Reason = false, err.Error()
+			}
+			i := slices.IndexFunc(all, func(other Queue) bool { return other.Home == home && other.Reason == q.Reason })
+			if i < 0 {
+				i, all = len(all), append(all, q)
+			}
+			all[i].GPUs = append(all[i].GPUs, g.Ordinal)
+		}
+	}
+	return all
+}
+
+func tryQueue(ordinal int, home string) error {
+	gpu, err := device.Open(ordinal)
+	if err != nil {
+		return err
+	}
+	memory, err := device.NewMemory(gpu, 10*time.Second)
+	if err != nil {
+		return err
+	}
+	_, err = ring.New(context.Background(), memory, ring.Options{Slots: ring.DefaultSlots, Home: home})
+	return errors.Join(err, memory.Close())
+}
+
+func (r Report) writeQueues(p *page) {
+	p.WriteString("\nQueues\n")
+	for _, q := range r.Queues {
+		where, text := "", "available"
+		if len(q.GPUs) > 0 {
+			where = "GPU " + topology.CPUs(q.GPUs).String() + ": "
+		}
+		if !q.Available {
+			text = "unavailable: " + q.Reason
+		}
+		p.line(q.Home, "%s%s", where, text)
+	}
+}

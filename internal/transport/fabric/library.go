@@ -1,0 +1,96 @@
+//go:build !nofabric
+
+package fabric
+
+/*
+#cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
+#cgo LDFLAGS: -ldl
+#include <stdlib.h>
+#include "library.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/rlimit"
+)
+
+// loadEnv holds while libfabric starts up, unless the user has set the variable.
+var loadEnv = map[string]string{
+	// libinfinipath would own SIGSEGV for the 200 ms that loading it takes, and a nil dereference
+	// in any goroutine would be fatal meanwhile.
+	"IPATH_NO_BACKTRACE": "1",
+	// The registration cache learns of unmapped memory by hooking libc, which Go does not use.
+	"FI_MR_CACHE_MAX_COUNT": "0",
+	// EFA would hand peers on this host to shm. From 1.19 an endpoint's option prevents that.
+	"FI_EFA_ENABLE_SHM_TRANSFER": "0",
+}
+
+var load = sync.OnceValue(func() (err error) {
+	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv(LibraryEnv)), "libfabric.so.1"))
+	defer C.free(unsafe.Pointer(path))
+	for name, value := range loadEnv {
+		if _, set := os.LookupEnv(name); !set {
+			_ = os.Setenv(name, value) // fails only on a malformed name
+			defer func() { _ = os.Unsetenv(name) }()
+		}
+	}
+	keepingSignals(func() {
+		if reason := C.wr_load(path); reason != nil {
+			defer C.free(unsafe.Pointer(reason))
+			err = fmt.Errorf("libfabric is %w: %s; install it (apt install libfabric1, or libfabric from "+
+				"dnf or conda-forge), or set %s to its path", errs.ErrNotSupported, C.GoString(reason), LibraryEnv)
+			err = rlimit.Diagnose(err)
+			return
+		}
+		// The first query, whatever its answer, makes libfabric read its settings.
+		if list, err := getinfo("shm", "", "", 0, wish{}); err == nil {
+			C.wr_freeinfo(list)
+		}
+	})
+	return err
+})
+
+var signalsMu sync.Mutex
+
+// keepingSignals runs f and undoes what it did to the process's signal handlers.
+func keepingSignals(f func()) {
+	signalsMu.Lock()
+	defer signalsMu.Unlock()
+	C.wr_save_signals()
+	defer C.wr_restore_signals()
+	f()
+}
+
+// Version loads libfabric and returns its version, such as "1.17".
+// The error matches errs.ErrNotSupported if the library is missing.
+func Version() (string, error) {
+	if err := load(); err != nil {
+		return "", err
+	}
+	v := C.wr_version()
+	return fmt.Sprintf("%d.%d", v>>16, v&0xffff), nil
+}
+
+// wish is what one query asks for and allows, beyond what all do.
+type wish struct{ caps, mode C.uint64_t }
+
+func getinfo(provider, fabric, source string, mrMode C.int, w wish) (*C.struct_fi_info, error) {
+	var text [3]*C.char
+	for i, s := range []string{provider, fabric, source} {
+		text[i] = C.CString(s)
+		defer C.free(unsafe.Pointer(text[i]))
+	}
+	var list *C.struct_fi_info
+	if rc := C.wr_getinfo(text[0], text[1], text[2], mrMode, w.caps, w.mode, &list); rc != 0 {
+		return nil, &Error{Op: "fi_getinfo", Code: int(-rc)}
+	}
+	return list, nil
+}

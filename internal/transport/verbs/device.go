@@ -1,0 +1,233 @@
+//go:build !noverbs
+
+package verbs
+
+/*
+#include <stdlib.h>
+#include "shim.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/memlock"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+const (
+	amazon   = 0x1d0f // PCI vendor
+	maxPiece = 1 << 30
+)
+
+// port is a usable port, with its device open.
+type port struct {
+	c        *C.struct_vb_endpoint
+	number   int
+	gidIndex int
+	global   bool // every packet needs a routing header
+	self     address
+	info     transport.Info
+
+	maxSends int // how deep a send queue can be
+	maxCQ    int
+	efa      C.struct_vb_efa_attr
+}
+
+func (p *port) close() error {
+	defer C.free(unsafe.Pointer(p.c))
+	return check("close the device", C.vb_close(p.c))
+}
+
+// Devices describes every usable port, the default first.
+// If there is none, the error matches errs.ErrNotSupported and gives each port's reason.
+func Devices() (all []transport.Info, err error) {
+	var closing error
+	err = scan(Config{}, func(p *port) bool {
+		all, closing = append(all, p.info), errors.Join(closing, p.close())
+		return true
+	})
+	return all, errors.Join(err, closing)
+}
+
+// scan hands over each usable port that cfg allows, until use returns false. It fails if there is none.
+func scan(cfg Config, use func(*port) bool) error {
+	name, only, err := parseDevice(cfg.Device)
+	if err != nil {
+		return err
+	}
+	override, err := gidOverride(cfg)
+	if err != nil {
+		return err
+	}
+	lib, err := load()
+	if err != nil {
+		return err
+	}
+	var list **C.struct_ibv_device
+	var count C.int
+	if rc := C.vb_list(lib.c, &list, &count); rc == 0 {
+		defer C.vb_free_list(lib.c, list)
+	} else if count = 0; unix.Errno(rc) != unix.ENOSYS { // that is a kernel without RDMA
+		return fmt.Errorf("%w: %w", errs.ErrNotSupported, check("ibv_get_device_list", rc))
+	}
+
+	var names []string
+	var reasons error
+	found := false
+	for _, device := range unsafe.Slice(list, count) {
+		own := C.GoString(&device.name[0])
+		if names = append(names, own); name != "" && name != own {
+			continue
+		}
+		for number, last := max(only, 1), 1; number <= max(last, only) && (only == 0 || number == only); number++ {
+			p := &port{c: (*C.struct_vb_endpoint)(C.calloc(1, C.sizeof_struct_vb_endpoint)), number: number}
+			p.c.lib = lib.c
+			if last, err = p.examine(lib, device, override); err != nil {
+				reasons = errors.Join(reasons, fmt.Errorf("%s port %d: %w", own, number, err), p.close())
+			} else if found = true; !use(p) {
+				return nil
+			}
+		}
+	}
+	switch {
+	case found:
+		return nil
+	case reasons != nil:
+		return fmt.Errorf("%w: %w", errs.ErrNotSupported, reasons)
+	case len(names) > 0:
+		return fmt.Errorf("%w: there is no RDMA device %q; use one of %s", errs.ErrNotSupported, name, strings.Join(names, ", "))
+	}
+	return fmt.Errorf("%w: this host has no RDMA device; load the NIC's driver and ib_uverbs, install "+
+		"ibverbs-providers, and give a container /dev/infiniband", errs.ErrNotSupported)
+}
+
+// parseDevice splits "name:port". A missing port is zero.
+func parseDevice(text string) (name string, port int, err error) {
+	name, number, found := strings.Cut(text, ":")
+	if name = strings.TrimSpace(name); !found {
+		return name, 0, nil
+	}
+	n, err := strconv.ParseUint(strings.TrimSpace(number), 10, 8)
+	if err != nil || n == 0 || name == "" {
+		return "", 0, fmt.Errorf("device %.80q: want a name, or a name and a port from 1, such as mlx5_0:1", text)
+	}
+	return name, int(n), nil
+}
+
+// examine opens the device and fills in p, or says why the port cannot be used.
+// It also returns how many ports the device has.
+func (p *port) examine(lib *library, device *C.struct_ibv_device, override *int) (ports int, err error) {
+	var attr C.struct_ibv_device_attr
+	if err := check("ibv_open_device", C.vb_open(p.c, device, &attr)); err != nil {
+		return 0, fmt.Errorf("%w; this user must be able to read and write /dev/infiniband", memlock.Explain(err, queueMemory))
+	}
+	if ports = int(attr.phys_port_cnt); p.number > ports {
+		return ports, fmt.Errorf("there is no such port; use one from 1 to %d", ports)
+	}
+	var state C.struct_ibv_port_attr
+	if err := check("ibv_query_port", C.vb_query_port(p.c, C.int(p.number), &state)); err != nil {
+		return ports, err
+	}
+	switch state.state {
+	case C.IBV_PORT_ACTIVE, C.IBV_PORT_ACTIVE_DEFER:
+	case C.IBV_PORT_INIT, C.IBV_PORT_ARMED:
+		return ports, errors.New("the port has a link but is not active; start a subnet manager, such as opensm")
+	default:
+		return ports, errors.New("the port is down; check its cable, and bring up the interface that `rdma link` shows for it")
+	}
+
+	p.global = state.link_layer == C.IBV_LINK_LAYER_ETHERNET || state.flags&C.IBV_QPF_GRH_REQUIRED != 0
+	p.maxSends, p.maxCQ = int(attr.max_qp_wr), int(attr.max_cqe)
+	p.self = address{
+		LID:        uint16(state.lid),
+		MTU:        uint8(min(max(state.active_mtu, 1), maxMTU)),
+		MaxMessage: uint32(min(state.max_msg_sz, maxPiece)),
+		ReadDepth:  uint8(min(max(min(attr.max_qp_rd_atom, attr.max_qp_init_rd_atom), 1), math.MaxUint8)),
+	}
+	p.info = transport.Info{
+		Transport:   "verbs",
+		Device:      C.GoString(&device.name[0]),
+		MaxTransfer: math.MaxInt64,
+		MaxSend:     uint64(p.self.MaxMessage),
+		RecvDepth:   min(recvDepth, int(attr.max_srq_wr)),
+	}
+	if p.number > 1 {
+		p.info.Device += ":" + strconv.Itoa(p.number)
+	}
+	service := "RC"
+	switch {
+	case attr.vendor_id == amazon:
+		service, err = "SRD", p.examineEFA(lib)
+	case device.transport_type != C.IBV_TRANSPORT_IB:
+		err = errors.New("it is not InfiniBand, RoCE or EFA; for iWARP use fabric:verbs")
+	case attr.max_srq < C.int(lanes):
+		err = errors.New("it has no shared receive queues; use fabric:verbs")
+	}
+	if err != nil {
+		return ports, err
+	}
+
+	table := p.gidTable(int(state.gid_tbl_len))
+	var reason string
+	if p.gidIndex, reason, err = chooseGID(table, override); err != nil {
+		return ports, err
+	}
+	g := table[p.gidIndex]
+	p.self.GID, p.self.Network = g.value, g.network
+	p.info.Provider = fmt.Sprintf("%s on %s, GID %d (%s): %s", service, g.network, p.gidIndex, g.ip(), reason)
+	return ports, nil
+}
+
+func (p *port) examineEFA(lib *library) error {
+	if err := lib.loadEFA(); err != nil {
+		return fmt.Errorf("%w; install libefa (apt install ibverbs-providers), or set %s to its path", err, EFALibraryEnv)
+	}
+	var attr C.struct_vb_efa_attr
+	if err := check("efadv_query_device", C.vb_query_efa(p.c, &attr)); err != nil {
+		return err
+	}
+	const both = C.VB_EFA_READ | C.VB_EFA_WRITE
+	if attr.device_caps&both != both || attr.max_rdma_size == 0 {
+		return errors.New("this EFA offers no RDMA write and read, which need rdma-core 46 and a recent " +
+			"instance type; use fabric:efa, which emulates them")
+	}
+	p.c.srd, p.global, p.efa = 1, true, attr
+	p.maxSends = int(attr.max_sq_wr)
+	p.self.MaxMessage = uint32(min(attr.max_rdma_size, maxPiece))
+	p.info.RecvDepth = min(recvDepth, int(attr.max_rq_wr))
+	return nil
+}
+
+func (p *port) gidTable(length int) []gid {
+	table := make([]gid, min(length, 256)) // an address handle has 8 bits for the index
+	for i := range table {
+		var entry C.struct_ibv_gid_entry
+		g := &table[i]
+		if rc := C.vb_query_gid(p.c, C.int(p.number), C.int(i), &entry); rc != 0 {
+			if unix.Errno(rc) != unix.ENODATA {
+				g.err = unix.Errno(rc)
+			}
+			continue
+		}
+		switch g.value = entry.gid; {
+		case p.c.srd != 0:
+			g.network = efa
+		case entry.gid_type == C.IBV_GID_TYPE_ROCE_V2:
+			g.network = roceV2
+		case entry.gid_type == C.IBV_GID_TYPE_ROCE_V1:
+			g.network = roceV1
+		default:
+			g.network = infiniBand
+		}
+	}
+	return table
+}

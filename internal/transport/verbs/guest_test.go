@@ -1,0 +1,188 @@
+//go:build !noverbs
+
+package verbs
+
+import (
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/conformance"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/rails"
+)
+
+func TestGuestDevices(t *testing.T) {
+	needGuest(t)
+	all, err := Devices()
+	must(t, err)
+	if len(all) != 2 || !strings.Contains(all[1].Provider, "RoCE v2, GID 1 (192.0.2.2): the first routable IPv4") {
+		t.Errorf("got %+v", all)
+	}
+	_, err = Open(Config{Device: "mlx5_0"})
+	expectError(t, err, errs.ErrNotSupported, "mlx5_0", "rxe0, rxe1")
+}
+
+// TestGuestConformanceAcrossDevices sends everything over the bridge, in pieces of 64 KiB.
+func TestGuestConformanceAcrossDevices(t *testing.T) {
+	needGuest(t)
+	conformance.Run(t, func() conformance.Opener {
+		a, b := "rxe0", "rxe1"
+		return func() (transport.Endpoint, error) {
+			a, b = b, a
+			e, err := Open(Config{Device: a})
+			if err == nil {
+				e.(*endpoint).self.MaxMessage = 64 << 10
+			}
+			return e, err
+		}
+	})
+}
+
+func TestGuestPastTheLargestMessage(t *testing.T) {
+	needGuest(t)
+	r := newRig(t, "rxe0", "rxe1")
+	a, b := r.nodes[0], r.nodes[1]
+	size := int(a.self.MaxMessage) + 4099
+	src, dst := r.random(a, size), r.random(b, size)
+	r.post(a, rma(transport.WriteImm, 1, src, dst))
+	r.take(b, 1)
+	r.same(dst.data, src.data)
+	must(t, r.take(a, 1)[0].Err)
+	r.take(b, 0)
+}
+
+func TestGuestRefusedKey(t *testing.T) {
+	needGuest(t)
+	testRefusedKey(newRig(t, "rxe0", "rxe1"))
+}
+
+func TestGuestWaitingSends(t *testing.T) {
+	needGuest(t)
+	testWaitingSends(newRig(t, "rxe0", "rxe1"))
+}
+
+func TestGuestIdle(t *testing.T) {
+	needGuest(t)
+	testIdle(newRig(t, "rxe0", "rxe1"))
+}
+
+// takeDown takes one of the guest's interfaces down until the test ends.
+func takeDown(t *testing.T, link string) {
+	ip := func(args ...string) {
+		if out, err := exec.Command("ip", args...).CombinedOutput(); err != nil {
+			t.Fatalf("ip %s: %v: %s", args, err, out)
+		}
+	}
+	ip("link", "set", link, "down")
+	t.Cleanup(func() {
+		ip("link", "set", link, "up")
+		ip("neigh", "replace", "192.0.2.1", "lladdr", "02:00:00:00:00:01", "dev", "rail1")
+		awaitDevices(t, 2)
+	})
+}
+
+func awaitDevices(t *testing.T, count int) {
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		all, err := Devices()
+		if must(t, err); len(all) == count && strings.Contains(all[count-1].Provider, "IPv4") {
+			return
+		}
+		if time.Since(start) > 30*time.Second {
+			t.Fatalf("want %d devices, got %+v", count, all)
+		}
+	}
+}
+
+func TestGuestCutLink(t *testing.T) {
+	needGuest(t)
+	r := newRig(t, "rxe0", "rxe1", "rxe0")
+	a := r.nodes[0]
+	a.ackTimeout = 16
+	testLostPeer(r, func() { takeDown(t, "port1") })
+
+	a.patience = 100 * time.Millisecond // sends have not been used, so their link is yet to be made
+	expectError(t, r.do(a, transport.Op{Kind: transport.Send, Peer: 1}), errs.ErrPeerLost, "peer 1", "192.0.2.2", "rxe0")
+}
+
+// TestGuestCutRail cuts the second rail, which alone crosses the bridge, under a split write.
+func TestGuestCutRail(t *testing.T) {
+	needGuest(t)
+	const size = 1 << 20
+	var ends [2]transport.Endpoint
+	var regions [2]transport.Region
+	for i, second := range []string{"rxe0", "rxe1"} {
+		var both []transport.Endpoint
+		for _, device := range []string{"rxe0", second} {
+			e, err := Open(Config{Device: device})
+			must(t, err)
+			e.(*endpoint).ackTimeout = 16
+			both = append(both, e)
+		}
+		e, err := rails.Join(both, config.PolicySplit)
+		must(t, err)
+		defer func() { must(t, e.Close()) }()
+		ends[i] = e
+		regions[i], err = e.Register(make([]byte, size))
+		must(t, err)
+	}
+	for i, e := range ends {
+		_, err := e.Connect(ends[1-i].Address())
+		must(t, err)
+	}
+	write := func() error {
+		ops := []transport.Op{{Kind: transport.Write, Local: regions[0], Remote: regions[1].Key(), Length: size}}
+		out := make([]transport.Completion, 1)
+		for start := time.Now(); time.Since(start) < 30*time.Second; {
+			n, err := ends[0].Post(ops)
+			must(t, err)
+			ops = ops[n:]
+			_, err = ends[1].Poll(out)
+			must(t, err)
+			if n, err = ends[0].Poll(out); n == 1 {
+				return out[0].Err
+			}
+			must(t, err)
+		}
+		return errs.ErrTimeout
+	}
+	must(t, write())
+	takeDown(t, "port1")
+	expectError(t, write(), errs.ErrPeerLost, "rail 1", "rxe0", "peer 0", "192.0.2.2")
+}
+
+func TestGuestPortDown(t *testing.T) {
+	needGuest(t)
+	takeDown(t, "rail1")
+	awaitDevices(t, 1)
+	_, err := Open(Config{Device: "rxe1"})
+	expectError(t, err, errs.ErrNotSupported, "rxe1", "port is down", "bring up")
+}
+
+func TestGuestLockedMemoryLimit(t *testing.T) {
+	needGuest(t)
+	a := newRig(t, "rxe0").nodes[0]
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
+	must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: limit.Max}))
+	defer func() { must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit)) }()
+
+	// The limit does not bind root. This thread gives up its capabilities, and ends with the test.
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		var none [2]unix.CapUserData
+		err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+		if err == nil {
+			_, err = a.Register(make([]byte, 4<<20-len(a.greeter.memory)))
+		}
+		result <- err
+	}()
+	expectError(t, <-result, unix.ENOMEM, "rxe0", "limit is 64 KiB", "needs 4096 KiB", "ulimit -l")
+}

@@ -1,0 +1,175 @@
+//go:build !noverbs
+
+package verbs
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+var standInDir string
+
+func TestMain(m *testing.M) {
+	m.Run()
+	_ = os.RemoveAll(standInDir) // a leftover is harmless
+}
+
+var buildStandIn = sync.OnceValues(func() (path string, err error) {
+	if _, err := exec.LookPath("g++"); err != nil {
+		return "", fmt.Errorf("%w: %w", errs.ErrNotSupported, err)
+	}
+	if standInDir, err = os.MkdirTemp("", "verbs"); err != nil {
+		return "", err
+	}
+	path = filepath.Join(standInDir, "standin.so")
+	out, err := exec.Command("g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", path, "testdata/standin.cc").CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, out)
+	}
+	return path, nil
+})
+
+// useStandIn puts testdata/standin.cc in the place of rdma-core.
+func useStandIn(t *testing.T) {
+	path, err := buildStandIn()
+	testenv.Need(t, "g++", err)
+	t.Setenv(LibraryEnv, path)
+	t.Setenv(EFALibraryEnv, path)
+	t.Setenv(GIDIndexEnv, "")
+}
+
+// needGuest keeps a test to the guest of scripts/rxe-vm, whose links it may cut.
+func needGuest(t *testing.T) {
+	if os.Getenv("RXE_VM") == "" {
+		testenv.Need(t, "verbs", fmt.Errorf("%w outside the guest of scripts/test-rdma", errs.ErrNotSupported))
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// expectError checks that err matches target, unless that is nil, and has all the words.
+func expectError(t *testing.T, err, target error, words ...string) {
+	t.Helper()
+	if err == nil || target != nil && !errors.Is(err, target) {
+		t.Fatalf("got error %v, want %v", err, target)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			t.Errorf("%q is missing from: %v", word, err)
+		}
+	}
+}
+
+// rig is a set of fully connected endpoints. Each knows the i'th as peer i.
+type rig struct {
+	*testing.T
+	nodes []*node
+}
+
+type node struct {
+	*endpoint
+	paused bool
+	seen   []transport.Completion
+}
+
+type buffer struct {
+	transport.Region
+	data []byte
+}
+
+func newRig(t *testing.T, devices ...string) *rig {
+	r := &rig{T: t}
+	for _, device := range devices {
+		e, err := Open(Config{Device: device})
+		must(t, err)
+		t.Cleanup(func() { must(t, e.Close()) })
+		r.nodes = append(r.nodes, &node{endpoint: e.(*endpoint)})
+	}
+	for _, n := range r.nodes {
+		for _, other := range r.nodes {
+			_, err := n.Connect(other.Address())
+			must(t, err)
+		}
+	}
+	return r
+}
+
+func (r *rig) random(n *node, size int) buffer {
+	data := make([]byte, size)
+	_, _ = rand.Read(data) // never fails
+	region, err := n.Register(data)
+	must(r.T, err)
+	return buffer{region, data}
+}
+
+func (r *rig) until(what string, done func() bool) {
+	r.Helper()
+	var out [8]transport.Completion
+	for start := time.Now(); !done(); {
+		if time.Since(start) > 30*time.Second {
+			r.Fatalf("gave up waiting for %s", what)
+		}
+		for _, n := range r.nodes {
+			if !n.paused && !n.closed {
+				count, err := n.Poll(out[:])
+				must(r.T, err)
+				n.seen = append(n.seen, out[:count]...)
+			}
+		}
+	}
+}
+
+func (r *rig) post(n *node, ops ...transport.Op) {
+	r.Helper()
+	r.until("room to post", func() bool {
+		count, err := n.Post(ops)
+		must(r.T, err)
+		ops = ops[count:]
+		return len(ops) == 0
+	})
+}
+
+func (r *rig) take(n *node, count int) []transport.Completion {
+	r.Helper()
+	r.until("completions", func() bool { return len(n.seen) >= count })
+	got := n.seen
+	if n.seen = nil; len(got) != count {
+		r.Fatalf("got %d completions, want %d: %+v", len(got), count, got)
+	}
+	return got
+}
+
+func (r *rig) do(n *node, op transport.Op) error {
+	r.Helper()
+	r.post(n, op)
+	return r.take(n, 1)[0].Err
+}
+
+func (r *rig) same(got, want []byte) {
+	r.Helper()
+	if !bytes.Equal(got, want) {
+		r.Fatalf("the %d bytes differ", len(want))
+	}
+}
+
+func rma(kind transport.Kind, peer transport.Peer, local, remote buffer) transport.Op {
+	return transport.Op{Kind: kind, Peer: peer, Local: local.Region, Remote: remote.Key(), Length: uint64(len(local.data))}
+}
