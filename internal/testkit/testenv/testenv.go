@@ -1,4 +1,5 @@
-// Package testenv lets tests skip what a machine lacks, and fail where it must be present.
+// Package testenv is what the environment tells tests: which features they may skip and which must
+// be present, and the seed of their random choices.
 package testenv
 
 import (
