@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -217,7 +217,7 @@ func (b bulk) load(ctx context.Context, used int) error {
 // rawBandwidth tries each window once, and measures the fastest.
 func (m *member) rawBandwidth(ctx context.Context, size int, c counts) (y yardstick, err error) {
 	writes := func(window int) trial {
-		return m.baseline(ctx, &y.name, func(count int) (fabric.Timing, error) {
+		return m.baseline(ctx, &y.name, func(count int) (rawfabric.Timing, error) {
 			return m.raw.WriteBandwidth(ctx, size, window, count)
 		})
 	}

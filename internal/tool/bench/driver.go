@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/rdma"
 )
 
@@ -18,9 +18,9 @@ type port interface {
 	Poll(out []rdma.Completion) (int, error)
 }
 
-// driver makes a fabric.Loop's exchanges through pkg/rdma, call for call as loop.c does in C.
+// driver makes a rawfabric.Loop's exchanges through pkg/rdma, call for call as loop.c does in C.
 type driver struct {
-	fabric.Loop
+	rawfabric.Loop
 	port    port
 	blank   rdma.Op // names the regions
 	ctx     context.Context
@@ -31,7 +31,7 @@ type driver struct {
 	done                          [64]rdma.Completion
 }
 
-func drive(ctx context.Context, l fabric.Loop, p port, local *rdma.Region, remote rdma.Key) (time.Duration, error) {
+func drive(ctx context.Context, l rawfabric.Loop, p port, local *rdma.Region, remote rdma.Key) (time.Duration, error) {
 	d := &driver{Loop: l, port: p, ctx: ctx, blank: rdma.Op{Local: local, Remote: remote}}
 	d.ops = make([]rdma.Op, l.Receives())
 	for i := range d.ops {
@@ -86,8 +86,8 @@ func (d *driver) poll() error {
 	}
 	if n > 0 {
 		d.emptyPolls = 0
-	} else if d.emptyPolls++; d.emptyPolls == d.Patience {
-		if d.emptyPolls = 0; d.Patience == 1 { // the peer's goroutine may have no thread
+	} else if d.emptyPolls++; d.emptyPolls == d.YieldAfter {
+		if d.emptyPolls = 0; d.YieldAfter == 1 { // the peer's goroutine may have no thread
 			runtime.Gosched()
 		}
 		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // never fails

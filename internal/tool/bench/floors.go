@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -139,7 +139,7 @@ func (c *crowd) latencyFloor(g grid) (yardstick, error) {
 		return c.gauge("a bare barrier", c.barriers(g, true), c.callCounts(0))
 	}
 	var method string
-	y, err := c.gauge("the baseline", c.baseline(c.ctx, &method, func(count int) (fabric.Timing, error) {
+	y, err := c.gauge("the baseline", c.baseline(c.ctx, &method, func(count int) (rawfabric.Timing, error) {
 		return c.raw.RoundTrip(c.ctx, 8, count)
 	}), counts{16, maxCalls})
 	y.name = fmt.Sprintf("%d x half a round trip of %s", c.rounds(), method)

@@ -16,7 +16,7 @@ import (
 	"github.com/warprail/warprail/internal/bootstrap/launcher"
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -38,7 +38,7 @@ type member struct {
 	leads   bool
 	follows bool
 	row     Row // what all rows share
-	raw     fabric.Side
+	raw     rawfabric.Side
 	threads *Threads
 }
 
@@ -195,7 +195,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 		if err != nil {
 			return err
 		}
-		m.raw, m.row.Rails = fabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}, rails
+		m.raw, m.row.Rails = rawfabric.Side{Config: raw, Initiator: m.leads, Exchange: m.exchange}, rails
 		var nics []string
 		for _, rail := range pe.Stats().Rails {
 			nics = append(nics, rail.Device)

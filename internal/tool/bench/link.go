@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/backend"
 	"github.com/warprail/warprail/internal/transport/fabric"
@@ -22,7 +23,7 @@ const standingReceives = 16
 // link is an endpoint that is connected to the peer's, with the arena registered on both.
 type link struct {
 	info  transport.Info
-	run   func(ctx context.Context, l fabric.Loop) (time.Duration, error)
+	run   func(ctx context.Context, l rawfabric.Loop) (time.Duration, error)
 	close func() error
 }
 
@@ -88,7 +89,7 @@ func (m *member) drivenLink(info transport.Info, p port, local *rdma.Region, rem
 	if failure != nil {
 		return nil, errors.Join(failure, closer())
 	}
-	return &link{info: info, close: closer, run: func(ctx context.Context, l fabric.Loop) (time.Duration, error) {
+	return &link{info: info, close: closer, run: func(ctx context.Context, l rawfabric.Loop) (time.Duration, error) {
 		return drive(ctx, l, p, local, remote)
 	}}, nil
 }
@@ -170,7 +171,7 @@ func (m *member) linkInC(ctx context.Context, a *arena, ours transport.Info) (*l
 	if err != nil {
 		return nil, err
 	}
-	return &link{info: e.Info(), close: e.Close, run: func(ctx context.Context, l fabric.Loop) (time.Duration, error) {
+	return &link{info: e.Info(), close: e.Close, run: func(ctx context.Context, l rawfabric.Loop) (time.Duration, error) {
 		return l.Run(ctx, e, b.local, b.remote)
 	}}, nil
 }

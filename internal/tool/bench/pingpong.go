@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -113,7 +113,7 @@ func (m *member) latency(ctx context.Context, test string, size int, c counts, f
 		return err
 	}
 	if !m.mapped() {
-		bare = m.baseline(ctx, &name, func(count int) (fabric.Timing, error) { return m.raw.RoundTrip(ctx, size, count) })
+		bare = m.baseline(ctx, &name, func(count int) (rawfabric.Timing, error) { return m.raw.RoundTrip(ctx, size, count) })
 	}
 	theirs, err := m.measure(m.meter.aside(bare), c)
 	if err != nil {

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -29,7 +29,7 @@ func runRate(ctx context.Context, p *plan) error {
 func (f flood) compare(ctx context.Context) (err error) {
 	var theirs yardstick
 	if !f.mapped() {
-		if theirs.sample, err = f.measure(f.baseline(ctx, &theirs.name, func(count int) (fabric.Timing, error) {
+		if theirs.sample, err = f.measure(f.baseline(ctx, &theirs.name, func(count int) (rawfabric.Timing, error) {
 			return f.raw.WriteRate(ctx, 8, count)
 		}), counts{1 << 10, rateWords}); err != nil {
 			return err

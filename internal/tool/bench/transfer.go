@@ -10,7 +10,7 @@ import (
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -145,9 +145,9 @@ func (c *contest) compare(ctx context.Context, test string, size int) error {
 		}
 		return c.note("%s: %v", test, err)
 	}
-	loop := fabric.Loop{Bounce: test == testRoundTrip, Sends: c.sends, Leads: c.leads, Size: size, Window: c.window, Patience: 512}
+	loop := rawfabric.Loop{Bounce: test == testRoundTrip, Sends: c.sends, Leads: c.leads, Size: size, Window: c.window, YieldAfter: 512}
 	if cores := runtime.GOMAXPROCS(0); cores < 2 || !c.env.Launched && cores < c.pes&^1 {
-		loop.Patience = 1
+		loop.YieldAfter = 1
 	}
 	for _, l := range c.links {
 		loop.Window = max(min(loop.Window, l.info.RecvDepth/2), 1)
@@ -167,7 +167,7 @@ func (c *contest) compare(ctx context.Context, test string, size int) error {
 }
 
 // exchanges makes a trial of a loop on one of the two links.
-func (c *contest) exchanges(ctx context.Context, side int, loop fabric.Loop) trial {
+func (c *contest) exchanges(ctx context.Context, side int, loop rawfabric.Loop) trial {
 	return func(count int) (time.Duration, error) {
 		used := count * loop.Size
 		if loop.Count = count; loop.Bounce {

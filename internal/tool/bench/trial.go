@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/tool/bench/rawfabric"
 )
 
 // settleTime is longer than an idle proxy keeps polling.
@@ -73,7 +73,7 @@ func (m *member) together(ctx context.Context, steps phases) (elapsed time.Durat
 
 // baseline makes a trial of a raw loop in C, which all pairs run at once while the proxies sleep.
 // It stores what the loop says that it timed in method.
-func (m *member) baseline(ctx context.Context, method *string, run func(count int) (fabric.Timing, error)) trial {
+func (m *member) baseline(ctx context.Context, method *string, run func(count int) (rawfabric.Timing, error)) trial {
 	return m.meter.aside(func(count int) (elapsed time.Duration, err error) {
 		unpin, err := m.pin()
 		if err != nil {
@@ -81,7 +81,7 @@ func (m *member) baseline(ctx context.Context, method *string, run func(count in
 		}
 		defer release(&err, unpin)
 		time.Sleep(settleTime)
-		var timing fabric.Timing
+		var timing rawfabric.Timing
 		if m.peer >= 0 {
 			if timing, err = run(count); err != nil {
 				return 0, err

@@ -1,10 +1,9 @@
 //go:build !nofabric
 
-package fabric
+package rawfabric
 
 /*
-#include <stdlib.h>
-#include "baseline.h"
+#include "side.h"
 */
 import "C"
 
@@ -18,7 +17,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
-	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -26,6 +24,7 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/fabric"
 )
 
 // baselineTimeout bounds a baseline whose context has no deadline.
@@ -45,32 +44,32 @@ func (s Side) WriteRate(ctx context.Context, size, count int) (Timing, error) {
 
 func (s Side) writes(ctx context.Context, p plan) (Timing, error) {
 	return s.run(ctx, p, func(b *bench) (Timing, error) {
-		// TCP and shm handle one peer's writes in turn, so the last one's delivery proves them all.
-		ordered := b.e.offers.provider.inTurn
-		t := Timing{Size: p.size, Count: p.count, Method: "fi_write, each delivered"}
+		// TCP and shm handle one peer's writes in order, so the last one's delivery proves them all.
+		ordered := s.Config.Provider == "tcp" || s.Config.Provider == "shm"
+		t := Timing{Method: "fi_write, each delivered"}
 		if ordered {
 			t.Method = "fi_write, the last delivered"
 		}
 		for _, count := range []int{max(p.buffers, p.count/10), p.count} {
 			b.fill(p.buffers, s.Initiator)
-			if err := b.meet(); err != nil {
+			if err := b.barrier(); err != nil {
 				return t, err
 			}
 			if s.Initiator {
-				if err := b.check(C.wr_bench_write(b.c, C.uint64_t(count), C.uint64_t(p.buffers), cBool(ordered))); err != nil {
+				if err := b.check(C.raw_side_write(b.c, C.uint64_t(count), C.uint64_t(p.buffers), C.bool(ordered))); err != nil {
 					return t, err
 				}
 			}
-			if err := b.meet(); err != nil {
+			if err := b.barrier(); err != nil {
 				return t, err
 			}
 			for i := range p.buffers {
 				if !bytes.Equal(b.buffer(i), pattern(i, p.size)) {
-					return t, b.check(C.WR_CORRUPT)
+					return t, b.check(C.RAW_CORRUPT)
 				}
 			}
 		}
-		t.Elapsed = time.Duration(b.c.elapsed_ns)
+		t.Elapsed = time.Duration(b.c.link.elapsed_ns)
 		return t, nil
 	})
 }
@@ -80,37 +79,38 @@ func (s Side) writes(ctx context.Context, p plan) (Timing, error) {
 func (s Side) RoundTrip(ctx context.Context, size, count int) (Timing, error) {
 	p := plan{size: size, window: 1, count: count, buffers: 2, messages: true}
 	return s.run(ctx, p, func(b *bench) (Timing, error) {
-		best := Timing{Size: size, Count: count, Elapsed: math.MaxInt64}
+		best := Timing{Elapsed: math.MaxInt64}
 		for _, byWrite := range []bool{false, true} {
-			if !byWrite && uint64(size) > b.e.info.MaxSend || byWrite && b.e.recvs != nil {
+			if !byWrite && uint64(size) > b.e.Info().MaxSend || byWrite && b.raw.ImmediateUsesReceive {
 				continue
 			}
 			b.fill(1, true)
 			for _, rounds := range []int{1 + count/10, count} {
-				if err := b.meet(); err != nil {
+				if err := b.barrier(); err != nil {
 					return best, err
 				}
-				if err := b.check(C.wr_bench_bounce(b.c, C.uint64_t(rounds), cBool(s.Initiator), cBool(byWrite))); err != nil {
+				if err := b.check(C.raw_side_bounce(b.c, C.uint64_t(rounds), C.bool(s.Initiator), C.bool(byWrite))); err != nil {
 					return best, err
 				}
-				// The loop checked the first word, which changes each round. The next meeting's
+				// The loop checked the first word, which changes each round. The next barrier's
 				// message may already have landed on that word.
 				head := min(size, 8)
 				if !bytes.Equal(b.memory[b.c.arrived:][head:size], pattern(0, size)[head:]) {
-					return best, b.check(C.WR_CORRUPT)
+					return best, b.check(C.RAW_CORRUPT)
 				}
 			}
-			if elapsed := time.Duration(b.c.elapsed_ns); elapsed < best.Elapsed {
+			if elapsed := time.Duration(b.c.link.elapsed_ns); elapsed < best.Elapsed {
 				best.Elapsed, best.Method = elapsed, map[bool]string{false: "fi_send", true: "fi_writedata"}[byWrite]
 			}
 		}
 		if best.Method == "" {
-			return best, fmt.Errorf("%w: %s sends at most %d bytes", errs.ErrOutOfRange, b.e.info.Transport, b.e.info.MaxSend)
+			return best, fmt.Errorf("%w: %s sends at most %d bytes", errs.ErrOutOfRange, b.e.Info().Transport, b.e.Info().MaxSend)
 		}
 		return best, nil
 	})
 }
 
+// plan is the shape of one run.
 type plan struct {
 	size, window, count, buffers int
 	messages                     bool // the receives must hold size bytes
@@ -120,18 +120,20 @@ type plan struct {
 type bench struct {
 	Side
 	ctx    context.Context
-	e      *endpoint
-	c      *C.struct_wr_bench
+	e      transport.Endpoint
+	raw    fabric.Raw
+	c      *C.struct_raw_side
 	memory []byte
 }
 
-// greeting starts what the sides exchange first. The endpoint's address follows.
-type greeting struct {
+// handshake starts what the sides exchange first. The endpoint's address follows.
+type handshake struct {
 	Key                 transport.Key
 	Size, Window, Count int64
 	Initiator, Messages bool
 }
 
+// run opens and connects an endpoint, calls measure, and closes the endpoint.
 func (s Side) run(ctx context.Context, p plan, measure func(*bench) (Timing, error)) (t Timing, err error) {
 	if p.size < 1 || p.count < 1 || p.window < 1 || p.size > 1<<40/p.buffers {
 		return t, fmt.Errorf("baseline: size %d, window %d or count %d is %w", p.size, p.window, p.count, errs.ErrOutOfRange)
@@ -141,22 +143,17 @@ func (s Side) run(ctx context.Context, p plan, measure func(*bench) (Timing, err
 		ctx, cancel = context.WithTimeout(ctx, baselineTimeout)
 		defer cancel()
 	}
-	e, err := open(s.Config)
+	e, err := fabric.Open(s.Config)
 	if err != nil {
 		return t, err
 	}
-	b := &bench{Side: s, ctx: ctx, e: e, c: (*C.struct_wr_bench)(C.calloc(1, C.sizeof_struct_wr_bench))}
-	stopped := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		atomic.StoreInt32((*int32)(unsafe.Pointer(&b.c.cancelled)), 1)
-		close(stopped)
-	})
+	b := &bench{Side: s, ctx: ctx, e: e, c: (*C.struct_raw_side)(C.calloc(1, C.sizeof_struct_raw_side))}
+	stop := cancelWith(ctx, &b.c.link)
 	defer func() {
-		if !stop() {
-			<-stopped
-		}
-		if err = errors.Join(err, b.close()); err != nil {
-			t, err = Timing{}, fmt.Errorf("baseline on %s: %w", e.info.Transport, err)
+		stop()
+		err = errors.Join(err, b.close())
+		if err != nil {
+			t, err = Timing{}, fmt.Errorf("baseline on %s: %w", e.Info().Transport, err)
 		}
 	}()
 	if err := b.connect(p); err != nil {
@@ -178,24 +175,24 @@ func (s Side) run(ctx context.Context, p plan, measure func(*bench) (Timing, err
 
 func (b *bench) connect(p plan) (err error) {
 	e, c := b.e, b.c
-	if uint64(p.size) > e.info.MaxTransfer {
-		return fmt.Errorf("%w: %d bytes, where a write holds %d", errs.ErrOutOfRange, p.size, e.info.MaxTransfer)
+	if uint64(p.size) > e.Info().MaxTransfer {
+		return fmt.Errorf("%w: %d bytes, where a write holds %d", errs.ErrOutOfRange, p.size, e.Info().MaxTransfer)
 	}
 	stride, messageSize := (p.size+63)&^63, 1
 	if p.messages {
-		messageSize = int(min(uint64(p.size), e.info.MaxSend))
+		messageSize = int(min(uint64(p.size), e.Info().MaxSend))
 	}
-	length := (p.buffers + C.WR_RECEIVES) * stride
+	length := (p.buffers + C.RAW_RECEIVES) * stride
 	if b.memory, err = unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
 		return fmt.Errorf("map %d bytes: %w", length, err)
 	}
 	_ = unix.Madvise(b.memory, unix.MADV_HUGEPAGE) // only a hint
-	r, err := e.register(b.memory)
+	r, err := e.Register(b.memory)
 	if err != nil {
 		return err
 	}
 
-	mine := greeting{r.key, int64(p.size), int64(p.window), int64(p.count), b.Initiator, p.messages}
+	mine := handshake{r.Key(), int64(p.size), int64(p.window), int64(p.count), b.Initiator, p.messages}
 	message, err := binary.Append(nil, binary.LittleEndian, mine)
 	if err != nil {
 		return err
@@ -203,32 +200,29 @@ func (b *bench) connect(p plan) (err error) {
 	if message, err = b.Exchange(b.ctx, append(message, e.Address()...)); err != nil {
 		return err
 	}
-	var theirs greeting
+	var theirs handshake
 	used, err := binary.Decode(message, binary.LittleEndian, &theirs)
 	if err != nil {
-		return fmt.Errorf("read the other side's greeting: %w", err)
+		return fmt.Errorf("read the other side's handshake: %w", err)
 	}
-	if mine.Key, mine.Initiator = theirs.Key, !mine.Initiator; theirs != mine {
+	want := mine
+	want.Key, want.Initiator = theirs.Key, !mine.Initiator
+	if theirs != want {
 		return fmt.Errorf("%w: both sides must make the same call, and exactly one must initiate", errs.ErrMismatch)
 	}
 	if _, err := e.Connect(message[used:]); err != nil {
 		return err
 	}
-
-	deadline, _ := b.ctx.Deadline()
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+	if b.raw, err = fabric.Unwrap(e, r); err != nil {
 		return err
 	}
-	c.deadline_ns = C.int64_t(now.Nano() + int64(min(time.Until(deadline), math.MaxInt64/2)))
-	c.endpoint, c.peer = e.c, e.peers[0].address
-	c.memory, c.descriptor = (*C.uchar)(&b.memory[0]), C.fi_mr_desc(r.mr)
-	c.remote_base, c.remote_key = C.uint64_t(theirs.Key.Base), C.uint64_t(theirs.Key.Token)
+
+	attach(&c.link, b.raw, theirs.Key)
 	c.size, c.message_size = C.uint64_t(p.size), C.uint64_t(messageSize)
 	c.stride, c.inbox = C.uint64_t(stride), C.uint64_t(p.buffers*stride)
-	c.window = C.int(min(p.window, len(e.freeTx), C.WR_CONTEXTS))
-	c.yield = cBool(runtime.NumCPU() < 2)
-	if err := b.check(C.wr_bench_start(c)); err != nil {
+	c.tx.size = C.int(min(p.window, b.raw.TransmitDepth, C.RAW_CONTEXTS))
+	c.yield = C.bool(runtime.NumCPU() < 2)
+	if err := b.check(C.raw_side_start(c)); err != nil {
 		return err
 	}
 	_, err = b.Exchange(b.ctx, []byte{1}) // both have connected
@@ -244,19 +238,20 @@ func (b *bench) close() error {
 	return err
 }
 
-func (b *bench) meet() error { return b.check(C.wr_bench_meet(b.c, cBool(b.Initiator))) }
+func (b *bench) barrier() error { return b.check(C.raw_side_barrier(b.c, C.bool(b.Initiator))) }
 
+// check turns the result of a call into C into an error.
 func (b *bench) check(rc C.int) error {
 	deadline, _ := b.ctx.Deadline() // the other side may hang up at it before the context's timer has run
 	switch {
 	case rc == 0:
 		return nil
-	case rc == C.WR_CORRUPT:
+	case rc == C.RAW_CORRUPT:
 		return errors.New("the data that arrived is wrong")
 	case rc == -C.FI_ETIMEDOUT || time.Until(deadline) <= 0:
 		return fmt.Errorf("%w waiting for the other side", errs.ErrTimeout)
 	}
-	return cmp.Or(b.ctx.Err(), error(&Error{Op: "transfer", Code: int(-rc)}))
+	return cmp.Or(b.ctx.Err(), error(&fabric.Error{Op: "transfer", Code: int(-rc)}))
 }
 
 func (b *bench) buffer(i int) []byte { return b.memory[i*int(b.c.stride):][:b.c.size] }
@@ -264,7 +259,8 @@ func (b *bench) buffer(i int) []byte { return b.memory[i*int(b.c.stride):][:b.c.
 // fill gives the first buffers their patterns if they are a source, and otherwise clears them.
 func (b *bench) fill(buffers int, source bool) {
 	for i := range buffers {
-		if clear(b.buffer(i)); source {
+		clear(b.buffer(i))
+		if source {
 			copy(b.buffer(i), pattern(i, int(b.c.size)))
 		}
 	}
@@ -277,11 +273,4 @@ func pattern(buffer, size int) []byte {
 	_, _ = rand.NewChaCha8(seed).Read(data) // never fails
 	data[0] |= 1                            // so that even one byte differs from a cleared buffer
 	return data
-}
-
-func cBool(b bool) C.int {
-	if b {
-		return 1
-	}
-	return 0
 }

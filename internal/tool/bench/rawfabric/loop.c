@@ -4,29 +4,21 @@
 
 #include "loop.h"
 
-#include <rdma/fi_rma.h>
 #include <sched.h>
 
-#include "timed.h"
-
-static void start(struct wr_loop* l) {
-  struct fi_context2* context = l->endpoint->contexts;
+static void start(struct raw_loop* l) {
+  struct fi_context2* context = l->contexts;
   while (l->rx.count < l->rx.size) l->rx.free[l->rx.count++] = context++;
   while (l->tx.count < l->tx.size) l->tx.free[l->tx.count++] = context++;
 }
 
 // Reads the completion queue once.
-static int step(struct wr_loop* l) {
-  struct fi_cq_data_entry* done = l->endpoint->done;
-  ssize_t count = fi_cq_read(l->endpoint->cq, done, WR_BATCH);
-  if (count == -FI_EAVAIL) {
-    struct wr_failure failure;
-    CHECK(wr_read_failure(l->endpoint, &failure));
-    return failure.code ? -failure.code : -FI_EOTHER;
-  }
-  if (count != -FI_EAGAIN) CHECK(count);
-  for (ssize_t i = 0; i < count; i++) {
-    size_t slot = ((uintptr_t)done[i].op_context - (uintptr_t)l->endpoint->contexts) /
+static int step(struct raw_loop* l) {
+  const struct fi_cq_data_entry* done = l->link.done;
+  int count = read_completions(&l->link);
+  CHECK(count);
+  for (int i = 0; i < count; i++) {
+    size_t slot = ((uintptr_t)done[i].op_context - (uintptr_t)l->contexts) /
                   sizeof(struct fi_context2);
     if (slot < (size_t)l->rx.size) {
       l->rx.free[l->rx.count++] = done[i].op_context;
@@ -39,71 +31,72 @@ static int step(struct wr_loop* l) {
   }
   if (count > 0) {
     l->empty_polls = 0;
-  } else if (++l->empty_polls == l->patience) {
+  } else if (++l->empty_polls == l->yield_after) {
     l->empty_polls = 0;
     sched_yield();
   }
-  return __atomic_load_n(&l->cancelled, __ATOMIC_RELAXED) ? -FI_EINTR : 0;
+  return 0;
 }
 
 // Payloads count from 1. Any other number stands for an empty one, which marks a start or an end.
-static struct iovec payload(struct wr_loop* l, uint64_t i) {
+static struct iovec payload(struct raw_loop* l, uint64_t i) {
   if (i < 1 || i > l->count) return (struct iovec){0};
   return (struct iovec){(void*)((i - 1) * l->size), l->size};
 }
 
 // Sends or writes payload i. Unless flags asks for delivery, a write carries immediate data.
-static int emit(struct wr_loop* l, uint64_t i, uint64_t flags) {
+static int emit(struct raw_loop* l, uint64_t i, uint64_t flags) {
   while (l->tx.count == 0) CHECK(step(l));
   void* context = l->tx.free[--l->tx.count];
   struct iovec local = payload(l, i);
-  struct fi_rma_iov remote = {l->remote_base + l->inbox + (uintptr_t)local.iov_base, local.iov_len,
-                              l->remote_key};
-  local.iov_base = (void*)(l->memory + (uintptr_t)local.iov_base);
-  void* descriptor = (void*)l->descriptor;
+  struct fi_rma_iov remote = {l->link.remote_base + l->inbox + (uintptr_t)local.iov_base, local.iov_len,
+                              l->link.remote_key};
+  local.iov_base = (void*)(l->link.memory + (uintptr_t)local.iov_base);
+  void* descriptor = (void*)l->link.descriptor;
   flags |= FI_COMPLETION;
   if (!(flags & FI_DELIVERY_COMPLETE)) {
     flags |= FI_INJECT_COMPLETE | (l->sends ? 0 : FI_REMOTE_CQ_DATA);
-    if (l->inject && local.iov_len <= l->inject) flags |= FI_INJECT;
+    uint64_t inject = l->sends ? l->link.inject_send : l->link.inject_rma;
+    if (inject && local.iov_len <= inject) flags |= FI_INJECT;
   }
   if (l->sends) {
-    struct fi_msg msg = {&local, &descriptor, 1, l->peer, context, 0};
-    RETRY(l, fi_sendmsg(l->endpoint->ep, &msg, flags));
+    struct fi_msg msg = {&local, &descriptor, 1, l->link.peer, context, 0};
+    RETRY(l, fi_sendmsg(l->link.ep, &msg, flags));
   } else {
-    struct fi_msg_rma msg = {&local, &descriptor, 1, l->peer, &remote, 1, context, 0};
-    RETRY(l, fi_writemsg(l->endpoint->ep, &msg, flags));
+    struct fi_msg_rma msg = {&local, &descriptor, 1, l->link.peer, &remote, 1, context, 0};
+    RETRY(l, fi_writemsg(l->link.ep, &msg, flags));
   }
   return 0;
 }
 
 // Posts a receive for payload i, if its arrival needs one.
-static int expect(struct wr_loop* l, uint64_t i, uint64_t flags) {
-  if (!l->sends && !l->notices_use_receives) return 0;
+static int expect(struct raw_loop* l, uint64_t i, uint64_t flags) {
+  if (!l->sends && !l->immediate_uses_receive) return 0;
   while (l->rx.count == 0) CHECK(step(l));
   struct iovec local = payload(l, i);
-  local.iov_base = (void*)(l->memory + l->inbox + (uintptr_t)local.iov_base);
-  void* descriptor = (void*)l->descriptor;
+  local.iov_base = (void*)(l->link.memory + l->inbox + (uintptr_t)local.iov_base);
+  void* descriptor = (void*)l->link.descriptor;
   struct fi_msg msg = {&local, &descriptor, 1, FI_ADDR_UNSPEC, l->rx.free[--l->rx.count], 0};
-  RETRY(l, fi_recvmsg(l->endpoint->ep, &msg, flags | FI_COMPLETION));
+  RETRY(l, fi_recvmsg(l->link.ep, &msg, flags | FI_COMPLETION));
   return 0;
 }
 
-static int await(struct wr_loop* l, uint64_t arrivals) {
+static int await(struct raw_loop* l, uint64_t arrivals) {
   while (l->arrived < arrivals) CHECK(step(l));
   return 0;
 }
 
-static int drain(struct wr_loop* l) {
+static int drain(struct raw_loop* l) {
   while (l->tx.count < l->tx.size) CHECK(step(l));
   return 0;
 }
 
-int wr_loop_bounce(struct wr_loop* l) {
+int raw_loop_bounce(struct raw_loop* l) {
   start(l);
   if (!l->leads) CHECK(expect(l, 0, 0));
   for (uint64_t i = 0; i <= l->count + 1; i++) {
-    if (i == 1) l->elapsed_ns = -now_ns();
-    if (i == l->count + 1) l->elapsed_ns += now_ns();
+    if (i == 1) l->link.elapsed_ns = -now_ns();
+    if (i == l->count + 1) l->link.elapsed_ns += now_ns();
     if (!l->leads) CHECK(await(l, i + 1));
     CHECK(emit(l, i, 0));
     if (l->leads || i <= l->count) CHECK(expect(l, l->leads ? i : i + 1, 0));
@@ -113,11 +106,11 @@ int wr_loop_bounce(struct wr_loop* l) {
 }
 
 // FI_MORE, if another post follows this one at once.
-static uint64_t more(const struct wr_pool* pool, uint64_t i, uint64_t last) {
+static uint64_t more(const struct raw_pool* pool, uint64_t i, uint64_t last) {
   return pool->count > 1 && i < last ? FI_MORE : 0;
 }
 
-static int sink(struct wr_loop* l) {
+static int sink(struct raw_loop* l) {
   CHECK(expect(l, 0, 0));
   CHECK(await(l, 1));
   uint64_t i = 1;
@@ -132,7 +125,7 @@ static int sink(struct wr_loop* l) {
   return drain(l);
 }
 
-int wr_loop_stream(struct wr_loop* l) {
+int raw_loop_stream(struct raw_loop* l) {
   start(l);
   if (!l->leads) return sink(l);
   CHECK(expect(l, 0, 0));
@@ -147,7 +140,7 @@ int wr_loop_stream(struct wr_loop* l) {
   }
   CHECK(drain(l));
   if (l->sends) CHECK(await(l, 2));
-  l->elapsed_ns = now_ns() - begin;
+  l->link.elapsed_ns = now_ns() - begin;
   if (!l->sends) CHECK(emit(l, 0, 0));
   return drain(l);
 }
