@@ -7,8 +7,6 @@ package cudrv
 
 /*
 #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
-#include <stdlib.h>
 #include "shim.h"
 */
 import "C"
@@ -24,6 +22,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
 // Driver versions, as 1000*major + 10*minor.
@@ -79,17 +78,38 @@ func ShareQueues(processes int) {
 	}
 }
 
+// load returns the driver's version.
 var load = sync.OnceValues(func() (int, error) {
-	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv("WARPRAIL_LIBCUDA")), "libcuda.so.1"))
-	defer C.free(unsafe.Pointer(path))
+	version, err := bind(dl.Path("WARPRAIL_LIBCUDA", "libcuda.so.1"))
+	if err != nil {
+		return 0, fmt.Errorf("load the CUDA driver: %w: %w (install the NVIDIA driver, or set WARPRAIL_LIBCUDA to its libcuda.so.1)",
+			errs.ErrNotSupported, err)
+	}
+	return version, nil
+})
+
+// bind loads the driver, checks its version and fills the symbol table. The symbols come from
+// cuGetProcAddress, which gives each in the ABI that driver.h declares.
+func bind(path string) (int, error) {
+	lib, err := dl.Open(path)
+	if err != nil {
+		return 0, err
+	}
 	var version C.int
-	var why [1024]C.char
-	if !C.wr_cu_load(path, oldestDriver, &version, &why[0], C.size_t(len(why))) {
-		return 0, fmt.Errorf("load the CUDA driver: %w: %s (install the NVIDIA driver, or set WARPRAIL_LIBCUDA to its libcuda.so.1)",
-			errs.ErrNotSupported, C.GoString(&why[0]))
+	getVersion, err := lib.Symbol("cuDriverGetVersion")
+	if err != nil || C.wr_cu_version(C.wr_driver_version_fn(getVersion), &version) != 0 {
+		return 0, fmt.Errorf("%s is a stub or not a CUDA driver", path)
+	}
+	getProcAddress, err := lib.Symbol("cuGetProcAddress_v2")
+	if err != nil || version < oldestDriver {
+		return 0, fmt.Errorf("%s is for CUDA %d.%d, and %d.%d or later is needed",
+			path, version/1000, version%1000/10, oldestDriver/1000, oldestDriver%1000/10)
+	}
+	if missing := C.wr_cu_bind(C.wr_proc_address_fn(getProcAddress), version); missing != nil {
+		return 0, fmt.Errorf("%s lacks %s", path, C.GoString(missing))
 	}
 	return int(version), nil
-})
+}
 
 // initialize tells a machine without a GPU, which is ErrNotSupported, from one whose driver is broken.
 var initialize = sync.OnceValues(func() (int, error) {

@@ -194,7 +194,7 @@ typedef struct {
                            unsigned, unsigned, wr_handle, void**, void**))
 // clang-format on
 
-// The two entry points that are found with dlsym.
+// cuDriverGetVersion and cuGetProcAddress_v2, the two entry points that are looked up in the file.
 typedef int (*wr_driver_version_fn)(int*);
 typedef int (*wr_proc_address_fn)(const char*, void**, int, uint64_t, int*);
 

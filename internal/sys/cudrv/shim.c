@@ -1,7 +1,5 @@
 #include "shim.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define FIELD(name, abi, params) int(*name) params;
@@ -43,33 +41,18 @@ int wr_cu_check_alive(wr_context ctx) {
     return result != 0 ? result : pop;          \
   } while (0)
 
-bool wr_cu_load(const char* path, int oldest, int* version, char* why, size_t why_size) {
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (library == NULL) {
-    snprintf(why, why_size, "%s", dlerror());
-    return false;
-  }
-  wr_driver_version_fn get_version = (wr_driver_version_fn)dlsym(library, "cuDriverGetVersion");
-  if (get_version == NULL || get_version(version) != 0) {
-    snprintf(why, why_size, "%s is a stub or not a CUDA driver", path);
-    return false;
-  }
-  wr_proc_address_fn find = (wr_proc_address_fn)dlsym(library, "cuGetProcAddress_v2");
-  if (*version < oldest || find == NULL) {
-    snprintf(why, why_size, "%s is for CUDA %d.%d, and %d.%d or later is needed", path,
-             *version / 1000, *version % 1000 / 10, oldest / 1000, oldest % 1000 / 10);
-    return false;
-  }
+int wr_cu_version(wr_driver_version_fn get_version, int* version) { return get_version(version); }
+
+const char* wr_cu_bind(wr_proc_address_fn find, int version) {
   for (size_t i = 0; i < sizeof symbols / sizeof symbols[0]; i++) {
-    if (symbols[i].abi > *version) continue;
+    if (symbols[i].abi > version) continue;
     int status = 0;
     if (find(symbols[i].name, symbols[i].slot, symbols[i].abi, 0, &status) != 0 ||
         *symbols[i].slot == NULL) {
-      snprintf(why, why_size, "%s lacks %s", path, symbols[i].name);
-      return false;
+      return symbols[i].name;
     }
   }
-  return true;
+  return NULL;
 }
 
 int wr_cu_init(int* count) {

@@ -46,8 +46,10 @@ typedef struct {
   bool cooperative;
 } wr_shape;
 
-// Loads the driver and fills the symbol table. On failure it returns false and a reason.
-bool wr_cu_load(const char* path, int oldest, int* version, char* why, size_t why_size);
+int wr_cu_version(wr_driver_version_fn get_version, int* version);
+// Fills the symbol table for a driver of that version. Returns null, or the name of a symbol that
+// the driver lacks.
+const char* wr_cu_bind(wr_proc_address_fn find, int version);
 int wr_cu_init(int* count);
 const char* wr_cu_error_name(int code);
 const char* wr_cu_error_text(int code);

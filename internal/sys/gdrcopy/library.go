@@ -3,17 +3,14 @@
 package gdrcopy
 
 // #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
-// #cgo LDFLAGS: -ldl
 // #include <stdlib.h>
 // #include "shim.h"
 import "C"
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -22,6 +19,7 @@ import (
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
 const (
@@ -36,22 +34,31 @@ var (
 )
 
 func load() (*C.wr_gdr_library, error) {
-	path := cmp.Or(strings.TrimSpace(os.Getenv(config.EnvLibGDRAPI)), soname)
+	path := dl.Path(config.EnvLibGDRAPI, soname)
 	if lib := libraries[path]; lib != nil {
 		return lib, nil
 	}
-	name := C.CString(path)
-	defer C.free(unsafe.Pointer(name))
-	var lib C.wr_gdr_library
-	if why := C.wr_gdr_load(name, &lib); why != nil {
-		defer C.free(unsafe.Pointer(why))
-		return nil, fmt.Errorf("%w: cannot load the GDRCopy library (%s): install GDRCopy, or set %s to its %s",
-			errs.ErrNotSupported, C.GoString(why), config.EnvLibGDRAPI, soname)
+	var table C.wr_gdr_library
+	lib, err := dl.Load(path, &table, C.WR_GDR_NAMES)
+	if err != nil {
+		return nil, fmt.Errorf("%w: cannot load the GDRCopy library (%w): install GDRCopy, or set %s to its %s",
+			errs.ErrNotSupported, err, config.EnvLibGDRAPI, soname)
+	}
+	// Where both exist, only the newer works without the kernel module.
+	if newer, err := lib.Symbol("gdr_get_info_v2"); err == nil {
+		table.gdr_get_info = (*[0]byte)(newer)
 	}
 	// Mappings point to the table, so it lives outside the Go heap.
-	libraries[path] = (*C.wr_gdr_library)(C.malloc(C.sizeof_wr_gdr_library))
-	*libraries[path] = lib
-	return libraries[path], nil
+	kept := (*C.wr_gdr_library)(C.calloc(1, C.sizeof_wr_gdr_library))
+	*kept = table
+	libraries[path] = kept
+	return kept, nil
+}
+
+func versionOf(lib *C.wr_gdr_library) string {
+	var major, minor C.int
+	C.wr_gdr_version(lib, &major, &minor)
+	return fmt.Sprintf("%d.%d", major, minor)
 }
 
 // connect opens the kernel module. The caller holds mu.
@@ -62,8 +69,8 @@ func connect() (*C.wr_gdr_library, unsafe.Pointer, error) {
 	}
 	connection := C.wr_gdr_open(lib)
 	if connection == nil {
-		return nil, nil, fmt.Errorf("%w: GDRCopy %d.%d is installed, but %s",
-			errs.ErrNotSupported, lib.major, lib.minor, whyClosed(unix.Access(deviceFile, unix.R_OK|unix.W_OK)))
+		return nil, nil, fmt.Errorf("%w: GDRCopy %s is installed, but %s",
+			errs.ErrNotSupported, versionOf(lib), whyClosed(unix.Access(deviceFile, unix.R_OK|unix.W_OK)))
 	}
 	return lib, connection, nil
 }
@@ -95,5 +102,5 @@ func Probe() (version string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("%d.%d", lib.major, lib.minor), failure("gdr_close", C.wr_gdr_close(lib, connection))
+	return versionOf(lib), failure("gdr_close", C.wr_gdr_close(lib, connection))
 }

@@ -1,20 +1,9 @@
 #include "shim.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <string.h>
 
-char* wr_gdr_load(const char* path, wr_gdr_library* lib) {
-  void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) return strdup(dlerror());
-#define RESOLVE(result, name, params) \
-  if (!(lib->name = (result(*) params)dlsym(handle, #name))) return strdup(dlerror());
-  WR_GDR_SYMBOLS(RESOLVE)
-  // Where both exist, only the newer works without the kernel module.
-  void* newer = dlsym(handle, "gdr_get_info_v2");
-  if (newer) lib->gdr_get_info = (__typeof__(lib->gdr_get_info))newer;
-  lib->gdr_runtime_get_version(&lib->major, &lib->minor);
-  return NULL;
+void wr_gdr_version(const wr_gdr_library* lib, int* major, int* minor) {
+  lib->gdr_runtime_get_version(major, minor);
 }
 
 void* wr_gdr_open(const wr_gdr_library* lib) { return lib->gdr_open(); }

@@ -28,10 +28,11 @@ typedef struct {
   X(int, gdr_copy_from_mapping, (wr_gdr_pin, void*, const void*, size_t))                 \
   X(void, gdr_runtime_get_version, (int*, int*))
 
-#define WR_GDR_DECLARE(result, name, params) result(*name) params;
+#define WR_GDR_POINTER(result, name, params) result(*name) params;
+#define WR_GDR_NAME(result, name, params) #name " "
+#define WR_GDR_NAMES WR_GDR_SYMBOLS(WR_GDR_NAME)
 typedef struct {
-  WR_GDR_SYMBOLS(WR_GDR_DECLARE)
-  int major, minor;
+  WR_GDR_SYMBOLS(WR_GDR_POINTER)
 } wr_gdr_library;
 
 typedef struct {
@@ -42,9 +43,7 @@ typedef struct {
   size_t length;
 } wr_gdr_mapping;
 
-// Returns NULL, or a reason to be freed.
-char* wr_gdr_load(const char* path, wr_gdr_library* lib);
-
+void wr_gdr_version(const wr_gdr_library* lib, int* major, int* minor);
 void* wr_gdr_open(const wr_gdr_library* lib);
 int wr_gdr_close(const wr_gdr_library* lib, void* connection);
 

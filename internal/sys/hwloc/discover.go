@@ -4,7 +4,6 @@ package hwloc
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "shim.h"
 */
@@ -12,26 +11,27 @@ import "C"
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
 var load = sync.OnceValue(func() error {
-	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv(LibraryEnv)), "libhwloc.so.15"))
-	defer C.free(unsafe.Pointer(path))
-	reason := C.wr_hwloc_load(path)
-	if reason == nil {
-		return nil
+	_, err := dl.Load(dl.Path(LibraryEnv, "libhwloc.so.15"), &C.wr_hwloc, C.WR_HWLOC_NAMES)
+	if err == nil && !C.wr_hwloc_version_matches() {
+		err = errors.New("the library's major version is not that of the headers it was built with")
 	}
-	defer C.free(unsafe.Pointer(reason))
-	return fmt.Errorf("hwloc is %w: %s; install hwloc 2.1 or later (apt install libhwloc15, dnf install hwloc-libs, "+
-		"or libhwloc from conda-forge), or set %s to its path", errs.ErrNotSupported, C.GoString(reason), LibraryEnv)
+	if err != nil {
+		return fmt.Errorf("hwloc is %w: %w; install hwloc 2.1 or later (apt install libhwloc15, dnf install hwloc-libs, "+
+			"or libhwloc from conda-forge), or set %s to its path", errs.ErrNotSupported, err, LibraryEnv)
+	}
+	return nil
 })
 
 var envMu sync.Mutex

@@ -15,7 +15,7 @@ const (
 	Core                   // its CPUs are sibling threads
 	HostBridge             // the root of a PCI hierarchy
 	Bridge                 // a root port, or a port of a switch
-	PCIDevice              // one function of a card
+	PCIDevice              // one function of a PCI device
 	RDMADevice             // a name in /sys/class/infiniband
 	Interface              // a name in /sys/class/net
 )

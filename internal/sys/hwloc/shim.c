@@ -5,36 +5,12 @@
 
 #include "shim.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <string.h>
 
-#define SYMBOLS(X)                      \
-  X(hwloc_get_api_version)              \
-  X(hwloc_topology_init)                \
-  X(hwloc_topology_set_components)      \
-  X(hwloc_topology_set_flags)           \
-  X(hwloc_topology_set_io_types_filter) \
-  X(hwloc_topology_set_xml)             \
-  X(hwloc_topology_load)                \
-  X(hwloc_topology_destroy)             \
-  X(hwloc_get_obj_by_depth)             \
-  X(hwloc_bitmap_next)                  \
-  X(hwloc_bitmap_last)
+wr_hwloc_table wr_hwloc;
 
-#define DECLARE(name) __typeof__(name)* name;
-static struct { SYMBOLS(DECLARE) } lib;
-
-char* wr_hwloc_load(const char* path) {
-  void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) return strdup(dlerror());
-#define RESOLVE(name) \
-  if (!(lib.name = dlsym(handle, #name))) return strdup(dlerror());
-  SYMBOLS(RESOLVE)
-  if (lib.hwloc_get_api_version() >> 16 != HWLOC_API_VERSION >> 16) {
-    return strdup("the library's major version is not that of the headers it was built with");
-  }
-  return NULL;
+bool wr_hwloc_version_matches(void) {
+  return wr_hwloc.hwloc_get_api_version() >> 16 == HWLOC_API_VERSION >> 16;
 }
 
 // These may be linked into the library, where keeping plugins out does not stop them. The first
@@ -42,34 +18,35 @@ char* wr_hwloc_load(const char* path) {
 static const char* const kUnwanted[] = {"x86", "cuda", "nvml", "opencl", "gl", "rsmi", "levelzero"};
 
 int wr_hwloc_open(const char* xml, hwloc_topology_t* topology) {
-  if (lib.hwloc_topology_init(topology)) return ENOMEM;
+  if (wr_hwloc.hwloc_topology_init(topology)) return ENOMEM;
   hwloc_topology_t t = *topology;
   for (size_t i = 0; i < sizeof kUnwanted / sizeof *kUnwanted; i++) {
     // It fails for a component that the library lacks.
-    lib.hwloc_topology_set_components(t, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, kUnwanted[i]);
+    wr_hwloc.hwloc_topology_set_components(t, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
+                                           kUnwanted[i]);
   }
   errno = 0;
   // Processes in different cgroups must see the same tree.
-  if (lib.hwloc_topology_set_flags(t, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) ||
-      lib.hwloc_topology_set_io_types_filter(t, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) ||
-      (*xml && lib.hwloc_topology_set_xml(t, xml)) || lib.hwloc_topology_load(t)) {
+  if (wr_hwloc.hwloc_topology_set_flags(t, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED) ||
+      wr_hwloc.hwloc_topology_set_io_types_filter(t, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) ||
+      (*xml && wr_hwloc.hwloc_topology_set_xml(t, xml)) || wr_hwloc.hwloc_topology_load(t)) {
     int code = errno ? errno : EINVAL;
-    lib.hwloc_topology_destroy(t);
+    wr_hwloc.hwloc_topology_destroy(t);
     return code;
   }
   return 0;
 }
 
-void wr_hwloc_close(hwloc_topology_t topology) { lib.hwloc_topology_destroy(topology); }
+void wr_hwloc_close(hwloc_topology_t topology) { wr_hwloc.hwloc_topology_destroy(topology); }
 
 hwloc_obj_t wr_hwloc_root(hwloc_topology_t topology) {
-  return lib.hwloc_get_obj_by_depth(topology, 0, 0);
+  return wr_hwloc.hwloc_get_obj_by_depth(topology, 0, 0);
 }
 
 int wr_hwloc_next_cpu(hwloc_obj_t object, int previous) {
   // A set without end has no last CPU, and counts as empty.
-  if (!object->cpuset || previous >= lib.hwloc_bitmap_last(object->cpuset)) return -1;
-  return lib.hwloc_bitmap_next(object->cpuset, previous);
+  if (!object->cpuset || previous >= wr_hwloc.hwloc_bitmap_last(object->cpuset)) return -1;
+  return wr_hwloc.hwloc_bitmap_next(object->cpuset, previous);
 }
 
 unsigned long wr_hwloc_bus_below(hwloc_obj_t bridge) {

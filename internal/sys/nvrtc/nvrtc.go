@@ -3,7 +3,6 @@ package nvrtc
 
 /*
 #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "shim.h"
 */
@@ -14,12 +13,15 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"unsafe"
 
 	"github.com/warprail/warprail/cuda"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
 // Library is a loaded NVRTC. It is safe for concurrent use, and never unloaded.
@@ -39,14 +41,39 @@ func Load() (*Library, error) { return load() }
 
 // open loads one file, or a bare name from the loader's path.
 func open(path string) (*Library, error) {
-	name := C.CString(path)
-	defer C.free(unsafe.Pointer(name))
 	api := new(C.wr_nvrtc)
-	var why [1024]C.char
-	if !C.wr_nvrtc_load(name, api, &why[0], C.size_t(len(why))) {
-		return nil, errors.New(C.GoString(&why[0]))
+	lib, err := dl.Load(path, api, C.WR_NVRTC_NAMES)
+	if err != nil {
+		return nil, err
 	}
-	return &Library{Path: C.GoString(api.path), Major: int(api.major), Minor: int(api.minor), api: api}, nil
+	var major, minor C.int
+	if C.wr_nvrtc_version(api, &major, &minor) != 0 {
+		return nil, errors.New("nvrtcVersion failed")
+	}
+	l := &Library{Path: lib.File(), Major: int(major), Minor: int(minor), api: api}
+	if err := l.loadBuiltins(); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// loadBuiltins loads NVRTC's companion library, from beside it if it is there. NVRTC opens it by
+// bare name, which fails outside the loader's path unless a library of that name is loaded already.
+func (l *Library) loadBuiltins() error {
+	name := fmt.Sprintf("libnvrtc-builtins.so.%d.%d", l.Major, l.Minor)
+	folder, _ := filepath.Split(l.Path)
+	_, err := dl.Open(folder + name)
+	if err != nil {
+		_, err = dl.Open(name)
+	}
+	return err
+}
+
+// warmUp makes the process's first compilation an empty one. That compilation takes over three
+// signals, and hands them back with signal(), which drops the flags that Go's handlers need.
+func (l *Library) warmUp() {
+	signals := []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGXFSZ}
+	dl.KeepSignals(signals, func() { C.wr_nvrtc_compile_empty(l.api) })
 }
 
 // Header is a file that programs can include.
@@ -97,7 +124,7 @@ func (l *Library) Compile(p Program) (cubin []byte, log string, err error) {
 		return nil, "", fmt.Errorf("compile %s: the source or an option holds a NUL byte", p.Name)
 	}
 
-	l.warm.Do(func() { C.wr_nvrtc_warm_up(l.api) })
+	l.warm.Do(l.warmUp)
 	var pool cStrings
 	defer pool.free()
 	var headerNames, headerTexts, optionTexts []*C.char

@@ -1,60 +1,18 @@
-#define _GNU_SOURCE
 #include "shim.h"
 
-#include <dlfcn.h>
-#include <limits.h>
-#include <link.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { kOutOfMemory = 1 };  // NVRTC_ERROR_OUT_OF_MEMORY
 
-// NVRTC opens its builtins by bare name, which fails outside the loader's path unless a library of
-// that name is loaded already.
-static bool load_builtins(const wr_nvrtc* lib) {
-  char name[64], beside[PATH_MAX + sizeof name];
-  snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.%d", lib->major, lib->minor);
-  const char* slash = strrchr(lib->path, '/');
-  int folder = slash == NULL ? 0 : (int)(slash + 1 - lib->path);
-  snprintf(beside, sizeof beside, "%.*s%s", folder, lib->path, name);
-  return dlopen(beside, RTLD_NOW | RTLD_LOCAL) != NULL ||
-         dlopen(name, RTLD_NOW | RTLD_LOCAL) != NULL;
+int wr_nvrtc_version(const wr_nvrtc* lib, int* major, int* minor) {
+  return lib->nvrtcVersion(major, minor);
 }
 
-static bool load(const char* path, wr_nvrtc* lib) {
-  void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  struct link_map* map = NULL;
-  if (handle == NULL || dlinfo(handle, RTLD_DI_LINKMAP, &map) != 0) return false;
-  lib->path = map->l_name;
-#define RESOLVE(result, name, params) \
-  if ((lib->name = (result(*) params)dlsym(handle, #name)) == NULL) return false;
-  WR_NVRTC_SYMBOLS(RESOLVE)
-  return lib->nvrtcVersion(&lib->major, &lib->minor) == 0 && load_builtins(lib);
-}
-
-bool wr_nvrtc_load(const char* path, wr_nvrtc* lib, char* why, size_t why_size) {
-  if (load(path, lib)) return true;
-  const char* text = dlerror();
-  snprintf(why, why_size, "%s", text != NULL ? text : "nvrtcVersion failed");
-  return false;
-}
-
-// NVRTC's first compilation takes over three signals, and hands them back with signal(), which
-// drops the flags that Go's handlers need. So the first is an empty one, and the handlers are put
-// back whole.
-void wr_nvrtc_warm_up(const wr_nvrtc* lib) {
-  enum { kSignals = 3 };
-  static const int signals[kSignals] = {SIGINT, SIGTERM, SIGXFSZ};
-  struct sigaction saved[kSignals];
-  for (int i = 0; i < kSignals; i++) sigaction(signals[i], NULL, &saved[i]);
+void wr_nvrtc_compile_empty(const wr_nvrtc* lib) {
   void* program = NULL;
-  if (lib->nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL) == 0) {
-    lib->nvrtcCompileProgram(program, 0, NULL);  // the real compilation reports any failure
-    lib->nvrtcDestroyProgram(&program);
-  }
-  for (int i = 0; i < kSignals; i++) sigaction(signals[i], &saved[i], NULL);
+  if (lib->nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL) != 0) return;
+  lib->nvrtcCompileProgram(program, 0, NULL);
+  lib->nvrtcDestroyProgram(&program);
 }
 
 // Copies one of a program's products into new memory, with a NUL after it.

@@ -2,7 +2,6 @@
 #ifndef WARPRAIL_NVRTC_SHIM_H_
 #define WARPRAIL_NVRTC_SHIM_H_
 
-#include <stdbool.h>
 #include <stddef.h>
 
 // clang-format off
@@ -20,13 +19,12 @@
   X(int, nvrtcGetCUBIN, (void*, char*))
 // clang-format on
 
-#define WR_NVRTC_FIELD(result, name, params) result(*name) params;
+#define WR_NVRTC_POINTER(result, name, params) result(*name) params;
+#define WR_NVRTC_NAME(result, name, params) #name " "
+#define WR_NVRTC_NAMES WR_NVRTC_SYMBOLS(WR_NVRTC_NAME)
 typedef struct {
-  WR_NVRTC_SYMBOLS(WR_NVRTC_FIELD)
-  const char* path;  // the file that the loader chose
-  int major, minor;
+  WR_NVRTC_SYMBOLS(WR_NVRTC_POINTER)
 } wr_nvrtc;
-#undef WR_NVRTC_FIELD
 
 // The caller frees log and cubin, either of which may be null.
 typedef struct {
@@ -36,11 +34,10 @@ typedef struct {
   size_t cubin_size;
 } wr_nvrtc_output;
 
-// Loads NVRTC and its builtins. On failure it returns false and a reason.
-bool wr_nvrtc_load(const char* path, wr_nvrtc* lib, char* why, size_t why_size);
+int wr_nvrtc_version(const wr_nvrtc* lib, int* major, int* minor);
 
-// Must run once before any compilation.
-void wr_nvrtc_warm_up(const wr_nvrtc* lib);
+// Compiles an empty program, and ignores the outcome.
+void wr_nvrtc_compile_empty(const wr_nvrtc* lib);
 
 wr_nvrtc_output wr_nvrtc_compile(const wr_nvrtc* lib, const char* name, const char* source,
                                  int headers, const char* const* header_names,

@@ -3,36 +3,29 @@
 package pmix
 
 // #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
-// #cgo LDFLAGS: -ldl
 // #include <stdlib.h>
 // #include "shim.h"
 import "C"
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
 const soname = "libpmix.so.2"
 
 var load = sync.OnceValue(func() error {
-	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv(config.EnvLibPMIx)), soname))
-	defer C.free(unsafe.Pointer(path))
-	why := C.wr_pmix_load(path)
-	if why == nil {
-		return nil
+	if _, err := dl.Load(dl.Path(config.EnvLibPMIx, soname), &C.wr_pmix, C.WR_PMIX_NAMES); err != nil {
+		return fmt.Errorf("%w: cannot load the PMIx library (%w): install it (libpmix2 on Debian), set %s to the launcher's %s, or use srun --mpi=pmi2",
+			errs.ErrNotSupported, err, config.EnvLibPMIx, soname)
 	}
-	defer C.free(unsafe.Pointer(why))
-	return fmt.Errorf("%w: cannot load the PMIx library (%s): install it (libpmix2 on Debian), set %s to the launcher's %s, or use srun --mpi=pmi2",
-		errs.ErrNotSupported, C.GoString(why), config.EnvLibPMIx, soname)
+	return nil
 })
 
 // Client is one rank's connection. It is not safe for concurrent use, and is useless after an error.
@@ -98,7 +91,8 @@ func (c *Client) Finalize(ctx context.Context) error {
 	return call(ctx, "PMIx_Finalize", func() C.int { return C.wr_pmix_finalize() })
 }
 
-// call leaves f behind if ctx ends first, since the library cannot be interrupted.
+// call runs f, which returns a PMIx status. If ctx ends first, f is left running, since the library
+// cannot be interrupted.
 func call(ctx context.Context, name string, f func() C.int) error {
 	done := make(chan C.int, 1)
 	go func() { done <- f() }()

@@ -3,8 +3,15 @@
 
 #include "abi.h"
 
-// Returns NULL, or a reason that the caller frees. The rest return a PMIx status.
-char* wr_pmix_load(const char* path);
+#define WR_PMIX_POINTER(result, name, params) result(*name) params;
+#define WR_PMIX_NAME(result, name, params) #name " "
+#define WR_PMIX_NAMES WR_PMIX_SYMBOLS(WR_PMIX_NAME, wr_pmix_proc, wr_pmix_value, wr_pmix_info)
+typedef struct {
+  WR_PMIX_SYMBOLS(WR_PMIX_POINTER, wr_pmix_proc, wr_pmix_value, wr_pmix_info)
+} wr_pmix_table;
+extern wr_pmix_table wr_pmix;
+
+// An int result below is a PMIx status, and this gives its text.
 const char* wr_pmix_error(int status);
 
 // Sets *shared if the library already had a user.

@@ -3,18 +3,16 @@
 package gdrcopytest
 
 /*
-#cgo LDFLAGS: -ldl
-#include <dlfcn.h>
 #include <stdint.h>
-#include <stdlib.h>
 
-static uint64_t add(void* library, int which, uint64_t n) {
-  return ((uint64_t(*)(int, uint64_t))dlsym(library, "standin_add"))(which, n);
-}
+#define STANDIN_NAMES "standin_add standin_violations"
+typedef struct {
+  uint64_t (*add)(int which, uint64_t n);
+  const char* (*violations)(void);
+} standin_table;
 
-static const char* verdict(void* library) {
-  return ((const char* (*)(void))dlsym(library, "standin_verdict"))();
-}
+static uint64_t add(standin_table lib, int which, uint64_t n) { return lib.add(which, n); }
+static const char* violations(standin_table lib) { return lib.violations(); }
 */
 import "C"
 
@@ -28,10 +26,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"unsafe"
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
@@ -58,7 +56,7 @@ var built = sync.OnceValues(func() (image []byte, err error) {
 })
 
 // Library is one test's copy of the stand-in.
-type Library struct{ handle unsafe.Pointer }
+type Library struct{ table C.standin_table }
 
 // Use makes package gdrcopy use the stand-in until the test ends, and then fails the test if a rule
 // was broken or a mapping is left. Call it before making what it must outlive. It sets a variable,
@@ -71,22 +69,20 @@ func Use(t testing.TB) *Library {
 	if err := os.WriteFile(path, image, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	name := C.CString(path)
-	defer C.free(unsafe.Pointer(name))
-	l := &Library{C.dlopen(name, C.RTLD_NOW|C.RTLD_LOCAL)}
-	if l.handle == nil {
-		t.Fatalf("cannot load %s", path)
+	l := new(Library)
+	if _, err := dl.Load(path, &l.table, C.STANDIN_NAMES); err != nil {
+		t.Fatal(err)
 	}
 	t.Setenv(config.EnvLibGDRAPI, path)
 	t.Cleanup(func() {
-		if verdict := C.GoString(C.verdict(l.handle)); verdict != "" {
-			t.Errorf("the GDRCopy stand-in says: %s", verdict)
+		if violations := C.GoString(C.violations(l.table)); violations != "" {
+			t.Errorf("the GDRCopy stand-in says: %s", violations)
 		}
 	})
 	return l
 }
 
-// The stand-in's numbers, in its order.
+// The stand-in's counters and switches, in the order of its own enum.
 const (
 	writes = iota
 	reads
@@ -96,16 +92,16 @@ const (
 )
 
 // Writes counts the copies into mappings.
-func (l *Library) Writes() int { return int(C.add(l.handle, writes, 0)) }
+func (l *Library) Writes() int { return int(C.add(l.table, writes, 0)) }
 
 // Reads counts the copies out of mappings, fences included.
-func (l *Library) Reads() int { return int(C.add(l.handle, reads, 0)) }
+func (l *Library) Reads() int { return int(C.add(l.table, reads, 0)) }
 
 // BytesRead is the size of those copies together.
-func (l *Library) BytesRead() int { return int(C.add(l.handle, bytesRead, 0)) }
+func (l *Library) BytesRead() int { return int(C.add(l.table, bytesRead, 0)) }
 
 // RemoveModule makes the library act as it does without its kernel module.
-func (l *Library) RemoveModule() { C.add(l.handle, noModule, 1) }
+func (l *Library) RemoveModule() { C.add(l.table, noModule, 1) }
 
 // FillBAR makes later pins fail, as they do when the GPU's window on the bus is full.
-func (l *Library) FillBAR() { C.add(l.handle, noRoom, 1) }
+func (l *Library) FillBAR() { C.add(l.table, noRoom, 1) }

@@ -4,21 +4,20 @@ package fabric
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "library.h"
 */
 import "C"
 
 import (
-	"cmp"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
+	"syscall"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
@@ -34,8 +33,6 @@ var loadEnv = map[string]string{
 }
 
 var load = sync.OnceValue(func() (err error) {
-	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv(LibraryEnv)), "libfabric.so.1"))
-	defer C.free(unsafe.Pointer(path))
 	for name, value := range loadEnv {
 		if _, set := os.LookupEnv(name); !set {
 			_ = os.Setenv(name, value) // fails only on a malformed name
@@ -43,10 +40,10 @@ var load = sync.OnceValue(func() (err error) {
 		}
 	}
 	keepingSignals(func() {
-		if reason := C.wr_load(path); reason != nil {
-			defer C.free(unsafe.Pointer(reason))
-			err = fmt.Errorf("libfabric is %w: %s; install it (apt install libfabric1, or libfabric from "+
-				"dnf or conda-forge), or set %s to its path", errs.ErrNotSupported, C.GoString(reason), LibraryEnv)
+		_, err = dl.Load(dl.Path(LibraryEnv, "libfabric.so.1"), &C.wr_fi, C.WR_FI_NAMES)
+		if err != nil {
+			err = fmt.Errorf("libfabric is %w: %w; install it (apt install libfabric1, or libfabric from "+
+				"dnf or conda-forge), or set %s to its path", errs.ErrNotSupported, err, LibraryEnv)
 			err = rlimit.Diagnose(err)
 			return
 		}
@@ -58,16 +55,11 @@ var load = sync.OnceValue(func() (err error) {
 	return err
 })
 
-var signalsMu sync.Mutex
+// hookedSignals are those whose handlers libfabric's shm provider and the PSM libraries replace.
+var hookedSignals = []syscall.Signal{syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGILL, syscall.SIGABRT, syscall.SIGINT, syscall.SIGTERM}
 
-// keepingSignals runs f and undoes what it did to the process's signal handlers.
-func keepingSignals(f func()) {
-	signalsMu.Lock()
-	defer signalsMu.Unlock()
-	C.wr_save_signals()
-	defer C.wr_restore_signals()
-	f()
-}
+// keepingSignals runs f, which calls libfabric, and undoes what it did to the process's signal handlers.
+func keepingSignals(f func()) { dl.KeepSignals(hookedSignals, f) }
 
 // Version loads libfabric and returns its version, such as "1.17".
 // The error matches errs.ErrNotSupported if the library is missing.

@@ -7,8 +7,23 @@
 
 #include "compat.h"
 
-// Loads the library. Returns NULL, or a reason for the caller to free.
-char* wr_load(const char* path);
+// Later ABIs only append fields, and none of those is used here. So these versions suit whichever
+// headers we were built with, and every library from 1.9 on.
+#define WR_FI_SYMBOLS(X)       \
+  X(fi_version, "FABRIC_1.0")  \
+  X(fi_strerror, "FABRIC_1.0") \
+  X(fi_fabric, "FABRIC_1.1")   \
+  X(fi_getinfo, "FABRIC_1.3")  \
+  X(fi_dupinfo, "FABRIC_1.3")  \
+  X(fi_freeinfo, "FABRIC_1.3")
+
+#define WR_FI_POINTER(name, version) __typeof__(name)* name;
+#define WR_FI_NAME(name, version) #name "@" version " "
+#define WR_FI_NAMES WR_FI_SYMBOLS(WR_FI_NAME)
+typedef struct {
+  WR_FI_SYMBOLS(WR_FI_POINTER)
+} wr_fi_table;
+extern wr_fi_table wr_fi;
 
 uint32_t wr_version(void);
 const char* wr_strerror(int code);
@@ -19,9 +34,5 @@ int wr_fabric(struct fi_fabric_attr* attr, struct fid_fabric** fabric);
 // bind may each be empty. caps and mode are added to those that every query has.
 int wr_getinfo(const char* provider, const char* fabric, const char* source, int mr_mode,
                uint64_t caps, uint64_t mode, struct fi_info** list);
-
-// Bracket calls that may install signal handlers. One bracket may be open at a time.
-void wr_save_signals(void);
-void wr_restore_signals(void);
 
 #endif

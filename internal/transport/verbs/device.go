@@ -68,14 +68,14 @@ func scan(cfg Config, use func(*port) bool) error {
 	if err != nil {
 		return err
 	}
-	lib, err := load()
+	lib, err := loadVerbs()
 	if err != nil {
 		return err
 	}
 	var list **C.struct_ibv_device
 	var count C.int
-	if rc := C.vb_list(lib.c, &list, &count); rc == 0 {
-		defer C.vb_free_list(lib.c, list)
+	if rc := C.vb_list(lib, &list, &count); rc == 0 {
+		defer C.vb_free_list(lib, list)
 	} else if count = 0; unix.Errno(rc) != unix.ENOSYS { // that is a kernel without RDMA
 		return fmt.Errorf("%w: %w", errs.ErrNotSupported, check("ibv_get_device_list", rc))
 	}
@@ -90,8 +90,8 @@ func scan(cfg Config, use func(*port) bool) error {
 		}
 		for number, last := max(only, 1), 1; number <= max(last, only) && (only == 0 || number == only); number++ {
 			p := &port{c: (*C.struct_vb_endpoint)(C.calloc(1, C.sizeof_struct_vb_endpoint)), number: number}
-			p.c.lib = lib.c
-			if last, err = p.examine(lib, device, override); err != nil {
+			p.c.lib = lib
+			if last, err = p.examine(device, override); err != nil {
 				reasons = errors.Join(reasons, fmt.Errorf("%s port %d: %w", own, number, err), p.close())
 			} else if found = true; !use(p) {
 				return nil
@@ -125,7 +125,7 @@ func parseDevice(text string) (name string, port int, err error) {
 
 // examine opens the device and fills in p, or says why the port cannot be used.
 // It also returns how many ports the device has.
-func (p *port) examine(lib *library, device *C.struct_ibv_device, override *int) (ports int, err error) {
+func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, err error) {
 	var attr C.struct_ibv_device_attr
 	if err := check("ibv_open_device", C.vb_open(p.c, device, &attr)); err != nil {
 		return 0, fmt.Errorf("%w; this user must be able to read and write /dev/infiniband", memlock.Explain(err, queueMemory))
@@ -166,7 +166,7 @@ func (p *port) examine(lib *library, device *C.struct_ibv_device, override *int)
 	service := "RC"
 	switch {
 	case attr.vendor_id == amazon:
-		service, err = "SRD", p.examineEFA(lib)
+		service, err = "SRD", p.examineEFA()
 	case device.transport_type != C.IBV_TRANSPORT_IB:
 		err = errors.New("it is not InfiniBand, RoCE or EFA; for iWARP use fabric:verbs")
 	case attr.max_srq < C.int(lanes):
@@ -187,10 +187,12 @@ func (p *port) examine(lib *library, device *C.struct_ibv_device, override *int)
 	return ports, nil
 }
 
-func (p *port) examineEFA(lib *library) error {
-	if err := lib.loadEFA(); err != nil {
-		return fmt.Errorf("%w; install libefa (apt install ibverbs-providers), or set %s to its path", err, EFALibraryEnv)
+func (p *port) examineEFA() error {
+	lib, err := loadEFA()
+	if err != nil {
+		return err
 	}
+	p.c.efa = lib
 	var attr C.struct_vb_efa_attr
 	if err := check("efadv_query_device", C.vb_query_efa(p.c, &attr)); err != nil {
 		return err

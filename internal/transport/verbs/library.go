@@ -4,57 +4,56 @@ package verbs
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "shim.h"
 */
 import "C"
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
-// library is a loaded libibverbs. It is never unloaded.
-type library struct {
-	c       *C.struct_vb_library
-	loadEFA func() error
+// The function tables, by path. Endpoints point to them from C, so they live outside the Go heap.
+var (
+	librariesMu  sync.Mutex
+	libraries    = map[string]*C.struct_vb_library{}
+	efaLibraries = map[string]*C.struct_vb_efa_library{}
+)
+
+func loadVerbs() (*C.struct_vb_library, error) {
+	lib, err := loadOnce(libraries, dl.Path(LibraryEnv, "libibverbs.so.1"), C.VB_NAMES)
+	if err != nil {
+		return nil, fmt.Errorf("libibverbs is %w: %w; install rdma-core 34 or later (apt install "+
+			"ibverbs-providers), or set %s to its path", errs.ErrNotSupported, err, LibraryEnv)
+	}
+	return lib, nil
 }
 
-var libraries sync.Map // from the two paths to a func() (*library, error)
-
-func load() (*library, error) {
-	paths := [2]string{
-		cmp.Or(strings.TrimSpace(os.Getenv(LibraryEnv)), "libibverbs.so.1"),
-		cmp.Or(strings.TrimSpace(os.Getenv(EFALibraryEnv)), "libefa.so.1"),
+func loadEFA() (*C.struct_vb_efa_library, error) {
+	lib, err := loadOnce(efaLibraries, dl.Path(EFALibraryEnv, "libefa.so.1"), C.VB_EFA_NAMES)
+	if err != nil {
+		return nil, fmt.Errorf("%w; install libefa (apt install ibverbs-providers), or set %s to its path", err, EFALibraryEnv)
 	}
-	once, _ := libraries.LoadOrStore(paths, sync.OnceValues(func() (*library, error) {
-		var c *C.struct_vb_library
-		if err := dlopen(paths[0], func(path *C.char) *C.char { return C.vb_load(path, &c) }); err != nil {
-			return nil, fmt.Errorf("libibverbs is %w: %w; install rdma-core 34 or later (apt install "+
-				"ibverbs-providers), or set %s to its path", errs.ErrNotSupported, err, LibraryEnv)
-		}
-		return &library{c: c, loadEFA: sync.OnceValue(func() error {
-			return dlopen(paths[1], func(path *C.char) *C.char { return C.vb_load_efa(path, c) })
-		})}, nil
-	}))
-	return once.(func() (*library, error))()
+	return lib, nil
 }
 
-func dlopen(path string, open func(*C.char) *C.char) error {
-	text := C.CString(path)
-	defer C.free(unsafe.Pointer(text))
-	reason := open(text)
-	if reason == nil {
-		return nil
+func loadOnce[Table any](loaded map[string]*Table, path, names string) (*Table, error) {
+	librariesMu.Lock()
+	defer librariesMu.Unlock()
+	if table := loaded[path]; table != nil {
+		return table, nil
 	}
-	defer C.free(unsafe.Pointer(reason))
-	return errors.New(C.GoString(reason))
+	var table *Table
+	table = (*Table)(C.calloc(1, C.size_t(unsafe.Sizeof(*table))))
+	if _, err := dl.Load(path, table, names); err != nil {
+		C.free(unsafe.Pointer(table))
+		return nil, err
+	}
+	loaded[path] = table
+	return table, nil
 }

@@ -5,79 +5,10 @@
 #define _GNU_SOURCE
 #include "shim.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
-
-// The header wraps these in macros that would link against the library.
-#undef ibv_query_port
-#undef ibv_reg_mr
-
-#define SYMBOLS(X)            \
-  X(ibv_get_device_list)      \
-  X(ibv_free_device_list)     \
-  X(ibv_wc_status_str)        \
-  X(ibv_open_device)          \
-  X(ibv_close_device)         \
-  X(ibv_query_device)         \
-  X(ibv_query_port)           \
-  X(_ibv_query_gid_ex)        \
-  X(ibv_alloc_pd)             \
-  X(ibv_dealloc_pd)           \
-  X(ibv_create_comp_channel)  \
-  X(ibv_destroy_comp_channel) \
-  X(ibv_get_cq_event)         \
-  X(ibv_ack_cq_events)        \
-  X(ibv_create_cq)            \
-  X(ibv_destroy_cq)           \
-  X(ibv_reg_mr)               \
-  X(ibv_reg_dmabuf_mr)        \
-  X(ibv_dereg_mr)             \
-  X(ibv_create_srq)           \
-  X(ibv_destroy_srq)          \
-  X(ibv_create_ah)            \
-  X(ibv_destroy_ah)           \
-  X(ibv_create_qp)            \
-  X(ibv_qp_to_qp_ex)          \
-  X(ibv_modify_qp)            \
-  X(ibv_destroy_qp)
-
-// efadv_qp_init_attr as first published. All zeros ask for SRD.
-struct efa_qp_attr {
-  uint64_t comp_mask;
-  uint32_t driver_qp_type, reserved;
-};
-
-#define DECLARE(name) __typeof__(name)* name;
-struct vb_library {
-  SYMBOLS(DECLARE)
-  int (*efadv_query_device)(struct ibv_context*, struct vb_efa_attr*, uint32_t);
-  struct ibv_qp* (*efadv_create_qp_ex)(struct ibv_context*, struct ibv_qp_init_attr_ex*,
-                                       struct efa_qp_attr*, uint32_t);
-};
-
-#define RESOLVE(name) \
-  if (!(lib->name = dlsym(handle, #name))) return strdup(dlerror());
-
-char* vb_load(const char* path, struct vb_library** out) {
-  void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) return strdup(dlerror());
-  struct vb_library* lib = *out = calloc(1, sizeof *lib);
-  if (!lib) return strdup("out of memory");
-  SYMBOLS(RESOLVE)
-  return NULL;
-}
-
-char* vb_load_efa(const char* path, struct vb_library* lib) {
-  void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) return strdup(dlerror());
-  RESOLVE(efadv_query_device)
-  RESOLVE(efadv_create_qp_ex)
-  return NULL;
-}
 
 // The outcome of a call that returns null and sets errno.
 static int made(const void* object) { return object ? 0 : errno ? errno : EIO; }
@@ -109,7 +40,7 @@ int vb_query_gid(struct vb_endpoint* e, int port, int index, struct ibv_gid_entr
 }
 
 int vb_query_efa(struct vb_endpoint* e, struct vb_efa_attr* attr) {
-  return code(e->lib->efadv_query_device(e->context, attr, sizeof *attr));
+  return code(e->efa->efadv_query_device(e->context, attr, sizeof *attr));
 }
 
 int vb_start(struct vb_endpoint* e, int completions, const char** step) {
@@ -170,7 +101,7 @@ int vb_create_qp(struct vb_endpoint* e, int type, struct ibv_srq* srq, struct ib
         .send_cq = e->cq, .recv_cq = e->cq, .srq = srq, .cap = *cap, .qp_type = type};
     return made(*sender = *qp = e->lib->ibv_create_qp(e->pd, &attr));
   }
-  struct efa_qp_attr efa = {0};
+  struct vb_efa_qp_attr efa = {0};
   struct ibv_qp_init_attr_ex attr = {
       .send_cq = e->cq,
       .recv_cq = e->cq,
@@ -180,7 +111,7 @@ int vb_create_qp(struct vb_endpoint* e, int type, struct ibv_srq* srq, struct ib
       .pd = e->pd,
       .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE |
                         IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM};
-  int rc = made(*qp = e->lib->efadv_create_qp_ex(e->context, &attr, &efa, sizeof efa));
+  int rc = made(*qp = e->efa->efadv_create_qp_ex(e->context, &attr, &efa, sizeof efa));
   if (!rc) *sender = e->lib->ibv_qp_to_qp_ex(*qp);
   return rc;
 }

@@ -16,6 +16,12 @@ struct vb_efa_attr {
   uint32_t device_caps, max_rdma_size;
 };
 
+// efadv_qp_init_attr as first published. All zeros ask for SRD.
+struct vb_efa_qp_attr {
+  uint64_t comp_mask;
+  uint32_t driver_qp_type, reserved;
+};
+
 // One work request.
 struct vb_request {
   void* queue;        // an ibv_qp, ibv_qp_ex (SRD sends) or ibv_srq
@@ -27,10 +33,56 @@ struct vb_request {
   uint8_t flags;   // ibv_send_flags
 };
 
-struct vb_library;
+// The header wraps these in macros that would link against the library.
+#undef ibv_query_port
+#undef ibv_reg_mr
+
+#define VB_SYMBOLS(X)         \
+  X(ibv_get_device_list)      \
+  X(ibv_free_device_list)     \
+  X(ibv_wc_status_str)        \
+  X(ibv_open_device)          \
+  X(ibv_close_device)         \
+  X(ibv_query_device)         \
+  X(ibv_query_port)           \
+  X(_ibv_query_gid_ex)        \
+  X(ibv_alloc_pd)             \
+  X(ibv_dealloc_pd)           \
+  X(ibv_create_comp_channel)  \
+  X(ibv_destroy_comp_channel) \
+  X(ibv_get_cq_event)         \
+  X(ibv_ack_cq_events)        \
+  X(ibv_create_cq)            \
+  X(ibv_destroy_cq)           \
+  X(ibv_reg_mr)               \
+  X(ibv_reg_dmabuf_mr)        \
+  X(ibv_dereg_mr)             \
+  X(ibv_create_srq)           \
+  X(ibv_destroy_srq)          \
+  X(ibv_create_ah)            \
+  X(ibv_destroy_ah)           \
+  X(ibv_create_qp)            \
+  X(ibv_qp_to_qp_ex)          \
+  X(ibv_modify_qp)            \
+  X(ibv_destroy_qp)
+
+#define VB_POINTER(name) __typeof__(name)* name;
+#define VB_NAME(name) #name " "
+#define VB_NAMES VB_SYMBOLS(VB_NAME)
+struct vb_library {
+  VB_SYMBOLS(VB_POINTER)
+};
+
+#define VB_EFA_NAMES "efadv_query_device efadv_create_qp_ex"
+struct vb_efa_library {
+  int (*efadv_query_device)(struct ibv_context*, struct vb_efa_attr*, uint32_t);
+  struct ibv_qp* (*efadv_create_qp_ex)(struct ibv_context*, struct ibv_qp_init_attr_ex*,
+                                       struct vb_efa_qp_attr*, uint32_t);
+};
 
 struct vb_endpoint {
   struct vb_library* lib;
+  struct vb_efa_library* efa;  // null on other NICs
   struct ibv_context* context;
   struct ibv_pd* pd;
   struct ibv_comp_channel* channel;  // may be null
@@ -41,10 +93,6 @@ struct vb_endpoint {
   struct vb_request requests[VB_BATCH];
   struct ibv_wc done[VB_BATCH];
 };
-
-// These two return null, or a reason to be freed.
-char* vb_load(const char* path, struct vb_library** lib);
-char* vb_load_efa(const char* path, struct vb_library* lib);
 
 int vb_list(struct vb_library* lib, struct ibv_device*** list, int* count);
 void vb_free_list(struct vb_library* lib, struct ibv_device** list);

@@ -206,7 +206,7 @@ uint64_t standin_add(int which, uint64_t n) {
 }
 
 // Returns the first broken rule, or what is still open, or nothing.
-const char* standin_verdict() {
+const char* standin_violations() {
   Lock lock(mutex);
   if (!misuse.empty()) return misuse.c_str();
   return connections.empty() ? "" : "a connection was left open";
