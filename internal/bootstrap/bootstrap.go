@@ -1,10 +1,17 @@
 // Package bootstrap brings a job's PEs together before any fabric exists, lets them exchange small
-// records, and tells each of them when another has gone.
+// records, and tells each of them when another has gone. It has three jobs.
 //
-// Every member talks to one board, which collects contributions and announces results and
-// departures. In one process the members call the board directly. Between processes rank 0 keeps
-// the board, and each of the others holds one TCP connection to it. There departures
-// travel over a mesh of their own, which outlives any member.
+// The rendezvous forms the group. Rank 0, the root, listens (root.go), and every other rank connects
+// to it (client.go). They know the root's address from Options (Join), from a unique id (JoinID), or
+// through a launcher's all-gather (JoinOver).
+//
+// The all-gather then runs over the same connections. Each rank (allgather.go) sends its part to the
+// coordinator on rank 0 (coordinator.go), which sends the result to all.
+//
+// Membership runs over connections of its own, so that it outlives rank 0: see package membership.
+//
+// A group inside one process (InProcess) needs no rendezvous and no membership mesh. Its members call
+// the coordinator directly, and learn of departures from it.
 package bootstrap
 
 import (
@@ -15,13 +22,21 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/warprail/warprail/internal/bootstrap/membership"
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // MaxPart is the size limit of one contribution to an AllGather, and of a Leave's note.
-const MaxPart = 256 << 10
+const MaxPart = protocol.MaxBlob
+
+// MaxAnswer is the size limit of a query's request and of a response. Longer ones are truncated.
+const MaxAnswer = membership.MaxPayload
+
+// Departure says that a member has gone.
+type Departure = membership.Departure
 
 // Group is one PE's membership of a job. It is safe for concurrent use.
 type Group interface {
@@ -31,8 +46,7 @@ type Group interface {
 	// LocalRank counts the lower ranks on this host. A network namespace is a host of its own.
 	LocalRank() int
 
-	// LocalSize counts the ranks on this host. If rank 0 speaks only version 1 and the job has
-	// several hosts, it counts them only up to this one.
+	// LocalSize counts the ranks on this host.
 	LocalSize() int
 
 	// Address is the local IP address to bind the fabric to: loopback for a job on one host, else
@@ -40,38 +54,27 @@ type Group interface {
 	Address() netip.Addr
 
 	// AllGather returns every member's contribution, by rank, in memory that the caller owns.
-	// Each member's nth call meets the others' nth, even if ctx ends it early. It fails with
+	// Each member's nth call matches the others' nth, even if ctx ends it early. It fails with
 	// ErrPeerLost if a member has gone without contributing, and at ctx's deadline with ErrTimeout
 	// and the ranks that never came. Both carry a PeerError. Between processes a round that is not
 	// yet complete also fails when rank 0 leaves or any member is lost.
 	AllGather(ctx context.Context, mine []byte) ([][]byte, error)
 
-	// Departures reports each other member's going once. It need not be read, and Leave closes it.
-	// A member that has been taken for lost loses all the others. If any member speaks only
-	// version 1, nobody is taken for silent, rank 0's report is the last, and Ask reaches nobody else.
+	// Departures reports each other member's departure once. It need not be read, and Leave closes it.
+	// A member that has been taken for lost loses all the others.
 	Departures() <-chan Departure
 
-	// Serve sets the function that answers Ask; until then the answer is empty. Calls to it may
-	// overlap, one question may come twice, and Leave does not wait for a call that has begun.
-	Serve(answer func(question []byte) []byte)
+	// Serve sets the handler of queries; until then the response is empty. Calls to it may overlap,
+	// one request may come twice, and Leave does not wait for a call that has begun.
+	Serve(handler func(request []byte) []byte)
 
-	// Ask returns every member's answer by rank, this one's included. That of a member which has
-	// gone, or has not answered when ctx ends, is nil.
-	Ask(ctx context.Context, question []byte) [][]byte
+	// Ask sends a request to every member's handler, this one's included, and returns the responses by
+	// rank. That of a member which has gone, or has not responded when ctx ends, is nil.
+	Ask(ctx context.Context, request []byte) [][]byte
 
 	// Leave hands note to the others, ends this member's calls with ErrClosed and frees all it
 	// holds. It is not collective, and repeating it does nothing.
 	Leave(note []byte) error
-}
-
-// Departure says that a member has gone.
-type Departure struct {
-	Rank int
-	Note []byte // what it gave to Leave
-	Err  error  // nil after a Leave; else why it is taken for dead, with ErrPeerLost and a PeerError
-
-	// Silent says that it is only taken for lost, and its process may still run.
-	Silent bool
 }
 
 // Options says which job to join, and as whom.
@@ -81,11 +84,10 @@ type Options struct {
 	Token      string // the job's secret, which is proved and never sent
 	Interface  string // name or IP address for a job across hosts; may be empty
 
-	Patience time.Duration // a member that is silent this long is taken for lost; 0 for never
+	Patience time.Duration // the peer timeout: a member that is silent this long is taken for lost; 0 for never
 	Logger   *slog.Logger  // may be nil
 
-	dial      dialFunc // for tests; nil for dialDoor
-	listening bool     // rank 0 has listened already, so a refused connection is final
+	rootListened bool // rank 0 is known to have begun listening, so a refused connection is final
 }
 
 func (o Options) log() *slog.Logger {
@@ -102,30 +104,31 @@ func (o Options) checkRank() error {
 	return nil
 }
 
-var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
 // InProcess returns the members of a job of n PEs inside this process. It opens no socket.
 func InProcess(n int) []Group {
-	b := newBoard(n)
-	groups, near := make([]Group, n), make([]*member, n)
+	c := newCoordinator(n)
+	c.announceAll = true
+	groups, members := make([]Group, n), make([]*member, n)
 	for rank := range groups {
-		m := b.seatLocal(rank)
-		m.localRank, m.localSize, m.address, m.near = rank, n, loopback, near
-		groups[rank], near[rank] = m, m
+		m := newMember(rank, n)
+		m.localRank, m.localSize, m.address, m.inProcess = rank, n, loopback, members
+		m.gatherer.onDeparture = m.report
+		c.attachLocal(rank, m.gatherer)
+		groups[rank], members[rank] = m, m
 	}
 	return groups
 }
 
-// Join meets the job's other processes, and returns when all have come. Rank 0 listens until then
-// and no longer, so the address is at once free for another job; the others keep trying to reach
-// it. The ranks that have come fail together if one of them dies, gives up or disagrees about the
-// job. ctx governs only the joining.
+// Join runs the rendezvous with the job's other processes, and returns when all have come. Rank 0
+// listens until then and no longer, so the address is at once free for another job; the others keep
+// trying to reach it. The ranks that have come fail together if one of them dies, gives up or disagrees
+// about the job. ctx governs only the joining.
 func Join(ctx context.Context, o Options) (Group, error) {
-	m, err := join(ctx, o)
+	g, err := join(ctx, o)
 	if err != nil {
 		return nil, fmt.Errorf("join the job at %s as rank %d of %d: %w", o.Rendezvous, o.Rank, o.Size, rlimit.Explain(err))
 	}
-	return m, nil
+	return g, nil
 }
 
 func join(ctx context.Context, o Options) (Group, error) {
@@ -138,14 +141,18 @@ func join(ctx context.Context, o Options) (Group, error) {
 	if o.Token == "" {
 		return nil, errors.New("the job's token is empty")
 	}
-	here, err := locate(o.Interface)
+	host, err := findLocalHost(o.Interface)
 	switch {
 	case err != nil:
 		return nil, err
 	case o.Size == 1:
 		return InProcess(1)[0], nil
-	case o.Rank == 0:
-		return hostJob(ctx, o, here)
+	case o.Rank != 0:
+		return joinAsClient(ctx, o, host)
 	}
-	return visitJob(ctx, o, here)
+	listener, err := listenAtRendezvous(ctx, o.Rendezvous)
+	if err != nil {
+		return nil, err
+	}
+	return joinAsRoot(ctx, o, host, listener, protocol.SharedToken(o.Token))
 }

@@ -4,19 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// lost is the error for a peer that has gone.
-func lost(rank int, why string) error {
-	return &errs.PeerError{Rank: rank, Err: fmt.Errorf("%w: %s", errs.ErrPeerLost, why)}
+// Why a rendezvous was aborted.
+const (
+	abortTimeout = iota
+	abortLost
+	abortMismatch
+)
+
+// abortFrame tells a rank that the rendezvous has failed. rank is the one that caused it.
+func abortFrame(cause uint64, rank int, reason string) []byte {
+	return protocol.Frame(protocol.KindAbort, []uint64{cause, uint64(rank)}, []byte(reason))
 }
 
-// late is the error for a deadline that passed in a wait for rank, and perhaps for others.
-func late(rank int, why string) error {
+// abortError turns the fields of an abortFrame into an error, which is thus the same on every rank.
+func abortError(cause uint64, rank int, reason string) error {
+	switch cause {
+	case abortTimeout:
+		return timedOut(rank, reason)
+	case abortLost:
+		return errs.PeerLost(rank, reason)
+	}
+	return &errs.PeerError{Rank: rank, Err: fmt.Errorf("%w: %s", errs.ErrMismatch, reason)}
+}
+
+// timedOut is the error for a deadline that passed in a wait for rank, and perhaps for others.
+func timedOut(rank int, why string) error {
 	return &errs.PeerError{Rank: rank, Err: deadlineError(why)}
 }
 
@@ -26,16 +44,8 @@ type deadlineError string
 func (e deadlineError) Error() string { return errs.ErrTimeout.Error() + ": " + string(e) }
 func (deadlineError) Unwrap() []error { return []error{errs.ErrTimeout, context.DeadlineExceeded} }
 
-func expired(ctx context.Context) bool {
+func deadlinePassed(ctx context.Context) bool {
 	return errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), context.DeadlineExceeded)
-}
-
-// whyEnded explains the end of a connection whose peer had not said that it was leaving.
-func whyEnded(err error) string {
-	if errors.Is(err, io.EOF) {
-		return "its process ended or closed its connection"
-	}
-	return "its connection broke: " + err.Error()
 }
 
 // neverCame names ascending ranks briefly, as in "ranks 1, 4-7 never came".

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -24,7 +26,7 @@ func within(t *testing.T, d time.Duration) context.Context {
 	return ctx
 }
 
-const patience = 20 * time.Second
+const waitLimit = 20 * time.Second
 
 // listen opens a loopback port. Its address is off 127.0.0.1, where other tests take ports.
 func listen(t *testing.T) net.Listener {
@@ -60,7 +62,7 @@ func together(n int, f func(i int)) {
 func joinAll(t *testing.T, address string, size int) []Group {
 	groups, failures := make([]Group, size), make([]error, size)
 	together(size, func(rank int) {
-		groups[rank], failures[rank] = Join(within(t, patience), options(address, rank, size))
+		groups[rank], failures[rank] = Join(within(t, waitLimit), options(address, rank, size))
 	})
 	if err := errors.Join(failures...); err != nil {
 		t.Fatal(err)
@@ -98,7 +100,7 @@ func gather(t *testing.T, g Group, round, size int) bool {
 	record := func(rank int) []byte {
 		return append(bytes.Repeat([]byte{byte(rank)}, size), fmt.Sprint(round, rank)...)
 	}
-	parts, err := g.AllGather(within(t, patience), record(g.Rank()))
+	parts, err := g.AllGather(within(t, waitLimit), record(g.Rank()))
 	if err != nil || len(parts) != g.Size() {
 		t.Errorf("rank %d, round %d: %d parts, %v", g.Rank(), round, len(parts), err)
 		return false
@@ -125,7 +127,7 @@ func nextDeparture(t *testing.T, g Group) Departure {
 	select {
 	case d := <-g.Departures():
 		return d
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatalf("rank %d saw no departure", g.Rank())
 		return Departure{}
 	}
@@ -135,11 +137,11 @@ func TestRoundsWithRandomDelaysAndStrayClients(t *testing.T) {
 	bothKinds(t, 4, func(t *testing.T, groups []Group) {
 		for _, g := range groups {
 			if n := g.(*member).mesh; n != nil { // strays at the only listeners that a running job has
-				door := n.door.Addr().String()
-				dial(t, door)
-				_ = dial(t, door).Close()
-				_, _ = dial(t, door).Write([]byte("GET / HTTP/1.1\r\n\r\n"))
-				wantError(t, introduce(dial(t, door), "another job's", claim{versions: ours}), errWrongToken, noPeer, "")
+				at := n.Listener.Addr().String()
+				dial(t, at)
+				_ = dial(t, at).Close()
+				_, _ = dial(t, at).Write([]byte("GET / HTTP/1.1\r\n\r\n"))
+				wantError(t, protocol.Handshake(dial(t, at), "another job's", protocol.NewHello(0, 0, "")), protocol.ErrWrongToken, noPeer, "")
 			}
 		}
 		together(4, func(rank int) {
@@ -170,7 +172,7 @@ func TestLeave(t *testing.T) {
 		bothKinds(t, 3, func(t *testing.T, groups []Group) {
 			waiting := make(chan error)
 			go func() {
-				_, err := groups[1].AllGather(within(t, patience), nil)
+				_, err := groups[1].AllGather(within(t, waitLimit), nil)
 				waiting <- err
 			}()
 			if err := errors.Join(groups[leaver].Leave([]byte("bye")), groups[leaver].Leave([]byte("again"))); err != nil {
@@ -178,7 +180,7 @@ func TestLeave(t *testing.T) {
 			}
 			wantError(t, <-waiting, errs.ErrPeerLost, leaver, "left the job")
 			for rank, g := range groups {
-				_, err := g.AllGather(within(t, patience), nil)
+				_, err := g.AllGather(within(t, waitLimit), nil)
 				if rank == leaver {
 					wantError(t, err, errs.ErrClosed, noPeer, "")
 					if d, open := <-g.Departures(); open {
@@ -198,7 +200,7 @@ func TestLeave(t *testing.T) {
 func TestLeaveEndsOwnWait(t *testing.T) {
 	bothKinds(t, 2, func(t *testing.T, groups []Group) {
 		time.AfterFunc(10*time.Millisecond, func() { _ = groups[1].Leave(nil) })
-		_, err := groups[1].AllGather(within(t, patience), nil)
+		_, err := groups[1].AllGather(within(t, waitLimit), nil)
 		wantError(t, err, errs.ErrClosed, noPeer, "")
 	})
 }
@@ -211,7 +213,7 @@ func TestContributionOutlivesItsMember(t *testing.T) {
 		nextDeparture(t, groups[1])
 		together(2, func(rank int) {
 			gather(t, groups[rank], 0, 0)
-			_, err := groups[rank].AllGather(within(t, patience), nil)
+			_, err := groups[rank].AllGather(within(t, waitLimit), nil)
 			wantError(t, err, errs.ErrPeerLost, 2, "")
 		})
 	})
@@ -281,4 +283,43 @@ func TestAnyOrderOfContributingAndLeaving(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestQuery(t *testing.T) {
+	bothKinds(t, 7, func(t *testing.T, groups []Group) {
+		stuck := make(chan struct{})
+		defer close(stuck)
+		for _, g := range groups[:4] {
+			g.Serve(func(request []byte) []byte { return append(request, byte(g.Rank())) })
+		}
+		groups[4].Serve(func([]byte) []byte { return make([]byte, MaxAnswer+1) })
+		leave(t, groups[0])
+		want := [][]byte{nil, {9, 1}, {9, 2}, {9, 3}, make([]byte, MaxAnswer), {}, {}}
+		same := func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
+		together(6, func(i int) {
+			ctx := within(t, waitLimit)
+			if got := groups[1+i].Ask(ctx, []byte{9}); !slices.EqualFunc(got, want, same) || ctx.Err() != nil {
+				t.Errorf("rank %d got %.8x", 1+i, got)
+			}
+		})
+		groups[6].Serve(func([]byte) []byte { <-stuck; return nil })
+		if got := groups[1].Ask(within(t, 50*time.Millisecond), nil); got[6] != nil {
+			t.Errorf("got %q from a member that is stuck", got[6])
+		}
+		time.AfterFunc(10*time.Millisecond, func() { _ = groups[6].Leave(nil) })
+		ctx := within(t, waitLimit)
+		if got := groups[1].Ask(ctx, nil); got[6] != nil || ctx.Err() != nil {
+			t.Errorf("got %q, %v from a member that left", got[6], ctx.Err())
+		}
+	})
+}
+
+func TestLongListOfMissingRanksIsShortened(t *testing.T) {
+	var odd []uint64
+	for rank := range uint64(2048) {
+		odd = append(odd, 2*rank+1)
+	}
+	if got := neverCame(odd); !strings.HasSuffix(got, "61, 63 and 2016 more never came") {
+		t.Error(got)
+	}
 }

@@ -10,12 +10,14 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -34,7 +36,7 @@ func TestMain(m *testing.M) {
 }
 
 // joinWithPeer returns a job of three in which one rank is another process, and has no Group here.
-func joinWithPeer(t *testing.T, peerRank int) (groups []Group, peer *os.Process) {
+func joinWithPeer(t *testing.T, peerRank int, peerTimeout time.Duration) (groups []Group, peer *os.Process) {
 	address := freeAddress(t)
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"peer", address, strconv.Itoa(peerRank), "3"}, Stderr: os.Stderr}
 	_, err := cmd.StdinPipe()
@@ -42,7 +44,11 @@ func joinWithPeer(t *testing.T, peerRank int) (groups []Group, peer *os.Process)
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	first, second := begin(t, options(address, (peerRank+1)%3, 3), patience), begin(t, options(address, (peerRank+2)%3, 3), patience)
+	o := options(address, (peerRank+1)%3, 3)
+	o.Patience = peerTimeout
+	first := begin(t, o, waitLimit)
+	o.Rank = (peerRank + 2) % 3
+	second := begin(t, o, waitLimit)
 	return []Group{first.group(t), second.group(t)}, cmd.Process
 }
 
@@ -77,7 +83,7 @@ func (a *attempt) group(t *testing.T) Group {
 }
 
 func dial(t *testing.T, address string) net.Conn {
-	for ctx := within(t, patience); ctx.Err() == nil; time.Sleep(time.Millisecond) {
+	for ctx := within(t, waitLimit); ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		if conn, err := net.Dial("tcp", address); err == nil {
 			t.Cleanup(func() { _ = conn.Close() })
 			return conn
@@ -87,21 +93,49 @@ func dial(t *testing.T, address string) net.Conn {
 	return nil
 }
 
-// seated returns the bare connection of a guest that has its seat.
-func seated(t *testing.T, o Options, host string) net.Conn {
+// admitted returns the bare connection of a client that rank 0 has admitted.
+func admitted(t *testing.T, o Options, host string) net.Conn {
 	conn := dial(t, o.Rendezvous)
-	if err := introduce(conn, o.Token, claim{versions{1, 1}, uint64(o.Rank), uint64(o.Size), host, 0}); err != nil {
+	if err := protocol.Handshake(conn, o.Token, protocol.NewHello(o.Rank, o.Size, host)); err != nil {
 		t.Fatal(err)
 	}
 	return conn
 }
 
+// expect reads the next message, which must be of the given kind.
+func expect(conn net.Conn, kind protocol.Kind) (protocol.Message, error) {
+	msg, err := protocol.Read(conn, protocol.BlobFrame)
+	if err == nil && msg.Kind != kind {
+		err = msg.Unexpected()
+	}
+	return msg, err
+}
+
+// finishRendezvous plays the rest of the rendezvous on an admitted connection, and returns the KindListen
+// and KindStart that it gets. It gives the mesh the address of l, where nobody answers.
+func finishRendezvous(t *testing.T, conn net.Conn, l net.Listener) (listen, start protocol.Message) {
+	listen, err := expect(conn, protocol.KindListen)
+	if err == nil {
+		_, err = conn.Write(addressFrame(l.(*net.TCPListener)))
+	}
+	if err == nil {
+		_, err = expect(conn, protocol.KindRoster)
+	}
+	if err == nil {
+		start, err = expect(conn, protocol.KindStart)
+	}
+	if err != nil {
+		t.Error(err)
+	}
+	return listen, start
+}
+
 func TestKilledProcessIsReported(t *testing.T) {
 	for _, victim := range []int{0, 2} {
-		groups, peer := joinWithPeer(t, victim)
+		groups, peer := joinWithPeer(t, victim, 0)
 		time.AfterFunc(10*time.Millisecond, func() { _ = peer.Kill() })
 		together(2, func(i int) {
-			_, err := groups[i].AllGather(within(t, patience), nil)
+			_, err := groups[i].AllGather(within(t, waitLimit), nil)
 			wantError(t, err, errs.ErrPeerLost, victim, "connection")
 		})
 		for _, g := range groups {
@@ -110,19 +144,31 @@ func TestKilledProcessIsReported(t *testing.T) {
 	}
 }
 
+func pause(t *testing.T, peer *os.Process) {
+	stopErr := peer.Signal(syscall.SIGSTOP)
+	_, err := syscall.Wait4(peer.Pid, nil, syscall.WUNTRACED, nil)
+	if err := errors.Join(stopErr, err); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestSilenceEndsARound(t *testing.T) {
+	t.Parallel()
+	groups, peer := joinWithPeer(t, 0, 1500*time.Millisecond)
+	pause(t, peer)
+	_, err := groups[0].AllGather(within(t, waitLimit), nil)
+	wantError(t, err, errs.ErrPeerLost, 0, "silent for 1.5s")
+}
+
 func TestPausedProcessHoldsNobody(t *testing.T) {
 	t.Parallel()
 	for victim, text := range map[int]string{0: "rank 0 does not answer", 2: "rank 2 never came"} {
 		t.Run(text, func(t *testing.T) {
 			t.Parallel()
-			groups, peer := joinWithPeer(t, victim)
-			stopErr := peer.Signal(syscall.SIGSTOP)
-			_, err := syscall.Wait4(peer.Pid, nil, syscall.WUNTRACED, nil)
-			if err := errors.Join(stopErr, err); err != nil {
-				t.Fatal(err)
-			}
+			groups, peer := joinWithPeer(t, victim, 0)
+			pause(t, peer)
 			_, _ = contributeOnly(groups[0], nil)
-			_, err = groups[1].AllGather(within(t, 10*time.Millisecond), nil)
+			_, err := groups[1].AllGather(within(t, 10*time.Millisecond), nil)
 			wantError(t, err, errs.ErrTimeout, victim, text)
 			together(2, func(i int) { leave(t, groups[i]) })
 		})
@@ -131,7 +177,7 @@ func TestPausedProcessHoldsNobody(t *testing.T) {
 
 func TestJoinTimeoutNamesTheMissing(t *testing.T) {
 	t.Parallel()
-	for _, limits := range [][2]time.Duration{{time.Second, patience}, {patience, time.Second}} {
+	for _, limits := range [][2]time.Duration{{time.Second, waitLimit}, {waitLimit, time.Second}} {
 		address := freeAddress(t)
 		for _, a := range []*attempt{begin(t, options(address, 0, 6), limits[0]), begin(t, options(address, 2, 6), limits[1])} {
 			wantError(t, a.failure(), errs.ErrTimeout, 1, "ranks 1, 3-5 never came")
@@ -152,29 +198,29 @@ func TestJoinIsCancelled(t *testing.T) {
 
 func TestDeathBeforeTheStart(t *testing.T) {
 	address := freeAddress(t)
-	host := begin(t, options(address, 0, 3), patience)
-	_ = seated(t, options(address, 2, 3), "").Close()
-	wantError(t, host.failure(), errs.ErrPeerLost, 2, "")
+	root := begin(t, options(address, 0, 3), waitLimit)
+	_ = admitted(t, options(address, 2, 3), "").Close()
+	wantError(t, root.failure(), errs.ErrPeerLost, 2, "")
 }
 
 func TestOutsidersDoNotDisturbAJob(t *testing.T) {
 	t.Parallel()
 	address := freeAddress(t)
-	host := begin(t, options(address, 0, 3), patience)
+	root := begin(t, options(address, 0, 3), waitLimit)
 	dial(t, address) // stays silent
 	_ = dial(t, address).Close()
-	for _, junk := range []string{"GET / HTTP/1.1\r\n\r\n", "\x00\x00\x00\x09half", string(frame(kindLeave, nil, nil))} {
+	for _, junk := range []string{"GET / HTTP/1.1\r\n\r\n", "\x00\x00\x00\x09half", string(protocol.Frame(protocol.KindLeave, nil, nil))} {
 		if _, err := dial(t, address).Write([]byte(junk)); err != nil {
 			t.Fatal(err)
 		}
 	}
 	stranger := options(address, 1, 3)
 	stranger.Token = "another"
-	wantError(t, begin(t, stranger, patience).failure(), errs.ErrMismatch, noPeer, "different tokens")
+	wantError(t, begin(t, stranger, waitLimit).failure(), errs.ErrMismatch, noPeer, "different tokens")
 	wantError(t, begin(t, options(address, 3, 4), time.Second).failure(), errs.ErrMismatch, noPeer, "rank 3 has a job size of 4, and rank 0 of 3")
-	wantError(t, begin(t, options(address, 0, 3), patience).failure(), syscall.EADDRINUSE, noPeer, "rank 0 too")
+	wantError(t, begin(t, options(address, 0, 3), waitLimit).failure(), syscall.EADDRINUSE, noPeer, "rank 0 too")
 
-	one, twin := begin(t, options(address, 1, 3), patience), begin(t, options(address, 1, 3), patience)
+	one, twin := begin(t, options(address, 1, 3), waitLimit), begin(t, options(address, 1, 3), waitLimit)
 	select {
 	case <-one.done:
 		one, twin = twin, one
@@ -182,29 +228,17 @@ func TestOutsidersDoNotDisturbAJob(t *testing.T) {
 	}
 	wantError(t, twin.failure(), errs.ErrMismatch, noPeer, "two processes claim rank 1")
 
-	two := begin(t, options(address, 2, 3), patience)
-	groups := []Group{host.group(t), one.group(t), two.group(t)}
+	two := begin(t, options(address, 2, 3), waitLimit)
+	groups := []Group{root.group(t), one.group(t), two.group(t)}
 	together(3, func(rank int) { gather(t, groups[rank], 0, 10) })
 }
 
 func TestDifferentSizesFailBothSides(t *testing.T) {
 	address := freeAddress(t)
-	host, guest := begin(t, options(address, 0, 2), patience), begin(t, options(address, 1, 3), patience)
+	root, client := begin(t, options(address, 0, 2), waitLimit), begin(t, options(address, 1, 3), waitLimit)
 	const text = "rank 1 has a job size of 3, and rank 0 of 2"
-	wantError(t, host.failure(), errs.ErrMismatch, 1, text)
-	wantError(t, guest.failure(), errs.ErrMismatch, noPeer, text)
-}
-
-func TestVersions(t *testing.T) {
-	t.Parallel()
-	o := options(freeAddress(t), 0, 3)
-	host := begin(t, o, patience)
-	if err := introduce(dial(t, o.Rendezvous), o.Token, claim{versions{9, 1}, 1, 3, "", 0}); err != nil {
-		t.Errorf("a newer build that still speaks this version: %v", err)
-	}
-	const text = "rank 2 speaks protocol version 9 (minimum 8), and rank 0 protocol version 2 (minimum 1)"
-	wantError(t, introduce(dial(t, o.Rendezvous), o.Token, claim{versions{9, 8}, 2, 3, "", 0}), errs.ErrMismatch, noPeer, text)
-	wantError(t, host.failure(), errs.ErrMismatch, 2, text)
+	wantError(t, root.failure(), errs.ErrMismatch, 1, text)
+	wantError(t, client.failure(), errs.ErrMismatch, noPeer, text)
 }
 
 // tap records both directions of a connection.
@@ -218,40 +252,50 @@ func (c *tap) Write(p []byte) (int, error) { return io.MultiWriter(c.Conn, &c.se
 
 func TestTokenIsNotSentAndProofsAreFresh(t *testing.T) {
 	o := options(freeAddress(t), 0, 2)
-	host, conn := begin(t, o, patience), &tap{Conn: dial(t, o.Rendezvous)}
-	if err := introduce(conn, o.Token, claim{ours, 1, 2, "", 0}); err != nil {
+	root, conn := begin(t, o, waitLimit), &tap{Conn: dial(t, o.Rendezvous)}
+	if err := protocol.Handshake(conn, o.Token, protocol.NewHello(1, 2, "")); err != nil {
 		t.Fatal(err)
 	}
-	_ = conn.Close()
-	host.group(t)
+	_, err := expect(conn, protocol.KindListen) // which carries the mesh's key
+	if err := errors.Join(err, conn.Close()); err != nil {
+		t.Fatal(err)
+	}
+	wantError(t, root.failure(), errs.ErrPeerLost, 1, "")
 	if strings.Contains(conn.sent.String()+conn.received.String(), o.Token) {
 		t.Error("the token was sent")
 	}
-	_, _, err := examine(script{&conn.sent, io.Discard}, only(o.Token))
-	wantError(t, err, errWrongToken, noPeer, "")
-	wantError(t, introduce(script{&conn.received, io.Discard}, o.Token, claim{ours, 1, 2, "", 0}), errWrongToken, noPeer, "")
+	err = authenticate(script{&conn.sent, io.Discard}, o.Token)
+	wantError(t, err, protocol.ErrWrongToken, noPeer, "")
+	wantError(t, protocol.Handshake(script{&conn.received, io.Discard}, o.Token, protocol.NewHello(1, 2, "")), protocol.ErrWrongToken, noPeer, "")
 }
 
 func TestAnotherServiceAtTheAddress(t *testing.T) {
 	l := listen(t)
-	guest := begin(t, options(l.Addr().String(), 1, 2), patience)
+	client := begin(t, options(l.Addr().String(), 1, 2), waitLimit)
 	conn, err := l.Accept()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close() }()
 	_, _ = conn.Write([]byte("HTTP/1.1 400 Bad Request\r\n\r\n"))
-	wantError(t, guest.failure(), errProtocol, noPeer, l.Addr().String())
+	wantError(t, client.failure(), protocol.ErrProtocol, noPeer, l.Addr().String())
 }
 
 func TestMalformedFrameLosesOnlyItsSender(t *testing.T) {
 	address := freeAddress(t)
-	host, guest := begin(t, options(address, 0, 3), patience), begin(t, options(address, 1, 3), patience)
-	conn := seated(t, options(address, 2, 3), "")
-	groups := []Group{host.group(t), guest.group(t)}
+	root, client := begin(t, options(address, 0, 3), waitLimit), begin(t, options(address, 1, 3), waitLimit)
+	conn := admitted(t, options(address, 2, 3), "")
+	l := listen(t)
+	finishRendezvous(t, conn, l)
+	groups := []Group{root.group(t), client.group(t)}
 	_, _ = conn.Write([]byte{0xff, 0xff, 0xff, 0xff})
 	for _, g := range groups {
-		wantError(t, nextDeparture(t, g).Err, errs.ErrPeerLost, 2, "a frame of 4294967295 bytes")
+		_, err := g.AllGather(within(t, waitLimit), nil)
+		wantError(t, err, errs.ErrPeerLost, 2, "a frame of 4294967295 bytes")
+	}
+	_ = l.Close()
+	for _, g := range groups {
+		wantError(t, nextDeparture(t, g).Err, errs.ErrPeerLost, 2, "")
 	}
 }
 
@@ -259,22 +303,24 @@ func TestJobAcrossHosts(t *testing.T) {
 	address := freeAddress(t)
 	named := options(address, 3, 4)
 	named.Interface = "lo"
-	host, last := begin(t, options(address, 0, 4), patience), begin(t, named, patience)
-	others := []net.Conn{seated(t, options(address, 1, 4), "elsewhere"), seated(t, options(address, 2, 4), "elsewhere")}
-	for i, conn := range others {
-		if msg, err := expect(conn, kindStart); err != nil || msg.nums[0] != uint64(i) || msg.nums[1] != 2 {
-			t.Errorf("rank %d was told %v, %v", i+1, msg.nums, err)
+	root, last := begin(t, options(address, 0, 4), waitLimit), begin(t, named, waitLimit)
+	others := []net.Conn{admitted(t, options(address, 1, 4), "elsewhere"), admitted(t, options(address, 2, 4), "elsewhere")}
+	listeners := []net.Listener{listen(t), listen(t)}
+	together(len(others), func(i int) {
+		listen, start := finishRendezvous(t, others[i], listeners[i])
+		if !slices.Equal(listen.Nums, []uint64{2}) || !slices.Equal(start.Nums, []uint64{uint64(i), 2}) {
+			t.Errorf("rank %d was told of %v hosts, and a local rank and size of %v", i+1, listen.Nums, start.Nums)
 		}
-		defer func() { _ = conn.Close() }()
-	}
-	if got := host.group(t).Address(); got != netip.MustParseAddrPort(address).Addr() {
+	})
+	defer together(len(others), func(i int) { _, _ = others[i].Close(), listeners[i].Close() })
+	if got := root.group(t).Address(); got != netip.MustParseAddrPort(address).Addr() {
 		t.Errorf("rank 0 of %s binds %v", address, got)
 	}
 	if g := last.group(t); g.LocalRank() != 1 || g.Address() != loopback {
 		t.Errorf("rank 3 has local rank %d and binds %v", g.LocalRank(), g.Address())
 	}
-	elsewhere := place{named: netip.MustParseAddr("127.9.9.9")}
-	if got := elsewhere.bind(2, others[0].LocalAddr()); got != elsewhere.named {
+	elsewhere := localHost{named: netip.MustParseAddr("127.9.9.9")}
+	if got := elsewhere.bindAddress(2, others[0].LocalAddr()); got != elsewhere.named {
 		t.Errorf("the named interface gave way to %v", got)
 	}
 }
@@ -289,7 +335,7 @@ func TestBadOptions(t *testing.T) {
 	} {
 		o := options(freeAddress(t), 0, 2)
 		change(&o)
-		if _, err := Join(within(t, patience), o); err == nil || !strings.Contains(err.Error(), text) {
+		if _, err := Join(within(t, waitLimit), o); err == nil || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %v, want %q", err, text)
 		}
 	}
@@ -303,7 +349,7 @@ func countDescriptors(t *testing.T) int {
 	return len(entries)
 }
 
-// Ranks run through the jobs at their own pace, so one that sits a job out knocks early for the next.
+// Ranks run through the jobs at their own pace, so one that sits a job out connects early for the next.
 func TestJoinAgainAtOnceAndLeakNothing(t *testing.T) {
 	address := freeAddress(t)
 	descriptors, goroutines := countDescriptors(t), runtime.NumGoroutine()
@@ -313,7 +359,7 @@ func TestJoinAgainAtOnceAndLeakNothing(t *testing.T) {
 			if rank >= size {
 				continue
 			}
-			g, err := Join(within(t, patience), options(address, rank, size))
+			g, err := Join(within(t, waitLimit), options(address, rank, size))
 			if err != nil {
 				t.Errorf("job %d: %v", job, err)
 				return
@@ -327,7 +373,7 @@ func TestJoinAgainAtOnceAndLeakNothing(t *testing.T) {
 	if now := countDescriptors(t); now > descriptors {
 		t.Errorf("descriptors went from %d to %d", descriptors, now)
 	}
-	for ctx := within(t, patience); runtime.NumGoroutine() > goroutines; time.Sleep(time.Millisecond) {
+	for ctx := within(t, waitLimit); runtime.NumGoroutine() > goroutines; time.Sleep(time.Millisecond) {
 		if ctx.Err() != nil {
 			t.Fatalf("goroutines went from %d to %d", goroutines, runtime.NumGoroutine())
 		}

@@ -1,65 +1,70 @@
 package bootstrap
 
 import (
+	"bytes"
 	"context"
-	"fmt"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
 
-	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/bootstrap/membership"
 )
 
-// answerTime is how long a member whose deadline has passed waits to hear who was missing.
-const answerTime = 500 * time.Millisecond
-
-// member is the Group of every kind of job. They differ in send and release, and in having a mesh.
+// member implements Group. It joins the all-gather and the membership mesh into one life cycle.
 type member struct {
-	rank, size, localRank int
-	localSize             int
-	address               netip.Addr
+	rank, size           int
+	localRank, localSize int
+	address              netip.Addr
 
-	near   []*member // those that answer within this process, this one among them
-	meshed bool      // the mesh reports departures, and the board's only fail rounds
-	mesh   *mesh
-	done   chan struct{} // closed by Leave
+	gatherer   *gatherer
+	mesh       *membership.Mesh // nil in a group inside one process
+	inProcess  []*member        // the members that a query reaches by a call, this one among them
+	closeLinks func()           // closes the connections of the all-gather
 
-	send    func(frame []byte) // to the board; never blocks, and may call handle
-	release func()             // frees the connections after the last send
-
-	sendMu    sync.Mutex // keeps contributions in the order of their rounds; taken before mu
 	leaveOnce sync.Once
+	left      chan struct{} // closed by Leave, under mu
 
 	mu         sync.Mutex
-	rounds     uint64 // begun so far
-	waiters    map[uint64]chan outcome
-	gone       []bool // by rank
-	blocked    error  // why no round from blockedAt on can complete
-	blockedAt  uint64
 	departures chan Departure // has room for every rank
-	left       bool
-	bereaved   bool // the mesh has reported a loss
-	serve      func([]byte) []byte
+	sawLoss    bool
+	handler    func(request []byte) []byte
 }
-
-// outcome ends one AllGather.
-type outcome struct {
-	parts [][]byte
-	err   error
-}
-
-var errLeft = fmt.Errorf("%w: this PE has left the job", errs.ErrClosed)
 
 func newMember(rank, size int) *member {
 	m := &member{
-		rank: rank, size: size, release: func() {},
-		waiters:    make(map[uint64]chan outcome),
-		gone:       make([]bool, size),
-		departures: make(chan Departure, size),
-		done:       make(chan struct{}),
+		rank: rank, size: size, gatherer: newGatherer(size), closeLinks: func() {},
+		left: make(chan struct{}), departures: make(chan Departure, size),
 	}
-	m.near = []*member{m}
+	m.inProcess = []*member{m}
 	return m
+}
+
+// meshSetup is what the rendezvous prepares for the membership mesh.
+type meshSetup struct {
+	key      string
+	listener *net.TCPListener // nil until it is opened
+	roster   membership.Roster
+}
+
+// abandon frees a setup after a failed rendezvous.
+func (s *meshSetup) abandon() {
+	if s.listener != nil {
+		_ = s.listener.Close()
+	}
+}
+
+// startMesh completes a member after the rendezvous. If it fails, it has freed the member.
+func (m *member) startMesh(o Options, s meshSetup) (Group, error) {
+	m.mesh = membership.New(membership.Config{
+		Rank: m.rank, Size: m.size, Roster: s.roster, Key: s.key, Listener: s.listener,
+		PeerTimeout: o.Patience, Logger: o.log(), OnDeparture: m.report, OnQuery: m.respond,
+	})
+	if err := m.mesh.Start(); err != nil {
+		m.closeLinks()
+		return nil, err
+	}
+	return m, nil
 }
 
 func (m *member) Rank() int                    { return m.rank }
@@ -70,158 +75,118 @@ func (m *member) Address() netip.Addr          { return m.address }
 func (m *member) Departures() <-chan Departure { return m.departures }
 
 func (m *member) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
-	if err := checkPart(mine); err != nil {
-		return nil, err
-	}
-	round, done, err := m.contribute(mine)
-	if err != nil {
-		return nil, err
-	}
-	select {
-	case o := <-done:
-		return o.parts, o.err
-	case <-ctx.Done():
-	}
-	err = ctx.Err()
-	if expired(ctx) {
-		m.send(frame(kindAsk, []uint64{round}))
-		select {
-		case o := <-done:
-			return o.parts, o.err
-		case <-time.After(answerTime):
-			err = late(0, "rank 0 does not answer")
-		}
-	}
-	m.mu.Lock()
-	m.settle(round, outcome{err: err})
-	m.mu.Unlock()
-	o := <-done
-	return o.parts, o.err
-}
-
-func checkPart(part []byte) error {
-	if len(part) > MaxPart {
-		return fmt.Errorf("%w: %d bytes for the rendezvous, which takes at most %d", errs.ErrOutOfRange, len(part), MaxPart)
-	}
-	return nil
-}
-
-// contribute begins the next round.
-func (m *member) contribute(part []byte) (round uint64, done chan outcome, err error) {
-	m.sendMu.Lock()
-	defer m.sendMu.Unlock()
-	m.mu.Lock()
-	round, done = m.rounds, make(chan outcome, 1)
-	if m.blocked != nil && round >= m.blockedAt {
-		defer m.mu.Unlock()
-		return 0, nil, m.blocked
-	}
-	m.rounds++
-	m.waiters[round] = done
-	m.mu.Unlock()
-	m.send(frame(kindContribute, nil, part))
-	return round, done, nil
+	return m.gatherer.allGather(ctx, mine)
 }
 
 func (m *member) Leave(note []byte) (err error) {
 	m.leaveOnce.Do(func() {
-		if err = checkPart(note); err != nil {
+		err = checkPart(note)
+		if err != nil {
 			note = nil
 		}
-		m.sendMu.Lock()
 		m.mu.Lock()
-		m.left, m.blocked = true, nil // ErrClosed replaces an earlier loss
-		m.block(0, errLeft)
+		close(m.left)
 		close(m.departures)
-		close(m.done)
 		m.mu.Unlock()
-		m.send(frame(kindLeave, nil, note))
-		m.sendMu.Unlock()
+		m.gatherer.leave(note)
 		var leaving sync.WaitGroup
 		if m.mesh != nil {
-			leaving.Go(func() { m.mesh.leave(note) })
+			leaving.Go(func() { m.mesh.Leave(note) })
 		}
-		m.release()
+		m.closeLinks()
 		leaving.Wait()
 	})
 	return err
 }
 
-// handle acts on a message from the board.
-func (m *member) handle(msg message) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch {
-	case m.left:
-	case msg.kind == kindResult && len(msg.blobs) == m.size:
-		m.settle(msg.nums[0], outcome{parts: msg.blobs})
-	case msg.kind == kindMissing && msg.nums[1] < uint64(m.size):
-		m.settle(msg.nums[0], outcome{err: late(int(msg.nums[1]), neverCame(msg.nums[1:]))})
-	case (msg.kind == kindLeft || msg.kind == kindDied) && msg.nums[0] < uint64(m.size):
-		m.noteDeparture(msg)
+func (m *member) hasLeft() bool {
+	select {
+	case <-m.left:
+		return true
 	default:
-		return msg.unexpected()
+		return false
 	}
-	return nil
 }
 
-func (m *member) noteDeparture(msg message) {
-	rank, contributed := int(msg.nums[0]), msg.nums[1]
-	if m.gone[rank] {
-		return
-	}
-	m.gone[rank] = true
-	d, err := Departure{Rank: rank, Note: msg.blobs[0]}, lost(rank, "it left the job")
-	if msg.kind == kindDied {
-		err = lost(rank, string(msg.blobs[0]))
-		d = Departure{Rank: rank, Err: err}
-	}
-	if !m.meshed {
-		m.departures <- d
-	}
-	m.block(contributed, err)
-}
+// resultGrace is how long an all-gather's result that was complete before a loss may take to follow the
+// notice of that loss, which travels on other connections.
+const resultGrace = 250 * time.Millisecond
 
-// resultTime is how long a result that was complete before a death may take to follow the news of it.
-const resultTime = 250 * time.Millisecond
-
-// report passes on a departure from the mesh. A loss fails the rounds even if the board says nothing.
+// report delivers another member's departure. The first loss also fails the all-gather, since the
+// coordinator may be the one that is lost, or may not notice a silent member.
 func (m *member) report(d Departure) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.left {
+	if m.hasLeft() {
 		return
 	}
 	m.departures <- d
-	if d.Err != nil && !m.bereaved {
-		m.bereaved = true
-		time.AfterFunc(resultTime, func() {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			if !m.left {
-				m.block(0, d.Err)
-			}
-		})
+	if d.Err != nil && !m.sawLoss {
+		m.sawLoss = true
+		time.AfterFunc(resultGrace, func() { m.gatherer.fail(d.Err) })
 	}
 }
 
-// block fails the rounds from first on. The earliest cause keeps the blame, because later
-// departures are mostly its effects.
-func (m *member) block(first uint64, err error) {
-	for round := range m.waiters {
-		if round >= first {
-			m.settle(round, outcome{err: err})
+func (m *member) Serve(handler func(request []byte) []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.handler = handler
+}
+
+// truncate returns a copy of a request or response that is within the size limit, and is never nil.
+func truncate(payload []byte) []byte {
+	return append([]byte{}, payload[:min(len(payload), MaxAnswer)]...)
+}
+
+// respond calls the handler. It returns nil only after Leave.
+func (m *member) respond(request []byte) []byte {
+	m.mu.Lock()
+	handler := m.handler
+	m.mu.Unlock()
+	switch {
+	case m.hasLeft():
+		return nil
+	case handler == nil:
+		return []byte{}
+	}
+	return truncate(handler(bytes.Clone(request)))
+}
+
+func (m *member) Ask(ctx context.Context, request []byte) [][]byte {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	request = truncate(request)
+	responses := make(chan membership.Response, m.size)
+	for _, other := range m.inProcess {
+		go other.queryDirectly(ctx, request, responses)
+	}
+	if m.mesh != nil {
+		go m.mesh.Query(ctx, request, responses)
+	}
+	payloads := make([][]byte, m.size)
+	for range m.size {
+		select {
+		case r := <-responses:
+			payloads[r.Rank] = r.Payload
+		case <-m.left:
+			return payloads
+		case <-ctx.Done():
+			return payloads
 		}
 	}
-	if m.blocked == nil || max(first, m.rounds) < m.blockedAt {
-		m.blocked, m.blockedAt = err, max(first, m.rounds)
-	}
+	return payloads
 }
 
-// settle gives a round its outcome, unless it has had one.
-func (m *member) settle(round uint64, o outcome) {
-	if done, ok := m.waiters[round]; ok {
-		done <- o
-		delete(m.waiters, round)
+// queryDirectly delivers m's response to a query from its own process. It stops waiting for a handler
+// that is stuck when m leaves or ctx ends.
+func (m *member) queryDirectly(ctx context.Context, request []byte, responses chan<- membership.Response) {
+	done := make(chan []byte, 1)
+	go func() { done <- m.respond(request) }()
+	select {
+	case payload := <-done:
+		responses <- membership.Response{Rank: m.rank, Payload: payload}
+	case <-m.left:
+		responses <- membership.Response{Rank: m.rank}
+	case <-ctx.Done():
 	}
 }

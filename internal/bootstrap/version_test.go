@@ -1,90 +1,89 @@
 package bootstrap
 
 import (
-	"io"
+	"bytes"
+	"errors"
+	"fmt"
 	"net"
 	"testing"
 	"time"
+
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
+	"github.com/warprail/warprail/internal/errs"
 )
 
-// These tests play a member of version 1, with its numbers for the kinds and only its fields.
+// remedy ends every refusal for the version.
+const remedy = ": build every rank with the same version of warprail"
 
-func sendOld(t *testing.T, conn net.Conn, k kind, nums []uint64, blobs ...[]byte) []byte {
-	text := frame(k, nums, blobs...)
-	if _, err := conn.Write(text); err != nil {
+// These tests play the other side of the handshake with literal kinds and labels, which no version may change.
+
+func write(t *testing.T, conn net.Conn, kind protocol.Kind, nums []uint64, blobs ...[]byte) []byte {
+	frame := protocol.Frame(kind, nums, blobs...)
+	if _, err := conn.Write(frame); err != nil {
 		t.Fatal(err)
 	}
-	return text
+	return frame
 }
 
-// readOld fails on any other kind, as version 1 does on one that it does not know.
-func readOld(t *testing.T, conn net.Conn, want kind) message {
+func read(t *testing.T, conn net.Conn, kind protocol.Kind) protocol.Message {
 	t.Helper()
-	_ = conn.SetReadDeadline(time.Now().Add(patience))
-	msg, err := readMessage(conn, partFrame)
-	if err != nil || msg.kind != want {
-		t.Fatalf("got kind %d, %v; want kind %d", msg.kind, err, want)
+	_ = conn.SetReadDeadline(time.Now().Add(waitLimit))
+	msg, err := expect(conn, kind)
+	if err != nil {
+		t.Fatal(err)
 	}
 	return msg
 }
 
-func TestGuestOfVersion1(t *testing.T) {
-	o := options(freeAddress(t), 0, 3)
-	o.Patience = 20 * time.Millisecond
-	host := begin(t, o, patience)
-	o.Rank = 1
-	guest, conn := begin(t, o, patience), dial(t, o.Rendezvous)
-	hello := sendOld(t, conn, 1, []uint64{1, 1, 2, 3}, []byte("warprail"), []byte("nonce"), []byte("elsewhere"))
-	challenge := readOld(t, conn, 2)
-	sendOld(t, conn, 3, nil, prove(o.Token, "guest", append(hello, challenge.frame()...)))
-	if verdict := readOld(t, conn, 4); verdict.nums[0] != 0 {
-		t.Fatalf("refused: %s", verdict.blobs[1])
-	}
-	readOld(t, conn, 7)
-	groups := []Group{host.group(t), guest.group(t)}
-	time.Sleep(10 * o.Patience)
-	sendOld(t, conn, 8, nil, []byte("0 2"))
-	together(2, func(rank int) { gather(t, groups[rank], 0, 0) })
-	readOld(t, conn, 9)
-	if got := groups[1].Ask(t.Context(), nil); got[1] == nil || got[2] != nil || groups[1].LocalSize() != 2 {
-		t.Errorf("answers %q, local size %d", got, groups[1].LocalSize())
-	}
-	sendOld(t, conn, 12, nil, []byte("bye"))
-	_ = conn.Close()
-	for _, g := range groups {
-		if d := nextDeparture(t, g); d.Rank != 2 || d.Err != nil || string(d.Note) != "bye" {
-			t.Errorf("got %+v", d)
+func TestRootRefusesAnotherVersionByName(t *testing.T) {
+	for _, its := range []protocol.Versions{{Version: 1, Minimum: 1}, {Version: 2, Minimum: 1}, {Version: 99, Minimum: 98}} {
+		o := options(freeAddress(t), 0, 3)
+		root := begin(t, o, waitLimit)
+		bystander, conn := admitted(t, options(o.Rendezvous, 1, 3), ""), dial(t, o.Rendezvous)
+		hello := write(t, conn, 1, []uint64{its.Version, its.Minimum, 2, 3}, []byte("warprail"), []byte("nonce"), []byte("host"))
+		transcript := append(hello, read(t, conn, 2).Frame()...)
+		write(t, conn, 3, nil, protocol.MAC(o.Token, "guest", transcript))
+		status := read(t, conn, 4)
+
+		want := fmt.Sprintf("rank 2 speaks protocol version %d (minimum %d), and rank 0 %v%s", its.Version, its.Minimum, protocol.Current, remedy)
+		if status.Nums[0] != 2 || !bytes.Equal(status.Blobs[0], protocol.MAC(o.Token, "host", transcript)) || string(status.Blobs[1]) != want {
+			t.Errorf("got status %d and %q; want a proved refusal and %q", status.Nums[0], status.Blobs[1], want)
 		}
+		if got := read(t, bystander, protocol.KindAbort).Blobs[0]; string(got) != want {
+			t.Errorf("a rank of this version was told %q; want %q", got, want)
+		}
+		_ = bystander.Close()
+		wantError(t, root.failure(), errs.ErrMismatch, 2, want)
 	}
 }
 
-func TestRank0OfVersion1(t *testing.T) {
+func TestClientNamesARootOfAnotherVersion(t *testing.T) {
 	l := listen(t)
-	o := options(l.Addr().String(), 1, 3)
-	o.Patience = 20 * time.Millisecond
-	guest := begin(t, o, patience)
+	o := options(l.Addr().String(), 1, 2)
+	client := begin(t, o, waitLimit)
 	conn, err := l.Accept()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close() }()
-	hello := readOld(t, conn, 1)
-	if hello.nums[1] != 1 {
-		t.Errorf("the minimum is %d", hello.nums[1])
+	hello := read(t, conn, 1)
+	if got := (protocol.Versions{Version: hello.Nums[0], Minimum: hello.Nums[1]}); got != protocol.Current {
+		t.Errorf("the hello has %v", got)
 	}
-	transcript := append(hello.frame(), sendOld(t, conn, 2, []uint64{1, 1}, []byte("warprail"), []byte("nonce"))...)
-	readOld(t, conn, 3)
-	sendOld(t, conn, 4, []uint64{0}, prove(o.Token, "host", transcript), nil)
-	sendOld(t, conn, 7, []uint64{1, 1})
-	g := guest.group(t)
-	time.Sleep(10 * o.Patience)
-	sendOld(t, conn, 13, []uint64{2, 0}, []byte("bye"))
-	if d := nextDeparture(t, g); d.Rank != 2 || d.Err != nil || string(d.Note) != "bye" || g.LocalSize() != 3 {
-		t.Errorf("got %+v, and local size %d", d, g.LocalSize())
+	transcript := append(hello.Frame(), write(t, conn, 2, []uint64{2, 1}, []byte("warprail"), []byte("nonce"))...)
+	read(t, conn, 3)
+	write(t, conn, 4, []uint64{2}, protocol.MAC(o.Token, "host", transcript), []byte("a reason without a remedy"))
+	want := fmt.Sprintf("rank 1 speaks %v, and rank 0 protocol version 2 (minimum 1)%s", protocol.Current, remedy)
+	wantError(t, client.failure(), errs.ErrMismatch, noPeer, want)
+}
+
+func TestNewerBuildThatSpeaksThisVersionIsAdmitted(t *testing.T) {
+	o := options(freeAddress(t), 0, 3)
+	root, conn := begin(t, o, waitLimit), dial(t, o.Rendezvous)
+	hello := protocol.NewHello(1, 3, "")
+	hello.Versions.Version += 6
+	if err := errors.Join(protocol.Handshake(conn, o.Token, hello), conn.Close()); err != nil {
+		t.Error(err)
 	}
-	go func() { _ = g.Leave(nil) }()
-	readOld(t, conn, 12)
-	if rest, err := io.ReadAll(conn); err != nil || len(rest) > 0 {
-		t.Errorf("then came %q, %v", rest, err)
-	}
+	wantError(t, root.failure(), errs.ErrPeerLost, 1, "")
 }

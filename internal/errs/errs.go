@@ -36,3 +36,8 @@ func (e *PeerError) Error() string { return fmt.Sprintf("PE %d: %v", e.Rank, e.E
 
 // Unwrap returns the cause.
 func (e *PeerError) Unwrap() error { return e.Err }
+
+// PeerLost returns the error for a peer that has gone: a PeerError that matches ErrPeerLost.
+func PeerLost(rank int, why string) error {
+	return &PeerError{Rank: rank, Err: fmt.Errorf("%w: %s", ErrPeerLost, why)}
+}

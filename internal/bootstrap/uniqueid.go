@@ -14,13 +14,15 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
-// invitation is what a unique id says. Its 128 bytes are these, and then zeros.
-type invitation struct {
+// uniqueID is the content of a unique id, as in NCCL's and NVSHMEM's: all that a rank needs to reach rank 0.
+// The id's 128 bytes are these fields, and then zeros.
+type uniqueID struct {
 	Magic [12]byte
 	Host  [16]byte // a digest of the maker's HostID
 	IP    [16]byte
@@ -30,35 +32,35 @@ type invitation struct {
 
 var idMagic = [12]byte([]byte("warprail id1"))
 
-// unjoined holds the listener of each id that this process has made and not yet used.
-var unjoined sync.Map
+// idListeners holds the listener of each id that this process has made and not yet used.
+var idListeners sync.Map
 
 func hostDigest(host string) [16]byte {
 	sum := sha256.Sum256([]byte(host))
 	return [16]byte(sum[:])
 }
 
-func (v invitation) address() netip.AddrPort {
+func (v uniqueID) address() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(v.IP).Unmap(), v.Port)
 }
 
-func (v invitation) id() (id [128]byte) {
+func (v uniqueID) encode() (id [128]byte) {
 	_, _ = binary.Encode(id[:], binary.BigEndian, v) // it fits
 	return id
 }
 
-func parseID(id [128]byte) (v invitation, err error) {
+func parseID(id [128]byte) (v uniqueID, err error) {
 	_, _ = binary.Decode(id[:], binary.BigEndian, &v) // it fits
 	switch {
 	case id == [128]byte{}:
 		err = errors.New("the id is blank: make it on rank 0, and copy it to the others")
-	case v.Magic != idMagic || v.id() != id || v.Port == 0 || v.address().Addr().IsUnspecified():
+	case v.Magic != idMagic || v.encode() != id || v.Port == 0 || v.address().Addr().IsUnspecified():
 		err = errors.New("the id is damaged, or was not made by this version of warprail")
 	}
 	return v, err
 }
 
-// NewID returns a secret with which one job can meet, this process being its rank 0. It listens from
+// NewID returns a secret with which one job can form, with this process as its rank 0. It listens from
 // now until JoinID: at the named interface, or else NVSHMEM's variable's, or else on loopback.
 func NewID(iface string) ([128]byte, error) {
 	id, err := newID(iface)
@@ -69,22 +71,22 @@ func NewID(iface string) ([128]byte, error) {
 }
 
 func newID(iface string) (id [128]byte, err error) {
-	here, err := locateForID(iface)
+	host, err := findLocalHostForID(iface)
 	if err != nil {
 		return id, err
 	}
 	address := loopback
-	if here.named.IsValid() {
-		address = here.named
+	if host.named.IsValid() {
+		address = host.named
 	}
-	listener, err := openDoor(address)
+	listener, err := protocol.Listen(address)
 	if err != nil {
 		return id, err
 	}
-	v := invitation{Magic: idMagic, Host: hostDigest(here.host), IP: address.As16(), Port: doorAddress(listener).Port()}
+	v := uniqueID{Magic: idMagic, Host: hostDigest(host.id), IP: address.As16(), Port: protocol.AddressOf(listener).Port()}
 	_, _ = rand.Read(v.Token[:]) // cannot fail
-	unjoined.Store(v, listener)
-	return v.id(), nil
+	idListeners.Store(v, listener)
+	return v.encode(), nil
 }
 
 // JoinID is Join for the holders of an id from NewID. It ignores o.Rendezvous and o.Token.
@@ -101,21 +103,21 @@ func joinID(ctx context.Context, o Options, id [128]byte) (Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errs.ErrOutOfRange, err)
 	}
-	made, _ := unjoined.LoadAndDelete(v)
+	made, _ := idListeners.LoadAndDelete(v)
 	listener, _ := made.(*net.TCPListener)
 	return v.join(ctx, o, listener)
 }
 
-// join closes the listener, which only the id's maker has.
-func (v invitation) join(ctx context.Context, o Options, listener *net.TCPListener) (Group, error) {
+// join runs the rendezvous. listener is nil except in the process that made the id; join closes it.
+func (v uniqueID) join(ctx context.Context, o Options, listener *net.TCPListener) (Group, error) {
 	if listener != nil {
 		defer func() { _ = listener.Close() }()
 	}
-	here, err := locateForID(o.Interface)
-	if err = errors.Join(o.checkRank(), err); err != nil {
+	host, err := findLocalHostForID(o.Interface)
+	if err := errors.Join(o.checkRank(), err); err != nil {
 		return nil, err
 	}
-	o.Rendezvous, o.Token, o.listening = v.address().String(), string(v.Token[:]), true
+	o.Rendezvous, o.Token, o.rootListened = v.address().String(), string(v.Token[:]), true
 	switch {
 	case o.Rank == 0 && listener == nil:
 		return nil, fmt.Errorf("%w: rank 0 must make the id, and an id serves one job", errs.ErrMismatch)
@@ -124,37 +126,38 @@ func (v invitation) join(ctx context.Context, o Options, listener *net.TCPListen
 	case o.Size == 1:
 		return InProcess(1)[0], nil
 	case o.Rank == 0:
-		return hostAt(ctx, o, here, listener, only(o.Token))
-	case v.address().Addr().IsLoopback() && v.Host != hostDigest(here.host):
+		return joinAsRoot(ctx, o, host, listener, protocol.SharedToken(o.Token))
+	case v.address().Addr().IsLoopback() && v.Host != hostDigest(host.id):
 		return nil, fmt.Errorf("%w: rank 0 is on another host, and listens only on loopback; set %s there", errs.ErrMismatch, config.EnvInterface)
 	}
-	return visitJob(ctx, o, here)
+	return joinAsClient(ctx, o, host)
 }
 
-// locateForID is locate, with NVSHMEM's variable standing in for an interface that is not named.
-func locateForID(iface string) (place, error) {
+// findLocalHostForID is findLocalHost, with NVSHMEM's variable standing in for an interface that is not named.
+func findLocalHostForID(iface string) (localHost, error) {
 	pattern := strings.TrimSpace(os.Getenv(config.EnvIDInterface))
 	if iface != "" || pattern == "" {
-		return locate(iface)
+		return findLocalHost(iface)
 	}
 	interfaces, err := net.Interfaces()
 	if err != nil {
-		return place{}, err
+		return localHost{}, err
 	}
 	for _, skipped := range []net.Flags{net.FlagLoopback, 0} {
 		for _, i := range interfaces {
 			if i.Flags&(net.FlagUp|skipped) != net.FlagUp || !selects(pattern, i.Name) {
 				continue
 			}
-			if p, err := locate(i.Name); err == nil {
-				return p, nil
+			if host, err := findLocalHost(i.Name); err == nil {
+				return host, nil
 			}
 		}
 	}
-	return place{}, fmt.Errorf("%s: %q selects no interface that has an address", config.EnvIDInterface, pattern)
+	return localHost{}, fmt.Errorf("%s: %q selects no interface that has an address", config.EnvIDInterface, pattern)
 }
 
-// selects takes prefixes between commas. A leading ^ inverts the list, and then = asks for whole names.
+// selects reports whether an interface's name matches a pattern of NVSHMEM's: prefixes between commas. A
+// leading ^ inverts the list, and then = asks for whole names.
 func selects(pattern, name string) bool {
 	pattern, inverted := strings.CutPrefix(pattern, "^")
 	pattern, whole := strings.CutPrefix(pattern, "=")

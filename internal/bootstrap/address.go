@@ -11,9 +11,11 @@ import (
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
-// place says where this process is in the network.
-type place struct {
-	host  string     // its HostID
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// localHost describes the host of this process.
+type localHost struct {
+	id    string     // its HostID
 	named netip.Addr // of the interface that the user named, if any
 }
 
@@ -30,20 +32,23 @@ func HostID() (string, error) {
 	return string(boot) + namespace, nil
 }
 
-func locate(iface string) (p place, err error) {
-	if p.host, err = HostID(); err == nil && iface != "" {
-		p.named, err = interfaceAddress(iface)
+// findLocalHost takes the name or address of the interface that the user chose, or "".
+func findLocalHost(iface string) (h localHost, err error) {
+	h.id, err = HostID()
+	if err == nil && iface != "" {
+		h.named, err = interfaceAddress(iface)
 	}
-	return p, err
+	return h, err
 }
 
-// bind chooses the fabric's address, given this end of the rendezvous.
-func (p place) bind(hosts uint64, rendezvous net.Addr) netip.Addr {
+// bindAddress chooses the address of the fabric and the mesh, given the number of hosts in the job and
+// this end of the connection to the rendezvous.
+func (h localHost) bindAddress(hosts uint64, rendezvous net.Addr) netip.Addr {
 	switch {
 	case hosts == 1:
 		return loopback
-	case p.named.IsValid():
-		return p.named
+	case h.named.IsValid():
+		return h.named
 	}
 	return rendezvous.(*net.TCPAddr).AddrPort().Addr().Unmap()
 }
@@ -87,13 +92,13 @@ func interfaceAddress(name string) (netip.Addr, error) {
 // networks lists the addresses at which other hosts might reach this one, the likeliest first: the
 // named one alone, or else IPv4 before IPv6, and the default route's interface before the others.
 // The host's name is no guide, since it often stands for a loopback address.
-func (p place) networks() ([]netip.Prefix, error) {
+func (h localHost) networks() ([]netip.Prefix, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return nil, err
 	}
 	routes, _ := os.ReadFile("/proc/net/route") // only a preference
-	var byMerit [4][]netip.Prefix
+	var byPreference [4][]netip.Prefix
 	for _, iface := range interfaces {
 		addrs, err := iface.Addrs()
 		if err != nil {
@@ -101,22 +106,22 @@ func (p place) networks() ([]netip.Prefix, error) {
 		}
 		for _, a := range addrs {
 			prefix, err := netip.ParsePrefix(a.String())
-			ip, merit := prefix.Addr(), 0
-			if err == nil && ip == p.named {
+			ip, preference := prefix.Addr(), 0
+			if err == nil && ip == h.named {
 				return []netip.Prefix{prefix}, nil
 			}
 			if !ip.Is4() {
-				merit = 2
+				preference = 2
 			}
 			if !strings.Contains(string(routes), "\n"+iface.Name+"\t00000000\t") {
-				merit++
+				preference++
 			}
 			if ip.IsGlobalUnicast() && iface.Flags&net.FlagRunning != 0 {
-				byMerit[merit] = append(byMerit[merit], prefix)
+				byPreference[preference] = append(byPreference[preference], prefix)
 			}
 		}
 	}
-	return slices.Concat(byMerit[:]...), nil
+	return slices.Concat(byPreference[:]...), nil
 }
 
 // A packed network is an address in IPv6 form, and the length of its prefix.

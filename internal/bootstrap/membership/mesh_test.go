@@ -1,16 +1,20 @@
-package bootstrap
+package membership
 
 import (
-	"bytes"
+	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/errs"
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -18,7 +22,7 @@ var (
 	crowdSize = flag.Int("crowd", 48, "members in TestTheEndOfAJobIsCheap")
 )
 
-// silence is the tests' Patience.
+// silence is the tests' peer timeout.
 const silence = 1500 * time.Millisecond
 
 // sideBySide runs cases that mostly wait, more at once than t.Parallel would.
@@ -30,12 +34,12 @@ func sideBySide(t *testing.T, cases map[string]func(*testing.T)) {
 	running.Wait()
 }
 
-// With no Patience, no wait for silence can stand in for the news of a death.
+// With no peer timeout, no wait for silence can stand in for the notice of a death.
 func TestDeathsAreHeardWhoeverElseHasGone(t *testing.T) {
 	die := func(r *rig, survivors []int, victims ...int) {
 		r.Helper()
 		r.kill(victims...)
-		r.want(survivors, goneDied, victims...)
+		r.want(survivors, causeDied, victims...)
 	}
 	sideBySide(t, map[string]func(*testing.T){
 		"rank 0, then each hub in turn": func(t *testing.T) {
@@ -50,28 +54,28 @@ func TestDeathsAreHeardWhoeverElseHasGone(t *testing.T) {
 			r.leave(0)
 			rest := r.except(0)
 			die(r, rest[:4], rest[4])
-			r.want(rest[:4], goneLeft, 0)
+			r.want(rest[:4], causeLeft, 0)
 			r.wantTogether(rest[:4])
 		},
-		"all hubs, their heirs and another at once": func(t *testing.T) {
+		"all hubs, their successors and another at once": func(t *testing.T) {
 			r := newRig(t, 12, 0, false)
-			die(r, r.line[7:11], append(r.line[:7:7], r.line[11])...)
-			r.wantTogether(r.line[7:11])
+			die(r, r.order[7:11], append(r.order[:7:7], r.order[11])...)
+			r.wantTogether(r.order[7:11])
 		},
 		"while two hubs are paused": func(t *testing.T) {
 			r := newRig(t, 6, 0, false)
-			r.pause(r.line[:2]...)
-			die(r, r.line[2:5], r.line[5])
-			r.resume(r.line[:2]...)
-			r.wantTogether(r.line[:5])
+			r.pause(r.order[:2]...)
+			die(r, r.order[2:5], r.order[5])
+			r.resume(r.order[:2]...)
+			r.wantTogether(r.order[:5])
 		},
-		"while the hubs' heirs are paused": func(t *testing.T) {
+		"while the hubs' successors are paused": func(t *testing.T) {
 			r := newRig(t, 9, 0, false)
-			r.pause(r.line[3:6]...)
-			die(r, r.line[6:8], append(r.line[:3:3], r.line[8])...)
-			r.resume(r.line[3:6]...)
-			r.want(r.line[3:6], goneDied, r.line[8])
-			r.wantTogether(r.line[3:8])
+			r.pause(r.order[3:6]...)
+			die(r, r.order[6:8], append(r.order[:3:3], r.order[8])...)
+			r.resume(r.order[3:6]...)
+			r.want(r.order[3:6], causeDied, r.order[8])
+			r.wantTogether(r.order[3:8])
 		},
 	})
 }
@@ -80,56 +84,50 @@ func TestSilence(t *testing.T) {
 	cases := map[string]func(*testing.T){
 		"a short pause or cut loses nobody": func(t *testing.T) {
 			r := newRig(t, 4, silence, true)
-			r.pause(r.line[0])
-			r.cutOff(r.line[1])
-			r.wait(doubtTicks+2, r.line[2])
-			r.resume(r.line[0])
+			r.pause(r.order[0])
+			r.cutOff(r.order[1])
+			r.wait(doubtTicks+2, r.order[2])
+			r.resume(r.order[0])
 			r.heal()
-			r.wait(patienceTicks, r.line[2])
-			r.wantTogether(r.line)
+			r.wait(timeoutTicks, r.order[2])
+			r.wantTogether(r.order)
 		},
 		"a suspended job loses nobody": func(t *testing.T) {
 			r := newRig(t, 4, silence, false)
-			r.pause(r.line...)
+			r.pause(r.order...)
 			time.Sleep(silence * 3 / 2)
-			for _, rank := range r.line {
+			for _, rank := range r.order {
 				r.resume(rank)
 				time.Sleep(silence / 20)
 			}
-			r.wantTogether(r.line)
+			r.wantTogether(r.order)
 		},
 		"a busy member is not silent": func(t *testing.T) {
 			r := newRig(t, 2, silence, false)
-			r.members[1].Serve(func([]byte) []byte {
+			r.members[1].serve(func([]byte) []byte {
 				time.Sleep(silence * 3 / 2)
 				return []byte("late")
 			})
-			if got := r.members[0].Ask(within(t, patience), nil); string(got[1]) != "late" {
+			if got := r.members[0].query(nil); string(got[1]) != "late" {
 				t.Errorf("got %q", got)
 			}
-			r.wantTogether(r.line)
-		},
-		"it ends a round": func(t *testing.T) {
-			r := newRig(t, 3, silence, false)
-			r.pause(0)
-			_, err := r.members[1].AllGather(within(t, patience), nil)
-			wantError(t, err, errs.ErrPeerLost, 0, "silent for 1.5s")
+			r.wantTogether(r.order)
 		},
 	}
-	for name, choose := range map[string]func(line []int) []int{
-		"a hub":            func(line []int) []int { return line[:1] },
-		"the last in line": func(line []int) []int { return line[4:] },
-		"all hubs":         func(line []int) []int { return line[:3] },
+	for name, choose := range map[string]func(order []int) []int{
+		"a hub":                     func(order []int) []int { return order[:1] },
+		"the last in the hub order": func(order []int) []int { return order[4:] },
+		"all hubs":                  func(order []int) []int { return order[:3] },
 	} {
 		cases["paused: "+name] = func(t *testing.T) {
 			r := newRig(t, 5, silence, false)
-			victims := choose(r.line)
+			victims := choose(r.order)
 			rest := r.except(victims...)
-			r.takes(rest[0], patienceTicks*3/4, 2*patienceTicks, func() {
+			r.takes(rest[0], timeoutTicks*3/4, 2*timeoutTicks, func() {
 				r.pause(victims...)
-				r.want(rest, goneSilent, victims...)
+				r.want(rest, causeSilent, victims...)
 			})
-			r.takes(rest[0], 0, patienceTicks, func() {
+			r.takes(rest[0], 0, timeoutTicks, func() {
 				r.resume(victims...)
 				r.want(victims, anyLoss, rest...)
 			})
@@ -137,43 +135,43 @@ func TestSilence(t *testing.T) {
 		}
 		cases["cut off: "+name] = func(t *testing.T) {
 			r := newRig(t, 5, silence, true)
-			victims := choose(r.line)
+			victims := choose(r.order)
 			rest := r.except(victims...)
-			r.takes(rest[0], patienceTicks*3/4, 2*patienceTicks, func() {
+			r.takes(rest[0], timeoutTicks*3/4, 2*timeoutTicks, func() {
 				r.cutOff(victims...)
-				r.want(rest, goneSilent, victims...)
+				r.want(rest, causeSilent, victims...)
 			})
 			r.heal()
 			r.want(victims, anyLoss, rest...)
 			r.wantTogether(rest)
 		}
 	}
-	cases["all but the last of a long line are paused"] = func(t *testing.T) {
+	cases["all but the last of many are paused"] = func(t *testing.T) {
 		r := newRig(t, 24, silence, false)
-		r.takes(r.line[23], patienceTicks*3/4, 2*patienceTicks, func() {
-			r.pause(r.line[:23]...)
-			r.want(r.line[23:], goneSilent, r.line[:23]...)
+		r.takes(r.order[23], timeoutTicks*3/4, 2*timeoutTicks, func() {
+			r.pause(r.order[:23]...)
+			r.want(r.order[23:], causeSilent, r.order[:23]...)
 		})
 	}
 	cases["each side of a partition holds together"] = func(t *testing.T) {
 		r := newRig(t, 5, silence, true)
-		side := []int{r.line[0], r.line[4]}
+		side := []int{r.order[0], r.order[4]}
 		r.cutOff(side...)
-		r.want(side, goneSilent, r.except(side...)...)
-		r.want(r.except(side...), goneSilent, side...)
+		r.want(side, causeSilent, r.except(side...)...)
+		r.want(r.except(side...), causeSilent, side...)
 		r.heal()
 		r.wantTogether(side)
 		r.wantTogether(r.except(side...))
 	}
 	cases["a hub that comes back to some takes nobody with it"] = func(t *testing.T) {
 		r := newRig(t, 4, silence, true)
-		hub, apart := r.line[0], r.line[1]
+		hub, apart := r.order[0], r.order[1]
 		r.cutOff(hub)
-		r.wait(doubtTicks+4, r.line...)
+		r.wait(doubtTicks+4, r.order...)
 		r.sever(func(a, b int) bool { return min(a, b) == min(hub, apart) && max(a, b) == max(hub, apart) })
-		r.want(r.line[1:], goneSilent, hub)
-		r.wait(doubtTicks, r.line[2])
-		r.wantTogether(r.line[1:])
+		r.want(r.order[1:], causeSilent, hub)
+		r.wait(doubtTicks, r.order[2])
+		r.wantTogether(r.order[1:])
 	}
 	sideBySide(t, cases)
 }
@@ -182,32 +180,32 @@ func TestNotesArrive(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T){
 		"when the hubs leave one by one": func(t *testing.T) {
 			r := newRig(t, 10, 0, false)
-			for _, rank := range r.line[:9] {
+			for _, rank := range r.order[:9] {
 				r.leave(rank)
 			}
-			r.want(r.line[9:], goneLeft, r.line[:9]...)
+			r.want(r.order[9:], causeLeft, r.order[:9]...)
 		},
 		"when every hub is paused, and then dies": func(t *testing.T) {
 			r := newRig(t, 7, silence, false)
-			r.pause(r.line[:3]...)
-			r.leave(r.line[6])
-			r.kill(r.line[:3]...)
-			r.want(r.line[3:6], goneLeft, r.line[6])
-			r.want(r.line[3:6], anyLoss, r.line[:3]...)
+			r.pause(r.order[:3]...)
+			r.leave(r.order[6])
+			r.kill(r.order[:3]...)
+			r.want(r.order[3:6], causeLeft, r.order[6])
+			r.want(r.order[3:6], anyLoss, r.order[:3]...)
 		},
 		"at a member that is paused while all others leave": func(t *testing.T) {
 			r := newRig(t, 7, 0, false)
-			r.pause(r.line[6])
-			r.leave(r.line[:3]...)
-			r.leave(r.line[3:6]...)
-			r.resume(r.line[6])
-			r.want(r.line[6:], goneLeft, r.line[:6]...)
+			r.pause(r.order[6])
+			r.leave(r.order[:3]...)
+			r.leave(r.order[3:6]...)
+			r.resume(r.order[6])
+			r.want(r.order[6:], causeLeft, r.order[:6]...)
 		},
 		"or Leave gives up on a member that is cut off": func(t *testing.T) {
 			r := newRig(t, 5, 0, true)
-			r.cutOff(r.line[4])
-			r.leave(r.line[4], r.line[0])
-			r.want(r.line[1:4], goneLeft, r.line[0])
+			r.cutOff(r.order[4])
+			r.leave(r.order[4], r.order[0])
+			r.want(r.order[1:4], causeLeft, r.order[0])
 		},
 	})
 }
@@ -221,7 +219,7 @@ func TestTheEndOfAJobIsCheap(t *testing.T) {
 			time.Sleep(rand.N(spread))
 			r.leave(order[i])
 		})
-		r.want(order[size-1:], goneLeft, order[:size-1]...)
+		r.want(order[size-1:], causeLeft, order[:size-1]...)
 		dials := r.dials.Load() - before
 		t.Logf("%d members took %d connections to start, and %d to leave in %v", size, before, dials, time.Since(start))
 		if dials > int64(30*size) {
@@ -253,7 +251,7 @@ func TestRandomFaults(t *testing.T) {
 
 func storm(t *testing.T, random *rand.Rand) {
 	r := newRig(t, 4+random.IntN(7), silence, false)
-	rest := slices.Clone(r.line)
+	rest := slices.Clone(r.order)
 	var killed, paused, left []int
 	var leaving sync.WaitGroup
 	defer leaving.Wait()
@@ -275,39 +273,41 @@ func storm(t *testing.T, random *rand.Rand) {
 		time.Sleep(time.Duration(random.IntN(1<<random.IntN(17))) * time.Microsecond)
 	}
 	t.Logf("killed %v, paused %v, left %v", killed, paused, left)
-	r.want(rest, goneLeft, left...)
-	r.want(rest, goneDied, killed...)
-	r.want(rest, goneSilent, paused...)
+	r.want(rest, causeLeft, left...)
+	r.want(rest, causeDied, killed...)
+	r.want(rest, causeSilent, paused...)
 	r.resume(paused...)
 	r.want(paused, anyLoss, rest...)
 	r.wantTogether(rest)
 }
 
-func TestAsk(t *testing.T) {
-	bothKinds(t, 7, func(t *testing.T, groups []Group) {
-		stuck := make(chan struct{})
-		defer close(stuck)
-		for _, g := range groups[:4] {
-			g.Serve(func(question []byte) []byte { return append(question, byte(g.Rank())) })
-		}
-		groups[4].Serve(func([]byte) []byte { return make([]byte, MaxAnswer+1) })
-		leave(t, groups[0])
-		want := [][]byte{nil, {9, 1}, {9, 2}, {9, 3}, make([]byte, MaxAnswer), {}, {}}
-		same := func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
-		together(6, func(i int) {
-			ctx := within(t, patience)
-			if got := groups[1+i].Ask(ctx, []byte{9}); !slices.EqualFunc(got, want, same) || ctx.Err() != nil {
-				t.Errorf("rank %d got %.8x", 1+i, got)
+// A member without descriptors loses a hub, and can reach none in its place.
+func TestMemberThatCannotDialHasNobodyElseTakenForLost(t *testing.T) {
+	const size = 6
+	r := newRig(t, size, silence, false)
+	hub, next, starved := r.order[0], r.order[hubs], r.order[size-1]
+	var refused atomic.Int64
+	for _, pair := range [][2]int{{starved, next}, {next, starved}} {
+		n := r.members[pair[0]].Mesh
+		n.locked(func() {
+			n.connector.dialTCP = func(ctx context.Context, to int, at netip.AddrPort) (net.Conn, error) {
+				if to != pair[1] {
+					return dialTCP(ctx, to, at)
+				}
+				refused.Add(1)
+				return nil, fmt.Errorf("dial: %w", os.NewSyscallError("socket", unix.EMFILE))
 			}
 		})
-		groups[6].Serve(func([]byte) []byte { <-stuck; return nil })
-		if got := groups[1].Ask(within(t, 50*time.Millisecond), nil); got[6] != nil {
-			t.Errorf("got %q from a member that is stuck", got[6])
+	}
+	r.kill(hub)
+	r.want(r.except(hub), causeDied, hub)
+	r.until("a dial has failed", func() bool { return refused.Load() > 0 })
+	r.wait(lostTicks+2*pingTicks+minDialTicks, starved, next)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, rank := range r.except(hub) {
+		if len(r.seen[rank]) != 1 {
+			t.Errorf("rank %d heard %+v; the hub order is %v", rank, r.seen[rank], r.order)
 		}
-		time.AfterFunc(10*time.Millisecond, func() { _ = groups[6].Leave(nil) })
-		ctx := within(t, patience)
-		if got := groups[1].Ask(ctx, nil); got[6] != nil || ctx.Err() != nil {
-			t.Errorf("got %q, %v from a member that left", got[6], ctx.Err())
-		}
-	})
+	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-func invite(t *testing.T) invitation {
+func makeID(t *testing.T) uniqueID {
 	t.Helper()
 	id, err := NewID("")
 	if err != nil {
@@ -21,7 +21,7 @@ func invite(t *testing.T) invitation {
 		t.Fatalf("the id is for %v: %v", v.address(), err)
 	}
 	t.Cleanup(func() {
-		if made, ok := unjoined.LoadAndDelete(v); ok {
+		if made, ok := idListeners.LoadAndDelete(v); ok {
 			_ = made.(*net.TCPListener).Close()
 		}
 	})
@@ -30,26 +30,26 @@ func invite(t *testing.T) invitation {
 
 func TestJoinByID(t *testing.T) {
 	for _, size := range []int{1, 4} {
-		v := invite(t)
+		v := makeID(t)
 		together(size, func(rank int) {
 			var g Group
 			var err error
 			if o := (Options{Rank: rank, Size: size}); rank == 0 {
-				g, err = JoinID(within(t, patience), o, v.id())
+				g, err = JoinID(within(t, waitLimit), o, v.encode())
 			} else {
-				g, err = v.join(within(t, patience), o, nil) // as in another process
+				g, err = v.join(within(t, waitLimit), o, nil) // as in another process
 			}
 			if err != nil {
 				t.Error(err)
 				return
 			}
 			defer leave(t, g)
-			parts, err := g.AllGather(within(t, patience), []byte{byte(rank)})
+			parts, err := g.AllGather(within(t, waitLimit), []byte{byte(rank)})
 			if err != nil || len(parts) != size || int(parts[size-1][0]) != size-1 || g.Address() != loopback {
 				t.Errorf("rank %d at %v gathered %v: %v", rank, g.Address(), parts, err)
 			}
 		})
-		if _, err := JoinID(t.Context(), Options{Size: size}, v.id()); !errors.Is(err, errs.ErrMismatch) {
+		if _, err := JoinID(t.Context(), Options{Size: size}, v.encode()); !errors.Is(err, errs.ErrMismatch) {
 			t.Errorf("a second use of the id: %v", err)
 		}
 	}
@@ -58,21 +58,21 @@ func TestJoinByID(t *testing.T) {
 func TestMisusedID(t *testing.T) {
 	refused := func(id [128]byte, rank int, kind error, text string) {
 		t.Helper()
-		_, err := JoinID(within(t, patience), Options{Rank: rank, Size: 3}, id)
+		_, err := JoinID(within(t, waitLimit), Options{Rank: rank, Size: 3}, id)
 		if !errors.Is(err, kind) || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %v, want %v and %q", err, kind, text)
 		}
 	}
-	v := invite(t)
-	far, damaged := v, v.id()
+	v := makeID(t)
+	far, damaged := v, v.encode()
 	far.Host[0]++
 	damaged[127]++
 	refused([128]byte{}, 1, errs.ErrOutOfRange, "blank")
 	refused(damaged, 1, errs.ErrOutOfRange, "damaged")
-	refused(far.id(), 1, errs.ErrMismatch, config.EnvInterface)
-	refused(v.id(), 1, errs.ErrMismatch, "so it must be rank 0")
-	refused(v.id(), 0, errs.ErrMismatch, "rank 0 must make the id")
-	refused(v.id(), 2, errs.ErrPeerLost, "stopped listening")
+	refused(far.encode(), 1, errs.ErrMismatch, config.EnvInterface)
+	refused(v.encode(), 1, errs.ErrMismatch, "so it must be rank 0")
+	refused(v.encode(), 0, errs.ErrMismatch, "rank 0 must make the id")
+	refused(v.encode(), 2, errs.ErrPeerLost, "stopped listening")
 }
 
 func TestIDInterface(t *testing.T) {
@@ -84,25 +84,25 @@ func TestIDInterface(t *testing.T) {
 		}
 	}
 	t.Setenv(config.EnvIDInterface, " =lo ")
-	invite(t)
+	makeID(t)
 	t.Setenv(config.EnvIDInterface, "=absent")
 	if _, err := NewID(""); err == nil || !strings.Contains(err.Error(), config.EnvIDInterface) {
 		t.Errorf("an absent interface: %v", err)
 	}
-	if p, err := locateForID("lo"); err != nil || p.named != loopback {
+	if p, err := findLocalHostForID("lo"); err != nil || p.named != loopback {
 		t.Errorf("the named interface gave %v: %v", p.named, err)
 	}
 }
 
 func FuzzID(f *testing.F) {
-	seed := invitation{Magic: idMagic, IP: loopback.As16(), Port: 1}.id()
+	seed := uniqueID{Magic: idMagic, IP: loopback.As16(), Port: 1}.encode()
 	f.Add(seed[:])
 	f.Add(idMagic[:])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var id [128]byte
 		copy(id[:], data)
 		v, err := parseID(id)
-		if err == nil && (v.id() != id || config.CheckRendezvous(v.address().String()) != nil) {
+		if err == nil && (v.encode() != id || config.CheckRendezvous(v.address().String()) != nil) {
 			t.Errorf("accepted %x as %v", id, v.address())
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -18,8 +19,8 @@ func joinAllOver(t *testing.T, change func(*Options)) (groups []Group, failures 
 	together(size, func(rank int) {
 		o := Options{Rank: rank, Size: size}
 		change(&o)
-		groups[rank], failures[rank] = JoinOver(within(t, patience), o, func(ctx context.Context, mine []byte) ([][]byte, error) {
-			if len(mine) != overPart {
+		groups[rank], failures[rank] = JoinOver(within(t, waitLimit), o, func(ctx context.Context, mine []byte) ([][]byte, error) {
+			if len(mine) != externalPart {
 				t.Errorf("a part of %d bytes", len(mine))
 			}
 			parts, err := carriers[rank].AllGather(ctx, mine)
@@ -39,12 +40,12 @@ func TestJoinOver(t *testing.T) {
 			t.Fatal(err)
 		}
 		n := groups[0].(*member).mesh
-		if bytes.Contains(crossed, []byte(n.key)) || (token != "" && bytes.Contains(crossed, []byte(token))) {
+		if bytes.Contains(crossed, []byte(n.Key)) || (token != "" && bytes.Contains(crossed, []byte(token))) {
 			t.Error("a secret crossed the all-gather")
 		}
 		together(3, func(rank int) {
 			g := groups[rank]
-			if g.LocalRank() != rank || g.LocalSize() != 3 || g.Address() != loopback || n.doors[rank].Addr() != loopback {
+			if g.LocalRank() != rank || g.LocalSize() != 3 || g.Address() != loopback || n.Roster.Addresses[rank].Addr() != loopback {
 				t.Errorf("rank %d is local rank %d of %d, at %v", rank, g.LocalRank(), g.LocalSize(), g.Address())
 			}
 			gather(t, g, 0, 10)
@@ -74,9 +75,9 @@ func TestJoinOverAFaultyAllGather(t *testing.T) {
 	for text, result := range map[string]func([]byte) [][]byte{
 		"returned 1 parts":      func(mine []byte) [][]byte { return [][]byte{mine} },
 		"part at index 0":       func(mine []byte) [][]byte { return [][]byte{nil, mine} },
-		"warprail did not give": func(mine []byte) [][]byte { return [][]byte{mine, make([]byte, overPart)} },
-		"rank 1 speaks protocol version 9 (minimum 8)": func(mine []byte) [][]byte {
-			return [][]byte{mine, frame(kindCard, []uint64{9, 8}, nil, nil, nil)}
+		"warprail did not give": func(mine []byte) [][]byte { return [][]byte{mine, make([]byte, externalPart)} },
+		"rank 1 speaks protocol version 9 (minimum 8), and rank 0 " + protocol.Current.String() + remedy: func(mine []byte) [][]byte {
+			return [][]byte{mine, protocol.Frame(protocol.KindRankInfo, []uint64{9, 8}, nil, nil, nil)}
 		},
 	} {
 		_, err := JoinOver(t.Context(), Options{Size: 2}, func(_ context.Context, mine []byte) ([][]byte, error) { return result(mine), nil })
@@ -85,7 +86,7 @@ func TestJoinOverAFaultyAllGather(t *testing.T) {
 }
 
 // These addresses are only compared.
-func TestMeetingAddress(t *testing.T) {
+func TestChooseRootAddress(t *testing.T) {
 	for _, c := range []struct {
 		want  string
 		hosts []string
@@ -97,20 +98,28 @@ func TestMeetingAddress(t *testing.T) {
 		{"fd00::1", []string{"192.0.2.1/24 fd00::1/64", "fd00::2/64"}},
 		{"invalid IP", []string{"", "10.0.0.2/24"}},
 	} {
-		var cards []message
+		var infos []rankInfo
 		for _, host := range c.hosts {
 			var networks []netip.Prefix
 			for text := range strings.FieldsSeq(host) {
 				networks = append(networks, netip.MustParsePrefix(text))
 			}
-			cards = append(cards, message{blobs: [][]byte{nil, []byte(host), packNetworks(networks)}})
+			infos = append(infos, decodeRankInfo(mustDecode(t, rankInfo{host: hostDigest(host), networks: networks}.frame())))
 		}
-		if got, err := meetingAddress(cards); got.String() != c.want || (err == nil) != got.IsValid() {
+		if got, err := chooseRootAddress(infos); got.String() != c.want || (err == nil) != got.IsValid() {
 			t.Errorf("%q: got %v, %v", c.hosts, got, err)
 		}
 	}
-	longest := frame(kindCard, []uint64{99, 99}, make([]byte, 32), make([]byte, 16), packNetworks(make([]netip.Prefix, 100)))
-	if len(longest) > overPart {
-		t.Errorf("a card can have %d bytes", len(longest))
+	longest := protocol.Frame(protocol.KindRankInfo, []uint64{99, 99}, make([]byte, 32), make([]byte, 16), packNetworks(make([]netip.Prefix, 100)))
+	if len(longest) > externalPart {
+		t.Errorf("a rank's first part can have %d bytes", len(longest))
 	}
+}
+
+func mustDecode(t *testing.T, frame []byte) protocol.Message {
+	msg, err := protocol.Decode(frame)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return msg
 }
