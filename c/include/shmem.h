@@ -140,8 +140,10 @@ void shmem_clear_lock(long* lock);
 #include <warprail/openshmem/typed.h>
 #ifdef __cplusplus
 #include <warprail/openshmem/overloads.h>
+extern "C++" inline int shmem_sync(shmem_team_t team) { return shmem_team_sync(team); }
 #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
 #include <warprail/openshmem/generic.h>
+#define shmem_sync(team) shmem_team_sync(team)
 #endif
 
 #endif

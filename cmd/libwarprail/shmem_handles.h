@@ -23,30 +23,4 @@ bool openshmem_given(const char* call, const void* pointer, const char* name);
 
 #pragma GCC visibility pop
 
-// Defines a call on a PE and its form with a context. The body sees `pe` as a rank in the job.
-// FAILED is what the second returns if the context or the PE is bad.
-#define ON_PE(N, R, OP, FAILED, PARAMETERS, ...)                                                  \
-  R shmem##N##OP(WARPRAIL_C_LIST PARAMETERS, int pe) { __VA_ARGS__; }                             \
-  R shmem_ctx##N##OP(shmem_ctx_t ctx, WARPRAIL_C_LIST PARAMETERS, int pe) {                       \
-    if (ctx != SHMEM_CTX_DEFAULT && (pe = openshmem_route(__func__, ctx, pe)) < 0) return FAILED; \
-    __VA_ARGS__;                                                                                  \
-  }
-
-// A value of up to 8 bytes as the low end of a word, and back.
-#define BITS(T, x)                               \
-  ({                                             \
-    uint64_t bits = 0;                           \
-    __builtin_memcpy(&bits, &(T){x}, sizeof(T)); \
-    bits;                                        \
-  })
-#define VALUE(T, x) \
-  ((union {         \
-     uint64_t bits; \
-     T value;       \
-   }){x}            \
-       .value)
-
-// Makes a family's calls for a row of the table.
-#define ROW(FAMILY, NAME, T) FAMILY(_##NAME, T)
-
 #endif

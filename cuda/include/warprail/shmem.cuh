@@ -13,6 +13,7 @@
 #include <warprail/shmem/order.cuh>
 #include <warprail/shmem/pages.cuh>
 #include <warprail/shmem/rma.cuh>
+#include <warprail/shmem/typed.cuh>
 #include <warprail/shmem/wait.cuh>
 
 /// This PE's rank.

@@ -1,4 +1,4 @@
-/* NVSHMEM's types and constants, and its lists of element types. Include <nvshmem.h>. */
+/* NVSHMEM's types and constants. Include <nvshmem.h>. */
 #ifndef WARPRAIL_NVSHMEM_BASE_H
 #define WARPRAIL_NVSHMEM_BASE_H
 
@@ -6,7 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <warprail/c/core.h>
-#include <warprail/detail/table.h>
 
 /* A host compiler need not have CUDA's headers in reach. */
 #if __has_include(<cuda_runtime.h>)
@@ -103,44 +102,5 @@ enum {
   NVSHMEM_TEAM_SHARED = WARPRAIL_SHARED,
   NVSHMEMX_TEAM_NODE = WARPRAIL_NODE
 };
-WARPRAIL_NV_HOST int warprail_nv_team(nvshmem_team_t team) { return team; }
-
-/* A row is X(arg, NAME, TYPE), as in table.h. */
-/* clang-format off */
-#ifdef WARPRAIL_NV_HALF
-#define WARPRAIL_NV_HALVES(X, arg) X(arg, half, __half) X(arg, bfloat16, __nv_bfloat16)
-#else
-#define WARPRAIL_NV_HALVES(X, arg)
-#endif
-/* For atomics. */
-#define WARPRAIL_NV_WORDS(X, arg) WARPRAIL_WORDS(X, arg) WARPRAIL_WORD_ALIASES(X, arg)
-/* For waits and tests. */
-#define WARPRAIL_NV_WAITABLE(X, arg) \
-  WARPRAIL_SHORTS(X, arg) WARPRAIL_SHORT_ALIASES(X, arg) WARPRAIL_NV_WORDS(X, arg)
-/* For bitwise reductions. */
-#define WARPRAIL_NV_INTEGERS(X, arg) \
-  WARPRAIL_BYTES(X, arg) WARPRAIL_BYTE_ALIASES(X, arg) WARPRAIL_NV_WAITABLE(X, arg)
-#define WARPRAIL_NV_REALS(X, arg) WARPRAIL_FLOATS(X, arg) WARPRAIL_NV_HALVES(X, arg)
-/* For puts, gets, and every other collective. */
-#define WARPRAIL_NV_TYPES(X, arg) WARPRAIL_NV_INTEGERS(X, arg) WARPRAIL_NV_REALS(X, arg)
-/* The sized forms. A row is X(arg, BITS). */
-#define WARPRAIL_NV_SIZES(X, arg) X(arg, 8) X(arg, 16) X(arg, 32) X(arg, 64) X(arg, 128)
-
-/* For reductions. A row is X(arg, NAME, TYPE, CLASS), where CLASS is abi.h's. */
-#define WARPRAIL_NV_CLASSED_INTEGERS(X, arg) WARPRAIL_NV_INTEGERS(WARPRAIL_NV_INTEGER_, (X, arg))
-#define WARPRAIL_NV_CLASSED_REALS(X, arg) WARPRAIL_NV_REALS(WARPRAIL_NV_REAL_, (X, arg))
-/* clang-format on */
-#define WARPRAIL_NV_INTEGER_(both, NAME, T)        \
-  WARPRAIL_NV_ROW_(WARPRAIL_NV_LIST both, NAME, T, \
-                   ((T)(-1) < (T)1 ? WARPRAIL_CLASS_SIGNED : WARPRAIL_CLASS_UNSIGNED))
-#define WARPRAIL_NV_REAL_(both, NAME, T) \
-  WARPRAIL_NV_ROW_(WARPRAIL_NV_LIST both, NAME, T, WARPRAIL_NV_CLASS_##NAME)
-#define WARPRAIL_NV_CLASS_float WARPRAIL_CLASS_FLOAT
-#define WARPRAIL_NV_CLASS_double WARPRAIL_CLASS_FLOAT
-#define WARPRAIL_NV_CLASS_half WARPRAIL_CLASS_FLOAT
-#define WARPRAIL_NV_CLASS_bfloat16 WARPRAIL_CLASS_BFLOAT
-#define WARPRAIL_NV_LIST(...) __VA_ARGS__
-#define WARPRAIL_NV_ROW_(...) WARPRAIL_NV_APPLY_(__VA_ARGS__)
-#define WARPRAIL_NV_APPLY_(X, ...) X(__VA_ARGS__)
 
 #endif

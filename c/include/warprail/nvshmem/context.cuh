@@ -12,7 +12,7 @@
 #include <warprail/detail/distribute.cuh>
 #include <warprail/detail/reduce.cuh>
 #include <warprail/shmem.cuh>
-#include <warprail/shmem/team.cuh>
+#include <warprail/shmem/barriers.cuh>
 
 // Each shared library may have a CUDA runtime of its own, which knows only that library's symbols.
 #pragma GCC visibility push(hidden)

@@ -8,26 +8,16 @@
 #include <string.h>
 #include <warprail/nvshmem/base.h>
 
-/* CALL comes before a definition, and ON picks the host's or the kernel's expression in it. Each
-   takes a scope's suffix. SCOPES gives FORM the start and end of the names in each scope. */
+/* CALL comes before the definition of a call that the host or one thread makes, and ON picks the
+   host's or the kernel's expression in it. GROUP_CALL and ON_GROUP are for a warp or a block. */
 #ifdef __CUDACC__
 #include <warprail/nvshmem/failure.cuh>
 /* Templates, so that only those in use are compiled. Static, as each file has its own context. */
-#define WARPRAIL_NV_CALL  \
-  template <class = void> \
-  static __host__ __device__ __forceinline__
-#define WARPRAIL_NV_CALL_warp \
-  template <class = void>     \
-  static __device__ __forceinline__
-#define WARPRAIL_NV_CALL_block WARPRAIL_NV_CALL_warp
-#define WARPRAIL_NV_ON_warp(HOST, KERNEL) KERNEL
-#define WARPRAIL_NV_ON_block(HOST, KERNEL) KERNEL
-#define WARPRAIL_NV_SCOPES(FORM, ...) \
-  FORM(nvshmem_, , __VA_ARGS__)       \
-  FORM(nvshmemx_, _warp, __VA_ARGS__) FORM(nvshmemx_, _block, __VA_ARGS__)
+#define WARPRAIL_NV_CALL WARPRAIL_LAZY static __host__ __device__ __forceinline__
+#define WARPRAIL_NV_GROUP_CALL WARPRAIL_LAZY static __device__ __forceinline__
+#define WARPRAIL_NV_ON_GROUP(HOST, KERNEL) KERNEL
 #else
 #define WARPRAIL_NV_CALL WARPRAIL_NV_HOST
-#define WARPRAIL_NV_SCOPES(FORM, ...) FORM(nvshmem_, , __VA_ARGS__)
 #endif
 
 #ifdef __CUDA_ARCH__
@@ -58,8 +48,9 @@ static __device__ __forceinline__ int warprail_nv_kernel_signal(int op) {
   return op == NVSHMEM_SIGNAL_ADD ? SHMEM_SIGNAL_ADD : SHMEM_SIGNAL_SET;
 }
 #endif
-#define WARPRAIL_NV_SIGNAL(END, op) \
-  WARPRAIL_NV_ON##END(warprail_nv_signal(__func__, op), warprail_nv_kernel_signal(op))
+
+/* What an atomic on that type adds to its kind. */
+#define WARPRAIL_NV_WIDTH(T) (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0)
 
 /* An element to and from the low end of a word, as core.h takes it. */
 WARPRAIL_NV_HOST uint64_t warprail_nv_bits(const void* value, size_t size) {

@@ -8,7 +8,6 @@
 #include <warprail/detail/answer.cuh>
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/retry.cuh>
-#include <warprail/detail/types.cuh>
 
 namespace warprail {
 namespace detail {
@@ -131,7 +130,8 @@ WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, 
 }  // namespace detail
 }  // namespace warprail
 
-// With A for shmem_atomic or shmem_TYPE_atomic, and OP for add, and, or or xor:
+// typed.cuh defines these calls. With A for shmem_atomic or shmem_TYPE_atomic, and OP for add,
+// and, or or xor:
 //
 //   A_set(ctx, dest, value, pe), A_OP(ctx, dest, value, pe), A_inc(ctx, dest, pe)
 //   A_fetch(ctx, source, pe), A_fetch_inc(ctx, dest, pe)
@@ -144,56 +144,5 @@ WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, 
 // fetch_add of a positive number the type's greatest value, and the rest 0.
 // Scope: one thread. Order: none until a fence or quiet.
 // Completion: the first line's are only queued. The others are applied on return.
-
-#define WARPRAIL_OPERAND(T) typename warprail::detail::Same<T>::Type
-
-// The arguments after PARAMETERS are the operand and the comparand.
-#define WARPRAIL_FETCHING(PREFIX, NAME, T, KIND, PARAMETERS, ...)                                  \
-  PREFIX WARPRAIL_INLINE T NAME(const warprail::Context& ctx, WARPRAIL_LIST PARAMETERS, int pe) {  \
-    return warprail::detail::atomic_value<WARPRAIL_ATOMIC_##KIND, T>(ctx, word, __VA_ARGS__, pe);  \
-  }                                                                                                \
-  PREFIX WARPRAIL_INLINE warprail::Status NAME##_nbi(const warprail::Context& ctx, T* fetch,       \
-                                                     WARPRAIL_LIST PARAMETERS, int pe) {           \
-    return warprail::detail::atomic_into<WARPRAIL_ATOMIC_##KIND, T>(ctx, fetch, word, __VA_ARGS__, \
-                                                                    pe);                           \
-  }
-#define WARPRAIL_LIST(...) __VA_ARGS__
-
-#define WARPRAIL_UPDATE(PREFIX, NAME, FETCHING_NAME, T, KIND)                              \
-  PREFIX WARPRAIL_INLINE warprail::Status NAME(const warprail::Context& ctx, T* word,      \
-                                               WARPRAIL_OPERAND(T) value, int pe) {        \
-    return warprail::detail::atomic_post<WARPRAIL_ATOMIC_##KIND, T>(ctx, word, value, pe); \
-  }                                                                                        \
-  WARPRAIL_FETCHING(PREFIX, FETCHING_NAME, T, KIND, (T * word, WARPRAIL_OPERAND(T) value), value, 0)
-
-#define WARPRAIL_EXCHANGES(PREFIX, NAME, T)                                       \
-  WARPRAIL_FETCHING(PREFIX, NAME##_atomic_fetch, T, FETCH, (const T* word), 0, 0) \
-  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_set, NAME##_atomic_swap, T, SWAP)
-
-#define WARPRAIL_ATOMICS(PREFIX, NAME, T)                                                          \
-  WARPRAIL_EXCHANGES(PREFIX, NAME, T)                                                              \
-  WARPRAIL_FETCHING(PREFIX, NAME##_atomic_compare_swap, T, COMPARE_SWAP,                           \
-                    (T * word, WARPRAIL_OPERAND(T) expected, WARPRAIL_OPERAND(T) value), value,    \
-                    expected)                                                                      \
-  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_add, NAME##_atomic_fetch_add, T, ADD)                      \
-  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_and, NAME##_atomic_fetch_and, T, AND)                      \
-  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_or, NAME##_atomic_fetch_or, T, OR)                         \
-  WARPRAIL_UPDATE(PREFIX, NAME##_atomic_xor, NAME##_atomic_fetch_xor, T, XOR)                      \
-  WARPRAIL_FETCHING(PREFIX, NAME##_atomic_fetch_inc, T, ADD, (T * word), 1, 0)                     \
-  PREFIX WARPRAIL_INLINE warprail::Status NAME##_atomic_inc(const warprail::Context& ctx, T* word, \
-                                                            int pe) {                              \
-    return warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, T>(ctx, word, 1, pe);                \
-  }
-
-WARPRAIL_GENERIC(WARPRAIL_ATOMICS)
-WARPRAIL_WORD_TYPES(WARPRAIL_ATOMICS)
-WARPRAIL_FLOAT_TYPES(WARPRAIL_EXCHANGES)
-
-#undef WARPRAIL_ATOMICS
-#undef WARPRAIL_EXCHANGES
-#undef WARPRAIL_UPDATE
-#undef WARPRAIL_LIST
-#undef WARPRAIL_FETCHING
-#undef WARPRAIL_OPERAND
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef WARPRAIL_SHMEM_TEAM_CUH
 #define WARPRAIL_SHMEM_TEAM_CUH
 
+#include <warprail/detail/lazy.cuh>
 #include <warprail/detail/meeting.cuh>
-#include <warprail/detail/types.cuh>
 
 /// The team of all PEs. The host makes the others, and passes them as launch arguments.
 WARPRAIL_LAZY WARPRAIL_INLINE warprail::Team shmem_team_world(const warprail::Context& ctx) {
@@ -45,7 +45,7 @@ WARPRAIL_LAZY WARPRAIL_INLINE int shmem_team_translate_pe(const warprail::Contex
   return -1;
 }
 
-// Each returns once every member has called it.
+// barriers.cuh defines these calls. Each returns once every member has called it.
 //
 //   shmem_barrier[_warp|_block](ctx, team)        begins with a quiet
 //   shmem_sync[_warp|_block](ctx, team)           also spelled shmem_team_sync
@@ -54,33 +54,5 @@ WARPRAIL_LAZY WARPRAIL_INLINE int shmem_team_translate_pe(const warprail::Contex
 // Scope: on each member, one thread, or every thread of one warp or block with equal arguments.
 // Order: the callers' earlier stores, those to mapped PEs too, are visible to every member's
 //   callers afterwards. Only a barrier completes what travels through a proxy.
-
-#define WARPRAIL_BARRIER(NAME, SCOPE, CALL)                                         \
-  WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status NAME(const warprail::Context& ctx, \
-                                                      const warprail::Team& team) { \
-    return warprail::detail::barrier<warprail::detail::SCOPE>(ctx, team, CALL);     \
-  }
-
-#define WARPRAIL_BARRIER_ALL(NAME, ON_TEAM)                                           \
-  WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status NAME(const warprail::Context& ctx) { \
-    return ON_TEAM(ctx, shmem_team_world(ctx));                                       \
-  }
-
-#define WARPRAIL_BARRIERS(SUFFIX, SCOPE)                                 \
-  WARPRAIL_BARRIER(shmem_barrier##SUFFIX, SCOPE, WARPRAIL_CALL_BARRIER)  \
-  WARPRAIL_BARRIER(shmem_sync##SUFFIX, SCOPE, WARPRAIL_CALL_SYNC)        \
-  WARPRAIL_BARRIER(shmem_team_sync##SUFFIX, SCOPE, WARPRAIL_CALL_SYNC)   \
-  WARPRAIL_BARRIER_ALL(shmem_barrier_all##SUFFIX, shmem_barrier##SUFFIX) \
-  WARPRAIL_BARRIER_ALL(shmem_sync_all##SUFFIX, shmem_sync##SUFFIX)
-
-WARPRAIL_BARRIERS(, Thread)
-#ifdef __CUDACC__
-WARPRAIL_BARRIERS(_warp, Warp)
-WARPRAIL_BARRIERS(_block, Block)
-#endif
-
-#undef WARPRAIL_BARRIERS
-#undef WARPRAIL_BARRIER_ALL
-#undef WARPRAIL_BARRIER
 
 #endif

@@ -4,9 +4,9 @@
 
 #include <warprail/detail/access.cuh>
 #include <warprail/detail/check.cuh>
+#include <warprail/detail/lazy.cuh>
 #include <warprail/detail/mailbox.cuh>
 #include <warprail/detail/retry.cuh>
-#include <warprail/detail/types.cuh>
 
 #ifndef SHMEM_CMP_EQ
 #define SHMEM_CMP_EQ 0
@@ -250,7 +250,8 @@ WARPRAIL_LAZY WARPRAIL_INLINE warprail_u64 shmem_signal_fetch(const warprail::Co
   return warprail::detail::signal_fetch(ctx, word);
 }
 
-// With W for shmem[_TYPE]_wait_until, and the same with shmem[_TYPE]_test, which does not wait:
+// typed.cuh defines these calls. With W for shmem[_TYPE]_wait_until, and the same with
+// shmem[_TYPE]_test, which does not wait:
 //
 //   W(ctx, word, cmp, value)                            a status; a test gives 1 or 0
 //   W_all(ctx, words, count, skip, cmp, value)          likewise
@@ -261,39 +262,5 @@ WARPRAIL_LAZY WARPRAIL_INLINE warprail_u64 shmem_signal_fetch(const warprail::Co
 // last three take a pointer to a value for each word. On failure an index is SIZE_MAX, and a
 // count or a test 0.
 // Scope: one thread. Order: acquires the words that it reads.
-
-#define WARPRAIL_SET_FORM(PREFIX, RESULT, NAME, T, CALL, ...)                                     \
-  PREFIX WARPRAIL_INLINE RESULT NAME(const warprail::Context& ctx, const volatile T* words,       \
-                                     size_t count, __VA_ARGS__, int cmp,                          \
-                                     typename warprail::detail::Same<T>::Type value) {            \
-    return warprail::detail::Condition<T>(ctx, words, count, skip, cmp, value).CALL;              \
-  }                                                                                               \
-  PREFIX WARPRAIL_INLINE RESULT NAME##_vector(const warprail::Context& ctx,                       \
-                                              const volatile T* words, size_t count, __VA_ARGS__, \
-                                              int cmp, const T* values) {                         \
-    return warprail::detail::Condition<T, true>(ctx, words, count, skip, cmp, 0, values).CALL;    \
-  }
-
-#define WARPRAIL_WAIT_FORMS(PREFIX, RESULT, NAME, T, VERB)                                      \
-  PREFIX WARPRAIL_INLINE RESULT NAME(const warprail::Context& ctx, const volatile T* word,      \
-                                     int cmp, typename warprail::detail::Same<T>::Type value) { \
-    return warprail::detail::Condition<T>(ctx, word, 1, nullptr, cmp, value).VERB##_all();      \
-  }                                                                                             \
-  WARPRAIL_SET_FORM(PREFIX, RESULT, NAME##_all, T, VERB##_all(), const int* skip)               \
-  WARPRAIL_SET_FORM(PREFIX, size_t, NAME##_any, T, VERB##_any(), const int* skip)               \
-  WARPRAIL_SET_FORM(PREFIX, size_t, NAME##_some, T, VERB##_some(indices), size_t* indices,      \
-                    const int* skip)
-
-#define WARPRAIL_WAITS(PREFIX, NAME, T)                                     \
-  WARPRAIL_WAIT_FORMS(PREFIX, warprail::Status, NAME##_wait_until, T, wait) \
-  WARPRAIL_WAIT_FORMS(PREFIX, int, NAME##_test, T, test)
-
-WARPRAIL_GENERIC(WARPRAIL_WAITS)
-WARPRAIL_SHORT_TYPES(WARPRAIL_WAITS)
-WARPRAIL_WORD_TYPES(WARPRAIL_WAITS)
-
-#undef WARPRAIL_WAITS
-#undef WARPRAIL_WAIT_FORMS
-#undef WARPRAIL_SET_FORM
 
 #endif
