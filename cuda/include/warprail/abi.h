@@ -6,20 +6,20 @@
 typedef unsigned long long warprail_u64;
 typedef unsigned int warprail_u32;
 
-/* Changes only when kernels built with earlier headers would stop working. */
-#define WARPRAIL_ABI_VERSION 1
+/* Raise it with any change to a layout or a number here, or to a protocol that uses them. A kernel
+   runs only with a library of its own version; "The fixed prefix" below says how it is refused. */
+#define WARPRAIL_ABI_VERSION 2
 
-/* What a device call returns. */
+/* What a device call returns, from the least severe to the most. From CLOSED up, the proxy has
+   stopped. */
 enum {
   WARPRAIL_OK = 0,
   WARPRAIL_OUT_OF_RANGE = 1,
-  WARPRAIL_TIMEOUT = 2,
-  WARPRAIL_PEER_LOST = 3,
-  WARPRAIL_CLOSED = 4,
-  WARPRAIL_FAILED = 5,
-  /* Only ever returned. A stamp or an alarm holds OUT_OF_RANGE in its place, since kernels take
-     any status from CLOSED up to mean that the proxy has stopped. */
-  WARPRAIL_MISMATCH = 6
+  WARPRAIL_MISMATCH = 2,
+  WARPRAIL_TIMEOUT = 3,
+  WARPRAIL_PEER_LOST = 4,
+  WARPRAIL_CLOSED = 5,
+  WARPRAIL_FAILED = 6
 };
 
 /* A slot's header, from bit 0 up: address (40 bits), PE (16), operation (6), more (1), lap (1).
@@ -64,9 +64,9 @@ enum {
   WARPRAIL_REQUEST_CELL_SHIFT = 20,
   WARPRAIL_REQUEST_LEASE_SHIFT = 32,
   WARPRAIL_ANSWER_CELLS = 4096,
-  WARPRAIL_ANSWER_BYTES = 512,
+  WARPRAIL_RESPONSE_BYTES = 512,
   WARPRAIL_MAX_BUFFERS = 256,
-  WARPRAIL_ROLL_SIZE = 64,
+  WARPRAIL_MAX_WAITERS = 64, /* in a wait dump */
   WARPRAIL_MAX_PES = 4096
 };
 
@@ -110,7 +110,7 @@ enum {
   WARPRAIL_MAIL_HALF = 2,
   WARPRAIL_MAIL_ADD = 4,
   WARPRAIL_MAIL_ORDERED = 8,
-  WARPRAIL_MAIL_SLOTS = 3
+  WARPRAIL_INLINE_STORES = 3
 };
 #define WARPRAIL_MAIL_FACTOR 0x9e3779b97f4a7c15ull /* of a letter's seal */
 
@@ -194,17 +194,56 @@ enum {
   WARPRAIL_WHY_NO_COUNTS = 9
 };
 
-typedef struct warprail_slot {
-  warprail_u64 header;
-  warprail_u64 value;
-} warprail_slot;
-
 /* A PE is isolated while every other is gone, at least one by closing, and its own proxy has had no
    work for this long. A wait for a word that has lasted as long then ends. Until then the PE's own
    host and kernels have time to satisfy it. */
 enum { WARPRAIL_ISOLATION_MS = 500 };
 
-/* The first kernel error of an epoch. An epoch ends when the host acknowledges its errors. */
+/* One command of the ring, or any other pair of words that is loaded or stored together. */
+typedef struct warprail_slot {
+  warprail_u64 header;
+  warprail_u64 value;
+} warprail_slot;
+
+typedef struct warprail_heap {
+  warprail_u64 base;
+  warprail_u64 size;
+} warprail_heap;
+
+/* ---- The fixed prefix ----
+
+   A kernel that was built for another ABI version must change no memory that is in use, and must be
+   reported. So these never change: the size and offsets of warprail_context, the two structs below,
+   which start the host and the device state, and the first word of warprail_team_state.
+
+   A kernel compares ring.version with its own before it writes anything. If they differ it fills in
+   stale_version and stale_stamp, and fails. Kernels of version 1 compare later, and first update
+   their own bookkeeping: that lands in the reserved words, which the library leaves alone. */
+
+typedef struct warprail_host_prefix {
+  /* Written by stale kernels only. */
+  warprail_u64 stale_stamp; /* epoch << 8 | 1; stored last */
+  warprail_u64 reserved0[7];
+  warprail_u64 stale_version; /* the kernel's; version 1 leaves it 0 */
+  warprail_u64 reserved1[23];
+  /* Written by the proxy: the PE's asynchronous error, as epoch << 8 | status, where 0 is none.
+     An epoch ends when the host acknowledges its errors. */
+  warprail_u64 async_error;
+  warprail_u64 reserved2[95];
+} warprail_host_prefix;
+
+typedef struct warprail_device_prefix {
+  warprail_u64 reserved0[12944];
+  warprail_u64 world_offset; /* leads a version 1 collective to a team state's `guard` */
+  warprail_u64 reserved1[15];
+} warprail_device_prefix;
+
+/* ---- Pinned host memory ----
+
+   Tickets count slots, wrap at 2^64 and are compared by difference. Here and in device memory,
+   words with different writers lie 128 bytes apart. */
+
+/* The first kernel error of an epoch. */
 typedef struct warprail_fault {
   warprail_u64 stamp; /* epoch << 8 | status; stored last */
   warprail_u64 activity;
@@ -214,99 +253,87 @@ typedef struct warprail_fault {
   warprail_u64 seen;    /* for a signal wait, the last value read */
 } warprail_fault;
 
-/* In pinned host memory. Tickets count slots, wrap at 2^64 and are compared by difference.
-   Words with different writers lie 128 bytes apart. */
-typedef struct warprail_host_state {
-  /* Written by kernels. */
-  warprail_fault fault;
-  warprail_u64 horizon; /* no slot from this ticket on has been written */
-  warprail_u64 halted;  /* the epoch in which kernels set warprail_device_state's word, or 0 */
-  warprail_u64 pad0[8];
-  warprail_u64 mail_state; /* lease << 32 | the last lease applied; an odd lease is open */
-  warprail_u64 pad4[15];
-  /* Written by the proxy. */
-  warprail_u64 alarm;       /* epoch << 8 | status */
-  warprail_u64 roll_call;   /* not 0 while waits are asked to say what they wait for */
-  warprail_u64 closures;    /* how many PEs have closed << 1 | this one is isolated */
-  warprail_u64 stream_halt; /* the address of the word that halts the PE's streams, or 0 */
-  warprail_u64 pad1[12];
-  warprail_u64 tail; /* every slot before this ticket has been taken */
-  warprail_u64 pad2[15];
-  warprail_u64 completed; /* every quiet before this ticket is complete */
-  warprail_u64 pad3[15];
-  warprail_u64 mail_lease; /* whom the letter is for; stored last */
-  warprail_u64 pad5[15];
-  warprail_slot mail[WARPRAIL_MAIL_SLOTS][8]; /* a line each, as reads of one line take turns */
-  /* Cell t % WARPRAIL_RELEASE_CELLS passes t once the put whose SOURCE is at t has read it. */
-  warprail_u64 released[WARPRAIL_RELEASE_CELLS];
-} warprail_host_state;
-
-/* In device memory, so that its atomics and its polling stay off the bus. */
-typedef struct warprail_device_state {
-  warprail_u64 head; /* the next ticket */
+/* Stores into the device heap that the host hands to a waiting thread; see
+   detail/mailbox.cuh. */
+typedef struct warprail_inline_delivery {
+  /* Written by kernels: lease << 32 | the last lease applied. An odd lease is open. */
+  warprail_u64 state;
   warprail_u64 pad0[15];
-  warprail_u64 limit; /* slots before this ticket may be written */
+  /* Written by the host. */
+  warprail_u64 lease; /* that the stores are for; stored last */
   warprail_u64 pad1[15];
-  warprail_u64 limit_lock;
-  warprail_u64 pad2[15];
-  warprail_u64 completed; /* a copy of the host's */
-  warprail_u64 completed_lock;
-  warprail_u64 pad3[14];
-  warprail_u64 alarm;       /* a copy of the host's */
-  warprail_u64 alarm_time;  /* when it was made */
-  warprail_u64 claim;       /* the stamp of the latest fault */
-  warprail_u64 abandoned;   /* a push gave up its slots, so the proxy can never pass them */
-  warprail_u64 roll_call;   /* a copy of the host's */
-  warprail_u64 roll_count;  /* the waits that have answered it */
-  warprail_u64 mismatch;    /* the latest epoch in which a collective's members disagreed */
-  warprail_u64 lost;        /* 1 + a PE whose loss has been acknowledged, or 0 */
-  warprail_u64 halted;      /* the status of a call that has failed, until the host clears it */
-  warprail_u64 closures;    /* a copy of the host's */
-  warprail_u64 first_retry; /* when the present series of failed polls began */
-  warprail_u64 last_retry;  /* and when it last went on */
-  warprail_u64 retry_epoch; /* the epoch that it belongs to */
-  warprail_u64 pad4[3];
-  warprail_u64 mail_lock;
-  warprail_u64 mail_state; /* the host's, between listeners */
-  warprail_u64 pad5[14];
-} warprail_device_state;
+  warprail_slot stores[WARPRAIL_INLINE_STORES][8]; /* a line each: reads of one line take turns */
+} warprail_inline_delivery;
 
-typedef struct warprail_ring {
-  warprail_u32 version;
-  warprail_u32 log2_slots;
-  warprail_host_state* host;
-  warprail_device_state* device;
-  warprail_slot* slots;
-  warprail_u64 timeout_ns; /* for each wait; 0 for none */
-} warprail_ring;
-
-typedef struct warprail_heap {
-  warprail_u64 base;
-  warprail_u64 size;
-} warprail_heap;
-
-/* Follows warprail_host_state. Written by the proxy. */
-typedef struct warprail_answers {
+/* The results of kernels' gets and fetching atomics. Written by the proxy. */
+typedef struct warprail_responses {
   warprail_u64 stamps[WARPRAIL_ANSWER_CELLS]; /* lease << 8 | status; stored last */
-  warprail_u64 cells[WARPRAIL_ANSWER_CELLS][WARPRAIL_ANSWER_BYTES / 8];
-} warprail_answers;
+  warprail_u64 cells[WARPRAIL_ANSWER_CELLS][WARPRAIL_RESPONSE_BYTES / 8];
+} warprail_responses;
 
-/* One wait's answer to a roll call. WARPRAIL_ROLL_SIZE of them follow warprail_answers. */
+/* One thread's entry in a wait dump, which lists what kernels are waiting for. */
 typedef struct warprail_waiter {
-  warprail_u64 roll_call; /* stored last */
+  warprail_u64 wait_dump; /* the dump's number; stored last */
   warprail_u64 activity;
   warprail_u64 detail; /* the comparison, or the PE that is waited for */
   warprail_u64 pointer;
   warprail_u64 value;
   warprail_u64 seen;
   warprail_u64 waited; /* in ns */
-  warprail_u64 who;    /* the block's index << 32 | the thread's */
+  warprail_u64 thread; /* the block's index << 32 | the thread's */
 } warprail_waiter;
 
-/* Follows the waiters. Written by the proxy, once all that a closed PE sent has been applied. */
-typedef struct warprail_closures {
-  warprail_u64 order[WARPRAIL_MAX_PES]; /* by PE: 0, or 1 for the first that closed, and so on */
-} warprail_closures;
+typedef struct warprail_host_state {
+  warprail_host_prefix prefix;
+
+  /* Written by kernels. */
+  warprail_fault fault;
+  warprail_u64 horizon; /* no slot from this ticket on has been written */
+  warprail_u64 halted;  /* the epoch in which kernels set warprail_device_state's word, or 0 */
+  warprail_u64 pad0[8];
+  warprail_waiter waiters[WARPRAIL_MAX_WAITERS];
+
+  /* Written by the proxy. */
+  warprail_u64 wait_dump;    /* the number of the dump that is being taken, or 0 */
+  warprail_u64 closed_peers; /* how many PEs have closed << 1 | this one is isolated */
+  warprail_u64 stream_halt;  /* the address of the word that halts the PE's streams, or 0 */
+  warprail_u64 pad1[13];
+  warprail_u64 tail; /* every slot before this ticket has been taken */
+  warprail_u64 pad2[15];
+  warprail_u64 completed; /* every quiet before this ticket is complete */
+  warprail_u64 pad3[15];
+  /* Cell t % WARPRAIL_RELEASE_CELLS passes t once the put whose SOURCE is at t has read it. */
+  warprail_u64 released[WARPRAIL_RELEASE_CELLS];
+  /* By PE: 0, or 1 for the first that closed, and so on. Set once all that it sent is applied. */
+  warprail_u64 closing_order[WARPRAIL_MAX_PES];
+  warprail_responses responses;
+
+  warprail_inline_delivery inline_delivery;
+} warprail_host_state;
+
+/* ---- Device memory ----
+
+   What threads contend for or poll lies here, so that their atomics and loads stay off the bus. */
+
+/* The producers' side of the command ring; proxy.cuh has the protocol. */
+typedef struct warprail_ring_counters {
+  warprail_u64 head; /* the next ticket */
+  warprail_u64 pad0[15];
+  warprail_u64 limit; /* slots before this ticket may be written */
+  warprail_u64 pad1[15];
+  warprail_u64 limit_lock; /* held by the thread that raises the limit */
+  warprail_u64 pad2[15];
+  warprail_u64 completed;      /* a copy of the host's */
+  warprail_u64 completed_lock; /* held by the thread that refreshes that copy */
+  warprail_u64 pad3[14];
+} warprail_ring_counters;
+
+/* The present series of failed polls; see detail/retry.cuh. */
+typedef struct warprail_retries {
+  warprail_u64 first; /* the time of the first, in ns */
+  warprail_u64 last;  /* the time of the latest */
+  warprail_u64 epoch; /* that they belong to */
+} warprail_retries;
 
 /* Where this PE's kernels see another PE's heaps: both, or neither and then both are 0. */
 typedef struct warprail_peer {
@@ -316,44 +343,83 @@ typedef struct warprail_peer {
 
 /* A team, as one member's kernels take it. All zeros is no team. */
 typedef struct warprail_team {
-  warprail_u64 offset; /* of its warprail_team_state in every member's device heap */
-  warprail_u64 serial;
-  warprail_u32 scratch; /* the bytes in each of the two areas that follow that */
+  warprail_u64 offset;  /* of its warprail_team_state in every member's device heap */
+  warprail_u64 serial;  /* tells it from earlier teams at that offset */
+  warprail_u32 scratch; /* the bytes in each half of its scratch memory */
   int pe;               /* this member's rank in the job */
   int rank, size;
   int start, stride; /* member i is PE start + i * stride; with a stride of 0, see `members` */
 } warprail_team;
 
-enum { WARPRAIL_TEAM_ROUNDS = 12 /* the log of WARPRAIL_MAX_PES */ };
-
-/* In the device heap's reserve. detail/meeting.cuh describes its use. */
-typedef struct warprail_team_state {
-  warprail_u64 serial;
-  warprail_u64 progress; /* meetings held << 8 | the status that broke the team */
-  warprail_u64 note;     /* a count that is being gathered */
-  warprail_u64 pad0[29];
-  warprail_slot flags[2][WARPRAIL_TEAM_ROUNDS][2]; /* the first of each pair is used */
-  unsigned short members[WARPRAIL_MAX_PES];
-} warprail_team_state;
-
-/* Follows warprail_device_state. */
+/* What kernels look up to route an operation. */
 typedef struct warprail_directory {
-  /* Work for a mapped PE that passes through the proxy is a detour, which a load or store could
-     overtake. None is under way while detours + host_detours == settled. */
-  warprail_u64 detours;      /* kernels add to it, after the push */
-  warprail_u64 host_detours; /* the host raises it, before its call returns */
-  warprail_u64 settled;      /* the greatest sum that was read before a quiet, now complete */
+  /* An operation on a mapped PE that passes through the proxy is a proxied operation, which a later
+     load or store could overtake. None is under way while the first two add up to the third. */
+  warprail_u64 detours;          /* kernels add to it, after the push */
+  warprail_u64 host_proxied_ops; /* the host raises it, before its call returns */
+  warprail_u64 settled;          /* the greatest sum that was read before a quiet, now complete */
   warprail_u64 pad0[13];
-  warprail_u64 next_cell; /* where to look for a free answer cell */
+  warprail_u64 next_cell; /* where to look for a free response cell */
   warprail_u64 pad1[15];
   warprail_u64 reach;        /* constant */
   warprail_u64 buffer_count; /* no later entry of buffers has been used */
   warprail_u64 pad2[14];
-  warprail_peer peers[WARPRAIL_MAX_PES];       /* constant */
+  warprail_peer peers[WARPRAIL_MAX_PES];       /* constant, unless a peer is lost */
   warprail_heap buffers[WARPRAIL_MAX_BUFFERS]; /* the size is stored last, and is 0 if unused */
   warprail_u64 leases[WARPRAIL_ANSWER_CELLS];  /* from 0 up; odd while a thread has the cell */
   warprail_team world;                         /* constant */
 } warprail_directory;
+
+typedef struct warprail_device_state {
+  warprail_device_prefix prefix;
+  warprail_ring_counters counters;
+
+  /* What ends a wait; see detail/error.cuh. The first two are loaded together. */
+  warprail_u64 alarm;            /* a copy of the host's async_error */
+  warprail_u64 async_error_time; /* when the copies in this line were made */
+  warprail_u64 claim;            /* the stamp of the latest fault */
+  warprail_u64 halted;           /* the status of a call that failed, until the host clears it */
+  warprail_u64 abandoned;        /* a push gave up its slots, so the proxy can never pass them */
+  warprail_u64 lost;             /* 1 + a PE whose loss has been acknowledged, or 0 */
+  warprail_u64 closed_peers;     /* a copy of the host's */
+  warprail_u64 wait_dump;        /* a copy of the host's */
+  warprail_u64 waiter_count;     /* the threads that have entered themselves in that dump */
+  warprail_retries retries;
+  warprail_u64 pad0[4];
+
+  warprail_u64 inline_lock;  /* held by the thread that receives inline deliveries */
+  warprail_u64 inline_state; /* inline_delivery.state, as the last such thread left it */
+  warprail_u64 pad1[14];
+
+  warprail_directory directory;
+} warprail_device_state;
+
+enum { WARPRAIL_SYNC_STEPS = 12 /* the log of WARPRAIL_MAX_PES */ };
+
+/* A team's sync state, in the device heap's reserve. The team's part of the reserve also holds its
+   scratch memory, whose size the host chooses, from sizeof(warprail_team_state) on. */
+typedef struct warprail_team_state {
+  warprail_u64 guard; /* all ones, which is no serial; part of the fixed prefix */
+  warprail_u64 count; /* this member's, while a collect gathers the members' counts */
+  /* These two are loaded together. */
+  warprail_u64 serial;
+  warprail_u64 progress; /* sync rounds begun << 8 | the status that broke the team */
+  warprail_u64 pad0[28];
+  /* Written by other members: by the round's parity, and by step. Each takes a 32-byte sector. */
+  warprail_slot messages[2][WARPRAIL_SYNC_STEPS][2];
+  unsigned short members[WARPRAIL_MAX_PES];
+} warprail_team_state;
+
+/* ---- What a kernel takes as its argument ---- */
+
+typedef struct warprail_ring {
+  warprail_u32 version; /* the library's WARPRAIL_ABI_VERSION */
+  warprail_u32 log2_slots;
+  warprail_host_state* host;
+  warprail_device_state* device;
+  warprail_slot* slots;
+  warprail_u64 timeout_ns; /* for each wait; 0 for none */
+} warprail_ring;
 
 typedef struct warprail_context {
   warprail_ring ring;
@@ -369,20 +435,36 @@ typedef struct warprail_context {
 #define WARPRAIL_LAYOUT(condition) _Static_assert(condition, #condition)
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
-WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 1152 + 8 * WARPRAIL_RELEASE_CELLS);
-WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 768);
-WARPRAIL_LAYOUT(sizeof(warprail_answers) == 520 * WARPRAIL_ANSWER_CELLS);
-WARPRAIL_LAYOUT(sizeof(warprail_directory) == 102824);
+WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2201728);
+WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 207272);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_team_state) == 9216);
+/* These hold in every version. */
+WARPRAIL_LAYOUT(sizeof(warprail_host_prefix) == 1024);
+WARPRAIL_LAYOUT(sizeof(warprail_device_prefix) == 103680);
 WARPRAIL_LAYOUT(sizeof(warprail_ring) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_context) == 80);
-#ifndef __CUDACC_RTC__
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, alarm) == 256);
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, tail) == 384);
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, completed) == 512);
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_device_state, alarm) == 512);
+#ifndef __CUDACC_RTC__ /* NVRTC has no offsetof */
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, prefix.stale_version) == 64);
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, prefix.async_error) == 256);
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_device_state, prefix.world_offset) == 103552);
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_team_state, guard) == 0);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_context, my_pe) == 72);
+
+#define WARPRAIL_STARTS_LINE(type, field) \
+  WARPRAIL_LAYOUT(__builtin_offsetof(type, field) % 128 == 0)
+WARPRAIL_STARTS_LINE(warprail_host_state, fault);
+WARPRAIL_STARTS_LINE(warprail_host_state, wait_dump);
+WARPRAIL_STARTS_LINE(warprail_host_state, tail);
+WARPRAIL_STARTS_LINE(warprail_host_state, completed);
+WARPRAIL_STARTS_LINE(warprail_host_state, responses);
+WARPRAIL_STARTS_LINE(warprail_host_state, inline_delivery);
+WARPRAIL_STARTS_LINE(warprail_device_state, counters);
+WARPRAIL_STARTS_LINE(warprail_device_state, alarm);
+WARPRAIL_STARTS_LINE(warprail_device_state, inline_lock);
+WARPRAIL_STARTS_LINE(warprail_device_state, directory);
+WARPRAIL_STARTS_LINE(warprail_team_state, messages);
+#undef WARPRAIL_STARTS_LINE
 #endif
 #undef WARPRAIL_LAYOUT
 

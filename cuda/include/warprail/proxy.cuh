@@ -41,13 +41,13 @@ WARPRAIL_INLINE Command command(unsigned op, int pe, Address address, u64 value)
 
 /// Raises the limit as far as the proxy allows. The caller holds limit_lock.
 WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
-  const u64 lead = load(&ring.device->head) + kLimitLead;
+  const u64 lead = load(&ring.device->counters.head) + kLimitLead;
   const u64 room = load_acquire(&ring.host->tail) + (1ull << ring.log2_slots);
   const u64 next = beyond(room, lead) ? lead : room;
   if (!beyond(next, limit)) return limit;
   store(&ring.host->horizon, next);
   fence();
-  store(&ring.device->limit, next);
+  store(&ring.device->counters.limit, next);
   return next;
 }
 
@@ -59,12 +59,13 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   Patience patience(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
   Status status = WARPRAIL_OK;
   bool elected = false;
-  for (u64 last = 0, limit; beyond(end, limit = load_acquire(&shared->limit)); last = limit) {
+  for (u64 last = 0, limit; beyond(end, limit = load_acquire(&shared->counters.limit));
+       last = limit) {
     if (limit != last) patience.restart();
     const Status alarm = patience.check<false>(ring);
     if (patience.expired() || (alarm != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
       store(&shared->abandoned, 1);
-      status = fail(ring.host, shared, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
+      status = fail(ring, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
       break;
     }
     if (alarm >= WARPRAIL_CLOSED) {
@@ -74,8 +75,9 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
     if (elected) {
       if (!beyond(end, raise_limit(ring, limit))) break;
       patience.rest(2000);
-    } else if (leads && load(&shared->limit_lock) == 0 && replace(&shared->limit_lock, 0, 1)) {
-      load_acquire(&shared->limit_lock);
+    } else if (leads && load(&shared->counters.limit_lock) == 0 &&
+               replace(&shared->counters.limit_lock, 0, 1)) {
+      load_acquire(&shared->counters.limit_lock);
       elected = true;
     } else {
       sleep_ns(least(100 + (end - limit) / 2, 16000));
@@ -83,7 +85,7 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   }
   if (elected) {
     fence();
-    store(&shared->limit_lock, 0);
+    store(&shared->counters.limit_lock, 0);
   }
   return status;
 }
@@ -92,21 +94,18 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
 /// While the PE's kernels are halted it pushes nothing and fails, unless kEvenIfHalted.
 template <unsigned kCount, bool kEvenIfHalted = false, class Make>
 WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket* last) {
-  if (WARPRAIL_RARELY(ring.version != WARPRAIL_ABI_VERSION)) {
-    return fail(ring.host, ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_VERSION_CHECK, 0, 0,
-                WARPRAIL_ABI_VERSION);
-  }
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   const Lanes lanes(reinterpret_cast<u64>(ring.device) + kCount);
   unsigned lower = lanes.rank() * kCount, all = lanes.count() * kCount;
   if (kCount == 0) lanes.scan(n, lower, all);
 
   // No acquire: only stores follow, and they depend on the branch.
-  const u64 limit = load(&ring.device->limit);
+  const u64 limit = load(&ring.device->counters.limit);
   // A halted lane takes its tickets all the same and leaves their slots empty, so that no push
   // waits for this load before it asks for tickets.
   const Status halt = kEvenIfHalted ? WARPRAIL_OK : status_of(load(&ring.device->halted));
   u64 first = 0;
-  if (lanes.leads()) first = fetch_add(&ring.device->head, all);
+  if (lanes.leads()) first = fetch_add(&ring.device->counters.head, all);
   first = lanes.leaders(first);
   // Each lane waits for itself. Lanes that met again after a wait could be held up for as long as
   // others of their warp spin, and those may be waiting for these very slots.
@@ -151,7 +150,7 @@ WARPRAIL_INLINE Status enqueue(const Ring& ring, Command command, Ticket* ticket
 /// Ends a wait for the proxy that ran out of patience.
 WARPRAIL_INLINE Status give_up(const Ring& ring, const Patience& patience, Status status) {
   if (!patience.expired()) return status;
-  return fail(ring.host, ring.device, WARPRAIL_TIMEOUT, WARPRAIL_IN_PROXY_WAIT);
+  return fail(ring, WARPRAIL_TIMEOUT, WARPRAIL_IN_PROXY_WAIT);
 }
 
 }  // namespace detail
@@ -203,33 +202,32 @@ WARPRAIL_INLINE Command quiet_command() { return detail::command(WARPRAIL_OP_QUI
 WARPRAIL_INLINE void release_writes() { detail::fence(); }
 
 /// The error that sticks to the ring's PE, if any. It reads host memory, so keep it out of loops.
-WARPRAIL_INLINE Status status(const Ring& ring) {
-  return detail::in_full(ring, detail::sticky(ring));
-}
+WARPRAIL_INLINE Status status(const Ring& ring) { return detail::sticky(ring); }
 
 /// Waits for the quiet_command with this ticket. Fails while an error sticks to the PE.
 /// Scope: one thread. Of all that wait, one polls the host and tells the others.
 /// Order: acquires the proxy's store of `completed`.
 WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
   using namespace detail;
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   warprail_device_state* shared = ring.device;
   Patience patience(ring.timeout_ns);
   Status status = WARPRAIL_OK;
-  for (u64 held = 0; status == WARPRAIL_OK; held = load(&shared->completed_lock)) {
-    if (held == 0 && replace(&shared->completed_lock, 0, 1)) {
+  for (u64 held = 0; status == WARPRAIL_OK; held = load(&shared->counters.completed_lock)) {
+    if (held == 0 && replace(&shared->counters.completed_lock, 0, 1)) {
       u64 told = ticket;
       for (bool first = true;; first = false) {
         const u64 completed = load_acquire(&ring.host->completed);
         // A late store may set the copy back. That only sends a waiter here.
-        if (first || completed != told) store(&shared->completed, told = completed);
+        if (first || completed != told) store(&shared->counters.completed, told = completed);
         if (beyond(completed, ticket) || (status = patience.check(ring)) != WARPRAIL_OK) break;
         patience.attend(ring, WARPRAIL_IN_PROXY_WAIT);
         patience.rest(2000);
       }
-      store(&shared->completed_lock, 0);
+      store(&shared->counters.completed_lock, 0);
       break;
     }
-    if (beyond(load(&shared->completed), ticket)) {
+    if (beyond(load(&shared->counters.completed), ticket)) {
       fence();
       break;
     }
@@ -279,6 +277,7 @@ WARPRAIL_INLINE Status push(const Ring& ring, Command command, Ticket* ticket = 
 /// Scope: one thread. Order: acquires the proxy's store of the put's cell in `released`.
 WARPRAIL_INLINE Status wait_released(const Ring& ring, Ticket ticket) {
   using namespace detail;
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   const u64* cell = &ring.host->released[ticket % WARPRAIL_RELEASE_CELLS];
   Patience patience(ring.timeout_ns);
   while (!beyond(load_acquire(cell), ticket)) {

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"structs"
+	"sync/atomic"
 	"unsafe"
 
 	_ "github.com/warprail/warprail/cuda" // so that the header is vendored, and edits rebuild this
@@ -29,6 +30,7 @@ type Status uint8
 const (
 	OK         Status = C.WARPRAIL_OK
 	OutOfRange Status = C.WARPRAIL_OUT_OF_RANGE
+	Mismatch   Status = C.WARPRAIL_MISMATCH
 	Timeout    Status = C.WARPRAIL_TIMEOUT
 	PeerLost   Status = C.WARPRAIL_PEER_LOST
 	Closed     Status = C.WARPRAIL_CLOSED
@@ -96,7 +98,7 @@ const (
 )
 
 const (
-	mailSlots    = C.WARPRAIL_MAIL_SLOTS
+	mailSlots    = C.WARPRAIL_INLINE_STORES
 	mailWord     = C.WARPRAIL_MAIL_WORD
 	mailHalf     = C.WARPRAIL_MAIL_HALF
 	mailAdd      = C.WARPRAIL_MAIL_ADD
@@ -159,56 +161,36 @@ type Context struct {
 	Rank, Size          int32
 }
 
-type hostState struct {
-	_          structs.HostLayout
-	fault      Fault
-	horizon    uint64
-	halted     uint64
-	_          [8]uint64
-	mailState  uint64
-	_          [15]uint64
-	alarm      uint64
-	rollCall   uint64
-	closures   uint64
-	streamHalt uint64
-	_          [12]uint64
-	tail       uint64
-	_          [15]uint64
-	completed  uint64
-	_          [15]uint64
-	mailLease  uint64
-	_          [15]uint64
-	mail       [mailSlots][8]Slot
-	released   [ReleaseCells]uint64
+type (
+	hostState   = C.warprail_host_state
+	deviceState = C.warprail_device_state
+	inlineState = C.warprail_inline_delivery
+	word        = C.warprail_u64
+)
+
+// load and store access a word that kernels share.
+func load(w *word) uint64         { return atomic.LoadUint64((*uint64)(w)) }
+func store(w *word, value uint64) { atomic.StoreUint64((*uint64)(w), value) }
+
+// bytesOfValue returns the memory of a value that holds no Go pointers.
+func bytesOfValue[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }
 
 // These fail to compile when a mirror drifts from the header, in either direction.
 var (
 	cSlot    C.warprail_slot
-	cHost    C.warprail_host_state
+	cFault   C.warprail_fault
 	cContext C.warprail_context
 
 	_ = [1]int{}[unsafe.Sizeof(Slot{})-unsafe.Sizeof(cSlot)]
 	_ = [1]int{}[unsafe.Offsetof(Slot{}.Value)-unsafe.Offsetof(cSlot.value)]
-	_ = [1]int{}[unsafe.Sizeof(Fault{})-unsafe.Sizeof(cHost.fault)]
-	_ = [1]int{}[unsafe.Offsetof(Fault{}.Activity)-unsafe.Offsetof(cHost.fault.activity)]
-	_ = [1]int{}[unsafe.Offsetof(Fault{}.PE)-unsafe.Offsetof(cHost.fault.pe)]
-	_ = [1]int{}[unsafe.Offsetof(Fault{}.Pointer)-unsafe.Offsetof(cHost.fault.pointer)]
-	_ = [1]int{}[unsafe.Offsetof(Fault{}.Length)-unsafe.Offsetof(cHost.fault.length)]
-	_ = [1]int{}[unsafe.Offsetof(Fault{}.Seen)-unsafe.Offsetof(cHost.fault.seen)]
-	_ = [1]int{}[unsafe.Sizeof(hostState{})-unsafe.Sizeof(cHost)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.horizon)-unsafe.Offsetof(cHost.horizon)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.halted)-unsafe.Offsetof(cHost.halted)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.closures)-unsafe.Offsetof(cHost.closures)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.streamHalt)-unsafe.Offsetof(cHost.stream_halt)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailState)-unsafe.Offsetof(cHost.mail_state)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.mailLease)-unsafe.Offsetof(cHost.mail_lease)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.mail)-unsafe.Offsetof(cHost.mail)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.alarm)-unsafe.Offsetof(cHost.alarm)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.rollCall)-unsafe.Offsetof(cHost.roll_call)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.tail)-unsafe.Offsetof(cHost.tail)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.completed)-unsafe.Offsetof(cHost.completed)]
-	_ = [1]int{}[unsafe.Offsetof(hostState{}.released)-unsafe.Offsetof(cHost.released)]
+	_ = [1]int{}[unsafe.Sizeof(Fault{})-unsafe.Sizeof(cFault)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Activity)-unsafe.Offsetof(cFault.activity)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.PE)-unsafe.Offsetof(cFault.pe)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Pointer)-unsafe.Offsetof(cFault.pointer)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Length)-unsafe.Offsetof(cFault.length)]
+	_ = [1]int{}[unsafe.Offsetof(Fault{}.Seen)-unsafe.Offsetof(cFault.seen)]
 	_ = [1]int{}[unsafe.Sizeof(Context{})-unsafe.Sizeof(cContext)]
 	_ = [1]int{}[unsafe.Offsetof(Context{}.log2Slots)-unsafe.Offsetof(cContext.ring.log2_slots)]
 	_ = [1]int{}[unsafe.Offsetof(Context{}.host)-unsafe.Offsetof(cContext.ring.host)]
@@ -232,10 +214,3 @@ var (
 	_ = [1]int{}[amo.Xor-C.WARPRAIL_ATOMIC_XOR]
 	_ = [1]int{}[amo.Wide-C.WARPRAIL_ATOMIC_WIDE]
 )
-
-// deviceState returns the first contents of the ring's counters and directory in device memory.
-func deviceState(first, alarm uint64) []byte {
-	ticket := C.warprail_u64(first)
-	state := &C.warprail_device_state{head: ticket, limit: ticket, completed: ticket, alarm: C.warprail_u64(alarm)}
-	return append(unsafe.Slice((*byte)(unsafe.Pointer(state)), unsafe.Sizeof(*state)), make([]byte, C.sizeof_warprail_directory)...)
-}

@@ -3,18 +3,11 @@ package ring
 // #include <warprail/abi.h>
 import "C"
 
-import (
-	"sync/atomic"
-	"unsafe"
-)
-
 // The number and size of the cells in which kernels' gets and atomics are answered.
 const (
 	AnswerCells = C.WARPRAIL_ANSWER_CELLS
-	AnswerBytes = C.WARPRAIL_ANSWER_BYTES
+	AnswerBytes = C.WARPRAIL_RESPONSE_BYTES
 )
-
-type answers = C.warprail_answers
 
 // Request is a slot's value that says where a kernel wants an answer; see abi.h.
 type Request uint64
@@ -34,16 +27,12 @@ func (q Request) Cell() int { return int(q >> C.WARPRAIL_REQUEST_CELL_SHIFT % An
 // Lease tells this use of the cell from earlier ones.
 func (q Request) Lease() uint32 { return uint32(q >> C.WARPRAIL_REQUEST_LEASE_SHIFT) }
 
-func (r *Ring) answers() *answers {
-	return (*answers)(unsafe.Add(unsafe.Pointer(r.state), unsafe.Sizeof(*r.state)))
-}
-
 // Cell returns a cell's bytes.
 func (r *Ring) Cell(cell int) []byte {
-	return (*[AnswerBytes]byte)(unsafe.Pointer(&r.answers().cells[cell]))[:]
+	return bytesOfValue(&r.state.responses.cells[cell])
 }
 
 // Stamp tells the kernel that holds a lease that its cell is filled, or why it never will be.
 func (r *Ring) Stamp(cell int, lease uint32, status Status) {
-	atomic.StoreUint64((*uint64)(&r.answers().stamps[cell]), uint64(lease)<<8|uint64(status))
+	store(&r.state.responses.stamps[cell], uint64(lease)<<8|uint64(status))
 }

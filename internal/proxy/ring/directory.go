@@ -20,12 +20,15 @@ type Peer struct {
 	SameGPU      bool
 }
 
-// cDirectory is only for its layout.
-var cDirectory *C.warprail_directory
+// cDevice is only for its layout.
+var cDevice *deviceState
 
-// inDirectory is the device address of a field.
-func (r *Ring) inDirectory(offset uintptr) uint64 {
-	return r.context.device + C.sizeof_warprail_device_state + uint64(offset)
+// inState is the device address of the field at that offset of warprail_device_state.
+func (c Context) inState(offset uintptr) uint64 { return c.device + uint64(offset) }
+
+// inDirectory is the device address of the field at that offset of warprail_directory.
+func (c Context) inDirectory(offset uintptr) uint64 {
+	return c.inState(unsafe.Offsetof(cDevice.directory) + offset)
 }
 
 func copyWords(ctx context.Context, m *device.Memory, address uint64, words ...uint64) error {
@@ -52,30 +55,30 @@ func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, who
 	if whole {
 		reach |= C.WARPRAIL_REACH_ALL
 	}
-	if err := copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.peers)), table...); err != nil {
+	if err := copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.peers)), table...); err != nil {
 		return err
 	}
-	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.reach)), reach)
+	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.reach)), reach)
 }
 
 // NoteLoss tells later kernels of a lost PE, since the alarm does not once it is acknowledged.
 func (r *Ring) NoteLoss(ctx context.Context, m *device.Memory, rank int) error {
-	return copyWords(ctx, m, r.context.device+uint64(unsafe.Offsetof(C.warprail_device_state{}.lost)), uint64(rank)+1)
+	return copyWords(ctx, m, r.context.inState(unsafe.Offsetof(cDevice.lost)), uint64(rank)+1)
 }
 
 // ForgetPeer has later kernels take a mapped PE for one that is not, so that the proxy refuses their calls.
 // Their quiets must then ask the proxy, so the detours never count as settled again.
 func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error {
-	if err := copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.settled)), 1<<63); err != nil {
+	if err := copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.settled)), 1<<63); err != nil {
 		return err
 	}
-	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.peers))+uint64(rank)*C.sizeof_warprail_peer, 0, 0)
+	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.peers))+uint64(rank)*C.sizeof_warprail_peer, 0, 0)
 }
 
 // SetBuffer enters a registered buffer for kernels to find, or with a zero size removes it.
 // count is how many entries have ever been used. Calls must take turns.
 func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int, buffer Heap) error {
-	entry := r.inDirectory(unsafe.Offsetof(cDirectory.buffers)) + uint64(index)*C.sizeof_warprail_heap
+	entry := r.context.inDirectory(unsafe.Offsetof(cDevice.directory.buffers)) + uint64(index)*C.sizeof_warprail_heap
 	if buffer.Size != 0 {
 		if err := copyWords(ctx, m, entry, buffer.Base); err != nil {
 			return err
@@ -84,8 +87,10 @@ func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int
 	if err := copyWords(ctx, m, entry+8, buffer.Size); err != nil {
 		return err
 	}
-	return copyWords(ctx, m, r.inDirectory(unsafe.Offsetof(cDirectory.buffer_count)), uint64(count))
+	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.buffer_count)), uint64(count))
 }
 
 // HostDetours is the device address of the directory's word of that name.
-func (r *Ring) HostDetours() uint64 { return r.inDirectory(unsafe.Offsetof(cDirectory.host_detours)) }
+func (r *Ring) HostDetours() uint64 {
+	return r.context.inDirectory(unsafe.Offsetof(cDevice.directory.host_proxied_ops))
+}

@@ -1,8 +1,5 @@
 package ring
 
-// #include <warprail/abi.h>
-import "C"
-
 import (
 	"context"
 	"sync/atomic"
@@ -15,13 +12,13 @@ import (
 
 // Resume ends a halt, if there is one. It may wait for the GPU, and is safe beside the ring's consumer.
 func (r *Ring) Resume(ctx context.Context, m *device.Memory) error {
-	epoch := atomic.SwapUint64(&r.state.halted, 0)
+	epoch := atomic.SwapUint64((*uint64)(&r.state.halted), 0)
 	if epoch == 0 {
 		return nil
 	}
-	err := copyWords(ctx, m, r.context.device+uint64(unsafe.Offsetof(C.warprail_device_state{}.halted)), 0)
+	err := copyWords(ctx, m, r.context.inState(unsafe.Offsetof(cDevice.halted)), 0)
 	if err != nil {
-		atomic.CompareAndSwapUint64(&r.state.halted, 0, epoch)
+		atomic.CompareAndSwapUint64((*uint64)(&r.state.halted), 0, epoch)
 	}
 	return err
 }
@@ -29,12 +26,12 @@ func (r *Ring) Resume(ctx context.Context, m *device.Memory) error {
 // HaltOutlivesError reports whether kernels are halted by an error that has been acknowledged. That
 // happens when a call fails between Resume and Acknowledge.
 func (r *Ring) HaltOutlivesError() bool {
-	epoch := atomic.LoadUint64(&r.state.halted)
+	epoch := load(&r.state.halted)
 	return epoch != 0 && epoch != r.epoch
 }
 
 // Halted reports whether kernels are halted. It is safe beside the ring's consumer.
-func (r *Ring) Halted() bool { return atomic.LoadUint64(&r.state.halted) != 0 }
+func (r *Ring) Halted() bool { return load(&r.state.halted) != 0 }
 
 // SetStreamHalt gives kernels the address of a word to set when they halt, or with 0 none.
-func (r *Ring) SetStreamHalt(address uint64) { atomic.StoreUint64(&r.state.streamHalt, address) }
+func (r *Ring) SetStreamHalt(address uint64) { store(&r.state.stream_halt, address) }

@@ -85,7 +85,7 @@ func TestReadsOfDeviceMemoryFollowTheLoad(t *testing.T) {
 	for i := range uint64(commands) {
 		*r.slot(r.tail + i) = Slot{Header: r.lap(r.tail + i), Value: 1 + i}
 	}
-	r.state.horizon = r.tail + commands + 3*mostRead
+	store(&r.state.horizon, r.tail+commands+3*mostRead)
 	if want := r.tail + commands; r.End() != want {
 		t.Errorf("the end is %d, want %d", r.End(), want)
 	}

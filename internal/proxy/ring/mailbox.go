@@ -1,6 +1,6 @@
 package ring
 
-import "sync/atomic"
+import "unsafe"
 
 // Letter is a few stores into the device heap, for a waiting kernel to make; see mailbox.cuh.
 type Letter struct {
@@ -40,16 +40,18 @@ func (l *Letter) seal(lease uint64) uint64 {
 
 // Mailbox is the host's side. One goroutine uses it, beside the ring's consumer.
 type Mailbox struct {
-	state *hostState
+	state *inlineState
 	lease uint64
 }
 
 // Mailbox returns the ring's mailbox. Call it once.
-func (r *Ring) Mailbox() *Mailbox { return &Mailbox{state: r.state} }
+func (r *Ring) Mailbox() *Mailbox { return &Mailbox{state: &r.state.inline_delivery} }
+
+func (m *Mailbox) slot(i int) *Slot { return (*Slot)(unsafe.Pointer(&m.state.stores[i][0])) }
 
 // Listening reports whether a kernel has a lease open.
 func (m *Mailbox) Listening() bool {
-	m.lease = atomic.LoadUint64(&m.state.mailState) >> 32
+	m.lease = load(&m.state.state) >> 32
 	return m.lease%2 == 1
 }
 
@@ -58,18 +60,18 @@ func (m *Mailbox) Post(l *Letter) {
 	if last := len(l.words) - 1; l.n <= last {
 		l.words[last].Value = l.seal(m.lease)
 	}
-	for i, word := range l.words {
-		m.state.mail[i][0] = word
+	for i, s := range l.words {
+		*m.slot(i) = s
 	}
-	atomic.StoreUint64(&m.state.mailLease, m.lease)
+	store(&m.state.lease, m.lease)
 }
 
 // Answered reports whether that lease has been closed.
-func (m *Mailbox) Answered() bool { return atomic.LoadUint64(&m.state.mailState)>>32 != m.lease }
+func (m *Mailbox) Answered() bool { return load(&m.state.state)>>32 != m.lease }
 
 // Applied says, once the letter is answered, whether its stores were made. If not, they never will be.
 func (m *Mailbox) Applied() bool {
-	m.state.mail[mailSlots-1][0].Value = 0 // lease numbers wrap, so the seal must go too
-	atomic.StoreUint64(&m.state.mailLease, 0)
-	return atomic.LoadUint64(&m.state.mailState)&(1<<32-1) == m.lease
+	m.slot(mailSlots - 1).Value = 0 // lease numbers wrap, so the seal must go too
+	store(&m.state.lease, 0)
+	return load(&m.state.state)&(1<<32-1) == m.lease
 }

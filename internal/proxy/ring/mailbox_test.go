@@ -14,13 +14,13 @@ func TestSealFitsOnlyTheWholeLetter(t *testing.T) {
 
 func sealFits(t *testing.T, r rig) {
 	const lease = 7
-	mail, m := &r.state.mail, r.Mailbox()
+	m := r.Mailbox()
 	fits := func(lease uint64) bool {
 		play(t, r, time.Minute, "seal", 1, lease)
 		defer r.discard()
-		return mail[2][0] == Slot{Value: r.Peek(1)[0].Value}
+		return *m.slot(2) == Slot{Value: r.Peek(1)[0].Value}
 	}
-	r.state.mailState = lease << 32
+	m.state.state = lease << 32
 	for stores := range uint64(mailSlots) {
 		var letter Letter
 		for i := range stores + 1 {
@@ -30,15 +30,15 @@ func sealFits(t *testing.T, r rig) {
 			t.Fatal("the lease is not open")
 		}
 		if m.Post(&letter); letter.n == mailSlots {
-			if mail[2][0].Value != 102 {
-				t.Errorf("a full letter ends in %+v", mail[2][0])
+			if m.slot(2).Value != 102 {
+				t.Errorf("a full letter ends in %+v", *m.slot(2))
 			}
 			continue
 		}
 		if !fits(lease) || fits(lease+2) {
 			t.Errorf("the seal of %d stores does not tell its lease from the next", letter.n)
 		}
-		for i, word := range []*uint64{&mail[0][0].Header, &mail[0][0].Value, &mail[1][0].Header, &mail[1][0].Value} {
+		for i, word := range []*uint64{&m.slot(0).Header, &m.slot(0).Value, &m.slot(1).Header, &m.slot(1).Value} {
 			if *word ^= 1 << 63; fits(lease) {
 				t.Errorf("the seal of %d stores fits with word %d changed", letter.n, i)
 			}

@@ -49,7 +49,7 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	host, err := m.Map(uint64(unsafe.Sizeof(hostState{})+unsafe.Sizeof(answers{})+unsafe.Sizeof(roll{})+unsafe.Sizeof(closures{})+4095) &^ 4095)
+	host, err := m.Map(uint64(unsafe.Sizeof(hostState{})+4095) &^ 4095)
 	if err != nil {
 		return nil, err
 	}
@@ -63,28 +63,27 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 			host:      host.Address,
 		},
 	}
-	r.state.horizon, r.state.tail, r.state.completed = r.tail, r.tail, r.tail
+	r.state.horizon, r.state.tail, r.state.completed = firstTicket, firstTicket, firstTicket
 	r.Alarm(OK)
 	for i := range r.state.released {
-		r.state.released[i] = r.tail
+		r.state.released[i] = firstTicket
 	}
 	if err := r.house(m, home, slots); err != nil {
 		return nil, fmt.Errorf("the %s queue: %w", home, err)
 	}
-	counters := deviceState(r.tail, r.state.alarm)
-	if r.context.device, err = m.Alloc(uint64(len(counters))); err != nil {
+	initial := &deviceState{alarm: r.state.prefix.async_error}
+	initial.counters.head, initial.counters.limit, initial.counters.completed = firstTicket, firstTicket, firstTicket
+	if r.context.device, err = m.Alloc(uint64(unsafe.Sizeof(*initial))); err != nil {
 		return nil, err
 	}
-	return r, m.CopyIn(ctx, r.context.device, counters)
+	return r, m.CopyIn(ctx, r.context.device, bytesOfValue(initial))
 }
 
 // Context returns a kernel's context with the ring's own part filled in.
 func (r *Ring) Context() Context { return r.context }
 
 // Bytes is the context as a kernel argument.
-func (c Context) Bytes() []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(&c)), unsafe.Sizeof(c))
-}
+func (c Context) Bytes() []byte { return bytesOfValue(&c) }
 
 func (r *Ring) index(ticket uint64) uint64 { return ticket & uint64(len(r.slots)-1) }
 
@@ -103,7 +102,7 @@ func (r *Ring) Tail() uint64 { return r.tail }
 func (r *Ring) Passed(end uint64) bool { return int64(r.tail-end) >= 0 }
 
 // Pending reports whether the next slot is written.
-func (r *Ring) Pending() bool { return r.written(atomic.LoadUint64(&r.state.tail)) }
+func (r *Ring) Pending() bool { return r.written(load(&r.state.tail)) }
 
 // Watch returns a word that stays at the given value for as long as the ring is empty.
 func (r *Ring) Watch() (word *uint64, idle uint64) {
@@ -137,13 +136,13 @@ func (r *Ring) Peek(limit int) []Slot {
 // Advance gives n slots, which Peek has returned, back to the kernels.
 func (r *Ring) Advance(n int) {
 	r.tail += uint64(n)
-	atomic.StoreUint64(&r.state.tail, r.tail)
+	store(&r.state.tail, r.tail)
 }
 
 // End returns the ticket after the last written slot. Slots before it may still be unwritten,
 // where a running kernel has taken their tickets.
 func (r *Ring) End() uint64 {
-	span := int64(atomic.LoadUint64(&r.state.horizon) - r.tail)
+	span := int64(load(&r.state.horizon) - r.tail)
 	end := r.tail + uint64(min(max(span, 0), int64(len(r.slots))))
 	if r.shadow != nil {
 		return r.endOfShadow(end)
@@ -155,29 +154,38 @@ func (r *Ring) End() uint64 {
 }
 
 // Complete answers every quiet whose ticket is before end.
-func (r *Ring) Complete(end uint64) { atomic.StoreUint64(&r.state.completed, end) }
+func (r *Ring) Complete(end uint64) { store(&r.state.completed, end) }
 
 // Release answers the blocking put whose source slot had this ticket.
 // Puts that share a cell must be answered in ticket order.
 func (r *Ring) Release(ticket uint64) {
-	atomic.StoreUint64(&r.state.released[ticket%ReleaseCells], ticket+1)
+	store(&r.state.released[ticket%ReleaseCells], ticket+1)
 }
 
-// Alarm sets the status with which kernels' waits end.
+// Alarm sets the PE's asynchronous error, with which kernels' waits end. OutOfRange stands for any
+// refused call: if a kernel has reported that call as a Mismatch, kernels go on seeing that.
 func (r *Ring) Alarm(status Status) {
-	atomic.StoreUint64(&r.state.alarm, r.epoch<<8|uint64(status))
+	if f := r.Fault(); status == OutOfRange && f != nil && f.Status() == Mismatch {
+		status = Mismatch
+	}
+	store(&r.state.prefix.async_error, r.epoch<<8|uint64(status))
 }
 
-// Acknowledge forgets the alarm and the fault.
+// Acknowledge forgets the asynchronous error and the fault.
 func (r *Ring) Acknowledge() {
 	r.epoch++
+	store(&r.state.prefix.stale_version, 0)
 	r.Alarm(OK)
 }
 
-// Fault returns the first kernel error since Acknowledge, or nil.
+// Fault returns the first kernel error since Acknowledge, or nil. A kernel of another ABI version
+// gives a fault of the activity InVersionCheck, whose Length is that version.
 func (r *Ring) Fault() *Fault {
-	if atomic.LoadUint64(&r.state.fault.stamp)>>8 != r.epoch {
-		return nil
+	if load(&r.state.fault.stamp)>>8 == r.epoch {
+		return (*Fault)(unsafe.Pointer(&r.state.fault))
 	}
-	return &r.state.fault
+	if prefix := &r.state.prefix; load(&prefix.stale_stamp)>>8 == r.epoch {
+		return &Fault{stamp: uint64(OutOfRange), Activity: InVersionCheck, Length: max(load(&prefix.stale_version), 1)}
+	}
+	return nil
 }

@@ -40,7 +40,7 @@ extern "C" __global__ void produce(Context ctx, warprail_u64 rounds) {
 }
 
 // Takes a ticket and does not fill its slot, like a kernel that is slow to.
-extern "C" __global__ void dawdle(Context ctx) { detail::fetch_add(&ctx.ring.device->head, 1); }
+extern "C" __global__ void dawdle(Context ctx) { detail::fetch_add(&ctx.ring.device->counters.head, 1); }
 
 // Fills such a slot with an all-zero command.
 extern "C" __global__ void catch_up(Context ctx, Ticket ticket) {
@@ -50,7 +50,7 @@ extern "C" __global__ void catch_up(Context ctx, Ticket ticket) {
 
 // Pushes the seal that a listener expects of what is in the mailbox.
 extern "C" __global__ void seal(Context ctx, warprail_u64 lease) {
-  const warprail_slot letter[] = {detail::load_slot(ctx.ring.host->mail[0]), detail::load_slot(ctx.ring.host->mail[1])};
+  const warprail_slot letter[] = {detail::load_slot(ctx.ring.host->inline_delivery.stores[0]), detail::load_slot(ctx.ring.host->inline_delivery.stores[1])};
   push(ctx.ring, store_command<8>(0, host_address(0), detail::seal_of(letter, lease)));
 }
 `
@@ -259,7 +259,7 @@ func TestPeekAndEndMatchAModel(t *testing.T) {
 		r := &Ring{state: new(hostState), slots: make([]Slot, 16), context: Context{log2Slots: 4}}
 		r.Advance(rapid.IntRange(-40, 40).Draw(t, "tail"))
 		written := rapid.SliceOfN(rapid.Bool(), 0, 16).Draw(t, "written")
-		r.state.horizon = r.tail + uint64(len(written)+rapid.IntRange(0, 40).Draw(t, "lead"))
+		store(&r.state.horizon, r.tail+uint64(len(written)+rapid.IntRange(0, 40).Draw(t, "lead")))
 		end := r.tail
 		for i := range uint64(16) {
 			r.slot(r.tail + i).Header = r.lap(r.tail + i - 16)

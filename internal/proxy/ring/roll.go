@@ -1,14 +1,6 @@
 package ring
 
-// #include <warprail/abi.h>
-import "C"
-
-import (
-	"sync/atomic"
-	"unsafe"
-)
-
-type roll = [C.WARPRAIL_ROLL_SIZE]C.warprail_waiter
+import "sync/atomic"
 
 // Waiter is what a kernel's thread is waiting for. The fields are those of warprail_waiter.
 type Waiter struct{ Activity, Detail, Pointer, Value, Seen, Waited, Who uint64 }
@@ -19,15 +11,14 @@ func (w Waiter) Comparison() string {
 }
 
 // CallRoll asks the threads that have waited for a while to answer. Each call has a new number, not 0.
-func (r *Ring) CallRoll(number uint64) { atomic.StoreUint64(&r.state.rollCall, number) }
+func (r *Ring) CallRoll(number uint64) { store(&r.state.wait_dump, number) }
 
 // EndRoll returns the answers of the first threads.
 func (r *Ring) EndRoll() (waiters []Waiter) {
-	number := atomic.SwapUint64(&r.state.rollCall, 0)
-	entries := (*roll)(unsafe.Add(unsafe.Pointer(r.answers()), unsafe.Sizeof(answers{})))
-	for i := range entries {
-		if w := &entries[i]; atomic.LoadUint64((*uint64)(&w.roll_call)) == number {
-			waiters = append(waiters, Waiter{uint64(w.activity), uint64(w.detail), uint64(w.pointer), uint64(w.value), uint64(w.seen), uint64(w.waited), uint64(w.who)})
+	number := atomic.SwapUint64((*uint64)(&r.state.wait_dump), 0)
+	for i := range r.state.waiters {
+		if w := &r.state.waiters[i]; load(&w.wait_dump) == number {
+			waiters = append(waiters, Waiter{uint64(w.activity), uint64(w.detail), uint64(w.pointer), uint64(w.value), uint64(w.seen), uint64(w.waited), uint64(w.thread)})
 		}
 	}
 	return waiters

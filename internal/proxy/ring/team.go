@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -22,9 +23,6 @@ const (
 
 // InExit marks a kernel's request to end the job.
 const InExit = C.WARPRAIL_IN_EXIT
-
-// Mismatch is returned to kernels, and is never an alarm or a fault's status.
-const Mismatch Status = C.WARPRAIL_MISMATCH
 
 const (
 	// TeamStateBytes is what a team takes ahead of its two scratch areas.
@@ -58,22 +56,25 @@ func (t Team) Bytes() []byte {
 		offset: C.warprail_u64(t.Offset), serial: C.warprail_u64(t.Serial), scratch: C.warprail_u32(t.Scratch),
 		pe: C.int(t.PEs[t.Rank]), rank: C.int(t.Rank), size: C.int(len(t.PEs)), start: C.int(t.PEs[0]), stride: C.int(stride),
 	}
-	return unsafe.Slice((*byte)(unsafe.Pointer(team)), unsafe.Sizeof(*team))
+	return bytesOfValue(team)
 }
 
 // Prepare resets the team's state in this PE's device heap. No member may use the team until all have.
 func (c Context) Prepare(ctx context.Context, m *device.Memory, t Team) error {
-	state := &C.warprail_team_state{serial: C.warprail_u64(t.Serial)}
+	state := &C.warprail_team_state{guard: math.MaxUint64, serial: C.warprail_u64(t.Serial)}
 	for i, pe := range t.PEs {
 		state.members[i] = C.ushort(pe)
 	}
 	used := unsafe.Offsetof(state.members) + 2*uintptr(len(t.PEs))
-	return m.CopyIn(ctx, c.Device.Base+t.Offset, unsafe.Slice((*byte)(unsafe.Pointer(state)), used))
+	return m.CopyIn(ctx, c.Device.Base+t.Offset, bytesOfValue(state)[:used])
 }
 
 // SetWorld tells kernels of the team of all PEs. Call it before any kernel runs.
 func (c Context) SetWorld(ctx context.Context, m *device.Memory, t Team) error {
-	return m.CopyIn(ctx, c.device+C.sizeof_warprail_device_state+uint64(unsafe.Offsetof(cDirectory.world)), t.Bytes())
+	if err := copyWords(ctx, m, c.inState(unsafe.Offsetof(cDevice.prefix.world_offset)), t.Offset); err != nil {
+		return err
+	}
+	return m.CopyIn(ctx, c.inDirectory(unsafe.Offsetof(cDevice.directory.world)), t.Bytes())
 }
 
 // Claim is what a member of a team has called.

@@ -31,10 +31,10 @@ func peerAddress(pe *shmem.PE, dev *gpu.Device, array gpu.Arg, memory shmem.Memo
 	var context [C.sizeof_warprail_context / 8]uint64 // as words, since its pointers are not Go's
 	copy(recast[byte](context[:]), argument)
 	var c *C.warprail_context // these two only for their layout
-	var d *C.warprail_directory
+	var d *C.warprail_device_state
 	state := context[unsafe.Offsetof(c.ring.device)/8]
 	entry, err := gpu.Adopt[C.warprail_peer](dev,
-		uintptr(state)+C.sizeof_warprail_device_state+unsafe.Offsetof(d.peers)+uintptr(rank)*C.sizeof_warprail_peer, 1)
+		uintptr(state)+unsafe.Offsetof(d.directory)+unsafe.Offsetof(d.directory.peers)+uintptr(rank)*C.sizeof_warprail_peer, 1)
 	if err != nil {
 		return 0, false, err
 	}

@@ -18,6 +18,23 @@ namespace detail {
 WARPRAIL_INLINE Status status_of(u64 stamp) { return static_cast<Status>(stamp & 0xff); }
 WARPRAIL_INLINE u64 epoch_of(u64 stamp) { return stamp >> 8; }
 
+/// Whether this kernel was built for another ABI version than the library's. It may then write only
+/// the fixed prefix (see abi.h), so every path that writes asks this first. It reads no memory.
+WARPRAIL_INLINE bool is_stale(const warprail_ring& ring) {
+  return ring.version != WARPRAIL_ABI_VERSION;
+}
+
+/// Tells the host that a stale kernel has run, and gives the status with which its calls fail.
+WARPRAIL_INLINE Status report_stale(const warprail_ring& ring) {
+  warprail_host_prefix* prefix = &ring.host->prefix;
+  const u64 epoch = epoch_of(load(&prefix->async_error));
+  store(&prefix->stale_version, WARPRAIL_ABI_VERSION);
+  fence();  // pairs with the proxy's load of the stamp
+  store(&prefix->stale_stamp, epoch << 8 | 1);
+  fence();
+  return WARPRAIL_OUT_OF_RANGE;
+}
+
 /// The status that has halted the PE's kernels, or WARPRAIL_OK. It knows of every failure that
 /// happens before the call, and usually costs a hit in the L1 cache.
 WARPRAIL_INLINE Status halted(const warprail_ring& ring) {
@@ -42,7 +59,8 @@ WARPRAIL_INLINE void halt(warprail_host_state* host, warprail_device_state* devi
 /// With kFails the caller fails on such an error, which therefore halts the PE's kernels.
 template <bool kFails = false>
 WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
-  const u64 alarm = load(&ring.host->alarm);
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
+  const u64 alarm = load(&ring.host->prefix.async_error);
   Status status = status_of(alarm);
   if (status == WARPRAIL_OK) {
     const u64 claim = load(&ring.device->claim);
@@ -50,13 +68,6 @@ WARPRAIL_INLINE Status sticky(const warprail_ring& ring) {
   }
   if (kFails && status != WARPRAIL_OK) halt(ring.host, ring.device, epoch_of(alarm), status);
   return status;
-}
-
-/// Tells a mismatch from the other refusals, whose status it sticks under.
-WARPRAIL_INLINE Status in_full(const warprail_ring& ring, Status status) {
-  if (WARPRAIL_MOSTLY(status != WARPRAIL_OUT_OF_RANGE)) return status;
-  const bool mismatch = load(&ring.device->mismatch) == epoch_of(load(&ring.host->alarm));
-  return mismatch ? Status{WARPRAIL_MISMATCH} : status;
 }
 
 constexpr u64 kAlarmCopyLife = 100000;  // in ns
@@ -68,16 +79,17 @@ WARPRAIL_INLINE bool all_clear(u64 alarm, u64 claim, u64 halted) {
 /// The same for waiters, of which one every 100 us reads the host for all the others.
 template <bool kFails = true>
 WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   warprail_device_state* shared = ring.device;
-  const u64 copied = load(&shared->alarm_time);
-  if (beyond(now, copied + kAlarmCopyLife) && replace(&shared->alarm_time, copied, now)) {
-    const u64 alarm = load(&ring.host->alarm), roll_call = load(&ring.host->roll_call);
-    store(&shared->closures, load(&ring.host->closures));
+  const u64 copied = load(&shared->async_error_time);
+  if (beyond(now, copied + kAlarmCopyLife) && replace(&shared->async_error_time, copied, now)) {
+    const u64 alarm = load(&ring.host->prefix.async_error), roll_call = load(&ring.host->wait_dump);
+    store(&shared->closed_peers, load(&ring.host->closed_peers));
     store(&shared->alarm, alarm);
-    if (WARPRAIL_RARELY(roll_call != load(&shared->roll_call))) {
-      store(&shared->roll_count, 0);
+    if (WARPRAIL_RARELY(roll_call != load(&shared->wait_dump))) {
+      store(&shared->waiter_count, 0);
       fence_device();
-      store(&shared->roll_call, roll_call);
+      store(&shared->wait_dump, roll_call);
     }
   }
   const u64 alarm = load(&shared->alarm);
@@ -91,7 +103,7 @@ WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* de
                             int activity, int pe = 0, u64 pointer = 0, u64 length = 0,
                             u64 seen = 0) {
   const u64 claim = load(&device->claim);
-  const u64 stamp = epoch_of(load(&host->alarm)) << 8 | static_cast<u64>(status);
+  const u64 stamp = epoch_of(load(&host->prefix.async_error)) << 8 | static_cast<u64>(status);
   if (epoch_of(claim) < epoch_of(stamp) && replace(&device->claim, claim, stamp)) {
     warprail_fault* fault = &host->fault;
     store(&fault->activity, static_cast<u64>(activity));
@@ -104,6 +116,13 @@ WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* de
   }
   halt(host, device, epoch_of(stamp), status);
   return status;
+}
+
+/// The same for a kernel that may be stale, which is then reported in place of its failure.
+WARPRAIL_INLINE Status fail(const warprail_ring& ring, Status status, int activity, int pe = 0,
+                            u64 pointer = 0, u64 length = 0, u64 seen = 0) {
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
+  return fail(ring.host, ring.device, status, activity, pe, pointer, length, seen);
 }
 
 /// Bounds one wait. A short wait pays only for a counter.
@@ -128,22 +147,21 @@ class Patience {
   WARPRAIL_INLINE void attend(const warprail_ring& ring, int activity, int detail = 0,
                               u64 pointer = 0, u64 value = 0, u64 seen = 0) {
     if (WARPRAIL_MOSTLY(waited_ < 1000000) || misses_ % 8 != 0) return;
-    const u64 roll_call = load(&ring.device->roll_call);
+    const u64 roll_call = load(&ring.device->wait_dump);
     if (roll_call == 0 || answered_ == static_cast<unsigned>(roll_call)) return;
     answered_ = static_cast<unsigned>(roll_call);
-    const u64 place = fetch_add(&ring.device->roll_count, 1);
-    if (place >= WARPRAIL_ROLL_SIZE) return;
-    auto* answers = reinterpret_cast<warprail_answers*>(ring.host + 1);
-    warprail_waiter* waiter = reinterpret_cast<warprail_waiter*>(answers + 1) + place;
+    const u64 place = fetch_add(&ring.device->waiter_count, 1);
+    if (place >= WARPRAIL_MAX_WAITERS) return;
+    warprail_waiter* waiter = &ring.host->waiters[place];
     store(&waiter->activity, static_cast<u64>(activity));
     store(&waiter->detail, static_cast<u64>(detail));
     store(&waiter->pointer, pointer);
     store(&waiter->value, value);
     store(&waiter->seen, seen);
     store(&waiter->waited, waited_);
-    store(&waiter->who, thread_name());
+    store(&waiter->thread, thread_name());
     fence();  // pairs with the host's load of the roll call
-    store(&waiter->roll_call, roll_call);
+    store(&waiter->wait_dump, roll_call);
   }
 
   /// Call when what is awaited has come nearer.

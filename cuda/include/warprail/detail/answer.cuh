@@ -19,10 +19,6 @@ struct Subject {
   u64 pointer, bytes;
 };
 
-WARPRAIL_INLINE const warprail_answers* answers(const Ring& ring) {
-  return reinterpret_cast<const warprail_answers*>(ring.host + 1);
-}
-
 /// The proxy may stamp a failure just before it raises the alarm. This waits, for a second at most,
 /// until shmem_status would tell, and then halts the PE's kernels.
 WARPRAIL_INLINE void await_alarm(const Ring& ring) {
@@ -34,7 +30,7 @@ WARPRAIL_INLINE void await_alarm(const Ring& ring) {
 WARPRAIL_INLINE Status await_stamp(const Ring& ring, unsigned cell, unsigned lease, unsigned turn,
                                    int pe, Patience& patience) {
   for (;;) {
-    const u64 stamp = load_acquire(&answers(ring)->stamps[cell]);
+    const u64 stamp = load_acquire(&ring.host->responses.stamps[cell]);
     if (stamp >> 8 == lease) {
       if (status_of(stamp) != WARPRAIL_OK) await_alarm(ring);
       return status_of(stamp);
@@ -77,15 +73,14 @@ WARPRAIL_INLINE Status with_answer(const Ring& ring, const Subject& subject, Ask
       patience.restart();
       if (status == WARPRAIL_OK)
         status = await_stamp(ring, cell, lease, turn, subject.pe, patience);
-      if (status == WARPRAIL_OK) take(reinterpret_cast<u64>(answers(ring)->cells[cell]));
+      if (status == WARPRAIL_OK) take(reinterpret_cast<u64>(ring.host->responses.cells[cell]));
       fence_device();  // the cell has been read before its next holder asks
       add_to(&all->leases[cell], 1);
       wanting = false;
     }
   }
   if (status == WARPRAIL_OK || !patience.expired()) return status;
-  return fail(ring.host, ring.device, status, WARPRAIL_IN_ANSWER_WAIT, subject.pe, subject.pointer,
-              subject.bytes);
+  return fail(ring, status, WARPRAIL_IN_ANSWER_WAIT, subject.pe, subject.pointer, subject.bytes);
 }
 
 /// A word, which is 0 unless the status is WARPRAIL_OK.

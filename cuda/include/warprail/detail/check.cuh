@@ -45,8 +45,10 @@ WARPRAIL_INLINE Address locate_word(const Context& ctx, const volatile void* poi
   return number(pointer) % size == 0 ? locate(ctx, pointer, size) : kNowhere;
 }
 
+/// Whether a call may name this PE as its target. A stale kernel may name none, which sends all of
+/// its puts, gets and atomics to refuse().
 WARPRAIL_INLINE bool is_pe(const Context& ctx, int pe) {
-  return static_cast<unsigned>(pe) < static_cast<unsigned>(ctx.n_pes);
+  return static_cast<unsigned>(pe) < static_cast<unsigned>(ctx.n_pes) && !is_stale(ctx.ring);
 }
 
 /// Whether a range of the caller's own memory is null, or runs off the end of a heap.
@@ -58,8 +60,7 @@ WARPRAIL_INLINE bool is_unusable(const Context& ctx, const void* pointer, u64 by
 
 WARPRAIL_INLINE Status refuse(const Context& ctx, int activity, int pe,
                               const volatile void* pointer, u64 bytes) {
-  return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_OUT_OF_RANGE, activity, pe, number(pointer),
-              bytes);
+  return fail(ctx.ring, WARPRAIL_OUT_OF_RANGE, activity, pe, number(pointer), bytes);
 }
 
 }  // namespace detail

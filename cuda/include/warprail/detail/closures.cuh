@@ -20,21 +20,19 @@ constexpr u64 kIsolationNs = 1000000ull * WARPRAIL_ISOLATION_MS;
 /// 0 if a PE of the job has not closed, 1 if it was the first to close, and so on.
 /// Order: acquires what that PE sent.
 WARPRAIL_INLINE u64 closing_order(const warprail_ring& ring, int pe) {
-  const auto* answers = reinterpret_cast<const warprail_answers*>(ring.host + 1);
-  const auto* waiters = reinterpret_cast<const warprail_waiter*>(answers + 1);
-  const auto* closures = reinterpret_cast<const warprail_closures*>(waiters + WARPRAIL_ROLL_SIZE);
-  return load_acquire(&closures->order[pe]);
+  return load_acquire(&ring.host->closing_order[pe]);
 }
 
 /// Whether a PE of the job has closed. Order: as closing_order.
 WARPRAIL_INLINE bool has_closed(const warprail_ring& ring, int pe) {
-  return load(&ring.device->closures) != 0 && closing_order(ring, pe) != 0;
+  return load(&ring.device->closed_peers) != 0 && closing_order(ring, pe) != 0;
 }
 
 /// Whether every other PE has closed or is lost, and this PE's proxy is idle; see abi.h. It is
 /// never so in a job of one. Order: acquires what they sent.
 WARPRAIL_INLINE bool is_isolated(const warprail_ring& ring) {
-  return load(&ring.device->closures) % 2 != 0 && load_acquire(&ring.host->closures) % 2 != 0;
+  return load(&ring.device->closed_peers) % 2 != 0 &&
+         load_acquire(&ring.host->closed_peers) % 2 != 0;
 }
 
 }  // namespace detail

@@ -3,7 +3,7 @@
 #ifndef WARPRAIL_DETAIL_DIRECTORY_CUH
 #define WARPRAIL_DETAIL_DIRECTORY_CUH
 
-#include <warprail/detail/machine.cuh>
+#include <warprail/detail/alarm.cuh>
 
 namespace warprail {
 namespace detail {
@@ -12,15 +12,18 @@ constexpr u64 kDeviceBit = 1ull << WARPRAIL_DEVICE_BIT;
 constexpr u64 kNowhere = ~0ull;
 
 WARPRAIL_INLINE warprail_directory* directory(const warprail_ring& ring) {
-  return reinterpret_cast<warprail_directory*>(ring.device + 1);
+  return &ring.device->directory;
 }
 
+/// The PE's WARPRAIL_REACH_* bits. A stale kernel gets none, so its fences and quiets go to the
+/// ring, which refuses them.
 WARPRAIL_INLINE u64 reach(const warprail_ring& ring) {
-  return load_constant(&directory(ring)->reach);
+  const u64 bits = load_constant(&directory(ring)->reach);
+  return is_stale(ring) ? 0 : bits;
 }
 
 WARPRAIL_INLINE bool reaches_all(const warprail_ring& ring) {
-  return (reach(ring) & WARPRAIL_REACH_ALL) != 0;
+  return (load_constant(&directory(ring)->reach) & WARPRAIL_REACH_ALL) != 0;
 }
 
 /// How this PE reaches another. Any number may be looked up, so a call can do it before its checks,
@@ -29,8 +32,7 @@ class Peer {
  public:
   WARPRAIL_INLINE Peer(const warprail_ring& ring, int pe)
       : heaps_(load_constant(directory(ring)->peers + (pe & (WARPRAIL_MAX_PES - 1)))),
-        // A context of another version is sent to the ring, which refuses it.
-        mapped_(heaps_.host != 0 && ring.version == WARPRAIL_ABI_VERSION),
+        mapped_(heaps_.host != 0),
         all_(reaches_all(ring)) {}
 
   WARPRAIL_INLINE bool mapped() const { return mapped_; }

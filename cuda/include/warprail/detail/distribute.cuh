@@ -72,7 +72,7 @@ WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest,
   Exchange<Scope> x(ctx, team);
   if (!x.enter()) return x.result();
   const Range from = x.operand(source, bytes, WARPRAIL_WHY_SOURCE);
-  u64* note = &state_of(ctx, team)->note;
+  u64* note = &state_of(ctx, team)->count;
   if (Scope::rank() == 0) store(note, bytes);
   Scope::any(false);
   const u64 claim = claim_of(WARPRAIL_CALL_COLLECT, type, 0);

@@ -60,7 +60,7 @@ WARPRAIL_INLINE Status get_pieces(const Ring& ring, const Subject& subject, Addr
                                   Share share) {
   // A thread reads a cell slowly, so a short get is spread over a warp's worth of members.
   const u64 spread = share.size == 1 ? ~0ull : subject.bytes / 2048 * 64 + 64;
-  const unsigned piece = static_cast<unsigned>(least(spread, WARPRAIL_ANSWER_BYTES));
+  const unsigned piece = static_cast<unsigned>(least(spread, WARPRAIL_RESPONSE_BYTES));
   const unsigned lead = from % 8;
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
@@ -101,7 +101,7 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
 
   const Subject subject{pe, number(source), bytes};
   const bool brief =
-      blocking && bytes <= least(WARPRAIL_ANSWER_BYTES * Scope::size(), kMostForCells);
+      blocking && bytes <= least(WARPRAIL_RESPONSE_BYTES * Scope::size(), kMostForCells);
   Place into;
   if (Scope::rank() == 0) {
     const Address address = locate(ctx, dest, bytes);

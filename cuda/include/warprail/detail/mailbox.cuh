@@ -11,7 +11,7 @@
 #ifndef WARPRAIL_DETAIL_MAILBOX_CUH
 #define WARPRAIL_DETAIL_MAILBOX_CUH
 
-#include <warprail/detail/machine.cuh>
+#include <warprail/detail/alarm.cuh>
 
 namespace warprail {
 namespace detail {
@@ -32,19 +32,20 @@ class Listener {
   WARPRAIL_INLINE void poll(const warprail_context& ctx) {
     warprail_device_state* shared = ctx.ring.device;
     if (!locked_) {
-      if (load(&shared->mail_lock) != 0 || !replace(&shared->mail_lock, 0, 1)) return;
+      if (WARPRAIL_RARELY(is_stale(ctx.ring))) return;
+      if (load(&shared->inline_lock) != 0 || !replace(&shared->inline_lock, 0, 1)) return;
       fence_device();
       locked_ = true;
-      state_ = load(&shared->mail_state);
+      state_ = load(&shared->inline_state);
     }
     if (!open()) tell(ctx, state_ + kStep);
 
     const u64 lease = state_ >> 32;
-    warprail_slot letter[WARPRAIL_MAIL_SLOTS];
+    warprail_slot letter[WARPRAIL_INLINE_STORES];
     fetch(ctx, letter);
-    if (load_acquire(&ctx.ring.host->mail_lease) != lease) return;
+    if (load_acquire(&ctx.ring.host->inline_delivery.lease) != lease) return;
     if (letter[2].header != 0 || letter[2].value != seal_of(letter, lease)) fetch(ctx, letter);
-    for (int i = 0; i < WARPRAIL_MAIL_SLOTS; ++i) apply(ctx, letter[i]);
+    for (int i = 0; i < WARPRAIL_INLINE_STORES; ++i) apply(ctx, letter[i]);
     fence_device();  // the driver's next copy, and every thread, sees the words
     tell(ctx, (state_ + kStep) >> 32 << 32 | lease);
   }
@@ -52,9 +53,9 @@ class Listener {
   WARPRAIL_INLINE void leave(const warprail_context& ctx) {
     if (!locked_) return;
     if (open()) tell(ctx, state_ + kStep);
-    store(&ctx.ring.device->mail_state, state_);
+    store(&ctx.ring.device->inline_state, state_);
     fence_device();
-    store(&ctx.ring.device->mail_lock, 0);
+    store(&ctx.ring.device->inline_lock, 0);
   }
 
  private:
@@ -63,11 +64,12 @@ class Listener {
   WARPRAIL_INLINE bool open() const { return state_ & kStep; }
 
   WARPRAIL_INLINE void tell(const warprail_context& ctx, u64 state) {
-    store(&ctx.ring.host->mail_state, state_ = state);
+    store(&ctx.ring.host->inline_delivery.state, state_ = state);
   }
 
   static WARPRAIL_INLINE void fetch(const warprail_context& ctx, warprail_slot* letter) {
-    for (int i = 0; i < WARPRAIL_MAIL_SLOTS; ++i) letter[i] = load_slot(ctx.ring.host->mail[i]);
+    for (int i = 0; i < WARPRAIL_INLINE_STORES; ++i)
+      letter[i] = load_slot(ctx.ring.host->inline_delivery.stores[i]);
   }
 
   static WARPRAIL_INLINE void apply(const warprail_context& ctx, warprail_slot word) {

@@ -62,21 +62,22 @@ class Meetings {
   /// Releases the group's writes, with a quiet if asked. A failure here leaves the team whole,
   /// unless a member has closed: no meeting can then succeed, and the others must hear of that.
   WARPRAIL_INLINE bool enter(bool quiet) {
-    if (WARPRAIL_RARELY(!is_member(ctx_, team_))) return end(refusal());
+    if (WARPRAIL_RARELY(is_stale(ring()) || !is_member(ctx_, team_))) return end(refusal());
     Scope::any(false);
-    const warprail_slot state = load_slot(reinterpret_cast<warprail_slot*>(state_of(ctx_, team_)));
+    const warprail_slot state =
+        load_slot(reinterpret_cast<warprail_slot*>(&state_of(ctx_, team_)->serial));
     if (leads()) status_ = quiet ? shmem_quiet(ctx_) : release();
     held_ = static_cast<unsigned>(state.value >> 8);
     if (WARPRAIL_RARELY(!sound())) {
       const bool whole = state.header == team_.serial && status_of(state.value) == WARPRAIL_OK;
       const bool revokes = leads() && whole && status_ == WARPRAIL_PEER_LOST && first_closed() >= 0;
-      if (!Scope::any(revokes)) return end(in_full(ring(), status_));
+      if (!Scope::any(revokes)) return end(status_);
       ++held_;
       return interrupted(0);
     }
     if (WARPRAIL_RARELY(state.header != team_.serial)) return end(refusal());
     if (WARPRAIL_RARELY(status_of(state.value) != WARPRAIL_OK)) {
-      return end(fail(ring().host, ring().device, status_of(state.value), WARPRAIL_IN_BROKEN_TEAM));
+      return end(fail(ring(), status_of(state.value), WARPRAIL_IN_BROKEN_TEAM));
     }
     return true;
   }
@@ -115,8 +116,7 @@ class Meetings {
     }
     if (WARPRAIL_MOSTLY(!Scope::any(objects()))) return true;
     if (leads()) {
-      store(&ring().device->mismatch, epoch_of(load(&ring().host->alarm)));
-      fail(ring().host, ring().device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_MISMATCH,
+      fail(ring(), WARPRAIL_MISMATCH, WARPRAIL_IN_MISMATCH,
            pe_of(ctx_, team_, below(other_distance_)), claim_, static_cast<u64>(why_), other_);
     }
     Scope::any(false);
@@ -146,7 +146,7 @@ class Meetings {
   /// Breaks the team, whose members may now be in different meetings.
   WARPRAIL_INLINE bool interrupted() {
     if (leads()) store(&state_of(ctx_, team_)->progress, static_cast<u64>(status_));
-    return end(in_full(ring(), status_));
+    return end(status_);
   }
 
   const Context& ctx_;
@@ -192,7 +192,7 @@ class Meetings {
             ? static_cast<int>(other_ >> WARPRAIL_CLAIM_ROOT_SHIFT) & (WARPRAIL_MAX_PES - 1)
             : first_closed();
     if (closed < 0) return;
-    fail(ring().host, ring().device, WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, closed, claim_);
+    fail(ring(), WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, closed, claim_);
     claim_ = u64{WARPRAIL_CALL_REVOKE} << WARPRAIL_CLAIM_CALL_SHIFT |
              static_cast<u64>(closed) << WARPRAIL_CLAIM_ROOT_SHIFT;
     WARPRAIL_ROLLED
@@ -225,7 +225,7 @@ class Meetings {
   }
 
   WARPRAIL_INLINE Status refusal() const {
-    return fail(ring().host, ring().device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
+    return fail(ring(), WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
   }
 
   /// The serial keeps a late flag of a broken team from passing for one of its slot's next team.
@@ -236,7 +236,7 @@ class Meetings {
   }
 
   WARPRAIL_INLINE warprail_slot* cell(unsigned round) const {
-    return state_of(ctx_, team_)->flags[held_ % 2][round];
+    return state_of(ctx_, team_)->messages[held_ % 2][round];
   }
 
   WARPRAIL_INLINE Address cell_address(unsigned round) const {
@@ -280,7 +280,7 @@ class Meetings {
     const u64 other = claim_ ^ (first << 40 | (second & kLength));
     if (status_ != WARPRAIL_OK) {
       if (!patience.expired()) return;
-      fail(ring().host, ring().device, WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from, claim_);
+      fail(ring(), WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from, claim_);
     } else if (is_revocation(other)) {
       other_ = other;
       status_ = WARPRAIL_PEER_LOST;
@@ -305,8 +305,7 @@ WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
   if constexpr (kIsBlock<Scope>) {
     Scope::any(false);
     const Status status = Scope::rank() == 0 ? barrier<Thread>(ctx, team, call) : WARPRAIL_OK;
-    if (WARPRAIL_MOSTLY(!Scope::any(status != WARPRAIL_OK))) return WARPRAIL_OK;
-    return Scope::any(status == WARPRAIL_MISMATCH) ? WARPRAIL_MISMATCH : agree<Scope>(status);
+    return agree<Scope>(status);
   } else {
     Meetings<Scope> meetings(ctx, team);
     meetings.claim(call << WARPRAIL_CLAIM_CALL_SHIFT);

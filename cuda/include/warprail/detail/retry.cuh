@@ -19,19 +19,20 @@ constexpr u64 kRetryPauseNs = 1000000000;
 /// The policy of shmem.cuh's calls. A policy's failed() is called before the value is returned.
 struct LimitRetries {
   static WARPRAIL_INLINE void failed(const warprail_ring& ring) {
+    if (WARPRAIL_RARELY(is_stale(ring))) exit_thread();  // no retry of it can succeed
     warprail_device_state* shared = ring.device;
-    const u64 epoch = epoch_of(load(&ring.host->alarm)), now = now_ns();
-    if (load_acquire(&shared->retry_epoch) != epoch ||
-        beyond(now, load_acquire(&shared->last_retry) + kRetryPauseNs)) {
-      store(&shared->first_retry, now);
+    const u64 epoch = epoch_of(load(&ring.host->prefix.async_error)), now = now_ns();
+    if (load_acquire(&shared->retries.epoch) != epoch ||
+        beyond(now, load_acquire(&shared->retries.last) + kRetryPauseNs)) {
+      store(&shared->retries.first, now);
       fence_device();  // pairs with the acquires above
-      store(&shared->retry_epoch, epoch);
-    } else if (beyond(now, load(&shared->first_retry) + kRetryLimitNs)) {
+      store(&shared->retries.epoch, epoch);
+    } else if (beyond(now, load(&shared->retries.first) + kRetryLimitNs)) {
       sticky<true>(ring);
-      store(&shared->last_retry, now);
+      store(&shared->retries.last, now);
       exit_thread();
     }
-    store(&shared->last_retry, now);
+    store(&shared->retries.last, now);
   }
 };
 

@@ -57,8 +57,7 @@ struct Warp {
 
 #endif
 
-/// Gives every member the same status: the highest that any of them has. None may have
-/// WARPRAIL_MISMATCH.
+/// Gives every member the same status: the highest that any of them has.
 template <class Scope>
 WARPRAIL_INLINE Status agree(Status mine) {
   if (!Scope::any(mine != WARPRAIL_OK)) return WARPRAIL_OK;

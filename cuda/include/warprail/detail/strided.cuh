@@ -120,7 +120,7 @@ WARPRAIL_INLINE Status get_strided(const Context& ctx, Strided dest, Strided sou
     return agree<Scope>(WARPRAIL_OK);
   }
   // A lease takes as many elements as fit, but no more than leave work for every member.
-  constexpr u64 kFit = kSize < WARPRAIL_ANSWER_BYTES ? WARPRAIL_ANSWER_BYTES / kSize : 1;
+  constexpr u64 kFit = kSize < WARPRAIL_RESPONSE_BYTES ? WARPRAIL_RESPONSE_BYTES / kSize : 1;
   const unsigned even = static_cast<unsigned>(least(count, kFit * share.size)) + share.size - 1;
   const unsigned batch = even / share.size;
   WARPRAIL_ROLLED

@@ -26,6 +26,10 @@ class Half {
 
   WARPRAIL_INLINE Half(const Exchange& x, Scratch<kThreads>& scratch, Phase phase)
       : x(x), scratch(scratch), phase_(phase) {
+    if (WARPRAIL_RARELY(warprail::detail::is_stale(x.ctx.ring))) {
+      status_ = warprail::detail::report_stale(x.ctx.ring);
+      return;
+    }
     if (static_cast<int>(blockIdx.x) >= x.blocks) return;
     if (static_cast<int>(gridDim.x) < x.blocks || blockDim.x != kThreads ||
         blockDim.y * blockDim.z * gridDim.y * gridDim.z != 1) {
