@@ -101,7 +101,7 @@ func (e *Engine) plan(p *peer, t *put) (after uint64) {
 	p.counters.put(min(t.length, 1), t.length)
 	source := &e.areas[t.from.Area]
 	fromDevice := source.device
-	t.packed = t.length <= packLimit && !fromDevice
+	t.packed = t.length <= uint64(e.sizes.Pack) && !fromDevice
 	unpinned := p.near != nil && onDevice(t.to) && source.address == 0 // so no GPU can read it
 	if source.bytes != nil && (t.packed || unpinned) {
 		t.data, t.from = source.bytes[t.from.Offset:][:t.length], Place{}
@@ -180,7 +180,7 @@ func (e *Engine) pack(p *peer, t *put) uint64 {
 
 // cut issues the next piece of a long put, and returns its length.
 func (e *Engine) cut(p *peer, t *put, r *release) uint64 {
-	id, copies, room := writeLane, &e.buffers.toHost, min(slotSize, e.limits.transfer)
+	id, copies, room := writeLane, &e.buffers.toHost, min(uint64(e.sizes.Slot), e.limits.transfer)
 	route, inArea := &e.routes[p.rank], t.from.Area != nowhere
 	switch {
 	case onDevice(t.to) && !e.whole() && (p.near != nil || route.direct()):

@@ -79,7 +79,7 @@ func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.Sl
 
 // locate finds the area that a caller's slice, or else its place, lies in. Short ones are copied anyway.
 func (e *Engine) locate(data []byte, at Place, length uint64) Place {
-	if at.Area != AnyDevice && (at.Area != nowhere || length <= packLimit) {
+	if at.Area != AnyDevice && (at.Area != nowhere || length <= uint64(e.sizes.Pack)) {
 		return at
 	}
 	for id := range e.areas {

@@ -20,9 +20,9 @@ const (
 
 // pool is a set of equal buffers, each known by its offset in the buffer region.
 type pool struct {
-	size    int
-	reserve int // how many are kept for peers that hold none
-	free    []uint32
+	size, count int
+	reserve     int // how many are kept for peers that hold none
+	free        []uint32
 }
 
 // exceeds reports whether a peer that holds some buffers has had its share, which leaves room for
@@ -71,26 +71,27 @@ type buffers struct {
 
 func (b *buffers) carve(p *pool, count, size int) {
 	p.size, p.reserve = size, cmp.Or(p.reserve, count/4)
+	p.count += count
 	b.end += count * p.stride()
 	for i := range count {
 		p.put(uint32(b.end - (i+1)*p.stride()))
 	}
 }
 
-func (b *buffers) init(m *device.Memory) error {
-	b.carve(&b.control, 256, pullSize)
-	b.carve(&b.messages[wire.Late], 256, smallSize)
-	b.carve(&b.messages[wire.Host], 96, messageSize)
-	b.carve(&b.messages[wire.Answers], 64, messageSize)
-	b.carve(&b.receive, 64, messageSize)
-	b.carve(&b.read, 16, slotSize)
-	b.carve(&b.toHost, 16, slotSize)
-	if m.HasGPU() {
-		b.carve(&b.messages[wire.Device], 64, messageSize)
-		b.carve(&b.toDevice, 16, slotSize)
-		b.carve(&b.fromDevice, 16, slotSize)
-		b.carve(&b.pulled, 16, slotSize)
-		b.carve(&b.borrowed, 16, slotSize)
+func (b *buffers) init(m *device.Memory, s Sizes, hasDevice bool) error {
+	b.carve(&b.control, 16*s.Slots, pullSize)
+	b.carve(&b.messages[wire.Late], 16*s.Slots, smallSize)
+	b.carve(&b.messages[wire.Host], 6*s.Slots, s.Message)
+	b.carve(&b.messages[wire.Answers], 4*s.Slots, s.Message)
+	b.carve(&b.receive, 4*s.Slots, s.Message)
+	b.carve(&b.read, s.Slots, s.Slot)
+	b.carve(&b.toHost, s.Slots, s.Slot)
+	if hasDevice {
+		b.carve(&b.messages[wire.Device], 4*s.Slots, s.Message)
+		b.carve(&b.toDevice, s.Slots, s.Slot)
+		b.carve(&b.fromDevice, s.Slots, s.Slot)
+		b.carve(&b.pulled, s.Slots, s.Slot)
+		b.carve(&b.borrowed, s.Slots, s.Slot)
 	}
 	mapping, err := m.Map(uint64(b.end))
 	b.memory = mapping.Bytes

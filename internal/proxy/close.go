@@ -7,7 +7,6 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/proxy/staging"
 )
 
 // closePatience is how long each stage of closing waits without getting anywhere.
@@ -54,16 +53,18 @@ func (e *Engine) Shut() error {
 // linger steps until done, for as long as headway keeps changing.
 func (e *Engine) linger(done func() bool, headway func() uint64) bool {
 	backoff := idle.Backoff{Policy: e.pace.Policy}
-	for mark, since := headway(), idle.Now(); !done(); {
+	for mark, since := headway(), e.clock.Now(); !done(); {
 		if now := headway(); now != mark {
-			mark, since = now, idle.Now()
+			mark, since = now, e.clock.Now()
 		}
-		if e.failures.broken != nil || idle.Now()-since > closePatience {
+		if e.failures.broken != nil || e.clock.Now()-since > closePatience {
 			return false
 		}
 		worked := e.step()
 		e.mu.Unlock()
-		if worked {
+		if s := e.cfg.Simulation; s != nil {
+			s.Yield()
+		} else if worked {
 			backoff.Reset()
 		} else if !backoff.Pause() {
 			time.Sleep(idle.Period)
@@ -120,7 +121,7 @@ func (e *Engine) parted(p *peer) bool {
 	}
 	answering := p.owes() || p.lanes[answerLane].head != nil // a goodbye could overtake that
 	if p.gone == nil && !p.parted && p.farewell == 0 && !answering {
-		p.farewell = idle.Now() + closePatience
+		p.farewell = e.clock.Now() + closePatience
 		e.touch(p)
 	}
 	return p.gone != nil && p.farewell == 0 && (p.sending == 0 || !p.parted || p.left || p.failed)
@@ -135,13 +136,13 @@ func (e *Engine) Free() error {
 	done := make(chan error, 1)
 	stopped := make(chan struct{})
 	go func() {
-		workers := []*staging.Worker{e.copies.in.worker, e.copies.out.worker}
+		workers := []CopyQueue{e.copies.in.worker, e.copies.out.worker}
 		for _, s := range e.offload.workers {
 			workers = append(workers, s.Worker)
 		}
 		for _, w := range workers {
 			if w != nil {
-				<-w.Stop()
+				w.Stop()
 			}
 		}
 		e.growing.Lock()

@@ -21,7 +21,7 @@ type closures struct {
 	isolated  bool          // as abi.h defines it
 	work      uint64        // a count that grows with the proxy's work, at the last review
 	idleSince time.Duration // the last review that found any
-	timer     *time.Timer
+	timer     idle.Timer
 }
 
 // noteClosure records that a peer has closed.
@@ -30,10 +30,10 @@ func (e *Engine) noteClosure(p *peer) {
 		return
 	}
 	c := &e.kernels.closures
-	c.draining, c.idleSince = append(c.draining, p), idle.Now()
+	c.draining, c.idleSince = append(c.draining, p), e.clock.Now()
 	e.reviewClosures()
 	if c.timer == nil {
-		c.timer = time.AfterFunc(closurePeriod, e.closureTick)
+		c.timer = e.clock.AfterFunc(closurePeriod, e.closureTick)
 	} else {
 		c.timer.Reset(closurePeriod)
 	}
@@ -70,9 +70,9 @@ func (e *Engine) reviewClosures() {
 		work += r.Tail()
 	}
 	if work != c.work || e.copies.in.len() > 0 || e.laggard() != nil {
-		c.work, c.idleSince = work, idle.Now()
+		c.work, c.idleSince = work, e.clock.Now()
 	}
-	c.isolated = len(c.draining) == 0 && e.othersGone() && idle.Now()-c.idleSince >= ring.IsolationTime
+	c.isolated = len(c.draining) == 0 && e.othersGone() && e.clock.Now()-c.idleSince >= ring.IsolationTime
 	if r != nil {
 		r.SetIsolated(c.isolated)
 	}

@@ -60,7 +60,7 @@ func (e *Engine) accept(p *peer, records []byte, end uint32) error {
 	if r.Kind == wire.Pull {
 		d.pull = r
 		d.length = d.unpackParts(more)
-		if r.Word(0) >= regionCount && len(r.Body) == wire.PullSize || r.Word(2) == 0 || r.Offset%8+d.length > slotSize {
+		if r.Word(0) >= regionCount && len(r.Body) == wire.PullSize || r.Word(2) == 0 || r.Offset%8+d.length > uint64(e.sizes.Slot) {
 			return fmt.Errorf("it offered %d bytes of region %d", d.length, r.Word(0))
 		}
 	}

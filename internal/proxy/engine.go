@@ -39,6 +39,7 @@ type Config struct {
 	Timeout     time.Duration // zero for none
 	PeerTimeout time.Duration // the silence after which a peer is lost; zero for never
 	Spin        bool
+	Simulation  *Simulation // nil for a real PE
 	Logger      *slog.Logger
 	Accuse      func(rank int)                      // called, under the mutex, when the fabric fails to reach a PE; may be nil
 	Inquire     func(limit time.Duration)           // called, under the mutex, to ask every PE for its LastProgress; may be nil
@@ -79,6 +80,8 @@ type cardKey struct {
 // Engine is one PE's proxy. Its exported methods are safe for concurrent use.
 type Engine struct {
 	cfg       Config
+	clock     idle.Clock
+	sizes     Sizes
 	heapSize  [2]uint64 // host, device
 	regions   [regionCount]transport.Region
 	routes    []route
@@ -118,7 +121,7 @@ type Engine struct {
 	failures failures
 	verdicts verdicts
 	census   census
-	pulse    *time.Timer
+	pulse    idle.Timer
 	parked   []*parking
 	releases []*release // spare
 	fetched  answers    // what a message for a mapped PE has just fetched
@@ -167,6 +170,10 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 		peers:       make([]*peer, cfg.Size),
 		completions: make([]transport.Completion, 64),
 	}
+	e.clock, e.sizes = idle.SystemClock{}, Sizes{messageSize, slotSize, maxWrite, packLimit, 4 << 20, 16}
+	if s := cfg.Simulation; s != nil {
+		e.clock, e.sizes = s.Clock, s.Sizes
+	}
 	e.routes, e.reachable = make([]route, cfg.Size), make([]atomic.Pointer[ipc.Peer], cfg.Size)
 	for rank, near := range cfg.Mapped {
 		if e.reachable[rank].Store(near); rank == cfg.Rank && near != nil {
@@ -176,7 +183,7 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	if e.sleeper, err = idle.NewSleeper(); err != nil {
 		return e, err
 	}
-	if err := e.buffers.init(cfg.Memory); err != nil {
+	if err := e.buffers.init(cfg.Memory, e.sizes, cfg.DeviceHeap.Size != 0); err != nil {
 		return e, err
 	}
 	for i, memory := range [...][]byte{heapRegion: cfg.HostHeap.Bytes, bufferRegion: e.buffers.memory} {
@@ -215,14 +222,18 @@ func (e *Engine) Card() Card {
 // No operation may be issued until every PE's Start has returned.
 func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int, error)) (err error) {
 	// The windows share a budget, which bounds what a target can be made to hold.
-	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), 4<<20)
-	message, transfer := uint64(min(messageSize, window/2)), uint64(maxWrite)
+	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), e.sizes.Window)
+	message, transfer := uint64(min(uint32(e.sizes.Message), window/2)), uint64(e.sizes.Write)
 	for rank, card := range cards {
 		if e.whole() {
 			break
 		}
 		message, transfer = min(message, card.MaxSend), min(transfer, card.MaxTransfer)
-		peer, err := backend.Connect(e.cfg.Endpoint, card.Address)
+		connect := backend.Connect
+		if e.cfg.Simulation != nil {
+			connect = transport.Endpoint.Connect
+		}
+		peer, err := connect(e.cfg.Endpoint, card.Address)
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}
@@ -250,9 +261,14 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 			buffer, _ := e.buffers.receive.get()
 			e.repost(buffer)
 		}
-		if e.pace.roomy || e.cfg.Spin {
+		if (e.pace.roomy || e.cfg.Spin) && e.cfg.Simulation == nil {
 			e.startOffload(neighbours)
 		}
+	}
+	if s := e.cfg.Simulation; s != nil {
+		e.copies.in.worker, e.copies.out.worker = s.ToDevice, s.FromDevice
+		e.startPulse()
+		return nil
 	}
 	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
 		own := staging.Heap{Base: heap.Base, Size: heap.Size, Mailbox: e.kernels.ring.Mailbox(), Window: e.cfg.Window, Shared: e.whole()}
@@ -262,12 +278,16 @@ func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int
 				logs.For(e.cfg.Logger, logs.Memory).Info("scattered words reach the device heap by copies alone", "why", err)
 			}
 		}
-		if e.copies.in.worker, err = staging.Inbound(e.cfg.Memory, own, e.pace.Policy); err != nil {
+		in, err := staging.Inbound(e.cfg.Memory, own, e.pace.Policy)
+		if err != nil {
 			return err
 		}
-		if e.copies.out.worker, err = staging.Outbound(e.cfg.Memory, e.pace.Policy); err != nil {
+		e.copies.in.worker = in
+		out, err := staging.Outbound(e.cfg.Memory, e.pace.Policy)
+		if err != nil {
 			return err
 		}
+		e.copies.out.worker = out
 	}
 	cpu, err := place(e.pace.roomy)
 	if err != nil {

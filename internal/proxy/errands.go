@@ -30,7 +30,7 @@ type errand struct {
 
 // workshop is a worker and its errands, of which it may not have room for all.
 type workshop struct {
-	worker                 *staging.Worker // nil without a GPU
+	worker                 CopyQueue // nil without a GPU
 	errands                fifo[errand]
 	given, submitted, done uint64
 }

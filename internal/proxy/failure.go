@@ -10,7 +10,6 @@ import (
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 	"github.com/warprail/warprail/internal/transport"
@@ -186,7 +185,7 @@ func (e *Engine) Lose(rank int, cause error, silent bool) {
 }
 
 func (e *Engine) later(rank int, f func(p *peer)) {
-	time.AfterFunc(lossGrace, func() {
+	e.clock.AfterFunc(lossGrace, func() {
 		e.lock()
 		defer e.mu.Unlock()
 		if !e.closed {
@@ -224,11 +223,8 @@ func (e *Engine) lose(p *peer, cause error) {
 		if timer := e.kernels.closures.timer; timer != nil { // it may have been the last that had not closed
 			timer.Reset(closurePeriod)
 		}
-		if p.contacted {
-			time.AfterFunc(replenishAfter, func() { e.replenish(p) })
-		}
 		// It may be alive, and waiting for this PE on a rail that still works.
-		p.farewell = idle.Now() + farewellPatience
+		p.farewell = e.clock.Now() + farewellPatience
 		e.touch(p)
 	}
 }
@@ -262,8 +258,10 @@ func (e *Engine) drop(p *peer, cause error) {
 	}
 	e.reachable[p.rank].Store(nil)
 	e.touch(p)
+	// A signal in a local lane must not outlive its data in the device channel.
+	keepLocal := !p.failed && (e.local(p, deviceLane) || p.lanes[deviceLane].head == nil)
 	for id := range laneCount {
-		if e.local(p, id) && !p.failed {
+		if e.local(p, id) && keepLocal {
 			continue
 		}
 		if id == hostLane || id == deviceLane {
@@ -299,6 +297,9 @@ func (e *Engine) drop(p *peer, cause error) {
 	q.unread = nil
 	if queues, ok := e.cfg.Endpoint.(transport.Abandoner); ok {
 		queues.Abandon(e.routes[p.rank].peer)
+	}
+	if p.contacted && (p.failed || p.lostPuts) {
+		e.clock.AfterFunc(replenishAfter, func() { e.replenish(p) })
 	}
 	e.unpark()
 }

@@ -25,7 +25,7 @@ func (e *Engine) gather(p *peer, id laneID, t *put, r *release) bool {
 		if (it.remote+it.length-t.to)%8 != 0 { // the buffer is aligned as the heap is, so that no copy splits a word
 			return false
 		}
-		most, room = e.limits.pullParts, min(slotSize, room)
+		most, room = e.limits.pullParts, min(uint64(e.sizes.Slot), room)
 	default:
 		return false
 	}

@@ -23,7 +23,7 @@ func (e *Engine) newGet(p *peer, from, length uint64, to Place, data []byte) get
 	if a.bytes != nil {
 		data = a.bytes[to.Offset:][:length]
 	}
-	return get{from, length, to, data, length <= packLimit && !a.device}
+	return get{from, length, to, data, length <= uint64(e.sizes.Pack) && !a.device}
 }
 
 // admitGet admits as much as fits. r, if not nil, counts the parts.
@@ -105,7 +105,7 @@ func (e *Engine) cutGet(p *peer, t *get, r *release) uint64 {
 		id = borrowLane
 	}
 	if e.bounces(p, t.from, t.to) {
-		room = min(room, slotSize)
+		room = min(room, uint64(e.sizes.Slot))
 	}
 	it := e.newPiece(p, id, t.from, fit(t.from, t.length, room))
 	if it == nil {
@@ -182,7 +182,7 @@ func (e *Engine) land(it *item) {
 // lend queues a piece of the device heap that a peer has asked for.
 func (e *Engine) lend(p *peer, r wire.Record) error {
 	l := &p.lanes[serveLane]
-	if r.Word(0) >= 1<<32 || r.Word(1) > min(slotSize, e.limits.transfer) || l.issued-l.retired >= maxLaneSlots {
+	if r.Word(0) >= 1<<32 || r.Word(1) > min(uint64(e.sizes.Slot), e.limits.transfer) || l.issued-l.retired >= maxLaneSlots {
 		return fmt.Errorf("it asked for %d bytes at %d, with %d pieces under way", r.Word(1), r.Word(0), l.issued-l.retired)
 	}
 	it := e.issue(p, serveLane, &counts{})

@@ -3,7 +3,6 @@ package proxy
 import (
 	"time"
 
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
@@ -64,8 +63,8 @@ func (e *Engine) drain() (worked bool) {
 	case !blocked:
 		k.blocked = 0
 	case worked || k.blocked == 0:
-		k.blocked = idle.Now()
-	case e.cfg.Timeout != 0 && idle.Now()-k.blocked > e.cfg.Timeout:
+		k.blocked = e.clock.Now()
+	case e.cfg.Timeout != 0 && e.clock.Now()-k.blocked > e.cfg.Timeout:
 		// Kernels must get their slots. Nothing is sent from here on, so no signal outruns its data.
 		k.dropping = true
 		e.stick(e.timeout("a kernel's operations were dropped, as they found no room", e.laggard()), true)

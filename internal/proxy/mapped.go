@@ -171,6 +171,9 @@ func (e *Engine) makeRing(ctx context.Context) (err error) {
 // announce returns once a notice stands and is visible.
 func (e *Engine) announce(p *peer) error {
 	n := &e.kernels.notice
+	if e.kernels.ring == nil {
+		return nil
+	}
 	if !n.stands {
 		e.copies.in.give(errand{job: staging.Job{Records: oneRecord(wire.Set, n.count+1), Heap: e.kernels.ring.HostDetours()}})
 		*n = notice{count: n.count + 1, stands: true, job: e.copies.in.given}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -40,7 +39,7 @@ func (e *Engine) startPulse() {
 	}
 	e.lock()
 	defer e.mu.Unlock()
-	e.pulse = time.AfterFunc(e.beatLength(), e.beat)
+	e.pulse = e.clock.AfterFunc(e.beatLength(), e.beat)
 }
 
 func (e *Engine) beatLength() time.Duration { return max(e.cfg.PeerTimeout/beats, 1) }
@@ -81,7 +80,7 @@ func (e *Engine) noteProgress(p *peer) {
 	if !p.progress.fresh && !e.linkAdvanced(p) {
 		return
 	}
-	p.progress.fresh, p.progress.at = false, idle.Now()
+	p.progress.fresh, p.progress.at = false, e.clock.Now()
 	p.silence, p.pinged = 0, true
 	e.touch(p)
 }
@@ -113,7 +112,7 @@ func (e *Engine) LastProgress(rank int) (ago time.Duration, seen bool) {
 	if p == nil || p.gone != nil || p.progress.at == 0 {
 		return 0, false
 	}
-	return idle.Now() - p.progress.at, true
+	return e.clock.Now() - p.progress.at, true
 }
 
 // Progressed takes a PE's answer to an inquiry.

@@ -3,7 +3,6 @@ package proxy
 import (
 	"fmt"
 
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -167,7 +166,7 @@ func (e *Engine) receive(message []byte, buffer uint32) (kept bool) {
 	if h.Flags&wire.Goodbye != 0 {
 		e.depart(p)
 		if !p.parted {
-			p.farewell = idle.Now() + farewellPatience
+			p.farewell = e.clock.Now() + farewellPatience
 		}
 	}
 	return kept

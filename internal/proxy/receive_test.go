@@ -9,6 +9,7 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy/wire"
@@ -21,6 +22,8 @@ func target() (e *Engine, memory []byte) {
 	memory = make([]byte, guard+testHeap+guard)
 	e = &Engine{
 		cfg:       Config{Size: 2, Logger: slog.New(slog.DiscardHandler), HostHeap: device.Mapping{Bytes: memory[guard:][:testHeap]}},
+		clock:     idle.SystemClock{},
+		sizes:     Sizes{Slot: slotSize, Pack: packLimit},
 		heapSize:  [2]uint64{testHeap},
 		peers:     make([]*peer, 2),
 		limits:    limits{message: 512, window: 1024},
@@ -96,7 +99,7 @@ func TestWorkersTakeOnlySoundPuts(t *testing.T) {
 		}
 		e.awaitOffloads(0)
 		for _, w := range e.offload.workers {
-			<-w.Stop()
+			w.Stop()
 		}
 		if taken != c.taken || (e.failures.sticky != nil) != c.lost {
 			t.Errorf("%s: a worker took it: %v; error %v", name, taken, e.failures.sticky)

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -71,7 +70,7 @@ func (e *Engine) serve(p *peer) {
 		if p.failed {
 			flags = wire.Lost
 		}
-		if p.parted = e.control(p, wire.Host, flags); p.parted || idle.Now() > p.farewell {
+		if p.parted = e.control(p, wire.Host, flags); p.parted || e.clock.Now() > p.farewell {
 			p.farewell = 0
 		}
 	}
@@ -178,7 +177,7 @@ func regionOf(address uint64) int {
 func (e *Engine) transfer(p *peer, it *item) bool {
 	if e.pace.nudge {
 		// The target sees no completion for it, and would doze off while it has to poll.
-		if now := idle.Now(); p.nudgeBytes >= 1<<20 || now-p.nudgedAt > 500*time.Microsecond {
+		if now := e.clock.Now(); p.nudgeBytes >= 1<<20 || now-p.nudgedAt > 500*time.Microsecond {
 			if p.controls == 0 && !e.control(p, wire.Host, 0) {
 				return false
 			}

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
@@ -55,7 +54,7 @@ func (e *Engine) EnrolAfter(waited time.Duration, describe func() string) (leave
 	if e.census.enrolled == nil {
 		e.census.enrolled = map[*func() string]time.Duration{}
 	}
-	e.census.enrolled[&describe] = idle.Now() - waited
+	e.census.enrolled[&describe] = e.clock.Now() - waited
 	return func() {
 		e.lock()
 		defer e.mu.Unlock()
@@ -78,7 +77,7 @@ func (e *Engine) LongestWait() time.Duration {
 	e.takeCensus()
 	longest := max(e.census.longest, e.copies.stalled())
 	if since := e.kernels.blocked; since != 0 { // kernels wait for room in the ring, and do not answer
-		longest = max(longest, idle.Now()-since)
+		longest = max(longest, e.clock.Now()-since)
 	}
 	return longest
 }
@@ -92,11 +91,11 @@ func (e *Engine) takeCensus() (waits []string) {
 			r.CallRoll(c.round)
 		}
 	}
-	for round, start := c.round, idle.Now(); c.open && c.round == round && !e.closed; {
-		if waited := idle.Now() - start; waited > 4*censusTime || len(c.answers) >= c.waits && (r == nil || waited > censusTime) {
+	for round, start := c.round, e.clock.Now(); c.open && c.round == round && !e.closed; {
+		if waited := e.clock.Now() - start; waited > 4*censusTime || len(c.answers) >= c.waits && (r == nil || waited > censusTime) {
 			c.open, c.answers = false, append(c.answers, e.kernelWaits()...)
 			for describe, since := range c.enrolled {
-				c.addHostWait((*describe)(), idle.Now()-since)
+				c.addHostWait((*describe)(), e.clock.Now()-since)
 			}
 			break
 		}
@@ -127,7 +126,7 @@ func (e *Engine) write(waits []string) string {
 	}
 	lines := slices.Concat([]string{fmt.Sprintf("PE %d:", e.cfg.Rank)}, abridge(waits), abridge(peers))
 	if k := &e.kernels; k.blocked != 0 {
-		lines = append(lines, fmt.Sprintf("kernels' commands have found no room for %v", (idle.Now()-k.blocked).Round(time.Millisecond)))
+		lines = append(lines, fmt.Sprintf("kernels' commands have found no room for %v", (e.clock.Now()-k.blocked).Round(time.Millisecond)))
 	}
 	if stalled := e.copies.stalled(); stalled > 0 {
 		lines = append(lines, fmt.Sprintf("a GPU copy was blocked for %v", stalled.Round(time.Millisecond)))

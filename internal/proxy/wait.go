@@ -47,7 +47,7 @@ func (e *Engine) drive(ctx context.Context, policy idle.Policy, done func() (boo
 	}()
 	var answered uint64
 	backoff := idle.Backoff{Policy: policy}
-	for start := idle.Now(); ; {
+	for start := e.clock.Now(); ; {
 		if e.failures.stopped != nil {
 			return e.failures.stopped
 		}
@@ -55,7 +55,7 @@ func (e *Engine) drive(ctx context.Context, policy idle.Policy, done func() (boo
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		waited := idle.Now() - start
+		waited := e.clock.Now() - start
 		if e.cfg.Timeout != 0 && waited > e.cfg.Timeout {
 			e.stalled(describe(), waited)
 			return errOverdue
@@ -63,6 +63,12 @@ func (e *Engine) drive(ctx context.Context, policy idle.Policy, done func() (boo
 		e.attend(&answered, describe, waited)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
+		}
+		if s := e.cfg.Simulation; s != nil {
+			e.mu.Unlock()
+			s.Yield()
+			e.lock()
+			continue
 		}
 		if worked {
 			backoff.Reset()
@@ -172,9 +178,9 @@ func (e *Engine) wait(ctx context.Context, slow, needsPeers bool, check func() (
 	defer e.mu.Unlock()
 	e.burst = 0
 	e.noticeFault()
-	start := idle.Now()
+	start := e.clock.Now()
 	err := e.drive(ctx, e.pace.Policy, func() (ok bool, err error) {
-		lastLook := needsPeers && e.kernels.closures.isolated && idle.Now()-start >= ring.IsolationTime
+		lastLook := needsPeers && e.kernels.closures.isolated && e.clock.Now()-start >= ring.IsolationTime
 		switch {
 		case e.failures.unreported:
 		case slow:

@@ -135,7 +135,7 @@ func (r *rig) words(t *testing.T) [][2]uint64 {
 
 func (r *rig) worker(t *testing.T) *Worker {
 	w := start(r.inbound, idle.For(99))
-	t.Cleanup(func() { <-w.Stop() })
+	t.Cleanup(w.Stop)
 	return w
 }
 

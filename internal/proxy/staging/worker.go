@@ -146,10 +146,10 @@ func (w *Worker) Stalled() time.Duration {
 	return 0
 }
 
-// Stop drops the remaining jobs. The channel is closed once the worker has left the driver.
-func (w *Worker) Stop() <-chan struct{} {
+// Stop drops the remaining jobs. It returns once the worker has left the driver.
+func (w *Worker) Stop() {
 	w.cancel()
-	return w.exited
+	<-w.exited
 }
 
 // outbound copies from the heap.
