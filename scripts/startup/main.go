@@ -1,4 +1,4 @@
-// Command startup shows how the cost of starting a job grows with its size. docs/scale.md has the method.
+// Command startup shows how the cost of starting a job grows with its size. docs/performance.md has the method.
 //
 //	go run ./scripts/startup [-pes 8,16,32,64,128] [-transport ipc,fabric:tcp] [-repeats 3]
 package main

@@ -1,5 +1,5 @@
 // Package bench measures warprail beside its baselines, and checks every payload as it does.
-// docs/benchmarks.md gives the method, and docs/results.md the output format.
+// docs/benchmarks.md gives the method and the output format.
 package bench
 
 import (

@@ -12,7 +12,7 @@ import (
 // formatVersion changes only if a field of Row goes, or changes its meaning.
 const formatVersion = 1
 
-// Row is one result. Its JSON form is public, and docs/results.md defines each field.
+// Row is one result. Its JSON form is public, and docs/benchmarks.md defines each field.
 type Row struct {
 	Version   int    `json:"version"`
 	Bench     string `json:"bench"`

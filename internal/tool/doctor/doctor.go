@@ -1,5 +1,5 @@
 // Package doctor checks each host of a job, and proves the path between each pair of its PEs.
-// docs/doctor.md describes the checks and the report.
+// docs/troubleshooting.md describes the checks and the report.
 package doctor
 
 import (
