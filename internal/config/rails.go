@@ -39,7 +39,8 @@ func ParseRails(s string) (count int, devices []string, err error) {
 	case text == "" || text == "auto":
 		return 0, nil, nil
 	case numberPattern.MatchString(text):
-		if count, err = parseInt(text, 1, MaxRails); err != nil {
+		count, err = parseInt(text, 1, MaxRails)
+		if err != nil {
 			return bad(fmt.Sprintf("a PE has from 1 to %d", MaxRails))
 		}
 		return count, nil, nil
@@ -49,7 +50,8 @@ func ParseRails(s string) (count int, devices []string, err error) {
 		if !IsDevice(device) {
 			return bad("want auto, a count, or devices such as mlx5_0,mlx5_1")
 		}
-		if devices = append(devices, device); len(devices) > MaxRails {
+		devices = append(devices, device)
+		if len(devices) > MaxRails {
 			return bad(fmt.Sprintf("a PE has at most %d", MaxRails))
 		}
 	}

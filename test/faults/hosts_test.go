@@ -78,7 +78,8 @@ func newHosts(t *testing.T, count int) (hosts []*host, rendezvous string) {
 	for i := range count {
 		h := newHost(t)
 		h.do(t, func() error { return unix.Unshare(unix.CLONE_NEWNET) })
-		if hosts = append(hosts, h); i > 0 {
+		hosts = append(hosts, h)
+		if i > 0 {
 			h.ip(t, "link set lo up", fmt.Sprintf("link add eth0 type veth peer name port%d netns %d", i, hosts[0].thread),
 				fmt.Sprintf("address add 192.0.2.%d/24 dev eth0", i+1), "link set eth0 up")
 			bridge = append(bridge, fmt.Sprintf("link set port%d master eth0 up", i))

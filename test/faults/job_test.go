@@ -166,7 +166,8 @@ func (j *job) end() {
 	}
 	for rank, p := range j.pes {
 		_ = p.cmd.Process.Kill()
-		if p.exited.Wait(); j.Failed() {
+		p.exited.Wait()
+		if j.Failed() {
 			j.Logf("PE %d: %v\n%s", rank, p.err, &p.output)
 		}
 	}

@@ -92,7 +92,8 @@ func timedOut(a *actor) {
 	copy(old.Local(), pattern(old.Len()))
 	check(a.Barrier(a.ctx))
 	a.say("ready")
-	if a.hear("struck"); a.me == 0 {
+	a.hear("struck")
+	if a.me == 0 {
 		check(old.PutNBI(1, 0, pattern(8)))
 		check(old.PutFromNBI(1, 0, old, 0, lateWords))
 		check(old.GetIntoNBI(old, lateWords, 1, lateWords, lateWords))

@@ -177,7 +177,8 @@ func severalLost(a *actor) {
 		must(target.G(a.ctx, rank, 0))
 	}
 	check(a.Barrier(a.ctx))
-	if a.say("ready"); a.isVictim() {
+	a.say("ready")
+	if a.isVictim() {
 		return
 	}
 	a.hear("struck")

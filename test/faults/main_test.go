@@ -48,7 +48,8 @@ func TestMain(m *testing.M) {
 		// libfabric reads this twice as it loads, which would be most of what a run costs.
 		_ = syscall.Mount(os.DevNull, "/proc/kallsyms", "", syscall.MS_BIND, "") // without it the tests are only slower
 	default:
-		if noNamespaces = probeNamespaces(); noNamespaces == nil {
+		noNamespaces = probeNamespaces()
+		if noNamespaces == nil {
 			os.Exit(rerunIsolated())
 		}
 	}

@@ -50,7 +50,8 @@ func play(role string) {
 		Timeout: -1, PeerTimeout: p.PeerTimeout, // so that only noticing a loss can end a wait
 	}
 	if p.onRDMA() {
-		if cfg.Rails, cfg.HeapSize = "rxe0", 8<<20; p.victim(a.me) {
+		cfg.Rails, cfg.HeapSize = "rxe0", 8<<20
+		if p.victim(a.me) {
 			cfg.Rails = "rxe1"
 		}
 	}

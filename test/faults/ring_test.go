@@ -74,7 +74,8 @@ func (r *ring) step() error {
 		kinds = kinds[:len(kinds)-1]
 	}
 	kind, n := r.dice.IntN(len(kinds)), 1+r.dice.IntN([]int{8, 2 << 10, longest}[r.dice.IntN(3)])
-	if r.round++; r.round == 1 {
+	r.round++
+	if r.round == 1 {
 		kind = 0
 	}
 	return kinds[kind](n)

@@ -39,7 +39,8 @@ func runSeed(t *testing.T, seed uint64) {
 	j.tell("go", j.all()...)
 	for _, victim := range j.Victims {
 		delay([]time.Duration{time.Millisecond, 20 * time.Millisecond, 80 * time.Millisecond}[dice.IntN(3)])
-		if j.strike(victim); j.Fault == cutOff {
+		j.strike(victim)
+		if j.Fault == cutOff {
 			break // they share a host
 		}
 	}

@@ -114,7 +114,8 @@ func unusable() string {
 
 // read takes the rank and the size from the named variables.
 func (j Job) read(rank, size string) (_ Job, err error) {
-	if j.Size, err = number(size, 1, config.MaxPEs); err == nil {
+	j.Size, err = number(size, 1, config.MaxPEs)
+	if err == nil {
 		j.Rank, err = number(rank, 0, j.Size-1)
 	}
 	return j, err

@@ -32,7 +32,8 @@ func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err er
 	case j.Size == 1:
 		group = bootstrap.InProcess(1)[0]
 	default:
-		if group, err = j.joinOverStanding(ctx, options); err != nil {
+		group, err = j.joinOverStanding(ctx, options)
+		if err != nil {
 			err = fmt.Errorf("under %s: %w", j.Name, rlimit.Diagnose(errs.Timeout(err)))
 		}
 	}

@@ -75,7 +75,8 @@ func TestLocalJobTooLargeForTheDescriptorLimit(t *testing.T) {
 	if socket, isChild := rlimittest.Child(); isChild {
 		rlimittest.Set(t, unix.RLIMIT_NOFILE, 32)
 		err := gatherOnce(t, socket, 0, size)
-		if rlimittest.WantText(t, err, "40 ranks", "open-file limit is 32", "ulimit -n"); errors.Is(err, context.DeadlineExceeded) {
+		rlimittest.WantText(t, err, "40 ranks", "open-file limit is 32", "ulimit -n")
+		if errors.Is(err, context.DeadlineExceeded) {
 			t.Error("rank 0 waited for its deadline")
 		}
 		return

@@ -110,7 +110,8 @@ func (l *local) visit(ctx context.Context, address *net.UnixAddr) error {
 		switch {
 		case err == nil:
 			listened = true
-			if err = l.greet(ctx, conn); err == nil {
+			err = l.greet(ctx, conn)
+			if err == nil {
 				l.conns[0] = conn
 				return nil
 			}
@@ -159,7 +160,8 @@ func sameUser(conn *net.UnixConn) error {
 	var peer *unix.Ucred
 	var refusal error
 	err = raw.Control(func(fd uintptr) { peer, refusal = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(err, refusal); err == nil && int(peer.Uid) != os.Geteuid() {
+	err = errors.Join(err, refusal)
+	if err == nil && int(peer.Uid) != os.Geteuid() {
 		err = fmt.Errorf("%w: the job's socket is held by user %d", errs.ErrMismatch, peer.Uid)
 	}
 	return err

@@ -51,7 +51,8 @@ func detectTorch(env config.Settings) (Job, error) {
 		}
 		j.rendezvous, j.token = env.Rendezvous, env.Token
 	default:
-		if port += portShift; port > math.MaxUint16 {
+		port += portShift
+		if port > math.MaxUint16 {
 			port -= 2 * portShift
 		}
 		j.rendezvous, j.token = net.JoinHostPort(host, strconv.Itoa(port)), env.Token

@@ -41,10 +41,12 @@ func Connect(ctx context.Context, fd, rank, size int) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.maxValue, err = strconv.Atoi(reply["vallen_max"]); err != nil {
+	c.maxValue, err = strconv.Atoi(reply["vallen_max"])
+	if err != nil {
 		return nil, fmt.Errorf("PMI vallen_max: %w", err)
 	}
-	if reply, err = c.call(ctx, "get_my_kvsname", "my_kvsname"); err != nil {
+	reply, err = c.call(ctx, "get_my_kvsname", "my_kvsname")
+	if err != nil {
 		return nil, err
 	}
 	c.space = reply["kvsname"]

@@ -38,7 +38,8 @@ func (h *Heap) AllocFrom(from, n uint64) (offset uint64, ok bool) {
 		i++
 	}
 	offset = h.gaps[i].offset
-	if h.gaps[i] = (gap{offset + n, h.gaps[i].size - n}); h.gaps[i].size == 0 {
+	h.gaps[i] = gap{offset + n, h.gaps[i].size - n}
+	if h.gaps[i].size == 0 {
 		h.gaps = slices.Delete(h.gaps, i, i+1)
 	}
 	return offset, true

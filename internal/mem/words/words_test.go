@@ -18,7 +18,8 @@ func TestCopiesMatchTheBuiltInOne(t *testing.T) {
 			}
 			want := bytes.Clone(got)
 			copy(want[to:], want[from:from+n])
-			if f(got[to:to+n], got[from:from+n]); !bytes.Equal(got, want) {
+			f(got[to:to+n], got[from:from+n])
+			if !bytes.Equal(got, want) {
 				t.Fatalf("%s differs", name)
 			}
 		}

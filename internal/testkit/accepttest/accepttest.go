@@ -30,11 +30,13 @@ func KeepConnecting(t *testing.T, network, address string, openings ...[]byte) {
 				_ = tcp.SetLinger(0) // leaves no port in TIME_WAIT
 			}
 			_, _ = conn.Write(openings[made%len(openings)]) // the listener may have closed it already
-			if open = append(open, conn); len(open) > kept {
+			open = append(open, conn)
+			if len(open) > kept {
 				_ = open[0].Close()
 				open = open[1:]
 			}
-			if made++; made == kept {
+			made++
+			if made == kept {
 				close(many)
 			}
 		}

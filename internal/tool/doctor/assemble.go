@@ -27,7 +27,8 @@ func pairsOf(all []*ledger) []Pair {
 			default:
 				p.Speed, p.Error = float64(l.Speeds[round]), receiver.Wrong[from]
 			}
-			switch p.Verified = p.Error == ""; {
+			p.Verified = p.Error == ""
+			switch {
 			case receiver == nil:
 				continue // its loss is the finding
 			case receiver.HostID != l.HostID:
@@ -52,7 +53,8 @@ func assemble(all []*ledger, hosts []string) *Report {
 		if l == nil {
 			continue
 		}
-		if found = append(found, l.Findings...); l.Route != nil && l.GPU != "" {
+		found = append(found, l.Findings...)
+		if l.Route != nil && l.GPU != "" {
 			r.Initiator = "kernel"
 		} else if l.Route != nil {
 			r.Initiator = "host"
@@ -65,7 +67,8 @@ func assemble(all []*ledger, hosts []string) *Report {
 // on places a finding at some ranks.
 func (r *Report) on(f Finding, ranks ...int) Finding {
 	for _, rank := range ranks {
-		if f.Ranks = append(f.Ranks, rank); r.Hosts[rank] != "" {
+		f.Ranks = append(f.Ranks, rank)
+		if r.Hosts[rank] != "" {
 			f.Hosts = append(f.Hosts, r.Hosts[rank])
 		}
 	}
@@ -142,7 +145,8 @@ func (r *Report) markSlow(all []*ledger) (found []Finding) {
 	for i := range r.Pairs {
 		p := &r.Pairs[i]
 		if o := outcomes[[2]int{p.From, p.To}]; p.Verified && o.own != nil {
-			if p.Speed, p.Slow = max(p.Speed, slices.Max(o.own)), confirmed(o.own, o.typical); p.Slow {
+			p.Speed, p.Slow = max(p.Speed, slices.Max(o.own)), confirmed(o.own, o.typical)
+			if p.Slow {
 				slow = append(slow, *p)
 			}
 		}
@@ -164,7 +168,8 @@ func (r *Report) about(pairs []Pair, severity Severity, check, what, remedy stri
 	var names []string
 	var ranks []int
 	for i, p := range pairs {
-		if ranks = append(ranks, p.From, p.To); i < shown {
+		ranks = append(ranks, p.From, p.To)
+		if i < shown {
 			names = append(names, fmt.Sprintf("%d -> %d", p.From, p.To))
 		}
 	}

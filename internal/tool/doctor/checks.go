@@ -171,7 +171,8 @@ func checkGPUDirect(f facts) (found []Finding) {
 	for _, g := range f.GPUs {
 		for _, p := range g.Paths {
 			if o := (outcome{p.Transport, p.GPUDirect, p.GPUDirectReason}); overNIC(p.Transport) {
-				if ordinals[o] = append(ordinals[o], g.Ordinal); len(ordinals[o]) == 1 {
+				ordinals[o] = append(ordinals[o], g.Ordinal)
+				if len(ordinals[o]) == 1 {
 					order = append(order, o)
 				}
 			}

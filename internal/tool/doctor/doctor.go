@@ -57,13 +57,16 @@ func Run(ctx context.Context, o Options, emit func(*Report) error) error {
 	}
 
 	x := &examiner{timeout: o.Timeout, own: append(dropBadSettings(), probeBinding(job)...), probe: probeHost, open: shmem.Open}
-	if x.env, err = config.Load(); err != nil {
+	x.env, err = config.Load()
+	if err != nil {
 		return err
 	}
-	if x.transport, err = backend.Parse(cmp.Or(o.Transport, x.env.Transport)); err != nil {
+	x.transport, err = backend.Parse(cmp.Or(o.Transport, x.env.Transport))
+	if err != nil {
 		return err
 	}
-	if x.host, err = os.Hostname(); err != nil {
+	x.host, err = os.Hostname()
+	if err != nil {
 		return err
 	}
 	joining, cancel := context.WithTimeout(ctx, o.Timeout)
@@ -133,7 +136,8 @@ func (x *examiner) run(ctx context.Context, emit func(*Report) error) (err error
 			ended = true
 			x.book.close()
 		case d := <-x.group.Departures():
-			if verdict = string(d.Note); verdict == healthy {
+			verdict = string(d.Note)
+			if verdict == healthy {
 				return nil
 			} else if verdict == unhealthy {
 				return ErrUnhealthy
@@ -150,7 +154,8 @@ func (x *examiner) run(ctx context.Context, emit func(*Report) error) (err error
 		return context.Cause(ctx)
 	}
 	verdict = unhealthy
-	if err = publish(report, emit); err == nil {
+	err = publish(report, emit)
+	if err == nil {
 		verdict = healthy
 	}
 	return err

@@ -39,7 +39,8 @@ func examineJob(t *testing.T, n int, gpuSetting string, change func(rank int, x 
 			_ = meeting[rank].Leave(nil)
 		})
 	}
-	if all.Wait(); len(reports) != 1 {
+	all.Wait()
+	if len(reports) != 1 {
 		t.Fatalf("%d reports; %v", len(reports), verdicts)
 	}
 	r := <-reports
@@ -139,7 +140,8 @@ func TestLargeReportsStayShort(t *testing.T) {
 	all, hosts := ledgers(64)
 	for rank, l := range all {
 		f := checkBinding(1, "unbind")
-		if f.Hosts, f.Ranks = []string{l.Host}, []int{rank}; rank < 12 {
+		f.Hosts, f.Ranks = []string{l.Host}, []int{rank}
+		if rank < 12 {
 			l.Findings = []Finding{f}
 		}
 		if rank != 7 {

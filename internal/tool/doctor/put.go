@@ -52,20 +52,25 @@ func (p *prover) prepare(ctx context.Context) (err error) {
 	p.memory, p.words = shmem.Host, make([]uint64, putBytes(p.pe.Size())/8)
 	if dev, noGPU := p.pe.GPU(); noGPU == nil {
 		p.memory = shmem.Device
-		if p.module, err = dev.Compile(kernelSource); err != nil {
+		p.module, err = dev.Compile(kernelSource)
+		if err != nil {
 			return err
 		}
-		if p.kernel, err = p.module.Kernel("put"); err != nil {
+		p.kernel, err = p.module.Kernel("put")
+		if err != nil {
 			return err
 		}
-		if p.stream, err = dev.NewStream(); err != nil {
+		p.stream, err = dev.NewStream()
+		if err != nil {
 			return err
 		}
-		if p.outcome, err = gpu.Alloc[uint64](dev, 2); err != nil {
+		p.outcome, err = gpu.Alloc[uint64](dev, 2)
+		if err != nil {
 			return err
 		}
 	}
-	if p.source, err = shmem.Alloc[uint64](ctx, p.pe, len(p.words), p.memory); err != nil {
+	p.source, err = shmem.Alloc[uint64](ctx, p.pe, len(p.words), p.memory)
+	if err != nil {
 		return err
 	}
 	p.sink, err = shmem.Alloc[uint64](ctx, p.pe, slots*len(p.words), p.memory)
@@ -102,7 +107,8 @@ func (e *putError) Unwrap() error { return e.err }
 // trial is collective. This PE puts to one PE and checks what another has put; either may be nobody.
 // It returns its own speed in GB/s, and what is wrong with the data that it received.
 func (p *prover) trial(ctx context.Context, to, from int) (speed float64, wrong string, err error) {
-	if p.trials++; to != nobody {
+	p.trials++
+	if to != nobody {
 		for i := range p.words {
 			p.words[i] = p.word(p.pe.Rank(), i)
 		}
@@ -186,7 +192,8 @@ func (p *prover) verify(from int) (wrong string, err error) {
 		}
 		for i, got := range p.words {
 			if want := p.word(from, i); got != want {
-				if bad++; bad == 1 {
+				bad++
+				if bad == 1 {
 					wrong = fmt.Sprintf("the first, at byte %d, is %#x and not %#x", 8*i, got, want)
 				}
 			}

@@ -36,7 +36,8 @@ func (r Report) writeCollectives(p *page) {
 	p.line("operations", "%s", strings.Join(r.Collectives, ", "))
 	var ops []string
 	for i, one := range r.Reductions {
-		if ops = append(ops, one.Op); i+1 == len(r.Reductions) || !slices.Equal(one.Types, r.Reductions[i+1].Types) {
+		ops = append(ops, one.Op)
+		if i+1 == len(r.Reductions) || !slices.Equal(one.Types, r.Reductions[i+1].Types) {
 			p.line("reductions", "%s of %s", strings.Join(ops, ", "), strings.Join(one.Types, ", "))
 			ops = nil
 		}

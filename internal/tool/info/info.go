@@ -88,7 +88,8 @@ func Gather() Report {
 	driver, err := gpu.DriverVersion()
 	r.Driver = library(driver, "", err)
 	r.NVRTC = library(gpu.NVRTCVersion())
-	if r.GDRCopy.Version, err = gdrcopy.Probe(); err != nil {
+	r.GDRCopy.Version, err = gdrcopy.Probe()
+	if err != nil {
 		r.GDRCopy.Reason = err.Error()
 	}
 	r.GDRCopy.Available = err == nil

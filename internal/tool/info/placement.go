@@ -51,13 +51,15 @@ func place(g GPU, tree *topology.Tree, transports []backend.Status, try tryFunc)
 				nearest = tree.NICs(g.PCI, t.Devices, g.Ordinal)
 			}
 			opt = backend.Options{Rails: os.Getenv(config.EnvRails), Nearest: func([]transport.Info) []string { return nearest }}
-			if _, path.NICs, _ = config.ParseRails(opt.Rails); path.NICs == nil { // opening reports a bad value
+			_, path.NICs, _ = config.ParseRails(opt.Rails)
+			if path.NICs == nil { // opening reports a bad value
 				path.NICs = nearest
 			}
 		}
 		if try != nil {
 			rails, method, err := try(g.Ordinal, t.Transport, opt)
-			if path.GPUDirect = method; err != nil {
+			path.GPUDirect = method
+			if err != nil {
 				path.GPUDirect, path.GPUDirectReason = "", err.Error()
 			}
 			if path.NICs != nil && rails != nil {
