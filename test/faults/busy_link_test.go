@@ -28,7 +28,7 @@ func TestBusyLinkLosesNobody(t *testing.T) {
 					h.throttle(t, link.rate)
 				}
 			}
-			j.tell("stream", 0, 1)
+			j.command("stream", 0, 1)
 			j.await("intact", 0, 1)
 			j.close(0, 1)
 		})
@@ -44,13 +44,13 @@ func throttling(device, rate string) string {
 	return "qdisc add dev " + device + " root tbf rate " + rate + " burst 32k latency 20ms"
 }
 
-func streams(a *actor) {
+func streams(a *pe) {
 	array, want := a.words(2*streamWords), pattern(streamWords)
 	if a.me == 0 {
 		copy(array.Local(), want)
 	}
-	a.say("ready")
-	a.hear("stream")
+	a.report("ready")
+	a.awaitCommand("stream")
 	for _, transfer := range []func() error{
 		func() error { return array.PutFromNBI(1, 0, array, 0, streamWords) },
 		func() error { return array.GetIntoNBI(array, streamWords, 1, 0, streamWords) },
@@ -64,5 +64,5 @@ func streams(a *actor) {
 		check(a.Barrier(a.ctx))
 	}
 	expectSame("the streamed words", array.Local()[(1-a.me)*streamWords:][:streamWords], want)
-	a.say("intact")
+	a.report("intact")
 }

@@ -22,8 +22,8 @@ import (
 	"github.com/warprail/warprail/internal/transport/fabric"
 )
 
-// patience is how long a test waits for any one step before it calls that a hang.
-const patience = time.Minute
+// stepLimit is how long a test waits for any one step before it calls that a hang.
+const stepLimit = time.Minute
 
 type fault string
 
@@ -44,7 +44,7 @@ type plan struct {
 	Fault       fault
 	Brief       bool // the pause is too short to count
 	PeerTimeout time.Duration
-	Seed        uint64
+	Seed        uint64 // of the traffic; 0 for the suite's
 }
 
 func (p *plan) victim(rank int) bool { return slices.Contains(p.Victims, rank) }
@@ -92,12 +92,12 @@ type job struct {
 }
 
 type process struct {
-	cmd    *exec.Cmd
-	orders io.Writer
-	events chan event // closed when it has exited
-	output strings.Builder
-	err    error
-	exited sync.WaitGroup
+	cmd      *exec.Cmd
+	commands io.Writer
+	events   chan event // closed when it has exited
+	output   strings.Builder
+	err      error
+	exited   sync.WaitGroup
 }
 
 type event struct {
@@ -111,6 +111,9 @@ func start(t *testing.T, p plan) *job {
 		testenv.Need(t, "fabric", err)
 	}
 	p.PeerTimeout = cmp.Or(p.PeerTimeout, *peerTimeout)
+	if p.Seed == 0 {
+		p.Seed = testenv.Seed(t)
+	}
 	j := &job{T: t, plan: p, began: time.Now()}
 	var rendezvous string
 	j.hosts, rendezvous = newHosts(t, 1+slices.Max(append([]int{0}, p.Hosts...)))
@@ -138,7 +141,7 @@ func (j *job) launch(h *host, cmd *exec.Cmd) {
 	cmd.Stderr, cmd.SysProcAttr = &p.output, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	stdout, err := cmd.StdoutPipe()
 	j.must(err)
-	p.orders, err = cmd.StdinPipe()
+	p.commands, err = cmd.StdinPipe()
 	j.must(err)
 	h.do(j.T, cmd.Start)
 	j.pes = append(j.pes, p)
@@ -184,7 +187,7 @@ func (j *job) must(err error) {
 func (j *job) await(name string, ranks ...int) (last time.Time) {
 	j.Helper()
 	for start, waiting := time.Now(), slices.Clone(ranks); len(waiting) > 0; time.Sleep(2 * time.Millisecond) {
-		if time.Since(start) > patience {
+		if time.Since(start) > stepLimit {
 			j.Fatalf("PEs %v hang before %q", waiting, name)
 		}
 		waiting = slices.DeleteFunc(waiting, func(rank int) bool {
@@ -208,9 +211,9 @@ func (j *job) await(name string, ranks ...int) (last time.Time) {
 	return last
 }
 
-func (j *job) tell(order string, ranks ...int) {
+func (j *job) command(command string, ranks ...int) {
 	for _, rank := range ranks {
-		_, _ = fmt.Fprintln(j.pes[rank].orders, order) // the next await reports one that has exited
+		_, _ = fmt.Fprintln(j.pes[rank].commands, command) // the next await reports one that has exited
 	}
 }
 
@@ -218,7 +221,7 @@ func (j *job) tell(order string, ranks ...int) {
 func (j *job) close(ranks ...int) time.Duration {
 	j.Helper()
 	start := time.Now()
-	j.tell("close", ranks...)
+	j.command("close", ranks...)
 	took := j.await("closed", ranks...).Sub(start)
 	j.await("", ranks...)
 	for _, rank := range ranks {
@@ -227,8 +230,8 @@ func (j *job) close(ranks ...int) time.Duration {
 	return took
 }
 
-// strike returns once the fault has taken effect.
-func (j *job) strike(ranks ...int) {
+// inject returns once the fault has taken effect.
+func (j *job) inject(ranks ...int) {
 	j.Helper()
 	switch {
 	case j.Fault != cutOff:

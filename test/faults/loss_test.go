@@ -11,26 +11,26 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// promptly bounds how long it takes to notice a death, and to close after one.
-const promptly = 2 * time.Second
+// promptLimit bounds how long it takes to notice a death, and to close after one.
+const promptLimit = 2 * time.Second
 
 // limit is how long the job may take to notice its fault.
 func (j *job) limit() time.Duration {
 	switch {
 	case j.Fault == kill:
-		return promptly
+		return promptLimit
 	case j.onRDMA(): // the guest is emulated
-		return j.PeerTimeout + 3*promptly
+		return j.PeerTimeout + 3*promptLimit
 	}
-	return j.PeerTimeout + promptly
+	return j.PeerTimeout + promptLimit
 }
 
 // closeLimit allows for one post that libfabric's verbs provider blocks while it tries to connect.
 func (j *job) closeLimit() time.Duration {
 	if j.Transport == "fabric:verbs" && j.Fault == cutOff {
-		return 2 * promptly
+		return 2 * promptLimit
 	}
-	return promptly
+	return promptLimit
 }
 
 func TestOneOfThreeIsLost(t *testing.T) {
@@ -58,10 +58,10 @@ func testOneLost(t *testing.T, p plan) {
 	j := start(t, p)
 	j.await("waiting", j.all()...)
 	time.Sleep(100 * time.Millisecond) // fabric:shm survives only the loss of a PE that is at rest
-	j.strike(j.Victims...)
-	struck := time.Now()
-	j.tell("struck", j.survivors()...)
-	if took := j.await("noticed", j.survivors()...).Sub(struck); took > j.limit() {
+	j.inject(j.Victims...)
+	injected := time.Now()
+	j.command("injected", j.survivors()...)
+	if took := j.await("noticed", j.survivors()...).Sub(injected); took > j.limit() {
 		t.Errorf("the waits ended after %v", took)
 	}
 	j.await("recovered", j.survivors()...)
@@ -78,19 +78,19 @@ func testOneLost(t *testing.T, p plan) {
 	}
 }
 
-func oneLost(a *actor) {
+func oneLost(a *pe) {
 	victim, survivors := a.plan.Victims[0], a.plan.survivors()
 	flag := a.words(2)
-	a.newRing(a.words(ringSize), a.plan.all(), 0).tour()
+	a.newRing(a.words(ringSize), a.plan.all(), 0).eachKind()
 	check(a.Barrier(a.ctx))
 	waitForFlag := func() error {
 		_, err := a.SignalWait(a.ctx, flag, 0, shmem.Equal, 1)
 		return err
 	}
 	if a.isVictim() {
-		a.say("waiting")
+		a.report("waiting")
 		expectLost("the victim's wait", waitForFlag(), survivors...)
-		a.say("noticed")
+		a.report("noticed")
 		return
 	}
 
@@ -98,8 +98,8 @@ func oneLost(a *actor) {
 	wait := func(what string, call func() error) { waits.Go(func() { expectLost(what, call(), victim) }) }
 	wait("a wait on a word", waitForFlag)
 	wait("a barrier", func() error { return a.Barrier(a.ctx) })
-	a.say("waiting")
-	a.hear("struck")
+	a.report("waiting")
+	a.awaitCommand("injected")
 	if must(a.Route(victim, shmem.Host)).Path != "mapped" {
 		wait("an atomic", func() error {
 			_, err := shmem.AtomicFetchInc(a.ctx, flag, victim, 1)
@@ -113,17 +113,17 @@ func oneLost(a *actor) {
 		})
 	}
 	waits.Wait()
-	a.say("noticed")
+	a.report("noticed")
 
 	expectLost("acknowledge", a.Acknowledge(), victim)
 	expectLost("a put to the lost PE", flag.P(victim, 1, 1), victim)
-	a.newRing(a.regroup(ringSize, a.plan.Victims), survivors, 1).tour()
+	a.newRing(a.regroup(ringSize, a.plan.Victims), survivors, 1).eachKind()
 	other := survivors[1-slices.Index(survivors, a.me)]
 	waits.Go(func() { check(waitForFlag()) })
 	check(a.Signal(other, shmem.Signal{Word: flag, Value: 1}))
 	waits.Wait()
 	check(a.Quiet(a.ctx))
-	a.say("recovered")
+	a.report("recovered")
 }
 
 // TestSeveralAreLostUnderLoad fills the survivors' queues with traffic for PEs that no longer answer.
@@ -141,8 +141,8 @@ func TestSeveralAreLostUnderLoad(t *testing.T) {
 				}
 				j := start(t, p)
 				j.await("ready", j.all()...)
-				j.strike(j.Victims...)
-				j.tell("struck", j.survivors()...)
+				j.inject(j.Victims...)
+				j.command("injected", j.survivors()...)
 				j.await("recovered", j.survivors()...)
 				if took := j.close(j.survivors()...); took > j.closeLimit() {
 					t.Errorf("closing took %v", took)
@@ -152,36 +152,36 @@ func TestSeveralAreLostUnderLoad(t *testing.T) {
 	}
 }
 
-// TestPausedPEsHoldUpNoOther has the same load, before the paused PEs are given up.
+// TestPausedPEsHoldUpNoOther has the same load, before the paused PEs are taken for lost.
 func TestPausedPEsHoldUpNoOther(t *testing.T) {
 	overlapping(t)
 	for _, n := range networks(tcp, tcpOnTwo) {
 		together(t, n.String(), func(t *testing.T) {
 			j := start(t, plan{Script: "several", Transport: n.transport, Rails: n.rails, Size: 6, Victims: []int{1, 2, 4, 5}, Fault: pause, PeerTimeout: -1})
 			j.await("ready", j.all()...)
-			j.strike(j.Victims...)
-			j.tell("struck", j.survivors()...)
+			j.inject(j.Victims...)
+			j.command("injected", j.survivors()...)
 			j.await("unhindered", j.survivors()...)
 			j.Fault = kill
-			j.strike(j.Victims...)
+			j.inject(j.Victims...)
 			j.await("recovered", j.survivors()...)
 			j.close(j.survivors()...)
 		})
 	}
 }
 
-func severalLost(a *actor) {
+func severalLost(a *pe) {
 	const long = 128 << 10
 	target, early := a.words(long), a.words(ringSize)
 	for _, rank := range a.plan.all() { // every pair has a connection
 		must(target.G(a.ctx, rank, 0))
 	}
 	check(a.Barrier(a.ctx))
-	a.say("ready")
+	a.report("ready")
 	if a.isVictim() {
 		return
 	}
-	a.hear("struck")
+	a.awaitCommand("injected")
 	var floods sync.WaitGroup
 	for _, victim := range a.plan.Victims {
 		data, sink := pattern(long), make([]uint64, long)
@@ -208,11 +208,11 @@ func severalLost(a *actor) {
 				check(kind(n))
 			}
 		}
-		a.say("unhindered")
+		a.report("unhindered")
 	}
 	floods.Wait()
-	a.newRing(a.regroup(ringSize, a.plan.Victims), a.plan.survivors(), 1).tour()
-	a.say("recovered")
+	a.newRing(a.regroup(ringSize, a.plan.Victims), a.plan.survivors(), 1).eachKind()
+	a.report("recovered")
 }
 
 func TestBusyPEIsNotLost(t *testing.T) {
@@ -227,7 +227,7 @@ func TestBusyPEIsNotLost(t *testing.T) {
 }
 
 // busy has PE 0 compute for twice the peer timeout on its only processor, with no call to the library.
-func busy(a *actor) {
+func busy(a *pe) {
 	count := a.words(1)
 	if a.me == 0 {
 		runtime.GOMAXPROCS(1)
@@ -240,7 +240,7 @@ func busy(a *actor) {
 		}
 	}
 	check(a.Barrier(a.ctx))
-	a.say("done")
+	a.report("done")
 }
 
 // TestPartition runs three hosts of two PEs, and cuts one off. Each side carries on by itself.
@@ -250,9 +250,9 @@ func TestPartition(t *testing.T) {
 		together(t, fmt.Sprint("PEs ", victims), func(t *testing.T) {
 			j := start(t, plan{Script: "partitions", Transport: "auto", Size: 6, Hosts: []int{0, 0, 1, 1, 2, 2}, Victims: victims, Fault: cutOff})
 			j.await("waiting", j.all()...)
-			j.strike(victims...)
-			if struck := time.Now(); j.await("noticed", j.all()...).Sub(struck) > j.limit() {
-				t.Errorf("the waits ended after %v", time.Since(struck))
+			j.inject(victims...)
+			if injected := time.Now(); j.await("noticed", j.all()...).Sub(injected) > j.limit() {
+				t.Errorf("the waits ended after %v", time.Since(injected))
 			}
 			j.await("recovered", j.all()...)
 			j.close(j.all()...)
@@ -260,7 +260,7 @@ func TestPartition(t *testing.T) {
 	}
 }
 
-func partitions(a *actor) {
+func partitions(a *pe) {
 	expect(a.LocalSize() == 2 && a.LocalRank() == a.me%2, "the PE is %d of %d on its host", a.LocalRank(), a.LocalSize())
 	for rank := range a.Size() {
 		want := shmem.Route{Transport: "fabric:tcp", Path: "network"}
@@ -271,16 +271,16 @@ func partitions(a *actor) {
 		expect(got == want, "the route to PE %d is %+v", rank, got)
 	}
 	flag := a.words(1)
-	a.newRing(a.words(ringSize), a.plan.all(), 0).tour()
+	a.newRing(a.words(ringSize), a.plan.all(), 0).eachKind()
 	check(a.Barrier(a.ctx))
 	near, far := a.plan.survivors(), a.plan.Victims
 	if a.isVictim() {
 		near, far = far, near
 	}
-	a.say("waiting")
+	a.report("waiting")
 	_, err := a.SignalWait(a.ctx, flag, 0, shmem.Equal, 1)
 	expectLost("a wait on a word", err, far...)
-	a.say("noticed")
-	a.newRing(a.regroup(ringSize, far), near, 1).tour()
-	a.say("recovered")
+	a.report("noticed")
+	a.newRing(a.regroup(ringSize, far), near, 1).eachKind()
+	a.report("recovered")
 }

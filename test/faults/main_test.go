@@ -17,8 +17,7 @@ import (
 
 var (
 	transports  = flag.String("transports", "", "run only these `transports`, such as verbs,fabric:verbs, in the guest of scripts/rxe-vm")
-	runs        = flag.Int("runs", 16, "how many seeds TestSeeded runs")
-	firstSeed   = flag.Uint64("seed", 1, "the first of those seeds")
+	runs        = flag.Int("runs", 16, "how many seeds TestSeeded runs, counting up from WARPRAIL_TEST_SEED")
 	overlap     = flag.Int("overlap", 3*runtime.GOMAXPROCS(0), "how many jobs run at once")
 	peerTimeout = flag.Duration("peer-timeout", 1500*time.Millisecond, "the jobs' PeerTimeout")
 )
@@ -33,7 +32,7 @@ var noNamespaces error
 
 func TestMain(m *testing.M) {
 	if role := os.Getenv(roleEnv); role != "" {
-		play(role)
+		runPE(role)
 		return
 	}
 	flag.Parse()

@@ -16,7 +16,7 @@ import (
 )
 
 // scripts are what PEs do. A check that fails panics, which ends the process.
-var scripts = map[string]func(*actor){
+var scripts = map[string]func(*pe){
 	"one lost":   oneLost,
 	"several":    severalLost,
 	"busy":       busy,
@@ -27,21 +27,21 @@ var scripts = map[string]func(*actor){
 	"partitions": partitions,
 }
 
-// actor is a PE's side of a job.
-type actor struct {
+// pe is a PE's side of a job.
+type pe struct {
 	*shmem.PE
-	plan   plan
-	ctx    context.Context
-	me     int
-	orders chan string
+	plan     plan
+	ctx      context.Context
+	me       int
+	commands chan string
 }
 
-func play(role string) {
-	a := &actor{ctx: context.Background(), orders: make(chan string, 16), me: must(strconv.Atoi(os.Getenv("WARPRAIL_RANK")))}
+func runPE(role string) {
+	a := &pe{ctx: context.Background(), commands: make(chan string, 16), me: must(strconv.Atoi(os.Getenv("WARPRAIL_RANK")))}
 	check(json.Unmarshal([]byte(role), &a.plan))
 	go func() {
 		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-			a.orders <- lines.Text()
+			a.commands <- lines.Text()
 		}
 	}()
 	p := &a.plan
@@ -57,22 +57,22 @@ func play(role string) {
 	}
 	a.PE = must(shmem.Open(a.ctx, cfg))
 	scripts[p.Script](a)
-	a.hear("close")
-	time.AfterFunc(promptly/2, func() { check(pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)) }) // shown if it is too slow
+	a.awaitCommand("close")
+	time.AfterFunc(promptLimit/2, func() { check(pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)) }) // shown if it is too slow
 	if err := a.Close(); err != nil {
 		// Only a PE that has lost others, and has not acknowledged it, has a failure left to report.
 		expect(a.isVictim() && (errors.Is(err, shmem.ErrPeerLost) || errors.Is(err, shmem.ErrTimeout)), "close: %v", err)
 	}
-	a.say("closed")
+	a.report("closed")
 }
 
-func (a *actor) isVictim() bool { return a.plan.victim(a.me) }
+func (a *pe) isVictim() bool { return a.plan.victim(a.me) }
 
-func (a *actor) say(name string) { check(json.NewEncoder(os.Stdout).Encode(event{name, time.Now()})) }
+func (a *pe) report(name string) { check(json.NewEncoder(os.Stdout).Encode(event{name, time.Now()})) }
 
-func (a *actor) hear(order string) {
-	got := <-a.orders
-	expect(got == order, "told %q in place of %q", got, order)
+func (a *pe) awaitCommand(command string) {
+	got := <-a.commands
+	expect(got == command, "told %q in place of %q", got, command)
 }
 
 // expectLost checks that err is ErrPeerLost, and names some of the ranks and no other.
@@ -97,8 +97,8 @@ func named(err error) (ranks []int) {
 	return ranks
 }
 
-// despite repeats a call for as long as it reports the loss of some of the ranks.
-func (a *actor) despite(lost []int, call func() error) {
+// retryAfterLoss repeats a call for as long as it reports the loss of some of the ranks.
+func (a *pe) retryAfterLoss(lost []int, call func() error) {
 	for {
 		if err := a.Acknowledge(); err != nil {
 			expectLost("acknowledge", err, lost...)
@@ -111,13 +111,13 @@ func (a *actor) despite(lost []int, call func() error) {
 	}
 }
 
-func (a *actor) words(n int) *shmem.Array[uint64] {
+func (a *pe) words(n int) *shmem.Array[uint64] {
 	return must(shmem.Alloc[uint64](a.ctx, a.PE, n, shmem.Host))
 }
 
 // regroup allocates among the PEs that are left, once it is known that the others are lost.
-func (a *actor) regroup(n int, lost []int) (array *shmem.Array[uint64]) {
-	a.despite(lost, func() (err error) {
+func (a *pe) regroup(n int, lost []int) (array *shmem.Array[uint64]) {
+	a.retryAfterLoss(lost, func() (err error) {
 		array, err = shmem.Alloc[uint64](a.ctx, a.PE, n, shmem.Host)
 		return err
 	})

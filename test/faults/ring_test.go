@@ -11,36 +11,36 @@ import (
 const (
 	longest = 24 << 10 // long enough for RDMA, and for two rails
 
-	arrived  = 0 // the last round whose data is in the inbox
-	consumed = 1 // the last round whose data the next PE has checked
-	counter  = 2 // added to by the previous PE
-	halt     = 3 // the round whose barrier is the last
-	inbox    = 32
-	outbox   = inbox + longest
-	constant = outbox + longest   // for gets
-	scratch  = constant + longest // every PE puts its constant here, and does not wait
-	ringSize = scratch + longest
+	arrived    = 0 // the last round whose data is in the receive buffer
+	consumed   = 1 // the last round whose data the next PE has checked
+	counter    = 2 // added to by the previous PE
+	halt       = 3 // the round whose barrier is the last
+	recvBuffer = 32
+	sendBuffer = recvBuffer + longest
+	constant   = sendBuffer + longest // for gets
+	scratch    = constant + longest   // every PE puts its constant here, and does not wait
+	ringSize   = scratch + longest
 )
 
 // ring is verified traffic among some PEs. All draw the same kind of round from a shared seed.
 type ring struct {
-	*actor
+	*pe
 	array          *shmem.Array[uint64]
 	members        []int
 	next, previous int
-	dice           *rand.Rand
+	random         *rand.Rand
 	epoch, round   int
 	added          uint64
 	halted         bool
 }
 
 // newRing takes a fresh array of ringSize words.
-func (a *actor) newRing(array *shmem.Array[uint64], members []int, epoch int) *ring {
+func (a *pe) newRing(array *shmem.Array[uint64], members []int, epoch int) *ring {
 	i, n := slices.Index(members, a.me), len(members)
 	copy(array.Local()[constant:], pattern(longest, epoch))
 	return &ring{
-		actor: a, array: array, members: members, next: members[(i+1)%n], previous: members[(i+n-1)%n],
-		dice: rand.New(rand.NewPCG(a.plan.Seed, uint64(epoch))), epoch: epoch,
+		pe: a, array: array, members: members, next: members[(i+1)%n], previous: members[(i+n-1)%n],
+		random: rand.New(rand.NewPCG(a.plan.Seed, uint64(epoch))), epoch: epoch,
 	}
 }
 
@@ -53,8 +53,8 @@ func (r *ring) wait(word int) error {
 	return err
 }
 
-// tour does each kind of round once, with short and long transfers.
-func (r *ring) tour() {
+// eachKind does each kind of round once, with short and long transfers.
+func (r *ring) eachKind() {
 	for _, n := range []int{3, longest} {
 		for _, kind := range []func(int) error{r.put, r.get, r.atomic, r.burst, r.allocate} {
 			r.round++
@@ -64,7 +64,7 @@ func (r *ring) tour() {
 	r.round++
 	check(r.put(1)) // the neighbours are through, too
 	check(r.Quiet(r.ctx))
-	r.audit()
+	r.verify()
 }
 
 // step does a random round. The first is a put, after which the next PE has its constant.
@@ -73,7 +73,7 @@ func (r *ring) step() error {
 	if len(r.members) < r.Size() {
 		kinds = kinds[:len(kinds)-1]
 	}
-	kind, n := r.dice.IntN(len(kinds)), 1+r.dice.IntN([]int{8, 2 << 10, longest}[r.dice.IntN(3)])
+	kind, n := r.random.IntN(len(kinds)), 1+r.random.IntN([]int{8, 2 << 10, longest}[r.random.IntN(3)])
 	r.round++
 	if r.round == 1 {
 		kind = 0
@@ -84,10 +84,10 @@ func (r *ring) step() error {
 func (r *ring) put(n int) (err error) {
 	data := pattern(n, r.epoch, r.round, r.me)
 	if r.round%2 == 0 {
-		err = r.array.PutSignal(r.next, inbox, data, r.signal(arrived))
+		err = r.array.PutSignal(r.next, recvBuffer, data, r.signal(arrived))
 	} else {
-		copy(r.array.Local()[outbox:], data)
-		err = r.array.PutSignalFrom(r.next, inbox, r.array, outbox, n, r.signal(arrived))
+		copy(r.array.Local()[sendBuffer:], data)
+		err = r.array.PutSignalFrom(r.next, recvBuffer, r.array, sendBuffer, n, r.signal(arrived))
 	}
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (r *ring) put(n int) (err error) {
 	if err := r.wait(arrived); err != nil {
 		return err
 	}
-	expectSame("a put", r.array.Local()[inbox:][:n], pattern(n, r.epoch, r.round, r.previous))
+	expectSame("a put", r.array.Local()[recvBuffer:][:n], pattern(n, r.epoch, r.round, r.previous))
 	if err := r.Signal(r.previous, r.signal(consumed)); err != nil {
 		return err
 	}
@@ -134,8 +134,8 @@ func (r *ring) burst(n int) error {
 	return nil
 }
 
-// audit checks the constant, and that each byte of scratch is its own or still zero.
-func (r *ring) audit() {
+// verify checks the constant, and that each byte of scratch is the constant's or still zero.
+func (r *ring) verify() {
 	want := pattern(longest, r.epoch)
 	expectSame("the constant", r.array.Local()[constant:][:longest], want)
 	for i, word := range r.array.Local()[scratch:] {
@@ -159,21 +159,21 @@ func (r *ring) allocate(n int) error {
 	return fresh.Free(r.ctx)
 }
 
-// barrier checks that it completes puts, and is where PE 0 passes on the order to halt.
+// barrier checks that it completes puts, and is where PE 0 passes on the command to halt.
 func (r *ring) barrier(n int) error {
-	if r.me == 0 && len(r.orders) > 0 && r.plan.Brief {
-		r.hear("halt")
+	if r.me == 0 && len(r.commands) > 0 && r.plan.Brief {
+		r.awaitCommand("halt")
 		for _, rank := range r.members {
 			check(r.Signal(rank, r.signal(halt)))
 		}
 	}
-	if err := r.array.Put(r.next, inbox, pattern(n, r.epoch, r.round, r.me)); err != nil {
+	if err := r.array.Put(r.next, recvBuffer, pattern(n, r.epoch, r.round, r.me)); err != nil {
 		return err
 	}
 	if err := r.Barrier(r.ctx); err != nil {
 		return err
 	}
-	expectSame("a put before a barrier", r.array.Local()[inbox:][:n], pattern(n, r.epoch, r.round, r.previous))
+	expectSame("a put before a barrier", r.array.Local()[recvBuffer:][:n], pattern(n, r.epoch, r.round, r.previous))
 	if err := r.Barrier(r.ctx); err != nil {
 		return err
 	}

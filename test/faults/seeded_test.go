@@ -7,19 +7,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// TestSeeded strikes PEs in the middle of verified traffic. A seed fixes the job, the fault, the
+// TestSeeded injects faults into PEs in the middle of verified traffic. A seed fixes the job, the fault, the
 // delays and the traffic, though not how the processes interleave.
 func TestSeeded(t *testing.T) {
 	overlapping(t)
+	first := testenv.Seed(t)
 	for i := range uint64(*runs) {
-		seed := *firstSeed + i
+		seed := first + i
 		together(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Cleanup(func() {
 				if t.Failed() {
-					t.Logf("to repeat it: go test ./test/faults -run TestSeeded -seed %d -runs 1", seed)
+					t.Logf("to repeat it: WARPRAIL_TEST_SEED=%d go test ./test/faults -run TestSeeded -runs 1", seed)
 				}
 			})
 			runSeed(t, seed)
@@ -28,18 +30,18 @@ func TestSeeded(t *testing.T) {
 }
 
 func runSeed(t *testing.T, seed uint64) {
-	dice := rand.New(rand.NewPCG(seed, 1<<32))
-	delay := func(limit time.Duration) { time.Sleep(time.Duration(dice.Int64N(int64(limit)))) }
-	p, returns := draw(dice)
+	random := rand.New(rand.NewPCG(seed, 1<<32))
+	delay := func(limit time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(limit)))) }
+	p, returns := randomPlan(random)
 	p.Seed = seed
 	t.Logf("%s on %d rails, hosts %v: PEs %v of %d %s (briefly: %t, and back: %t)", p.Transport, p.Rails, p.Hosts, p.Victims, p.Size, p.Fault, p.Brief, returns)
 
 	j := start(t, p)
 	j.await("open", j.all()...)
-	j.tell("go", j.all()...)
+	j.command("go", j.all()...)
 	for _, victim := range j.Victims {
-		delay([]time.Duration{time.Millisecond, 20 * time.Millisecond, 80 * time.Millisecond}[dice.IntN(3)])
-		j.strike(victim)
+		delay([]time.Duration{time.Millisecond, 20 * time.Millisecond, 80 * time.Millisecond}[random.IntN(3)])
+		j.inject(victim)
 		if j.Fault == cutOff {
 			break // they share a host
 		}
@@ -48,7 +50,7 @@ func runSeed(t *testing.T, seed uint64) {
 		delay(j.PeerTimeout / 8)
 		j.resume(j.Victims...)
 		delay(20 * time.Millisecond)
-		j.tell("halt", 0)
+		j.command("halt", 0)
 		j.await("halted", j.all()...)
 		j.close(j.all()...)
 		return
@@ -57,29 +59,29 @@ func runSeed(t *testing.T, seed uint64) {
 	if returns {
 		j.resume(j.Victims...)
 	}
-	j.tell("go", j.survivors()...)
+	j.command("go", j.survivors()...)
 	if returns || j.Fault == cutOff {
 		j.await("noticed", j.Victims...)
 		j.close(j.Victims...)
 	}
-	j.tell("check", j.survivors()...)
+	j.command("check", j.survivors()...)
 	j.await("intact", j.survivors()...)
 	j.close(j.survivors()...)
 }
 
-// draw picks a job, and whether paused victims return after they have been given up.
-func draw(dice *rand.Rand) (p plan, returns bool) {
+// randomPlan picks a job, and whether paused victims resume after they have been taken for lost.
+func randomPlan(random *rand.Rand) (p plan, returns bool) {
 	all := networks(ipc, tcp, tcp, tcpOnTwo, mappedAndByTCP)
-	n := all[dice.IntN(len(all))]
-	p = plan{Script: "rounds", Transport: n.transport, Rails: n.rails, Size: 3 + dice.IntN(2), Fault: pause}
-	p.Victims = dice.Perm(p.Size)[:1+dice.IntN(p.Size-2)]
-	switch kind := dice.IntN(7); {
+	n := all[random.IntN(len(all))]
+	p = plan{Script: "rounds", Transport: n.transport, Rails: n.rails, Size: 3 + random.IntN(2), Fault: pause}
+	p.Victims = random.Perm(p.Size)[:1+random.IntN(p.Size-2)]
+	switch kind := random.IntN(7); {
 	case kind < 2 && n != ipc && !p.onRDMA():
 		p.Fault = cutOff
 	case kind < 4:
 		p.Fault = kill
 	case kind == 4:
-		p.Brief = dice.IntN(2) == 0
+		p.Brief = random.IntN(2) == 0
 	default:
 		returns = true
 	}
@@ -92,35 +94,35 @@ func draw(dice *rand.Rand) (p plan, returns bool) {
 	return p, returns
 }
 
-func rounds(a *actor) {
-	a.say("open")
-	a.hear("go")
+func rounds(a *pe) {
+	a.report("open")
+	a.awaitCommand("go")
 	var r *ring
 	array, err := shmem.Alloc[uint64](a.ctx, a.PE, ringSize, shmem.Host)
 	if err == nil {
 		for r = a.newRing(array, a.plan.all(), 0); err == nil && !r.halted; {
 			err = r.step()
 		}
-		defer r.audit()
+		defer r.verify()
 	}
 	switch {
 	case a.plan.Brief:
 		check(err)
-		a.say("halted")
+		a.report("halted")
 		return
 	case a.isVictim():
 		expectLost("a victim's traffic", err, slices.DeleteFunc(a.plan.all(), func(rank int) bool { return rank == a.me })...)
-		a.say("noticed")
+		a.report("noticed")
 		return
 	}
 	expectLost("traffic", err, a.plan.Victims...)
 	again := a.newRing(a.regroup(ringSize, a.plan.Victims), a.plan.survivors(), 1)
-	a.say("regrouped")
-	a.hear("go")
+	a.report("regrouped")
+	a.awaitCommand("go")
 	for range 30 {
 		check(again.step())
 	}
-	a.hear("check")
-	again.tour()
-	a.say("intact")
+	a.awaitCommand("check")
+	again.eachKind()
+	a.report("intact")
 }
