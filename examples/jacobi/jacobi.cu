@@ -10,7 +10,7 @@ struct Slab {
   double tolerance;
 };
 
-// The words through which a PE's blocks and neighbours meet, as in kernel.go.
+// The words through which a PE's blocks and neighbours synchronize, as in kernel.go.
 struct State {
   Word from_above, from_below;  // the last sweep whose halo has come
   Word arrived;                 // how many times a block has ended a sweep

@@ -55,7 +55,7 @@ type cache struct {
 	free    []int
 }
 
-// newCache is collective. The pool has room for three requests, and each PE's is in its own disorder.
+// newCache is collective. The pool has room for three requests, and each PE shuffles its pages differently.
 func newCache(ctx context.Context, pe *shmem.PE, m model, memory shmem.Memory) (c *cache, err error) {
 	c = &cache{model: m, pe: pe}
 	each := m.layers * m.pages

@@ -87,7 +87,7 @@ func (c *cache) serve(ctx context.Context, w worker, cancelAfter int, out io.Wri
 	if err != nil {
 		return err
 	}
-	// The heir is computed here and at once, so that nothing can paint over a late write.
+	// The heir is computed here and at once, so that nothing can overwrite, and so hide, a late write.
 	if _, err := c.take(heir); err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func (c *cache) prefill(ctx context.Context, w worker, request int) error {
 		}
 	}
 
-	// A put cannot be called back, so those under way must land. Only after the Quiet is nothing left
+	// A put cannot be cancelled, so those under way must land. Only after the Quiet is nothing left
 	// to read this PE's pages, or to write the other's. If it fails, neither gets its pages back.
 	if err := w.finish(ctx); err != nil {
 		return err

@@ -5,14 +5,14 @@ import (
 	"slices"
 )
 
-// The homes of the command ring's slots.
+// The queue placements: the kinds of memory that can hold the command ring's slots.
 const (
 	QueuePinned  = "pinned"
 	QueueManaged = "managed"
 	QueueGDRCopy = "gdrcopy"
 )
 
-// Queues lists the homes, the default first.
+// Queues lists the placements, the default first.
 var Queues = []string{QueuePinned, QueueManaged, QueueGDRCopy}
 
 // ParseQueue returns one of Queues. A blank is the default.

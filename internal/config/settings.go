@@ -70,12 +70,17 @@ type Settings struct {
 	GPUDirect    string // auto, on or off
 	Queue        string // one of Queues
 
-	// Launched says that the four fields below were set. Otherwise this is rank 0 of a job of one,
-	// unless another launcher is at work, for which Rendezvous and Token may still be set.
+	// Launched says that all of JobVariables were set. Otherwise this is rank 0 of a job of one,
+	// unless another launcher is at work, for which Rendezvous may still be set.
 	Launched   bool
 	Rank, Size int
-	Rendezvous string
-	Token      string
+	Rendezvous Rendezvous
+}
+
+// Rendezvous is what a process needs to reach rank 0 of its job, and to be admitted.
+type Rendezvous struct {
+	Address string // host:port
+	Token   string // the job's secret
 }
 
 // Variable describes one environment variable.
@@ -132,9 +137,9 @@ var Variables = []Variable{
 	{EnvSize, "", "Number of PEs in the job",
 		func(s *Settings, v string) (err error) { s.Size, err = parseInt(v, 1, MaxPEs); return err }},
 	{EnvRendezvous, "", "Address at which rank 0 listens",
-		func(s *Settings, v string) error { s.Rendezvous = v; return CheckRendezvous(v) }},
+		func(s *Settings, v string) error { s.Rendezvous.Address = v; return CheckRendezvous(v) }},
 	{EnvToken, "", "Secret that the job's processes share",
-		func(s *Settings, v string) error { s.Token = v; return nil }},
+		func(s *Settings, v string) error { s.Rendezvous.Token = v; return nil }},
 
 	{"WARPRAIL_LIBFABRIC", "", "Path of the libfabric library", nil},
 	{"WARPRAIL_LIBIBVERBS", "", "Path of the libibverbs library", nil},
@@ -149,7 +154,7 @@ var Variables = []Variable{
 	{"WARPRAIL_TEST_PREFIX", "", "Installed tree that the C library's tests use instead of building one", nil},
 }
 
-// JobVariables are those that warprail run sets. The rank or the size calls for all four.
+// JobVariables are those that warprail run sets. If the rank or the size is set, all four must be.
 var JobVariables = []string{EnvRank, EnvSize, EnvRendezvous, EnvToken}
 
 // Load reads the environment and reports every bad value. A blank variable counts as unset.

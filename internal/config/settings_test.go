@@ -45,7 +45,7 @@ func TestLoadTakesValuesAsPeopleTypeThem(t *testing.T) {
 	want := Settings{
 		Transport: "fabric:tcp", HeapSize: 3 << 29, HostHeapSize: 64 << 20, Timeout: NoTimeout, GPU: "None",
 		Spin: true, Log: logs.All(slog.LevelDebug), PeerTimeout: 5 * time.Second, ReportSignal: "SigUsr1", Interface: "lo",
-		Launched: true, Rank: 2, Size: 3, Rendezvous: "[::1]:9000", Token: "Secret",
+		Launched: true, Rank: 2, Size: 3, Rendezvous: Rendezvous{"[::1]:9000", "Secret"},
 		Rails: "rocep1s0F0, mlx5_1:2", RailPolicy: "round-robin", ProxyCPU: "none", GPUDirect: "off",
 		Queue: "gdrcopy", ReportAfter: time.Hour,
 	}

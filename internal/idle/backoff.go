@@ -15,11 +15,15 @@ func Now() time.Duration { return time.Since(start) }
 
 // Policy says how long after its last work a poller keeps a core.
 type Policy struct {
-	Spin  time.Duration // until then it does not even yield
-	Share time.Duration // if set, it yields to the system from then on, which unlike Go wakes no thread for it
-	Awake time.Duration // until then it does not sleep
+	// Spin is how long it polls without yielding to Go's scheduler.
+	Spin time.Duration
+	// Share, if set, is when during Spin it begins to call sched_yield. That lets other processes run
+	// and, unlike runtime.Gosched, wakes no other thread of this one.
+	Share time.Duration
+	// Awake is how long it polls before it sleeps.
+	Awake time.Duration
 	// Pinned is for a goroutine that is locked to its thread, which Go takes two context switches to
-	// reschedule. It yields only to the system.
+	// reschedule. It yields only to the kernel.
 	Pinned bool
 }
 
@@ -66,7 +70,7 @@ func (b *Backoff) Pause() bool {
 // Yield lets other goroutines, and other processes, have the core.
 func Yield() { Policy{}.Yield() }
 
-// Yield lets others have the core.
+// Yield lets other processes, and unless p is Pinned other goroutines, have the core.
 func (p Policy) Yield() {
 	if !p.Pinned {
 		runtime.Gosched()

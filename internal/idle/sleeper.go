@@ -19,16 +19,16 @@ static void relax(void) {
 }
 
 // Returns non-zero if something other than the clock ended the sleep.
-static int sleep_on(int bell, int fd, void* probe, void* arg, uint64_t* word, uint64_t idle,
+static int sleep_on(int event_fd, int fd, void* probe, void* arg, uint64_t* word, uint64_t idle,
                     long period_ns, long periods) {
-  struct pollfd fds[2] = {{bell, POLLIN, 0}, {fd, POLLIN, 0}};
+  struct pollfd fds[2] = {{event_fd, POLLIN, 0}, {fd, POLLIN, 0}};
   const struct timespec period = {period_ns / 1000000000, period_ns % 1000000000};
   for (long i = 0; i < periods; i++) {
     if (probe && (i == 0 || fd < 0) && ((probe_fn)probe)(arg)) return 1;
     if (word && __atomic_load_n(word, __ATOMIC_ACQUIRE) != idle) return 1;
     if (ppoll(fds, 2, &period, NULL) > 0) {
-      eventfd_t rings;
-      if (fds[0].revents) eventfd_read(bell, &rings);
+      eventfd_t wakes;
+      if (fds[0].revents) eventfd_read(event_fd, &wakes);
       return 1;
     }
   }
@@ -46,8 +46,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Period is how often a sleeper looks at what cannot wake it. The kernel's timer slack brings it
-// to just under a millisecond.
+// Period is how often a sleeper polls what cannot wake it: a word, or a fabric without a descriptor.
+// The kernel's timer slack brings it to just under a millisecond.
 const Period = 930 * time.Microsecond
 
 // deepPeriod replaces Period once a sleep has lasted deepAfter. In a virtual machine each wake-up
@@ -58,20 +58,20 @@ const deepPeriod, deepAfter = 1350 * time.Microsecond, 100 * time.Millisecond
 func Relax() { C.relax() }
 
 // Sleeper sleeps inside one C call. Waking in Go costs several times the CPU, since each return
-// from a system call also rouses the runtime's monitor thread.
+// from a system call also wakes the runtime's monitor thread.
 type Sleeper struct {
-	mu    sync.Mutex // keeps Wake from a closed descriptor
-	bell  int
-	slept time.Duration // since it was last woken
+	mu      sync.Mutex // keeps Wake from a closed descriptor
+	eventFD int
+	slept   time.Duration // since it was last woken
 }
 
 // NewSleeper returns a sleeper, which must be closed.
 func NewSleeper() (*Sleeper, error) {
-	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("make an eventfd: %w", err)
 	}
-	return &Sleeper{bell: bell}, nil
+	return &Sleeper{eventFD: fd}, nil
 }
 
 // Fabric tells a sleeper how to notice that an endpoint has work, without returning to Go.
@@ -103,7 +103,7 @@ func (s *Sleeper) Sleep(w Watch, limit time.Duration) bool {
 		}
 	}
 	s.slept += limit
-	woken := C.sleep_on(C.int(s.bell), C.int(w.Fabric.FD), w.Fabric.Probe, w.Fabric.Arg,
+	woken := C.sleep_on(C.int(s.eventFD), C.int(w.Fabric.FD), w.Fabric.Probe, w.Fabric.Arg,
 		(*C.uint64_t)(unsafe.Pointer(w.Word)), C.uint64_t(w.Idle), C.long(period), C.long(limit/period)) != 0
 	if woken {
 		s.slept = 0
@@ -115,8 +115,8 @@ func (s *Sleeper) Sleep(w Watch, limit time.Duration) bool {
 func (s *Sleeper) Wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.bell >= 0 {
-		C.eventfd_write(C.int(s.bell), 1)
+	if s.eventFD >= 0 {
+		C.eventfd_write(C.int(s.eventFD), 1)
 	}
 }
 
@@ -124,7 +124,7 @@ func (s *Sleeper) Wake() {
 func (s *Sleeper) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	bell := s.bell
-	s.bell = -1
-	return unix.Close(bell)
+	fd := s.eventFD
+	s.eventFD = -1
+	return unix.Close(fd)
 }

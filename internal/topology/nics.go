@@ -16,7 +16,7 @@ type port struct {
 }
 
 // NICs chooses among the usable devices, which may be verbs devices with or without a port,
-// libfabric domains or interfaces. It returns 1 to MaxNICs of them, best first, or none of none.
+// libfabric domains or interfaces. It returns 1 to MaxNICs of them, best first, or nil if there are none.
 //
 // A GPU gets its share of the NICs nearest to it, in a plan for all the host's GPUs that goes by
 // PCI address. With no GPU, or one that the tree lacks, a PE gets NICs near its CPU mask, staggered
@@ -27,9 +27,9 @@ func (t *Tree) NICs(gpuPCI string, devices []string, localRank int) []string {
 		return nil
 	}
 	if gpu := t.gpu(gpuPCI); gpu != nil {
-		ports = t.share(gpu, ports)
+		ports = t.assignToGPU(gpu, ports)
 	} else {
-		ports = t.stagger(max(localRank, 0), ports)
+		ports = t.assignByRank(max(localRank, 0), ports)
 	}
 	names := make([]string, len(ports))
 	for i, p := range ports {
@@ -69,8 +69,8 @@ func (t *Tree) ports(devices []string) []port {
 	return known
 }
 
-// holds reports whether other is n or lies below it.
-func (n *Node) holds(other *Node) bool {
+// contains reports whether other is n or lies below it.
+func (n *Node) contains(other *Node) bool {
 	for other != nil && other != n {
 		other = other.parent
 	}
@@ -84,39 +84,40 @@ func (n *Node) depth() int {
 	return 1 + n.parent.depth()
 }
 
-// claim is the NICs nearest to a GPU: all those under the lowest of its ancestors that has any.
-type claim struct {
+// affinity is the NICs nearest to a GPU: all those under the lowest of its ancestors that has any.
+type affinity struct {
 	gpu, scope *Node
 	ports      []port
 }
 
-func claimOf(gpu *Node, ports []port) claim {
+func affinityOf(gpu *Node, ports []port) affinity {
 	for scope := gpu.parent; ; scope = scope.parent {
-		near := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return scope.parent != nil && !scope.holds(p.node) })
+		near := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return scope.parent != nil && !scope.contains(p.node) })
 		if len(near) > 0 {
-			return claim{gpu, scope, near}
+			return affinity{gpu, scope, near}
 		}
 	}
 }
 
-// share lets the GPUs take the least used NICs of their claims in turn. Two claims are either
-// disjoint or nested, so serving the narrow ones first leaves every claim evenly used.
-func (t *Tree) share(gpu *Node, ports []port) []port {
-	claims := make([]claim, len(t.gpus))
+// assignToGPU returns a GPU's NICs. It plans for all GPUs, each of which in turn takes the least used of
+// its nearest NICs. Two GPUs' sets of nearest NICs are either disjoint or nested, so serving the smaller
+// sets first leaves every set evenly used.
+func (t *Tree) assignToGPU(gpu *Node, ports []port) []port {
+	affinities := make([]affinity, len(t.gpus))
 	for i, g := range t.gpus {
-		claims[i] = claimOf(g, ports)
+		affinities[i] = affinityOf(g, ports)
 	}
-	slices.SortStableFunc(claims, func(a, b claim) int { return b.scope.depth() - a.scope.depth() })
+	slices.SortStableFunc(affinities, func(a, b affinity) int { return b.scope.depth() - a.scope.depth() })
 	users := map[string]int{}
-	for _, c := range claims {
-		rivals := 0
-		for _, other := range claims {
-			if c.scope.holds(other.scope) {
-				rivals++
+	for _, c := range affinities {
+		sharers := 0
+		for _, other := range affinities {
+			if c.scope.contains(other.scope) {
+				sharers++
 			}
 		}
 		slices.SortStableFunc(c.ports, func(a, b port) int { return users[a.name] - users[b.name] })
-		taken := c.ports[:min(max(len(c.ports)/rivals, 1), MaxNICs)]
+		taken := c.ports[:min(max(len(c.ports)/sharers, 1), MaxNICs)]
 		if c.gpu == gpu {
 			return taken
 		}
@@ -127,11 +128,11 @@ func (t *Tree) share(gpu *Node, ports []port) []port {
 	return nil
 }
 
-// stagger picks evenly spaced NICs among those near the CPU mask, from a first one that moves with the rank.
-func (t *Tree) stagger(rank int, ports []port) []port {
+// assignByRank picks evenly spaced NICs among those near the CPU mask, from a first one that moves with the rank.
+func (t *Tree) assignByRank(rank int, ports []port) []port {
 	if ports[0].node == nil {
 		if len(ports) <= MaxNICs {
-			return ports // nothing says that they share a network, so each rail must meet its like
+			return ports // they may be on separate networks, so rail i must be the same device on every PE
 		}
 	} else if mask, err := t.allowed(); err == nil {
 		ports = nearMask(mask, ports)
@@ -147,11 +148,11 @@ func (t *Tree) stagger(rank int, ports []port) []port {
 func nearMask(mask []int, ports []port) []port {
 	for up := 0; up < 2; up++ {
 		near := slices.DeleteFunc(slices.Clone(ports), func(p port) bool {
-			home := p.node.home()
+			local := p.node.locality()
 			if up > 0 {
-				home = cmp.Or(home.parent, home)
+				local = cmp.Or(local.parent, local)
 			}
-			return !slices.ContainsFunc(mask, home.CPUs.has)
+			return !slices.ContainsFunc(mask, local.CPUs.has)
 		})
 		if len(near) > 0 {
 			return near

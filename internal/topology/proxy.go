@@ -14,12 +14,12 @@ import (
 // over the sibling threads. The lowest allowed core stays the program's. When nothing is left it
 // returns -1 and the reason.
 func (t *Tree) ProxyCPU(gpuPCI string, allowed []int, localRank int) (cpu int, reason string) {
-	mask, home, where := sorted(allowed), t.Root, ""
-	if gpu := t.gpu(gpuPCI); gpu != nil && gpu.home() != t.Root {
-		home = gpu.home()
-		where = fmt.Sprintf(" on the GPU's %s (CPUs %s)", home, home.CPUs)
+	mask, local, where := sorted(allowed), t.Root, ""
+	if gpu := t.gpu(gpuPCI); gpu != nil && gpu.locality() != t.Root {
+		local = gpu.locality()
+		where = fmt.Sprintf(" on the GPU's %s (CPUs %s)", local, local.CPUs)
 	}
-	if !slices.ContainsFunc(mask, home.CPUs.has) {
+	if !slices.ContainsFunc(mask, local.CPUs.has) {
 		return -1, fmt.Sprintf("the process's CPU mask (%s) has no CPU%s", mask, where)
 	}
 	var rounds [][]int // each core's first thread, each core's second, and so on
@@ -27,7 +27,7 @@ func (t *Tree) ProxyCPU(gpuPCI string, allowed []int, localRank int) (cpu int, r
 		if core.has(mask[0]) {
 			continue
 		}
-		threads := slices.DeleteFunc(slices.Clone(core), func(cpu int) bool { return !mask.has(cpu) || !home.CPUs.has(cpu) })
+		threads := slices.DeleteFunc(slices.Clone(core), func(cpu int) bool { return !mask.has(cpu) || !local.CPUs.has(cpu) })
 		for i, thread := range threads {
 			if i == len(rounds) {
 				rounds = append(rounds, nil)

@@ -1,5 +1,5 @@
 // Package topology gives each PE the NICs and the proxy core that lie nearest to its GPU.
-// Every process of a host reaches the same plan alone, so none need ask the others.
+// Every process of a host reaches the same plan alone, so they need not communicate.
 package topology
 
 import (
@@ -107,28 +107,28 @@ func (t *Tree) addMemory(machine *hwloc.Object) {
 		}
 	}
 	for _, n := range nodes {
-		borrows := slices.ContainsFunc(nodes, func(other *hwloc.Object) bool {
+		usesOthersCPUs := slices.ContainsFunc(nodes, func(other *hwloc.Object) bool {
 			return CPUs(n.CPUs).covers(other.CPUs) && (len(other.CPUs) < len(n.CPUs) || other.Index < n.Index)
 		})
-		if !borrows {
-			t.Root.around(n.CPUs).add(&Node{Kind: NUMANode, ID: fmt.Sprint(n.Index), CPUs: n.CPUs})
+		if !usesOthersCPUs {
+			t.Root.smallestCovering(n.CPUs).add(&Node{Kind: NUMANode, ID: fmt.Sprint(n.Index), CPUs: n.CPUs})
 		}
 	}
 }
 
-// addBuses hangs each PCI hierarchy beside the CPUs that it is local to.
+// addBuses adds each PCI hierarchy under the node of the CPUs that it is local to.
 func (t *Tree) addBuses(o *hwloc.Object) {
 	for _, child := range o.Children {
 		switch child.Kind {
 		case hwloc.HostBridge, hwloc.Bridge, hwloc.PCIDevice:
-			t.Root.around(o.CPUs).add(t.devices(child)...)
+			t.Root.smallestCovering(o.CPUs).add(t.devices(child)...)
 		default:
 			t.addBuses(child)
 		}
 	}
 }
 
-// devices returns the GPUs and NICs from o down, keeping only the bridges at which their paths part.
+// devices returns the GPUs and NICs from o down, keeping only the bridges at which their paths branch.
 func (t *Tree) devices(o *hwloc.Object) (nodes []*Node) {
 	if o.Kind == hwloc.PCIDevice {
 		return t.device(o)
@@ -136,8 +136,8 @@ func (t *Tree) devices(o *hwloc.Object) (nodes []*Node) {
 	for _, child := range o.Children {
 		nodes = append(nodes, t.devices(child)...)
 	}
-	card := func(n *Node) string { return strings.TrimRight(n.ID, "01234567") }
-	if !slices.ContainsFunc(nodes, func(n *Node) bool { return card(n) != card(nodes[0]) }) {
+	slot := func(n *Node) string { return strings.TrimRight(n.ID, "01234567") } // the address without its function
+	if !slices.ContainsFunc(nodes, func(n *Node) bool { return slot(n) != slot(nodes[0]) }) {
 		return nodes
 	}
 	bridge := &Node{Kind: Switch, ID: o.PCI}
@@ -173,25 +173,25 @@ func (n *Node) add(children ...*Node) {
 	n.Children = append(n.Children, children...)
 }
 
-// around returns the lowest node from n down that has all the CPUs.
-func (n *Node) around(cpus []int) *Node {
+// smallestCovering returns the lowest node from n down that has all the CPUs.
+func (n *Node) smallestCovering(cpus []int) *Node {
 	for _, child := range n.Children {
 		if len(cpus) > 0 && child.CPUs.covers(cpus) {
-			return child.around(cpus)
+			return child.smallestCovering(cpus)
 		}
 	}
 	return n
 }
 
-// home returns the NUMA node of a device, or else its package or the machine.
-func (n *Node) home() *Node {
+// locality returns the NUMA node of a device, or else its package or the machine.
+func (n *Node) locality() *Node {
 	for len(n.CPUs) == 0 && n.parent != nil {
 		n = n.parent
 	}
 	return n
 }
 
-// gpu finds a GPU by its address, spelt as by sysfs or by nvidia-smi. It returns nil for a stranger.
+// gpu finds a GPU by its address, spelt as by sysfs or by nvidia-smi. It returns nil if the tree lacks it.
 func (t *Tree) gpu(address string) *Node {
 	var domain, bus, slot, function uint
 	if _, err := fmt.Sscanf(address, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil {

@@ -1,5 +1,5 @@
-// Package exampletest runs the examples for their tests: on host PEs, on a GPU, and with threads
-// playing their kernels.
+// Package exampletest runs the examples for their tests: on host PEs, on a GPU, and with CPU threads
+// running their kernels.
 package exampletest
 
 import (

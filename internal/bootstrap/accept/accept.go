@@ -1,4 +1,5 @@
-// Package accept serves a listener that strangers can reach, and bounds the descriptors that they hold.
+// Package accept serves a listener that any process can reach, and bounds the descriptors that
+// unauthenticated connections hold.
 //
 // A connection is pending from its accept until its handler trusts it or returns. Only a few may be
 // pending. When that many are, the server closes the oldest idle one before it accepts another. If

@@ -26,7 +26,8 @@ func (j Job) Cramped(allowed []int) (remedy string) {
 	return "give each PE two cores, or turn the launcher's CPU binding off"
 }
 
-// oneCore is false where the kernel does not describe the CPUs.
+// oneCore reports whether allowed lies within one core of a host that has more. It is false where the
+// kernel does not describe the CPUs.
 func oneCore(sys fs.FS, allowed []int) bool {
 	if len(allowed) == 0 {
 		return false

@@ -32,37 +32,37 @@ type Job struct {
 	Name       string // the launcher's
 	Rank, Size int
 
-	// The ranks meet either through connect, or at rendezvous.
-	connect           func(context.Context, Job) (exchange, error)
+	// The ranks find each other either through the service that connect returns, or at the rendezvous address.
+	connect           func(context.Context, Job) (service, error)
 	rendezvous, token string
-	localRank         *int // if the launcher's word counts
+	localRank         *int // set if the launcher's local rank replaces the bootstrap's own count
 }
 
 // Launched reports whether anything started a job. If not, this is rank 0 of a job of one.
 func (j Job) Launched() bool { return j.Name != None }
 
 // Detect reads the launchers' variables. Where launchers are nested it takes the innermost. One that
-// started several processes but gives them no way to meet is an error with the remedy.
+// started several processes but gives them no way to find each other is an error with the remedy.
 func Detect(env config.Settings) (Job, error) {
 	j, err := identify(env)
-	j.token = cmp.Or(j.token, env.Token)
+	j.token = cmp.Or(j.token, env.Rendezvous.Token)
 	return j, err
 }
 
 func identify(env config.Settings) (Job, error) {
 	if env.Launched {
-		return Job{Name: Warprail, Rank: env.Rank, Size: env.Size, rendezvous: env.Rendezvous, token: env.Token}, nil
+		return Job{Name: Warprail, Rank: env.Rank, Size: env.Size, rendezvous: env.Rendezvous.Address, token: env.Rendezvous.Token}, nil
 	}
 	if !set("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") {
 		j, err := detectMPI()
-		if err == nil && !j.Launched() && env.Rendezvous != "" {
+		if err == nil && !j.Launched() && env.Rendezvous.Address != "" {
 			err = fmt.Errorf("missing %s and %s: to join the job at %s set all of %s", config.EnvRank, config.EnvSize,
-				env.Rendezvous, strings.Join(config.JobVariables, ", "))
+				env.Rendezvous.Address, strings.Join(config.JobVariables, ", "))
 		}
 		return j, err
 	}
-	// Without torchrun itself, its variables may be left over, or be copied from the launcher's.
-	// They come from a launcher inside that one only if they tell of more processes.
+	// Without torchrun itself, torch's variables may be left over, or be copied from an MPI launcher's.
+	// They belong to a launcher nested in the MPI launcher only if they give a larger size.
 	if !set("TORCHELASTIC_RUN_ID") {
 		size, _ := strconv.Atoi(get("WORLD_SIZE"))
 		if j, err := detectMPI(); err == nil && j.Launched() && j.Size >= size || err != nil && size <= 1 {
@@ -78,26 +78,26 @@ func detectMPI() (Job, error) {
 	})
 	switch {
 	case served && set("OMPI_COMM_WORLD_SIZE"):
-		return Job{Name: OpenMPI, connect: connectPMIx}.read("PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
+		return Job{Name: OpenMPI, connect: connectPMIx}.withRankAndSize("PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
 	case set("PMI_FD", "PMI_RANK", "PMI_SIZE"):
 		j := Job{Name: Hydra, connect: connectPMI}
 		if set("SLURM_STEP_ID") && !set("MPI_LOCALRANKID") {
 			j.Name = SrunPMI
 		}
-		return j.read("PMI_RANK", "PMI_SIZE")
+		return j.withRankAndSize("PMI_RANK", "PMI_SIZE")
 	case served && strings.HasPrefix(get("PMIX_NAMESPACE"), "slurm.pmix.") && set("SLURM_STEP_NUM_TASKS"):
-		return Job{Name: SrunPMIx, connect: connectPMIx}.read("PMIX_RANK", "SLURM_STEP_NUM_TASKS")
+		return Job{Name: SrunPMIx, connect: connectPMIx}.withRankAndSize("PMIX_RANK", "SLURM_STEP_NUM_TASKS")
 	case served:
-		return askPMIx()
+		return queryPMIx()
 	}
-	if why := unusable(); why != "" {
+	if why := unusableLauncher(); why != "" {
 		return Job{}, fmt.Errorf("%w: %s, or set %s", errs.ErrNotSupported, why, strings.Join(config.JobVariables, ", "))
 	}
 	return Job{Name: None, Size: 1}, nil
 }
 
-// unusable describes a launcher that offers neither PMIx nor PMI-1 on a socket, if there is one.
-func unusable() string {
+// unusableLauncher describes a launcher that offers neither PMIx nor PMI-1 on a socket, if there is one.
+func unusableLauncher() string {
 	several := func(name string) bool { n, _ := strconv.Atoi(get(name)); return n > 1 }
 	// A batch script has no step, and salloc's shell has one with a reserved number.
 	step, err := strconv.ParseInt(get("SLURM_STEP_ID"), 10, 64)
@@ -112,8 +112,8 @@ func unusable() string {
 	return ""
 }
 
-// read takes the rank and the size from the named variables.
-func (j Job) read(rank, size string) (_ Job, err error) {
+// withRankAndSize takes the rank and the size from the named variables.
+func (j Job) withRankAndSize(rank, size string) (_ Job, err error) {
 	j.Size, err = number(size, 1, config.MaxPEs)
 	if err == nil {
 		j.Rank, err = number(rank, 0, j.Size-1)

@@ -32,60 +32,61 @@ func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err er
 	case j.Size == 1:
 		group = bootstrap.InProcess(1)[0]
 	default:
-		group, err = j.joinOverStanding(ctx, options)
+		group, err = j.joinOverBaseGroup(ctx, options)
 		if err != nil {
 			err = fmt.Errorf("under %s: %w", j.Name, rlimit.Diagnose(errs.Timeout(err)))
 		}
 	}
 	if err == nil && j.localRank != nil && *j.localRank < group.LocalSize() {
-		group = placed{group, *j.localRank}
+		group = withLocalRank{group, *j.localRank}
 	}
 	return group, err
 }
 
-// placed is a member whose local rank the launcher chose.
-type placed struct {
+// withLocalRank is a member whose local rank the launcher chose.
+type withLocalRank struct {
 	bootstrap.Group
 	localRank int
 }
 
-func (p placed) LocalRank() int { return p.localRank }
+func (p withLocalRank) LocalRank() int { return p.localRank }
 
-// exchange is a launcher's way for ranks to meet.
-type exchange interface {
+// service is what a launcher offers its ranks before they have any connection: PMIx, PMI-1, or under
+// torchrun a Unix socket.
+type service interface {
 	AllGather(ctx context.Context, mine []byte) ([][]byte, error)
 	Finalize(ctx context.Context) error
 }
 
 // A launcher must be finalized before the process exits, for which Go has no hook, and cannot be
-// relied on after that. So it is used once, to form a group that stands for the life of the
-// process, and every Join goes over that.
+// relied on after that. So it is used once, to form a base group that lasts as long as the
+// process. Every Join then uses the base group's all-gather.
 var (
-	turn        = make(chan struct{}, 1) // guards the three below
-	standing    bootstrap.Group
-	owed        func() error // a Finalize that waits for the first Leave
-	errStanding error
+	baseLock         = make(chan struct{}, 1) // guards the three below; a channel, so that a wait for it can end with a context
+	baseGroup        bootstrap.Group
+	deferredFinalize func() error // a Finalize that waits for the first Leave
+	errBaseGroup     error
 )
 
-func (j Job) joinOverStanding(ctx context.Context, o bootstrap.Options) (bootstrap.Group, error) {
+func (j Job) joinOverBaseGroup(ctx context.Context, o bootstrap.Options) (bootstrap.Group, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	case baseLock <- struct{}{}:
+		defer func() { <-baseLock }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if standing == nil && errStanding == nil {
-		standing, errStanding = j.stand(ctx, o.Interface)
+	if baseGroup == nil && errBaseGroup == nil {
+		baseGroup, errBaseGroup = j.formBaseGroup(ctx, o.Interface)
 	}
-	if errStanding != nil {
-		return nil, errStanding
+	if errBaseGroup != nil {
+		return nil, errBaseGroup
 	}
-	group, err := bootstrap.JoinOver(ctx, o, standing.AllGather)
-	if err == nil && owed != nil {
-		group = finalizing{group, owed}
+	group, err := bootstrap.JoinOver(ctx, o, baseGroup.AllGather)
+	if err == nil && deferredFinalize != nil {
+		group = finalizing{group, deferredFinalize}
 	}
 	return group, err
 }
@@ -98,8 +99,9 @@ type finalizing struct {
 
 func (f finalizing) Leave(note []byte) error { return errors.Join(f.Group.Leave(note), f.finalize()) }
 
-// stand does not finalize after a failure, so that the launcher ends the ranks that still wait.
-func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
+// formBaseGroup uses the launcher's service, and finalizes it. After a failure it does not finalize, so
+// that the launcher ends the ranks that still wait.
+func (j Job) formBaseGroup(ctx context.Context, iface string) (bootstrap.Group, error) {
 	x, err := j.connect(ctx, j)
 	if err != nil {
 		return nil, err
@@ -108,9 +110,9 @@ func (j Job) stand(ctx context.Context, iface string) (bootstrap.Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := x.(heldForMPI); ok {
-		owed = sync.OnceValue(func() error {
-			ctx, cancel := patiently()
+	if _, ok := x.(finalizedLate); ok {
+		deferredFinalize = sync.OnceValue(func() error {
+			ctx, cancel := defaultTimeout()
 			defer cancel()
 			return x.Finalize(ctx)
 		})

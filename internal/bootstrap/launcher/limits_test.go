@@ -16,11 +16,11 @@ import (
 	"github.com/warprail/warprail/internal/testkit/rlimittest"
 )
 
-// gatherOnce meets the other ranks at name, and checks one all-gather.
+// gatherOnce connects to the other ranks at name, and checks one all-gather.
 func gatherOnce(t *testing.T, name string, rank, size int) error {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	x, err := meetLocally(ctx, name, rank, size)
+	x, err := connectUnix(ctx, name, rank, size)
 	if err != nil {
 		return err
 	}
@@ -31,8 +31,8 @@ func gatherOnce(t *testing.T, name string, rank, size int) error {
 	return errors.Join(err, x.Finalize(ctx))
 }
 
-// gatherAsGuests runs every rank but 0 at once, and returns the error of one that failed.
-func gatherAsGuests(t *testing.T, name string, size int) (failure error) {
+// gatherAsClients runs every rank but 0 at once, and returns the error of one that failed.
+func gatherAsClients(t *testing.T, name string, size int) (failure error) {
 	var ranks sync.WaitGroup
 	var once sync.Once
 	for rank := 1; rank < size; rank++ {
@@ -62,7 +62,7 @@ func TestLocalRanksMeetWhileIdleConnectionsKeepComing(t *testing.T) {
 			socket := "@warprail-test-" + rand.Text()
 			wait := rlimittest.Start(t, socket)
 			accepttest.KeepConnecting(t, "unix", socket, nil, []byte{1})
-			if err := gatherAsGuests(t, socket, size); err != nil {
+			if err := gatherAsClients(t, socket, size); err != nil {
 				t.Fatal(err)
 			}
 			wait()

@@ -22,29 +22,29 @@ func hasMPI() (bool, error) {
 	return mpiLibrary.Match(mapped), err
 }
 
-// patiently bounds a call to the launcher that has no caller's context.
-func patiently() (context.Context, context.CancelFunc) {
+// defaultTimeout bounds a call to the launcher that has no caller's context.
+func defaultTimeout() (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(context.Background(), time.Minute, errs.ErrTimeout)
 }
 
-// askPMIx is for a server that does not put the job's size in the environment. The connection is
-// kept for Join.
-var askPMIx = sync.OnceValues(func() (Job, error) {
-	ctx, cancel := patiently()
+// queryPMIx asks for the rank and the size, from a server that does not put the size in the environment.
+// The connection is kept for Join.
+var queryPMIx = sync.OnceValues(func() (Job, error) {
+	ctx, cancel := defaultTimeout()
 	defer cancel()
 	c, err := pmix.Connect(ctx)
 	if err != nil {
 		return Job{}, err
 	}
 	j := Job{Name: PMIx, Rank: c.Rank(), Size: c.Size()}
-	j.connect = func(context.Context, Job) (exchange, error) { return besideMPI(c) }
+	j.connect = func(context.Context, Job) (service, error) { return pmixService(c) }
 	if j.Size == 1 {
 		err = c.Finalize(ctx)
 	}
 	return j, err
 })
 
-func connectPMIx(ctx context.Context, j Job) (exchange, error) {
+func connectPMIx(ctx context.Context, j Job) (service, error) {
 	c, err := pmix.Connect(ctx)
 	if err != nil {
 		return nil, err
@@ -53,22 +53,23 @@ func connectPMIx(ctx context.Context, j Job) (exchange, error) {
 		return nil, fmt.Errorf("%w: this is rank %d of %d by the environment, and %d of %d by PMIx",
 			errs.ErrMismatch, j.Rank, j.Size, c.Rank(), c.Size())
 	}
-	return besideMPI(c)
+	return pmixService(c)
 }
 
-func besideMPI(c *pmix.Client) (exchange, error) {
+// pmixService returns c as a service. If an MPI library in this process has yet to connect, c is finalized late.
+func pmixService(c *pmix.Client) (service, error) {
 	mpi, err := hasMPI()
 	if mpi && !c.Shared() {
-		return heldForMPI{c}, err
+		return finalizedLate{c}, err
 	}
 	return c, err
 }
 
-// heldForMPI is a connection to be finalized late, since an MPI_Init that is yet to come would fail
-// after that.
-type heldForMPI struct{ exchange }
+// finalizedLate is a connection that is finalized only at the first Leave, since an MPI_Init would fail
+// after PMIx_Finalize.
+type finalizedLate struct{ service }
 
-func connectPMI(ctx context.Context, j Job) (exchange, error) {
+func connectPMI(ctx context.Context, j Job) (service, error) {
 	fd, err := number("PMI_FD", 0, math.MaxInt32)
 	if err != nil {
 		return nil, err
@@ -86,12 +87,12 @@ func connectPMI(ctx context.Context, j Job) (exchange, error) {
 		return nil, err
 	}
 	if mpi {
-		return borrowed{c}, nil
+		return sharedWithMPI{c}, nil
 	}
 	return c, nil
 }
 
-// borrowed is a connection that an MPI library uses too, and that MPI_Finalize will end.
-type borrowed struct{ exchange }
+// sharedWithMPI is a connection that an MPI library uses too, and that MPI_Finalize will end.
+type sharedWithMPI struct{ service }
 
-func (borrowed) Finalize(context.Context) error { return nil }
+func (sharedWithMPI) Finalize(context.Context) error { return nil }

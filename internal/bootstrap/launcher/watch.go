@@ -7,21 +7,22 @@ import (
 	"time"
 )
 
-// Until the ranks have met, only their launcher can tell one that is late from one that will never come.
+// Until the rendezvous has ended, only the launcher can tell a rank that is late from one that has exited.
 
-// watchPeriod is how often a rank asks.
+// watchPeriod is how often a waiting rank checks that the others are running.
 const watchPeriod = time.Second
 
 // watchAddress is an abstract socket that exists while every rank of warprail run's job is running.
 func watchAddress(rendezvous string) string { return "@warprail-ranks-running-" + rendezvous }
 
-// Vouch tells the ranks that meet at the rendezvous that all of them are running, until it is closed.
-func Vouch(rendezvous string) (io.Closer, error) {
+// AdvertiseRunning tells the ranks of the job at a rendezvous address that all of them are running, until
+// the result is closed. The supervisor of warprail run calls it.
+func AdvertiseRunning(rendezvous string) (io.Closer, error) {
 	return net.ListenPacket("unixgram", watchAddress(rendezvous))
 }
 
-// watched reports whether the launcher knows every rank to be running.
-func (j Job) watched() bool {
+// allRanksRunning reports whether the launcher knows every rank to be running.
+func (j Job) allRanksRunning() bool {
 	if j.Name != Warprail {
 		return j.Name == OpenMPI // it ends a job whose rank exits without joining
 	}
@@ -39,7 +40,7 @@ func (j Job) WhileWatched(limit time.Duration) (context.Context, context.CancelF
 			case <-ctx.Done():
 			case <-time.After(min(watchPeriod, limit)):
 			}
-			if j.watched() {
+			if j.allRanksRunning() {
 				last = time.Now()
 			} else if time.Since(last) >= limit {
 				cancel(context.DeadlineExceeded)

@@ -16,7 +16,7 @@ func TestJoinWaitsOnlyWhileEveryRankRuns(t *testing.T) {
 		t.Fatal(err)
 	}
 	j := Job{Name: Warprail, Size: 2, rendezvous: port.Addr().String(), token: "secret"}
-	running, err := Vouch(j.rendezvous)
+	running, err := AdvertiseRunning(j.rendezvous)
 	if err := errors.Join(err, port.Close()); err != nil {
 		t.Fatal(err)
 	}

@@ -22,12 +22,12 @@ var errHungUp = errors.New("the launcher has closed the connection, which serves
 type Client struct {
 	fd         int
 	rank, size int
-	space      string // the name of the job's key-value space
+	kvsName    string // the name of the job's key-value space
 	maxValue   int
 	round      int
 }
 
-// Connect greets the launcher on the descriptor fd. It leaves the descriptor's flags alone, since
+// Connect initializes PMI on the descriptor fd. It leaves the descriptor's flags alone, since
 // an MPI library may use it too.
 func Connect(ctx context.Context, fd, rank, size int) (*Client, error) {
 	if kind, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); err != nil || kind != unix.SOCK_STREAM {
@@ -49,19 +49,19 @@ func Connect(ctx context.Context, fd, rank, size int) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.space = reply["kvsname"]
+	c.kvsName = reply["kvsname"]
 	return c, nil
 }
 
 // AllGather returns every rank's part, which must not be empty.
 func (c *Client) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 	c.round++
-	place := func(rank int) string { return fmt.Sprintf("kvsname=%s key=warprail-%d-%d", c.space, c.round, rank) }
+	key := func(rank int) string { return fmt.Sprintf("kvsname=%s key=warprail-%d-%d", c.kvsName, c.round, rank) }
 	value := base64.RawURLEncoding.EncodeToString(mine)
 	if len(value) >= c.maxValue {
 		return nil, fmt.Errorf("the launcher's PMI values hold %d bytes, and %d are needed", c.maxValue, len(value)+1)
 	}
-	if _, err := c.call(ctx, "put "+place(c.rank)+" value="+value, "put_result"); err != nil {
+	if _, err := c.call(ctx, "put "+key(c.rank)+" value="+value, "put_result"); err != nil {
 		return nil, err
 	}
 	if _, err := c.call(ctx, "barrier_in", "barrier_out"); err != nil {
@@ -69,7 +69,7 @@ func (c *Client) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 	}
 	all := make([][]byte, c.size)
 	for rank := range all {
-		reply, err := c.call(ctx, "get "+place(rank), "get_result")
+		reply, err := c.call(ctx, "get "+key(rank), "get_result")
 		if err == nil {
 			all[rank], err = base64.RawURLEncoding.DecodeString(reply["value"])
 		}
@@ -88,7 +88,7 @@ func (c *Client) Finalize(ctx context.Context) error {
 
 // call sends a request and reads its reply. Errors leave the request out, as it may hold a secret.
 func (c *Client) call(ctx context.Context, request, want string) (reply map[string]string, err error) {
-	line, err := c.exchange(ctx, []byte("cmd="+request+"\n"))
+	line, err := c.roundTrip(ctx, []byte("cmd="+request+"\n"))
 	if err == nil {
 		reply, err = parse(line)
 	}
@@ -107,9 +107,9 @@ func (c *Client) call(ctx context.Context, request, want string) (reply map[stri
 	return reply, nil
 }
 
-func (c *Client) exchange(ctx context.Context, request []byte) (string, error) {
+func (c *Client) roundTrip(ctx context.Context, request []byte) (string, error) {
 	for len(request) > 0 {
-		n, err := c.when(ctx, unix.POLLOUT, func() (int, error) {
+		n, err := c.retry(ctx, unix.POLLOUT, func() (int, error) {
 			return unix.SendmsgN(c.fd, request, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 		})
 		if err != nil {
@@ -119,7 +119,7 @@ func (c *Client) exchange(ctx context.Context, request []byte) (string, error) {
 	}
 	var line []byte
 	for chunk := make([]byte, 1024); !bytes.HasSuffix(line, []byte("\n")); {
-		n, err := c.when(ctx, unix.POLLIN, func() (int, error) {
+		n, err := c.retry(ctx, unix.POLLIN, func() (int, error) {
 			n, _, err := unix.Recvfrom(c.fd, chunk, unix.MSG_DONTWAIT)
 			return n, err
 		})
@@ -136,8 +136,8 @@ func (c *Client) exchange(ctx context.Context, request []byte) (string, error) {
 	return string(line), nil
 }
 
-// when repeats try until it would not block.
-func (c *Client) when(ctx context.Context, event int16, try func() (int, error)) (int, error) {
+// retry repeats try until it would not block.
+func (c *Client) retry(ctx context.Context, event int16, try func() (int, error)) (int, error) {
 	for ctx.Err() == nil {
 		if n, err := try(); !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			return n, err

@@ -53,7 +53,7 @@ func New(w io.Writer, levels Levels) *slog.Logger {
 	return slog.New(filter{slog.NewTextHandler(w, nil), levels, levels.Other})
 }
 
-// filter takes its level from the last category that it was given.
+// filter is a handler whose level is that of the last category among its attributes.
 type filter struct {
 	slog.Handler
 	levels Levels

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// handOffLimit is how long all authors of messages together wait for the handler, and how long Flush does.
+	// handOffLimit is how long all callers of the logger together wait for the handler, and how long Flush does.
 	handOffLimit = 500 * time.Millisecond
 	// maxQueued bounds the messages that wait for a handler that is blocked.
 	maxQueued = 1 << 16
@@ -17,8 +17,8 @@ const (
 // Queue calls a program's log handler on a goroutine of its own, one message at a time and in order.
 // The library logs while it holds locks and serves peers, and a handler may block or call the library.
 //
-// An author waits until its message is handled, so that a program which exits on an error has logged
-// the cause. Once a handler has kept authors waiting for handOffLimit in all, no author waits again.
+// A caller waits until its message is handled, so that a program which exits on an error has logged
+// the cause. Once a handler has kept callers waiting for handOffLimit in all, no caller waits again.
 type Queue struct {
 	handler slog.Handler
 
@@ -26,7 +26,7 @@ type Queue struct {
 	last    chan struct{} // closed when every message so far is handled
 	calls   []func()      // to the handler; the first is under way
 	dropped int           // messages that found no room, and that the handler has yet to be told of
-	waited  time.Duration // by authors
+	waited  time.Duration // by callers, in all
 }
 
 // NewQueue returns a queue for the handler. It needs no closing.
@@ -56,7 +56,7 @@ func await(handled <-chan struct{}, limit time.Duration) {
 	}
 }
 
-// handOff queues a call to the handler, and waits for it while authors have time left.
+// handOff queues a call to the handler, and waits for it while callers have time left.
 func (q *Queue) handOff(call func()) {
 	handled, left := q.add(call)
 	if left <= 0 {

@@ -10,6 +10,7 @@ import (
 // Align is the alignment of every allocation, as for cudaMalloc.
 const Align = 256
 
+// gap is a free range.
 type gap struct{ offset, size uint64 }
 
 // Heap is a first-fit allocator. It is not safe for concurrent use.
@@ -20,13 +21,14 @@ type Heap struct {
 // New returns an empty heap whose size is a multiple of Align.
 func New(size uint64) *Heap { return &Heap{gaps: []gap{{0, size}}} }
 
-// Round returns the room that an allocation of n bytes takes. An empty one has its own place too.
+// Round returns the room that an allocation of n bytes takes. An empty one takes room too, so that
+// its offset is unique.
 func Round(n uint64) uint64 { return (max(n, 1) + Align - 1) &^ (Align - 1) }
 
 // Alloc reserves n bytes, where n is under 2^63.
 func (h *Heap) Alloc(n uint64) (offset uint64, ok bool) { return h.AllocFrom(0, n) }
 
-// AllocFrom is Alloc at the offset from, which is aligned, or beyond.
+// AllocFrom is Alloc at an offset of at least from, which must be aligned.
 func (h *Heap) AllocFrom(from, n uint64) (offset uint64, ok bool) {
 	n = Round(n)
 	i := slices.IndexFunc(h.gaps, func(g gap) bool { return g.offset+g.size >= max(g.offset, from)+n })

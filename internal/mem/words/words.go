@@ -1,5 +1,5 @@
 // Package words copies to and from memory that others use meanwhile. The built-in copy may split a
-// word, or store it twice and so undo a reader's answer to it.
+// word, or store it twice and so overwrite what a reader has stored there in reply.
 package words
 
 import "unsafe"
@@ -16,7 +16,7 @@ func Load(dst, src []byte) {
 	move(unsafe.Pointer(unsafe.SliceData(dst)), from, uintptr(len(dst)), uintptr(from))
 }
 
-// move copies n bytes in steps that are aligned when counted from the address shared.
+// move copies n bytes in steps that are aligned on the side that others use, whose address is shared.
 func move(dst, src unsafe.Pointer, n, shared uintptr) {
 	if uintptr(dst)-uintptr(src) < n && dst != src { // a put to self, just above its source
 		staged := append([]byte(nil), unsafe.Slice((*byte)(src), n)...)

@@ -9,7 +9,7 @@ import (
 )
 
 // pairsOf lists the pairs that were tried, by sender and then target.
-func pairsOf(all []*ledger) []Pair {
+func pairsOf(all []*peResult) []Pair {
 	pairs := []Pair{}
 	for from, l := range all {
 		if l == nil {
@@ -46,7 +46,7 @@ func pairsOf(all []*ledger) []Pair {
 }
 
 // assemble makes the report. hosts has the names that the PEs gave as they joined.
-func assemble(all []*ledger, hosts []string) *Report {
+func assemble(all []*peResult, hosts []string) *Report {
 	r := &Report{PEs: len(all), Hosts: hosts, Bytes: putBytes(len(all)), Pairs: pairsOf(all)}
 	var found []Finding
 	for _, l := range all {
@@ -60,12 +60,12 @@ func assemble(all []*ledger, hosts []string) *Report {
 			r.Initiator = "host"
 		}
 	}
-	r.conclude(slices.Concat(found, r.markSlow(all), r.judgeData(all), r.judgeStops(all)))
+	r.setFindings(slices.Concat(found, r.speedFindings(all), r.dataFindings(all), r.stopFindings(all)))
 	return r
 }
 
-// on places a finding at some ranks.
-func (r *Report) on(f Finding, ranks ...int) Finding {
+// atRanks adds some ranks, and their hosts, to a finding.
+func (r *Report) atRanks(f Finding, ranks ...int) Finding {
 	for _, rank := range ranks {
 		f.Ranks = append(f.Ranks, rank)
 		if r.Hosts[rank] != "" {
@@ -75,8 +75,9 @@ func (r *Report) on(f Finding, ranks ...int) Finding {
 	return f
 }
 
-// judgeStops names the causes, and leaves out the PEs that only waited for those.
-func (r *Report) judgeStops(all []*ledger) []Finding {
+// stopFindings explains why PEs ended their checks early. It prefers root causes to failed puts, and those
+// to PEs that only waited for others.
+func (r *Report) stopFindings(all []*peResult) []Finding {
 	var lost []int
 	var causes, puts, waits []Finding
 	for rank, l := range all {
@@ -85,18 +86,18 @@ func (r *Report) judgeStops(all []*ledger) []Finding {
 			lost = append(lost, rank)
 		case l.Stop == nil:
 		case l.Stop.To != nobody:
-			puts = append(puts, r.on(finding(Failure, "puts", l.Stop.Text,
+			puts = append(puts, r.atRanks(finding(Failure, "puts", l.Stop.Text,
 				"check the link, routes and firewall between the two; try another --transport, or WARPRAIL_GPUDIRECT=off"), rank))
 		case l.Stop.Waits:
-			waits = append(waits, r.on(finding(Failure, "job", l.Stop.Text,
+			waits = append(waits, r.atRanks(finding(Failure, "job", l.Stop.Text,
 				"see that the hosts reach each other on WARPRAIL_INTERFACE and the chosen NICs; raise --timeout if they are only slow"), rank))
 		default:
-			causes = append(causes, r.on(finding(Failure, "job", l.Stop.Text,
+			causes = append(causes, r.atRanks(finding(Failure, "job", l.Stop.Text,
 				"mend that cause and any other finding; `warprail info` on the host lists what it can use"), rank))
 		}
 	}
 	if lost != nil {
-		causes = append(causes, r.on(finding(Failure, "job", fmt.Sprintf("PE %s died, was stopped or is cut off", topology.CPUs(lost)),
+		causes = append(causes, r.atRanks(finding(Failure, "job", fmt.Sprintf("PE %s died, was stopped or is cut off", topology.CPUs(lost)),
 			"read its output and its host's kernel log, for an out-of-memory kill or an Xid, and check that host's network"), lost...))
 	}
 	switch {
@@ -108,7 +109,7 @@ func (r *Report) judgeStops(all []*ledger) []Finding {
 	return waits
 }
 
-func (r *Report) judgeData(all []*ledger) []Finding {
+func (r *Report) dataFindings(all []*peResult) []Finding {
 	var wrong []Pair
 	for _, p := range r.Pairs {
 		if all[p.To].Wrong[p.From] != "" {
@@ -118,11 +119,12 @@ func (r *Report) judgeData(all []*ledger) []Finding {
 	if wrong == nil {
 		return nil
 	}
-	return []Finding{r.about(wrong, Failure, "data", "wrong data arrived",
+	return []Finding{r.pairsFinding(wrong, Failure, "data", "wrong data arrived",
 		"do not run jobs here: look for ECC and PCIe errors in the kernel log; if WARPRAIL_GPUDIRECT=off mends it, turn off PCIe ACS or the IOMMU")}
 }
 
-func (r *Report) markSlow(all []*ledger) (found []Finding) {
+// speedFindings marks the pairs that their retests confirm as slow, and warns of them.
+func (r *Report) speedFindings(all []*peResult) (found []Finding) {
 	type outcome struct{ own, typical []float64 }
 	outcomes := map[[2]int]outcome{}
 	for _, l := range all {
@@ -130,7 +132,7 @@ func (r *Report) markSlow(all []*ledger) (found []Finding) {
 			continue
 		}
 		for _, t := range l.Retests {
-			pair := [2]int{t.Suspect.From, t.Suspect.To}
+			pair := [2]int{t.Outlier.From, t.Outlier.To}
 			o := outcomes[pair]
 			if t.Typical {
 				o.typical = t.Speeds
@@ -140,7 +142,7 @@ func (r *Report) markSlow(all []*ledger) (found []Finding) {
 			outcomes[pair] = o
 		}
 	}
-	untried := len(suspects(r.Pairs)) - len(outcomes)
+	untried := len(findOutliers(r.Pairs)) - len(outcomes)
 	var slow []Pair
 	for i := range r.Pairs {
 		p := &r.Pairs[i]
@@ -154,7 +156,7 @@ func (r *Report) markSlow(all []*ledger) (found []Finding) {
 	if slow == nil {
 		return nil
 	}
-	f := r.about(slow, Warning, "speed", fmt.Sprintf("under %.0f%% of the speed of like pairs, also when alone", 100*slowShare),
+	f := r.pairsFinding(slow, Warning, "speed", fmt.Sprintf("under %.0f%% of the speed of like pairs, also when alone", 100*slowShare),
 		"compare the link's rate and PCIe width (`warprail info`, `lspci -vv`) with a good host's, and look for other load on it")
 	if untried > 0 {
 		f.Text += fmt.Sprintf("; %s seemed slow too, but only the worst %d were tried again", count(untried, "more pair"), maxRetests)
@@ -162,8 +164,8 @@ func (r *Report) markSlow(all []*ledger) (found []Finding) {
 	return []Finding{f}
 }
 
-// about makes one finding of some pairs, and names the PE that they all have in common, if one is.
-func (r *Report) about(pairs []Pair, severity Severity, check, what, remedy string) Finding {
+// pairsFinding makes one finding of some pairs, and names the PE that they all have in common, if one is.
+func (r *Report) pairsFinding(pairs []Pair, severity Severity, check, what, remedy string) Finding {
 	const shown = 4
 	var names []string
 	var ranks []int
@@ -183,5 +185,5 @@ func (r *Report) about(pairs []Pair, severity Severity, check, what, remedy stri
 	if len(common) == 1 {
 		text, ranks = text+fmt.Sprintf("; each has PE %d in it", common[0]), common
 	}
-	return r.on(finding(severity, check, text, remedy), ranks...)
+	return r.atRanks(finding(severity, check, text, remedy), ranks...)
 }

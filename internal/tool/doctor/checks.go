@@ -15,7 +15,8 @@ import (
 	"github.com/warprail/warprail/internal/transport/backend"
 )
 
-// checkHost judges a host. What this job can do without is a note or a warning.
+// checkHost returns the findings about a host. The lack of something that this job does not need is
+// only a note or a warning.
 func checkHost(f facts) []Finding {
 	return slices.Concat(checkDriver(f), checkLibraries(f), checkQueue(f), checkLockLimit(f), checkNICs(f), checkGPUDirect(f))
 }
@@ -85,9 +86,9 @@ func checkLibraries(f facts) (found []Finding) {
 
 func checkQueue(f facts) (found []Finding) {
 	for _, q := range f.Queues {
-		if q.Home == f.env.Queue && !q.Available && len(q.GPUs) > 0 {
-			found = append(found, finding(Failure, "queue", fmt.Sprintf("GPU %s cannot have a %s command ring: %s", topology.CPUs(q.GPUs), q.Home, q.Reason),
-				"set "+config.EnvQueue+" to a home that `warprail info` lists as available"))
+		if q.Placement == f.env.Queue && !q.Available && len(q.GPUs) > 0 {
+			found = append(found, finding(Failure, "queue", fmt.Sprintf("GPU %s cannot have a %s command ring: %s", topology.CPUs(q.GPUs), q.Placement, q.Reason),
+				"set "+config.EnvQueue+" to a placement that `warprail info` lists as available"))
 		}
 	}
 	return found
@@ -120,36 +121,36 @@ func checkNICs(f facts) (found []Finding) {
 		return append(found, finding(pick(f.wantsNIC(), Warning, Note), "NICs", "there is no RDMA NIC, so other hosts can be reached only over TCP",
 			"if the host has one, load its driver and ib_uverbs, and give a container /dev/infiniband"))
 	}
-	trouble := pick(f.wantsNIC(), Warning, Note)
+	severity := pick(f.wantsNIC(), Warning, Note)
 	for _, n := range f.NICs {
 		name := n.Name + " port " + n.Port
 		switch {
 		case n.State == "init" || n.State == "armed":
-			found = append(found, finding(trouble, "NICs", name+" has a link, but is not active", "start a subnet manager, such as opensm"))
+			found = append(found, finding(severity, "NICs", name+" has a link, but is not active", "start a subnet manager, such as opensm"))
 		case !strings.HasPrefix(n.State, "active"):
-			found = append(found, finding(trouble, "NICs", name+" is "+n.State, "check its cable, and bring up the interface that `rdma link` shows for it"))
+			found = append(found, finding(severity, "NICs", name+" is "+n.State, "check its cable, and bring up the interface that `rdma link` shows for it"))
 		case n.Verbs == "" && !badIndex && !f.status("fabric:efa").Available:
-			found = append(found, finding(trouble, "GIDs", name+" is active, but verbs cannot use it: "+cmp.Or(verbs.Reason, "it is passed over"),
+			found = append(found, finding(severity, "GIDs", name+" is active, but verbs cannot use it: "+cmp.Or(verbs.Reason, "it is passed over"),
 				"install ibverbs-providers and give its interface an IP address; --transport verbs:"+n.Name+":"+n.Port+" gives its own reason"))
 		case n.Verbs != "":
-			found = append(found, checkGID(name, n.Verbs, trouble))
+			found = append(found, checkGID(name, n.Verbs, severity))
 		}
 	}
 	return found
 }
 
 // checkGID reads the verbs transport's "RC on RoCE v2, GID 3 (10.0.0.1): why". It leaves out the
-// address, so that hosts that fare alike share a finding.
-func checkGID(port, choice string, trouble Severity) Finding {
+// address, so that hosts with the same outcome share a finding.
+func checkGID(port, choice string, severity Severity) Finding {
 	entry, rest, _ := strings.Cut(choice, " (")
 	text := port + ": " + entry
 	roce := strings.Contains(entry, "RoCE")
 	switch {
 	case strings.Contains(entry, "RoCE v1"):
-		return finding(trouble, "GIDs", text+", which reaches only its own Ethernet segment",
+		return finding(severity, "GIDs", text+", which reaches only its own Ethernet segment",
 			"enable RoCE v2 on the NIC, and leave "+config.EnvGIDIndex+" unset")
 	case roce && (strings.HasPrefix(rest, "fe80:") || strings.HasPrefix(rest, "169.254.")):
-		return finding(trouble, "GIDs", text+", which is link-local and cannot be routed",
+		return finding(severity, "GIDs", text+", which is link-local and cannot be routed",
 			"give the NIC's interface a routable IP address, and leave "+config.EnvGIDIndex+" unset")
 	}
 	return finding(OK, "GIDs", text, "")
@@ -190,10 +191,10 @@ func checkGPUDirect(f facts) (found []Finding) {
 	return found
 }
 
-// checkBinding takes the number of CPUs that a PE may use, and the launcher's remedy if they are one core.
-func checkBinding(cpus int, cramped string) Finding {
-	if cramped != "" {
-		return finding(Warning, "CPU binding", "the PE and its proxy are pinned to one core, and slow each other", cramped)
+// checkBinding reports on the number of CPUs that a PE may use. remedy is set if they are all one core.
+func checkBinding(cpus int, remedy string) Finding {
+	if remedy != "" {
+		return finding(Warning, "CPU binding", "the PE and its proxy are pinned to one core, and slow each other", remedy)
 	}
 	return finding(OK, "CPU binding", "a PE may use "+count(cpus, "CPU"), "")
 }
@@ -205,11 +206,11 @@ func count(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// particulars are the parts of a route's reason that differ from pair to pair.
-var particulars = regexp.MustCompile(`PE \d+ cannot map PE \d+: |/proc/\d+/fd/\d+:? ?| at [0-9a-f:.]{7,}\b`)
+// pairDetails are the parts of a route's reason that differ from pair to pair.
+var pairDetails = regexp.MustCompile(`PE \d+ cannot map PE \d+: |/proc/\d+/fd/\d+:? ?| at [0-9a-f:.]{7,}\b`)
 
-// unmapped takes the reason why a PE of the same host is reached over the network.
-func unmapped(reason string) Finding {
-	return finding(Warning, "mapping", "PEs of one host use the network, being "+particulars.ReplaceAllString(reason, ""),
+// unmappedFinding warns that a PE of the same host is reached over the network, for the given reason.
+func unmappedFinding(reason string) Finding {
+	return finding(Warning, "mapping", "PEs of one host use the network, being "+pairDetails.ReplaceAllString(reason, ""),
 		"run them as one user in one PID namespace, with one transport, and let each see every GPU")
 }

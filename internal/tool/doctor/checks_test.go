@@ -20,7 +20,7 @@ func server() facts {
 		Report: info.Report{
 			Driver: info.Library{Available: true, Version: "13.0"}, NVRTC: info.Library{Available: true}, GDRCopy: info.Library{Available: true},
 			GPUs:       []info.GPU{{Name: "H100", Placement: info.Placement{Paths: []info.Path{{Transport: "verbs", GPUDirect: "dma-buf"}, {Transport: "fabric:tcp"}}}}},
-			Queues:     []info.Queue{{Home: "pinned", GPUs: []int{0}, Available: true}, {Home: "managed", GPUs: []int{0}, Reason: "no access"}},
+			Queues:     []info.Queue{{Placement: "pinned", GPUs: []int{0}, Available: true}, {Placement: "managed", GPUs: []int{0}, Reason: "no access"}},
 			Transports: []backend.Status{{Transport: "fabric:tcp", Available: true, Libfabric: "2.1"}, {Transport: "verbs", Available: true}},
 			NICs:       []info.NIC{{Name: "mlx5_0", Port: "1", State: "active", Verbs: "RC on RoCE v2, GID 3 (10.0.0.1): the first routable IPv4 entry"}},
 			Topology:   new(topology.Node),
@@ -113,7 +113,7 @@ func TestEachFinding(t *testing.T) {
 	if f := checkBinding(1, "use --bind-to none"); f.Severity != Warning || f.Remedy != "use --bind-to none" {
 		t.Errorf("one core gives %+v", f)
 	}
-	a, b := unmapped("not mapped: PE 0 cannot map PE 1: out of reach: /proc/7/fd/3: no"), unmapped("not mapped: PE 2 cannot map PE 13: out of reach: /proc/81/fd/4: no")
+	a, b := unmappedFinding("not mapped: PE 0 cannot map PE 1: out of reach: /proc/7/fd/3: no"), unmappedFinding("not mapped: PE 2 cannot map PE 13: out of reach: /proc/81/fd/4: no")
 	if a.Text != b.Text || !strings.Contains(a.Text, "out of reach") {
 		t.Errorf("one cause gives %q and %q", a.Text, b.Text)
 	}

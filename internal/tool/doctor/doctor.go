@@ -1,4 +1,4 @@
-// Package doctor checks each host of a job, and proves the path between each pair of its PEs.
+// Package doctor checks each host of a job, and tests the path between each pair of its PEs.
 // docs/troubleshooting.md describes the checks and the report.
 package doctor
 
@@ -49,14 +49,14 @@ func Run(ctx context.Context, o Options, emit func(*Report) error) error {
 	job, err := detect()
 	switch {
 	case err != nil:
-		return publish(failed(0, finding(Failure, "launcher", err.Error(), "start the doctor as docs/launching.md says, or alone without those variables")), emit)
+		return publish(failedReport(0, finding(Failure, "launcher", err.Error(), "start the doctor as docs/launching.md says, or alone without those variables")), emit)
 	case !job.Launched():
-		return alone(ctx, o, emit)
+		return launchJob(ctx, o, emit)
 	case o.PEs != 0 && o.PEs != job.Size:
 		return fmt.Errorf("%w: --pes is %d, but %s started %d", errs.ErrMismatch, o.PEs, job.Name, job.Size)
 	}
 
-	x := &examiner{timeout: o.Timeout, own: append(dropBadSettings(), probeBinding(job)...), probe: probeHost, open: shmem.Open}
+	x := &checker{timeout: o.Timeout, processFindings: append(dropBadSettings(), probeBinding(job)...), probe: probeHost, open: shmem.Open}
 	x.env, err = config.Load()
 	if err != nil {
 		return err
@@ -71,21 +71,21 @@ func Run(ctx context.Context, o Options, emit func(*Report) error) error {
 	}
 	joining, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
-	x.group, err = job.Join(joining, launcher.Options{Interface: x.env.Interface, Patience: patience(o.Timeout), Logger: logger(x.env)})
+	x.group, err = job.Join(joining, launcher.Options{Interface: x.env.Interface, Patience: peerTimeout(o.Timeout), Logger: logger(x.env)})
 	switch {
 	case err == nil:
 		return x.run(ctx, emit)
 	case job.Rank != 0:
 		return fmt.Errorf("rank %d cannot join the job: %w", job.Rank, err)
 	}
-	return publish(failed(job.Size, append(x.own, finding(Failure, "launcher", "the job did not come together: "+err.Error(),
+	return publish(failedReport(job.Size, append(x.processFindings, finding(Failure, "launcher", "the job did not come together: "+err.Error(),
 		"see that every rank starts, with the same token, and reaches rank 0; name the network in "+config.EnvInterface))...), emit)
 }
 
-// patience is the silence after which a PE is taken for lost. It ends before any wait for that PE does.
-func patience(timeout time.Duration) time.Duration { return timeout / 4 }
+// peerTimeout is the silence after which a PE is taken for lost. It is shorter than any wait for that PE.
+func peerTimeout(timeout time.Duration) time.Duration { return timeout / 4 }
 
-// logger is silent unless asked, since the report has the warnings once.
+// logger is silent unless WARPRAIL_LOG is set, since the report already has each warning, once.
 func logger(env config.Settings) *slog.Logger {
 	if strings.TrimSpace(os.Getenv(config.EnvLog)) == "" {
 		return slog.New(slog.DiscardHandler)
@@ -100,24 +100,25 @@ func publish(r *Report, emit func(*Report) error) error {
 	return ErrUnhealthy
 }
 
-// What a PE says as it leaves, once the report is out.
+// The notes with which the PE that has emitted the report leaves the group. The others exit accordingly.
 const healthy, unhealthy = "healthy", "unhealthy"
 
-// run takes this PE through its examination and the report, and leaves the group.
-func (x *examiner) run(ctx context.Context, emit func(*Report) error) (err error) {
-	verdict := ""
-	defer func() { err = cmp.Or(err, x.group.Leave([]byte(verdict))) }()
-	x.group.Serve(x.book.answer)
+// run takes this PE through its checks and the report, and leaves the group.
+func (x *checker) run(ctx context.Context, emit func(*Report) error) (err error) {
+	health := ""
+	defer func() { err = cmp.Or(err, x.group.Leave([]byte(health))) }()
+	x.group.Serve(x.store.serve)
 	x.hosts, x.steps = make(chan []string, 1), make(chan string)
 	working, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
-		x.examine(working)
+		x.runChecks(working)
 	}()
 
-	// A call into a driver may never return, so the examination is watched from outside.
+	// A call into a driver may never return, so the checks run on another goroutine, under a watchdog.
+	// This PE emits the report once its checks have ended and every lower rank has gone.
 	step, limit := "starting", 2*x.timeout
 	watchdog := time.NewTimer(limit)
 	defer watchdog.Stop()
@@ -128,18 +129,19 @@ func (x *examiner) run(ctx context.Context, emit func(*Report) error) (err error
 			watchdog.Reset(limit)
 		case <-finished:
 			ended, finished = true, nil
-			x.book.close()
+			x.store.finish()
 			watchdog.Stop()
 		case <-watchdog.C:
-			x.halt(fmt.Errorf("stuck in %s for %v", step, limit))
+			x.recordStop(fmt.Errorf("stuck in %s for %v", step, limit))
 			cancel(errs.ErrTimeout)
 			ended = true
-			x.book.close()
+			x.store.finish()
 		case d := <-x.group.Departures():
-			verdict = string(d.Note)
-			if verdict == healthy {
+			health = string(d.Note)
+			switch health {
+			case healthy:
 				return nil
-			} else if verdict == unhealthy {
+			case unhealthy:
 				return ErrUnhealthy
 			}
 			gone[d.Rank] = true
@@ -149,27 +151,28 @@ func (x *examiner) run(ctx context.Context, emit func(*Report) error) (err error
 		}
 	}
 
-	report := x.compile(ctx)
+	report := x.gatherReport(ctx)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	verdict = unhealthy
+	health = unhealthy
 	err = publish(report, emit)
 	if err == nil {
-		verdict = healthy
+		health = healthy
 	}
 	return err
 }
 
-// compile waits for the ledgers, each of which its own watchdog closes in time.
-func (x *examiner) compile(ctx context.Context) *Report {
+// gatherReport waits until every PE's result is complete, which that PE's watchdog ensures, and
+// assembles the report.
+func (x *checker) gatherReport(ctx context.Context) *Report {
 	for ctx.Err() == nil {
-		if _, done := ask(ctx, x.group, x.timeout, askComplete); done {
+		if _, done := query(ctx, x.group, x.timeout, queryComplete); done {
 			break
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
-	all, hosts := collect(ctx, x.group, x.timeout), make([]string, x.group.Size())
+	all, hosts := collectResults(ctx, x.group, x.timeout), make([]string, x.group.Size())
 	select {
 	case hosts = <-x.hosts:
 	default:

@@ -19,33 +19,33 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// examineJob runs n examiners, each with a real PE, and returns the one report.
-func examineJob(t *testing.T, n int, gpuSetting string, change func(rank int, x *examiner)) *Report {
+// checkJob runs n checkers, each with a real PE, and returns the one report.
+func checkJob(t *testing.T, n int, gpuSetting string, change func(rank int, x *checker)) *Report {
 	t.Helper()
-	meeting, reports, verdicts := bootstrap.InProcess(n), make(chan *Report, n), make([]error, n)
+	carriers, reports, outcomes := bootstrap.InProcess(n), make(chan *Report, n), make([]error, n)
 	var all sync.WaitGroup
 	for rank, group := range bootstrap.InProcess(n) {
-		x := &examiner{group: group, timeout: time.Minute, host: fmt.Sprint("node", rank/2), probe: laptop, own: []Finding{checkBinding(2, "")}}
+		x := &checker{group: group, timeout: time.Minute, host: fmt.Sprint("node", rank/2), probe: laptop, processFindings: []Finding{checkBinding(2, "")}}
 		x.open = func(ctx context.Context, cfg shmem.Config) (*shmem.PE, error) {
 			cfg.GPU = gpuSetting
-			return shmem.Join(ctx, rank, n, meeting[rank].AllGather, cfg)
+			return shmem.Join(ctx, rank, n, carriers[rank].AllGather, cfg)
 		}
 		if gpuSetting == "none" {
-			x.prover.retime = func(int) time.Duration { return time.Millisecond }
+			x.tester.retime = func(int) time.Duration { return time.Millisecond }
 		}
 		change(rank, x)
 		all.Go(func() {
-			verdicts[rank] = x.run(t.Context(), func(r *Report) error { reports <- r; return nil })
-			_ = meeting[rank].Leave(nil)
+			outcomes[rank] = x.run(t.Context(), func(r *Report) error { reports <- r; return nil })
+			_ = carriers[rank].Leave(nil)
 		})
 	}
 	all.Wait()
 	if len(reports) != 1 {
-		t.Fatalf("%d reports; %v", len(reports), verdicts)
+		t.Fatalf("%d reports; %v", len(reports), outcomes)
 	}
 	r := <-reports
-	if slices.ContainsFunc(verdicts, func(err error) bool { return errors.Is(err, ErrUnhealthy) == r.Healthy }) {
-		t.Errorf("the verdicts are %v after\n%s", verdicts, r.Text(true))
+	if slices.ContainsFunc(outcomes, func(err error) bool { return errors.Is(err, ErrUnhealthy) == r.Healthy }) {
+		t.Errorf("the outcomes are %v after\n%s", outcomes, r.Text(true))
 	}
 	return r
 }
@@ -60,13 +60,13 @@ func wantText(t *testing.T, text string, parts ...string) {
 }
 
 func TestOnePE(t *testing.T) {
-	r := examineJob(t, 1, "none", func(int, *examiner) {})
+	r := checkJob(t, 1, "none", func(int, *checker) {})
 	wantText(t, r.Text(false), "0 -> 0", "no kernel was tried", "\nhealthy: 1 of 1 pair verified")
 }
 
 func TestWrongData(t *testing.T) {
-	r := examineJob(t, 3, "none", func(rank int, x *examiner) {
-		x.prover.spoil = func(to int, words []uint64) {
+	r := checkJob(t, 3, "none", func(rank int, x *checker) {
+		x.tester.corrupt = func(to int, words []uint64) {
 			if rank == 2 && to == 1 {
 				words[len(words)-1] ^= 1
 			}
@@ -79,8 +79,8 @@ func TestWrongData(t *testing.T) {
 // Pair 0 -> 1 is always slow, and 2 -> 0 only the first time.
 func TestOutlier(t *testing.T) {
 	var disturbed atomic.Bool
-	r := examineJob(t, 3, "none", func(rank int, x *examiner) {
-		x.prover.retime = func(to int) time.Duration {
+	r := checkJob(t, 3, "none", func(rank int, x *checker) {
+		x.tester.retime = func(to int) time.Duration {
 			if rank == 0 && to == 1 || rank == 2 && to == 0 && !disturbed.Swap(true) {
 				return 2 * time.Millisecond
 			}
@@ -96,17 +96,17 @@ func TestOutliersAreOfOneKind(t *testing.T) {
 	for i, speed := range []float64{100, 90, 95, 110, 10, 11, 3, 9} {
 		pairs = append(pairs, Pair{From: i, To: 9, Kind: []Kind{near, far}[i/4], Speed: speed, Verified: true})
 	}
-	if got := suspects(pairs); !slices.Equal(got, []suspect{{6, 9, 4, 9}}) {
-		t.Errorf("the suspects are %v", got)
+	if got := findOutliers(pairs); !slices.Equal(got, []outlier{{6, 9, 4, 9}}) {
+		t.Errorf("the outliers are %v", got)
 	}
 	slow := []float64{3, 3, 3, 3, 3}
 	if !confirmed(slow, []float64{9, 9, 8, 9, 9}) || confirmed(slow, []float64{9, 9, 4, 9, 9}) || confirmed(slow, nil) {
-		t.Error("only a steady typical pair may confirm a suspect")
+		t.Error("only a steady typical pair may confirm an outlier")
 	}
 }
 
 func TestStuckProbeIsNamed(t *testing.T) {
-	r := examineJob(t, 1, "none", func(_ int, x *examiner) {
+	r := checkJob(t, 1, "none", func(_ int, x *checker) {
 		x.timeout, x.probe = 500*time.Millisecond, func() facts { <-t.Context().Done(); return laptop() }
 		x.open = func(context.Context, shmem.Config) (*shmem.PE, error) { return nil, shmem.ErrClosed }
 	})
@@ -114,7 +114,7 @@ func TestStuckProbeIsNamed(t *testing.T) {
 }
 
 func TestCausesHideTheirConsequences(t *testing.T) {
-	r := examineJob(t, 3, "none", func(rank int, x *examiner) {
+	r := checkJob(t, 3, "none", func(rank int, x *checker) {
 		x.open = func(context.Context, shmem.Config) (*shmem.PE, error) {
 			if rank == 0 {
 				return nil, shmem.ErrPeerLost
@@ -125,19 +125,19 @@ func TestCausesHideTheirConsequences(t *testing.T) {
 	wantText(t, r.Text(false), "open: no NIC [PE 1-2]", "0 of 6 pairs verified; 1 failure,")
 }
 
-// ledgers are those of n PEs, two to a host, in which every put went well.
-func ledgers(n int) (all []*ledger, hosts []string) {
+// goodResults are those of n PEs, two to a host, in which every put went well.
+func goodResults(n int) (all []*peResult, hosts []string) {
 	for rank := range n {
 		host := fmt.Sprint("node", rank/2)
 		hosts = append(hosts, host)
-		all = append(all, &ledger{Host: host, HostID: host, Routes: []Kind{{Transport: "verbs", Path: "network"}},
+		all = append(all, &peResult{Host: host, HostID: host, Routes: []Kind{{Transport: "verbs", Path: "network"}},
 			Route: make([]int, n-1), Speeds: slices.Repeat([]float32{20}, n-1), Checked: n - 1})
 	}
 	return all, hosts
 }
 
 func TestLargeReportsStayShort(t *testing.T) {
-	all, hosts := ledgers(64)
+	all, hosts := goodResults(64)
 	for rank, l := range all {
 		f := checkBinding(1, "unbind")
 		f.Hosts, f.Ranks = []string{l.Host}, []int{rank}
@@ -158,7 +158,7 @@ func TestLargeReportsStayShort(t *testing.T) {
 }
 
 func TestFailedPut(t *testing.T) {
-	all, hosts := ledgers(5)
+	all, hosts := goodResults(5)
 	all[1].Speeds, all[1].Stop = all[1].Speeds[:3], &stop{Text: "put to PE 0: timed out", To: 0, Waits: true}
 	all[2].Stop = &stop{Text: "barrier: peer lost", To: nobody, Waits: true}
 	wantText(t, assemble(all, hosts).Text(false), "timed out [PE 1 on node0]", "   1 FAILED      -  20.0", "19 of 20 pairs verified; 1 failure,")
@@ -167,12 +167,12 @@ func TestFailedPut(t *testing.T) {
 func TestLongLedgersComeInPages(t *testing.T) {
 	groups := bootstrap.InProcess(2)
 	for rank, group := range groups {
-		group.Serve((&book{ledger: ledger{Host: strings.Repeat("x", 1+rank*3*pageSize)}}).answer)
+		group.Serve((&resultStore{result: peResult{Host: strings.Repeat("x", 1+rank*3*pageSize)}}).serve)
 		defer func() { _ = group.Leave(nil) }()
 	}
-	all := collect(t.Context(), groups[0], time.Minute)
+	all := collectResults(t.Context(), groups[0], time.Minute)
 	if slices.Contains(all, nil) || len(all[0].Host) != 1 || len(all[1].Host) != 1+3*pageSize {
-		t.Error("the ledgers did not arrive whole")
+		t.Error("the results did not arrive whole")
 	}
 }
 
@@ -184,11 +184,11 @@ func TestKernelPuts(t *testing.T) {
 	_, err = fabric.Version()
 	testenv.Need(t, "fabric", err)
 	for _, spoiled := range []bool{false, true} {
-		r := examineJob(t, 3, "0", func(rank int, x *examiner) {
+		r := checkJob(t, 3, "0", func(rank int, x *checker) {
 			x.transport = backend.Spec{Backend: backend.Fabric, Name: "tcp"}
 			x.probe = server
 			if spoiled && rank == 0 {
-				x.prover.spoil = func(_ int, words []uint64) { words[7]++ }
+				x.tester.corrupt = func(_ int, words []uint64) { words[7]++ }
 			}
 		})
 		want := "\nhealthy: 6 of 6"

@@ -16,7 +16,7 @@ import (
 	"github.com/warprail/warprail/internal/transport/backend"
 )
 
-// facts are what the checks of a host judge.
+// facts are the input of the checks of a host.
 type facts struct {
 	info.Report
 	gpuHardware bool              // the PCI bus has an NVIDIA GPU, whatever the driver says
@@ -48,14 +48,14 @@ func hasGPUHardware() bool {
 
 func lockLimit() uint64 {
 	var limit unix.Rlimit
-	if exempt() || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
+	if hasIPCLock() || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
 		return unix.RLIM_INFINITY
 	}
 	return limit.Cur
 }
 
-// exempt reports whether the process has CAP_IPC_LOCK, which counts only in the first user namespace.
-func exempt() bool {
+// hasIPCLock reports whether the process has CAP_IPC_LOCK, which counts only in the first user namespace.
+func hasIPCLock() bool {
 	const first = "user:[4026531837]"
 	if namespace, err := os.Readlink("/proc/self/ns/user"); err == nil && namespace != first {
 		return false
@@ -75,7 +75,7 @@ func allBut(names ...string) (others []string) {
 	return others
 }
 
-// dropBadSettings reports each variable with a bad value and unsets it, so that the examination can go on.
+// dropBadSettings reports each variable with a bad value and unsets it, so that the checks can go on.
 func dropBadSettings() (found []Finding) {
 	for _, name := range allBut(config.JobVariables...) {
 		env, err := config.Load(allBut(name)...)
@@ -102,7 +102,7 @@ func detect() (launcher.Job, error) {
 	return launcher.Detect(env)
 }
 
-// probeBinding judges this process's CPUs.
+// probeBinding checks this process's CPUs.
 func probeBinding(job launcher.Job) []Finding {
 	allowed, err := topology.Allowed()
 	if err != nil {

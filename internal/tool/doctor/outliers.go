@@ -11,12 +11,12 @@ const (
 	attempts   = 5
 )
 
-// suspect is a pair that seemed slow, and the median pair of its kind.
-type suspect struct{ From, To, TypicalFrom, TypicalTo int }
+// outlier is a pair that seemed slow, and the median pair of its kind.
+type outlier struct{ From, To, TypicalFrom, TypicalTo int }
 
-// retest is the speeds that a sender measured alone, for one suspect or for its typical pair.
+// retest is the speeds that a sender measured alone, for one outlier or for its typical pair.
 type retest struct {
-	Suspect suspect
+	Outlier outlier
 	Typical bool
 	Speeds  []float64
 }
@@ -39,23 +39,23 @@ func byKind(pairs []Pair) (groups [][]Pair) {
 	return groups
 }
 
-// suspects lists the pairs that are far below the median of their kind, the furthest first.
-func suspects(pairs []Pair) (all []suspect) {
-	share := map[suspect]float64{}
+// findOutliers lists the pairs that are far below the median of their kind, the furthest first.
+func findOutliers(pairs []Pair) (all []outlier) {
+	share := map[outlier]float64{}
 	for _, group := range byKind(pairs) {
 		typical := group[len(group)/2]
 		for _, p := range group {
-			if s := (suspect{p.From, p.To, typical.From, typical.To}); p.Speed < slowShare*typical.Speed {
+			if s := (outlier{p.From, p.To, typical.From, typical.To}); p.Speed < slowShare*typical.Speed {
 				all, share[s] = append(all, s), p.Speed/typical.Speed
 			}
 		}
 	}
-	slices.SortStableFunc(all, func(a, b suspect) int { return cmp.Compare(share[a], share[b]) })
+	slices.SortStableFunc(all, func(a, b outlier) int { return cmp.Compare(share[a], share[b]) })
 	return all
 }
 
-// confirmed holds a suspect's best attempt against the typical pair's worst. Noise widens both
-// ranges, and so works against an alarm.
+// confirmed reports whether an outlier's best attempt is far below the typical pair's worst. Noise
+// widens both ranges, so it makes a false warning less likely.
 func confirmed(own, typical []float64) bool {
 	return len(own) == attempts && len(typical) == attempts && slices.Max(own) < slowShare*slices.Min(typical)
 }

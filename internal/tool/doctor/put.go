@@ -30,8 +30,8 @@ func putBytes(pes int) int {
 	return 1 << 20
 }
 
-// prover makes one PE's verified puts.
-type prover struct {
+// putTester makes one PE's verified puts.
+type putTester struct {
 	pe           *shmem.PE
 	memory       shmem.Memory
 	source, sink *shmem.Array[uint64]
@@ -43,12 +43,12 @@ type prover struct {
 	stream  *gpu.Stream
 	outcome *gpu.Buffer[uint64]
 
-	spoil  func(to int, words []uint64) // for tests
-	retime func(to int) time.Duration   // for tests
+	corrupt func(to int, words []uint64) // for tests
+	retime  func(to int) time.Duration   // for tests
 }
 
-// prepare is collective. The prover must be closed even if it fails.
-func (p *prover) prepare(ctx context.Context) (err error) {
+// prepare is collective. The tester must be closed even if it fails.
+func (p *putTester) prepare(ctx context.Context) (err error) {
 	p.memory, p.words = shmem.Host, make([]uint64, putBytes(p.pe.Size())/8)
 	if dev, noGPU := p.pe.GPU(); noGPU == nil {
 		p.memory = shmem.Device
@@ -77,7 +77,7 @@ func (p *prover) prepare(ctx context.Context) (err error) {
 	return err
 }
 
-func (p *prover) close() (err error) {
+func (p *putTester) close() (err error) {
 	if p.outcome != nil {
 		err = p.outcome.Free()
 	}
@@ -90,8 +90,9 @@ func (p *prover) close() (err error) {
 	return err
 }
 
-// word differs for every trial, sender and place, so stale or misplaced data never passes.
-func (p *prover) word(sender, i int) uint64 {
+// word returns the data to put. It differs for every trial, sender and index, so stale or misplaced
+// data never passes.
+func (p *putTester) word(sender, i int) uint64 {
 	return (uint64(p.trials)<<40 | uint64(sender)<<24 | uint64(i)) * 0x9e3779b97f4a7c15
 }
 
@@ -106,14 +107,14 @@ func (e *putError) Unwrap() error { return e.err }
 
 // trial is collective. This PE puts to one PE and checks what another has put; either may be nobody.
 // It returns its own speed in GB/s, and what is wrong with the data that it received.
-func (p *prover) trial(ctx context.Context, to, from int) (speed float64, wrong string, err error) {
+func (p *putTester) trial(ctx context.Context, to, from int) (speed float64, wrong string, err error) {
 	p.trials++
 	if to != nobody {
 		for i := range p.words {
 			p.words[i] = p.word(p.pe.Rank(), i)
 		}
-		if p.spoil != nil {
-			p.spoil(to, p.words)
+		if p.corrupt != nil {
+			p.corrupt(to, p.words)
 		}
 		if err := p.source.CopyIn(0, p.words); err != nil {
 			return 0, "", err
@@ -151,7 +152,7 @@ func touch(words []uint64) {
 	}
 }
 
-func (p *prover) putFromGo(ctx context.Context, to int) (time.Duration, error) {
+func (p *putTester) putFromGo(ctx context.Context, to int) (time.Duration, error) {
 	fastest := time.Duration(math.MaxInt64)
 	for slot := range slots {
 		began := time.Now()
@@ -166,7 +167,7 @@ func (p *prover) putFromGo(ctx context.Context, to int) (time.Duration, error) {
 	return fastest, nil
 }
 
-func (p *prover) putFromKernel(ctx context.Context, to int) (time.Duration, error) {
+func (p *putTester) putFromKernel(ctx context.Context, to int) (time.Duration, error) {
 	if err := p.kernel.Launch(p.stream, gpu.Shape{Grid: 1, Block: 512},
 		p.pe.Context(), p.sink, p.source, uint64(8*len(p.words)), int32(slots), int32(to), p.outcome); err != nil {
 		return 0, err
@@ -184,7 +185,7 @@ func (p *prover) putFromKernel(ctx context.Context, to int) (time.Duration, erro
 	return time.Duration(outcome[1]), nil
 }
 
-func (p *prover) verify(from int) (wrong string, err error) {
+func (p *putTester) verify(from int) (wrong string, err error) {
 	bad := 0
 	for slot := range slots {
 		if err := p.sink.CopyOut(p.words, slot*len(p.words)); err != nil {

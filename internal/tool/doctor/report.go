@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Severity says how much a finding matters. Only a failure fails the examination.
+// Severity says how much a finding matters. Only a failure makes the job unhealthy.
 type Severity string
 
 // The severities, from the least.
@@ -71,9 +71,9 @@ func finding(severity Severity, check, text, remedy string) Finding {
 	return Finding{Severity: severity, Check: check, Text: text, Remedy: remedy}
 }
 
-// conclude merges the findings that differ only in where they were made, puts the worst last, and
-// gives the verdict.
-func (r *Report) conclude(findings []Finding) {
+// setFindings merges the findings that differ only in where they were made, puts the worst last, and
+// sets Healthy.
+func (r *Report) setFindings(findings []Finding) {
 	type key struct{ check, text, remedy string }
 	index := map[key]int{}
 	r.Findings, r.Healthy = []Finding{}, true
@@ -101,9 +101,9 @@ func distinct[T cmp.Ordered](values []T) []T {
 	return slices.Compact(slices.Sorted(slices.Values(values)))
 }
 
-// failed is the report of a job that never came together.
-func failed(pes int, findings ...Finding) *Report {
+// failedReport is the report of a job that could not be formed.
+func failedReport(pes int, findings ...Finding) *Report {
 	r := &Report{PEs: pes, Hosts: []string{}, Pairs: []Pair{}}
-	r.conclude(findings)
+	r.setFindings(findings)
 	return r
 }

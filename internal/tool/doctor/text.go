@@ -12,7 +12,7 @@ import (
 const (
 	maxListed   = 4  // PEs whose pairs each get a line
 	maxMatrix   = 16 // PEs whose pairs get a matrix
-	maxTroubled = 20 // lines for slow and failed pairs
+	maxBadPairs = 20 // lines for slow and failed pairs
 )
 
 // Text lays the report out for a terminal. A large job's pairs are summed up, unless all is set.
@@ -37,11 +37,11 @@ func (r *Report) Text(all bool) string {
 			verified++
 		}
 	}
-	verdict := "healthy"
+	health := "healthy"
 	if !r.Healthy {
-		verdict = "NOT healthy"
+		health = "NOT healthy"
 	}
-	fmt.Fprintf(&b, "\n%s: %d of %s verified; %s, %s, %s\n", verdict, verified, count(r.PEs*rounds(r.PEs), "pair"),
+	fmt.Fprintf(&b, "\n%s: %d of %s verified; %s, %s, %s\n", health, verified, count(r.PEs*rounds(r.PEs), "pair"),
 		count(tally[Failure], "failure"), count(tally[Warning], "warning"), count(tally[Note], "note"))
 	return b.String()
 }
@@ -94,9 +94,9 @@ func (r *Report) writePairs(b *strings.Builder, all bool) {
 			b.WriteString("  --all-pairs and --json give every pair\n")
 		}
 		listed = slices.DeleteFunc(slices.Clone(listed), func(p Pair) bool { return p.Verified && !p.Slow })
-		if len(listed) > maxTroubled {
-			defer fmt.Fprintf(b, "  and %d more that are slow or failed\n", len(listed)-maxTroubled)
-			listed = listed[:maxTroubled]
+		if len(listed) > maxBadPairs {
+			defer fmt.Fprintf(b, "  and %d more that are slow or failed\n", len(listed)-maxBadPairs)
+			listed = listed[:maxBadPairs]
 		}
 	}
 	for _, p := range listed {

@@ -29,7 +29,7 @@ type Path struct {
 type tryFunc func(ordinal int, name string, opt backend.Options) (rails []string, method string, err error)
 
 // place plans the PE of one GPU, whose local rank it takes to be the GPU's ordinal.
-// A host PE has the zero GPU and nothing to try. The tree may be nil.
+// For a PE without a GPU, g is zero and try is nil. The tree may be nil.
 func place(g GPU, tree *topology.Tree, transports []backend.Status, try tryFunc) Placement {
 	p := Placement{ProxyCPU: -1, Paths: []Path{}}
 	pinning, err := topology.ParsePinning(os.Getenv(config.EnvProxyCPU))

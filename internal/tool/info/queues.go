@@ -12,26 +12,26 @@ import (
 	"github.com/warprail/warprail/internal/topology"
 )
 
-// Queue says how one home of the command ring fares on some GPUs.
+// Queue says whether one placement of the command ring works on some GPUs.
 type Queue struct {
-	Home      string `json:"home"`
+	Placement string `json:"home"`
 	GPUs      []int  `json:"gpus"` // ordinals; empty if there is no GPU
 	Available bool   `json:"available"`
 	Reason    string `json:"reason,omitempty"`
 }
 
-// queues tries each home on each GPU, and gives one entry to those that fare alike.
-func queues(gpus []GPU, try func(ordinal int, home string) error) (all []Queue) {
-	for _, home := range config.Queues {
+// queues tries each placement on each GPU, and gives one entry to the GPUs that have the same outcome.
+func queues(gpus []GPU, try func(ordinal int, placement string) error) (all []Queue) {
+	for _, placement := range config.Queues {
 		if len(gpus) == 0 {
-			all = append(all, Queue{Home: home, GPUs: []int{}, Reason: "there is no GPU"})
+			all = append(all, Queue{Placement: placement, GPUs: []int{}, Reason: "there is no GPU"})
 		}
 		for _, g := range gpus {
-			q := Queue{Home: home, Available: true}
-			if err := try(g.Ordinal, home); err != nil {
+			q := Queue{Placement: placement, Available: true}
+			if err := try(g.Ordinal, placement); err != nil {
 				q.Available, q.Reason = false, err.Error()
 			}
-			i := slices.IndexFunc(all, func(other Queue) bool { return other.Home == home && other.Reason == q.Reason })
+			i := slices.IndexFunc(all, func(other Queue) bool { return other.Placement == placement && other.Reason == q.Reason })
 			if i < 0 {
 				i, all = len(all), append(all, q)
 			}
@@ -41,7 +41,7 @@ func queues(gpus []GPU, try func(ordinal int, home string) error) (all []Queue) 
 	return all
 }
 
-func tryQueue(ordinal int, home string) error {
+func tryQueue(ordinal int, placement string) error {
 	gpu, err := device.Open(ordinal)
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func tryQueue(ordinal int, home string) error {
 	if err != nil {
 		return err
 	}
-	_, err = ring.New(context.Background(), memory, ring.Options{Slots: ring.DefaultSlots, Home: home})
+	_, err = ring.New(context.Background(), memory, ring.Options{Slots: ring.DefaultSlots, Home: placement})
 	return errors.Join(err, memory.Close())
 }
 
@@ -64,6 +64,6 @@ func (r Report) writeQueues(p *page) {
 		if !q.Available {
 			text = "unavailable: " + q.Reason
 		}
-		p.line(q.Home, "%s%s", where, text)
+		p.line(q.Placement, "%s%s", where, text)
 	}
 }

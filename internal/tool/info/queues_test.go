@@ -10,8 +10,8 @@ import (
 func TestQueuesGroupGPUsThatFareAlike(t *testing.T) {
 	lines := func(gpus ...GPU) (text []string) {
 		var p page
-		Report{Queues: queues(gpus, func(ordinal int, home string) error {
-			if home == "gdrcopy" && ordinal != 1 {
+		Report{Queues: queues(gpus, func(ordinal int, placement string) error {
+			if placement == "gdrcopy" && ordinal != 1 {
 				return errors.New("no room")
 			}
 			return nil

@@ -97,7 +97,7 @@ func (r Report) writePlacement(p *page, name string, at Placement) {
 	}
 }
 
-// writeGPUDirect gives one line to the GPUs that fare alike on a transport.
+// writeGPUDirect gives one line to the GPUs that have the same outcome on a transport.
 func (r Report) writeGPUDirect(p *page) {
 	type outcome struct{ transport, text string }
 	var order []outcome

@@ -1,4 +1,4 @@
-// Package supervisor starts the processes of a job on this host, and sees every one of them end.
+// Package supervisor starts the processes of a job on this host, and makes sure that all of them end.
 //
 // The ranks are children of a supervisor, which is the calling program started again; this
 // package's init turns it into one. The supervisor adopts whatever the ranks leave behind, and
@@ -77,10 +77,10 @@ func Run(ctx context.Context, job Job) error {
 	defer func() { _ = control.Close() }()
 
 	// A failed write means that the supervisor has ended, and Wait reports that.
-	orders := gob.NewEncoder(control)
-	_ = orders.Encode(p)
+	toSupervisor := gob.NewEncoder(control)
+	_ = toSupervisor.Encode(p)
 	ended := make(chan error)
-	go func() { ended <- outcome(cmd, control) }()
+	go func() { ended <- awaitSupervisor(cmd, control) }()
 	for cancelled := ctx.Done(); ; {
 		select {
 		case err := <-ended:
@@ -90,19 +90,20 @@ func Run(ctx context.Context, job Job) error {
 			return err
 		case <-cancelled:
 			cancelled = nil
-			_ = orders.Encode(syscall.SIGTERM)
+			_ = toSupervisor.Encode(syscall.SIGTERM)
 		case sig := <-signals:
 			if sig != syscall.SIGTSTP {
-				_ = orders.Encode(sig)
+				_ = toSupervisor.Encode(sig)
 				continue
 			}
-			_ = orders.Encode(syscall.SIGSTOP)
+			_ = toSupervisor.Encode(syscall.SIGSTOP)
 			_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 		}
 	}
 }
 
-// plan is the supervisor's first order. The later ones are signals, and it answers with an ExitError.
+// plan is the first message to the supervisor on the control socket. The later ones are signals to pass
+// on. The supervisor's one reply is an ExitError, whose status is 0 after success.
 type plan struct {
 	Size  int
 	Path  string
@@ -186,7 +187,7 @@ func startSupervisor(job Job, rendezvous string) (cmd *exec.Cmd, control *os.Fil
 	return cmd, control, nil
 }
 
-func outcome(supervisor *exec.Cmd, control io.Reader) error {
+func awaitSupervisor(supervisor *exec.Cmd, control io.Reader) error {
 	var failure ExitError
 	readErr := gob.NewDecoder(control).Decode(&failure)
 	if err := cmp.Or(supervisor.Wait(), readErr); err != nil {

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	s, err := config.Load()
 	check(err)
 	for range 2 {
-		g, err := bootstrap.Join(ctx, bootstrap.Options{Rank: s.Rank, Size: s.Size, Rendezvous: s.Rendezvous, Token: s.Token})
+		g, err := bootstrap.Join(ctx, bootstrap.Options{Rank: s.Rank, Size: s.Size, Rendezvous: s.Rendezvous.Address, Token: s.Rendezvous.Token})
 		check(err)
 		parts, err := g.AllGather(ctx, []byte(os.Getenv("JOB")+strconv.Itoa(s.Rank)))
 		check(errors.Join(err, g.Leave(nil)))

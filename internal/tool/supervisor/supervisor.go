@@ -24,9 +24,9 @@ const (
 	supervisorName = "warprail-supervisor" // its only argument
 	controlFD      = 3
 
-	killDelay  = 2 * time.Second        // from SIGTERM to SIGKILL
-	strayTime  = 250 * time.Millisecond // for a rank's helpers, such as a tee, to finish after it
-	sweepLimit = 30 * time.Second       // for killed processes to go
+	killDelay   = 2 * time.Second        // from SIGTERM to SIGKILL
+	helperGrace = 250 * time.Millisecond // for a rank's helpers, such as a tee, to finish after it
+	killLimit   = 30 * time.Second       // for killed processes to go
 )
 
 // During init the main goroutine keeps the main thread, to whose life Pdeathsig is tied.
@@ -45,25 +45,54 @@ func init() {
 // a child not yet reaped, and never one that has passed to another process.
 type supervisor struct {
 	plan
-	ranks    map[int]int // of the running ranks, by process id
-	failure  ExitError   // the first
-	vouch    io.Closer   // closed when the first rank ends
-	output   *output
-	orders   chan syscall.Signal
-	orphaned chan struct{}  // closed when the launcher is gone
-	exits    chan os.Signal // SIGCHLD
+	ranks        map[int]int // of the running ranks, by process id
+	failure      ExitError   // the first
+	allRunning   io.Closer   // tells the ranks that all are running; closed when the first ends
+	output       *output
+	signals      chan syscall.Signal
+	launcherGone chan struct{}  // closed when the launcher is gone
+	exits        chan os.Signal // SIGCHLD
 
-	stopAsked bool             // by a signal to the launcher
-	deadline  <-chan time.Time // set once the job is ending
-	next      syscall.Signal   // what the ranks get at the deadline
+	stopAsked bool // by a signal to the launcher
+	phase     phase
+	deadline  <-chan time.Time // the end of the phase; nil while running
+}
+
+// phase is how far the supervisor has gone in ending the job. supervisor.enter makes every transition.
+//
+//	running ──a failure, or a signal to stop──► grace ──Grace──► terminating ──killDelay──► killing
+type phase byte
+
+const (
+	running     phase = iota
+	grace             // the ranks may end by themselves
+	terminating       // they have been sent SIGTERM
+	killing           // they have been sent SIGKILL
+)
+
+// enter moves on to a phase, unless the job has reached it already.
+func (s *supervisor) enter(next phase) {
+	if next <= s.phase {
+		return
+	}
+	s.phase = next
+	switch next {
+	case grace:
+		s.deadline = time.After(s.Grace)
+	case terminating:
+		s.signal(syscall.SIGTERM)
+		s.deadline = time.After(killDelay)
+	case killing:
+		s.signal(syscall.SIGKILL)
+	}
 }
 
 func supervise() error {
 	syscall.CloseOnExec(controlFD)
 	control := os.NewFile(controlFD, "control")
 	s := &supervisor{
-		ranks: make(map[int]int), output: newOutput(), next: syscall.SIGTERM,
-		orders: make(chan syscall.Signal), orphaned: make(chan struct{}), exits: make(chan os.Signal, 1),
+		ranks: make(map[int]int), output: newOutput(),
+		signals: make(chan syscall.Signal), launcherGone: make(chan struct{}), exits: make(chan os.Signal, 1),
 	}
 	// Only the launcher's signals count. Caught ones, unlike ignored ones, are reset for the ranks.
 	catch(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -71,24 +100,24 @@ func supervise() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("adopt the ranks' children: %w", err)
 	}
-	orders := gob.NewDecoder(control)
-	if err := orders.Decode(&s.plan); err != nil {
+	fromLauncher := gob.NewDecoder(control)
+	if err := fromLauncher.Decode(&s.plan); err != nil {
 		return fmt.Errorf("read the plan: %w", err)
 	}
 	go func() {
-		for sig := syscall.Signal(0); orders.Decode(&sig) == nil; {
-			s.orders <- sig
+		for sig := syscall.Signal(0); fromLauncher.Decode(&sig) == nil; {
+			s.signals <- sig
 		}
-		close(s.orphaned)
+		close(s.launcherGone)
 	}()
 
 	var err error
-	s.vouch, err = launcher.Vouch(os.Getenv(config.EnvRendezvous))
+	s.allRunning, err = launcher.AdvertiseRunning(os.Getenv(config.EnvRendezvous))
 	if err != nil {
 		return fmt.Errorf("tell the ranks that all are running: %w", rlimit.Explain(err))
 	}
 	s.run()
-	if s.sweep() {
+	if s.killDescendants() {
 		s.drain()
 	} else {
 		s.fail(ExitError{1, "some of the job's processes could not be killed"})
@@ -110,24 +139,23 @@ func (s *supervisor) run() {
 		select {
 		case <-s.exits:
 			s.reap()
-		case sig := <-s.orders:
+		case sig := <-s.signals:
 			s.signal(sig)
 			if asksToStop(sig) {
 				s.stopAsked = true
-				s.beginEnding()
+				s.enter(grace)
 			}
 		case <-s.deadline:
-			s.signal(s.next)
-			if s.next == syscall.SIGKILL {
+			s.enter(s.phase + 1)
+			if s.phase == killing {
 				s.fail(ExitError{128 + int(syscall.SIGKILL), "the job did not stop when asked to, and was killed"})
 				return
 			}
-			s.next, s.deadline = syscall.SIGKILL, time.After(killDelay)
-		case <-s.orphaned:
+		case <-s.launcherGone:
 			return
 		}
 	}
-	for limit := time.After(strayTime); s.reap(); {
+	for limit := time.After(helperGrace); s.reap(); {
 		select {
 		case <-s.exits:
 		case <-limit:
@@ -140,12 +168,12 @@ func asksToStop(sig syscall.Signal) bool {
 	return sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGHUP || sig == syscall.SIGQUIT
 }
 
-// start gives each rank a process group, so that a signal reaches a program under a wrapper script.
+// start starts a rank in a process group of its own, so that a signal reaches a program under a wrapper script.
 func (s *supervisor) start(rank int) error {
 	files := []uintptr{0, 1, 2}
-	var lent []*os.File
+	var opened []*os.File
 	defer func() {
-		for _, f := range lent {
+		for _, f := range opened {
 			_ = f.Close()
 		}
 	}()
@@ -163,7 +191,7 @@ func (s *supervisor) start(rank int) error {
 		if err != nil {
 			return err
 		}
-		files[fd], lent = f.Fd(), append(lent, f)
+		files[fd], opened = f.Fd(), append(opened, f)
 	}
 	if err := os.Setenv(config.EnvRank, strconv.Itoa(rank)); err != nil {
 		return err
@@ -195,7 +223,7 @@ func (s *supervisor) reap() (remaining bool) {
 		rank, isRank := s.ranks[pid]
 		delete(s.ranks, pid)
 		if isRank {
-			_ = s.vouch.Close() // only the first does anything
+			_ = s.allRunning.Close() // only the first does anything
 		}
 		switch {
 		case !isRank:
@@ -216,20 +244,14 @@ func (s *supervisor) fail(failure ExitError) {
 	if s.failure.Status == 0 {
 		s.failure = failure
 	}
-	s.beginEnding()
+	s.enter(grace)
 }
 
-func (s *supervisor) beginEnding() {
-	if s.deadline == nil {
-		s.deadline = time.After(s.Grace)
-	}
-}
-
-// sweep kills every descendant, and says whether all went. The children of a killed process pass to
-// the supervisor, whatever their group or session, and go in the next turn.
-func (s *supervisor) sweep() bool {
+// killDescendants kills every descendant, and says whether all went. The children of a killed process pass to
+// the supervisor, whatever their group or session, and are killed in the next pass.
+func (s *supervisor) killDescendants() bool {
 	for begin := time.Now(); s.reap(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(begin) > sweepLimit {
+		if time.Since(begin) > killLimit {
 			return false
 		}
 		for _, pid := range children() {
@@ -268,14 +290,14 @@ func (s *supervisor) drain() {
 				s.fail(ExitError{1, "the job's output was lost: " + rlimit.Explain(err).Error()})
 			}
 			return
-		case sig := <-s.orders:
+		case sig := <-s.signals:
 			if asksToStop(sig) && limit == nil {
 				limit = time.After(killDelay)
 			}
 		case <-limit:
 			s.fail(ExitError{1, "the job was stopped before its output was read"})
 			return
-		case <-s.orphaned:
+		case <-s.launcherGone:
 			return
 		}
 	}

@@ -21,33 +21,33 @@ import (
 
 const redial = 10 * time.Millisecond
 
-// local is an all-gather of equally long parts among one user's processes on one host. It needs no
+// unixGather is an all-gather of equally long parts among one user's processes on one host. It needs no
 // secret, because the kernel vouches for the user at the other end of a Unix socket.
-type local struct {
+type unixGather struct {
 	rank  int
 	conns []*net.UnixConn // by rank: rank 0 has one to each other rank, and they to it
 }
 
-// greeting is what a rank says first.
-type greeting struct{ Rank, Size uint32 }
+// hello is what a rank says first.
+type hello struct{ Rank, Size uint32 }
 
-// greetingAck is the byte with which rank 0 says that it has read a greeting.
-const greetingAck = 1
+// helloAck is the byte with which rank 0 says that it has read a hello.
+const helloAck = 1
 
-// meetLocally connects every rank to rank 0, which listens at name until all have come.
-func meetLocally(ctx context.Context, name string, rank, size int) (exchange, error) {
-	l := &local{rank, make([]*net.UnixConn, size)}
-	meet, address := l.visit, &net.UnixAddr{Net: "unix", Name: name}
+// connectUnix connects every rank to rank 0, which listens at name until all have come.
+func connectUnix(ctx context.Context, name string, rank, size int) (service, error) {
+	l := &unixGather{rank, make([]*net.UnixConn, size)}
+	connect, address := l.connectToRoot, &net.UnixAddr{Net: "unix", Name: name}
 	if rank == 0 {
-		meet = l.host
+		connect = l.acceptRanks
 	}
-	if err := meet(ctx, address); err != nil {
-		return nil, errors.Join(fmt.Errorf("meet the ranks of this host: %w", rlimit.Explain(err)), l.Finalize(ctx))
+	if err := connect(ctx, address); err != nil {
+		return nil, errors.Join(fmt.Errorf("connect the ranks of this host: %w", rlimit.Explain(err)), l.Finalize(ctx))
 	}
 	return l, nil
 }
 
-func (l *local) host(ctx context.Context, address *net.UnixAddr) error {
+func (l *unixGather) acceptRanks(ctx context.Context, address *net.UnixAddr) error {
 	listener, err := net.ListenUnix(address.Net, address)
 	if errors.Is(err, unix.EADDRINUSE) {
 		return fmt.Errorf("%w; does another job have this MASTER_PORT?", err)
@@ -61,12 +61,12 @@ func (l *local) host(ctx context.Context, address *net.UnixAddr) error {
 	var acceptErr error // unless a rank has come since
 	missing := len(l.conns) - 1
 	server.Serve(func(conn *accept.Conn) {
-		var g greeting
+		var g hello
 		socket := conn.Conn.(*net.UnixConn)
 		if sameUser(socket) != nil || binary.Read(conn, binary.LittleEndian, &g) != nil || !conn.Trust() {
 			return // no rank of this job
 		}
-		_, _ = socket.Write([]byte{greetingAck}) // if the rank has gone, the all-gather finds that
+		_, _ = socket.Write([]byte{helloAck}) // if the rank has gone, the all-gather finds that
 		mu.Lock()
 		defer mu.Unlock()
 		if size := uint32(len(l.conns)); g.Size != size || g.Rank == 0 || g.Rank >= size || l.conns[g.Rank] != nil {
@@ -99,18 +99,19 @@ func (l *local) host(ctx context.Context, address *net.UnixAddr) error {
 
 // tooLarge reports whether an accept has failed because rank 0 can never hold a job of this size.
 // The join that follows needs a second connection to each rank.
-func (l *local) tooLarge(acceptErr error) bool {
+func (l *unixGather) tooLarge(acceptErr error) bool {
 	return errors.Is(acceptErr, unix.EMFILE) && 2*len(l.conns) > rlimit.Descriptors()
 }
 
-// visit connects until rank 0 acknowledges the greeting: it closes connections that seem idle.
-func (l *local) visit(ctx context.Context, address *net.UnixAddr) error {
+// connectToRoot connects until rank 0 acknowledges the hello. Rank 0 may close a connection that
+// seems idle, so one try is not enough.
+func (l *unixGather) connectToRoot(ctx context.Context, address *net.UnixAddr) error {
 	for listened := false; ; {
 		conn, err := net.DialUnix(address.Net, nil, address)
 		switch {
 		case err == nil:
 			listened = true
-			err = l.greet(ctx, conn)
+			err = l.sendHello(ctx, conn)
 			if err == nil {
 				l.conns[0] = conn
 				return nil
@@ -137,13 +138,13 @@ func (l *local) visit(ctx context.Context, address *net.UnixAddr) error {
 	}
 }
 
-// greet sends this rank's greeting, and waits for the acknowledgement.
-func (l *local) greet(ctx context.Context, conn *net.UnixConn) error {
+// sendHello sends this rank's hello, and waits for the acknowledgement.
+func (l *unixGather) sendHello(ctx context.Context, conn *net.UnixConn) error {
 	if err := sameUser(conn); err != nil {
 		return err
 	}
-	return during(ctx, conn, func() error {
-		if err := binary.Write(conn, binary.LittleEndian, greeting{uint32(l.rank), uint32(len(l.conns))}); err != nil {
+	return withContext(ctx, conn, func() error {
+		if err := binary.Write(conn, binary.LittleEndian, hello{uint32(l.rank), uint32(len(l.conns))}); err != nil {
 			return err
 		}
 		var ack [1]byte
@@ -167,8 +168,8 @@ func sameUser(conn *net.UnixConn) error {
 	return err
 }
 
-// during ends f's use of conn when ctx ends.
-func during(ctx context.Context, conn *net.UnixConn, f func() error) error {
+// withContext runs f, and interrupts its use of conn when ctx ends.
+func withContext(ctx context.Context, conn *net.UnixConn, f func() error) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	switch err := f(); {
 	case err == nil:
@@ -180,7 +181,7 @@ func during(ctx context.Context, conn *net.UnixConn, f func() error) error {
 	}
 }
 
-func (l *local) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
+func (l *unixGather) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 	whole := make([]byte, len(l.conns)*len(mine))
 	all := slices.Collect(slices.Chunk(whole, len(mine)))
 	copy(all[l.rank], mine)
@@ -197,7 +198,7 @@ func (l *local) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 			if conn == nil {
 				continue
 			}
-			if err := during(ctx, conn, func() error { _, err := step(rank); return err }); err != nil {
+			if err := withContext(ctx, conn, func() error { _, err := step(rank); return err }); err != nil {
 				return nil, errors.Join(&errs.PeerError{Rank: rank, Err: err}, l.Finalize(ctx))
 			}
 		}
@@ -205,7 +206,7 @@ func (l *local) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 	return all, nil
 }
 
-func (l *local) Finalize(context.Context) (err error) {
+func (l *unixGather) Finalize(context.Context) (err error) {
 	for _, conn := range l.conns {
 		if conn != nil {
 			err = errors.Join(err, conn.Close())

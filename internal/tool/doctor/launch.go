@@ -16,8 +16,9 @@ import (
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
-// alone starts the PEs as processes, as a real job has them, and passes on their report.
-func alone(ctx context.Context, o Options, emit func(*Report) error) error {
+// launchJob is for a doctor without a launcher. It starts the PEs as processes, as a real job has them,
+// and passes on their report.
+func launchJob(ctx context.Context, o Options, emit func(*Report) error) error {
 	if o.PEs < 0 || o.PEs > config.MaxPEs {
 		return fmt.Errorf("%w: %d PEs, where a job has 1 to %d", errs.ErrOutOfRange, o.PEs, config.MaxPEs)
 	}
@@ -25,7 +26,7 @@ func alone(ctx context.Context, o Options, emit func(*Report) error) error {
 		o.PEs = max(2, countGPUs(o.Timeout))
 	}
 	out, in := io.Pipe()
-	grace, over := max(patience(o.Timeout), supervisor.DefaultGrace), make(chan error, 1)
+	grace, over := max(peerTimeout(o.Timeout), supervisor.DefaultGrace), make(chan error, 1)
 	go func() {
 		over <- errors.Join(supervisor.Run(ctx, supervisor.Job{Size: o.PEs, Command: o.Command, Stdout: in, Stderr: os.Stderr, Grace: grace}), in.Close())
 	}()
@@ -39,10 +40,10 @@ func alone(ctx context.Context, o Options, emit func(*Report) error) error {
 		ended = errors.New("a PE has not ended, and may be stuck in a driver")
 	}
 	if err != nil {
-		report = failed(o.PEs, finding(Failure, "job", "the PEs gave no report: "+cmp.Or(ended, err).Error(),
+		report = failedReport(o.PEs, finding(Failure, "job", "the PEs gave no report: "+cmp.Or(ended, err).Error(),
 			"read their messages above, and run `warprail info`"))
 	} else if _, ok := errors.AsType[*supervisor.ExitError](ended); ended != nil && (report.Healthy || !ok) {
-		report.conclude(append(report.Findings, finding(Failure, "job", ended.Error(), "read its messages above, and the kernel log")))
+		report.setFindings(append(report.Findings, finding(Failure, "job", ended.Error(), "read its messages above, and the kernel log")))
 	}
 	return publish(report, emit)
 }
