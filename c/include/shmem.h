@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <warprail/c/abi_check.h>
 #include <warprail/version.h>
 
 #define SHMEM_MAJOR_VERSION 1

@@ -75,7 +75,7 @@ int warprail_make_id(const char* call, void* id) {
 }
 
 int warprail_join(const char* call, int as, const warprail_meeting* meeting) {
-  return IN_TURN(call, join(as, meeting));
+  return wr_check_abi(call) ?: IN_TURN(call, join(as, meeting));
 }
 
 int warprail_open(const char* call) { return IN_TURN(call, open_once()); }

@@ -5,7 +5,7 @@
 package main
 
 /*
-#cgo CFLAGS: -I${SRCDIR}/../../c/include -I${SRCDIR}/../../cuda/include
+#cgo CFLAGS: -DWARPRAIL_BUILDING_LIBRARY -I${SRCDIR}/../../c/include -I${SRCDIR}/../../cuda/include
 #cgo LDFLAGS: -Wl,--wrap=pthread_create
 #include "calls.h"
 */

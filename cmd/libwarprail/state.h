@@ -209,6 +209,9 @@ wr_team* wr_find_team(const char* call, int team);
 // Combines elements that Go cannot: long doubles and complex numbers.
 void wr_combine(void* into, void* from, size_t count, size_t size, int type_class, int reduction);
 
+// Gives 0 if the program was built for this library's ABI, or fails the call and gives the code.
+int wr_check_abi(const char* call);
+
 // Calls the watchers. `open` is false before the PE closes.
 void wr_tell_watchers(bool open);
 

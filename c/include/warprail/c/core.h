@@ -3,13 +3,17 @@
 
    `call` is the name that a failure's message gives. A failure ends the job, unless the program has
    set an error handler: then the call returns after it, never with a value that means success.
-   A PE is a rank in the job, and a symmetric address is one in this PE's heaps or its globals. */
+   A PE is a rank in the job, and a symmetric address is one in this PE's heaps or its globals.
+
+   Programs inline calls of these. So a change to a signature, a struct or a number here must raise
+   WARPRAIL_ABI_VERSION, as one in abi.h does. */
 #ifndef WARPRAIL_C_CORE_H
 #define WARPRAIL_C_CORE_H
 
 #include <stddef.h>
 #include <stdint.h>
 #include <warprail/abi.h>
+#include <warprail/c/abi_check.h>
 #include <warprail/version.h>
 
 #ifdef __cplusplus
