@@ -58,6 +58,20 @@ $DEVICE $STATUS shmem${TYPE}_i$op$BITS$SCOPE($CTX, $T* dest, const $T* source, l
   return ${op}_strided<$GROUP, $SIZE>(ctx, {dest, dest_stride}, {source, source_stride}, count, pe);
 }`
 
+const devicePages = `
+template <class T, class Index> WARPRAIL_INLINE $STATUS shmem_put_pages$NBI$SCOPE($CTX, T* dest, const T* source,
+    warprail_u64 length, const Index* to, const Index* from, warprail_u64 count, int pe) {
+  using namespace warprail::detail;
+  return put_pages<$GROUP>(ctx, dest, source, bytes_of(length, sizeof(T)), to, from, count, pe, $BLOCKING);
+}
+template <class T, class Index> WARPRAIL_INLINE $STATUS shmem_put_pages_signal$NBI$SCOPE($CTX, T* dest, const T* source,
+    warprail_u64 length, const Index* to, const Index* from, warprail_u64 count,
+    warprail::detail::Word word, warprail_u64 value, int op, int pe) {
+  using namespace warprail::detail;
+  return put_pages_signal<$GROUP>(
+      ctx, dest, source, bytes_of(length, sizeof(T)), to, from, count, word, value, op, pe, $BLOCKING);
+}`
+
 const deviceUpdates = `
 $DEVICE $STATUS shmem${TYPE}_atomic_$op($CTX, $T* word, $PARAMETERS int pe) {
   return warprail::detail::atomic_post<WARPRAIL_ATOMIC_$KIND, $T>(ctx, word, $OPERAND, pe);
@@ -98,6 +112,7 @@ func deviceCalls() file {
 		deviceFamily("Strided puts and gets.", deviceStrided, sized, directions, scopes),
 		deviceFamily("Puts and gets of long doubles.", deviceTransfers, longDouble, modes, scopes[:1]),
 		deviceFamily("Strided puts and gets of long doubles.", deviceStrided, longDouble, directions, scopes[:1]),
+		deviceFamily("Puts of scattered pages.", devicePages, modes, scopes),
 		deviceFamily("Atomic stores.", deviceUpdates, deviceTypes(words|floats), atomicStores),
 		deviceFamily("Atomic fetches and swaps.", deviceFetches, deviceTypes(words|floats), atomicExchanges),
 		deviceFamily("Atomic updates.", deviceUpdates, deviceTypes(words), atomicUpdates),
@@ -107,8 +122,8 @@ func deviceCalls() file {
 	}
 	return file{
 		path:     "cuda/include/warprail/shmem/typed.cuh",
-		purpose:  "The puts, gets, atomics and waits of kernels. rma.cuh, atomic.cuh and wait.cuh describe them. Include <warprail/shmem.cuh>.",
-		includes: []string{"<warprail/shmem/atomic.cuh>", "<warprail/shmem/rma.cuh>", "<warprail/shmem/wait.cuh>"},
+		purpose:  "The puts, gets, atomics and waits of kernels. The headers below describe them. Include <warprail/shmem.cuh>.",
+		includes: []string{"<warprail/shmem/atomic.cuh>", "<warprail/shmem/pages.cuh>", "<warprail/shmem/rma.cuh>", "<warprail/shmem/wait.cuh>"},
 		body:     render(families, wrapper.definition),
 	}
 }

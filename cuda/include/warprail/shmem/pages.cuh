@@ -155,9 +155,23 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
   return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ctx.ring, peer, first) : status);
 }
 
+template <class Scope, class Index>
+WARPRAIL_INLINE Status put_pages_signal(const Context& ctx, void* dest, const void* source,
+                                        u64 bytes, const Index* dest_pages,
+                                        const Index* source_pages, u64 count, Word word, u64 value,
+                                        int op, int pe, bool blocking) {
+  if (op != SHMEM_SIGNAL_SET && op != SHMEM_SIGNAL_ADD) {
+    return refuse(ctx, WARPRAIL_IN_ARGUMENT_CHECK, op, word.at, 8);
+  }
+  return put_pages<Scope>(ctx, dest, source, bytes, dest_pages, source_pages, count, pe, blocking,
+                          Signal{true, word.at, value, op == SHMEM_SIGNAL_ADD});
+}
+
 }  // namespace detail
 }  // namespace warprail
 
+// typed.cuh defines these calls.
+//
 //   shmem_put_pages[_nbi][_warp|_block](ctx, dest, source, length, to, from, count, pe)
 //   shmem_put_pages_signal[_nbi][_warp|_block](ctx, dest, source, length, to, from, count,
 //                                              word, value, op, pe)
@@ -167,37 +181,5 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
 // change once the call returns. Every index is checked before anything moves. If `to` names a page
 // twice, its bytes come from either source. Scope, order and completion are those of
 // shmem_put_signal.
-
-#define WARPRAIL_PAGES_FORM(SUFFIX, SCOPE, BLOCKING)                                             \
-  template <class T, class Index>                                                                \
-  WARPRAIL_INLINE warprail::Status shmem_put_pages##SUFFIX(                                      \
-      const warprail::Context& ctx, T* dest, const T* source, warprail_u64 length,               \
-      const Index* to, const Index* from, warprail_u64 count, int pe) {                          \
-    using namespace warprail::detail;                                                            \
-    return put_pages<SCOPE>(ctx, dest, source, bytes_of(length, sizeof(T)), to, from, count, pe, \
-                            BLOCKING);                                                           \
-  }                                                                                              \
-  template <class T, class Index>                                                                \
-  WARPRAIL_INLINE warprail::Status shmem_put_pages_signal##SUFFIX(                               \
-      const warprail::Context& ctx, T* dest, const T* source, warprail_u64 length,               \
-      const Index* to, const Index* from, warprail_u64 count, warprail::detail::Word word,       \
-      warprail_u64 value, int op, int pe) {                                                      \
-    using namespace warprail::detail;                                                            \
-    if (op != SHMEM_SIGNAL_SET && op != SHMEM_SIGNAL_ADD)                                        \
-      return refuse(ctx, WARPRAIL_IN_ARGUMENT_CHECK, op, word.at, 8);                            \
-    return put_pages<SCOPE>(ctx, dest, source, bytes_of(length, sizeof(T)), to, from, count, pe, \
-                            BLOCKING, Signal{true, word.at, value, op == SHMEM_SIGNAL_ADD});     \
-  }
-
-WARPRAIL_PAGES_FORM(, Thread, true)
-WARPRAIL_PAGES_FORM(_nbi, Thread, false)
-#ifdef __CUDACC__
-WARPRAIL_PAGES_FORM(_warp, Warp, true)
-WARPRAIL_PAGES_FORM(_nbi_warp, Warp, false)
-WARPRAIL_PAGES_FORM(_block, Block, true)
-WARPRAIL_PAGES_FORM(_nbi_block, Block, false)
-#endif
-
-#undef WARPRAIL_PAGES_FORM
 
 #endif
