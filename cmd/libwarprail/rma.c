@@ -310,21 +310,6 @@ static uint64_t apply(char* word, int kind, uint64_t operand, uint64_t comparand
   APPLY(uint32_t, word, kind, operand, comparand);
 }
 
-uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t comparand) {
-  const uint64_t greatest = kind & WARPRAIL_ATOMIC_WIDE ? INT64_MAX : INT32_MAX;
-  switch (kind & ~WARPRAIL_ATOMIC_WIDE) {
-    case WARPRAIL_ATOMIC_COMPARE_SWAP:
-      return ~comparand;
-    case WARPRAIL_ATOMIC_SWAP:
-    case WARPRAIL_ATOMIC_OR:
-      return operand;
-    case WARPRAIL_ATOMIC_ADD:
-      return operand != 0 && operand <= greatest ? greatest : 0;
-    default:
-      return 0;
-  }
-}
-
 static uint64_t atomic(const char* call, const void* word, int kind, uint64_t operand,
                        uint64_t comparand, int pe, bool fetches) {
   const size_t size = kind & WARPRAIL_ATOMIC_WIDE ? 8 : 4;

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <warprail/c/core.h>
+#include <warprail/shmem/failure_value.h>
 
 #pragma GCC visibility push(hidden)
 
@@ -169,9 +170,11 @@ uint64_t wr_aim_words(const char* call, const void* pointer, size_t count, size_
 // The same for a condition's words, and it checks the rest too.
 uint64_t wr_aim_condition(const char* call, const warprail_condition* condition);
 
-// What a failed atomic returns: an old value which says that others came first, and that the caller
-// has gained no lock, bit, ticket or unit of a count.
-uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t comparand);
+// What a failed atomic returns. core.h does not say whether a word is signed, and the greatest
+// signed value is too great for a ticket or an index of either kind.
+static inline uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t comparand) {
+  return warprail_failed_atomic_value((unsigned)kind, true, operand, comparand);
+}
 
 // As Door.Wake.
 void wr_ring(const wr_near* near);

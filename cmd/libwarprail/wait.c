@@ -140,25 +140,10 @@ size_t warprail_test(const char* call, const warprail_condition* condition) {
   return await(call, condition, true, &seen);
 }
 
-// Gives a signal's value that does not meet the comparison, if there is one.
-static uint64_t unmet_value(int cmp, uint64_t value) {
-  switch (cmp) {
-    case WARPRAIL_EQ:
-      return value == 0 ? UINT64_MAX : 0;
-    case WARPRAIL_NE:
-      return value;
-    case WARPRAIL_LT:
-    case WARPRAIL_LE:
-      return UINT64_MAX;
-    default:
-      return 0;
-  }
-}
-
 uint64_t warprail_signal_wait(const char* call, const uint64_t* word, int cmp, uint64_t value) {
   const warprail_condition c = {.words = word, .count = 1, .size = 8, .cmp = cmp, .values = &value};
   uint64_t seen = 0;
-  return await(call, &c, false, &seen) != 0 ? seen : unmet_value(cmp, value);
+  return await(call, &c, false, &seen) != 0 ? seen : warprail_failed_wait_value(cmp, value);
 }
 
 uint64_t warprail_signal_fetch(const char* call, const uint64_t* word) {

@@ -5,6 +5,8 @@
 #ifndef WARPRAIL_SHMEM_ATOMIC_CUH
 #define WARPRAIL_SHMEM_ATOMIC_CUH
 
+#include <warprail/shmem/failure_value.h>
+
 #include <warprail/detail/answer.cuh>
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/retry.cuh>
@@ -84,29 +86,14 @@ WARPRAIL_INLINE Status atomic_post(const Context& ctx, const T* word, T operand,
   return atomic<kKind, false, T>(ctx, word, operand, T{}, pe).status;
 }
 
-/// What a failed atomic returns: an old value which says that others came first, and that the
-/// caller has gained no lock, bit, ticket or unit of a count.
-template <unsigned kKind, class T>
-WARPRAIL_INLINE T failure_value([[maybe_unused]] T operand, [[maybe_unused]] T comparand) {
-  if constexpr (kKind == WARPRAIL_ATOMIC_COMPARE_SWAP) {
-    return value_of<T>(~bits_of(comparand));
-  } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP || kKind == WARPRAIL_ATOMIC_OR) {
-    return operand;
-  } else if constexpr (kKind == WARPRAIL_ATOMIC_ADD) {
-    constexpr u64 kSign = 1ull << (8 * sizeof(T) - 1);
-    const bool counts_up = operand != 0 && bits_of(operand) < kSign;
-    return counts_up ? value_of<T>(T(-1) < T(1) ? kSign - 1 : ~0ull) : T{};
-  } else {
-    return T{};
-  }
-}
-
 template <unsigned kKind, class T, class Policy = LimitRetries>
 WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T comparand, int pe) {
   const Fetched old = atomic<kKind, true, T>(ctx, word, operand, comparand, pe);
   if (WARPRAIL_RARELY(old.status != WARPRAIL_OK)) {
     Policy::failed(ctx.ring);
-    return failure_value<kKind>(operand, comparand);
+    constexpr unsigned kWide = sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0;
+    return value_of<T>(warprail_failed_atomic_value(kKind | kWide, T(-1) < T(1), bits_of(operand),
+                                                    bits_of(comparand)));
   }
   // These are the atomics with which a kernel polls.
   const bool polls = kKind == WARPRAIL_ATOMIC_COMPARE_SWAP ? old.bits != bits_of(comparand)

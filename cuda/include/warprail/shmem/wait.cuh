@@ -2,20 +2,13 @@
 #ifndef WARPRAIL_SHMEM_WAIT_CUH
 #define WARPRAIL_SHMEM_WAIT_CUH
 
+#include <warprail/shmem/failure_value.h>
+
 #include <warprail/detail/access.cuh>
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/lazy.cuh>
 #include <warprail/detail/mailbox.cuh>
 #include <warprail/detail/retry.cuh>
-
-#ifndef SHMEM_CMP_EQ
-#define SHMEM_CMP_EQ 0
-#define SHMEM_CMP_NE 1
-#define SHMEM_CMP_GT 2
-#define SHMEM_CMP_GE 3
-#define SHMEM_CMP_LT 4
-#define SHMEM_CMP_LE 5
-#endif
 
 namespace warprail {
 namespace detail {
@@ -65,7 +58,7 @@ class Condition {
   /// Waits for one unsigned word and gives it, or on failure one that does not compare as asked.
   WARPRAIL_INLINE T wait_value() {
     if (WARPRAIL_MOSTLY(succeeded(wait_all()))) return seen_;
-    return compare(T{}, cmp_, value_) != 1 ? T{} : cmp_ == SHMEM_CMP_NE ? value_ : ~T{};
+    return static_cast<T>(warprail_failed_wait_value(cmp_, value_));
   }
 
   WARPRAIL_INLINE size_t wait_any() {
