@@ -43,8 +43,9 @@ WARPRAIL_INLINE const u64* lock_word(T* lock) {
 }  // namespace warprail
 
 /// Waits for a lock, and takes it. A failed wait keeps its place in the queue, so the lock is of no
-/// more use. It fails with WARPRAIL_PEER_LOST if the holder's PE has closed.
-/// Scope: one thread. Order: acquires the last holder's release.
+/// more use. It fails with WARPRAIL_PEER_LOST if the holder's PE has closed, and with
+/// WARPRAIL_OUT_OF_RANGE if the word is overwritten meanwhile. Scope: one thread. Order: acquires
+/// the last holder's release.
 template <class T>
 WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
@@ -63,12 +64,13 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
     if (ahead != before) patience.restart();
     const bool abandoned = holder_closed && ahead == before;
     const bool crowded = ahead > kTicketMask / 2;  // refused long before the tickets could wrap
+    const bool overwritten = before != 0 && ahead >= queued(seen.bits);  // the ticket is not in it
     before = ahead;
-    const warprail::Status status = abandoned ? WARPRAIL_PEER_LOST
-                                    : crowded ? WARPRAIL_OUT_OF_RANGE
-                                              : patience.check(ctx.ring);
+    const warprail::Status status = abandoned                ? WARPRAIL_PEER_LOST
+                                    : crowded || overwritten ? WARPRAIL_OUT_OF_RANGE
+                                                             : patience.check(ctx.ring);
     const int holder = holder_of(seen.bits);
-    if (abandoned || crowded || patience.expired()) {
+    if (abandoned || crowded || overwritten || patience.expired()) {
       return fail(ctx.ring.host, ctx.ring.device, status, WARPRAIL_IN_LOCK, holder, number(lock), 8,
                   served);
     }
