@@ -11,7 +11,7 @@ void goEndOthers(int status);
 int goAcknowledge(int* cleared);
 
 int goMakeID(void* id);
-int goJoin(int as, warprail_meeting* meeting, bool* opens);
+int goJoin(int as, warprail_bootstrap* bootstrap, bool* opens);
 int goOpen(void);
 int goClose(bool exiting);
 

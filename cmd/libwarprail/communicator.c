@@ -60,13 +60,13 @@ static const char* load(mpi* m, const void* comm) {
 }
 
 // place returns what is wrong with the communicator, or NULL.
-static const char* place(const mpi* m, warprail_meeting* meeting) {
+static const char* place(const mpi* m, warprail_bootstrap* bootstrap) {
   int begun = 0, ended = 0, inter = 0;
   if (m->initialized(&begun) != 0 || !begun) return "call MPI_Init first";
   if (m->finalized(&ended) != 0 || ended) return "MPI has been finalized";
   if (m->comm == m->null) return "the communicator is MPI_COMM_NULL";
-  if (m->is_inter(m->comm, &inter) != 0 || inter || m->rank(m->comm, &meeting->rank) != 0 ||
-      m->size(m->comm, &meeting->size) != 0) {
+  if (m->is_inter(m->comm, &inter) != 0 || inter || m->rank(m->comm, &bootstrap->rank) != 0 ||
+      m->size(m->comm, &bootstrap->size) != 0) {
     return "the communicator is not a valid intracommunicator";
   }
   return NULL;
@@ -80,7 +80,7 @@ static int all_gather(const void* mine, void* all, size_t bytes, void* arg) {
 
 int warprail_join_mpi(const char* call, int as, const void* comm) {
   mpi m;
-  warprail_meeting meeting = {.all_gather = all_gather, .arg = &m};
+  warprail_bootstrap bootstrap = {.all_gather = all_gather, .arg = &m};
   const char* why = "the pointer to the communicator is NULL";
   if (comm != NULL && !warprail_check_host(call, (uintptr_t)comm, "the communicator")) {
     return WARPRAIL_OUT_OF_RANGE;
@@ -89,9 +89,9 @@ int warprail_join_mpi(const char* call, int as, const void* comm) {
     warprail_fail(call, WARPRAIL_NOT_SUPPORTED, "%s; start from a unique id instead", why);
     return WARPRAIL_NOT_SUPPORTED;
   }
-  if (why != NULL || (why = place(&m, &meeting)) != NULL) {
+  if (why != NULL || (why = place(&m, &bootstrap)) != NULL) {
     warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%s", why);
     return WARPRAIL_OUT_OF_RANGE;
   }
-  return warprail_join(call, as, &meeting);
+  return warprail_join(call, as, &bootstrap);
 }

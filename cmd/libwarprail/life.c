@@ -16,8 +16,8 @@ bool wr_is_exiting(void) { return exiting; }
 
 char** wr_environment(void) { return environ; }
 
-int wr_all_gather(warprail_meeting* meeting, void* mine, void* all, size_t bytes) {
-  return meeting->all_gather(mine, all, bytes, meeting->arg);
+int wr_all_gather(warprail_bootstrap* bootstrap, void* mine, void* all, size_t bytes) {
+  return bootstrap->all_gather(mine, all, bytes, bootstrap->arg);
 }
 
 void wr_after_fork(void) {
@@ -55,9 +55,9 @@ static int open_once(void) {
   return 0;
 }
 
-static int join(int as, const warprail_meeting* meeting) {
+static int join(int as, const warprail_bootstrap* bootstrap) {
   bool opens = false;
-  int code = goJoin(as, (warprail_meeting*)meeting, &opens);
+  int code = goJoin(as, (warprail_bootstrap*)bootstrap, &opens);
   if (code == 0 && opens) code = open_once();
   joins = code == 0 ? joins + 1 : wr.state == WARPRAIL_UNJOINED ? 0 : joins;
   return code;
@@ -74,8 +74,8 @@ int warprail_make_id(const char* call, void* id) {
   return IN_TURN(call, goMakeID(id));
 }
 
-int warprail_join(const char* call, int as, const warprail_meeting* meeting) {
-  return wr_check_abi(call) ?: IN_TURN(call, join(as, meeting));
+int warprail_join(const char* call, int as, const warprail_bootstrap* bootstrap) {
+  return wr_check_abi(call) ?: IN_TURN(call, join(as, bootstrap));
 }
 
 int warprail_open(const char* call) { return IN_TURN(call, open_once()); }

@@ -61,7 +61,7 @@ func goMakeID(to unsafe.Pointer) C.int {
 }
 
 //export goJoin
-func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
+func goJoin(as C.int, meeting *C.warprail_bootstrap, opens *C.bool) C.int {
 	nvshmem := as == C.WARPRAIL_AS_NVSHMEM
 	switch {
 	case bool(C.wr.departed):
@@ -89,7 +89,7 @@ func goJoin(as C.int, meeting *C.warprail_meeting, opens *C.bool) C.int {
 	return 0
 }
 
-func (p *process) join(meeting *C.warprail_meeting) (err error) {
+func (p *process) join(meeting *C.warprail_bootstrap) (err error) {
 	var ignored []string
 	if meeting != nil {
 		ignored = config.JobVariables
@@ -119,7 +119,7 @@ func (p *process) join(meeting *C.warprail_meeting) (err error) {
 	return nil
 }
 
-func meet(ctx context.Context, o bootstrap.Options, m *C.warprail_meeting) (bootstrap.Group, error) {
+func meet(ctx context.Context, o bootstrap.Options, m *C.warprail_bootstrap) (bootstrap.Group, error) {
 	switch {
 	case m.id != nil:
 		if err := checkReadable(C.uintptr_t(uintptr(m.id)), C.WARPRAIL_ID_BYTES); err != nil {

@@ -25,9 +25,9 @@ static void introduce(void) {
   }
 }
 
-static int join(const char* call, const warprail_meeting* meeting) {
+static int join(const char* call, const warprail_bootstrap* bootstrap) {
   const bool first = warprail_state() == WARPRAIL_UNJOINED;
-  const int code = warprail_join(call, WARPRAIL_AS_OPENSHMEM, meeting);
+  const int code = warprail_join(call, WARPRAIL_AS_OPENSHMEM, bootstrap);
   if (code == 0 && first && warprail_team_rank(call, WARPRAIL_WORLD) == 0) introduce();
   return code;
 }
@@ -48,7 +48,7 @@ int shmem_init_thread(int requested, int* provided) {
 
 int shmemx_init_all_gather(int rank, int size, shmemx_all_gather_t all_gather, void* arg) {
   if (!openshmem_given(__func__, all_gather, "all_gather")) return WARPRAIL_OUT_OF_RANGE;
-  return join(__func__, &(warprail_meeting){
+  return join(__func__, &(warprail_bootstrap){
                             .rank = rank, .size = size, .all_gather = all_gather, .arg = arg});
 }
 

@@ -230,7 +230,7 @@ void wr_adopt_thread(void);
 void wr_catch_report_signal(int signal);
 void wr_await_report(void);
 
-int wr_all_gather(warprail_meeting* meeting, void* mine, void* all, size_t bytes);
+int wr_all_gather(warprail_bootstrap* bootstrap, void* mine, void* all, size_t bytes);
 char** wr_environment(void);
 void wr_flush(void);
 

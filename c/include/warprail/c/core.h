@@ -28,10 +28,10 @@ void warprail_on_error(warprail_error_handler handler, void* arg);
 /* Fails a call for a reason that its caller has found. */
 void warprail_fail(const char* call, int code, const char* format, ...)
     __attribute__((format(printf, 3, 4)));
-/* As pe.Acknowledge. Returns the code of the error that it cleared, or 0. */
+/* Clears the error that sticks to the PE. Returns its code, or 0 if there was none. */
 int warprail_acknowledge(const char* call);
 
-/* Life. A job is joined, and then opened: that takes the GPU and makes the heaps. */
+/* Start and end. A job is joined, and then opened: that takes the GPU and makes the heaps. */
 enum { WARPRAIL_UNJOINED, WARPRAIL_JOINED, WARPRAIL_OPEN };
 enum {
   WARPRAIL_AS_OPENSHMEM, /* opens at once; globals are symmetric, and a GPU is optional */
@@ -42,17 +42,17 @@ enum { WARPRAIL_ID_BYTES = 128 };
 
 /* How to find the other PEs without a launcher: by a unique id, or else through all_gather, which
    fills `all` with every PE's bytes in the order of their ranks, and returns 0. */
-typedef struct warprail_meeting {
+typedef struct warprail_bootstrap {
   int rank, size;
   const void* id;
   int (*all_gather)(const void* mine, void* all, size_t bytes, void* arg);
   void* arg;
-} warprail_meeting;
+} warprail_bootstrap;
 
-/* Each returns 0 or an error's code. `meeting` is NULL under a launcher. Joins nest, and the last
+/* Each returns 0 or an error's code. `bootstrap` is NULL under a launcher. Joins nest, and the last
    warprail_finalize leaves the job after a barrier. */
 int warprail_make_id(const char* call, void* id);
-int warprail_join(const char* call, int as, const warprail_meeting* meeting);
+int warprail_join(const char* call, int as, const warprail_bootstrap* bootstrap);
 int warprail_open(const char* call);
 int warprail_finalize(const char* call);
 int warprail_state(void);
@@ -69,8 +69,8 @@ void warprail_free(const char* call, void* pointer);
 int warprail_memory_of(const char* call, const void* pointer);
 /* Where a mapped PE, or this one, has that place; else NULL. */
 void* warprail_ptr(const char* call, const void* pointer, int pe);
-/* As shmem.Register, for host or device memory. Each returns 0 or an error's code, and does not
- * fail. */
+/* Lets kernels use host or device memory as the local end of a transfer. Each returns 0 or an
+ * error's code, and never ends the job. */
 int warprail_register(const char* call, void* pointer, size_t bytes);
 int warprail_unregister(const char* call, void* pointer);
 

@@ -79,7 +79,8 @@ enum nvshmemx_status {
 #define WARPRAIL_NV_BOTH WARPRAIL_NV_HOST
 #endif
 
-/* The comparison of core.h and of kernels for NVSHMEM's. A number that is none stays as it is. */
+/* The comparison of core.h and of kernels for NVSHMEM's. An invalid number stays as it is, and so
+ * is refused later. */
 WARPRAIL_NV_BOTH int warprail_nv_cmp(int cmp) {
   return cmp == NVSHMEM_CMP_LE ? (int)WARPRAIL_LE : cmp == NVSHMEM_CMP_GE ? (int)WARPRAIL_GE : cmp;
 }

@@ -31,7 +31,7 @@ struct Constants {
 static __constant__ Constants constants;
 static __device__ Team teams[WARPRAIL_MAX_TEAMS + 1];
 
-/// Ends the kernel unless the PE is open, since there is then none for an error to stick to.
+/// Ends the kernel unless the PE is open, since there is then no PE for an error to stick to.
 static __device__ __forceinline__ const Context& context() {
   if (WARPRAIL_RARELY(constants.context.ring.version == 0)) {
     __trap();
@@ -40,7 +40,8 @@ static __device__ __forceinline__ const Context& context() {
   return constants.context;
 }
 
-/// For a p, which that check would slow by a tenth. It then reads through a null pointer.
+/// context() without its check, which would slow nvshmem_TYPE_p by a tenth. If the PE is not open,
+/// the kernel then faults on a null pointer instead.
 static __device__ __forceinline__ const Context& bare_context() { return constants.context; }
 
 static __device__ __forceinline__ const Team& team(nvshmem_team_t handle) {
@@ -60,7 +61,8 @@ static __device__ __forceinline__ void exit_job(int status) {
   asm volatile("exit;");
 }
 
-/// One source file's copies.
+/// Keeps one source file's `constants` and `teams` current. The files form a list, which has one
+/// watcher in the library.
 class File {
  public:
   File(const void* its_constants, const void* its_teams)
@@ -101,7 +103,7 @@ class File {
     }
     if (status == cudaSuccess) status = cudaSetDevice(gpu);
     if (status == cudaSuccess) {
-      if (context == nullptr) cudaDeviceSynchronize();  // kernels keep theirs until they end
+      if (context == nullptr) cudaDeviceSynchronize();  // running kernels use the old context
       status = fill_all(context, all);
       if (current != gpu) cudaSetDevice(current);
     }

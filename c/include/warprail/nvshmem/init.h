@@ -84,8 +84,8 @@ WARPRAIL_NV_HOST int warprail_nv_init(const char* call, unsigned int flags,
     return warprail_nv_status(warprail_join_mpi(call, WARPRAIL_AS_NVSHMEM, attr->mpi_comm));
   } else if (flags == NVSHMEMX_INIT_WITH_UNIQUEID) {
     const nvshmemx_uniqueid_args_t* args = &attr->args.uid_args;
-    const warprail_meeting meeting = {args->myrank, args->nranks, args->id, NULL, NULL};
-    if (args->id) return warprail_nv_status(warprail_join(call, WARPRAIL_AS_NVSHMEM, &meeting));
+    const warprail_bootstrap bootstrap = {args->myrank, args->nranks, args->id, NULL, NULL};
+    if (args->id) return warprail_nv_status(warprail_join(call, WARPRAIL_AS_NVSHMEM, &bootstrap));
     why = "the attributes have no id; call nvshmemx_set_attr_uniqueid_args";
   }
   return warprail_nv_refuse(call, WARPRAIL_OUT_OF_RANGE, why);

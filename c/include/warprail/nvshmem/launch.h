@@ -6,8 +6,8 @@
 #include <warprail/nvshmem/base.h>
 
 /* How many blocks of a kernel the current GPU runs at once. */
-WARPRAIL_NV_HOST cudaError_t warprail_nv_room(const void* kernel, dim3 block, size_t shared,
-                                              int* blocks) {
+WARPRAIL_NV_HOST cudaError_t warprail_nv_resident_blocks(const void* kernel, dim3 block,
+                                                         size_t shared, int* blocks) {
   int gpu = 0, sms = 0, each = 0;
   cudaError_t status = cudaGetDevice(&gpu);
   if (status == cudaSuccess)
@@ -27,8 +27,9 @@ WARPRAIL_NV_HOST int nvshmemx_collective_launch_query_gridsize(const void* kerne
   if (!warprail_check_host(__func__, (uintptr_t)blocks, "gridsize")) {
     return NVSHMEMX_ERROR_INVALID_VALUE;
   }
-  return warprail_nv_room(kernel, block, shared, blocks) == cudaSuccess ? NVSHMEMX_SUCCESS
-                                                                        : NVSHMEMX_ERROR_INTERNAL;
+  return warprail_nv_resident_blocks(kernel, block, shared, blocks) == cudaSuccess
+             ? NVSHMEMX_SUCCESS
+             : NVSHMEMX_ERROR_INTERNAL;
 }
 
 /* A grid of no blocks stands for the largest. A refusal is a failure: the other PEs' kernels would
@@ -37,23 +38,23 @@ WARPRAIL_NV_HOST int nvshmemx_collective_launch(const void* kernel, dim3 grid, d
                                                 void** args, size_t shared, cudaStream_t stream) {
   const int code = warprail_open(__func__);
   if (code != 0) return warprail_nv_status(code);
-  int room = 0;
-  cudaError_t status = warprail_nv_room(kernel, block, shared, &room);
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0) grid.x = (unsigned)room, grid.y = grid.z = 1;
+  int max_blocks = 0;
+  cudaError_t status = warprail_nv_resident_blocks(kernel, block, shared, &max_blocks);
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) grid.x = (unsigned)max_blocks, grid.y = grid.z = 1;
   const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
   const unsigned threads = block.x * block.y * block.z;
   struct cudaFuncAttributes needs;
-  if (status == cudaSuccess && room == 0 &&
+  if (status == cudaSuccess && max_blocks == 0 &&
       (status = cudaFuncGetAttributes(&needs, kernel)) == cudaSuccess) {
     warprail_fail(__func__, WARPRAIL_OUT_OF_RANGE,
                   "a block of %u threads with %d registers each and %zu bytes of shared memory "
                   "does not fit the GPU; "
                   "__launch_bounds__ or -maxrregcount lowers the registers",
                   threads, needs.numRegs, shared + needs.sharedSizeBytes);
-  } else if (status == cudaSuccess && blocks > (unsigned)room) {
+  } else if (status == cudaSuccess && blocks > (unsigned)max_blocks) {
     warprail_fail(__func__, WARPRAIL_OUT_OF_RANGE,
                   "the grid has %llu blocks, and the GPU runs at most %d of them at once", blocks,
-                  room);
+                  max_blocks);
   } else {
     if (status == cudaSuccess)
       status = cudaLaunchCooperativeKernel(kernel, grid, block, args, shared, stream);

@@ -12,30 +12,31 @@
 #define WARPRAIL_NV_ANYWHERE
 #endif
 
-/* The call that follows reports any error again. */
-static inline void warprail_cuda_settle(cudaStream_t stream) {
+/* These wait in a way that holds back no other thread. They drop their error, since the CUDA call
+ * that follows reports it again. */
+static inline void warprail_cuda_await_stream(cudaStream_t stream) {
   if (warprail_state() == WARPRAIL_OPEN) (void)cudaStreamSynchronize(stream);
 }
 
-static inline void warprail_cuda_settle_all(const void* freed) {
+static inline void warprail_cuda_await_device(const void* freed) {
   if (freed != NULL && warprail_state() == WARPRAIL_OPEN) (void)cudaDeviceSynchronize();
 }
 
 /* Of the asynchronous copies, only one to pageable memory on the legacy stream waits so. */
-static inline void warprail_cuda_settle_async(const void* to, enum cudaMemcpyKind kind,
-                                              cudaStream_t stream) {
+static inline void warprail_cuda_await_before_async_copy(const void* to, enum cudaMemcpyKind kind,
+                                                         cudaStream_t stream) {
   struct cudaPointerAttributes place;
   if ((stream == NULL || stream == cudaStreamLegacy) &&
       (kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDefault) &&
       cudaPointerGetAttributes(&place, to) == cudaSuccess &&
       place.type == cudaMemoryTypeUnregistered) {
-    warprail_cuda_settle(stream);
+    warprail_cuda_await_stream(stream);
   }
 }
 
 static inline cudaError_t warprail_cuda_memcpy(void* to, const void* from, size_t bytes,
                                                enum cudaMemcpyKind kind) {
-  if (kind != cudaMemcpyDeviceToDevice) warprail_cuda_settle(NULL);
+  if (kind != cudaMemcpyDeviceToDevice) warprail_cuda_await_stream(NULL);
   return cudaMemcpy(to, from, bytes, kind);
 }
 
@@ -49,20 +50,20 @@ static inline WARPRAIL_NV_ANYWHERE cudaError_t warprail_cuda_memcpy_async(void* 
 #endif
 ) {
 #ifndef __CUDA_ARCH__
-  warprail_cuda_settle_async(to, kind, stream);
+  warprail_cuda_await_before_async_copy(to, kind, stream);
 #endif
   return cudaMemcpyAsync(to, from, bytes, kind, stream);
 }
 
 static inline WARPRAIL_NV_ANYWHERE cudaError_t warprail_cuda_free(void* pointer) {
 #ifndef __CUDA_ARCH__
-  warprail_cuda_settle_all(pointer);
+  warprail_cuda_await_device(pointer);
 #endif
   return cudaFree(pointer);
 }
 
 static inline cudaError_t warprail_cuda_free_host(void* pointer) {
-  warprail_cuda_settle_all(pointer);
+  warprail_cuda_await_device(pointer);
   return cudaFreeHost(pointer);
 }
 
@@ -79,13 +80,13 @@ static inline cudaError_t warprail_cuda_reset(void) {
 extern "C++" {
 template <class Symbol, class... Rest>
 static cudaError_t warprail_cuda_from_symbol(void* to, Symbol&& symbol, Rest... rest) {
-  warprail_cuda_settle(NULL);
+  warprail_cuda_await_stream(NULL);
   return cudaMemcpyFromSymbol(to, symbol, rest...);
 }
 
 template <class Symbol, class... Rest>
 static cudaError_t warprail_cuda_to_symbol(Symbol&& symbol, const void* from, Rest... rest) {
-  warprail_cuda_settle(NULL);
+  warprail_cuda_await_stream(NULL);
   return cudaMemcpyToSymbol(symbol, from, rest...);
 }
 }

@@ -58,7 +58,7 @@ WARPRAIL_NV_BOTH void nvshmemx_vendor_get_version_info(int* major, int* minor, i
   *patch = NVSHMEM_VENDOR_PATCH_VERSION;
 }
 
-/* As cudaMalloc's, which kernels' vector accesses count on. */
+/* The same alignment as cudaMalloc's, which kernels' vector accesses count on. */
 enum { WARPRAIL_NV_ALIGNMENT = 256 };
 
 WARPRAIL_NV_HOST void* nvshmem_malloc(size_t size) {

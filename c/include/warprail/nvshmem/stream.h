@@ -9,10 +9,11 @@
 typedef struct CUstream_st* cudaStream_t;
 #endif
 
-/* The library cannot know what a null stream means to the file that passes it. */
+/* A null stream is the legacy one, or the thread's own if this file is compiled for per-thread
+ * default streams. Only the header can know which. */
 WARPRAIL_NV_HOST void* warprail_nv_stream(cudaStream_t stream) {
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-  if (!stream) return (void*)2;
+  if (!stream) return (void*)2; /* cudaStreamPerThread */
 #endif
   return stream;
 }

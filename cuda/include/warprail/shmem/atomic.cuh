@@ -21,17 +21,18 @@ inline constexpr bool kIsInteger<float> = false;
 template <>
 inline constexpr bool kIsInteger<double> = false;
 
-/// Has the proxy apply an atomic, with no answer. `first` is its ATOMIC command.
-WARPRAIL_INLINE Status post_atomic(const Ring& ring, Command first, unsigned kind, bool detour) {
+/// Has the proxy apply an atomic, with no response. `first` is its ATOMIC command. For a mapped PE
+/// it counts as a proxied operation, which fences must wait for.
+WARPRAIL_INLINE Status post_atomic(const Ring& ring, Command first, unsigned kind, bool mapped) {
   const Command both[] = {first, command(WARPRAIL_OP_REQUEST, 0, kind, 0)};
   const Status status = enqueue(ring, both);
-  if (status == WARPRAIL_OK && detour) note_detour(ring);
+  if (status == WARPRAIL_OK && mapped) note_detour(ring);
   return status;
 }
 
-/// The same, and waits for the old value.
-WARPRAIL_INLINE Fetched ask_atomic(const Ring& ring, const Subject& subject, Command first,
-                                   unsigned kind, u64 comparand) {
+/// Has the proxy apply an atomic, and waits for the response, which is the old value.
+WARPRAIL_INLINE Fetched fetch_by_proxy(const Ring& ring, const Subject& subject, Command first,
+                                       unsigned kind, u64 comparand) {
   const unsigned n = (kind & ~WARPRAIL_ATOMIC_WIDE) == WARPRAIL_ATOMIC_COMPARE_SWAP ? 3 : 2;
   return fetch_word(ring, subject, [&](u64 request) {
     const auto make = [&](unsigned i) {
@@ -43,10 +44,11 @@ WARPRAIL_INLINE Fetched ask_atomic(const Ring& ring, const Subject& subject, Com
   });
 }
 
-/// With `look` it is a fetch instead, so that a loop which needs both holds the long code once.
+/// Applies an atomic of kind kKind, directly or through the proxy. With `only_fetch` it is a fetch
+/// instead, so that a loop which needs both holds the long code once.
 template <unsigned kKind, bool kFetching, class T>
 WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T comparand, int pe,
-                               bool look = false) {
+                               bool only_fetch = false) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic's word has 4 or 8 bytes");
   static_assert(kIsInteger<T> || kKind <= WARPRAIL_ATOMIC_SWAP,
                 "a floating-point word can only be fetched, set and swapped");
@@ -61,7 +63,7 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
     if (WARPRAIL_RARELY(halt != WARPRAIL_OK)) return {0, halt};
     const u64 at = peer.at(address);
     u64 old = 0;
-    if (kKind == WARPRAIL_ATOMIC_FETCH || look) {
+    if (kKind == WARPRAIL_ATOMIC_FETCH || only_fetch) {
       old = read<kFar, sizeof(T)>(at).low;
     } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP && !kFetching) {
       write<kFar, sizeof(T)>(at, {bits_of(operand), 0});
@@ -72,20 +74,23 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
     return {old, WARPRAIL_OK};
   }
   const Command first = command(WARPRAIL_OP_ATOMIC, pe, address, bits_of(operand));
-  const unsigned kind = (look ? unsigned{WARPRAIL_ATOMIC_FETCH} : kKind) |
+  const unsigned kind = (only_fetch ? unsigned{WARPRAIL_ATOMIC_FETCH} : kKind) |
                         (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0);
   if constexpr (kFetching) {
-    return ask_atomic(ctx.ring, {pe, number(word), sizeof(T)}, first, kind, bits_of(comparand));
+    return fetch_by_proxy(ctx.ring, {pe, number(word), sizeof(T)}, first, kind, bits_of(comparand));
   } else {
     return {0, post_atomic(ctx.ring, first, kind, peer.mapped())};
   }
 }
 
+/// An atomic whose caller does not wait for the old value.
 template <unsigned kKind, class T>
 WARPRAIL_INLINE Status atomic_post(const Context& ctx, const T* word, T operand, int pe) {
   return atomic<kKind, false, T>(ctx, word, operand, T{}, pe).status;
 }
 
+/// An atomic that returns the old value, or on failure failure_value.h's. Policy is as in
+/// retry.cuh.
 template <unsigned kKind, class T, class Policy = LimitRetries>
 WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T comparand, int pe) {
   const Fetched old = atomic<kKind, true, T>(ctx, word, operand, comparand, pe);
@@ -103,6 +108,7 @@ WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T c
   return value_of<T>(old.bits);
 }
 
+/// An atomic that stores the old value at `fetch`, unless it fails.
 template <unsigned kKind, class T>
 WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, T operand,
                                    T comparand, int pe) {

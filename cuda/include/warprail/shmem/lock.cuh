@@ -49,12 +49,13 @@ WARPRAIL_INLINE const u64* lock_word(T* lock) {
 template <class T>
 WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T* lock) {
   using namespace warprail::detail;
-  // Sleep leaves the word to those whose turn is near, but slows a holder in the sleeper's warp.
+  // A long sleep leaves the word to the waiters at the front of the queue. But it would slow a
+  // holder in the sleeper's own warp, so only a lone lane takes one.
   const u64 longest_sleep = Lanes(0).count() == 1 ? 200000 : 500;
   Patience patience(ctx.ring.timeout_ns);
   bool holder_closed = false;  // as of before the last look
   for (unsigned ticket = 0, before = 0;;) {
-    // The first pass takes a ticket, and the later ones only look.
+    // The first pass takes a ticket, and the later ones only fetch. `before` is the last `ahead`.
     const Fetched seen = atomic<WARPRAIL_ATOMIC_ADD, true, u64>(ctx, lock_word(lock), kNextTicket,
                                                                 0, 0, before != 0);
     if (seen.status != WARPRAIL_OK) return seen.status;
@@ -64,7 +65,7 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
     if (ahead != before) patience.restart();
     const bool abandoned = holder_closed && ahead == before;
     const bool crowded = ahead > kTicketMask / 2;  // refused long before the tickets could wrap
-    const bool overwritten = before != 0 && ahead >= queued(seen.bits);  // the ticket is not in it
+    const bool overwritten = before != 0 && ahead >= queued(seen.bits);
     before = ahead;
     const warprail::Status status = abandoned                ? WARPRAIL_PEER_LOST
                                     : crowded || overwritten ? WARPRAIL_OUT_OF_RANGE

@@ -13,7 +13,7 @@ namespace detail {
 
 /// What a fence or quiet needs to know of the work that happens before it.
 struct Standing {
-  u64 begun, settled;                // counts of detours
+  u64 begun, settled;                // counts of proxied operations: none is under way if equal
   u64 alarm, copied, claim, halted;  // as in warprail_device_state
   u64 reach, now;
   WARPRAIL_INLINE bool all() const { return (reach & WARPRAIL_REACH_ALL) != 0; }
@@ -21,10 +21,11 @@ struct Standing {
   WARPRAIL_INLINE bool detours() const { return begun != settled; }
 };
 
-/// A system fence, with loads that travel while it does.
+/// A system fence that also loads the ordering state. The loads overlap the fence, and so cost no
+/// further round trip.
 WARPRAIL_INLINE Standing fence_and_look(const Ring& ring) {
   const warprail_directory* all = directory(ring);
-  const u64 settled = load(&all->settled);  // first, so that it stems from no later counts
+  const u64 settled = load(&all->settled);  // first, so that it is no newer than `begun`
   const warprail_slot begun = load_slot(reinterpret_cast<const warprail_slot*>(&all->detours));
   const warprail_slot alarm =
       load_slot(reinterpret_cast<const warprail_slot*>(&ring.device->alarm));
@@ -44,6 +45,8 @@ WARPRAIL_INLINE Standing fence_and_look(const Ring& ring) {
           now};
 }
 
+/// Has the proxy complete every earlier command, and then counts the proxied operations that
+/// `standing` saw as settled.
 WARPRAIL_INLINE Status quiet_by_proxy(const Ring& ring, const Standing& standing) {
   Ticket ticket = 0;
   Status status = enqueue(ring, quiet_command(), &ticket);

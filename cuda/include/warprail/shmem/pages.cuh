@@ -88,8 +88,8 @@ WARPRAIL_INLINE void copy_pages(Paged<Index> to, Paged<Index> from, u64 count) {
   }
 }
 
-/// Hands the proxy pages that lie in a heap. `first` is the put of page 0 to page 0. The proxy
-/// reads like sources in order, so only the last is waited for.
+/// Has the proxy read pages that lie in a heap. `first` is the put of page 0 to page 0. The proxy
+/// reads sources in the same memory in order, so a blocking call waits only for the last page.
 template <class Scope, class Index>
 WARPRAIL_INLINE Status refer_to_pages(const Ring& ring, Put first, Paged<Index> to,
                                       Paged<Index> from, u64 count, bool blocking) {

@@ -87,6 +87,7 @@ class Condition {
   }
 
  private:
+  /// Tells the policy of a failure.
   WARPRAIL_INLINE bool succeeded(Status status) const {
     if (WARPRAIL_RARELY(status != WARPRAIL_OK)) Policy::failed(ctx_.ring);
     return status == WARPRAIL_OK;
@@ -167,21 +168,23 @@ class Condition {
     return n;
   }
 
+  /// Polls until met() holds, an error sticks, the deadline passes, or the writer has closed.
   template <class Met>
   WARPRAIL_INLINE Status await(Met met, int writer = kAnyWriter) {
     const Ring& ring = ctx_.ring;
     const bool in_device = (address_ & kDeviceBit) != 0;
-    // A letter's add is not atomic against the kernels' own.
+    // Inline delivery has this thread apply signal adds for the proxy. Where every PE is mapped the
+    // kernels apply them, and the two would not be atomic against each other.
     const bool listens = !reaches_all(ring) && in_device;
     Patience patience(ring.timeout_ns);
     Listener listener;
     Status status = WARPRAIL_OK;
-    bool last_look = false;  // no PE is left to write the words
+    bool no_writer = false;  // no PE is left to write the words, so the next look is the last
     while (!met()) {
-      status = last_look ? WARPRAIL_PEER_LOST : patience.check(ring);
+      status = no_writer ? WARPRAIL_PEER_LOST : patience.check(ring);
       if (status != WARPRAIL_OK) break;
       if (WARPRAIL_RARELY(patience.lasted(writer == kAnyWriter ? kIsolationNs : kClosureCheckNs))) {
-        last_look = writer == kAnyWriter ? is_isolated(ring) : has_closed(ring, writer);
+        no_writer = writer == kAnyWriter ? is_isolated(ring) : has_closed(ring, writer);
       }
       patience.attend(ring, activity_, cmp_, number(words_ + last_),
                       static_cast<u64>(wanted(last_)), static_cast<u64>(seen_));
@@ -189,7 +192,7 @@ class Condition {
       if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
     }
     listener.leave(ctx_);
-    if (status == WARPRAIL_OK || !(last_look || patience.expired())) return status;
+    if (status == WARPRAIL_OK || !(no_writer || patience.expired())) return status;
     return fail(ring.host, ring.device, status, activity_, writer, number(words_ + last_),
                 bits_of(wanted(last_)), bits_of(seen_));
   }
