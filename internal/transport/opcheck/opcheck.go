@@ -9,10 +9,11 @@ import (
 	"github.com/warprail/warprail/internal/transport"
 )
 
-// Errors about an operation's local region, which only its backend can recognise.
+// Reasons to refuse a call that depend on a backend's own state.
 var (
-	ErrForeignRegion = errors.New("the local region belongs to another endpoint")
-	ErrClosedRegion  = fmt.Errorf("the local region is %w", errs.ErrClosed)
+	ErrClosedEndpoint = fmt.Errorf("the endpoint is %w", errs.ErrClosed)
+	ErrForeignRegion  = errors.New("the local region belongs to another endpoint")
+	ErrClosedRegion   = fmt.Errorf("the local region is %w", errs.ErrClosed)
 )
 
 // Within reports whether length bytes at offset fit in size bytes.

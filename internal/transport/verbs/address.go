@@ -9,14 +9,14 @@ import (
 	"fmt"
 )
 
-// lane is one of the two queue pairs between two endpoints. With one, a Send that waits for a Recv
-// would hold up the writes behind it, and a WriteImm would use up a Recv.
-type lane uint8
+// qpRole tells apart the two queue pairs between two endpoints. With only one, a Send that waits for a
+// Recv would hold up the writes behind it, and a WriteImm would use up a Recv.
+type qpRole uint8
 
 const (
-	transfers lane = iota // writes and reads; its receives are the endpoint's own, for notices
-	messages              // sends; its receives are the caller's
-	lanes
+	rmaRole  qpRole = iota // writes and reads; its receives are the endpoint's own, for notices
+	sendRole               // sends; its receives are the caller's
+	qpRoles                // how many there are
 )
 
 const (
@@ -28,9 +28,9 @@ const (
 
 // address is what an endpoint tells its peers.
 type address struct {
-	ID         uint64 // random, so that a successor on the same queue pair is not mistaken for it
+	ID         uint64 // random, so that a later endpoint with the same queue pair numbers is not mistaken for it
 	GID        [16]byte
-	QPN        [lanes]uint32 // SRD's queue pairs; for RC, the one that takes hellos, twice
+	QPN        [qpRoles]uint32 // SRD's queue pairs; for RC, the one that takes hellos, twice
 	QKey       uint32
 	MaxMessage uint32 // the longest single transfer
 	LID        uint16
@@ -39,17 +39,17 @@ type address struct {
 	ReadDepth  uint8 // how many reads it can have in flight, either way
 }
 
-// hello offers one side of a reliable connection.
+// hello is the handshake's message. It describes the sender's side of one RC connection.
 type hello struct {
 	From, To uint64
 	QPN, PSN uint32
-	Lane     lane
+	Role     qpRole
 	Flags    uint8
 }
 
 const (
-	helloReady = 1 << iota // the sender's queue pair can receive
-	helloAsk               // the sender waits for a hello with helloReady
+	helloReady      = 1 << iota // the sender's queue pair can receive
+	helloWantsReply             // the sender waits for a hello with helloReady
 )
 
 func encode(magic string, value any) []byte {
@@ -76,7 +76,7 @@ func parseAddress(data []byte) (a address, err error) {
 
 func parseHello(data []byte) (h hello, ok bool) {
 	ok = decode(data, helloMagic, &h)
-	return h, ok && h.Lane < lanes && max(h.QPN, h.PSN) <= max24 && h.Flags <= helloReady|helloAsk
+	return h, ok && h.Role < qpRoles && max(h.QPN, h.PSN) <= max24 && h.Flags <= helloReady|helloWantsReply
 }
 
 func (a *address) String() string {

@@ -15,111 +15,101 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/sys/memlock"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/memreg"
+	"github.com/warprail/warprail/internal/transport/opcheck"
 	"github.com/warprail/warprail/internal/transport/stall"
 )
 
 const (
-	slotCount   = 512     // operations in flight, receives apart
-	slotPieces  = 2       // work requests in flight for each
-	recvDepth   = 256     // receives posted on each lane
-	linkDepth   = 128     // an RC send queue
-	inlineSize  = 128     // asked of RC queue pairs
-	queueMemory = 1 << 20 // about what an endpoint's own queues lock
+	slotCount     = 512     // operations in flight, not counting receives
+	slotFragments = 2       // work requests in flight for each of them
+	recvDepth     = 256     // receives posted for each qpRole
+	queueMemory   = 1 << 20 // about what an endpoint's own queues lock
 )
 
-// timing says when a peer counts as lost.
-type timing struct {
-	ackTimeout uint8         // each of RC's 7 tries lasts 4.096 µs << ackTimeout
-	patience   time.Duration // for the answer to a hello, which needs the peer to poll
-}
-
-var defaultTiming = timing{ackTimeout: 18, patience: time.Minute}
-
+// endpoint implements transport.Endpoint on one port. Its data path is in post.go and poll.go.
 type endpoint struct {
 	*port
-	timing
-	closed bool
+	queues    queues
+	handshake handshaker // used only with RC
+	closed    bool
+	broken    error // the endpoint's own queues have failed
 
-	peers   []*remote // by number; an address connected twice appears twice
-	remotes map[uint64]*remote
-	handles map[route]*C.struct_ibv_ah
-	pairs   []*C.struct_ibv_qp
-	shared  [lanes]*C.struct_ibv_srq // RC
-	srd     [lanes]queuePair
-	greeter greeter // RC
-
+	peers     []*peer // by number; an address connected twice appears twice
+	peersByID map[uint64]*peer
 	abandoned stall.Abandoned
 
-	regions map[*region]struct{}
-	locked  uint64  // bytes of host memory in them
-	spare   *region // holds hellos, and stands in for the local region of an empty operation
+	regions memreg.Table[registration]
+	scratch registration // of the handshake's buffers; it also serves work requests that carry no bytes
 
-	slots     []slot
-	free      []*slot
-	recvs     []recv
-	freeRecvs []uint16
-	active    []*link // may have something to post
-	batched   int     // requests in c.requests
+	slots     slotPool
+	receives  receivePool
+	active    []*connection // may have something to post
+	batched   int           // work requests in c.requests
 	done      []transport.Completion
-	taken     int   // of done
-	broken    error // the endpoint's own queues have failed
+	delivered int // how many of done Poll has returned
 }
 
-// remote is a connected endpoint.
-type remote struct {
+// peer is a connected endpoint.
+type peer struct {
 	address
-	number transport.Peer
-	ah     *C.struct_ibv_ah // for RC, made with the first hello
-	links  [lanes]link
+	number      transport.Peer
+	ah          *C.struct_ibv_ah // for RC, made with the first hello
+	connections [qpRoles]connection
 }
 
 // Open returns an endpoint with a device context of its own, so endpoints share no lock or queue.
 // The error matches errs.ErrNotSupported if the library or a usable port is missing.
 func Open(cfg Config) (transport.Endpoint, error) {
-	e := &endpoint{
-		timing:  defaultTiming,
-		remotes: map[uint64]*remote{},
-		handles: map[route]*C.struct_ibv_ah{},
-		regions: map[*region]struct{}{},
-	}
-	if err := scan(cfg, func(p *port) bool { e.port = p; return false }); err != nil {
+	e := &endpoint{peersByID: map[uint64]*peer{}}
+	err := scan(cfg, func(p *port) bool {
+		e.port = p
+		return false
+	})
+	if err != nil {
 		if cfg.Device != "" {
 			return nil, fmt.Errorf("open verbs:%.80s: %w", cfg.Device, err)
 		}
 		return nil, fmt.Errorf("open verbs: %w", err)
 	}
+	e.queues = newQueues(e.port)
+	e.handshake = newHandshaker(e)
+	e.regions.Deregister = e.deregister
 	if err := e.start(); err != nil {
 		return nil, errors.Join(fmt.Errorf("open verbs:%s: %w", e.info.Device, memlock.Explain(err, queueMemory)), e.Close())
 	}
 	return e, nil
 }
 
-func (e *endpoint) isSRD() bool { return e.c.srd != 0 }
-
-func (e *endpoint) start() (err error) {
+// start creates the endpoint's queues, and posts its own receives.
+func (e *endpoint) start() error {
 	e.self.ID, e.self.QKey = rand.Uint64(), 1<<16+rand.Uint32N(1<<30)
 
 	// The completion queue holds all that can be in flight, so it cannot overrun. Sends count twice:
 	// a broken connection's slots are used again while its flushed requests are still in the queue.
-	others := int(lanes)*e.info.RecvDepth + 2*helloDepth
-	slots := min(slotCount, (e.maxCQ-others)/(2*slotPieces))
+	others := int(qpRoles)*e.info.RecvDepth + 2*helloDepth
+	slots := min(slotCount, (e.maxCQ-others)/(2*slotFragments))
 	if e.isSRD() { // all peers share its send queues
-		slots = min(slots, e.maxSends/slotPieces)
+		slots = min(slots, e.maxSends/slotFragments)
 	}
 	if slots < 1 {
 		return fmt.Errorf("its queues are too short: %d completions and %d sends", e.maxCQ, e.maxSends)
 	}
 	var step *C.char
-	if rc := C.vb_start(e.c, C.int(2*slotPieces*slots+others), &step); rc != 0 {
+	if rc := C.vb_start(e.c, C.int(2*slotFragments*slots+others), &step); rc != 0 {
 		return check(C.GoString(step), rc)
 	}
-	e.makeSlots(slots)
-	e.greeter.memory = make([]byte, 2*helloDepth*helloRoom)
-	if e.spare, err = e.register(e.greeter.memory); err != nil {
+	e.slots, e.receives = newSlotPool(slots), newReceivePool(e.info.RecvDepth)
+	e.active = make([]*connection, 0, slots)
+	e.done = make([]transport.Completion, 0, slots+C.VB_BATCH)
+
+	scratch, err := e.registerHost(e.handshake.buffers)
+	if err != nil {
 		return err
 	}
+	e.scratch = scratch.Handle
 	if e.isSRD() {
-		err = e.startSRD()
+		err = e.queues.startSRD(slotFragments * slots)
 	} else {
 		err = e.startRC()
 	}
@@ -127,10 +117,17 @@ func (e *endpoint) start() (err error) {
 		return err
 	}
 	for range e.info.RecvDepth {
-		e.expectNotice()
+		e.postNoticeReceive()
 	}
 	e.submit()
 	return e.broken
+}
+
+func (e *endpoint) startRC() error {
+	if err := e.queues.createSharedReceiveQueues(); err != nil {
+		return err
+	}
+	return e.handshake.start()
 }
 
 func (e *endpoint) Info() transport.Info { return e.info }
@@ -139,18 +136,19 @@ func (e *endpoint) Address() []byte { return encode(addressMagic, e.self) }
 
 func (e *endpoint) Connect(data []byte) (transport.Peer, error) {
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
 	number := transport.Peer(len(e.peers))
-	r, err := e.meet(data, number)
+	p, err := e.peerAt(data, number)
 	if err != nil {
 		return 0, fmt.Errorf("connect %s to peer %d: %w", e.info.Device, number, err)
 	}
-	e.peers = append(e.peers, r)
+	e.peers = append(e.peers, p)
 	return number, nil
 }
 
-func (e *endpoint) meet(data []byte, number transport.Peer) (*remote, error) {
+// peerAt returns the peer that has an encoded address. If there is none yet, it makes one with that number.
+func (e *endpoint) peerAt(data []byte, number transport.Peer) (*peer, error) {
 	a, err := parseAddress(data)
 	if err != nil {
 		return nil, err
@@ -158,70 +156,57 @@ func (e *endpoint) meet(data []byte, number transport.Peer) (*remote, error) {
 	if err := e.self.reaches(&a); err != nil {
 		return nil, err
 	}
-	if r := e.remotes[a.ID]; r != nil {
-		if r.address != a {
-			return nil, fmt.Errorf("the address is a damaged copy of peer %d's", r.number)
+	if p := e.peersByID[a.ID]; p != nil {
+		if p.address != a {
+			return nil, fmt.Errorf("the address is a damaged copy of peer %d's", p.number)
 		}
-		return r, nil
+		return p, nil
 	}
-	r := &remote{address: a, number: number}
-	for i := range lanes {
-		r.links[i] = link{remote: r, lane: i}
+	p := &peer{address: a, number: number}
+	for role := range qpRoles {
+		p.connections[role] = connection{peer: p, role: role}
 	}
 	if e.isSRD() {
-		// EFA refuses the writes and reads of a peer for which it has no handle, so this cannot wait.
-		if err := e.findHandle(r); err != nil {
+		// EFA refuses the writes and reads of a peer for which it has no address handle, so this cannot wait.
+		if err := e.queues.setAddressHandle(p); err != nil {
 			return nil, err
 		}
-		for i := range r.links {
-			l := &r.links[i]
-			l.queuePair, l.ready = e.srd[i], true
+		for role := range qpRoles {
+			c := &p.connections[role]
+			c.queuePair, c.state = e.queues.srd[role], established
 		}
 	}
-	e.remotes[a.ID] = r
-	return r, nil
+	e.peersByID[a.ID] = p
+	return p, nil
 }
 
 // Idle implements transport.Idler.
 func (e *endpoint) Idle() idle.Fabric {
 	if e.closed || len(e.abandoned) > 0 {
-		return idle.Fabric{FD: -1}
+		return idle.Nothing.Fabric
 	}
-	idle := idle.Fabric{Probe: C.vb_probe, Arg: unsafe.Pointer(e.c), FD: -1}
+	watch := idle.Fabric{Probe: C.vb_probe, Arg: unsafe.Pointer(e.c), FD: -1}
 	switch {
 	case len(e.done) > 0 || e.broken != nil:
 		C.vb_wake_in(e.c, 0)
-	case len(e.greeter.asking) > 0:
-		C.vb_wake_in(e.c, C.int64_t(time.Until(e.greeter.due)))
+	case len(e.handshake.pending) > 0:
+		C.vb_wake_in(e.c, C.int64_t(time.Until(e.handshake.due)))
 	default:
-		if e.c.wake_at = 0; e.c.channel != nil {
-			idle.FD = int(e.c.channel.fd)
+		e.c.wake_at = 0
+		if e.c.channel != nil {
+			watch.FD = int(e.c.channel.fd)
 		}
 	}
-	return idle
+	return watch
 }
 
-func (e *endpoint) Close() (err error) {
+func (e *endpoint) Close() error {
 	if e.closed {
 		return nil
 	}
 	e.closed = true
-	for _, qp := range e.pairs {
-		err = errors.Join(err, check("ibv_destroy_qp", C.vb_destroy_qp(e.c, qp)))
-	}
-	for _, srq := range e.shared {
-		if srq != nil {
-			err = errors.Join(err, check("ibv_destroy_srq", C.vb_destroy_srq(e.c, srq)))
-		}
-	}
-	for _, ah := range e.handles {
-		err = errors.Join(err, check("ibv_destroy_ah", C.vb_destroy_ah(e.c, ah)))
-	}
-	for r := range e.regions {
-		err = errors.Join(err, r.Close())
-	}
-	err = errors.Join(err, e.close())
-	e.c, e.regions = nil, nil
+	err := errors.Join(e.queues.destroy(), e.regions.CloseAll(), e.close())
+	e.c = nil
 	if err != nil {
 		return fmt.Errorf("close verbs:%s: %w", e.info.Device, err)
 	}

@@ -12,9 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport"
 )
-
-var errClosed = fmt.Errorf("the endpoint is %w", errs.ErrClosed)
 
 // callError is a call that rdma-core refused.
 type callError struct {
@@ -48,8 +47,8 @@ type statusError struct {
 	status, vendor uint32
 }
 
-func (e *endpoint) statusError(wc *C.struct_ibv_wc) *statusError {
-	return &statusError{C.GoString(C.vb_status(e.c.lib, C.int(wc.status))), uint32(wc.status), uint32(wc.vendor_err)}
+func (p *port) statusError(wc *C.struct_ibv_wc) *statusError {
+	return &statusError{C.GoString(C.vb_status(p.c.lib, C.int(wc.status))), uint32(wc.status), uint32(wc.vendor_err)}
 }
 
 func (e *statusError) Error() string {
@@ -77,4 +76,16 @@ func (e *statusError) meaning() (advice string, sentinel error) {
 		return ": the memory is not registered", errs.ErrOutOfRange
 	}
 	return "", nil
+}
+
+var kindNames = [...]string{
+	transport.Write:    "write to",
+	transport.WriteImm: "write with immediate to",
+	transport.Read:     "read from",
+	transport.Send:     "send to",
+}
+
+// operationError names the operation, the peer and the device in the error of an operation.
+func (p *port) operationError(to *peer, kind transport.Kind, cause error) error {
+	return fmt.Errorf("%s peer %d (%s) over %s: %w", kindNames[kind], to.number, &to.address, p.info.Device, cause)
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// network is what a GID speaks. Only equals can talk.
+// network is the kind of network that a GID is on. Two endpoints can talk only on the same kind.
 type network uint8
 
 const (
@@ -34,13 +34,13 @@ type gid struct {
 
 func (g gid) ip() netip.Addr { return netip.AddrFrom16(g.value).Unmap() }
 
-// empty also covers a subnet prefix without a GUID, which is how InfiniBand shows a gap.
+// empty reports whether the entry is unused. InfiniBand shows that as a subnet prefix without a GUID.
 func (g gid) empty() bool {
 	return g.value == [16]byte{} || g.value == [16]byte{0xfe, 0x80}
 }
 
-// merit ranks a usable entry, and says what the rank means.
-func (g gid) merit() (int, string) {
+// score rates a usable entry, higher for better, and gives the reason to show if it is chosen.
+func (g gid) score() (int, string) {
 	switch ip := g.ip(); {
 	case g.network == roceV1:
 		return 1, "the port has no RoCE v2 entry, so only its own Ethernet segment is reachable"
@@ -57,7 +57,8 @@ func (g gid) merit() (int, string) {
 // chooseGID picks an entry of a port's table, and gives the reason.
 func chooseGID(table []gid, override *int) (index int, reason string, err error) {
 	if override != nil {
-		switch index = *override; {
+		index = *override
+		switch {
 		case index < 0 || index >= len(table):
 			err = fmt.Errorf("is outside the table of %d", len(table))
 		case table[index].err != nil:
@@ -73,8 +74,8 @@ func chooseGID(table []gid, override *int) (index int, reason string, err error)
 	for i, g := range table {
 		if g.err != nil {
 			unreadable++
-		} else if merit, why := g.merit(); !g.empty() && merit > best {
-			index, best, reason = i, merit, why
+		} else if score, why := g.score(); !g.empty() && score > best {
+			index, best, reason = i, score, why
 		}
 	}
 	if best == 0 {

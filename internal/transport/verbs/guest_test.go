@@ -104,10 +104,10 @@ func TestGuestCutLink(t *testing.T) {
 	needGuest(t)
 	r := newRig(t, "rxe0", "rxe1", "rxe0")
 	a := r.nodes[0]
-	a.ackTimeout = 16
+	a.queues.ackTimeout = 16
 	testLostPeer(r, func() { takeDown(t, "port1") })
 
-	a.patience = 100 * time.Millisecond // sends have not been used, so their link is yet to be made
+	a.handshake.timeout = 100 * time.Millisecond // sends have not been used, so their connection is yet to be made
 	expectError(t, r.do(a, transport.Op{Kind: transport.Send, Peer: 1}), errs.ErrPeerLost, "peer 1", "192.0.2.2", "rxe0")
 }
 
@@ -122,7 +122,7 @@ func TestGuestCutRail(t *testing.T) {
 		for _, device := range []string{"rxe0", second} {
 			e, err := Open(Config{Device: device})
 			must(t, err)
-			e.(*endpoint).ackTimeout = 16
+			e.(*endpoint).queues.ackTimeout = 16
 			both = append(both, e)
 		}
 		e, err := rails.Join(both, config.PolicySplit)
@@ -180,7 +180,7 @@ func TestGuestLockedMemoryLimit(t *testing.T) {
 		var none [2]unix.CapUserData
 		err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
 		if err == nil {
-			_, err = a.Register(make([]byte, 4<<20-len(a.greeter.memory)))
+			_, err = a.Register(make([]byte, 4<<20-len(a.handshake.buffers)))
 		}
 		result <- err
 	}()

@@ -14,175 +14,208 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// An RC link is made when it is first used, by hellos over a UD queue pair. The side with work asks,
-// again and again, until it hears that the other can receive. Every hello describes the sender's
-// whole state, so loss, repeats and both sides asking at once need no cases of their own.
-
 const (
 	helloDepth = 64  // buffers each way
 	helloRoom  = 128 // bytes in each
-	grhSize    = 40  // what precedes a UD message
-	firstPause = 5 * time.Millisecond
-	lastPause  = 500 * time.Millisecond
+	grhSize    = 40  // the routing header that precedes a UD message
+
+	// The interval between a connection's hellos doubles from the first of these to the second.
+	firstInterval = 5 * time.Millisecond
+	lastInterval  = 500 * time.Millisecond
 )
 
-type greeter struct {
-	queuePair
-	memory []byte   // helloDepth buffers for receiving, then as many for sending
-	free   []uint16 // of the latter
-	asking []*link
-	due    time.Time // when one of them next needs attention
+// handshaker sets up an RC connection when it is first used, by hellos over a UD queue pair. The side
+// that has work repeats its hello until a reply says that the other side can receive. Every hello
+// describes the sender's whole state, so loss, repeats and both sides starting at once need no cases
+// of their own.
+type handshaker struct {
+	endpoint *endpoint
+	ud       queuePair
+	timeout  time.Duration // for the reply to a hello, which needs the peer to poll
+	buffers  []byte        // helloDepth for receiving, then as many for sending
+	free     []uint16      // send buffers
+	pending  []*connection // those that wait for a reply
+	due      time.Time     // when one of them next needs a hello
 }
 
-// handshake is how far a link has come.
-type handshake struct {
-	psn    uint32
-	joined bool // it knows the peer's side, and can receive
-	ready  bool // so can the peer
-	asking bool
-	due    time.Time
-	pause  time.Duration // between hellos
-	waited time.Duration // the sum of the pauses, which leaves out time that this side did not poll
+// helloTimer paces the hellos of one connection.
+type helloTimer struct {
+	started  bool // this side has work, and so is the one that repeats its hello
+	due      time.Time
+	interval time.Duration
+	waited   time.Duration // the sum of the intervals, which leaves out time that this side did not poll
 }
 
-func (e *endpoint) startGreeter() (err error) {
-	g := &e.greeter
-	if g.queuePair, err = e.createPair(C.IBV_QPT_UD, nil, helloDepth, helloDepth, 0); err != nil {
+// restart sets the time of the next hello, after one has been sent.
+func (t *helloTimer) restart(now time.Time) {
+	t.interval = min(max(2*t.interval, firstInterval), lastInterval)
+	wait := t.interval + rand.N(t.interval/2) // jitter, so that many senders do not retry together
+	t.due = now.Add(wait)
+	t.waited += wait
+}
+
+func newHandshaker(e *endpoint) handshaker {
+	return handshaker{endpoint: e, timeout: time.Minute, buffers: make([]byte, 2*helloDepth*helloRoom)}
+}
+
+// start creates the UD queue pair, and posts its receives.
+func (h *handshaker) start() (err error) {
+	e := h.endpoint
+	h.ud, err = e.queues.createPair(C.IBV_QPT_UD, nil, helloDepth, helloDepth, 0)
+	if err != nil {
 		return err
 	}
-	if err := e.startDatagrams(g.qp, 0); err != nil {
+	if err := e.queues.startDatagrams(h.ud.qp, 0); err != nil {
 		return err
 	}
-	e.self.QPN = [lanes]uint32{uint32(g.qp.qp_num), uint32(g.qp.qp_num)}
+	e.self.QPN = [qpRoles]uint32{h.ud.number(), h.ud.number()}
 	for i := range uint16(helloDepth) {
-		e.expectHello(i)
-		g.free = append(g.free, helloDepth+i)
+		h.postReceive(i)
+		h.free = append(h.free, helloDepth+i)
 	}
 	return nil
 }
 
-func (e *endpoint) helloRequest(t tag, buffer uint16, length int) C.struct_vb_request {
+func (h *handshaker) buffer(index uint16) []byte { return h.buffers[int(index)*helloRoom:][:helloRoom] }
+
+// request returns a work request, without an opcode, for the first length bytes of a buffer.
+func (h *handshaker) request(t tag, buffer uint16, length int) C.struct_vb_request {
+	scratch := &h.endpoint.scratch
 	return C.struct_vb_request{
-		queue: e.greeter.sender, id: workID(t, buffer, 0), lkey: e.spare.lkey,
-		local: C.uint64_t(e.spare.key.Base) + C.uint64_t(buffer)*helloRoom, length: C.uint32_t(length),
+		queue: h.ud.sender, id: workID(t, buffer, 0), lkey: scratch.lkey,
+		local: C.uint64_t(scratch.address) + C.uint64_t(buffer)*helloRoom, length: C.uint32_t(length),
 	}
 }
 
-func (e *endpoint) expectHello(buffer uint16) {
-	r := e.helloRequest(tagHeard, buffer, helloRoom)
+func (h *handshaker) postReceive(buffer uint16) {
+	r := h.request(tagHelloReceive, buffer, helloRoom)
 	r.opcode = C.VB_RECV
-	*e.request() = r
+	*h.endpoint.nextRequest() = r
 }
 
-// say sends a link's hello. It reports false if there is no buffer for it now.
-func (e *endpoint) say(l *link) bool {
-	g := &e.greeter
-	if len(g.free) == 0 {
+// sendHello tells a connection's peer the state of this side. It reports false if no buffer is free.
+func (h *handshaker) sendHello(c *connection) bool {
+	last := len(h.free) - 1
+	if last < 0 {
 		return false
 	}
-	h := hello{From: e.self.ID, To: l.remote.ID, QPN: uint32(l.qp.qp_num), PSN: l.psn, Lane: l.lane}
-	if l.joined {
-		h.Flags |= helloReady
+	message := hello{From: h.endpoint.self.ID, To: c.peer.ID, QPN: c.number(), PSN: c.psn, Role: c.role}
+	if c.state != unconnected {
+		message.Flags |= helloReady
 	}
-	if l.asking && !l.ready {
-		h.Flags |= helloAsk
+	if c.hellos.started && c.state != established {
+		message.Flags |= helloWantsReply
 	}
-	buffer := g.free[len(g.free)-1]
-	g.free = g.free[:len(g.free)-1]
-	r := e.helloRequest(tagSaid, buffer, copy(g.memory[int(buffer)*helloRoom:], encode(helloMagic, h)))
+	buffer := h.free[last]
+	h.free = h.free[:last]
+	length := copy(h.buffer(buffer), encode(helloMagic, message))
+	r := h.request(tagHelloSend, buffer, length)
 	r.opcode, r.flags = C.IBV_WR_SEND, C.IBV_SEND_SIGNALED
-	r.ah, r.qpn, r.qkey = l.remote.ah, C.uint32_t(l.remote.QPN[0]), C.uint32_t(l.remote.QKey)
-	*e.request() = r
+	r.ah, r.qpn, r.qkey = c.peer.ah, C.uint32_t(c.peer.QPN[0]), C.uint32_t(c.peer.QKey)
+	*h.endpoint.nextRequest() = r
 	return true
 }
 
-// prepareLink makes what a link needs before it can say hello.
-func (e *endpoint) prepareLink(l *link) error {
-	if l.qp != nil {
+// createPair gives a connection the address handle and the queue pair that its hello needs, once.
+func (h *handshaker) createPair(c *connection) error {
+	e := h.endpoint
+	if c.qp != nil {
 		return nil
 	}
-	if err := e.findHandle(l.remote); err != nil {
+	if err := e.queues.setAddressHandle(c.peer); err != nil {
 		return err
 	}
-	return e.createRC(l)
+	return e.queues.createRC(c, e.regions.PinnedBytes())
 }
 
-// ask begins the handshake of a link that has work.
-func (e *endpoint) ask(l *link) {
-	err := e.prepareLink(l)
-	if err == nil && l.remote.ID == e.self.ID {
-		err, l.ready = e.joinRC(l, uint32(l.qp.qp_num), l.psn), true
+// begin starts the handshake of a connection that has work. One to the endpoint itself needs no hello.
+func (h *handshaker) begin(c *connection) {
+	e := h.endpoint
+	toSelf := c.peer.ID == e.self.ID
+	err := h.createPair(c)
+	if err == nil && toSelf {
+		err = e.queues.connectRC(c, c.number(), c.psn)
 	}
-	if err != nil {
-		e.fail(l, err)
-	} else if !l.ready {
-		g := &e.greeter
-		l.asking, g.asking, g.due = true, append(g.asking, l), time.Time{}
+	switch {
+	case err != nil:
+		e.breakConnection(c, err)
+	case toSelf:
+		c.state = established
+	default:
+		c.hellos.started = true
+		h.pending = append(h.pending, c)
+		h.due = time.Time{}
 	}
 }
 
-// greet sends the hellos that are due, and gives up on peers that stay silent.
-func (e *endpoint) greet() {
-	g, now := &e.greeter, time.Now()
-	if now.Before(g.due) {
+// sendDue sends the hellos that are due, and breaks the connections whose peers stay silent.
+func (h *handshaker) sendDue() {
+	now := time.Now()
+	if now.Before(h.due) {
 		return
 	}
-	g.due = now.Add(lastPause)
-	for _, l := range g.asking {
+	over := func(c *connection) bool { return c.state == established || c.err != nil }
+	h.due = now.Add(lastInterval)
+	for _, c := range h.pending {
 		switch {
-		case l.ready || l.err != nil:
+		case over(c):
 			continue
-		case now.Before(l.due):
-		case l.waited >= e.patience:
-			e.fail(l, fmt.Errorf("%w: no answer in %v: the peer has gone or does not poll, or the link to it is "+
-				"cut; check the port with `rdma link`", errs.ErrPeerLost, e.patience))
-		case e.say(l):
-			l.pause = min(max(2*l.pause, firstPause), lastPause)
-			pause := l.pause + rand.N(l.pause/2) // so that a crowd does not come back together
-			l.due, l.waited = now.Add(pause), l.waited+pause
+		case now.Before(c.hellos.due):
+		case c.hellos.waited >= h.timeout:
+			h.endpoint.breakConnection(c, fmt.Errorf("%w: no answer in %v: the peer has gone or does not poll, or the link to it is "+
+				"cut; check the port with `rdma link`", errs.ErrPeerLost, h.timeout))
+		default:
+			if h.sendHello(c) {
+				c.hellos.restart(now)
+			}
 		}
-		if l.due.Before(g.due) {
-			g.due = l.due
+		if c.hellos.due.Before(h.due) {
+			h.due = c.hellos.due
 		}
 	}
-	g.asking = slices.DeleteFunc(g.asking, func(l *link) bool { return l.ready || l.err != nil })
+	h.pending = slices.DeleteFunc(h.pending, over)
 }
 
-// hear takes a datagram. One from a stranger is dropped; a peer that is connected later asks again.
-func (e *endpoint) hear(buffer uint16, length int) {
-	h, ok := parseHello(e.greeter.memory[int(buffer)*helloRoom:][grhSize:min(max(length, grhSize), helloRoom)])
-	e.expectHello(buffer)
-	r := e.remotes[h.From]
-	if !ok || h.To != e.self.ID || r == nil || r.links[h.Lane].err != nil {
+// received handles a datagram that has arrived in a buffer. One from an unknown endpoint is dropped:
+// if that is a peer whose Connect is yet to come here, it repeats its hello.
+func (h *handshaker) received(buffer uint16, length int) {
+	e := h.endpoint
+	message, ok := parseHello(h.buffer(buffer)[grhSize:min(max(length, grhSize), helloRoom)])
+	h.postReceive(buffer)
+	p := e.peersByID[message.From]
+	if !ok || message.To != e.self.ID || p == nil || p.connections[message.Role].err != nil {
 		return
 	}
-	l := &r.links[h.Lane]
-	news := !l.joined
-	if news {
-		err := e.prepareLink(l)
-		e.stop(err) // a limit of this host, which the peer would see only as silence
+	c := &p.connections[message.Role]
+	first := c.state == unconnected
+	if first {
+		err := h.createPair(c)
+		e.breakEndpoint(err) // a limit of this host, which the peer would see only as silence
 		if err == nil {
-			err = e.joinRC(l, h.QPN, h.PSN)
+			err = e.queues.connectRC(c, message.QPN, message.PSN)
 		}
 		if err != nil {
-			e.fail(l, err)
+			e.breakConnection(c, err)
 			return
 		}
+		c.state = canReceive
 	}
-	if h.Flags&helloReady != 0 && !l.ready {
-		l.ready, e.greeter.due = true, time.Time{}
-		e.activate(l)
+	if message.Flags&helloReady != 0 && c.state != established {
+		c.state = established
+		h.due = time.Time{}
+		e.activate(c)
 	}
-	if news || h.Flags&helloAsk != 0 {
-		e.say(l)
+	if first || message.Flags&helloWantsReply != 0 {
+		h.sendHello(c)
 	}
 }
 
-// said takes back a hello's buffer. A failed send stops a UD queue pair until it is told to go on.
-func (e *endpoint) said(buffer uint16, status uint32) {
-	g := &e.greeter
-	g.free = append(g.free, buffer)
+// sent frees the buffer of a hello whose send has completed. A failed send stops a UD queue pair,
+// so then it is moved back to the state in which it can send.
+func (h *handshaker) sent(buffer uint16, status uint32) {
+	h.free = append(h.free, buffer)
 	if status != C.IBV_WC_SUCCESS && status != C.IBV_WC_WR_FLUSH_ERR {
-		e.stop(e.move(g.qp, C.IBV_QPS_RTS, new(C.struct_ibv_qp_attr), 0))
+		e := h.endpoint
+		e.breakEndpoint(e.queues.modify(h.ud.qp, C.IBV_QPS_RTS, new(C.struct_ibv_qp_attr), 0))
 	}
 }

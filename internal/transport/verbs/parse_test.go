@@ -61,7 +61,7 @@ func TestMixedIPVersionsAreRefused(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	own := address{ID: 1, Network: roceV2, MTU: 5, ReadDepth: 16, MaxMessage: 1 << 30}
 	f.Add(encode(addressMagic, own))
-	f.Add(encode(helloMagic, hello{From: 1, To: 2, QPN: 3, PSN: max24, Lane: messages, Flags: helloAsk}))
+	f.Add(encode(helloMagic, hello{From: 1, To: 2, QPN: 3, PSN: max24, Role: sendRole, Flags: helloWantsReply}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if a, err := parseAddress(data); err == nil {
 			if !bytes.Equal(encode(addressMagic, a), data) || a.MaxMessage == 0 || a.Network.String() == "" {
@@ -71,7 +71,7 @@ func FuzzParse(f *testing.F) {
 				t.Errorf("%s is in reach", a.Network)
 			}
 		}
-		if h, ok := parseHello(data); ok && (!bytes.Equal(encode(helloMagic, h), data) || h.Lane >= lanes) {
+		if h, ok := parseHello(data); ok && (!bytes.Equal(encode(helloMagic, h), data) || h.Role >= qpRoles) {
 			t.Errorf("accepted %+v", h)
 		}
 	})

@@ -17,58 +17,21 @@ import (
 	"github.com/warprail/warprail/internal/transport/stall"
 )
 
+// An operation takes three steps to the NIC. accept gives it a slot on its connection, batchFragments
+// turns slots into work requests in C memory, and submit posts all of those in one call into C.
+
 // signalEvery is the longest run of RC requests that one completion stands for.
 const signalEvery = 16
 
-// link is one lane to one remote. Its operations form a list, oldest first.
-type link struct {
-	queuePair
-	handshake
-	remote     *remote
-	lane       lane
-	head, tail *slot
-	unposted   *slot // the first with a piece left to post
-	held       int   // slots in the list
-	posted     int   // requests in the send queue
-	active     bool  // it is in endpoint.active
-	err        error // why it is broken, for good
-}
-
-// slot is an accepted operation other than a Recv. It is posted as one piece or more.
-type slot struct {
-	link       *link // nil while free
-	prev, next *slot
-	id         uint64
-	local      uint64 // these three describe what is left to post
-	remote     uint64
-	left       uint64
-	lkey, rkey C.uint32_t
-	imm        uint32
-	generation uint32 // tells its completions from those of a broken link that had the slot before
-	index      uint16
-	flying     uint8 // pieces posted and not complete
-	kind       transport.Kind
-	inline     bool
-	sent       bool // no piece is left to post
-	err        error
-}
-
-// recv is a caller's Recv.
-type recv struct {
-	id, local uint64
-	length    C.uint32_t
-	lkey      C.uint32_t
-}
-
-// tag says what a work request is for.
+// tag says what a work request is for, and so what the index in its ID counts.
 type tag uint8
 
 const (
-	tagSlot tag = iota
-	tagRecv
-	tagNotice
-	tagHeard
-	tagSaid
+	tagSlot         tag = iota // a fragment of a slot
+	tagRecv                    // a caller's Recv
+	tagNotice                  // the receive that a peer's WriteImm uses up; it has no index
+	tagHelloReceive            // a buffer of the handshaker
+	tagHelloSend               // the same
 )
 
 func workID(t tag, index uint16, generation uint32) C.uint64_t {
@@ -79,28 +42,14 @@ func splitID(id C.uint64_t) (t tag, index uint16, generation uint32) {
 	return tag(id >> 48), uint16(id >> 32), uint32(id)
 }
 
-func (e *endpoint) makeSlots(count int) {
-	e.slots, e.recvs = make([]slot, count), make([]recv, e.info.RecvDepth)
-	for i := range e.slots {
-		e.slots[i].index = uint16(i)
-		e.free = append(e.free, &e.slots[i])
-	}
-	for i := range e.recvs {
-		e.freeRecvs = append(e.freeRecvs, uint16(i))
-	}
-	e.active = make([]*link, 0, count)
-	e.done = make([]transport.Completion, 0, count+C.VB_BATCH)
-}
-
-func (e *endpoint) handle() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(e.c))) }
-
 func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
 	for ; n < len(ops); n++ {
 		var accepted bool
-		if accepted, err = e.accept(&ops[n]); !accepted {
+		accepted, err = e.accept(&ops[n])
+		if !accepted {
 			break
 		}
 	}
@@ -110,140 +59,125 @@ func (e *endpoint) Post(ops []transport.Op) (n int, err error) {
 
 // accept checks op and queues it. It returns false and no error if there is no room.
 func (e *endpoint) accept(op *transport.Op) (bool, error) {
-	local, size := e.spare, uint64(0)
-	if op.Local != nil {
-		local, _ = op.Local.(*region)
-		if local == nil || local.owner != e {
-			return false, opcheck.ErrForeignRegion
-		}
-		if local.mr == nil {
-			return false, opcheck.ErrClosedRegion
-		}
-		size = local.key.Length
-	}
-	if err := opcheck.Op(op, size, len(e.peers), &e.info); err != nil {
+	region, err := e.regions.Local(op.Local)
+	if err != nil {
 		return false, err
 	}
-	start := local.key.Base + op.Offset
+	if err := opcheck.Op(op, region.Length(), len(e.peers), &e.info); err != nil {
+		return false, err
+	}
+	local, start := &region.Handle, region.Handle.address+op.Offset
 	if op.Length == 0 {
-		local, start = e.spare, e.spare.key.Base
+		local, start = &e.scratch, e.scratch.address
 	}
 	if op.Kind == transport.Recv {
-		last := len(e.freeRecvs) - 1
-		if last < 0 {
-			return false, nil
-		}
-		index := e.freeRecvs[last]
-		e.freeRecvs = e.freeRecvs[:last]
-		longest := uint64(maxPiece)
+		longest := uint64(maxFragment)
 		if e.isSRD() { // its descriptors have 16 bits for the length
 			longest = 1<<16 - 1
 		}
-		e.recvs[index] = recv{op.ID, start, C.uint32_t(min(op.Length, longest)), local.lkey}
-		e.expectMessage(index)
-		return true, nil
+		index, ok := e.receives.add(receive{op.ID, start, C.uint32_t(min(op.Length, longest)), local.lkey})
+		if ok {
+			e.postCallerReceive(index)
+		}
+		return ok, nil
 	}
 
-	l := &e.peers[op.Peer].links[transfers]
+	c := &e.peers[op.Peer].connections[rmaRole]
 	if op.Kind == transport.Send {
-		l = &e.peers[op.Peer].links[messages]
+		c = &e.peers[op.Peer].connections[sendRole]
 	}
-	if l.err != nil {
-		return false, e.failure(l, op.Kind, l.aftermath())
+	if c.err != nil {
+		return false, e.operationError(c.peer, op.Kind, c.lostError())
 	}
-	if !stall.HasRoom(l.held, len(e.free), len(e.slots)/4) {
+	if !stall.HasRoom(c.held, len(e.slots.free), len(e.slots.all)/4) {
 		return false, nil
 	}
-	s := e.free[len(e.free)-1]
-	e.free = e.free[:len(e.free)-1]
+	s := e.slots.take()
 	*s = slot{
-		link: l, prev: l.tail, index: s.index, generation: s.generation + 1,
+		index: s.index, generation: s.generation + 1,
 		id: op.ID, kind: op.Kind, imm: op.Imm, left: op.Length,
-		local: start, lkey: local.lkey, inline: !local.device && op.Kind != transport.Read,
+		local: start, lkey: local.lkey, inline: !local.onGPU && op.Kind != transport.Read,
 		remote: op.Remote.Base + op.RemoteOffset, rkey: C.uint32_t(op.Remote.Token),
 	}
-	if l.tail == nil {
-		l.head = s
-	} else {
-		l.tail.next = s
-	}
-	if l.tail, l.held = s, l.held+1; l.unposted == nil {
-		l.unposted = s
-	}
-	e.activate(l)
+	c.append(s)
+	e.activate(c)
 	return true, nil
 }
 
-func (e *endpoint) activate(l *link) {
-	if !l.active && l.unposted != nil {
-		l.active, e.active = true, append(e.active, l)
+// activate has the next flush look at a connection, if that has something to post.
+func (e *endpoint) activate(c *connection) {
+	if !c.active && c.unposted != nil {
+		c.active = true
+		e.active = append(e.active, c)
 	}
 }
 
 // flush posts whatever can be posted now.
 func (e *endpoint) flush() {
 	for i := 0; i < len(e.active); i++ {
-		l := e.active[i]
-		if !l.ready && !l.asking && l.err == nil {
-			e.ask(l)
+		c := e.active[i]
+		if c.state != established && !c.hellos.started && c.err == nil {
+			e.handshake.begin(c)
 		}
-		if l.ready {
-			e.drain(l)
+		if c.state == established {
+			e.batchFragments(c)
 		}
-		l.active = false
+		c.active = false
 	}
 	e.active = e.active[:0]
-	if len(e.greeter.asking) > 0 {
-		e.greet()
+	if len(e.handshake.pending) > 0 {
+		e.handshake.sendDue()
 	}
 	e.submit()
 }
 
-// drain batches a link's pieces, until its send queue is full or an operation must wait.
-func (e *endpoint) drain(l *link) {
+// batchFragments makes work requests of a connection's fragments, until its send queue is full or an
+// operation must wait for its earlier fragments.
+func (e *endpoint) batchFragments(c *connection) {
 	srd := e.isSRD()
-	longest := uint64(min(e.self.MaxMessage, l.remote.MaxMessage))
+	longest := uint64(min(e.self.MaxMessage, c.peer.MaxMessage))
 	var r *C.struct_vb_request
-	for run := 1; l.unposted != nil && l.posted < l.depth; run++ {
+	for run := 1; c.unposted != nil && c.posted < c.depth; run++ {
 		if e.batched == C.VB_BATCH {
 			e.submit()
 			r = nil
-			continue // that may have broken the link
+			continue // that may have broken the connection
 		}
-		s := l.unposted
+		s := c.unposted
 		last := s.left <= longest || s.kind == transport.Send
-		// SRD keeps no order, so there the piece with the notice waits for the others to land.
-		if s.flying == slotPieces || srd && last && s.flying > 0 && s.kind == transport.WriteImm {
+		// SRD keeps no order, so there the fragment with the notice waits for the others to land.
+		if s.inFlight == slotFragments || srd && last && s.inFlight > 0 && s.kind == transport.WriteImm {
 			break
 		}
 		length := s.left
 		if !last {
 			length = longest
 		}
-		r = e.request()
+		r = e.nextRequest()
 		*r = C.struct_vb_request{
-			queue: l.sender, id: workID(tagSlot, s.index, s.generation), opcode: opcode(s.kind, length, last),
+			queue: c.sender, id: workID(tagSlot, s.index, s.generation), opcode: opcode(s.kind, length, last),
 			local: C.uint64_t(s.local), lkey: s.lkey, length: C.uint32_t(length),
 			remote: C.uint64_t(s.remote), rkey: s.rkey, imm: C.uint32_t(s.imm),
 		}
 		if srd {
-			r.ah, r.qpn, r.qkey = l.remote.ah, C.uint32_t(l.remote.QPN[l.lane]), C.uint32_t(l.remote.QKey)
+			r.ah, r.qpn, r.qkey = c.peer.ah, C.uint32_t(c.peer.QPN[c.role]), C.uint32_t(c.peer.QKey)
 		}
-		if s.inline && length <= l.inline && length > 0 {
+		if s.inline && length <= c.inline && length > 0 {
 			r.flags = C.IBV_SEND_INLINE
 		}
-		// Only an operation's sole piece in flight may go unsignalled, so a completion retires
-		// exactly one piece of its own slot and all of the slots before.
-		if !last || s.flying > 0 || run%signalEvery == 0 || e.batched == C.VB_BATCH {
+		// Only an operation's sole fragment in flight may go unsignalled, so a completion retires
+		// exactly one fragment of its own slot and all of the slots before.
+		if !last || s.inFlight > 0 || run%signalEvery == 0 || e.batched == C.VB_BATCH {
 			r.flags |= C.IBV_SEND_SIGNALED
 		}
 		s.local, s.remote, s.left = s.local+length, s.remote+length, s.left-length
-		s.flying++
-		if l.posted++; last {
-			s.sent, l.unposted = true, s.next
+		s.inFlight++
+		c.posted++
+		if last {
+			s.fullyPosted, c.unposted = true, s.next
 		}
 	}
-	if r != nil { // nothing may wait for a request that is yet to come
+	if r != nil { // the last is signalled, or its completion would depend on a later Post
 		r.flags |= C.IBV_SEND_SIGNALED
 	}
 }
@@ -260,28 +194,29 @@ func opcode(kind transport.Kind, length uint64, last bool) C.uint8_t {
 	return C.IBV_WR_RDMA_WRITE
 }
 
-func (e *endpoint) expectMessage(index uint16) {
-	e.expect(messages, workID(tagRecv, index, 0), e.recvs[index])
+// postCallerReceive posts the Recv that has an index in the receive pool.
+func (e *endpoint) postCallerReceive(index uint16) {
+	e.postReceive(sendRole, workID(tagRecv, index, 0), e.receives.all[index])
 }
 
-// expectNotice posts the receive that a WriteImm uses up. Nothing is written to its buffer.
-func (e *endpoint) expectNotice() {
-	e.expect(transfers, workID(tagNotice, 0, 0), recv{local: e.spare.key.Base, length: helloRoom, lkey: e.spare.lkey})
+// postNoticeReceive posts the receive that a peer's WriteImm uses up. Nothing is written to its buffer.
+func (e *endpoint) postNoticeReceive() {
+	e.postReceive(rmaRole, workID(tagNotice, 0, 0), receive{local: e.scratch.address, length: helloRoom, lkey: e.scratch.lkey})
 }
 
-func (e *endpoint) expect(on lane, id C.uint64_t, buffer recv) {
-	r := e.request()
+func (e *endpoint) postReceive(role qpRole, id C.uint64_t, buffer receive) {
+	r := e.nextRequest()
 	*r = C.struct_vb_request{
-		queue: unsafe.Pointer(e.shared[on]), opcode: C.VB_SHARED_RECV,
+		queue: unsafe.Pointer(e.queues.shared[role]), opcode: C.VB_SHARED_RECV,
 		id: id, local: C.uint64_t(buffer.local), length: buffer.length, lkey: buffer.lkey,
 	}
 	if e.isSRD() {
-		r.queue, r.opcode = unsafe.Pointer(e.srd[on].qp), C.VB_RECV
+		r.queue, r.opcode = unsafe.Pointer(e.queues.srd[role].qp), C.VB_RECV
 	}
 }
 
-// request returns the batch's next entry, to be filled at once.
-func (e *endpoint) request() *C.struct_vb_request {
+// nextRequest returns the batch's next work request, which the caller fills at once.
+func (e *endpoint) nextRequest() *C.struct_vb_request {
 	if e.batched == C.VB_BATCH {
 		e.submit()
 	}
@@ -292,7 +227,11 @@ func (e *endpoint) request() *C.struct_vb_request {
 // submit hands the batch to the NIC. Queues are never overfilled, so a refusal is a failure.
 func (e *endpoint) submit() {
 	count := e.batched
-	if e.batched = 0; count == 0 || C.vb_post(e.handle(), C.int(count)) == 0 {
+	if count == 0 {
+		return
+	}
+	e.batched = 0
+	if failed := C.vb_post(e.handle(), C.int(count)); failed == 0 {
 		return
 	}
 	for i := range count {
@@ -301,11 +240,11 @@ func (e *endpoint) submit() {
 		switch t, index, generation := splitID(r.id); {
 		case err == nil:
 		case t == tagRecv:
-			e.received(index, 0, err)
+			e.completeReceive(index, 0, err)
 		case t == tagSlot:
-			e.finishPiece(index, generation, err)
+			e.completeFragment(index, generation, err)
 		default:
-			e.stop(err)
+			e.breakEndpoint(err)
 		}
 	}
 }

@@ -124,8 +124,9 @@ int vb_destroy_qp(struct vb_endpoint* e, struct ibv_qp* qp);
 int vb_post(uintptr_t endpoint, int count);
 // Fills done, and returns how many entries that made, or a negative number.
 int vb_poll(uintptr_t endpoint);
-// The Probe of transport.Idle.
+// The Probe of idle.Fabric.
 int vb_probe(void* endpoint);
+// Makes vb_probe report work from that many nanoseconds from now on.
 void vb_wake_in(struct vb_endpoint* e, int64_t ns);
 
 #endif  // WARPRAIL_VERBS_SHIM_H_

@@ -26,5 +26,5 @@ func TestConnectMakesNoQueuePair(t *testing.T) {
 		other := e.self
 		other.ID += uint64(1 + i)
 		return encode(addressMagic, other)
-	}, func() int { return len(e.pairs) + len(e.handles) })
+	}, func() int { return len(e.queues.pairs) + len(e.queues.handles) })
 }

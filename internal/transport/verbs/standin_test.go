@@ -208,8 +208,8 @@ func testLostPeer(r *rig, lose func()) {
 	_, err = a.Post([]transport.Op{op})
 	expectError(r.T, err, errs.ErrPeerLost, "peer 1", a.info.Device)
 	must(r.T, r.do(a, live))
-	if len(a.free) != len(a.slots) {
-		r.Errorf("%d of %d slots came back", len(a.free), len(a.slots))
+	if len(a.slots.free) != len(a.slots.all) {
+		r.Errorf("%d of %d slots came back", len(a.slots.free), len(a.slots.all))
 	}
 }
 
@@ -217,8 +217,8 @@ func TestConnectionsAreMadeOnFirstUse(t *testing.T) {
 	useStandIn(t)
 	r := newRig(t, slices.Repeat([]string{"ib0"}, 2*helloDepth)...)
 	hub := r.nodes[0]
-	if len(hub.pairs) != 1 {
-		t.Fatalf("Connect made %d queue pairs", len(hub.pairs)-1)
+	if len(hub.queues.pairs) != 1 {
+		t.Fatalf("Connect made %d queue pairs", len(hub.queues.pairs)-1)
 	}
 	word := r.random(hub, 8)
 	for i, n := range r.nodes[1:] { // both sides at once, and more of them than there are buffers
@@ -230,8 +230,8 @@ func TestConnectionsAreMadeOnFirstUse(t *testing.T) {
 		must(t, done.Err)
 	}
 	for _, n := range r.nodes[1:] {
-		if must(t, r.take(n, 1)[0].Err); len(n.pairs) != 2 {
-			t.Fatalf("one link took %d queue pairs", len(n.pairs)-1)
+		if must(t, r.take(n, 1)[0].Err); len(n.queues.pairs) != 2 {
+			t.Fatalf("one connection took %d queue pairs", len(n.queues.pairs)-1)
 		}
 	}
 }
@@ -240,7 +240,7 @@ func TestSilentPeer(t *testing.T) {
 	useStandIn(t)
 	r := newRig(t, "ib0", "ib1")
 	a, b := r.nodes[0], r.nodes[1]
-	a.patience, b.paused = 20*time.Millisecond, true
+	a.handshake.timeout, b.paused = 20*time.Millisecond, true
 	expectError(t, r.do(a, rma(transport.Write, 1, r.random(a, 8), r.random(b, 8))), errs.ErrPeerLost, "peer 1", "ib0", "no answer")
 }
 

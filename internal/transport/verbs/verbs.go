@@ -1,5 +1,8 @@
 // Package verbs implements transport.Endpoint on rdma-core, which it loads at first use: reliable
 // connections (RC) on InfiniBand and RoCE, and scalable reliable datagrams (SRD) on EFA.
+//
+// An endpoint is built of a port (port.go), its objects on the NIC (queues.go), two connections to
+// each peer (connection.go) and, with RC, the handshake that sets those up (handshake.go).
 package verbs
 
 // Config selects a NIC. The zero Config takes the first usable port.

@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	amazon   = 0x1d0f // PCI vendor
-	maxPiece = 1 << 30
+	amazon      = 0x1d0f  // PCI vendor
+	maxFragment = 1 << 30 // bytes in one work request
 )
 
 // port is a usable port, with its device open.
@@ -41,6 +41,12 @@ type port struct {
 	maxCQ    int
 	efa      C.struct_vb_efa_attr
 }
+
+// isSRD reports whether the port is an EFA, which uses SRD. Any other uses RC.
+func (p *port) isSRD() bool { return p.c.srd != 0 }
+
+// handle is c as the data path takes it: an integer, which spares each call cgo's pointer check.
+func (p *port) handle() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(p.c))) }
 
 func (p *port) close() error {
 	defer C.free(unsafe.Pointer(p.c))
@@ -58,7 +64,8 @@ func Devices() (all []transport.Info, err error) {
 	return all, errors.Join(err, closing)
 }
 
-// scan hands over each usable port that cfg allows, until use returns false. It fails if there is none.
+// scan calls use with each usable port that cfg allows, until use returns false. use must close the port,
+// or keep it. scan fails if there is none.
 func scan(cfg Config, use func(*port) bool) error {
 	name, only, err := parseDevice(cfg.Device)
 	if err != nil {
@@ -74,9 +81,12 @@ func scan(cfg Config, use func(*port) bool) error {
 	}
 	var list **C.struct_ibv_device
 	var count C.int
-	if rc := C.vb_list(lib, &list, &count); rc == 0 {
+	switch rc := C.vb_list(lib, &list, &count); unix.Errno(rc) {
+	case 0:
 		defer C.vb_free_list(lib, list)
-	} else if count = 0; unix.Errno(rc) != unix.ENOSYS { // that is a kernel without RDMA
+	case unix.ENOSYS: // a kernel without RDMA
+		count = 0
+	default:
 		return fmt.Errorf("%w: %w", errs.ErrNotSupported, check("ibv_get_device_list", rc))
 	}
 
@@ -85,15 +95,20 @@ func scan(cfg Config, use func(*port) bool) error {
 	found := false
 	for _, device := range unsafe.Slice(list, count) {
 		own := C.GoString(&device.name[0])
-		if names = append(names, own); name != "" && name != own {
+		names = append(names, own)
+		if name != "" && name != own {
 			continue
 		}
 		for number, last := max(only, 1), 1; number <= max(last, only) && (only == 0 || number == only); number++ {
 			p := &port{c: (*C.struct_vb_endpoint)(C.calloc(1, C.sizeof_struct_vb_endpoint)), number: number}
 			p.c.lib = lib
-			if last, err = p.examine(device, override); err != nil {
+			last, err = p.examine(device, override)
+			if err != nil {
 				reasons = errors.Join(reasons, fmt.Errorf("%s port %d: %w", own, number, err), p.close())
-			} else if found = true; !use(p) {
+				continue
+			}
+			found = true
+			if !use(p) {
 				return nil
 			}
 		}
@@ -113,7 +128,8 @@ func scan(cfg Config, use func(*port) bool) error {
 // parseDevice splits "name:port". A missing port is zero.
 func parseDevice(text string) (name string, port int, err error) {
 	name, number, found := strings.Cut(text, ":")
-	if name = strings.TrimSpace(name); !found {
+	name = strings.TrimSpace(name)
+	if !found {
 		return name, 0, nil
 	}
 	n, err := strconv.ParseUint(strings.TrimSpace(number), 10, 8)
@@ -130,7 +146,8 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 	if err := check("ibv_open_device", C.vb_open(p.c, device, &attr)); err != nil {
 		return 0, fmt.Errorf("%w; this user must be able to read and write /dev/infiniband", memlock.Explain(err, queueMemory))
 	}
-	if ports = int(attr.phys_port_cnt); p.number > ports {
+	ports = int(attr.phys_port_cnt)
+	if p.number > ports {
 		return ports, fmt.Errorf("there is no such port; use one from 1 to %d", ports)
 	}
 	var state C.struct_ibv_port_attr
@@ -150,7 +167,7 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 	p.self = address{
 		LID:        uint16(state.lid),
 		MTU:        uint8(min(max(state.active_mtu, 1), maxMTU)),
-		MaxMessage: uint32(min(state.max_msg_sz, maxPiece)),
+		MaxMessage: uint32(min(state.max_msg_sz, maxFragment)),
 		ReadDepth:  uint8(min(max(min(attr.max_qp_rd_atom, attr.max_qp_init_rd_atom), 1), math.MaxUint8)),
 	}
 	p.info = transport.Info{
@@ -169,7 +186,7 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 		service, err = "SRD", p.examineEFA()
 	case device.transport_type != C.IBV_TRANSPORT_IB:
 		err = errors.New("it is not InfiniBand, RoCE or EFA; for iWARP use fabric:verbs")
-	case attr.max_srq < C.int(lanes):
+	case attr.max_srq < C.int(qpRoles):
 		err = errors.New("it has no shared receive queues; use fabric:verbs")
 	}
 	if err != nil {
@@ -177,10 +194,11 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 	}
 
 	table := p.gidTable(int(state.gid_tbl_len))
-	var reason string
-	if p.gidIndex, reason, err = chooseGID(table, override); err != nil {
+	index, reason, err := chooseGID(table, override)
+	if err != nil {
 		return ports, err
 	}
+	p.gidIndex = index
 	g := table[p.gidIndex]
 	p.self.GID, p.self.Network = g.value, g.network
 	p.info.Provider = fmt.Sprintf("%s on %s, GID %d (%s): %s", service, g.network, p.gidIndex, g.ip(), reason)
@@ -204,7 +222,7 @@ func (p *port) examineEFA() error {
 	}
 	p.c.srd, p.global, p.efa = 1, true, attr
 	p.maxSends = int(attr.max_sq_wr)
-	p.self.MaxMessage = uint32(min(attr.max_rdma_size, maxPiece))
+	p.self.MaxMessage = uint32(min(attr.max_rdma_size, maxFragment))
 	p.info.RecvDepth = min(recvDepth, int(attr.max_rq_wr))
 	return nil
 }
@@ -220,8 +238,9 @@ func (p *port) gidTable(length int) []gid {
 			}
 			continue
 		}
-		switch g.value = entry.gid; {
-		case p.c.srd != 0:
+		g.value = entry.gid
+		switch {
+		case p.isSRD():
 			g.network = efa
 		case entry.gid_type == C.IBV_GID_TYPE_ROCE_V2:
 			g.network = roceV2
