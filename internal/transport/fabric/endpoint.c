@@ -34,7 +34,8 @@ static int turn_off_if_known(struct fid_ep* ep, int option) {
 
 int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const char** step) {
   *step = "calloc";
-  if (!(e->contexts = calloc(slots, sizeof *e->contexts))) return -FI_ENOMEM;
+  e->contexts = calloc(slots, sizeof *e->contexts);
+  if (!e->contexts) return -FI_ENOMEM;
 
   // Delivery was asked for to learn that it exists. As a default it would cost every send an ack.
   info->tx_attr->op_flags = 0;
@@ -57,10 +58,10 @@ int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const cha
   if (info->caps & FI_HMEM) e->forbid_cuda = turn_off(e->ep, kCudaApiPermitted);
   TRY(fi_enable, e->ep);
 
-  e->max_send = size_option(e->ep, kMaxMsgSize, info->ep_attr->max_msg_size);
-  e->max_rma = size_option(e->ep, kMaxRmaSize, info->ep_attr->max_msg_size);
-  e->inject_send = size_option(e->ep, kInjectMsgSize, info->tx_attr->inject_size);
-  e->inject_rma = size_option(e->ep, kInjectRmaSize, info->tx_attr->inject_size);
+  e->limits.max_send = size_option(e->ep, kMaxMsgSize, info->ep_attr->max_msg_size);
+  e->limits.max_rma = size_option(e->ep, kMaxRmaSize, info->ep_attr->max_msg_size);
+  e->limits.inject_send = size_option(e->ep, kInjectMsgSize, info->tx_attr->inject_size);
+  e->limits.inject_rma = size_option(e->ep, kInjectRmaSize, info->tx_attr->inject_size);
   return 0;
 }
 
@@ -93,7 +94,7 @@ int wr_insert(struct wr_endpoint* e, const void* name, fi_addr_t* peer) {
   return inserted == 1 ? 0 : inserted < 0 ? inserted : -FI_EADDRNOTAVAIL;
 }
 
-int wr_register(struct wr_endpoint* e, struct wr_memory m, int bind, struct wr_region* r) {
+int wr_register(struct wr_endpoint* e, struct wr_memory m, bool bind, struct wr_region* r) {
   struct iovec range = {(void*)m.address, m.length};
   struct wr_dmabuf dmabuf = {m.dmabuf, m.offset, m.length, (void*)(m.address - m.offset)};
   bool by_dmabuf = m.on_gpu && m.dmabuf >= 0;
@@ -118,21 +119,22 @@ int wr_register(struct wr_endpoint* e, struct wr_memory m, int bind, struct wr_r
 int wr_deregister(struct fid_mr* mr) { return fi_close(&mr->fid); }
 
 static ssize_t write_parts(struct wr_endpoint* e, const struct wr_op* op, uint64_t flags) {
+  const struct wr_parts *from = &e->gather.from, *to = &e->gather.to;
   struct iovec local[WR_PARTS];
   void* descriptors[WR_PARTS];
   struct fi_rma_iov remote[WR_PARTS];
   for (size_t i = 0; i < WR_PARTS; i++) {
-    local[i] = (struct iovec){(void*)(op->buffer + e->from.offset[i]), e->from.length[i]};
+    local[i] = (struct iovec){(void*)(op->buffer + from->offset[i]), from->length[i]};
     descriptors[i] = (void*)op->descriptor;
-    remote[i] = (struct fi_rma_iov){op->address + e->to.offset[i], e->to.length[i], op->key};
+    remote[i] = (struct fi_rma_iov){op->address + to->offset[i], to->length[i], op->key};
   }
   struct fi_msg_rma msg = {
-      local, descriptors, e->from.count, op->peer, remote, e->to.count, &e->contexts[op->slot], 0};
+      local, descriptors, from->count, op->peer, remote, to->count, &e->contexts[op->slot], 0};
   return fi_writemsg(e->ep, &msg, flags);
 }
 
 static ssize_t start(struct wr_endpoint* e, const struct wr_op* op, uint64_t flags) {
-  if (e->in_parts) return write_parts(e, op, flags);
+  if (e->gather.active) return write_parts(e, op, flags);
   struct iovec local = {(void*)op->buffer, op->length};
   void* descriptor = (void*)op->descriptor;
   void* context = &e->contexts[op->slot];
@@ -150,7 +152,8 @@ static int post(struct wr_endpoint* e, int count) {
     const struct wr_op* op = &e->ops[i];
     // A provider that holds requests back for FI_MORE releases them if the next one fails.
     bool more = i + 1 < count && op[1].call == op->call && op[1].peer == op->peer;
-    if ((e->post_error = (int)start(e, op, op->flags | (more ? FI_MORE : 0)))) return i;
+    e->post_error = (int)start(e, op, op->flags | (more ? FI_MORE : 0));
+    if (e->post_error) return i;
   }
   return count;
 }
@@ -161,10 +164,10 @@ void wr_post(uintptr_t endpoint, int count) {
 }
 
 static int take(struct wr_endpoint* e, int count) {
-  if (!e->holding) return (int)fi_cq_read(e->cq, e->done, count);
+  if (!e->peeked.valid) return (int)fi_cq_read(e->cq, e->done, count);
   if (count == 0) return 0;
-  e->holding = false;
-  e->done[0] = e->held;
+  e->peeked.valid = false;
+  e->done[0] = e->peeked.entry;
   ssize_t more = fi_cq_read(e->cq, e->done + 1, count - 1);
   return more > 0 ? 1 + (int)more : 1;  // a failure stays queued for the next call
 }
@@ -176,9 +179,9 @@ void wr_poll(uintptr_t endpoint, int count) {
 
 int wr_probe(void* endpoint) {
   struct wr_endpoint* e = endpoint;
-  if (e->holding) return 1;
-  ssize_t rc = fi_cq_read(e->cq, &e->held, 1);
-  e->holding = rc > 0;
+  if (e->peeked.valid) return 1;
+  ssize_t rc = fi_cq_read(e->cq, &e->peeked.entry, 1);
+  e->peeked.valid = rc > 0;
   return rc != -FI_EAGAIN;
 }
 

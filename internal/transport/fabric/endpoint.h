@@ -36,22 +36,37 @@ struct wr_parts {
   uint64_t offset[WR_PARTS], length[WR_PARTS];
 };
 
+// The longest operations, and the longest that may be injected.
+struct wr_limits {
+  size_t max_send, max_rma, inject_send, inject_rma;
+};
+
+// While active, the one operation that wr_post is given is a write of the runs from to the runs to.
+struct wr_gather {
+  bool active;
+  struct wr_parts from, to;
+};
+
+// A completion that wr_probe has read from the queue, and that wr_poll is yet to report.
+struct wr_peeked {
+  bool valid;
+  struct fi_cq_data_entry entry;
+};
+
 struct wr_endpoint {
   struct fid_fabric* fabric;
   struct fid_domain* domain;
   struct fid_av* av;
   struct fid_cq* cq;
-  struct fid_cq* watch;  // bound to nothing; only lends its descriptor
+  struct fid_cq* watch;  // bound to nothing; it is opened only for its descriptor
   struct fid_ep* ep;
   struct fi_context2* contexts;  // one for each operation that may be in flight
-  size_t max_send, max_rma, inject_send, inject_rma;
+  struct wr_limits limits;
   int forbid_cuda;  // the outcome of forbidding the provider to call CUDA
   int result;       // of wr_post or wr_poll
   int post_error;   // why wr_post last stopped short
-  bool holding;     // wr_probe has taken held from the queue
-  bool in_parts;    // the one operation to post is a write of from to to
-  struct wr_parts from, to;
-  struct fi_cq_data_entry held;
+  struct wr_gather gather;
+  struct wr_peeked peeked;
   struct wr_op ops[WR_BATCH];
   struct fi_cq_data_entry done[WR_BATCH];
 };
@@ -64,7 +79,7 @@ struct wr_failure {
 
 // Fills a zeroed endpoint. After a failure, *step names the call and wr_close cleans up.
 int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const char** step);
-// Asks for the receive in a slot to end with a failure, unless a message has claimed it.
+// Asks for the receive in a slot to end with a failure, unless a message has matched it.
 void wr_cancel(struct wr_endpoint* e, int slot);
 // Closes the endpoint proper, which abandons its operations.
 int wr_stop(struct wr_endpoint* e);
@@ -88,7 +103,7 @@ struct wr_memory {
   uint64_t offset;  // of address, in the dma-buf
 };
 
-int wr_register(struct wr_endpoint* e, struct wr_memory m, int bind, struct wr_region* r);
+int wr_register(struct wr_endpoint* e, struct wr_memory m, bool bind, struct wr_region* r);
 int wr_deregister(struct fid_mr* mr);
 
 // The data path takes its endpoint as an integer and leaves its result there, which spares each

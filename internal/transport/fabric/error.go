@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/transport"
 )
 
 // Error is a failure that libfabric reported.
@@ -72,4 +73,20 @@ func (e *Error) Is(target error) bool {
 		return true
 	}
 	return e.Code < C.FI_ERRNO_OFFSET && target == syscall.Errno(e.Code)
+}
+
+var kindNames = [...]string{
+	transport.Write:    "write",
+	transport.WriteImm: "write with immediate",
+	transport.Read:     "read",
+	transport.Send:     "send",
+	transport.Recv:     "receive",
+}
+
+// describe names the operation in an error.
+func (s slot) describe(device string) string {
+	if s.kind == transport.Recv {
+		return "receive on " + device
+	}
+	return fmt.Sprintf("%s, peer %d, on %s", kindNames[s.kind], s.peer, device)
 }

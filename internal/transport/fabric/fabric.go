@@ -1,10 +1,11 @@
 // Package fabric implements transport.Endpoint on libfabric, which it loads at first use.
 // Every provider takes the same code path, steered by the mode bits that it reports.
+//
+// provider.go finds a provider and a NIC, and endpoint.go opens it. What single providers need
+// beyond that is in shm.go, tcp.go and abandon.go.
 package fabric
 
-import (
-	"net/netip"
-)
+import "net/netip"
 
 // LibraryEnv names the environment variable that gives the path of libfabric.so.1.
 const LibraryEnv = "WARPRAIL_LIBFABRIC"

@@ -48,7 +48,7 @@ var load = sync.OnceValue(func() (err error) {
 			return
 		}
 		// The first query, whatever its answer, makes libfabric read its settings.
-		if list, err := getinfo("shm", "", "", 0, wish{}); err == nil {
+		if list, err := getinfo("shm", "", "", 0, query{}); err == nil {
 			C.wr_freeinfo(list)
 		}
 	})
@@ -71,17 +71,17 @@ func Version() (string, error) {
 	return fmt.Sprintf("%d.%d", v>>16, v&0xffff), nil
 }
 
-// wish is what one query asks for and allows, beyond what all do.
-type wish struct{ caps, mode C.uint64_t }
+// query is the capabilities that one fi_getinfo asks for and the modes that it allows, beyond the fixed ones.
+type query struct{ caps, mode C.uint64_t }
 
-func getinfo(provider, fabric, source string, mrMode C.int, w wish) (*C.struct_fi_info, error) {
+func getinfo(provider, fabric, source string, mrMode C.int, q query) (*C.struct_fi_info, error) {
 	var text [3]*C.char
 	for i, s := range []string{provider, fabric, source} {
 		text[i] = C.CString(s)
 		defer C.free(unsafe.Pointer(text[i]))
 	}
 	var list *C.struct_fi_info
-	if rc := C.wr_getinfo(text[0], text[1], text[2], mrMode, w.caps, w.mode, &list); rc != 0 {
+	if rc := C.wr_getinfo(text[0], text[1], text[2], mrMode, q.caps, q.mode, &list); rc != 0 {
 		return nil, &Error{Op: "fi_getinfo", Code: int(-rc)}
 	}
 	return list, nil

@@ -10,11 +10,11 @@ import (
 
 // Carried implements transport.Meter on TCP, for a peer whose socket has been traced.
 func (e *endpoint) Carried(number transport.Peer) uint64 {
-	s := e.peers[number].trace.socket
-	if e.closed || s.inode == 0 || !s.open() {
+	t := &e.peers[number].trace
+	if e.closed || !t.found() {
 		return 0
 	}
-	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	info, err := unix.GetsockoptTCPInfo(t.socket.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 	if err != nil {
 		return 0
 	}

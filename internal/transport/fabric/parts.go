@@ -13,9 +13,9 @@ import (
 	"github.com/warprail/warprail/internal/transport/opcheck"
 )
 
-// MaxParts implements transport.PartWriter. On TCP each write is a system call and an answer.
+// MaxParts implements transport.PartWriter. On TCP each write is a system call and an acknowledgement.
 func (e *endpoint) MaxParts() int {
-	if e.closed || e.offers.provider.name != "tcp" {
+	if e.closed || e.provider.name != "tcp" {
 		return 1
 	}
 	return int(min(e.offer.tx_attr.iov_limit, e.offer.tx_attr.rma_iov_limit, C.WR_PARTS))
@@ -24,26 +24,27 @@ func (e *endpoint) MaxParts() int {
 // WriteParts implements transport.PartWriter.
 func (e *endpoint) WriteParts(op *transport.Op, from, to []transport.Part) (int, error) {
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
 	local, ok := op.Local.(*region)
 	if !ok {
 		return 0, opcheck.ErrForeignRegion
 	}
-	length := e.setParts(&e.c.from, from, local.key.Length)
-	if length == 0 || length > e.info.MaxTransfer || length != e.setParts(&e.c.to, to, op.Remote.Length) {
+	length := setParts(&e.c.gather.from, from, e.MaxParts(), local.Length())
+	if length == 0 || length > e.info.MaxTransfer || length != setParts(&e.c.gather.to, to, e.MaxParts(), op.Remote.Length) {
 		return 0, fmt.Errorf("%w: a write of %d parts to %d, which are too many, too long, unequal or outside their regions", errs.ErrOutOfRange, len(from), len(to))
 	}
 	whole := [1]transport.Op{{Kind: transport.Write, Flags: transport.Delivered, Peer: op.Peer, ID: op.ID, Local: op.Local, Length: 1, Remote: op.Remote}}
-	e.c.in_parts = true
+	e.c.gather.active = true
 	n, err := e.Post(whole[:])
-	e.c.in_parts = false
+	e.c.gather.active = false
 	return n, err
 }
 
-// setParts returns the parts' whole length, or zero unless they suit a region of that size.
-func (e *endpoint) setParts(list *C.struct_wr_parts, parts []transport.Part, size uint64) (length uint64) {
-	if len(parts) > e.MaxParts() {
+// setParts copies parts into list, and returns their length together. It returns zero if there are
+// more than most, or if one is empty or lies outside a region of that size.
+func setParts(list *C.struct_wr_parts, parts []transport.Part, most int, size uint64) (length uint64) {
+	if len(parts) > most {
 		return 0
 	}
 	list.count = C.size_t(len(parts))

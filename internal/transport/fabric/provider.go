@@ -35,19 +35,18 @@ type provider struct {
 	stacks   []string // libfabric's names for it, best first
 	fabric   string   // the fabric's name, where one provider has several
 	mrMode   C.int
-	bindsIP  bool
-	software bool
-	nic      bool // hardware moves the bytes: it locks memory, and may reach a GPU's
-	inTurn   bool // one peer's writes land in order; only the baselines rely on it
-	needs    string
+	bindsIP  bool   // it listens on a TCP port
+	software bool   // as in transport.Info
+	nic      bool   // hardware moves the bytes: it locks memory, and may reach a GPU's
+	needs    string // what the host must have, for errors
 }
 
 var providers = []provider{
-	{name: "tcp", stacks: []string{"tcp", "net", "tcp;ofi_rxm"}, mrMode: mrModes, bindsIP: true, software: true, inTurn: true,
+	{name: "tcp", stacks: []string{"tcp", "net", "tcp;ofi_rxm"}, mrMode: mrModes, bindsIP: true, software: true,
 		needs: "an interface with that address"},
 	// Given virtual addresses, shm writes straight into the peer's process: with no check of the
 	// key, also after the peer has closed, and more slowly when the write is small.
-	{name: "shm", stacks: []string{"shm"}, mrMode: mrModes &^ C.FI_MR_VIRT_ADDR, software: true, inTurn: true,
+	{name: "shm", stacks: []string{"shm"}, mrMode: mrModes &^ C.FI_MR_VIRT_ADDR, software: true,
 		needs: "16 MiB free in /dev/shm for each core"},
 	{name: "verbs", stacks: []string{"verbs;ofi_rxm"}, mrMode: mrModes, nic: true,
 		needs: "an InfiniBand or RoCE port that is up and has an IP address, and its rdma-core driver"},
@@ -57,18 +56,18 @@ var providers = []provider{
 		needs: "libfabric 2.1 or later and an AWS Elastic Fabric Adapter that does RDMA writes"},
 }
 
-// wishes lists the queries to try, best first. Only a NIC is asked about GPU memory: shm claims
+// queries lists the queries to try, best first. Only a NIC is asked about GPU memory: shm claims
 // FI_HMEM even without CUDA, and serves it with copies.
-func (p *provider) wishes() []wish {
+func (p *provider) queries() []query {
 	var mode C.uint64_t
 	// efa-direct does not guard its completion queue. If each notice uses up a receive, peers cannot overrun it.
 	if p.fabric == "efa-direct" {
 		mode = C.FI_RX_CQ_DATA
 	}
 	if p.nic {
-		return []wish{{C.FI_HMEM, mode}, {0, mode}}
+		return []query{{C.FI_HMEM, mode}, {0, mode}}
 	}
-	return []wish{{0, mode}}
+	return []query{{0, mode}}
 }
 
 // offers is what libfabric has for a Config, one entry for each NIC, best first.
@@ -80,6 +79,7 @@ type offers struct {
 
 func (o *offers) free() { C.wr_freeinfo(o.list) }
 
+// find returns what libfabric offers for cfg, narrowed to its device if it names one.
 func find(cfg Config) (*offers, error) {
 	o, err := findAll(cfg, false)
 	device := strings.TrimSpace(cfg.Device)
@@ -89,7 +89,8 @@ func find(cfg Config) (*offers, error) {
 	if err == nil {
 		o.free()
 	}
-	if o, err = findAll(cfg, true); err != nil {
+	o, err = findAll(cfg, true)
+	if err != nil {
 		return nil, fmt.Errorf("device %s: %w", device, err)
 	}
 	if o.keep(device) {
@@ -150,9 +151,9 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 		where = " at " + source
 	}
 	for _, stack := range p.stacks {
-		for _, w := range p.wishes() {
+		for _, q := range p.queries() {
 			var list *C.struct_fi_info
-			keepingSignals(func() { list, err = getinfo(stack, p.fabric, source, p.mrMode, w) })
+			keepingSignals(func() { list, err = getinfo(stack, p.fabric, source, p.mrMode, q) })
 			if errors.Is(err, errs.ErrNotSupported) {
 				continue
 			} else if err != nil {
@@ -161,7 +162,7 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 			o = &offers{provider: p, list: list}
 			o.choose(stack, address, source != "")
 			// A NIC that cannot reach a GPU is missing from the first answer, and may be in the next.
-			if len(o.entries) > 0 && (w.caps == 0 || device == "" || o.index(device) >= 0) {
+			if len(o.entries) > 0 && (q.caps == 0 || device == "" || o.index(device) >= 0) {
 				return o, nil
 			}
 			o.free()
@@ -174,6 +175,8 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 	return nil, rlimit.Diagnose(err)
 }
 
+// choose fills entries from the list: one for each NIC of the named stack, those that have address
+// first, then those of its IP version. With only, it takes just those that have address.
 func (o *offers) choose(stack string, address netip.Addr, only bool) {
 	var others, otherFamily []*C.struct_fi_info
 	for info := o.list; info != nil; info = info.next {

@@ -27,32 +27,30 @@ type Raw struct {
 	InjectSend, InjectRMA uint64  // the longest send and write that may be injected from the region
 }
 
+var errNoRawAccess = errors.New("raw access needs a libfabric endpoint with one peer, and an open region of it")
+
 // Unwrap returns the libfabric objects of an endpoint from Open that has exactly one peer.
 // Nothing may be in flight on the endpoint, and Post and Poll must not run while they are in use.
 func Unwrap(e transport.Endpoint, local transport.Region) (Raw, error) {
 	ep, _ := e.(*endpoint)
-	r, _ := local.(*region)
-	if ep == nil || r == nil || r.owner != ep || r.mr == nil || len(ep.peers) != 1 {
-		return Raw{}, errors.New("raw access needs a libfabric endpoint with one peer, and an open region of it")
+	if ep == nil || local == nil || len(ep.peers) != 1 {
+		return Raw{}, errNoRawAccess
+	}
+	r, err := ep.memory.regions.Local(local)
+	if err != nil {
+		return Raw{}, errNoRawAccess
 	}
 	return Raw{
 		Endpoint:             unsafe.Pointer(ep.c.ep),
 		Queue:                unsafe.Pointer(ep.c.cq),
 		Contexts:             unsafe.Pointer(ep.c.contexts),
 		Peer:                 uint64(ep.peers[0].address),
-		TransmitDepth:        len(ep.freeTx),
-		ReceiveDepth:         len(ep.freeRx),
+		TransmitDepth:        len(ep.slots.freeTx),
+		ReceiveDepth:         len(ep.slots.freeRx),
 		ImmediateUsesReceive: ep.recvs != nil,
-		Start:                r.start,
-		Descriptor:           uintptr(r.descriptor),
-		InjectSend:           r.injectSend,
-		InjectRMA:            r.injectRMA,
+		Start:                r.Handle.start,
+		Descriptor:           uintptr(r.Handle.descriptor),
+		InjectSend:           r.Handle.injectSend,
+		InjectRMA:            r.Handle.injectRMA,
 	}, nil
-}
-
-func cBool(b bool) C.int {
-	if b {
-		return 1
-	}
-	return 0
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
-// The shm provider does not expect an endpoint to close before its peers, in two ways.
+// The shm provider does not expect an endpoint to close before its peers, in three ways.
 //
 // Nobody is told. An operation to a closed peer is never answered, and libfabric 1.17 then holds
 // back the completions of all later ones, to any peer. So each endpoint adds a page to the end of
@@ -34,7 +34,7 @@ import (
 // A killed process leaves its file behind. So each endpoint holds a lock on its file and signs the
 // added page, and those that open or close later remove signed files that nobody holds.
 
-// signature follows the flag.
+// signature marks a file as one of ours. It follows the flag in the added page.
 const signature, signatureAt = "warprail", 8
 
 var shmName = regexp.MustCompile(`^fi_shm://([0-9:]{1,64})\x00$`)
@@ -51,8 +51,8 @@ type shmState struct {
 	pages [][]byte // with the flags: this endpoint's, then its peers'
 
 	// Guarded by shmEndpoints.
-	linked  []*endpoint
-	retired bool
+	linked  []*endpoint // those of this process that it is connected to, or that are connected to it
+	retired bool        // Close has been called, though the provider's endpoint may still be open
 }
 
 func shmFile(name []byte) string { return "/dev/shm/" + string(shmName.FindSubmatch(name)[1]) }
@@ -120,7 +120,8 @@ func (e *endpoint) startShm() error {
 		return err
 	}
 	var page []byte
-	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX); err == nil {
+	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	if err == nil {
 		page, err = mapFlagPage(file, true)
 	}
 	if err != nil {
@@ -161,11 +162,16 @@ func (e *endpoint) closeShm() error {
 	flagIn(e.shm.pages[0]).Store(1)
 	// It is the peer that copies an operation's bytes, so an abandoned one could still reach our
 	// memory later. This also answers what peers posted before they saw the flag.
-	e.settle(func() bool {
-		return !slices.ContainsFunc(e.peers, func(p peer) bool { return p.inFlight > 0 && p.closed.Load() == 0 })
+	e.drain(func() bool {
+		for i := range e.peers {
+			if e.slots.inFlight[i] > 0 && e.peers[i].closed.Load() == 0 {
+				return false
+			}
+		}
+		return true
 	})
 	e.closed = true
-	err := e.closeRegions()
+	err := e.memory.regions.CloseAll()
 	for _, page := range e.shm.pages {
 		err = errors.Join(err, unix.Munmap(page))
 	}

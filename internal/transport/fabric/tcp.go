@@ -48,13 +48,14 @@ func sockets(match func(fd int) bool) (found []socket) {
 	return found
 }
 
+// listening is the address at which a TCP endpoint accepts connections.
 func (e *endpoint) listening() netip.AddrPort {
 	return netip.AddrPortFrom(sourceIP(e.offer), binary.BigEndian.Uint16(e.name[2:]))
 }
 
 // ownSockets lists the descriptors bound to the endpoint's address, which nothing else can share.
 func (e *endpoint) ownSockets() []socket {
-	if !e.offers.provider.bindsIP || e.name == nil {
+	if !e.provider.bindsIP || e.name == nil {
 		return nil
 	}
 	own := e.listening()
