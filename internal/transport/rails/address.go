@@ -14,10 +14,10 @@ import (
 // manner of a backend's own, so a backend that is given the whole address can say what it is.
 var addressTag = regexp.MustCompile(`^([ -~]{1,80}) on ([2-9]) rails$`)
 
-func makeAddress(name string, lanes []*lane) []byte {
-	all := fmt.Appendf(nil, "%s on %d rails\x00", name, len(lanes))
-	for _, l := range lanes {
-		address := l.Address()
+func makeAddress(name string, rails []*rail) []byte {
+	all := fmt.Appendf(nil, "%s on %d rails\x00", name, len(rails))
+	for _, r := range rails {
+		address := r.Address()
 		all = append(binary.LittleEndian.AppendUint32(all, uint32(len(address))), address...)
 	}
 	return all

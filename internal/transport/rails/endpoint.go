@@ -1,11 +1,12 @@
 // Package rails joins several endpoints into one. Rail i talks to the peer's rail i.
 //
-// Sends, receives and notices use the first rail. A write or read is cut into at most one piece for
-// each rail, and completes when they all have. A WriteImm that leaves the first rail becomes
+// Sends, receives and notices use the first rail. A write or read is cut into at most one fragment
+// for each rail, and completes when they all have. A WriteImm that leaves the first rail becomes
 // Delivered writes, followed by an empty WriteImm there, so a target has nothing to count.
 //
 // The caller drives the first rail, and every rail whose NIC moves the bytes. A software provider
-// copies inside Post and Poll, at both ends, so each further rail of that kind has a worker.
+// copies inside Post and Poll, at both ends, so each further rail (one after the first) of that kind
+// has a worker.
 package rails
 
 import (
@@ -13,38 +14,31 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/memreg"
+	"github.com/warprail/warprail/internal/transport/opcheck"
 )
 
-var errClosed = fmt.Errorf("the endpoint is %w", errs.ErrClosed)
-
+// endpoint implements transport.Endpoint on several rails. Its data path is in post.go and poll.go.
 type endpoint struct {
 	info    transport.Info
 	address []byte
 	policy  policy
-	lanes   []*lane
-	workers []*worker // of lanes[1:], or none
-	running sync.WaitGroup
-	bell    *bell
+	rails   []*rail
+	pool    workerPool
 	peers   []peer
+	regions memreg.Table[railRegions]
 	traffic []transport.Traffic // by rail
 
 	transfers []transfer
 	free      []index
 	finished  queue               // to be reported
-	returns   chan pieceID        // pieces that workers have ended
 	batch     [batch]transport.Op // whole operations for the first rail
-
-	away      int           // pieces with workers
-	fresh     uint          // a bit for each lane that has been given pieces since it was last started
-	recalled  bool          // workers were stopped for something other than idleness
-	sweeps    bool          // some lanes must be polled for what peers do
-	swept     time.Duration // when they last were
-	unclocked int           // polls until the clock is next read
-	polls     uint
+	unflushed uint                // a bit for each rail that the present Post has given fragments
+	sweeps    sweepTimer
+	polls     uint // calls of Poll
 
 	closed bool
 	broken error // a further rail's own failure
@@ -52,23 +46,26 @@ type endpoint struct {
 
 type peer struct {
 	rails    int // how many both ends have
-	next     int // the rail whose turn it is
-	inFlight int
+	next     int // the rail that gets the next fragment
+	inFlight int // transfers
 }
 
 // Join makes one endpoint of from 2 to transport.MaxRails unconnected ones of the same transport.
-// It takes them over, and closes them if it fails. The policy is as settings.ParseRailPolicy reads it.
+// It takes them over, and closes them if it fails. The policy is as config.ParseRailPolicy reads it.
 // The result is also a transport.Idler, Abandoner, Counter and DeviceRegistrar.
-func Join(rails []transport.Endpoint, policy string) (transport.Endpoint, error) {
-	e := &endpoint{transfers: make([]transfer, depth), returns: make(chan pieceID, depth*len(rails))}
-	for i, rail := range rails {
-		e.lanes = append(e.lanes, &lane{
-			Endpoint: rail, rail: i, name: fmt.Sprintf("rail %d (%s)", i, rail.Info().Device),
-			transfers: e.transfers, ended: e.ended,
+func Join(endpoints []transport.Endpoint, policy string) (transport.Endpoint, error) {
+	e := &endpoint{transfers: make([]transfer, depth)}
+	e.pool.ended = make(chan fragmentID, depth*len(endpoints))
+	e.regions.Deregister = func(r *region) error { return e.deregister(&r.Handle) }
+	for i, backend := range endpoints {
+		device := backend.Info().Device
+		e.rails = append(e.rails, &rail{
+			Endpoint: backend, number: i, name: fmt.Sprintf("rail %d (%s)", i, device),
+			transfers: e.transfers, onEnd: e.fragmentEnded,
 		})
-		e.traffic = append(e.traffic, transport.Traffic{Device: rail.Info().Device})
+		e.traffic = append(e.traffic, transport.Traffic{Device: device})
 	}
-	crowd.endpoints.Add(1)
+	pollers.endpoints.Add(1)
 	if err := e.start(policy); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -76,43 +73,43 @@ func Join(rails []transport.Endpoint, policy string) (transport.Endpoint, error)
 }
 
 func (e *endpoint) start(policy string) (err error) {
-	if len(e.lanes) < 2 || len(e.lanes) > transport.MaxRails {
-		return fmt.Errorf("%d rails are %w: from 2 to %d can be joined", len(e.lanes), errs.ErrOutOfRange, transport.MaxRails)
+	if len(e.rails) < 2 || len(e.rails) > transport.MaxRails {
+		return fmt.Errorf("%d rails are %w: from 2 to %d can be joined", len(e.rails), errs.ErrOutOfRange, transport.MaxRails)
 	}
-	if e.policy, err = parsePolicy(policy); err != nil {
+	e.policy, err = parsePolicy(policy)
+	if err != nil {
 		return err
 	}
-	e.info = e.lanes[0].Info()
+	e.info = e.rails[0].Info()
 	e.info.Policy = e.policy.name
-	for _, l := range e.lanes[1:] {
-		info := l.Info()
+	for _, r := range e.rails[1:] {
+		info := r.Info()
 		if info.Transport != e.info.Transport {
-			return fmt.Errorf("%s uses %s, but %s uses %s", l.name, info.Transport, e.lanes[0].name, e.info.Transport)
+			return fmt.Errorf("%s uses %s, but %s uses %s", r.name, info.Transport, e.rails[0].name, e.info.Transport)
 		}
 		e.info.Device += "," + info.Device
 		e.info.MaxTransfer = min(e.info.MaxTransfer, info.MaxTransfer)
 		e.info.Software = e.info.Software || info.Software
 	}
-	e.address = makeAddress(e.info.Transport, e.lanes)
+	e.address = makeAddress(e.info.Transport, e.rails)
 	for i := range index(depth) {
 		e.free = append(e.free, depth-1-i)
 	}
-	if e.bell, err = newBell(); err != nil {
+	e.pool.doorbell, err = newDoorbell()
+	if err != nil {
 		return err
 	}
-	if e.sweeps = !e.info.OnCPU(); e.sweeps {
+	if !e.info.OnCPU() {
+		e.sweeps.enabled = true
 		return nil
 	}
-	for _, l := range e.lanes[1:] {
-		w, err := newWorker(l, e.bell, e.returns)
+	for _, r := range e.rails[1:] {
+		w, err := e.pool.add(r)
 		if err != nil {
 			return err
 		}
-		e.workers = append(e.workers, w)
-		e.running.Go(w.run)
-		e.sweeps = e.sweeps || !w.watchful
+		e.sweeps.enabled = e.sweeps.enabled || !w.hasFD
 	}
-	e.recalled = true
 	return nil
 }
 
@@ -123,44 +120,34 @@ func (e *endpoint) Address() []byte { return slices.Clone(e.address) }
 // Traffic implements transport.Counter.
 func (e *endpoint) Traffic() []transport.Traffic { return slices.Clone(e.traffic) }
 
-func (e *endpoint) count(rail int, bytes uint64) {
-	e.traffic[rail].Operations++
-	e.traffic[rail].Bytes += bytes
+func (e *endpoint) countTraffic(number int, bytes uint64) {
+	e.traffic[number].Operations++
+	e.traffic[number].Bytes += bytes
 }
 
 // Connect uses as many rails as both ends have.
 func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
-	rails, err := parseAddress(e.info.Transport, address)
+	addresses, err := parseAddress(e.info.Transport, address)
 	if err != nil {
 		return 0, err
 	}
-	e.recall()
-	number, shared := transport.Peer(len(e.peers)), min(len(rails), len(e.lanes))
+	e.pool.pauseAll()
+	number, shared := transport.Peer(len(e.peers)), min(len(addresses), len(e.rails))
 	var known [transport.MaxRails]transport.Peer
-	for i, l := range e.lanes[:shared] {
-		if known[i], err = l.Connect(rails[i]); err != nil {
-			return 0, l.failure(number, err)
+	for i, r := range e.rails[:shared] {
+		known[i], err = r.Connect(addresses[i])
+		if err != nil {
+			return 0, r.peerError(number, err)
 		}
 	}
-	for i, l := range e.lanes {
-		l.addPeer(known[i])
+	for i, r := range e.rails {
+		r.addPeer(known[i])
 	}
 	e.peers = append(e.peers, peer{rails: shared})
 	return number, nil
-}
-
-// recall gives the caller every lane. The next Poll or Idle sends the workers out again.
-func (e *endpoint) recall() {
-	for _, w := range e.workers {
-		w.call()
-	}
-	for _, w := range e.workers {
-		w.await()
-	}
-	e.recalled = true
 }
 
 var errAbandoned = fmt.Errorf("%w: the transfer was abandoned", errs.ErrPeerLost)
@@ -170,10 +157,10 @@ func (e *endpoint) Abandon(peer transport.Peer) {
 	if e.closed {
 		return
 	}
-	e.recall()
-	for _, l := range e.lanes[:e.peers[peer].rails] {
-		if rail, ok := l.Endpoint.(transport.Abandoner); ok {
-			rail.Abandon(l.routes[peer].peer)
+	e.pool.pauseAll()
+	for _, r := range e.rails[:e.peers[peer].rails] {
+		if abandoner, ok := r.Endpoint.(transport.Abandoner); ok {
+			abandoner.Abandon(r.routes[peer].peer)
 		}
 	}
 	for i := range e.transfers {
@@ -189,10 +176,10 @@ func (e *endpoint) Carried(peer transport.Peer) (bytes uint64) {
 	if e.closed {
 		return 0
 	}
-	e.recall()
-	for _, l := range e.lanes[:e.peers[peer].rails] {
-		if rail, ok := l.Endpoint.(transport.Meter); ok {
-			bytes += rail.Carried(l.routes[peer].peer)
+	e.pool.pauseAll()
+	for _, r := range e.rails[:e.peers[peer].rails] {
+		if meter, ok := r.Endpoint.(transport.Meter); ok {
+			bytes += meter.Carried(r.routes[peer].peer)
 		}
 	}
 	return bytes
@@ -203,20 +190,14 @@ func (e *endpoint) Close() error {
 		return nil
 	}
 	e.closed = true
-	e.recall()
-	failures := make([]error, len(e.lanes))
-	var err error
-	for _, w := range e.workers {
-		err = errors.Join(err, w.dismiss())
-	}
+	err := e.pool.close()
 	// A rail may linger for its operations in flight, so they all do that at once.
-	for i, l := range e.lanes {
-		e.running.Go(func() { failures[i] = l.own(l.Close()) })
+	failures := make([]error, len(e.rails))
+	var closing sync.WaitGroup
+	for i, r := range e.rails {
+		closing.Go(func() { failures[i] = r.wrap(r.Close()) })
 	}
-	e.running.Wait()
-	crowd.endpoints.Add(-1)
-	if e.bell != nil {
-		err = errors.Join(err, e.bell.close())
-	}
+	closing.Wait()
+	pollers.endpoints.Add(-1)
 	return errors.Join(err, errors.Join(failures...))
 }

@@ -34,12 +34,13 @@ func TestGuestCutLink(t *testing.T) {
 		return e
 	}, 2, 2)
 	op, src, dst := r.write(0, 1, 64<<10)
-	if r.do(0, op); !bytes.Equal(dst, src) {
+	r.do(0, op)
+	if !bytes.Equal(dst, src) {
 		t.Fatal("the wrong bytes arrived")
 	}
 	setBridge("down")
 	defer setBridge("up")
-	r.patience *= 3
+	r.timeout *= 3
 	r.post(0, op)
 	if err := r.next(0).Err; !errors.Is(err, errs.ErrPeerLost) || !strings.Contains(err.Error(), "rail 1 (rxe0), peer 1") {
 		t.Errorf("got %v", err)

@@ -7,7 +7,7 @@ import (
 	"github.com/warprail/warprail/internal/transport"
 )
 
-// line is the alignment of the target's addresses at which pieces meet. No word is torn between
+// line is the alignment of the target's addresses at which fragments meet. No word is torn between
 // two rails, and no cache line is shared.
 const line = 64
 
@@ -16,17 +16,17 @@ var _ = [1]int{}[config.MaxRails-transport.MaxRails]
 
 // policy says by their length which transfers leave the first rail.
 type policy struct {
-	name   string
-	spread uint64 // from this length a Write or Read takes the rails in turn
-	notice uint64 // the same for a WriteImm, which it costs a round trip
-	piece  uint64 // the least that a rail gets of a transfer that is split
+	name     string
+	spread   uint64 // from this length a Write or Read takes the rails in turn
+	notice   uint64 // the same for a WriteImm, for which leaving the first rail costs a round trip
+	fragment uint64 // the least that a rail gets of a transfer that is split
 }
 
 var policies = map[string]policy{
-	config.PolicySingle:     {spread: math.MaxUint64, notice: math.MaxUint64, piece: math.MaxUint64},
-	config.PolicyRoundRobin: {spread: 1, notice: 16 << 10, piece: math.MaxUint64},
-	config.PolicySplit:      {spread: 16 << 10, notice: 16 << 10, piece: 4 << 10},
-	config.PolicyAuto:       {spread: 32 << 10, notice: 256 << 10, piece: 64 << 10},
+	config.PolicySingle:     {spread: math.MaxUint64, notice: math.MaxUint64, fragment: math.MaxUint64},
+	config.PolicyRoundRobin: {spread: 1, notice: 16 << 10, fragment: math.MaxUint64},
+	config.PolicySplit:      {spread: 16 << 10, notice: 16 << 10, fragment: 4 << 10},
+	config.PolicyAuto:       {spread: 32 << 10, notice: 256 << 10, fragment: 64 << 10},
 }
 
 func parsePolicy(text string) (policy, error) {
@@ -36,7 +36,8 @@ func parsePolicy(text string) (policy, error) {
 	return p, err
 }
 
-// plan says that op goes as count pieces, on the rails from first on, and takes the peer's turn.
+// plan says that op goes as count fragments, on the rails from first on, and moves the peer's
+// round-robin position past them.
 func (p *policy) plan(op *transport.Op, to *peer) (first, count int) {
 	least := p.spread
 	if op.Kind == transport.WriteImm {
@@ -45,12 +46,12 @@ func (p *policy) plan(op *transport.Op, to *peer) (first, count int) {
 	if op.Length < least || op.Kind == transport.Send {
 		return 0, 1
 	}
-	first, count = to.next, int(min(max(op.Length/p.piece, 1), uint64(to.rails)))
+	first, count = to.next, int(min(max(op.Length/p.fragment, 1), uint64(to.rails)))
 	to.next = (first + count) % to.rails
 	return first, count
 }
 
-// boundary is the offset into op at which piece i of count starts.
+// boundary is the offset into op at which fragment i of count starts.
 func boundary(op *transport.Op, i, count int) uint64 {
 	switch i {
 	case 0:

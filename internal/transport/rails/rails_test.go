@@ -60,12 +60,12 @@ func TestPiecesMeetOnLines(t *testing.T) {
 		to := peer{rails: rapid.IntRange(1, transport.MaxRails).Draw(t, "rails")}
 		_, count := p.plan(&op, &to)
 		if count > to.rails || boundary(&op, 0, count) != 0 || boundary(&op, count, count) != op.Length {
-			t.Fatalf("%d pieces do not cover the transfer", count)
+			t.Fatalf("%d fragments do not cover the transfer", count)
 		}
 		for i := range count {
 			from, end := boundary(&op, i, count), boundary(&op, i+1, count)
 			if end <= from || i > 0 && (start+op.RemoteOffset+from)%line != 0 {
-				t.Fatalf("piece %d of %d is from %d to %d", i, count, from, end)
+				t.Fatalf("fragment %d of %d is from %d to %d", i, count, from, end)
 			}
 		}
 	})
@@ -90,7 +90,8 @@ func TestNoticeWaitsForEveryRail(t *testing.T) {
 			clear(dst)
 			slow.Hold(1)
 			r.post(0, op)
-			if r.pollFor(5 * time.Millisecond); len(r.seen[0])+len(r.seen[1]) > 0 {
+			r.pollFor(5 * time.Millisecond)
+			if len(r.seen[0])+len(r.seen[1]) > 0 {
 				t.Fatalf("with a rail held, the ends saw %+v", r.seen)
 			}
 			slow.Resume(1)
@@ -120,7 +121,8 @@ func TestCutLinkNamesTheRailAndThePeer(t *testing.T) {
 				}
 			}
 			r.do(0, fine)
-			if r.pollFor(time.Millisecond); len(r.seen[0])+len(r.seen[2]) > 0 {
+			r.pollFor(time.Millisecond)
+			if len(r.seen[0])+len(r.seen[2]) > 0 {
 				t.Errorf("a failed write also gave %+v", r.seen)
 			}
 		})
@@ -139,7 +141,8 @@ func TestRefusedPeerHoldsUpNothing(t *testing.T) {
 		if posted == 0 || posted >= depth || err != nil {
 			t.Fatalf("Post gave %d, %v", posted, err)
 		}
-		if r.do(0, fine); !bytes.Equal(dst, src) {
+		r.do(0, fine)
+		if !bytes.Equal(dst, src) {
 			t.Fatal("the live peer has the wrong bytes")
 		}
 		n.rails[0].Fail(2)
@@ -171,7 +174,8 @@ func TestPeersUseTheRailsThatTheyShare(t *testing.T) {
 		for from := range r.nodes {
 			for to := range r.nodes {
 				op, src, dst := r.write(from, to, 100_003)
-				if r.do(from, op); !bytes.Equal(dst, src) {
+				r.do(from, op)
+				if !bytes.Equal(dst, src) {
 					t.Errorf("node %d wrote the wrong bytes to node %d", from, to)
 				}
 			}

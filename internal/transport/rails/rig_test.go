@@ -16,14 +16,14 @@ import (
 // rig is some fully connected endpoints, which the test's goroutine drives.
 type rig struct {
 	testing.TB
-	nodes    []transport.Endpoint
-	seen     [][]transport.Completion // by node
-	patience time.Duration
+	nodes   []transport.Endpoint
+	seen    [][]transport.Completion // by node
+	timeout time.Duration
 }
 
 // newRig opens a node for each count of rails.
 func newRig(t testing.TB, policy string, open func(rail int) transport.Endpoint, counts ...int) *rig {
-	r := &rig{TB: t, patience: 20 * time.Second, seen: make([][]transport.Completion, len(counts))}
+	r := &rig{TB: t, timeout: 20 * time.Second, seen: make([][]transport.Completion, len(counts))}
 	for _, count := range counts {
 		var all []transport.Endpoint
 		for i := range count {
@@ -92,7 +92,7 @@ func (r *rig) poll(node int) {
 
 func (r *rig) until(what string, done func() bool) {
 	for start := time.Now(); !done(); {
-		if time.Since(start) > r.patience {
+		if time.Since(start) > r.timeout {
 			r.Fatalf("gave up waiting for %s", what)
 		}
 		for node := range r.nodes {

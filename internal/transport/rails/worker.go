@@ -15,133 +15,135 @@ const (
 	// are short and the kernel can wake it.
 	linger, lingerBriefly = 2 * time.Millisecond, 50 * time.Microsecond
 	longSleep             = time.Second
-	// rarely is how many empty polls go by between visits to Go's scheduler while there are cores to
-	// spare. Each visit wakes another thread, and may move the goroutine to it, or stall a pinned one.
-	rarely = 2048
+	// goschedEvery is how many empty polls go by between visits to Go's scheduler while there are cores
+	// to spare. Each visit wakes another thread, and may move the goroutine to it, or stall a pinned one.
+	goschedEvery = 2048
 )
 
-// crowd counts this process's pollers. Those of other processes are left to sched_yield.
-var crowd struct{ endpoints, awake atomic.Int32 }
-
-var cores = int32(idle.Cores())
-
-func crowded() bool { return crowd.endpoints.Load()+crowd.awake.Load() > cores }
-
-// worker is a goroutine for one software rail. The lane is the goroutine's from send until home or
-// await sees it back, and otherwise the caller's, so it needs no lock.
+// worker is a goroutine that drives one software rail. The rail needs no lock, since it has one user
+// at a time: the goroutine from resume on, and the endpoint's caller again once hasPaused or awaitPause
+// has seen the goroutine pause.
 //
-// A worker whose rail has a descriptor sleeps on that. Any other comes home when traffic stops, and
-// the caller's Poll or probe looks after the rail, so that no further thread wakes on a timer.
+// When traffic stops, a worker whose rail has a file descriptor sleeps on that. Any other pauses, and
+// the caller's Poll or probe watches the rail, so that no further thread wakes on a timer.
 type worker struct {
-	lane     *lane
-	watchful bool // the rail has a descriptor
+	rail     *rail
+	hasFD    bool
 	sleeper  *idle.Sleeper
-	bell     *bell
-	out      bool // the caller's own record that it has sent the worker
+	doorbell *doorbell
+	running  bool // the caller's own record: it has resumed the worker, and not yet seen it pause
 
-	requests   chan index
-	leave      chan struct{}
-	back       chan struct{}
-	asked      atomic.Bool // requests may hold something
-	called     atomic.Bool // the caller wants the lane
-	sleeping   atomic.Bool
-	handedBack bool          // a piece, since the bell last rang; this and the rest go with the lane
-	active     time.Duration // the last sign of traffic
-	err        error         // the rail's own failure, which ends its use
+	// Between the caller and the goroutine.
+	requests    chan index // transfers with a fragment for the rail
+	resumed     chan struct{}
+	paused      chan struct{}
+	hasRequests atomic.Bool // requests may hold something
+	pauseWanted atomic.Bool
+	sleeping    atomic.Bool
+
+	// These belong to the rail's user.
+	mustRing    bool // a fragment has ended since the doorbell last rang
+	lastTraffic time.Duration
+	err         error // the rail's own failure, which ends its use
 }
 
-func newWorker(l *lane, bell *bell, returns chan<- pieceID) (*worker, error) {
+func newWorker(r *rail, doorbell *doorbell, ended chan<- fragmentID) (*worker, error) {
 	sleeper, err := idle.NewSleeper()
 	if err != nil {
 		return nil, err
 	}
 	w := &worker{
-		lane: l, watchful: l.idle().FD >= 0, sleeper: sleeper, bell: bell, active: -linger,
-		requests: make(chan index, depth), leave: make(chan struct{}, 1), back: make(chan struct{}, 1),
+		rail: r, hasFD: r.idle().FD >= 0, sleeper: sleeper, doorbell: doorbell, lastTraffic: -linger,
+		requests: make(chan index, depth), resumed: make(chan struct{}, 1), paused: make(chan struct{}, 1),
 	}
-	l.ended = func(id pieceID) {
-		returns <- id // there is room for every piece
-		w.handedBack = true
+	r.onEnd = func(id fragmentID) {
+		ended <- id // there is room for every fragment
+		w.mustRing = true
 	}
-	if l.nudges = !w.watchful; l.nudges {
-		l.owed = nudgeRecvs
+	if !w.hasFD {
+		r.wakeups, r.missingRecvs = true, wakeupRecvs
 	}
 	return w, nil
 }
 
-// send gives the goroutine the lane.
-func (w *worker) send() {
+// resume gives the rail to the goroutine of a paused worker, unless the rail has failed.
+func (w *worker) resume() {
 	if w.err == nil {
-		w.out = true
-		w.leave <- struct{}{}
+		w.running = true
+		w.resumed <- struct{}{}
 	}
 }
 
-// home reports whether the caller has the lane.
-func (w *worker) home() bool {
-	if w.out && len(w.back) > 0 {
-		w.await()
+// hasPaused reports whether the worker is paused, so that the caller may use the rail. It does not block.
+func (w *worker) hasPaused() bool {
+	if w.running && len(w.paused) > 0 {
+		w.awaitPause()
 	}
-	return !w.out
+	return !w.running
 }
 
-// kick follows requests. If it crosses the worker's return, the bell makes the caller look again.
-func (w *worker) kick() {
-	if w.asked.Store(true); w.home() {
-		w.send()
+// notify tells the worker of new requests. If it is just pausing and misses them, its ring of the
+// doorbell makes the caller's next Poll resume it.
+func (w *worker) notify() {
+	w.hasRequests.Store(true)
+	if w.hasPaused() {
+		w.resume()
 	} else if w.sleeping.Load() {
 		w.sleeper.Wake()
 	}
 }
 
-// call asks for the lane back.
-func (w *worker) call() {
-	if w.called.Store(true); w.sleeping.Load() {
+// requestPause asks the goroutine to pause. awaitPause must follow.
+func (w *worker) requestPause() {
+	w.pauseWanted.Store(true)
+	if w.sleeping.Load() {
 		w.sleeper.Wake()
 	}
 }
 
-func (w *worker) await() {
-	if w.out {
-		<-w.back
+func (w *worker) awaitPause() {
+	if w.running {
+		<-w.paused
 	}
-	w.out = false
-	w.called.Store(false)
+	w.running = false
+	w.pauseWanted.Store(false)
 }
 
-// dismiss ends a worker that is home.
-func (w *worker) dismiss() error {
-	close(w.leave)
+// close ends the goroutine of a paused worker.
+func (w *worker) close() error {
+	close(w.resumed)
 	return w.sleeper.Close()
 }
 
+// run is the goroutine.
 func (w *worker) run() {
-	for range w.leave {
-		crowd.awake.Add(1)
+	for range w.resumed {
+		pollers.awakeWorkers.Add(1)
 		w.serve()
-		crowd.awake.Add(-1)
-		w.back <- struct{}{}
-		w.bell.ring()
+		pollers.awakeWorkers.Add(-1)
+		w.paused <- struct{}{}
+		w.doorbell.ring()
 	}
 }
 
+// serve drives the rail until it is time to pause.
 func (w *worker) serve() {
-	for polls := 1; !w.called.Load() && w.err == nil; polls++ {
+	for polls := 1; !w.pauseWanted.Load() && w.err == nil; polls++ {
 		worked := w.step()
-		now, short, patience := idle.Now(), crowded(), linger
-		if short && w.watchful {
-			patience = lingerBriefly
+		now, shortOfCores, limit := idle.Now(), oversubscribed(), linger
+		if shortOfCores && w.hasFD {
+			limit = lingerBriefly
 		}
 		switch {
 		case worked:
-			w.active = now
-		case now-w.active >= patience:
-			if !w.watchful {
+			w.lastTraffic = now
+		case now-w.lastTraffic >= limit:
+			if !w.hasFD {
 				return
 			}
 			w.sleep()
 		default:
-			if short || polls%rarely == 0 {
+			if shortOfCores || polls%goschedEvery == 0 {
 				runtime.Gosched()
 			}
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // it cannot fail
@@ -149,40 +151,43 @@ func (w *worker) serve() {
 	}
 }
 
-// step advances the lane, and reports whether anything happened.
+// step takes new requests and advances the rail. It reports whether anything happened.
 func (w *worker) step() (worked bool) {
 	if w.err != nil {
 		return false
 	}
-	if w.asked.Load() {
-		for w.asked.Store(false); len(w.requests) > 0; {
-			w.lane.add(<-w.requests)
+	if w.hasRequests.Load() {
+		w.hasRequests.Store(false)
+		for len(w.requests) > 0 {
+			w.rail.add(<-w.requests)
 		}
-		w.lane.flush()
+		w.rail.flush()
 		worked = true
 	}
-	stepped, err := w.lane.step()
-	if w.err = err; w.handedBack {
-		w.handedBack = false
-		w.bell.ring()
+	stepped, err := w.rail.step()
+	w.err = err
+	if w.mustRing {
+		w.mustRing = false
+		w.doorbell.ring()
 	}
 	return worked || stepped
 }
 
-// sleep returns at once while a peer's bytes are arriving, which is a target's only sign of them.
+// sleep waits on the rail's file descriptor, or for the caller. A readable descriptor counts as
+// traffic, since it is a target's only sign that a peer's bytes are arriving.
 func (w *worker) sleep() {
 	w.sleeping.Store(true)
 	defer w.sleeping.Store(false)
-	if w.asked.Load() || w.called.Load() {
+	if w.hasRequests.Load() || w.pauseWanted.Load() {
 		return
 	}
-	crowd.awake.Add(-1)
-	defer crowd.awake.Add(1)
-	watch, limit := idle.Watch{Fabric: w.lane.idle()}, longSleep
-	if len(w.lane.waiting) > 0 || watch.Fabric.Probe == nil {
+	pollers.awakeWorkers.Add(-1)
+	defer pollers.awakeWorkers.Add(1)
+	watch, limit := idle.Watch{Fabric: w.rail.idle()}, longSleep
+	if len(w.rail.waiting) > 0 || watch.Fabric.Probe == nil {
 		limit = idle.Period
 	}
-	if w.sleeper.Sleep(watch, limit) && !w.called.Load() {
-		w.active = idle.Now()
+	if w.sleeper.Sleep(watch, limit) && !w.pauseWanted.Load() {
+		w.lastTraffic = idle.Now()
 	}
 }

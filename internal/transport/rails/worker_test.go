@@ -24,9 +24,13 @@ func (r *rig) doze(node int, sleeper *idle.Sleeper, done func() bool) {
 	const limit = 10 * time.Second
 	for r.poll(node); !done(); r.poll(node) {
 		watch := r.nodes[node].(transport.Idler).Idle()
-		if start := time.Now(); watch.Probe == nil {
+		if watch.Probe == nil {
 			sleeper.Sleep(idle.Nothing, idle.Period)
-		} else if sleeper.Sleep(idle.Watch{Fabric: watch}, limit); time.Since(start) > limit/2 {
+			continue
+		}
+		start := time.Now()
+		sleeper.Sleep(idle.Watch{Fabric: watch}, limit)
+		if time.Since(start) > limit/2 {
 			r.Errorf("node %d was not woken", node)
 			return
 		}
@@ -95,7 +99,8 @@ func TestIdleWorkersStopPolling(t *testing.T) {
 		r.must(r.nodes[2].Close())
 		for try := 0; ; try++ {
 			before := polls.Load()
-			if time.Sleep(50 * time.Millisecond); polls.Load() == before {
+			time.Sleep(50 * time.Millisecond)
+			if polls.Load() == before {
 				break
 			}
 			if try == 100 {
@@ -121,7 +126,8 @@ func TestRegionsComeAndGoDuringTraffic(t *testing.T) {
 				r.pollFor(200 * time.Microsecond)
 				return len(r.seen[0]) > 0
 			})
-			if r.must(r.next(0).Err); !bytes.Equal(dst, src) {
+			r.must(r.next(0).Err)
+			if !bytes.Equal(dst, src) {
 				t.Fatal("the wrong bytes arrived")
 			}
 		}
@@ -145,8 +151,8 @@ func TestCloseLeavesNothing(t *testing.T) {
 		r.post(0, op)
 		r.nodes[0].(transport.Idler).Idle()
 		r.close()
-		if after := descriptors(); after != before || crowd.awake.Load() != 0 || crowd.endpoints.Load() != 0 {
-			t.Errorf("%d descriptors became %d, with %d workers awake", before, after, crowd.awake.Load())
+		if after := descriptors(); after != before || pollers.awakeWorkers.Load() != 0 || pollers.endpoints.Load() != 0 {
+			t.Errorf("%d descriptors became %d, with %d workers awake", before, after, pollers.awakeWorkers.Load())
 		}
 	})
 }
