@@ -112,14 +112,14 @@ func testBadAddresses(c *cluster) {
 
 func testShortRecv(c *cluster) {
 	a, b := c.nodes[0], c.nodes[1]
-	inbox := c.zeros(b, 64)
-	c.post(b, transport.Op{Kind: transport.Recv, ID: 3, Local: inbox.Region, Length: 8})
+	received := c.zeros(b, 64)
+	c.post(b, transport.Op{Kind: transport.Recv, ID: 3, Local: received.Region, Length: 8})
 	c.post(a, transport.Op{Kind: transport.Send, Peer: 1, Local: c.random(a, 64).Region, Length: 64})
 	c.until("the receive to fail", func() bool { return len(b.seen) > 0 })
 	if got := b.seen[0]; got.ID != 3 || got.Err == nil {
 		c.Fatalf("got %+v, want an error", got)
 	}
-	c.same("memory past the buffer", inbox.data[8:], make([]byte, 56))
+	c.same("memory past the buffer", received.data[8:], make([]byte, 56))
 }
 
 func testClose(c *cluster) {

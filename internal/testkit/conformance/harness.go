@@ -26,8 +26,8 @@ func Run(t *testing.T, network func() Opener) {
 // Every node knows node i as peer i.
 type cluster struct {
 	*testing.T
-	nodes    []*node
-	patience time.Duration // how long to wait for something that must happen
+	nodes   []*node
+	timeout time.Duration // how long to wait for something that must happen
 }
 
 type node struct {
@@ -44,7 +44,7 @@ type buffer struct {
 }
 
 func newCluster(t *testing.T, open Opener, size int) *cluster {
-	c := &cluster{T: t, patience: 20 * time.Second}
+	c := &cluster{T: t, timeout: 20 * time.Second}
 	for range size {
 		endpoint, err := open()
 		c.must(err)
@@ -114,7 +114,7 @@ func (c *cluster) poll() {
 
 func (c *cluster) until(what string, done func() bool) {
 	for start := time.Now(); !done(); c.poll() {
-		if time.Since(start) > c.patience {
+		if time.Since(start) > c.timeout {
 			c.Fatalf("gave up waiting for %s", what)
 		}
 	}

@@ -46,7 +46,7 @@ func RunHuge(t *testing.T, open Opener) {
 	c.take(a, posted)
 	op.Kind, op.Imm, op.RemoteOffset, op.Length = transport.WriteImm, 4, op.Offset, length-op.Offset
 	c.post(a, op)
-	c.patience *= 10
+	c.timeout *= 10
 	if got := c.take(b, 1)[0]; got != (transport.Completion{Kind: transport.Notice, Imm: 4}) {
 		c.Fatalf("the target got %+v", got)
 	}

@@ -20,7 +20,8 @@ func RunStalled(t *testing.T, open Opener) {
 	length := uint64(len(local.data))
 	var remote []buffer
 	for i, n := range c.nodes {
-		if remote = append(remote, c.zeros(n, length)); i%2 == 1 {
+		remote = append(remote, c.zeros(n, length))
+		if i%2 == 1 {
 			c.do(n, rma(transport.Read, 0, remote[i], local, length))
 		}
 	}

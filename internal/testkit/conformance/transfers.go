@@ -73,8 +73,8 @@ func testSourceReuse(c *cluster) {
 
 func testWriteImm(c *cluster) {
 	a, b := c.nodes[0], c.nodes[1]
-	inbox := c.zeros(b, 8)
-	c.post(b, transport.Op{Kind: transport.Recv, ID: 7, Local: inbox.Region, Length: 8})
+	received := c.zeros(b, 8)
+	c.post(b, transport.Op{Kind: transport.Recv, ID: 7, Local: received.Region, Length: 8})
 	for _, flags := range []transport.Flags{0, transport.Delivered} {
 		for _, size := range sizes(a.Info().MaxTransfer) {
 			src, dst := c.random(a, size), c.zeros(b, size)
@@ -99,18 +99,18 @@ func testWriteImm(c *cluster) {
 func testSend(c *cluster) {
 	a, b := c.nodes[0], c.nodes[1]
 	room := min(a.Info().MaxSend, 1<<20)
-	inbox := c.zeros(b, room+1)
+	received := c.zeros(b, room+1)
 	for _, size := range sizes(room) {
 		src := c.random(a, size+2)
-		want := slices.Clone(inbox.data)
+		want := slices.Clone(received.data)
 		copy(want[1:], src.data[2:])
-		c.post(b, transport.Op{Kind: transport.Recv, ID: size, Local: inbox.Region, Offset: 1, Length: room})
+		c.post(b, transport.Op{Kind: transport.Recv, ID: size, Local: received.Region, Offset: 1, Length: room})
 		c.do(a, transport.Op{Kind: transport.Send, Peer: 1, Local: src.Region, Offset: 2, Length: size})
 		scramble(src.data)
 		if got, want := c.take(b, 1)[0], (transport.Completion{Kind: transport.Recv, ID: size, Length: size}); got != want {
 			c.Fatalf("got %+v, want %+v", got, want)
 		}
-		c.same("the buffer", inbox.data, want)
+		c.same("the buffer", received.data, want)
 	}
 }
 
@@ -118,7 +118,7 @@ func testSendWaitsForRecv(c *cluster) {
 	a, b := c.nodes[0], c.nodes[1]
 	const count = 20
 	longest := min(a.Info().MaxSend, 64<<10)
-	src, inbox := c.random(a, count*longest), c.zeros(b, longest)
+	src, received := c.random(a, count*longest), c.zeros(b, longest)
 	unseen := map[string]bool{}
 	for i := range uint64(count) {
 		length := []uint64{32, longest}[i%2]
@@ -127,8 +127,8 @@ func testSendWaitsForRecv(c *cluster) {
 	}
 	c.pollFor(10 * time.Millisecond)
 	for range count {
-		c.post(b, transport.Op{Kind: transport.Recv, Local: inbox.Region, Length: longest})
-		delete(unseen, string(inbox.data[:c.take(b, 1)[0].Length]))
+		c.post(b, transport.Op{Kind: transport.Recv, Local: received.Region, Length: longest})
+		delete(unseen, string(received.data[:c.take(b, 1)[0].Length]))
 	}
 	c.take(a, count)
 	if len(unseen) > 0 {
@@ -143,14 +143,14 @@ func testAllToAll(c *cluster) {
 	var inboxes []buffer
 	var sends [][]transport.Op
 	for from, n := range c.nodes {
-		inbox, outbox := c.zeros(n, 8*uint64(total)), c.zeros(n, 8*uint64(total))
+		received, sent := c.zeros(n, 8*uint64(total)), c.zeros(n, 8*uint64(total))
 		var ops []transport.Op
 		for i := range uint64(total) {
-			c.post(n, transport.Op{Kind: transport.Recv, Local: inbox.Region, Offset: 8 * i, Length: 8})
-			binary.LittleEndian.PutUint64(outbox.data[8*i:], i/each<<32|uint64(from*each)+i%each)
-			ops = append(ops, transport.Op{Kind: transport.Send, Peer: transport.Peer(i / each), Local: outbox.Region, Offset: 8 * i, Length: 8})
+			c.post(n, transport.Op{Kind: transport.Recv, Local: received.Region, Offset: 8 * i, Length: 8})
+			binary.LittleEndian.PutUint64(sent.data[8*i:], i/each<<32|uint64(from*each)+i%each)
+			ops = append(ops, transport.Op{Kind: transport.Send, Peer: transport.Peer(i / each), Local: sent.Region, Offset: 8 * i, Length: 8})
 		}
-		inboxes, sends = append(inboxes, inbox), append(sends, ops)
+		inboxes, sends = append(inboxes, received), append(sends, ops)
 	}
 	c.until("room to post", func() bool {
 		left := 0

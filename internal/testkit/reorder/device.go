@@ -21,15 +21,9 @@ func (e *endpoint) RegisterDevice(m transport.DeviceMemory) (transport.Region, e
 	if gpu == nil {
 		return nil, fmt.Errorf("%w: the test network has no GPU", errs.ErrNotSupported)
 	}
-	memory, err := gpu.Expose(m)
+	bytes, err := gpu.Expose(m)
 	if err != nil {
 		return nil, err
 	}
-	r, err := e.Register(memory)
-	if err == nil {
-		e.net.mu.Lock()
-		defer e.net.mu.Unlock()
-		r.(*region).onGPU = true
-	}
-	return r, err
+	return e.register(bytes, true)
 }

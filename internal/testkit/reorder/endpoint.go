@@ -2,12 +2,12 @@ package reorder
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/memreg"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 )
 
@@ -16,8 +16,6 @@ const (
 	linkDepth = 1024 // operations under way from one endpoint to another
 )
 
-var errClosed = fmt.Errorf("the endpoint is %w", errs.ErrClosed)
-
 type endpoint struct {
 	net   *Network
 	index int
@@ -25,7 +23,8 @@ type endpoint struct {
 
 	peers   []*link
 	links   map[*endpoint]*link
-	regions map[uint64]*region // by token
+	regions memreg.Table[*memory] // for its own user
+	exposed map[uint64]*memory    // for its peers, by token
 
 	inbound queue     // peers' operations on their way here
 	done    queue     // completions to report
@@ -45,21 +44,13 @@ type link struct {
 	underWay int
 }
 
-type region struct {
-	owner  *endpoint
-	key    transport.Key
-	memory []byte // nil once closed
-	onGPU  bool
-}
+type region = memreg.Region[*memory]
 
-func (r *region) Key() transport.Key { return r.key }
-
-func (r *region) Close() error {
-	r.owner.net.mu.Lock()
-	defer r.owner.net.mu.Unlock()
-	delete(r.owner.regions, r.key.Token)
-	r.memory = nil
-	return nil
+// memory is what a region covers. Other endpoints reach it, under the network's lock.
+type memory struct {
+	bytes []byte // nil once its region or its endpoint is closed
+	base  uint64 // of its key
+	onGPU bool
 }
 
 func (e *endpoint) Info() transport.Info { return e.net.info }
@@ -73,7 +64,7 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
 	if len(address) != 16 || binary.LittleEndian.Uint64(address) != n.id ||
 		binary.LittleEndian.Uint64(address[8:]) >= uint64(n.opened) {
@@ -87,20 +78,30 @@ func (e *endpoint) Connect(address []byte) (transport.Peer, error) {
 	return transport.Peer(len(e.peers) - 1), nil
 }
 
-func (e *endpoint) Register(memory []byte) (transport.Region, error) {
+func (e *endpoint) Register(bytes []byte) (transport.Region, error) { return e.register(bytes, false) }
+
+func (e *endpoint) register(bytes []byte, onGPU bool) (transport.Region, error) {
 	n := e.net
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if e.closed {
-		return nil, errClosed
+		return nil, opcheck.ErrClosedEndpoint
 	}
-	if len(memory) == 0 {
-		return nil, errors.New("register: the memory is empty")
+	if len(bytes) == 0 {
+		return nil, memreg.ErrEmpty
 	}
-	key := transport.Key{Base: n.rng.Uint64() >> 2, Token: n.rng.Uint64(), Length: uint64(len(memory))}
-	r := &region{owner: e, key: key, memory: memory}
-	e.regions[key.Token] = r
-	return r, nil
+	key := transport.Key{Base: n.rng.Uint64() >> 2, Token: n.rng.Uint64(), Length: uint64(len(bytes))}
+	m := &memory{bytes: bytes, base: key.Base, onGPU: onGPU}
+	e.exposed[key.Token] = m
+	return e.regions.Add(key, m), nil
+}
+
+func (e *endpoint) deregister(r *region) error {
+	e.net.mu.Lock()
+	defer e.net.mu.Unlock()
+	delete(e.exposed, r.Key().Token)
+	r.Handle.bytes = nil
+	return nil
 }
 
 func (e *endpoint) Post(ops []transport.Op) (int, error) {
@@ -108,7 +109,7 @@ func (e *endpoint) Post(ops []transport.Op) (int, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
 	for i := range ops {
 		op := &ops[i]
@@ -130,18 +131,11 @@ func (e *endpoint) Post(ops []transport.Op) (int, error) {
 }
 
 func (e *endpoint) check(op *transport.Op) error {
-	var size uint64
-	if op.Local != nil {
-		r, ok := op.Local.(*region)
-		if !ok || r.owner != e {
-			return opcheck.ErrForeignRegion
-		}
-		if r.memory == nil {
-			return opcheck.ErrClosedRegion
-		}
-		size = r.key.Length
+	local, err := e.regions.Local(op.Local)
+	if err != nil {
+		return err
 	}
-	if err := opcheck.Op(op, size, len(e.peers), &e.net.info); err != nil {
+	if err := opcheck.Op(op, local.Length(), len(e.peers), &e.net.info); err != nil {
 		return err
 	}
 	if op.Kind != transport.Recv {
@@ -167,7 +161,7 @@ func (e *endpoint) Poll(out []transport.Completion) (int, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if e.closed {
-		return 0, errClosed
+		return 0, opcheck.ErrClosedEndpoint
 	}
 	now := n.now()
 	if !e.held {
@@ -206,10 +200,10 @@ func (e *endpoint) Close() error {
 	defer e.net.mu.Unlock()
 	e.closed = true
 	e.cutOff(fmt.Errorf("%w: endpoint %d was closed", errs.ErrPeerLost, e.index))
-	for _, r := range e.regions {
-		r.memory = nil
+	for _, m := range e.exposed {
+		m.bytes = nil
 	}
-	e.regions, e.recvs, e.done, e.copies = nil, nil, nil, nil
+	e.exposed, e.recvs, e.done, e.copies = nil, nil, nil, nil
 	e.updateBusy()
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxPiece     = 1 << 20 // also the longest source that is copied for an early completion
+	maxFragment  = 1 << 20 // also the longest source that is copied for an early completion
 	bytesPerPoll = 4 << 20 // bounds how long one Poll holds the network's lock
 	maxEarly     = 32      // copies of sources that one endpoint keeps at a time
 )
@@ -24,8 +24,8 @@ type flight struct {
 	link *link
 	err  error
 
-	// A transfer lands in pieces, starting from any one and going either way round.
-	pieceSize, pieces, next, step, left uint64
+	// A transfer lands in fragments, starting from any one and going either way round.
+	fragmentSize, fragments, next, step, left uint64
 
 	early           bool   // its completion was queued at Post
 	copied          []byte // the source, once the caller has been told that it may reuse it
@@ -43,6 +43,7 @@ func (n *Network) newFlight(from *endpoint, op *transport.Op) *flight {
 	return f
 }
 
+// launch puts an operation other than a Recv on its way, and may queue its completion ahead of its data.
 func (f *flight) launch(l *link) {
 	e, n, op := f.from, f.from.net, &f.op
 	f.link = l
@@ -64,7 +65,7 @@ func (f *flight) launch(l *link) {
 	l.to.updateBusy()
 
 	mayBeEarly := op.Kind == transport.Send || op.Kind != transport.Read && op.Flags&transport.Delivered == 0
-	if n.shuffle && mayBeEarly && op.Length <= maxPiece && e.early < maxEarly && n.rng.IntN(4) > 0 {
+	if n.shuffle && mayBeEarly && op.Length <= maxFragment && e.early < maxEarly && n.rng.IntN(4) > 0 {
 		f.early = true
 		e.early++
 		n.schedule(&e.done, f, 0, n.opt.MaxDelay/2)
@@ -72,46 +73,47 @@ func (f *flight) launch(l *link) {
 	}
 }
 
-// plan divides a transfer into pieces.
+// plan divides a transfer into fragments.
 func (f *flight) plan() {
 	n := f.from.net
-	f.pieceSize, f.step = maxPiece, 1
+	f.fragmentSize, f.step = maxFragment, 1
 	if n.shuffle {
-		f.pieceSize = min(maxPiece, (f.op.Length/(1+n.rng.Uint64N(4)))&^7+8)
+		f.fragmentSize = min(maxFragment, (f.op.Length/(1+n.rng.Uint64N(4)))&^7+8)
 	}
-	f.pieces = f.op.Length/f.pieceSize + 1
-	f.left = f.pieces
+	f.fragments = f.op.Length/f.fragmentSize + 1
+	f.left = f.fragments
 	if n.shuffle {
-		f.next = n.rng.Uint64N(f.pieces)
+		f.next = n.rng.Uint64N(f.fragments)
 		if n.rng.IntN(2) == 0 {
-			f.step = f.pieces - 1
+			f.step = f.fragments - 1
 		}
 	}
 }
 
+// local returns the operation's local bytes, or the copy of them once its completion has been reported.
 func (f *flight) local() ([]byte, error) {
 	if f.op.Length == 0 || f.reported {
 		return f.copied, nil
 	}
-	memory := f.op.Local.(*region).memory
-	if memory == nil {
+	registered := f.op.Local.(*region).Handle.bytes
+	if registered == nil {
 		return nil, opcheck.ErrClosedRegion
 	}
-	return memory[f.op.Offset:][:f.op.Length], nil
+	return registered[f.op.Offset:][:f.op.Length], nil
 }
 
 func (f *flight) remote() ([]byte, error) {
 	op, to := &f.op, f.link.to
-	r := to.regions[op.Remote.Token]
-	if r == nil {
+	m := to.exposed[op.Remote.Token]
+	if m == nil {
 		return nil, fmt.Errorf("endpoint %d has no region with key %#x", to.index, op.Remote.Token)
 	}
-	offset := op.Remote.Base + op.RemoteOffset - r.key.Base
-	if !opcheck.Within(offset, op.Length, r.key.Length) {
+	offset := op.Remote.Base + op.RemoteOffset - m.base
+	if !opcheck.Within(offset, op.Length, uint64(len(m.bytes))) {
 		return nil, fmt.Errorf("%w: %d bytes at offset %d of endpoint %d's region of %d bytes",
-			errs.ErrOutOfRange, op.Length, offset, to.index, r.key.Length)
+			errs.ErrOutOfRange, op.Length, offset, to.index, uint64(len(m.bytes)))
 	}
-	return r.memory[offset:][:op.Length], nil
+	return m.bytes[offset:][:op.Length], nil
 }
 
 // advance takes the earliest inbound operation one step further, and returns the bytes moved.
@@ -122,7 +124,7 @@ func (e *endpoint) advance() uint64 {
 		e.match()
 		return 0
 	}
-	moved, err := f.landPiece()
+	moved, err := f.landFragment()
 	switch {
 	case err != nil || f.left == 0:
 		e.inbound.pop()
@@ -130,13 +132,13 @@ func (e *endpoint) advance() uint64 {
 			n.newFlight(e, &transport.Op{Kind: transport.Notice, Imm: f.op.Imm}).finish(nil)
 		}
 		f.finish(err)
-	case n.shuffle && f.pieceSize < maxPiece: // a huge transfer has too many pieces to delay each
+	case n.shuffle && f.fragmentSize < maxFragment: // a huge transfer has too many fragments to delay each
 		n.schedule(&e.inbound, e.inbound.pop(), 0, n.opt.MaxDelay/4)
 	}
 	return moved
 }
 
-func (f *flight) landPiece() (uint64, error) {
+func (f *flight) landFragment() (uint64, error) {
 	src, err := f.local()
 	if err != nil {
 		return 0, err
@@ -145,24 +147,24 @@ func (f *flight) landPiece() (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	onGPU := f.link.to.regions[f.op.Remote.Token].onGPU
+	onGPU := f.link.to.exposed[f.op.Remote.Token].onGPU
 	if f.op.Kind == transport.Read {
 		local, _ := f.op.Local.(*region) // an empty read may have none
-		src, dst, onGPU = dst, src, local != nil && local.onGPU
+		src, dst, onGPU = dst, src, local != nil && local.Handle.onGPU
 	}
-	// Pieces meet between the destination's words, as packets do on real hardware.
+	// Fragments meet between the destination's words, as packets do on real hardware.
 	skew := -uint64(uintptr(unsafe.Pointer(unsafe.SliceData(dst)))) & 7
-	lo, hi := min(f.next*f.pieceSize+skew, f.op.Length), min((f.next+1)*f.pieceSize+skew, f.op.Length)
+	lo, hi := min(f.next*f.fragmentSize+skew, f.op.Length), min((f.next+1)*f.fragmentSize+skew, f.op.Length)
 	if f.next == 0 {
 		lo = 0
 	}
 	// Not storing what is already there keeps a huge sparse mapping sparse.
 	if onGPU {
 		f.from.net.opt.GPU.Land(dst[lo:hi], src[lo:hi])
-	} else if f.op.Length <= maxPiece || !bytes.Equal(dst[lo:hi], src[lo:hi]) {
+	} else if f.op.Length <= maxFragment || !bytes.Equal(dst[lo:hi], src[lo:hi]) {
 		copy(dst[lo:hi], src[lo:hi])
 	}
-	f.next = (f.next + f.step) % f.pieces
+	f.next = (f.next + f.step) % f.fragments
 	f.left--
 	return hi - lo, nil
 }

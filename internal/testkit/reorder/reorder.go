@@ -1,6 +1,6 @@
 // Package reorder is an in-process transport for tests. It does everything that package transport
 // allows and that TCP never does: operations and their completions overtake each other, a write
-// lands in shuffled pieces, sources are read late, and completions come before the data.
+// lands in shuffled fragments, sources are read late, and completions come before the data.
 //
 // It starts no goroutines. Traffic to an endpoint advances inside that endpoint's Poll.
 package reorder
@@ -100,12 +100,9 @@ func (n *Network) setHeld(i int, held bool) {
 // endpoint makes endpoints on demand, so that a test may set one up before it is opened.
 func (n *Network) endpoint(i int) *endpoint {
 	for len(n.endpoints) <= i {
-		n.endpoints = append(n.endpoints, &endpoint{
-			net:     n,
-			index:   len(n.endpoints),
-			links:   map[*endpoint]*link{},
-			regions: map[uint64]*region{},
-		})
+		e := &endpoint{net: n, index: len(n.endpoints), links: map[*endpoint]*link{}, exposed: map[uint64]*memory{}}
+		e.regions.Deregister = e.deregister
+		n.endpoints = append(n.endpoints, e)
 	}
 	return n.endpoints[i]
 }

@@ -142,7 +142,8 @@ func TestLargeWriteIsOvertaken(t *testing.T) {
 	p.post(p.whole)
 	p.whole.Length = 8
 	p.post(p.whole)
-	if p.await(1); p.landed() != 8 {
+	p.await(1)
+	if p.landed() != 8 {
 		t.Errorf("%d bytes have landed, want 8", p.landed())
 	}
 }
@@ -151,11 +152,13 @@ func TestHoldAndResume(t *testing.T) {
 	p := small(t, reorder.Options{})
 	p.post(p.whole)
 	p.Hold(1)
-	if p.poll(); p.landed() != 0 || len(p.done) != 0 {
+	p.poll()
+	if p.landed() != 0 || len(p.done) != 0 {
 		t.Fatal("a held write went through")
 	}
 	p.Resume(1)
-	if p.poll(); p.landed() != 256 || len(p.done) != 1 {
+	p.poll()
+	if p.landed() != 256 || len(p.done) != 1 {
 		t.Fatal("a resumed write did not")
 	}
 }
@@ -165,7 +168,8 @@ func TestFail(t *testing.T) {
 	p.post(p.whole)
 	p.Fail(1)
 	p.post(p.whole)
-	if p.await(2); !errors.Is(p.done[0].Err, errs.ErrPeerLost) || !errors.Is(p.done[1].Err, errs.ErrPeerLost) || p.landed() != 0 {
+	p.await(2)
+	if !errors.Is(p.done[0].Err, errs.ErrPeerLost) || !errors.Is(p.done[1].Err, errs.ErrPeerLost) || p.landed() != 0 {
 		t.Errorf("got %+v, with %d bytes landed", p.done, p.landed())
 	}
 }
@@ -176,7 +180,8 @@ func TestClosedEndpointIsLeftAlone(t *testing.T) {
 	p.whole.Kind = transport.Read
 	p.post(p.whole)
 	p.must(p.a.Close())
-	if p.poll(); p.landed() != 0 || p.src[0] != 1 {
+	p.poll()
+	if p.landed() != 0 || p.src[0] != 1 {
 		t.Error("a closed endpoint's memory was used")
 	}
 }

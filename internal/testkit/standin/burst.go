@@ -17,16 +17,16 @@ func (s *stream) Burst(b device.Burst) error {
 	g := s.gpu
 	g.Launcher.RLock()
 	defer g.Launcher.RUnlock()
-	if g.host(b.List, 16*int(b.Count)) == nil || b.List%16 != 0 || !g.atomics.Load() {
+	if g.host(b.List, 16*int(b.Count)) == nil || b.List%16 != 0 || !g.kernelsLoaded.Load() {
 		return errors.New("store a burst of words: the list is misaligned or not pinned, or the kernel is not loaded")
 	}
 	g.Bursts.Add(1)
-	s.queue(task{run: func() { g.burst(b) }})
+	s.queue(task{run: func() { burstKernel(g, b) }})
 	return nil
 }
 
-// burst is the kernel. It finds its memory as it runs, and panics where a real one would fault.
-func (g *GPU) burst(b device.Burst) {
+// burstKernel plays burst.ptx. It finds its memory as it runs, and panics where a real one would fault.
+func burstKernel(g *GPU, b device.Burst) {
 	g.SMs.RLock()
 	defer g.SMs.RUnlock()
 	word := func(memory []byte) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&memory[0])) }

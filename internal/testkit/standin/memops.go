@@ -2,10 +2,10 @@ package standin
 
 // Memset is cudaMemset at its latest: the bytes change only at FinishMemops.
 func (g *GPU) Memset(at uint64, value byte, n int) {
-	dst := g.find(&g.memory, at, n)
+	dst := g.find(&g.memory.device, at, n)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.memsets = append(g.memsets, memset{dst, value})
+	g.memory.memsets = append(g.memory.memsets, memset{dst, value})
 }
 
 type memset struct {
@@ -18,8 +18,8 @@ func (g *GPU) FinishMemops(at uint64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var others []memset
-	for _, m := range g.memsets {
-		if !g.sameAllocation(at, address(m.dst)) {
+	for _, m := range g.memory.memsets {
+		if !g.memory.device.together(at, address(m.dst)) {
 			others = append(others, m)
 			continue
 		}
@@ -27,16 +27,6 @@ func (g *GPU) FinishMemops(at uint64) error {
 			m.dst[i] = m.value
 		}
 	}
-	g.memsets = others
+	g.memory.memsets = others
 	return nil
-}
-
-// sameAllocation needs g.mu.
-func (g *GPU) sameAllocation(a, b uint64) bool {
-	for _, r := range g.memory {
-		if a-address(r) < uint64(len(r)) {
-			return b-address(r) < uint64(len(r))
-		}
-	}
-	return false
 }

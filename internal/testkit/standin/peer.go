@@ -39,8 +39,8 @@ func (g *GPU) EnablePeer(pci string) error {
 	peer, err := g.link(pci)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err == nil && peer != g && !slices.Contains(g.peers, peer) {
-		g.peers = append(g.peers, peer)
+	if err == nil && peer != g && !slices.Contains(g.memory.peers, peer) {
+		g.memory.peers = append(g.memory.peers, peer)
 	}
 	return err
 }
@@ -53,24 +53,24 @@ func (g *GPU) NativeAtomics(pci string) bool {
 
 // reach returns device memory of g, or of a peer that it has enabled.
 func (g *GPU) reach(at uint64, n int) []byte {
-	b := g.find(&g.memory, at, n)
+	b := g.find(&g.memory.device, at, n)
 	if b != nil {
 		return b
 	}
 	g.mu.Lock()
-	peers := g.peers
+	peers := g.memory.peers
 	g.mu.Unlock()
 	for i := 0; b == nil && i < len(peers); i++ {
-		b = peers[i].find(&peers[i].memory, at, n)
+		b = peers[i].find(&peers[i].memory.device, at, n)
 	}
 	return b
 }
 
 // host returns pinned memory, which serves every GPU of the process.
 func (g *GPU) host(at uint64, n int) []byte {
-	b := g.find(&g.pinned, at, n)
+	b := g.find(&g.memory.pinned, at, n)
 	for i := 0; b == nil && i < len(g.Visible); i++ {
-		b = g.Visible[i].find(&g.Visible[i].pinned, at, n)
+		b = g.Visible[i].find(&g.Visible[i].memory.pinned, at, n)
 	}
 	return b
 }

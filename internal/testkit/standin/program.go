@@ -46,12 +46,12 @@ func (s *UserStream) queue(t task) {
 func (s *UserStream) Launch(kernel func()) { s.queue(task{run: kernel}) }
 
 // Copy is as in device.Stream.
-func (s *UserStream) Copy(dst, src, n uint64) error { return s.raw.gpu.between(dst, src, n, s.queue) }
+func (s *UserStream) Copy(dst, src, n uint64) error { return s.raw.copyOnDevice(dst, src, n, s.queue) }
 
 // StoreAndWait is as in cudrv.Stream. A wait on memory that has been freed panics.
 func (s *UserStream) StoreAndWait(words []device.Word, gate, least uint64) error {
 	g := s.raw.gpu
-	if err := g.stores(words, s.queue); err != nil || gate == 0 {
+	if err := s.raw.storeWords(words, s.queue); err != nil || gate == 0 {
 		return err
 	}
 	s.Launch(func() {
@@ -118,7 +118,7 @@ func (g *GPU) Pointer(at uint64) unsafe.Pointer { return unsafe.Pointer(&g.reach
 // Probe is as in cudrv.Stream, but looks only a few times.
 func (s *UserStream) Probe(p device.Probe) error {
 	g := s.raw.gpu
-	if g.reach(p.Addr, int(p.Size)) == nil || !g.atomics.Load() {
+	if g.reach(p.Addr, int(p.Size)) == nil || !g.kernelsLoaded.Load() {
 		return fmt.Errorf("wait for the word at %#x: not device memory, or the kernel is not loaded", p.Addr)
 	}
 	set := func(at, size uint64) {
@@ -147,10 +147,10 @@ func (s *UserStream) Probe(p device.Probe) error {
 // StoreUnless is as in cudrv.Stream.
 func (s *UserStream) StoreUnless(w device.Word, halt uint64) error {
 	g := s.raw.gpu
-	if g.host(halt, 8) == nil || !g.atomics.Load() {
+	if g.host(halt, 8) == nil || !g.kernelsLoaded.Load() {
 		return fmt.Errorf("store unless the word at %#x is set: not pinned, or the kernel is not loaded", halt)
 	}
-	return g.stores([]device.Word{w}, func(t task) {
+	return s.raw.storeWords([]device.Word{w}, func(t task) {
 		s.Launch(func() {
 			g.SMs.RLock()
 			defer g.SMs.RUnlock()

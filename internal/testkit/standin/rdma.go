@@ -26,7 +26,7 @@ func (g *GPU) Ordinal() int { return g.Bus }
 func (g *GPU) PrepareRDMA(at uint64) (flush bool, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.prepared = append(g.prepared, at)
+	g.memory.prepared = append(g.memory.prepared, at)
 	return g.RDMA.Unordered, nil
 }
 
@@ -41,7 +41,7 @@ func (g *GPU) ExportDMABuf(at, n uint64) (int, error) {
 	if n == page {
 		first, last = at+alignment, at+alignment
 	}
-	if (at|n)%page != 0 || n == 0 || g.find(&g.memory, first, int(last-first+1)) == nil {
+	if (at|n)%page != 0 || n == 0 || g.find(&g.memory.device, first, int(last-first+1)) == nil {
 		return -1, errors.New("export a dma-buf: not whole pages of one allocation")
 	}
 	fd, err := unix.MemfdCreate("dma-buf", unix.MFD_CLOEXEC)
@@ -66,10 +66,10 @@ func (g *GPU) Expose(m transport.DeviceMemory) ([]byte, error) {
 	} else if !g.RDMA.PeerMemory {
 		return nil, fmt.Errorf("%w: no peer-memory module", errs.ErrNotSupported)
 	}
-	memory := g.find(&g.memory, m.Address, int(m.Length))
+	memory := g.find(&g.memory.device, m.Address, int(m.Length))
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if memory == nil || !slices.Contains(g.prepared, m.Address) {
+	if memory == nil || !slices.Contains(g.memory.prepared, m.Address) {
 		return nil, errors.New("not device memory that was prepared for a NIC")
 	}
 	return memory, nil
@@ -84,7 +84,7 @@ func (g *GPU) Land(dst, src []byte) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.unseen = append(g.unseen, task{dst: dst, src: bytes.Clone(src)})
+	g.memory.nicWrites = append(g.memory.nicWrites, task{dst: dst, src: bytes.Clone(src)})
 }
 
 // FlushRDMA implements gpudirect.GPU.
@@ -93,9 +93,9 @@ func (g *GPU) FlushRDMA() error {
 	defer g.Driver.RUnlock()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, write := range g.unseen {
+	for _, write := range g.memory.nicWrites {
 		copy(write.dst, write.src)
 	}
-	g.unseen = nil
+	g.memory.nicWrites = nil
 	return nil
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 )
 
-// task is a function or a list of atomics if that is set, a copy if src is, and otherwise a store.
+// task is one step of a stream. It calls run or applies atomics if one of those is set, copies if src
+// is set, and otherwise stores word at dst.
 type task struct {
 	run      func()
 	atomics  []device.Atomic
@@ -35,9 +36,7 @@ func (g *GPU) SharedStream() (device.Stream, error) { return g.Stream() }
 
 func (g *GPU) newStream() *stream {
 	s := &stream{gpu: g, tasks: make(chan task, 4096), ended: make(chan struct{})}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.streams++
+	g.streams.open.Add(1)
 	go s.run()
 	return s
 }
@@ -70,10 +69,11 @@ func (s *stream) run() {
 			late = land(late)
 		}
 		s.pending.Add(-1)
-		s.gpu.pending.Add(-1)
+		s.gpu.streams.pending.Add(-1)
 	}
 }
 
+// land makes the delayed stores visible, and returns the emptied list.
 func land(late []task) []task {
 	for _, t := range late {
 		store(t)
@@ -92,7 +92,7 @@ func store(t task) {
 func (s *stream) queue(t task) {
 	s.gpu.Driver.RLock()
 	defer s.gpu.Driver.RUnlock()
-	s.gpu.pending.Add(1)
+	s.gpu.streams.pending.Add(1)
 	s.pending.Add(1)
 	s.tasks <- t
 }
@@ -132,22 +132,24 @@ func (s *stream) CopyParts(host []byte, base uint64, parts []device.Part, in boo
 	return nil
 }
 
-func (s *stream) Copy(dst, src, n uint64) error { return s.gpu.between(dst, src, n, s.queue) }
+func (s *stream) Copy(dst, src, n uint64) error { return s.copyOnDevice(dst, src, n, s.queue) }
 
-func (g *GPU) between(dst, src, n uint64, queue func(task)) error {
+// copyOnDevice checks a copy between device addresses, and gives its task to queue.
+func (s *stream) copyOnDevice(dst, src, n uint64, queue func(task)) error {
+	g := s.gpu
 	to, from := g.reach(dst, int(n)), g.reach(src, int(n))
 	if to == nil || from == nil {
 		return fmt.Errorf("copy %d bytes from %#x to %#x: not device memory", n, src, dst)
 	}
 	g.Copies.Add(1)
-	queue(task{dst: to, src: from, onSM: g.find(&g.memory, dst, 1) != nil && g.find(&g.memory, src, 1) != nil})
+	queue(task{dst: to, src: from, onSM: g.find(&g.memory.device, dst, 1) != nil && g.find(&g.memory.device, src, 1) != nil})
 	return nil
 }
 
 func (s *stream) Atomics(list uint64, n int) error {
 	g := s.gpu
 	pinned := g.host(list, n*int(unsafe.Sizeof(device.Atomic{})))
-	if len(pinned) == 0 || list%16 != 0 || !g.atomics.Load() {
+	if len(pinned) == 0 || list%16 != 0 || !g.kernelsLoaded.Load() {
 		return errors.New("apply atomics: the list is empty, misaligned or not pinned, or the kernel is not loaded")
 	}
 	ops := unsafe.Slice((*device.Atomic)(unsafe.Pointer(&pinned[0])), n)
@@ -162,9 +164,11 @@ func (s *stream) Atomics(list uint64, n int) error {
 	return nil
 }
 
-func (s *stream) Store(words []device.Word) error { return s.gpu.stores(words, s.queue) }
+func (s *stream) Store(words []device.Word) error { return s.storeWords(words, s.queue) }
 
-func (g *GPU) stores(words []device.Word, queue func(task)) error {
+// storeWords checks each store, and gives its task to queue.
+func (s *stream) storeWords(words []device.Word, queue func(task)) error {
+	g := s.gpu
 	for _, w := range words {
 		dst := g.reach(w.Addr, int(w.Size))
 		if dst == nil {
@@ -184,8 +188,6 @@ func (s *stream) Query() (bool, error) { return s.pending.Load() == 0, nil }
 func (s *stream) Close() error {
 	close(s.tasks)
 	<-s.ended
-	s.gpu.mu.Lock()
-	defer s.gpu.mu.Unlock()
-	s.gpu.streams--
+	s.gpu.streams.open.Add(-1)
 	return nil
 }

@@ -1,0 +1,117 @@
+package standin
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// addressSpace is the memory that a GPU knows, and the writes to it that are not yet visible.
+type addressSpace struct {
+	device, pinned ranges
+	peers          []*GPU   // whose device memory the streams may use
+	prepared       []uint64 // allocations that PrepareRDMA has seen
+	nicWrites      []task   // that wait for FlushRDMA
+	memsets        []memset // that wait for FinishMemops
+}
+
+// ranges is a set of allocations.
+type ranges [][]byte
+
+func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// together reports whether two addresses lie in the same one of the ranges.
+func (all ranges) together(a, b uint64) bool {
+	for _, r := range all {
+		if a-address(r) < uint64(len(r)) {
+			return b-address(r) < uint64(len(r))
+		}
+	}
+	return false
+}
+
+// find returns the n bytes at an address, if they lie in one of the ranges, which are g's own.
+func (g *GPU) find(in *ranges, at uint64, n int) []byte {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, r := range *in {
+		if offset := at - address(r); offset < uint64(len(r)) && offset+uint64(n) <= uint64(len(r)) {
+			return r[offset:][:n]
+		}
+	}
+	return nil
+}
+
+// remove takes the range that starts at an address out of one of g's sets. It fails while a hold is
+// out, where the driver would block.
+func (g *GPU) remove(from *ranges, at uint64) ([]byte, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	i := slices.IndexFunc(*from, func(r []byte) bool { return address(r) == at })
+	if i < 0 || g.frees.held() {
+		return nil, fmt.Errorf("free %#x: not allocated, or a PE's kernel may be running", at)
+	}
+	r := (*from)[i]
+	*from = slices.Delete(*from, i, i+1)
+	return r, nil
+}
+
+// alignment is all that a driver promises, and how far into its first page an allocation starts.
+const alignment = 256
+
+func (g *GPU) alloc(n uint64) ([]byte, error) {
+	start, err := unix.MmapPtr(-1, 0, nil, uintptr(alignment+n), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, err
+	}
+	b := unsafe.Slice((*byte)(unsafe.Add(start, alignment)), n)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.memory.device = append(g.memory.device, b)
+	return b, nil
+}
+
+// Alloc implements device.GPU. The start of the memory is dirty, as a driver's may be.
+func (g *GPU) Alloc(n uint64) (uint64, error) {
+	b, err := g.alloc(n)
+	for i := range min(len(b), 4096) {
+		b[i] = 0xdb
+	}
+	return address(b), err
+}
+
+// AllocManaged implements device.GPU.
+func (g *GPU) AllocManaged(n uint64) ([]byte, uint64, error) {
+	if g.NoManaged {
+		return nil, 0, fmt.Errorf("allocate managed memory: %w: the host cannot use it while a kernel runs", errs.ErrNotSupported)
+	}
+	b, err := g.alloc(n)
+	return b, address(b), err
+}
+
+// Free implements device.GPU.
+func (g *GPU) Free(at uint64) error {
+	b, err := g.remove(&g.memory.device, at)
+	if err != nil {
+		return err
+	}
+	return unix.MunmapPtr(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), -alignment), uintptr(alignment+len(b)))
+}
+
+// Pin implements device.GPU.
+func (g *GPU) Pin(memory []byte) (uint64, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.memory.pinned = append(g.memory.pinned, memory)
+	return address(memory), nil
+}
+
+// Unpin implements device.GPU.
+func (g *GPU) Unpin(memory []byte) error {
+	_, err := g.remove(&g.memory.pinned, address(memory))
+	return err
+}
