@@ -1,5 +1,3 @@
-// Package transport defines what a fabric backend offers: reliable, unordered transfers between
-// registered regions. Operations may take effect and complete in any order, also to one peer.
 package transport
 
 import "strings"
@@ -50,7 +48,7 @@ type Key struct {
 // FurtherKeys is a region's key on each rail after the first.
 type FurtherKeys struct {
 	Rails [MaxRails - 1]struct{ Base, Token uint64 }
-	Skew  uint64 // how far past a cache line the region starts, which Base need not show
+	Skew  uint64 // the region's address modulo the cache line size; Base may be an offset and not show it
 }
 
 // Region is memory registered with one endpoint.
@@ -97,8 +95,8 @@ type Info struct {
 	Policy      string // how transfers are spread over the rails; empty with one rail
 }
 
-// OnCPU reports whether the CPU moves the bytes. libfabric's efa may need its target polled, but
-// there it is the NIC.
+// OnCPU reports whether the CPU moves the bytes. libfabric's efa counts as Software, since it may need
+// its target polled, but there the NIC moves them.
 func (i Info) OnCPU() bool { return i.Software && i.Provider != "efa" }
 
 // Rails lists each rail's device.

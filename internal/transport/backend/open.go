@@ -12,16 +12,14 @@ import (
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/fabric"
 	"github.com/warprail/warprail/internal/transport/rails"
-	"github.com/warprail/warprail/internal/transport/verbs"
 )
 
 // Options say where an endpoint lives.
 type Options struct {
 	// Address is the local IP that IP providers bind. Zero or loopback means a job on this host alone.
 	Address netip.Addr
-	// Logger is told what an open choice fell on and why, with a warning if a job across hosts has to
+	// Logger is told which transport an automatic choice took and why, with a warning if a job across hosts has to
 	// use TCP. Nil discards that.
 	Logger *slog.Logger
 	// Rails and Policy are WARPRAIL_RAILS and WARPRAIL_RAIL_POLICY as typed. Empty means automatic.
@@ -31,35 +29,25 @@ type Options struct {
 }
 
 var (
-	tcp = Spec{Fabric, "tcp"}
-	shm = Spec{Fabric, "shm"}
-	// nics are the transports that an open choice tries before TCP, best first.
-	nics = []Spec{{Fabric, "efa"}, {Verbs, ""}, {Fabric, "verbs"}}
-
 	errIPC        = fmt.Errorf("%w: ipc maps the heaps of PEs, and has no endpoints; use fabric:shm", errs.ErrNotSupported)
 	errTooFewNICs = errors.New("too few NICs")
 )
 
-// host is the backends, which tests replace.
+// host lists and opens devices. Tests replace it with an imaginary one.
 type host interface {
 	devices(spec Spec, address netip.Addr) ([]transport.Info, error)
 	open(spec Spec, address netip.Addr, device string) (transport.Endpoint, error)
 }
 
+// thisHost is the backends of the registry.
 type thisHost struct{}
 
 func (thisHost) devices(spec Spec, address netip.Addr) ([]transport.Info, error) {
-	if spec.Backend == Verbs {
-		return verbs.Devices()
-	}
-	return fabric.Devices(fabric.Config{Provider: spec.Name, Address: address})
+	return lookUp(spec.Backend).devices(spec, address)
 }
 
 func (thisHost) open(spec Spec, address netip.Addr, device string) (transport.Endpoint, error) {
-	if spec.Backend == Verbs {
-		return verbs.Open(verbs.Config{Device: device})
-	}
-	return fabric.Open(fabric.Config{Provider: spec.Name, Address: address, Device: device})
+	return lookUp(spec.Backend).open(spec, address, device)
 }
 
 // request is one call of Open.
@@ -78,25 +66,28 @@ func Open(spec Spec, opt Options) (transport.Endpoint, error) { return open(this
 func open(h host, spec Spec, opt Options) (_ transport.Endpoint, err error) {
 	r := request{Options: opt, host: h}
 	r.Logger = cmp.Or(r.Logger, slog.New(slog.DiscardHandler))
-	if spec, err = Parse(spec.String()); err != nil {
+	spec, err = Parse(spec.String())
+	if err != nil {
 		return nil, err
 	}
-	if r.count, r.named, err = config.ParseRails(opt.Rails); err != nil {
+	r.count, r.named, err = config.ParseRails(opt.Rails)
+	if err != nil {
 		return nil, err
 	}
-	if r.Policy, err = config.ParseRailPolicy(opt.Policy); err != nil {
+	r.Policy, err = config.ParseRailPolicy(opt.Policy)
+	if err != nil {
 		return nil, err
 	}
 	switch {
 	case spec.Backend == IPC:
 		return nil, fmt.Errorf("open %s: %w", spec, errIPC)
-	case spec.Backend == Verbs && spec.Name != "":
+	case takesDevice(spec.Backend) && spec.Name != "":
 		if r.count > 1 || r.named != nil && r.named[0] != spec.Name {
-			return nil, fmt.Errorf("open %s: that is one device, but the rails are %q; use the transport verbs, and list the devices as the rails",
-				spec, strings.TrimSpace(opt.Rails))
+			return nil, fmt.Errorf("open %s: that is one device, but the rails are %q; use the transport %s, and list the devices as the rails",
+				spec, strings.TrimSpace(opt.Rails), spec.Backend)
 		}
 		r.named = []string{spec.Name}
-	case spec.Backend != Verbs && spec.Name == "":
+	case !takesDevice(spec.Backend) && spec.Name == "":
 		return r.choose(spec.Backend)
 	}
 	return r.open(spec)
@@ -112,42 +103,43 @@ func Connect(e transport.Endpoint, address []byte) (transport.Peer, error) {
 func (r *request) choose(backend string) (transport.Endpoint, error) {
 	a := r.Address.Unmap()
 	local := !a.IsValid() || a.IsUnspecified() || a.IsLoopback()
-	var passed []error
+	var rejected []error
 	for _, spec := range nics {
 		if local && r.named == nil || backend != Auto && spec.Backend != backend {
 			continue
 		}
 		e, err := r.open(spec)
 		if err == nil {
-			r.chose(e, explain("it is the best transport that has a usable NIC", passed))
+			r.logChoice(e, explain("it is the best transport that has a usable NIC", rejected))
 			return e, nil
 		}
 		if errors.Is(err, errTooFewNICs) { // which a slower transport would not mend
 			return nil, err
 		}
-		passed = append(passed, fmt.Errorf("%s: %w", spec, err))
+		rejected = append(rejected, fmt.Errorf("%s: %w", spec, err))
 	}
 	e, err := r.open(tcp)
 	switch {
 	case err != nil:
-		return nil, errors.Join(append(passed, err)...)
+		return nil, errors.Join(append(rejected, err)...)
 	case local:
-		r.chose(e, "every peer is on this host")
+		r.logChoice(e, "every peer is on this host")
 	default:
 		r.Logger.Warn("no RDMA NIC is usable, so traffic between hosts goes over TCP",
-			"transport", tcp.String(), "address", r.Address, "why", explain("every NIC was tried", passed))
+			"transport", tcp.String(), "address", r.Address, "why", explain("every NIC was tried", rejected))
 	}
 	return e, nil
 }
 
-func explain(why string, passed []error) string {
-	for _, err := range passed {
+// explain adds to a reason the errors of the transports that were tried first.
+func explain(why string, rejected []error) string {
+	for _, err := range rejected {
 		why += "; not " + err.Error()
 	}
 	return why
 }
 
-func (r *request) chose(e transport.Endpoint, why string) {
+func (r *request) logChoice(e transport.Endpoint, why string) {
 	info := e.Info()
 	r.Logger.Info("chose a transport", "transport", info.Transport, "devices", info.Device, "why", why)
 }

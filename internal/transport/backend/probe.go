@@ -22,11 +22,16 @@ type Status struct {
 // Probe tries every transport. It listens on loopback only.
 func Probe() []Status {
 	var specs []Spec
-	for _, provider := range fabric.Providers() {
-		specs = append(specs, Spec{Fabric, provider})
+	for _, b := range registry {
+		for _, provider := range b.providers {
+			specs = append(specs, Spec{b.name, provider})
+		}
+		if b.providers == nil {
+			specs = append(specs, Spec{Backend: b.name})
+		}
 	}
 	var all []Status
-	for _, spec := range append(specs, Spec{Backend: Verbs}, Spec{Backend: IPC}) {
+	for _, spec := range append(specs, Spec{Backend: IPC}) {
 		status := Status{Transport: spec.String()}
 		if err := status.probe(spec); err != nil {
 			status.Reason = err.Error()
@@ -43,7 +48,8 @@ func (s *Status) probe(spec Spec) (err error) {
 	case IPC: // it needs no library and no device
 		return nil
 	case Fabric:
-		if s.Libfabric, err = fabric.Version(); err != nil {
+		s.Libfabric, err = fabric.Version()
+		if err != nil {
 			return err
 		}
 	}

@@ -7,15 +7,6 @@ import (
 	"strings"
 
 	"github.com/warprail/warprail/internal/config"
-	"github.com/warprail/warprail/internal/transport/fabric"
-)
-
-// The backends.
-const (
-	Auto   = "auto"
-	IPC    = "ipc"
-	Fabric = "fabric"
-	Verbs  = "verbs"
 )
 
 // Spec is a parsed transport name. The zero Spec means auto.
@@ -30,22 +21,37 @@ func Parse(s string) (Spec, error) {
 	backend, name, named := strings.Cut(s, ":")
 	spec := Spec{Backend: strings.ToLower(strings.TrimSpace(backend)), Name: strings.TrimSpace(name)}
 	var valid bool
-	switch spec.Backend {
-	case "":
+	switch b := lookUp(spec.Backend); {
+	case spec.Backend == "":
 		spec.Backend, valid = Auto, !named
-	case Auto, IPC:
+	case spec.Backend == Auto || spec.Backend == IPC:
 		valid = !named
-	case Fabric:
-		spec.Name = strings.ToLower(spec.Name)
-		valid = !named || slices.Contains(fabric.Providers(), spec.Name)
-	case Verbs:
+	case takesDevice(spec.Backend):
 		valid = !named || config.IsDevice(spec.Name)
+	case b != nil:
+		spec.Name = strings.ToLower(spec.Name)
+		valid = !named || slices.Contains(b.providers, spec.Name)
 	}
 	if !valid {
-		return Spec{}, fmt.Errorf("unknown transport %.80q: use auto, ipc, fabric, fabric:%s, verbs or verbs:DEVICE",
-			s, strings.Join(fabric.Providers(), ", fabric:"))
+		return Spec{}, fmt.Errorf("unknown transport %.80q: use %s", s, validNames())
 	}
 	return spec, nil
+}
+
+// validNames lists what Parse reads, for an error.
+func validNames() string {
+	names := []string{Auto, IPC}
+	for _, b := range registry {
+		names = append(names, b.name)
+		for _, provider := range b.providers {
+			names = append(names, b.name+":"+provider)
+		}
+		if b.providers == nil {
+			names = append(names, b.name+":DEVICE")
+		}
+	}
+	last := len(names) - 1
+	return strings.Join(names[:last], ", ") + " or " + names[last]
 }
 
 // String gives the name in the form that Parse reads.

@@ -140,7 +140,8 @@ func survivesFlood(t *testing.T, provider string) {
 		}
 		n, err = b.Poll(done[:room])
 		must(t, err)
-		if noticed += n; time.Since(start) > 20*time.Second {
+		noticed += n
+		if time.Since(start) > 20*time.Second {
 			t.Fatalf("only %d notices came", noticed)
 		}
 	}

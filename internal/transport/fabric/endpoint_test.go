@@ -94,7 +94,8 @@ func (p party) run(op transport.Op, helpers ...party) error {
 				return err
 			}
 		}
-		if n, err = p.Poll(done); err != nil || n > 0 {
+		n, err = p.Poll(done)
+		if err != nil || n > 0 {
 			return errors.Join(err, done[0].Err)
 		}
 	}

@@ -24,7 +24,8 @@ func TestOpenNamesTheDescriptorLimit(t *testing.T) {
 }
 
 func TestShmNamesTheFileSizeLimit(t *testing.T) {
-	if need(t, "shm"); !rlimittest.Isolated(t) {
+	need(t, "shm")
+	if !rlimittest.Isolated(t) {
 		return
 	}
 	rlimittest.Set(t, unix.RLIMIT_FSIZE, 1<<20)

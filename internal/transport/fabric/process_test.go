@@ -102,7 +102,7 @@ func fault() (recovered any) {
 	return map[int]any{}[*nowhere]
 }
 
-type card struct {
+type endpointInfo struct {
 	Address []byte
 	Key     transport.Key
 }
@@ -125,8 +125,8 @@ func TestPeerInAnotherProcessCloses(t *testing.T) {
 		all := connected(t, provider, 2, size)
 		a, live := all[0], all[1]
 		copy(a.memory, want)
-		must(t, json.NewEncoder(stdin).Encode(card{Address: a.Address()}))
-		var far card
+		must(t, json.NewEncoder(stdin).Encode(endpointInfo{Address: a.Address()}))
+		var far endpointInfo
 		must(t, json.NewDecoder(stdout).Decode(&far))
 		_, err = a.Connect(far.Address)
 		must(t, err)
@@ -152,11 +152,11 @@ func TestPeerInAnotherProcessCloses(t *testing.T) {
 // serveUntilWritten polls until the parent closes standard input, and then checks what it wrote.
 func serveUntilWritten(t *testing.T, p party, want []byte) {
 	stdin := bufio.NewReader(os.Stdin)
-	var parent card
+	var parent endpointInfo
 	must(t, json.NewDecoder(stdin).Decode(&parent))
 	_, err := p.Connect(parent.Address)
 	must(t, err)
-	must(t, json.NewEncoder(os.Stdout).Encode(card{p.Address(), p.region.Key()}))
+	must(t, json.NewEncoder(os.Stdout).Encode(endpointInfo{p.Address(), p.region.Key()}))
 	over := make(chan error, 1)
 	go func() {
 		_, err := io.Copy(io.Discard, stdin)

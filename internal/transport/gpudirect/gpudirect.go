@@ -19,7 +19,7 @@ const (
 	PeerMemory = "peer memory"
 )
 
-// GPU is the driver's part; see cudrv.Context.
+// GPU is what a registration needs of the CUDA driver. cudrv.Context implements it.
 type GPU interface {
 	Ordinal() int
 	PrepareRDMA(address uint64) (flush bool, err error)
@@ -34,7 +34,8 @@ type Registration struct {
 	Flush  bool // peers' writes are visible to running kernels only after FlushRDMA
 }
 
-// On tries each method. If none works, the error matches errs.ErrNotSupported and has every reason.
+// On registers GPU memory with an endpoint, by the first method that works. If none does, the error
+// matches errs.ErrNotSupported and has every reason.
 func On(ep transport.Endpoint, gpu GPU, address, length uint64) (Registration, error) {
 	registrar, ok := ep.(transport.DeviceRegistrar)
 	if info := ep.Info(); !ok || info.OnCPU() {

@@ -1,4 +1,4 @@
-// Package stall is how backends keep peers that have stopped from holding up the others.
+// Package stall helps backends to keep peers that have stopped from holding up the others.
 package stall
 
 import (
@@ -14,11 +14,11 @@ func HasRoom(held, free, reserve int) bool {
 	return held < 2*(free-reserve) || held == 0 && free > 0
 }
 
-// Grace is how long an abandoned peer's operations may still end by themselves. One that has merely
-// said goodbye is still listening, and a cut connection would cost it the reply.
+// Grace is how long an abandoned peer's operations may still end by themselves. A peer that has only
+// announced that it is closing still polls, and would miss the reply if its connection were cut at once.
 const Grace = 100 * time.Millisecond
 
-// Abandoned holds peers until their grace is over.
+// Abandoned holds peers until their grace period is over.
 type Abandoned []abandoned
 
 type abandoned struct {
@@ -26,10 +26,10 @@ type abandoned struct {
 	due  time.Time
 }
 
-// Add starts a peer's grace.
+// Add starts a peer's grace period.
 func (a *Abandoned) Add(peer transport.Peer) { *a = append(*a, abandoned{peer, time.Now().Add(Grace)}) }
 
-// Expire takes off each peer whose grace is over, and calls cut with it.
+// Expire takes off each peer whose grace period is over, and calls cut with it.
 func (a *Abandoned) Expire(cut func(transport.Peer)) {
 	for len(*a) > 0 && time.Now().After((*a)[0].due) {
 		peer := (*a)[0].peer

@@ -29,7 +29,7 @@ func TestGuestDevices(t *testing.T) {
 	expectError(t, err, errs.ErrNotSupported, "mlx5_0", "rxe0, rxe1")
 }
 
-// TestGuestConformanceAcrossDevices sends everything over the bridge, in pieces of 64 KiB.
+// TestGuestConformanceAcrossDevices sends everything over the bridge, in fragments of 64 KiB.
 func TestGuestConformanceAcrossDevices(t *testing.T) {
 	needGuest(t)
 	conformance.Run(t, func() conformance.Opener {
@@ -91,7 +91,8 @@ func takeDown(t *testing.T, link string) {
 func awaitDevices(t *testing.T, count int) {
 	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		all, err := Devices()
-		if must(t, err); len(all) == count && strings.Contains(all[count-1].Provider, "IPv4") {
+		must(t, err)
+		if len(all) == count && strings.Contains(all[count-1].Provider, "IPv4") {
 			return
 		}
 		if time.Since(start) > 30*time.Second {
@@ -145,7 +146,8 @@ func TestGuestCutRail(t *testing.T) {
 			ops = ops[n:]
 			_, err = ends[1].Poll(out)
 			must(t, err)
-			if n, err = ends[0].Poll(out); n == 1 {
+			n, err = ends[0].Poll(out)
+			if n == 1 {
 				return out[0].Err
 			}
 			must(t, err)

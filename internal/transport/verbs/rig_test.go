@@ -31,7 +31,8 @@ var buildStandIn = sync.OnceValues(func() (path string, err error) {
 	if _, err := exec.LookPath("g++"); err != nil {
 		return "", fmt.Errorf("%w: %w", errs.ErrNotSupported, err)
 	}
-	if standInDir, err = os.MkdirTemp("", "verbs"); err != nil {
+	standInDir, err = os.MkdirTemp("", "verbs")
+	if err != nil {
 		return "", err
 	}
 	path = filepath.Join(standInDir, "standin.so")
@@ -151,7 +152,8 @@ func (r *rig) take(n *node, count int) []transport.Completion {
 	r.Helper()
 	r.until("completions", func() bool { return len(n.seen) >= count })
 	got := n.seen
-	if n.seen = nil; len(got) != count {
+	n.seen = nil
+	if len(got) != count {
 		r.Fatalf("got %d completions, want %d: %+v", len(got), count, got)
 	}
 	return got

@@ -109,10 +109,11 @@ func TestMixedTransfers(t *testing.T) {
 				op := rma(rapid.SampledFrom([]transport.Kind{transport.Write, transport.WriteImm, transport.Read}).Draw(t, "kind"), 1, local, remote)
 				op.Length = rapid.SampledFrom([]uint64{0, 8, 64, 65, 32 << 10, 64 << 10, 64<<10 + 1, 128 << 10, room}).Draw(t, "length")
 				op.ID, op.Imm, op.Offset, op.RemoteOffset = uint64(i), uint32(i), uint64(i*room), uint64(i*room)
-				for at := op.Offset; at < op.Offset+op.Length; at += 32 << 10 { // in every piece
+				for at := op.Offset; at < op.Offset+op.Length; at += 32 << 10 { // in every fragment
 					local.data[at], remote.data[at] = round, ^round
 				}
-				if ops[i] = op; op.Kind == transport.WriteImm {
+				ops[i] = op
+				if op.Kind == transport.WriteImm {
 					notices++
 				}
 			}
@@ -191,7 +192,8 @@ func testLostPeer(r *rig, lose func()) {
 	must(r.T, r.do(a, op))
 	lose()
 	count, err := a.Post(slices.Repeat([]transport.Op{op}, slotCount))
-	if must(r.T, err); count == 0 {
+	must(r.T, err)
+	if count == 0 {
 		r.Fatal("nothing was accepted")
 	}
 	live := rma(transport.Write, 2, src, dst)
@@ -230,7 +232,8 @@ func TestConnectionsAreMadeOnFirstUse(t *testing.T) {
 		must(t, done.Err)
 	}
 	for _, n := range r.nodes[1:] {
-		if must(t, r.take(n, 1)[0].Err); len(n.queues.pairs) != 2 {
+		must(t, r.take(n, 1)[0].Err)
+		if len(n.queues.pairs) != 2 {
 			t.Fatalf("one connection took %d queue pairs", len(n.queues.pairs)-1)
 		}
 	}
