@@ -6,9 +6,9 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// PrepareBatch makes the stream behind Batch, which would otherwise make it. The driver holds that
-// back while another thread's copy to pageable memory waits for its stream, so call it before a
-// stream waits for a Batch.
+// PrepareBatch creates the stream that Batch uses, if there is none yet. Call it before any stream
+// waits for a Batch: the driver blocks the creation of a stream while another thread's copy to pageable
+// memory is waiting, and that copy could be behind the waiting stream.
 func (m *Memory) PrepareBatch() error {
 	c := m.copier
 	c.opening.Lock()
@@ -26,8 +26,8 @@ func (m *Memory) PrepareBatch() error {
 	return err
 }
 
-// Batch has fill queue copies of device and pinned memory, and waits for them all. They may need a
-// free SM, so they keep off the shared stream.
+// Batch calls fill to put copies of device and pinned memory on a queue, and waits for them all. They
+// may need a free SM, so the queue has a stream of its own.
 func (m *Memory) Batch(ctx context.Context, fill func(q *Queue)) error {
 	if err := m.PrepareBatch(); err != nil {
 		return err

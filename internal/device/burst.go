@@ -14,7 +14,7 @@ import (
 // Burst is a list of words for a kernel to store, and the protocol that withdraws it.
 type Burst = cudrv.Burst
 
-// replyAt keeps the kernel's word out of the host's cache line.
+// replyAt is the offset of the kernel's reply word, in another cache line than the host's offer word.
 const replyAt = 128
 
 // Burster has a kernel store bursts of words, and never depends on it: one that does not begin in
@@ -30,7 +30,8 @@ type Burster struct {
 	err      atomic.Pointer[error]
 }
 
-// NewBurster makes m's one burster, which waits as q does. It loads a kernel as PrepareAtomics does.
+// NewBurster makes m's one burster, which polls with q's policy and timeout.
+// It loads a kernel as PrepareAtomics does.
 func (m *Memory) NewBurster(q *Queue) (*Burster, error) {
 	if err := m.PrepareAtomics(); err != nil {
 		return nil, err
@@ -81,9 +82,10 @@ func (b *Burster) Err() error {
 }
 
 // Store offers a burst, whose Offer, Reply and Ticket it sets, and reports whether its words are
-// stored and visible. Otherwise none ever is. Either way the list is free again, unless there is an
-// error. The kernel keeps no order with work on a queue.
-func (b *Burster) Store(ctx context.Context, burst Burst, patience time.Duration) (bool, error) {
+// stored and visible. If they are not, as when the kernel does not begin within timeout, none ever is.
+// Either way the list is free again, unless there is an error. The kernel keeps no order with work on
+// a queue.
+func (b *Burster) Store(ctx context.Context, burst Burst, timeout time.Duration) (bool, error) {
 	b.ticket += 4
 	burst.Offer, burst.Reply, burst.Ticket = b.address, b.address+replyAt, b.ticket
 	b.offer.Store(b.ticket)
@@ -91,13 +93,14 @@ func (b *Burster) Store(ctx context.Context, burst Burst, patience time.Duration
 	runtime.Gosched() // launches on this thread, sooner than another would wake
 	begun := func() bool { return b.reply.Load() > b.ticket }
 	backoff := idle.Backoff{Policy: b.queue.policy}
-	for start := idle.Now(); !begun() && idle.Now()-start < patience; idle.Relax() {
+	for start := idle.Now(); !begun() && idle.Now()-start < timeout; idle.Relax() {
 		if !backoff.Pause() {
 			time.Sleep(idle.Period)
 		}
 	}
 	if !begun() {
-		if b.offer.Store(0); !begun() {
+		b.offer.Store(0)
+		if !begun() {
 			return false, nil
 		}
 	}

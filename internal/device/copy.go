@@ -13,12 +13,12 @@ const bounceSize = 2 << 20
 
 // copier moves ordinary Go memory to and from the device, through a pinned buffer.
 type copier struct {
-	turn    chan struct{}
+	lock    chan struct{} // a mutex whose wait a context can end
 	queue   *Queue
-	batches *Queue // has no stream until it is used
+	batches *Queue // for Batch; it has no stream until PrepareBatch
 	bounce  []byte
-	opening sync.Mutex // of that stream
-	closed  bool       // written with both the turn and opening
+	opening sync.Mutex // guards the making of batches' stream
+	closed  bool       // written with both lock and opening held
 	busy    *Queue     // where a cancelled copy may still be running
 }
 
@@ -36,26 +36,27 @@ func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
 		return nil, err
 	}
 	queue.timeout, batches.timeout = timeout, timeout
-	return &copier{turn: make(chan struct{}, 1), queue: queue, batches: batches, bounce: bounce.Bytes}, nil
+	return &copier{lock: make(chan struct{}, 1), queue: queue, batches: batches, bounce: bounce.Bytes}, nil
 }
 
 // close waits for the copy in progress, and refuses later ones.
 func (c *copier) close() {
-	c.turn <- struct{}{}
+	c.lock <- struct{}{}
 	c.opening.Lock()
 	c.closed = true
 	c.opening.Unlock()
-	<-c.turn
+	<-c.lock
 }
 
-// each calls piece for successive parts of n bytes, with the buffer and q to itself.
-func (c *copier) each(ctx context.Context, n uint64, q *Queue, piece func(at uint64, bounce []byte) error) error {
+// each calls step for successive parts of n bytes, while no other caller can use the bounce buffer
+// or q.
+func (c *copier) each(ctx context.Context, n uint64, q *Queue, step func(at uint64, bounce []byte) error) error {
 	select {
-	case c.turn <- struct{}{}:
+	case c.lock <- struct{}{}:
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	defer func() { <-c.turn }()
+	defer func() { <-c.lock }()
 	if c.closed {
 		return errs.ErrClosed
 	}
@@ -66,7 +67,7 @@ func (c *copier) each(ctx context.Context, n uint64, q *Queue, piece func(at uin
 		c.busy = nil
 	}
 	for at := uint64(0); at < n; at += bounceSize {
-		if err := piece(at, c.bounce[:min(n-at, bounceSize)]); err != nil {
+		if err := step(at, c.bounce[:min(n-at, bounceSize)]); err != nil {
 			c.busy = q
 			return err
 		}

@@ -55,7 +55,7 @@ type GPU interface {
 	Stream() (Stream, error)
 	// SharedStream is for brief copies, and may be the same for all PEs, since hardware queues are few.
 	SharedStream() (Stream, error)
-	// BurstStream is another such, for kernels that may wait for an SM.
+	// BurstStream is shared likewise, and is for kernels that may have to wait for an SM.
 	BurstStream() (Stream, error)
 	Synchronize() error
 	FinishMemops(address uint64) error
@@ -68,12 +68,12 @@ type cuda struct{ *cudrv.Context }
 
 func (c cuda) Stream() (Stream, error) { return c.NewStream(true) }
 
-// lasting is a stream that outlives its users.
-type lasting struct{ *cudrv.Stream }
+// sharedStream is a stream that several PEs use, so none of them may close it.
+type sharedStream struct{ *cudrv.Stream }
 
-func (lasting) Close() error { return nil }
+func (sharedStream) Close() error { return nil }
 
-// These hold, by context, a function that gives its stream.
+// These map a *cudrv.Context to a function that makes its stream once, and returns it.
 var sharedStreams, burstStreams sync.Map
 
 func (c cuda) SharedStream() (Stream, error) { return c.streamIn(&sharedStreams) }
@@ -82,7 +82,7 @@ func (c cuda) BurstStream() (Stream, error)  { return c.streamIn(&burstStreams) 
 func (c cuda) streamIn(streams *sync.Map) (Stream, error) {
 	made, _ := streams.LoadOrStore(c.Context, sync.OnceValues(func() (*cudrv.Stream, error) { return c.NewStream(true) }))
 	stream, err := made.(func() (*cudrv.Stream, error))()
-	return lasting{stream}, err
+	return sharedStream{stream}, err
 }
 
 // Driver returns the context behind a GPU from Open.

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// memops is the device memory on which the program's cudaMemset or cudaMemcpy may have returned and
+// memops tracks the device memory on which the program's cudaMemset or cudaMemcpy may have returned and
 // not yet run. Programs take those for complete, as they are under NVSHMEM.
 type memops struct {
 	heap     uint64
@@ -24,7 +24,8 @@ func (m *Memory) SetHeap(address uint64) { m.memops.heap = address }
 // OnHeapUse has f called before the program gets its first address in the device heap.
 func (m *Memory) OnHeapUse(f func()) { m.memops.firstUse = f }
 
-// useHeap precedes an allocation, on which no memset of the memory's earlier user may land.
+// useHeap prepares the device heap for an allocation: it waits for the memsets that the memory's
+// earlier user may have left, which must not land on the new one.
 func (m *Memory) useHeap() error {
 	o := &m.memops
 	if o.heap != 0 && !o.inUse.Load() {

@@ -40,7 +40,8 @@ func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
 	}
 	gpu.Hold()
 	var err error
-	if m.copier, err = newCopier(m, timeout); err != nil {
+	m.copier, err = newCopier(m, timeout)
+	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
@@ -76,8 +77,8 @@ func (m *Memory) Adopt(bytes []byte) (Mapping, error) {
 	return m.Pin(bytes)
 }
 
-// Pin makes host memory, which is unmapped after all that is added from here on, visible to the GPU if
-// there is one.
+// Pin makes host memory visible to the GPU, if there is one, until m is closed. The memory must stay
+// mapped that long: an OnFree that unmaps it must come before Pin.
 func (m *Memory) Pin(bytes []byte) (Mapping, error) {
 	if m.gpu == nil {
 		return Mapping{Bytes: bytes}, nil
@@ -163,7 +164,8 @@ func (m *Memory) Close() error {
 	}
 }
 
-// freeAfter waits for each GPU in turn, and frees in the turn of the last.
+// freeAfter releases the memory once each of the GPUs has no holder and has been synchronized. Each
+// GPU's deferred function defers the rest to the next GPU.
 func (m *Memory) freeAfter(gpus []GPU) error {
 	if len(gpus) == 0 {
 		return m.free()

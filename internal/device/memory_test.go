@@ -88,7 +88,8 @@ func TestAdoptedAndManagedMemory(t *testing.T) {
 	if !bytes.Equal(managed.Bytes, []byte{1, 2, 0}) {
 		t.Errorf("managed memory holds %v", managed.Bytes)
 	}
-	if must(t, m.Close()); gpu.Live() != 0 || unix.Munmap(mapped) == nil {
+	must(t, m.Close())
+	if gpu.Live() != 0 || unix.Munmap(mapped) == nil {
 		t.Error("memory is left")
 	}
 	if _, err := open(t, nil).Managed(1); !errors.Is(err, errs.ErrNotSupported) {

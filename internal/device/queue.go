@@ -20,16 +20,16 @@ const StallAdvice = "the CUDA driver holds copies back while another thread free
 // the GPU stores a count in pinned memory. The first error sticks, and Wait returns it.
 // It is not safe for concurrent use.
 type Queue struct {
-	stream  Stream
-	policy  idle.Policy
-	timeout time.Duration // for a wait; zero for none
-	words   []Word
-	ordered bool // the next write must follow all earlier ones
-	loose   bool // words were stored since the last barrier
-	fenced  bool // a barrier lies among or after the words not yet flushed
-	state   Mapping
-	count   uint64
-	err     error
+	stream    Stream
+	policy    idle.Policy
+	timeout   time.Duration // for a wait; zero for none
+	words     []Word
+	ordered   bool // the next write must follow all earlier ones
+	unfenced  bool // words were stored since the last barrier
+	mustFlush bool // a barrier lies among or after the words not yet flushed
+	state     Mapping
+	count     uint64
+	err       error
 }
 
 // Words of a queue's pinned state.
@@ -63,7 +63,7 @@ func (m *Memory) newQueue(policy idle.Policy, open func() (Stream, error)) (*Que
 }
 
 // Barrier orders what was queued before it ahead of what is queued after it.
-func (q *Queue) Barrier() { q.ordered, q.fenced = true, true }
+func (q *Queue) Barrier() { q.ordered, q.mustFlush = true, true }
 
 // Store queues an aligned word of 4 or 8 bytes.
 func (q *Queue) Store(address, value uint64, size uint32) {
@@ -71,7 +71,7 @@ func (q *Queue) Store(address, value uint64, size uint32) {
 		q.flush()
 	}
 	q.words = append(q.words, Word{Addr: address, Value: value, Size: size, Ordered: q.ordered})
-	q.ordered, q.loose = false, true
+	q.ordered, q.unfenced = false, true
 }
 
 func (q *Queue) flush() {
@@ -81,15 +81,16 @@ func (q *Queue) flush() {
 	q.words = q.words[:0]
 }
 
-// beforeCopy settles the stores that a copy must follow. Only a store can carry a barrier.
+// beforeCopy queues the stores that a copy must follow, and reports whether the queue still works.
+// Only a store can carry a barrier, so a barrier that no store has followed gets a dummy one.
 func (q *Queue) beforeCopy() bool {
-	if q.ordered && q.loose {
+	if q.ordered && q.unfenced {
 		q.Store(q.state.Address+scratchAt, 0, 8)
-		q.loose = false
+		q.unfenced = false
 	}
-	if q.fenced {
+	if q.mustFlush {
 		q.flush()
-		q.fenced = false
+		q.mustFlush = false
 	}
 	return q.err == nil
 }
@@ -125,7 +126,8 @@ func (q *Queue) Copy(dst, src, n uint64) {
 // Atomics queues n operations that lie in pinned memory at the address list, between two barriers.
 // It needs Memory.PrepareAtomics.
 func (q *Queue) Atomics(list uint64, n int) {
-	if q.Barrier(); q.beforeCopy() {
+	q.Barrier()
+	if q.beforeCopy() {
 		q.err = q.stream.Atomics(list, n)
 	}
 	q.Barrier()
@@ -137,7 +139,7 @@ func (q *Queue) Wait(ctx context.Context) error {
 	q.Barrier()
 	q.Store(q.state.Address+countAt, q.count, 8)
 	q.flush()
-	q.loose = false
+	q.unfenced = false
 	count := (*uint64)(unsafe.Pointer(&q.state.Bytes[countAt]))
 	return q.Await(ctx, func() bool { return atomic.LoadUint64(count) == q.count })
 }
@@ -147,7 +149,8 @@ func (q *Queue) Await(ctx context.Context, done func() bool) error {
 	start := idle.Now()
 	checked := start
 	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && !done(); {
-		if idle.Relax(); !backoff.Pause() {
+		idle.Relax()
+		if !backoff.Pause() {
 			time.Sleep(idle.Period)
 		}
 		if idle.Now()-checked < idle.Period {

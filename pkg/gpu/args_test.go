@@ -103,7 +103,8 @@ func TestAwaitEndsWithContext(t *testing.T) {
 	defer cancel(nil)
 	cause, polls := errors.New("enough"), 0
 	err := await(ctx, func() (bool, error) {
-		if polls++; polls == 50 {
+		polls++
+		if polls == 50 {
 			cancel(cause)
 		}
 		return false, nil

@@ -47,7 +47,8 @@ func (k *Kernel) LaunchCooperative(s *Stream, shape Shape, args ...any) error {
 	return nil
 }
 
-// fits leaves a grid that is no grid to dimensions.
+// fits reports an error if the GPU cannot hold the grid at once. An invalid grid is left for
+// dimensions to refuse.
 func (s Shape) fits(blocksPerSM, sms int) error {
 	blocks := float64(s.Grid) * float64(cmp.Or(s.GridY, 1)) * float64(cmp.Or(s.GridZ, 1))
 	if blocks <= float64(blocksPerSM*sms) {

@@ -22,21 +22,24 @@ type copier struct {
 }
 
 func (c *copier) init(ctx *cudrv.Context) (err error) {
-	if c.stream, err = ctx.NewStream(false); err != nil {
+	c.stream, err = ctx.NewStream(false)
+	if err != nil {
 		return err
 	}
 	// Memory from the driver would be unmapped by a reset, before a copy could find that out.
-	if c.bounce, err = unix.Mmap(-1, 0, bounceSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+	c.bounce, err = unix.Mmap(-1, 0, bounceSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
 		return errors.Join(fmt.Errorf("map a buffer for copies: %w", err), c.stream.Close())
 	}
-	if _, err = ctx.Pin(c.bounce); err != nil {
+	_, err = ctx.Pin(c.bounce)
+	if err != nil {
 		return errors.Join(err, unix.Munmap(c.bounce), c.stream.Close())
 	}
 	return nil
 }
 
-// each calls step for consecutive pieces of n bytes, lending it that much of the buffer. Other
-// callers get their turn between pieces.
+// each calls step for consecutive chunks of n bytes, with that much of the bounce buffer. Other
+// callers may use the buffer between chunks.
 func (c *copier) each(n int, step func(offset int, bounce []byte) error) error {
 	for offset := 0; offset < n; offset += bounceSize {
 		c.mu.Lock()

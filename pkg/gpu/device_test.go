@@ -115,7 +115,7 @@ func TestGPUBasicDevices(t *testing.T) {
 
 func TestGPUBasicCopies(t *testing.T) {
 	r := newRig(t)
-	want := make([]uint32, bounceSize/2+3) // a little over two pieces
+	want := make([]uint32, bounceSize/2+3) // a little over two chunks
 	b := newBuffer[uint32](r, len(want))
 	wantContents(t, b, want...)
 	for i := 1; i < len(want)-1; i++ {

@@ -37,7 +37,8 @@ func (s *Stream) Capture(record func() error) (g *Graph, err error) {
 			}
 			return err
 		})
-		if err = errors.Join(err, ended); err != nil {
+		err = errors.Join(err, ended)
+		if err != nil {
 			err = fmt.Errorf("capture a graph: %w", err)
 		}
 	}()

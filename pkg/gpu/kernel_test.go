@@ -32,7 +32,7 @@ func TestGPUKernelArguments(t *testing.T) {
 
 	const words = 15 << 10 // over the 48 KiB that a kernel has without opting in
 	out := newBuffer[int32](r, 1)
-	r.run("roomy", Shape{Grid: 1, Block: 2, SharedBytes: 4 * words}, out, int32(words))
+	r.run("big_shared", Shape{Grid: 1, Block: 2, SharedBytes: 4 * words}, out, int32(words))
 	wantContents(t, out, words)
 
 	_, err := r.module.Kernel("mangled")
@@ -92,7 +92,7 @@ func TestGPUBesideWaitingKernel(t *testing.T) {
 			wantContents(r.t, out, 1000)
 		},
 		"first launch with much shared memory": func(r rig) {
-			r.run("roomy", Shape{Grid: 1, Block: 2, SharedBytes: 60 << 10}, newBuffer[int32](r, 1), int32(1))
+			r.run("big_shared", Shape{Grid: 1, Block: 2, SharedBytes: 60 << 10}, newBuffer[int32](r, 1), int32(1))
 		},
 		"compile what is loaded": func(r rig) {
 			m, err := r.Compile(kernels)
@@ -139,7 +139,8 @@ func TestGPUStreamsThatStartTogetherStayApart(t *testing.T) {
 			all.Go(func() {
 				together(1)
 				s, err := r.NewStream()
-				if together(2); err == nil {
+				together(2)
+				if err == nil {
 					for turn := range 2 {
 						err = errors.Join(err, meet.Launch(s, oneThread, arrived, int32((2*round+turn+1)*streams), late, uint64(time.Second)))
 					}
@@ -151,7 +152,8 @@ func TestGPUStreamsThatStartTogetherStayApart(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if wantContents(t, late, 0); t.Failed() {
+		wantContents(t, late, 0)
+		if t.Failed() {
 			t.Fatalf("in round %d a kernel did not start beside the others", round)
 		}
 	}

@@ -118,7 +118,8 @@ func (d *Device) share(key digest, load func() (*cudrv.Module, error)) (*Module,
 	t.mu.Unlock()
 
 	code.once.Do(func() {
-		if code.module, code.err = load(); code.err != nil {
+		code.module, code.err = load()
+		if code.err != nil {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			delete(t.codes, key)

@@ -1,7 +1,6 @@
 package rdma_test
 
 import (
-	"sync"
 	"testing"
 
 	"github.com/warprail/warprail/pkg/rdma"
@@ -35,12 +34,4 @@ func BenchmarkEmptyPoll(b *testing.B) {
 			}
 		})
 	}
-}
-
-// both runs side 0 and side 1 at once, and waits for them.
-func both(side func(i int)) {
-	var other sync.WaitGroup
-	other.Go(func() { side(1) })
-	side(0)
-	other.Wait()
 }

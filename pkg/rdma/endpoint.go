@@ -34,7 +34,8 @@ type Config struct {
 	// Address is the local IP by which peers reach this host. Zero or loopback means that all
 	// peers are on this host, and TCP then binds loopback only.
 	Address netip.Addr
-	// Logger is told what an open choice fell on and why, with a warning for TCP. Nil discards that.
+	// Logger is told which transport an automatic choice took and why, with a warning for TCP.
+	// Nil discards that.
 	Logger *slog.Logger
 	// Rails is how many NICs to use, from "1" to "4", or their names, such as "mlx5_0,mlx5_1".
 	// Empty or "auto" means one.
@@ -59,11 +60,11 @@ type Info struct {
 // Endpoint is one attachment to a fabric. Together with its regions, it is for one goroutine at a
 // time. Separate endpoints may be used in parallel.
 type Endpoint struct {
-	backend transport.Endpoint
-	railed  bool // it has several rails
-	closed  bool
-	regions map[*Region]struct{}
-	batch   [maxBatch]transport.Op
+	backend   transport.Endpoint
+	multiRail bool // it has several rails
+	closed    bool
+	regions   map[*Region]struct{}
+	batch     [maxBatch]transport.Op
 }
 
 // Open returns an endpoint, which the caller must close.
@@ -76,7 +77,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Endpoint{backend: opened, railed: opened.Info().Policy != "", regions: map[*Region]struct{}{}}, nil
+	return &Endpoint{backend: opened, multiRail: opened.Info().Policy != "", regions: map[*Region]struct{}{}}, nil
 }
 
 // Info describes the endpoint and its limits.

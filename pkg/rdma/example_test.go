@@ -78,14 +78,14 @@ func ExampleEndpoint_Post() {
 
 // Addresses and keys travel by any means, here JSON.
 func ExampleKey() {
-	type card struct {
+	type endpointInfo struct {
 		Address []byte
 		Key     rdma.Key
 	}
 	e := must(rdma.Open(rdma.Config{}))
-	message := must(json.Marshal(card{e.Address(), must(e.Alloc(1 << 20)).Key()}))
+	message := must(json.Marshal(endpointInfo{e.Address(), must(e.Alloc(1 << 20)).Key()}))
 
-	var received card
+	var received endpointInfo
 	check(json.Unmarshal(message, &received))
 	fmt.Println(received.Key.Len())
 	check(e.Close())

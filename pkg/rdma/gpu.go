@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/warprail/warprail/internal/transport/gpudirect"
+	"github.com/warprail/warprail/internal/transport/opcheck"
 )
 
 // RegisterGPU lets every rail's NIC reach size bytes at a device pointer of the GPU with that CUDA
@@ -13,7 +14,7 @@ import (
 // work, the error matches ErrNotSupported and gives the reasons: nothing is staged through the host.
 func (e *Endpoint) RegisterGPU(ordinal int, pointer uintptr, size int) (*Region, error) {
 	if e.closed {
-		return nil, fmt.Errorf("the endpoint is %w", ErrClosed)
+		return nil, opcheck.ErrClosedEndpoint
 	}
 	if pointer == 0 || size <= 0 || uint64(size) > math.MaxUint64-uint64(pointer) {
 		return nil, fmt.Errorf("register %d bytes of GPU memory at %#x: that is %w", size, pointer, ErrOutOfRange)

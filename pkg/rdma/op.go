@@ -88,7 +88,7 @@ func (e *Endpoint) Post(ops []Op) (n int, err error) {
 			to.Offset, to.Length, to.RemoteOffset = from.Offset, from.Length, from.RemoteOffset
 			key := &from.Remote.key
 			to.Remote.Base, to.Remote.Token, to.Remote.Length = key.Base, key.Token, key.Length
-			if e.railed {
+			if e.multiRail {
 				to.Remote.Further = key.Further
 			}
 			if from.Local != nil {
@@ -98,7 +98,8 @@ func (e *Endpoint) Post(ops []Op) (n int, err error) {
 			}
 		}
 		started, err := e.backend.Post(batch)
-		if n += started; err != nil || started < len(batch) || n == len(ops) {
+		n += started
+		if err != nil || started < len(batch) || n == len(ops) {
 			return n, err
 		}
 	}

@@ -30,7 +30,8 @@ func BenchmarkOverhead(b *testing.B) {
 		for b.Loop() {
 			ops[0].ID++
 			_, _ = e.backend.Post(ops)
-			if _, _ = e.backend.Poll(out); out[0].ID != ops[0].ID {
+			_, _ = e.backend.Poll(out)
+			if out[0].ID != ops[0].ID {
 				b.Fatal("the wrong completion")
 			}
 		}
@@ -40,7 +41,8 @@ func BenchmarkOverhead(b *testing.B) {
 		for b.Loop() {
 			ops[0].ID++
 			_, _ = e.Post(ops)
-			if _, _ = e.Poll(out); out[0].ID != ops[0].ID {
+			_, _ = e.Poll(out)
+			if out[0].ID != ops[0].ID {
 				b.Fatal("the wrong completion")
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/warprail/warprail/internal/testkit/testenv"
@@ -66,7 +67,10 @@ func TestRails(t *testing.T) {
 		both(func(i int) {
 			if i == 0 {
 				run(a, 1, rdma.Op{Kind: rdma.WriteImm, Flags: rdma.Delivered, Local: src, Length: 1 << 20, Remote: key})
-			} else if run(b, 1); !bytes.Equal(dst.Bytes(), src.Bytes()) {
+				return
+			}
+			run(b, 1)
+			if !bytes.Equal(dst.Bytes(), src.Bytes()) {
 				t.Errorf("to %s rails, the wrong bytes arrived", theirs)
 			}
 		})
@@ -144,4 +148,12 @@ func FuzzKey(f *testing.F) {
 			t.Fatalf("through text, %v became %v: %v", key, again, err)
 		}
 	})
+}
+
+// both runs side 0 and side 1 at once, and waits for them.
+func both(side func(i int)) {
+	var other sync.WaitGroup
+	other.Go(func() { side(1) })
+	side(0)
+	other.Wait()
 }

@@ -34,19 +34,19 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Atomic{}.Ordered)-28]
 )
 
-type atomicsKernel struct {
-	loading  sync.Mutex
-	function atomic.Pointer[Function]
+// builtinKernels holds the library's own kernels. LoadAtomics sets atomics last.
+type builtinKernels struct {
+	loading sync.Mutex
 
-	probe, storeUnless, burst atomic.Pointer[Function]
+	atomics, probe, storeUnless, burst atomic.Pointer[Function]
 }
 
 // LoadAtomics loads the kernels of Stream.Atomics, Burst, Probe and StoreUnless, which stay for as long as
 // the process does. Until it has once succeeded, it may wait for running kernels.
 func (c *Context) LoadAtomics() error {
-	c.atomics.loading.Lock()
-	defer c.atomics.loading.Unlock()
-	if c.atomics.function.Load() != nil {
+	c.kernels.loading.Lock()
+	defer c.kernels.loading.Unlock()
+	if c.kernels.atomics.Load() != nil {
 		return nil
 	}
 	m, err := c.Load(atomicsPTX)
@@ -61,10 +61,10 @@ func (c *Context) LoadAtomics() error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("load the kernel that stores words: %w", err), c.Defer(m.Unload), c.Defer(probe.Unload))
 	}
-	c.atomics.burst.Store(burst.Functions["warprail_burst"])
-	c.atomics.probe.Store(probe.Functions["warprail_probe"])
-	c.atomics.storeUnless.Store(probe.Functions["warprail_store_unless"])
-	c.atomics.function.Store(m.Functions["warprail_atomics"])
+	c.kernels.burst.Store(burst.Functions["warprail_burst"])
+	c.kernels.probe.Store(probe.Functions["warprail_probe"])
+	c.kernels.storeUnless.Store(probe.Functions["warprail_store_unless"])
+	c.kernels.atomics.Store(m.Functions["warprail_atomics"])
 	return nil
 }
 
@@ -74,7 +74,7 @@ func (s *Stream) Atomics(list uint64, n int) error {
 	if s.closed {
 		return errStreamClosed
 	}
-	f := s.ctx.atomics.function.Load()
+	f := s.ctx.kernels.atomics.Load()
 	if f == nil {
 		return errors.New("apply atomics: their kernel is not loaded")
 	}

@@ -10,7 +10,7 @@ import (
 //go:embed burst.ptx
 var burstPTX []byte
 
-// A burst's kernel replies with its ticket plus one of these.
+// A burst's kernel reports its progress by storing its Ticket plus one of these at Reply.
 const (
 	Begun    = 1 + iota // one of the others follows, whatever else the GPU runs
 	Declined            // it has read no word and stored none
@@ -33,7 +33,7 @@ type Burst struct {
 
 // Burst queues b's kernel. It needs LoadAtomics, and room on an SM for four warps.
 func (s *Stream) Burst(b Burst) error {
-	f := s.ctx.atomics.burst.Load()
+	f := s.ctx.kernels.burst.Load()
 	if f == nil {
 		return errors.New("store a burst of words: the kernel is not loaded")
 	}

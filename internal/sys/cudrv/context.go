@@ -23,9 +23,9 @@ type Context struct {
 	flush, canFlush bool       // a NIC's writes need a flush, and the driver offers one
 	relaxed         bool       // whether the driver takes stores without a barrier
 	loading         sync.Mutex // keeps two loads from lowering each other's stack size
-	turn            turn
+	launches        launchLock
 	imports         imports
-	atomics         atomicsKernel
+	kernels         builtinKernels
 	managed         sync.Map // by the address of managed memory, the C.wr_context that owns it
 }
 
@@ -50,7 +50,8 @@ func Open(ordinal int) (*Context, error) {
 		return nil, err
 	}
 	c := &Context{handle: handle, ordinal: ordinal, properties: properties}
-	if c.relaxed, err = c.probeRelaxed(); err == nil {
+	c.relaxed, err = c.probeRelaxed()
+	if err == nil {
 		err = c.probeRDMA()
 	}
 	if err != nil {

@@ -68,8 +68,9 @@ func ready(op string, code C.int) (bool, error) {
 	return code == 0, check(op, code)
 }
 
-// ShareQueues readies one of that many processes on a host, before it starts CUDA. Under MPS they draw
-// on one pool of hardware queues, which has room for only three that take the most.
+// ShareQueues limits this process to its share of the GPU's hardware queues, if it is one of that many
+// processes on a host with MPS. They draw on one pool, which only three could share at the largest
+// setting. Call it before CUDA starts.
 func ShareQueues(processes int) {
 	const name, most, pool = "CUDA_DEVICE_MAX_CONNECTIONS", 32, 64
 	_, noMPS := os.Stat(filepath.Join(cmp.Or(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "/tmp/nvidia-mps"), "control"))

@@ -17,7 +17,7 @@ type freeQueue struct {
 }
 
 // Hold makes Defer queue its functions until the matching Release. If one is running, Hold waits
-// for it, so that the holder's kernels never meet it; the rest stay queued. A deferred function must
+// for it, so that the holder's kernels never run beside it; the rest stay queued. A deferred function must
 // therefore not call Hold.
 func (q *freeQueue) Hold() {
 	q.mu.Lock()
@@ -64,13 +64,14 @@ func (q *freeQueue) Defer(free func() error) error {
 	return q.run(free)
 }
 
-// run calls free with q.mu, which the caller holds, unlocked.
+// run calls free. The caller holds q.mu, which is unlocked for the length of the call.
 func (q *freeQueue) run(free func() error) error {
 	q.running++
 	q.mu.Unlock()
 	defer func() {
 		q.mu.Lock()
-		if q.running--; q.running == 0 {
+		q.running--
+		if q.running == 0 {
 			for _, idle := range q.waiters {
 				close(idle)
 			}

@@ -44,8 +44,9 @@ func (s *Stream) Capturing() (bool, error) {
 	return bool(capturing), err
 }
 
-// NotifyEnd adds 1 to a word outside the Go heap once the graph that is being captured, and all that
-// was made from it, has been destroyed and has finished running. It does so after an error too.
+// NotifyEnd has 1 added to a word outside the Go heap once the graph that is being captured can no
+// longer run: it and all that was made from it are destroyed, and their launches have ended. The word
+// is raised even if NotifyEnd fails.
 func (s *Stream) NotifyEnd(word *uint64) error {
 	return check("tie memory to a graph", C.wr_cu_capture_notify(s.ctx.handle, s.handle, C.uintptr_t(uintptr(unsafe.Pointer(word)))))
 }
@@ -55,7 +56,7 @@ func (s *Stream) Replay(g *Graph) error {
 	if s.closed {
 		return errStreamClosed
 	}
-	defer s.ctx.turn.leave(s.ctx.turn.take())
+	defer s.ctx.launches.release(s.ctx.launches.acquire())
 	return check("launch a graph", C.wr_cu_graph_launch(s.ctx.handle, g.handle, s.handle))
 }
 

@@ -10,45 +10,47 @@ import (
 )
 
 const (
-	// longestTurn is far more than a launch takes, unless it waits for room in its stream.
-	longestTurn = 50 * time.Millisecond
-	// patience is how long a caller spins before it joins the line, and again at its head before it sleeps.
-	patience = time.Millisecond
+	// longestHold is far more than a launch takes, unless it waits for room in its stream.
+	longestHold = 50 * time.Millisecond
+	// spinLimit is how long a caller spins before it queues, and again at the head of the queue before it sleeps.
+	spinLimit = time.Millisecond
 )
 
-// turn keeps a context's launches, and the making of its streams, from overlapping. If they do, a
-// kernel can end up queued behind another stream's, which may be waiting for it. A call that blocks in
-// the driver loses its turn, since the next may be what frees it.
-type turn struct {
-	since  atomic.Int64 // when the holder took it, or 0
-	inLine atomic.Int32 // while any caller is, a new one cannot pass it
-	head   sync.Mutex   // of the line
+// launchLock keeps a context's launches, and the making of its streams, from overlapping. If they do,
+// a kernel can end up queued behind another stream's, which may be waiting for it. The lock expires
+// after longestHold, since a call that blocks in the driver may be waiting for the next caller's work.
+type launchLock struct {
+	since   atomic.Int64 // when the holder took it, or 0
+	waiters atomic.Int32 // callers in the queue, whom a new one cannot pass
+	head    sync.Mutex   // held by the first in the queue
 }
 
-func (t *turn) take() int64 {
-	for start := idle.Now(); t.inLine.Load() == 0 && idle.Now()-start < patience; runtime.Gosched() {
-		if mine, ok := t.try(); ok {
-			return mine
+// acquire takes the lock, and returns the token for release.
+func (l *launchLock) acquire() (token int64) {
+	for start := idle.Now(); l.waiters.Load() == 0 && idle.Now()-start < spinLimit; runtime.Gosched() {
+		if token, ok := l.try(); ok {
+			return token
 		}
 	}
-	t.inLine.Add(1)
-	defer t.inLine.Add(-1)
-	t.head.Lock()
-	defer t.head.Unlock()
+	l.waiters.Add(1)
+	defer l.waiters.Add(-1)
+	l.head.Lock()
+	defer l.head.Unlock()
 	for start := idle.Now(); ; runtime.Gosched() {
-		if mine, ok := t.try(); ok {
-			return mine
+		if token, ok := l.try(); ok {
+			return token
 		}
-		if idle.Now()-start > patience {
+		if idle.Now()-start > spinLimit {
 			time.Sleep(idle.Period)
 		}
 	}
 }
 
-func (t *turn) try() (mine int64, ok bool) {
-	since := t.since.Load()
-	mine = int64(idle.Now()) + 1
-	return mine, (since == 0 || mine-since > int64(longestTurn)) && t.since.CompareAndSwap(since, mine)
+func (l *launchLock) try() (token int64, ok bool) {
+	since := l.since.Load()
+	token = int64(idle.Now()) + 1
+	return token, (since == 0 || token-since > int64(longestHold)) && l.since.CompareAndSwap(since, token)
 }
 
-func (t *turn) leave(mine int64) { t.since.CompareAndSwap(mine, 0) }
+// release frees the lock, unless it has expired and another caller has taken it.
+func (l *launchLock) release(token int64) { l.since.CompareAndSwap(token, 0) }

@@ -10,60 +10,60 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 )
 
-func TestATurnIsLostOnlyAfterItsTime(t *testing.T) {
-	var u turn
+func TestLaunchLockExcludesUntilItExpires(t *testing.T) {
+	var u launchLock
 	var holder atomic.Int64
 	var callers sync.WaitGroup
 	for range 8 {
 		callers.Go(func() {
 			for range 1000 {
-				mine := u.take()
-				if other := holder.Swap(mine); other != 0 && idle.Now()-time.Duration(min(mine, other)) < longestTurn {
-					t.Errorf("two turns overlap, taken %v apart", time.Duration(mine-other))
+				mine := u.acquire()
+				if other := holder.Swap(mine); other != 0 && idle.Now()-time.Duration(min(mine, other)) < longestHold {
+					t.Errorf("two holds overlap, taken %v apart", time.Duration(mine-other))
 				}
 				runtime.Gosched()
 				holder.CompareAndSwap(mine, 0)
-				u.leave(mine)
+				u.release(mine)
 			}
 		})
 	}
 	callers.Wait()
-	if u.since.Load() != 0 || u.inLine.Load() != 0 {
-		t.Errorf("afterwards it is held since %d, with %d in line", u.since.Load(), u.inLine.Load())
+	if u.since.Load() != 0 || u.waiters.Load() != 0 {
+		t.Errorf("afterwards it is held since %d, with %d waiters", u.since.Load(), u.waiters.Load())
 	}
 }
 
-func TestABlockedCallLosesItsTurn(t *testing.T) {
-	var u turn
-	blocked := u.take()
-	next := u.take()
-	if waited := time.Duration(next - blocked); waited <= longestTurn {
+func TestLaunchLockExpiresUnderABlockedCall(t *testing.T) {
+	var u launchLock
+	blocked := u.acquire()
+	next := u.acquire()
+	if waited := time.Duration(next - blocked); waited <= longestHold {
 		t.Errorf("it was taken away after %v", waited)
 	}
-	u.leave(blocked)
+	u.release(blocked)
 	if u.since.Load() != next {
-		t.Error("the blocked call ended the next one's turn")
+		t.Error("the blocked call released the next one's hold")
 	}
 }
 
-func TestALoopOfLaunchesCannotPassTheLine(t *testing.T) {
-	var u turn
-	const endless = 1 << 62 // a turn that does not run out, however slow the machine
+func TestALoopOfLaunchesCannotStarveAWaiter(t *testing.T) {
+	var u launchLock
+	const endless = 1 << 62 // a hold that does not expire, however slow the machine
 	u.since.Store(endless)
 	waiter := make(chan int64, 1)
 	go func() {
-		mine := u.take()
-		u.leave(mine)
+		mine := u.acquire()
+		u.release(mine)
 		waiter <- mine
 	}()
 	for u.head.TryLock() {
 		u.head.Unlock()
-		time.Sleep(patience)
+		time.Sleep(spinLimit)
 	}
-	u.leave(endless)
-	again := u.take()
-	u.leave(again)
+	u.release(endless)
+	again := u.acquire()
+	u.release(again)
 	if waited := <-waiter; waited > again {
-		t.Errorf("the last holder went again, %v ahead of a caller in line", time.Duration(waited-again))
+		t.Errorf("the last holder went again, %v ahead of a waiter", time.Duration(waited-again))
 	}
 }

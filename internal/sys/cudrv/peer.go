@@ -14,7 +14,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// A handle is the driver's, which names a whole allocation, and then an offset into that.
+// An exported handle is the driver's IPC handle, which names a whole allocation, followed by an offset into it.
 const (
 	driverHandleSize = C.sizeof_wr_ipc_handle
 	handleSize       = driverHandleSize + 8
@@ -86,7 +86,8 @@ func (m *imports) take(address uint64) (start uint64, ok bool) {
 // PCI is the GPU's address, which names it alike in every process of a host.
 func (c *Context) PCI() string { return c.properties.PCI }
 
-// link finds the GPU at a PCI address, if this one can reach it.
+// link finds the GPU at a PCI address, if this one can reach it, and says whether atomics between
+// the two are native.
 func (c *Context) link(pci string) (ordinal int, atomics bool, err error) {
 	if strings.EqualFold(pci, c.PCI()) {
 		return c.ordinal, true, nil

@@ -101,7 +101,8 @@ func outlive(t *testing.T, r rig, fate string) {
 	case "exits":
 		must(t, errors.Join(to.Close(), exporter.Wait()))
 	default:
-		if must(t, exporter.Process.Kill()); exporter.Wait() == nil {
+		must(t, exporter.Process.Kill())
+		if exporter.Wait() == nil {
 			t.Fatal("the exporter was not killed")
 		}
 	}
@@ -150,7 +151,8 @@ func TestGPUPeerAccess(t *testing.T) {
 	peer, err := Open(n - 1) // itself, if it is alone
 	must(t, err)
 	if err := c.EnablePeer(peer.PCI()); errors.Is(err, errs.ErrNotSupported) {
-		if t.Log(err); c.NativeAtomics(peer.PCI()) {
+		t.Log(err)
+		if c.NativeAtomics(peer.PCI()) {
 			t.Error("native atomics without peer access")
 		}
 		return

@@ -18,8 +18,9 @@ const (
 )
 
 // Probe is a short wait for a word of device memory, in a kernel of one thread. If the word comes to
-// be acceptable, the kernel stores the low half of Number at Gate. Otherwise it stores Number at
-// Trigger and at Bell.
+// compare with Value as Accept allows, the kernel stores the low half of Number at Gate, on which the
+// stream waits next. Otherwise it hands the wait to the host: it stores Number at Trigger and then at
+// the doorbell.
 type Probe struct {
 	_          structs.HostLayout
 	Addr, Size uint64 // the word has 4 or 8 bytes
@@ -32,7 +33,7 @@ type Probe struct {
 
 // Probe queues p. It needs LoadAtomics, and room on an SM for one warp.
 func (s *Stream) Probe(p Probe) error {
-	f := s.ctx.atomics.probe.Load()
+	f := s.ctx.kernels.probe.Load()
 	if f == nil {
 		return errors.New("wait for a word: the kernel is not loaded")
 	}
@@ -43,7 +44,7 @@ func (s *Stream) Probe(p Probe) error {
 // StoreUnless queues a kernel that stores w behind the stream's earlier writes, unless the 8 bytes of
 // pinned memory at halt are then other than zero. It needs what Probe does.
 func (s *Stream) StoreUnless(w Word, halt uint64) error {
-	f := s.ctx.atomics.storeUnless.Load()
+	f := s.ctx.kernels.storeUnless.Load()
 	if f == nil {
 		return errors.New("store a word: the kernel is not loaded")
 	}

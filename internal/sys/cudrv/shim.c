@@ -276,7 +276,8 @@ int wr_cu_stream_id(wr_context ctx, wr_handle stream, uint64_t* id) {
   RETURN_IN(ctx, cu.cuStreamGetId(stream, id));
 }
 
-// Makes a call that would spoil another library's capture, on any thread, in its default mode.
+// Makes a call in the relaxed capture mode. In the default mode it would invalidate a capture that
+// another library has under way, on any thread.
 static int beside_captures(int (*call)(wr_handle), wr_handle handle) {
   int mode = WR_CU_STREAM_CAPTURE_MODE_RELAXED;
   TRY(cu.cuThreadExchangeStreamCaptureMode(&mode));

@@ -29,7 +29,7 @@ var errStreamClosed = fmt.Errorf("stream is %w", errs.ErrClosed)
 // NewStream makes a stream that does not synchronise with the default stream. An urgent one has the
 // highest priority.
 func (c *Context) NewStream(urgent bool) (*Stream, error) {
-	defer c.turn.leave(c.turn.take())
+	defer c.launches.release(c.launches.acquire())
 	var handle C.wr_handle
 	if err := check("create a stream", C.wr_cu_stream_create(c.handle, C.bool(urgent), &handle)); err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (s *Stream) StoreAndWait(words []Word, gate, least uint64) error {
 		}
 	}
 	if gate != 0 { // a wait holds back whatever the driver queues behind it, as a kernel does
-		defer s.ctx.turn.leave(s.ctx.turn.take())
+		defer s.ctx.launches.release(s.ctx.launches.acquire())
 	}
 	return s.store(words, s.ctx.relaxed, gate, least)
 }

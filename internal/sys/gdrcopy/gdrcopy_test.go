@@ -62,15 +62,18 @@ func TestAnyRangeIsWrittenByTheFenceAndReadBack(t *testing.T) {
 		}
 		src := rapid.SliceOfN(rapid.Byte(), 0, 100).Draw(t, "bytes")
 		offset := length - len(src) - rapid.IntRange(0, length-len(src)).Draw(t, "from the end")
-		if m.Write(uint64(offset), src); !bytes.Equal(memory, want) {
+		m.Write(uint64(offset), src)
+		if !bytes.Equal(memory, want) {
 			t.Error("the stand-in showed a write before the fence")
 		}
 		copy(want[start+offset:], src)
-		if m.Fence(); !bytes.Equal(memory, want) {
+		m.Fence()
+		if !bytes.Equal(memory, want) {
 			t.Error("the memory is wrong after the fence")
 		}
 		got := make([]byte, len(src))
-		if m.Read(got, uint64(offset)); !bytes.Equal(got, src) {
+		m.Read(got, uint64(offset))
+		if !bytes.Equal(got, src) {
 			t.Errorf("read %x, want %x", got, src)
 		}
 		if err := errors.Join(m.Close(), m.Close()); err != nil {
@@ -100,7 +103,8 @@ func TestWordsInAnUnalignedCopyDoNotTear(t *testing.T) {
 	got := make([]byte, 14)
 	for i := range 20000 {
 		m.Write(5, bytes.Repeat([]byte{byte(-(i % 2))}, 14))
-		if m.Read(got, 69); bytes.Count(got[3:11], got[3:4]) != 8 {
+		m.Read(got, 69)
+		if bytes.Count(got[3:11], got[3:4]) != 8 {
 			t.Fatalf("a read tore: %x", got[3:11])
 		}
 	}

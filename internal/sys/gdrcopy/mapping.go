@@ -50,8 +50,8 @@ func Map(address, length uint64) (*Mapping, error) {
 	return m, nil
 }
 
-// place checks a range, and returns its offset in the pages.
-func (m *Mapping) place(offset uint64, n int) C.size_t {
+// resolve checks a range, and returns its offset in the pages.
+func (m *Mapping) resolve(offset uint64, n int) C.size_t {
 	if offset > m.length || uint64(n) > m.length-offset {
 		panic(fmt.Sprintf("gdrcopy: %d bytes at offset %d of a mapping of %d", n, offset, m.length))
 	}
@@ -62,7 +62,7 @@ func chars(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(
 
 // Write stores src, with aligned words of up to 8 bytes whole. They may stay unseen until Fence.
 func (m *Mapping) Write(offset uint64, src []byte) {
-	if code := C.wr_gdr_write(&m.c, m.place(offset, len(src)), chars(src), C.size_t(len(src))); code != 0 {
+	if code := C.wr_gdr_write(&m.c, m.resolve(offset, len(src)), chars(src), C.size_t(len(src))); code != 0 {
 		panic(failure("gdr_copy_to_mapping", code)) // it fails only on what is not mapped
 	}
 }
@@ -70,7 +70,7 @@ func (m *Mapping) Write(offset uint64, src []byte) {
 // Read fills dst, after earlier writes and reads. Aligned words of up to 8 bytes are read whole,
 // in any order.
 func (m *Mapping) Read(dst []byte, offset uint64) {
-	if code := C.wr_gdr_read(&m.c, chars(dst), m.place(offset, len(dst)), C.size_t(len(dst))); code != 0 {
+	if code := C.wr_gdr_read(&m.c, chars(dst), m.resolve(offset, len(dst)), C.size_t(len(dst))); code != 0 {
 		panic(failure("gdr_copy_from_mapping", code))
 	}
 }
@@ -84,7 +84,7 @@ func (m *Mapping) Fence() {
 
 // Word returns an aligned word for polling with atomic loads, until Close.
 func (m *Mapping) Word(offset uint64) *uint64 {
-	return (*uint64)(unsafe.Add(m.c.pages, m.place(offset, 8)))
+	return (*uint64)(unsafe.Add(m.c.pages, m.resolve(offset, 8)))
 }
 
 // Close unmaps the memory. It is safe to repeat.

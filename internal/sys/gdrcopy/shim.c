@@ -34,8 +34,8 @@ int wr_gdr_unmap(const wr_gdr_mapping* m) {
 }
 
 // The library may split a copy anywhere unless it is one aligned word, or whole 8-byte words. This
-// gives the longest such piece at the start of a range.
-static size_t piece(size_t offset, size_t n) {
+// gives the longest such copy at the start of a range.
+static size_t whole_words(size_t offset, size_t n) {
   size_t size = 8;
   while (size > n || offset % size != 0) size /= 2;
   return size == 8 ? n & ~(size_t)7 : size;
@@ -44,7 +44,7 @@ static size_t piece(size_t offset, size_t n) {
 int wr_gdr_write(const wr_gdr_mapping* m, size_t offset, const char* src, size_t n) {
   int code = 0;
   for (size_t done = 0, size; done < n && !code; done += size) {
-    size = piece(offset + done, n - done);
+    size = whole_words(offset + done, n - done);
     code = m->lib->gdr_copy_to_mapping(m->pin, (char*)m->pages + offset + done, src + done, size);
   }
   return code;
@@ -66,7 +66,7 @@ int wr_gdr_read(const wr_gdr_mapping* m, char* dst, size_t offset, size_t n) {
   int code = 0;
   fence_bus();
   for (size_t done = 0, size; done < n && !code; done += size) {
-    size = piece(offset + done, n - done);
+    size = whole_words(offset + done, n - done);
     code = m->lib->gdr_copy_from_mapping(m->pin, dst + done, (char*)m->pages + offset + done, size);
   }
   fence_bus();

@@ -85,7 +85,8 @@ func prefixes(getenv func(string) string) []string {
 	// Code is never loaded from wherever the program happens to run.
 	var unique []string
 	for _, prefix := range list {
-		if prefix = strings.TrimSpace(prefix); filepath.IsAbs(prefix) && !slices.Contains(unique, prefix) {
+		prefix = strings.TrimSpace(prefix)
+		if filepath.IsAbs(prefix) && !slices.Contains(unique, prefix) {
 			unique = append(unique, prefix)
 		}
 	}

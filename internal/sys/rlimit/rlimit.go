@@ -47,7 +47,8 @@ func Explain(err error) error {
 // Diagnose is Explain for an error that may hide its cause, such as a timeout or a library's "no
 // device". If the error has no errno to explain, Diagnose adds the present Shortage, if there is one.
 func Diagnose(err error) error {
-	if err = Explain(err); err == nil || isExplained(err) {
+	err = Explain(err)
+	if err == nil || isExplained(err) {
 		return err
 	}
 	if shortage := Shortage(); shortage != "" {

@@ -22,7 +22,7 @@ extern "C" __global__ void dimensions(unsigned* out) {
 }
 
 // Passes a value through the last of n words of dynamic shared memory.
-extern "C" __global__ void roomy(int* out, int n) {
+extern "C" __global__ void big_shared(int* out, int n) {
   extern __shared__ int words[];
   if (threadIdx.x == 0) words[n - 1] = n;
   __syncthreads();
