@@ -1,0 +1,235 @@
+// The interpreter for C and for kernels, whose calls have the same names. A kernel's take a context
+// first, so each function here ends in a pack `ctx`, which holds one context, or none for C.
+// step_test.go describes the calls and their results.
+#include <warprail/shmem.cuh>
+
+namespace conformance {
+
+using u64 = unsigned long;
+
+// These mirror step_test.go and table_test.go.
+// clang-format off
+enum Op {
+  kWait, kWaitAll, kWaitAny, kWaitSome, kTest, kTestAll, kTestAny, kTestSome,
+  kP, kG, kFence, kQuiet,
+  kAtomicSet, kAtomicAdd, kAtomicAnd, kAtomicOr, kAtomicXor,
+  kFetch, kSwap, kCompareSwap, kFetchAdd, kFetchAnd, kFetchOr, kFetchXor,
+  kPut, kPutNbi, kGet, kIncrement, kPutSignal, kSignal, kSignalWait, kSignalFetch,
+  kLock, kTryLock, kUnlock,
+};
+// clang-format on
+enum Element { kInt16, kUint16, kInt32, kUint32, kInt64, kUint64 };
+enum Flag { kVector = 1, kMasked = 2, kAdd = 4, kRepeat = 8 };
+constexpr long kMaxElements = 4096;
+constexpr int kMaxRepeats = 100000;
+
+struct Call {
+  int op, flags, pe, cmp;
+  long index, count;
+  u64 value, other;
+  long signal;
+  u64 skip, want, got;
+};
+
+// The most elements of a wait or test that has a mask, or gives indices.
+constexpr int kMaxSet = 16;
+
+// How a batch of calls ended: with status 0, or with that of the call at index `failed`.
+struct Ending {
+  int failed, status;
+};
+
+// The status of a call that returns none, which the error handler or shmem_status then has.
+constexpr int kNoStatus = -1;
+
+struct Outcome {
+  u64 value;
+  int status;
+};
+
+// The time to compile a function for a GPU grows faster than its length, so each call has one to
+// itself.
+template <bool kReturnsValue, bool kInKernel, class Make>
+__device__ __attribute__((noinline)) Outcome apart(const Make& make) {
+  if constexpr (kReturnsValue) {
+    return {static_cast<u64>(make()), kNoStatus};
+  } else if constexpr (kInKernel) {
+    return {0, make()};
+  } else {
+    make();
+    return {0, kNoStatus};
+  }
+}
+
+// For a call that returns a value, and for one that returns a status in kernels and nothing in C.
+#define GIVES(...) apart<true, sizeof...(ctx) != 0>([&] { return __VA_ARGS__; })
+#define DOES(...) apart<false, sizeof...(ctx) != 0>([&] { return __VA_ARGS__; })
+
+__device__ inline u64 one_index(size_t index) { return index == ~size_t{0} ? 0 : u64{1} << index; }
+
+__device__ inline u64 some_indices(const size_t* list, size_t n) {
+  u64 set = 0;
+  for (size_t i = 0; i < n; ++i) set += u64{1} << list[i];  // so that one which comes twice shows
+  return set;
+}
+
+// Fills the buffer with the call's value, that plus 1 and so on.
+template <class T>
+__device__ const T* ramp(const Call& c, T* buffer) {
+  for (long i = 0; i < c.count; ++i) buffer[i] = static_cast<T>(c.value + i);
+  return buffer;
+}
+
+template <class T, class... Context>
+__device__ Outcome compare(const Call& c, T* words, T* buffer, const Context&... ctx) {
+  int mask[kMaxSet];
+  for (int i = 0; i < kMaxSet; ++i) mask[i] = c.skip >> i & 1 ? i - kMaxSet : 0;  // any but 0 skips
+  const int* skip = c.flags & kMasked ? mask : nullptr;
+  const T value = static_cast<T>(c.value);
+  const T* values = c.flags & kVector ? ramp(c, buffer) : nullptr;
+  const size_t n = c.count;
+  size_t found[kMaxSet];
+
+#define ON_SET(NAME, ...)                                                       \
+  (values != nullptr ? NAME##_vector(ctx..., words, __VA_ARGS__, c.cmp, values) \
+                     : NAME(ctx..., words, __VA_ARGS__, c.cmp, value))
+  switch (c.op) {
+    case kWait:
+      return DOES(shmem_wait_until(ctx..., words, c.cmp, value));
+    case kWaitAll:
+      return DOES(ON_SET(shmem_wait_until_all, n, skip));
+    case kWaitAny:
+      return GIVES(one_index(ON_SET(shmem_wait_until_any, n, skip)));
+    case kWaitSome:
+      return GIVES(some_indices(found, ON_SET(shmem_wait_until_some, n, found, skip)));
+    case kTest:
+      return GIVES(shmem_test(ctx..., words, c.cmp, value));
+    case kTestAll:
+      return GIVES(ON_SET(shmem_test_all, n, skip));
+    case kTestAny:
+      return GIVES(one_index(ON_SET(shmem_test_any, n, skip)));
+    default:
+      return GIVES(some_indices(found, ON_SET(shmem_test_some, n, found, skip)));
+  }
+#undef ON_SET
+}
+
+template <class T, class... Context>
+__device__ Outcome atomic(const Call& c, T* word, const Context&... ctx) {
+  const T value = static_cast<T>(c.value);
+  switch (c.op) {
+    case kAtomicSet:
+      return DOES(shmem_atomic_set(ctx..., word, value, c.pe));
+    case kAtomicAdd:
+      return DOES(shmem_atomic_add(ctx..., word, value, c.pe));
+    case kAtomicAnd:
+      return DOES(shmem_atomic_and(ctx..., word, value, c.pe));
+    case kAtomicOr:
+      return DOES(shmem_atomic_or(ctx..., word, value, c.pe));
+    case kAtomicXor:
+      return DOES(shmem_atomic_xor(ctx..., word, value, c.pe));
+    case kFetch:
+      return GIVES(shmem_atomic_fetch(ctx..., word, c.pe));
+    case kSwap:
+      return GIVES(shmem_atomic_swap(ctx..., word, value, c.pe));
+    case kCompareSwap:
+      return GIVES(shmem_atomic_compare_swap(ctx..., word, static_cast<T>(c.other), value, c.pe));
+    case kFetchAdd:
+      return GIVES(shmem_atomic_fetch_add(ctx..., word, value, c.pe));
+    case kFetchAnd:
+      return GIVES(shmem_atomic_fetch_and(ctx..., word, value, c.pe));
+    case kFetchOr:
+      return GIVES(shmem_atomic_fetch_or(ctx..., word, value, c.pe));
+    default:
+      return GIVES(shmem_atomic_fetch_xor(ctx..., word, value, c.pe));
+  }
+}
+
+template <class... Context>
+__device__ Outcome on_uint64(const Call& c, u64* array, u64* buffer, const Context&... ctx) {
+  u64 *words = array + c.index, *signal = array + c.signal;
+  long* lock = reinterpret_cast<long*>(words);
+  const int how = c.flags & kAdd ? SHMEM_SIGNAL_ADD : SHMEM_SIGNAL_SET;
+  switch (c.op) {
+    case kPut:
+      return DOES(shmem_put(ctx..., words, ramp(c, buffer), c.count, c.pe));
+    case kPutNbi:
+      return DOES(shmem_put_nbi(ctx..., words, ramp(c, buffer), c.count, c.pe));
+    case kGet: {
+      for (long i = 0; i < c.count; ++i) buffer[i] = 0;
+      Outcome outcome = DOES(shmem_get(ctx..., buffer, words, c.count, c.pe));
+      for (long i = 0; i < c.count; ++i) outcome.value += buffer[i] == c.value + i;
+      return outcome;
+    }
+    case kIncrement: {
+      const u64 old = GIVES(shmem_g(ctx..., words, c.pe)).value;
+      return DOES(shmem_p(ctx..., words, old + 1, c.pe));
+    }
+    case kSignal:
+      if constexpr (sizeof...(ctx) != 0) {
+        return DOES(shmem_signal_op(ctx..., signal, c.other, how, c.pe));
+      }
+      [[fallthrough]];  // with a count of 0
+    case kPutSignal:
+      return DOES(
+          shmem_put_signal(ctx..., words, ramp(c, buffer), c.count, signal, c.other, how, c.pe));
+    case kSignalWait:
+      return GIVES(shmem_signal_wait_until(ctx..., words, c.cmp, c.value));
+    case kSignalFetch:
+      return GIVES(shmem_signal_fetch(ctx..., words));
+    case kLock:
+      return DOES(shmem_set_lock(ctx..., lock));
+    case kTryLock:
+      return GIVES(1 - shmem_test_lock(ctx..., lock));
+    default:
+      return DOES(shmem_clear_lock(ctx..., lock));
+  }
+}
+
+template <class T, class... Context>
+__device__ Outcome dispatch(const Call& c, T* array, T* buffer, const Context&... ctx) {
+  T* word = array + c.index;
+  if (c.op < kP) return compare(c, word, buffer, ctx...);
+  if (c.op == kP) return DOES(shmem_p(ctx..., word, static_cast<T>(c.value), c.pe));
+  if (c.op == kG) return GIVES(shmem_g(ctx..., word, c.pe));
+  if (c.op == kFence) return DOES(shmem_fence(ctx...));
+  if (c.op == kQuiet) return DOES(shmem_quiet(ctx...));
+  if constexpr (sizeof(T) >= 4) {
+    if (c.op < kPut) return atomic(c, word, ctx...);
+  }
+  if constexpr (sizeof(T) == 8 && T(-1) > T(1)) {
+    if (c.op >= kPut) return on_uint64(c, array, buffer, ctx...);
+  }
+  return {0, WARPRAIL_FAILED};  // there is no such call for this type
+}
+
+// Makes calls on an array of T until one fails. The buffer has room for kMaxElements.
+// pending_status() gives the status of a call that has returned none.
+template <class T, class PendingStatus, class... Context>
+__device__ Ending perform(Call* calls, int n, void* array, void* buffer,
+                          const PendingStatus& pending_status, const Context&... ctx) {
+  for (int i = 0; i < n; ++i) {
+    const Call c = calls[i];
+    u64 got = 0;
+    int status = WARPRAIL_OK;
+    for (int repeat = 0; repeat < kMaxRepeats && status == WARPRAIL_OK; ++repeat) {
+      const Outcome outcome = dispatch(c, static_cast<T*>(array), static_cast<T*>(buffer), ctx...);
+      status = outcome.status == kNoStatus ? pending_status() : outcome.status;
+      got |= outcome.value;
+      if (!(c.flags & kRepeat) || (got & c.want) == c.want) break;
+    }
+    calls[i].got = got;
+    if (status != WARPRAIL_OK) return {i, status};
+  }
+  return {0, WARPRAIL_OK};
+}
+
+// The same with a kernel's calls.
+template <class T>
+__device__ Ending perform_in_kernel(const warprail::Context& ctx, Call* calls, int n, void* array,
+                                    void* buffer) {
+  return perform<T>(
+      calls, n, array, buffer, [&] { return shmem_status(ctx); }, ctx);
+}
+
+}  // namespace conformance
