@@ -41,7 +41,7 @@ func TestHeadersCompileAlone(t *testing.T) {
 	}
 }
 
-// TestKernelsCompile takes every .cu file of the module, but for the scripts' baselines, which need
+// TestKernelsCompile takes every .cu file of the module, but for the benchmarks' baselines, which need
 // other libraries, and the whole programs that the C library's tests build.
 func TestKernelsCompile(t *testing.T) {
 	t.Parallel()
@@ -49,7 +49,7 @@ func TestKernelsCompile(t *testing.T) {
 	if _, err := fs.Stat(root, "cuda/embed.go"); err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
-	elsewhere := []string{"build", "vendor", "scripts", "test/c", "examples/cmake", "examples/nvshmem"}
+	elsewhere := []string{"build", "vendor", "internal/tool/bench/versus/programs", "test/c", "examples/cmake", "examples/nvshmem"}
 	sources := map[string][]byte{}
 	err := fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {

@@ -3,12 +3,16 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/tool/bench"
 	"github.com/warprail/warprail/internal/transport/fabric"
 )
 
@@ -51,11 +55,39 @@ func TestBenchAloneAndLaunched(t *testing.T) {
 	}
 }
 
+// The real library, with the flags passed on to both sides.
+func TestBenchVersusOpenMPI(t *testing.T) {
+	if out, err := exec.Command("mpic++", "-E", "-include", "mpi.h", "-o", "/dev/null", "-xc++", "/dev/null").CombinedOutput(); err != nil {
+		testenv.Need(t, "mpirun", fmt.Errorf("%w: no mpi.h: %w: %s", errs.ErrNotSupported, err, out))
+	}
+	cmd := warprail(t, strings.Fields("bench versus OpenMPI allreduce -n 3 --sizes=64 --buffers heap --count 4 --repeats 2 --json")...)
+	var stderr strings.Builder
+	cmd.Env, cmd.Stderr = append(cmd.Env, "WARPRAIL_GPU=none"), &stderr
+	out, err := cmd.Output()
+	lines := bytes.Split(bytes.TrimSpace(out), []byte("\n"))
+	var row bench.Row
+	if err != nil || len(lines) != 2 || json.Unmarshal(lines[1], &row) != nil {
+		t.Fatalf("want two rows, got %v\n%s%s", err, out, &stderr)
+	}
+	if !strings.HasPrefix(row.Baseline, "Open MPI") || row.PEs != 3 || row.Bytes != 64 || row.Count != 4 || !(row.BaselineValue > 0) {
+		t.Errorf("got %s", lines[1])
+	}
+}
+
 func TestBenchArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"bench":                "name one benchmark: queue, put, rate, pingpong, write, sendrecv, get, atomic, ipc, barrier, allreduce, alltoall, stream",
-		"bench put --pes 0":    "--pes cannot be 0",
-		"bench put --sizes 2G": "use 1 byte to 1G",
+		"bench":                          "name one benchmark: queue, put, rate, pingpong, write, sendrecv, get, atomic, ipc, barrier, allreduce, alltoall, stream",
+		"bench versus":                   "name a library",
+		"bench versus mpich":             "no comparison",
+		"bench versus nvshmem --pes 4":   "on 2 PEs",
+		"bench versus openmpi --turns 2": "only for openmpi c",
+		"bench versus openmpi barrier --transport verbs": "ipc or fabric:tcp",
+		"bench versus openmpi c --sizes 8":               "and not --sizes",
+		"bench versus openmpi c --test get":              `unknown test "get"`,
+		"bench versus openmpi c --turns 0":               "--turns is 0",
+		"bench versus openmpi c":                         "make install",
+		"bench put --pes 0":                              "--pes cannot be 0",
+		"bench put --sizes 2G":                           "use 1 byte to 1G",
 	} {
 		out, err := warprail(t, strings.Fields(args)...).CombinedOutput()
 		if err == nil || !strings.Contains(string(out), want) {

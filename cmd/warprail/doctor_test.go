@@ -13,13 +13,6 @@ import (
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
-// The doctor's PEs are this binary, started under its own name.
-func init() {
-	if len(os.Args) > 1 && os.Args[1] == "doctor" {
-		os.Args[0] = "warprail"
-	}
-}
-
 // examine returns the only report that a command prints.
 func examine(t *testing.T, env []string, args ...string) (r doctor.Report) {
 	t.Helper()

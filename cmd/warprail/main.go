@@ -43,13 +43,11 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	bench := benchCommand()
-	bench.AddCommand(compareCommand())
 	root.AddCommand(
 		runCommand(),
 		infoCommand(),
 		doctorCommand(),
-		bench,
+		benchCommand(),
 		plotCommand(),
 	)
 	return root

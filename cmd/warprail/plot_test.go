@@ -75,6 +75,9 @@ func TestPlotArguments(t *testing.T) {
 }
 
 func TestLibrariesDoNotLinkThePlotter(t *testing.T) {
+	if _, err := exec.LookPath("go"); err != nil {
+		t.Skip(err) // as on the host of the GPU bundle
+	}
 	cmd := exec.CommandContext(t.Context(), "go", "list", "-deps", "./pkg/...", "./c/...", "./cmd/libwarprail")
 	cmd.Dir = "../.."
 	out, err := cmd.Output()

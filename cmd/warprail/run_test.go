@@ -11,9 +11,10 @@ import (
 	"time"
 )
 
-// Started under the name warprail, the test binary is the command.
+// Started under the name warprail, the test binary is the command. So it is as a PE of doctor or of
+// bench versus, which start it under its own name.
 func TestMain(m *testing.M) {
-	if os.Args[0] == "warprail" {
+	if os.Args[0] == "warprail" || len(os.Args) > 1 && (os.Args[1] == "doctor" || os.Args[1] == "bench") {
 		main()
 		return
 	}

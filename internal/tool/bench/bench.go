@@ -90,8 +90,7 @@ func (p *plan) measureAll(ctx context.Context, emit func(Row) error) error {
 	}
 	var rows []Row
 	p.emit = func(r Row) error {
-		r.Version, r.Bench, r.Repeats = formatVersion, p.name, p.repeats
-		r.Ratio, r.Verified, r.Host = r.Value/r.BaselineValue, true, host
+		r = r.completed(p.name, p.repeats, host)
 		if r.Threads == nil {
 			r.Threads = &Threads{Callers: []int{-1}, Unpinned: "the queue benchmark leaves that to the system"}
 		}
@@ -115,7 +114,7 @@ func (p *plan) measureAll(ctx context.Context, emit func(Row) error) error {
 		}
 	}
 	if p.rival != "" && len(rows) > 0 { // the PEs have closed, so it has the machine to itself
-		if err := p.besideRival(ctx, measured); err != nil {
+		if err := p.besideExternal(ctx, measured); err != nil {
 			return fmt.Errorf("--baseline: %w", err)
 		}
 	}

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -81,7 +82,31 @@ func TestAutoMapsPEsAndLeavesEndpointsOnTCP(t *testing.T) {
 	}
 }
 
-func TestRival(t *testing.T) {
+// The fake programs take a fixed time for each operation, and log their arguments.
+func TestProgramPairGivesEachBuildItsOwnCount(t *testing.T) {
+	var log strings.Builder
+	pair, err := NewProgramPair(Options{Test: "Round-Trip", Repeats: 1, Notes: &log}, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const script = `echo "$0 $2" >&2; count=${2%,*}; printf '{"name": "%s", "seconds": [%se-%s]}\n' "$0" "${count##*,}" "$1"`
+	pair.Ours, pair.Theirs = []string{"sh", "-c", script, "ours", "6"}, []string{"sh", "-c", script, "theirs", "4"}
+	var rows []Row
+	err = pair.Run(t.Context(), func(r Row) error { rows = append(rows, r); return nil })
+	if err != nil || len(rows) != 1 {
+		t.Fatalf("got %+v, %v", rows, err)
+	}
+	r := rows[0]
+	if got := fmt.Sprintf("%s %.2f %s, %s %.2f, %d", r.Test, r.Value, r.Unit, r.Baseline, r.BaselineValue, r.Repeats); got != "round-trip 1.00 us, theirs 100.00, 2" {
+		t.Errorf("got %s", got)
+	}
+	turn := `ours flag-round-trip,8,0,0,5000\d,1\ntheirs flag-round-trip,8,0,0,50\d,1\n`
+	if !regexp.MustCompile(turn + turn + "$").MatchString(log.String()) {
+		t.Errorf("the runs were:\n%s", &log)
+	}
+}
+
+func TestExternalBaseline(t *testing.T) {
 	t.Setenv(config.EnvTransport, "fabric:tcp") // which ipc passes over
 	o := Options{Initiator: "host", Test: "put-bandwidth, Put-Quiet", Sizes: "1000", Count: 2, Repeats: 3}
 	o.Baseline = `sh -c 'echo a warning; printf "{\"name\": \"%s\", \"seconds\": [9e-6, 1e-6, 4e-6]}\n" "$@"' sh`
@@ -106,14 +131,14 @@ func TestRival(t *testing.T) {
 	}
 }
 
-func FuzzReadRival(f *testing.F) {
+func FuzzReadExternal(f *testing.F) {
 	for _, text := range []string{`{"name": "a", "seconds": [1]}`, "note\n{\"name\": \"a\", \"seconds\": [0]}\r\n", "{"} {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, out []byte) {
 		rows := []Row{{Bytes: 8, Count: 2, Repeats: 1}}
-		if err := readRival(out, rows); err == nil && (rows[0].Baseline == "" || !(rows[0].BaselineValue > 0)) {
-			t.Errorf("%q gave %+v", out, rows[0])
+		if results, err := readExternal(out, rows); err == nil && (results[0].name == "" || !(results[0].median(gigabytes(8)) > 0)) {
+			t.Errorf("%q gave %+v", out, results[0])
 		}
 	})
 }

@@ -116,7 +116,7 @@ func (o operand) CopyOut(dst []uint64, index int) error {
 }
 
 // addends is the sum of what the ranks from first up to end give to an all-reduce. They are whole
-// numbers so small that no sum over 4096 PEs is rounded. scripts/baselines/mpi.cc has a copy.
+// numbers so small that no sum over 4096 PEs is rounded. versus/programs/mpi.cc has a copy.
 func addends(seed uint64, first, end int) content {
 	ranks, weight := uint32(end-first), uint32(0)
 	for rank := first; rank < end; rank++ {

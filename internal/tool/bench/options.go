@@ -33,6 +33,9 @@ const (
 // DefaultRepeats is how many timings a figure is the median of.
 const DefaultRepeats = 5
 
+// DefaultSlots is the size of the queue benchmark's ring, as of a PE's.
+const DefaultSlots = ring.DefaultSlots
+
 // DefaultWindow is how many operations write and sendrecv keep in flight.
 const DefaultWindow = 64
 
@@ -105,7 +108,7 @@ func newPlan(name string, o Options) (*plan, error) {
 	p := &plan{
 		benchmark: benchmarks[slices.Index(Names(), name)],
 		method:    method{count: o.Count, repeats: cmp.Or(o.Repeats, DefaultRepeats)},
-		slots:     cmp.Or(o.Slots, ring.DefaultSlots),
+		slots:     cmp.Or(o.Slots, DefaultSlots),
 		skew:      o.skew,
 		noPin:     o.NoPin,
 		rival:     strings.TrimSpace(o.Baseline),

@@ -101,6 +101,13 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 	return r
 }
 
+// completed fills in what a row lacks once it has its figures and its data has been verified.
+func (r Row) completed(bench string, repeats int, host *Host) Row {
+	r.Version, r.Bench, r.Repeats = formatVersion, bench, repeats
+	r.Ratio, r.Verified, r.Host = r.Value/r.BaselineValue, true, host
+	return r
+}
+
 // Table returns a function that writes rows to w as they come, under a heading for each benchmark,
 // transport, memory, number of rails and policy.
 func Table(w io.Writer) func(Row) error {

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/warprail/warprail/internal/tool/bench"
+	"github.com/warprail/warprail/internal/tool/bench/console"
+	"github.com/warprail/warprail/internal/tool/bench/versus"
+)
+
+// flagsOfC are those that bench versus openmpi c takes.
+var flagsOfC = []string{"transport", "test", "turns", "repeats", "json", "csv"}
+
+func versusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "versus LIBRARY [NAME] [flags]",
+		Short: "Run a benchmark beside Open MPI or NVSHMEM, on this host",
+		Long: `Run a benchmark, by default ipc, with a process for each PE. Then make the same
+calls on another library, and print each row again with that as its baseline.
+
+  nvshmem  ipc, barrier                       needs nvcc, MPS and NVSHMEM 3
+  openmpi  ipc, barrier, allreduce, alltoall  needs Open MPI with its headers
+  openmpi  c                                  also needs g++ and an installed warprail
+
+c times one OpenSHMEM program on libwarprail and on Open MPI, by turns. Its tests
+are put-quiet, round-trip, barrier, put-rate and put-bandwidth, and its flags are
+--` + strings.Join(flagsOfC, ", --") + ".",
+		Example: `  warprail bench versus nvshmem
+  warprail bench versus openmpi allreduce --pes 8 --sizes 8,16M --transport fabric:tcp
+  warprail bench versus openmpi c --test put-quiet,put-rate`,
+	}
+	f := addBenchFlags(cmd)
+	turns := cmd.Flags().Int("turns", bench.DefaultTurns, "runs of each library for each test of c")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) < 1 || len(args) > 2 {
+			return errors.New("name a library, nvshmem or openmpi, and at most one benchmark")
+		}
+		if err := f.check(cmd); err != nil {
+			return err
+		}
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		var given []*pflag.Flag
+		cmd.Flags().Visit(func(flag *pflag.Flag) { given = append(given, flag) })
+
+		if strings.EqualFold(strings.Join(args, " "), "openmpi c") {
+			for _, flag := range given {
+				if !slices.Contains(flagsOfC, flag.Name) {
+					return fmt.Errorf("c takes only --%s, and not --%s", strings.Join(flagsOfC, ", --"), flag.Name)
+				}
+			}
+			return f.console.Run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr(), f.options, func(ctx context.Context, o bench.Options, emit func(bench.Row) error) error {
+				return versus.RunC(ctx, self, o, *turns, emit)
+			})
+		}
+
+		if cmd.Flags().Changed("turns") {
+			return errors.New("--turns is only for openmpi c")
+		}
+		r := versus.Request{Library: args[0], PEs: f.options.PEs, Transport: f.options.Transport,
+			Command: self, Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}
+		if len(args) == 2 {
+			r.Bench = args[1]
+		}
+		for _, flag := range given {
+			r.Flags = append(r.Flags, "--"+flag.Name+"="+flag.Value.String())
+		}
+		return console.UntilSignal(cmd.Context(), func(ctx context.Context) error { return versus.Run(ctx, r) })
+	}
+	return cmd
+}
