@@ -57,7 +57,8 @@ func TestDoctorUnderRun(t *testing.T) {
 	_, err := fabric.Version()
 	testenv.Need(t, "fabric", err)
 	r := examine(t, []string{"WARPRAIL_GPU=none"}, "run", "-n", "2", "--transport", "fabric:tcp", "--", self(t), "doctor", "--json")
-	if wantPairs(t, r, 2, "fabric:tcp"); !r.Healthy {
+	wantPairs(t, r, 2, "fabric:tcp")
+	if !r.Healthy {
 		t.Errorf("got\n%s", r.Text(true))
 	}
 }
@@ -66,7 +67,8 @@ func TestDoctorOnGPUs(t *testing.T) {
 	_, err := gpu.Devices()
 	testenv.Need(t, "gpu", err)
 	r := examine(t, nil, "doctor", "--pes", "3", "--json")
-	if wantPairs(t, r, 6, "ipc"); !r.Healthy || r.Initiator != "kernel" {
+	wantPairs(t, r, 6, "ipc")
+	if !r.Healthy || r.Initiator != "kernel" {
 		t.Errorf("got\n%s", r.Text(true))
 	}
 }

@@ -57,7 +57,8 @@ func (r *runner) runTests(ctx context.Context, c command, f filter) testRun {
 		}
 	}
 	notes = append(slices.Compact(notes), fmt.Sprintf("%d passed, %d skipped", passes, skips))
-	if run.failures = topLevel(run.tests, fail, running, paused); len(run.failures) > 0 {
+	run.failures = topLevel(run.tests, fail, running, paused)
+	if len(run.failures) > 0 {
 		run.row.result = failed
 		notes = append(notes, "failed: "+abridge(run.failures))
 	}

@@ -97,7 +97,8 @@ func (s *suite) run(ctx context.Context, emit func(Row) error) (err error) {
 		}
 		mine := outcome
 		outcome = s.agree(ctx, outcome)
-		switch s.done++; {
+		s.done++
+		switch {
 		case outcome == nil:
 			ran++
 		case errors.Is(outcome, errs.ErrNotSupported):
@@ -105,7 +106,7 @@ func (s *suite) run(ctx context.Context, emit func(Row) error) (err error) {
 		default:
 			s.failed = append(s.failed, step.String())
 			if mine != nil || s.group.Rank() == 0 {
-				_, err = fmt.Fprintf(s.notes, "failed %s: %v\n", step, outcome)
+				_, err = fmt.Fprintf(s.out.notes, "failed %s: %v\n", step, outcome)
 			}
 			if err == nil {
 				_, err = s.longest(ctx, 0) // without one of its ranks the job cannot go on
@@ -124,7 +125,7 @@ func (s *suite) conclude(ran int) error {
 		for _, skipped := range s.skipped {
 			fmt.Fprintf(&text, "skipped %s: %s\n", strings.Join(skipped.what, ", "), skipped.why)
 		}
-		if _, err := fmt.Fprint(s.notes, text.String()); err != nil {
+		if _, err := fmt.Fprint(s.out.notes, text.String()); err != nil {
 			return err
 		}
 	}

@@ -58,7 +58,8 @@ func TestAllStopsWhenCancelled(t *testing.T) {
 	defer cancel()
 	rows := 0
 	err := Run(ctx, All, o, func(Row) error {
-		if rows++; rows == 3 {
+		rows++
+		if rows == 3 {
 			cancel()
 		}
 		return nil

@@ -57,14 +57,14 @@ func (a *arena) free() error {
 	return unix.Munmap(a.host)
 }
 
-// area is the part of an arena from some offset on.
-type area struct {
+// arenaView is the part of an arena from some offset on.
+type arenaView struct {
 	*arena
 	at int
 }
 
 // CopyIn implements store.
-func (a area) CopyIn(index int, src []byte) error {
+func (a arenaView) CopyIn(index int, src []byte) error {
 	if a.device != nil {
 		return a.device.CopyIn(a.at+index, src)
 	}
@@ -73,7 +73,7 @@ func (a area) CopyIn(index int, src []byte) error {
 }
 
 // CopyOut implements store.
-func (a area) CopyOut(dst []byte, index int) error {
+func (a arenaView) CopyOut(dst []byte, index int) error {
 	if a.device != nil {
 		return a.device.CopyOut(dst, a.at+index)
 	}

@@ -89,7 +89,7 @@ func (p *plan) measureAll(ctx context.Context, emit func(Row) error) error {
 		host = describeHost(p.env)
 	}
 	var rows []Row
-	p.emit = func(r Row) error {
+	p.out.emit = func(r Row) error {
 		r = r.completed(p.name, p.repeats, host)
 		if r.Threads == nil {
 			r.Threads = &Threads{Callers: []int{-1}, Unpinned: "the queue benchmark leaves that to the system"}
@@ -113,7 +113,7 @@ func (p *plan) measureAll(ctx context.Context, emit func(Row) error) error {
 			return err
 		}
 	}
-	if p.rival != "" && len(rows) > 0 { // the PEs have closed, so it has the machine to itself
+	if p.external != "" && len(rows) > 0 { // the PEs have closed, so it has the machine to itself
 		if err := p.besideExternal(ctx, measured); err != nil {
 			return fmt.Errorf("--baseline: %w", err)
 		}

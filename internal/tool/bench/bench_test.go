@@ -83,7 +83,8 @@ func (c request) check(t *testing.T, initiator, memory string) {
 			t.Errorf("got rows %q, want %q", got, c.rows)
 		}
 		o.skew = 1
-		if rows, err = collect(t.Context(), c.name, o); !errors.Is(err, errCorrupt) || len(rows) != 0 {
+		rows, err = collect(t.Context(), c.name, o)
+		if !errors.Is(err, errCorrupt) || len(rows) != 0 {
 			t.Errorf("wrong data gave %d rows and %v", len(rows), err)
 		}
 	})
@@ -126,19 +127,19 @@ func TestHostInitiatedOnDevice(t *testing.T) {
 
 func TestKernelQueue(t *testing.T) {
 	needGPU(t)
-	for _, home := range config.Queues {
-		t.Run(home, func(t *testing.T) {
-			if home == config.QueueGDRCopy {
+	for _, placement := range config.Queues {
+		t.Run(placement, func(t *testing.T) {
+			if placement == config.QueueGDRCopy {
 				_, err := gdrcopy.Probe()
 				testenv.Need(t, "gdrcopy", err)
 			}
-			o := Options{Queue: home, Slots: 512, Count: 5001, Grids: "3x50,full"}
+			o := Options{Queue: placement, Slots: 512, Count: 5001, Grids: "3x50,full"}
 			request{"queue", o, []string{"drain 8 M/s", "drain 8 M/s", "round-trip 8 us"}}.check(t, "kernel", "host")
 		})
 	}
 }
 
-func TestKernelQueueSaysWhyAHomeIsLeftOut(t *testing.T) {
+func TestKernelQueueSaysWhyAPlacementIsLeftOut(t *testing.T) {
 	needGPU(t)
 	t.Setenv(config.EnvLibGDRAPI, t.TempDir())
 	var notes strings.Builder
@@ -149,7 +150,7 @@ func TestKernelQueueSaysWhyAHomeIsLeftOut(t *testing.T) {
 	}
 	o.Queue = "GDRCopy"
 	if _, err := collect(t.Context(), "queue", o); err == nil || !strings.Contains(err.Error(), "install GDRCopy") {
-		t.Errorf("a named home that is unavailable gave %v", err)
+		t.Errorf("a named placement that is unavailable gave %v", err)
 	}
 }
 

@@ -27,8 +27,8 @@ func (p *plan) span(countsOf func(size int) counts) (bytes int) {
 	return bytes
 }
 
-// bulk moves runs of bytes between the same places of a pair's arrays.
-type bulk struct {
+// bulkRig moves runs of bytes between the same places of a pair's arrays.
+type bulkRig struct {
 	*member
 	data shared[byte]
 	gets bool
@@ -45,13 +45,13 @@ func runPut(ctx context.Context, p *plan) error {
 		if err != nil {
 			return err
 		}
-		b := bulk{member: m, data: data}
+		b := bulkRig{member: m, data: data}
 		for i := 0; err == nil && i < len(p.tests); i++ {
 			switch test := p.tests[i]; test {
 			case testBlocking:
-				err = bulk{member: m, data: data, blocks: true}.against(ctx, test, "non-blocking puts", b)
+				err = bulkRig{member: m, data: data, blocks: true}.against(ctx, test, "non-blocking puts", b)
 			case testBesideHost:
-				err = b.against(ctx, test, "the host's non-blocking puts", bulk{member: m, data: data, byHost: true})
+				err = b.against(ctx, test, "the host's non-blocking puts", bulkRig{member: m, data: data, byHost: true})
 			default:
 				err = b.compare(ctx, test, p.spanning)
 			}
@@ -61,11 +61,11 @@ func runPut(ctx context.Context, p *plan) error {
 }
 
 // against reports each size and grid beside another way to make the same puts, timed by turns.
-func (b bulk) against(ctx context.Context, test, name string, other bulk) error {
+func (b bulkRig) against(ctx context.Context, test, name string, other bulkRig) error {
 	for _, size := range b.sizes {
 		for _, g := range b.kernels.grids(b.shapes) {
 			b.begin(test, size)
-			ours, theirs, err := b.alternate([2]trial{b.ours(ctx, size, g), b.meter.aside(other.ours(ctx, size, g))}, b.spanning(size))
+			ours, theirs, err := b.alternate([2]trial{b.ours(ctx, size, g), b.meter.asBaseline(other.ours(ctx, size, g))}, b.spanning(size))
 			if err != nil {
 				return err
 			}
@@ -80,7 +80,7 @@ func (b bulk) against(ctx context.Context, test, name string, other bulk) error 
 }
 
 // compare reports each size and grid, beside each baseline that it has.
-func (b bulk) compare(ctx context.Context, test string, countsOf func(size int) counts) error {
+func (b bulkRig) compare(ctx context.Context, test string, countsOf func(size int) counts) error {
 	for _, size := range b.sizes {
 		b.begin(test, size)
 		c := countsOf(size)
@@ -95,7 +95,7 @@ func (b bulk) compare(ctx context.Context, test string, countsOf func(size int) 
 			}
 			baselines := common
 			if b.mapped() && b.kernels != nil && (b.splits || common == nil) {
-				plain, err := b.gauge("a plain copy kernel", b.plainCopies(ctx, size, g), c)
+				plain, err := b.measureBaseline("a plain copy kernel", b.plainCopies(ctx, size, g), c)
 				if err != nil {
 					return err
 				}
@@ -114,19 +114,19 @@ func (b bulk) compare(ctx context.Context, test string, countsOf func(size int) 
 }
 
 // commonBaseline measures the baseline that is the same for every grid, if there is one.
-func (b bulk) commonBaseline(ctx context.Context, size int, c counts) (_ []yardstick, err error) {
-	var y yardstick
+func (b bulkRig) commonBaseline(ctx context.Context, size int, c counts) (_ []namedSample, err error) {
+	var y namedSample
 	switch {
 	case !b.mapped():
 		y, err = b.rawBandwidth(ctx, size, c)
 	case b.memory == shmem.Device:
-		y, err = b.gauge("one cudaMemcpy of all the bytes", b.trial(ctx, size, func(count int) (time.Duration, error) {
+		y, err = b.measureBaseline("one cudaMemcpy of all the bytes", b.trial(ctx, size, func(count int) (time.Duration, error) {
 			dst, src := b.addresses()
 			return b.copier.timeCopy(ctx, b.kernels, dst, src, count*size)
 		}), c)
 	case b.kernels == nil:
-		y, err = b.gauge("Go's copy", b.trial(ctx, size, func(count int) (time.Duration, error) {
-			dst, src := b.data.far, b.data.Local()
+		y, err = b.measureBaseline("Go's copy", b.trial(ctx, size, func(count int) (time.Duration, error) {
+			dst, src := b.data.peer, b.data.Local()
 			if b.gets {
 				dst, src = src, dst
 			}
@@ -139,24 +139,24 @@ func (b bulk) commonBaseline(ctx context.Context, size int, c counts) (_ []yards
 	default:
 		return nil, nil
 	}
-	return []yardstick{y}, err
+	return []namedSample{y}, err
 }
 
-func (b bulk) addresses() (dst, src uint64) {
+func (b bulkRig) addresses() (dst, src uint64) {
 	if b.gets {
-		return b.data.ownAddress, b.data.farAddress
+		return b.data.ownAddress, b.data.peerAddress
 	}
-	return b.data.farAddress, b.data.ownAddress
+	return b.data.peerAddress, b.data.ownAddress
 }
 
-func (b bulk) plainCopies(ctx context.Context, size int, g grid) trial {
+func (b bulkRig) plainCopies(ctx context.Context, size int, g grid) trial {
 	return b.trial(ctx, size, func(count int) (time.Duration, error) {
 		dst, src := b.addresses()
 		return b.kernels.time(ctx, "plain_copy", g, dst, src, uint64(count*size))
 	})
 }
 
-func (b bulk) ours(ctx context.Context, size int, g grid) trial {
+func (b bulkRig) ours(ctx context.Context, size int, g grid) trial {
 	kernel := "put"
 	if b.gets {
 		kernel = "get"
@@ -188,36 +188,36 @@ func (b bulk) ours(ctx context.Context, size int, g grid) trial {
 }
 
 // trial has each leader call move, on fresh data.
-func (b bulk) trial(ctx context.Context, size int, move trial) trial {
+func (b bulkRig) trial(ctx context.Context, size int, move trial) trial {
 	gives := b.leads != b.gets
 	return func(count int) (time.Duration, error) {
 		used := count * size
-		return b.together(ctx, phases{
+		return b.onPairs(ctx, phases{
 			prepare: func() error { return b.load(ctx, used) },
 			timed:   b.leading(count, move),
 			check: func() error {
 				if gives {
 					return nil
 				}
-				return b.holds(ctx, b.data.Array, used, b.peerSeed())
+				return b.checkPattern(ctx, b.data.Array, used, b.peerSeed())
 			},
 		})
 	}
 }
 
 // load fills that many bytes with what this PE gives, or with the opposite of what it should get.
-func (b bulk) load(ctx context.Context, used int) error {
+func (b bulkRig) load(ctx context.Context, used int) error {
 	seed, bits := b.peerSeed(), ^uint64(0)
 	if b.leads != b.gets {
 		seed, bits = b.sendSeed(), 0
 	}
-	return b.lay(ctx, b.data.Array, used, seed, bits)
+	return b.writePattern(ctx, b.data.Array, used, seed, bits)
 }
 
 // rawBandwidth tries each window once, and measures the fastest.
-func (m *member) rawBandwidth(ctx context.Context, size int, c counts) (y yardstick, err error) {
+func (m *member) rawBandwidth(ctx context.Context, size int, c counts) (y namedSample, err error) {
 	writes := func(window int) trial {
-		return m.baseline(ctx, &y.name, func(count int) (rawfabric.Timing, error) {
+		return m.rawTrial(ctx, &y.name, func(count int) (rawfabric.Timing, error) {
 			return m.raw.WriteBandwidth(ctx, size, window, count)
 		})
 	}
@@ -237,5 +237,5 @@ func (m *member) rawBandwidth(ctx context.Context, size int, c counts) (y yardst
 		}
 	}
 	s, err := m.repeat(writes(best), count)
-	return yardstick{fmt.Sprintf("%s, window %d", y.name, best), s}, err
+	return namedSample{fmt.Sprintf("%s, window %d", y.name, best), s}, err
 }

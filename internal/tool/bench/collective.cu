@@ -5,9 +5,9 @@
 constexpr u64 kCheckedBarriers = 8, kFlagStride = 16;  // as in floors.go
 
 // Times count calls, after a barrier that waits for the other PEs' kernels to start.
-template <class Meet, class Call>
-__device__ __forceinline__ Status timed(Outcome* out, u64 count, Meet meet, Call call) {
-  Status status = meet();
+template <class Barrier, class Call>
+__device__ __forceinline__ Status timed(Outcome* out, u64 count, Barrier barrier, Call call) {
+  Status status = barrier();
   const u64 began = now_ns();
   for (u64 i = 0; i < count && status == WARPRAIL_OK; ++i) status = call(i);
   if (threadIdx.x == 0) stop(out, status), out->not_start = ~began;
@@ -15,17 +15,17 @@ __device__ __forceinline__ Status timed(Outcome* out, u64 count, Meet meet, Call
 }
 
 // The same as `hostBarriers` in floors.go.
-template <class Meet>
+template <class Barrier>
 __device__ __forceinline__ void barriers(Outcome* out, u64 count, const Context& ctx, u64* stamps,
-                                         u64 send_seed, u64 seed, Meet meet) {
+                                         u64 send_seed, u64 seed, Barrier barrier) {
   const int me = shmem_my_pe(ctx), pes = shmem_n_pes(ctx);
-  Status status = timed(out, count, meet, [&](u64) { return meet(); });
+  Status status = timed(out, count, barrier, [&](u64) { return barrier(); });
   for (int i = 0; i < kCheckedBarriers && status == WARPRAIL_OK; ++i) {
     // A put that fails shows as a wrong stamp.
     if (threadIdx.x == 0) {
       (void)shmem_p(ctx, stamps + i, word(send_seed, i), (me + 1 + i % (pes - 1)) % pes);
     }
-    status = meet();
+    status = barrier();
     if (threadIdx.x != 0) continue;
     out->status = status;
     out->wrong += load(stamps + i) != word(seed, i);
@@ -65,9 +65,10 @@ IN_EACH_SCOPE(ALL_TO_ALL)
 #endif
 
 // A dissemination barrier of one thread on mapped flags, which count the barriers so far. With
-// `near`, they are all on this GPU, whose scope is then enough.
+// `same_gpu`, they are all on this GPU, whose scope is then enough.
 extern "C" __global__ void bare_barrier(Outcome* out, u64 count, Context ctx, u64* stamps,
-                                        u64 send_seed, u64 seed, u64* flags, u64 epoch, bool near) {
+                                        u64 send_seed, u64 seed, u64* flags, u64 epoch,
+                                        bool same_gpu) {
   const int me = shmem_my_pe(ctx), pes = shmem_n_pes(ctx);
   __shared__ u64* theirs[32];
   int rounds = 0;
@@ -75,17 +76,17 @@ extern "C" __global__ void bare_barrier(Outcome* out, u64 count, Context ctx, u6
     theirs[rounds] = static_cast<u64*>(shmem_ptr(ctx, flags, (me + (1 << rounds)) % pes));
     if (!theirs[rounds]) return stop(out, WARPRAIL_FAILED);
   }
-  const auto meet = [&]() -> Status {
+  const auto barrier = [&]() -> Status {
     ++epoch;
     for (int round = 0; round < rounds; ++round) {
       u64 *to = theirs[round] + round * kFlagStride, *from = flags + round * kFlagStride;
-      if (near) {
+      if (same_gpu) {
         asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(to), "l"(epoch) : "memory");
       } else {
         asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(to), "l"(epoch) : "memory");
       }
       for (u64 misses = 1, since = 0, seen;; ++misses) {
-        if (near) {
+        if (same_gpu) {
           asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(seen) : "l"(from) : "memory");
         } else {
           asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(seen) : "l"(from) : "memory");
@@ -100,5 +101,5 @@ extern "C" __global__ void bare_barrier(Outcome* out, u64 count, Context ctx, u6
     }
     return WARPRAIL_OK;
   };
-  barriers(out, count, ctx, stamps, send_seed, seed, meet);
+  barriers(out, count, ctx, stamps, send_seed, seed, barrier);
 }

@@ -49,7 +49,8 @@ func (p *plan) readCollective(o Options) (err error) {
 	if slices.ContainsFunc(p.shapes, func(g grid) bool { return g.blocks != 1 }) {
 		return fmt.Errorf("%w: one block of each PE makes a collective call; use a grid such as 1x1, 1x32 or 1x512", errs.ErrOutOfRange)
 	}
-	if p.buffers = []string{buffersHeap}; o.Buffers != "" {
+	p.buffers = []string{buffersHeap}
+	if o.Buffers != "" {
 		p.buffers, err = parseList(o.Buffers, func(text string) (string, error) { return oneOf("buffers", text, buffersHeap, buffersPrivate) })
 		if err != nil {
 			return err
@@ -90,20 +91,20 @@ func busFactor(name string, pes int) float64 {
 	return map[string]float64{benchAllToAll: share, benchAllReduce: 2 * share}[name]
 }
 
-// crowd is one PE's part in a collective benchmark, where no PE sits out.
-type crowd struct {
+// collectiveRig is one PE's part in a collective benchmark, where no PE sits out.
+type collectiveRig struct {
 	*member
-	ctx    context.Context
-	stamps *shmem.Array[uint64] // what barriers are checked with
-	flags  *shmem.Array[uint64] // of the bare barrier
-	epoch  uint64               // bare barriers so far
-	near   bool                 // every PE's flags are on this PE's GPU
+	ctx     context.Context
+	stamps  *shmem.Array[uint64] // what barriers are checked with
+	flags   *shmem.Array[uint64] // of the bare barrier
+	epoch   uint64               // bare barriers so far
+	sameGPU bool                 // every PE's flags are on this PE's GPU
 }
 
 func runCollective(ctx context.Context, p *plan) error {
 	bytes := p.span(p.callCounts)
 	return p.onPEs(ctx, 2*bytes, func(ctx context.Context, m *member) error {
-		c, err := newCrowd(ctx, m)
+		c, err := newCollectiveRig(ctx, m)
 		if err != nil {
 			return err
 		}
@@ -126,7 +127,7 @@ func runCollective(ctx context.Context, p *plan) error {
 }
 
 // compare reports one size at each grid. A barrier has no operands.
-func (c *crowd) compare(o *operands, size int) error {
+func (c *collectiveRig) compare(o *operands, size int) error {
 	for _, g := range c.kernels.grids(c.shapes) {
 		c.begin(c.name, size)
 		ours := c.barriers(g, false)
@@ -139,7 +140,7 @@ func (c *crowd) compare(o *operands, size int) error {
 		}
 		u, floor := microseconds, c.latencyFloor
 		if size >= bulkBytes {
-			u, floor = gigabytes(size), func(g grid) (yardstick, error) { return c.bandwidthFloor(o, size, g) }
+			u, floor = gigabytes(size), func(g grid) (namedSample, error) { return c.bandwidthFloor(o, size, g) }
 		}
 		theirs, err := floor(g)
 		if err != nil {
@@ -159,48 +160,19 @@ func (c *crowd) compare(o *operands, size int) error {
 	return nil
 }
 
-// everyone runs a trial on all PEs, and gives each the slowest one's time.
-func (c *crowd) everyone(steps phases) (_ time.Duration, err error) {
-	unpin, err := c.pin()
-	if err != nil {
-		return 0, err
-	}
-	defer release(&err, unpin)
-	c.renew()
-	// PEs wait for a slow one without polling, and then start together.
-	if err := inTurn(steps.prepare, c.regroup, func() error { return c.barrier(c.ctx) }); err != nil {
-		return 0, err
-	}
-	elapsed, err := steps.timed()
-	if errors.Is(err, errKernel) {
-		err = errors.Join(c.pe.Quiet(c.ctx), err) // the PE knows the cause
-	}
-	if err != nil {
-		return 0, err
-	}
-	if elapsed, err = c.longest(c.ctx, elapsed); err != nil {
-		return 0, err
-	}
-	return elapsed, inTurn(steps.check, c.regroup) // no figure counts until every PE has checked
-}
-
-func (c *crowd) regroup() error {
-	_, err := c.longest(c.ctx, 0)
-	return err
-}
-
 // calls is a trial of all-reduces or all-to-alls, each with a source and a target of its own.
-func (c *crowd) calls(o *operands, size int, g grid) trial {
+func (c *collectiveRig) calls(o *operands, size int, g grid) trial {
 	me, team, n := c.pe.Rank(), c.pe.World(), size/4
 	return func(count int) (time.Duration, error) {
 		var want content
-		return c.everyone(phases{
+		return c.onAll(phases{
 			prepare: func() error {
 				if c.onGPU() {
 					return c.kernels.everywhere(c.ctx, "load_operands", o.dst.heap, uint64(count*size/8), c.recipe(size), o.src.heap, c.skew)
 				}
 				source := pattern(c.sendSeed())
-				if want = exchanged(c.seed, me, c.pes, size/8); c.name == benchAllReduce {
+				want = exchanged(c.seed, me, c.pes, size/8)
+				if c.name == benchAllReduce {
 					source, want = addends(c.seed(0)+c.skew, me, me+1), addends(c.seed(0), 0, c.pes)
 				}
 				return o.load(count*size, source, want)
@@ -232,7 +204,7 @@ func (c *crowd) calls(o *operands, size int, g grid) trial {
 // recipe is what a kernel needs to know of a trial's data; Recipe in operands.cu.
 type recipe struct{ Seed, SeedStride, Me, PEs, Block uint64 }
 
-func (c *crowd) recipe(size int) recipe {
+func (c *collectiveRig) recipe(size int) recipe {
 	r := recipe{Seed: c.seed(0), SeedStride: c.seed(1) - c.seed(0), Me: uint64(c.pe.Rank()), PEs: uint64(c.pes)}
 	if c.name == benchAllToAll {
 		r.Block = uint64(size / 8 / c.pes)

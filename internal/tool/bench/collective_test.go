@@ -27,7 +27,8 @@ func checkCollectives(t *testing.T, base Options) {
 	} {
 		t.Run(strings.Join([]string{name, base.Transport, base.Memory, base.Buffers, base.Grids}, "/"), func(t *testing.T) {
 			o := base
-			if o.PEs, o.Sizes, o.Count, o.Repeats = 3, c.sizes, 2, 1; name == benchBarrier {
+			o.PEs, o.Sizes, o.Count, o.Repeats = 3, c.sizes, 2, 1
+			if name == benchBarrier {
 				o.Buffers = ""
 			}
 			rows, err := collect(t.Context(), name, o)
@@ -48,7 +49,8 @@ func checkCollectives(t *testing.T, base Options) {
 				t.Errorf("got rows %q, want %q", got, c.rows)
 			}
 			o.skew = 1
-			if rows, err = collect(t.Context(), name, o); !errors.Is(err, errCorrupt) || len(rows) != 0 {
+			rows, err = collect(t.Context(), name, o)
+			if !errors.Is(err, errCorrupt) || len(rows) != 0 {
 				t.Errorf("wrong data gave %d rows and %v", len(rows), err)
 			}
 		})
@@ -84,7 +86,7 @@ func TestAllToAllRunsEachPolicy(t *testing.T) {
 	}
 }
 
-func TestCollectiveBesideRival(t *testing.T) {
+func TestCollectiveBesideAnExternalBaseline(t *testing.T) {
 	o := Options{Initiator: "host", Transport: "ipc", PEs: 3, Count: 2, Repeats: 1}
 	o.Baseline = `printf '{"name": "%s", "seconds": [5e-6]}\n'`
 	rows, err := collect(t.Context(), benchBarrier, o)
@@ -130,7 +132,8 @@ func TestAddendsSumExactly(t *testing.T) {
 			addends(seed, rank, rank+1)(words, 7)
 			sum[0], sum[1] = sum[0]+recast[float32](words)[0], sum[1]+recast[float32](words)[1]
 		}
-		if addends(seed, 0, pes)(words, 7); [2]float32(recast[float32](words)) != sum {
+		addends(seed, 0, pes)(words, 7)
+		if [2]float32(recast[float32](words)) != sum {
 			t.Fatalf("got %v, want %v", recast[float32](words), sum)
 		}
 	})

@@ -33,15 +33,16 @@ type queue interface {
 type spinner struct{ misses uint }
 
 func (s *spinner) miss(ctx context.Context) error {
-	if s.misses++; s.misses%(1<<15) != 0 {
+	s.misses++
+	if s.misses%(1<<15) != 0 {
 		return nil
 	}
 	idle.Yield()
 	return context.Cause(ctx)
 }
 
-// beside times produce, once consume runs on a thread of its own. Either's error ends the other.
-func beside(ctx context.Context, consume func(context.Context) error, produce func(context.Context) (time.Duration, error)) (elapsed time.Duration, err error) {
+// withConsumer times produce, once consume runs on a thread of its own. Either's error ends the other.
+func withConsumer(ctx context.Context, consume func(context.Context) error, produce func(context.Context) (time.Duration, error)) (elapsed time.Duration, err error) {
 	both, ctx := errgroup.WithContext(ctx)
 	running := make(chan struct{})
 	both.Go(func() error {
@@ -123,14 +124,14 @@ func drain(ctx context.Context, q queue, seed uint64, count int) error {
 		q.Advance(len(slots))
 		left, spin = left-len(slots), spinner{}
 	}
-	if err := answer(ctx, q, seed, 1); err != nil {
+	if err := completeQuiets(ctx, q, seed, 1); err != nil {
 		return err
 	}
 	return t.check(count)
 }
 
-// answer completes count quiets, of which the ith carries word(seed, i).
-func answer(ctx context.Context, q queue, seed uint64, count int) error {
+// completeQuiets completes count quiets, of which the ith carries word(seed, i).
+func completeQuiets(ctx context.Context, q queue, seed uint64, count int) error {
 	for i := range uint64(count) {
 		slots := q.Peek(1)
 		for spin := (spinner{}); len(slots) == 0; slots = q.Peek(1) {

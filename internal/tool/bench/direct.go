@@ -13,21 +13,22 @@ import (
 // pathMapped is the path to a peer that is reached by loads and stores.
 const pathMapped = "mapped"
 
-// shared is a symmetric array, and on a mapped path the ways to it that pass warprail by, which
-// the baselines take.
+// shared is a symmetric array. On a mapped path it also has plain pointers to the peer's copy,
+// through which the baselines bypass warprail.
 type shared[T element] struct {
 	*shmem.Array[T]
-	far []T // the peer's, in a host heap
-	// What the GPU calls this PE's and the peer's, and whether that is on the same GPU.
-	ownAddress, farAddress uint64
-	near                   bool
+	peer []T // the peer's, in a host heap
+	// The device addresses of this PE's copy and of the peer's, and whether both are on one GPU.
+	ownAddress, peerAddress uint64
+	sameGPU                 bool
 }
 
 func share[T element](ctx context.Context, m *member, n int) (s shared[T], err error) {
 	if s.Array, err = shmem.Alloc[T](ctx, m.pe, n, m.memory); err != nil || !m.mapped() || m.peer < 0 {
 		return s, err
 	}
-	if s.far = s.Ptr(m.peer); m.kernels == nil && m.memory == shmem.Host {
+	s.peer = s.Ptr(m.peer)
+	if m.kernels == nil && m.memory == shmem.Host {
 		return s, nil
 	}
 	dev, err := m.pe.GPU()
@@ -37,11 +38,11 @@ func share[T element](ctx context.Context, m *member, n int) (s shared[T], err e
 	if s.ownAddress, err = addressOf(dev, s); err != nil {
 		return s, err
 	}
-	s.farAddress, s.near, err = peerAddress(m.pe, dev, s.Array, m.memory, m.peer)
+	s.peerAddress, s.sameGPU, err = peerAddress(m.pe, dev, s.Array, m.memory, m.peer)
 	return s, err
 }
 
-// addressOf is where the GPU has an array.
+// addressOf returns an array's device address.
 func addressOf(dev *gpu.Device, array gpu.Arg) (uint64, error) {
 	pointer, err := array.KernelArg(dev)
 	if err != nil {
@@ -50,15 +51,16 @@ func addressOf(dev *gpu.Device, array gpu.Arg) (uint64, error) {
 	return binary.NativeEndian.Uint64(pointer), nil
 }
 
-// bypass is the argument that makes a kernel bare; Bypass in words.cu.
-type bypass struct{ Far, Near uint64 }
+// bypass is the argument that has a kernel use plain loads and stores, as its own baseline. It is
+// Bypass in words.cu.
+type bypass struct{ Peer, SameGPU uint64 }
 
 func (s shared[T]) bypass(bare bool) (b bypass) {
 	if bare {
-		b.Far = s.farAddress
+		b.Peer = s.peerAddress
 	}
-	if s.near {
-		b.Near = 1
+	if s.sameGPU {
+		b.SameGPU = 1
 	}
 	return b
 }
@@ -145,8 +147,8 @@ func (c *copier) load(address uint64) (uint64, error) {
 	return to[0], err
 }
 
-// timeCopy times one copy by the GPU's clock. With kernels, one of them holds the stream until the
-// copy is queued, so that no launch cost enters, as none does in theirs.
+// timeCopy times one copy by the GPU's clock. If k is not nil, a kernel holds the stream until the
+// copy is queued, so that the figure has no launch cost, just as a kernel's own timing has none.
 func (c *copier) timeCopy(ctx context.Context, k *kernels, dst, src uint64, n int) (time.Duration, error) {
 	if k != nil {
 		c.keep(k.launch(c.stream, "pause", oneThread))
@@ -154,7 +156,8 @@ func (c *copier) timeCopy(ctx context.Context, k *kernels, dst, src uint64, n in
 	c.keep(c.stream.Record(c.start))
 	c.keep(c.raw.Copy(dst, src, uint64(n)))
 	c.keep(c.stream.Record(c.stop))
-	if c.keep(c.stream.Synchronize(ctx)); c.err != nil {
+	c.keep(c.stream.Synchronize(ctx))
+	if c.err != nil {
 		return 0, c.err
 	}
 	return c.stop.Since(c.start)

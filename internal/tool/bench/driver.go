@@ -22,7 +22,7 @@ type port interface {
 type driver struct {
 	rawfabric.Loop
 	port    port
-	blank   rdma.Op // names the regions
+	blank   rdma.Op // what every operation shares: the two memory regions
 	ctx     context.Context
 	stopped atomic.Bool
 
@@ -63,13 +63,13 @@ func (d *driver) outgoing(op *rdma.Op, i int) {
 		op.Kind = rdma.Send
 	}
 	op.Offset, op.Length = d.place(i)
-	op.RemoteOffset = uint64(d.Inbox) + op.Offset
+	op.RemoteOffset = uint64(d.RecvOffset) + op.Offset
 }
 
 func (d *driver) incoming(op *rdma.Op, i int) {
 	op.Kind, op.Flags = rdma.Recv, 0
 	op.Offset, op.Length = d.place(i)
-	op.Offset += uint64(d.Inbox)
+	op.Offset += uint64(d.RecvOffset)
 }
 
 func (d *driver) poll() error {
@@ -84,10 +84,12 @@ func (d *driver) poll() error {
 			d.inFlight--
 		}
 	}
+	d.emptyPolls++
 	if n > 0 {
 		d.emptyPolls = 0
-	} else if d.emptyPolls++; d.emptyPolls == d.YieldAfter {
-		if d.emptyPolls = 0; d.YieldAfter == 1 { // the peer's goroutine may have no thread
+	} else if d.emptyPolls == d.YieldAfter {
+		d.emptyPolls = 0
+		if d.YieldAfter == 1 { // the peer's goroutine may have no thread
 			runtime.Gosched()
 		}
 		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // never fails
@@ -103,7 +105,8 @@ func (d *driver) post(count, outgoing int) error {
 	d.inFlight += outgoing
 	for ops := d.ops[:count]; len(ops) > 0; {
 		n, err := d.port.Post(ops)
-		if ops = ops[n:]; err == nil && len(ops) > 0 {
+		ops = ops[n:]
+		if err == nil && len(ops) > 0 {
 			err = d.poll()
 		}
 		if err != nil {
@@ -141,8 +144,8 @@ func (d *driver) drain() (err error) {
 	return err
 }
 
-// inTurn takes each step until one fails.
-func inTurn(steps ...func() error) error {
+// inSequence calls each step until one fails.
+func inSequence(steps ...func() error) error {
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
@@ -184,18 +187,19 @@ func (d *driver) bounce() (elapsed time.Duration, err error) {
 			return 0, err
 		}
 	}
-	return elapsed, inTurn(d.awaiting(d.Count+2), d.drain)
+	return elapsed, inSequence(d.awaiting(d.Count+2), d.drain)
 }
 
 func (d *driver) stream() (time.Duration, error) {
-	if err := inTurn(d.expectMark, d.mark, d.awaiting(1), d.expectMark, d.drain); err != nil {
+	if err := inSequence(d.expectMark, d.mark, d.awaiting(1), d.expectMark, d.drain); err != nil {
 		return 0, err
 	}
 	start := time.Now()
 	for sent := 0; sent < d.Count; {
 		count := min(d.Window-d.inFlight, d.Count-sent)
 		for i := range count {
-			if d.outgoing(&d.ops[i], sent+i+1); !d.Sends {
+			d.outgoing(&d.ops[i], sent+i+1)
+			if !d.Sends {
 				d.ops[i].Kind, d.ops[i].Flags = rdma.Write, rdma.Delivered
 			}
 		}
@@ -208,18 +212,18 @@ func (d *driver) stream() (time.Duration, error) {
 		}
 	}
 	if d.Sends { // only the receiver knows when a message has arrived
-		err := inTurn(d.drain, d.awaiting(2))
+		err := inSequence(d.drain, d.awaiting(2))
 		return time.Since(start), err
 	}
 	if err := d.drain(); err != nil {
 		return 0, err
 	}
-	return time.Since(start), inTurn(d.mark, d.drain)
+	return time.Since(start), inSequence(d.mark, d.drain)
 }
 
 func (d *driver) sink() error {
 	if !d.Sends {
-		return inTurn(d.awaiting(1), d.mark, d.awaiting(2), d.drain)
+		return inSequence(d.awaiting(1), d.mark, d.awaiting(2), d.drain)
 	}
 	posted := 0
 	refill := func() error {
@@ -230,7 +234,7 @@ func (d *driver) sink() error {
 		posted += count
 		return d.post(count, 0)
 	}
-	err := inTurn(d.expectMark, d.awaiting(1), refill, d.mark)
+	err := inSequence(d.expectMark, d.awaiting(1), refill, d.mark)
 	for err == nil && d.arrived <= d.Count {
 		if err = d.poll(); err == nil {
 			err = refill()
@@ -239,5 +243,5 @@ func (d *driver) sink() error {
 	if err != nil {
 		return err
 	}
-	return inTurn(d.mark, d.drain)
+	return inSequence(d.mark, d.drain)
 }

@@ -23,7 +23,7 @@ func caseOf(r Row) string {
 }
 
 // runExternal has an external program make the measurement of each row.
-func runExternal(ctx context.Context, command []string, rows []Row, stderr io.Writer) ([]yardstick, error) {
+func runExternal(ctx context.Context, command []string, rows []Row, stderr io.Writer) ([]namedSample, error) {
 	args := slices.Clone(command[1:])
 	for _, r := range rows {
 		args = append(args, caseOf(r))
@@ -39,12 +39,12 @@ func runExternal(ctx context.Context, command []string, rows []Row, stderr io.Wr
 }
 
 // readExternal takes a result for each row from a line of out. A library's own messages are passed over.
-func readExternal(out []byte, rows []Row) ([]yardstick, error) {
+func readExternal(out []byte, rows []Row) ([]namedSample, error) {
 	lines := slices.DeleteFunc(bytes.Split(out, []byte("\n")), func(line []byte) bool { return !bytes.HasPrefix(line, []byte("{")) })
 	if len(lines) != len(rows) {
 		return nil, fmt.Errorf("it printed %d results for %d cases", len(lines), len(rows))
 	}
-	results := make([]yardstick, len(rows))
+	results := make([]namedSample, len(rows))
 	for i, r := range rows {
 		var result struct {
 			Name    string
@@ -65,7 +65,7 @@ func readExternal(out []byte, rows []Row) ([]yardstick, error) {
 // besideExternal has the command of --baseline repeat each measurement, and emits the row again beside it.
 func (p *plan) besideExternal(ctx context.Context, rows []Row) error {
 	rows = slices.CompactFunc(rows, func(a, b Row) bool { return caseOf(a) == caseOf(b) && a.Value == b.Value })
-	results, err := runExternal(ctx, []string{"/bin/sh", "-c", "exec " + p.rival + ` "$@"`, "sh"}, rows, p.notes)
+	results, err := runExternal(ctx, []string{"/bin/sh", "-c", "exec " + p.external + ` "$@"`, "sh"}, rows, p.out.notes)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (p *plan) besideExternal(ctx context.Context, rows []Row) error {
 			u = microseconds
 		}
 		r.Baseline, r.BaselineValue = results[i].name, results[i].median(u)
-		if err := p.emit(r); err != nil {
+		if err := p.out.emit(r); err != nil {
 			return err
 		}
 	}

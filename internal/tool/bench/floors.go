@@ -22,31 +22,31 @@ const (
 	flagStride = 16
 )
 
-// rounds is how often the news of an arrival must double to reach every PE.
-func (c *crowd) rounds() int { return bits.Len(uint(c.pes - 1)) }
+// rounds is the number of rounds in a dissemination barrier of all PEs.
+func (c *collectiveRig) rounds() int { return bits.Len(uint(c.pes - 1)) }
 
-func newCrowd(ctx context.Context, m *member) (c *crowd, err error) {
-	c = &crowd{member: m, ctx: ctx, near: true}
+func newCollectiveRig(ctx context.Context, m *member) (c *collectiveRig, err error) {
+	c = &collectiveRig{member: m, ctx: ctx, sameGPU: true}
 	if c.stamps, err = shmem.Alloc[uint64](ctx, m.pe, checkedBarriers, m.memory); err != nil {
 		return nil, err
 	}
-	home := shmem.Host
+	memory := shmem.Host
 	if m.kernels != nil {
-		home = m.memory
+		memory = m.memory
 	}
-	c.flags, err = shmem.Alloc[uint64](ctx, m.pe, c.rounds()*flagStride, home)
-	for rank := 0; err == nil && c.near && m.kernels != nil && m.mapped() && rank < m.pes; rank++ {
+	c.flags, err = shmem.Alloc[uint64](ctx, m.pe, c.rounds()*flagStride, memory)
+	for rank := 0; err == nil && c.sameGPU && m.kernels != nil && m.mapped() && rank < m.pes; rank++ {
 		if rank != m.pe.Rank() {
-			_, c.near, err = peerAddress(m.pe, m.kernels.dev, c.flags, home, rank)
+			_, c.sameGPU, err = peerAddress(m.pe, m.kernels.dev, c.flags, memory, rank)
 		}
 	}
 	return c, err
 }
 
 // barriers is a trial of warprail's barriers, or of bare ones.
-func (c *crowd) barriers(g grid, bare bool) trial {
+func (c *collectiveRig) barriers(g grid, bare bool) trial {
 	return func(count int) (time.Duration, error) {
-		return c.everyone(phases{
+		return c.onAll(phases{
 			prepare: func() error { return fill(c.stamps, checkedBarriers, poison(c.seed(0))) },
 			timed: func() (time.Duration, error) {
 				switch {
@@ -54,7 +54,7 @@ func (c *crowd) barriers(g grid, bare bool) trial {
 					epoch := c.epoch
 					c.epoch += uint64(1 + count + checkedBarriers)
 					return c.kernels.time(c.ctx, "bare_barrier", oneThread, uint64(count), c.pe.Context(), c.stamps,
-						c.seed(0)+c.skew, c.seed(0), c.flags, epoch, c.near)
+						c.seed(0)+c.skew, c.seed(0), c.flags, epoch, c.sameGPU)
 				case c.kernels != nil:
 					return c.kernels.time(c.ctx, "barrier"+scopeOf(g), g, uint64(count), c.pe.Context(), c.stamps,
 						c.seed(0)+c.skew, c.seed(0))
@@ -65,27 +65,27 @@ func (c *crowd) barriers(g grid, bare bool) trial {
 				}
 				return c.hostBarriers(c.ctx, count, c.pe.Barrier, func(context.Context) error { return nil })
 			},
-			check: func() error { return nil }, // the stamps cannot wait, as they would arrive in any case
+			check: func() error { return nil }, // done above, since the puts would arrive later even without a barrier
 		})
 	}
 }
 
-// hostBarriers times count calls of meet. Then it checks that each of a few more delivers a put,
-// after any help that settle gives.
-func (c *crowd) hostBarriers(ctx context.Context, count int, meet, settle func(context.Context) error) (elapsed time.Duration, err error) {
+// hostBarriers times count calls of barrier. Then it checks that each of a few more delivers a put.
+// quiet completes that put first, for a barrier that does not do so itself.
+func (c *collectiveRig) hostBarriers(ctx context.Context, count int, barrier, quiet func(context.Context) error) (elapsed time.Duration, err error) {
 	start := time.Now()
 	for i := 0; err == nil && i < count; i++ {
-		err = meet(ctx)
+		err = barrier(ctx)
 	}
 	elapsed = time.Since(start)
 	for i := 0; err == nil && i < checkedBarriers; i++ {
 		var got [1]uint64
-		err = inTurn(
+		err = inSequence(
 			func() error {
 				return c.stamps.P((c.pe.Rank()+1+i%(c.pes-1))%c.pes, i, word(c.seed(0)+c.skew, uint64(i)))
 			},
-			func() error { return settle(ctx) },
-			func() error { return meet(ctx) },
+			func() error { return quiet(ctx) },
+			func() error { return barrier(ctx) },
 			func() error { return c.stamps.CopyOut(got[:], i) })
 		if err == nil && got[0] != word(c.seed(0), uint64(i)) {
 			err = fmt.Errorf("%w: a put from before a barrier reads as %#x after it", errCorrupt, got[0])
@@ -95,22 +95,22 @@ func (c *crowd) hostBarriers(ctx context.Context, count int, meet, settle func(c
 }
 
 // bareBarrier is a dissemination barrier on mapped host memory.
-func (c *crowd) bareBarrier() func(context.Context) error {
+func (c *collectiveRig) bareBarrier() func(context.Context) error {
 	var mine, theirs []*uint64
 	for round := range c.rounds() {
 		mine = append(mine, &c.flags.Local()[round*flagStride])
 		theirs = append(theirs, &c.flags.Ptr((c.pe.Rank() + 1<<round) % c.pes)[round*flagStride])
 	}
-	patience := 4096
+	yieldAfter := 4096
 	if c.pes > runtime.GOMAXPROCS(0) {
-		patience = 1
+		yieldAfter = 1
 	}
 	return func(ctx context.Context) error {
 		c.epoch++
 		for round, flag := range mine {
 			atomic.StoreUint64(theirs[round], c.epoch)
 			for misses := 1; atomic.LoadUint64(flag) < c.epoch; misses++ {
-				if misses < patience {
+				if misses < yieldAfter {
 					continue
 				}
 				if ctx.Err() != nil {
@@ -125,7 +125,8 @@ func (c *crowd) bareBarrier() func(context.Context) error {
 	}
 }
 
-func (y yardstick) scaled(by float64) yardstick {
+// scaled multiplies the times, in place.
+func (y namedSample) scaled(by float64) namedSample {
 	for i := range y.each {
 		y.each[i] *= by
 	}
@@ -134,12 +135,12 @@ func (y yardstick) scaled(by float64) yardstick {
 
 // latencyFloor is the baseline of a barrier or a small collective: the time for all PEs to hear of
 // each other.
-func (c *crowd) latencyFloor(g grid) (yardstick, error) {
+func (c *collectiveRig) latencyFloor(g grid) (namedSample, error) {
 	if c.mapped() {
-		return c.gauge("a bare barrier", c.barriers(g, true), c.callCounts(0))
+		return c.measureBaseline("a bare barrier", c.barriers(g, true), c.callCounts(0))
 	}
 	var method string
-	y, err := c.gauge("the baseline", c.baseline(c.ctx, &method, func(count int) (rawfabric.Timing, error) {
+	y, err := c.measureBaseline("the baseline", c.rawTrial(c.ctx, &method, func(count int) (rawfabric.Timing, error) {
 		return c.raw.RoundTrip(c.ctx, 8, count)
 	}), counts{16, maxCalls})
 	y.name = fmt.Sprintf("%d x half a round trip of %s", c.rounds(), method)
@@ -147,7 +148,7 @@ func (c *crowd) latencyFloor(g grid) (yardstick, error) {
 }
 
 // bandwidthFloor is the baseline of a large collective: the time to move its bytes and no more.
-func (c *crowd) bandwidthFloor(o *operands, size int, g grid) (yardstick, error) {
+func (c *collectiveRig) bandwidthFloor(o *operands, size int, g grid) (namedSample, error) {
 	if !c.mapped() {
 		y, err := c.rawBandwidth(c.ctx, size/c.pes, c.spanning(size/c.pes))
 		parts := busFactor(c.name, c.pes) * float64(c.pes)
@@ -169,8 +170,8 @@ func (c *crowd) bandwidthFloor(o *operands, size int, g grid) (yardstick, error)
 			return c.kernels.time(c.ctx, "plain_copy", g, o.dst.heap, o.src.heap, uint64(bytes))
 		}
 	}
-	return c.gauge(name+" of the same bytes on every PE", func(count int) (time.Duration, error) {
-		return c.everyone(phases{
+	return c.measureBaseline(name+" of the same bytes on every PE", func(count int) (time.Duration, error) {
+		return c.onAll(phases{
 			prepare: func() error {
 				if c.onGPU() {
 					return errors.Join(c.kernels.everywhere(c.ctx, "fill", o.src.heap, uint64(count*size), c.sendSeed(), uint64(0)),
@@ -191,7 +192,7 @@ func (c *crowd) bandwidthFloor(o *operands, size int, g grid) (yardstick, error)
 
 // deviceCopy goes by the host's clock. The GPU's would leave out the time for which a copy waits
 // behind that of another PE.
-func (c *crowd) deviceCopy(o *operands, bytes int) (time.Duration, error) {
+func (c *collectiveRig) deviceCopy(o *operands, bytes int) (time.Duration, error) {
 	dev, err := c.pe.GPU()
 	if err != nil {
 		return 0, err

@@ -9,9 +9,9 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 )
 
-// litter is garbage with pointers, which the collector has to follow.
-type litter struct {
-	next *litter
+// garbageNode is garbage with pointers, which the collector has to follow.
+type garbageNode struct {
+	next *garbageNode
 	data []byte
 }
 
@@ -19,9 +19,9 @@ type litter struct {
 // goroutine twice in a collection, so the shorter those are, the more round trips are held up.
 var liveChains = map[string]int{testUnderGC: 256, testUnderLongGC: 4096}
 
-func newChain() (chain *litter) {
+func newChain() (chain *garbageNode) {
 	for range 64 {
-		chain = &litter{chain, make([]byte, 256)}
+		chain = &garbageNode{chain, make([]byte, 256)}
 	}
 	return chain
 }
@@ -34,13 +34,14 @@ func makeGarbage(chains int) (stop func() int) {
 	for maker := range min(max(idle.Cores()/4, 1), 4) {
 		filling.Add(1)
 		makers.Go(func() {
-			live := make([]*litter, chains)
+			live := make([]*garbageNode, chains)
 			for i := range live {
 				live[i] = newChain()
 			}
 			filling.Done()
 			for round := 0; !stopped.Load(); round++ {
-				if live[round%chains] = newChain(); maker == 0 && round%256 == 0 {
+				live[round%chains] = newChain()
+				if maker == 0 && round%256 == 0 {
 					runtime.GC()
 				}
 			}

@@ -18,6 +18,7 @@ const (
 	tagTime
 )
 
+// gather is an all-gather on the harness's own group. Each part starts with its tag.
 func (m *member) gather(ctx context.Context, tag byte, mine []byte) ([][]byte, error) {
 	ctx, cancel := m.bound(ctx)
 	defer cancel()
@@ -30,6 +31,7 @@ func (m *member) gather(ctx context.Context, tag byte, mine []byte) ([][]byte, e
 	return all, err
 }
 
+// exchange gives the peer these bytes, and returns the peer's.
 func (m *member) exchange(ctx context.Context, mine []byte) ([]byte, error) {
 	all, err := m.gather(ctx, tagExchange, mine)
 	if err != nil {
@@ -39,7 +41,7 @@ func (m *member) exchange(ctx context.Context, mine []byte) ([]byte, error) {
 }
 
 // slowest waits, without polling, for every PE to call it, and returns the longest of the leaders'
-// times. Meanwhile it sits out the exchanges of the others.
+// times. Until then it takes part in the all-gathers with which other pairs are still exchanging bytes.
 func (m *member) slowest(ctx context.Context, mine time.Duration) (time.Duration, error) {
 	if !m.leads {
 		mine = 0
@@ -47,7 +49,7 @@ func (m *member) slowest(ctx context.Context, mine time.Duration) (time.Duration
 	return m.longest(ctx, mine)
 }
 
-// longest is slowest over all PEs.
+// longest is like slowest, but counts the times of all PEs.
 func (m *member) longest(ctx context.Context, mine time.Duration) (time.Duration, error) {
 	for {
 		all, err := m.gather(ctx, tagTime, binary.LittleEndian.AppendUint64(nil, uint64(mine)))

@@ -72,8 +72,8 @@ func (r *modelRing) push(ctx context.Context, commands ...ring.Slot) error {
 	return nil
 }
 
-// ask pushes count quiets, and waits for each.
-func (r *modelRing) ask(ctx context.Context, seed uint64, count int) error {
+// roundTrips pushes count quiets, and waits for each.
+func (r *modelRing) roundTrips(ctx context.Context, seed uint64, count int) error {
 	for i := range uint64(count) {
 		if err := r.push(ctx, ring.Slot{Header: quietHeader, Value: word(seed, i)}); err != nil {
 			return err
@@ -87,15 +87,15 @@ func (r *modelRing) ask(ctx context.Context, seed uint64, count int) error {
 	return nil
 }
 
-// flood pushes count stores and then a quiet.
-func (r *modelRing) flood(ctx context.Context, seed uint64, count int) error {
+// pushStores pushes count stores and then a quiet.
+func (r *modelRing) pushStores(ctx context.Context, seed uint64, count int) error {
 	var batch [warp]ring.Slot
 	for done := 0; done < count; done += warp {
 		if err := r.push(ctx, stores(batch[:min(warp, count-done)], seed, done)...); err != nil {
 			return err
 		}
 	}
-	return r.ask(ctx, seed, 1)
+	return r.roundTrips(ctx, seed, 1)
 }
 
 // stores fills batch with the commands that a tally expects, from the first on.
@@ -108,12 +108,12 @@ func stores(batch []ring.Slot, seed uint64, first int) []ring.Slot {
 }
 
 func hostQueue(ctx context.Context, p *plan, row Row) error {
-	r := newModelRing(p.slots)
+	r := newModelRing(p.ring.slots)
 	var s seeds
 	through := func(produce func(context.Context, uint64, int) error, consume consumer) trial {
 		return func(count int) (time.Duration, error) {
 			s.renew()
-			return beside(ctx, func(ctx context.Context) error {
+			return withConsumer(ctx, func(ctx context.Context) error {
 				return consume(ctx, r, s.seed(0), count)
 			}, func(ctx context.Context) (time.Duration, error) {
 				start := time.Now()
@@ -123,13 +123,13 @@ func hostQueue(ctx context.Context, p *plan, row Row) error {
 		}
 	}
 	row.Initiator, row.Path, row.Test = "host", "model", "model-drain"
-	err := p.compare(row, millions, drainCounts, through(r.flood, drain), "Go channel, 32 commands a send",
-		func(count int) (time.Duration, error) { s.renew(); return channelDrain(p.slots, s.seed(0), count) })
+	err := p.compare(row, millions, drainCounts, through(r.pushStores, drain), "Go channel, 32 commands a send",
+		func(count int) (time.Duration, error) { s.renew(); return channelDrain(p.ring.slots, s.seed(0), count) })
 	if err != nil {
 		return err
 	}
 	row.Test = "model-round-trip"
-	return p.compare(row, microseconds, tripCounts, through(r.ask, answer), "Go channel each way",
+	return p.compare(row, microseconds, tripCounts, through(r.roundTrips, completeQuiets), "Go channel each way",
 		func(count int) (time.Duration, error) { s.renew(); return channelTrips(s.seed(0), count) })
 }
 

@@ -22,9 +22,9 @@ const (
 // ipcGrids sweep the blocks at 512 threads, and the threads at 16 blocks.
 const ipcGrids = "1x512,4x512,16x128,16x256,16x512,16x1024,64x512,fullx512,full"
 
-// settleIPC gives a kernel device memory and a size far beyond the GPU's cache, unless the request
+// applyIPCDefaults gives a kernel device memory and a size far beyond the GPU's cache, unless the request
 // named others.
-func (p *plan) settleIPC() error {
+func (p *plan) applyIPCDefaults() error {
 	if p.initiator == "host" {
 		return nil
 	}
@@ -37,10 +37,11 @@ func (p *plan) settleIPC() error {
 	} else if err != nil {
 		return err
 	}
-	if p.initiator = "kernel"; !p.memoryNamed {
+	p.initiator = "kernel"
+	if !p.named.memory {
 		p.memory = shmem.Device
 	}
-	if !p.sizesNamed && p.memory == shmem.Device {
+	if !p.named.sizes && p.memory == shmem.Device {
 		p.sizes = []int{256 << 20}
 	}
 	return p.checkCount()
@@ -56,10 +57,10 @@ func (p *plan) ipcCounts(size int) counts {
 }
 
 func runIPC(ctx context.Context, p *plan) error {
-	if err := p.settleIPC(); err != nil {
+	if err := p.applyIPCDefaults(); err != nil {
 		return err
 	}
-	if p.rival != "" && p.pes != 2 {
+	if p.external != "" && p.pes != 2 {
 		return fmt.Errorf("%w: --baseline compares one pair, and there are %d PEs", errs.ErrOutOfRange, p.pes)
 	}
 	bytes, box, words := 0, 8*(1+p.spanning(8).most), p.singleCounts().most
@@ -70,14 +71,14 @@ func runIPC(ctx context.Context, p *plan) error {
 		if !m.mapped() {
 			return fmt.Errorf("%w: it needs mapped peers, and these are reached over %s", errs.ErrNotSupported, m.row.Transport)
 		}
-		b, s := bulk{member: m, splits: true}, singles{member: m}
+		b, s := bulkRig{member: m, splits: true}, wordRig{member: m}
 		if b.data, err = share[byte](ctx, m, max(bytes, 1)); err != nil {
 			return err
 		}
 		if s.data, err = share[uint64](ctx, m, words); err != nil {
 			return err
 		}
-		r, err := newRally(ctx, m, box)
+		r, err := newPingpongRig(ctx, m, box)
 		for i := 0; err == nil && i < len(p.tests); i++ {
 			switch test := p.tests[i]; test {
 			case testRoundTrip:

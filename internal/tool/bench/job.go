@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +33,7 @@ type member struct {
 	group   bootstrap.Group
 	kernels *kernels // nil if the host initiates
 	copier  *copier  // nil unless the heap is a mapped device heap
-	peer    int      // negative for the odd PE out
+	peer    int      // negative for the last PE of an odd number
 	leads   bool
 	follows bool
 	row     Row // what all rows share
@@ -50,7 +49,7 @@ func (p *plan) onMembers(ctx context.Context, bytes int, body func(context.Conte
 	}
 	serve := func(ctx context.Context, group bootstrap.Group) error {
 		m := p.newMember(group)
-		return m.seated(ctx, func() error { return body(ctx, m) })
+		return m.withCPUs(ctx, func() error { return body(ctx, m) })
 	}
 	if p.env.Launched {
 		return p.joined(ctx, serve)
@@ -101,6 +100,7 @@ func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, 
 	})
 }
 
+// checkJob refuses a job of one PE, and heaps of that many bytes if they would swamp this host.
 func (p *plan) checkJob(bytes int) error {
 	if p.pes < 2 {
 		return fmt.Errorf("%w: it needs 2 or more PEs, and has %d", errs.ErrOutOfRange, p.pes)
@@ -157,6 +157,7 @@ func (p *plan) bound(ctx context.Context) (context.Context, context.CancelFunc) 
 	return p.boundBy(ctx, p.env.Timeout)
 }
 
+// boundBy limits ctx to a time, which may be config.NoTimeout.
 func (p *plan) boundBy(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	if limit == config.NoTimeout {
 		return context.WithCancel(ctx)
@@ -176,6 +177,7 @@ func (p *plan) newMember(group bootstrap.Group) *member {
 	return m
 }
 
+// serve makes a member of a PE, loads its kernels, and calls body.
 func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, body func(context.Context, *member) error) error {
 	m := p.newMember(group)
 	m.pe = pe
@@ -191,7 +193,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	m.row = Row{Initiator: "host", Transport: route.Transport, Path: route.Path, Memory: p.memory.String(), PEs: pe.Size(),
 		Policy: p.policyOf(rails), Queue: p.queue}
 	if !m.mapped() {
-		raw, err := m.besides(route.Transport, strings.Join(devices, ","))
+		raw, err := m.rawConfig(route.Transport, strings.Join(devices, ","))
 		if err != nil {
 			return err
 		}
@@ -204,7 +206,9 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	}
 	var copies *gpu.Device
 	if own, err := pe.GPU(); err == nil {
-		if m.row.GPU = own.Info().Name; m.mapped() && p.memory == shmem.Device && p.name != benchMoE { // which has many PEs, and hardware queues are few
+		m.row.GPU = own.Info().Name
+		// moe gets no copier: it has many PEs, and each stream takes one of the GPU's few hardware queues.
+		if m.mapped() && p.memory == shmem.Device && p.name != benchMoE {
 			copies = own
 		}
 	}
@@ -216,7 +220,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 		return withCopier(copies, func(c *copier) error {
 			m.kernels, m.copier = k, c
 			m.begin("", m.sizes[0])
-			if err := m.seated(ctx, func() error { return body(ctx, m) }); err != nil {
+			if err := m.withCPUs(ctx, func() error { return body(ctx, m) }); err != nil {
 				return err
 			}
 			return pe.Barrier(ctx)
@@ -224,7 +228,7 @@ func (p *plan) serve(ctx context.Context, pe *shmem.PE, group bootstrap.Group, b
 	})
 }
 
-// commonRoute is the way to the peer. All pairs must run the same baseline, so a PE takes another
+// commonRoute returns the route to the peer. All pairs must run the same baseline, so a PE takes another
 // pair's route if that is over a network and its own is mapped, or if it has no peer.
 func (m *member) commonRoute(ctx context.Context) (shmem.Route, error) {
 	mine, err := m.pe.Route(max(m.peer, 0), m.memory)
@@ -234,17 +238,13 @@ func (m *member) commonRoute(ctx context.Context) (shmem.Route, error) {
 	if err != nil {
 		return mine, err
 	}
-	message, err := json.Marshal(mine)
-	if err != nil {
-		return mine, err
-	}
-	all, err := m.gather(ctx, tagExchange, message)
+	all, err := gatherJSON(ctx, m, mine)
 	if err != nil || m.peer >= 0 && mine.Path != pathMapped {
 		return mine, err
 	}
-	for _, part := range all[:len(all)&^1] {
-		if err := json.Unmarshal(part[1:], &mine); err != nil || mine.Path != pathMapped {
-			return mine, err
+	for _, mine = range all[:len(all)&^1] { // the PEs that have a peer
+		if mine.Path != pathMapped {
+			break
 		}
 	}
 	return mine, nil
@@ -258,7 +258,7 @@ func (m *member) report(row Row) error {
 		return nil
 	}
 	row.Threads = m.threads
-	return m.emit(row)
+	return m.out.emit(row)
 }
 
 // begin tells the meter of a test whose operations each move that many bytes.
@@ -267,9 +267,9 @@ func (m *member) begin(test string, bytes int) { m.meter.begin(test, bytes, m.ro
 // note says what is left out and why, once, on rank 0.
 func (m *member) note(format string, args ...any) (err error) {
 	text := fmt.Sprintf(format, args...)
-	if m.group.Rank() == 0 && !slices.Contains(m.noted, text) {
-		m.noted = append(m.noted, text)
-		_, err = fmt.Fprintf(m.notes, "left out of %s, %s\n", m.name, text)
+	if m.group.Rank() == 0 && !slices.Contains(m.out.noted, text) {
+		m.out.noted = append(m.out.noted, text)
+		_, err = fmt.Fprintf(m.out.notes, "left out of %s, %s\n", m.name, text)
 	}
 	return err
 }

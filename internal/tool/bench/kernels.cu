@@ -58,7 +58,7 @@ __device__ __forceinline__ void stop(Outcome* out, Status status) {
 }
 
 // Pushes a quiet that carries a payload, and waits for the answer.
-__device__ __forceinline__ Status ask(const warprail::Ring& ring, u64 payload) {
+__device__ __forceinline__ Status quiet_and_wait(const warprail::Ring& ring, u64 payload) {
   warprail::Command command = warprail::quiet_command();
   command.value = payload;
   warprail::Ticket ticket = 0;
@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
   for (u64 i = thread_index(); i < count && status == WARPRAIL_OK; i += thread_count()) {
     status = shmem_p(ctx, heap + i, (header + 8 * i) * factor, 1);
   }
-  if (last_to_finish(out, status)) stop(out, ask(ctx.ring, word(seed, 0)));
+  if (last_to_finish(out, status)) stop(out, quiet_and_wait(ctx.ring, word(seed, 0)));
 }
 
 // The ring's stores with no tickets, no limit and no consumer.
@@ -91,7 +91,9 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
 extern "C" __global__ void ring_round_trip(Outcome* out, u64 seed, u64 count, Context ctx) {
   Status status = WARPRAIL_OK;
   start(out);
-  for (u64 i = 0; i < count && status == WARPRAIL_OK; ++i) status = ask(ctx.ring, word(seed, i));
+  for (u64 i = 0; i < count && status == WARPRAIL_OK; ++i) {
+    status = quiet_and_wait(ctx.ring, word(seed, i));
+  }
   stop(out, status);
 }
 

@@ -36,7 +36,7 @@ var errKernel = errors.New("a call in the kernel failed")
 // outcome is Outcome in kernels.cu.
 type outcome struct{ NotStart, Stop, BlocksDone, Status, Wrong uint64 }
 
-// kernels runs those of the .cu files, one at a time.
+// kernels runs the kernels of the .cu files, one at a time.
 type kernels struct {
 	dev     *gpu.Device
 	module  *gpu.Module
@@ -100,12 +100,13 @@ func withProgram(dev *gpu.Device, program string, body func(*kernels) error) (er
 
 // release calls free, and keeps its error unless there is an earlier one.
 func release(err *error, free func() error) {
-	if failure := free(); *err == nil {
+	failure := free()
+	if *err == nil {
 		*err = failure
 	}
 }
 
-// grids gives each shape its size on this GPU. The host has the zero grid alone.
+// grids gives each shape its size on this GPU. Without kernels it returns one zero grid, for the host.
 func (k *kernels) grids(shapes []grid) []grid {
 	if k == nil {
 		return []grid{{}}

@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -27,34 +26,29 @@ type link struct {
 	close func() error
 }
 
-// card is what the two ends of a link exchange.
-type card[Key any] struct {
+// endpointInfo is what the two ends of a link exchange.
+type endpointInfo[Key any] struct {
 	Address []byte
 	Key     Key
 }
 
-// introduce swaps cards with the peer and connects to it, unless any PE brings a failure.
-func introduce[Key, Peer any](ctx context.Context, m *member, failure error, mine card[Key],
+// connectPeer exchanges endpoint info with the peer, connects to it, and returns the key of its
+// memory region. It fails on every PE if any of them passes a failure.
+func connectPeer[Key, Peer any](ctx context.Context, m *member, failure error, mine endpointInfo[Key],
 	connect func([]byte) (Peer, error),
 ) (key Key, err error) {
 	if err := m.agree(ctx, failure); err != nil {
 		return key, err
 	}
-	message, err := json.Marshal(mine)
+	all, err := gatherJSON(ctx, m, mine)
 	if err != nil {
 		return key, err
 	}
-	all, err := m.gather(ctx, tagExchange, message)
-	if err != nil {
-		return key, err
-	}
-	var theirs card[Key]
 	if m.peer >= 0 {
-		if err = json.Unmarshal(all[m.peer][1:], &theirs); err == nil {
-			_, err = connect(theirs.Address)
-		}
+		key = all[m.peer].Key
+		_, err = connect(all[m.peer].Address)
 	}
-	return theirs.Key, m.agree(ctx, err)
+	return key, m.agree(ctx, err)
 }
 
 // ourLink opens a link through pkg/rdma, with these rails.
@@ -62,16 +56,16 @@ func (m *member) ourLink(ctx context.Context, a *arena, transportName, rails str
 	if a.device != nil {
 		return m.deviceLink(ctx, a, transportName, rails)
 	}
-	var mine card[rdma.Key]
+	var mine endpointInfo[rdma.Key]
 	var region *rdma.Region
 	e, err := rdma.Open(rdma.Config{Transport: transportName, Address: m.group.Address(), Rails: rails, RailPolicy: m.policy})
 	if err != nil {
 		return nil, m.agree(ctx, err)
 	}
 	if region, err = e.Register(a.host); err == nil {
-		mine = card[rdma.Key]{e.Address(), region.Key()}
+		mine = endpointInfo[rdma.Key]{e.Address(), region.Key()}
 	}
-	remote, err := introduce(ctx, m, err, mine, e.Connect)
+	remote, err := connectPeer(ctx, m, err, mine, e.Connect)
 	i := e.Info()
 	info := transport.Info{Transport: i.Transport, Device: i.Device, MaxTransfer: i.MaxTransfer, MaxSend: i.MaxSend, RecvDepth: i.RecvDepth}
 	return m.drivenLink(info, e, region, remote, e.Close, err)
@@ -79,7 +73,7 @@ func (m *member) ourLink(ctx context.Context, a *arena, transportName, rails str
 
 // drivenLink finishes a link whose loops run in Go, or closes it after a failure.
 func (m *member) drivenLink(info transport.Info, p port, local *rdma.Region, remote rdma.Key, closer func() error, failure error) (*link, error) {
-	if failure == nil && !m.sends {
+	if failure == nil && !m.sends() {
 		receives := make([]rdma.Op, standingReceives)
 		for i := range receives {
 			receives[i].Kind = rdma.Recv
@@ -103,18 +97,19 @@ type bareEnd struct {
 	done   []transport.Completion
 }
 
-// connectBare takes the outcome of opening an endpoint, and closes it after a failure.
+// connectBare registers the arena with an endpoint that was just opened, and connects it to the peer.
+// failure is the error of opening it. After a later error it closes the endpoint.
 func (m *member) connectBare(ctx context.Context, a *arena, e transport.Endpoint, failure error) (b *bareEnd, err error) {
 	if failure != nil {
 		return nil, m.agree(ctx, failure)
 	}
 	b = &bareEnd{Endpoint: e}
-	var mine card[transport.Key]
+	var mine endpointInfo[transport.Key]
 	if b.local, err = a.register(e); err == nil {
-		mine = card[transport.Key]{e.Address(), b.local.Key()}
+		mine = endpointInfo[transport.Key]{e.Address(), b.local.Key()}
 	}
 	connect := func(address []byte) (transport.Peer, error) { return backend.Connect(e, address) }
-	if b.remote, err = introduce(ctx, m, err, mine, connect); err != nil {
+	if b.remote, err = connectPeer(ctx, m, err, mine, connect); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return b, nil
@@ -160,10 +155,10 @@ func (b *bareEnd) Poll(out []rdma.Completion) (int, error) {
 	return n, err
 }
 
-// linkInC opens a link whose loops run in C, on the provider that stands beside ours.
+// linkInC opens a link whose loops run in C, on the libfabric provider that corresponds to our transport.
 func (m *member) linkInC(ctx context.Context, a *arena, ours transport.Info) (*link, error) {
 	var e transport.Endpoint
-	cfg, err := m.besides(ours.Transport, ours.Device)
+	cfg, err := m.rawConfig(ours.Transport, ours.Device)
 	if err == nil {
 		e, err = fabric.Open(cfg)
 	}
@@ -176,9 +171,9 @@ func (m *member) linkInC(ctx context.Context, a *arena, ours transport.Info) (*l
 	}}, nil
 }
 
-// besides finds where the loops in C run, for a transport on these devices: on its own provider,
+// rawConfig finds where the loops in C run, for a transport on these devices: on its own provider,
 // or for verbs on the one that drives the same NIC.
-func (m *member) besides(transportName, devices string) (fabric.Config, error) {
+func (m *member) rawConfig(transportName, devices string) (fabric.Config, error) {
 	spec, err := backend.Parse(transportName)
 	if err != nil {
 		return fabric.Config{}, err

@@ -62,6 +62,7 @@ func (m method) warmUp(t trial, c counts) (int, error) {
 	}
 }
 
+// repeat times the repeats of a trial that has been warmed up.
 func (m method) repeat(t trial, count int) (sample, error) {
 	s := sample{count: count}
 	for range m.repeats {
@@ -95,18 +96,18 @@ type sample struct {
 	each  []float64
 }
 
-// yardstick is a baseline that has been measured.
-type yardstick struct {
+// namedSample is a baseline's sample, with the name that a row gives it.
+type namedSample struct {
 	name string
 	sample
 }
 
-func (m method) gauge(name string, t trial, c counts) (yardstick, error) {
-	s, err := m.measure(m.meter.aside(t), c)
+func (m method) measureBaseline(name string, t trial, c counts) (namedSample, error) {
+	s, err := m.measure(m.meter.asBaseline(t), c)
 	if err != nil {
-		return yardstick{}, fmt.Errorf("%s: %w", name, err)
+		return namedSample{}, fmt.Errorf("%s: %w", name, err)
 	}
-	return yardstick{name, s}, nil
+	return namedSample{name, s}, nil
 }
 
 // unit turns the seconds that an operation takes into a figure.

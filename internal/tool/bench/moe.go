@@ -58,7 +58,7 @@ func (l Layer) config() moe.Config {
 
 // layerRig is one PE's part in moe.
 type layerRig struct {
-	*crowd
+	*collectiveRig
 	x            *moe.Exchange
 	tokens, sums *shmem.Array[shmem.BFloat16]
 	experts      *shmem.Array[int32]
@@ -74,7 +74,7 @@ func runMoE(ctx context.Context, p *plan) error {
 	operands := l.Tokens * (4*l.Hidden + 8*l.TopK)
 	floor := 2 * (l.Tokens*l.TopK*5*l.Hidden + 256*p.pes)
 	return p.onPEs(ctx, int(exchange)+operands+floor, func(ctx context.Context, m *member) (err error) {
-		r := &layerRig{crowd: &crowd{member: m, ctx: ctx}}
+		r := &layerRig{collectiveRig: &collectiveRig{member: m, ctx: ctx}}
 		if r.x, err = moe.New(ctx, m.pe, l.config()); err != nil {
 			return err
 		}
@@ -89,6 +89,7 @@ func runMoE(ctx context.Context, p *plan) error {
 	})
 }
 
+// filled allocates a device array with these contents, unless *err is set, and sets *err if it fails.
 func filled[T any](r *layerRig, with []T, err *error) (a *shmem.Array[T]) {
 	if *err == nil {
 		a, *err = shmem.Alloc[T](r.ctx, r.pe, len(with), shmem.Device)
@@ -120,7 +121,7 @@ func (r *layerRig) load() (err error) {
 		return err
 	}
 	s := r.kernels.stream
-	return inTurn(
+	return inSequence(
 		func() error { return r.x.Dispatch(s, r.tokens, r.experts, c.MaxTokens) },
 		func() error { return r.kernels.launch(s, "experts", grid{r.x.Blocks(), 512}, r.x) },
 		func() error { return r.x.Combine(s, r.sums, r.weights, c.MaxTokens) },
@@ -156,14 +157,14 @@ func (r *layerRig) replays(queue, prepare, check func() error) (_ sample, err er
 	if r.mapped() {
 		rounds = roundsInGraph
 	}
-	graph, err := s.Capture(func() error { return inTurn(slices.Repeat([]func() error{queue}, rounds)...) })
+	graph, err := s.Capture(func() error { return inSequence(slices.Repeat([]func() error{queue}, rounds)...) })
 	if err != nil {
 		return sample{}, err
 	}
 	defer release(&err, graph.Close)
 	return r.measure(func(count int) (time.Duration, error) {
 		launches := (count + rounds - 1) / rounds
-		elapsed, err := r.everyone(phases{prepare, func() (_ time.Duration, err error) {
+		elapsed, err := r.onAll(phases{prepare, func() (_ time.Duration, err error) {
 			start := time.Now()
 			for i := 0; err == nil && i < launches; i++ {
 				err = graph.Launch(s)
@@ -175,7 +176,7 @@ func (r *layerRig) replays(queue, prepare, check func() error) (_ sample, err er
 	}, counts{8 * rounds, maxCalls})
 }
 
-func (r *layerRig) compare(test string, floor yardstick) error {
+func (r *layerRig) compare(test string, floor namedSample) error {
 	r.begin(test, r.bytes)
 	ours, err := r.replays(func() error { return r.queue(test) }, r.poison, r.check)
 	if err != nil {

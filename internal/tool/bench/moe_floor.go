@@ -10,7 +10,7 @@ import (
 
 // floor moves a round's bytes and does nothing else: between mapped PEs by one device copy on each,
 // and otherwise by the faster of two all-to-alls.
-func (r *layerRig) floor() (best yardstick, err error) {
+func (r *layerRig) floor() (best namedSample, err error) {
 	words, rank := r.bytes/8, r.pe.Rank()
 	block, data := words/r.pes, make([]uint64, words)
 	src, dst := filled(r, data, &err), filled(r, data, &err)
@@ -59,8 +59,8 @@ func (r *layerRig) floor() (best yardstick, err error) {
 			return cmp.Or(err, r.pe.Barrier(r.ctx))
 		}},
 	} {
-		one, err := r.gauge("all-to-all of the same bytes, by "+way.name, func(count int) (time.Duration, error) {
-			return r.everyone(phases{prepare, func() (_ time.Duration, err error) {
+		one, err := r.measureBaseline("all-to-all of the same bytes, by "+way.name, func(count int) (time.Duration, error) {
+			return r.onAll(phases{prepare, func() (_ time.Duration, err error) {
 				start := time.Now()
 				for i := 0; err == nil && i < count; i++ {
 					err = way.once()

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"encoding/binary"
 	"math"
 
 	"github.com/warprail/warprail/pkg/gpu"
@@ -27,7 +26,7 @@ type operands struct {
 	src, dst operand
 }
 
-func (c *crowd) withOperands(kind string, bytes int, body func(*operands) error) (err error) {
+func (c *collectiveRig) withOperands(kind string, bytes int, body func(*operands) error) (err error) {
 	all := &operands{kind: kind}
 	for _, o := range []*operand{&all.src, &all.dst} {
 		switch {
@@ -78,16 +77,12 @@ func (o operand) span(index, n int) shmem.Span[float32] {
 	return shmem.Slice(o.host[index : index+n])
 }
 
-// address is what the GPU calls the operand.
+// address returns the operand's device address.
 func (o operand) address(dev *gpu.Device) (uint64, error) {
 	if o.device != nil {
 		return uint64(o.device.Addr()), nil
 	}
-	argument, err := o.heap.KernelArg(dev)
-	if err != nil {
-		return 0, err
-	}
-	return binary.NativeEndian.Uint64(argument), nil
+	return addressOf(dev, o.heap)
 }
 
 func (o operand) onGPU() store[float32] {

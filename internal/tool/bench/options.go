@@ -40,6 +40,7 @@ const DefaultSlots = ring.DefaultSlots
 const DefaultWindow = 64
 
 // Options are a request as the user typed it. A zero field takes the benchmark's default.
+// It is flat, and so long, because it has one field for each flag of the command.
 type Options struct {
 	PEs       int
 	Transport string // one or a list
@@ -53,7 +54,7 @@ type Options struct {
 	Pattern   string // scattered or contiguous
 	Grids     string // such as 8x256,full
 	Slots     int    // in the queue benchmark's ring
-	Queue     string // homes of the ring: one, a list, or all
+	Queue     string // placements of the ring: one, a list, or all
 	Count     int    // operations in a repeat
 	Repeats   int
 	Buffers   string // where a collective's operands lie: heap, private, or both
@@ -73,31 +74,44 @@ type Options struct {
 type plan struct {
 	benchmark
 	method
-	setup     // the one being measured
-	setups    []setup
-	env       config.Settings
-	job       launcher.Job
-	timeout   time.Duration
-	pes       int
-	initiator string
-	pattern   string
-	shapes    []grid
-	slots     int
-	homes     []string
-	buffers   []string
-	skew      uint64
-	emit      func(Row) error
-	notes     io.Writer
-	noted     []string
-	rival     string
-	layer     Layer
-	noPin     bool
+	setup  // the one being measured
+	setups []setup
 
-	// For write and sendrecv.
-	sends  bool
-	window int
-	// What was asked for by name must work. A default that cannot is left out, with a note.
-	memoryNamed, sizesNamed, homesNamed bool
+	env     config.Settings
+	job     launcher.Job
+	timeout time.Duration
+	pes     int
+
+	initiator string
+	pattern   string   // of the targets in rate and atomic
+	shapes    []grid   // of the kernels
+	buffers   []string // where a collective's operands lie
+	window    int      // of write and sendrecv
+	layer     Layer
+	ring      ringPlan
+	named     named
+
+	external string // the command of --baseline
+	noPin    bool
+	skew     uint64
+	out      output
+}
+
+// ringPlan is the command rings to measure.
+type ringPlan struct {
+	slots      int      // in the queue benchmark
+	placements []string // of config.Queues
+}
+
+// named says what the user asked for by name, which must work. A default that cannot is left out,
+// with a note.
+type named struct{ memory, sizes, queues bool }
+
+// output is where a run's rows and notes go.
+type output struct {
+	emit  func(Row) error
+	notes io.Writer
+	noted []string // the notes so far, each of which is written once
 }
 
 func newPlan(name string, o Options) (*plan, error) {
@@ -108,11 +122,11 @@ func newPlan(name string, o Options) (*plan, error) {
 	p := &plan{
 		benchmark: benchmarks[slices.Index(Names(), name)],
 		method:    method{count: o.Count, repeats: cmp.Or(o.Repeats, DefaultRepeats)},
-		slots:     cmp.Or(o.Slots, DefaultSlots),
+		ring:      ringPlan{slots: cmp.Or(o.Slots, DefaultSlots)},
 		skew:      o.skew,
 		noPin:     o.NoPin,
-		rival:     strings.TrimSpace(o.Baseline),
-		notes:     cmp.Or(o.Notes, io.Discard),
+		external:  strings.TrimSpace(o.Baseline),
+		out:       output{notes: cmp.Or(o.Notes, io.Discard)},
 	}
 	if p.env, err = config.Load(); err != nil {
 		return nil, err
@@ -137,11 +151,13 @@ func newPlan(name string, o Options) (*plan, error) {
 }
 
 func (p *plan) readJob(o Options) (err error) {
-	if p.pes = cmp.Or(o.PEs, 2); p.name == benchMoE {
+	p.pes = cmp.Or(o.PEs, 2)
+	if p.name == benchMoE {
 		p.pes = cmp.Or(o.PEs, 8)
 	}
 	if p.env.Launched {
-		if p.pes = p.env.Size; o.PEs != 0 && o.PEs != p.pes {
+		p.pes = p.env.Size
+		if o.PEs != 0 && o.PEs != p.pes {
 			return fmt.Errorf("%w: --pes is %d, and the launcher started %d", errs.ErrMismatch, o.PEs, p.pes)
 		}
 	} else if err := within("--pes", p.pes, 1, maxOwnPEs); err != nil {
@@ -153,6 +169,9 @@ func (p *plan) readJob(o Options) (err error) {
 
 // bare reports whether the benchmark runs on endpoints, without PEs.
 func (p *plan) bare() bool { return p.name == "write" || p.name == "sendrecv" }
+
+// sends reports whether the benchmark's endpoints send and receive, and do not write.
+func (p *plan) sends() bool { return p.name == "sendrecv" }
 
 // hasPEs reports whether the benchmark opens PEs.
 func (p *plan) hasPEs() bool { return !p.bare() && p.name != "queue" }
@@ -168,7 +187,7 @@ func (p *plan) readTransfers(o Options) error {
 	case p.bare() && p.initiator == "kernel":
 		return fmt.Errorf("the host makes the %s benchmark's calls; for a kernel's use put or pingpong", p.name)
 	}
-	p.sends, p.window = p.name == "sendrecv", cmp.Or(o.Window, DefaultWindow)
+	p.window = cmp.Or(o.Window, DefaultWindow)
 	return within("--window", p.window, 1, maxWindow)
 }
 
@@ -204,8 +223,8 @@ func (p *plan) readWork(o Options) (err error) {
 		return fmt.Errorf("the %s benchmark has its own grid: leave out --grids", p.name)
 	case o.Grids != "" && p.initiator == "host":
 		return errors.New("--grids needs a kernel, and the initiator is the host")
-	case p.slots < ring.MinSlots || p.slots > maxSlots || p.slots&(p.slots-1) != 0:
-		return fmt.Errorf("%w: --slots is %d; use a power of two from %d to %d", errs.ErrOutOfRange, p.slots, ring.MinSlots, maxSlots)
+	case p.ring.slots < ring.MinSlots || p.ring.slots > maxSlots || p.ring.slots&(p.ring.slots-1) != 0:
+		return fmt.Errorf("%w: --slots is %d; use a power of two from %d to %d", errs.ErrOutOfRange, p.ring.slots, ring.MinSlots, maxSlots)
 	case o.Grids != "":
 		p.initiator = "kernel"
 	}
@@ -230,7 +249,7 @@ func (p *plan) readSizes(o Options) error {
 		if p.fixed && !slices.Equal(sizes, p.sizes) {
 			return fmt.Errorf("the %s benchmark sends %d bytes a call; for other sizes use put", p.name, p.sizes[0])
 		}
-		p.sizes, p.sizesNamed = sizes, true
+		p.sizes, p.named.sizes = sizes, true
 	}
 	return p.checkCount()
 }

@@ -19,9 +19,9 @@ const maxPages = 1 << 20
 
 func fittingPages(size int) int { return min(fitting(size), maxPages) }
 
-// paged sends all the pages of a pair's array, shuffled at both ends.
-type paged struct {
-	bulk
+// pagedRig sends all the pages of a pair's array, shuffled at both ends.
+type pagedRig struct {
+	bulkRig
 	signal *shmem.Array[uint64]
 	lists  *gpu.Buffer[int32] // To and then From; nil if the host initiates
 	seen   []byte             // a copy of what has arrived in device memory, if the host initiates
@@ -42,7 +42,7 @@ func runPaged(ctx context.Context, p *plan) error {
 		pages = max(pages, p.pageCounts(size).most)
 	}
 	return p.onPEs(ctx, bytes, func(ctx context.Context, m *member) (err error) {
-		b := &paged{bulk: bulk{member: m, splits: true}}
+		b := &pagedRig{bulkRig: bulkRig{member: m, splits: true}}
 		if b.data.Array, err = shmem.Alloc[byte](ctx, m.pe, bytes, m.memory); err != nil {
 			return err
 		}
@@ -66,10 +66,10 @@ func runPaged(ctx context.Context, p *plan) error {
 	})
 }
 
-func (b *paged) compare(ctx context.Context, size int, g grid) error {
+func (b *pagedRig) compare(ctx context.Context, size int, g grid) error {
 	contiguous := func(count int) (time.Duration, error) { return b.ours(ctx, count*size, g)(1) }
 	b.begin(testBandwidth, size)
-	ours, theirs, err := b.alternate([2]trial{b.scattered(ctx, size, g), b.meter.aside(contiguous)}, b.pageCounts(size))
+	ours, theirs, err := b.alternate([2]trial{b.scattered(ctx, size, g), b.meter.asBaseline(contiguous)}, b.pageCounts(size))
 	if err != nil {
 		return err
 	}
@@ -78,11 +78,11 @@ func (b *paged) compare(ctx context.Context, size int, g grid) error {
 	return b.report(row.with(gigabytes(size), ours, "one contiguous put of the same bytes", theirs))
 }
 
-func (b *paged) scattered(ctx context.Context, size int, g grid) trial {
+func (b *pagedRig) scattered(ctx context.Context, size int, g grid) trial {
 	return func(count int) (time.Duration, error) {
 		random := rand.New(rand.NewPCG(b.trials, 0))
 		pages := shmem.Pages{Len: size, To: random.Perm(count), From: random.Perm(count)}
-		return b.together(ctx, phases{
+		return b.onPairs(ctx, phases{
 			prepare: func() error { return b.prepare(ctx, pages) },
 			timed:   b.leading(count, func(int) (time.Duration, error) { return b.send(ctx, pages, g) }),
 			check:   func() error { return b.check(ctx, pages, uint64(max(g.blocks, 1))) },
@@ -90,7 +90,7 @@ func (b *paged) scattered(ctx context.Context, size int, g grid) trial {
 	}
 }
 
-func (b *paged) prepare(ctx context.Context, pages shmem.Pages) error {
+func (b *pagedRig) prepare(ctx context.Context, pages shmem.Pages) error {
 	if b.lists != nil {
 		var lists []int32
 		for _, list := range [][]int{pages.To, pages.From} {
@@ -108,7 +108,7 @@ func (b *paged) prepare(ctx context.Context, pages shmem.Pages) error {
 	return b.load(ctx, len(pages.To)*pages.Len)
 }
 
-func (b *paged) send(ctx context.Context, pages shmem.Pages, g grid) (time.Duration, error) {
+func (b *pagedRig) send(ctx context.Context, pages shmem.Pages, g grid) (time.Duration, error) {
 	data := b.data.Array
 	if b.kernels != nil {
 		return b.kernels.time(ctx, "put_pages", g, uint64(len(pages.To)), b.pe.Context(), int32(b.peer), data, uint64(pages.Len), b.lists, b.signal)
@@ -121,7 +121,7 @@ func (b *paged) send(ctx context.Context, pages shmem.Pages, g grid) (time.Durat
 	return time.Since(start), err
 }
 
-func (b *paged) check(ctx context.Context, pages shmem.Pages, signal uint64) error {
+func (b *pagedRig) check(ctx context.Context, pages shmem.Pages, signal uint64) error {
 	if b.leads {
 		return nil
 	}

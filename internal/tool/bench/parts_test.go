@@ -59,9 +59,11 @@ func TestScatterIsAPermutationAndNoStride(t *testing.T) {
 		if seen[at] {
 			t.Fatalf("%d comes twice", at)
 		}
-		if seen[at] = true; i < 1000 {
+		seen[at] = true
+		if i < 1000 {
 			stride := (scatter(key, i+1) - at) % rateWords
-			if strides[stride] = true; min(stride, rateWords-stride) < 512 {
+			strides[stride] = true
+			if min(stride, rateWords-stride) < 512 {
 				near++
 			}
 		}
@@ -99,7 +101,8 @@ func TestVerifyFindsOneByte(t *testing.T) {
 func TestMethodIgnoresOutliers(t *testing.T) {
 	calls := 0
 	s, err := method{repeats: 5}.measure(func(count int) (time.Duration, error) {
-		if calls++; calls == 1 || calls == 8 {
+		calls++
+		if calls == 1 || calls == 8 {
 			return time.Second, nil
 		}
 		return time.Duration(count) * 2 * time.Microsecond, nil

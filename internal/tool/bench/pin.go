@@ -16,17 +16,17 @@ import (
 	"github.com/warprail/warprail/internal/topology"
 )
 
-// seat is where one rank's threads run.
-type seat struct {
+// rankCPUs is where one rank's threads run.
+type rankCPUs struct {
 	Host    string
 	Proxies []int
 	Caller  int    // -1 for nowhere in particular
-	Why     string // that is
+	Why     string // the reason, if Caller is -1
 }
 
-// seated calls body with a CPU for each rank's measuring thread, or for none of them.
-func (m *member) seated(ctx context.Context, body func() error) (err error) {
-	mine, pci := seat{Caller: -1}, ""
+// withCPUs calls body with a CPU for each rank's measuring thread, or for none of them.
+func (m *member) withCPUs(ctx context.Context, body func() error) (err error) {
+	mine, pci := rankCPUs{Caller: -1}, ""
 	if mine.Host, err = os.Hostname(); err != nil {
 		return err
 	}
@@ -46,14 +46,15 @@ func (m *member) seated(ctx context.Context, body func() error) (err error) {
 			proxies = append(proxies, s.Proxies...)
 		}
 	}
-	if mine.Why = m.whyNotPin(proxies); mine.Why == "" {
-		var claim io.Closer
-		mine.Caller, mine.Why, claim, err = spareCPU(pci, m.group.LocalRank(), m.group.LocalSize(), proxies)
+	mine.Why = m.whyNotPin(proxies)
+	if mine.Why == "" {
+		var reservation io.Closer
+		mine.Caller, mine.Why, reservation, err = spareCPU(pci, m.group.LocalRank(), m.group.LocalSize(), proxies)
 		if err != nil {
 			return err
 		}
-		if claim != nil {
-			defer release(&err, claim.Close)
+		if reservation != nil {
+			defer release(&err, reservation.Close)
 		}
 	}
 	if all, err = gatherJSON(ctx, m, mine); err != nil {
@@ -67,7 +68,7 @@ func (m *member) whyNotPin(proxies []int) string {
 	switch {
 	case m.noPin:
 		return "--no-pin was given"
-	case m.rival != "":
+	case m.external != "":
 		return "the other library's are not"
 	case m.kernels != nil:
 		return "kernels make the calls"
@@ -79,9 +80,9 @@ func (m *member) whyNotPin(proxies []int) string {
 	return ""
 }
 
-// spareCPU goes on down the order in which proxies take CPUs, from that turn and in such strides,
-// to the first that no proxy has and nobody has claimed.
-func spareCPU(gpuPCI string, turn, stride int, proxies []int) (cpu int, why string, claim io.Closer, err error) {
+// spareCPU reserves a CPU for a measuring thread. It walks the order in which proxies are given CPUs,
+// from index turn in steps of stride, to the first that no proxy has and no process has reserved.
+func spareCPU(gpuPCI string, turn, stride int, proxies []int) (cpu int, why string, reservation io.Closer, err error) {
 	for ; ; turn += stride {
 		if cpu, why, err = (topology.Pinning{}).CPU(gpuPCI, turn); err != nil {
 			return -1, "", nil, err
@@ -93,14 +94,14 @@ func spareCPU(gpuPCI string, turn, stride int, proxies []int) (cpu int, why stri
 		if slices.Contains(proxies, cpu) {
 			continue
 		}
-		if claim, free := topology.Claim(cpu); free {
-			return cpu, "", claim, nil
+		if reservation, free := topology.Claim(cpu); free {
+			return cpu, "", reservation, nil
 		}
 	}
 }
 
 // threadsOf pins all callers or none, since one that roams would land on the others.
-func threadsOf(all []seat) *Threads {
+func threadsOf(all []rankCPUs) *Threads {
 	t := &Threads{Proxies: len(all[0].Proxies)}
 	for rank, s := range all {
 		t.Callers, t.ProxyCPUs = append(t.Callers, s.Caller), append(t.ProxyCPUs, s.Proxies...)
@@ -108,7 +109,7 @@ func threadsOf(all []seat) *Threads {
 		case t.Unpinned != "":
 		case s.Caller < 0:
 			t.Unpinned = s.Why
-		case slices.ContainsFunc(all[:rank], func(other seat) bool { return other.Host == s.Host && other.Caller == s.Caller }):
+		case slices.ContainsFunc(all[:rank], func(other rankCPUs) bool { return other.Host == s.Host && other.Caller == s.Caller }):
 			t.Unpinned = "PEs in separate network namespaces would share a CPU"
 		}
 	}
@@ -118,8 +119,8 @@ func threadsOf(all []seat) *Threads {
 	return t
 }
 
-// pin keeps the calling goroutine on this rank's CPU for one trial. For longer, threads that
-// libraries start would inherit the CPU.
+// pin keeps the calling goroutine on this rank's CPU for one trial. If it stayed pinned, threads
+// that libraries start between trials would inherit the CPU.
 func (m *member) pin() (unpin func() error, err error) {
 	return pinTo(m.threads.Callers[m.group.Rank()])
 }

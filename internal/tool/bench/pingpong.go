@@ -14,25 +14,25 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// rally is the memory of a ping-pong.
-type rally struct {
+// pingpongRig times round trips of a put with signal.
+type pingpongRig struct {
 	*member
-	inbox, outbox shared[byte]
-	signal        shared[uint64]
-	laps          *laps // of warprail's round trips; nil times none singly
-	bare          bool  // the baseline on a mapped path
-	byHost        bool  // the host plays, although there are kernels
-	// collections counts those of each run, while garbage is made; nil makes none.
+	recvBuf, sendBuf shared[byte]
+	signal           shared[uint64]
+	laps             *laps // of warprail's round trips; nil times none singly
+	bare             bool  // the baseline on a mapped path
+	byHost           bool  // the host makes the calls, although there are kernels
+	// collections gets the number of garbage collections in each run. If it is nil, no garbage is made.
 	collections *[]int
-	chains      int // that its makers keep alive
+	chains      int // how many chains of garbage each maker keeps alive
 }
 
-func newRally(ctx context.Context, m *member, box int) (r *rally, err error) {
-	r = &rally{member: m}
-	if r.inbox, err = share[byte](ctx, m, box); err != nil {
+func newPingpongRig(ctx context.Context, m *member, box int) (r *pingpongRig, err error) {
+	r = &pingpongRig{member: m}
+	if r.recvBuf, err = share[byte](ctx, m, box); err != nil {
 		return nil, err
 	}
-	if r.outbox, err = share[byte](ctx, m, box); err != nil {
+	if r.sendBuf, err = share[byte](ctx, m, box); err != nil {
 		return nil, err
 	}
 	r.signal, err = share[uint64](ctx, m, 1)
@@ -45,7 +45,7 @@ func runPingpong(ctx context.Context, p *plan) error {
 		box, most = max(box, size*(1+p.spanning(size).most)), max(most, p.spanning(size).most)
 	}
 	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) error {
-		r, err := newRally(ctx, m, box)
+		r, err := newPingpongRig(ctx, m, box)
 		if err != nil {
 			return err
 		}
@@ -65,16 +65,18 @@ func runPingpong(ctx context.Context, p *plan) error {
 	})
 }
 
-// against times round trips by turns with the host's, or with garbage by turns with none.
-func (r *rally) against(ctx context.Context, test string, size int) error {
+// against times two kinds of round trip by turns: a kernel's and the host's, or those with and without
+// garbage being made.
+func (r *pingpongRig) against(ctx context.Context, test string, size int) error {
 	ours, other, name := *r, *r, "the host's round trip"
 	other.laps, other.byHost = nil, test == testBesideHost
 	var collections []int
-	if ours.chains = liveChains[test]; ours.chains > 0 {
+	ours.chains = liveChains[test]
+	if ours.chains > 0 {
 		ours.collections, name = &collections, "the same without garbage"
 	}
 	r.begin(test, size)
-	value, theirs, err := r.alternate([2]trial{ours.rounds(ctx, size), r.meter.aside(other.rounds(ctx, size))}, r.spanning(size))
+	value, theirs, err := r.alternate([2]trial{ours.rounds(ctx, size), r.meter.asBaseline(other.rounds(ctx, size))}, r.spanning(size))
 	if err != nil {
 		return err
 	}
@@ -87,14 +89,15 @@ func (r *rally) against(ctx context.Context, test string, size int) error {
 
 func (m *member) tripRow(test string, size int, ours sample, l *laps, baseline string, theirs sample) Row {
 	row := m.row.with(microseconds, ours, baseline, theirs)
-	if row.Test, row.Bytes = test, size; m.kernels != nil {
+	row.Test, row.Bytes = test, size
+	if m.kernels != nil {
 		row.Grid = oneThread.String()
 	}
 	l.describe(&row)
 	return row
 }
 
-func (r *rally) compare(ctx context.Context, size int) error {
+func (r *pingpongRig) compare(ctx context.Context, size int) error {
 	name := "a bare copy and flag"
 	if r.kernels == nil && r.memory == shmem.Device {
 		name = "a copy and a flag by cudaMemcpy"
@@ -113,15 +116,15 @@ func (m *member) latency(ctx context.Context, test string, size int, c counts, f
 		return err
 	}
 	if !m.mapped() {
-		bare = m.baseline(ctx, &name, func(count int) (rawfabric.Timing, error) { return m.raw.RoundTrip(ctx, size, count) })
+		bare = m.rawTrial(ctx, &name, func(count int) (rawfabric.Timing, error) { return m.raw.RoundTrip(ctx, size, count) })
 	}
-	theirs, err := m.measure(m.meter.aside(bare), c)
+	theirs, err := m.measure(m.meter.asBaseline(bare), c)
 	if err != nil {
 		return fmt.Errorf("the baseline: %w", err)
 	}
 	row := m.tripRow(test, size, value, l, name, theirs)
 	if m.kernels != nil && !m.mapped() && m.pe.Rank() == 0 {
-		flag, err := m.gauge(bareFlag, m.kernels.flagTrips(ctx, m.timeout), tripCounts)
+		flag, err := m.measureBaseline(bareFlag, m.kernels.flagTrips(ctx, m.timeout), tripCounts)
 		if err != nil {
 			return err
 		}
@@ -137,13 +140,13 @@ func (m *member) latency(ctx context.Context, test string, size int, c counts, f
 
 // rounds times count round trips, after one that lets both sides get going. The receiver checks
 // the end of each payload as it goes, and all of every payload once the clock has stopped.
-func (r *rally) rounds(ctx context.Context, size int) trial {
+func (r *pingpongRig) rounds(ctx context.Context, size int) trial {
 	byKernel := r.kernels != nil && !r.byHost
 	return func(count int) (time.Duration, error) {
 		used := size * (count + 1)
-		return r.together(ctx, phases{
+		return r.onPairs(ctx, phases{
 			prepare: func() error {
-				return errors.Join(r.lay(ctx, r.outbox.Array, used, r.sendSeed(), 0), r.lay(ctx, r.inbox.Array, used, r.peerSeed(), ^uint64(0)),
+				return errors.Join(r.writePattern(ctx, r.sendBuf.Array, used, r.sendSeed(), 0), r.writePattern(ctx, r.recvBuf.Array, used, r.peerSeed(), ^uint64(0)),
 					r.signal.CopyIn(0, []uint64{0}))
 			},
 			timed: func() (time.Duration, error) {
@@ -154,42 +157,42 @@ func (r *rally) rounds(ctx context.Context, size int) trial {
 				switch {
 				case byKernel:
 				case !r.bare:
-					return r.play(size, count, r.strokes(ctx, size))
+					return r.play(size, count, r.libraryOps(ctx, size))
 				case r.memory == shmem.Host:
-					return r.play(size, count, r.pointerStrokes(ctx, size))
+					return r.play(size, count, r.pointerOps(ctx, size))
 				default:
-					return r.play(size, count, r.driverStrokes(ctx, size))
+					return r.play(size, count, r.driverOps(ctx, size))
 				}
 				args := []any{r.sendSeed(), r.peerSeed(), uint64(count), r.pe.Context(), int32(r.peer), r.leads,
-					r.inbox.Array, r.outbox.Array, uint64(size), r.signal.Array}
+					r.recvBuf.Array, r.sendBuf.Array, uint64(size), r.signal.Array}
 				if r.bare {
-					return r.kernels.time(ctx, "bare_pingpong", oneThread, append(args, r.inbox.bypass(true), r.signal.farAddress)...)
+					return r.kernels.time(ctx, "bare_pingpong", oneThread, append(args, r.recvBuf.bypass(true), r.signal.peerAddress)...)
 				}
 				return r.kernels.time(ctx, "pingpong", oneThread, append(args, r.laps.args()...)...)
 			},
 			check: func() error {
-				return cmp.Or(r.holds(ctx, r.inbox.Array, used, r.peerSeed()), r.laps.collect(count, byKernel))
+				return cmp.Or(r.checkPattern(ctx, r.recvBuf.Array, used, r.peerSeed()), r.laps.collect(count, byKernel))
 			},
 		})
 	}
 }
 
-// strokes are how the host sends payload i with its signal, and waits for the peer's.
-type strokes struct {
+// pingpongOps are how the host sends payload i with its signal, and waits for the peer's.
+type pingpongOps struct {
 	send, await func(i int) error
 	finish      func() error
 }
 
-func (r *rally) strokes(ctx context.Context, size int) strokes {
+func (r *pingpongRig) libraryOps(ctx context.Context, size int) pingpongOps {
 	value, seed := make([]uint64, 1), r.sendSeed()
-	return strokes{
+	return pingpongOps{
 		send: func(i int) error {
 			signal := shmem.Signal{Word: r.signal.Array, Value: uint64(i) + 1}
 			if size != 8 {
-				return r.inbox.PutSignalFromNBI(r.peer, i*size, r.outbox.Array, i*size, size, signal)
+				return r.recvBuf.PutSignalFromNBI(r.peer, i*size, r.sendBuf.Array, i*size, size, signal)
 			}
 			value[0] = word(seed, uint64(i))
-			return r.inbox.PutSignal(r.peer, 8*i, recast[byte](value), signal)
+			return r.recvBuf.PutSignal(r.peer, 8*i, recast[byte](value), signal)
 		},
 		await: func(i int) error {
 			_, err := r.pe.SignalWait(ctx, r.signal.Array, 0, shmem.Greater, uint64(i))
@@ -199,17 +202,17 @@ func (r *rally) strokes(ctx context.Context, size int) strokes {
 	}
 }
 
-func (r *rally) pointerStrokes(ctx context.Context, size int) strokes {
-	outbox, flag, seed := r.outbox.Local(), &r.signal.Local()[0], r.sendSeed()
+func (r *pingpongRig) pointerOps(ctx context.Context, size int) pingpongOps {
+	sendBuf, flag, seed := r.sendBuf.Local(), &r.signal.Local()[0], r.sendSeed()
 	ctx, cancel := r.boundBy(ctx, r.timeout)
-	return strokes{
+	return pingpongOps{
 		send: func(i int) error {
 			if size == 8 {
-				binary.NativeEndian.PutUint64(r.inbox.far[8*i:], word(seed, uint64(i)))
+				binary.NativeEndian.PutUint64(r.recvBuf.peer[8*i:], word(seed, uint64(i)))
 			} else {
-				copy(r.inbox.far[i*size:][:size], outbox[i*size:])
+				copy(r.recvBuf.peer[i*size:][:size], sendBuf[i*size:])
 			}
-			atomic.StoreUint64(&r.signal.far[0], uint64(i)+1)
+			atomic.StoreUint64(&r.signal.peer[0], uint64(i)+1)
 			return nil
 		},
 		await: func(i int) (err error) {
@@ -222,17 +225,17 @@ func (r *rally) pointerStrokes(ctx context.Context, size int) strokes {
 	}
 }
 
-func (r *rally) driverStrokes(ctx context.Context, size int) strokes {
+func (r *pingpongRig) driverOps(ctx context.Context, size int) pingpongOps {
 	c, seed := r.copier, r.sendSeed()
 	ctx, cancel := r.boundBy(ctx, r.timeout)
-	return strokes{
+	return pingpongOps{
 		send: func(i int) error {
 			if at := uint64(i * size); size == 8 {
-				c.store(r.inbox.farAddress+at, word(seed, uint64(i)))
+				c.store(r.recvBuf.peerAddress+at, word(seed, uint64(i)))
 			} else {
-				c.keep(c.raw.Copy(r.inbox.farAddress+at, r.outbox.ownAddress+at, uint64(size)))
+				c.keep(c.raw.Copy(r.recvBuf.peerAddress+at, r.sendBuf.ownAddress+at, uint64(size)))
 			}
-			c.store(r.signal.farAddress, uint64(i)+1)
+			c.store(r.signal.peerAddress, uint64(i)+1)
 			return c.err
 		},
 		await: func(i int) error {
@@ -247,11 +250,11 @@ func (r *rally) driverStrokes(ctx context.Context, size int) strokes {
 }
 
 // play is the host's form of the pingpong kernel.
-func (r *rally) play(size, count int, s strokes) (_ time.Duration, err error) {
+func (r *pingpongRig) play(size, count int, s pingpongOps) (_ time.Duration, err error) {
 	defer release(&err, s.finish)
-	var inbox store[byte] = r.inbox
+	var recvBuf store[byte] = r.recvBuf
 	if r.memory == shmem.Host {
-		inbox = area{arena: &arena{host: r.inbox.Local()}}
+		recvBuf = arenaView{arena: &arena{host: r.recvBuf.Local()}}
 	}
 	value, got, seed := make([]uint64, 1), make([]byte, 8), r.peerSeed()
 	receive := func(i int) error {
@@ -261,7 +264,7 @@ func (r *rally) play(size, count int, s strokes) (_ time.Duration, err error) {
 		last := (i+1)*size - 1
 		value[0] = word(seed, uint64(last/8))
 		want := recast[byte](value)[:last%8+1]
-		if err := inbox.CopyOut(got[:len(want)], last&^7); err != nil || bytes.Equal(got[:len(want)], want) {
+		if err := recvBuf.CopyOut(got[:len(want)], last&^7); err != nil || bytes.Equal(got[:len(want)], want) {
 			return err
 		}
 		return fmt.Errorf("%w: payload %d was wrong when its signal came", errCorrupt, i)

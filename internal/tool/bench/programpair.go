@@ -80,16 +80,16 @@ func (p *ProgramPair) Run(ctx context.Context, emit func(Row) error) error {
 }
 
 // measure chooses a count for each build, since one may be many times as fast, and then runs them by turns.
-func (p *ProgramPair) measure(ctx context.Context, t programTest) (ours, theirs yardstick, err error) {
+func (p *ProgramPair) measure(ctx context.Context, t programTest) (ours, theirs namedSample, err error) {
 	builds := []struct {
 		name    string
 		command []string
-		result  *yardstick
+		result  *namedSample
 	}{{"warprail's run", p.Ours, &ours}, {"the baseline's run", p.Theirs, &theirs}}
-	run := func(build, count, repeats int) (yardstick, error) {
+	run := func(build, count, repeats int) (namedSample, error) {
 		results, err := runExternal(ctx, builds[build].command, []Row{{Test: t.inProgram, Bytes: t.bytes, Count: count, Repeats: repeats}}, p.notes)
 		if err != nil {
-			return yardstick{}, fmt.Errorf("%s: %w", builds[build].name, err)
+			return namedSample{}, fmt.Errorf("%s: %w", builds[build].name, err)
 		}
 		return results[0], nil
 	}

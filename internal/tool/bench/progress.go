@@ -22,7 +22,7 @@ type meter struct {
 	show     func(Progress)
 	bench    string
 	bytes    int
-	baseline bool // the running trial is one
+	baseline bool // the running trial is a baseline's
 }
 
 // begin starts a test whose operations each move that many bytes.
@@ -38,8 +38,8 @@ func (m *meter) begin(test string, bytes int, where Row) {
 	m.show(m.Progress)
 }
 
-// aside marks a trial as a baseline's, whose bandwidth is not shown as ours.
-func (m *meter) aside(t trial) trial {
+// asBaseline marks a trial as a baseline's, whose bandwidth is not shown as ours.
+func (m *meter) asBaseline(t trial) trial {
 	if m == nil {
 		return t
 	}
@@ -56,7 +56,8 @@ func (m *meter) run(t trial, count int) (time.Duration, error) {
 	m.baseline = false
 	elapsed, err := t(count)
 	if err == nil {
-		if m.Operations += count; !m.baseline {
+		m.Operations += count
+		if !m.baseline {
 			m.Bandwidth = float64(count) * float64(m.bytes) / float64(max(elapsed, 1))
 		}
 		m.show(m.Progress)

@@ -20,27 +20,11 @@ var (
 	tripCounts  = counts{8, 1 << 20}
 )
 
-// readHomes takes --queue. A home that is named must work, and so needs a kernel.
-func (p *plan) readHomes(o Options) (err error) {
-	p.homes = config.Queues
-	switch text := strings.TrimSpace(o.Queue); {
-	case text != "" && p.name != "queue":
-		return fmt.Errorf("--queue is only for the queue benchmark; for the others set %s", config.EnvQueue)
-	case text == "" || strings.EqualFold(text, "all"):
-		return nil
-	case p.initiator == "host":
-		return errors.New("--queue needs a kernel, and the initiator is the host")
-	}
-	p.initiator, p.homesNamed = "kernel", true
-	p.homes, err = parseList(o.Queue, func(text string) (string, error) { return oneOf("queue", text, config.Queues...) })
-	return err
-}
-
 func runQueue(ctx context.Context, p *plan) error {
 	if p.env.Rank != 0 {
 		return nil
 	}
-	row := Row{Transport: "none", Path: "ring", Memory: "host", PEs: 1, Bytes: p.sizes[0], Slots: p.slots}
+	row := Row{Transport: "none", Path: "ring", Memory: "host", PEs: 1, Bytes: p.sizes[0], Slots: p.ring.slots}
 	if p.initiator == "host" {
 		return hostQueue(ctx, p, row)
 	}
@@ -50,14 +34,14 @@ func runQueue(ctx context.Context, p *plan) error {
 		return err
 	}
 	if dev == nil {
-		if err := p.leaveOut(fmt.Errorf("the %s queues, which need a GPU: %w", strings.Join(p.homes, ", "), absence)); err != nil {
+		if err := p.leaveOut(fmt.Errorf("the %s queues, which need a GPU: %w", strings.Join(p.ring.placements, ", "), absence)); err != nil {
 			return err
 		}
 		return hostQueue(ctx, p, row)
 	}
 	row.Initiator, row.GPU = "kernel", dev.Info().Name
 	return withKernels(dev, func(k *kernels) error {
-		for _, row.Queue = range p.homes {
+		for _, row.Queue = range p.ring.placements {
 			if err := kernelQueue(ctx, p, k, row); err != nil {
 				return err
 			}
@@ -66,12 +50,12 @@ func runQueue(ctx context.Context, p *plan) error {
 	})
 }
 
-// leaveOut turns the absence of a home that was not named into a note.
+// leaveOut turns the absence of a queue placement that was not named into a note.
 func (p *plan) leaveOut(why error) error {
-	if p.homesNamed || !errors.Is(why, errs.ErrNotSupported) {
+	if p.named.queues || !errors.Is(why, errs.ErrNotSupported) {
 		return why
 	}
-	_, err := fmt.Fprintf(p.notes, "left out of %s, %v\n", p.name, why)
+	_, err := fmt.Fprintf(p.out.notes, "left out of %s, %v\n", p.name, why)
 	return err
 }
 
@@ -96,7 +80,7 @@ func (p *plan) compare(row Row, u unit, c counts, ours trial, baseline string, t
 	if err != nil {
 		return fmt.Errorf("%s: %w", baseline, err)
 	}
-	return p.emit(row.with(u, value, baseline, base))
+	return p.out.emit(row.with(u, value, baseline, base))
 }
 
 // ringRig is a real ring between kernels and a consumer that only checks.
@@ -121,14 +105,14 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 	}
 	defer release(&err, memory.Close)
 	r := &ringRig{kernels: k, skew: p.skew}
-	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.slots, Home: row.Queue}); err != nil {
+	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.ring.slots, Home: row.Queue}); err != nil {
 		return p.leaveOut(err)
 	}
 	defer r.ring.Alarm(ring.Closed) // ends a kernel that an error left waiting
 	r.context = r.ring.Context()
 	r.context.TimeoutNanos, r.context.Size = uint64(timeout), 2
 	r.context.Host = ring.Heap{Base: 1 << 40, Size: 8 * maxCommands} // only ever addressed
-	if r.bare, err = gpu.AllocHost[[2]uint64](k.dev, p.slots); err != nil {
+	if r.bare, err = gpu.AllocHost[[2]uint64](k.dev, p.ring.slots); err != nil {
 		return err
 	}
 	defer release(&err, r.bare.Free)
@@ -142,7 +126,7 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 		}
 	}
 	row.Test, row.Grid = "round-trip", oneThread.String()
-	return p.compare(row, microseconds, tripCounts, r.through(ctx, "ring_round_trip", oneThread, answer),
+	return p.compare(row, microseconds, tripCounts, r.through(ctx, "ring_round_trip", oneThread, completeQuiets),
 		bareFlag, k.flagTrips(ctx, p.timeout))
 }
 
@@ -152,7 +136,7 @@ type consumer func(ctx context.Context, q queue, seed uint64, count int) error
 func (r *ringRig) through(ctx context.Context, kernel string, g grid, consume consumer) trial {
 	return func(count int) (time.Duration, error) {
 		r.renew()
-		return beside(ctx, func(ctx context.Context) error {
+		return withConsumer(ctx, func(ctx context.Context) error {
 			return consume(ctx, r.ring, r.seed(0), count)
 		}, func(ctx context.Context) (time.Duration, error) {
 			return r.time(ctx, kernel, g, r.seed(0)+r.skew, uint64(count), r.context)
@@ -194,7 +178,7 @@ func (k *kernels) flagTrips(ctx context.Context, timeout time.Duration) trial {
 		s.renew()
 		flags, seed := k.flags.Slice(), s.seed(0)
 		clear(flags)
-		elapsed, err := beside(ctx, func(ctx context.Context) error {
+		elapsed, err := withConsumer(ctx, func(ctx context.Context) error {
 			return echo(ctx, &flags[flagPing], &flags[flagPong], seed, count)
 		}, func(ctx context.Context) (time.Duration, error) {
 			// As unsigned, the negative timeout that means none is as good as endless.
@@ -213,7 +197,8 @@ func echo(ctx context.Context, ping, pong *uint64, seed uint64, count int) error
 				return err
 			}
 		}
-		if last = atomic.LoadUint64(ping); last != word(seed, i) {
+		last = atomic.LoadUint64(ping)
+		if last != word(seed, i) {
 			return fmt.Errorf("%w: flag %d came as %#x", errCorrupt, i, last)
 		}
 		atomic.StoreUint64(pong, last)

@@ -9,8 +9,8 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// flood is a stream of calls that each change one word, and return nothing.
-type flood struct {
+// rateRig times a stream of calls that each change one word, and return nothing.
+type rateRig struct {
 	*member
 	data shared[uint64]
 	adds bool // atomic adds, in place of puts
@@ -22,14 +22,14 @@ func runRate(ctx context.Context, p *plan) error {
 		if err != nil {
 			return err
 		}
-		return flood{member: m, data: data}.compare(ctx)
+		return rateRig{member: m, data: data}.compare(ctx)
 	})
 }
 
-func (f flood) compare(ctx context.Context) (err error) {
-	var theirs yardstick
+func (f rateRig) compare(ctx context.Context) (err error) {
+	var theirs namedSample
 	if !f.mapped() {
-		if theirs.sample, err = f.measure(f.baseline(ctx, &theirs.name, func(count int) (rawfabric.Timing, error) {
+		if theirs.sample, err = f.measure(f.rawTrial(ctx, &theirs.name, func(count int) (rawfabric.Timing, error) {
 			return f.raw.WriteRate(ctx, 8, count)
 		}), counts{1 << 10, rateWords}); err != nil {
 			return err
@@ -41,7 +41,7 @@ func (f flood) compare(ctx context.Context) (err error) {
 		c := counts{min(max(g.blocks*g.threads, 1<<14), rateWords), rateWords}
 		ours, err := f.measure(f.values(ctx, g, false), c)
 		if err == nil && f.mapped() {
-			theirs, err = f.gauge(f.bareName(), f.values(ctx, g, true), c)
+			theirs, err = f.measureBaseline(f.bareName(), f.values(ctx, g, true), c)
 		}
 		if err != nil {
 			return err
@@ -55,7 +55,7 @@ func (f flood) compare(ctx context.Context) (err error) {
 	return nil
 }
 
-func (f flood) bareName() string {
+func (f rateRig) bareName() string {
 	switch {
 	case f.kernels == nil && f.memory == shmem.Device:
 		return "an 8-byte cudaMemcpyAsync each"
@@ -65,13 +65,13 @@ func (f flood) bareName() string {
 	return "bare stores"
 }
 
-// placement says where a trial's ith put goes.
-type placement struct {
+// targets says where a trial's ith put goes.
+type targets struct {
 	scattered bool
 	key       uint32
 }
 
-func (p placement) of(i int) int {
+func (p targets) of(i int) int {
 	if p.scattered {
 		return int(scatter(p.key, uint32(i)))
 	}
@@ -79,7 +79,7 @@ func (p placement) of(i int) int {
 }
 
 // after is the seed's pattern where count puts have gone, and its poison everywhere else.
-func (p placement) after(seed uint64, count int) content {
+func (p targets) after(seed uint64, count int) content {
 	written := make([]bool, rateWords)
 	for i := range count {
 		written[p.of(i)] = true
@@ -94,10 +94,10 @@ func (p placement) after(seed uint64, count int) content {
 	}
 }
 
-func (f flood) values(ctx context.Context, g grid, bare bool) trial {
+func (f rateRig) values(ctx context.Context, g grid, bare bool) trial {
 	return func(count int) (time.Duration, error) {
-		place := placement{f.pattern == "scattered", uint32(word(1, f.trials))}
-		return f.together(ctx, phases{
+		place := targets{f.pattern == "scattered", uint32(word(1, f.trials))}
+		return f.onPairs(ctx, phases{
 			prepare: func() error {
 				if f.leads {
 					return nil
@@ -127,15 +127,16 @@ func (f flood) values(ctx context.Context, g grid, bare bool) trial {
 	}
 }
 
-// cure is what turns a word's poison into the word, if it is added exactly once.
-func cure(word uint64) uint64 { return word - ^word }
+// unpoison returns the addend that turns a word's poison into the word, if it is added exactly once.
+func unpoison(word uint64) uint64 { return word - ^word }
 
-func (f flood) send(ctx context.Context, seed uint64, place placement, count int) (err error) {
+func (f rateRig) send(ctx context.Context, seed uint64, place targets, count int) (err error) {
 	value := make([]uint64, 1)
 	for i := range count {
 		at := place.of(i)
-		if value[0] = word(seed, uint64(at)); f.adds {
-			err = shmem.AtomicAdd(f.data.Array, f.peer, at, cure(value[0]))
+		value[0] = word(seed, uint64(at))
+		if f.adds {
+			err = shmem.AtomicAdd(f.data.Array, f.peer, at, unpoison(value[0]))
 		} else {
 			err = f.data.Put(f.peer, at, value)
 		}
@@ -146,20 +147,20 @@ func (f flood) send(ctx context.Context, seed uint64, place placement, count int
 	return f.pe.Quiet(ctx)
 }
 
-func (f flood) sendBare(_ context.Context, seed uint64, place placement, count int) error {
-	far := f.data.far
+func (f rateRig) sendBare(_ context.Context, seed uint64, place targets, count int) error {
+	peer := f.data.peer
 	for i := range count {
 		at := place.of(i)
 		switch value := word(seed, uint64(at)); {
-		case far == nil:
-			f.copier.store(f.data.farAddress+8*uint64(at), value)
+		case peer == nil:
+			f.copier.store(f.data.peerAddress+8*uint64(at), value)
 		case f.adds:
-			atomic.AddUint64(&far[at], cure(value))
+			atomic.AddUint64(&peer[at], unpoison(value))
 		default:
-			far[at] = value
+			peer[at] = value
 		}
 	}
-	if far == nil {
+	if peer == nil {
 		return f.copier.wait()
 	}
 	return nil

@@ -54,10 +54,11 @@ func (p *plan) readSetups(o Options) error {
 		return err
 	}
 	memories := []shmem.Memory{shmem.Host}
-	switch p.memoryNamed = o.Memory != ""; {
-	case memory == "device", (p.name == "stream" || p.name == benchMoE) && !p.memoryNamed:
+	p.named.memory = o.Memory != ""
+	switch {
+	case memory == "device", (p.name == "stream" || p.name == benchMoE) && !p.named.memory:
 		memories[0] = shmem.Device
-	case p.bare() && !p.memoryNamed:
+	case p.bare() && !p.named.memory:
 		memories = append(memories, shmem.Device)
 	}
 	for _, memory := range memories {
@@ -72,38 +73,41 @@ func (p *plan) readSetups(o Options) error {
 			}
 		}
 	}
-	if p.setup = p.setups[0]; p.name == "queue" && len(p.setups) > 1 {
+	p.setup = p.setups[0]
+	if p.name == "queue" && len(p.setups) > 1 {
 		return errors.New("the queue benchmark uses no transport: leave out the lists of transports, rails and policies")
 	}
 	return nil
 }
 
-// readQueues takes --queue, and gives each home a setup of its own. One that is named must work.
+// readQueues takes --queue, which needs a kernel. The queue benchmark goes through the placements
+// itself, by default all of them, and the others get a setup for each.
 func (p *plan) readQueues(o Options) (err error) {
-	switch text := strings.TrimSpace(o.Queue); {
-	case p.name == "queue":
-		return p.readHomes(o)
-	case text == "":
+	text := strings.TrimSpace(o.Queue)
+	all := strings.EqualFold(text, "all")
+	p.ring.placements = config.Queues
+	switch {
+	case text == "", all && p.name == "queue":
 		return nil
 	case p.bare():
 		return fmt.Errorf("the %s benchmark has no command ring: leave out --queue", p.name)
 	case p.initiator == "host":
 		return errors.New("--queue needs a kernel, and the initiator is the host")
-	case strings.EqualFold(text, "all"):
-		p.homes = config.Queues
-	default:
-		p.homesNamed = true
-		if p.homes, err = parseList(text, func(text string) (string, error) { return oneOf("queue", text, config.Queues...) }); err != nil {
-			return err
-		}
+	}
+	p.initiator, p.named.queues = "kernel", !all
+	if !all {
+		p.ring.placements, err = parseList(text, func(text string) (string, error) { return oneOf("queue", text, config.Queues...) })
+	}
+	if err != nil || p.name == "queue" {
+		return err
 	}
 	var setups []setup
 	for _, s := range p.setups {
-		for _, s.queue = range p.homes {
+		for _, s.queue = range p.ring.placements {
 			setups = append(setups, s)
 		}
 	}
-	p.initiator, p.setups = "kernel", setups
+	p.setups = setups
 	return nil
 }
 

@@ -104,15 +104,15 @@ func usableGPUs(env config.Settings) ([]gpu.Info, error) {
 	return gpu.Devices()
 }
 
-// lacking says why a rank cannot have each of "gpu", "nvrtc" and the transports.
-type lacking map[string]string
+// unavailable says why a rank cannot have each of "gpu", "nvrtc" and the transports.
+type unavailable map[string]string
 
 // networks are those that bench all looks for, the best first.
 var networks = []string{"fabric:efa", "verbs", "fabric:efa-direct", "fabric:verbs", "fabric:tcp", "fabric:shm"}
 
 // survey returns what any rank lacks.
-func (s *suite) survey(ctx context.Context) (lacking, error) {
-	mine := lacking{}
+func (s *suite) survey(ctx context.Context) (unavailable, error) {
+	mine := unavailable{}
 	if _, err := usableGPUs(s.env); err != nil {
 		mine["gpu"] = err.Error()
 	} else if _, _, err := gpu.NVRTCVersion(); err != nil {
@@ -127,7 +127,7 @@ func (s *suite) survey(ctx context.Context) (lacking, error) {
 		mine[backend.IPC], mine["fabric:shm"] = "the job spans hosts", "the job spans hosts"
 	}
 	all, err := gatherJSON(ctx, s.member, mine)
-	job := lacking{}
+	job := unavailable{}
 	for _, theirs := range all {
 		for what, why := range theirs {
 			job[what] = cmp.Or(job[what], why)
@@ -137,7 +137,7 @@ func (s *suite) survey(ctx context.Context) (lacking, error) {
 }
 
 // transports gives each transport to use its kind. One that was named must be there.
-func (s *suite) transports(lacks lacking) (names []string, kinds map[string]ways, err error) {
+func (s *suite) transports(lacks unavailable) (names []string, kinds map[string]ways, err error) {
 	for _, setup := range s.setups {
 		if setup.transport != backend.Auto && !slices.Contains(names, setup.transport) {
 			if why := lacks[setup.transport]; why != "" {
@@ -157,7 +157,8 @@ func (s *suite) transports(lacks lacking) (names []string, kinds map[string]ways
 	}
 	kinds, next := map[string]ways{"": onNone}, onBest
 	for _, name := range names {
-		if kinds[name] = onMapped; name != backend.IPC {
+		kinds[name] = onMapped
+		if name != backend.IPC {
 			kinds[name], next = next, onOthers
 		}
 	}
@@ -175,7 +176,7 @@ func (s *suite) choose(ctx context.Context) (steps []step, err error) {
 		return nil, err
 	}
 	for _, step := range allSteps {
-		if s.initiator != "auto" && s.initiator != step.initiator || s.memoryNamed && s.memory.String() != cmp.Or(step.memory, "host") ||
+		if s.initiator != "auto" && s.initiator != step.initiator || s.named.memory && s.memory.String() != cmp.Or(step.memory, "host") ||
 			step.Rails != "" && (s.asked.Rails != "" || s.env.Rails != "auto") {
 			continue
 		}
@@ -210,7 +211,8 @@ func (s *suite) planStep(step step) (*plan, error) {
 	if asked.Progress != nil {
 		o.Progress = s.show
 	}
-	if o.Transport = cmp.Or(o.Transport, backend.Auto); step.on != onNone {
+	o.Transport = cmp.Or(o.Transport, backend.Auto)
+	if step.on != onNone {
 		o.PEs, o.Memory = asked.PEs, step.memory
 	}
 	if step.on != onNone && step.Transport != backend.IPC {
@@ -228,7 +230,7 @@ func (s *suite) planStep(step step) (*plan, error) {
 	}
 	p.length = briefRepeat
 	if p.bare() {
-		p.sizesNamed = false // a size beyond the transport's limit is only left out
+		p.named.sizes = false // a size beyond the transport's limit is only left out
 	}
 	return p, nil
 }

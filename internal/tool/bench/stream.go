@@ -30,13 +30,13 @@ const graphRounds = 16
 // streamCount bounds the rounds, all of which the check repeats on the CPU.
 func streamCount(size int) int { return max(min(fitting(size), 1<<16), 1) }
 
-// relay is a ping-pong in which each PE computes its payload from the last that it received. So a
+// streamRig is a ping-pong in which each PE computes its payload from the last that it received. So a
 // round that runs too early, or sees old data, changes the final payload.
-type relay struct {
+type streamRig struct {
 	*member
-	inbox, outbox, signal *shmem.Array[uint64]
-	compute               *gpu.Kernel
-	words                 int
+	recvBuf, sendBuf, signal *shmem.Array[uint64]
+	compute                  *gpu.Kernel
+	words                    int
 }
 
 func runStream(ctx context.Context, p *plan) error {
@@ -49,11 +49,11 @@ func runStream(ctx context.Context, p *plan) error {
 	p.initiator = "kernel"
 	box := slices.Max(p.sizes)
 	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) (err error) {
-		r := &relay{member: m}
+		r := &streamRig{member: m}
 		if r.compute, err = m.kernels.module.Kernel("compute"); err != nil {
 			return err
 		}
-		for i, a := range []**shmem.Array[uint64]{&r.inbox, &r.outbox, &r.signal} {
+		for i, a := range []**shmem.Array[uint64]{&r.recvBuf, &r.sendBuf, &r.signal} {
 			if *a, err = shmem.Alloc[uint64](ctx, m.pe, []int{box / 8, box / 8, 1}[i], m.memory); err != nil {
 				return err
 			}
@@ -68,13 +68,13 @@ func runStream(ctx context.Context, p *plan) error {
 	})
 }
 
-func (r *relay) compare(ctx context.Context, driver string) (err error) {
+func (r *streamRig) compare(ctx context.Context, driver string) (err error) {
 	ours := r.rounds(ctx, 1, r.timed(ctx, r.queue))
 	switch driver {
 	case byKernel:
 		ours = r.rounds(ctx, 1, func(count int) (time.Duration, error) {
 			return r.kernels.time(ctx, "compute_and_exchange", r.block(), r.pe.Context(), int32(r.peer), r.leads, uint64(count),
-				r.outbox, r.inbox, uint64(r.words), key(r.leads), r.signal)
+				r.sendBuf, r.recvBuf, uint64(r.words), key(r.leads), r.signal)
 		})
 	case byGraph:
 		var graph *gpu.Graph
@@ -94,7 +94,7 @@ func (r *relay) compare(ctx context.Context, driver string) (err error) {
 	host := r.rounds(ctx, 1, r.timed(ctx, func(count int) error { return r.fromHost(ctx, count) }))
 	most := streamCount(8 * r.words)
 	r.begin(driver, 8*r.words)
-	baseline, value, err := r.alternate([2]trial{r.meter.aside(host), ours}, counts{min(graphRounds, most), most})
+	baseline, value, err := r.alternate([2]trial{r.meter.asBaseline(host), ours}, counts{min(graphRounds, most), most})
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (r *relay) compare(ctx context.Context, driver string) (err error) {
 	return r.report(row)
 }
 
-func (r *relay) block() grid { return grid{1, min((r.words+31)&^31, 1024)} }
+func (r *streamRig) block() grid { return grid{1, min((r.words+31)&^31, 1024)} }
 
 // key makes the two sides' computations differ.
 func key(leads bool) uint64 {
@@ -113,17 +113,17 @@ func key(leads bool) uint64 {
 	return 2
 }
 
-func (r *relay) launch() error {
-	return r.compute.Launch(r.kernels.stream, gpu.Shape{Grid: 1, Block: r.block().threads}, r.outbox, r.inbox, uint64(r.words), key(r.leads))
+func (r *streamRig) launch() error {
+	return r.compute.Launch(r.kernels.stream, gpu.Shape{Grid: 1, Block: r.block().threads}, r.sendBuf, r.recvBuf, uint64(r.words), key(r.leads))
 }
 
-func (r *relay) signalFor(round int) shmem.Signal {
+func (r *streamRig) signalFor(round int) shmem.Signal {
 	return shmem.Signal{Word: r.signal, Value: uint64(round)}
 }
 
-// queue gives the stream count rounds. Here as on the host, the peer's answer shows that the outbox
+// queue gives the stream count rounds. Here as on the host, the peer's answer shows that sendBuf
 // has been read. Waits are for equality, so that a graph's rounds can follow themselves.
-func (r *relay) queue(count int) (err error) {
+func (r *streamRig) queue(count int) (err error) {
 	s := r.kernels.stream
 	arrival := func(round int) shmem.Descriptor { return shmem.WaitValue(r.signal, 0, shmem.Equal, uint64(round)) }
 	if r.follows {
@@ -133,7 +133,7 @@ func (r *relay) queue(count int) (err error) {
 		if err = r.launch(); err != nil {
 			break
 		}
-		put := shmem.PutSignal(r.inbox, r.peer, 0, r.outbox.Span(0, r.words), r.signalFor(round))
+		put := shmem.PutSignal(r.recvBuf, r.peer, 0, r.sendBuf.Span(0, r.words), r.signalFor(round))
 		switch {
 		case r.leads:
 			err = r.pe.Post(s, put, arrival(round))
@@ -146,7 +146,7 @@ func (r *relay) queue(count int) (err error) {
 	return err
 }
 
-func (r *relay) fromHost(ctx context.Context, count int) (err error) {
+func (r *streamRig) fromHost(ctx context.Context, count int) (err error) {
 	arrival := func(round int) error {
 		_, err := r.pe.SignalWait(ctx, r.signal, 0, shmem.Equal, uint64(round))
 		return err
@@ -162,7 +162,7 @@ func (r *relay) fromHost(ctx context.Context, count int) (err error) {
 			err = r.kernels.stream.Synchronize(ctx)
 		}
 		if err == nil {
-			err = r.inbox.PutSignalFromNBI(r.peer, 0, r.outbox, 0, r.words, r.signalFor(round))
+			err = r.recvBuf.PutSignalFromNBI(r.peer, 0, r.sendBuf, 0, r.words, r.signalFor(round))
 		}
 		if err == nil && r.leads {
 			err = arrival(round)
@@ -172,7 +172,7 @@ func (r *relay) fromHost(ctx context.Context, count int) (err error) {
 }
 
 // timed goes by the host's clock, from the first call until the stream is idle.
-func (r *relay) timed(ctx context.Context, play func(count int) error) trial {
+func (r *streamRig) timed(ctx context.Context, play func(count int) error) trial {
 	return func(count int) (time.Duration, error) {
 		start := time.Now()
 		err := play(count)
@@ -182,25 +182,25 @@ func (r *relay) timed(ctx context.Context, play func(count int) error) trial {
 }
 
 // rounds makes a trial of play, whose count must be a multiple of unit.
-func (r *relay) rounds(ctx context.Context, unit int, play trial) trial {
+func (r *streamRig) rounds(ctx context.Context, unit int, play trial) trial {
 	return func(count int) (time.Duration, error) {
 		played := (count + unit - 1) / unit * unit
-		elapsed, err := r.together(ctx, phases{
+		elapsed, err := r.onPairs(ctx, phases{
 			prepare: func() error {
-				return errors.Join(fill(r.inbox, r.words, pattern(r.sendSeed())), r.signal.CopyIn(0, []uint64{0}))
+				return errors.Join(fill(r.recvBuf, r.words, pattern(r.sendSeed())), r.signal.CopyIn(0, []uint64{0}))
 			},
 			timed: func() (time.Duration, error) {
 				elapsed, err := play(played)
 				return elapsed, cmp.Or(r.pe.Quiet(ctx), err) // the PE knows why a stream or a kernel gave up
 			},
-			check: func() error { return verify(r.inbox, r.words, r.final(played)) },
+			check: func() error { return verify(r.recvBuf, r.words, r.final(played)) },
 		})
 		return elapsed * time.Duration(count) / time.Duration(played), err
 	}
 }
 
-// final is this PE's inbox after that many rounds. The leader's first inbox starts the chain.
-func (r *relay) final(rounds int) content {
+// final is what this PE's recvBuf holds after that many rounds. The leader's first contents start the chain.
+func (r *streamRig) final(rounds int) content {
 	first, turns := pattern(r.seed(r.group.Rank())), 2*rounds
 	if r.follows {
 		first, turns = pattern(r.peerSeed()), turns-1

@@ -29,8 +29,8 @@ const (
 	testUnderLongGC = "under-long-gc"
 )
 
-// contest is our link and its baseline's, each with the arena that it has registered.
-type contest struct {
+// transferRig holds our link and its baseline's, each with the arena that it has registered.
+type transferRig struct {
 	*member
 	links    [2]*link
 	arenas   [2]*arena
@@ -44,13 +44,14 @@ func runTransfers(ctx context.Context, p *plan) error {
 		bytes *= 2
 	}
 	return p.onMembers(ctx, bytes, func(ctx context.Context, m *member) (err error) {
-		c := &contest{member: m}
+		c := &transferRig{member: m}
 		defer release(&err, c.close)
 		if err = c.open(ctx, bytes); err != nil {
 			if p.memory == shmem.Host || !errors.Is(err, errs.ErrNotSupported) {
 				return err
 			}
-			if err = fmt.Errorf("device memory needs GPUDirect: %w", err); p.memoryNamed {
+			err = fmt.Errorf("device memory needs GPUDirect: %w", err)
+			if p.named.memory {
 				return err
 			}
 			return m.note("%s: %v", p.transport, err)
@@ -66,7 +67,7 @@ func runTransfers(ctx context.Context, p *plan) error {
 	})
 }
 
-func (c *contest) open(ctx context.Context, bytes int) (err error) {
+func (c *transferRig) open(ctx context.Context, bytes int) (err error) {
 	allocate := hostArena
 	if c.memory == shmem.Device {
 		allocate = c.deviceArena
@@ -110,7 +111,7 @@ func (c *contest) open(ctx context.Context, bytes int) (err error) {
 	return err
 }
 
-func (c *contest) close() (err error) {
+func (c *transferRig) close() (err error) {
 	for _, l := range c.links {
 		if l != nil {
 			release(&err, l.close)
@@ -125,10 +126,10 @@ func (c *contest) close() (err error) {
 }
 
 // fits says why one of the links cannot carry size bytes at once.
-func (c *contest) fits(size int) error {
+func (c *transferRig) fits(size int) error {
 	for _, l := range c.links {
 		limit := l.info.MaxTransfer
-		if c.sends {
+		if c.sends() {
 			limit = l.info.MaxSend
 		}
 		if uint64(size) > limit {
@@ -138,21 +139,21 @@ func (c *contest) fits(size int) error {
 	return nil
 }
 
-func (c *contest) compare(ctx context.Context, test string, size int) error {
+func (c *transferRig) compare(ctx context.Context, test string, size int) error {
 	if err := c.fits(size); err != nil {
-		if c.sizesNamed {
+		if c.named.sizes {
 			return err
 		}
 		return c.note("%s: %v", test, err)
 	}
-	loop := rawfabric.Loop{Bounce: test == testRoundTrip, Sends: c.sends, Leads: c.leads, Size: size, Window: c.window, YieldAfter: 512}
+	loop := rawfabric.Loop{Bounce: test == testRoundTrip, Sends: c.sends(), Leads: c.leads, Size: size, Window: c.window, YieldAfter: 512}
 	if cores := runtime.GOMAXPROCS(0); cores < 2 || !c.env.Launched && cores < c.pes&^1 {
 		loop.YieldAfter = 1
 	}
 	for _, l := range c.links {
 		loop.Window = max(min(loop.Window, l.info.RecvDepth/2), 1)
 	}
-	trials := [2]trial{c.exchanges(ctx, 0, loop), c.meter.aside(c.exchanges(ctx, 1, loop))}
+	trials := [2]trial{c.exchanges(ctx, 0, loop), c.meter.asBaseline(c.exchanges(ctx, 1, loop))}
 	c.begin(test, size)
 	ours, theirs, err := c.alternate(trials, c.spanning(size))
 	if err != nil {
@@ -167,21 +168,22 @@ func (c *contest) compare(ctx context.Context, test string, size int) error {
 }
 
 // exchanges makes a trial of a loop on one of the two links.
-func (c *contest) exchanges(ctx context.Context, side int, loop rawfabric.Loop) trial {
+func (c *transferRig) exchanges(ctx context.Context, side int, loop rawfabric.Loop) trial {
 	return func(count int) (time.Duration, error) {
 		used := count * loop.Size
-		if loop.Count = count; loop.Bounce {
-			loop.Inbox = used
+		loop.Count = count
+		if loop.Bounce {
+			loop.RecvOffset = used
 		}
-		outbox, inbox := area{c.arenas[side], 0}, area{c.arenas[side], loop.Inbox}
+		sendBuf, recvBuf := arenaView{c.arenas[side], 0}, arenaView{c.arenas[side], loop.RecvOffset}
 		gives, takes := c.leads || loop.Bounce, c.follows || loop.Bounce
-		return c.together(ctx, phases{
+		return c.onPairs(ctx, phases{
 			prepare: func() (err error) {
 				if gives {
-					err = fill(outbox, used, pattern(c.sendSeed()))
+					err = fill(sendBuf, used, pattern(c.sendSeed()))
 				}
 				if takes && err == nil {
-					err = fill(inbox, used, poison(c.peerSeed()))
+					err = fill(recvBuf, used, poison(c.peerSeed()))
 				}
 				return err
 			},
@@ -195,9 +197,9 @@ func (c *contest) exchanges(ctx context.Context, side int, loop rawfabric.Loop) 
 				case !takes:
 					return nil
 				case loop.Sends && !loop.Bounce:
-					return verifyShuffled(inbox, count, loop.Size, pattern(c.peerSeed()))
+					return verifyShuffled(recvBuf, count, loop.Size, pattern(c.peerSeed()))
 				}
-				return verify(inbox, used, pattern(c.peerSeed()))
+				return verify(recvBuf, used, pattern(c.peerSeed()))
 			},
 		})
 	}

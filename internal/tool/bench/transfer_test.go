@@ -67,7 +67,7 @@ func TestSoftwareLeavesDeviceMemoryOut(t *testing.T) {
 
 func TestVerifyShuffled(t *testing.T) {
 	const count, size = 5, 13
-	a := area{arena: &arena{host: make([]byte, count*size)}}
+	a := arenaView{arena: &arena{host: make([]byte, count*size)}}
 	if err := fill(a, count*size, pattern(1)); err != nil {
 		t.Fatal(err)
 	}

@@ -62,7 +62,8 @@ func (l Layer) NewBatch(seed uint64, n int, route Router) *Batch {
 		route(r, choices)
 	}
 	for i, expert := range b.Experts {
-		if b.Weights[i] = r.Float32(); expert == -1 {
+		b.Weights[i] = r.Float32()
+		if expert == -1 {
 			b.Weights[i] = float32(math.NaN())
 		}
 	}

@@ -49,7 +49,8 @@ func (l Layer) Sums(b *Batch) []shmem.BFloat16 {
 				sum = float32(math.FMA(float64(b.Weights[first+k]), float64(output), float64(sum)))
 			}
 		}
-		if sums[i] = shmem.NewBFloat16(sum); math.IsNaN(float64(sum)) {
+		sums[i] = shmem.NewBFloat16(sum)
+		if math.IsNaN(float64(sum)) {
 			sums[i] = 0x7fff
 		}
 	}

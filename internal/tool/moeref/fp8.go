@@ -12,7 +12,8 @@ import (
 var sizes = func() (all [127]float32) {
 	for bits := range all {
 		exponent, fraction := bits>>3, float64(bits&7)
-		if all[bits] = float32(math.Ldexp(8+fraction, exponent-10)); exponent == 0 {
+		all[bits] = float32(math.Ldexp(8+fraction, exponent-10))
+		if exponent == 0 {
 			all[bits] = float32(math.Ldexp(fraction, -9))
 		}
 	}

@@ -56,7 +56,8 @@ func columnsOf(t reflect.Type, prefix string, index []int) (all []column) {
 func (c column) text(r *bench.Row) (string, error) {
 	v := reflect.ValueOf(r)
 	for _, i := range c.index {
-		if v = reflect.Indirect(v); !v.IsValid() { // a nil pointer on the way
+		v = reflect.Indirect(v)
+		if !v.IsValid() { // a nil pointer on the way
 			return "", nil
 		}
 		v = v.Field(i)
@@ -86,7 +87,8 @@ var zeroFraction = regexp.MustCompile(`\.00?$`) // a spreadsheet may save 8 as 8
 
 // set is the inverse of cell.
 func (c column) set(r *bench.Row, cell string) error {
-	if cell = strings.TrimSpace(cell); cell == "" {
+	cell = strings.TrimSpace(cell)
+	if cell == "" {
 		return nil
 	}
 	v := reflect.ValueOf(r).Elem()
@@ -115,7 +117,8 @@ func (c column) set(r *bench.Row, cell string) error {
 		v.SetInt(n)
 	case reflect.Float64:
 		var x float64
-		if x, err = strconv.ParseFloat(cell, 64); math.IsNaN(x) || math.IsInf(x, 0) {
+		x, err = strconv.ParseFloat(cell, 64)
+		if math.IsNaN(x) || math.IsInf(x, 0) {
 			err = strconv.ErrRange
 		}
 		v.SetFloat(x)

@@ -10,17 +10,17 @@ import (
 // ErrRegression means that a figure is significantly worse.
 var ErrRegression = errors.New("regression")
 
-// rank orders the entries of a report as their rows came in the file: by section, and then by row.
-type rank struct{ section, row Position }
+// reportOrder orders the entries of a report as their rows came in the file: by section, and then by row.
+type reportOrder struct{ section, row Position }
 
-func (r rank) compare(s rank) int {
+func (r reportOrder) compare(s reportOrder) int {
 	return cmp.Or(cmp.Compare(r.section, s.section), cmp.Compare(r.row, s.row))
 }
 
 // pair is a measurement that both files have. There may be millions, so it points to its rows.
 type pair struct {
-	rank           // in A; a section is a benchmark
-	start [2]int32 // of its group, in each file's index
+	reportOrder          // in A; a section is a benchmark
+	start       [2]int32 // of its group, in each file's index
 	judgement
 }
 
@@ -34,7 +34,7 @@ type Comparison struct {
 	names     [2]string
 	threshold float64
 	pairs     []pair
-	only      [2][]rank // a section is the rows with equal traits
+	only      [2][]reportOrder // a section is the rows with equal traits
 	notes     []string
 }
 
@@ -53,21 +53,21 @@ func Compare(a, b *File, threshold float64) (*Comparison, error) {
 		return nil, fmt.Errorf("no row is in both files\n  %s has %s\n  %s has %s", c.names[0], example(a), c.names[1], example(b))
 	}
 	// Exact capacities, since a growing slice is in memory twice.
-	c.pairs, c.only = make([]pair, 0, paired), [2][]rank{make([]rank, 0, groups[0]-paired), make([]rank, 0, groups[1]-paired)}
+	c.pairs, c.only = make([]pair, 0, paired), [2][]reportOrder{make([]reportOrder, 0, groups[0]-paired), make([]reportOrder, 0, groups[1]-paired)}
 	c.match(func(start [2]int32) {
 		p := pair{start: start}
 		before, after := c.pool(p)
 		p.row, p.judgement = slices.Min(before.group.positions), judge(before, after, threshold)
 		c.pairs = append(c.pairs, p)
 	}, func(side int, g RowGroup) {
-		c.only[side] = append(c.only[side], rank{row: slices.Min(g.positions)})
+		c.only[side] = append(c.only[side], reportOrder{row: slices.Min(g.positions)})
 	})
 
-	numberSections(c.pairs, func(p *pair) *rank { return &p.rank }, func(at Position) string { return a.Row(at).Trait("bench") })
-	slices.SortFunc(c.pairs, func(p, q pair) int { return p.compare(q.rank) })
+	numberSections(c.pairs, func(p *pair) *reportOrder { return &p.reportOrder }, func(at Position) string { return a.Row(at).Trait("bench") })
+	slices.SortFunc(c.pairs, func(p, q pair) int { return p.compare(q.reportOrder) })
 	for side, f := range c.files {
-		numberSections(c.only[side], func(r *rank) *rank { return r }, func(at Position) string { return f.Row(at).TraitKey })
-		slices.SortFunc(c.only[side], rank.compare)
+		numberSections(c.only[side], func(r *reportOrder) *reportOrder { return r }, func(at Position) string { return f.Row(at).TraitKey })
+		slices.SortFunc(c.only[side], reportOrder.compare)
 	}
 	c.compareHosts(a.facts, b.facts)
 	return c, nil
@@ -84,7 +84,8 @@ func example(f *File) string {
 func (c *Comparison) sortAndCount(side int) (groups int) {
 	repeated, mixed := 0, false
 	for g := range c.files[side].Groups(c.index[side]) {
-		if groups++; g.hasSeveralRuns() {
+		groups++
+		if g.hasSeveralRuns() {
 			repeated++
 			mixed = mixed || g.hasSeveralHosts()
 		}
@@ -134,7 +135,7 @@ func (c *Comparison) match(both func(start [2]int32), one func(side int, g RowGr
 
 // numberSections gives each entry the position of the first row of its section. A section is the
 // entries whose rows have the same title, and those must be adjacent.
-func numberSections[T any](entries []T, rankOf func(*T) *rank, title func(Position) string) {
+func numberSections[T any](entries []T, rankOf func(*T) *reportOrder, title func(Position) string) {
 	for len(entries) > 0 {
 		first := rankOf(&entries[0]).row
 		n, own := 1, title(first)
@@ -156,9 +157,9 @@ func (c *Comparison) Regression() error {
 	return nil
 }
 
-func (c *Comparison) count(v verdict) (n int) {
+func (c *Comparison) count(v change) (n int) {
 	for _, p := range c.pairs {
-		if p.verdict == v {
+		if p.change == v {
 			n++
 		}
 	}

@@ -33,7 +33,7 @@ func TestVerdicts(t *testing.T) {
 	low, high := []float64{10, 11, 12, 13, 20.5}, []float64{20, 21, 22, 23, 24}
 	for i, c := range []struct {
 		a, b bench.Row
-		want verdict
+		want change
 		rule rule
 	}{
 		{measured("GB/s", low...), measured("GB/s", high...), better, bySamples},
@@ -52,8 +52,8 @@ func TestVerdicts(t *testing.T) {
 		{measured("us", 100), measured("us", 104), same, byValues},
 	} {
 		got := compare(t, []bench.Row{c.a}, []bench.Row{c.b}, 5)
-		if p := got.pairs[0]; p.verdict != c.want || p.rule != c.rule || errors.Is(got.Regression(), ErrRegression) != (c.want == worse) {
-			t.Errorf("case %d is %s by %s, want %s by %s", i, p.verdict, p.rule, c.want, c.rule)
+		if p := got.pairs[0]; p.change != c.want || p.rule != c.rule || errors.Is(got.Regression(), ErrRegression) != (c.want == worse) {
+			t.Errorf("case %d is %s by %s, want %s by %s", i, p.change, p.rule, c.want, c.rule)
 		}
 	}
 }
@@ -61,7 +61,7 @@ func TestVerdicts(t *testing.T) {
 // Without a change every ranking is as likely as any other, and at most 5% may be called one.
 func TestFalseAlarmsAreRare(t *testing.T) {
 	for _, n := range [][2]int{{4, 4}, {4, 5}, {5, 5}, {6, 6}, {4, 9}} {
-		var alarms, rankings float64
+		var falsePositives, rankings float64
 		for mask := range 1 << (n[0] + n[1]) {
 			var sides [2][]float64
 			for rank := range n[0] + n[1] {
@@ -70,12 +70,12 @@ func TestFalseAlarmsAreRare(t *testing.T) {
 			if len(sides[0]) == n[0] {
 				rankings++
 				if mannWhitney(samplesOf(sides[0]), samplesOf(sides[1])) < significance {
-					alarms++
+					falsePositives++
 				}
 			}
 		}
-		if share := alarms / rankings; share > significance || share < significance/2 {
-			t.Errorf("%v samples: %g of %g rankings are significant", n, alarms, rankings)
+		if share := falsePositives / rankings; share > significance || share < significance/2 {
+			t.Errorf("%v samples: %g of %g rankings are significant", n, falsePositives, rankings)
 		}
 	}
 }
@@ -86,7 +86,7 @@ func TestComparisonIsSymmetric(t *testing.T) {
 		a, b := []bench.Row{measured("us", samples.Draw(t, "a")...)}, []bench.Row{measured("us", samples.Draw(t, "b")...)}
 		there, back := compare(t, a, b, 0), compare(t, b, a, 0)
 		if there.count(worse) != back.count(better) || there.count(better) != back.count(worse) || compare(t, a, a, 0).count(same) != 1 {
-			t.Fatalf("%s one way, and %s the other", there.pairs[0].verdict, back.pairs[0].verdict)
+			t.Fatalf("%s one way, and %s the other", there.pairs[0].change, back.pairs[0].change)
 		}
 	})
 }

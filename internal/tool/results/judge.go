@@ -15,16 +15,16 @@ const (
 	leastSamples = 4 // on each side; with fewer, no ranking reaches the significance
 )
 
-type verdict uint8
+type change uint8
 
 const (
-	same verdict = iota
+	same change = iota
 	better
 	worse
 	changed // in a unit that we do not know
 )
 
-func (v verdict) String() string { return [...]string{"same", "better", "worse", "changed"}[v] }
+func (v change) String() string { return [...]string{"same", "better", "worse", "changed"}[v] }
 
 // rule is how a change is told from noise.
 type rule uint8
@@ -47,9 +47,9 @@ func (r rule) String() string { return rules[r].name }
 
 // judgement says whether a measurement has changed.
 type judgement struct {
-	p       float32 // by samples
-	rule    rule
-	verdict verdict
+	p      float32 // by samples
+	rule   rule
+	change change
 }
 
 func percentChange(a, b Pooled) float64 { return 100 * (b.Value - a.Value) / a.Value }
@@ -70,11 +70,11 @@ func judge(a, b Pooled, threshold float64) (j judgement) {
 	switch sign := Direction(a.Unit); {
 	case !significant || a.Value == b.Value || math.Abs(percentChange(a, b)) < threshold:
 	case sign == 0:
-		j.verdict = changed
+		j.change = changed
 	case (sign > 0) == (b.Value > a.Value):
-		j.verdict = better
+		j.change = better
 	default:
-		j.verdict = worse
+		j.change = worse
 	}
 	return j
 }
@@ -108,7 +108,8 @@ func mannWhitney(a, b samples) float64 {
 	left := b.n
 	for y := range b.all {
 		block = append(block, y)
-		if left--; len(block) < cap(block) && left > 0 {
+		left--
+		if len(block) < cap(block) && left > 0 {
 			continue
 		}
 		slices.Sort(block)

@@ -31,7 +31,8 @@ func (g RowGroup) Pool() Pooled {
 	p, sampled := Pooled{group: g}, true
 	for r := range g.runs {
 		low, high := r.extent()
-		if p.Runs++; p.Runs == 1 {
+		p.Runs++
+		if p.Runs == 1 {
 			p.Row, p.Min, p.Max = r, low, high
 		}
 		p.Min, p.Max = min(p.Min, low), max(p.Max, high)

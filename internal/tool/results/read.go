@@ -94,14 +94,16 @@ func parseJSON(text io.Reader, take func(*bench.Row)) (line int, err error) {
 	for atEnd := false; !atEnd; {
 		line++
 		object, err := lines.ReadSlice('\n')
-		switch atEnd = errors.Is(err, io.EOF); {
+		atEnd = errors.Is(err, io.EOF)
+		switch {
 		case errors.Is(err, bufio.ErrBufferFull):
 			return line, errLongLine
 		case err != nil && !atEnd:
 			return line, err
 		}
 		// A file that was appended to another brings its byte order mark.
-		if object = bytes.TrimSpace(bytes.TrimPrefix(object, []byte("\ufeff"))); len(object) == 0 {
+		object = bytes.TrimSpace(bytes.TrimPrefix(object, []byte("\ufeff")))
+		if len(object) == 0 {
 			continue
 		}
 		switch err := jsonRow(&row, object); {

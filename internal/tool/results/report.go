@@ -28,7 +28,7 @@ func (c *Comparison) Write(w io.Writer, all bool) error {
 		section := rest[:n]
 		c.writePairs(out, func(yield func(pair) bool) {
 			for _, p := range section {
-				if (all || p.verdict != same) && !yield(p) {
+				if (all || p.change != same) && !yield(p) {
 					return
 				}
 			}
@@ -88,7 +88,7 @@ func (c *Comparison) tableLine(p pair) (line tableLine, traits []Trait) {
 		by += fmt.Sprintf(", p=%.3f", max(p.p, 0.001))
 	}
 	change := fmt.Sprintf("%+.1f%%", percentChange(a, b))
-	return tableLine{size(a.Row), figure(a.Value), figure(b.Value), Printable(a.Unit), change, p.verdict.String(), by}, a.Traits()
+	return tableLine{size(a.Row), figure(a.Value), figure(b.Value), Printable(a.Unit), change, p.change.String(), by}, a.Traits()
 }
 
 // writePairs prints a table under what its rows have in common. It goes through the pairs twice,
@@ -104,7 +104,8 @@ func (c *Comparison) writePairs(out printer, pairs iter.Seq[pair]) {
 	varies := make([]bool, len(traits))
 	for p := range pairs {
 		line, own := c.tableLine(p)
-		if widen(line); common == nil {
+		widen(line)
+		if common == nil {
 			common = own
 		}
 		for i := range own {

@@ -49,7 +49,7 @@ static int emit(struct raw_loop* l, uint64_t i, uint64_t flags) {
   while (l->tx.count == 0) CHECK(step(l));
   void* context = l->tx.free[--l->tx.count];
   struct iovec local = payload(l, i);
-  struct fi_rma_iov remote = {l->link.remote_base + l->inbox + (uintptr_t)local.iov_base, local.iov_len,
+  struct fi_rma_iov remote = {l->link.remote_base + l->recv_offset + (uintptr_t)local.iov_base, local.iov_len,
                               l->link.remote_key};
   local.iov_base = (void*)(l->link.memory + (uintptr_t)local.iov_base);
   void* descriptor = (void*)l->link.descriptor;
@@ -74,7 +74,7 @@ static int expect(struct raw_loop* l, uint64_t i, uint64_t flags) {
   if (!l->sends && !l->immediate_uses_receive) return 0;
   while (l->rx.count == 0) CHECK(step(l));
   struct iovec local = payload(l, i);
-  local.iov_base = (void*)(l->link.memory + l->inbox + (uintptr_t)local.iov_base);
+  local.iov_base = (void*)(l->link.memory + l->recv_offset + (uintptr_t)local.iov_base);
   void* descriptor = (void*)l->link.descriptor;
   struct fi_msg msg = {&local, &descriptor, 1, FI_ADDR_UNSPEC, l->rx.free[--l->rx.count], 0};
   RETRY(l, fi_recvmsg(l->link.ep, &msg, flags | FI_COMPLETION));

@@ -33,7 +33,7 @@ func (l Loop) Run(ctx context.Context, e transport.Endpoint, local transport.Reg
 		limit = info.MaxSend
 	}
 	room := int(min(local.Key().Length, remote.Length))
-	if l.Size < 1 || l.Count < 1 || l.Window < 1 || l.Inbox < 0 || uint64(l.Size) > limit || l.Count > (room-l.Inbox)/l.Size {
+	if l.Size < 1 || l.Count < 1 || l.Window < 1 || l.RecvOffset < 0 || uint64(l.Size) > limit || l.Count > (room-l.RecvOffset)/l.Size {
 		return 0, fmt.Errorf("%w: %d payloads of %d bytes on %s", errs.ErrOutOfRange, l.Count, l.Size, info.Transport)
 	}
 
@@ -41,7 +41,7 @@ func (l Loop) Run(ctx context.Context, e transport.Endpoint, local transport.Reg
 	defer C.free(unsafe.Pointer(c))
 	attach(&c.link, raw, remote)
 	c.contexts = (*C.struct_fi_context2)(raw.Contexts)
-	c.inbox, c.size, c.count = C.uint64_t(l.Inbox), C.uint64_t(l.Size), C.uint64_t(l.Count)
+	c.recv_offset, c.size, c.count = C.uint64_t(l.RecvOffset), C.uint64_t(l.Size), C.uint64_t(l.Count)
 	c.sends, c.leads, c.yield_after = C.bool(l.Sends), C.bool(l.Leads), C.int(l.YieldAfter)
 	c.immediate_uses_receive = C.bool(raw.ImmediateUsesReceive)
 	c.tx.size = C.int(min(l.Window, raw.TransmitDepth, C.RAW_CONTEXTS))

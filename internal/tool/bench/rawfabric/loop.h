@@ -7,7 +7,7 @@
 struct raw_loop {
   struct raw_link link;
   struct fi_context2* contexts;  // the endpoint's, since a failed loop leaves operations in flight
-  uint64_t inbox;                // the offset at which payloads arrive
+  uint64_t recv_offset;          // the offset at which payloads arrive
   uint64_t size, count;
   bool sends, leads;
   int yield_after, empty_polls;

@@ -32,7 +32,7 @@ type Timing struct {
 
 // Loop is a timed exchange between two endpoints, which Run makes from C with the calls and flags
 // that Post and Poll would use. Payload i leaves from offset i*Size of a region, and arrives at
-// Inbox+i*Size. The caller fills and checks the regions.
+// RecvOffset+i*Size. The caller fills and checks the regions.
 type Loop struct {
 	// Bounce has each payload answered by one of the peer's. Otherwise the leader streams them.
 	Bounce bool
@@ -43,8 +43,8 @@ type Loop struct {
 	// which may be the peer's.
 	YieldAfter int
 
-	Size, Count, Inbox int
-	Window             int // sends or writes in flight
+	Size, Count, RecvOffset int
+	Window                  int // sends or writes in flight
 }
 
 // Receives is how many receives a stream keeps posted, so that the sender seldom finds none.

@@ -30,7 +30,7 @@ static int step(struct raw_side* s) {
 static unsigned char* memory(struct raw_side* s) { return (unsigned char*)s->link.memory; }
 
 static unsigned char* receive_buffer(struct raw_side* s, int i) {
-  return memory(s) + s->inbox + i * s->stride;
+  return memory(s) + s->recv_offset + i * s->stride;
 }
 
 static int repost(struct raw_side* s) {
@@ -121,7 +121,7 @@ int raw_side_write(struct raw_side* s, uint64_t count, uint64_t buffers, bool or
   return 0;
 }
 
-static int serve(struct raw_side* s, uint64_t round, bool by_write) {
+static int send_round(struct raw_side* s, uint64_t round, bool by_write) {
   CHECK(drain(s));  // the buffer is ours again
   memcpy(memory(s), &round, s->size < 8 ? s->size : 8);
   CHECK(by_write ? write_buffer(s, 0, 1, FI_REMOTE_CQ_DATA) : send_message(s, s->size));
@@ -131,11 +131,11 @@ static int serve(struct raw_side* s, uint64_t round, bool by_write) {
 int raw_side_bounce(struct raw_side* s, uint64_t count, bool first, bool by_write) {
   int64_t start = now_ns();
   for (uint64_t round = 1; round <= count; round++) {
-    if (first) CHECK(serve(s, round, by_write));
+    if (first) CHECK(send_round(s, round, by_write));
     CHECK(await(s, by_write ? &s->noticed : &s->received));
     s->arrived = by_write ? s->stride : (uint64_t)(receive_buffer(s, s->latest) - memory(s));
     if (memcmp(memory(s) + s->arrived, &round, s->size < 8 ? s->size : 8)) return RAW_CORRUPT;
-    if (!first) CHECK(serve(s, round, by_write));
+    if (!first) CHECK(send_round(s, round, by_write));
   }
   s->link.elapsed_ns = now_ns() - start;
   CHECK(repost(s));

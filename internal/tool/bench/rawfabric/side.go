@@ -219,7 +219,7 @@ func (b *bench) connect(p plan) (err error) {
 
 	attach(&c.link, b.raw, theirs.Key)
 	c.size, c.message_size = C.uint64_t(p.size), C.uint64_t(messageSize)
-	c.stride, c.inbox = C.uint64_t(stride), C.uint64_t(p.buffers*stride)
+	c.stride, c.recv_offset = C.uint64_t(stride), C.uint64_t(p.buffers*stride)
 	c.tx.size = C.int(min(p.window, b.raw.TransmitDepth, C.RAW_CONTEXTS))
 	c.yield = C.bool(runtime.NumCPU() < 2)
 	if err := b.check(C.raw_side_start(c)); err != nil {

@@ -12,12 +12,13 @@ enum {
 
 struct raw_side {
   struct raw_link link;
-  uint64_t size;           // of one write or message
-  uint64_t message_size;   // of a receive buffer
-  uint64_t inbox, stride;  // where the receive buffers start, and the distance between buffers
-  bool yield;              // the two sides share a core
-  uint64_t arrived;        // the offset at which the last bounce landed
-  struct raw_pool tx;      // the caller sets its size, which is the window
+  uint64_t size;          // of one write or message
+  uint64_t message_size;  // of a receive buffer
+  uint64_t recv_offset,
+      stride;          // where the receive buffers start, and the distance between buffers
+  bool yield;          // the two sides share a core
+  uint64_t arrived;    // the offset at which the last bounce landed
+  struct raw_pool tx;  // the caller sets its size, which is the window
 
   // Private to the loops.
   uint64_t injected;

@@ -120,7 +120,8 @@ func splitSeries(f *results.File, room int) (members [][]results.Position, err e
 	for r := range f.Rows {
 		i, known := numbers[identify(r)]
 		if !known {
-			if i = len(counts); i == room {
+			i = len(counts)
+			if i == room {
 				return nil, fmt.Errorf("more than %d series, where a picture holds %d panels of %d: %s", maxPanels*maxSeries, maxPanels, maxSeries, advice)
 			}
 			numbers[identify(r)], counts = i, append(counts, 0)

@@ -9,7 +9,7 @@
 namespace {
 
 int me, ranks;
-u64 *inbox, *outbox;
+u64 *recvbuf, *sendbuf;
 
 // Huge pages where the kernel gives them, so that the baseline's memory is no worse than a heap.
 u64* allocate(u64 words) {
@@ -39,7 +39,7 @@ struct Addends {
   u64 operator()(u64 i) const { return sum(word(seed, i)) | sum(word(seed, i) >> 32) << 32; }
 };
 
-// Calls visit(i, what inbox[i] should become) for each word.
+// Calls visit(i, what recvbuf[i] should become) for each word.
 template <class Visit>
 void expect(const Case& c, u64 number, Visit visit) {
   const u64 words = c.words(), block = c.bytes / 8 / ranks;
@@ -62,17 +62,17 @@ double trial(const Case& c, u64 number) {
   if (exchanges && c.bytes / 8 % ranks != 0) die("the case is for another number of ranks");
   const Addends mine(seed_of(number, 0), me, me + 1);
   const u64 words = c.words(), step = c.bytes / 8;
-  for (u64 i = 0; i < words; ++i) outbox[i] = reduces ? mine(i) : word(seed_of(number, me), i);
-  expect(c, number, [](u64 i, u64 want) { inbox[i] = ~want; });
+  for (u64 i = 0; i < words; ++i) sendbuf[i] = reduces ? mine(i) : word(seed_of(number, me), i);
+  expect(c, number, [](u64 i, u64 want) { recvbuf[i] = ~want; });
   MPI_Barrier(MPI_COMM_WORLD);
   MPI_Barrier(MPI_COMM_WORLD);
   const double start = MPI_Wtime();
   for (u64 i = 0, at = 0; i < c.count; ++i, at += step) {
     if (reduces) {
-      MPI_Allreduce(outbox + at, inbox + at, c.bytes / 4, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+      MPI_Allreduce(sendbuf + at, recvbuf + at, c.bytes / 4, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     } else if (exchanges) {
       const int n = c.bytes / 4 / ranks;
-      MPI_Alltoall(outbox + at, n, MPI_FLOAT, inbox + at, n, MPI_FLOAT, MPI_COMM_WORLD);
+      MPI_Alltoall(sendbuf + at, n, MPI_FLOAT, recvbuf + at, n, MPI_FLOAT, MPI_COMM_WORLD);
     } else {
       MPI_Barrier(MPI_COMM_WORLD);
     }
@@ -80,7 +80,7 @@ double trial(const Case& c, u64 number) {
   double seconds = MPI_Wtime() - start;
   MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   expect(c, number, [](u64 i, u64 want) {
-    if (inbox[i] != want) die("wrong data arrived in word " + std::to_string(i));
+    if (recvbuf[i] != want) die("wrong data arrived in word " + std::to_string(i));
   });
   return seconds;
 }
@@ -92,7 +92,7 @@ int main(int argc, char** argv) {
   MPI_Init(nullptr, nullptr);
   MPI_Comm_rank(MPI_COMM_WORLD, &me);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  inbox = allocate(most_words(cases)), outbox = allocate(most_words(cases));
+  recvbuf = allocate(most_words(cases)), sendbuf = allocate(most_words(cases));
   char version[MPI_MAX_LIBRARY_VERSION_STRING];
   int length = 0;
   MPI_Get_library_version(version, &length);

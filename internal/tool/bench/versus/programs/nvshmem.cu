@@ -69,19 +69,19 @@ __global__ void put_quiet(u64* data, u64 count, u64 seed) {
 }
 
 // Round 0 is not timed. A payload is checked while the answer travels.
-__global__ void pingpong(u64* inbox, u64* flag, u64 count, u64 my_seed, u64 peer_seed, int me) {
+__global__ void pingpong(u64* recvbuf, u64* flag, u64 count, u64 my_seed, u64 peer_seed, int me) {
   const auto send = [&](u64 i) {
     const u64 value = word(my_seed, i);
-    nvshmem_uint64_put_signal(inbox + i, &value, 1, flag, i + 1, NVSHMEM_SIGNAL_SET, 1 - me);
+    nvshmem_uint64_put_signal(recvbuf + i, &value, 1, flag, i + 1, NVSHMEM_SIGNAL_SET, 1 - me);
   };
   u64 began = 0, wrong = 0;
   for (u64 i = 0; i <= count; ++i) {
     if (i == 1) began = now_ns();
     if (me == 0) send(i);
-    if (me == 0 && i > 0) wrong += inbox[i - 1] != word(peer_seed, i - 1);
+    if (me == 0 && i > 0) wrong += recvbuf[i - 1] != word(peer_seed, i - 1);
     nvshmem_signal_wait_until(flag, NVSHMEM_CMP_GT, i);
     if (me == 1) send(i);
-    if (me == 1) wrong += inbox[i] != word(peer_seed, i);
+    if (me == 1) wrong += recvbuf[i] != word(peer_seed, i);
   }
   out = {~began, now_ns(), 0, wrong};
   nvshmem_quiet();
@@ -92,14 +92,14 @@ constexpr u64 kCheckedBarriers = 8;
 // The first barrier waits for the other kernel, and each of the last few must deliver a put.
 __global__ void __launch_bounds__(1024, 1)
     barriers(u64* stamps, u64 count, u64 my_seed, u64 peer_seed, int me) {
-  const auto run = [&](auto meet) {
-    meet();
+  const auto run = [&](auto sync_pes) {
+    sync_pes();
     const u64 began = now_ns();
-    for (u64 i = 0; i < count; ++i) meet();
+    for (u64 i = 0; i < count; ++i) sync_pes();
     if (threadIdx.x == 0) out = {~began, now_ns(), 0, 0};
     for (u64 i = 0; i < kCheckedBarriers; ++i) {
       if (threadIdx.x == 0) nvshmem_uint64_p(stamps + i, word(my_seed, i), 1 - me);
-      meet();
+      sync_pes();
       if (threadIdx.x == 0)
         out.wrong += *static_cast<volatile u64*>(stamps + i) != word(peer_seed, i);
     }
@@ -116,7 +116,7 @@ void must(cudaError_t status) {
 int other;  // a socket to the other process
 
 // NVSHMEM's own barrier is a kernel that polls, which would run beside the one being timed.
-void meet() {
+void sync_pes() {
   must(cudaGetLastError());
   must(cudaDeviceSynchronize());
   char token = 0;
@@ -132,7 +132,7 @@ double trial(const Case& c, u64 number, u64* data, u64* flag) {
   must(cudaMemcpyToSymbol(out, &result, sizeof result));
   must(cudaMemset(flag, 0, sizeof *flag));
   fill<<<256, 1024>>>(data, c.words(), takes ? peer_seed : my_seed, takes ? ~u64{0} : 0);
-  meet();
+  sync_pes();
   if (c.test == "round-trip") {
     pingpong<<<1, 1>>>(data, flag, c.count, my_seed, peer_seed, me);
   } else if (c.test == "barrier") {
@@ -145,11 +145,11 @@ double trial(const Case& c, u64 number, u64* data, u64* flag) {
   } else {
     die("unknown test " + c.test);
   }
-  meet();
+  sync_pes();
   if (takes) check<<<256, 1024>>>(data, c.words(), peer_seed);
   must(cudaMemcpyFromSymbol(&result, out, sizeof result));
   if (result.wrong != 0) die(std::to_string(result.wrong) + " words were wrong in " + c.test);
-  meet();
+  sync_pes();
   return 1e-9 * static_cast<double>(result.stop - ~result.not_start);
 }
 

@@ -142,7 +142,7 @@ void must(cudaError_t status) {
   if (status != cudaSuccess) die(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
-void meet() {
+void sync_pes() {
   must(cudaGetLastError());
   must(cudaDeviceSynchronize());
   nvshmem_barrier_all();
@@ -158,13 +158,13 @@ double trial(const Test& test, Kernel kernel, const Context& ctx, u64* data, u64
   must(cudaMemcpyToSymbol(out, &result, sizeof result));
   must(cudaMemset(flag, 0, sizeof *flag));
   fill<<<256, 1024>>>(w);
-  meet();
+  sync_pes();
   if (me == 0 || test.both) kernel<<<test.blocks, test.threads>>>(ctx, w);
-  meet();
+  sync_pes();
   if (me == 1 || test.both) check<<<256, 1024>>>(w);
   must(cudaMemcpyFromSymbol(&result, out, sizeof result));
   if (result.wrong != 0) die(std::to_string(result.wrong) + " words were wrong in " + test.name);
-  meet();
+  sync_pes();
   return 1e-3 * static_cast<double>(result.stop - ~result.not_start);
 }
 

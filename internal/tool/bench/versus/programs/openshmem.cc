@@ -15,7 +15,7 @@ constexpr u64 kScatteredWords = 1 << 21;
 constexpr u64 kCheckedBarriers = 8;
 
 int me, peer;
-u64 *inbox, *outbox;
+u64 *recvbuf, *sendbuf;
 unsigned long* flag;
 
 double now() {
@@ -27,13 +27,13 @@ void fill(u64* data, u64 words, u64 seed, u64 flip) {
 }
 
 void check(u64 i, u64 seed) {
-  if (inbox[i] != word(seed, i)) die("wrong data arrived in word " + std::to_string(i));
+  if (recvbuf[i] != word(seed, i)) die("wrong data arrived in word " + std::to_string(i));
 }
 
 // OpenSHMEM 1.4 has no put with signal, so a fence stands between the two.
 double round_trips(u64 count, u64 my_seed, u64 peer_seed) {
   const auto send = [&](u64 i) {
-    shmem_ulong_p(inbox + i, word(my_seed, i), peer);
+    shmem_ulong_p(recvbuf + i, word(my_seed, i), peer);
     shmem_fence();
     shmem_ulong_p(flag, i + 1, peer);
   };
@@ -65,7 +65,7 @@ double barriers(u64 count, u64 seed) {
   for (u64 i = 0; i < count; ++i) shmem_barrier_all();
   const double seconds = now() - start;
   for (u64 i = 0; i < kCheckedBarriers; ++i) {
-    shmem_ulong_p(inbox + i, word(seed, i), peer);
+    shmem_ulong_p(recvbuf + i, word(seed, i), peer);
     shmem_barrier_all();
     check(i, seed);
   }
@@ -82,7 +82,7 @@ double scattered_puts(u64 count, u64 seed, u64 key) {
   const double start = now();
   for (u64 i = 0; me == 0 && i < count; ++i) {
     const u64 at = scatter(key, i);
-    shmem_ulong_p(inbox + at, word(seed, at), 1);
+    shmem_ulong_p(recvbuf + at, word(seed, at), 1);
   }
   shmem_quiet();
   const double seconds = now() - start;
@@ -95,12 +95,14 @@ double lead(const Case& c, u64 seed) {
   const u64 step = c.bytes / 8, words = c.words();
   const double start = now();
   if (c.test == "put-bandwidth") {
-    for (u64 at = 0; at < words; at += step) shmem_putmem_nbi(inbox + at, outbox + at, c.bytes, 1);
+    for (u64 at = 0; at < words; at += step)
+      shmem_putmem_nbi(recvbuf + at, sendbuf + at, c.bytes, 1);
   } else if (c.test == "get-bandwidth") {
-    for (u64 at = 0; at < words; at += step) shmem_getmem_nbi(inbox + at, outbox + at, c.bytes, 1);
+    for (u64 at = 0; at < words; at += step)
+      shmem_getmem_nbi(recvbuf + at, sendbuf + at, c.bytes, 1);
   } else if (c.test == "put-quiet") {
     for (u64 i = 0; i < words; ++i) {
-      shmem_ulong_p(inbox + i, word(seed, i), 1);
+      shmem_ulong_p(recvbuf + i, word(seed, i), 1);
       shmem_quiet();
     }
   } else {
@@ -115,8 +117,8 @@ double transfers(const Case& c, u64 number) {
   const u64 my_seed = seed_of(number, me), peer_seed = seed_of(number, peer), words = c.words();
   const bool bounces = c.test == "round-trip";
   const bool takes = bounces || me == (c.test == "get-bandwidth" ? 0 : 1);
-  if (takes) fill(inbox, words, peer_seed, ~u64{0});
-  if (!takes) fill(outbox, words, my_seed, 0);
+  if (takes) fill(recvbuf, words, peer_seed, ~u64{0});
+  if (!takes) fill(sendbuf, words, my_seed, 0);
   *flag = 0;
   shmem_barrier_all();
   const double seconds = bounces   ? round_trips(c.count, my_seed, peer_seed)
@@ -146,11 +148,11 @@ int main(int argc, char** argv) {
   if (shmem_n_pes() != 2) die("this baseline needs 2 PEs");
   me = shmem_my_pe(), peer = 1 - me;
   const u64 bytes = 8 * std::max(most_words(cases), kScatteredWords);
-  inbox = static_cast<u64*>(shmem_align(256, bytes));
-  outbox = static_cast<u64*>(shmem_align(256, bytes));
+  recvbuf = static_cast<u64*>(shmem_align(256, bytes));
+  sendbuf = static_cast<u64*>(shmem_align(256, bytes));
   flag = static_cast<unsigned long*>(shmem_align(256, 8));
-  if (!inbox || !outbox || !flag) die("the heap is too small: raise SHMEM_SYMMETRIC_HEAP_SIZE");
-  std::memset(inbox, 0, 8 * kScatteredWords);  // so that no timed put is a page's first use
+  if (!recvbuf || !sendbuf || !flag) die("the heap is too small: raise SHMEM_SYMMETRIC_HEAP_SIZE");
+  std::memset(recvbuf, 0, 8 * kScatteredWords);  // so that no timed put is a page's first use
   *flag = 0;
   const char* name = std::getenv("BASELINE_NAME");
   measure(cases, name ? name : "OpenSHMEM", me, trial);

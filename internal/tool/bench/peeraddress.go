@@ -18,8 +18,8 @@ import (
 )
 
 // peerAddress is shmem_ptr without a kernel, which the host's benchmarks cannot count on compiling.
-// near says that the memory is on this PE's own GPU.
-func peerAddress(pe *shmem.PE, dev *gpu.Device, array gpu.Arg, memory shmem.Memory, rank int) (address uint64, near bool, err error) {
+// sameGPU says that the memory is on this PE's own GPU.
+func peerAddress(pe *shmem.PE, dev *gpu.Device, array gpu.Arg, memory shmem.Memory, rank int) (address uint64, sameGPU bool, err error) {
 	own, err := array.KernelArg(dev)
 	if err != nil {
 		return 0, false, err

@@ -26,7 +26,7 @@ func (p *plan) besideEachOther(rows []Row) error {
 				continue
 			}
 			r.Baseline, r.BaselineValue, r.BaselineParts = side.name, rows[i].Value, nil
-			if err := p.emit(r); err != nil {
+			if err := p.out.emit(r); err != nil {
 				return err
 			}
 		}

@@ -10,14 +10,14 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// singles times blocking calls on one word each, one call after another from one thread.
-type singles struct {
+// wordRig times blocking calls on one word each, one call after another from one thread.
+type wordRig struct {
 	*member
 	data shared[uint64]
 }
 
-// single is one kind of such call.
-type single struct {
+// wordCall is one kind of such call.
+type wordCall struct {
 	kernel string
 	// trial wraps the leader's loop in the steps that prepare and check its data.
 	trial func(ctx context.Context, loop trial) trial
@@ -31,7 +31,7 @@ type single struct {
 
 func (m method) singleCounts() counts { return m.limit(counts{8, 1 << 20}) }
 
-func (s singles) compare(ctx context.Context, test string, call single) error {
+func (s wordRig) compare(ctx context.Context, test string, call wordCall) error {
 	timed := func(loop func(context.Context, uint64, int) error, bare bool) trial {
 		return call.trial(ctx, func(count int) (time.Duration, error) {
 			seed := s.sendSeed()
@@ -61,10 +61,10 @@ func wrongWord(i int, got, want uint64) error {
 }
 
 // onFollower makes a trial in which the follower fills n words, and then checks them.
-func (s singles) onFollower(data func(count int) (n int, before, after content)) func(context.Context, trial) trial {
+func (s wordRig) onFollower(data func(count int) (n int, before, after content)) func(context.Context, trial) trial {
 	return func(ctx context.Context, loop trial) trial {
 		return func(count int) (time.Duration, error) {
-			return s.together(ctx, phases{
+			return s.onPairs(ctx, phases{
 				prepare: func() error {
 					if s.leads {
 						return nil
@@ -86,8 +86,8 @@ func (s singles) onFollower(data func(count int) (n int, before, after content))
 }
 
 // putQuiet stores word i of the pattern in word i, and completes it.
-func (s singles) putQuiet() single {
-	return single{
+func (s wordRig) putQuiet() wordCall {
+	return wordCall{
 		kernel: "put_quiet", inKernel: "a bare store and fence", byPointer: "a bare atomic store", byDriver: "an 8-byte cudaMemcpy",
 		trial: s.onFollower(func(count int) (int, content, content) { return count, poison(s.peerSeed()), pattern(s.peerSeed()) }),
 		ours: func(ctx context.Context, seed uint64, count int) (err error) {
@@ -100,13 +100,13 @@ func (s singles) putQuiet() single {
 		},
 		pointer: func(_ context.Context, seed uint64, count int) error {
 			for i := range count {
-				atomic.StoreUint64(&s.data.far[i], word(seed, uint64(i)))
+				atomic.StoreUint64(&s.data.peer[i], word(seed, uint64(i)))
 			}
 			return nil
 		},
 		driver: func(_ context.Context, seed uint64, count int) (err error) {
 			for i := uint64(0); i < uint64(count) && err == nil; i++ {
-				s.copier.store(s.data.farAddress+8*i, word(seed, i))
+				s.copier.store(s.data.peerAddress+8*i, word(seed, i))
 				err = s.copier.wait()
 			}
 			return err
@@ -115,7 +115,7 @@ func (s singles) putQuiet() single {
 }
 
 // get reads word i, and checks it before the next call.
-func (s singles) get() single {
+func (s wordRig) get() wordCall {
 	through := func(load func(ctx context.Context, i int) (uint64, error)) func(context.Context, uint64, int) error {
 		return func(ctx context.Context, seed uint64, count int) error {
 			for i := range count {
@@ -128,14 +128,14 @@ func (s singles) get() single {
 			return nil
 		}
 	}
-	return single{
+	return wordCall{
 		kernel: "get_word", inKernel: "a bare load", byPointer: "a bare load", byDriver: "an 8-byte cudaMemcpy", fetches: true,
 		trial:  s.onFollower(func(count int) (int, content, content) { return count, pattern(s.sendSeed()), pattern(s.sendSeed()) }),
 		ours:   through(func(ctx context.Context, i int) (uint64, error) { return s.data.G(ctx, s.peer, i) }),
-		driver: through(func(_ context.Context, i int) (uint64, error) { return s.copier.load(s.data.farAddress + 8*uint64(i)) }),
+		driver: through(func(_ context.Context, i int) (uint64, error) { return s.copier.load(s.data.peerAddress + 8*uint64(i)) }),
 		pointer: func(_ context.Context, seed uint64, count int) error {
 			for i := range count {
-				if got, want := atomic.LoadUint64(&s.data.far[i]), word(seed, uint64(i)); got != want {
+				if got, want := atomic.LoadUint64(&s.data.peer[i]), word(seed, uint64(i)); got != want {
 					return wrongWord(i, got, want)
 				}
 			}
@@ -145,7 +145,7 @@ func (s singles) get() single {
 }
 
 // fetchAdd steps one word through the pattern: call i finds word i there, and leaves word i+1.
-func (s singles) fetchAdd() single {
+func (s wordRig) fetchAdd() wordCall {
 	through := func(add func(ctx context.Context, step uint64) (uint64, error)) func(context.Context, uint64, int) error {
 		return func(ctx context.Context, seed uint64, count int) error {
 			for i := range count {
@@ -160,11 +160,11 @@ func (s singles) fetchAdd() single {
 		}
 	}
 	byCopies := through(func(_ context.Context, step uint64) (uint64, error) {
-		old, err := s.copier.load(s.data.farAddress)
-		s.copier.store(s.data.farAddress, old+step)
+		old, err := s.copier.load(s.data.peerAddress)
+		s.copier.store(s.data.peerAddress, old+step)
 		return old, err
 	})
-	return single{
+	return wordCall{
 		kernel: "fetch_add", inKernel: "a bare atomic add", byPointer: "a bare atomic add", byDriver: "an 8-byte cudaMemcpy each way",
 		trial: s.onFollower(func(count int) (int, content, content) {
 			return 1, pattern(s.peerSeed()), pattern(s.peerSeed() + uint64(count))
@@ -179,7 +179,7 @@ func (s singles) fetchAdd() single {
 		pointer: func(_ context.Context, seed uint64, count int) error {
 			for i := range count {
 				want, next := word(seed, uint64(i)), word(seed, uint64(i)+1)
-				if got := atomic.AddUint64(&s.data.far[0], next-want); got != next {
+				if got := atomic.AddUint64(&s.data.peer[0], next-want); got != next {
 					return wrongWord(i, got-(next-want), want)
 				}
 			}
@@ -196,7 +196,7 @@ func runGet(ctx context.Context, p *plan) error {
 			if err != nil {
 				return err
 			}
-			s := singles{m, data}
+			s := wordRig{m, data}
 			if err := s.compare(ctx, testRoundTrip, s.get()); err != nil {
 				return err
 			}
@@ -208,7 +208,7 @@ func runGet(ctx context.Context, p *plan) error {
 		if err != nil {
 			return err
 		}
-		return bulk{member: m, data: data, gets: true}.compare(ctx, testBandwidth, p.spanning)
+		return bulkRig{member: m, data: data, gets: true}.compare(ctx, testBandwidth, p.spanning)
 	})
 }
 
@@ -216,12 +216,12 @@ func runAtomic(ctx context.Context, p *plan) error {
 	return p.onPEs(ctx, 8*rateWords, func(ctx context.Context, m *member) error {
 		data, err := share[uint64](ctx, m, rateWords)
 		if err == nil && slices.Contains(p.tests, testRoundTrip) {
-			s := singles{m, data}
+			s := wordRig{m, data}
 			err = s.compare(ctx, testRoundTrip, s.fetchAdd())
 		}
 		if err == nil && slices.Contains(p.tests, testRate) {
 			m.begin(testRate, 8)
-			err = flood{member: m, data: data, adds: true}.compare(ctx)
+			err = rateRig{member: m, data: data, adds: true}.compare(ctx)
 		}
 		return err
 	})
