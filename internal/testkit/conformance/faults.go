@@ -193,11 +193,11 @@ func testClosedPeer(c *cluster) {
 	c.same("the closed peer", lost.data, make([]byte, size))
 }
 
-// testLastWords has a peer send and leave while a node is not polling. The node's next call makes a
-// connection, so it may learn of the departure before it has seen the message.
-func testLastWords(c *cluster) {
-	a, stranger, gone := c.nodes[0], c.nodes[1], c.nodes[2]
-	words, src, dst := c.random(gone, 8), c.random(a, 8), c.zeros(stranger, 8)
+// testSendThenClose has a peer send and close while a node is not polling. The node's next call makes a
+// connection, so it may learn of the close before it has seen the message.
+func testSendThenClose(c *cluster) {
+	a, newPeer, gone := c.nodes[0], c.nodes[1], c.nodes[2]
+	words, src, dst := c.random(gone, 8), c.random(a, 8), c.zeros(newPeer, 8)
 	c.do(gone, rma(transport.Write, 0, words, c.zeros(a, 8), 8))
 	c.post(a, transport.Op{Kind: transport.Recv, Local: c.zeros(a, 8).Region, Length: 8})
 	c.post(gone, transport.Op{Kind: transport.Send, Local: words.Region, Length: 8})

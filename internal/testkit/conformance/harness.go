@@ -120,7 +120,7 @@ func (c *cluster) until(what string, done func() bool) {
 	}
 }
 
-// pollFor gives something that must not happen the time to.
+// pollFor polls for a while, before a check that something has not happened.
 func (c *cluster) pollFor(d time.Duration) {
 	for start := time.Now(); time.Since(start) < d; {
 		c.poll()

@@ -66,8 +66,8 @@ func RunStalled(t *testing.T, open Opener) {
 	live(2)
 }
 
-// RunManyPeers connects as many peers as a job can have, whose addresses come from address, and
-// checks what count says has been made for them: nothing.
+// RunManyPeers connects as many peers as a job can have, whose addresses come from address. It checks
+// that count, which counts the endpoint's per-peer resources, does not grow: those are made at first use.
 func RunManyPeers(t *testing.T, e transport.Endpoint, address func(i int) []byte, count func() int) {
 	before, start := count(), time.Now()
 	for i := range 4096 {

@@ -36,7 +36,7 @@ var suite = []struct {
 	{"Close", 2, testClose},
 	{"CloseInFlight", 2, testCloseInFlight},
 	{"ClosedPeer", 3, testClosedPeer},
-	{"LastWords", 3, testLastWords},
+	{"SendThenClose", 3, testSendThenClose},
 }
 
 // testTransfer moves every size between odd offsets, and checks the bytes around them too.
