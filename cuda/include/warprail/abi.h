@@ -38,12 +38,12 @@ enum {
   WARPRAIL_OP_NOTHING = 0,
   WARPRAIL_OP_PUT_NBI = 9, /* value: the length; a SOURCE slot follows */
   WARPRAIL_OP_PUT = 10,    /* the same, and the source's release is reported */
-  WARPRAIL_OP_SOURCE = 11, /* address and value: the place that the preceding put reads */
+  WARPRAIL_OP_SOURCE = 11, /* address and value: a local reference to the put's source */
   WARPRAIL_OP_FENCE = 12,
   WARPRAIL_OP_QUIET = 13,
   WARPRAIL_OP_GET = 14,         /* value: the length; a DESTINATION slot follows */
-  WARPRAIL_OP_DESTINATION = 15, /* address and value: the place that it fills, and a request */
-  WARPRAIL_OP_FETCH = 16,       /* a get into an answer cell; value: a request */
+  WARPRAIL_OP_DESTINATION = 15, /* a local reference to what it fills, and a request */
+  WARPRAIL_OP_FETCH = 16,       /* a get into a response cell; value: a request */
   WARPRAIL_OP_ATOMIC = 17,      /* value: the operand; a COMPARAND or a REQUEST slot follows */
   WARPRAIL_OP_COMPARAND = 18,   /* value: what a compare-swap expects; a REQUEST slot follows */
   WARPRAIL_OP_REQUEST = 19,     /* address: the kind of atomic; value: a request */
@@ -51,16 +51,18 @@ enum {
   WARPRAIL_OP_SIGNAL_ADD = 16
 };
 
-/* A place is memory of this PE. The low 10 bits of the slot's value are 0 for an address in the
-   heaps, or else 1 plus the index of a registered buffer, and the address is an offset into that.
+/* A local reference names memory of this PE. The low 10 bits of the slot's value are 0 for an
+   address in the heaps, or else 1 plus the index of a registered buffer, and the address is an
+   offset into that.
 
-   A request holds, from bit 0 up: a FETCH's length (10 bits), where in the cell it goes (9),
-   "answer" (1), a cell (12) and the lease on that cell (32). With "answer", the proxy stamps the
-   cell once this command and the lease's earlier ones, which all name one heap of one PE, are
-   complete or have failed. An atomic's old value goes to the start of the cell. */
+   A request asks for a response. From bit 0 up it holds: a FETCH's length (10 bits), where in the
+   response cell it goes (9), "respond" (1), a cell (12) and the lease on that cell (32). With
+   "respond", the proxy stamps the cell once this command and the lease's earlier ones, which all
+   name one heap of one PE, are complete or have failed. An atomic's old value goes to the start of
+   the cell. */
 enum {
   WARPRAIL_REQUEST_AT_SHIFT = 10,
-  WARPRAIL_REQUEST_ANSWER_BIT = 19,
+  WARPRAIL_REQUEST_RESPOND_BIT = 19,
   WARPRAIL_REQUEST_CELL_SHIFT = 20,
   WARPRAIL_REQUEST_LEASE_SHIFT = 32,
   WARPRAIL_ANSWER_CELLS = 4096,
@@ -70,7 +72,7 @@ enum {
   WARPRAIL_MAX_PES = 4096
 };
 
-/* The kinds of atomic. A set is a swap with no answer. */
+/* The kinds of atomic. A set is a swap with no response. */
 enum {
   WARPRAIL_ATOMIC_FETCH = 0,
   WARPRAIL_ATOMIC_SWAP = 1,
@@ -103,16 +105,16 @@ enum {
   WARPRAIL_RELEASE_CELLS = 4096
 };
 
-/* A letter (see detail/mailbox.cuh) is a few stores. A store's header holds a device-heap offset,
-   and these bits in the place of a PE. */
+/* An inline delivery (see detail/mailbox.cuh) is a few stores. A store's header holds a device-heap
+   offset, and these bits where a command has its PE. */
 enum {
-  WARPRAIL_MAIL_WORD = 1,
-  WARPRAIL_MAIL_HALF = 2,
-  WARPRAIL_MAIL_ADD = 4,
-  WARPRAIL_MAIL_ORDERED = 8,
-  WARPRAIL_INLINE_STORES = 3
+  WARPRAIL_STORE_8_BYTES = 1,
+  WARPRAIL_STORE_4_BYTES = 2,
+  WARPRAIL_STORE_ADD = 4,    /* it adds to the word */
+  WARPRAIL_STORE_ORDERED = 8 /* it follows the stores before it */
 };
-#define WARPRAIL_MAIL_FACTOR 0x9e3779b97f4a7c15ull /* of a letter's seal */
+enum { WARPRAIL_INLINE_STORES = 3 /* the most in one delivery */ };
+#define WARPRAIL_INLINE_HASH_FACTOR 0x9e3779b97f4a7c15ull /* of their checksum */
 
 /* What a kernel was doing when it failed. */
 enum {
@@ -127,26 +129,26 @@ enum {
   WARPRAIL_IN_GET = 9,
   WARPRAIL_IN_DESTINATION = 10,
   WARPRAIL_IN_ATOMIC = 11,
-  WARPRAIL_IN_WAIT = 12,        /* as SIGNAL_WAIT; when refused, length is that of the words */
-  WARPRAIL_IN_ANSWER_WAIT = 13, /* for a get or an atomic to the fault's pe */
-  WARPRAIL_IN_LOCK = 14,        /* seen is the lock's word; refused if it was not held */
-  WARPRAIL_IN_STRIDE = 15,      /* the fault's length holds the stride */
-  WARPRAIL_IN_COLLECTIVE = 16,  /* pointer is a claim, and pe the member that is waited for */
-  WARPRAIL_IN_MISMATCH = 17,    /* pointer and seen are the claims here and on pe; length is why */
-  WARPRAIL_IN_TEAM_CHECK = 18,  /* the team is not one of this PE's live teams */
-  WARPRAIL_IN_BROKEN_TEAM = 19, /* the status is that which interrupted an earlier collective */
-  WARPRAIL_IN_EXIT = 20         /* the fault's pe holds the status with which to end the job */
+  WARPRAIL_IN_WAIT = 12,          /* as SIGNAL_WAIT; when refused, length is that of the words */
+  WARPRAIL_IN_RESPONSE_WAIT = 13, /* for a get or an atomic to the fault's pe */
+  WARPRAIL_IN_LOCK = 14,          /* seen is the lock's word; refused if it was not held */
+  WARPRAIL_IN_STRIDE = 15,        /* the fault's length holds the stride */
+  WARPRAIL_IN_COLLECTIVE = 16,    /* pointer is a call signature; pe is waited for */
+  WARPRAIL_IN_MISMATCH = 17,      /* pointer, seen: own and pe's signature; length: why */
+  WARPRAIL_IN_TEAM_CHECK = 18,    /* the team is not one of this PE's live teams */
+  WARPRAIL_IN_BROKEN_TEAM = 19,   /* the status is that which interrupted an earlier collective */
+  WARPRAIL_IN_EXIT = 20           /* the fault's pe holds the status with which to end the job */
 };
 
-/* A claim says what a member of a team has called. From bit 0 up: a length in bytes (40 bits), the
-   root (12), the log of an element's size (2), its class (3), the reduction (3) and the call (4).
- */
+/* A call signature says which collective a member of a team has called. From bit 0 up: a length in
+   bytes (40 bits), the root (12), the log of an element's size (2), its class (3), the reduction
+   (3) and the call (4). */
 enum {
-  WARPRAIL_CLAIM_ROOT_SHIFT = 40,
-  WARPRAIL_CLAIM_SIZE_SHIFT = 52,
-  WARPRAIL_CLAIM_CLASS_SHIFT = 54,
-  WARPRAIL_CLAIM_REDUCTION_SHIFT = 57,
-  WARPRAIL_CLAIM_CALL_SHIFT = 60
+  WARPRAIL_SIGNATURE_ROOT_SHIFT = 40,
+  WARPRAIL_SIGNATURE_SIZE_SHIFT = 52,
+  WARPRAIL_SIGNATURE_CLASS_SHIFT = 54,
+  WARPRAIL_SIGNATURE_REDUCTION_SHIFT = 57,
+  WARPRAIL_SIGNATURE_CALL_SHIFT = 60
 };
 
 enum {
@@ -181,17 +183,17 @@ enum {
   WARPRAIL_CLASS_BFLOAT = 4
 };
 
-/* Why a member objects to a collective. */
+/* Why a member rejects a collective. */
 enum {
-  WARPRAIL_WHY_HEARSAY = 1, /* another member does */
-  WARPRAIL_WHY_CLAIM = 2,   /* another's claim differs */
-  WARPRAIL_WHY_PLACES = 3,  /* another names other places in the heaps */
-  WARPRAIL_WHY_COUNTS = 4,  /* another does not expect what this one sends it */
-  WARPRAIL_WHY_DEST = 5,    /* from here on, this member's own arguments */
-  WARPRAIL_WHY_SOURCE = 6,
-  WARPRAIL_WHY_OVERLAP = 7,
-  WARPRAIL_WHY_ROOT = 8,
-  WARPRAIL_WHY_NO_COUNTS = 9
+  WARPRAIL_REJECT_REMOTE = 1,    /* another member has rejected it */
+  WARPRAIL_REJECT_SIGNATURE = 2, /* another's call signature differs */
+  WARPRAIL_REJECT_ADDRESSES = 3, /* another names other addresses in the heaps */
+  WARPRAIL_REJECT_COUNTS = 4,    /* another expects another count than this one sends */
+  WARPRAIL_REJECT_DEST = 5,      /* from here on, this member's own arguments */
+  WARPRAIL_REJECT_SOURCE = 6,
+  WARPRAIL_REJECT_OVERLAP = 7,
+  WARPRAIL_REJECT_ROOT = 8,
+  WARPRAIL_REJECT_NO_COUNTS = 9
 };
 
 /* A PE is isolated while every other is gone, at least one by closing, and its own proxy has had no

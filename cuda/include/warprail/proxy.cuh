@@ -12,8 +12,8 @@
 #ifndef WARPRAIL_PROXY_CUH
 #define WARPRAIL_PROXY_CUH
 
-#include <warprail/detail/alarm.cuh>
-#include <warprail/detail/closures.cuh>
+#include <warprail/detail/closed_peers.cuh>
+#include <warprail/detail/deadline.cuh>
 #include <warprail/detail/directory.cuh>
 
 namespace warprail {
@@ -24,9 +24,9 @@ using Context = warprail_context;
 using Ring = warprail_ring;
 /// One slot's worth of work. All zeros is a command that does nothing.
 using Command = warprail_slot;
-/// A command's place in the ring.
+/// A command's position in the ring's sequence.
 using Ticket = warprail_u64;
-/// A place in the symmetric heaps, the same on every PE.
+/// A location in the symmetric heaps, the same on every PE.
 using Address = warprail_u64;
 
 namespace detail {
@@ -52,31 +52,32 @@ WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
 }
 
 /// Waits until the slots before `end` may be written. The proxy empties the ring even after an
-/// error, by dropping commands, so this gives up only when the proxy itself has stopped.
-/// Of the lanes that wait for one end, only the leader stands for election.
+/// error, by dropping commands, so this gives up only when the proxy itself has stopped. One
+/// waiter, which holds limit_lock, raises the limit for all. Of the lanes that wait for the same
+/// end, only the leader tries for that lock.
 WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   warprail_device_state* shared = ring.device;
-  Patience patience(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
+  Patience deadline(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
   Status status = WARPRAIL_OK;
   bool elected = false;
   for (u64 last = 0, limit; beyond(end, limit = load_acquire(&shared->counters.limit));
        last = limit) {
-    if (limit != last) patience.restart();
-    const Status alarm = patience.check<false>(ring);
-    if (patience.expired() || (alarm != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
+    if (limit != last) deadline.restart();
+    const Status error = deadline.check<false>(ring);
+    if (deadline.expired() || (error != WARPRAIL_OK && load(&shared->abandoned) != 0)) {
       store(&shared->abandoned, 1);
       status = fail(ring, WARPRAIL_TIMEOUT, WARPRAIL_IN_PUSH);
       break;
     }
-    if (alarm >= WARPRAIL_CLOSED) {
-      status = sticky<true>(ring);
+    if (error >= WARPRAIL_CLOSED) {
+      status = sticky_error<true>(ring);
       break;
     }
     if (elected) {
       if (!beyond(end, raise_limit(ring, limit))) break;
-      patience.rest(2000);
+      deadline.rest(2000);
     } else if (leads && load(&shared->counters.limit_lock) == 0 &&
-               replace(&shared->counters.limit_lock, 0, 1)) {
+               compare_and_swap(&shared->counters.limit_lock, 0, 1)) {
       load_acquire(&shared->counters.limit_lock);
       elected = true;
     } else {
@@ -106,7 +107,7 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
   const Status halt = kEvenIfHalted ? WARPRAIL_OK : status_of(load(&ring.device->halted));
   u64 first = 0;
   if (lanes.leads()) first = fetch_add(&ring.device->counters.head, all);
-  first = lanes.leaders(first);
+  first = lanes.broadcast(first);
   // Each lane waits for itself. Lanes that met again after a wait could be held up for as long as
   // others of their warp spin, and those may be waiting for these very slots.
   if (WARPRAIL_RARELY(beyond(first + all, limit))) {
@@ -134,7 +135,7 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
   return halt;
 }
 
-/// The library's own push, whose callers know whether it is a detour.
+/// The library's own push. Unlike push(), it leaves counting a proxied operation to its caller.
 template <unsigned kCount>
 WARPRAIL_INLINE Status enqueue(const Ring& ring, const Command (&commands)[kCount],
                                Ticket* last = nullptr) {
@@ -147,9 +148,9 @@ WARPRAIL_INLINE Status enqueue(const Ring& ring, Command command, Ticket* ticket
       ring, 1, [&](unsigned) { return command; }, ticket);
 }
 
-/// Ends a wait for the proxy that ran out of patience.
-WARPRAIL_INLINE Status give_up(const Ring& ring, const Patience& patience, Status status) {
-  if (!patience.expired()) return status;
+/// Gives the status of a wait for the proxy that has failed, and reports the wait if it timed out.
+WARPRAIL_INLINE Status end_proxy_wait(const Ring& ring, const Patience& deadline, Status status) {
+  if (!deadline.expired()) return status;
   return fail(ring, WARPRAIL_TIMEOUT, WARPRAIL_IN_PROXY_WAIT);
 }
 
@@ -202,7 +203,7 @@ WARPRAIL_INLINE Command quiet_command() { return detail::command(WARPRAIL_OP_QUI
 WARPRAIL_INLINE void release_writes() { detail::fence(); }
 
 /// The error that sticks to the ring's PE, if any. It reads host memory, so keep it out of loops.
-WARPRAIL_INLINE Status status(const Ring& ring) { return detail::sticky(ring); }
+WARPRAIL_INLINE Status status(const Ring& ring) { return detail::sticky_error(ring); }
 
 /// Waits for the quiet_command with this ticket. Fails while an error sticks to the PE.
 /// Scope: one thread. Of all that wait, one polls the host and tells the others.
@@ -211,18 +212,18 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
   using namespace detail;
   if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   warprail_device_state* shared = ring.device;
-  Patience patience(ring.timeout_ns);
+  Patience deadline(ring.timeout_ns);
   Status status = WARPRAIL_OK;
   for (u64 held = 0; status == WARPRAIL_OK; held = load(&shared->counters.completed_lock)) {
-    if (held == 0 && replace(&shared->counters.completed_lock, 0, 1)) {
-      u64 told = ticket;
+    if (held == 0 && compare_and_swap(&shared->counters.completed_lock, 0, 1)) {
+      u64 copied = ticket;
       for (bool first = true;; first = false) {
         const u64 completed = load_acquire(&ring.host->completed);
-        // A late store may set the copy back. That only sends a waiter here.
-        if (first || completed != told) store(&shared->counters.completed, told = completed);
-        if (beyond(completed, ticket) || (status = patience.check(ring)) != WARPRAIL_OK) break;
-        patience.attend(ring, WARPRAIL_IN_PROXY_WAIT);
-        patience.rest(2000);
+        // A late store may set the copy back. That only makes another waiter poll the host.
+        if (first || completed != copied) store(&shared->counters.completed, copied = completed);
+        if (beyond(completed, ticket) || (status = deadline.check(ring)) != WARPRAIL_OK) break;
+        deadline.attend(ring, WARPRAIL_IN_PROXY_WAIT);
+        deadline.rest(2000);
       }
       store(&shared->counters.completed_lock, 0);
       break;
@@ -231,11 +232,11 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
       fence();
       break;
     }
-    status = patience.check(ring);
+    status = deadline.check(ring);
     sleep_ns(200);
-    patience.rest(16000);
+    deadline.rest(16000);
   }
-  return status == WARPRAIL_OK ? status : give_up(ring, patience, status);
+  return status == WARPRAIL_OK ? status : end_proxy_wait(ring, deadline, status);
 }
 
 /// Queues commands in consecutive slots, and gives the ticket of the last. After a call of the PE's
@@ -279,12 +280,12 @@ WARPRAIL_INLINE Status wait_released(const Ring& ring, Ticket ticket) {
   using namespace detail;
   if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   const u64* cell = &ring.host->released[ticket % WARPRAIL_RELEASE_CELLS];
-  Patience patience(ring.timeout_ns);
+  Patience deadline(ring.timeout_ns);
   while (!beyond(load_acquire(cell), ticket)) {
-    const Status status = patience.check(ring);
-    if (status != WARPRAIL_OK) return give_up(ring, patience, status);
-    patience.attend(ring, WARPRAIL_IN_PROXY_WAIT);
-    patience.rest(500000);
+    const Status status = deadline.check(ring);
+    if (status != WARPRAIL_OK) return end_proxy_wait(ring, deadline, status);
+    deadline.attend(ring, WARPRAIL_IN_PROXY_WAIT);
+    deadline.rest(500000);
   }
   return WARPRAIL_OK;
 }

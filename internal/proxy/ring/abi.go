@@ -78,9 +78,14 @@ const (
 	InDestination   = C.WARPRAIL_IN_DESTINATION
 	InAtomic        = C.WARPRAIL_IN_ATOMIC
 	InWait          = C.WARPRAIL_IN_WAIT
-	InAnswerWait    = C.WARPRAIL_IN_ANSWER_WAIT
+	InAnswerWait    = C.WARPRAIL_IN_RESPONSE_WAIT
 	InLock          = C.WARPRAIL_IN_LOCK
 	InStride        = C.WARPRAIL_IN_STRIDE
+	InCollective    = C.WARPRAIL_IN_COLLECTIVE
+	InMismatch      = C.WARPRAIL_IN_MISMATCH
+	InTeamCheck     = C.WARPRAIL_IN_TEAM_CHECK
+	InBrokenTeam    = C.WARPRAIL_IN_BROKEN_TEAM
+	InExit          = C.WARPRAIL_IN_EXIT // a request to end the job
 )
 
 const (
@@ -88,23 +93,13 @@ const (
 	DeviceBit = 1 << C.WARPRAIL_DEVICE_BIT
 	// MinSlots is the size of the smallest ring.
 	MinSlots = C.WARPRAIL_MIN_SLOTS
-	// ReleaseCells is the number of cells in which blocking puts are answered.
+	// ReleaseCells is the number of cells in which the proxy reports that blocking puts have read their sources.
 	ReleaseCells = C.WARPRAIL_RELEASE_CELLS
 
-	// Marks are the bits of a header that are no part of its command.
+	// Marks are the "more" and lap bits of a slot's header, which are no part of its command.
 	Marks = 1<<C.WARPRAIL_MORE_BIT | 1<<lapBit
 
 	lapBit = C.WARPRAIL_LAP_BIT
-)
-
-const (
-	mailSlots    = C.WARPRAIL_INLINE_STORES
-	mailWord     = C.WARPRAIL_MAIL_WORD
-	mailHalf     = C.WARPRAIL_MAIL_HALF
-	mailAdd      = C.WARPRAIL_MAIL_ADD
-	mailOrdered  = C.WARPRAIL_MAIL_ORDERED
-	mailFactor   = C.WARPRAIL_MAIL_FACTOR
-	mailHowShift = C.WARPRAIL_PE_SHIFT
 )
 
 // Slot is one command.
@@ -164,7 +159,6 @@ type Context struct {
 type (
 	hostState   = C.warprail_host_state
 	deviceState = C.warprail_device_state
-	inlineState = C.warprail_inline_delivery
 	word        = C.warprail_u64
 )
 

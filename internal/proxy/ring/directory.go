@@ -39,20 +39,21 @@ func copyWords(ctx context.Context, m *device.Memory, address uint64, words ...u
 	return m.CopyIn(ctx, address, bytes)
 }
 
-// SetPeers tells kernels which PEs are mapped, and whether the job has no network. Call it before
+// SetPeers tells kernels which PEs are mapped, and whether all are. Call it before
 // any kernel runs.
-func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, whole bool) error {
+func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, allMapped bool) error {
 	var reach uint64
 	var table []uint64
 	for _, p := range peers {
 		if p.SameGPU {
 			p.Device++
 		}
-		if table = append(table, p.Host, p.Device); p.Host != 0 {
+		table = append(table, p.Host, p.Device)
+		if p.Host != 0 {
 			reach = C.WARPRAIL_REACH_SOME
 		}
 	}
-	if whole {
+	if allMapped {
 		reach |= C.WARPRAIL_REACH_ALL
 	}
 	if err := copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.peers)), table...); err != nil {
@@ -61,13 +62,14 @@ func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, who
 	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.reach)), reach)
 }
 
-// NoteLoss tells later kernels of a lost PE, since the alarm does not once it is acknowledged.
+// NoteLoss tells later kernels of a lost PE, which the asynchronous error no longer does once it is acknowledged.
 func (r *Ring) NoteLoss(ctx context.Context, m *device.Memory, rank int) error {
 	return copyWords(ctx, m, r.context.inState(unsafe.Offsetof(cDevice.lost)), uint64(rank)+1)
 }
 
 // ForgetPeer has later kernels take a mapped PE for one that is not, so that the proxy refuses their calls.
-// Their quiets must then ask the proxy, so the detours never count as settled again.
+// Their quiets must then always go to the proxy, so it sets the count of completed proxied operations to
+// a value that the count of those begun never equals.
 func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error {
 	if err := copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.settled)), 1<<63); err != nil {
 		return err
@@ -76,7 +78,7 @@ func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error
 }
 
 // SetBuffer enters a registered buffer for kernels to find, or with a zero size removes it.
-// count is how many entries have ever been used. Calls must take turns.
+// count is how many entries have ever been used. Calls must not overlap.
 func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int, buffer Heap) error {
 	entry := r.context.inDirectory(unsafe.Offsetof(cDevice.directory.buffers)) + uint64(index)*C.sizeof_warprail_heap
 	if buffer.Size != 0 {
@@ -90,7 +92,7 @@ func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int
 	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.buffer_count)), uint64(count))
 }
 
-// HostDetours is the device address of the directory's word of that name.
+// HostDetours is the device address of the count of proxied operations that the host has begun.
 func (r *Ring) HostDetours() uint64 {
 	return r.context.inDirectory(unsafe.Offsetof(cDevice.directory.host_proxied_ops))
 }

@@ -22,11 +22,12 @@ const Batch = 128
 // firstTicket lies just under the wrap, so that every run crosses it.
 const firstTicket = math.MaxUint64 - 99
 
-// Ring is the consumer's view. Only Pending is safe for concurrent use.
+// Ring is the consumer's view of the ring, and of the state that the host shares with kernels. Its
+// methods are for one goroutine at a time, unless they say otherwise.
 type Ring struct {
 	state   *hostState
-	slots   []Slot  // what kernels write
-	shadow  *shadow // nil unless that is device memory
+	slots   slotArray // what kernels write
+	shadow  *shadow   // nil unless that is device memory
 	tail    uint64
 	epoch   uint64
 	context Context
@@ -38,14 +39,14 @@ type Options struct {
 	Home  string // where the slots lie: one of config.Queues, or empty for the default
 }
 
-// New makes a ring in memory that lives until m is closed. A home that this machine lacks is
+// New makes a ring in memory that lives until m is closed. A placement that this machine lacks is
 // ErrNotSupported.
 func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	slots := o.Slots
 	if slots < MinSlots || slots&(slots-1) != 0 {
 		return nil, fmt.Errorf("a ring of %d slots: need a power of two from %d up", slots, MinSlots)
 	}
-	home, err := config.ParseQueue(o.Home)
+	placement, err := config.ParseQueue(o.Home)
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +69,8 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	for i := range r.state.released {
 		r.state.released[i] = firstTicket
 	}
-	if err := r.house(m, home, slots); err != nil {
-		return nil, fmt.Errorf("the %s queue: %w", home, err)
+	if err := r.placeSlots(m, placement, slots); err != nil {
+		return nil, fmt.Errorf("the %s queue: %w", placement, err)
 	}
 	initial := &deviceState{alarm: r.state.prefix.async_error}
 	initial.counters.head, initial.counters.limit, initial.counters.completed = firstTicket, firstTicket, firstTicket
@@ -85,42 +86,32 @@ func (r *Ring) Context() Context { return r.context }
 // Bytes is the context as a kernel argument.
 func (c Context) Bytes() []byte { return bytesOfValue(&c) }
 
-func (r *Ring) index(ticket uint64) uint64 { return ticket & uint64(len(r.slots)-1) }
-
-func (r *Ring) slot(ticket uint64) *Slot { return &r.slots[r.index(ticket)] }
-
-func (r *Ring) lap(ticket uint64) uint64 { return ticket >> r.context.log2Slots << lapBit }
-
-func (r *Ring) written(ticket uint64) bool {
-	return atomic.LoadUint64(&r.slot(ticket).Header)&(1<<lapBit) == r.lap(ticket)
-}
-
 // Tail is the ticket of the next slot to be taken.
 func (r *Ring) Tail() uint64 { return r.tail }
 
 // Passed reports whether every slot before a ticket has been taken.
 func (r *Ring) Passed(end uint64) bool { return int64(r.tail-end) >= 0 }
 
-// Pending reports whether the next slot is written.
-func (r *Ring) Pending() bool { return r.written(load(&r.state.tail)) }
+// Pending reports whether the next slot is written. It is safe for concurrent use.
+func (r *Ring) Pending() bool { return r.slots.written(load(&r.state.tail)) }
 
 // Watch returns a word that stays at the given value for as long as the ring is empty.
 func (r *Ring) Watch() (word *uint64, idle uint64) {
-	word = &r.slot(r.tail).Header
-	return word, atomic.LoadUint64(word)&^(1<<lapBit) | r.lap(r.tail) ^ 1<<lapBit
+	word = &r.slots.at(r.tail).Header
+	return word, atomic.LoadUint64(word)&^(1<<lapBit) | r.slots.lap(r.tail) ^ 1<<lapBit
 }
 
 // Peek returns up to limit written slots from the tail on. They stay valid until Advance, and must
 // not be changed. More may be written than it returns, unless it returns none.
 func (r *Ring) Peek(limit int) []Slot {
 	if r.shadow != nil {
-		return r.peekShadow(limit)
+		return r.shadow.peek(r.tail, limit)
 	}
-	slots := r.slots[r.index(r.tail):]
+	slots := r.slots[r.slots.index(r.tail):]
 	slots = slots[:min(limit, len(slots))]
-	lap, n := r.lap(r.tail), 0
+	lap, n := r.slots.lap(r.tail), 0
 	for ; n+4 <= len(slots); n += 4 {
-		line := (*[4]Slot)(slots[n:])
+		line := (*[4]Slot)(slots[n:]) // a cache line
 		a, b := atomic.LoadUint64(&line[0].Header)^lap, atomic.LoadUint64(&line[1].Header)^lap
 		c, d := atomic.LoadUint64(&line[2].Header)^lap, atomic.LoadUint64(&line[3].Header)^lap
 		if (a|b|c|d)&(1<<lapBit) != 0 {
@@ -145,47 +136,19 @@ func (r *Ring) End() uint64 {
 	span := int64(load(&r.state.horizon) - r.tail)
 	end := r.tail + uint64(min(max(span, 0), int64(len(r.slots))))
 	if r.shadow != nil {
-		return r.endOfShadow(end)
+		return r.shadow.end(r.tail, end)
 	}
-	for end != r.tail && !r.written(end-1) {
+	for end != r.tail && !r.slots.written(end-1) {
 		end--
 	}
 	return end
 }
 
-// Complete answers every quiet whose ticket is before end.
+// Complete tells kernels that every quiet whose ticket is before end is complete.
 func (r *Ring) Complete(end uint64) { store(&r.state.completed, end) }
 
-// Release answers the blocking put whose source slot had this ticket.
-// Puts that share a cell must be answered in ticket order.
+// Release tells kernels that the blocking put whose source slot had this ticket has read its source.
+// Puts that share a release cell must be released in ticket order.
 func (r *Ring) Release(ticket uint64) {
 	store(&r.state.released[ticket%ReleaseCells], ticket+1)
-}
-
-// Alarm sets the PE's asynchronous error, with which kernels' waits end. OutOfRange stands for any
-// refused call: if a kernel has reported that call as a Mismatch, kernels go on seeing that.
-func (r *Ring) Alarm(status Status) {
-	if f := r.Fault(); status == OutOfRange && f != nil && f.Status() == Mismatch {
-		status = Mismatch
-	}
-	store(&r.state.prefix.async_error, r.epoch<<8|uint64(status))
-}
-
-// Acknowledge forgets the asynchronous error and the fault.
-func (r *Ring) Acknowledge() {
-	r.epoch++
-	store(&r.state.prefix.stale_version, 0)
-	r.Alarm(OK)
-}
-
-// Fault returns the first kernel error since Acknowledge, or nil. A kernel of another ABI version
-// gives a fault of the activity InVersionCheck, whose Length is that version.
-func (r *Ring) Fault() *Fault {
-	if load(&r.state.fault.stamp)>>8 == r.epoch {
-		return (*Fault)(unsafe.Pointer(&r.state.fault))
-	}
-	if prefix := &r.state.prefix; load(&prefix.stale_stamp)>>8 == r.epoch {
-		return &Fault{stamp: uint64(OutOfRange), Activity: InVersionCheck, Length: max(load(&prefix.stale_version), 1)}
-	}
-	return nil
 }

@@ -40,7 +40,7 @@ extern "C" __global__ void produce(Context ctx, warprail_u64 rounds) {
 }
 
 // Takes a ticket and does not fill its slot, like a kernel that is slow to.
-extern "C" __global__ void dawdle(Context ctx) { detail::fetch_add(&ctx.ring.device->counters.head, 1); }
+extern "C" __global__ void take_ticket(Context ctx) { detail::fetch_add(&ctx.ring.device->counters.head, 1); }
 
 // Fills such a slot with an all-zero command.
 extern "C" __global__ void catch_up(Context ctx, Ticket ticket) {
@@ -48,10 +48,10 @@ extern "C" __global__ void catch_up(Context ctx, Ticket ticket) {
   detail::store_slot(&ctx.ring.slots[ticket % (1u << ctx.ring.log2_slots)], lap, 0);
 }
 
-// Pushes the seal that a listener expects of what is in the mailbox.
-extern "C" __global__ void seal(Context ctx, warprail_u64 lease) {
-  const warprail_slot letter[] = {detail::load_slot(ctx.ring.host->inline_delivery.stores[0]), detail::load_slot(ctx.ring.host->inline_delivery.stores[1])};
-  push(ctx.ring, store_command<8>(0, host_address(0), detail::seal_of(letter, lease)));
+// Pushes the checksum that a receiver expects of the inline delivery that is posted.
+extern "C" __global__ void checksum(Context ctx, warprail_u64 lease) {
+  const warprail_slot stores[] = {detail::load_slot(ctx.ring.host->inline_delivery.stores[0]), detail::load_slot(ctx.ring.host->inline_delivery.stores[1])};
+  push(ctx.ring, store_command<8>(0, host_address(0), detail::checksum_of(stores, lease)));
 }
 `
 
@@ -77,14 +77,14 @@ type rig struct {
 	run func(c Context, kernel string, threads int, numbers []uint64) error
 }
 
-func onStandIn(t *testing.T, home string) rig {
+func onStandIn(t *testing.T, placement string) rig {
 	t.Helper()
 	module, err := compiled()
 	testenv.Need(t, "g++", err)
-	if home == config.QueueGDRCopy {
+	if placement == config.QueueGDRCopy {
 		gdrcopytest.Use(t)
 	}
-	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots, Home: home})
+	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots, Home: placement})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +97,7 @@ func onStandIn(t *testing.T, home string) rig {
 	}}
 }
 
-func onGPU(t *testing.T, home string) rig {
+func onGPU(t *testing.T, placement string) rig {
 	t.Helper()
 	must := func(err error) {
 		t.Helper()
@@ -118,8 +118,8 @@ func onGPU(t *testing.T, home string) rig {
 	m, err := device.NewMemory(driver, time.Minute)
 	must(err)
 	t.Cleanup(func() { must(m.Close()) })
-	r, err := New(t.Context(), m, Options{Slots: MinSlots, Home: home})
-	if home == config.QueueGDRCopy {
+	r, err := New(t.Context(), m, Options{Slots: MinSlots, Home: placement})
+	if placement == config.QueueGDRCopy {
 		testenv.Need(t, "gdrcopy", err)
 	}
 	testenv.Need(t, "gpu", err)
@@ -140,16 +140,16 @@ func onGPU(t *testing.T, home string) rig {
 	}}
 }
 
-// eachHome runs a test in each home, on the stand-ins and on a GPU.
-func eachHome(t *testing.T, test func(t *testing.T, r rig)) {
-	for _, home := range config.Queues {
-		t.Run("standin/"+home, func(t *testing.T) { test(t, onStandIn(t, home)) })
-		t.Run("gpu/"+home, func(t *testing.T) { test(t, onGPU(t, home)) })
+// eachPlacement runs a test in each placement, on the stand-ins and on a GPU.
+func eachPlacement(t *testing.T, test func(t *testing.T, r rig)) {
+	for _, placement := range config.Queues {
+		t.Run("standin/"+placement, func(t *testing.T) { test(t, onStandIn(t, placement)) })
+		t.Run("gpu/"+placement, func(t *testing.T) { test(t, onGPU(t, placement)) })
 	}
 }
 
-// play runs a kernel whose waits have that timeout.
-func play(t *testing.T, r rig, timeout time.Duration, kernel string, threads int, numbers ...uint64) {
+// runKernel runs a kernel whose waits have that timeout.
+func runKernel(t *testing.T, r rig, timeout time.Duration, kernel string, threads int, numbers ...uint64) {
 	c := r.Context()
 	c.TimeoutNanos = uint64(timeout)
 	if err := r.run(c, kernel, threads, numbers); err != nil {
@@ -167,14 +167,14 @@ func (r rig) discard() {
 // slotsIn is how many slots a thread of produce fills in that many rounds, a multiple of 3.
 func slotsIn(rounds int) int { return rounds / 3 * 18 }
 
-func TestSlowConsumerTakesEachCommandOnceAcrossTheWrap(t *testing.T) { eachHome(t, slowConsumer) }
+func TestSlowConsumerTakesEachCommandOnceAcrossTheWrap(t *testing.T) { eachPlacement(t, slowConsumer) }
 
 func slowConsumer(t *testing.T, r rig) {
 	const threads, rounds = 48, 60 // more threads than their pushes have room for
-	var playing sync.WaitGroup
-	defer playing.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	defer r.Alarm(Closed)
-	playing.Go(func() { play(t, r, time.Minute, "produce", threads, rounds) })
+	running.Go(func() { runKernel(t, r, time.Minute, "produce", threads, rounds) })
 
 	var taken []Slot
 	for turn, start := 0, time.Now(); len(taken) < threads*slotsIn(rounds); turn++ {
@@ -188,7 +188,7 @@ func slowConsumer(t *testing.T, r rig) {
 		taken = append(taken, slots...)
 		r.Advance(len(slots))
 	}
-	playing.Wait()
+	running.Wait()
 	if r.Pending() || r.End() != r.Tail() || r.Tail() >= firstTicket {
 		t.Fatalf("the tail is %d and the end %d, after a start at %d", r.Tail(), r.End(), uint64(firstTicket))
 	}
@@ -202,7 +202,8 @@ func slowConsumer(t *testing.T, r rig) {
 		}
 		round := &next[s.PE()]
 		if *round%3 == 0 {
-			if *round++; s.Op() != 1 || s.Address() != *round || s.Value != 0 || s.More() {
+			*round++
+			if s.Op() != 1 || s.Address() != *round || s.Value != 0 || s.More() {
 				t.Fatalf("slot %d is %+v, in round %d of thread %d", i, s, *round, s.PE())
 			}
 			continue
@@ -221,19 +222,19 @@ func slowConsumer(t *testing.T, r rig) {
 	}
 }
 
-func TestEndFindsAWrittenSlotBehindAnUnwrittenOne(t *testing.T) { eachHome(t, gaps) }
+func TestEndFindsAWrittenSlotBehindAnUnwrittenOne(t *testing.T) { eachPlacement(t, gaps) }
 
 func gaps(t *testing.T, r rig) {
 	// The first gap lies just before the wrap, and the slots behind it cross that.
 	for _, rounds := range []int{15, 15, 60, 3, 78, 78, 0} {
 		first, before := r.Tail(), slotsIn(rounds)
-		play(t, r, time.Minute, "produce", 1, uint64(rounds))
-		play(t, r, time.Minute, "dawdle", 1)
+		runKernel(t, r, time.Minute, "produce", 1, uint64(rounds))
+		runKernel(t, r, time.Minute, "take_ticket", 1)
 		gap := first + uint64(before)
 		if end := r.End(); end != gap {
 			t.Fatalf("with nothing behind the gap at %d, the end is %d", gap, end)
 		}
-		play(t, r, time.Minute, "produce", 1, 3)
+		runKernel(t, r, time.Minute, "produce", 1, 3)
 		r.discard()
 		end := gap + 1 + uint64(slotsIn(3))
 		if r.Tail() != gap || r.Pending() || r.End() != end {
@@ -243,11 +244,12 @@ func gaps(t *testing.T, r rig) {
 		if *word != idle {
 			t.Fatalf("the watched word is %#x in an empty ring, want %#x", *word, idle)
 		}
-		play(t, r, time.Minute, "catch_up", 1, gap)
+		runKernel(t, r, time.Minute, "catch_up", 1, gap)
 		if atomic.LoadUint64(word) == idle || !r.Pending() {
 			t.Fatal("an all-zero command went unseen")
 		}
-		if r.discard(); r.Tail() != end {
+		r.discard()
+		if r.Tail() != end {
 			t.Fatalf("with the gap filled the tail is %d, want %d", r.Tail(), end)
 		}
 	}
@@ -256,15 +258,15 @@ func gaps(t *testing.T, r rig) {
 // The ring is laid out by hand, from any ticket on, and with any slots written.
 func TestPeekAndEndMatchAModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		r := &Ring{state: new(hostState), slots: make([]Slot, 16), context: Context{log2Slots: 4}}
+		r := &Ring{state: new(hostState), slots: make([]Slot, 16)}
 		r.Advance(rapid.IntRange(-40, 40).Draw(t, "tail"))
 		written := rapid.SliceOfN(rapid.Bool(), 0, 16).Draw(t, "written")
 		store(&r.state.horizon, r.tail+uint64(len(written)+rapid.IntRange(0, 40).Draw(t, "lead")))
 		end := r.tail
 		for i := range uint64(16) {
-			r.slot(r.tail + i).Header = r.lap(r.tail + i - 16)
+			r.slots.at(r.tail + i).Header = r.slots.lap(r.tail + i - 16)
 			if i < uint64(len(written)) && written[i] {
-				r.slot(r.tail+i).Header, end = r.lap(r.tail+i), r.tail+i+1
+				r.slots.at(r.tail+i).Header, end = r.slots.lap(r.tail+i), r.tail+i+1
 			}
 		}
 		limit := rapid.IntRange(1, 20).Draw(t, "limit")
@@ -277,18 +279,19 @@ func TestPeekAndEndMatchAModel(t *testing.T) {
 
 func TestPushesEndWhenNothingDrainsTheRing(t *testing.T) {
 	r := onStandIn(t, "")
-	play(t, r, time.Millisecond, "produce", 4, 3000)
+	runKernel(t, r, time.Millisecond, "produce", 4, 3000)
 	f := r.Fault()
 	if f == nil || f.Status() != Timeout || f.Activity != InPush {
 		t.Fatalf("got fault %+v, want a timeout in a push", f)
 	}
-	if r.Acknowledge(); r.Fault() != nil {
+	r.Acknowledge()
+	if r.Fault() != nil {
 		t.Error("the fault outlasted Acknowledge")
 	}
 
 	r = onStandIn(t, "")
 	r.Alarm(Closed)
-	play(t, r, 20*time.Second, "produce", 4, 3000)
+	runKernel(t, r, 20*time.Second, "produce", 4, 3000)
 	if f := r.Fault(); f != nil {
 		t.Errorf("pushes to a closed ring ended with fault %+v", f)
 	}

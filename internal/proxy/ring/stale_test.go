@@ -140,5 +140,5 @@ func (pe lonePE) snapshot(t *testing.T) []byte {
 		}
 	}
 	host := bytesOfValue(pe.ring.state)[unsafe.Sizeof(pe.ring.state.prefix):]
-	return slices.Concat(host, state[unsafe.Sizeof(cDevice.prefix):], bytesOf(pe.ring.slots), heap)
+	return slices.Concat(host, state[unsafe.Sizeof(cDevice.prefix):], pe.ring.slots.bytes(), heap)
 }

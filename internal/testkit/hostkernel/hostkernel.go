@@ -1,12 +1,11 @@
 // Package hostkernel lets tests run CUDA kernels without a GPU. It builds them with g++ against
-// warprail's headers, and OS threads stand in for lanes: each is a block of one thread. So the real
-// ring protocol runs, but a pass says nothing about warps or about a GPU's memory order.
+// warprail's headers, and OS threads stand in for the GPU's: each is a block of one thread. So the
+// real ring protocol runs, but a pass says nothing about warps or about a GPU's memory order.
 package hostkernel
 
 /*
 #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl -pthread
-#include <dlfcn.h>
+#cgo LDFLAGS: -pthread
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -15,33 +14,27 @@ typedef struct {
   unsigned index, count;
   const char* args;
   pthread_t thread;
-} lane;
+} kernel_thread;
 
-static void* play(void* arg) {
-  const lane* l = arg;
-  l->enter(l->index, l->count, l->args);
+static void* start(void* arg) {
+  const kernel_thread* t = arg;
+  t->enter(t->index, t->count, t->args);
   return NULL;
 }
 
 static int run(void* enter, unsigned count, const char* args) {
-  lane lanes[count];
+  kernel_thread threads[count];
   unsigned n = 0;
   int code = 0;
   for (; n < count; ++n) {
-    lanes[n] = (lane){.enter = enter, .index = n, .count = count, .args = args};
-    if ((code = pthread_create(&lanes[n].thread, NULL, play, &lanes[n])) != 0) break;
+    threads[n] = (kernel_thread){.enter = enter, .index = n, .count = count, .args = args};
+    if ((code = pthread_create(&threads[n].thread, NULL, start, &threads[n])) != 0) break;
   }
-  while (n > 0) pthread_join(lanes[--n].thread, NULL);
+  while (n > 0) pthread_join(threads[--n].thread, NULL);
   return code;
 }
 
 static size_t param_size(void* f, size_t i) { return ((size_t(*)(size_t))f)(i); }
-
-static void* load(const char* path, const char** why) {
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  *why = dlerror();
-  return library;
-}
 */
 import "C"
 
@@ -53,14 +46,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
-	"unsafe"
 
 	"github.com/warprail/warprail/cuda"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/dl"
 )
 
 const maxThreads = 1024
@@ -71,7 +63,7 @@ var prelude string
 var kernelName = regexp.MustCompile(`extern "C" __global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(`)
 
 // Module is compiled code. It is safe for concurrent use, and stays loaded.
-type Module struct{ library unsafe.Pointer }
+type Module struct{ library *dl.Library }
 
 // Compile builds source, whose kernels are declared extern "C" __global__ void and lie outside any
 // #if. A warning is an error. Without g++ the error is ErrNotSupported.
@@ -101,29 +93,19 @@ func Compile(source string) (m *Module, err error) {
 		return nil, fmt.Errorf("compile kernels with %s: %w\n%s", cxx, err, out)
 	}
 
-	runtime.LockOSThread() // dlerror's text belongs to the thread
-	defer runtime.UnlockOSThread()
-	name := C.CString(path)
-	defer C.free(unsafe.Pointer(name))
-	var why *C.char
-	library := C.load(name, &why)
-	if library == nil {
-		return nil, fmt.Errorf("load kernels: %s", C.GoString(why))
+	library, err := dl.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("load kernels: %w", err)
 	}
 	return &Module{library}, nil
-}
-
-func (m *Module) symbol(name string) unsafe.Pointer {
-	text := C.CString(name)
-	defer C.free(unsafe.Pointer(text))
-	return C.dlsym(m.library, text)
 }
 
 // Run runs a kernel on that many threads at once, and returns when all have ended. Each argument is
 // the bytes of one parameter.
 func (m *Module) Run(kernel string, threads int, args ...[]byte) error {
-	enter, sizes := m.symbol(kernel+"_enter"), m.symbol(kernel+"_param_size")
-	if enter == nil {
+	enter, enterErr := m.library.Symbol(kernel + "_enter")
+	sizes, sizesErr := m.library.Symbol(kernel + "_param_size")
+	if enterErr != nil || sizesErr != nil {
 		return fmt.Errorf("run %s: there is no such kernel", kernel)
 	}
 	if threads < 1 || threads > maxThreads {

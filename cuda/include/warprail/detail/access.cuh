@@ -7,8 +7,9 @@
 namespace warprail {
 namespace detail {
 
-/// Far memory is a heap or an answer cell, which others use meanwhile: its accesses are at system
-/// scope, and so pass by the L1 cache. Near memory is the caller's own, in any address space.
+/// The two sides of a copy. kFar is a heap or a response cell, which others use meanwhile: its
+/// accesses are at system scope, and so bypass the L1 cache. kNear is the caller's own memory, in
+/// any address space.
 enum Side { kNear, kFar };
 
 /// Up to 16 bytes.
@@ -182,9 +183,9 @@ WARPRAIL_INLINE unsigned widest(u64 at, unsigned n) {
   return limits & (0 - limits);
 }
 
-/// Reads up to 8 bytes at any alignment, each aligned word among them whole.
+/// Reads up to 8 bytes at any alignment. No aligned word among them tears.
 template <Side kSide>
-WARPRAIL_INLINE u64 read_ragged(u64 at, unsigned n) {
+WARPRAIL_INLINE u64 read_unaligned(u64 at, unsigned n) {
   u64 bits = 0;
   WARPRAIL_ROLLED
   for (unsigned done = 0, width; done < n; done += width, at += width) {
@@ -198,9 +199,9 @@ WARPRAIL_INLINE u64 read_ragged(u64 at, unsigned n) {
   return bits;
 }
 
-/// Writes up to 8 bytes likewise.
+/// Writes up to 8 bytes at any alignment. No aligned word among them tears.
 template <Side kSide>
-WARPRAIL_INLINE void write_ragged(u64 at, u64 bits, unsigned n) {
+WARPRAIL_INLINE void write_unaligned(u64 at, u64 bits, unsigned n) {
   WARPRAIL_ROLLED
   for (unsigned done = 0, width; done < n; done += width, at += width) {
     width = widest(at, n - done);

@@ -1,7 +1,9 @@
-// Requests that the proxy answers: gets and fetching atomics for memory that is out of reach.
+// Requests to which the proxy responds: gets and fetching atomics that a kernel cannot do by
+// itself.
 //
-// A thread leases a cell of pinned memory, names it in its commands, and polls the cell's stamp.
-// It may give the cell up at any time, because the proxy writes a cell only for its latest lease.
+// A thread leases a response cell of pinned memory, names it in its commands, and polls the cell's
+// stamp. It may give the cell up at any time, because the proxy writes a cell only for its latest
+// lease.
 #ifndef WARPRAIL_DETAIL_ANSWER_CUH
 #define WARPRAIL_DETAIL_ANSWER_CUH
 
@@ -11,76 +13,83 @@
 namespace warprail {
 namespace detail {
 
-constexpr u64 kAnswerBit = 1ull << WARPRAIL_REQUEST_ANSWER_BIT;
+constexpr u64 kAnswerBit = 1ull << WARPRAIL_REQUEST_RESPOND_BIT;
 
-/// What a request is about, for the report of its failure.
+/// A request's target PE and range, for the report of its failure.
 struct Subject {
   int pe;
   u64 pointer, bytes;
 };
 
-/// The proxy may stamp a failure just before it raises the alarm. This waits, for a second at most,
-/// until shmem_status would tell, and then halts the PE's kernels.
-WARPRAIL_INLINE void await_alarm(const Ring& ring) {
+/// The proxy may stamp a cell with a failure just before it publishes the asynchronous error. This
+/// waits, for a second at most, until shmem_status would give that error, and then halts the PE's
+/// kernels.
+WARPRAIL_INLINE void await_async_error(const Ring& ring) {
   const u64 end = now_ns() + 1000000000;
-  while (sticky<true>(ring) == WARPRAIL_OK && beyond(end, now_ns())) sleep_ns(10000);
+  while (sticky_error<true>(ring) == WARPRAIL_OK && beyond(end, now_ns())) sleep_ns(10000);
 }
 
-/// Waits for the stamp of a lease that was the turn-th to be sought, and gives its status.
-WARPRAIL_INLINE Status await_stamp(const Ring& ring, unsigned cell, unsigned lease, unsigned turn,
-                                   int pe, Patience& patience) {
+/// Waits until the proxy has stamped a cell for that lease, and gives the stamp's status.
+/// `sequence` is the request's number among all of the PE's.
+WARPRAIL_INLINE Status await_response(const Ring& ring, unsigned cell, unsigned lease,
+                                      unsigned sequence, int pe, Patience& deadline) {
   for (;;) {
     const u64 stamp = load_acquire(&ring.host->responses.stamps[cell]);
     if (stamp >> 8 == lease) {
-      if (status_of(stamp) != WARPRAIL_OK) await_alarm(ring);
+      if (status_of(stamp) != WARPRAIL_OK) await_async_error(ring);
       return status_of(stamp);
     }
-    const Status status = patience.check(ring);
+    const Status status = deadline.check(ring);
     if (status != WARPRAIL_OK) return status;
-    patience.attend(ring, WARPRAIL_IN_ANSWER_WAIT, pe);
-    // Each poll crosses the bus, so the more threads have asked since, the rarer it is.
-    const unsigned crowd = static_cast<unsigned>(load(&directory(ring)->next_cell)) - turn;
-    if (crowd > 64) sleep_ns(4 * least(crowd, WARPRAIL_ANSWER_CELLS));
-    patience.rest(32000);
+    deadline.attend(ring, WARPRAIL_IN_RESPONSE_WAIT, pe);
+    // Each poll crosses the bus, so the more requests have been made since this one, the rarer it
+    // is.
+    const unsigned later_requests =
+        static_cast<unsigned>(load(&directory(ring)->next_cell)) - sequence;
+    if (later_requests > 64) sleep_ns(4 * least(later_requests, WARPRAIL_ANSWER_CELLS));
+    deadline.rest(32000);
   }
 }
 
-/// Leases a cell. ask(request) pushes commands that hold those bits, and take(at) reads the answer.
+/// Makes one request. It leases a cell and calls post(request), which pushes commands that hold
+/// those bits. Once the response has come it calls read_response(the cell's address).
 template <class Ask, class Take>
-WARPRAIL_INLINE Status with_answer(const Ring& ring, const Subject& subject, Ask ask, Take take) {
+WARPRAIL_INLINE Status with_response(const Ring& ring, const Subject& subject, Ask post,
+                                     Take read_response) {
   warprail_directory* all = directory(ring);
   const Lanes lanes(reinterpret_cast<u64>(ring.device));
-  unsigned turn = 0;
-  if (lanes.leads()) turn = static_cast<unsigned>(fetch_add(&all->next_cell, lanes.count()));
-  turn = lanes.leaders(turn) + lanes.rank();
+  unsigned sequence = 0;
+  if (lanes.leads()) sequence = static_cast<unsigned>(fetch_add(&all->next_cell, lanes.count()));
+  sequence = lanes.broadcast(sequence) + lanes.rank();
 
-  Patience patience(ring.timeout_ns);
+  Patience deadline(ring.timeout_ns);
   Status status = WARPRAIL_OK;
   // The lanes stay together, and a lease begins and ends within one pass. So none holds a cell, or
   // a ticket, while another of its warp sleeps for want of one. The odd step visits every cell.
-  bool wanting = true;
-  for (unsigned tries = 0; lanes.any(wanting); ++tries) {
-    const unsigned cell = (turn + 33 * tries) % WARPRAIL_ANSWER_CELLS;
-    const u64 last = wanting ? load(&all->leases[cell]) : 1;
-    const bool leased = last % 2 == 0 && replace(&all->leases[cell], last, last + 1);
+  bool pending = true;
+  for (unsigned tries = 0; lanes.any(pending); ++tries) {
+    const unsigned cell = (sequence + 33 * tries) % WARPRAIL_ANSWER_CELLS;
+    const u64 last = pending ? load(&all->leases[cell]) : 1;
+    const bool leased = last % 2 == 0 && compare_and_swap(&all->leases[cell], last, last + 1);
     if (!lanes.any(leased)) {
-      if (wanting) wanting = (status = patience.check(ring)) == WARPRAIL_OK;
+      if (pending) pending = (status = deadline.check(ring)) == WARPRAIL_OK;
       sleep_ns(256 * least(tries, 128));
     } else if (leased) {
       const unsigned lease = static_cast<unsigned>(last + 1);
-      status = ask(static_cast<u64>(lease) << WARPRAIL_REQUEST_LEASE_SHIFT |
-                   cell << WARPRAIL_REQUEST_CELL_SHIFT);
-      patience.restart();
+      status = post(static_cast<u64>(lease) << WARPRAIL_REQUEST_LEASE_SHIFT |
+                    cell << WARPRAIL_REQUEST_CELL_SHIFT);
+      deadline.restart();
       if (status == WARPRAIL_OK)
-        status = await_stamp(ring, cell, lease, turn, subject.pe, patience);
-      if (status == WARPRAIL_OK) take(reinterpret_cast<u64>(ring.host->responses.cells[cell]));
-      fence_device();  // the cell has been read before its next holder asks
+        status = await_response(ring, cell, lease, sequence, subject.pe, deadline);
+      if (status == WARPRAIL_OK)
+        read_response(reinterpret_cast<u64>(ring.host->responses.cells[cell]));
+      fence_device();  // the cell has been read before its next holder posts
       add_to(&all->leases[cell], 1);
-      wanting = false;
+      pending = false;
     }
   }
-  if (status == WARPRAIL_OK || !patience.expired()) return status;
-  return fail(ring, status, WARPRAIL_IN_ANSWER_WAIT, subject.pe, subject.pointer, subject.bytes);
+  if (status == WARPRAIL_OK || !deadline.expired()) return status;
+  return fail(ring, status, WARPRAIL_IN_RESPONSE_WAIT, subject.pe, subject.pointer, subject.bytes);
 }
 
 /// A word, which is 0 unless the status is WARPRAIL_OK.
@@ -89,12 +98,12 @@ struct Fetched {
   Status status;
 };
 
-/// The same for an answer of up to 8 bytes.
+/// Makes a request whose response is a word of up to 8 bytes.
 template <class Ask>
-WARPRAIL_INLINE Fetched fetch_word(const Ring& ring, const Subject& subject, Ask ask) {
+WARPRAIL_INLINE Fetched fetch_word(const Ring& ring, const Subject& subject, Ask post) {
   u64 bits = 0;
   const Status status =
-      with_answer(ring, subject, ask, [&](u64 at) { bits = read<kFar, 8>(at).low; });
+      with_response(ring, subject, post, [&](u64 at) { bits = read<kFar, 8>(at).low; });
   return {bits, status};
 }
 

@@ -40,6 +40,12 @@ WARPRAIL_INLINE Address locate(const Context& ctx, const volatile void* pointer,
   return kNowhere;
 }
 
+/// The address of a pointer that is known to lie in the device heap.
+WARPRAIL_INLINE Address in_device_heap(const Context& ctx, const void* pointer) {
+  return (number(pointer) - ctx.device_heap.base) | kDeviceBit;
+}
+
+/// The address of an aligned word of a heap, or kNowhere.
 WARPRAIL_INLINE Address locate_word(const Context& ctx, const volatile void* pointer,
                                     u64 size = 8) {
   return number(pointer) % size == 0 ? locate(ctx, pointer, size) : kNowhere;
@@ -58,6 +64,7 @@ WARPRAIL_INLINE bool is_unusable(const Context& ctx, const void* pointer, u64 by
          (locate(ctx, pointer, bytes) == kNowhere && locate(ctx, pointer, 1) != kNowhere);
 }
 
+/// Fails a call whose arguments are bad, with WARPRAIL_OUT_OF_RANGE.
 WARPRAIL_INLINE Status refuse(const Context& ctx, int activity, int pe,
                               const volatile void* pointer, u64 bytes) {
   return fail(ctx.ring, WARPRAIL_OUT_OF_RANGE, activity, pe, number(pointer), bytes);

@@ -1,7 +1,8 @@
 // Copies by load and store between the caller's memory and a mapped heap.
 //
-// The far side is always accessed in aligned words, each exactly once, so none of them tears. The
-// near side makes up for any difference in alignment. No byte outside either range is touched.
+// The heap is always accessed in aligned words, each exactly once, so none of them tears. The
+// accesses to the caller's memory make up for any difference in alignment. No byte outside either
+// range is touched.
 #ifndef WARPRAIL_DETAIL_COPY_CUH
 #define WARPRAIL_DETAIL_COPY_CUH
 
@@ -11,8 +12,9 @@
 namespace warprail {
 namespace detail {
 
-/// The gate of a copy that nothing stops. A copy asks its gate for a status as it begins each batch
-/// of loads, so that the answer travels with them, and stores the batch only after WARPRAIL_OK.
+/// A gate can stop a copy. The copy calls it as it begins each batch of loads, so that the gate's
+/// own load travels with them, and stores the batch only if it gave WARPRAIL_OK. This gate stops
+/// nothing.
 struct NoGate {
   WARPRAIL_INLINE Status operator()() const { return WARPRAIL_OK; }
 };
@@ -23,10 +25,10 @@ struct HaltGate {
   WARPRAIL_INLINE Status operator()() const { return halted(ring); }
 };
 
-/// Moves a member's share of count items, with kDepth loads in flight. Gives the gate's refusal.
+/// Moves a thread's share of count items, with kDepth loads in flight. Gives the gate's status.
 template <unsigned kDepth = 4, class Load, class Store, class Gate = NoGate>
-WARPRAIL_INLINE Status stream(u64 count, Share share, Load load_item, Store store_item,
-                              Gate gate = {}) {
+WARPRAIL_INLINE Status copy_items(u64 count, Share share, Load load_item, Store store_item,
+                                  Gate gate = {}) {
   WARPRAIL_ROLLED
   for (u64 i = share.rank; i < count; i += kDepth * share.size) {
     const unsigned left = static_cast<unsigned>(least(count - i, kDepth * share.size));
@@ -52,13 +54,13 @@ WARPRAIL_INLINE u64 funnel(u64 low, u64 high, unsigned shift) {
 
 /// Puts 16-byte vectors from a source that is not aligned. Reads up to 8 bytes on either side.
 template <class Gate>
-WARPRAIL_INLINE Status put_skewed(u64 to, u64 from, u64 vectors, Share share, Gate gate) {
+WARPRAIL_INLINE Status put_misaligned(u64 to, u64 from, u64 vectors, Share share, Gate gate) {
   struct Three {
     u64 a, b, c;
   };
   const unsigned shift = from % 8 * 8;
   from -= from % 8;
-  return stream<3>(
+  return copy_items<3>(
       vectors, share,
       [&](u64 i) {
         const u64 at = from + 16 * i;
@@ -73,7 +75,7 @@ WARPRAIL_INLINE Status put_skewed(u64 to, u64 from, u64 vectors, Share share, Ga
 
 /// Writes 16 bytes of the caller's memory at any alignment. Where a group works together, lanes
 /// with adjacent bytes write the word that they share as one.
-WARPRAIL_INLINE void write_skewed(u64 at, Bits bits, [[maybe_unused]] bool together) {
+WARPRAIL_INLINE void write_misaligned(u64 at, Bits bits, [[maybe_unused]] bool together) {
   const unsigned rest = at % 8, head = 8 - rest;
   if (rest == 0) {
     write<kNear, 8>(at, {bits.low, 0});
@@ -104,28 +106,29 @@ WARPRAIL_INLINE void write_skewed(u64 at, Bits bits, [[maybe_unused]] bool toget
   if (rest & 1) write<kNear, 1>(at + (rest & 6), {tail >> 8 * (rest & 6), 0});
 }
 
-/// Copies a member's share of the bytes. kFrom is the source's side: kNear for a put. Gives the
-/// gate's refusal, since the gate may have opened by the time that the caller could ask it.
+/// Copies a thread's share of the bytes. kFrom is the source's side: kNear for a put. Gives the
+/// status with which the gate stopped it, since the host may have ended a halt before the caller
+/// could look.
 template <Side kFrom, unsigned kDepth, class Gate = NoGate>
 WARPRAIL_INLINE Status copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = {}) {
   constexpr Side kTo = kFrom == kNear ? kFar : kNear;
-  const u64 far = kFrom == kFar ? from : to;
-  const bool skewed = (to - from) % 16 != 0;
-  const unsigned margin = skewed && kFrom == kNear ? 8 : 0;
-  const unsigned head = static_cast<unsigned>(least((0 - far - margin) % 16 + margin, bytes));
+  const u64 heap_at = kFrom == kFar ? from : to;
+  const bool misaligned = (to - from) % 16 != 0;
+  const unsigned margin = misaligned && kFrom == kNear ? 8 : 0;
+  const unsigned head = static_cast<unsigned>(least((0 - heap_at - margin) % 16 + margin, bytes));
   const u64 vectors = bytes - head < margin ? 0 : (bytes - head - margin) / 16;
 
-  // What lies before and after the vectors goes by the far side's 8-byte words.
-  const unsigned lead = far % 8, ends = static_cast<unsigned>(bytes - 16 * vectors);
+  // The bytes before and after the vectors move in the heap's aligned 8-byte words.
+  const unsigned lead = heap_at % 8, ends = static_cast<unsigned>(bytes - 16 * vectors);
   WARPRAIL_ROLLED
   for (unsigned word = 8 * share.rank; word < lead + ends; word += 8 * share.size) {
     const unsigned begin = word == 0 ? 0 : word - lead;
     const unsigned n = (word + 8 - lead < ends ? word + 8 - lead : ends) - begin;
     const u64 offset = begin < head ? begin : begin + 16 * vectors;
     const Status status = gate();
-    const u64 bits = read_ragged<kFrom>(from + offset, n);
+    const u64 bits = read_unaligned<kFrom>(from + offset, n);
     if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
-    write_ragged<kTo>(to + offset, bits, n);
+    write_unaligned<kTo>(to + offset, bits, n);
   }
 
   to += head, from += head;
@@ -134,16 +137,16 @@ WARPRAIL_INLINE Status copy(u64 to, u64 from, u64 bytes, Share share, Gate gate 
     share.rank += (share.rank < ahead ? share.size : 0) - ahead;
   }
   const auto load_vector = [&](u64 i) { return read<kFrom, 16>(from + 16 * i); };
-  if (!skewed) {
-    return stream<kDepth>(
+  if (!misaligned) {
+    return copy_items<kDepth>(
         vectors, share, load_vector, [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); },
         gate);
   } else if constexpr (kFrom == kNear) {
-    return put_skewed(to, from, vectors, share, gate);
+    return put_misaligned(to, from, vectors, share, gate);
   } else {
-    return stream<2>(
+    return copy_items<2>(
         vectors, share, load_vector,
-        [&](u64 i, Bits got) { write_skewed(to + 16 * i, got, share.size > 1); }, gate);
+        [&](u64 i, Bits got) { write_misaligned(to + 16 * i, got, share.size > 1); }, gate);
   }
 }
 
@@ -153,13 +156,13 @@ struct Spaced {
   WARPRAIL_INLINE u64 at(u64 i) const { return start + i * step; }
 };
 
-/// Copies a member's share of count elements of kSize bytes. The steps are multiples of kSize.
+/// Copies a thread's share of count elements of kSize bytes. The steps are multiples of kSize.
 template <Side kFrom, u64 kSize>
 WARPRAIL_INLINE void copy_spaced(Spaced to, Spaced from, u64 count, Share share) {
   constexpr Side kTo = kFrom == kNear ? kFar : kNear;
   if constexpr (kIsWord<kSize>) {
     if ((to.start | from.start) % kSize == 0) {
-      stream(
+      copy_items(
           count, share, [&](u64 i) { return read<kFrom, kSize>(from.at(i)); },
           [&](u64 i, Bits got) { write<kTo, kSize>(to.at(i), got); });
       return;
@@ -167,11 +170,11 @@ WARPRAIL_INLINE void copy_spaced(Spaced to, Spaced from, u64 count, Share share)
   }
   WARPRAIL_ROLLED
   for (u64 i = share.rank; i < count; i += share.size) {
-    const u64 far = kFrom == kFar ? from.at(i) : to.at(i);
+    const u64 heap_at = kFrom == kFar ? from.at(i) : to.at(i);
     WARPRAIL_ROLLED
     for (u64 done = 0; done < kSize;) {
-      const unsigned n = static_cast<unsigned>(least(8 - (far + done) % 8, kSize - done));
-      write_ragged<kTo>(to.at(i) + done, read_ragged<kFrom>(from.at(i) + done, n), n);
+      const unsigned n = static_cast<unsigned>(least(8 - (heap_at + done) % 8, kSize - done));
+      write_unaligned<kTo>(to.at(i) + done, read_unaligned<kFrom>(from.at(i) + done, n), n);
       done += n;
     }
   }

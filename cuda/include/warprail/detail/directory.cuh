@@ -3,12 +3,13 @@
 #ifndef WARPRAIL_DETAIL_DIRECTORY_CUH
 #define WARPRAIL_DETAIL_DIRECTORY_CUH
 
-#include <warprail/detail/alarm.cuh>
+#include <warprail/detail/error.cuh>
 
 namespace warprail {
 namespace detail {
 
 constexpr u64 kDeviceBit = 1ull << WARPRAIL_DEVICE_BIT;
+/// The address of memory that is in no heap.
 constexpr u64 kNowhere = ~0ull;
 
 WARPRAIL_INLINE warprail_directory* directory(const warprail_ring& ring) {
@@ -22,6 +23,7 @@ WARPRAIL_INLINE u64 reach(const warprail_ring& ring) {
   return is_stale(ring) ? 0 : bits;
 }
 
+/// Whether all PEs are mapped, so that kernels apply the device heaps' atomics themselves.
 WARPRAIL_INLINE bool reaches_all(const warprail_ring& ring) {
   return (load_constant(&directory(ring)->reach) & WARPRAIL_REACH_ALL) != 0;
 }
@@ -57,22 +59,24 @@ class Peer {
   bool mapped_, all_;
 };
 
-/// Call after pushing a command that a load or store could overtake.
+/// Counts a proxied operation: a command for a mapped PE, which a later load or store could
+/// overtake. Call it after the push. Fences and quiets then go to the proxy until one has completed
+/// it.
 WARPRAIL_INLINE void note_detour(const warprail_ring& ring) {
   const Lanes lanes(reinterpret_cast<u64>(ring.device));
   if (lanes.leads()) add_to(&directory(ring)->detours, 1);
   lanes.sync();
 }
 
-/// Memory of this PE that the proxy can reach, as abi.h describes it.
-struct Place {
+/// A local reference, as abi.h describes it: memory of this PE that the proxy can read and write.
+struct LocalRef {
   u64 address = kNowhere;
-  unsigned buffer = 0;
+  unsigned buffer = 0;  // 0 for the heaps, or 1 plus the index of a registered buffer
   WARPRAIL_INLINE bool found() const { return address != kNowhere; }
 };
 
 /// Looks for a registered buffer that holds the whole range.
-WARPRAIL_INLINE Place find_buffer(const warprail_ring& ring, const void* pointer, u64 bytes) {
+WARPRAIL_INLINE LocalRef find_buffer(const warprail_ring& ring, const void* pointer, u64 bytes) {
   const warprail_directory* all = directory(ring);
   const unsigned count = static_cast<unsigned>(load(&all->buffer_count));
   WARPRAIL_ROLLED

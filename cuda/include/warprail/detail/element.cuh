@@ -115,13 +115,13 @@ WARPRAIL_ELEMENT(::__half, ShortFloat<Float16, WARPRAIL_CLASS_FLOAT>)
 WARPRAIL_ELEMENT(::__nv_bfloat16, ShortFloat<BFloat16, WARPRAIL_CLASS_BFLOAT>)
 #undef WARPRAIL_ELEMENT
 
-/// An element type's part of a claim.
+/// An element type's part of a call signature.
 template <class T, class E = Element<T>>
 constexpr u64 kTypeClaim =
     E::kClass == WARPRAIL_CLASS_BYTES
         ? 0
-        : E::kClass << WARPRAIL_CLAIM_CLASS_SHIFT | (E::kSize == 8 ? 3 : E::kSize / 2)
-                                                        << WARPRAIL_CLAIM_SIZE_SHIFT;
+        : E::kClass << WARPRAIL_SIGNATURE_CLASS_SHIFT | (E::kSize == 8 ? 3 : E::kSize / 2)
+                                                            << WARPRAIL_SIGNATURE_SIZE_SHIFT;
 
 /// Integers wrap. A NaN wins a min or a max, and -0 is less than 0.
 template <class E, unsigned kOp, class Wide>

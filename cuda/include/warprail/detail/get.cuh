@@ -1,4 +1,4 @@
-// The three ways in which a get travels: by loads from a mapped PE, through answer cells, which
+// The three ways in which a get travels: by loads from a mapped PE, through response cells, which
 // suits any destination, or as a reference to a destination that the proxy can write.
 #ifndef WARPRAIL_DETAIL_GET_CUH
 #define WARPRAIL_DETAIL_GET_CUH
@@ -11,22 +11,22 @@
 namespace warprail {
 namespace detail {
 
-/// A blocking get of up to a cell for each member, and of no more than this, is quicker through
-/// cells than through the driver's copy into device memory.
-constexpr u64 kMostForCells = 32768;
+/// A blocking get of up to one cell for each thread, and of no more than this, is quicker through
+/// response cells than through the driver's copy into device memory.
+constexpr u64 kMaxThroughCells = 32768;
 
 WARPRAIL_INLINE Command fetch_command(int pe, Address from, u64 bytes, u64 at, u64 request) {
   return command(WARPRAIL_OP_FETCH, pe, from, request | at << WARPRAIL_REQUEST_AT_SHIFT | bytes);
 }
 
-/// Copies n bytes from offset `at` of a cell, which is under 8. Every load crosses the bus, so even
-/// the ends are read as whole vectors.
+/// Copies n bytes out of a response cell, from an offset `at` that is under 8. Every load crosses
+/// the bus, so even the ends are read as 16-byte vectors.
 WARPRAIL_INLINE void copy_cell(u64 to, u64 cell, unsigned at, unsigned n) {
   const unsigned end = at + n;
   const auto keep = [&](unsigned start, u64 bits) {
     const unsigned skip = start == 0 ? at : 0;
     const unsigned width = (end - start < 8 ? end - start : 8) - skip;
-    write_ragged<kNear>(to + start + skip - at, bits >> 8 * skip, width);
+    write_unaligned<kNear>(to + start + skip - at, bits >> 8 * skip, width);
   };
   WARPRAIL_ROLLED
   for (unsigned start = 0; start < end; start += 64) {
@@ -40,36 +40,37 @@ WARPRAIL_INLINE void copy_cell(u64 to, u64 cell, unsigned at, unsigned n) {
   }
 }
 
-/// Gets the subject's bytes, which lie at `from`, into a place.
+/// Has the proxy get the request's bytes, which lie at `from`, straight into local memory.
 WARPRAIL_INLINE Status get_reference(const Ring& ring, const Subject& subject, Address from,
-                                     Place into, bool blocking) {
-  const auto ask = [&](u64 request) {
+                                     LocalRef into, bool blocking) {
+  const auto post = [&](u64 request) {
     const Command both[] = {
         command(WARPRAIL_OP_GET, subject.pe, from, subject.bytes),
         command(WARPRAIL_OP_DESTINATION, 0, into.address, request | into.buffer)};
     return enqueue(ring, both);
   };
   release_writes();  // no earlier write to the destination may land on the data
-  if (!blocking) return ask(0);
-  return with_answer(
-      ring, subject, [&](u64 request) { return ask(request | kAnswerBit); }, [](u64) {});
+  if (!blocking) return post(0);
+  return with_response(
+      ring, subject, [&](u64 request) { return post(request | kAnswerBit); }, [](u64) {});
 }
 
-/// Gets a member's share of the subject's bytes through cells. The pieces end on aligned words.
-WARPRAIL_INLINE Status get_pieces(const Ring& ring, const Subject& subject, Address from, u64 dest,
-                                  Share share) {
-  // A thread reads a cell slowly, so a short get is spread over a warp's worth of members.
+/// Gets a thread's share of the request's bytes through response cells, a fragment in each. The
+/// fragments end on aligned words.
+WARPRAIL_INLINE Status get_through_cells(const Ring& ring, const Subject& subject, Address from,
+                                         u64 dest, Share share) {
+  // A thread reads a cell slowly, so a short get is spread over about 32 threads.
   const u64 spread = share.size == 1 ? ~0ull : subject.bytes / 2048 * 64 + 64;
-  const unsigned piece = static_cast<unsigned>(least(spread, WARPRAIL_RESPONSE_BYTES));
+  const unsigned fragment = static_cast<unsigned>(least(spread, WARPRAIL_RESPONSE_BYTES));
   const unsigned lead = from % 8;
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
-  for (u64 start = share.rank * piece; start < lead + subject.bytes && status == WARPRAIL_OK;
-       start += share.size * piece) {
+  for (u64 start = share.rank * fragment; start < lead + subject.bytes && status == WARPRAIL_OK;
+       start += share.size * fragment) {
     const unsigned at = start == 0 ? lead : 0;
     const u64 offset = start + at - lead;
-    const unsigned n = static_cast<unsigned>(least(piece - at, subject.bytes - offset));
-    status = with_answer(
+    const unsigned n = static_cast<unsigned>(least(fragment - at, subject.bytes - offset));
+    status = with_response(
         ring, subject,
         [&](u64 request) {
           return enqueue(ring,
@@ -91,7 +92,7 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
   } else if (WARPRAIL_RARELY(is_unusable(ctx, dest, bytes))) {
     status = refuse(ctx, WARPRAIL_IN_DESTINATION, pe, dest, bytes);
   }
-  // Also the barrier after which no member still uses the destination.
+  // Also the barrier after which no thread still uses the destination.
   status = agree<Scope>(status);
   if (status != WARPRAIL_OK || bytes == 0) return status;
   if (WARPRAIL_MOSTLY(peer.mapped())) {
@@ -100,16 +101,16 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
   }
 
   const Subject subject{pe, number(source), bytes};
-  const bool brief =
-      blocking && bytes <= least(WARPRAIL_RESPONSE_BYTES * Scope::size(), kMostForCells);
-  Place into;
+  const bool fits_cells =
+      blocking && bytes <= least(WARPRAIL_RESPONSE_BYTES * Scope::size(), kMaxThroughCells);
+  LocalRef into;
   if (Scope::rank() == 0) {
     const Address address = locate(ctx, dest, bytes);
-    if (!brief || address < kDeviceBit) into.address = address;
-    if (!brief && !into.found()) into = find_buffer(ctx.ring, dest, bytes);
+    if (!fits_cells || address < kDeviceBit) into.address = address;
+    if (!fits_cells && !into.found()) into = find_buffer(ctx.ring, dest, bytes);
   }
   if (!Scope::any(into.found())) {
-    status = get_pieces(ctx.ring, subject, from, number(dest), share_of<Scope>(dest));
+    status = get_through_cells(ctx.ring, subject, from, number(dest), share_of<Scope>(dest));
   } else if (into.found()) {
     status = get_reference(ctx.ring, subject, from, into, blocking);
   }
@@ -148,7 +149,7 @@ WARPRAIL_INLINE T get_value(const Context& ctx, const T* source, int pe) {
       if (WARPRAIL_MOSTLY(from % sizeof(T) == 0))
         return value_of<T>(read<kFar, sizeof(T)>(peer.at(from)).low);
     }
-    return value_of<T>(read_ragged<kFar>(peer.at(from), sizeof(T)));
+    return value_of<T>(read_unaligned<kFar>(peer.at(from), sizeof(T)));
   }
 }
 

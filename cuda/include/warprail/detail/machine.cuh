@@ -84,7 +84,8 @@ WARPRAIL_INLINE void fence() { asm volatile("fence.acq_rel.sys;" : : : "memory")
 /// Orders accesses as this GPU's threads and copy engines see them. It does not cross the bus.
 WARPRAIL_INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
 
-/// Usually one access, but the assembler may split it: each word is whole, the pair need not be.
+/// Loads a pair of words. The assembler may split the access: neither word tears, but the two may
+/// differ in age.
 WARPRAIL_INLINE warprail_slot load_slot(const warprail_slot* slot) {
   warprail_slot got;
   asm volatile("{ .reg .b128 both; ld.relaxed.sys.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
@@ -94,7 +95,7 @@ WARPRAIL_INLINE warprail_slot load_slot(const warprail_slot* slot) {
   return got;
 }
 
-WARPRAIL_INLINE void store_half(unsigned* word, u64 value) {
+WARPRAIL_INLINE void store_u32(unsigned* word, u64 value) {
   asm volatile("st.relaxed.sys.u32 [%0], %1;"
                :
                : "l"(word), "r"(static_cast<unsigned>(value))
@@ -103,7 +104,7 @@ WARPRAIL_INLINE void store_half(unsigned* word, u64 value) {
 
 WARPRAIL_INLINE u64 fetch_add(u64* word, u64 n) { return atomicAdd(word, n); }
 
-WARPRAIL_INLINE bool replace(u64* word, u64 old, u64 next) {
+WARPRAIL_INLINE bool compare_and_swap(u64* word, u64 old, u64 next) {
   return atomicCAS(word, old, next) == old;
 }
 
@@ -112,6 +113,7 @@ WARPRAIL_INLINE void add_to(u64* word, u64 n) {
   asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" : : "l"(word), "l"(n) : "memory");
 }
 
+/// Sets a word of device memory to the greater of itself and value.
 WARPRAIL_INLINE void raise_to(u64* word, u64 value) { atomicMax(word, value); }
 
 /// For memory that no one writes while kernels run. The compiler may move or merge these loads.
@@ -146,12 +148,13 @@ WARPRAIL_INLINE void sleep_ns(u64 time) { __nanosleep(static_cast<unsigned>(time
 WARPRAIL_INLINE void exit_thread() { asm volatile("exit;"); }
 
 /// The block's index in the high half, and the thread's in the low.
-WARPRAIL_INLINE u64 thread_name() {
+WARPRAIL_INLINE u64 thread_id() {
   const u64 block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
   return block << 32 | (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z));
 }
 
-/// The lanes of a warp that are here together and hold the same key.
+/// The lanes of a warp that execute the constructor together and hold the same key. The lowest
+/// leads.
 class Lanes {
  public:
   WARPRAIL_INLINE explicit Lanes(u64 key) : mask_(__match_any_sync(__activemask(), key)) {
@@ -175,8 +178,9 @@ class Lanes {
     }
   }
 
+  /// Gives every lane the leading lane's value.
   template <class T>
-  WARPRAIL_INLINE T leaders(T value) const {
+  WARPRAIL_INLINE T broadcast(T value) const {
     return __shfl_sync(mask_, value, __ffs(mask_) - 1);
   }
 
@@ -192,13 +196,13 @@ inline u64 load_cached(const u64* word) { return load(word); }
 inline void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }
-inline u64 thread_name() { return 0; }
+inline u64 thread_id() { return 0; }
 inline void sleep_ns(u64) { sched_yield(); }
 inline void exit_thread() { pthread_exit(nullptr); }
 
 inline void fence_device() { fence(); }
 
-inline void store_half(unsigned* word, u64 value) {
+inline void store_u32(unsigned* word, u64 value) {
   __atomic_store_n(word, static_cast<unsigned>(value), __ATOMIC_RELEASE);
 }
 
@@ -211,14 +215,14 @@ inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
   store(&slot->header, header);
 }
 
-inline bool replace(u64* word, u64 old, u64 next) {
+inline bool compare_and_swap(u64* word, u64 old, u64 next) {
   return __atomic_compare_exchange_n(word, &old, next, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
 
 inline void add_to(u64* word, u64 n) { fetch_add(word, n); }
 
 inline void raise_to(u64* word, u64 value) {
-  for (u64 old = load(word); old < value && !replace(word, old, value);) old = load(word);
+  for (u64 old = load(word); old < value && !compare_and_swap(word, old, value);) old = load(word);
 }
 
 template <class T>
@@ -244,7 +248,7 @@ class Lanes {
   bool any(bool mine) const { return mine; }
   void scan(unsigned n, unsigned& lower, unsigned& all) const { lower = 0, all = n; }
   template <class T>
-  T leaders(T value) const {
+  T broadcast(T value) const {
     return value;
   }
 };

@@ -1,58 +1,64 @@
-// A short cut into the device heap. A few words from a peer take the host several microseconds to
-// store through the driver, so one thread that is waiting anyway fetches and stores them instead.
+// Inline delivery: a fast path into the device heap. A few words from a peer take the host several
+// microseconds to store through the driver, so one thread that is waiting anyway fetches and stores
+// them instead.
 //
-// The thread opens a numbered lease. The host may leave one letter for it, and then waits until the
-// lease is closed, which also says whether the letter was applied. If not, it uses the driver. So
-// each letter is applied once, with no atomic shared by the two sides, and nothing waits for a
-// thread that is not already running.
+// The thread opens a numbered lease. The host may post one batch of stores for it, and then waits
+// until the lease is closed, which also says whether the batch was applied. If not, it uses the
+// driver. So each batch is applied once, with no atomic shared by the two sides, and nothing waits
+// for a thread that is not already running.
 //
-// Reading the letter after its lease would take two trips over the bus. So both are read at once,
-// and a letter that leaves its last slot free carries a seal there, which shows that it came whole.
+// Reading the batch after its lease would take two trips over the bus. So both are read at once,
+// and a batch that leaves its last slot free has a checksum there, which shows that the read saw
+// all of it.
 #ifndef WARPRAIL_DETAIL_MAILBOX_CUH
 #define WARPRAIL_DETAIL_MAILBOX_CUH
 
-#include <warprail/detail/alarm.cuh>
+#include <warprail/detail/error.cuh>
 
 namespace warprail {
 namespace detail {
 
-/// A hash of a letter's first two stores and its lease. The host has the same in mailbox.go.
-WARPRAIL_INLINE u64 seal_of(const warprail_slot* letter, u64 lease) {
-  const u64 words[] = {letter[0].header, letter[0].value, letter[1].header, letter[1].value};
-  u64 seal = lease * WARPRAIL_MAIL_FACTOR;
-  for (const u64 word : words) seal = (seal ^ seal >> 32 ^ word) * WARPRAIL_MAIL_FACTOR;
-  return seal;
+/// A hash of a batch's first two stores and its lease. The host computes the same in
+/// ring/inline.go.
+WARPRAIL_INLINE u64 checksum_of(const warprail_slot* stores, u64 lease) {
+  const u64 words[] = {stores[0].header, stores[0].value, stores[1].header, stores[1].value};
+  u64 checksum = lease * WARPRAIL_INLINE_HASH_FACTOR;
+  for (const u64 word : words)
+    checksum = (checksum ^ checksum >> 32 ^ word) * WARPRAIL_INLINE_HASH_FACTOR;
+  return checksum;
 }
 
-/// One wait's part in that. Every wait that calls poll() must call leave().
+/// Receives inline deliveries for the length of one wait. Every wait that calls poll() must call
+/// leave().
 class Listener {
  public:
-  /// Applies a letter if there is one, or else offers to. It does nothing while another thread
-  /// listens.
+  /// Applies the host's batch if there is one, or else keeps a lease open for it. It does nothing
+  /// while another thread of the PE is the receiver.
   WARPRAIL_INLINE void poll(const warprail_context& ctx) {
     warprail_device_state* shared = ctx.ring.device;
     if (!locked_) {
       if (WARPRAIL_RARELY(is_stale(ctx.ring))) return;
-      if (load(&shared->inline_lock) != 0 || !replace(&shared->inline_lock, 0, 1)) return;
+      if (load(&shared->inline_lock) != 0 || !compare_and_swap(&shared->inline_lock, 0, 1)) return;
       fence_device();
       locked_ = true;
       state_ = load(&shared->inline_state);
     }
-    if (!open()) tell(ctx, state_ + kStep);
+    if (!open()) publish(ctx, state_ + kStep);
 
     const u64 lease = state_ >> 32;
-    warprail_slot letter[WARPRAIL_INLINE_STORES];
-    fetch(ctx, letter);
+    warprail_slot stores[WARPRAIL_INLINE_STORES];
+    fetch(ctx, stores);
     if (load_acquire(&ctx.ring.host->inline_delivery.lease) != lease) return;
-    if (letter[2].header != 0 || letter[2].value != seal_of(letter, lease)) fetch(ctx, letter);
-    for (int i = 0; i < WARPRAIL_INLINE_STORES; ++i) apply(ctx, letter[i]);
+    if (stores[2].header != 0 || stores[2].value != checksum_of(stores, lease)) fetch(ctx, stores);
+    for (int i = 0; i < WARPRAIL_INLINE_STORES; ++i) apply(ctx, stores[i]);
     fence_device();  // the driver's next copy, and every thread, sees the words
-    tell(ctx, (state_ + kStep) >> 32 << 32 | lease);
+    publish(ctx, (state_ + kStep) >> 32 << 32 | lease);
   }
 
+  /// Closes the lease, if one is open, and lets another thread be the receiver.
   WARPRAIL_INLINE void leave(const warprail_context& ctx) {
     if (!locked_) return;
-    if (open()) tell(ctx, state_ + kStep);
+    if (open()) publish(ctx, state_ + kStep);
     store(&ctx.ring.device->inline_state, state_);
     fence_device();
     store(&ctx.ring.device->inline_lock, 0);
@@ -63,22 +69,22 @@ class Listener {
 
   WARPRAIL_INLINE bool open() const { return state_ & kStep; }
 
-  WARPRAIL_INLINE void tell(const warprail_context& ctx, u64 state) {
+  WARPRAIL_INLINE void publish(const warprail_context& ctx, u64 state) {
     store(&ctx.ring.host->inline_delivery.state, state_ = state);
   }
 
-  static WARPRAIL_INLINE void fetch(const warprail_context& ctx, warprail_slot* letter) {
+  static WARPRAIL_INLINE void fetch(const warprail_context& ctx, warprail_slot* stores) {
     for (int i = 0; i < WARPRAIL_INLINE_STORES; ++i)
-      letter[i] = load_slot(ctx.ring.host->inline_delivery.stores[i]);
+      stores[i] = load_slot(ctx.ring.host->inline_delivery.stores[i]);
   }
 
   static WARPRAIL_INLINE void apply(const warprail_context& ctx, warprail_slot word) {
     const u64 how = word.header >> WARPRAIL_PE_SHIFT;
     const u64 at = ctx.device_heap.base + (word.header & ((1ull << WARPRAIL_PE_SHIFT) - 1));
-    if (how & WARPRAIL_MAIL_ORDERED) fence_device();
-    if (how & WARPRAIL_MAIL_ADD) word.value += load(reinterpret_cast<u64*>(at));
-    if (how & WARPRAIL_MAIL_WORD) store(reinterpret_cast<u64*>(at), word.value);
-    if (how & WARPRAIL_MAIL_HALF) store_half(reinterpret_cast<unsigned*>(at), word.value);
+    if (how & WARPRAIL_STORE_ORDERED) fence_device();
+    if (how & WARPRAIL_STORE_ADD) word.value += load(reinterpret_cast<u64*>(at));
+    if (how & WARPRAIL_STORE_8_BYTES) store(reinterpret_cast<u64*>(at), word.value);
+    if (how & WARPRAIL_STORE_4_BYTES) store_u32(reinterpret_cast<unsigned*>(at), word.value);
   }
 
   u64 state_ = 0;

@@ -1,16 +1,19 @@
-// The step that every collective is made of: a meeting of a team's members.
+// The sync round, of which every collective is made: a dissemination barrier of a team's members,
+// which also checks that they all make the same call.
 //
-// In round k of a meeting each member sends a flag to the member 2^k above it, and waits for that
-// of the one 2^k below. So after log n rounds each has heard from all, if only at second hand.
-//  - A flag is two words, each tagged with the meeting's number, so nothing is ever reset and no
-//    atomic is needed. It carries the sender's claim, and whether it has found a disagreement. If
-//    any two members disagree, every member has heard so by the last round.
-//  - Meetings alternate between two sets of flags and two scratch areas. A member can be in meeting
-//    m + 2 only once all have entered m + 1, and so have done with what m brought them.
-//  - Data may go ahead of a round's flag, into the receiver's scratch area.
-//  - A member that closes before a meeting never sends its flags. One that finds this, or hears it,
-//    revokes the meeting: its flags of the remaining rounds name the closed PE, so that the others
-//    do not wait either. A member that closes after a meeting has sent them all, and is not missed.
+// In step k of a round each member sends a sync message to the member 2^k above it, and waits for
+// that of the one 2^k below. So after log n steps each has heard from all, directly or not.
+//  - A message is two words, each tagged with the round's number, so nothing is ever reset and no
+//    atomic is needed. It carries the sender's call signature, and whether the sender rejects the
+//    call. If any two members disagree, every member has heard so by the last step.
+//  - Rounds alternate between two sets of message slots, and between the two halves of the team's
+//    scratch memory. A member can be in round r + 2 only once all have entered r + 1, and so have
+//    finished reading what r brought them.
+//  - Eager data may go ahead of a step's message, into the receiver's scratch memory.
+//  - A member that closes before a round never sends its messages. One that finds this, or hears
+//    it, revokes the round: its messages of the remaining steps name the closed PE, so that the
+//    others do not wait either. A member that closes after a round has sent them all, and holds up
+//    no one.
 #ifndef WARPRAIL_DETAIL_MEETING_CUH
 #define WARPRAIL_DETAIL_MEETING_CUH
 
@@ -41,83 +44,91 @@ WARPRAIL_INLINE int pe_of(const Context& ctx, const Team& team, unsigned member)
   return static_cast<int>(read<kFar, 2>(number(state_of(ctx, team)->members + member)).low);
 }
 
-/// What a meeting without data sends ahead of its flags.
+/// The `send` of a sync round that carries no eager data.
 struct NoData {
   WARPRAIL_INLINE bool operator()(unsigned, unsigned) const { return false; }
 };
 
-/// One group's part in one collective. Its first thread leads: it alone sends and awaits flags,
-/// while the others rest at the group's barrier. Every bool result is the same in all threads, and
-/// after a false one only result() may be called.
+/// The sync rounds of one collective call, on one member. The group's first thread leads: it alone
+/// sends and awaits messages, while the others wait at the group's barrier. Every bool result is
+/// the same in all threads, and after a false one only result() may be called.
 template <class Scope>
-class Meetings {
+class TeamSync {
  public:
-  WARPRAIL_INLINE Meetings(const Context& ctx, const Team& team) : ctx_(ctx), team_(team) {}
+  WARPRAIL_INLINE TeamSync(const Context& ctx, const Team& team) : ctx_(ctx), team_(team) {}
 
   WARPRAIL_INLINE unsigned me() const { return static_cast<unsigned>(team_.rank); }
   WARPRAIL_INLINE unsigned size() const { return static_cast<unsigned>(team_.size); }
+  /// The members that many ranks above and below this one, around the team.
   WARPRAIL_INLINE unsigned above(unsigned by) const { return wrap(me() + by); }
   WARPRAIL_INLINE unsigned below(unsigned by) const { return wrap(me() + size() - by); }
 
-  /// Releases the group's writes, with a quiet if asked. A failure here leaves the team whole,
-  /// unless a member has closed: no meeting can then succeed, and the others must hear of that.
+  /// Begins the call: checks the team, and releases the group's writes, with a quiet if asked. A
+  /// failure here leaves the team usable, unless a member has closed: no round can then succeed,
+  /// and the others must hear of that.
   WARPRAIL_INLINE bool enter(bool quiet) {
-    if (WARPRAIL_RARELY(is_stale(ring()) || !is_member(ctx_, team_))) return end(refusal());
+    if (WARPRAIL_RARELY(is_stale(ring()) || !is_member(ctx_, team_))) return end(refuse_team());
     Scope::any(false);
     const warprail_slot state =
         load_slot(reinterpret_cast<warprail_slot*>(&state_of(ctx_, team_)->serial));
     if (leads()) status_ = quiet ? shmem_quiet(ctx_) : release();
-    held_ = static_cast<unsigned>(state.value >> 8);
-    if (WARPRAIL_RARELY(!sound())) {
-      const bool whole = state.header == team_.serial && status_of(state.value) == WARPRAIL_OK;
-      const bool revokes = leads() && whole && status_ == WARPRAIL_PEER_LOST && first_closed() >= 0;
+    round_ = static_cast<unsigned>(state.value >> 8);
+    if (WARPRAIL_RARELY(!all_ok())) {
+      const bool intact = state.header == team_.serial && status_of(state.value) == WARPRAIL_OK;
+      const bool revokes =
+          leads() && intact && status_ == WARPRAIL_PEER_LOST && first_closed() >= 0;
       if (!Scope::any(revokes)) return end(status_);
-      ++held_;
-      return interrupted(0);
+      ++round_;
+      return break_team(0);
     }
-    if (WARPRAIL_RARELY(state.header != team_.serial)) return end(refusal());
+    if (WARPRAIL_RARELY(state.header != team_.serial)) return end(refuse_team());
     if (WARPRAIL_RARELY(status_of(state.value) != WARPRAIL_OK)) {
       return end(fail(ring(), status_of(state.value), WARPRAIL_IN_BROKEN_TEAM));
     }
     return true;
   }
 
-  /// Says what was called. `places` stands for the addresses that all members must give alike.
-  WARPRAIL_INLINE void claim(u64 what, u64 places = 0) {
-    claim_ = what;
-    places_ = static_cast<unsigned>(((places ^ places >> 29) * 0xbf58476d1ce4e5b9) >> 33);
+  /// Sets what the next rounds compare between members: the call signature, and a number made from
+  /// the addresses that all must give alike.
+  WARPRAIL_INLINE void set_signature(u64 signature, u64 addresses = 0) {
+    signature_ = signature;
+    address_hash_ =
+        static_cast<unsigned>(((addresses ^ addresses >> 29) * 0xbf58476d1ce4e5b9) >> 33);
   }
 
-  /// Makes the next meeting fail on every member, for a reason from abi.h. The first is kept.
-  WARPRAIL_INLINE void object(bool condition, int why) {
-    if (WARPRAIL_RARELY(condition && why_ == 0)) why_ = why;
+  /// If the condition holds, makes the next round fail on every member. The reason is a
+  /// WARPRAIL_REJECT_* value, and the first is kept.
+  WARPRAIL_INLINE void reject_if(bool condition, int reason) {
+    if (WARPRAIL_RARELY(condition && reason_ == 0)) reason_ = reason;
   }
 
-  WARPRAIL_INLINE bool objects() const { return why_ != 0; }
+  WARPRAIL_INLINE bool rejects() const { return reason_ != 0; }
 
-  /// Holds a meeting, whose first flag needs no fence if `released`. Before each round's flag, all
-  /// threads call send(round, member), which says whether it has posted words to that member.
+  /// Runs one sync round, whose first message needs no fence if `released`. Before each step's
+  /// message, all threads call send(step, member), which says whether it has posted words to that
+  /// member.
   template <class Send = NoData>
-  WARPRAIL_INLINE bool meet(bool released, Send send = {}) {
-    ++held_;
-    if (leads()) store(&state_of(ctx_, team_)->progress, static_cast<u64>(held_) << 8);
+  WARPRAIL_INLINE bool run_round(bool released, Send send = {}) {
+    ++round_;
+    if (leads()) store(&state_of(ctx_, team_)->progress, static_cast<u64>(round_) << 8);
     // What a member sends must not depend on what only its leader has heard.
-    const bool sends = !objects();
+    const bool sends = !rejects();
     WARPRAIL_ROLLED
-    for (unsigned round = 0; 1u << round < size(); ++round) {
-      const unsigned to = above(1u << round);
-      const bool data = sends && send(round, to);
-      if (data && !sound()) return interrupted(round);
+    for (unsigned step = 0; 1u << step < size(); ++step) {
+      const unsigned to = above(1u << step);
+      const bool data = sends && send(step, to);
+      if (data && !all_ok()) return break_team(step);
       if (leads()) {
-        raise_flag(round, pe_of(ctx_, team_, to), data, released && round == 0 && !data);
-        if (status_ == WARPRAIL_OK) await_flag(round);
+        send_message(step, pe_of(ctx_, team_, to), data, released && step == 0 && !data);
+        if (status_ == WARPRAIL_OK) await_message(step);
       }
-      if (WARPRAIL_RARELY(!sound())) return interrupted(round + 1);
+      if (WARPRAIL_RARELY(!all_ok())) return break_team(step + 1);
     }
-    if (WARPRAIL_MOSTLY(!Scope::any(objects()))) return true;
+    if (WARPRAIL_MOSTLY(!Scope::any(rejects()))) return true;
     if (leads()) {
       fail(ring(), WARPRAIL_MISMATCH, WARPRAIL_IN_MISMATCH,
-           pe_of(ctx_, team_, below(other_distance_)), claim_, static_cast<u64>(why_), other_);
+           pe_of(ctx_, team_, below(other_distance_)), signature_, static_cast<u64>(reason_),
+           other_signature_);
     }
     Scope::any(false);
     return end(WARPRAIL_MISMATCH);
@@ -134,17 +145,19 @@ class Meetings {
 
   WARPRAIL_INLINE const Ring& ring() const { return ctx_.ring; }
 
-  /// The scratch area of the latest meeting, or with `ahead` 1 of the next.
+  /// The half of the team's scratch memory that belongs to the latest round, or with `ahead` 1 to
+  /// the next. Peers may write a round's half as soon as they enter that round.
   WARPRAIL_INLINE Address scratch(unsigned ahead = 0) const {
-    return (team_.offset + sizeof(warprail_team_state) + (held_ + ahead) % 2 * team_.scratch) |
+    return (team_.offset + sizeof(warprail_team_state) + (round_ + ahead) % 2 * team_.scratch) |
            kDeviceBit;
   }
 
-  /// A barrier of the group, which gives all of it the worst of its threads' statuses.
-  WARPRAIL_INLINE bool sound() { return (status_ = agree<Scope>(status_)) == WARPRAIL_OK; }
+  /// A barrier of the group, which gives each thread the most severe of their statuses, and tells
+  /// whether that is WARPRAIL_OK.
+  WARPRAIL_INLINE bool all_ok() { return (status_ = agree<Scope>(status_)) == WARPRAIL_OK; }
 
-  /// Breaks the team, whose members may now be in different meetings.
-  WARPRAIL_INLINE bool interrupted() {
+  /// Marks the team as broken, since its members may now be in different rounds. Gives false.
+  WARPRAIL_INLINE bool break_team() {
     if (leads()) store(&state_of(ctx_, team_)->progress, static_cast<u64>(status_));
     return end(status_);
   }
@@ -154,9 +167,9 @@ class Meetings {
   Status status_ = WARPRAIL_OK;
 
  private:
-  // Under its tag, a flag's first word has the objection, 23 bits of the places and the claim's
-  // top 24 bits. The second has the other 8 bits of the places, and the claim's length.
-  static constexpr u64 kObjection = 1ull << 47, kLength = (1ull << 40) - 1;
+  // Under its 16-bit tag, a message's first word has kRejected, 23 bits of the address hash and the
+  // signature's top 24 bits. The second has the hash's other 8 bits, and the signature's length.
+  static constexpr u64 kRejected = 1ull << 47, kLength = (1ull << 40) - 1;
 
   WARPRAIL_INLINE unsigned wrap(unsigned i) const { return i >= size() ? i - size() : i; }
 
@@ -165,10 +178,10 @@ class Meetings {
     return false;
   }
 
-  /// Breaks the team in a meeting, of whose rounds this member has finished `sent`.
-  WARPRAIL_INLINE bool interrupted(unsigned sent) {
+  /// Breaks the team during a round, of whose steps this member has finished `sent`.
+  WARPRAIL_INLINE bool break_team(unsigned sent) {
     if (leads() && status_ == WARPRAIL_PEER_LOST) revoke(sent);
-    return interrupted();
+    return break_team();
   }
 
   /// The PE of the member that closed first, or -1 if none has.
@@ -184,36 +197,37 @@ class Meetings {
     return found;
   }
 
-  /// Reports the member that has closed, and tells the members that await this one's flags from
-  /// that round on. A PE that has died needs neither, since that ends the waits of every PE.
-  WARPRAIL_INLINE void revoke(unsigned round) {
-    const int closed =
-        is_revocation(other_)
-            ? static_cast<int>(other_ >> WARPRAIL_CLAIM_ROOT_SHIFT) & (WARPRAIL_MAX_PES - 1)
-            : first_closed();
+  /// Reports the member that has closed, and sends a revocation in place of this member's messages
+  /// from that step on. A PE that has died needs neither, since its loss ends the waits of every
+  /// PE.
+  WARPRAIL_INLINE void revoke(unsigned step) {
+    const int closed = is_revocation(other_signature_)
+                           ? static_cast<int>(other_signature_ >> WARPRAIL_SIGNATURE_ROOT_SHIFT) &
+                                 (WARPRAIL_MAX_PES - 1)
+                           : first_closed();
     if (closed < 0) return;
-    fail(ring(), WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, closed, claim_);
-    claim_ = u64{WARPRAIL_CALL_REVOKE} << WARPRAIL_CLAIM_CALL_SHIFT |
-             static_cast<u64>(closed) << WARPRAIL_CLAIM_ROOT_SHIFT;
+    fail(ring(), WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, closed, signature_);
+    signature_ = u64{WARPRAIL_CALL_REVOKE} << WARPRAIL_SIGNATURE_CALL_SHIFT |
+                 static_cast<u64>(closed) << WARPRAIL_SIGNATURE_ROOT_SHIFT;
     WARPRAIL_ROLLED
-    for (; 1u << round < size(); ++round) {
-      const int pe = pe_of(ctx_, team_, above(1u << round));
+    for (; 1u << step < size(); ++step) {
+      const int pe = pe_of(ctx_, team_, above(1u << step));
       if (pe == closed || closing_order(ring(), pe) != 0) continue;
       const Peer peer(ring(), pe);
-      const Address to = cell_address(round);
+      const Address to = inbound_address(step);
       const auto half = [&](unsigned i) {
-        return store_command<8>(pe, to + 8 * i, i == 0 ? flag().header : flag().value);
+        return store_command<8>(pe, to + 8 * i, i == 0 ? message().header : message().value);
       };
       if (peer.mapped()) {
-        write<kFar, 16>(peer.at(to), {flag().header, flag().value});
+        write<kFar, 16>(peer.at(to), {message().header, message().value});
       } else {
         push_each<2, true>(ring(), 2, half, nullptr);
       }
     }
   }
 
-  static WARPRAIL_INLINE bool is_revocation(u64 claim) {
-    return claim >> WARPRAIL_CLAIM_CALL_SHIFT == WARPRAIL_CALL_REVOKE;
+  static WARPRAIL_INLINE bool is_revocation(u64 signature) {
+    return signature >> WARPRAIL_SIGNATURE_CALL_SHIFT == WARPRAIL_CALL_REVOKE;
   }
 
   /// A system fence, which gives the sticky error as a quiet would.
@@ -224,29 +238,32 @@ class Meetings {
     return sticky_lately(ring(), standing.now);
   }
 
-  WARPRAIL_INLINE Status refusal() const {
+  WARPRAIL_INLINE Status refuse_team() const {
     return fail(ring(), WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
   }
 
-  /// The serial keeps a late flag of a broken team from passing for one of its slot's next team.
-  WARPRAIL_INLINE warprail_slot flag() const {
-    const u64 tag = (0x8000 | (held_ + team_.serial * 0x4f1b)) << 48, places = places_;
-    return {tag | places >> 8 << 24 | claim_ >> 40,
-            tag | (places & 255) << 40 | (claim_ & kLength)};
+  /// This member's message in the present round. The team's serial is part of the tag, so that a
+  /// late message of a broken team cannot pass for one of the next team that uses the same state.
+  WARPRAIL_INLINE warprail_slot message() const {
+    const u64 tag = (0x8000 | (round_ + team_.serial * 0x4f1b)) << 48, hash = address_hash_;
+    return {tag | hash >> 8 << 24 | signature_ >> 40,
+            tag | (hash & 255) << 40 | (signature_ & kLength)};
   }
 
-  WARPRAIL_INLINE warprail_slot* cell(unsigned round) const {
-    return state_of(ctx_, team_)->messages[held_ % 2][round];
+  /// Where the message of that step of the present round arrives.
+  WARPRAIL_INLINE warprail_slot* inbound(unsigned step) const {
+    return state_of(ctx_, team_)->messages[round_ % 2][step];
   }
 
-  WARPRAIL_INLINE Address cell_address(unsigned round) const {
-    return (number(cell(round)) - ctx_.device_heap.base) | kDeviceBit;
+  WARPRAIL_INLINE Address inbound_address(unsigned step) const {
+    return in_device_heap(ctx_, inbound(step));
   }
 
-  WARPRAIL_INLINE void raise_flag(unsigned round, int pe, bool data, bool released) {
+  /// Sends a step's message to a PE. With `data` it follows the words that were posted to that PE.
+  WARPRAIL_INLINE void send_message(unsigned step, int pe, bool data, bool released) {
     const Peer peer(ring(), pe);
-    const Address to = cell_address(round);
-    const u64 first = flag().header | (objects() ? kObjection : 0), second = flag().value;
+    const Address to = inbound_address(step);
+    const u64 first = message().header | (rejects() ? kRejected : 0), second = message().value;
     // These pair with the receiver's acquire of the first word.
     if (!released && peer.on_this_gpu(to)) fence_device();
     if (!released && !peer.on_this_gpu(to)) fence();
@@ -257,49 +274,54 @@ class Meetings {
     status_ = enqueue(ring(), both);
   }
 
-  WARPRAIL_INLINE void await_flag(unsigned round) {
-    const warprail_slot *at = cell(round), mine = flag();
-    const bool listens = !reaches_all(ring());
-    const int from = pe_of(ctx_, team_, below(1u << round));
-    Patience patience(ring().timeout_ns);
-    Listener listener;
+  /// Waits for a step's message, and notes if it rejects the call, differs or revokes the round.
+  WARPRAIL_INLINE void await_message(unsigned step) {
+    const warprail_slot *at = inbound(step), mine = message();
+    const bool receives = !reaches_all(ring());
+    const int from = pe_of(ctx_, team_, below(1u << step));
+    Patience deadline(ring().timeout_ns);
+    Listener receiver;
     u64 first, second;
-    for (bool last_look = false;;) {
+    for (bool sender_closed = false;;) {
       second = load(&at->value) ^ mine.value;
       first = load_acquire(&at->header) ^ mine.header;
       if ((first | second) >> 48 == 0) break;
-      status_ = last_look ? WARPRAIL_PEER_LOST : patience.check(ring());
+      status_ = sender_closed ? WARPRAIL_PEER_LOST : deadline.check(ring());
       if (status_ != WARPRAIL_OK) break;
-      if (WARPRAIL_RARELY(patience.lasted(kClosureCheckNs))) last_look = has_closed(ring(), from);
-      patience.attend(ring(), WARPRAIL_IN_COLLECTIVE, from, claim_, size());
-      patience.rest(500);
-      if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
+      if (WARPRAIL_RARELY(deadline.lasted(kClosureCheckNs)))
+        sender_closed = has_closed(ring(), from);
+      deadline.attend(ring(), WARPRAIL_IN_COLLECTIVE, from, signature_, size());
+      deadline.rest(500);
+      if (WARPRAIL_RARELY(receives)) receiver.poll(ctx_);
     }
-    listener.leave(ctx_);
+    receiver.leave(ctx_);
     if (WARPRAIL_MOSTLY((first | second) == 0)) return;
-    const u64 other = claim_ ^ (first << 40 | (second & kLength));
+    const u64 other = signature_ ^ (first << 40 | (second & kLength));
     if (status_ != WARPRAIL_OK) {
-      if (!patience.expired()) return;
-      fail(ring(), WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from, claim_);
+      if (!deadline.expired()) return;
+      fail(ring(), WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from, signature_);
     } else if (is_revocation(other)) {
-      other_ = other;
+      other_signature_ = other;
       status_ = WARPRAIL_PEER_LOST;
-    } else if (why_ <= WARPRAIL_WHY_HEARSAY) {
-      other_ = other;
-      other_distance_ = 1u << round;
-      why_ = other_ != claim_            ? WARPRAIL_WHY_CLAIM
-             : (first & kObjection) != 0 ? WARPRAIL_WHY_HEARSAY
-                                         : WARPRAIL_WHY_PLACES;
+    } else if (reason_ <= WARPRAIL_REJECT_REMOTE) {
+      other_signature_ = other;
+      other_distance_ = 1u << step;
+      reason_ = other_signature_ != signature_ ? WARPRAIL_REJECT_SIGNATURE
+                : (first & kRejected) != 0     ? WARPRAIL_REJECT_REMOTE
+                                               : WARPRAIL_REJECT_ADDRESSES;
     }
   }
 
-  u64 claim_ = 0, other_ = 0;
-  unsigned places_ = 0, held_ = 0, other_distance_ = 0;
-  int why_ = 0;
+  u64 signature_ = 0;
+  u64 other_signature_ = 0;  // of a member that disagrees, or a revocation
+  unsigned address_hash_ = 0;
+  unsigned round_ = 0;           // the number of the team's latest sync round
+  unsigned other_distance_ = 0;  // how far below this member the one that disagrees is
+  int reason_ = 0;               // a WARPRAIL_REJECT_* value, or 0
 };
 
-/// A block's leader meets the others alone, which spares the block most of its barriers. A warp is
-/// quicker together.
+/// A barrier or a sync. A block's first thread runs the round alone, which spares the block most of
+/// its __syncthreads. A warp is quicker together.
 template <class Scope>
 WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
   if constexpr (kIsBlock<Scope>) {
@@ -307,10 +329,10 @@ WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
     const Status status = Scope::rank() == 0 ? barrier<Thread>(ctx, team, call) : WARPRAIL_OK;
     return agree<Scope>(status);
   } else {
-    Meetings<Scope> meetings(ctx, team);
-    meetings.claim(call << WARPRAIL_CLAIM_CALL_SHIFT);
-    if (meetings.enter(call == WARPRAIL_CALL_BARRIER)) meetings.meet(true);
-    return meetings.result();
+    TeamSync<Scope> sync(ctx, team);
+    sync.set_signature(call << WARPRAIL_SIGNATURE_CALL_SHIFT);
+    if (sync.enter(call == WARPRAIL_CALL_BARRIER)) sync.run_round(true);
+    return sync.result();
   }
 }
 

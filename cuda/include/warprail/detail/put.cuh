@@ -1,7 +1,8 @@
 // The three ways in which a put travels: by stores to a mapped PE, as values inside ring commands,
 // which suits any source, or as a reference to a source that the proxy can read.
 //
-// A signal follows the caller's earlier reads too, so that the peer may answer it with a put.
+// A signal is also ordered after the caller's earlier reads, so a peer that sees it may overwrite
+// what the caller has read.
 #ifndef WARPRAIL_DETAIL_PUT_CUH
 #define WARPRAIL_DETAIL_PUT_CUH
 
@@ -23,15 +24,16 @@ struct Signal {
 struct Put {
   int pe;
   Address to, word;
-  Place from;  // not found for a source that the proxy cannot read
+  LocalRef from;  // not found for a source that the proxy cannot read
   const unsigned char* source;
   u64 bytes;
   Signal signal;
 
-  /// How many aligned 8-byte words the destination touches. Each travels whole, in one command.
-  WARPRAIL_INLINE u64 cells() const { return bytes == 0 ? 0 : (to % 8 + bytes + 7) / 8; }
+  /// How many aligned 8-byte words the destination touches. Each takes one command, so none tears.
+  WARPRAIL_INLINE u64 word_count() const { return bytes == 0 ? 0 : (to % 8 + bytes + 7) / 8; }
 
-  WARPRAIL_INLINE Command cell(u64 i) const {
+  /// The command that stores the put's part of the i-th of those words.
+  WARPRAIL_INLINE Command store_for(u64 i) const {
     const u64 begin = i == 0 ? 0 : 8 * i - to % 8;
     const unsigned n = static_cast<unsigned>(least(8 * i + 8 - to % 8, bytes) - begin);
     const unsigned char* at = source + begin;
@@ -45,7 +47,8 @@ struct Put {
     return command(n, pe, to + begin, value);
   }
 
-  WARPRAIL_INLINE Command flag(bool by_reference) const {
+  /// The command of the put's signal, which waits for puts of the same kind as this one.
+  WARPRAIL_INLINE Command signal_for(bool by_reference) const {
     unsigned after = WARPRAIL_AFTER_VALUES;
     if (from.buffer != 0) {
       after = WARPRAIL_AFTER_ALL;
@@ -59,6 +62,7 @@ struct Put {
   }
 };
 
+/// Checks the arguments of a put, and fills in `put`.
 WARPRAIL_INLINE Status check(const Context& ctx, void* dest, const void* source, u64 bytes, int pe,
                              Signal signal, Put& put) {
   put = {pe, 0, 0, {}, static_cast<const unsigned char*>(source), bytes, signal};
@@ -76,21 +80,25 @@ WARPRAIL_INLINE Status check(const Context& ctx, void* dest, const void* source,
   return WARPRAIL_OK;
 }
 
+/// Has the proxy read the put's source. A blocking put waits until it has.
 WARPRAIL_INLINE Status send_reference(const Ring& ring, const Put& put, bool blocking) {
   const Command head = put_command(put.pe, put.to, put.bytes, blocking);
   const Command source = command(WARPRAIL_OP_SOURCE, 0, put.from.address, put.from.buffer);
   release_writes();
   Ticket last = 0;
-  const Status status = put.signal.wanted ? enqueue(ring, {head, source, put.flag(true)}, &last)
-                                          : enqueue(ring, {head, source}, &last);
+  const Status status = put.signal.wanted
+                            ? enqueue(ring, {head, source, put.signal_for(true)}, &last)
+                            : enqueue(ring, {head, source}, &last);
   if (status != WARPRAIL_OK || !blocking) return status;
   return wait_released(ring, last - put.signal.wanted);
 }
 
+/// Sends the put's bytes inside ring commands, and then its signal.
 WARPRAIL_INLINE Status send_values(Thread, const Ring& ring, const Put& put) {
-  const u64 cells = put.cells(), slots = cells + put.signal.wanted;
-  if (put.signal.wanted && cells == 1) {
-    const Command both[] = {put.cell(0), put.flag(false)};  // read before the fence empties L1
+  const u64 words = put.word_count(), slots = words + put.signal.wanted;
+  if (put.signal.wanted && words == 1) {
+    const Command both[] = {put.store_for(0),
+                            put.signal_for(false)};  // read before the fence empties L1
     fence_device();
     return enqueue(ring, both);
   }
@@ -99,7 +107,7 @@ WARPRAIL_INLINE Status send_values(Thread, const Ring& ring, const Put& put) {
   WARPRAIL_ROLLED
   for (u64 done = 0; done < slots && status == WARPRAIL_OK; done += WARPRAIL_MAX_PUSH) {
     const auto make = [&](unsigned i) {
-      return done + i < cells ? put.cell(done + i) : put.flag(false);
+      return done + i < words ? put.store_for(done + i) : put.signal_for(false);
     };
     const unsigned n = static_cast<unsigned>(least(slots - done, WARPRAIL_MAX_PUSH));
     status = push_each<0>(ring, n, make, nullptr);
@@ -111,14 +119,14 @@ template <class Scope>
 WARPRAIL_INLINE Status send_values(Scope, const Ring& ring, const Put& put) {
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
-  for (u64 i = Scope::rank(); i < put.cells() && status == WARPRAIL_OK; i += Scope::size()) {
-    status = enqueue(ring, put.cell(i));
+  for (u64 i = Scope::rank(); i < put.word_count() && status == WARPRAIL_OK; i += Scope::size()) {
+    status = enqueue(ring, put.store_for(i));
   }
   status = agree<Scope>(status);
   if (status != WARPRAIL_OK || !put.signal.wanted) return status;
   if (Scope::rank() == 0) {
     fence_device();
-    status = enqueue(ring, put.flag(false));
+    status = enqueue(ring, put.signal_for(false));
   }
   return agree<Scope>(status);
 }
@@ -136,6 +144,7 @@ WARPRAIL_INLINE bool within_this_gpu(const Peer& peer, const Put& put) {
   return peer.on_this_gpu(put.bytes == 0 ? put.word : put.word & put.to);
 }
 
+/// Applies the signal of a put to a mapped PE, whose data has been stored.
 WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const Put& put) {
   const Signal& signal = put.signal;
   if (WARPRAIL_RARELY(!peer.applies(put.word))) {
@@ -147,7 +156,7 @@ WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const P
   } else {
     fence();
   }
-  // The clock keeps the wait for that load behind the fence, as in fence_and_look.
+  // The clock's top bit is 0. Depending on it keeps the wait for that load behind the fence.
   const Status status = status_of(halt ^ cycles() >> 63);
   if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
   const u64 at = peer.at(put.word);
@@ -160,13 +169,13 @@ WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const P
 }
 
 /// A put of one aligned word of 4 or 8 bytes, which is read while the peer is looked up.
-struct Single {
-  bool is;
+struct SingleWord {
+  bool applies;  // the put is of that kind
   Status halted;
   Bits bits;
 };
 
-WARPRAIL_INLINE Single read_single(const Ring& ring, const Put& put) {
+WARPRAIL_INLINE SingleWord read_single_word(const Ring& ring, const Put& put) {
   // A word with a signal is stored at once, and a halt withholds only the signal. Waiting to learn
   // of a halt first would add a tenth to their round trip.
   const auto halt = [&] { return put.signal.wanted ? Status{WARPRAIL_OK} : halted(ring); };
@@ -178,10 +187,10 @@ WARPRAIL_INLINE Single read_single(const Ring& ring, const Put& put) {
 
 template <class Scope>
 WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put& put,
-                                  Single single) {
+                                  SingleWord single) {
   const u64 to = peer.at(put.to);
   Status status = WARPRAIL_OK;
-  if (WARPRAIL_MOSTLY(single.is)) {
+  if (WARPRAIL_MOSTLY(single.applies)) {
     if (WARPRAIL_RARELY(single.halted != WARPRAIL_OK)) return single.halted;
     if (put.bytes == 8) write<kFar, 8>(to, single.bits);
     if (put.bytes == 4) write<kFar, 4>(to, single.bits);
@@ -189,16 +198,17 @@ WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put&
     status = copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>(),
                                         HaltGate{ring});
   }
-  status =
-      agree<Scope>(status);  // also the barrier that puts every member's stores before the signal
+  // Also the barrier that orders every thread's stores before the signal.
+  status = agree<Scope>(status);
   if (!put.signal.wanted || WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
   return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ring, peer, put) : Status{WARPRAIL_OK});
 }
 
+/// Sends a put to a PE that is not mapped: by reference if it is long and the proxy can read it.
 template <class Scope>
 WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
-  if (put.bytes > Scope::kInline) {
-    // One member looks, since buffers may be registered meanwhile.
+  if (put.bytes > Scope::kMaxByValue) {
+    // Only one thread looks the source up, since buffers may be registered meanwhile.
     const bool leads = Scope::rank() == 0, in_heap = put.from.found();
     if (!in_heap && leads) put.from = find_buffer(ring, put.source, put.bytes);
     if (in_heap || Scope::any(put.from.found())) {
@@ -208,15 +218,16 @@ WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
   return send_values(Scope{}, ring, put);
 }
 
+/// Every contiguous put, with or without a signal, starts here.
 template <class Scope>
 WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* source, u64 bytes,
                                 int pe, bool blocking, Signal signal = {}) {
   const Peer peer(ctx.ring, pe);
   Put put;
-  // Also the barrier after which any member may read what another wrote to the source.
+  // Also the barrier after which any thread may read what another wrote to the source.
   Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
   if (status != WARPRAIL_OK) return status;
-  const Single single = kIsThread<Scope> ? read_single(ctx.ring, put) : Single{};
+  const SingleWord single = kIsThread<Scope> ? read_single_word(ctx.ring, put) : SingleWord{};
   if (WARPRAIL_MOSTLY(peer.mapped())) return put_mapped<Scope>(ctx.ring, peer, put, single);
   return put_remote<Scope>(ctx.ring, put, blocking);
 }
@@ -241,7 +252,7 @@ WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, in
         return WARPRAIL_OK;
       }
     }
-    write_ragged<kFar>(peer.at(to), bits, sizeof(T));
+    write_unaligned<kFar>(peer.at(to), bits, sizeof(T));
     return WARPRAIL_OK;
   }
 }

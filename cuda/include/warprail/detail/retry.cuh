@@ -7,7 +7,7 @@
 #ifndef WARPRAIL_DETAIL_RETRY_CUH
 #define WARPRAIL_DETAIL_RETRY_CUH
 
-#include <warprail/detail/alarm.cuh>
+#include <warprail/detail/error.cuh>
 
 namespace warprail {
 namespace detail {
@@ -28,7 +28,7 @@ struct LimitRetries {
       fence_device();  // pairs with the acquires above
       store(&shared->retries.epoch, epoch);
     } else if (beyond(now, load(&shared->retries.first) + kRetryLimitNs)) {
-      sticky<true>(ring);
+      sticky_error<true>(ring);
       store(&shared->retries.last, now);
       exit_thread();
     }
@@ -36,7 +36,7 @@ struct LimitRetries {
   }
 };
 
-/// Call when a poll has worked, and has not found what its caller wants. While an error sticks,
+/// Call when a poll has not failed, but has not found what its caller wants. While an error sticks,
 /// that may never come. To keep polls quick, only about one in 64 looks for the error.
 template <class Policy>
 WARPRAIL_INLINE void missed(const warprail_ring& ring) {

@@ -2,17 +2,17 @@
 #ifndef WARPRAIL_DETAIL_SCOPE_CUH
 #define WARPRAIL_DETAIL_SCOPE_CUH
 
-#include <warprail/detail/alarm.cuh>
+#include <warprail/detail/error.cuh>
 
 namespace warprail {
 namespace detail {
 
-// kInline is the most bytes that a scope sends through the ring when the proxy could read them
-// from a heap instead. kDepth is how many vectors each member has in flight in a copy. any() is
-// also a barrier that orders the members' memory accesses.
+// kMaxByValue is the most bytes that a scope sends as values in ring commands, when the proxy could
+// read them from a heap instead. kDepth is how many vectors each thread has in flight in a copy.
+// any() is also a barrier that orders the threads' memory accesses.
 
 struct Thread {
-  static constexpr u64 kInline = 120;
+  static constexpr u64 kMaxByValue = 120;
   static constexpr unsigned kDepth = 4;
   static WARPRAIL_INLINE unsigned size() { return 1; }
   static WARPRAIL_INLINE unsigned rank() { return 0; }
@@ -20,7 +20,7 @@ struct Thread {
 };
 
 template <class Scope>
-constexpr bool kIsThread = Scope::kInline == Thread::kInline;
+constexpr bool kIsThread = Scope::kMaxByValue == Thread::kMaxByValue;
 
 template <class Scope>
 constexpr bool kIsBlock = false;
@@ -28,7 +28,7 @@ constexpr bool kIsBlock = false;
 #ifdef __CUDACC__
 
 struct Block {
-  static constexpr u64 kInline = 8192;
+  static constexpr u64 kMaxByValue = 8192;
   static constexpr unsigned kDepth = 6;
   static WARPRAIL_INLINE unsigned size() { return blockDim.x * blockDim.y * blockDim.z; }
   static WARPRAIL_INLINE unsigned rank() {
@@ -41,7 +41,7 @@ template <>
 inline constexpr bool kIsBlock<Block> = true;
 
 struct Warp {
-  static constexpr u64 kInline = 2048;
+  static constexpr u64 kMaxByValue = 2048;
   static constexpr unsigned kDepth = 4;
   /// Under 32 in the last warp of a block whose size is not a multiple of 32.
   static WARPRAIL_INLINE unsigned size() {
@@ -57,7 +57,7 @@ struct Warp {
 
 #endif
 
-/// Gives every member the same status: the highest that any of them has.
+/// A barrier that gives every thread of the group the most severe status that any of them has.
 template <class Scope>
 WARPRAIL_INLINE Status agree(Status mine) {
   if (!Scope::any(mine != WARPRAIL_OK)) return WARPRAIL_OK;
@@ -71,7 +71,7 @@ WARPRAIL_INLINE Status agree<Thread>(Status mine) {
   return mine;
 }
 
-/// A member's part in some work: items rank, rank + size, and so on.
+/// One thread's part in a group's work: items rank, rank + size, and so on.
 struct Share {
   unsigned rank, size;
 };
@@ -81,7 +81,8 @@ WARPRAIL_INLINE Share share_of() {
   return {Scope::rank(), Scope::size()};
 }
 
-/// The part in filling dest. Each member has a stack of its own, and so fills all of that.
+/// A thread's part in filling dest. If dest is on the stack, each thread has its own, and fills all
+/// of it.
 template <class Scope>
 WARPRAIL_INLINE Share share_of([[maybe_unused]] const void* dest) {
 #ifdef __CUDACC__

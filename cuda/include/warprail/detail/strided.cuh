@@ -1,4 +1,4 @@
-// Puts and gets of evenly spaced elements. The members of a group take elements in turn.
+// Puts and gets of evenly spaced elements. The threads of a group take elements in turn.
 #ifndef WARPRAIL_DETAIL_STRIDED_CUH
 #define WARPRAIL_DETAIL_STRIDED_CUH
 
@@ -26,28 +26,29 @@ struct Strided {
   long long stride;
 };
 
-/// Checks both ends, and finds the far one. kFrom is the source's side.
+/// Checks both ends, and gives the address of the remote one. kFrom is the source's side.
 template <Side kFrom>
-WARPRAIL_INLINE Status check_strided(const Context& ctx, Strided far, Strided near, u64 count,
+WARPRAIL_INLINE Status check_strided(const Context& ctx, Strided remote, Strided local, u64 count,
                                      u64 size, int pe, Address& address) {
-  if (far.stride < 1 || near.stride < 1) {
-    const Strided wrong = far.stride < 1 ? far : near;
+  if (remote.stride < 1 || local.stride < 1) {
+    const Strided wrong = remote.stride < 1 ? remote : local;
     return refuse(ctx, WARPRAIL_IN_STRIDE, pe, wrong.start, wrong.stride);
   }
-  const u64 far_span = span_of(count, far.stride, size);
-  const u64 near_span = span_of(count, near.stride, size);
-  address = count == 0 ? 0 : locate(ctx, far.start, far_span);
+  const u64 remote_span = span_of(count, remote.stride, size);
+  const u64 local_span = span_of(count, local.stride, size);
+  address = count == 0 ? 0 : locate(ctx, remote.start, remote_span);
   if (!is_pe(ctx, pe) || address == kNowhere) {
-    return refuse(ctx, kFrom == kNear ? WARPRAIL_IN_PUT : WARPRAIL_IN_GET, pe, far.start, far_span);
+    return refuse(ctx, kFrom == kNear ? WARPRAIL_IN_PUT : WARPRAIL_IN_GET, pe, remote.start,
+                  remote_span);
   }
-  if (is_unusable(ctx, near.start, near_span) || near_span > ~number(near.start)) {
+  if (is_unusable(ctx, local.start, local_span) || local_span > ~number(local.start)) {
     return refuse(ctx, kFrom == kNear ? WARPRAIL_IN_SOURCE : WARPRAIL_IN_DESTINATION, pe,
-                  near.start, near_span);
+                  local.start, local_span);
   }
   return WARPRAIL_OK;
 }
 
-/// Sends a member's share of the elements as values, a command for each word that they touch.
+/// Sends a thread's share of the elements as values, a command for each word that they touch.
 WARPRAIL_INLINE Status send_spaced(const Ring& ring, int pe, Spaced to, Spaced from, u64 count,
                                    u64 size, Share share) {
   Status status = WARPRAIL_OK;
@@ -57,18 +58,18 @@ WARPRAIL_INLINE Status send_spaced(const Ring& ring, int pe, Spaced to, Spaced f
     for (u64 done = 0; done < size && status == WARPRAIL_OK;) {
       const Address at = to.at(i) + done;
       const unsigned n = static_cast<unsigned>(least(8 - at % 8, size - done));
-      status = enqueue(ring, command(n, pe, at, read_ragged<kNear>(from.at(i) + done, n)));
+      status = enqueue(ring, command(n, pe, at, read_unaligned<kNear>(from.at(i) + done, n)));
       done += n;
     }
   }
   return status;
 }
 
-/// Gets n elements, which fit in a cell together.
+/// Gets n elements, which fit in one response cell together.
 template <u64 kSize>
 WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const Subject& subject, const Spaced& to,
                                     const Spaced& from, unsigned n) {
-  const auto ask = [&](u64 request) {
+  const auto post = [&](u64 request) {
     Status status = WARPRAIL_OK;
     WARPRAIL_ROLLED
     for (unsigned done = 0; done < n && status == WARPRAIL_OK; done += WARPRAIL_MAX_PUSH) {
@@ -82,7 +83,7 @@ WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const Subject& subject, co
     }
     return status;
   };
-  return with_answer(ring, subject, ask, [&](u64 cell) {
+  return with_response(ring, subject, post, [&](u64 cell) {
     copy_spaced<kFar, kSize>(to, {cell, kSize}, n, {0, 1});
   });
 }
@@ -119,7 +120,8 @@ WARPRAIL_INLINE Status get_strided(const Context& ctx, Strided dest, Strided sou
     copy_spaced<kFar, kSize>(to, {peer.at(address), from.step}, count, share);
     return agree<Scope>(WARPRAIL_OK);
   }
-  // A lease takes as many elements as fit, but no more than leave work for every member.
+  // A request takes as many elements as fit in a cell, but few enough to leave work for every
+  // thread.
   constexpr u64 kFit = kSize < WARPRAIL_RESPONSE_BYTES ? WARPRAIL_RESPONSE_BYTES / kSize : 1;
   const unsigned even = static_cast<unsigned>(least(count, kFit * share.size)) + share.size - 1;
   const unsigned batch = even / share.size;
@@ -127,7 +129,7 @@ WARPRAIL_INLINE Status get_strided(const Context& ctx, Strided dest, Strided sou
   for (u64 i = share.rank * batch; i < count && status == WARPRAIL_OK; i += share.size * batch) {
     const Subject subject{pe, number(source.start) + i * from.step, kSize};
     if constexpr (kFit == 1) {
-      status = get_pieces(ctx.ring, subject, from.at(i), to.at(i), {0, 1});
+      status = get_through_cells(ctx.ring, subject, from.at(i), to.at(i), {0, 1});
     } else {
       status = fetch_spaced<kSize>(ctx.ring, subject, {to.at(i), to.step}, {from.at(i), from.step},
                                    static_cast<unsigned>(least(count - i, batch)));

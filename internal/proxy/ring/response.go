@@ -3,31 +3,32 @@ package ring
 // #include <warprail/abi.h>
 import "C"
 
-// The number and size of the cells in which kernels' gets and atomics are answered.
+// The number and size of the response cells, in which kernels get the results of gets and atomics.
 const (
 	AnswerCells = C.WARPRAIL_ANSWER_CELLS
 	AnswerBytes = C.WARPRAIL_RESPONSE_BYTES
 )
 
-// Request is a slot's value that says where a kernel wants an answer; see abi.h.
+// Request is a slot's value that says where a kernel wants a response; see abi.h.
 type Request uint64
 
-// Length is a fetch's number of bytes, or in a place, 1 plus the index of its buffer. Unchecked.
+// Length is a fetch's number of bytes. In a local reference it is 0 for the heaps, or 1 plus the index
+// of a registered buffer. Unchecked.
 func (q Request) Length() uint64 { return uint64(q) & (1<<C.WARPRAIL_REQUEST_AT_SHIFT - 1) }
 
 // At is where in the cell the bytes go.
 func (q Request) At() uint64 { return uint64(q) >> C.WARPRAIL_REQUEST_AT_SHIFT % AnswerBytes }
 
-// Answer reports whether the cell is to be stamped.
-func (q Request) Answer() bool { return q>>C.WARPRAIL_REQUEST_ANSWER_BIT&1 != 0 }
+// Answer reports whether this is the lease's last command, after which the cell is to be stamped.
+func (q Request) Answer() bool { return q>>C.WARPRAIL_REQUEST_RESPOND_BIT&1 != 0 }
 
-// Cell is the cell's index.
+// Cell is the response cell's index.
 func (q Request) Cell() int { return int(q >> C.WARPRAIL_REQUEST_CELL_SHIFT % AnswerCells) }
 
 // Lease tells this use of the cell from earlier ones.
 func (q Request) Lease() uint32 { return uint32(q >> C.WARPRAIL_REQUEST_LEASE_SHIFT) }
 
-// Cell returns a cell's bytes.
+// Cell returns a response cell's bytes.
 func (r *Ring) Cell(cell int) []byte {
 	return bytesOfValue(&r.state.responses.cells[cell])
 }

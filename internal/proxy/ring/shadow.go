@@ -9,27 +9,27 @@ type shadow struct {
 	mapping interface {
 		Read(dst []byte, offset uint64)
 	}
-	slots   []Slot // as last taken: of this lap before known, and from there on of the lap before
-	known   uint64 // the first ticket that has not been copied
-	size    int    // of the next read
+	slots   slotArray // the copy: this lap's before the ticket known, and the last lap's from there on
+	known   uint64    // the first ticket that has not been copied
+	size    int       // of the next read
 	scratch [mostRead]Slot
 }
 
-// read returns n slots as they are now. Each word is whole, but a slot's two may differ in age.
-func (s *shadow) read(index uint64, n int) []Slot {
-	s.mapping.Read(bytesOf(s.scratch[:n]), index*slotSize)
-	return s.scratch[:n]
+// read returns n slots as they are now. No word tears, but a slot's two may differ in age.
+func (s *shadow) read(index uint64, n int) slotArray {
+	seen := slotArray(s.scratch[:n])
+	s.mapping.Read(seen.bytes(), index*slotSize)
+	return seen
 }
 
-// peekShadow is Peek for slots in device memory.
-func (r *Ring) peekShadow(limit int) []Slot {
-	s := r.shadow
-	slots, have := s.slots[r.index(r.tail):], int(s.known-r.tail)
+// peek is Ring.Peek for slots in device memory.
+func (s *shadow) peek(tail uint64, limit int) []Slot {
+	slots, have := s.slots[s.slots.index(tail):], int(s.known-tail)
 	if have < 0 {
 		panic("ring: Advance passed slots that Peek had not returned")
 	}
 	if have < min(limit, len(slots)) {
-		have += s.extend(r.index(s.known), r.lap(s.known))
+		have += s.extend(s.slots.index(s.known), s.slots.lap(s.known))
 	}
 	return slots[:min(have, limit)]
 }
@@ -48,7 +48,7 @@ func (s *shadow) extend(index, lap uint64) (n int) {
 		slots[n] = seen[n]
 	}
 	if from < to {
-		s.mapping.Read(bytesOf(slots[from:to]), (index+uint64(from))*slotSize)
+		s.mapping.Read(slots[from:to].bytes(), (index+uint64(from))*slotSize)
 	}
 	s.known += uint64(n)
 
@@ -61,14 +61,14 @@ func (s *shadow) extend(index, lap uint64) (n int) {
 	return n
 }
 
-// endOfShadow is End for slots in device memory, which it searches back from end.
-func (r *Ring) endOfShadow(end uint64) uint64 {
-	for end != r.tail {
-		last := r.index(end - 1)
-		n := min(end-r.tail, last+1, mostRead)
-		seen := r.shadow.read(last+1-n, int(n))
+// end is Ring.End for slots in device memory, which it searches back from end.
+func (s *shadow) end(tail, end uint64) uint64 {
+	for end != tail {
+		last := s.slots.index(end - 1)
+		n := min(end-tail, last+1, mostRead)
+		seen := s.read(last+1-n, int(n))
 		for ; n > 0; n, end = n-1, end-1 {
-			if seen[n-1].Header&(1<<lapBit) == r.lap(end-1) {
+			if seen[n-1].Header&(1<<lapBit) == s.slots.lap(end-1) {
 				return end
 			}
 		}

@@ -35,7 +35,7 @@ func (m *tearing) Read(dst []byte, offset uint64) {
 			seen[i].Header = from[i].Header
 		}
 	}
-	copy(dst, bytesOf(seen))
+	copy(dst, slotArray(seen).bytes())
 }
 
 func TestShadowNeverGivesATornSlot(t *testing.T) {
@@ -43,23 +43,23 @@ func TestShadowNeverGivesATornSlot(t *testing.T) {
 		const size = 16
 		first := uint64(rapid.IntRange(-40, 40).Draw(t, "tail"))
 		memory := &tearing{slots: make([]Slot, size), headerFirst: rapid.Bool().Draw(t, "header first")}
-		r := &Ring{state: new(hostState), slots: memory.slots, tail: first, context: Context{log2Slots: 4}}
+		r := &Ring{state: new(hostState), slots: memory.slots, tail: first}
 		r.shadow = &shadow{mapping: memory, slots: make([]Slot, size), known: first, size: leastRead}
-		r.empty(r.slots)
-		r.empty(r.shadow.slots)
+		r.slots.clear(r.tail)
+		r.shadow.slots.clear(r.tail)
 
 		stored := map[uint64]Slot{}
 		memory.kernel = func() {
 			for _, ahead := range rapid.SliceOfN(rapid.Uint64Range(0, size-1), 0, 8).Draw(t, "stores") {
 				ticket := r.tail + ahead
 				if _, done := stored[ticket]; !done { // few values, so that many repeat a lap later
-					stored[ticket] = Slot{Header: r.lap(ticket) | ticket&0xffff, Value: rapid.Uint64Range(0, 2).Draw(t, "value")}
-					*r.slot(ticket) = stored[ticket]
+					stored[ticket] = Slot{Header: r.slots.lap(ticket) | ticket&0xffff, Value: rapid.Uint64Range(0, 2).Draw(t, "value")}
+					*r.slots.at(ticket) = stored[ticket]
 				}
 			}
 		}
 		for range 60 {
-			limit, pending := rapid.IntRange(1, 20).Draw(t, "limit"), r.written(r.tail)
+			limit, pending := rapid.IntRange(1, 20).Draw(t, "limit"), r.slots.written(r.tail)
 			slots := r.Peek(limit)
 			if len(slots) > limit || pending && len(slots) == 0 {
 				t.Fatalf("%d slots, at a limit of %d", len(slots), limit)
@@ -83,7 +83,7 @@ func TestReadsOfDeviceMemoryFollowTheLoad(t *testing.T) {
 	}
 	r := rig{Ring: ring}
 	for i := range uint64(commands) {
-		*r.slot(r.tail + i) = Slot{Header: r.lap(r.tail + i), Value: 1 + i}
+		*r.slots.at(r.tail + i) = Slot{Header: r.slots.lap(r.tail + i), Value: 1 + i}
 	}
 	store(&r.state.horizon, r.tail+commands+3*mostRead)
 	if want := r.tail + commands; r.End() != want {
@@ -100,7 +100,8 @@ func TestReadsOfDeviceMemoryFollowTheLoad(t *testing.T) {
 		t.Errorf("%d commands took %d reads of %d bytes", r.Tail()-firstTicket, library.Reads(), read)
 	}
 	before = library.BytesRead()
-	if r.Peek(mostRead); library.BytesRead()-before != 64 {
+	r.Peek(mostRead)
+	if library.BytesRead()-before != 64 {
 		t.Errorf("a look at an empty ring read %d bytes", library.BytesRead()-before)
 	}
 }
@@ -111,21 +112,21 @@ func (unmanaged) AllocManaged(uint64) ([]byte, uint64, error) {
 	return nil, 0, fmt.Errorf("%w: no concurrent access", errs.ErrNotSupported)
 }
 
-func TestAnUnavailableHomeIsRefusedWithItsReason(t *testing.T) {
+func TestAnUnavailablePlacementIsRefusedWithItsReason(t *testing.T) {
 	t.Setenv(config.EnvLibGDRAPI, filepath.Join(t.TempDir(), "absent.so"))
 	gpu := &standin.GPU{}
 	m, err := device.NewMemory(unmanaged{gpu}, time.Minute)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for home, reason := range map[string]string{"managed": "no concurrent access", "gdrcopy": "install GDRCopy"} {
-		_, err := New(t.Context(), m, Options{Slots: MinSlots, Home: home})
-		if !errors.Is(err, errs.ErrNotSupported) || !strings.Contains(err.Error(), home+" queue") || !strings.Contains(err.Error(), reason) {
-			t.Errorf("%s: got %v, want %q", home, err, reason)
+	for placement, reason := range map[string]string{"managed": "no concurrent access", "gdrcopy": "install GDRCopy"} {
+		_, err := New(t.Context(), m, Options{Slots: MinSlots, Home: placement})
+		if !errors.Is(err, errs.ErrNotSupported) || !strings.Contains(err.Error(), placement+" queue") || !strings.Contains(err.Error(), reason) {
+			t.Errorf("%s: got %v, want %q", placement, err, reason)
 		}
 	}
 	if _, err := New(t.Context(), m, Options{Slots: MinSlots, Home: "fast"}); err == nil || !strings.Contains(err.Error(), "pinned, managed or gdrcopy") {
-		t.Errorf("an unknown home: got %v", err)
+		t.Errorf("an unknown placement: got %v", err)
 	}
 	if err := m.Close(); err != nil || gpu.Live() != 0 {
 		t.Errorf("%d resources are left: %v", gpu.Live(), err)

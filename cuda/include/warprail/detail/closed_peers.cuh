@@ -1,20 +1,20 @@
 // Which PEs have closed, for the slow path of a wait.
 //
-// These read a copy in device memory, which Patience::check refreshes once a wait has lasted 50 us,
-// and host memory only if that shows a closure. The proxy announces a PE once everything that it
-// sent has been applied. So after a true answer, look once more at what is awaited: the closed PE
-// can no longer change it.
-#ifndef WARPRAIL_DETAIL_CLOSURES_CUH
-#define WARPRAIL_DETAIL_CLOSURES_CUH
+// These functions read a copy in device memory, which Patience::check refreshes once a wait has
+// lasted 50 us, and host memory only if the copy shows a closed PE. The proxy announces a PE once
+// everything that it sent has been applied. So after a true result, poll what is awaited once more:
+// the closed PE can no longer change it.
+#ifndef WARPRAIL_DETAIL_CLOSED_PEERS_CUH
+#define WARPRAIL_DETAIL_CLOSED_PEERS_CUH
 
 #include <warprail/detail/machine.cuh>
 
 namespace warprail {
 namespace detail {
 
-/// How long a wait lasts before it asks about a PE, which may cross the bus.
+/// How long a wait lasts before it asks whether a PE has closed, which may cross the bus.
 constexpr u64 kClosureCheckNs = 1000000;
-/// How long it lasts before it asks whether its PE is isolated.
+/// How long a wait lasts before it asks whether its own PE is isolated.
 constexpr u64 kIsolationNs = 1000000ull * WARPRAIL_ISOLATION_MS;
 
 /// 0 if a PE of the job has not closed, 1 if it was the first to close, and so on.
