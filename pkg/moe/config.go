@@ -45,12 +45,17 @@ func (c Config) check(pes int) error {
 			problems = append(problems, fmt.Errorf("%w: %s is %d, and must be a multiple of %d", shmem.ErrOutOfRange, name, value, step))
 		}
 	}
-	if need("the number of PEs", pes, maxExperts, 1); problems != nil {
+	need("the number of PEs", pes, maxExperts, 1)
+	if problems != nil {
 		return problems[0]
 	}
 	need("Experts", c.Experts, maxExperts, pes)
 	need("TopK", c.TopK, maxTopK, 1)
-	need("Hidden", c.Hidden, maxHidden, map[bool]int{false: 8, true: scaleRun}[c.FP8])
+	hiddenStep := 8
+	if c.FP8 {
+		hiddenStep = scaleRun
+	}
+	need("Hidden", c.Hidden, maxHidden, hiddenStep)
 	need("MaxTokens", c.MaxTokens, maxTokens, 1)
 	if c.SMs < 0 {
 		problems = append(problems, fmt.Errorf("%w: SMs is %d", shmem.ErrOutOfRange, c.SMs))
@@ -66,5 +71,5 @@ func (c Config) HeapSize(pes int) (uint64, error) {
 	}
 	const padding = 8 * heapAlign
 	l := newLayout(c, pes, true)
-	return uint64(l.rows*(l.valueBytes+4*l.scales+4+2*c.Hidden) + 8*l.local + l.workspace + padding), nil
+	return uint64(l.rows*(l.valueBytes+4*l.scales+4+2*c.Hidden) + 8*l.localExperts + l.workspaceBytes() + padding), nil
 }

@@ -38,7 +38,7 @@ type Exchange struct {
 	cfg       Config
 	program   program
 	handle    handle
-	complaint *shmem.Array[uint64]
+	errorWord *shmem.Array[uint64] // where kernels report a bad call
 	frees     []func(context.Context) error
 	ended     error // why no more rounds can run
 }
@@ -54,15 +54,15 @@ func New(ctx context.Context, pe *shmem.PE, cfg Config) (*Exchange, error) {
 	return x, nil
 }
 
-// card is what a PE tells the others.
-type card struct {
+// peerInfo is what each PE tells the others when an exchange is made.
+type peerInfo struct {
 	Config            Config
-	GPU               uint64 // tells apart those of one host
-	SMs               int    // that it has
+	GPU               uint64 // a hash that tells the GPUs of the job apart
+	SMs               int    // the GPU's
 	Failed, Networked bool
 }
 
-func (x *Exchange) prepare() (mine card, err error) {
+func (x *Exchange) prepare() (mine peerInfo, err error) {
 	mine.Config = x.cfg
 	if err := x.cfg.check(x.pe.Size()); err != nil {
 		return mine, err
@@ -71,7 +71,7 @@ func (x *Exchange) prepare() (mine card, err error) {
 		return mine, err
 	}
 	name := fnv.New64a()
-	_, _ = fmt.Fprint(name, x.pe.Node().Translate(0, x.pe.World()), " ", x.dev.Info().PCI) // a hash takes everything
+	_, _ = fmt.Fprint(name, x.pe.Node().Translate(0, x.pe.World()), " ", x.dev.Info().PCI) // a write to a hash cannot fail
 	mine.GPU, mine.SMs = name.Sum64(), min(x.dev.Info().SMs, maxBlocks)
 	if mine.Networked, err = isNetworked(x.pe); err != nil {
 		return mine, err
@@ -80,46 +80,48 @@ func (x *Exchange) prepare() (mine card, err error) {
 	return mine, err
 }
 
-// blocksOf is a PE's grid. The blocks of PEs that share a GPU wait for each other, and so must all fit.
-func blocksOf(cards []card, rank int) (int, error) {
-	mine := cards[rank]
-	asked, open := 0, 0
-	for _, c := range cards {
-		if c.GPU == mine.GPU && c.Config.SMs == 0 {
-			open++
-		} else if c.GPU == mine.GPU {
-			asked += min(c.Config.SMs, c.SMs)
+// blocksOf is the size of a PE's grid. The blocks of PEs that share a GPU wait for each other, and so must
+// all fit. PEs that leave Config.SMs at zero share what the others have not asked for.
+func blocksOf(peers []peerInfo, rank int) (int, error) {
+	mine := peers[rank]
+	asked, sharers := 0, 0
+	for _, p := range peers {
+		if p.GPU == mine.GPU && p.Config.SMs == 0 {
+			sharers++
+		} else if p.GPU == mine.GPU {
+			asked += min(p.Config.SMs, p.SMs)
 		}
 	}
-	if asked+open > mine.SMs {
-		return 0, fmt.Errorf("%w: the PEs on PE %d's GPU need %d of its %d multiprocessors; lower SMs", shmem.ErrOutOfRange, rank, asked+open, mine.SMs)
+	if asked+sharers > mine.SMs {
+		return 0, fmt.Errorf("%w: the PEs on PE %d's GPU need %d of its %d multiprocessors; lower SMs", shmem.ErrOutOfRange, rank, asked+sharers, mine.SMs)
 	}
-	return cmp.Or(min(mine.Config.SMs, mine.SMs), (mine.SMs-asked)/max(open, 1)), nil
+	return cmp.Or(min(mine.Config.SMs, mine.SMs), (mine.SMs-asked)/max(sharers, 1)), nil
 }
 
 func (x *Exchange) open(ctx context.Context) error {
 	mine, failure := x.prepare()
 	mine.Failed = failure != nil
-	cards := make([]card, x.pe.Size())
-	if err := cmp.Or(x.pe.World().Do(ctx, shmem.AllGather(shmem.Slice(cards), shmem.Slice([]card{mine}))), failure); err != nil {
+	peers := make([]peerInfo, x.pe.Size())
+	if err := cmp.Or(x.pe.World().Do(ctx, shmem.AllGather(shmem.Slice(peers), shmem.Slice([]peerInfo{mine}))), failure); err != nil {
 		return err
 	}
-	for rank, theirs := range cards {
-		if theirs.Config.SMs = x.cfg.SMs; theirs.Config != x.cfg {
-			return &shmem.PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %+v, and PE %d has %+v", shmem.ErrMismatch, cards[rank].Config, x.pe.Rank(), x.cfg)}
-		} else if theirs.Failed {
+	for rank, theirs := range peers {
+		theirs.Config.SMs = x.cfg.SMs // the one field that may differ
+		if theirs.Config != x.cfg {
+			return &shmem.PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %+v, and PE %d has %+v", shmem.ErrMismatch, peers[rank].Config, x.pe.Rank(), x.cfg)}
+		}
+		if theirs.Failed {
 			return &shmem.PeerError{Rank: rank, Err: fmt.Errorf("%w: it could not prepare its part", shmem.ErrMismatch)}
 		}
 	}
-	blocks := make([]int, len(cards))
-	for rank := range cards {
-		if blocks[rank], failure = blocksOf(cards, rank); failure != nil {
+	blocks := make([]int, len(peers))
+	for rank := range peers {
+		if blocks[rank], failure = blocksOf(peers, rank); failure != nil {
 			return failure
 		}
 	}
-	l := newLayout(x.cfg, len(cards), slices.ContainsFunc(cards, func(c card) bool { return c.Networked }))
-	x.handle = l.handle
-	x.handle.blocks = int32(blocks[x.pe.Rank()])
+	l := newLayout(x.cfg, len(peers), slices.ContainsFunc(peers, func(p peerInfo) bool { return p.Networked }))
+	x.handle = l.handle(blocks[x.pe.Rank()])
 	return x.allocate(ctx, l)
 }
 
@@ -154,15 +156,14 @@ func (x *Exchange) allocate(ctx context.Context, l layout) error {
 	x.Tokens = array[byte](a, l.rows*l.valueBytes, shmem.Device, &h.tokens)
 	x.Scales = array[float32](a, l.rows*l.scales, shmem.Device, &h.scales)
 	x.Sources = array[int32](a, l.rows, shmem.Device, &h.sources)
-	x.Counts = array[int32](a, l.local, shmem.Device, &h.counts)
-	x.Offsets = array[int32](a, l.local+1, shmem.Device, &h.offsets)
+	x.Counts = array[int32](a, l.localExperts, shmem.Device, &h.counts)
+	x.Offsets = array[int32](a, l.localExperts+1, shmem.Device, &h.offsets)
 	x.Outputs = array[shmem.BFloat16](a, l.rows*x.cfg.Hidden, shmem.Device, &h.outputs)
-	x.complaint = array[uint64](a, 1, shmem.Host, &h.complaint)
-	var workspace uint64
-	array[byte](a, l.workspace, shmem.Device, &workspace)
-	for _, place := range h.inWorkspace() {
-		*place += workspace
-	}
+	var errorWord, base uint64
+	x.errorWord = array[uint64](a, 1, shmem.Host, &errorWord)
+	array[byte](a, l.workspaceBytes(), shmem.Device, &base)
+	h.work, _ = l.workspaceAt(base)
+	h.work.error = errorWord
 	return a.err
 }
 
@@ -188,7 +189,8 @@ func (x *Exchange) Close(ctx context.Context) error {
 		}
 	}
 	loaded := x.program
-	if x.program = (program{}); loaded.close == nil {
+	x.program = program{}
+	if loaded.close == nil {
 		return nil
 	}
 	return loaded.close()

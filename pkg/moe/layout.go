@@ -12,64 +12,112 @@ const (
 	maxBlocks = 1024
 )
 
-// handle is Exchange in moe/exchange.cuh, which describes the fields, after its context.
+// handle mirrors what follows the context in moe/exchange.cuh's Exchange, which describes the fields.
+// Those of type uint64 are addresses, but for the strides.
 type handle struct {
 	_                                                 structs.HostLayout
 	tokens, scales, sources, counts, offsets, outputs uint64
-	state, complaint, steps, flags                    uint64
-	plans, slots, bases, returns                      uint64
-	staged, outbox, inbox, returning, returned        uint64
-	parcelBytes, returningBytes                       uint64
-	headBytes, recordBytes, slotBytes, valueBytes     int32
-	rowBytes, experts, local, topK, hidden, maxTokens int32
+	work                                              workspace
+	bytes                                             sizes
+	experts, localExperts, topK, hidden, maxTokens    int32
 	blocks, fp8, networked                            int32
 }
 
-// layout is the sizes of an exchange's memory, which has room for every token to choose one PE.
+// workspace mirrors Workspace in moe/exchange.cuh.
+type workspace struct {
+	_                            structs.HostLayout
+	state, error, steps, flags   uint64
+	plans, slots, bases, returns uint64
+	staged                       uint64
+	messagesOut, messagesIn      uint64
+	outputsOut, outputsIn        uint64
+	messageStride, outputsStride uint64
+}
+
+// sizes mirrors Sizes in moe/exchange.cuh.
+type sizes struct {
+	_                               structs.HostLayout
+	head, record, slot, values, row int32
+}
+
+// layout is the sizes of an exchange's memory, which has room for every token of every PE to choose
+// one PE's experts.
 type layout struct {
-	handle                 // with offsets into the workspace for the library's addresses
-	local, rows        int // experts on a PE, and the rows that they can receive
+	cfg       Config
+	pes       int
+	networked bool
+
+	localExperts, rows int // the experts on a PE, and the rows that they can receive
 	valueBytes, scales int // in a row
-	workspace          int // bytes
+	bytes              sizes
+	messageBytes       int // of the dispatch's message for one PE
+	outputBytes        int // of the combine's outputs for one PE
 }
 
 func roundUp(n, step int) int { return (n + step - 1) / step * step }
 
 func newLayout(c Config, pes int, networked bool) layout {
-	l := layout{local: c.Experts / pes, valueBytes: 2 * c.Hidden}
-	h := handle{experts: int32(c.Experts), local: int32(l.local), topK: int32(c.TopK), hidden: int32(c.Hidden), maxTokens: int32(c.MaxTokens)}
+	l := layout{cfg: c, pes: pes, networked: networked, localExperts: c.Experts / pes, valueBytes: 2 * c.Hidden}
 	if c.FP8 {
-		l.valueBytes, l.scales, h.fp8 = c.Hidden, c.Hidden/scaleRun, 1
+		l.valueBytes, l.scales = c.Hidden, c.Hidden/scaleRun
 	}
-	routes, fromOne := c.MaxTokens*c.TopK, c.MaxTokens*min(c.TopK, l.local)
-	l.rows = pes * fromOne
-	head, record, row := roundUp(4*(l.local+2), 32), roundUp(4*(1+c.TopK), 32), roundUp(l.valueBytes+4*l.scales, 16)
-	slot, network := record, 0
-	if networked {
-		slot, network = record+row, 1
-	}
-	parcel, returning := roundUp(head+c.MaxTokens*slot, heapAlign), fromOne*2*c.Hidden
-	h.headBytes, h.recordBytes, h.slotBytes, h.valueBytes, h.rowBytes = int32(head), int32(record), int32(slot), int32(l.valueBytes), int32(row)
-	h.parcelBytes, h.returningBytes, h.networked = uint64(parcel), uint64(returning), int32(network)
+	rowsFromOnePE := c.MaxTokens * min(c.TopK, l.localExperts)
+	l.rows = pes * rowsFromOnePE
+	l.outputBytes = rowsFromOnePE * 2 * c.Hidden
 
-	sizes := [...]int{
-		16, 8 * maxBlocks, 2 * 8 * pes,
-		2 * 4 * (2 + c.Experts + routes), 4 * routes, 4 * c.Experts, network * 4 * l.rows,
-		c.MaxTokens * row, pes * parcel, network * pes * parcel, network * pes * returning, network * routes * 2 * c.Hidden,
-	}
-	for i, place := range h.inWorkspace() {
-		*place = uint64(l.workspace)
-		l.workspace += roundUp(sizes[i], heapAlign)
-	}
-	l.handle = h
+	head := roundUp(4*(l.localExperts+2), 32)
+	record := roundUp(4*(1+c.TopK), 32)
+	row := roundUp(l.valueBytes+4*l.scales, 16)
+	slot := record + oneIf(networked)*row
+	l.bytes = sizes{head: int32(head), record: int32(record), slot: int32(slot), values: int32(l.valueBytes), row: int32(row)}
+	l.messageBytes = roundUp(head+c.MaxTokens*slot, heapAlign)
 	return l
 }
 
-func (h *handle) inWorkspace() [12]*uint64 {
-	return [...]*uint64{
-		&h.state, &h.steps, &h.flags,
-		&h.plans, &h.slots, &h.bases, &h.returns,
-		&h.staged, &h.outbox, &h.inbox, &h.returning, &h.returned,
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// workspaceAt lays the workspace out in one allocation at that address, and returns the allocation's size.
+// The error word, which lies in the host heap, is no part of it.
+func (l layout) workspaceAt(base uint64) (w workspace, size int) {
+	take := func(bytes int) uint64 {
+		address := base + uint64(size)
+		size += roundUp(bytes, heapAlign)
+		return address
+	}
+	c, network := l.cfg, oneIf(l.networked)
+	routes := c.MaxTokens * c.TopK
+	w.state = take(16)
+	w.steps = take(8 * maxBlocks)
+	w.flags = take(2 * 8 * l.pes)
+	w.plans = take(2 * 4 * (2 + c.Experts + routes))
+	w.slots = take(4 * routes)
+	w.bases = take(4 * c.Experts)
+	w.returns = take(network * 4 * l.rows)
+	w.staged = take(c.MaxTokens * int(l.bytes.row))
+	w.messagesOut = take(l.pes * l.messageBytes)
+	w.messagesIn = take(network * l.pes * l.messageBytes)
+	w.outputsOut = take(network * l.pes * l.outputBytes)
+	w.outputsIn = take(network * routes * 2 * c.Hidden)
+	w.messageStride, w.outputsStride = uint64(l.messageBytes), uint64(l.outputBytes)
+	return w, size
+}
+
+func (l layout) workspaceBytes() int {
+	_, size := l.workspaceAt(0)
+	return size
+}
+
+// handle returns the kernels' argument for a grid of that many blocks, as yet without addresses.
+func (l layout) handle(blocks int) handle {
+	c := l.cfg
+	return handle{
+		bytes: l.bytes, blocks: int32(blocks), fp8: int32(oneIf(c.FP8)), networked: int32(oneIf(l.networked)),
+		experts: int32(c.Experts), localExperts: int32(l.localExperts), topK: int32(c.TopK), hidden: int32(c.Hidden), maxTokens: int32(c.MaxTokens),
 	}
 }
 

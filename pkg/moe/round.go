@@ -109,10 +109,10 @@ func (x *Exchange) Wait(ctx context.Context, s *gpu.Stream) error {
 	if x.ended != nil || errors.Is(err, shmem.ErrClosed) {
 		return errors.Join(err, x.ended)
 	}
-	return errors.Join(err, x.explain(atomic.SwapUint64(&x.complaint.Local()[0], 0), err))
+	return errors.Join(err, x.explain(atomic.SwapUint64(&x.errorWord.Local()[0], 0), err))
 }
 
-// Complaint in moe/exchange.cuh.
+// The values of ErrorCode in moe/exchange.cuh.
 const (
 	badCount = iota + 1
 	badExpert
@@ -125,11 +125,11 @@ const (
 
 var halfNames = [...]string{"a dispatch's send", "a dispatch's receive", "a combine's send", "a combine's receive"}
 
-// explain words what a kernel has left. sticky is the PE's error.
-func (x *Exchange) explain(complaint uint64, sticky error) error {
-	token, value := int(complaint>>8&(1<<24-1)), int(int32(complaint>>32))
+// explain turns the error word, as a kernel has left it, into an error. sticky is the PE's own error.
+func (x *Exchange) explain(report uint64, sticky error) error {
+	token, value := int(report>>8&(1<<24-1)), int(int32(report>>32))
 	var text string
-	switch complaint & 0xff {
+	switch report & 0xff {
 	case badCount:
 		text = fmt.Sprintf("%d tokens were dispatched, and MaxTokens is %d; none was sent", value, x.cfg.MaxTokens)
 	case badExpert:

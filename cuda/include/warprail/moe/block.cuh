@@ -15,7 +15,8 @@ namespace detail {
 
 /// The plan is made a tile at a time, of at most this many tokens and routes.
 constexpr int kTileTokens = 128, kTileRoutes = 1024;
-/// It counts the tokens for each expert and then for each PE. The last bin takes the rest.
+/// The plan counts tokens in bins: one for each expert, then one for each PE. The last bin takes
+/// what is not to be counted.
 constexpr int kBins = 2 * kMaxExperts + 1;
 
 WARPRAIL_INLINE int lesser(int a, int b) { return a < b ? a : b; }
@@ -31,13 +32,13 @@ using Histogram = cub::BlockHistogram<int, kThreads, kItems, kBins, cub::BLOCK_H
 
 WARPRAIL_INLINE bool any_thread(bool mine) { return __syncthreads_or(mine); }
 WARPRAIL_INLINE void fence() { __threadfence(); }
-WARPRAIL_INLINE int ones(unsigned bits) { return __popc(bits); }
+WARPRAIL_INLINE int popcount(unsigned bits) { return __popc(bits); }
 WARPRAIL_INLINE unsigned set_bits(unsigned* word, unsigned bits) { return atomicOr(word, bits); }
-WARPRAIL_INLINE unsigned count_in(unsigned* word) { return atomicAdd(word, 1); }
+WARPRAIL_INLINE unsigned increment(unsigned* word) { return atomicAdd(word, 1); }
 
-/// The greatest among each aligned group of that many lanes, all of which call.
+/// The greatest value in each aligned group of kGroup lanes, all of which call.
 template <int kGroup>
-WARPRAIL_INLINE float greatest(float value) {
+WARPRAIL_INLINE float group_max(float value) {
   const unsigned group = (~0u >> (32 - kGroup)) << (threadIdx.x % 32 / kGroup * kGroup);
   WARPRAIL_UNROLLED
   for (int step = kGroup / 2; step > 0; step /= 2) {
@@ -46,9 +47,10 @@ WARPRAIL_INLINE float greatest(float value) {
   return value;
 }
 
-/// Has a whole warp call use for each of up to 32 values that is wanted.
+/// Has all lanes of a warp call use(value) for each of up to 32 values for which wanted(value)
+/// holds.
 template <class Wanted, class Use>
-WARPRAIL_INLINE void each_of(const int* values, int n, Wanted wanted, Use use) {
+WARPRAIL_INLINE void for_each_wanted(const int* values, int n, Wanted wanted, Use use) {
   const int lane = threadIdx.x % 32, mine = values[lesser(lane, n - 1)];
   WARPRAIL_ROLLED
   for (unsigned left = __ballot_sync(~0u, lane < n && wanted(mine)); left != 0; left &= left - 1) {
@@ -82,17 +84,17 @@ struct Histogram {
 
 inline bool any_thread(bool mine) { return mine; }
 inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
-inline int ones(unsigned bits) { return __builtin_popcount(bits); }
+inline int popcount(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned set_bits(unsigned* word, unsigned bits) {
   return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
 }
-inline unsigned count_in(unsigned* word) { return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL); }
+inline unsigned increment(unsigned* word) { return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL); }
 template <int kGroup>
-float greatest(float value) {
+float group_max(float value) {
   return value;
 }
 template <class Wanted, class Use>
-void each_of(const int* values, int n, Wanted wanted, Use use) {
+void for_each_wanted(const int* values, int n, Wanted wanted, Use use) {
   for (int i = 0; i < n; ++i) {
     if (wanted(values[i])) use(values[i]);
   }
@@ -127,10 +129,11 @@ struct Scratch {
 
 namespace detail {
 
-/// Replaces n values by the sums of those before them, and stores their total after them. It starts
-/// and ends with a barrier.
+/// Stores the exclusive prefix sums of n values, and then their total. `sums` may be `values`. It
+/// starts and ends with a barrier.
 template <int kThreads>
-WARPRAIL_INLINE void accumulate(Scratch<kThreads>& scratch, const int* values, int* sums, int n) {
+WARPRAIL_INLINE void exclusive_sum(Scratch<kThreads>& scratch, const int* values, int* sums,
+                                   int n) {
   constexpr int kItems = Scratch<kThreads>::kExperts;
   const int first = threadIdx.x * kItems;
   int items[kItems], before[kItems], total;

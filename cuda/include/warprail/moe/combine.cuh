@@ -22,11 +22,13 @@ WARPRAIL_INLINE Status combine_send(const Half<kThreads>& half) {
     const int source = x.sources[row] / x.max_tokens;
     if (mapped(x, source)) continue;
     Chunk(reinterpret_cast<unsigned char*>(x.outputs) + row * row_bytes, item % chunks, vectors)
-        .store(x.returning + source * x.returning_bytes + x.returns[row] * row_bytes);
+        .store(x.work.outputs_out + source * x.work.outputs_stride +
+               x.work.returns[row] * row_bytes);
   }
-  return half.announce([&](int pe) {
-    const int* starts = Parcel(x, x.inbox, pe).starts();
-    return Shipment{x.returned + starts[0] * row_bytes, x.returning + pe * x.returning_bytes,
+  return half.signal_peers([&](int pe) {
+    const int* starts = Message(x, x.work.messages_in, pe).starts();
+    return Transfer{x.work.outputs_in + starts[0] * row_bytes,
+                    x.work.outputs_out + pe * x.work.outputs_stride,
                     (starts[x.local_experts] - starts[0]) * row_bytes};
   });
 }
@@ -74,11 +76,12 @@ WARPRAIL_INLINE Status combine_receive(const Half<kThreads>& half, void* sums, c
   }
   for (int e = threadIdx.x; e < x.experts; e += kThreads) {
     const int pe = e / x.local_experts;
-    const unsigned char* rows = reinterpret_cast<unsigned char*>(on(x, x.outputs, pe));
-    const int first = rows == nullptr
-                          ? plan.starts[e]
-                          : on(x, x.bases, pe)[e % x.local_experts * x.ctx.n_pes + x.ctx.my_pe];
-    half.scratch.outputs[e] = (rows == nullptr ? x.returned : rows) + first * (2ull * x.hidden);
+    const unsigned char* rows = reinterpret_cast<unsigned char*>(on_pe(x, x.outputs, pe));
+    const int first = rows == nullptr ? plan.starts[e]
+                                      : on_pe(x, x.work.bases,
+                                              pe)[e % x.local_experts * x.ctx.n_pes + x.ctx.my_pe];
+    half.scratch.outputs[e] =
+        (rows == nullptr ? x.work.outputs_in : rows) + first * (2ull * x.hidden);
   }
   __syncthreads();
   const int vectors = x.hidden / 8;

@@ -11,14 +11,14 @@ namespace detail {
 enum Phase { kDispatchSend, kDispatchReceive, kCombineSend, kCombineReceive, kPhases };
 
 /// A transfer to a PE that is not mapped.
-struct Shipment {
+struct Transfer {
   void* to;
   const void* from;
   u64 bytes;
 };
 
-/// One block's part in a half. Rounds count from 1, and in device memory, so that a graph can
-/// replay.
+/// One block's part in a half. The constructor checks the call. Rounds are numbered from 1, by
+/// counters in device memory, so that a graph can be replayed.
 template <int kThreads>
 class Half {
  public:
@@ -36,17 +36,17 @@ class Half {
       status_ = refuse(kBadGrid, 0, gridDim.x);
       return;
     }
-    const u64 step = x.steps[blockIdx.x];
-    const u64 lost = *static_cast<volatile u64*>(&x.ctx.ring.device->lost);  // no alarm says so now
-    const unsigned broken = *static_cast<volatile unsigned*>(&x.state->broken);
-    if (WARPRAIL_RARELY(lost != 0) && threadIdx.x == 0) interrupt(WARPRAIL_PEER_LOST, lost - 1);
+    const u64 step = x.work.steps[blockIdx.x];
+    const u64 lost = *static_cast<volatile u64*>(&x.ctx.ring.device->lost);  // an acknowledged loss
+    const unsigned broken = *static_cast<volatile unsigned*>(&x.work.state->broken);
+    if (WARPRAIL_RARELY(lost != 0) && threadIdx.x == 0) mark_broken(WARPRAIL_PEER_LOST, lost - 1);
     if (any_thread(lost != 0 || broken != 0)) {
-      status_ = settle(true);
+      status_ = break_if_failed(true);
     } else if (step % kPhases != phase) {
       status_ = refuse(kBadOrder, phase, step % kPhases);
     } else {
       round = step / kPhases + 1;
-      if (threadIdx.x == 0) x.steps[blockIdx.x] = step + 1;
+      if (threadIdx.x == 0) x.work.steps[blockIdx.x] = step + 1;
     }
   }
 
@@ -55,8 +55,8 @@ class Half {
   WARPRAIL_INLINE bool runs() const { return round != 0; }
   WARPRAIL_INLINE Status status() const { return status_; }
 
-  WARPRAIL_INLINE Status refuse(Complaint what, int token, int value) const {
-    if (threadIdx.x == 0 && blockIdx.x == 0) complain(x, what, token, value);
+  WARPRAIL_INLINE Status refuse(ErrorCode what, int token, int value) const {
+    if (threadIdx.x == 0 && blockIdx.x == 0) report_error(x, what, token, value);
     return WARPRAIL_OUT_OF_RANGE;
   }
 
@@ -67,27 +67,27 @@ class Half {
   /// Waits until n words have reached this round. Word i is written by the PE `first_writer` + i.
   /// Order: acquires them, for the whole block.
   WARPRAIL_INLINE Status await(const u64* words, int n, int first_writer) const {
-    bool missed = false;
-    for (int i = threadIdx.x; i < n && !missed; i += kThreads) {
+    bool failed = false;
+    for (int i = threadIdx.x; i < n && !failed; i += kThreads) {
       warprail::detail::Condition<u64> reached(x.ctx, words + i, 1, nullptr, SHMEM_CMP_GE, round,
                                                nullptr, WARPRAIL_IN_SIGNAL_WAIT);
-      missed = reached.wait_all(first_writer + i) != WARPRAIL_OK;
+      failed = reached.wait_all(first_writer + i) != WARPRAIL_OK;
     }
-    return settle(missed);
+    return break_if_failed(failed);
   }
 
   WARPRAIL_INLINE Status await_peers() const { return await(flags(), x.ctx.n_pes, 0); }
 
-  /// Ends a send half. The last block to get here raises this PE's flag on every PE, after putting
-  /// what shipment(pe) gives to those that are not mapped.
-  template <class Ship>
-  WARPRAIL_INLINE Status announce(Ship shipment) const {
+  /// Ends a send half. The last block to get here stores the round in this PE's flag on every PE.
+  /// To a PE that is not mapped, the flag goes as the signal of a put of transfer_to(pe).
+  template <class MakeTransfer>
+  WARPRAIL_INLINE Status signal_peers(MakeTransfer transfer_to) const {
     __syncthreads();
     bool last = false;
     if (threadIdx.x == 0) {
       fence();
-      last = count_in(&x.state->finished) + 1 == static_cast<unsigned>(x.blocks);
-      if (last) x.state->finished = 0;
+      last = increment(&x.work.state->finished) + 1 == static_cast<unsigned>(x.blocks);
+      if (last) x.work.state->finished = 0;
       fence();
     }
     if (!any_thread(last)) return WARPRAIL_OK;
@@ -96,16 +96,16 @@ class Half {
     bool failed = warprail::detail::halted(x.ctx.ring) != WARPRAIL_OK;
     for (int i = threadIdx.x; i < pes && !failed; i += kThreads) {
       const int pe = (me + 1 + i) % pes;
-      if (volatile u64* theirs = on(x, flag, pe)) {
+      if (volatile u64* theirs = on_pe(x, flag, pe)) {
         __threadfence_system();
         *theirs = round;
       } else {
-        const Shipment s = shipment(pe);
+        const Transfer s = transfer_to(pe);
         failed |= shmem_putmem_signal_nbi(x.ctx, s.to, s.from, s.bytes, flag, round,
                                           SHMEM_SIGNAL_SET, pe) != WARPRAIL_OK;
       }
     }
-    return settle(failed);
+    return break_if_failed(failed);
   }
 
   const Exchange& x;
@@ -113,23 +113,25 @@ class Half {
   u64 round = 0;
 
  private:
-  WARPRAIL_INLINE u64* flags() const { return x.flags + phase_ / 2 * x.ctx.n_pes; }
+  WARPRAIL_INLINE u64* flags() const { return x.work.flags + phase_ / 2 * x.ctx.n_pes; }
 
-  /// `pe` is one that is lost, or -1 if the PE's sticky error tells.
-  WARPRAIL_INLINE void interrupt(Status status, int pe) const {
-    volatile unsigned* broken = &x.state->broken;
+  /// Breaks the exchange for good. `pe` is a lost PE, or -1 if the PE's sticky error gives the
+  /// cause.
+  WARPRAIL_INLINE void mark_broken(Status status, int pe) const {
+    volatile unsigned* broken = &x.work.state->broken;
     if (*broken != 0) return;
     *broken = status;
-    complain(x, kBroken, 0, pe);
+    report_error(x, kBroken, 0, pe);
   }
 
-  /// Breaks the exchange if any thread's call has failed.
-  WARPRAIL_INLINE Status settle(bool failed) const {
+  /// A barrier of the block, which breaks the exchange if any thread's call has failed. Gives the
+  /// status that broke it, or WARPRAIL_OK.
+  WARPRAIL_INLINE Status break_if_failed(bool failed) const {
     if (WARPRAIL_MOSTLY(!any_thread(failed))) return WARPRAIL_OK;
     if (threadIdx.x == 0) {
       const Status sticky = shmem_status(x.ctx);
-      interrupt(sticky == WARPRAIL_OK || sticky == WARPRAIL_OUT_OF_RANGE ? WARPRAIL_FAILED : sticky,
-                -1);
+      mark_broken(
+          sticky == WARPRAIL_OK || sticky == WARPRAIL_OUT_OF_RANGE ? WARPRAIL_FAILED : sticky, -1);
     }
     // So that the experts find nothing to do.
     for (int e = threadIdx.x; e <= x.local_experts; e += kThreads) {
@@ -137,7 +139,7 @@ class Half {
       if (e < x.local_experts) x.counts[e] = 0;
     }
     __syncthreads();
-    return *static_cast<volatile unsigned*>(&x.state->broken);
+    return *static_cast<volatile unsigned*>(&x.work.state->broken);
   }
 
   Phase phase_;

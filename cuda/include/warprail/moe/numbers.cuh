@@ -2,7 +2,7 @@
 #ifndef WARPRAIL_MOE_NUMBERS_CUH
 #define WARPRAIL_MOE_NUMBERS_CUH
 
-#include <warprail/shmem.cuh>
+#include <warprail/detail/element.cuh>
 
 #ifndef __CUDACC__
 #include <math.h>
@@ -29,10 +29,7 @@ WARPRAIL_INLINE float high_half(unsigned pair) { return recast<float>(pair & 0xf
 
 WARPRAIL_INLINE float from_bf16(unsigned short bits) { return detail::low_half(bits); }
 
-WARPRAIL_INLINE unsigned short to_bf16(float value) {
-  const unsigned bits = detail::recast<unsigned>(value);
-  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
+WARPRAIL_INLINE unsigned short to_bf16(float value) { return BFloat16::from(value).bits; }
 
 WARPRAIL_INLINE float from_fp8(unsigned char bits) {
   if ((bits & 0x7f) == 0x7f) return detail::recast<float>(0x7fffffff);
@@ -41,7 +38,7 @@ WARPRAIL_INLINE float from_fp8(unsigned char bits) {
   return bits & 0x80 ? -size : size;
 }
 
-/// Values beyond 448 become that.
+/// Saturates: a magnitude beyond 448 becomes 448.
 WARPRAIL_INLINE unsigned char to_fp8(float value) {
   if (value != value) return 0x7f;
   const float size = fminf(fabsf(value), detail::kMaxFP8);

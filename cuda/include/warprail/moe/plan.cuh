@@ -1,7 +1,7 @@
-// Turns a PE's routing into its plan and the parcels' heads and records. Include
+// Turns a PE's routing into its plan and the messages' heads and records. Include
 // <warprail/moe.cuh>.
 //
-// A token's place with an expert, and its slot for a PE, is the number of earlier tokens that go
+// A token's index with an expert, and its slot for a PE, is the number of earlier tokens that go
 // there too. So the layout is the same in every run.
 #ifndef WARPRAIL_MOE_PLAN_CUH
 #define WARPRAIL_MOE_PLAN_CUH
@@ -12,18 +12,20 @@ namespace warprail {
 namespace moe {
 namespace detail {
 
-/// Enters a token of the tile in a bin. Gives the bin, or the last if the token was there already.
+/// Adds a token of the tile to a bin. Gives the bin, or the spare last one if the token was there
+/// already.
 template <int kThreads>
-WARPRAIL_INLINE int enter(Scratch<kThreads>& scratch, int bin, int token) {
+WARPRAIL_INLINE int add_to_bin(Scratch<kThreads>& scratch, int bin, int token) {
   const unsigned bit = 1u << token % 32;
   return set_bits(&scratch.plan.members[bin][token / 32], bit) & bit ? kBins - 1 : bin;
 }
 
+/// How many earlier tokens, of this tile and of those before it, are in the bin.
 template <int kThreads>
-WARPRAIL_INLINE int earlier(const Scratch<kThreads>& scratch, int bin, int token) {
+WARPRAIL_INLINE int rank_in_bin(const Scratch<kThreads>& scratch, int bin, int token) {
   const unsigned* members = scratch.plan.members[bin];
-  int n = scratch.plan.totals[bin] + ones(members[token / 32] & ((1u << token % 32) - 1));
-  for (int word = 0; word < token / 32; ++word) n += ones(members[word]);
+  int n = scratch.plan.totals[bin] + popcount(members[token / 32] & ((1u << token % 32) - 1));
+  for (int word = 0; word < token / 32; ++word) n += popcount(members[word]);
   return n;
 }
 
@@ -53,13 +55,13 @@ WARPRAIL_INLINE bool plan_tile(const Half<kThreads>& half, const int* experts, i
   for (int i = 0; i < kRoutes; ++i) {
     const int token = (threadIdx.x + i * kThreads) / x.top_k;
     if (WARPRAIL_RARELY(chosen[i] < kMasked || chosen[i] >= x.experts)) {
-      if (!refused) complain(x, kBadExpert, first + token, chosen[i]);
+      if (!refused) report_error(x, kBadExpert, first + token, chosen[i]);
       refused = true, chosen[i] = kRefused;
     }
     bins[2 * i] = bins[2 * i + 1] = kBins - 1;
     if (chosen[i] < 0) continue;
-    bins[2 * i] = enter(scratch, chosen[i], token);
-    bins[2 * i + 1] = enter(scratch, x.experts + chosen[i] / x.local_experts, token);
+    bins[2 * i] = add_to_bin(scratch, chosen[i], token);
+    bins[2 * i + 1] = add_to_bin(scratch, x.experts + chosen[i] / x.local_experts, token);
   }
   __syncthreads();
 
@@ -69,10 +71,10 @@ WARPRAIL_INLINE bool plan_tile(const Half<kThreads>& half, const int* experts, i
     const int at = threadIdx.x + i * kThreads, token = at / x.top_k;
     slots[i] = -1;
     if (at >= routes) continue;
-    if (bins[2 * i + 1] != kBins - 1) slots[i] = earlier(scratch, bins[2 * i + 1], token);
+    if (bins[2 * i + 1] != kBins - 1) slots[i] = rank_in_bin(scratch, bins[2 * i + 1], token);
     plan.routes[start + at] =
-        chosen[i] < 0 ? chosen[i] : chosen[i] << 16 | earlier(scratch, chosen[i], token);
-    x.slots[start + at] = slots[i];
+        chosen[i] < 0 ? chosen[i] : chosen[i] << 16 | rank_in_bin(scratch, chosen[i], token);
+    x.work.slots[start + at] = slots[i];
   }
   __syncthreads();
 
@@ -81,7 +83,7 @@ WARPRAIL_INLINE bool plan_tile(const Half<kThreads>& half, const int* experts, i
   for (int i = 0; i < kRoutes; ++i) {
     if (slots[i] < 0) continue;
     const int token = first + (threadIdx.x + i * kThreads) / x.top_k;
-    int* record = Parcel(x, x.outbox, chosen[i] / x.local_experts).record(x, slots[i]);
+    int* record = Message(x, x.work.messages_out, chosen[i] / x.local_experts).record(x, slots[i]);
     int copied[kMaxTopK];  // all loads ahead of the stores
     WARPRAIL_UNROLLED
     for (int k = 0; k < kMaxTopK; ++k)
@@ -95,7 +97,7 @@ WARPRAIL_INLINE bool plan_tile(const Half<kThreads>& half, const int* experts, i
   return refused;
 }
 
-/// For one block. Tells whether it has refused a route.
+/// Makes the round's plan, on one block. Tells whether it has refused a route.
 template <int kThreads>
 WARPRAIL_INLINE bool make_plan(const Half<kThreads>& half, const int* experts, int count) {
   const Exchange& x = half.x;
@@ -110,13 +112,13 @@ WARPRAIL_INLINE bool make_plan(const Half<kThreads>& half, const int* experts, i
     refused |= plan_tile(half, experts, first, lesser(tile, count - first));
   }
   int* starts = reinterpret_cast<int*>(half.scratch.plan.members);
-  accumulate(half.scratch, totals, starts, x.experts);
+  exclusive_sum(half.scratch, totals, starts, x.experts);
   for (int e = threadIdx.x; e <= x.experts; e += kThreads) plan.starts[e] = starts[e];
   for (int i = threadIdx.x; i < x.experts + pes; i += kThreads) {
     const int pe = i / (x.local_experts + 1), e = i % (x.local_experts + 1);
-    const Parcel parcel(x, x.outbox, pe);
-    parcel.starts()[e] = starts[pe * x.local_experts + e];
-    if (e == 0) parcel.count() = totals[x.experts + pe];
+    const Message message(x, x.work.messages_out, pe);
+    message.starts()[e] = starts[pe * x.local_experts + e];
+    if (e == 0) message.count() = totals[x.experts + pe];
   }
   if (threadIdx.x == 0) *plan.count = count;
   return any_thread(refused);
