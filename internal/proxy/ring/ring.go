@@ -74,7 +74,8 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	}
 	initial := &deviceState{alarm: r.state.prefix.async_error}
 	initial.counters.head, initial.counters.limit, initial.counters.completed = firstTicket, firstTicket, firstTicket
-	if r.context.device, err = m.Alloc(uint64(unsafe.Sizeof(*initial))); err != nil {
+	r.context.device, err = m.Alloc(uint64(unsafe.Sizeof(*initial)))
+	if err != nil {
 		return nil, err
 	}
 	return r, m.CopyIn(ctx, r.context.device, bytesOfValue(initial))
