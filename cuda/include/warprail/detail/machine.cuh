@@ -14,8 +14,8 @@
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
 #error "warprail needs compute capability 7.0 or later"
 #endif
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1203
-#error "warprail needs CUDA 12.3 or later, for 16-byte atomic stores"
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1204
+#error "warprail needs CUDA 12.4 or later, for 16-byte atomic stores"
 #endif
 #else
 #include <pthread.h>
