@@ -61,7 +61,7 @@ func (m *Mailbox) Listening() bool {
 	return m.lease%2 == 1
 }
 
-// Post leaves a batch for the lease that Listening found.
+// Post leaves a batch for the lease that was last found open.
 func (m *Mailbox) Post(b *Letter) {
 	if last := len(b.stores) - 1; b.n <= last {
 		b.stores[last].Value = b.checksum(m.lease)

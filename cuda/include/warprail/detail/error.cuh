@@ -81,8 +81,8 @@ constexpr u64 kAlarmCopyLife = 100000;
 /// Whether no error sticks, given the asynchronous error, the latest fault's stamp and the halt
 /// word.
 WARPRAIL_INLINE bool all_clear(u64 error, u64 fault_stamp, u64 halted) {
-  return (status_of(error | halted) == WARPRAIL_OK) &
-         (fault_stamp < error);  // the fault is of an older epoch
+  // A stamp under the error word is of an older epoch.
+  return (status_of(error | halted) == WARPRAIL_OK) & (fault_stamp < error);
 }
 
 /// sticky_error() for threads that poll. They read a copy in device memory, which one of them

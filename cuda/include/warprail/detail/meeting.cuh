@@ -146,7 +146,7 @@ class TeamSync {
   WARPRAIL_INLINE const Ring& ring() const { return ctx_.ring; }
 
   /// The half of the team's scratch memory that belongs to the latest round, or with `ahead` 1 to
-  /// the next. Peers may write a round's half as soon as they enter that round.
+  /// the next.
   WARPRAIL_INLINE Address scratch(unsigned ahead = 0) const {
     return (team_.offset + sizeof(warprail_team_state) + (round_ + ahead) % 2 * team_.scratch) |
            kDeviceBit;
