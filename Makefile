@@ -30,7 +30,7 @@ run: build
 	bin/warprail bench pingpong
 	bin/warprail bench put --sizes 8,64K,1M
 
-# Every test, or those of PKG=./pkg/shmem.
+# Every test, or those of PKG=./test/shmem.
 test:
 	@scripts/setup test
 	@scripts/test $(PKG)

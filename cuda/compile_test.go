@@ -78,7 +78,7 @@ func TestKernelsCompile(t *testing.T) {
 		switch dir := filepath.Dir(path); {
 		case filepath.Base(path) == "crowd.cu": // a call of most families, for the oldest GPUs
 			withNVCC(t, path, string(source), "sm_75")
-		case dir != "pkg/shmem/testdata" && dir != "internal/tool/bench": // those are slow, and only NVRTC builds them
+		case dir != "test/kernel/testdata" && dir != "internal/tool/bench": // those are slow, and only NVRTC builds them
 			withNVCC(t, path, string(source), "sm_90")
 		}
 	}
@@ -113,7 +113,7 @@ func readKernels(root fs.FS, path string) ([]byte, error) {
 // TestCallsLeaveRoomFor1024Threads takes kernels that have no launch bounds to hold them down.
 func TestCallsLeaveRoomFor1024Threads(t *testing.T) {
 	t.Parallel()
-	source, err := os.ReadFile("../pkg/shmem/testdata/crowd.cu")
+	source, err := os.ReadFile("../test/kernel/testdata/crowd.cu")
 	if err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/mem/amo"
-	"github.com/warprail/warprail/internal/proxy"
 )
 
 // Integer is the element types that have every atomic, and that can be waited for.
@@ -96,38 +96,16 @@ func bitsOf[T Word](value T) (bits uint64) {
 
 func updating[T Word](a *Array[T], rank, index int, kind amo.Kind, value T) error {
 	if a == nil {
-		return fmt.Errorf("atomic on PE %d: %w", rank, errNoArray)
+		return fmt.Errorf("atomic on PE %d: %w", rank, core.ErrNoArray)
 	}
-	_, err := a.b.atomic(context.Background(), rank, index, amo.Op{Kind: kind, Operand: bitsOf(value)}, false)
+	_, err := a.rma().Atomic(context.Background(), rank, a.elements(), index, amo.Op{Kind: kind, Operand: bitsOf(value)}, false)
 	return err
 }
 
 func fetching[T Word](ctx context.Context, a *Array[T], rank, index int, kind amo.Kind, value, old T) (T, error) {
 	if a == nil {
-		return 0, fmt.Errorf("atomic on PE %d: %w", rank, errNoArray)
+		return 0, fmt.Errorf("atomic on PE %d: %w", rank, core.ErrNoArray)
 	}
-	bits, err := a.b.atomic(ctx, rank, index, amo.Op{Kind: kind, Operand: bitsOf(value), Comparand: bitsOf(old)}, true)
-	raceAcquire()
+	bits, err := a.rma().Atomic(ctx, rank, a.elements(), index, amo.Op{Kind: kind, Operand: bitsOf(value), Comparand: bitsOf(old)}, true)
 	return *(*T)(unsafe.Pointer(&bits)), err
-}
-
-func (b *block) atomic(ctx context.Context, rank, index int, op amo.Op, fetch bool) (uint64, error) {
-	if !b.reaches(rank, index, 1) {
-		return 0, b.misaimed("atomic on", rank, index, 1)
-	}
-	if b.size == 8 {
-		op.Kind |= amo.Wide
-	}
-	raceRelease()
-	near := b.enterNearby(rank, proxy.Place{}, true)
-	if near == nil {
-		return b.pe.engine.Atomic(ctx, rank, b.address(index), op, fetch)
-	}
-	old := op.Apply(unsafe.Pointer(&near.Host.Bytes[b.at(index)]))
-	if op.Kind&^amo.Wide != amo.Fetch {
-		near.Wake()
-	}
-	b.pe.mapped.RUnlock()
-	b.pe.direct[rank].atomics.Add(1)
-	return old, nil
 }

@@ -1,9 +1,9 @@
 package shmem
 
 import (
-	"unsafe"
-
 	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/team"
 )
 
 // Collective describes one member's part in a collective call, for [Team.Do] or [Team.Start]. It can be
@@ -11,44 +11,30 @@ import (
 //
 // Elements hold no pointers, and roots and counts go by rank in the team. A destination and a source
 // must not overlap, except in the way that each function calls in place.
-type Collective struct {
-	meets      bool   // it moves no data, and is this call
-	only       uint64 // callBarrier or callSync
-	moves      bool
-	kind       collective.Kind
-	element    element
-	size       int // of an element
-	err        error
-	dst, src   span
-	op         Op
-	root       int
-	recv, send []int
-}
-
-// mayCopyOnGPU includes the call that reads a peer's source in whichever heap it lies.
-func (c *Collective) mayCopyOnGPU() bool {
-	return c.dst.onGPU() || c.src.onGPU() || c.moves && c.kind == collective.AllToAllV
-}
-
-var kindNames = [...]string{
-	collective.Broadcast: "broadcast", collective.Reduce: "reduce", collective.AllReduce: "all-reduce",
-	collective.ReduceScatter: "reduce-scatter", collective.AllGather: "all-gather", collective.AllGatherV: "all-gather with counts",
-	collective.AllToAll: "all-to-all", collective.AllToAllV: "all-to-all with counts",
-}
+type Collective struct{ untyped team.Collective }
 
 func moving[T any](kind collective.Kind, dst, src *Span[T], op Op, root int, recv, send []int) Collective {
-	element, err := elementOf[T]()
-	return Collective{
-		moves: true, kind: kind, element: element, size: int(unsafe.Sizeof(*new(T))), err: err,
-		dst: dst.s, src: src.s, op: op, root: root, recv: recv, send: send,
+	return Collective{team.Collective{
+		Form: team.Data, Kind: kind, Element: elementOf[T](), Dst: memref.Ref(*dst), Src: memref.Ref(*src),
+		Op: team.Op(op), Root: root, Recv: recv, Send: send,
+	}}
+}
+
+func elementOf[T any]() team.Element {
+	switch any((*T)(nil)).(type) {
+	case *Float16:
+		return team.Float16
+	case *BFloat16:
+		return team.BFloat16
 	}
+	return team.ElementFor[T]()
 }
 
 // Barrier is [Team.Barrier] as a Collective.
-func Barrier() Collective { return Collective{meets: true, only: callBarrier} }
+func Barrier() Collective { return Collective{team.Collective{Form: team.Barrier}} }
 
 // Sync is [Team.Sync] as a Collective.
-func Sync() Collective { return Collective{meets: true, only: callSync} }
+func Sync() Collective { return Collective{team.Collective{Form: team.Sync}} }
 
 // Broadcast copies the root's data to every other member's.
 func Broadcast[T any](data Span[T], root int) Collective {

@@ -1,21 +1,11 @@
 package shmem
 
 import (
-	"cmp"
-	"fmt"
 	"log/slog"
-	"os"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/warprail/warprail/internal/config"
-	"github.com/warprail/warprail/internal/config/logs"
-	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/proxy/ring"
-	"github.com/warprail/warprail/internal/topology"
-	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/pkg/gpu"
 )
 
 // Config sets up a PE. A zero field takes its environment variable's value, and then the default.
@@ -61,80 +51,7 @@ type Config struct {
 	// Logger takes the PE's messages. Without one they go to stderr, at the level in WARPRAIL_LOG.
 	// Its handler runs on a goroutine of its own, and may block or call the PE.
 	Logger *slog.Logger
-
-	rig  rig
-	forC bool   // the host heap is a file, even if no PE maps it
-	more uint64 // bytes of the host heap beyond its size setting
 }
 
-// rig replaces parts of a PE in this package's tests.
-type rig struct {
-	endpoint  func(rank int) transport.Endpoint
-	host      func(rank int) string // the job then has both mapped PEs and a network
-	gpu       device.GPU
-	gpuOf     func(rank int) device.GPU
-	ringSlots int
-}
-
-// plan is a Config with nothing left open.
-type plan struct {
-	Config
-	env          config.Settings
-	logQueue     *logs.Queue // behind Logger
-	transport    backend.Spec
-	gpu          int
-	pinning      topology.Pinning
-	reportSignal os.Signal // nil for none
-	siblings     []*PE     // the whole job, if it is in this process
-}
-
-// resolve applies the environment, except for the variables in ignored.
-func (c Config) resolve(ignored ...string) (p plan, err error) {
-	for name, set := range map[string]bool{
-		config.EnvHeapSize: c.HeapSize != 0, config.EnvHostHeapSize: c.HostHeapSize != 0,
-		config.EnvTimeout: c.Timeout != 0, config.EnvGPU: c.GPU != "",
-		config.EnvRails: c.Rails != "", config.EnvRailPolicy: c.RailPolicy != "",
-		config.EnvGPUDirect: c.GPUDirect != "", config.EnvProxyCPU: c.ProxyCPU != "",
-		config.EnvPeerTimeout: c.PeerTimeout != 0, config.EnvReportSignal: c.ReportSignal != "",
-		config.EnvQueue: c.Queue != "", config.EnvSpin: c.Spin, config.EnvLog: c.Logger != nil,
-	} {
-		if set {
-			ignored = append(ignored, name)
-		}
-	}
-	env, err := config.Load(ignored...)
-	if err != nil {
-		return p, err
-	}
-	c.HeapSize, c.HostHeapSize = cmp.Or(c.HeapSize, env.HeapSize), cmp.Or(c.HostHeapSize, env.HostHeapSize)
-	if size := max(c.HeapSize, c.HostHeapSize); size > config.MaxHeap {
-		return p, fmt.Errorf("%w: a heap of %d bytes; the limit is %s", ErrOutOfRange, size, config.FormatSize(config.MaxHeap))
-	}
-	// A year stands for any longer timeout, which a kernel's arithmetic could overflow.
-	c.Timeout = min(max(cmp.Or(c.Timeout, env.Timeout), 0), 365*24*time.Hour)
-	c.PeerTimeout = min(max(cmp.Or(c.PeerTimeout, env.PeerTimeout), 0), 365*24*time.Hour)
-	c.Spin, c.Interface = c.Spin || env.Spin, cmp.Or(c.Interface, env.Interface)
-	logQueue := logs.NewQueue(cmp.Or(c.Logger, env.Logger()).Handler())
-	c.Logger = logQueue.Logger()
-	c.rig.ringSlots = cmp.Or(c.rig.ringSlots, ring.DefaultSlots)
-	c.Rails, c.RailPolicy = cmp.Or(c.Rails, env.Rails), cmp.Or(c.RailPolicy, env.RailPolicy)
-	c.GPUDirect = cmp.Or(strings.ToLower(strings.TrimSpace(c.GPUDirect)), env.GPUDirect, "auto")
-	if !slices.Contains([]string{"auto", "on", "off"}, c.GPUDirect) {
-		return p, fmt.Errorf("GPUDirect is %q: use auto, on or off", c.GPUDirect)
-	}
-	if c.Queue, err = config.ParseQueue(cmp.Or(c.Queue, env.Queue)); err != nil {
-		return p, err
-	}
-	p = plan{Config: c, env: env, logQueue: logQueue}
-	if p.reportSignal, err = config.ParseReportSignal(cmp.Or(c.ReportSignal, env.ReportSignal)); err != nil {
-		return p, err
-	}
-	if p.pinning, err = topology.ParsePinning(cmp.Or(c.ProxyCPU, env.ProxyCPU)); err != nil {
-		return p, err
-	}
-	if p.transport, err = backend.Parse(cmp.Or(c.Transport, env.Transport)); err != nil {
-		return p, err
-	}
-	p.gpu, err = config.ParseGPU(cmp.Or(c.GPU, env.GPU))
-	return p, err
-}
+// options has each PE open its GPU as a *gpu.Device too, for PE.GPU.
+var options = core.Options{OpenGPU: func(ordinal int) (any, error) { return gpu.Open(ordinal) }}

@@ -2,105 +2,65 @@ package shmem
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"strings"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/config/logs"
-	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/mem/heap"
-	"github.com/warprail/warprail/internal/mem/ipc"
-	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/proxy/ring"
-	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/pkg/gpu"
 )
 
 // PE is one member of a job. It is safe for concurrent use. Its collective calls (Barrier, Alloc
 // and Free) take turns, and every PE must make the same ones in the same order.
-type PE struct {
-	group      bootstrap.Group
-	rank, size int
-	engine     *proxy.Engine
-	fabric     transport.Info
-	memory     *device.Memory
-	device     *gpu.Device
-	noGPU      error // why there is none
-	hostHeap   device.Mapping
-	deviceHeap ring.Heap
-	layout     [2]proxy.Layout
-	self       *ipc.Self
-	near       []*ipc.Peer    // by rank, nil for a PE that is not mapped; nil if none is
-	apart      map[int]string // why PEs of this host are not mapped
-	lent       bool           // PEs of this process may use its memory, so their job frees that
-	timeout    time.Duration
-	logQueue   *logs.Queue
-	way        way
-	ways       []way     // every PE's, by rank
-	claim      io.Closer // of the proxy's CPU; nil for none
-	proxyCPUs  []int     // of each proxy thread, -1 if it is not pinned
-	hostSized  bool      // the host heap has a setting of its own
+type PE core.PE
 
-	teams   teams // the world's turn guards the fields below
-	heaps   [2]*heap.Heap
-	retired [2]uint64 // bytes that a lost PE may still write to
-	touched uint64    // the host heap has never been allocated from here on
-
-	registering sync.Mutex
-	mapped      sync.RWMutex // read-held while a host heap is used outside the engine
-	closed      atomic.Bool
-	pointed     atomic.Bool   // Ptr has given out a peer's memory
-	barrier     atomic.Uint32 // added to for its effect as a memory fence
-	direct      []tally       // by rank: what callers have done to mapped PEs themselves
-	stalls      stalls
-	streams     streams
-	tickets     tickets
-	accusations atomic.Int32
-	closing     sync.Once
-	watching    sync.WaitGroup
-}
-
-func newPE(group bootstrap.Group) *PE {
-	return &PE{group: group, rank: group.Rank(), size: group.Size()}
-}
+func (pe *PE) core() *core.PE { return (*core.PE)(pe) }
 
 // Rank is this PE's number, from 0.
-func (pe *PE) Rank() int { return pe.rank }
+func (pe *PE) Rank() int { return pe.core().Rank() }
 
 // Size is the number of PEs in the job.
-func (pe *PE) Size() int { return pe.size }
+func (pe *PE) Size() int { return pe.core().Size() }
+
+// LocalRank is this PE's number among those on its host, from 0. With the GPU setting auto, the PE
+// takes the visible GPU of that number, modulo their count. A network namespace counts as a host.
+func (pe *PE) LocalRank() int { return pe.core().Group().LocalRank() }
+
+// LocalSize is the number of the job's PEs on this host.
+func (pe *PE) LocalSize() int { return pe.core().Group().LocalSize() }
 
 // GPU returns the PE's GPU, or ErrNotSupported with the reason why it has none.
-func (pe *PE) GPU() (*gpu.Device, error) { return pe.device, pe.noGPU }
-
-// Context returns the launch argument that a kernel takes as warprail::Context.
-func (pe *PE) Context() gpu.Arg { return kernelContext{pe} }
-
-type kernelContext struct{ pe *PE }
-
-func (c kernelContext) KernelArg(d *gpu.Device) ([]byte, error) {
-	if err := c.pe.usableOn(d); err != nil {
-		return nil, err
-	}
-	return c.pe.engine.Context().Bytes(), nil
+func (pe *PE) GPU() (*gpu.Device, error) {
+	heaps := pe.core().Heaps()
+	return deviceOf(heaps), heaps.NoGPU
 }
 
-func (pe *PE) usableOn(d *gpu.Device) error {
-	switch {
-	case pe.closed.Load():
-		return fmt.Errorf("PE %d: %w", pe.rank, ErrClosed)
-	case pe.noGPU != nil:
-		return fmt.Errorf("PE %d has no GPU: %w", pe.rank, pe.noGPU)
-	case d != pe.device:
-		return fmt.Errorf("%w: PE %d is on GPU %d, and the kernel on GPU %d", ErrNotSupported, pe.rank, pe.device.Ordinal(), d.Ordinal())
+// deviceOf returns the GPU of the PE that has those heaps, or nil.
+func deviceOf(heaps *memref.Heaps) *gpu.Device {
+	d, _ := heaps.GPUHandle.(*gpu.Device)
+	return d
+}
+
+// checkDevice checks that the PE that has those heaps is open, and on the GPU of a kernel or a stream.
+func checkDevice(heaps *memref.Heaps, d *gpu.Device) error {
+	if err := heaps.CheckGPU(); err != nil {
+		return err
+	}
+	if own := deviceOf(heaps); d != own {
+		return fmt.Errorf("%w: PE %d is on GPU %d, and the kernel on GPU %d", ErrNotSupported, heaps.Rank, own.Ordinal(), d.Ordinal())
 	}
 	return nil
+}
+
+// Context returns the launch argument that a kernel takes as warprail::Context.
+func (pe *PE) Context() gpu.Arg { return kernelContext{pe.core()} }
+
+type kernelContext struct{ pe *core.PE }
+
+func (c kernelContext) KernelArg(d *gpu.Device) ([]byte, error) {
+	if err := checkDevice(c.pe.Heaps(), d); err != nil {
+		return nil, err
+	}
+	return c.pe.KernelArg()
 }
 
 // Route says how operations reach one heap of one PE.
@@ -112,122 +72,35 @@ type Route struct {
 
 // Route returns the way to a heap of the PE with that rank.
 func (pe *PE) Route(rank int, memory Memory) (Route, error) {
-	if err := errors.Join(pe.checkRank(rank), pe.checkMemory(memory)); err != nil {
-		return Route{}, err
-	}
-	if pe.near != nil && pe.near[rank] != nil {
-		return Route{Transport: backend.IPC, Path: "mapped"}, nil
-	}
-	r := Route{Transport: pe.fabric.Transport, Path: "network"}
-	if why, ok := pe.apart[rank]; ok {
-		r.Reason = "not mapped: " + why
-	}
-	if memory == Device {
-		r.Path, r.Reason = pe.ways[rank].Path, strings.TrimPrefix(r.Reason+"; "+pe.ways[rank].Reason, "; ")
-	}
-	return r, nil
-}
-
-func (pe *PE) checkRank(rank int) error {
-	if uint(rank) >= uint(pe.size) {
-		return fmt.Errorf("%w: there is no PE %d in a job of %d", ErrOutOfRange, rank, pe.size)
-	}
-	return nil
+	route, err := pe.core().Route(rank, memref.Memory(memory))
+	return Route(route), err
 }
 
 // Fence orders, for each PE, the puts, atomics and signals issued before it ahead of every operation
 // issued after it. It covers what finished kernels issued, and waits for delivery only to mapped PEs.
-func (pe *PE) Fence() error {
-	if pe.settled() {
-		return nil
-	}
-	return pe.engine.Fence()
-}
+func (pe *PE) Fence() error { return pe.core().RMA().Fence() }
 
 // Quiet returns once every operation that this PE issued before it, from Go or from a kernel, is
 // complete: what it writes is in place, and visible to the kernels running there.
 // That includes the sends and receives that lists have started.
-func (pe *PE) Quiet(ctx context.Context) error {
-	if err := pe.quietMessages(ctx); err != nil {
-		return err
-	}
-	return pe.quietTransfers(ctx)
-}
+func (pe *PE) Quiet(ctx context.Context) error { return pe.core().Quiet(ctx) }
 
-func (pe *PE) quietTransfers(ctx context.Context) error {
-	if pe.settled() {
-		return nil
-	}
-	return pe.engine.Quiet(ctx)
-}
-
-// settled reports whether a fence or a quiet has only stores through Ptr to order, and orders them.
-func (pe *PE) settled() bool {
-	if pe.pointed.Load() {
-		pe.barrier.Add(1)
-	}
-	return pe.engine.Settled()
-}
+// Barrier returns once every PE has called it. It includes a Quiet, so everything that any PE
+// issued before it is then visible.
+func (pe *PE) Barrier(ctx context.Context) error { return pe.World().Barrier(ctx) }
 
 // Acknowledge clears the error that sticks to the PE, and returns it; nil if there is none. Call it
 // after the PE's kernels have ended. Quiet then skips the PEs that are gone, and calls on them still
 // fail. Alloc and Free span the survivors, which must all have acknowledged the same losses: on
 // ErrPeerLost, acknowledge and call again. Barrier needs every PE, and goes on failing.
-func (pe *PE) Acknowledge() error {
-	if failed := pe.acknowledgeMessages(); failed != nil {
-		return errors.Join(pe.engine.Acknowledge(), failed)
-	}
-	return pe.engine.Acknowledge()
-}
+func (pe *PE) Acknowledge() error { return pe.core().Acknowledge() }
+
+// StallReport says, for each PE of the job, what is waiting there, on the host and in kernels, and
+// what is outstanding to each peer. It takes up to 2 seconds if a PE does not answer. It is not
+// collective, and the text is for people.
+func (pe *PE) StallReport(ctx context.Context) string { return pe.core().Reporter().JobReport(ctx) }
 
 // Close delivers what is queued, ends this PE's calls and its kernels' waits with ErrClosed, and
 // frees its memory. It is not collective, so first make sure, with a Barrier, that no peer still
 // puts to this PE. It reports any failed operation that no other call has. Repeating it does nothing.
-func (pe *PE) Close() (err error) {
-	pe.closing.Do(func() {
-		if pe.logQueue != nil {
-			defer pe.logQueue.Flush()
-		}
-		pe.closed.Store(true)
-		var calls []uint64
-		if pe.engine != nil {
-			pe.tickets.awaitDraws()
-			err, calls = pe.engine.Shut(), pe.engine.LastCalls()
-			pe.handOverTickets()
-			err = errors.Join(err, pe.closeStreams())
-		}
-		err = errors.Join(err, pe.group.Leave(bytesOf(calls)))
-		pe.stalls.stop()
-		pe.watching.Wait()
-		if pe.claim != nil {
-			err = errors.Join(err, pe.claim.Close())
-		}
-		pe.mapped.Lock() // waits for the callers that are in a heap
-		defer pe.mapped.Unlock()
-		if !pe.lent {
-			err = errors.Join(err, pe.free())
-		}
-	})
-	return err
-}
-
-func (pe *PE) free() error {
-	switch {
-	case pe.engine != nil:
-		return pe.engine.Free()
-	case pe.memory != nil:
-		return pe.memory.Close()
-	}
-	return nil
-}
-
-// withHostHeap calls f unless the PE is closed, and keeps the heap mapped meanwhile.
-func (pe *PE) withHostHeap(f func(heap []byte)) error {
-	pe.mapped.RLock()
-	defer pe.mapped.RUnlock()
-	if pe.closed.Load() {
-		return ErrClosed
-	}
-	f(pe.hostHeap.Bytes)
-	return nil
-}
+func (pe *PE) Close() (err error) { return pe.core().Close() }

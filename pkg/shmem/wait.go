@@ -3,10 +3,9 @@ package shmem
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
-	"unsafe"
 
-	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
 )
 
 // Cmp is a comparison of a word, on the left, with a value.
@@ -14,44 +13,23 @@ type Cmp int
 
 // The comparisons.
 const (
-	Equal Cmp = iota
-	NotEqual
-	Greater
-	GreaterEqual
-	Less
-	LessEqual
+	Equal        = Cmp(core.Equal)
+	NotEqual     = Cmp(core.NotEqual)
+	Greater      = Cmp(core.Greater)
+	GreaterEqual = Cmp(core.GreaterEqual)
+	Less         = Cmp(core.Less)
+	LessEqual    = Cmp(core.LessEqual)
 )
 
-var cmpSigns = [...]string{"==", "!=", ">", ">=", "<", "<="}
-
 // String returns the comparison's sign in Go.
-func (c Cmp) String() string {
-	if uint(c) >= uint(len(cmpSigns)) {
-		return fmt.Sprintf("Cmp(%d)", int(c))
-	}
-	return cmpSigns[c]
-}
+func (c Cmp) String() string { return core.Cmp(c).String() }
 
-func compare[T Integer](word T, c Cmp, value T) bool {
-	switch c {
-	case Equal:
-		return word == value
-	case NotEqual:
-		return word != value
-	case Greater:
-		return word > value
-	case GreaterEqual:
-		return word >= value
-	case Less:
-		return word < value
-	}
-	return word <= value
-}
+func isSigned[T Integer]() bool { return ^T(0) < 0 }
 
 // SignalWait waits until this PE's element of word compares to value as cmp says, and returns the
 // element. The data of the put that set it is then visible.
 func (pe *PE) SignalWait(ctx context.Context, word *Array[uint64], index int, cmp Cmp, value uint64) (uint64, error) {
-	if err := owned(pe, word, index, 1); err != nil {
+	if err := pe.core().Heaps().CheckRange(word.elements(), index, 1); err != nil {
 		return 0, fmt.Errorf("signal wait: %w", err)
 	}
 	return waitUntil(ctx, "signal wait", word, index, cmp, value)
@@ -59,13 +37,13 @@ func (pe *PE) SignalWait(ctx context.Context, word *Array[uint64], index int, cm
 
 // SignalFetch returns this PE's element of word, with the guarantee of SignalWait.
 func (pe *PE) SignalFetch(ctx context.Context, word *Array[uint64], index int) (seen uint64, err error) {
-	if err = owned(pe, word, index, 1); err == nil {
-		seen, err = look(ctx, word, index)
+	err = pe.core().Heaps().CheckRange(word.elements(), index, 1)
+	if err == nil {
+		seen, err = pe.core().Load(ctx, word.elements(), index)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("signal fetch: %w", errs.Timeout(err))
+		return 0, fmt.Errorf("signal fetch: %w", err)
 	}
-	raceAcquire()
 	return seen, nil
 }
 
@@ -75,84 +53,81 @@ func WaitUntil[T Integer](ctx context.Context, a *Array[T], index int, cmp Cmp, 
 	return waitUntil(ctx, "wait", a, index, cmp, value)
 }
 
+func waitUntil[T Integer](ctx context.Context, name string, a *Array[T], index int, cmp Cmp, value T) (T, error) {
+	if a == nil {
+		return 0, fmt.Errorf("%s: %w", name, core.ErrNoArray)
+	}
+	r, err := a.core().PE().Wait(ctx, &core.Condition{
+		Name: name, Words: a.elements(), Index: index, N: 1, Signed: isSigned[T](), Cmp: core.Cmp(cmp), Value: uint64(value),
+	})
+	return T(r.Seen), err
+}
+
 // Test is WaitUntil without the waiting. Where that would end with the PE's sticky error, so does this.
 func Test[T Integer](a *Array[T], index int, cmp Cmp, value T) (bool, error) {
 	return Condition[T]{Array: a, Index: index, N: 1, Cmp: cmp, Value: value}.TestAll()
 }
 
-func checkWait[T Integer](a *Array[T], index, n int, cmp Cmp) error {
-	switch {
-	case a == nil:
-		return errNoArray
-	case !a.b.holds(index, n):
-		return a.b.refuse(index, n)
-	case uint(cmp) >= uint(len(cmpSigns)):
-		return fmt.Errorf("%w: %v is not a comparison", ErrOutOfRange, cmp)
-	}
-	return nil
+// Condition compares each of N elements of this PE, from Index on, with a value. The indices that its
+// methods return count from Index. The waits end as WaitUntil does, and the tests as Test does.
+type Condition[T Integer] struct {
+	Array    *Array[T]
+	Index, N int
+	Skip     []bool // if not nil, N flags that leave elements out
+	Cmp      Cmp
+	Value    T
+	Values   []T // if not nil, N values in place of Value
 }
 
-func waitUntil[T Integer](ctx context.Context, name string, a *Array[T], index int, cmp Cmp, value T) (seen T, err error) {
-	if err := checkWait(a, index, 1, cmp); err != nil {
-		return 0, fmt.Errorf("%s: %w", name, err)
-	}
-	b := &a.b
-	check := func() (bool, error) {
-		seen = load[T](b, index)
-		return compare(seen, cmp, value), nil
-	}
-	if b.memory == Device {
-		check = func() (_ bool, err error) {
-			seen, err = look(ctx, a, index)
-			return err == nil && compare(seen, cmp, value), err
-		}
-	}
-	err = b.wait(ctx, 1, check, func() string {
-		return fmt.Sprintf("%s for element %d %v %d, last seen as %d", name, index, cmp, value, seen)
-	})
-	if err != nil {
-		return 0, err
-	}
-	return seen, nil
-}
-
-// load reads an element of the host heap, which the caller keeps mapped.
-func load[T Integer](b *block, index int) T {
-	at := unsafe.Pointer(&b.pe.hostHeap.Bytes[b.at(index)])
-	if b.size == 4 {
-		return T(atomic.LoadUint32((*uint32)(at)))
-	}
-	return T(atomic.LoadUint64((*uint64)(at)))
-}
-
-// look reads an element of either heap.
-func look[T Integer](ctx context.Context, a *Array[T], index int) (T, error) {
-	var seen [1]T
-	var err error
-	if b := &a.b; b.memory == Device {
-		err = b.fromDevice(ctx, bytesOf(seen[:]), index)
-	} else {
-		err = b.pe.withHostHeap(func([]byte) { seen[0] = load[T](b, index) })
-	}
-	return seen[0], err
-}
-
-// spinChecks is how often a wait looks at its words before it turns to the engine.
-const spinChecks = 4096
-
-// wait returns once check, which reads n of the elements, says so.
-func (b *block) wait(ctx context.Context, n int, check func() (bool, error), describe func() string) (err error) {
-	pe, done := b.pe, false
-	if pe.engine.Settled() && pe.engine.Policy().Spin != 0 { // no progress is needed, and a core is free
-		_ = pe.withHostHeap(func([]byte) { // the engine reports a closed PE
-			for i := 0; i < spinChecks && !done; i += max(1, n) {
-				done, _ = check()
-			}
-		})
-	}
-	if !done {
-		err = pe.engine.WaitForWords(ctx, b.memory == Device, check, describe)
-	}
-	raceAcquire()
+// WaitAll waits until every element has been seen to meet the condition.
+func (c Condition[T]) WaitAll(ctx context.Context) error {
+	_, err := c.search(ctx, core.All, true)
 	return err
+}
+
+// WaitAny waits until an element meets the condition, and returns its index; any of them, if there are
+// several. If every element is left out it returns -1.
+func (c Condition[T]) WaitAny(ctx context.Context) (int, error) {
+	r, err := c.search(ctx, core.Any, true)
+	return r.Index, err
+}
+
+// WaitSome waits until an element meets the condition, and returns the indices of all that do, in
+// order. If every element is left out it returns none.
+func (c Condition[T]) WaitSome(ctx context.Context) ([]int, error) {
+	r, err := c.search(ctx, core.Some, true)
+	return r.Found, err
+}
+
+// TestAll reports whether every element meets the condition.
+func (c Condition[T]) TestAll() (bool, error) {
+	r, err := c.search(context.Background(), core.All, false)
+	return r.Met, err
+}
+
+// TestAny returns the index of any element that meets the condition, or -1.
+func (c Condition[T]) TestAny() (int, error) {
+	r, err := c.search(context.Background(), core.Any, false)
+	return r.Index, err
+}
+
+// TestSome returns the indices of the elements that meet the condition, in order.
+func (c Condition[T]) TestSome() ([]int, error) {
+	r, err := c.search(context.Background(), core.Some, false)
+	return r.Found, err
+}
+
+func (c *Condition[T]) search(ctx context.Context, want core.Quantifier, waits bool) (core.Result, error) {
+	if c.Array == nil {
+		return core.Result{Index: -1}, fmt.Errorf("condition: %w", core.ErrNoArray)
+	}
+	untyped := core.Condition{
+		Name: "test", Words: c.Array.elements(), Index: c.Index, N: c.N, Want: want, Signed: isSigned[T](), Cmp: core.Cmp(c.Cmp),
+		Value: uint64(c.Value), Values: memref.BytesOf(c.Values), Skip: memref.BytesOf(c.Skip), SkipSize: 1,
+	}
+	if !waits {
+		return c.Array.core().PE().Test(ctx, &untyped)
+	}
+	untyped.Name = "wait"
+	return c.Array.core().PE().Wait(ctx, &untyped)
 }

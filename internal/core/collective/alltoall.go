@@ -1,73 +1,80 @@
 package collective
 
-// leastPiece keeps the pieces of a large team's windows worth a transfer each.
-const leastPiece = 4 << 10
+import "github.com/warprail/warprail/internal/core/memref"
+
+// minPiece keeps the pieces of a large team's windows worth a transfer each.
+const minPiece = 4 << 10
 
 // allToAll has each member read its block from every other.
-func (t *Team) allToAll() {
-	c, n := &t.call, t.size()
-	sends, receives := t.cuts, t.homes
-	t.offsets(sends, c.Send, c.Src.Len)
-	t.offsets(receives, c.Recv, c.Dst.Len)
-	exposed := c.Src
-	if c.Src.Len > 0 && c.Dst.Len > 0 && c.Src.Address() == c.Dst.Address() {
-		exposed = Buffer{}
+func (r *Runner) allToAll() {
+	c, n := &r.call, r.size()
+	sends, receives := r.cuts, r.dstOffsets
+	r.offsets(sends, c.Send, c.Src.Len())
+	r.offsets(receives, c.Recv, c.Dst.Len())
+	exposed := c.Src // what peers may read where it lies: nothing in a call in place
+	if c.Src.Len() > 0 && c.Dst.Len() > 0 && c.Src.Address() == c.Dst.Address() {
+		exposed = memref.Ref{}
 	}
-	// Each pair's count is added by its sender and taken away by its receiver.
-	longest, balance, table := 0, uint64(0), t.window()
+	// A hash of each pair's count is added to balance by its sender, and taken away by its receiver. table
+	// tells each peer the heap address of its block.
+	longest, balance, table := 0, uint64(0), r.nextWindow()
 	for i := range n {
 		longest = max(longest, sends[i+1]-sends[i])
 		if c.Kind == AllToAllV {
-			balance += Mix(uint64(t.Me*n+i+1), uint64(c.Send[i])) - Mix(uint64(i*n+t.Me+1), uint64(c.Recv[i]))
-			le.PutUint64(table.Host[8*i:], c.Src.Heap+uint64(sends[i]))
+			balance += Mix(uint64(r.Me*n+i+1), uint64(c.Send[i])) - Mix(uint64(i*n+r.Me+1), uint64(c.Recv[i]))
+			le.PutUint64(table.Bytes()[8*i:], c.Src.HeapAddress(0)+uint64(sends[i]))
 		}
 	}
-	p := t.agree(exposed, Buffer{}, longest, balance)
-	block := func(from int) Buffer { return c.Dst.part(receives[from], receives[from+1]-receives[from]) }
+	p := r.agreeOnPlan(exposed, memref.Ref{}, longest, balance)
+	block := func(from int) memref.Ref { return c.Dst.Part(receives[from], receives[from+1]-receives[from]) }
 	switch {
 	case p.balance != 0:
-		t.err = ErrCounts
+		r.err = ErrCounts
 	case c.Kind == AllToAll && p.src:
 		for i := range n {
-			from := (t.Me + i) % n
-			t.pull(block(from), from, c.Src.Heap+uint64(sends[t.Me]))
+			from := (r.Me + i) % n
+			r.get(block(from), from, c.Src.HeapAddress(0)+uint64(sends[r.Me]))
 		}
 	case c.Kind == AllToAllV && p.exposed:
-		places := t.landing(1)
+		places := r.bounce(1)
 		for from := range n {
-			t.pull(places.part(8*from, min(8, 8*block(from).Len)), from, table.Heap+uint64(8*t.Me))
+			wanted := block(from)
+			r.get(places.Part(8*from, min(8, 8*wanted.Len())), from, table.HeapAddress(0)+uint64(8*r.Me))
 		}
-		t.settle()
+		r.complete()
 		for i := range n {
-			from := (t.Me + i) % n
-			t.pull(block(from), from, le.Uint64(places.Host[8*from:]))
+			from := (r.Me + i) % n
+			r.get(block(from), from, le.Uint64(places.Bytes()[8*from:]))
 		}
 	case p.longest > 0:
-		t.swap(p.longest)
+		r.exchangeThroughWindows(p.longest)
 	}
 }
 
-// swap passes the blocks through windows. Two members swap a piece in one step, so it works in place.
-func (t *Team) swap(longest int) {
-	c, n := &t.call, t.size()
-	src := func(to int) Buffer { return c.Src.part(t.cuts[to], t.cuts[to+1]-t.cuts[to]) }
-	dst := func(from int) Buffer { return c.Dst.part(t.homes[from], t.homes[from+1]-t.homes[from]) }
-	t.move(dst(t.Me), src(t.Me))
-	piece := min(longest, max(t.quarter()/n&^63, leastPiece))
-	width := t.quarter() / piece
-	for at := 0; at < longest && t.err == nil; at += piece {
+// exchangeThroughWindows passes the blocks through the scratch windows. Two members swap a piece in one
+// step, so it works in place.
+func (r *Runner) exchangeThroughWindows(longest int) {
+	c, n := &r.call, r.size()
+	src := func(to int) memref.Ref { return c.Src.Part(r.cuts[to], r.cuts[to+1]-r.cuts[to]) }
+	dst := func(from int) memref.Ref {
+		return c.Dst.Part(r.dstOffsets[from], r.dstOffsets[from+1]-r.dstOffsets[from])
+	}
+	r.move(dst(r.Me), src(r.Me))
+	piece := min(longest, max(r.quarter()/n&^63, minPiece))
+	width := r.quarter() / piece
+	for at := 0; at < longest && r.err == nil; at += piece {
 		for first := 0; first < n; first += width {
-			work, count := t.window(), min(width, n-first)
+			work, count := r.nextWindow(), min(width, n-first)
 			for i := range count {
-				if partner := (first + i + n - t.Me) % n; partner != t.Me {
-					out := src(partner).part(at, piece)
-					t.move(work.part(i*piece, out.Len), out)
+				if partner := (first + i + n - r.Me) % n; partner != r.Me {
+					out := src(partner).Part(at, piece)
+					r.move(work.Part(i*piece, out.Len()), out)
 				}
 			}
-			t.meet()
+			r.sync()
 			for i := range count {
-				if partner := (first + i + n - t.Me) % n; partner != t.Me {
-					t.pull(dst(partner).part(at, piece), partner, work.Heap+uint64(i*piece))
+				if partner := (first + i + n - r.Me) % n; partner != r.Me {
+					r.get(dst(partner).Part(at, piece), partner, work.HeapAddress(0)+uint64(i*piece))
 				}
 			}
 		}

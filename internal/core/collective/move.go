@@ -3,175 +3,139 @@ package collective
 import (
 	"context"
 	"fmt"
-	"unsafe"
 
+	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
-// Buffer is bytes of host or device memory.
-type Buffer struct {
-	Host      []byte // unless it is on the device
-	Device    uint64 // its address there; zero for host memory
-	Len       int
-	Symmetric bool   // it lies in a heap
-	Heap      uint64 // its offset there, with ring.DeviceBit for the device heap
+// pending is the reads and copies that have been started, and that complete has yet to wait for.
+type pending struct {
+	fetches    [2]proxy.Fetches // two batches of network reads
+	batch      int              // the one that new reads go into
+	batchBytes int
+	copies     []gpuCopy // for the GPU to make after the reads
+	bounced    int       // bytes of the first bounce buffer that those copies take from
 }
 
-func hostBuffer(b []byte) Buffer { return Buffer{Host: b, Len: len(b)} }
+type gpuCopy struct{ dst, src memref.Ref }
 
-// part returns up to n bytes from at on.
-func (b Buffer) part(at, n int) Buffer {
-	at = min(at, b.Len)
-	b.Len, b.Heap = min(n, b.Len-at), b.Heap+uint64(at)
-	if b.Device != 0 {
-		b.Device += uint64(at)
-	} else {
-		b.Host = b.Host[at:][:b.Len]
-	}
-	return b
-}
+func (p *pending) reset() { p.copies, p.bounced, p.batchBytes = p.copies[:0], 0, 0 }
 
-// Address is where the buffer starts. Host and device memory share one address space.
-func (b *Buffer) Address() uint64 {
-	if b.Device != 0 {
-		return b.Device
-	}
-	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b.Host))))
-}
-
-// mover holds the copies that are under way.
-type mover struct {
-	fetches [2]proxy.Fetches
-	batch   int         // the one that reads go into
-	asked   int         // its bytes
-	copies  [][2]Buffer // for the GPU to make after the fetches: to, and from
-	landed  int         // bytes of the first landing that those take from
-}
-
-// near returns a member's heaps, or nil if they are not mapped.
-func (t *Team) near(member int) *ipc.Peer {
+// mapped returns a member's heaps, or nil if they are not mapped.
+func (r *Runner) mapped(member int) *ipc.Peer {
 	switch {
-	case member == t.Me:
-		return t.Self
-	case t.Mapped == nil:
+	case member == r.Me:
+		return &r.Heaps.Self.Peer
+	case r.Heaps.Mapped == nil:
 		return nil
 	}
-	return t.Mapped[t.Ranks[member]]
+	return r.Heaps.Mapped[r.Ranks[member]]
 }
 
-func inHeap(p *ipc.Peer, address uint64, n int) Buffer {
-	b := Buffer{Len: n, Symmetric: true, Heap: address}
-	if address&ring.DeviceBit != 0 {
-		b.Device = p.Device + address&^ring.DeviceBit
-	} else {
-		b.Host = p.Host.Bytes[address:][:n]
-	}
-	return b
-}
-
-// move copies between buffers of one length that this member can reach. It is complete after settle.
-func (t *Team) move(dst, src Buffer) {
+// move starts a copy between two references of one length that this member can address.
+func (r *Runner) move(dst, src memref.Ref) {
 	// A copy to the caller's memory is never cancelled, so that none outlives the call.
 	switch {
-	case t.err != nil || dst.Len == 0 || dst.Address() == src.Address():
-	case dst.Device == 0 && src.Device == 0:
-		copy(dst.Host, src.Host)
-	case dst.Device == 0 && !dst.Symmetric:
-		t.copied(t.Memory.CopyOut(context.Background(), dst.Host, src.Device))
-	case src.Device == 0 && !src.Symmetric:
-		t.copied(t.Memory.CopyIn(context.Background(), dst.Device, src.Host))
+	case r.err != nil || dst.Len() == 0 || dst.Address() == src.Address():
+	case !dst.OnDevice() && !src.OnDevice():
+		copy(dst.Bytes(), src.Bytes())
+	case !dst.OnDevice() && !dst.Symmetric():
+		r.noteCopyError(r.Heaps.Memory.CopyOut(context.Background(), dst.Bytes(), src.Address()))
+	case !src.OnDevice() && !src.Symmetric():
+		r.noteCopyError(r.Heaps.Memory.CopyIn(context.Background(), dst.Address(), src.Bytes()))
 	default:
-		t.copies = append(t.copies, [2]Buffer{dst, src})
+		r.pending.copies = append(r.pending.copies, gpuCopy{dst, src})
 	}
 }
 
-func (t *Team) copied(err error) {
+func (r *Runner) noteCopyError(err error) {
 	if err != nil {
-		t.err = fmt.Errorf("%s: %w", t.meeting.Name, err)
+		r.err = fmt.Errorf("%s: %w", r.round.Name, err)
 	}
 }
 
-// pull fills dst from an address in a member's heaps. It is complete after settle.
-func (t *Team) pull(dst Buffer, member int, address uint64) {
-	if t.err != nil || dst.Len == 0 {
+// get starts to fill dst from a heap address of a member.
+func (r *Runner) get(dst memref.Ref, member int, address uint64) {
+	if r.err != nil || dst.Len() == 0 {
 		return
 	}
-	if near := t.near(member); near != nil {
-		t.move(dst, inHeap(near, address, dst.Len))
+	if peer := r.mapped(member); peer != nil {
+		r.move(dst, r.Heaps.OfPeer(peer, address, dst.Len()))
 		return
 	}
-	if dst.Device == 0 || dst.Symmetric {
-		t.read(dst, member, address)
+	if !dst.OnDevice() || dst.Symmetric() {
+		r.read(dst, member, address)
 		return
 	}
-	// The engine's copy to the caller's GPU buffer could outlive an interrupted call.
-	for at := 0; at < dst.Len && t.err == nil; {
-		if t.landed == t.quarter() {
-			t.settle()
+	// The proxy's copy to the caller's GPU buffer could outlive an interrupted call, so the data is bounced.
+	for at := 0; at < dst.Len() && r.err == nil; {
+		if r.pending.bounced == r.quarter() {
+			r.complete()
 		}
-		stop := t.landing(0).part(t.landed, dst.Len-at)
-		t.read(stop, member, address+uint64(at))
-		t.move(dst.part(at, stop.Len), stop)
-		at, t.landed = at+stop.Len, t.landed+stop.Len
+		bounce := r.bounce(0).Part(r.pending.bounced, dst.Len()-at)
+		r.read(bounce, member, address+uint64(at))
+		r.move(dst.Part(at, bounce.Len()), bounce)
+		at += bounce.Len()
+		r.pending.bounced += bounce.Len()
 	}
 }
 
-// read fetches by two batches in turn, of up to a stride each.
-func (t *Team) read(dst Buffer, member int, address uint64) {
-	stride := t.Engine.Stride()
-	for at := 0; at < dst.Len && t.err == nil; {
-		if t.asked == stride {
-			t.batch, t.asked = 1-t.batch, 0
-			t.collect(t.batch)
+// read is get over the network. It fills the two batches in turn, with up to Engine.Stride bytes each.
+func (r *Runner) read(dst memref.Ref, member int, address uint64) {
+	p, stride := &r.pending, r.Engine.Stride()
+	for at := 0; at < dst.Len() && r.err == nil; {
+		if p.batchBytes == stride {
+			p.batch, p.batchBytes = 1-p.batch, 0
+			r.awaitBatch(p.batch)
 		}
-		part := dst.part(at, stride-t.asked)
-		t.fetch(t.batch, part, member, address+uint64(at))
-		at, t.asked = at+part.Len, t.asked+part.Len
+		part := dst.Part(at, stride-p.batchBytes)
+		r.addToBatch(p.batch, part, member, address+uint64(at))
+		at += part.Len()
+		p.batchBytes += part.Len()
 	}
 }
 
-func (t *Team) fetch(batch int, dst Buffer, member int, address uint64) {
-	c := proxy.Transfer{Rank: t.Ranks[member], Remote: address, Length: uint64(dst.Len), Data: dst.Host}
-	if dst.Symmetric {
-		c.Local = proxy.InHeap(dst.Heap)
-	}
-	if t.err == nil {
-		t.err = t.Circle.Fetch(t.ctx, t.meeting.Name, &t.fetches[batch], &c)
+func (r *Runner) addToBatch(batch int, dst memref.Ref, member int, address uint64) {
+	c := dst.Transfer(r.Ranks[member], address, false)
+	if r.err == nil {
+		r.err = r.SyncState.Fetch(r.ctx, r.round.Name, &r.pending.fetches[batch], &c)
 	}
 }
 
-func (t *Team) collect(batch int) {
-	if t.err == nil {
-		t.err = t.Circle.Collect(t.ctx, t.meeting.Name, &t.fetches[batch])
+func (r *Runner) awaitBatch(batch int) {
+	if r.err == nil {
+		r.err = r.SyncState.Collect(r.ctx, r.round.Name, &r.pending.fetches[batch])
 	}
 }
 
-// settle completes the moves and pulls.
-func (t *Team) settle() {
-	t.collect(1 - t.batch)
-	if t.collect(t.batch); len(t.copies) > 0 && t.err == nil {
-		t.copied(t.Memory.Batch(context.Background(), func(q *device.Queue) {
-			for _, c := range t.copies {
-				switch dst, src := c[0], c[1]; {
-				case src.Device == 0:
-					q.CopyIn(dst.Device, src.Host)
-				case dst.Device == 0:
-					q.CopyOut(dst.Host, src.Device)
+// complete waits for what move and get have started.
+func (r *Runner) complete() {
+	p := &r.pending
+	r.awaitBatch(1 - p.batch)
+	r.awaitBatch(p.batch)
+	if len(p.copies) > 0 && r.err == nil {
+		r.noteCopyError(r.Heaps.Memory.Batch(context.Background(), func(q *device.Queue) {
+			for i := range p.copies {
+				switch dst, src := &p.copies[i].dst, &p.copies[i].src; {
+				case !src.OnDevice():
+					q.CopyIn(dst.Address(), src.Bytes())
+				case !dst.OnDevice():
+					q.CopyOut(dst.Bytes(), src.Address())
 				default:
-					q.Copy(dst.Device, src.Device, uint64(dst.Len))
+					q.Copy(dst.Address(), src.Address(), uint64(dst.Len()))
 				}
 			}
 		}))
 	}
-	t.copies, t.landed, t.asked = t.copies[:0], 0, 0
+	p.reset()
 }
 
-func (t *Team) abandon() {
-	t.copies, t.landed, t.asked = t.copies[:0], 0, 0
-	for i := range t.fetches {
-		t.Engine.Abandon(&t.fetches[i])
+// abandon drops what is pending after an error.
+func (r *Runner) abandon() {
+	r.pending.reset()
+	for i := range r.pending.fetches {
+		r.Engine.Abandon(&r.pending.fetches[i])
 	}
 }

@@ -1,16 +1,21 @@
 package collective
 
-import "encoding/binary"
+import (
+	"encoding/binary"
 
-// plan is what the first meeting of a long call establishes.
+	"github.com/warprail/warprail/internal/core/memref"
+)
+
+// plan is what the first sync round of a long call establishes.
 type plan struct {
-	src, dst bool   // every member's is at one place in its heaps
+	src, dst bool   // every member has it at the same heap address
 	exposed  bool   // every member's source is in its heaps
 	longest  int    // the greatest that any member has given
 	balance  uint64 // the sum of what they have given
 }
 
-// A plan travels as words. The last is summed, and the greatest is kept of each other.
+// A plan travels as words. The members sum the last, and keep the greatest of each of the others. A place is
+// sent with its complement, which gives the least too.
 const planWords = 6
 
 var le = binary.LittleEndian
@@ -23,27 +28,29 @@ func mergePlans(dst, a, b []byte) {
 	le.PutUint64(dst[last:], le.Uint64(a[last:])+le.Uint64(b[last:]))
 }
 
-// place is zero for a buffer that others cannot read.
-func place(b Buffer) uint64 {
-	if !b.Symmetric {
+// place encodes the heap address of memory that peers can read. It is zero for other memory.
+func place(b memref.Ref) uint64 {
+	if !b.Symmetric() {
 		return 0
 	}
-	return b.Heap + 1
+	return b.HeapAddress(0) + 1
 }
 
-// agree holds the first meeting. After an error the plan is zero.
-func (t *Team) agree(src, dst Buffer, longest int, balance uint64) plan {
-	t.vector = t.vector[:0]
+// agreeOnPlan runs the first sync round of a long call, given what this member lets peers read. After
+// an error the plan is zero.
+func (r *Runner) agreeOnPlan(src, dst memref.Ref, longest int, balance uint64) plan {
+	r.payload = r.payload[:0]
 	for _, word := range [planWords]uint64{place(src), ^place(src), place(dst), ^place(dst), uint64(longest), balance} {
-		t.vector = le.AppendUint64(t.vector, word)
+		r.payload = le.AppendUint64(r.payload, word)
 	}
-	if t.meetWith(t.vector, mergePlans); t.err == nil && len(t.islands) > 1 && !t.introduced {
-		t.err, t.introduced = t.Circle.Introduce(t.ctx, t.meeting.Name), true
+	r.syncWith(r.payload, mergePlans)
+	if r.err == nil && len(r.domains) > 1 && !r.connected {
+		r.err, r.connected = r.SyncState.Introduce(r.ctx, r.round.Name), true
 	}
-	if t.err != nil {
+	if r.err != nil {
 		return plan{}
 	}
-	word := func(i int) uint64 { return le.Uint64(t.vector[8*i:]) }
+	word := func(i int) uint64 { return le.Uint64(r.payload[8*i:]) }
 	return plan{
 		src: word(0) != 0 && word(0) == ^word(1), dst: word(2) != 0 && word(2) == ^word(3),
 		exposed: ^word(1) != 0, longest: int(word(4)), balance: word(5),

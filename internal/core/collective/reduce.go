@@ -1,173 +1,181 @@
 package collective
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/warprail/warprail/internal/core/memref"
+)
 
 // foldBlock is how much is reduced at a time, so that the partial result stays in the nearest cache.
 const foldBlock = 16 << 10
 
-// folder is room for reductions.
-type folder struct {
-	partial  []byte
-	operands [][]byte
-	holders  []int
-	blocks   []int
+// folding is the memory that reductions reuse.
+type folding struct {
+	partial  []byte   // the result so far, of one foldBlock
+	operands [][]byte // of the members, in order
+	holders  []int    // the members that hold the operands
 }
 
 // fold reduces, in their order, what some members hold at an address of their host heaps. dst is host
-// memory, and may be this member's own operand. One landing fills while the other is reduced.
-func (t *Team) fold(dst Buffer, members []int, address uint64) {
-	t.settle() // pulls use the landings too
+// memory, and may be this member's own operand. One bounce buffer fills while the other is reduced.
+func (r *Runner) fold(dst memref.Ref, members []int, address uint64) {
+	r.complete() // get uses the bounce buffers too
 	remote := 0
 	for _, member := range members {
-		if t.near(member) == nil {
+		if r.mapped(member) == nil {
 			remote++
 		}
 	}
-	step := dst.Len
+	step := dst.Len()
 	if remote > 0 {
-		if step = t.quarter() / remote &^ 7; step > 64 {
+		step = r.quarter() / remote &^ 7
+		if step > 64 {
 			step &^= 63
 		}
 	}
-	request := func(round int) {
-		for i, k := 0, 0; i < len(members) && round*step < dst.Len; i++ {
-			if t.near(members[i]) == nil {
-				t.fetch(round%2, t.landing(round).part(k*step, min(step, dst.Len-round*step)), members[i], address+uint64(round*step))
+	request := func(pass int) {
+		for i, k := 0, 0; i < len(members) && pass*step < dst.Len(); i++ {
+			if r.mapped(members[i]) == nil {
+				r.addToBatch(pass%2, r.bounce(pass).Part(k*step, min(step, dst.Len()-pass*step)), members[i], address+uint64(pass*step))
 				k++
 			}
 		}
 	}
 	request(0)
-	for round := 0; round*step < dst.Len; round++ {
-		request(round + 1)
-		if t.collect(round % 2); t.err != nil {
+	for pass := 0; pass*step < dst.Len(); pass++ {
+		request(pass + 1)
+		r.awaitBatch(pass % 2)
+		if r.err != nil {
 			return
 		}
-		out, landed := dst.part(round*step, step).Host, t.landing(round).Host
-		t.operands = t.operands[:0]
+		out, bounce := dst.Part(pass*step, step), r.bounce(pass)
+		landed := bounce.Bytes()
+		r.folding.operands = r.folding.operands[:0]
 		for _, member := range members {
-			if near := t.near(member); near != nil {
-				t.operands = append(t.operands, near.Host.Bytes[address+uint64(round*step):])
+			if peer := r.mapped(member); peer != nil {
+				r.folding.operands = append(r.folding.operands, peer.Host.Bytes[address+uint64(pass*step):])
 			} else {
-				t.operands, landed = append(t.operands, landed), landed[step:]
+				r.folding.operands, landed = append(r.folding.operands, landed), landed[step:]
 			}
 		}
-		t.combineAll(out)
+		r.combineAll(out.Bytes())
 	}
 }
 
-func (t *Team) combineAll(dst []byte) {
-	last := len(t.operands) - 1
+func (r *Runner) combineAll(dst []byte) {
+	last := len(r.folding.operands) - 1
 	if last == 0 {
-		copy(dst, t.operands[0])
+		copy(dst, r.folding.operands[0])
 		return
 	}
-	t.partial = slices.Grow(t.partial[:0], foldBlock)
+	r.folding.partial = slices.Grow(r.folding.partial[:0], foldBlock)
 	for at := 0; at < len(dst); at += foldBlock {
 		end := min(at+foldBlock, len(dst))
-		sum, partial := t.operands[0][at:end], t.partial[:end-at]
-		for _, operand := range t.operands[1:last] {
-			t.combine(partial, sum, operand[at:end])
+		sum, partial := r.folding.operands[0][at:end], r.folding.partial[:end-at]
+		for _, operand := range r.folding.operands[1:last] {
+			r.combine(partial, sum, operand[at:end])
 			sum = partial
 		}
-		t.combine(dst[at:end], sum, t.operands[last][at:end])
+		r.combine(dst[at:end], sum, r.folding.operands[last][at:end])
 	}
 }
 
 // scatter reduces what all members hold at an address, so that each has its piece of the result in
-// work, which may be that same memory. Islands first reduce their own operands, a share each.
-func (t *Team) scatter(work Buffer, address uint64) {
-	if !t.tiered {
-		t.fold(t.mine(work), t.everyone(), address+uint64(t.cuts[t.Me]))
+// work, which may be that same memory. The members of each P2P domain first reduce the domain's own
+// operands, a share each.
+func (r *Runner) scatter(work memref.Ref, address uint64) {
+	if !r.hierarchical {
+		r.fold(r.ownPiece(work), r.everyone(), address+uint64(r.cuts[r.Me]))
 		return
 	}
-	total := t.cuts[t.size()]
-	each := share(total, len(t.mates))
-	at := slices.Index(t.mates, t.Me) * each
-	t.fold(work.part(0, total).part(at, each), t.mates, address+uint64(at))
-	t.meet()
-	for at = t.cuts[t.Me]; at < t.cuts[t.Me+1] && t.err == nil; {
-		end := t.cuts[t.Me+1]
-		t.holders = t.holders[:0]
-		for _, island := range t.islands {
-			each := share(total, len(island))
-			t.holders, end = append(t.holders, island[at/each]), min(end, (at/each+1)*each)
+	total := r.cuts[r.size()]
+	each := share(total, len(r.localDomain))
+	at := slices.Index(r.localDomain, r.Me) * each
+	r.fold(work.Part(0, total).Part(at, each), r.localDomain, address+uint64(at))
+	r.sync()
+	for at = r.cuts[r.Me]; at < r.cuts[r.Me+1] && r.err == nil; {
+		end := r.cuts[r.Me+1]
+		r.folding.holders = r.folding.holders[:0]
+		for _, domain := range r.domains {
+			each := share(total, len(domain))
+			r.folding.holders, end = append(r.folding.holders, domain[at/each]), min(end, (at/each+1)*each)
 		}
-		t.fold(work.part(at, end-at), t.holders, work.Heap+uint64(at))
+		r.fold(work.Part(at, end-at), r.folding.holders, work.HeapAddress(0)+uint64(at))
 		at = end
 	}
 }
 
-func (t *Team) everyone() []int {
-	t.holders = t.holders[:0]
-	for member := range t.size() {
-		t.holders = append(t.holders, member)
+func (r *Runner) everyone() []int {
+	r.folding.holders = r.folding.holders[:0]
+	for member := range r.size() {
+		r.folding.holders = append(r.folding.holders, member)
 	}
-	return t.holders
+	return r.folding.holders
 }
 
-// onHost is the zero Buffer for device memory, which the CPU cannot reduce where it lies.
-func onHost(b Buffer) Buffer {
-	if b.Device != 0 {
-		return Buffer{}
+// onHost returns b, or the zero Ref for device memory, which the CPU cannot reduce where it lies.
+func onHost(b memref.Ref) memref.Ref {
+	if b.OnDevice() {
+		return memref.Ref{}
 	}
 	return b
 }
 
 // reduce scatters the result, and then spreads it or has the root gather it.
-func (t *Team) reduce() {
-	c := &t.call
-	p := t.agree(onHost(c.Src), onHost(c.Dst), 0, 0)
-	direct, step := p.src && p.dst && c.Kind == AllReduce, t.quarter()
+func (r *Runner) reduce() {
+	c := &r.call
+	p := r.agreeOnPlan(onHost(c.Src), onHost(c.Dst), 0, 0)
+	direct, step := p.src && p.dst && c.Kind == AllReduce, r.quarter()
 	if direct {
-		step = c.Src.Len
+		step = c.Src.Len()
 	}
-	for at := 0; at < c.Src.Len && t.err == nil; at += step {
-		src, dst := c.Src.part(at, step), c.Dst.part(at, step)
+	for at := 0; at < c.Src.Len() && r.err == nil; at += step {
+		src, dst := c.Src.Part(at, step), c.Dst.Part(at, step)
 		work := dst
 		if !direct {
-			work = t.window().part(0, src.Len)
+			work = r.nextWindow().Part(0, src.Len())
 		}
 		if !p.src {
-			t.move(work, src)
-			t.meet()
+			r.move(work, src)
+			r.sync()
 			src = work
 		}
-		t.divide(work.Len)
-		t.scatter(work, src.Heap)
-		if t.meet(); c.Kind == AllReduce {
-			t.spread(dst, work)
+		r.divide(work.Len())
+		r.scatter(work, src.HeapAddress(0))
+		r.sync()
+		if c.Kind == AllReduce {
+			r.spread(dst, work)
 		} else {
-			t.pieces(0, dst.Len, func(owner, at, n int) { t.pull(dst.part(at, n), owner, work.Heap+uint64(at)) })
+			r.eachPiece(0, dst.Len(), func(owner, at, n int) { r.get(dst.Part(at, n), owner, work.HeapAddress(0)+uint64(at)) })
 		}
 	}
 }
 
-func (t *Team) reduceScatter() {
-	dst, src, n := t.call.Dst, t.call.Src, t.size()
-	if t.agree(onHost(src), Buffer{}, 0, 0).src && !t.tiered {
-		mine := src.Heap + uint64(t.Me*dst.Len)
-		if dst.Device == 0 {
-			t.fold(dst, t.everyone(), mine)
+func (r *Runner) reduceScatter() {
+	dst, src, n := r.call.Dst, r.call.Src, r.size()
+	if r.agreeOnPlan(onHost(src), memref.Ref{}, 0, 0).src && !r.hierarchical {
+		mine := src.HeapAddress(0) + uint64(r.Me*dst.Len())
+		if !dst.OnDevice() {
+			r.fold(dst, r.everyone(), mine)
 			return
 		}
-		for at := 0; at < dst.Len && t.err == nil; at += t.quarter() {
-			work := t.window().part(0, dst.Len-at)
-			t.fold(work, t.everyone(), mine+uint64(at))
-			t.move(dst.part(at, work.Len), work)
-			t.settle()
+		for at := 0; at < dst.Len() && r.err == nil; at += r.quarter() {
+			work := r.nextWindow().Part(0, dst.Len()-at)
+			r.fold(work, r.everyone(), mine+uint64(at))
+			r.move(dst.Part(at, work.Len()), work)
+			r.complete()
 		}
 		return
 	}
-	step := t.quarter() / n &^ 7
-	for at := 0; at < dst.Len && t.err == nil; at += step {
-		work, each := t.window(), min(step, dst.Len-at)
+	step := r.quarter() / n &^ 7
+	for at := 0; at < dst.Len() && r.err == nil; at += step {
+		work, each := r.nextWindow(), min(step, dst.Len()-at)
 		for i := range n {
-			t.cuts[i], t.cuts[i+1] = i*each, (i+1)*each
-			t.move(work.part(i*each, each), src.part(i*dst.Len+at, each))
+			r.cuts[i], r.cuts[i+1] = i*each, (i+1)*each
+			r.move(work.Part(i*each, each), src.Part(i*dst.Len()+at, each))
 		}
-		t.meet()
-		t.scatter(work, work.Heap)
-		t.move(dst.part(at, each), t.mine(work))
+		r.sync()
+		r.scatter(work, work.HeapAddress(0))
+		r.move(dst.Part(at, each), r.ownPiece(work))
 	}
 }

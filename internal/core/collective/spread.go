@@ -1,108 +1,116 @@
 package collective
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/warprail/warprail/internal/core/memref"
+)
 
 // spread gives every member all the pieces, which their owners hold in work at the cuts. They go to
-// their homes in dst, which is empty on a member that holds them all in work and wants nothing. Each
-// byte crosses the network once for each island: its members fetch a share each, and then each other's.
-func (t *Team) spread(dst, work Buffer) {
-	if !t.tiered {
-		for i := range t.size() {
-			owner := (t.Me + i) % t.size()
-			t.pull(dst.part(t.homes[owner], t.cuts[owner+1]-t.cuts[owner]), owner, work.Heap+uint64(t.cuts[owner]))
+// dstOffsets in dst, which is empty on a member that holds them all in work and wants nothing. Each
+// byte crosses the network once for each P2P domain: its members fetch a share each, and then each other's.
+func (r *Runner) spread(dst, work memref.Ref) {
+	if !r.hierarchical {
+		for i := range r.size() {
+			owner := (r.Me + i) % r.size()
+			r.get(dst.Part(r.dstOffsets[owner], r.cuts[owner+1]-r.cuts[owner]), owner, work.HeapAddress(0)+uint64(r.cuts[owner]))
 		}
 		return
 	}
-	each, seat := share(t.cuts[t.size()], len(t.mates)), slices.Index(t.mates, t.Me)
-	if dst.Len > 0 {
-		t.pieces(seat*each, each, func(owner, at, n int) { t.pull(work.part(at, n), owner, work.Heap+uint64(at)) })
+	each, localIndex := share(r.cuts[r.size()], len(r.localDomain)), slices.Index(r.localDomain, r.Me)
+	if dst.Len() > 0 {
+		r.eachPiece(localIndex*each, each, func(owner, at, n int) { r.get(work.Part(at, n), owner, work.HeapAddress(0)+uint64(at)) })
 	}
-	t.meet()
-	for i := range t.mates {
-		i = (seat + i) % len(t.mates)
-		t.pieces(i*each, each, func(owner, at, n int) {
-			t.pull(dst.part(t.homes[owner]+at-t.cuts[owner], n), t.mates[i], work.Heap+uint64(at))
+	r.sync()
+	for i := range r.localDomain {
+		i = (localIndex + i) % len(r.localDomain)
+		r.eachPiece(i*each, each, func(owner, at, n int) {
+			r.get(dst.Part(r.dstOffsets[owner]+at-r.cuts[owner], n), r.localDomain[i], work.HeapAddress(0)+uint64(at))
 		})
 	}
 }
 
-// pieces calls f for each member's part of n bytes from start on.
-func (t *Team) pieces(start, n int, f func(owner, at, n int)) {
-	for i := range t.size() {
-		owner := (t.Me + i) % t.size()
-		if at, end := max(start, t.cuts[owner]), min(start+n, t.cuts[owner+1]); at < end {
+// eachPiece calls f for each member's part of n bytes from start on.
+func (r *Runner) eachPiece(start, n int, f func(owner, at, n int)) {
+	for i := range r.size() {
+		owner := (r.Me + i) % r.size()
+		if at, end := max(start, r.cuts[owner]), min(start+n, r.cuts[owner+1]); at < end {
 			f(owner, at, end-at)
 		}
 	}
 }
 
 // broadcast has mapped members read the root's data. Over a network, each fetches a piece and spreads it.
-func (t *Team) broadcast() {
-	data, root := t.call.Dst, t.call.Root
-	direct, step := t.agree(data, data, 0, 0).dst, t.quarter()
+func (r *Runner) broadcast() {
+	data, root := r.call.Dst, r.call.Root
+	direct, step := r.agreeOnPlan(data, data, 0, 0).dst, r.quarter()
 	if direct {
-		step = data.Len
+		step = data.Len()
 	}
-	for at := 0; at < data.Len && t.err == nil; at += step {
-		dst := data.part(at, step)
+	for at := 0; at < data.Len() && r.err == nil; at += step {
+		dst := data.Part(at, step)
 		work := dst
 		if !direct {
-			if work = t.window().part(0, dst.Len); t.Me == root {
-				t.move(work, dst)
+			work = r.nextWindow().Part(0, dst.Len())
+			if r.Me == root {
+				r.move(work, dst)
 			}
-			t.meet()
+			r.sync()
 		}
-		if t.Me == root {
-			dst = Buffer{}
+		if r.Me == root {
+			dst = memref.Ref{}
 		}
-		if len(t.islands) == 1 || t.size() == 2 {
-			t.pull(dst, root, work.Heap)
+		if len(r.domains) == 1 || r.size() == 2 {
+			r.get(dst, root, work.HeapAddress(0))
 			continue
 		}
-		if t.divide(work.Len); t.Me != root {
-			mine := t.mine(work)
-			t.pull(mine, root, mine.Heap)
+		r.divide(work.Len())
+		if r.Me != root {
+			mine := r.ownPiece(work)
+			r.get(mine, root, mine.HeapAddress(0))
 		}
-		t.meet()
-		t.spread(dst, work)
+		r.sync()
+		r.spread(dst, work)
 	}
 }
 
-// mine is this member's piece of work.
-func (t *Team) mine(work Buffer) Buffer { return work.part(t.cuts[t.Me], t.cuts[t.Me+1]-t.cuts[t.Me]) }
+// ownPiece is this member's piece of work.
+func (r *Runner) ownPiece(work memref.Ref) memref.Ref {
+	return work.Part(r.cuts[r.Me], r.cuts[r.Me+1]-r.cuts[r.Me])
+}
 
-func (t *Team) allGather() {
-	dst, src, n := t.call.Dst, t.call.Src, t.size()
-	p := t.agree(src, dst, 0, 0)
-	t.offsets(t.homes, t.call.Recv, dst.Len)
-	copy(t.cuts, t.homes)
+func (r *Runner) allGather() {
+	dst, src, n := r.call.Dst, r.call.Src, r.size()
+	p := r.agreeOnPlan(src, dst, 0, 0)
+	r.offsets(r.dstOffsets, r.call.Recv, dst.Len())
+	copy(r.cuts, r.dstOffsets)
 	switch {
-	case p.src && !t.tiered:
+	case p.src && !r.hierarchical:
 		for i := range n {
-			owner := (t.Me + i) % n
-			t.pull(dst.part(t.homes[owner], t.homes[owner+1]-t.homes[owner]), owner, src.Heap)
+			owner := (r.Me + i) % n
+			r.get(dst.Part(r.dstOffsets[owner], r.dstOffsets[owner+1]-r.dstOffsets[owner]), owner, src.HeapAddress(0))
 		}
 		return
 	case p.dst:
-		t.move(t.mine(dst), src)
-		t.meet()
-		t.spread(dst, dst)
+		r.move(r.ownPiece(dst), src)
+		r.sync()
+		r.spread(dst, dst)
 		return
 	}
 	// Each window has the same fraction of every block, so that all members send at once.
-	t.blocks = append(t.blocks[:0], t.homes...)
-	steps := dst.Len/(t.quarter()-n) + 1
-	for step := 0; step < steps && t.err == nil; step++ {
+	r.blocks = append(r.blocks[:0], r.dstOffsets...)
+	steps := dst.Len()/(r.quarter()-n) + 1
+	for step := 0; step < steps && r.err == nil; step++ {
 		for i := range n {
-			length := t.blocks[i+1] - t.blocks[i]
+			length := r.blocks[i+1] - r.blocks[i]
 			each := (length + steps - 1) / steps
 			at := min(step*each, length)
-			t.homes[i], t.cuts[i+1] = t.blocks[i]+at, t.cuts[i]+min(each, length-at)
+			r.dstOffsets[i], r.cuts[i+1] = r.blocks[i]+at, r.cuts[i]+min(each, length-at)
 		}
-		work := t.window()
-		mine := t.mine(work)
-		t.move(mine, src.part(t.homes[t.Me]-t.blocks[t.Me], mine.Len))
-		t.meet()
-		t.spread(dst, work)
+		work := r.nextWindow()
+		mine := r.ownPiece(work)
+		r.move(mine, src.Part(r.dstOffsets[r.Me]-r.blocks[r.Me], mine.Len()))
+		r.sync()
+		r.spread(dst, work)
 	}
 }

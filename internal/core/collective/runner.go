@@ -1,0 +1,217 @@
+// Package collective moves and reduces the data of one team's collective calls.
+//
+// A short call is eager: its data is the payload of the team's sync rounds. In a long one, members only
+// read from each other: from the caller's symmetric memory where all name the same, and otherwise from
+// two windows of their scratch memory, which take turns. A sync round stands between a write and its
+// readers, and two end the call. So nobody writes to another's memory, and nobody needs a member that
+// has returned.
+//
+// A P2P domain is a set of members that all map each other. In a team of several domains, data crosses
+// the network once for each domain, and is then shared within it.
+package collective
+
+import (
+	"context"
+	"errors"
+
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/reduce"
+	"github.com/warprail/warprail/internal/proxy"
+)
+
+// Kind is an operation.
+type Kind uint8
+
+// The operations.
+const (
+	Broadcast Kind = iota
+	Reduce
+	AllReduce
+	ReduceScatter
+	AllGather
+	AllGatherV
+	AllToAll
+	AllToAllV
+)
+
+var kindNames = [...]string{
+	Broadcast: "broadcast", Reduce: "reduce", AllReduce: "all-reduce", ReduceScatter: "reduce-scatter",
+	AllGather: "all-gather", AllGatherV: "all-gather with counts", AllToAll: "all-to-all", AllToAllV: "all-to-all with counts",
+}
+
+func (k Kind) String() string { return kindNames[k] }
+
+// Reduces reports whether the operation combines elements.
+func (k Kind) Reduces() bool { return k == Reduce || k == AllReduce || k == ReduceScatter }
+
+// Call is an operation whose arguments have been checked. Dst and Src are apart, or else the smaller
+// is the member's own part of the larger. A broadcast has its data in both.
+type Call struct {
+	Kind       Kind
+	Dst, Src   memref.Ref
+	Type       reduce.Type
+	Op         reduce.Op
+	Root       int
+	Recv, Send []int // the counts of the V forms
+	Size       int   // of the elements that those count
+}
+
+// The ways in which members disagree. No destination has changed then, and the team can go on.
+var (
+	ErrSignatures = errors.New("the call signatures differ")
+	ErrCounts     = errors.New("the counts that PEs send are not those that their peers receive")
+)
+
+// Config is a member's view of its team.
+type Config struct {
+	Engine    *proxy.Engine
+	SyncState *proxy.Circle
+	Heaps     *memref.Heaps
+	Ranks     []int      // the members' ranks in the job
+	Me        int        // an index of Ranks
+	Scratch   memref.Ref // in the host heap, at the same place on all members
+}
+
+// Runner runs one member's side of a team's calls, one at a time. The caller keeps the heaps mapped meanwhile.
+type Runner struct {
+	Config
+	domains      [][]int // the members of each P2P domain, in order
+	localDomain  []int   // this member's
+	hierarchical bool    // there are several domains, and some have several members
+	connected    bool    // the members have opened their connections to each other
+
+	ctx     context.Context //nolint:containedctx // the present call's
+	round   *proxy.Meeting
+	call    Call
+	entered bool  // this member has entered a sync round of the call
+	err     error // the first of the call; later steps do nothing
+	combine func(dst, a, b []byte)
+
+	payload    []byte // of an eager call, or of a plan
+	cuts       []int  // where each member's piece starts in the memory that peers read, and the last one ends
+	dstOffsets []int  // where those pieces belong in the destination
+	blocks     []int  // dstOffsets of a whole all-gather, while it goes window by window
+	windows    int    // how many the call has used
+	pending    pending
+	folding    folding
+}
+
+// New returns a member's side of a team.
+func New(cfg Config) *Runner {
+	r := &Runner{Config: cfg, cuts: make([]int, len(cfg.Ranks)+1), dstOffsets: make([]int, len(cfg.Ranks)+1)}
+	index := map[int]int{}
+	for member, rank := range cfg.Ranks {
+		domain := cfg.Heaps.Domains[rank]
+		i, ok := index[domain]
+		if !ok {
+			i, r.domains = len(r.domains), append(r.domains, nil)
+			index[domain] = i
+		}
+		r.domains[i] = append(r.domains[i], member)
+	}
+	r.localDomain = r.domains[index[cfg.Heaps.Domains[cfg.Ranks[cfg.Me]]]]
+	r.hierarchical = len(r.domains) > 1 && len(r.domains) < len(cfg.Ranks)
+	r.combine = func(dst, a, b []byte) { reduce.Into(dst, a, b, r.call.Type, r.call.Op) }
+	return r
+}
+
+// Run makes a call. round has the call's name and signature, and is used for each of its sync rounds.
+func (r *Runner) Run(ctx context.Context, round *proxy.Meeting, c *Call) error {
+	r.ctx, r.round, r.call, r.entered, r.err, r.windows = ctx, round, *c, false, nil, 0
+	round.Met = false
+	if !c.Kind.Reduces() {
+		r.call.Type, r.call.Op = reduce.Uint8, reduce.Or
+	}
+	if !r.runEager() {
+		r.runLong()
+	}
+	round.Met = round.Met || r.entered
+	if r.err != nil {
+		r.abandon()
+		if round.Met && r.err != ErrSignatures && r.err != ErrCounts { //nolint:errorlint // never wrapped here
+			r.SyncState.Break(r.err)
+		}
+	}
+	r.ctx, r.call = nil, Call{}
+	return r.err
+}
+
+func (r *Runner) runLong() {
+	switch r.call.Kind {
+	case Broadcast:
+		r.broadcast()
+	case Reduce, AllReduce:
+		r.reduce()
+	case ReduceScatter:
+		r.reduceScatter()
+	case AllGather, AllGatherV:
+		r.allGather()
+	default:
+		r.allToAll()
+	}
+	// A member that gives up in the first of these rounds may reuse memory that others are still reading.
+	// They would find its sync message in that round, and so only the second tells them of the failure.
+	r.sync()
+	r.sync()
+}
+
+// sync completes this member's copies and reads, and returns once all members have.
+func (r *Runner) sync() { r.syncWith(nil, nil) }
+
+// syncWith is sync, and replaces payload with what merge makes of all members'.
+func (r *Runner) syncWith(payload []byte, merge func(dst, a, b []byte)) {
+	r.complete()
+	if r.err != nil {
+		return
+	}
+	round := r.round
+	if r.entered && r.ctx.Err() != nil { // members that keep pace never wait, and would not notice the context's end
+		r.err = r.Engine.Cancelled(r.ctx, round.Name)
+		return
+	}
+	round.Payload, round.Merge = payload, merge
+	r.err = r.SyncState.Meet(r.ctx, round)
+	r.entered = r.entered || round.Met
+	if r.err == nil && round.Low.What != round.High.What {
+		r.err = ErrSignatures
+	}
+}
+
+func (r *Runner) size() int { return len(r.Ranks) }
+
+// quarter is the size of each part of the scratch memory: two windows, which peers read, and two bounce
+// buffers, which this member's reads fill.
+func (r *Runner) quarter() int { return r.Scratch.Len() / 4 }
+
+// nextWindow returns the window that is safe to overwrite: peers finished reading it two sync rounds ago.
+func (r *Runner) nextWindow() memref.Ref {
+	r.windows++
+	return r.Scratch.Part(r.windows%2*r.quarter(), r.quarter())
+}
+
+func (r *Runner) bounce(i int) memref.Ref { return r.Scratch.Part((2+i%2)*r.quarter(), r.quarter()) }
+
+// share is the size of the pieces when that many members divide n bytes. The last ones get less.
+func share(n, members int) int { return max(((n+members-1)/members+63)&^63, 64) }
+
+// divide gives each member a piece of n bytes, in cuts and dstOffsets.
+func (r *Runner) divide(n int) {
+	each := share(n, r.size())
+	for i := range r.cuts {
+		r.cuts[i] = min(i*each, n)
+	}
+	copy(r.dstOffsets, r.cuts)
+}
+
+// offsets fills at with where each member's block starts in n bytes, and the last one ends. Without
+// counts the blocks are equal.
+func (r *Runner) offsets(at []int, counts []int, n int) {
+	at[0] = 0
+	for i := range r.size() {
+		if counts == nil {
+			at[i+1] = at[i] + n/r.size()
+		} else {
+			at[i+1] = at[i] + counts[i]*r.call.Size
+		}
+	}
+}

@@ -1,0 +1,30 @@
+package core
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/warprail/warprail/internal/core/memref"
+)
+
+// The tests that need whole jobs are in package core_test, since their rig imports this package.
+
+// Queued counts the holder and the waiters in a lock's word.
+func Queued(word uint64) uint32 { return lockWord(word).queued() }
+
+// TicketsIn counts this PE's tickets for the locks in an array.
+func (l *Locks) TicketsIn(array *memref.Ref) int { return len(l.ticketsIn(array)) }
+
+// AllocCall is an allocation in the host heap that a test takes through its steps.
+type AllocCall struct{ call allocCall }
+
+func NewAllocCall[T any](pe *PE, count int) *AllocCall {
+	return &AllocCall{allocCall{pe: pe, count: count, element: reflect.TypeFor[T]()}}
+}
+
+func (c *AllocCall) AgreeOnOffset(ctx context.Context) error    { return c.call.agreeOnOffset(ctx) }
+func (c *AllocCall) Finish(ctx context.Context) (*Array, error) { return c.call.finish(ctx) }
+func (c *AllocCall) Release()                                   { c.call.release(true) }
+
+// TakeHostMemory takes bytes of this PE's host heap alone.
+func (pe *PE) TakeHostMemory(bytes uint64) { pe.allocator.free[memref.Host].Alloc(bytes) }

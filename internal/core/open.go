@@ -1,0 +1,236 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/internal/config/logs"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/heap"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/sys/gdrcopy"
+	"github.com/warprail/warprail/internal/sys/rlimit"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
+)
+
+// opener sets up a PE that has joined its job.
+type opener struct {
+	*plan
+	pe *PE
+
+	gpuPCI     string     // the bus address of the PE's GPU, or empty
+	localRanks []int      // the PEs on this host
+	devicePath devicePath // of this PE
+}
+
+// open sets the PE up. If it fails, the PE must still be closed.
+func (o *opener) open(ctx context.Context) (err error) {
+	defer func() { err = rlimit.Diagnose(errs.Timeout(err)) }()
+	pe, log := o.pe, o.Logger.With("pe", o.pe.Rank())
+	pe.locks.timeout, pe.logQueue, pe.reporter.log = o.Timeout, o.logQueue, logs.For(log, logs.Stall)
+	gpu, err := o.chooseGPU()
+	if err != nil {
+		return err
+	}
+	pe.heaps.Memory, err = device.NewMemory(gpu, o.Timeout)
+	if err != nil {
+		return err
+	}
+	if err := o.makeHeaps(ctx); err != nil {
+		return err
+	}
+	allMapped, err := o.mapLocalPeers(ctx)
+	if err != nil {
+		return err
+	}
+	if err := o.makeProxy(ctx, gpu, allMapped, log); err != nil {
+		return err
+	}
+	teams := team.Config{
+		Engine: pe.engine, Heaps: &pe.heaps, AskOutcome: pe.events.askOutcome,
+		// Only two members know of a mismatch of lengths, and the others would wait for them in vain.
+		FinishMessages: func(ctx context.Context) error { return pe.awaitMessages(ctx, false) },
+	}
+	if err := pe.teams.Init(ctx, teams, o.localRanks); err != nil {
+		return err
+	}
+	if err := o.connect(ctx); err != nil {
+		return err
+	}
+	pe.background.Go(pe.events.watchExits)
+	pe.group.Serve(pe.events.handle)
+	pe.reporter.logOn(o.reportSignal)
+	fabric := pe.routes.fabric
+	logs.For(log, logs.Transport).Info("open", "transport", fabric.Transport, "provider", fabric.Provider,
+		"device", fabric.Device, "gpu", pe.heaps.NoGPU == nil, "path", o.devicePath.Path, "why", o.devicePath.Reason)
+	return nil
+}
+
+// makeProxy makes the PE's proxy, with an endpoint unless all PEs are mapped. It does not start it.
+func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, log *slog.Logger) (err error) {
+	pe, h := o.pe, &o.pe.heaps
+	cfg := proxy.Config{
+		Rank: h.Rank, Size: h.Size, Mapped: h.Mapped, Islands: h.Domains, Memory: h.Memory, HostHeap: h.Host, DeviceHeap: h.Device, Layout: h.Layout,
+		Ring:    ring.Options{Slots: cmp.Or(o.hooks.RingSlots, ring.DefaultSlots), Home: o.Queue},
+		Timeout: o.Timeout, PeerTimeout: o.PeerTimeout, Spin: o.Spin, Logger: log,
+		Stalled: pe.reporter.logTimeout, Accuse: pe.events.suspect, Inquire: pe.events.queryProgress, Desert: pe.events.revoke,
+	}
+	cfg.Window = o.tryGDRCopy(logs.For(log, logs.Memory))
+	pe.routes.fabric.Transport = backend.IPC
+	if !allMapped {
+		cfg.Endpoint, err = o.openEndpoint()
+		if err != nil {
+			return err
+		}
+		cfg.Direct, err = o.tryGPUDirect(gpu, cfg.Endpoint)
+		if err != nil {
+			return err
+		}
+		pe.routes.fabric = cfg.Endpoint.Info()
+	}
+	pe.engine, err = proxy.New(ctx, cfg)
+	pe.rma.engine = pe.engine
+	return err
+}
+
+// chooseGPU returns nil for a PE without one, and keeps the reason.
+func (o *opener) chooseGPU() (device.GPU, error) {
+	group, h := o.pe.group, &o.pe.heaps
+	if o.hooks.GPU != nil {
+		return o.hooks.GPU(h.Rank), nil
+	}
+	if o.siblings == nil {
+		cudrv.ShareQueues(group.LocalSize())
+	}
+	ordinal := o.gpu
+	switch ordinal {
+	case config.GPUNone:
+		h.NoGPU = fmt.Errorf("%w: the GPU setting is none", errs.ErrNotSupported)
+		return nil, nil
+	case config.GPUAuto:
+		count, err := cudrv.Count()
+		if errors.Is(err, errs.ErrNotSupported) {
+			h.NoGPU = err
+			return nil, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%w; set %s=none to run without a GPU", err, config.EnvGPU)
+		}
+		ordinal = group.LocalRank() % count
+	}
+	if o.OpenGPU != nil {
+		handle, err := o.OpenGPU(ordinal)
+		if err != nil {
+			return nil, err
+		}
+		h.GPUHandle = handle
+	}
+	gpu, err := device.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	o.gpuPCI = device.Driver(gpu).PCI()
+	return gpu, nil
+}
+
+// wholePages rounds up to GPU pages, which the driver shares with nothing else, and so can hand to a
+// NIC or to another process.
+func wholePages(n uint64) uint64 {
+	const page = 2 << 20
+	return (n + page - 1) / page * page
+}
+
+// layOut sizes a heap and its allocator, and returns its size with the reserve.
+func (o *opener) layOut(memory memref.Memory, size uint64) uint64 {
+	total := o.pe.heaps.LayOut(memory, size)
+	o.pe.allocator.free[memory] = heap.New(o.pe.heaps.Layout[memory].Usable)
+	return total
+}
+
+func (o *opener) makeHeaps(ctx context.Context) (err error) {
+	h := &o.pe.heaps
+	hostSize := cmp.Or(o.HostHeapSize, config.DefaultHeapSize)
+	o.pe.allocator.hostSetting = config.EnvHostHeapSize
+	if h.NoGPU == nil {
+		if err := o.makeDeviceHeap(ctx); err != nil {
+			return err
+		}
+	} else if o.HostHeapSize == 0 {
+		hostSize, o.pe.allocator.hostSetting = o.HeapSize, config.EnvHeapSize
+	}
+	shared := o.HostHeapFile || o.mapsPeers() && o.siblings == nil && h.Size > 1
+	h.Self, err = ipc.New(h.Memory, o.layOut(memref.Host, hostSize+o.ExtraHostHeap), h.Device.Base, shared)
+	if err != nil {
+		return fmt.Errorf("make a host heap of %s (%s): %w", config.FormatSize(hostSize), config.EnvHostHeapSize, err)
+	}
+	h.Host = h.Self.Host
+	return nil
+}
+
+func (o *opener) makeDeviceHeap(ctx context.Context) (err error) {
+	h := &o.pe.heaps
+	h.Device.Size = o.layOut(memref.Device, o.HeapSize)
+	h.Device.Base, err = h.Memory.Alloc(wholePages(h.Device.Size + 2*gdrcopy.Page))
+	if err != nil {
+		return fmt.Errorf("make a device heap of %s (%s): %w", config.FormatSize(o.HeapSize), config.EnvHeapSize, err)
+	}
+	h.Device.Base += -h.Device.Base % gdrcopy.Page
+	if err := h.Memory.Zero(ctx, h.Device.Base+h.Layout[memref.Device].Reserve, memref.ReserveSize(memref.Device)); err != nil {
+		return fmt.Errorf("set up the GPU: %w", err)
+	}
+	h.Memory.SetHeap(h.Device.Base)
+	return nil
+}
+
+// tryGPUDirect returns the zero registration if the device heap is to be staged, and keeps the reason.
+// If it fails, it closes the endpoint.
+func (o *opener) tryGPUDirect(gpu device.GPU, ep transport.Endpoint) (r gpudirect.Registration, err error) {
+	h := &o.pe.heaps
+	switch {
+	case o.GPUDirect == "off":
+		o.devicePath = devicePath{"staged", "GPUDirect is set to off"}
+		return r, nil
+	case gpu == nil:
+		err = fmt.Errorf("GPUDirect needs a GPU: %w", h.NoGPU)
+	default:
+		r, err = gpudirect.On(ep, gpu, h.Device.Base, h.Device.Size)
+	}
+	if err == nil {
+		o.devicePath = devicePath{"gpudirect", "registered by " + r.Method}
+		return r, nil
+	}
+	if o.GPUDirect == "on" || !errors.Is(err, errs.ErrNotSupported) {
+		return r, errors.Join(err, ep.Close())
+	}
+	o.devicePath = devicePath{"staged", err.Error()}
+	if gpu != nil && !ep.Info().OnCPU() {
+		logs.For(o.Logger, logs.Transport).Warn("staging the device heap through host memory", "pe", h.Rank, "why", err)
+	}
+	return r, nil
+}
+
+// tryGDRCopy maps the device heap for the CPU's small stores. It returns nil where there is no GDRCopy.
+func (o *opener) tryGDRCopy(log *slog.Logger) *gdrcopy.Mapping {
+	h := &o.pe.heaps
+	if h.NoGPU != nil {
+		return nil
+	}
+	window, err := gdrcopy.Map(h.Device.Base, h.Device.Size)
+	if err != nil {
+		log.Info("small writes to the device heap go through the driver", "why", err)
+		return nil
+	}
+	h.Memory.OnFree(window.Close)
+	return window
+}

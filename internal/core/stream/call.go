@@ -1,0 +1,112 @@
+package stream
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/trigger"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+)
+
+// Call is one call of the C library on a stream. It has descriptors or work.
+type Call struct {
+	Descriptors []Descriptor
+	Blocking    bool // the only descriptor is a put or a get, after which the stream needs its local end
+
+	// Work runs on the host while the stream waits, unless an error sticks to the PE. Its own sticks.
+	Work func() error
+	// Failed hears of an error that sticks once the host has done its part, before the stream goes on.
+	Failed func(error)
+	// Queued is for a collective, and may be nil. Unless the stream is capturing it is called first, and its
+	// result once the host has done its part, or the post has failed.
+	Queued func() (ended func())
+}
+
+// Enqueue posts a call to a CUstream. That may be the calling thread's own default stream, if the goroutine
+// is locked to the thread.
+func Enqueue(pe *core.PE, handle uintptr, c Call) error {
+	s, capturing, err := adopt(pe, handle)
+	if err != nil {
+		return err
+	}
+	var id uint64 // a handle can be used again, and the per-thread one stands for many streams
+	if !capturing {
+		id, err = s.ID()
+		if err != nil {
+			return err
+		}
+	}
+	return c.Post(pe, s, id)
+}
+
+// Synchronize waits for a CUstream, on the terms of Enqueue.
+func Synchronize(pe *core.PE, handle uintptr) error {
+	s, capturing, err := adopt(pe, handle)
+	if err != nil {
+		return err
+	} else if capturing {
+		return fmt.Errorf("%w: it waits for its stream, which is capturing a graph", errs.ErrNotSupported)
+	}
+	return s.Synchronize()
+}
+
+func adopt(pe *core.PE, handle uintptr) (s *cudrv.Stream, capturing bool, err error) {
+	if err := pe.Heaps().CheckGPU(); err != nil {
+		return nil, false, err
+	}
+	s, err = device.Driver(pe.Heaps().Memory.GPU()).AdoptStream(handle)
+	if err == nil {
+		capturing, err = s.Capturing()
+	}
+	return s, capturing, err
+}
+
+// Post is Enqueue for any kind of stream, which has that id.
+func (c Call) Post(pe *core.PE, to trigger.Stream, id uint64) error {
+	l := NewList(pe, c.Descriptors...)
+	ended := func() {}
+	err := l.post(to, scope(id), scope(id), func(s scope) []trigger.Step {
+		if c.Queued != nil && s != graphScope {
+			ended = sync.OnceFunc(c.Queued())
+		}
+		if c.Blocking && !l.entries[0].runsOnGPU(pe, s) {
+			l = NewList(pe, c.Descriptors[0], Descriptor{Verb: Complete})
+		}
+		steps := l.steps(s)
+		if c.Work != nil {
+			steps = append(steps, trigger.Step{Work: func() { runWork(pe, c.Work) }})
+		}
+		for i := range steps {
+			if work := steps[i].Work; work != nil {
+				steps[i].Work = func() {
+					work()
+					if err := pe.Engine().Trouble(); err != nil && !pe.Heaps().Closed() {
+						c.Failed(err)
+					}
+					ended()
+				}
+			}
+		}
+		return steps
+	})
+	if err != nil {
+		ended()
+	}
+	return err
+}
+
+func runWork(pe *core.PE, work func() error) {
+	err := pe.Engine().StreamTrouble()
+	if err == nil {
+		err = work()
+	}
+	if err == nil && pe.AllMapped() { // the stream's own stores could overtake the proxy's
+		err = pe.RMA().Fence()
+	}
+	if err != nil {
+		pe.Engine().Fail(err)
+	}
+}

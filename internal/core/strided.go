@@ -1,0 +1,102 @@
+package core
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy"
+)
+
+// Strides describes a transfer of N elements, which lie Remote elements apart on the peer, and Local apart
+// from the start of the local end.
+type Strides struct{ N, Remote, Local int }
+
+// contiguous reports whether the elements lie end to end on both PEs.
+func (s Strides) contiguous() bool { return s.N <= 1 || s.Remote == 1 && s.Local == 1 }
+
+func (r *RMA) checkStrided(rank int, remote *memref.Ref, index int, local *memref.Ref, s Strides) error {
+	switch err := r.heaps.CheckRank(rank); {
+	case err != nil:
+		return err
+	case s.Remote < 1 || s.Local < 1 || s.N < 0:
+		return fmt.Errorf("%w: %d elements with strides %d and %d; a stride is 1 or more", errs.ErrOutOfRange, s.N, s.Remote, s.Local)
+	case !remote.HoldsStrided(index, s.Remote, s.N):
+		return fmt.Errorf("with stride %d: %w", s.Remote, remote.RangeError(index, s.N))
+	case !local.HoldsStrided(0, s.Local, s.N):
+		return fmt.Errorf("%w: %d elements with stride %d, in a slice of %d", errs.ErrOutOfRange, s.N, s.Local, local.Count())
+	}
+	return nil
+}
+
+// stridedTransfer describes a strided transfer whose local end is host memory.
+func stridedTransfer(rank int, remote *memref.Ref, index int, local []byte, s Strides) proxy.Transfer {
+	size := remote.ElementSize()
+	return proxy.Transfer{
+		Rank: rank, Remote: remote.HeapAddress(index), Length: uint64(size), Data: local, Blocking: true,
+		More: s.N - 1, Stride: uint64(s.Remote * size), DataStride: uint64(s.Local * size),
+	}
+}
+
+// PutStrided is a blocking Put with strides.
+func (r *RMA) PutStrided(rank int, dst *memref.Ref, index int, src *memref.Ref, s Strides) error {
+	if err := r.checkStrided(rank, dst, index, src, s); err != nil {
+		return fmt.Errorf("strided put to PE %d: %w", rank, err)
+	}
+	if s.contiguous() {
+		all := src.Sub(0, s.N)
+		return r.Put(rank, dst, index, &all, nil, true)
+	}
+	if src.OnDevice() { // the proxy strides only through host memory
+		for i := range s.N {
+			element := src.Sub(i*s.Local, 1)
+			if err := r.Put(rank, dst, index+i*s.Remote, &element, nil, false); err != nil {
+				return err
+			}
+		}
+		return r.Quiet(context.Background())
+	}
+	c := stridedTransfer(rank, dst, index, src.Bytes(), s)
+	peer := r.enterMapped(rank, dst.OnDevice(), false)
+	if peer == nil {
+		return r.engine.Put(&c, nil)
+	}
+	for i := range uint64(s.N) {
+		words.Store(peer.Host.Bytes[c.Remote+i*c.Stride:], c.Data[i*c.DataStride:][:c.Length])
+	}
+	r.counts[rank].puts.add(uint64(s.N), c.Length)
+	return r.finishMappedPut(rank, peer, nil)
+}
+
+// GetStrided is a blocking Get with strides.
+func (r *RMA) GetStrided(ctx context.Context, dst *memref.Ref, rank int, src *memref.Ref, index int, s Strides) error {
+	if err := r.checkStrided(rank, src, index, dst, s); err != nil {
+		return fmt.Errorf("strided get from PE %d: %w", rank, err)
+	}
+	if s.contiguous() {
+		all := dst.Sub(0, s.N)
+		return r.Get(ctx, &all, rank, src, index, true)
+	}
+	if dst.OnDevice() { // the proxy strides only through host memory
+		for i := range s.N {
+			element := dst.Sub(i*s.Local, 1)
+			if err := r.Get(ctx, &element, rank, src, index+i*s.Remote, false); err != nil {
+				return err
+			}
+		}
+		return r.Quiet(ctx)
+	}
+	c := stridedTransfer(rank, src, index, dst.Bytes(), s)
+	peer := r.enterMapped(rank, src.OnDevice(), false)
+	if peer == nil {
+		return r.engine.Get(ctx, &c)
+	}
+	for i := range uint64(s.N) {
+		words.Load(c.Data[i*c.DataStride:][:c.Length], peer.Host.Bytes[c.Remote+i*c.Stride:])
+	}
+	r.heaps.Leave()
+	r.counts[rank].gets.add(uint64(s.N), c.Length)
+	return nil
+}

@@ -1,0 +1,113 @@
+package team
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warprail/warprail/internal/core/race"
+	"github.com/warprail/warprail/internal/errs"
+)
+
+// This file runs sync rounds. A sync round is a barrier in which the members also compare their call
+// signatures, and may combine a short payload. Every function here needs the team's turn.
+
+// beginRound readies t.round, and keeps the heaps mapped. Unless it fails, the caller must call endRound.
+func (t *Team) beginRound(name string, mine Signature) error {
+	r := &t.round
+	r.Name, r.What, r.Met = name, mine, false
+	r.Survivors, r.Quiet = mine.spansSurvivors(), mine.includesQuiet()
+	if t.closed.Load() {
+		return fmt.Errorf("%s: %w: the team has been closed", name, errs.ErrClosed)
+	}
+	if !t.set.Heaps.Enter() {
+		return errs.ErrClosed
+	}
+	race.Release()
+	return nil
+}
+
+func (t *Team) endRound() {
+	race.Acquire()
+	t.set.Heaps.Leave()
+}
+
+// runRound runs one sync round, and leaves it to the caller to look for a mismatch. merge combines the
+// members' payloads, and the result replaces payload.
+func (t *Team) runRound(ctx context.Context, name string, mine Signature, payload []byte, merge func(dst, a, b []byte)) error {
+	if err := t.beginRound(name, mine); err != nil {
+		return err
+	}
+	t.round.Payload, t.round.Merge = payload, merge
+	var err error
+	if t.round.Quiet {
+		err = t.set.FinishMessages(ctx)
+	}
+	if err == nil {
+		err = t.state.Meet(ctx, &t.round)
+	}
+	t.endRound()
+	return err
+}
+
+// agree is a sync round that fails on every member unless all have made the same call.
+func (t *Team) agree(ctx context.Context, name string, mine Signature, payload []byte, merge func(dst, a, b []byte)) error {
+	if err := t.runRound(ctx, name, mine, payload, merge); err != nil {
+		return err
+	}
+	return t.mismatch()
+}
+
+// refuse fails a call with bad arguments, and tells the members that are waiting.
+func (t *Team) refuse(ctx context.Context, name string, mine Signature, why error) error {
+	mine[0] |= callRefused
+	return errors.Join(fmt.Errorf("%s: %w", name, why), t.agree(ctx, name, mine, nil, nil))
+}
+
+// mismatch returns an error that names a member whose signature differed in the last sync round, or nil.
+func (t *Team) mismatch() error {
+	r := &t.round
+	mine, other := Signature(r.What), &r.Low
+	if mine.matches(other.What) {
+		other = &r.High
+	}
+	if mine.matches(other.What) {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", r.Name, &errs.PeerError{
+		Rank: int(other.Rank),
+		Err:  fmt.Errorf("%w: it %v, while PE %d %v", errs.ErrMismatch, Signature(other.What), t.set.Heaps.Rank, mine),
+	})
+}
+
+// BeginWorldCall takes the world's turn for an allocation or a free. Unless it fails, the caller must
+// call EndWorldCall.
+func (s *Set) BeginWorldCall(ctx context.Context) error { return s.world.takeTurn(ctx) }
+
+// EndWorldCall ends what BeginWorldCall began.
+func (s *Set) EndWorldCall() { s.world.turns.end() }
+
+// Agreement is the result of Agree.
+type Agreement struct {
+	Entered         bool   // this PE entered the round, so others may have completed it even if it failed here
+	Survivors       uint64 // tells the PEs that took part from any other set of them; 0 for the whole job
+	Lowest, Highest uint64 // of the last words of their signatures
+}
+
+// Agree is a sync round of the PEs that have not been lost. It fails unless all have made the same call,
+// and ends alike on all: if a loss interrupts it here, but another PE has completed it, it succeeds.
+// The caller must have the world's turn.
+func (s *Set) Agree(ctx context.Context, name string, mine Signature) (Agreement, error) {
+	t := s.world
+	err := t.runRound(ctx, name, mine, nil, nil)
+	if lost, ok := errors.AsType[*errs.PeerError](err); ok && t.round.Met && errors.Is(err, errs.ErrPeerLost) {
+		if theirs, completed := s.AskOutcome(ctx, t.round.Call, lost.Rank); completed {
+			t.round.Outcome, err = theirs, nil
+		}
+	}
+	if err == nil {
+		err = t.mismatch()
+	}
+	r := &t.round
+	return Agreement{Entered: r.Met, Survivors: r.Group, Lowest: r.Low.What[3], Highest: r.High.What[3]}, err
+}
