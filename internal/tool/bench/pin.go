@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warprail/warprail/internal/core/inside"
+	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/topology"
 )
@@ -31,7 +31,7 @@ func (m *member) withCPUs(ctx context.Context, body func() error) (err error) {
 		return err
 	}
 	if m.pe != nil {
-		mine.Proxies = inside.ProxyCPUs(m.pe)
+		mine.Proxies = (*core.PE)(m.pe).ProxyCPUs()
 		if dev, err := m.pe.GPU(); err == nil {
 			pci = dev.Info().PCI
 		}
