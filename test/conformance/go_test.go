@@ -8,8 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warprail/warprail/internal/testkit/testenv"
-	"github.com/warprail/warprail/internal/transport/backend"
+	"github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -18,9 +17,10 @@ import (
 func TestGo(t *testing.T) {
 	t.Parallel()
 	eachTransport(t, func(t *testing.T, transport string) {
+		cfg := shmemtest.Small()
+		cfg.Transport = transport
 		r := runner{start: func(timeout time.Duration) (*job, error) {
-			cfg := shmem.Config{Transport: transport, GPU: "none", HeapSize: 8 << 20}
-			return startInProcess(shmem.Run, cfg, timeout, func(pe *goPE) interpreter { return pe })
+			return startInProcess(runWithoutKernels, cfg, timeout, func(pe *goPE) interpreter { return pe })
 		}}
 		defer r.close(t)
 		r.run(t, table, shmem.Host, only(goAPI))
@@ -41,25 +41,20 @@ func eachTransport(t *testing.T, test func(t *testing.T, transport string)) {
 // needTransport skips the test on a host that lacks the transport.
 func needTransport(t *testing.T, transport string) {
 	t.Helper()
-	if transport == "ipc" {
-		return
-	}
-	spec, err := backend.Parse(transport)
-	if err != nil {
-		t.Fatal(err)
-	}
-	endpoint, err := backend.Open(spec, backend.Options{})
-	testenv.Need(t, "fabric", err)
-	if err := endpoint.Close(); err != nil {
-		t.Fatal(err)
+	if transport != "ipc" {
+		shmemtest.OverFabric(t, shmemtest.Small(), transport)
 	}
 }
 
-// runFunc is shmem.Run, or a function that wraps it.
-type runFunc func(ctx context.Context, n int, cfg shmem.Config, body func(pe *shmem.PE) error) error
+// runFunc opens the PEs of a job, calls body for each, and closes them.
+type runFunc func(ctx context.Context, cfg shmemtest.Config, body func(pe *shmem.PE)) error
+
+func runWithoutKernels(ctx context.Context, cfg shmemtest.Config, body func(pe *shmem.PE)) error {
+	return shmemtest.TryJob(ctx, pes, cfg, shmemtest.Guarded(body))
+}
 
 // startInProcess starts a job whose PEs are in this process. interpret makes a PE's interpreter.
-func startInProcess(run runFunc, cfg shmem.Config, timeout time.Duration, interpret func(pe *goPE) interpreter) (*job, error) {
+func startInProcess(run runFunc, cfg shmemtest.Config, timeout time.Duration, interpret func(pe *goPE) interpreter) (*job, error) {
 	cfg.Timeout, cfg.Logger = timeout, slog.New(slog.DiscardHandler) // timeouts and closed peers are logged
 	ctx, abort := context.WithCancel(context.Background())
 	opened, finished, ended := make(chan struct{}, pes), make(chan struct{}), make(chan error, 1)
@@ -70,11 +65,10 @@ func startInProcess(run runFunc, cfg shmem.Config, timeout time.Duration, interp
 		return <-ended
 	}
 	go func() {
-		ended <- run(ctx, pes, cfg, func(pe *shmem.PE) error {
+		ended <- run(ctx, cfg, func(pe *shmem.PE) {
 			j.pes[pe.Rank()] = interpret(&goPE{ctx: ctx, pe: pe})
 			opened <- struct{}{}
 			<-finished
-			return nil
 		})
 	}()
 	for range pes {

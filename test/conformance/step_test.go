@@ -15,7 +15,18 @@ import (
 type op int32
 
 const (
-	opWait op = iota
+	// Calls that return nothing. Atomics, here and below, need elements of 32 or 64 bits.
+	opP op = iota
+	opFence
+	opQuiet
+	opAtomicSet
+	opAtomicAdd
+	opAtomicAnd
+	opAtomicOr
+	opAtomicXor
+
+	// Comparisons. Signals, here and below, need uint64.
+	opWait
 	opWaitAll
 	opWaitAny
 	opWaitSome
@@ -23,17 +34,11 @@ const (
 	opTestAll
 	opTestAny
 	opTestSome
+	opSignalWait
+	opSignalFetch
 
-	opP
+	// Fetches.
 	opG
-	opFence
-	opQuiet
-
-	opAtomicSet
-	opAtomicAdd
-	opAtomicAnd
-	opAtomicOr
-	opAtomicXor
 	opFetch
 	opSwap
 	opCompareSwap
@@ -42,18 +47,18 @@ const (
 	opFetchOr
 	opFetchXor
 
-	// These need an array of uint64.
+	// Transfers, of uint64.
 	opPut
 	opPutNBI
 	opGet
-	opIncrement
 	opPutSignal
 	opSignal
-	opSignalWait
-	opSignalFetch
+
+	// Locks, and what they guard, in uint64.
 	opLock
 	opTryLock
 	opUnlock
+	opIncrement
 
 	// The PE's host makes these, also where a kernel makes the other calls.
 	opBarrier
@@ -190,7 +195,7 @@ const (
 	none    = 0 // the empty set of indices
 )
 
-// indices is a set of indices below 16, as a result.
+// indices is a set of indices below 8, as a result.
 func indices(list ...int) (set int64) {
 	for _, index := range list {
 		set |= 1 << index

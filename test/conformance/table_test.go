@@ -60,7 +60,7 @@ const (
 	kernelAPI api = "kernel"
 )
 
-// element is the type of an array's elements. The values are those of Element in testdata/calls.cu.
+// element is the type of an array's elements. The programs in testdata list the types in this order.
 type element int32
 
 const (

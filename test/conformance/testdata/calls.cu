@@ -7,21 +7,19 @@ namespace conformance {
 
 using u64 = unsigned long;
 
-// These mirror step_test.go and table_test.go.
+// These mirror step_test.go.
 // clang-format off
 enum Op {
+  kP, kFence, kQuiet, kAtomicSet, kAtomicAdd, kAtomicAnd, kAtomicOr, kAtomicXor,
   kWait, kWaitAll, kWaitAny, kWaitSome, kTest, kTestAll, kTestAny, kTestSome,
-  kP, kG, kFence, kQuiet,
-  kAtomicSet, kAtomicAdd, kAtomicAnd, kAtomicOr, kAtomicXor,
-  kFetch, kSwap, kCompareSwap, kFetchAdd, kFetchAnd, kFetchOr, kFetchXor,
-  kPut, kPutNbi, kGet, kIncrement, kPutSignal, kSignal, kSignalWait, kSignalFetch,
-  kLock, kTryLock, kUnlock,
+  kSignalWait, kSignalFetch,
+  kG, kFetch, kSwap, kCompareSwap, kFetchAdd, kFetchAnd, kFetchOr, kFetchXor,
+  kPut, kPutNbi, kGet, kPutSignal, kSignal,
+  kLock, kTryLock, kUnlock, kIncrement,
 };
 // clang-format on
-enum Element { kInt16, kUint16, kInt32, kUint32, kInt64, kUint64 };
 enum Flag { kVector = 1, kMasked = 2, kAdd = 4, kRepeat = 8 };
-constexpr long kMaxElements = 4096;
-constexpr int kMaxRepeats = 100000;
+enum { kMaxElements = 4096, kMaxRepeats = 100000 };
 
 struct Call {
   int op, flags, pe, cmp;
@@ -32,7 +30,7 @@ struct Call {
 };
 
 // The most elements of a wait or test that has a mask, or gives indices.
-constexpr int kMaxSet = 16;
+enum { kMaxSet = 8 };
 
 // How a batch of calls ended: with status 0, or with that of the call at index `failed`.
 struct Ending {
@@ -46,6 +44,12 @@ struct Outcome {
   u64 value;
   int status;
 };
+
+// What perform gives for a call that does not exist for a type, or that it was built without.
+#define NO_SUCH_CALL (Outcome{0, WARPRAIL_FAILED})
+
+template <class T>
+constexpr bool kIsUint64 = sizeof(T) == 8 && T(-1) > T(1);
 
 // The time to compile a function for a GPU grows faster than its length, so each call has one to
 // itself.
@@ -81,6 +85,22 @@ __device__ const T* ramp(const Call& c, T* buffer) {
 }
 
 template <class T, class... Context>
+__device__ Outcome post(const Call& c, T* word, const Context&... ctx) {
+  const T value = static_cast<T>(c.value);
+  if (c.op == kP) return DOES(shmem_p(ctx..., word, value, c.pe));
+  if (c.op == kFence) return DOES(shmem_fence(ctx...));
+  if (c.op == kQuiet) return DOES(shmem_quiet(ctx...));
+  if constexpr (sizeof(T) >= 4) {
+    if (c.op == kAtomicSet) return DOES(shmem_atomic_set(ctx..., word, value, c.pe));
+    if (c.op == kAtomicAdd) return DOES(shmem_atomic_add(ctx..., word, value, c.pe));
+    if (c.op == kAtomicAnd) return DOES(shmem_atomic_and(ctx..., word, value, c.pe));
+    if (c.op == kAtomicOr) return DOES(shmem_atomic_or(ctx..., word, value, c.pe));
+    if (c.op == kAtomicXor) return DOES(shmem_atomic_xor(ctx..., word, value, c.pe));
+  }
+  return NO_SUCH_CALL;
+}
+
+template <class T, class... Context>
 __device__ Outcome compare(const Call& c, T* words, T* buffer, const Context&... ctx) {
   int mask[kMaxSet];
   for (int i = 0; i < kMaxSet; ++i) mask[i] = c.skip >> i & 1 ? i - kMaxSet : 0;  // any but 0 skips
@@ -108,47 +128,45 @@ __device__ Outcome compare(const Call& c, T* words, T* buffer, const Context&...
       return GIVES(ON_SET(shmem_test_all, n, skip));
     case kTestAny:
       return GIVES(one_index(ON_SET(shmem_test_any, n, skip)));
-    default:
+    case kTestSome:
       return GIVES(some_indices(found, ON_SET(shmem_test_some, n, found, skip)));
   }
 #undef ON_SET
+  if constexpr (kIsUint64<T>) {
+    if (c.op == kSignalWait) return GIVES(shmem_signal_wait_until(ctx..., words, c.cmp, value));
+    if (c.op == kSignalFetch) return GIVES(shmem_signal_fetch(ctx..., words));
+  }
+  return NO_SUCH_CALL;
 }
 
 template <class T, class... Context>
-__device__ Outcome atomic(const Call& c, T* word, const Context&... ctx) {
-  const T value = static_cast<T>(c.value);
-  switch (c.op) {
-    case kAtomicSet:
-      return DOES(shmem_atomic_set(ctx..., word, value, c.pe));
-    case kAtomicAdd:
-      return DOES(shmem_atomic_add(ctx..., word, value, c.pe));
-    case kAtomicAnd:
-      return DOES(shmem_atomic_and(ctx..., word, value, c.pe));
-    case kAtomicOr:
-      return DOES(shmem_atomic_or(ctx..., word, value, c.pe));
-    case kAtomicXor:
-      return DOES(shmem_atomic_xor(ctx..., word, value, c.pe));
-    case kFetch:
-      return GIVES(shmem_atomic_fetch(ctx..., word, c.pe));
-    case kSwap:
-      return GIVES(shmem_atomic_swap(ctx..., word, value, c.pe));
-    case kCompareSwap:
-      return GIVES(shmem_atomic_compare_swap(ctx..., word, static_cast<T>(c.other), value, c.pe));
-    case kFetchAdd:
-      return GIVES(shmem_atomic_fetch_add(ctx..., word, value, c.pe));
-    case kFetchAnd:
-      return GIVES(shmem_atomic_fetch_and(ctx..., word, value, c.pe));
-    case kFetchOr:
-      return GIVES(shmem_atomic_fetch_or(ctx..., word, value, c.pe));
-    default:
-      return GIVES(shmem_atomic_fetch_xor(ctx..., word, value, c.pe));
+__device__ Outcome fetch(const Call& c, T* word, const Context&... ctx) {
+  if (c.op == kG) return GIVES(shmem_g(ctx..., word, c.pe));
+  if constexpr (sizeof(T) >= 4) {
+    const T value = static_cast<T>(c.value), expected = static_cast<T>(c.other);
+    switch (c.op) {
+      case kFetch:
+        return GIVES(shmem_atomic_fetch(ctx..., word, c.pe));
+      case kSwap:
+        return GIVES(shmem_atomic_swap(ctx..., word, value, c.pe));
+      case kCompareSwap:
+        return GIVES(shmem_atomic_compare_swap(ctx..., word, expected, value, c.pe));
+      case kFetchAdd:
+        return GIVES(shmem_atomic_fetch_add(ctx..., word, value, c.pe));
+      case kFetchAnd:
+        return GIVES(shmem_atomic_fetch_and(ctx..., word, value, c.pe));
+      case kFetchOr:
+        return GIVES(shmem_atomic_fetch_or(ctx..., word, value, c.pe));
+      case kFetchXor:
+        return GIVES(shmem_atomic_fetch_xor(ctx..., word, value, c.pe));
+    }
   }
+  return NO_SUCH_CALL;
 }
 
 template <class... Context>
-__device__ Outcome on_uint64(const Call& c, u64* array, u64* buffer, const Context&... ctx) {
-  u64 *words = array + c.index, *signal = array + c.signal;
-  long* lock = reinterpret_cast<long*>(words);
+__device__ Outcome transfer(const Call& c, u64* words, u64* signal, u64* buffer,
+                            const Context&... ctx) {
   const int how = c.flags & kAdd ? SHMEM_SIGNAL_ADD : SHMEM_SIGNAL_SET;
   switch (c.op) {
     case kPut:
@@ -161,51 +179,61 @@ __device__ Outcome on_uint64(const Call& c, u64* array, u64* buffer, const Conte
       for (long i = 0; i < c.count; ++i) outcome.value += buffer[i] == c.value + i;
       return outcome;
     }
-    case kIncrement: {
-      const u64 old = GIVES(shmem_g(ctx..., words, c.pe)).value;
-      return DOES(shmem_p(ctx..., words, old + 1, c.pe));
-    }
     case kSignal:
       if constexpr (sizeof...(ctx) != 0) {
         return DOES(shmem_signal_op(ctx..., signal, c.other, how, c.pe));
+      } else {
+        return DOES(shmem_put_signal(ctx..., words, buffer, 0, signal, c.other, how, c.pe));
       }
-      [[fallthrough]];  // with a count of 0
     case kPutSignal:
       return DOES(
           shmem_put_signal(ctx..., words, ramp(c, buffer), c.count, signal, c.other, how, c.pe));
-    case kSignalWait:
-      return GIVES(shmem_signal_wait_until(ctx..., words, c.cmp, c.value));
-    case kSignalFetch:
-      return GIVES(shmem_signal_fetch(ctx..., words));
+  }
+  return NO_SUCH_CALL;
+}
+
+template <class... Context>
+__device__ Outcome use_lock(const Call& c, u64* word, const Context&... ctx) {
+  long* lock = reinterpret_cast<long*>(word);
+  switch (c.op) {
     case kLock:
       return DOES(shmem_set_lock(ctx..., lock));
     case kTryLock:
       return GIVES(1 - shmem_test_lock(ctx..., lock));
-    default:
+    case kUnlock:
       return DOES(shmem_clear_lock(ctx..., lock));
+    case kIncrement:
+      return DOES(shmem_p(ctx..., word, shmem_g(ctx..., word, c.pe) + 1, c.pe));
   }
+  return NO_SUCH_CALL;
 }
 
-template <class T, class... Context>
-__device__ Outcome dispatch(const Call& c, T* array, T* buffer, const Context&... ctx) {
+// The groups of calls that a kernel can be built without. Those before kWait are in every kernel.
+enum Group { kComparisons = 1, kFetches = 2, kTransfers = 4, kLocks = 8, kEveryGroup = 15 };
+
+template <int kGroups, class T, class... Context>
+__device__ Outcome dispatch(const Call& c, T* array, [[maybe_unused]] T* buffer,
+                            const Context&... ctx) {
   T* word = array + c.index;
-  if (c.op < kP) return compare(c, word, buffer, ctx...);
-  if (c.op == kP) return DOES(shmem_p(ctx..., word, static_cast<T>(c.value), c.pe));
-  if (c.op == kG) return GIVES(shmem_g(ctx..., word, c.pe));
-  if (c.op == kFence) return DOES(shmem_fence(ctx...));
-  if (c.op == kQuiet) return DOES(shmem_quiet(ctx...));
-  if constexpr (sizeof(T) >= 4) {
-    if (c.op < kPut) return atomic(c, word, ctx...);
+  if (c.op < kWait) return post(c, word, ctx...);
+  if constexpr ((kGroups & kComparisons) != 0) {
+    if (c.op < kG) return compare(c, word, buffer, ctx...);
   }
-  if constexpr (sizeof(T) == 8 && T(-1) > T(1)) {
-    if (c.op >= kPut) return on_uint64(c, array, buffer, ctx...);
+  if constexpr ((kGroups & kFetches) != 0) {
+    if (c.op < kPut) return fetch(c, word, ctx...);
   }
-  return {0, WARPRAIL_FAILED};  // there is no such call for this type
+  if constexpr ((kGroups & kTransfers) != 0 && kIsUint64<T>) {
+    if (c.op < kLock) return transfer(c, word, array + c.signal, buffer, ctx...);
+  }
+  if constexpr ((kGroups & kLocks) != 0 && kIsUint64<T>) {
+    if (c.op >= kLock) return use_lock(c, word, ctx...);
+  }
+  return NO_SUCH_CALL;
 }
 
 // Makes calls on an array of T until one fails. The buffer has room for kMaxElements.
 // pending_status() gives the status of a call that has returned none.
-template <class T, class PendingStatus, class... Context>
+template <int kGroups, class T, class PendingStatus, class... Context>
 __device__ Ending perform(Call* calls, int n, void* array, void* buffer,
                           const PendingStatus& pending_status, const Context&... ctx) {
   for (int i = 0; i < n; ++i) {
@@ -213,7 +241,8 @@ __device__ Ending perform(Call* calls, int n, void* array, void* buffer,
     u64 got = 0;
     int status = WARPRAIL_OK;
     for (int repeat = 0; repeat < kMaxRepeats && status == WARPRAIL_OK; ++repeat) {
-      const Outcome outcome = dispatch(c, static_cast<T*>(array), static_cast<T*>(buffer), ctx...);
+      const Outcome outcome =
+          dispatch<kGroups>(c, static_cast<T*>(array), static_cast<T*>(buffer), ctx...);
       status = outcome.status == kNoStatus ? pending_status() : outcome.status;
       got |= outcome.value;
       if (!(c.flags & kRepeat) || (got & c.want) == c.want) break;
@@ -225,10 +254,10 @@ __device__ Ending perform(Call* calls, int n, void* array, void* buffer,
 }
 
 // The same with a kernel's calls.
-template <class T>
+template <int kGroups, class T>
 __device__ Ending perform_in_kernel(const warprail::Context& ctx, Call* calls, int n, void* array,
                                     void* buffer) {
-  return perform<T>(
+  return perform<kGroups, T>(
       calls, n, array, buffer, [&] { return shmem_status(ctx); }, ctx);
 }
 

@@ -51,7 +51,8 @@ void note_failure(int code, const char* message, void*) {
 
 template <class T>
 Ending perform_in_library(std::vector<Call>& calls) {
-  return perform<T>(calls.data(), calls.size(), array, buffer, [] { return reply.reported; });
+  return perform<kEveryGroup, T>(calls.data(), calls.size(), array, buffer,
+                                 [] { return reply.reported; });
 }
 
 Ending library_calls(int element, std::vector<Call>& calls) {
@@ -66,7 +67,8 @@ Ending library_calls(int element, std::vector<Call>& calls) {
 Ending kernel_calls(std::vector<Call>& calls) {
   warprail_context ctx;
   if (const int code = shmemx_kernel_context(&ctx)) return {0, code};
-  const Ending ending = perform_in_kernel<u64>(ctx, calls.data(), calls.size(), array, buffer);
+  const Ending ending =
+      perform_in_kernel<kEveryGroup, u64>(ctx, calls.data(), calls.size(), array, buffer);
   if (ending.status != 0) shmem_quiet();  // which reports the kernel's error
   return ending;
 }
