@@ -36,7 +36,7 @@ func TestKernelsOnTheStandIn(t *testing.T) {
 	for _, transport := range []string{"ipc", "reorder"} {
 		t.Run(transport, func(t *testing.T) {
 			t.Parallel()
-			r := kernelRunner(t, kerneltest.OnStandIn(t, compile), transport)
+			r := kernelRunner(kerneltest.OnStandIn(t, compile), transport)
 			defer r.close(t)
 			r.run(t, ordinaryCases(), shmem.Host, append(mixed(goAPI, kernelAPI), only(kernelAPI))...)
 			r.run(t, ordinaryCases(), shmem.Device, only(goAPI))
@@ -54,14 +54,14 @@ func TestKernelsOnTheGPU(t *testing.T) {
 	testenv.Need(t, "nvrtc", err)
 	m.Find = func(_ string, last any) (*gpu.Kernel, error) { return kernels[last.(part)], nil }
 	t.Run("ipc", func(t *testing.T) {
-		r := kernelRunner(t, m, "ipc")
+		r := kernelRunner(m, "ipc")
 		defer r.close(t)
 		r.run(t, ordinaryCases(), shmem.Host, only(kernelAPI))
 		r.run(t, ordinaryCases(), shmem.Device, mixed(goAPI, kernelAPI)...)
 		r.run(t, table, shmem.Device, only(kernelAPI))
 	})
 	t.Run("reorder", func(t *testing.T) {
-		r := kernelRunner(t, m, "reorder")
+		r := kernelRunner(m, "reorder")
 		defer r.close(t)
 		r.run(t, ordinaryCases(), shmem.Device, only(kernelAPI), cast{kernelAPI, goAPI, kernelAPI})
 	})
@@ -84,13 +84,11 @@ func compileParts(d *gpu.Device) (kernels [parts]*gpu.Kernel, err error) {
 }
 
 // kernelRunner runs jobs on a machine, over "ipc" or over the "reorder" network.
-func kernelRunner(t *testing.T, m *kerneltest.Machine, transport string) *runner {
-	network := shmemtest.Hostile
-	network.Seed = testenv.Seed(t)
+func kernelRunner(m *kerneltest.Machine, transport string) *runner {
 	return &runner{start: func(timeout time.Duration) (*job, error) {
 		cfg := m.Mapped()
 		if transport == "reorder" {
-			cfg, _ = shmemtest.OverReorder(m.Config, network)
+			cfg = m.Hostile()
 		}
 		run := func(ctx context.Context, cfg shmemtest.Config, body func(pe *shmem.PE)) error {
 			return m.Job(ctx, pes, cfg, body)
