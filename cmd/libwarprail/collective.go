@@ -4,105 +4,132 @@ package main
 import "C"
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"math/bits"
-	"unsafe"
 
-	"github.com/warprail/warprail/pkg/shmem"
+	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/reduce"
+	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/errs"
 )
 
 //export goCollective
 func goCollective(c *C.warprail_collective) C.int {
-	if err := self.awaitStreams(c.team); err != nil {
+	t, err := self.teamForHost(c.team)
+	if err != nil {
 		return status(err)
 	}
-	t := self.teams.all[c.team]
-	if err := self.finishMemopsOn(destOf(c), sourceOf(c)); err != nil {
+	call := self.collectiveCall(t, c)
+	if err := self.memory.finishMemopsOn(call.dest, call.source); err != nil {
 		return status(refuse(t, err))
 	}
-	return status(self.run(t, c))
+	return status(call.run())
 }
 
-func (p *process) run(t *shmem.Team, c *C.warprail_collective) error {
-	switch {
-	case c.kind == C.WARPRAIL_CALL_COLLECT:
-		return p.collect(t, c)
-	case c.kind == C.WARPRAIL_CALL_REDUCE && c.type_class >= C.WARPRAIL_CLASS_LONG_FLOAT:
-		return p.reduceWide(t, c)
-	case c.kind == C.WARPRAIL_CALL_BROADCAST && p.gpu == nil:
-		return p.broadcast(t, c)
-	}
-	call, err := p.collective(t, c)
-	if err != nil {
-		return refuse(t, err)
-	}
-	return t.Do(background, call)
-}
-
-// refuse fails a collective call before it has met. If the job is to go on, the members that are
-// waiting must fail too, or this PE's next call would pair with theirs.
-func refuse(t *shmem.Team, why error) error {
-	if C.wr_has_handler() {
-		_ = t.Do(background, shmem.Collective{}) // always an error
-	}
-	return why
-}
-
-//export goAllToAllStrided
-func goAllToAllStrided(c *C.warprail_collective, dstStride, srcStride C.ptrdiff_t) C.int {
-	if err := self.awaitStreams(c.team); err != nil {
-		return status(err)
-	}
-	return status(self.allToAllStrided(self.teams.all[c.team], c, int64(dstStride), int64(srcStride)))
-}
-
-// allToAllStrided exchanges a packed copy of the source.
-func (p *process) allToAllStrided(t *shmem.Team, c *C.warprail_collective, dstStride, srcStride int64) error {
-	if dstStride < 1 || srcStride < 1 {
-		return refuse(t, fmt.Errorf("%w: the strides are %d and %d, and a stride must be 1 or more", shmem.ErrOutOfRange, dstStride, srcStride))
-	}
-	count, size := product(uint64(c.count), uint64(t.Size())), uint64(c.size)
-	dst, dstErr := p.strided(destOf(c), count, size, uint64(dstStride))
-	dstErr = cmp.Or(dstErr, p.checkDestination(destOf(c), c.count))
-	src, srcErr := p.strided(sourceOf(c), count, size, uint64(srcStride))
-	if err := operandError(dstErr, srcErr); err != nil {
-		return refuse(t, err)
-	}
-	packed := make([]byte, count*size)
-	if err := p.read(packed, src); err != nil {
-		return refuse(t, err)
-	}
-	if err := t.Do(background, shmem.AllToAll(shmem.Slice(packed), shmem.Slice(packed))); err != nil {
-		return err
-	}
-	return p.write(dst, packed)
-}
-
-// goResume is goCollective for a barrier in which C has voted, so that others may have completed it.
+// goResumeBarrier is goCollective for a sync round in which C has published a message. Other members may
+// have completed that round, so a failure here breaks the team.
 //
-//export goResume
-func goResume(c *C.warprail_collective) C.int {
-	t := self.teams.all[c.team]
-	err := self.run(t, c)
-	if err != nil && !errors.Is(err, shmem.ErrMismatch) {
-		circle, _ := self.Team(t)
-		circle.Break(err)
+//export goResumeBarrier
+func goResumeBarrier(c *C.warprail_collective) C.int {
+	t := self.teams.byNumber[c.team]
+	call := self.collectiveCall(t, c)
+	err := call.run()
+	if err != nil && !errors.Is(err, errs.ErrMismatch) {
+		t.SyncState().Break(err)
 	}
 	return status(err)
 }
 
-// product saturates, at a length that locate refuses.
-func product(a, b uint64) uint64 {
-	if high, low := bits.Mul64(a, b); high == 0 {
-		return low
+// refuse fails a collective call before its sync round. If the job is to go on, the members that are
+// waiting must fail too, or this PE's next call would pair with theirs.
+func refuse(t *team.Team, why error) error {
+	if C.wr_has_handler() {
+		_ = t.Do(background, &team.Collective{}) // always an error
 	}
-	return ^uint64(0)
+	return why
 }
 
-func destOf(c *C.warprail_collective) C.uintptr_t   { return C.uintptr_t(uintptr(c.dest)) }
-func sourceOf(c *C.warprail_collective) C.uintptr_t { return C.uintptr_t(uintptr(c.source)) }
+// collectiveCall is this member's part in one of C's collectives.
+type collectiveCall struct {
+	memory       *addressSpace
+	managed      managedAs
+	team         *team.Team
+	c            *C.warprail_collective
+	dest, source C.uintptr_t
+	count, size  uint64 // the elements in one block, and the bytes in each
+}
+
+func (p *process) collectiveCall(t *team.Team, c *C.warprail_collective) collectiveCall {
+	return collectiveCall{
+		memory: &p.memory, managed: managedAs(p.nvshmem), team: t, c: c,
+		dest: addressOf(c.dest), source: addressOf(c.source), count: uint64(c.count), size: uint64(c.size),
+	}
+}
+
+func (call *collectiveCall) run() error {
+	switch c := call.c; {
+	case c.kind == C.WARPRAIL_CALL_COLLECT:
+		return call.collect()
+	case c.kind == C.WARPRAIL_CALL_REDUCE && c.type_class >= C.WARPRAIL_CLASS_LONG_FLOAT:
+		return call.reduceInC()
+	case c.kind == C.WARPRAIL_CALL_BROADCAST && call.memory.gpu == nil:
+		return call.broadcastOnHost()
+	}
+	described, err := call.describe()
+	if err != nil {
+		return refuse(call.team, err)
+	}
+	return call.team.Do(background, &described)
+}
+
+var byteElement = team.ElementFor[byte]()
+
+// moving describes a collective that moves bytes.
+func moving(kind collective.Kind, dst, src memref.Ref) team.Collective {
+	return team.Collective{Form: team.Data, Kind: kind, Element: byteElement, Dst: dst, Src: src}
+}
+
+// describe gives any call that is one collective of core's, and so can also be left to a stream.
+func (call *collectiveCall) describe() (team.Collective, error) {
+	c, block, members := call.c, product(call.count, call.size), uint64(call.team.Size())
+	switch c.kind {
+	case C.WARPRAIL_CALL_BARRIER:
+		return team.Collective{Form: team.Barrier}, nil
+	case C.WARPRAIL_CALL_SYNC:
+		return team.Collective{Form: team.Sync}, nil
+	case C.WARPRAIL_CALL_BROADCAST: // as a gather from the root alone, it fills the root's dest too
+		if c.root < 0 || uint64(c.root) >= members {
+			return team.Collective{}, fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.root, members)
+		}
+		counts := make([]int, members)
+		counts[c.root] = int(block)
+		return call.gather(block, counts)
+	case C.WARPRAIL_CALL_FCOLLECT:
+		dst, src, err := call.operands(product(block, members), block, 1)
+		return moving(collective.AllGather, dst, src), err
+	case C.WARPRAIL_CALL_ALLTOALL:
+		dst, src, err := call.operands(product(block, members), product(block, members), 1)
+		return moving(collective.AllToAll, dst, src), err
+	case C.WARPRAIL_CALL_REDUCE:
+		return call.reduction(collective.AllReduce, call.count)
+	case C.WARPRAIL_CALL_REDUCE_SCATTER:
+		return call.reduction(collective.ReduceScatter, product(call.count, members))
+	}
+	return team.Collective{}, call.unsupported()
+}
+
+func (call *collectiveCall) unsupported() error {
+	c := call.c
+	return fmt.Errorf("%w: collective %d, with reduction %d, on elements of class %d and %d bytes", errs.ErrNotSupported, c.kind, c.reduction, c.type_class, c.size)
+}
+
+// operands refers to the destination and the source, which have those numbers of elements of that size.
+func (call *collectiveCall) operands(dstCount, srcCount, size uint64) (dst, src memref.Ref, err error) {
+	dst, dstErr := call.memory.locateDestination(call.dest, dstCount, size, call.managed)
+	src, srcErr := call.memory.locate(call.source, srcCount, size, call.managed)
+	return dst, src, operandError(dstErr, srcErr)
+}
 
 // operandError names the first operand that is bad.
 func operandError(dstErr, srcErr error) error {
@@ -115,159 +142,47 @@ func operandError(dstErr, srcErr error) error {
 	return nil
 }
 
-// operands are a call's destination and source, of those lengths.
-func operands[T any](p *process, c *C.warprail_collective, dstLength, srcLength uint64) (dst, src shmem.Span[T], err error) {
-	dst, dstErr := span[T](p, destOf(c), dstLength, p.nvshmem)
-	src, srcErr := span[T](p, sourceOf(c), srcLength, p.nvshmem)
-	dstErr = cmp.Or(dstErr, p.checkDestination(destOf(c), C.size_t(dstLength)))
-	return dst, src, operandError(dstErr, srcErr)
+// gather describes an all-gather of each member's count of bytes, which add up to total.
+func (call *collectiveCall) gather(total uint64, counts []int) (team.Collective, error) {
+	dst, src, err := call.operands(total, uint64(counts[call.team.Rank()]), 1)
+	described := moving(collective.AllGatherV, dst, src)
+	described.Recv = counts
+	return described, err
 }
 
-func checkRoot(t *shmem.Team, root C.int) error {
-	if root < 0 || int(root) >= t.Size() {
-		return fmt.Errorf("%w: the root is %d, in a team of %d", shmem.ErrOutOfRange, root, t.Size())
-	}
-	return nil
+var reduceOps = map[C.int]reduce.Op{
+	C.WARPRAIL_REDUCE_SUM: reduce.Sum, C.WARPRAIL_REDUCE_PROD: reduce.Product, C.WARPRAIL_REDUCE_MIN: reduce.Min, C.WARPRAIL_REDUCE_MAX: reduce.Max,
+	C.WARPRAIL_REDUCE_AND: reduce.And, C.WARPRAIL_REDUCE_OR: reduce.Or, C.WARPRAIL_REDUCE_XOR: reduce.Xor,
 }
 
-// collective is any call that takes one step, and so can also be left to a stream.
-func (p *process) collective(t *shmem.Team, c *C.warprail_collective) (shmem.Collective, error) {
-	block, n := product(uint64(c.count), uint64(c.size)), uint64(t.Size())
-	switch c.kind {
-	case C.WARPRAIL_CALL_BARRIER:
-		return shmem.Barrier(), nil
-	case C.WARPRAIL_CALL_SYNC:
-		return shmem.Sync(), nil
-	case C.WARPRAIL_CALL_BROADCAST: // as a gather from the root alone, it fills the root's dest too
-		if err := checkRoot(t, c.root); err != nil {
-			return shmem.Collective{}, err
-		}
-		counts := make([]int, n)
-		counts[c.root] = int(block)
-		dst, src, err := operands[byte](p, c, block, uint64(counts[t.Rank()]))
-		return shmem.AllGatherV(dst, src, counts), err
-	case C.WARPRAIL_CALL_FCOLLECT:
-		dst, src, err := operands[byte](p, c, product(block, n), block)
-		return shmem.AllGather(dst, src), err
-	case C.WARPRAIL_CALL_ALLTOALL:
-		dst, src, err := operands[byte](p, c, product(block, n), product(block, n))
-		return shmem.AllToAll(dst, src), err
-	case C.WARPRAIL_CALL_REDUCE, C.WARPRAIL_CALL_REDUCE_SCATTER:
-		if describe, ok := reductions[[2]int{int(c.type_class), int(c.size)}]; ok && c.reduction >= 1 && int(c.reduction) < len(ops) {
-			return describe(p, c, n)
-		}
-	}
-	return shmem.Collective{}, fmt.Errorf("%w: collective %d, with reduction %d, on elements of class %d and %d bytes", shmem.ErrNotSupported, c.kind, c.reduction, c.type_class, c.size)
+// reducedElements is by class and size.
+var reducedElements = map[[2]int]team.Element{
+	{C.WARPRAIL_CLASS_SIGNED, 1}: team.ElementFor[int8](), {C.WARPRAIL_CLASS_UNSIGNED, 1}: team.ElementFor[uint8](),
+	{C.WARPRAIL_CLASS_SIGNED, 2}: team.ElementFor[int16](), {C.WARPRAIL_CLASS_UNSIGNED, 2}: team.ElementFor[uint16](),
+	{C.WARPRAIL_CLASS_SIGNED, 4}: team.ElementFor[int32](), {C.WARPRAIL_CLASS_UNSIGNED, 4}: team.ElementFor[uint32](),
+	{C.WARPRAIL_CLASS_SIGNED, 8}: team.ElementFor[int64](), {C.WARPRAIL_CLASS_UNSIGNED, 8}: team.ElementFor[uint64](),
+	{C.WARPRAIL_CLASS_FLOAT, 2}: team.Float16, {C.WARPRAIL_CLASS_BFLOAT, 2}: team.BFloat16,
+	{C.WARPRAIL_CLASS_FLOAT, 4}: team.ElementFor[float32](), {C.WARPRAIL_CLASS_FLOAT, 8}: team.ElementFor[float64](),
 }
 
-var ops = [...]shmem.Op{
-	C.WARPRAIL_REDUCE_SUM: shmem.Sum, C.WARPRAIL_REDUCE_PROD: shmem.Product, C.WARPRAIL_REDUCE_MIN: shmem.Min, C.WARPRAIL_REDUCE_MAX: shmem.Max,
-	C.WARPRAIL_REDUCE_AND: shmem.And, C.WARPRAIL_REDUCE_OR: shmem.Or, C.WARPRAIL_REDUCE_XOR: shmem.Xor,
+// reduction describes a reduction whose source has that many elements.
+func (call *collectiveCall) reduction(kind collective.Kind, srcCount uint64) (team.Collective, error) {
+	element, knownElement := reducedElements[[2]int{int(call.c.type_class), int(call.size)}]
+	op, knownOp := reduceOps[call.c.reduction]
+	if !knownElement || !knownOp {
+		return team.Collective{}, call.unsupported()
+	}
+	dst, src, err := call.operands(call.count, srcCount, call.size)
+	if err == nil {
+		err = operandError(checkDeviceAlignment(&dst), checkDeviceAlignment(&src))
+	}
+	return team.Collective{Form: team.Data, Kind: kind, Element: element, Dst: dst, Src: src, Op: team.Op(op)}, err
 }
 
-// reductions is by class and size.
-var reductions = map[[2]int]func(*process, *C.warprail_collective, uint64) (shmem.Collective, error){
-	{C.WARPRAIL_CLASS_SIGNED, 1}: reduction[int8], {C.WARPRAIL_CLASS_UNSIGNED, 1}: reduction[uint8],
-	{C.WARPRAIL_CLASS_SIGNED, 2}: reduction[int16], {C.WARPRAIL_CLASS_UNSIGNED, 2}: reduction[uint16],
-	{C.WARPRAIL_CLASS_SIGNED, 4}: reduction[int32], {C.WARPRAIL_CLASS_UNSIGNED, 4}: reduction[uint32],
-	{C.WARPRAIL_CLASS_SIGNED, 8}: reduction[int64], {C.WARPRAIL_CLASS_UNSIGNED, 8}: reduction[uint64],
-	{C.WARPRAIL_CLASS_FLOAT, 2}: reduction[shmem.Float16], {C.WARPRAIL_CLASS_BFLOAT, 2}: reduction[shmem.BFloat16],
-	{C.WARPRAIL_CLASS_FLOAT, 4}: reduction[float32], {C.WARPRAIL_CLASS_FLOAT, 8}: reduction[float64],
-}
-
-func reduction[T any](p *process, c *C.warprail_collective, members uint64) (shmem.Collective, error) {
-	count := uint64(c.count)
-	if c.kind == C.WARPRAIL_CALL_REDUCE {
-		dst, src, err := operands[T](p, c, count, count)
-		return shmem.AllReduce(dst, src, ops[c.reduction]), err
-	}
-	dst, src, err := operands[T](p, c, count, product(count, members))
-	return shmem.ReduceScatter(dst, src, ops[c.reduction]), err
-}
-
-// onHost is the bytes of count elements, in a PE without a GPU.
-func (p *process) onHost(at unsafe.Pointer, count, size C.size_t) ([]byte, error) {
-	l, err := p.locate(C.uintptr_t(uintptr(at)), uint64(count), uint64(size), false)
-	if err != nil {
-		return nil, err
-	}
-	return elements[byte](l, int(count*size)), nil
-}
-
-// broadcast spreads the root's load over a network, where there is only host memory.
-func (p *process) broadcast(t *shmem.Team, c *C.warprail_collective) error {
-	dst, err := p.onHost(c.dest, c.count, c.size)
-	err = cmp.Or(err, p.checkDestination(destOf(c), c.count))
-	data := dst
-	if err == nil && int(c.root) == t.Rank() {
-		data, err = p.onHost(c.source, c.count, c.size)
-	}
-	if err != nil {
-		return refuse(t, err)
-	}
-	if err = t.Do(background, shmem.Broadcast(shmem.Slice(data), int(c.root))); err == nil && int(c.root) == t.Rank() {
-		copy(dst, data)
-	}
-	return err
-}
-
-func (p *process) collect(t *shmem.Team, c *C.warprail_collective) error {
-	mine := product(uint64(c.count), uint64(c.size))
-	if _, _, err := operands[byte](p, c, 0, mine); err != nil {
-		return refuse(t, err)
-	}
-	counts, total := make([]int, t.Size()), 0
-	if err := t.Do(background, shmem.AllGather(shmem.Slice(counts), shmem.Slice([]int{int(mine)}))); err != nil {
-		return err
-	}
-	for _, count := range counts {
-		total += count
-	}
-	dst, src, err := operands[byte](p, c, uint64(total), mine)
-	if err != nil {
-		return refuse(t, err)
-	}
-	return t.Do(background, shmem.AllGatherV(dst, src, counts))
-}
-
-// reduceWide gathers a piece at a time, which every member combines in the order of the ranks.
-func (p *process) reduceWide(t *shmem.Team, c *C.warprail_collective) error {
-	const room = 4 << 20
-	dst, dstErr := p.strided(destOf(c), uint64(c.count), uint64(c.size), 1)
-	dstErr = cmp.Or(dstErr, p.checkDestination(destOf(c), c.count))
-	src, srcErr := p.strided(sourceOf(c), uint64(c.count), uint64(c.size), 1)
-	if err := operandError(dstErr, srcErr); err != nil {
-		return refuse(t, err)
-	}
-	claims := make([][4]int, t.Size())
-	mine := [4]int{int(c.count), int(c.size), int(c.type_class), int(c.reduction)}
-	if err := t.Do(background, shmem.AllGather(shmem.Slice(claims), shmem.Slice([][4]int{mine}))); err != nil {
-		return err
-	}
-	for member, theirs := range claims {
-		if theirs != mine {
-			return fmt.Errorf("%w: member %d has another count, type or reduction than member %d", shmem.ErrMismatch, member, t.Rank())
-		}
-	}
-	size, total := int(c.size), int(c.count*c.size)
-	piece := min(total, room/t.Size()/size*size)
-	all := make([]byte, piece*t.Size())
-	for at := 0; at < total; at += piece {
-		n := min(piece, total-at)
-		own := all[t.Rank()*n:][:n]
-		if err := p.read(own, src); err != nil {
-			return refuse(t, err)
-		}
-		if err := t.Do(background, shmem.AllGather(shmem.Slice(all[:n*t.Size()]), shmem.Slice(own))); err != nil {
-			return err
-		}
-		for member := 1; member < t.Size(); member++ {
-			C.wr_combine(unsafe.Pointer(&all[0]), unsafe.Pointer(&all[member*n]), C.size_t(n/size), c.size, c.type_class, c.reduction)
-		}
-		if err := p.write(dst, all[:n]); err != nil {
-			return err
-		}
-		src.address, dst.address = src.address+uint64(n), dst.address+uint64(n)
+// checkDeviceAlignment refuses elements in the program's own GPU memory that a kernel could not load.
+func checkDeviceAlignment(r *memref.Ref) error {
+	if r.OnDevice() && !r.Symmetric() && r.Address()%uint64(r.ElementSize()) != 0 {
+		return fmt.Errorf("%w: %#x is not aligned to %d bytes", errs.ErrOutOfRange, r.Address(), r.ElementSize())
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ static int has_mpich_abi(void) {
   return 0;
 }
 
-// load returns why the program's MPI cannot be used, or NULL.
+// Finds the program's MPI. Returns why the program's MPI cannot be used, or NULL.
 static const char* load(mpi* m, const void* comm) {
   *m = (mpi){.initialized = find("MPI_Initialized"),
              .finalized = find("MPI_Finalized"),
@@ -59,8 +59,8 @@ static const char* load(mpi* m, const void* comm) {
   return NULL;
 }
 
-// place returns what is wrong with the communicator, or NULL.
-static const char* place(const mpi* m, warprail_bootstrap* bootstrap) {
+// Fills in the rank and the size. Returns what is wrong with the communicator, or NULL.
+static const char* read_rank_and_size(const mpi* m, warprail_bootstrap* bootstrap) {
   int begun = 0, ended = 0, inter = 0;
   if (m->initialized(&begun) != 0 || !begun) return "call MPI_Init first";
   if (m->finalized(&ended) != 0 || ended) return "MPI has been finalized";
@@ -81,15 +81,20 @@ static int all_gather(const void* mine, void* all, size_t bytes, void* arg) {
 int warprail_join_mpi(const char* call, int as, const void* comm) {
   mpi m;
   warprail_bootstrap bootstrap = {.all_gather = all_gather, .arg = &m};
-  const char* why = "the pointer to the communicator is NULL";
   if (comm != NULL && !warprail_check_host(call, (uintptr_t)comm, "the communicator")) {
     return WARPRAIL_OUT_OF_RANGE;
   }
-  if (comm != NULL && (why = load(&m, comm)) != NULL) {
+  if (comm == NULL) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "the pointer to the communicator is NULL");
+    return WARPRAIL_OUT_OF_RANGE;
+  }
+  const char* why = load(&m, comm);
+  if (why != NULL) {
     warprail_fail(call, WARPRAIL_NOT_SUPPORTED, "%s; start from a unique id instead", why);
     return WARPRAIL_NOT_SUPPORTED;
   }
-  if (why != NULL || (why = place(&m, &bootstrap)) != NULL) {
+  why = read_rank_and_size(&m, &bootstrap);
+  if (why != NULL) {
     warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%s", why);
     return WARPRAIL_OUT_OF_RANGE;
   }

@@ -10,15 +10,18 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/errs"
+
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/sys/cudrv"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
 // NVSHMEM programs expect its size of heap, and have no use for host memory.
 const nvshmemDeviceHeap, nvshmemHostHeap = 1 << 30, 1 << 20
 
-// loadSettings sees what the program has set since it started, which is when Go copied the environment.
+// loadSettings reads the settings from C's environment. Go copied that when the process started, so it first
+// brings the copy up to date.
 func loadSettings(ignored ...string) (config.Settings, error) {
 	now := map[string]string{}
 	for entry := C.wr_environment(); entry != nil && *entry != nil; entry = (**C.char)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
@@ -43,7 +46,8 @@ func loadSettings(ignored ...string) (config.Settings, error) {
 
 func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
 
-// heapSize is a Config's field, for a heap that has one of our variables and one of another library's.
+// heapSize is a Config's size for a heap that a variable of ours, or else one of another library's, may set.
+// It is 0 if ours is set, which core then reads.
 func heapSize(ours, theirs string, preset uint64) (uint64, error) {
 	switch {
 	case isSet(ours):
@@ -58,17 +62,18 @@ func heapSize(ours, theirs string, preset uint64) (uint64, error) {
 	return max(size, 1), nil
 }
 
-func (p *process) config() (cfg shmem.Config, err error) {
-	cfg.ReportSignal = "none" // see guard
+func (p *process) config() (cfg core.Config, err error) {
+	cfg.ReportSignal = "none" // monitor catches it, in C
 	if p.nvshmem {
 		cfg.HeapSize, cfg.HostHeapSize = nvshmemDeviceHeap, nvshmemHostHeap
 	}
-	if cfg.HostHeapSize, err = heapSize(config.EnvHostHeapSize, config.EnvSymmetricSize, cfg.HostHeapSize); err != nil {
+	cfg.HostHeapSize, err = heapSize(config.EnvHostHeapSize, config.EnvSymmetricSize, cfg.HostHeapSize)
+	if err != nil {
 		return cfg, err
 	}
 	chosen, _ := config.ParseGPU(p.env.GPU) // Load has checked it
 	if chosen == config.GPUNone && p.nvshmem {
-		return cfg, fmt.Errorf("%w: NVSHMEM's calls need a GPU, and %s is none", shmem.ErrNotSupported, config.EnvGPU)
+		return cfg, fmt.Errorf("%w: NVSHMEM's calls need a GPU, and %s is none", errs.ErrNotSupported, config.EnvGPU)
 	}
 	if chosen == config.GPUNone {
 		return cfg, nil
@@ -82,7 +87,7 @@ func (p *process) config() (cfg shmem.Config, err error) {
 	case chosen == config.GPUAuto && (current >= 0 || p.nvshmem): // where the program's kernels run
 		cfg.GPU = strconv.Itoa(max(current, 0))
 	case current >= 0 && chosen != current:
-		return cfg, fmt.Errorf("%w: %s is %d, and the program has chosen GPU %d", shmem.ErrMismatch, config.EnvGPU, chosen, current)
+		return cfg, fmt.Errorf("%w: %s is %d, and the program has chosen GPU %d", errs.ErrMismatch, config.EnvGPU, chosen, current)
 	}
 	cfg.HeapSize, err = heapSize(config.EnvHeapSize, config.EnvDeviceSymmetricSize, cfg.HeapSize)
 	return cfg, err

@@ -12,8 +12,7 @@
 wr_state wr;
 
 static __thread int depth;  // of this thread's calls into Go
-static __thread char* noted;
-static __thread unsigned failures;
+static __thread char* kept_message;
 
 static pthread_mutex_t handling = PTHREAD_MUTEX_INITIALIZER;
 static warprail_error_handler handler;
@@ -28,24 +27,22 @@ void warprail_on_error(warprail_error_handler replacement, void* arg) {
 
 bool wr_has_handler(void) { return WR_LOAD(&handler) != NULL; }
 
-unsigned wr_failures(void) { return failures; }
-
 bool wr_in_go(void) { return depth != 0; }
 
 void wr_flush(void) { fflush(NULL); }
 
 void warprail_fail(const char* call, int code, const char* format, ...) {
   char message[4096];
-  int at = wr.size == 0 ? snprintf(message, sizeof message, "%.200s: ", call)
-                        : snprintf(message, sizeof message, "PE %d: %.200s: ", wr.rank, call);
+  int at = wr.job.size == 0
+               ? snprintf(message, sizeof message, "%.200s: ", call)
+               : snprintf(message, sizeof message, "PE %d: %.200s: ", wr.job.rank, call);
   va_list values;
   va_start(values, format);
   vsnprintf(message + at, sizeof message - at, format, values);
   va_end(values);
-  failures++;
-  // Another thread is ending the process, which this one's loss of the PE must not spoil. The sleep
-  // ends in case an exit handler waits for this thread.
-  if (wr.departed && !wr_is_exiting() && !wr.forked) sleep(10);
+  // Another thread is exiting and has closed the PE, so this failure must not change the exit
+  // status. The sleep is bounded in case an exit handler waits for this thread.
+  if (wr.exiting && !wr_on_exiting_thread() && !wr.forked) sleep(10);
 
   if (!wr.forked) pthread_mutex_lock(&handling);  // a child has one thread, and may find it held
   const warprail_error_handler chosen = handler;
@@ -73,9 +70,9 @@ int wr_enter(const char* call) {
   return 0;
 }
 
-void wr_note(char* message) {
-  free(noted);
-  noted = message;
+void wr_keep_message(char* message) {
+  free(kept_message);
+  kept_message = message;
 }
 
 int wr_leave(const char* call, int code) {
@@ -83,8 +80,8 @@ int wr_leave(const char* call, int code) {
   wr_resume_race_checks();
   if (WR_MOSTLY(code == 0)) return 0;
   char cause[3584];  // on the stack, since a handler need not return
-  snprintf(cause, sizeof cause, "%s", noted);
-  wr_note(NULL);
+  snprintf(cause, sizeof cause, "%s", kept_message);
+  wr_keep_message(NULL);
   return WR_FAIL(call, code, "%s", cause);
 }
 

@@ -6,7 +6,7 @@ import "C"
 import (
 	"errors"
 
-	"github.com/warprail/warprail/pkg/shmem"
+	"github.com/warprail/warprail/internal/errs"
 )
 
 // codes is in the order of precedence, since an error may match several.
@@ -14,8 +14,8 @@ var codes = []struct {
 	err  error
 	code C.int
 }{
-	{shmem.ErrPeerLost, C.WARPRAIL_PEER_LOST}, {shmem.ErrTimeout, C.WARPRAIL_TIMEOUT}, {shmem.ErrMismatch, C.WARPRAIL_MISMATCH},
-	{shmem.ErrOutOfRange, C.WARPRAIL_OUT_OF_RANGE}, {shmem.ErrNotSupported, C.WARPRAIL_NOT_SUPPORTED}, {shmem.ErrClosed, C.WARPRAIL_CLOSED},
+	{errs.ErrPeerLost, C.WARPRAIL_PEER_LOST}, {errs.ErrTimeout, C.WARPRAIL_TIMEOUT}, {errs.ErrMismatch, C.WARPRAIL_MISMATCH},
+	{errs.ErrOutOfRange, C.WARPRAIL_OUT_OF_RANGE}, {errs.ErrNotSupported, C.WARPRAIL_NOT_SUPPORTED}, {errs.ErrClosed, C.WARPRAIL_CLOSED},
 }
 
 func codeOf(err error) C.int {
@@ -30,23 +30,23 @@ func codeOf(err error) C.int {
 	return C.WARPRAIL_FAILED
 }
 
-// status is the result of a function in calls.h.
+// status is the result of a function in calls.h. It keeps an error's message for C to report.
 func status(err error) C.int {
 	if err != nil {
 		exitIfAsked(err)
-		C.wr_note(C.CString(err.Error()))
+		C.wr_keep_message(C.CString(err.Error()))
 	}
 	return codeOf(err)
 }
 
-// refused reports whether all members have turned a collective call down, and none is the worse for it.
+// refused reports whether all members have refused a collective call's arguments, with no error left sticking.
 func (p *process) refused(err error) bool {
-	return codeOf(err) == C.WARPRAIL_OUT_OF_RANGE && p.Engine.Trouble() == nil
+	return codeOf(err) == C.WARPRAIL_OUT_OF_RANGE && p.pe.Engine().Trouble() == nil
 }
 
 //export goAcknowledge
 func goAcknowledge(cleared *C.int) C.int {
 	*cleared = codeOf(self.pe.Acknowledge())
-	self.forgetLost()
+	markLostPeersClosed(self.pe)
 	return 0
 }

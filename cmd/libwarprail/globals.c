@@ -18,13 +18,13 @@
 
 static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
 static wr_globals globals;  // all of the below is under `moving`
-static bool shared;         // some are in a file
-static int file = -1;       // that all are in, if there is one
+static bool shared;         // some segments are in a file
+static int file = -1;       // the file that holds every segment, if one does
 static off_t file_offset;
 static char* childs_copy;
 
-// Copies part of a segment to its place in `to`. It leaves out zeros, so that untouched pages stay
-// so.
+// Copies part of a segment to its place in `to`. It leaves out zeros, so that untouched pages take
+// no memory.
 static void copy_words(char* to, const wr_segment* segment, size_t from, size_t end) {
   const volatile uint64_t* source = (const volatile uint64_t*)segment->pages.base;
   uint64_t* dest = (uint64_t*)(to + segment->offset);
@@ -36,7 +36,8 @@ static void copy_words(char* to, const wr_segment* segment, size_t from, size_t 
 
 static off_t seek(off_t at, int whence) { return syscall(SYS_lseek, file, at, whence); }
 
-// Reading a hole of the file would fill it.
+// Copies a segment to its place in `to`. It skips the file's holes, since reading one would fill
+// it.
 static void copy_segment(char* to, const wr_segment* segment) {
   if (file < 0) return copy_words(to, segment, 0, segment->pages.size);
   const off_t start = file_offset + (off_t)segment->offset,

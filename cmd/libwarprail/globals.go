@@ -7,20 +7,9 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/warprail/warprail/pkg/shmem"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/errs"
 )
-
-// globals are the executable's global variables, which OpenSHMEM makes symmetric.
-type globals struct{ found C.wr_globals }
-
-func (g globals) size() uint64 { return uint64(g.found.size) }
-
-func (p *process) findGlobals() globals {
-	if p.nvshmem {
-		return globals{}
-	}
-	return globals{C.wr_find_globals()}
-}
 
 // segmentAt returns the segment of the globals that holds an address, or an empty one.
 func segmentAt(address C.uintptr_t) C.wr_segment {
@@ -39,19 +28,19 @@ func errno(what string, failure C.int) error {
 	return fmt.Errorf("%s: %w", what, syscall.Errno(failure))
 }
 
-// shareGlobals makes them the first allocation, which lies at the start of the heap.
-func (p *process) shareGlobals(g globals) error {
-	globals := g.found
+// shareGlobals makes the executable's global variables symmetric, as OpenSHMEM has them. They become the first
+// allocation, which lies at the start of the host heap.
+func (p *process) shareGlobals(globals C.wr_globals) error {
 	if globals.too_many {
-		return fmt.Errorf("%w: the executable has globals in over %d separate writable segments", shmem.ErrNotSupported, C.WR_MAX_SEGMENTS)
+		return fmt.Errorf("%w: the executable has globals in over %d separate writable segments", errs.ErrNotSupported, C.WR_MAX_SEGMENTS)
 	}
 	if globals.size == 0 {
 		return nil
 	}
-	if _, err := shmem.Alloc[byte](background, p.pe, int(globals.size), shmem.Host); err != nil {
+	if _, err := p.pe.Alloc(background, memref.Host, int(globals.size), byteType); err != nil {
 		return err
 	}
-	fd, offset, err := p.Self.HeapFile()
+	fd, offset, err := p.pe.Heaps().Self.HeapFile()
 	if err != nil {
 		return err
 	}
@@ -59,5 +48,5 @@ func (p *process) shareGlobals(g globals) error {
 		return err
 	}
 	C.wr.globals = globals
-	return p.pe.Barrier(background)
+	return p.barrier()
 }

@@ -1,47 +1,44 @@
 package main
 
-// #include <stdlib.h>
 // #include "calls.h"
+// #include "globals.h"
 import "C"
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/errs"
 
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/bootstrap/launcher"
 	"github.com/warprail/warprail/internal/config"
-	"github.com/warprail/warprail/internal/core/inside"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/pkg/gpu"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
 // process is this process's part in a job.
 type process struct {
 	env     config.Settings
 	started launcher.Job
-	group   *exiting
+	group   *jobGroup
 	nvshmem bool // how it was first joined
 
 	// The rest is set when it opens.
-	*inside.PE
-	pe       *shmem.PE
-	gpu      *gpu.Device // nil for none
-	driver   *cudrv.Context
-	closing  []func() error // run before the PE closes, the last first
-	shared   shared
-	memories memories
-	teams    teams
-	streams  streams
+	pe            *core.PE
+	memory        addressSpace
+	shared        sharedMemory
+	teams         teamTable
+	streams       streams
+	allocations   sync.Map // by address, an allocation
+	registrations sync.Map // by address, a *core.Registration
+	stopMonitor   func()   // nil until the PE is open
 }
 
 // self is nil outside a job. It changes only under life.c's lock, and while no other call runs.
@@ -61,108 +58,55 @@ func goMakeID(to unsafe.Pointer) C.int {
 }
 
 //export goJoin
-func goJoin(as C.int, meeting *C.warprail_bootstrap, opens *C.bool) C.int {
+func goJoin(as C.int, given *C.warprail_bootstrap, opens *C.bool) C.int {
 	nvshmem := as == C.WARPRAIL_AS_NVSHMEM
 	switch {
-	case bool(C.wr.departed):
+	case bool(C.wr.exiting):
 		return status(errExiting)
 	case self != nil && self.nvshmem && !nvshmem:
-		return status(fmt.Errorf("%w: call shmem_init before NVSHMEM's initialisation, or the globals cannot be symmetric", shmem.ErrNotSupported))
+		return status(fmt.Errorf("%w: call shmem_init before NVSHMEM's initialisation, or the globals cannot be symmetric", errs.ErrNotSupported))
 	case self != nil:
 		return 0
 	}
-	go ipc.AcceptFences() // takes its time while the job starts
+	go ipc.AcceptFences() // it is slow the first time, so it runs while the job starts
 	p := &process{nvshmem: nvshmem}
-	if err := p.join(meeting); err != nil {
+	if err := p.join(given); err != nil {
 		return status(err)
 	}
 	self = p
 	findDriver()
-	C.wr.rank, C.wr.size = C.int(p.group.Rank()), C.int(p.group.Size())
-	C.wr.local_rank, C.wr.local_size = C.int(p.group.LocalRank()), C.int(p.group.LocalSize())
+	C.wr.job = C.wr_job{
+		rank: C.int(p.group.Rank()), size: C.int(p.group.Size()),
+		local_rank: C.int(p.group.LocalRank()), local_size: C.int(p.group.LocalSize()),
+	}
 	setState(C.WARPRAIL_JOINED)
 	cudrv.ShareQueues(p.group.LocalSize())
-	if *opens = C.bool(!nvshmem); nvshmem {
+	*opens = true
+	if nvshmem { // which opens only once the program has chosen a GPU
 		ordinal, err := cudrv.Current() // opening reports the error
 		*opens = err == nil && ordinal >= 0
 	}
 	return 0
 }
 
-func (p *process) join(meeting *C.warprail_bootstrap) (err error) {
-	var ignored []string
-	if meeting != nil {
-		ignored = config.JobVariables
-	}
-	if p.env, err = loadSettings(ignored...); err != nil {
-		return err
-	}
-	if meeting != nil {
-		p.started = launcher.Job{Name: "the caller", Rank: int(meeting.rank), Size: int(meeting.size)}
-	} else if p.started, err = launcher.Detect(p.env); err != nil {
-		return err
-	}
-	ctx, cancel := p.bound()
-	defer cancel()
-	o := bootstrap.Options{Interface: p.env.Interface, Patience: max(p.env.PeerTimeout, 0), Logger: p.env.Logger()}
-	var group bootstrap.Group
-	if meeting == nil {
-		group, err = p.started.Join(ctx, launcher.Options{Interface: o.Interface, Patience: o.Patience, Logger: o.Logger})
-	} else {
-		o.Rank, o.Size = p.started.Rank, p.started.Size
-		group, err = meet(ctx, o, meeting)
-	}
-	if err != nil {
-		return fmt.Errorf("PE %d: %w", p.started.Rank, err)
-	}
-	p.group = newExiting(group)
-	return nil
-}
-
-func meet(ctx context.Context, o bootstrap.Options, m *C.warprail_bootstrap) (bootstrap.Group, error) {
-	switch {
-	case m.id != nil:
-		if err := checkReadable(C.uintptr_t(uintptr(m.id)), C.WARPRAIL_ID_BYTES); err != nil {
-			return nil, fmt.Errorf("the id: %w", err)
-		}
-		return bootstrap.JoinID(ctx, o, *(*[C.WARPRAIL_ID_BYTES]byte)(m.id))
-	case m.all_gather == nil:
-		return nil, fmt.Errorf("%w: neither a unique id nor an all-gather was given", shmem.ErrOutOfRange)
-	}
-	o.Token = strings.TrimSpace(os.Getenv(config.EnvToken))
-	return bootstrap.JoinOver(ctx, o, func(_ context.Context, mine []byte) ([][]byte, error) {
-		n := len(mine)
-		room := C.malloc(C.size_t((o.Size+1)*n + 1))
-		defer C.free(room)
-		all := unsafe.Slice((*byte)(room), (o.Size+1)*n)
-		copy(all[o.Size*n:], mine)
-		if failure := C.wr_all_gather(m, unsafe.Add(room, o.Size*n), room, C.size_t(n)); failure != 0 {
-			return nil, fmt.Errorf("the all-gather returned %d", failure)
-		}
-		parts := make([][]byte, o.Size)
-		for rank := range parts {
-			parts[rank] = bytes.Clone(all[rank*n:][:n])
-		}
-		return parts, nil
-	})
-}
-
-var errExiting = fmt.Errorf("%w: the process is exiting", shmem.ErrClosed)
+var errExiting = fmt.Errorf("%w: the process is exiting", errs.ErrClosed)
 
 //export goOpen
 func goOpen() C.int {
 	switch {
-	case bool(C.wr.departed):
+	case bool(C.wr.exiting):
 		return status(errExiting)
 	case self == nil:
-		return status(fmt.Errorf("%w: the library is not initialised, or has been finalised", shmem.ErrClosed))
+		return status(fmt.Errorf("%w: the library is not initialised, or has been finalised", errs.ErrClosed))
 	}
-	self.group.stays = !bool(C.wr_has_handler()) // a failure then ends the job, and the others must hear that first
+	// Without a handler a failure ends the job, and the others must hear that before they see this PE leave.
+	self.group.keepMembership = !bool(C.wr_has_handler())
 	err := self.open()
-	if err != nil && self.group.stays {
+	if err != nil && self.group.keepMembership {
 		return status(err)
 	}
-	if self.group.stays = false; err != nil {
+	self.group.keepMembership = false
+	if err != nil {
 		err = errors.Join(err, self.close(false))
 	}
 	return status(err)
@@ -174,45 +118,50 @@ func (p *process) open() error {
 		return err
 	}
 	cfg.Timeout = p.waitLimit()
-	globals := p.findGlobals()
-	if p.PE, err = inside.Open(background, inside.Options{Config: cfg, Group: p.group, Started: p.started, More: globals.size()}); err != nil {
+	var globals C.wr_globals
+	if !p.nvshmem {
+		globals = C.wr_find_globals()
+	}
+	p.pe, err = core.OpenInGroup(background, p.group, p.started, cfg, core.Options{
+		OpenGPU:      func(ordinal int) (any, error) { return gpu.Open(ordinal) },
+		HostHeapFile: true, ExtraHostHeap: uint64(globals.size),
+	})
+	if err != nil {
 		return err
 	}
-	p.pe = p.Public.(*shmem.PE)
-	if p.gpu, _ = p.pe.GPU(); p.gpu != nil {
-		if p.driver, err = cudrv.Open(p.gpu.Ordinal()); err != nil {
-			return err
-		}
-		// Else the program's kernels would start on GPU 0. A call from C stays on its thread.
-		if err := p.driver.Select(); err != nil {
-			return err
-		}
-		p.Memory.OnHeapUse(noteForeign) // so that barriers, quiets and fences cover cudaMemset
+	heaps := p.pe.Heaps()
+	if err := p.memory.init(heaps); err != nil {
+		return err
 	}
-	if err := p.share(); err != nil {
+	if err := p.shared.sharePE(p.pe); err != nil {
 		return err
 	}
 	if err := p.shareGlobals(globals); err != nil {
 		return err
 	}
-	if p.Near != nil {
-		p.Self.FencePeers()
+	if heaps.Mapped != nil {
+		heaps.Self.FencePeers()
 	}
-	if err := p.makeTeams(); err != nil {
+	if err := p.teams.addPredefined(p.pe); err != nil {
 		return err
 	}
-	p.dropWakeFences()
-	p.guard()
+	if err := p.streams.copyWorld(p.pe); err != nil {
+		return err
+	}
+	dropWakeFences(heaps.Mapped)
+	p.stopMonitor = p.monitor()
 	setState(C.WARPRAIL_OPEN)
-	atomic.StoreUint32((*uint32)(&C.wr.reach), uint32(p.pe.Size()))
+	atomic.StoreUint32((*uint32)(&C.wr.fast_pes), uint32(p.pe.Size()))
 	return nil
 }
+
+func (p *process) barrier() error { return p.pe.Teams().World().Barrier(background) }
 
 //export goClose
 func goClose(exiting C.bool) C.int {
 	var err error
 	if self.pe != nil {
-		err = self.pe.Barrier(background)
+		err = self.barrier()
 	}
 	if err != nil && !bool(C.wr_has_handler()) { // the job ends, and the others must hear that first
 		return status(err)
@@ -222,23 +171,23 @@ func goClose(exiting C.bool) C.int {
 
 // close leaves the job. If the process is exiting, other threads may still be using the memory.
 func (p *process) close(exiting bool) (err error) {
-	atomic.StoreUint32((*uint32)(&C.wr.reach), 0)
-	for _, f := range slices.Backward(p.closing) {
-		err = errors.Join(err, f())
+	atomic.StoreUint32((*uint32)(&C.wr.fast_pes), 0)
+	if p.stopMonitor != nil {
+		p.stopMonitor()
 	}
 	switch {
 	case exiting:
-		return errors.Join(err, p.Depart())
+		return p.pe.CloseKeepingMemory()
 	case p.pe != nil:
-		err = errors.Join(err, p.pe.Close(), errno("free the host heap", C.wr_trim_globals()))
+		err = errors.Join(p.pe.Close(), errno("free the host heap", C.wr_trim_globals()))
 	default:
-		err = errors.Join(err, p.group.Leave(nil))
+		err = p.group.Leave(nil)
 	}
 	p.shared.release()
-	for number := range p.teams.all {
-		p.forgetTeam(number)
+	for number := range p.teams.byNumber {
+		p.teams.remove(number)
 	}
 	job.Store(nil)
-	self, C.wr = nil, C.wr_state{rank: C.wr.rank, size: C.wr.size}
+	self, C.wr = nil, C.wr_state{job: C.wr.job}
 	return err
 }

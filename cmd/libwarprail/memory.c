@@ -7,13 +7,13 @@ static uint64_t address_of(const void* pointer, size_t bytes) {
                                         : wr_host_offset(pointer, bytes);
 }
 
-uint64_t wr_aim(const char* call, const void* pointer, size_t count, size_t size, int pe) {
+uint64_t wr_resolve(const char* call, const void* pointer, size_t count, size_t size, int pe) {
   if (wr_open(call) != 0) return WR_NOWHERE;
   size_t bytes = 0;
   const uint64_t address =
       __builtin_mul_overflow(count, size, &bytes) ? WR_NOWHERE : address_of(pointer, bytes);
-  if (pe < 0 || pe >= wr.size) {
-    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "there is no PE %d in a job of %d", pe, wr.size);
+  if (pe < 0 || pe >= wr.job.size) {
+    warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "there is no PE %d in a job of %d", pe, wr.job.size);
     return WR_NOWHERE;
   }
   if (WR_MOSTLY(address != WR_NOWHERE)) return address;
@@ -31,8 +31,9 @@ uint64_t wr_aim(const char* call, const void* pointer, size_t count, size_t size
   return WR_NOWHERE;
 }
 
-uint64_t wr_aim_words(const char* call, const void* pointer, size_t count, size_t size, int pe) {
-  const uint64_t address = wr_aim(call, pointer, count, size, pe);
+uint64_t wr_resolve_words(const char* call, const void* pointer, size_t count, size_t size,
+                          int pe) {
+  const uint64_t address = wr_resolve(call, pointer, count, size, pe);
   if (address == WR_NOWHERE || address % size == 0) return address;
   warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%p, for PE %d, is not aligned to %zu bytes", pointer,
                 pe, size);
@@ -69,30 +70,30 @@ int warprail_memory_of(const char* call, const void* pointer) {
 
 void* warprail_ptr(const char* call, const void* pointer, int pe) {
   const uint64_t address = wr_open(call) == 0 ? address_of(pointer, 1) : WR_NOWHERE;
-  if (address == WR_NOWHERE || pe < 0 || pe >= wr.size) return NULL;
-  if (pe == wr.rank) return (void*)pointer;
-  wr_near* near = &wr.near[pe];
-  if (near->heap == NULL) return NULL;
-  if ((address & WR_DEVICE_BIT) && !WR_LOAD(&near->exposed)) {
+  if (address == WR_NOWHERE || pe < 0 || pe >= wr.job.size) return NULL;
+  if (pe == wr.job.rank) return (void*)pointer;
+  wr_peer* peer = &wr.peers[pe];
+  if (peer->heap == NULL) return NULL;
+  if ((address & WR_DEVICE_BIT) && !WR_LOAD(&peer->exposed)) {
     if (WR_GO(call, goExposePeer(pe)) != 0) return NULL;
-    __atomic_store_n(&near->exposed, true, __ATOMIC_RELEASE);
+    __atomic_store_n(&peer->exposed, true, __ATOMIC_RELEASE);
   }
-  return address & WR_DEVICE_BIT ? (void*)(near->device + (address & ~WR_DEVICE_BIT))
-                                 : near->heap + address;
+  return address & WR_DEVICE_BIT ? (void*)(peer->device + (address & ~WR_DEVICE_BIT))
+                                 : peer->heap + address;
 }
 
-// These leave errors to their caller.
-#define SOFTLY(call, go) (wr_open(call) ?: wr_enter(call) ?: after(call, go))
+// As WR_GO, but Go's error is only returned.
+#define GO_WITHOUT_FAILING(call, go) (wr_open(call) ?: wr_enter(call) ?: leave_quietly(call, go))
 
-static int after(const char* call, int code) {
+static int leave_quietly(const char* call, int code) {
   wr_leave(call, 0);
   return code;
 }
 
 int warprail_register(const char* call, void* pointer, size_t bytes) {
-  return SOFTLY(call, goRegister((uintptr_t)pointer, bytes));
+  return GO_WITHOUT_FAILING(call, goRegister((uintptr_t)pointer, bytes));
 }
 
 int warprail_unregister(const char* call, void* pointer) {
-  return wr_job_is_over() ? 0 : SOFTLY(call, goUnregister((uintptr_t)pointer));
+  return wr_job_is_over() ? 0 : GO_WITHOUT_FAILING(call, goUnregister((uintptr_t)pointer));
 }

@@ -4,35 +4,30 @@ package main
 import "C"
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math"
 	"math/bits"
-	"sync"
-	"unsafe"
+	"reflect"
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/config/logs"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/heap"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/sys/gdrcopy"
-	"github.com/warprail/warprail/pkg/gpu"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
 // heapAligns are the alignments that the heaps have on every PE.
-var heapAligns = [2]uint64{shmem.Host: ipc.HeapAlign, shmem.Device: gdrcopy.Page}
+var heapAligns = [2]uint64{memref.Host: ipc.HeapAlign, memref.Device: gdrcopy.Page}
 
-// allocation is the elements of an array from skip on.
+var byteType = reflect.TypeFor[byte]()
+
+// allocation is what the program has been given of an array, which is longer if it had to be aligned.
 type allocation struct {
-	array       *shmem.Array[byte]
-	skip, bytes int
-}
-
-// memories are what the program has allocated and registered, by address.
-type memories struct {
-	allocations   sync.Map
-	registrations sync.Map
+	array *core.Array
+	given memref.Ref
 }
 
 // warn logs why a call has failed that the program is left to handle.
@@ -41,18 +36,15 @@ func (p *process) warn(what string, err error) {
 }
 
 // alloc returns the address 0 if there is no such memory to be had.
-func (p *process) alloc(memory shmem.Memory, bytes, alignment uint64) (C.uintptr_t, error) {
-	var slack uint64
-	if alignment > heap.Align && alignment <= heapAligns[memory&1] {
-		slack = alignment - heap.Align
-	}
+func (p *process) alloc(memory memref.Memory, bytes, alignment uint64) (C.uintptr_t, error) {
 	if bits.OnesCount64(alignment) > 1 || alignment > heapAligns[memory&1] {
 		if p.pe.Rank() == 0 {
 			p.warn("an allocation has failed", fmt.Errorf("its alignment is %d, and must be a power of two up to %s", alignment, config.FormatSize(heapAligns[memory&1])))
 		}
-		return 0, p.pe.Barrier(background)
+		return 0, p.barrier()
 	}
-	array, err := shmem.Alloc[byte](background, p.pe, int(min(bytes, math.MaxInt-slack)+slack), memory)
+	slack := max(alignment, heap.Align) - heap.Align
+	array, err := p.pe.Alloc(background, memory, int(min(bytes, math.MaxInt-slack)+slack), byteType)
 	if p.refused(err) {
 		if p.pe.Rank() == 0 {
 			p.warn("an allocation has failed", err)
@@ -61,25 +53,17 @@ func (p *process) alloc(memory shmem.Memory, bytes, alignment uint64) (C.uintptr
 	} else if err != nil {
 		return 0, err
 	}
-	var start uint64
-	if memory == shmem.Host {
-		start = uint64(uintptr(unsafe.Pointer(&array.Local()[0])))
-	} else {
-		arg, err := array.KernelArg(p.gpu)
-		if err != nil {
-			return 0, err
-		}
-		start = binary.NativeEndian.Uint64(arg)
-	}
-	skip := -start % max(alignment, 1)
-	p.memories.allocations.Store(C.uintptr_t(start+skip), allocation{array, int(skip), int(bytes)})
-	return C.uintptr_t(start + skip), nil
+	skip := -array.Ref().Address() % max(alignment, 1)
+	given := array.Ref().Sub(int(skip), int(bytes))
+	address := C.uintptr_t(given.Address())
+	p.allocations.Store(address, allocation{array, given})
+	return address, nil
 }
 
 func (p *process) allocation(address C.uintptr_t) (allocation, error) {
-	a, ok := p.memories.allocations.Load(address)
+	a, ok := p.allocations.Load(address)
 	if !ok {
-		return allocation{}, refuse(p.pe.World(), fmt.Errorf("%w: %#x is not a symmetric allocation, or has been freed", shmem.ErrOutOfRange, address))
+		return allocation{}, refuse(p.pe.Teams().World(), fmt.Errorf("%w: %#x is not a symmetric allocation, or has been freed", errs.ErrOutOfRange, address))
 	}
 	return a.(allocation), nil
 }
@@ -90,7 +74,7 @@ func (p *process) free(address C.uintptr_t) error {
 		err = a.array.Free(background)
 	}
 	if err == nil {
-		p.memories.allocations.Delete(address)
+		p.allocations.Delete(address)
 	}
 	return err
 }
@@ -100,12 +84,13 @@ func (p *process) realloc(address C.uintptr_t, bytes uint64) (C.uintptr_t, error
 	if err != nil {
 		return 0, err
 	}
-	moved, err := p.alloc(old.array.Memory(), bytes, 0)
+	moved, err := p.alloc(old.given.Memory(), bytes, 0)
 	if moved == 0 {
 		return 0, err
 	}
 	a, _ := p.allocation(moved) // it has just been made
-	if err := a.array.PutFrom(p.pe.Rank(), 0, old.array, old.skip, min(old.bytes, a.bytes)); err != nil {
+	kept := old.given.Part(0, a.given.Len())
+	if err := p.pe.RMA().Put(p.pe.Rank(), &a.given, 0, &kept, nil, true); err != nil {
 		return 0, err
 	}
 	return moved, p.free(address) // whose barrier completes the copy
@@ -114,7 +99,7 @@ func (p *process) realloc(address C.uintptr_t, bytes uint64) (C.uintptr_t, error
 //export goAlloc
 func goAlloc(memory C.int, bytes, alignment C.size_t, result *C.uintptr_t) C.int {
 	var err error
-	*result, err = self.alloc(shmem.Memory(memory), uint64(bytes), uint64(alignment))
+	*result, err = self.alloc(memref.Memory(memory), uint64(bytes), uint64(alignment))
 	return status(err)
 }
 
@@ -128,22 +113,28 @@ func goRealloc(old C.uintptr_t, bytes C.size_t, result *C.uintptr_t) C.int {
 //export goFree
 func goFree(address C.uintptr_t) C.int { return status(self.free(address)) }
 
-func (p *process) register(local C.uintptr_t, bytes int) (r *shmem.Registration, err error) {
-	if _, taken := p.memories.registrations.Load(local); taken || local == 0 || bytes < 0 {
-		return nil, fmt.Errorf("%w: %#x is null, or is registered already", shmem.ErrOutOfRange, local)
+//export goExposePeer
+func goExposePeer(pe C.int) C.int {
+	heaps := self.pe.Heaps()
+	heaps.Memory.AddHeap(heaps.Mapped[pe].Device)
+	return 0
+}
+
+func (p *process) register(local C.uintptr_t, bytes int) (*core.Registration, error) {
+	if _, taken := p.registrations.Load(local); taken || local == 0 || bytes < 0 {
+		return nil, fmt.Errorf("%w: %#x is null, or is registered already", errs.ErrOutOfRange, local)
 	}
-	onGPU, err := p.onGPU(local)
-	if err != nil {
-		return nil, err
+	buffer := memref.OfBytes(hostBytes(local, bytes))
+	if p.memory.gpu != nil {
+		onGPU, err := p.memory.onGPU(local, managedAsDevice)
+		if onGPU {
+			buffer, err = p.memory.inGPUAllocation(local, bytes, 1)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
-	if !onGPU {
-		return shmem.Register(p.pe, unsafe.Slice((*byte)(pointer(local)), bytes))
-	}
-	buffer, err := gpu.Adopt[byte](p.gpu, uintptr(local), bytes)
-	if err != nil {
-		return nil, err
-	}
-	return shmem.RegisterGPU(p.pe, buffer)
+	return p.pe.Register(&buffer, 0)
 }
 
 //export goRegister
@@ -152,21 +143,21 @@ func goRegister(local C.uintptr_t, bytes C.size_t) C.int {
 	if err != nil {
 		self.warn("a registration has failed", err)
 	} else {
-		self.memories.registrations.Store(local, r)
+		self.registrations.Store(local, r)
 	}
 	return codeOf(err)
 }
 
 //export goUnregister
 func goUnregister(local C.uintptr_t) C.int {
-	err := fmt.Errorf("%w: %#x is not registered", shmem.ErrOutOfRange, local)
-	if r, ok := self.memories.registrations.Load(local); ok {
-		err = r.(*shmem.Registration).Close(background)
+	err := fmt.Errorf("%w: %#x is not registered", errs.ErrOutOfRange, local)
+	if r, ok := self.registrations.Load(local); ok {
+		err = r.(*core.Registration).Close(background)
 	}
 	if err != nil {
 		self.warn("a registration could not be ended", err)
 	} else {
-		self.memories.registrations.Delete(local)
+		self.registrations.Delete(local)
 	}
 	return codeOf(err)
 }

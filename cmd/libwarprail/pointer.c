@@ -2,7 +2,6 @@
 #define _GNU_SOURCE
 #include "pointer.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <time.h>
@@ -14,7 +13,8 @@ bool (*wr_only_on_gpu)(uint64_t address);
 
 uintptr_t wr_break_base, wr_break_size;
 
-// The break is far away if the loader was run by hand, and other mappings then lie in between.
+// Extends the range of known host memory to the program break, unless that is far away. It is if
+// the loader was run by hand, and other mappings then lie in between.
 static void note_break(void) {
   const uintptr_t size = (uintptr_t)sbrk(0) - wr_break_base;
   if (size < 1ull << 32) __atomic_store_n(&wr_break_size, size, __ATOMIC_RELAXED);
@@ -86,42 +86,7 @@ void wr_fetch_into(const char* call, void* result, const void* word, int kind, u
     warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "fetch is NULL");
   } else if (WR_MOSTLY(wr_on_host(result))) {
     store_on_host(result, warprail_fetch(call, word, kind, operand, comparand, pe), size);
-  } else if (WR_GO(call, goCheckBuffer((uintptr_t)result, 1, size)) == 0) {
+  } else if (WR_GO(call, goCheckDestination((uintptr_t)result, 1, size)) == 0) {
     wr_store_result(call, result, warprail_fetch(call, word, kind, operand, comparand, pe), size);
   }
-}
-
-// Replaces *array, unless it is null, with a copy in `room`.
-static bool copy_to_host(const char* call, const void** array, void* room, size_t bytes) {
-  if (*array == NULL) return true;
-  const uintptr_t from = (uintptr_t)*array;
-  *array = room;
-  return WR_GO(call, goRead((uintptr_t)room, from, bytes)) == 0;
-}
-
-size_t wr_look_through_host(const char* call, const warprail_condition* given,
-                            size_t (*look)(const char*, const warprail_condition*)) {
-  const size_t n = given->count, failed = given->which == WARPRAIL_ANY ? SIZE_MAX : 0;
-  if (wr_aim_condition(call, given) == WR_NOWHERE) return failed;
-  uint64_t* room = calloc(n + 1, 3 * sizeof *room);  // for the values, the mask and the indices
-  if (room == NULL) {
-    warprail_fail(call, WARPRAIL_FAILED, "there is no memory for a copy of %zu elements", n);
-    return failed;
-  }
-  warprail_condition c = *given;
-  const void* skip = c.skip;
-  const uintptr_t indices = c.which == WARPRAIL_SOME ? (uintptr_t)c.indices : 0;
-  size_t result = failed;
-  if ((!c.each || copy_to_host(call, &c.values, room, n * c.size)) &&
-      copy_to_host(call, &skip, room + n, n * sizeof *c.skip) &&
-      (indices == 0 || WR_GO(call, goCheckBuffer(indices, n, sizeof(size_t))) == 0)) {
-    c.skip = skip, c.indices = (size_t*)(room + 2 * n);
-    result = look(call, &c);
-    if (indices != 0 &&
-        WR_GO(call, goWrite(indices, (uintptr_t)c.indices, result * sizeof(size_t))) != 0) {
-      result = failed;
-    }
-  }
-  free(room);
-  return result;
 }

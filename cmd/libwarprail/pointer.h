@@ -27,7 +27,7 @@ static inline bool wr_surely_on_host(const void* pointer) {
          (at ^ stack) >> WR_GPU_BLOCK_BITS == 0 || wr_only_on_gpu == NULL;
 }
 
-// wr_on_host for an address that those have not placed.
+// wr_on_host for an address that wr_surely_on_host has not placed. It may ask the driver.
 bool wr_other_on_host(uintptr_t address);
 
 // Whether a pointer is anything but GPU memory that the CPU cannot use. Managed memory it can.
@@ -35,19 +35,9 @@ static inline bool wr_on_host(const void* pointer) {
   return WR_MOSTLY(wr_surely_on_host(pointer)) || wr_other_on_host((uintptr_t)pointer);
 }
 
-// Whether the CPU can use a condition's values, mask and indices.
-static inline bool wr_arrays_on_host(const warprail_condition* c) {
-  return (!c->each || wr_on_host(c->values)) && (c->skip == NULL || wr_on_host(c->skip)) &&
-         (c->which != WARPRAIL_SOME || wr_on_host(c->indices));
-}
-
-// Calls `look`, which is warprail_wait or warprail_test, with copies of those arrays on the host.
-size_t wr_look_through_host(const char* call, const warprail_condition* condition,
-                            size_t (*look)(const char*, const warprail_condition*));
-
 // Stores the low 4 or 8 bytes of a word at `result`, in any memory.
 void wr_store_result(const char* call, void* result, uint64_t bits, size_t size);
-// warprail_fetch, with its result stored so. If that cannot be done, it applies no atomic.
+// warprail_fetch, with its result stored so. If `result` cannot be written, it applies no atomic.
 void wr_fetch_into(const char* call, void* result, const void* word, int kind, uint64_t operand,
                    uint64_t comparand, int pe);
 

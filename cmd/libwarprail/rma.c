@@ -1,8 +1,6 @@
-// Puts, gets, atomics and their order. A mapped PE's host heap is reached from here, on the terms
-// of Engine.Nearby; short puts for other PEs go to the outbox; and the rest is left to Go.
-#include <sched.h>
+// Puts, gets, atomics and their order. A mapped PE's host heap is reached from here by loads and
+// stores, short puts for other PEs go to the host queue, and the rest is left to Go.
 #include <string.h>
-#include <unistd.h>
 
 #include "calls.h"
 #include "pointer.h"
@@ -23,8 +21,8 @@
 
 typedef char vector __attribute__((vector_size(16), may_alias));
 
-// As package words: one access for each aligned word in the heap, where `stores` says that that is
-// `to`.
+// Copies with one access for each aligned word in the heap, so that no peer sees a torn word, as
+// internal/mem/words does. The heap's end is `to` if `stores`, and otherwise `from`.
 static inline __attribute__((always_inline)) void move(char* to, const char* from, size_t bytes,
                                                        bool stores) {
   for (size_t step; bytes > 0; to += step, from += step, bytes -= step) {
@@ -68,40 +66,38 @@ static void load(char* to, const char* from, size_t bytes) {
   } else {
     move(to, from, bytes, false);
   }
-  __atomic_thread_fence(
-      __ATOMIC_ACQUIRE);  // a get may be of a flag, whose data later loads must see
-}
-
-void wr_ring(const wr_near* near) {
-  // A full pipe has been rung, and a sleeper has a timer too.
-  if (__atomic_exchange_n(near->parked, 0, __ATOMIC_SEQ_CST) != 0) (void)!write(near->bell, "", 1);
+  // The get may be of a flag, and later loads must see the data that it announces.
+  __atomic_thread_fence(__ATOMIC_ACQUIRE);
 }
 
 bool wr_sleepers_fence;
 
-// wr_wake after plain stores, which its look at the parked word must not overtake.
+// wr_wake after plain stores. Its load of the parked word must not overtake them, which takes a
+// fence unless every sleeper fences this process.
 static inline void wake_after_stores(int pe) {
   if (WR_MOSTLY(__atomic_load_n(&wr_sleepers_fence, __ATOMIC_RELAXED))) {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
   } else {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
   }
-  wr_wake(&wr.near[pe]);
+  wr_wake(&wr.peers[pe]);
 }
 
-// Where the CPU may use that place on that PE, or null.
+// Gives the address at which this thread may load and store symmetric bytes of a PE, or null if the
+// call must go to Go.
 static inline char* direct(const void* pointer, size_t bytes, int pe) {
-  if ((unsigned)pe >= WR_LOAD(&wr.reach)) return NULL;
-  const wr_near* near = &wr.near[pe];
+  if ((unsigned)pe >= WR_LOAD(&wr.fast_pes)) return NULL;
+  const wr_peer* peer = &wr.peers[pe];
   const uint64_t offset = wr_host_offset(pointer, bytes);
-  if (near->heap == NULL || offset == WR_NOWHERE) return NULL;
-  return (WR_LOAD(wr.troubled) | WR_LOAD(WR_LOAD(&near->closed))) == 0 ? near->heap + offset : NULL;
+  if (peer->heap == NULL || offset == WR_NOWHERE) return NULL;
+  return wr_has_error(&wr.engine) | wr_has_closed(peer) ? NULL : peer->heap + offset;
 }
 
 // The same for an atomic or a signal, which must not overtake one that the proxy has.
 static inline char* direct_word(const void* pointer, size_t size, int pe) {
   char* word = direct(pointer, size, pe);
-  return word != NULL && (uintptr_t)word % size == 0 && WR_LOAD(wr.detours) == 0 ? word : NULL;
+  return word != NULL && (uintptr_t)word % size == 0 && !wr_has_proxied_ops(&wr.engine) ? word
+                                                                                        : NULL;
 }
 
 // The same for a transfer whose local end is not GPU memory.
@@ -119,43 +115,36 @@ static inline char* direct_span(const void* pointer, const void* local, size_t c
   return there != NULL && wr_on_host(local) ? there : NULL;
 }
 
-// Follows a call that Go has queued.
-static void note_issued(void) { __atomic_fetch_add(&wr.issued, 1, __ATOMIC_RELEASE); }
-
-static void post(const char* call, uint64_t address, uint64_t bits, size_t size, int pe) {
-  wr_outbox* box = wr.outbox;
-  uint64_t head;
-  for (;;) {
-    while (__atomic_exchange_n(&box->lock, 1, __ATOMIC_ACQUIRE) != 0) sched_yield();
-    head = box->head;
-    if (WR_MOSTLY(head != box->limit)) break;
-    if (head != (box->limit = WR_LOAD(&box->tail) + WR_OUTBOX_SLOTS)) break;
-    __atomic_store_n(&box->lock, 0, __ATOMIC_RELEASE);
+// Hands the proxy a put of up to 8 bytes, through the host queue.
+static void queue_put(const char* call, uint64_t address, uint64_t bits, size_t size, int pe) {
+  const warprail_slot put = {
+      address | (uint64_t)pe << WARPRAIL_PE_SHIFT | (uint64_t)size << WARPRAIL_OP_SHIFT, bits};
+  while (!WR_MOSTLY(wr_try_queue(&wr.engine, put))) {
     if (WR_GO(call, goPush()) != 0) return;
   }
-  box->slots[head % WR_OUTBOX_SLOTS] = (warprail_slot){
-      address | (uint64_t)pe << WARPRAIL_PE_SHIFT | (uint64_t)size << WARPRAIL_OP_SHIFT, bits};
-  __atomic_store_n(&box->head, head + 1, __ATOMIC_SEQ_CST);  // ahead of the look at the proxy
-  __atomic_store_n(&box->lock, 0, __ATOMIC_RELEASE);
-  if (__atomic_load_n(wr.asleep, __ATOMIC_SEQ_CST) != 0) (void)WR_GO(call, goPush());
+  if (wr_proxy_sleeps(&wr.engine)) (void)WR_GO(call, goPush());
 }
 
-bool wr_aim_transfer(const char* call, wr_transfer* t, const void* remote, ptrdiff_t remote_stride,
-                     ptrdiff_t local_stride) {
-  size_t span = t->count;
+bool wr_resolve_transfer(const char* call, wr_transfer* t, const void* remote,
+                         ptrdiff_t remote_stride, ptrdiff_t local_stride) {
   if (remote_stride < 1 || local_stride < 1) {
     warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "a stride is %td, and must be 1 or more",
                   remote_stride < 1 ? remote_stride : local_stride);
     return false;
   }
-  if (t->count > 1 && (__builtin_mul_overflow(t->count - 1, (size_t)remote_stride, &span) ||
-                       __builtin_add_overflow(span, 1, &span) ||
-                       __builtin_mul_overflow(t->size, (size_t)local_stride, &t->local_stride))) {
-    span = SIZE_MAX;
+  t->remote_stride = (size_t)remote_stride;
+  t->local_stride = (size_t)local_stride;
+  size_t extent = t->count, local_step;
+  if (t->count > 1 && (__builtin_mul_overflow(t->count - 1, t->remote_stride, &extent) ||
+                       __builtin_add_overflow(extent, 1, &extent) ||
+                       __builtin_mul_overflow(t->size, t->local_stride, &local_step))) {
+    extent = SIZE_MAX;
   }
-  t->remote = wr_aim(call, remote, span, t->size, t->pe);
-  t->remote_stride = t->size * (size_t)remote_stride;
-  if (t->count <= 1 || (remote_stride == 1 && local_stride == 1)) t->size *= t->count, t->count = 1;
+  t->remote = wr_resolve(call, remote, extent, t->size, t->pe);
+  if (t->count <= 1 || (remote_stride == 1 && local_stride == 1)) {
+    t->size *= t->count;
+    t->count = 1;
+  }
   return t->remote != WR_NOWHERE;
 }
 
@@ -169,26 +158,26 @@ static wr_transfer transfer(const void* local, size_t count, size_t size, int pe
 
 static void put_by_go(const char* call, wr_transfer* t) {
   (void)WR_GO(call, goPut(t));
-  note_issued();
+  wr_note_queued();
 }
 
 static void get_by_go(const char* call, wr_transfer* t) {
   (void)WR_GO(call, goGet(t));
-  if (!t->blocking) note_issued();
+  if (!t->blocking) wr_note_queued();
 }
 
-// `on_host` says that the source is known to be.
+// A put that cannot be made by stores. `on_host` says that its source is known to be host memory.
 static __attribute__((noinline)) void put_slowly(const char* call, void* dest, const void* source,
                                                  size_t count, size_t size, int pe, int mode,
                                                  bool on_host) {
   wr_transfer t = transfer(source, count, size, pe, mode);
-  if (!wr_aim_transfer(call, &t, dest, 1, 1) || t.size == 0) return;
-  if (t.size > 8 || wr.near[pe].heap != NULL) return put_by_go(call, &t);
+  if (!wr_resolve_transfer(call, &t, dest, 1, 1) || t.size == 0) return;
+  if (t.size > 8 || wr.peers[pe].heap != NULL) return put_by_go(call, &t);
   on_host = on_host || ((t.remote & WR_DEVICE_BIT) == 0 && source != NULL && wr_on_host(source));
   if (!on_host) return put_by_go(call, &t);
   uint64_t bits = 0;
   memcpy(&bits, source, t.size);
-  post(call, t.remote, bits, t.size, pe);
+  queue_put(call, t.remote, bits, t.size, pe);
 }
 
 // A put whose source may be GPU memory.
@@ -220,8 +209,8 @@ void warprail_put(const char* call, void* dest, const void* source, size_t count
 static __attribute__((noinline)) void p_slowly(const char* call, void* dest, uint64_t bits,
                                                size_t size, int pe) {
   const uint64_t offset = wr_host_offset(dest, size);
-  if ((unsigned)pe < WR_LOAD(&wr.reach) && offset != WR_NOWHERE && wr.near[pe].heap == NULL) {
-    return post(call, offset, bits, size, pe);
+  if ((unsigned)pe < WR_LOAD(&wr.fast_pes) && offset != WR_NOWHERE && wr.peers[pe].heap == NULL) {
+    return queue_put(call, offset, bits, size, pe);
   }
   put_slowly(call, dest, &bits, 1, size, pe, WARPRAIL_BLOCKING, true);
 }
@@ -243,7 +232,7 @@ void warprail_get(const char* call, void* dest, const void* source, size_t count
   const char* there = direct_span(source, dest, count, size, pe);
   if (there != NULL) return load(dest, there, count * size);
   wr_transfer t = transfer(dest, count, size, pe, mode);
-  if (wr_aim_transfer(call, &t, source, 1, 1) && t.size != 0) get_by_go(call, &t);
+  if (wr_resolve_transfer(call, &t, source, 1, 1) && t.size != 0) get_by_go(call, &t);
 }
 
 uint64_t warprail_g(const char* call, const void* source, size_t size, int pe) {
@@ -252,8 +241,8 @@ uint64_t warprail_g(const char* call, const void* source, size_t size, int pe) {
   return bits;
 }
 
-// The direct place of a transfer that has been aimed.
-static char* direct_aimed(const wr_transfer* t) {
+// direct_span for a transfer that has been resolved.
+static char* direct_resolved(const wr_transfer* t) {
   if (t->remote & WR_DEVICE_BIT) return NULL;
   return direct_span((char*)wr.host.base + t->remote, (void*)t->local, 0, 0, t->pe);
 }
@@ -261,11 +250,12 @@ static char* direct_aimed(const wr_transfer* t) {
 void warprail_iput(const char* call, void* dest, const void* source, ptrdiff_t dest_stride,
                    ptrdiff_t source_stride, size_t count, size_t size, int pe) {
   wr_transfer t = transfer(source, count, size, pe, WARPRAIL_BLOCKING);
-  if (!wr_aim_transfer(call, &t, dest, dest_stride, source_stride) || t.size == 0) return;
-  char* there = direct_aimed(&t);
+  if (!wr_resolve_transfer(call, &t, dest, dest_stride, source_stride) || t.size == 0) return;
+  char* there = direct_resolved(&t);
   if (there == NULL) return put_by_go(call, &t);
   for (size_t i = 0; i < t.count; i++) {
-    store(there + i * t.remote_stride, (const char*)source + i * t.local_stride, t.size);
+    store(there + i * t.remote_stride * t.size, (const char*)source + i * t.local_stride * t.size,
+          t.size);
   }
   wake_after_stores(pe);
 }
@@ -273,11 +263,11 @@ void warprail_iput(const char* call, void* dest, const void* source, ptrdiff_t d
 void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t dest_stride,
                    ptrdiff_t source_stride, size_t count, size_t size, int pe) {
   wr_transfer t = transfer(dest, count, size, pe, WARPRAIL_BLOCKING);
-  if (!wr_aim_transfer(call, &t, source, source_stride, dest_stride) || t.size == 0) return;
-  const char* there = direct_aimed(&t);
+  if (!wr_resolve_transfer(call, &t, source, source_stride, dest_stride) || t.size == 0) return;
+  const char* there = direct_resolved(&t);
   if (there == NULL) return get_by_go(call, &t);
   for (size_t i = 0; i < t.count; i++) {
-    load((char*)dest + i * t.local_stride, there + i * t.remote_stride, t.size);
+    load((char*)dest + i * t.local_stride * t.size, there + i * t.remote_stride * t.size, t.size);
   }
 }
 
@@ -317,15 +307,15 @@ static uint64_t atomic(const char* call, const void* word, int kind, uint64_t op
   uint64_t old = 0;
   if (there != NULL) {
     old = apply(there, kind, operand, comparand);
-    if ((kind & ~WARPRAIL_ATOMIC_WIDE) != WARPRAIL_ATOMIC_FETCH) wr_wake(&wr.near[pe]);
+    if ((kind & ~WARPRAIL_ATOMIC_WIDE) != WARPRAIL_ATOMIC_FETCH) wr_wake(&wr.peers[pe]);
     return old;
   }
-  const uint64_t remote = wr_aim_words(call, word, 1, size, pe);
+  const uint64_t remote = wr_resolve_words(call, word, 1, size, pe);
   const uint64_t failed = wr_failed_atomic(kind, operand, comparand);
   if (remote == WR_NOWHERE) return failed;
   const int code =
       WR_GO(call, goAtomic(pe, remote, kind, operand, comparand, fetches ? &old : NULL));
-  if (!fetches) note_issued();
+  if (!fetches) wr_note_queued();
   return code == 0 ? old : failed;
 }
 
@@ -352,30 +342,32 @@ void warprail_put_signal(const char* call, void* dest, const void* source, size_
     } else {
       __atomic_store_n((uint64_t*)signal, value, __ATOMIC_SEQ_CST);
     }
-    return wr_wake(&wr.near[pe]);
+    return wr_wake(&wr.peers[pe]);
   }
   wr_transfer t = transfer(source, count, size, pe, mode);
-  if (!wr_aim_transfer(call, &t, count == 0 ? word : dest, 1, 1)) return;
-  t.word = wr_aim_words(call, word, 1, 8, pe);
-  t.signals = true, t.adds = op == WARPRAIL_SIGNAL_ADD, t.value = value;
+  if (!wr_resolve_transfer(call, &t, count == 0 ? word : dest, 1, 1)) return;
+  t.word = wr_resolve_words(call, word, 1, 8, pe);
+  t.signals = true;
+  t.adds = op == WARPRAIL_SIGNAL_ADD;
+  t.value = value;
   if (t.word != WR_NOWHERE) put_by_go(call, &t);
 }
 
 void warprail_fence(const char* call) {
   __atomic_thread_fence(__ATOMIC_ACQ_REL);
-  if (!wr_settled() && !wr_has_departed()) (void)WR_GO(call, goFence());
+  if (!wr_nothing_queued() && !wr_past_last_barrier()) (void)WR_GO(call, goFence());
 }
 
-void wr_settle(uint64_t mark) {
-  uint64_t seen = WR_LOAD(&wr.settled);
-  while (seen < mark && !__atomic_compare_exchange_n(&wr.settled, &seen, mark, true,
-                                                     __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+void wr_note_completed(uint64_t count) {
+  uint64_t seen = WR_LOAD(&wr.completed);
+  while (seen < count && !__atomic_compare_exchange_n(&wr.completed, &seen, count, true,
+                                                      __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
   }
 }
 
 void warprail_quiet(const char* call) {
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  if (wr_settled() || wr_has_departed() || wr_open(call) != 0) return;
-  const uint64_t mark = wr_mark();
-  if (WR_GO(call, goQuiet()) == 0) wr_settle(mark);
+  if (wr_nothing_queued() || wr_past_last_barrier() || wr_open(call) != 0) return;
+  const uint64_t queued = wr_queued_count();
+  if (WR_GO(call, goQuiet()) == 0) wr_note_completed(queued);
 }

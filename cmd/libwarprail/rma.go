@@ -4,92 +4,113 @@ package main
 import "C"
 
 import (
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/mem/amo"
-	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/proxy/ring"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// transfer has move carry out a put or a get.
-func (p *process) transfer(t *C.wr_transfer, move func(c proxy.Transfer) error) error {
-	c := proxy.Transfer{Rank: int(t.pe), Remote: uint64(t.remote), Length: uint64(t.size), Blocking: bool(t.blocking)}
-	more, stride := uint64(t.count-1), uint64(t.local_stride)
-	if _, err := spanBytes(more, stride); err != nil { // the sum below could overflow
+// transfer is a wr_transfer in core's terms. One without strides has elements of one byte.
+type transfer struct {
+	rank          int
+	remote, local memref.Ref
+	strides       core.Strides // N is 1 if there are none
+	signal        *core.Signal // nil for none
+	gets          bool
+	blocking      bool
+}
+
+func inDeviceHeap(heapAddress C.uint64_t) bool {
+	memory, _ := memref.SplitAddress(uint64(heapAddress))
+	return memory == memref.Device
+}
+
+// resolve fills in t, which is a get if gets is set.
+func (t *transfer) resolve(s *addressSpace, c *C.wr_transfer, gets bool, managed managedAs) (err error) {
+	t.rank, t.gets, t.blocking = int(c.pe), gets, bool(c.blocking)
+	t.strides = core.Strides{N: int(c.count), Remote: int(c.remote_stride), Local: int(c.local_stride)}
+	remoteCount, localCount, size := uint64(c.size), uint64(c.size), uint64(1)
+	if c.count > 1 {
+		remoteCount, localCount = extent(uint64(c.count), uint64(c.remote_stride)), extent(uint64(c.count), uint64(c.local_stride))
+		size = uint64(c.size)
+	}
+	if gets {
+		t.local, err = s.locateDestination(c.local, localCount, size, managed)
+	} else {
+		t.local, err = s.locate(c.local, localCount, size, managed)
+	}
+	if err != nil {
 		return err
 	}
-	bytes := more*stride + c.Length
-	l, err := p.locate(t.local, bytes, 1, c.Remote&ring.DeviceBit != 0)
+	t.remote, err = s.heaps.At(uint64(c.remote), int(remoteCount), int(size))
+	if err != nil || !c.signals {
+		return err
+	}
+	word, err := s.heaps.At(uint64(c.word), 1, 8)
+	t.signal = &core.Signal{Word: &word, Value: uint64(c.value), Add: bool(c.adds)}
+	return err
+}
+
+func (t *transfer) strided() bool { return t.strides.N > 1 }
+
+func (t *transfer) run(rma *core.RMA) error {
 	switch {
-	case err != nil:
-		return err
-	case l.memory == shmem.Host && (!l.inHeap || more != 0):
-		c.Data, c.More, c.Stride, c.DataStride = elements[byte](l, int(bytes)), int(more), uint64(t.remote_stride), stride
-		return move(c)
-	case l.inHeap:
-		c.Local = proxy.InHeap(l.offset | uint64(l.memory)*ring.DeviceBit)
-	default:
-		c.Local = proxy.Place{Area: proxy.AnyDevice, Offset: l.address}
+	case t.strided() && t.gets:
+		return rma.GetStrided(background, &t.local, t.rank, &t.remote, 0, t.strides)
+	case t.strided():
+		return rma.PutStrided(t.rank, &t.remote, 0, &t.local, t.strides)
+	case t.gets:
+		return rma.Get(background, &t.local, t.rank, &t.remote, 0, t.blocking)
 	}
-	if more == 0 {
-		return move(c)
-	}
-	c.Blocking = false // the engine strides only through host memory
-	for range more + 1 {
-		if err := move(c); err != nil {
+	return rma.Put(t.rank, &t.remote, 0, &t.local, t.signal, t.blocking)
+}
+
+// transfer does a put or a get. It first finishes the program's memsets and copies if it uses this PE's
+// device memory, or signals a device word. As with the program's stores, only a fence orders those ahead
+// of other transfers.
+func (p *process) transfer(c *C.wr_transfer, gets bool) error {
+	signalsDevice := bool(c.signals) && inDeviceHeap(c.word)
+	if p.memory.gpu != nil && (signalsDevice || p.inOwnDeviceHeap(c.pe, c.remote) || onlyOnGPU(c.local)) {
+		if err := p.memory.finishMemops(c.local); err != nil {
 			return err
 		}
-		c.Remote, c.Local.Offset = c.Remote+uint64(t.remote_stride), c.Local.Offset+stride
 	}
-	return p.Engine.Quiet(background)
+	var t transfer
+	managed := managedAs(inDeviceHeap(c.remote)) // the same as the memory at the other end
+	if err := t.resolve(&p.memory, c, gets, managed); err != nil {
+		return err
+	}
+	return t.run(p.pe.RMA())
 }
 
-// finishMemopsFor is finishMemops for a transfer that uses this PE's device memory, or signals a device
-// word. As with the program's stores, only a fence orders a memset ahead of other transfers.
-func (p *process) finishMemopsFor(t *C.wr_transfer) error {
-	signalsDevice := bool(t.signals) && t.word&ring.DeviceBit != 0
-	if p.gpu != nil && (signalsDevice || p.ownsDeviceAddress(t.pe, t.remote) || onlyOnGPU(t.local)) {
-		return p.finishMemops(t.local)
-	}
-	return nil
-}
-
-func (p *process) ownsDeviceAddress(pe C.int, remote C.uint64_t) bool {
-	return remote&ring.DeviceBit != 0 && int(pe) == p.pe.Rank()
+func (p *process) inOwnDeviceHeap(pe C.int, remote C.uint64_t) bool {
+	return inDeviceHeap(remote) && int(pe) == p.pe.Rank()
 }
 
 //export goPut
-func goPut(t *C.wr_transfer) C.int {
-	if err := self.finishMemopsFor(t); err != nil {
-		return status(err)
-	}
-	return status(self.transfer(t, func(c proxy.Transfer) error {
-		if !t.signals {
-			return self.Engine.Put(&c, nil)
-		}
-		return self.Engine.Put(&c, &proxy.Signal{Word: uint64(t.word), Value: uint64(t.value), Add: bool(t.adds)})
-	}))
-}
+func goPut(c *C.wr_transfer) C.int { return status(self.transfer(c, false)) }
 
 //export goGet
-func goGet(t *C.wr_transfer) C.int {
-	if err := self.checkDestination(t.local, t.size); err != nil {
-		return status(err)
+func goGet(c *C.wr_transfer) C.int { return status(self.transfer(c, true)) }
+
+// word refers to one word on a PE, for an atomic. If that is this PE's device memory, it first finishes the
+// program's memsets and copies.
+func (p *process) word(pe C.int, remote C.uint64_t, size int) (memref.Ref, error) {
+	if p.inOwnDeviceHeap(pe, remote) {
+		if err := p.memory.finishMemops(); err != nil {
+			return memref.Ref{}, err
+		}
 	}
-	if err := self.finishMemopsFor(t); err != nil {
-		return status(err)
-	}
-	return status(self.transfer(t, func(c proxy.Transfer) error { return self.Engine.Get(background, &c) }))
+	return p.pe.Heaps().At(uint64(remote), 1, size)
 }
 
 //export goAtomic
 func goAtomic(pe C.int, remote C.uint64_t, kind C.int, operand, comparand C.uint64_t, old *C.uint64_t) C.int {
-	if self.ownsDeviceAddress(pe, remote) {
-		if err := self.finishMemops(); err != nil {
-			return status(err)
-		}
-	}
 	op := amo.Op{Kind: amo.Kind(kind), Operand: uint64(operand), Comparand: uint64(comparand)}
-	bits, err := self.Engine.Atomic(background, int(pe), uint64(remote), op, old != nil)
+	word, err := self.word(pe, remote, int(op.Kind.Size()))
+	if err != nil {
+		return status(err)
+	}
+	bits, err := self.pe.RMA().Atomic(background, int(pe), &word, 0, op, old != nil)
 	if old != nil {
 		*old = C.uint64_t(bits & (^uint64(0) >> (64 - 8*op.Kind.Size())))
 	}
@@ -97,19 +118,19 @@ func goAtomic(pe C.int, remote C.uint64_t, kind C.int, operand, comparand C.uint
 }
 
 //export goPush
-func goPush() C.int { return status(self.Engine.Push()) }
+func goPush() C.int { return status(self.pe.Engine().Push()) }
 
 //export goFence
 func goFence() C.int {
-	if err := self.finishMemops(); err != nil {
+	if err := self.memory.finishMemops(); err != nil {
 		return status(err)
 	}
-	return status(self.pe.Fence())
+	return status(self.pe.RMA().Fence())
 }
 
 //export goQuiet
 func goQuiet() C.int {
-	if err := self.finishMemops(); err != nil {
+	if err := self.memory.finishMemops(); err != nil {
 		return status(err)
 	}
 	return status(self.pe.Quiet(background))

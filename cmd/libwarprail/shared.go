@@ -11,23 +11,28 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// longestSpin bounds how long C waits by itself, as it keeps no timeout.
+// This file fills in what C needs for the calls that skip Go: state.h's wr, and engine.h's structs in it.
+
+// longestSpin bounds how long C polls by itself, as it keeps no timeout.
 const longestSpin = 5 * time.Millisecond
 
-// shared is memory that the C files use, and that is released together.
-type shared struct {
+// sharedMemory is memory that the C files use, and that is released together.
+type sharedMemory struct {
 	pinner runtime.Pinner
 	blocks []unsafe.Pointer
 }
 
-// allot returns n zeroed elements outside the Go heap, and the address of the first.
-func allot[T any](s *shared, n int) ([]T, *T) {
+// calloc returns n zeroed elements outside the Go heap, and the address of the first.
+func calloc[T any](s *sharedMemory, n int) ([]T, *T) {
 	block := C.calloc(C.size_t(n+1), C.size_t(unsafe.Sizeof(*new(T))))
 	if block == nil {
 		panic("out of memory")
@@ -36,7 +41,16 @@ func allot[T any](s *shared, n int) ([]T, *T) {
 	return unsafe.Slice((*T)(block), n), (*T)(block)
 }
 
-func (s *shared) release() {
+// ints returns a copy of the values for C.
+func (s *sharedMemory) ints(values []int) *C.int {
+	all, first := calloc[C.int](s, len(values))
+	for i, value := range values {
+		all[i] = C.int(value)
+	}
+	return first
+}
+
+func (s *sharedMemory) release() {
 	s.pinner.Unpin()
 	for _, block := range s.blocks {
 		C.free(block)
@@ -44,65 +58,108 @@ func (s *shared) release() {
 	s.blocks = nil
 }
 
-// share fills in what C needs for calls that skip Go.
-func (p *process) share() error {
-	wr, vitals, policy := &C.wr, p.Engine.Vitals(&p.shared.pinner), p.Engine.Policy()
-	host, device := p.Heaps[shmem.Host], p.Heaps[shmem.Device]
-	wr.host = C.wr_range{base: C.uintptr_t(host.Base), size: C.size_t(host.Size)}
-	wr.device = C.wr_range{base: C.uintptr_t(device.Base), size: C.size_t(device.Size)}
-	wr.troubled, wr.asleep = (*C.uint32_t)(vitals.Troubled), (*C.uint32_t)(vitals.Asleep)
-	wr.detours, wr.whole = (*C.int64_t)(vitals.Detours), C.bool(vitals.Whole)
-	wr.spins, wr.awake_ns = policy.Spin != 0, C.int64_t(min(policy.Awake, longestSpin))
-	*(*[2][4]uint64)(unsafe.Pointer(&wr.claims)) = p.Claims
+// sharePE describes the PE's heaps, engine and mapped peers to C.
+func (s *sharedMemory) sharePE(pe *core.PE) (err error) {
+	wr, policy := &C.wr, pe.Engine().Policy()
+	wr.host, wr.device = rangeOf(pe.Heaps().Whole(memref.Host)), rangeOf(pe.Heaps().Whole(memref.Device))
+	wr.polling = C.wr_polling{has_core: policy.Spin != 0, limit_ns: C.int64_t(min(policy.Awake, longestSpin))}
+	*(*team.Signature)(unsafe.Pointer(&wr.barrier_signature)) = team.BarrierSignature
+	*(*team.Signature)(unsafe.Pointer(&wr.sync_signature)) = team.SyncSignature
+	wr.engine = s.engine(pe.Engine())
+	wr.peers, err = s.peers(pe.Heaps())
+	return err
+}
 
-	_, wr.outbox = allot[C.wr_outbox](&p.shared, 1)
-	p.Engine.SetOutbox(proxy.Outbox{
-		Slots: unsafe.Slice((*ring.Slot)(unsafe.Pointer(&wr.outbox.slots)), len(wr.outbox.slots)),
-		Head:  (*uint64)(&wr.outbox.head), Tail: (*uint64)(&wr.outbox.tail),
+func rangeOf(r memref.Ref) C.wr_range {
+	return C.wr_range{base: C.uintptr_t(r.Address()), size: C.size_t(r.Len())}
+}
+
+// engine also gives the engine its host queue.
+func (s *sharedMemory) engine(e *proxy.Engine) C.wr_engine {
+	_, queue := calloc[C.wr_host_queue](s, 1)
+	e.SetOutbox(proxy.Outbox{
+		Slots: unsafe.Slice((*ring.Slot)(unsafe.Pointer(&queue.slots)), len(queue.slots)),
+		Head:  (*uint64)(&queue.head), Tail: (*uint64)(&queue.tail),
 	})
+	vitals := e.Vitals(&s.pinner)
+	return C.wr_engine{
+		has_error: (*C.uint32_t)(vitals.Troubled), asleep: (*C.uint32_t)(vitals.Asleep),
+		proxied_ops: (*C.int64_t)(vitals.Detours), queue: queue, all_mapped: C.bool(vitals.Whole),
+	}
+}
 
-	var near []C.wr_near
-	near, wr.near = allot[C.wr_near](&p.shared, p.pe.Size())
-	for rank, peer := range p.Near {
+func (s *sharedMemory) peers(heaps *memref.Heaps) (*C.wr_peer, error) {
+	peers, first := calloc[C.wr_peer](s, heaps.Size)
+	for rank, peer := range heaps.Mapped {
 		if peer == nil {
 			continue
 		}
-		k, err := p.Self.Knocker(peer)
+		k, err := heaps.Self.Knocker(peer)
 		if err != nil {
-			return &shmem.PeerError{Rank: rank, Err: err}
+			return nil, &errs.PeerError{Rank: rank, Err: err}
 		}
-		near[rank] = C.wr_near{
+		peers[rank] = C.wr_peer{
 			heap: (*C.char)(unsafe.Pointer(&peer.Host.Bytes[0])), device: C.uintptr_t(peer.Device),
-			closed: (*C.uint32_t)(k.Closed), parked: (*C.uint32_t)(k.Parked), bell: C.int(k.Bell),
+			closed: (*C.uint32_t)(k.Closed), parked: (*C.uint32_t)(k.Parked), doorbell: C.int(k.Bell),
 		}
 	}
-	return nil
+	return first, nil
+}
+
+// syncState is zero unless the team's members map each other.
+func (s *sharedMemory) syncState(pe *core.PE, t *team.Team) C.wr_sync_state {
+	short, ok := t.SyncState().Shortcut(&s.pinner)
+	if !ok {
+		return C.wr_sync_state{}
+	}
+	messages := func(rank, stage int) C.wr_sync_messages {
+		sides := pe.Heaps().Mapped[rank].Boxes(short.Slot, stage)
+		return C.wr_sync_messages{sides: [2]*C.wr_sync_message{(*C.wr_sync_message)(sides[0]), (*C.wr_sync_message)(sides[1])}}
+	}
+	steps, firstStep := calloc[C.wr_sync_step](s, len(short.Steps))
+	for i, step := range short.Steps {
+		from, firstFrom := calloc[C.wr_sync_messages](s, len(step.From))
+		for j, rank := range step.From {
+			if rank != pe.Rank() {
+				from[j] = messages(rank, step.Stage)
+			}
+		}
+		steps[i] = C.wr_sync_step{
+			mine: messages(pe.Rank(), step.Stage), to_count: C.int(len(step.To)), to: s.ints(step.To),
+			from_count: C.int(len(from)), from: firstFrom,
+		}
+	}
+	return C.wr_sync_state{
+		finished: (*C.uint64_t)(short.Finished), side: (*C.uint64_t)(short.Side), needs_slow_path: (*C.uint32_t)(short.Upset),
+		step_count: C.int(len(steps)), steps: firstStep,
+	}
 }
 
 // dropWakeFences lets puts wake mapped PEs without a fence, if those all fence this process as they go to
 // sleep. It follows a collective call, ahead of which each has called FencePeers.
-func (p *process) dropWakeFences() {
+func dropWakeFences(mapped []*ipc.Peer) {
 	unfenced := func(peer *ipc.Peer) bool { return peer != nil && !peer.FencesPeers() }
-	C.wr_sleepers_fence = C.bool(!slices.ContainsFunc(p.Near, unfenced) && ipc.AcceptFences())
+	C.wr_sleepers_fence = C.bool(!slices.ContainsFunc(mapped, unfenced) && ipc.AcceptFences())
 }
 
-// lostDoor is the closed word of every mapped PE that is gone.
-var lostDoor = func() *C.uint32_t {
+// alwaysClosed stands in for the closed word of a mapped PE that is gone, and so may never have set its own.
+var alwaysClosed = func() *C.uint32_t {
 	word := (*C.uint32_t)(C.malloc(4))
 	*word = 1
 	return word
 }()
 
-// forgetLost sends calls to the mapped PEs that are gone through Go, which refuses them.
-func (p *process) forgetLost() {
-	near := unsafe.Slice(C.wr.near, p.pe.Size())
-	for rank, peer := range p.pe.Stats().Peers {
-		if peer.Err != nil && near[rank].heap != nil {
-			atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&near[rank].closed)), unsafe.Pointer(lostDoor))
+// markLostPeersClosed sends calls to the mapped PEs that are gone through Go, which refuses them.
+func markLostPeersClosed(pe *core.PE) {
+	peers := unsafe.Slice(C.wr.peers, pe.Size())
+	stats, _ := pe.Stats()
+	for rank := range peers {
+		if stats[rank].Err != nil && peers[rank].heap != nil {
+			atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&peers[rank].closed)), unsafe.Pointer(alwaysClosed))
 		}
 	}
 }
 
-// noteForeign must come before anything that lets a kernel or a stream issue an operation, or
-// lets the program queue CUDA's own on the device heap.
-func noteForeign() { atomic.StoreUint32((*uint32)(&C.wr.foreign), 1) }
+// noteGPUIssues must come before anything that lets a kernel or a stream issue an operation, or
+// lets the program queue CUDA's own on the device heap. C's fences, quiets and barriers then go to Go.
+func noteGPUIssues() { atomic.StoreUint32((*uint32)(&C.wr.gpu_issues), 1) }

@@ -28,7 +28,7 @@ _Static_assert(SHMEM_SIGNAL_SET == WARPRAIL_SIGNAL_SET && SHMEM_SIGNAL_ADD == WA
 // Turns a context's number for a PE into its rank in the job, or fails the call and returns false.
 INLINE bool to_job_rank(const char* call, shmem_ctx_t ctx, int* pe) {
   if (ctx == SHMEM_CTX_DEFAULT) return true;
-  *pe = openshmem_route(call, ctx, *pe);
+  *pe = openshmem_job_rank(call, ctx, *pe);
   return *pe >= 0;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
 
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
 static context contexts[MAX_CONTEXTS];
-static size_t used;  // no later entry has been
+static size_t used;  // entries from this one on have never been taken
 static uintptr_t last_serial;
 
 static context* find(const char* call, shmem_ctx_t ctx) {
@@ -34,7 +34,7 @@ static context* find(const char* call, shmem_ctx_t ctx) {
   return NULL;
 }
 
-int openshmem_route(const char* call, shmem_ctx_t ctx, int pe) {
+int openshmem_job_rank(const char* call, shmem_ctx_t ctx, int pe) {
   const context* c = find(call, ctx);
   if (c == NULL) return -1;
   if (pe >= 0 && pe < c->size) return c->members != NULL ? c->members[pe] : pe;
@@ -43,8 +43,8 @@ int openshmem_route(const char* call, shmem_ctx_t ctx, int pe) {
   return -1;
 }
 
-// Gives SHMEM_CTX_INVALID if every entry is taken.
-static shmem_ctx_t enter(shmem_team_t team, int size, int* members) {
+// Makes a context, which takes over `members`. Gives SHMEM_CTX_INVALID if every entry is taken.
+static shmem_ctx_t add(shmem_team_t team, int size, int* members) {
   shmem_ctx_t ctx = SHMEM_CTX_INVALID;
   pthread_mutex_lock(&changing);
   size_t i = 0;
@@ -74,7 +74,7 @@ void openshmem_drop_contexts(shmem_team_t team) {
 }
 
 static int create(const char* call, shmem_team_t team, long options, shmem_ctx_t* ctx) {
-  if (!openshmem_given(call, ctx, "ctx")) return WARPRAIL_OUT_OF_RANGE;
+  if (!openshmem_check_host(call, ctx, "ctx")) return WARPRAIL_OUT_OF_RANGE;
   *ctx = SHMEM_CTX_INVALID;
   int number;
   if (!openshmem_find_team(call, team, &number)) return WARPRAIL_OUT_OF_RANGE;
@@ -84,10 +84,12 @@ static int create(const char* call, shmem_team_t team, long options, shmem_ctx_t
   }
   int* members = NULL;
   if (number != WARPRAIL_WORLD) {
-    if ((members = calloc(size, sizeof *members)) == NULL) return WARPRAIL_FAILED;
+    members = calloc(size, sizeof *members);
+    if (members == NULL) return WARPRAIL_FAILED;
     for (int i = 0; i < size; i++) members[i] = warprail_translate(call, number, i, WARPRAIL_WORLD);
   }
-  if ((*ctx = enter(team, size, members)) != SHMEM_CTX_INVALID) return 0;
+  *ctx = add(team, size, members);
+  if (*ctx != SHMEM_CTX_INVALID) return 0;
   free(members);
   return WARPRAIL_FAILED;
 }
@@ -115,7 +117,7 @@ void shmem_ctx_destroy(shmem_ctx_t ctx) {
 }
 
 int shmem_ctx_get_team(shmem_ctx_t ctx, shmem_team_t* team) {
-  if (!openshmem_given(__func__, team, "team")) return WARPRAIL_OUT_OF_RANGE;
+  if (!openshmem_check_host(__func__, team, "team")) return WARPRAIL_OUT_OF_RANGE;
   *team = SHMEM_TEAM_INVALID;
   if (ctx == SHMEM_CTX_DEFAULT) {
     *team = SHMEM_TEAM_WORLD;

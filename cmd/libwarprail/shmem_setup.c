@@ -6,12 +6,12 @@
 
 #include "shmem_handles.h"
 
-bool openshmem_given(const char* call, const void* pointer, const char* name) {
+bool openshmem_check_host(const char* call, const void* pointer, const char* name) {
   return warprail_check_host(call, (uintptr_t)pointer, name);
 }
 
 // Prints what OpenSHMEM's variables ask for.
-static void introduce(void) {
+static void print_info(void) {
   const bool info = getenv("SHMEM_INFO") != NULL;
   if (info || getenv("SHMEM_VERSION") != NULL) {
     printf("%s, OpenSHMEM %d.%d\n", SHMEM_VENDOR_STRING, SHMEM_MAJOR_VERSION, SHMEM_MINOR_VERSION);
@@ -28,7 +28,7 @@ static void introduce(void) {
 static int join(const char* call, const warprail_bootstrap* bootstrap) {
   const bool first = warprail_state() == WARPRAIL_UNJOINED;
   const int code = warprail_join(call, WARPRAIL_AS_OPENSHMEM, bootstrap);
-  if (code == 0 && first && warprail_team_rank(call, WARPRAIL_WORLD) == 0) introduce();
+  if (code == 0 && first && warprail_team_rank(call, WARPRAIL_WORLD) == 0) print_info();
   return code;
 }
 
@@ -39,7 +39,7 @@ int shmem_init_thread(int requested, int* provided) {
     warprail_fail(__func__, WARPRAIL_OUT_OF_RANGE, "%d is no SHMEM_THREAD_ level", requested);
     return WARPRAIL_OUT_OF_RANGE;
   }
-  if (provided != NULL && !openshmem_given(__func__, provided, "provided")) {
+  if (provided != NULL && !openshmem_check_host(__func__, provided, "provided")) {
     return WARPRAIL_OUT_OF_RANGE;
   }
   if (provided != NULL) *provided = SHMEM_THREAD_MULTIPLE;
@@ -47,13 +47,13 @@ int shmem_init_thread(int requested, int* provided) {
 }
 
 int shmemx_init_all_gather(int rank, int size, shmemx_all_gather_t all_gather, void* arg) {
-  if (!openshmem_given(__func__, all_gather, "all_gather")) return WARPRAIL_OUT_OF_RANGE;
+  if (!openshmem_check_host(__func__, all_gather, "all_gather")) return WARPRAIL_OUT_OF_RANGE;
   return join(__func__, &(warprail_bootstrap){
                             .rank = rank, .size = size, .all_gather = all_gather, .arg = arg});
 }
 
 void shmem_query_thread(int* provided) {
-  if (openshmem_given(__func__, provided, "provided")) *provided = SHMEM_THREAD_MULTIPLE;
+  if (openshmem_check_host(__func__, provided, "provided")) *provided = SHMEM_THREAD_MULTIPLE;
 }
 
 void shmem_finalize(void) {
@@ -78,14 +78,15 @@ int shmem_addr_accessible(const void* addr, int pe) {
 void* shmem_ptr(const void* dest, int pe) { return warprail_ptr(__func__, dest, pe); }
 
 void shmem_info_get_version(int* major, int* minor) {
-  if (!openshmem_given(__func__, major, "major") || !openshmem_given(__func__, minor, "minor"))
+  if (!openshmem_check_host(__func__, major, "major") ||
+      !openshmem_check_host(__func__, minor, "minor"))
     return;
   *major = SHMEM_MAJOR_VERSION;
   *minor = SHMEM_MINOR_VERSION;
 }
 
 void shmem_info_get_name(char* name) {
-  if (openshmem_given(__func__, name, "name")) strcpy(name, SHMEM_VENDOR_STRING);
+  if (openshmem_check_host(__func__, name, "name")) strcpy(name, SHMEM_VENDOR_STRING);
 }
 
 // The standard has this do nothing, so that a profiler can replace it.
@@ -132,7 +133,7 @@ int shmem_test_lock(long* lock) { return !warprail_try_lock(__func__, lock); }
 void shmem_clear_lock(long* lock) { warprail_unlock(__func__, lock); }
 
 int shmemx_kernel_context(warprail_context* context) {
-  if (!openshmem_given(__func__, context, "context")) return WARPRAIL_OUT_OF_RANGE;
+  if (!openshmem_check_host(__func__, context, "context")) return WARPRAIL_OUT_OF_RANGE;
   return warprail_kernel_context(__func__, context);
 }
 

@@ -23,6 +23,7 @@ bool openshmem_find_team(const char* call, shmem_team_t team, int* number) {
   return false;
 }
 
+// Makes the handle of a team that a split has made.
 static shmem_team_t adopt(int number, shmem_team_config_t config) {
   if (number == WARPRAIL_NO_TEAM) return SHMEM_TEAM_INVALID;
   const shmem_team_t team = (shmem_team_t)(++last_serial << NUMBER_BITS | (number + 1));
@@ -50,7 +51,8 @@ static bool copy_config(const char* call, shmem_team_config_t* to, const shmem_t
     return false;
   }
   if (mask == 0) return true;
-  if (!openshmem_given(call, to, "config") || !openshmem_given(call, from, "config")) return false;
+  if (!openshmem_check_host(call, to, "config") || !openshmem_check_host(call, from, "config"))
+    return false;
   to->num_contexts = from->num_contexts;
   return true;
 }
@@ -58,7 +60,7 @@ static bool copy_config(const char* call, shmem_team_config_t* to, const shmem_t
 // Checks a split's arguments for one new team, which is invalid until the split succeeds.
 static bool prepare(const char* call, shmem_team_t* team, shmem_team_config_t* config,
                     const shmem_team_config_t* given, long mask) {
-  if (!openshmem_given(call, team, "the place for the new team")) return false;
+  if (!openshmem_check_host(call, team, "the place for the new team")) return false;
   *team = SHMEM_TEAM_INVALID;
   return copy_config(call, config, given, mask);
 }
@@ -141,7 +143,7 @@ void* shmem_team_ptr(shmem_team_t team, const void* dest, int pe) {
 
 int shmemx_kernel_team(shmem_team_t team, warprail_team* for_kernels) {
   int number;
-  if (!openshmem_given(__func__, for_kernels, "for_kernels") ||
+  if (!openshmem_check_host(__func__, for_kernels, "for_kernels") ||
       !openshmem_find_team(__func__, team, &number)) {
     return WARPRAIL_OUT_OF_RANGE;
   }

@@ -6,22 +6,14 @@
 #include <warprail/c/core.h>
 #include <warprail/shmem/failure_value.h>
 
+#include "engine.h"
+
 #pragma GCC visibility push(hidden)
 
-#define WR_MOSTLY(condition) __builtin_expect(!!(condition), 1)
-#define WR_LOAD(word) __atomic_load_n(word, __ATOMIC_ACQUIRE)
-
+// A heap address names a byte of a heap on any PE: its offset, with WR_DEVICE_BIT for the device
+// heap.
 #define WR_NOWHERE UINT64_MAX
 #define WR_DEVICE_BIT (1ull << WARPRAIL_DEVICE_BIT)
-
-// An ipc.Knocker, and the heaps. All is zero for a PE that is not mapped.
-typedef struct {
-  char* heap;
-  uintptr_t device;
-  uint32_t *closed, *parked;
-  int bell;
-  bool exposed;  // the program has an address in its device heap
-} wr_near;
 
 typedef struct {
   uintptr_t base;
@@ -45,64 +37,41 @@ typedef struct {
   wr_segment segments[WR_MAX_SEGMENTS + 1];  // an empty one follows the last
 } wr_globals;
 
-// An ipc box, with a ballot as internal/proxy writes one for equal claims.
-typedef struct {
-  uint64_t call;
-  uint64_t head;
-  uint64_t claim[4];
-} wr_box;
-
-typedef struct {
-  wr_box* sides[2];
-} wr_boxes;
-
-// A proxy.Step.
-typedef struct {
-  wr_boxes mine;
-  int to_count, from_count;
-  int* to;
-  wr_boxes* from;  // null in this PE's own place
-} wr_step;
-
 typedef struct {
   int size, rank;  // the size is 0 if there is no such team
-  int* ranks;
-  // A proxy.Shortcut, if finished is not null.
-  uint64_t *finished, *side;
-  uint32_t* upset;
-  int step_count;
-  wr_step* steps;
+  int* ranks;      // the members' ranks in the job
+  wr_sync_state sync;
 } wr_team;
 
-enum { WR_OUTBOX_SLOTS = 1 << 14 };
-
-// A proxy.Outbox. Words with different writers lie 128 bytes apart.
+// This PE's place in its job and on its host. The rank and the size outlive the job.
 typedef struct {
-  uint64_t lock, limit, pad0[14];
-  uint64_t head, pad1[15];
-  uint64_t tail, pad2[15];
-  warprail_slot slots[WR_OUTBOX_SLOTS];
-} wr_outbox;
+  int rank, size, local_rank, local_size;
+} wr_job;
+
+// How C polls before it lets Go wait.
+typedef struct {
+  bool has_core;  // the host has a core for each PE
+  int64_t limit_ns;
+} wr_polling;
 
 typedef struct {
-  unsigned reach;  // the job's size while calls may skip Go, and otherwise 0
+  unsigned fast_pes;  // the job's size while calls may skip Go, and otherwise 0
   wr_range host, device;
-  wr_near* near;
-  uint32_t *troubled, *asleep;  // a proxy.Vitals
-  int64_t* detours;
-  wr_outbox* outbox;
-  bool whole;
-  uint32_t foreign;  // kernels or streams may issue operations, which only Go hears of
-  bool forked, departed;
-  bool spins;  // the host has a core for each PE
-  int64_t awake_ns;
-  uint64_t claims[2][4];  // of a barrier and of a sync
-  int state, rank, size, local_rank, local_size;
+  wr_peer* peers;  // by rank
+  wr_engine engine;
+  uint32_t gpu_issues;  // kernels or streams may issue operations, which only Go hears of
+  bool forked;          // this process is a child of the PE
+  bool exiting;         // the PE has left, or is leaving, because the process exits
+  wr_polling polling;
+  uint64_t barrier_signature[4], sync_signature[4];
+  int state;  // as warprail_state gives it
+  wr_job job;
   wr_globals globals;
   wr_team teams[WARPRAIL_MAX_TEAMS];
 
-  // Calls that Go has queued, and how many of them, and of the outbox's, a quiet has covered.
-  uint64_t issued, settled;
+  // How many calls have left an operation queued in Go, and how many of those and of the host
+  // queue's puts a quiet has completed.
+  uint64_t queued, completed;
 } wr_state;
 
 extern wr_state wr;
@@ -111,19 +80,20 @@ extern wr_state wr;
 // WR_GO opens the PE first if need be.
 #define WR_GO_UNOPENED(call, go) (wr_enter(call) ?: wr_leave(call, go))
 #define WR_GO(call, go) (wr_open(call) ?: WR_GO_UNOPENED(call, go))
+// wr_enter readies the thread for Go, and wr_leave fails the call unless `code` is 0. Each gives 0
+// or an error's code.
 int wr_enter(const char* call);
 int wr_leave(const char* call, int code);
 bool wr_in_go(void);
 // Keeps an error's message, which it takes over, for wr_leave on this thread.
-void wr_note(char* message);
+void wr_keep_message(char* message);
 bool wr_has_handler(void);
-// Counts the calls that have failed on this thread.
-unsigned wr_failures(void);
 // Fails a call as warprail_fail does, and gives the code.
 #define WR_FAIL(call, code, ...) (warprail_fail(call, code, __VA_ARGS__), (code))
 
+// Opens the PE unless it is open. Gives 0 or an error's code.
 static inline int wr_open(const char* call) {
-  return WR_MOSTLY(WR_LOAD(&wr.reach) != 0) ? 0 : warprail_open(call);
+  return WR_MOSTLY(WR_LOAD(&wr.fast_pes) != 0) ? 0 : warprail_open(call);
 }
 
 static inline bool wr_holds(wr_range range, uintptr_t at, size_t bytes) {
@@ -138,7 +108,8 @@ static inline uint64_t wr_globals_offset(const wr_globals* globals, uintptr_t at
   return WR_NOWHERE;
 }
 
-// The globals are the start of the host heap, mapped a second time.
+// Gives the offset of bytes in the host heap, or else WR_NOWHERE. The globals are the start of that
+// heap, mapped a second time.
 static inline uint64_t wr_host_offset(const void* pointer, size_t bytes) {
   const uintptr_t at = (uintptr_t)pointer;
   const uint64_t offset = at - wr.host.base;
@@ -146,29 +117,29 @@ static inline uint64_t wr_host_offset(const void* pointer, size_t bytes) {
   return wr_globals_offset(&wr.globals, at, bytes);
 }
 
-// Whether the last finalize has left a job, and no init has followed. The rank and size outlive it.
+// Whether the last finalize has left a job, and no init has followed.
 static inline bool wr_is_finalized(void) {
-  return WR_LOAD(&wr.state) == WARPRAIL_UNJOINED && wr.size != 0;
+  return WR_LOAD(&wr.state) == WARPRAIL_UNJOINED && wr.job.size != 0;
 }
 
 // Whether the PE's job is over, by finalize or by exit. That releases all that the program held, so
 // a call that frees something, as a destructor makes, has nothing to do.
-static inline bool wr_job_is_over(void) { return wr.departed || wr_is_finalized(); }
+static inline bool wr_job_is_over(void) { return wr.exiting || wr_is_finalized(); }
 
 // Whether this thread is exiting, and has made the job's last barrier.
-bool wr_is_exiting(void);
+bool wr_on_exiting_thread(void);
 // Whether the job's last barrier lies behind this thread, so that no operation is left to complete.
-static inline bool wr_has_departed(void) {
-  return wr.departed ? wr_is_exiting() : wr_is_finalized();
+static inline bool wr_past_last_barrier(void) {
+  return wr.exiting ? wr_on_exiting_thread() : wr_is_finalized();
 }
 
-// Opens the PE, and gives the address of a symmetric range on a PE as the proxy takes it. Or else
+// Opens the PE, and gives the heap address of symmetric elements on a PE. Or else
 // it fails the call, and gives WR_NOWHERE.
-uint64_t wr_aim(const char* call, const void* pointer, size_t count, size_t size, int pe);
+uint64_t wr_resolve(const char* call, const void* pointer, size_t count, size_t size, int pe);
 // The same for aligned words.
-uint64_t wr_aim_words(const char* call, const void* pointer, size_t count, size_t size, int pe);
+uint64_t wr_resolve_words(const char* call, const void* pointer, size_t count, size_t size, int pe);
 // The same for a condition's words, and it checks the rest too.
-uint64_t wr_aim_condition(const char* call, const warprail_condition* condition);
+uint64_t wr_resolve_condition(const char* call, const warprail_condition* condition);
 
 // What a failed atomic returns. core.h does not say whether a word is signed, and the greatest
 // signed value is too great for a ticket or an index of either kind.
@@ -176,36 +147,29 @@ static inline uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t com
   return warprail_failed_atomic_value((unsigned)kind, true, operand, comparand);
 }
 
-// As Door.Wake.
-void wr_ring(const wr_near* near);
-static inline void wr_wake(const wr_near* near) {
-  // An acquire could overtake the store before it on arm64.
-  if (!WR_MOSTLY(__atomic_load_n(near->parked, __ATOMIC_SEQ_CST) == 0)) wr_ring(near);
+// Follows a call of Go's that may have left an operation queued.
+static inline void wr_note_queued(void) { __atomic_fetch_add(&wr.queued, 1, __ATOMIC_RELEASE); }
+
+// Call wr_queued_count before a quiet, and wr_note_completed with its result if that succeeds.
+static inline uint64_t wr_queued_count(void) {
+  return WR_LOAD(&wr.queued) + wr_queue_head(&wr.engine);
 }
+void wr_note_completed(uint64_t count);
 
 // Whether a fence or a quiet has only this PE's loads and stores to order.
-static inline bool wr_settled(void) {
-  return WR_LOAD(&wr.reach) != 0 && !WR_LOAD(&wr.foreign) && WR_LOAD(wr.troubled) == 0 &&
-         WR_LOAD(&wr.settled) == WR_LOAD(&wr.issued) + WR_LOAD(&wr.outbox->head);
+static inline bool wr_nothing_queued(void) {
+  return WR_LOAD(&wr.fast_pes) != 0 && !WR_LOAD(&wr.gpu_issues) && !wr_has_error(&wr.engine) &&
+         WR_LOAD(&wr.completed) == wr_queued_count();
 }
 
-// Call wr_mark before a quiet, and wr_settle with its result if that succeeds.
-static inline uint64_t wr_mark(void) { return WR_LOAD(&wr.issued) + WR_LOAD(&wr.outbox->head); }
-void wr_settle(uint64_t mark);
-
-// Starts out zeroed, for one wait.
+// The progress of one bounded poll. It starts out zeroed.
 typedef struct {
-  unsigned looks;
+  unsigned polls;
   int64_t since;
-} wr_patience;
+} wr_spin;
 
-// Follows a look that found nothing. It returns false when it is time to let Go wait.
-bool wr_pause(wr_patience* patience);
-// How long ago a wait first paused.
-int64_t wr_waited_ns(const wr_patience* patience);
-
-// Looks once, and gives what warprail_test does. `seen` gets the last word that it read.
-size_t wr_look(const warprail_condition* condition, bool* met, uint64_t* seen);
+// Follows a poll that found nothing. It returns false when it is time to let Go wait.
+bool wr_pause(wr_spin* spin);
 
 // Gives a live team of an open PE, or fails the call and gives null.
 wr_team* wr_find_team(const char* call, int team);

@@ -13,7 +13,7 @@ static void move(const char* call, bool gets, const void* remote, const void* lo
                    .size = size,
                    .pe = pe,
                    .blocking = mode == WARPRAIL_BLOCKING};
-  if (wr_aim_transfer(call, &t, remote, remote_stride, local_stride) && t.size != 0) {
+  if (wr_resolve_transfer(call, &t, remote, remote_stride, local_stride) && t.size != 0) {
     (void)GO(call, goStreamTransfer, &t, gets);
   }
 }
@@ -44,7 +44,7 @@ void warprail_stream_iget(const char* call, void* dest, const void* source, ptrd
 
 static void update(const char* call, void* word, uint64_t bits, size_t size, bool adds, int pe,
                    void* stream) {
-  const uint64_t remote = wr_aim_words(call, word, 1, size, pe);
+  const uint64_t remote = wr_resolve_words(call, word, 1, size, pe);
   if (remote != WR_NOWHERE) (void)GO(call, goStreamUpdate, pe, remote, bits, size, adds);
 }
 
@@ -81,15 +81,16 @@ void warprail_stream_put_signal(const char* call, void* dest, const void* source
                    .signals = true,
                    .adds = op == WARPRAIL_SIGNAL_ADD,
                    .value = value};
-  if (!is_signal(call, op) || !wr_aim_transfer(call, &t, count == 0 ? word : dest, 1, 1)) return;
-  t.word = wr_aim_words(call, word, 1, 8, pe);
+  if (!is_signal(call, op) || !wr_resolve_transfer(call, &t, count == 0 ? word : dest, 1, 1))
+    return;
+  t.word = wr_resolve_words(call, word, 1, 8, pe);
   if (t.word != WR_NOWHERE) (void)GO(call, goStreamTransfer, &t, false);
 }
 
 void warprail_stream_quiet(const char* call, void* stream) { (void)GO(call, goStreamQuiet); }
 
 void warprail_stream_wait(const char* call, const warprail_condition* c, void* stream) {
-  const uint64_t address = wr_aim_condition(call, c);
+  const uint64_t address = wr_resolve_condition(call, c);
   if (address != WR_NOWHERE && c->count > 0) {
     (void)GO(call, goStreamWait, (warprail_condition*)c, address);
   }

@@ -5,181 +5,144 @@ import "C"
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/core/inside"
-	"github.com/warprail/warprail/internal/proxy"
-	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/stream"
 	"github.com/warprail/warprail/pkg/gpu"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// onStream is a call that is to be queued.
-type onStream struct {
-	*process
-	call   string
-	stream uintptr
+// streamCall is a call that is to be queued on a stream.
+type streamCall struct {
+	process *process
+	name    string
+	stream  uintptr
 }
 
 // legacyStream is CU_STREAM_LEGACY, which a null handle means too. Its work follows cudaMemset's anyway.
 const legacyStream = 1
 
-func on(call *C.char, stream C.uintptr_t) onStream {
-	return onStream{self, C.GoString(call), uintptr(stream)}
+func onStream(name *C.char, handle C.uintptr_t) streamCall {
+	return streamCall{self, C.GoString(name), uintptr(handle)}
 }
 
-// post ends the job if the call fails later, before the stream can go on to use its result.
+// enqueue ends the job if the call fails later, before the stream can go on to use its result.
 // buffers are the call's operands.
-func (s onStream) post(p inside.Post, buffers ...C.uintptr_t) C.int {
+func (s streamCall) enqueue(call stream.Call, buffers ...C.uintptr_t) C.int {
+	p := s.process
 	if s.stream > legacyStream {
-		if err := s.finishMemops(buffers...); err != nil {
+		if err := p.memory.finishMemops(buffers...); err != nil {
 			return status(err)
 		}
 	}
-	noteForeign()
-	s.streams.used.Store(true)
-	p.Failed = func(err error) {
+	noteGPUIssues()
+	p.streams.used.Store(true)
+	call.Failed = func(err error) {
 		if !C.wr_has_handler() {
 			exitIfAsked(err)
-			fail(fmt.Sprintf("PE %d: %s: %v", s.pe.Rank(), s.call, err))
+			fail(fmt.Sprintf("PE %d: %s: %v", p.pe.Rank(), s.name, err))
 		}
 	}
-	return status(inside.Enqueue(s.pe, s.stream, p))
+	return status(stream.Enqueue(p.pe, s.stream, call))
 }
 
-func (s onStream) describe(d shmem.Descriptor) C.int {
-	return s.post(inside.Post{Descriptors: []shmem.Descriptor{d}})
-}
-
-// remote is n elements at an address from wr_aim.
-func remote[T any](p *process, address C.uint64_t, n int) *shmem.Array[T] {
-	return view[T](p, shmem.Memory(address/ring.DeviceBit), uint64(address&^ring.DeviceBit), n)
+func (s streamCall) enqueueDescriptor(d stream.Descriptor) C.int {
+	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}})
 }
 
 //export goStreamTransfer
-func goStreamTransfer(call *C.char, stream C.uintptr_t, given *C.wr_transfer, gets C.bool) C.int {
-	s, t := on(call, stream), *given
-	if gets {
-		if err := s.checkDestination(t.local, t.size); err != nil {
-			return status(err)
-		}
+func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, gets C.bool) C.int {
+	s, c, rma := onStream(name, handle), *given, self.pe.RMA()
+	var t transfer
+	managed := managedAs(c.count == 1 || inDeviceHeap(c.remote)) // the CPU does a strided transfer to the host heap
+	if err := t.resolve(&self.memory, &c, bool(gets), managed); err != nil {
+		return status(err)
 	}
-	if t.count > 1 { // no descriptor has strides
-		return s.post(inside.Post{Work: func() error {
-			return s.transfer(&t, func(c proxy.Transfer) error {
-				if gets {
-					return s.Engine.Get(background, &c)
-				}
-				return s.Engine.Put(&c, nil)
-			})
-		}}, t.local)
+	if t.strided() { // no descriptor has strides
+		return s.enqueue(stream.Call{Work: func() error { return t.run(rma) }}, c.local)
 	}
-	mine, err := span[byte](s.process, t.local, uint64(t.size), true)
+	d := stream.Descriptor{Verb: stream.Put, Rank: t.rank, Remote: &t.remote, Local: t.local}
+	if t.gets {
+		d.Verb = stream.Get
+	} else if t.signal != nil {
+		d.Verb, d.Signal, d.Value = stream.PutSignal, *t.signal, t.signal.Value
+	}
+	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}, Blocking: t.blocking}, c.local)
+}
+
+// goStreamUpdate stores or adds to one element, after the stream's earlier puts to that PE.
+//
+//export goStreamUpdate
+func goStreamUpdate(name *C.char, handle C.uintptr_t, pe C.int, remote, bits C.uint64_t, size C.size_t, adds C.bool) C.int {
+	s, rank, rma := onStream(name, handle), int(pe), self.pe.RMA()
+	element, err := self.pe.Heaps().At(uint64(remote), 1, int(size))
 	if err != nil {
 		return status(err)
 	}
-	theirs, rank := remote[byte](s.process, t.remote, int(t.size)), int(t.pe)
-	d := shmem.Put(theirs, rank, 0, mine)
-	if gets {
-		d = shmem.Get(mine, theirs, rank, 0)
-	} else if t.signals {
-		d = shmem.PutSignal(theirs, rank, 0, mine, shmem.Signal{Word: remote[uint64](s.process, t.word, 1), Value: uint64(t.value), Add: bool(t.adds)})
+	if size >= 4 && !adds {
+		return s.enqueueDescriptor(stream.Descriptor{Verb: stream.WriteValue, Rank: rank, Remote: &element, Value: uint64(bits)})
 	}
-	return s.post(inside.Post{Descriptors: []shmem.Descriptor{d}, Blocking: bool(t.blocking)}, t.local)
-}
-
-//export goStreamUpdate
-func goStreamUpdate(call *C.char, stream C.uintptr_t, pe C.int, word, bits C.uint64_t, size C.size_t, adds C.bool) C.int {
-	s, rank := on(call, stream), int(pe)
-	switch {
-	case size == 4:
-		return s.describe(shmem.WriteValue(remote[uint32](s.process, word, 1), rank, 0, uint32(bits)))
-	case size == 8 && !bool(adds):
-		return s.describe(shmem.WriteValue(remote[uint64](s.process, word, 1), rank, 0, uint64(bits)))
-	}
-	return s.post(inside.Post{Work: func() error {
-		if err := s.pe.Fence(); err != nil {
+	return s.enqueue(stream.Call{Work: func() error {
+		if err := rma.Fence(); err != nil {
 			return err
 		}
 		if adds {
-			return s.pe.Signal(rank, shmem.Signal{Word: remote[uint64](s.process, word, 1), Value: uint64(bits), Add: true})
+			return rma.Signal(rank, &core.Signal{Word: &element, Value: uint64(bits), Add: true})
 		}
-		return remote[byte](s.process, word, int(size)).Put(rank, 0, binary.LittleEndian.AppendUint64(nil, uint64(bits))[:size])
+		value := memref.OfHost(binary.LittleEndian.AppendUint64(nil, uint64(bits))[:size], 1, int(size))
+		return rma.Put(rank, &element, 0, &value, nil, true)
 	}})
 }
 
 //export goStreamQuiet
-func goStreamQuiet(call *C.char, stream C.uintptr_t) C.int {
-	return on(call, stream).describe(shmem.Quiet())
+func goStreamQuiet(name *C.char, handle C.uintptr_t) C.int {
+	return onStream(name, handle).enqueueDescriptor(stream.Descriptor{Verb: stream.Quiet})
 }
 
 //export goStreamSynchronize
-func goStreamSynchronize(stream C.uintptr_t) C.int {
-	return status(inside.Synchronize(self.pe, uintptr(stream)))
-}
-
-func waitValue[T shmem.Integer](p *process, c *C.warprail_condition, address C.uint64_t) shmem.Descriptor {
-	return shmem.WaitValue(remote[T](p, address, 1), 0, shmem.Cmp(c.cmp), *(*T)(c.values))
-}
-
-// waitValues is by size and sign.
-var waitValues = map[[2]int]func(*process, *C.warprail_condition, C.uint64_t) shmem.Descriptor{
-	{4, 0}: waitValue[uint32], {4, 1}: waitValue[int32], {8, 0}: waitValue[uint64], {8, 1}: waitValue[int64],
+func goStreamSynchronize(handle C.uintptr_t) C.int {
+	return status(stream.Synchronize(self.pe, uintptr(handle)))
 }
 
 //export goStreamWait
-func goStreamWait(call *C.char, stream C.uintptr_t, given *C.warprail_condition, address C.uint64_t) C.int {
-	s, c := on(call, stream), *given
-	if describe, ok := waitValues[[2]int{int(c.size), int(c.is_signed)}]; ok && c.count == 1 && c.skip == nil && c.each == 0 {
-		return s.describe(describe(s.process, given, address))
+func goStreamWait(name *C.char, handle C.uintptr_t, given *C.warprail_condition, address C.uint64_t) C.int {
+	s, p, c := onStream(name, handle), self, *given
+	condition, err := newCondition(p.pe.Heaps(), &c, address)
+	if err != nil {
+		return status(err)
 	}
-	if c.each == 0 { // it lies on the caller's stack
-		c.values = unsafe.Pointer(new(uint64))
-		copy(unsafe.Slice((*byte)(c.values), 8), unsafe.Slice((*byte)(given.values), c.size))
+	if c.size >= 4 && c.count == 1 && c.skip == nil && c.each == 0 {
+		return s.enqueueDescriptor(stream.Descriptor{
+			Verb: stream.WaitValue, Remote: condition.Words, Cmp: condition.Cmp, Value: condition.Value, Signed: condition.Signed,
+		})
 	}
-	return s.post(inside.Post{Work: func() error { return s.waitForAll(c, address&ring.DeviceBit != 0) }},
-		C.uintptr_t(uintptr(given.values)), C.uintptr_t(uintptr(unsafe.Pointer(given.skip))))
-}
-
-// waitForAll is wait for a condition whose arrays may be on the GPU.
-func (p *process) waitForAll(c C.warprail_condition, onDevice C.bool) error {
-	var valuesErr error
-	if c.each != 0 {
-		c.values, valuesErr = p.snapshot(c.values, c.count, c.size)
-	}
-	skip, skipErr := p.snapshot(unsafe.Pointer(c.skip), c.count, C.sizeof_int)
-	if err := errors.Join(valuesErr, skipErr); err != nil {
+	return s.enqueue(stream.Call{Work: func() error {
+		now := condition // a graph may run this again, and on several streams at once
+		if err := readArrays(&now, &c, p.memory.snapshot); err != nil {
+			return err
+		}
+		_, err := p.pe.Wait(background, &now)
 		return err
-	}
-	var pins runtime.Pinner
-	defer pins.Unpin()
-	pins.Pin(c.values)
-	pins.Pin(skip)
-	c.skip = (*C.int)(skip)
-	return p.wait(&c, onDevice, false, new(C.size_t), new(C.uint64_t))
+	}}, addressOf(c.values), addressOf(unsafe.Pointer(c.skip)))
 }
 
-// snapshot copies one or more elements from any memory. It gives nil for nil.
-func (p *process) snapshot(from unsafe.Pointer, count, size C.size_t) (unsafe.Pointer, error) {
-	if from == nil {
-		return nil, nil
-	}
-	l, err := p.locate(C.uintptr_t(uintptr(from)), uint64(count), uint64(size), true)
+// snapshot copies count elements from any memory. Unlike toHost it waits for no memset or copy of the
+// program's, which could be behind the stream that is waiting for it.
+func (s *addressSpace) snapshot(address C.uintptr_t, count, size uint64) ([]byte, error) {
+	from, err := s.locate(address, count, size, managedAsDevice)
 	if err != nil {
 		return nil, err
 	}
-	n := int(count * size)
-	if l.memory == shmem.Host {
-		return unsafe.Pointer(&slices.Clone(elements[byte](l, n))[0]), nil
+	if !from.OnDevice() {
+		return slices.Clone(from.Bytes()), nil
 	}
-	buffer, err := gpu.Adopt[byte](p.gpu, uintptr(l.address), n)
+	buffer, err := gpu.Adopt[byte](s.gpu, uintptr(address), from.Len())
 	if err != nil {
 		return nil, err
 	}
-	bytes := make([]byte, n)
-	return unsafe.Pointer(&bytes[0]), buffer.CopyOut(bytes, 0)
+	bytes := make([]byte, from.Len())
+	return bytes, buffer.CopyOut(bytes, 0)
 }

@@ -8,69 +8,77 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warprail/warprail/internal/core/inside"
-	"github.com/warprail/warprail/pkg/shmem"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/stream"
+	"github.com/warprail/warprail/internal/core/team"
 )
 
-// streams keeps the members of a team in step, when each has a stream's collective queued and calls
-// another from the host. On the world, where allocation and the end of the job meet unasked, streams
-// have a twin to themselves. Places for teams are few, so on the others the host waits.
+// streams keeps a team's members in the same order of calls, when each has a collective queued on a stream
+// and makes another from the host. Allocation and finalize are collectives on the world too, so streams have
+// a copy of the world to themselves. A PE can have few teams, so on any other the host waits for the streams.
 type streams struct {
 	used   atomic.Bool
-	world  *shmem.Team // nil without a GPU
-	queued sync.Map    // by *shmem.Team, an *atomic.Int64: its collectives on streams, outside graphs
+	world  *team.Team // nil without a GPU
+	queued sync.Map   // by *team.Team, an *atomic.Int64: its collectives on streams, outside graphs
 }
 
-// twinWorld is collective.
-func (p *process) twinWorld() (err error) {
-	if p.Heaps[shmem.Device].Size != 0 {
-		p.streams.world, err = p.pe.World().SplitStrided(background, 0, 1, p.pe.Size())
+// copyWorld makes the streams' copy of the world. It is collective.
+func (s *streams) copyWorld(pe *core.PE) (err error) {
+	if pe.Heaps().NoGPU == nil {
+		s.world, err = pe.Teams().World().SplitStrided(background, 0, 1, pe.Size())
 	}
 	return err
 }
 
-//export goStreamCollective
-func goStreamCollective(call *C.char, stream C.uintptr_t, c *C.warprail_collective) C.int {
-	s, t := on(call, stream), self.teams.all[c.team]
-	if c.team == C.WARPRAIL_WORLD && s.streams.world != nil {
-		t = s.streams.world
-	}
-	described, err := s.collective(t, c)
-	if err != nil {
-		return status(err)
-	}
-	return s.post(inside.Post{Descriptors: []shmem.Descriptor{shmem.OnTeam(t, described)}, Queued: func() (ended func()) {
-		entry, _ := s.streams.queued.LoadOrStore(t, new(atomic.Int64))
-		count := entry.(*atomic.Int64)
-		count.Add(1)
-		return func() {
-			if count.Add(-1) == 0 {
-				s.Engine.Nudge()
-			}
+// count counts a collective as queued on a team, until ended is called.
+func (s *streams) count(pe *core.PE, t *team.Team) (ended func()) {
+	entry, _ := s.queued.LoadOrStore(t, new(atomic.Int64))
+	count := entry.(*atomic.Int64)
+	count.Add(1)
+	return func() {
+		if count.Add(-1) == 0 {
+			pe.Engine().Nudge()
 		}
-	}}, destOf(c), sourceOf(c))
+	}
 }
 
-// awaitStreams returns once the host may call the team with that number.
-func (p *process) awaitStreams(number C.int) error {
-	if !p.streams.used.Load() {
+// await returns once no stream has a collective queued on the team.
+func (s *streams) await(pe *core.PE, t *team.Team) error {
+	if !s.used.Load() {
 		return nil
 	}
-	entry, ok := p.streams.queued.Load(p.teams.all[number])
+	entry, ok := s.queued.Load(t)
 	if !ok {
 		return nil
 	}
 	count := entry.(*atomic.Int64)
-	return p.Engine.Wait(background, false, func() (bool, error) { return count.Load() == 0, nil }, func() string {
+	return pe.Engine().Wait(background, false, func() (bool, error) { return count.Load() == 0, nil }, func() string {
 		return fmt.Sprintf("wait for %d of the team's collectives on streams", count.Load())
 	})
 }
 
+//export goStreamCollective
+func goStreamCollective(name *C.char, handle C.uintptr_t, c *C.warprail_collective) C.int {
+	p, t := self, self.teams.byNumber[c.team]
+	if c.team == C.WARPRAIL_WORLD && p.streams.world != nil {
+		t = p.streams.world
+	}
+	call := p.collectiveCall(t, c)
+	described, err := call.describe()
+	if err != nil {
+		return status(err)
+	}
+	return onStream(name, handle).enqueue(stream.Call{
+		Descriptors: []stream.Descriptor{{Verb: stream.OnTeam, Team: t, Collective: &described}},
+		Queued:      func() (ended func()) { return p.streams.count(p.pe, t) },
+	}, call.dest, call.source)
+}
+
 //export goDrainStreams
 func goDrainStreams() {
-	if self.streams.used.Load() && self.driver != nil {
-		if err := self.driver.Synchronize(); err != nil {
-			self.Engine.Fail(err)
+	if self.streams.used.Load() && self.memory.driver != nil {
+		if err := self.memory.driver.Synchronize(); err != nil {
+			self.pe.Engine().Fail(err)
 		}
 	}
 }

@@ -16,15 +16,15 @@ wr_team* wr_find_team(const char* call, int team) {
 static bool only_joined(void) { return !wr.forked && warprail_state() == WARPRAIL_JOINED; }
 
 int warprail_team_rank(const char* call, int team) {
-  if (team == WARPRAIL_WORLD && (only_joined() || wr_job_is_over())) return wr.rank;
-  if (team == WARPRAIL_NODE && only_joined()) return wr.local_rank;
+  if (team == WARPRAIL_WORLD && (only_joined() || wr_job_is_over())) return wr.job.rank;
+  if (team == WARPRAIL_NODE && only_joined()) return wr.job.local_rank;
   const wr_team* t = team == WARPRAIL_NO_TEAM ? NULL : wr_find_team(call, team);
   return t == NULL ? -1 : t->rank;
 }
 
 int warprail_team_size(const char* call, int team) {
-  if (team == WARPRAIL_WORLD && (only_joined() || wr_job_is_over())) return wr.size;
-  if (team == WARPRAIL_NODE && only_joined()) return wr.local_size;
+  if (team == WARPRAIL_WORLD && (only_joined() || wr_job_is_over())) return wr.job.size;
+  if (team == WARPRAIL_NODE && only_joined()) return wr.job.local_size;
   const wr_team* t = team == WARPRAIL_NO_TEAM ? NULL : wr_find_team(call, team);
   return t == NULL ? -1 : t->size;
 }
@@ -41,7 +41,7 @@ int warprail_translate(const char* call, int from, int rank, int to) {
   return -1;
 }
 
-// Ends a call that may have changed the teams.
+// Ends a call that may have changed the teams, by telling the watchers unless it has failed.
 static int changed(int code) {
   if (code == 0) wr_tell_watchers(true);
   return code;
@@ -128,7 +128,7 @@ void warprail_watch(warprail_watcher changed) {
   pthread_mutex_lock(&watching);
   *added = (watcher){changed, watchers};
   watchers = added;
-  if (told_open && !wr.departed && !wr.forked) tell(added, added->next);
+  if (told_open && !wr.exiting && !wr.forked) tell(added, added->next);
   pthread_mutex_unlock(&watching);
 }
 

@@ -9,102 +9,83 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/cudrv"
-	"github.com/warprail/warprail/pkg/gpu"
-	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// teams are the PE's teams by number. A number's entry is the caller's to guard once it is taken.
-type teams struct {
-	mu     sync.Mutex
-	all    [C.WARPRAIL_MAX_TEAMS]*shmem.Team
-	shared [C.WARPRAIL_MAX_TEAMS]shared
+// teamTable numbers the PE's teams for C. Calls read an entry without the mutex: a program may not use a
+// team while it destroys that.
+type teamTable struct {
+	mu       sync.Mutex
+	byNumber [C.WARPRAIL_MAX_TEAMS]*team.Team
+	shared   [C.WARPRAIL_MAX_TEAMS]sharedMemory
 }
 
-// makeTeams is collective. A PE shares memory with its node if all there map each other, or else only
-// with itself.
-func (p *process) makeTeams() error {
-	sharing, err := p.pe.Node().SplitStrided(background, 0, 1, p.pe.Node().Size())
+// addPredefined numbers the world, the node and the team of the PEs that share memory. It is collective.
+func (table *teamTable) addPredefined(pe *core.PE) error {
+	sharing, err := splitSharing(pe)
 	if err != nil {
 		return err
 	}
-	if !C.wr.whole {
-		alone, all, err := p.pe.World().Split2D(background, 1)
-		if err != nil {
-			return err
-		}
-		_, node := p.Team(sharing)
-		if slices.ContainsFunc(node, func(rank int) bool { return p.Islands[rank] != p.Islands[p.pe.Rank()] }) {
-			sharing, alone = alone, sharing
-		}
-		if err := errors.Join(alone.Close(background), all.Close(background)); err != nil {
-			return err
-		}
-	}
-	p.seat(C.WARPRAIL_WORLD, p.pe.World())
-	p.seat(C.WARPRAIL_SHARED, sharing)
-	p.seat(C.WARPRAIL_NODE, p.pe.Node())
-	return p.twinWorld()
+	table.set(pe, C.WARPRAIL_WORLD, pe.Teams().World())
+	table.set(pe, C.WARPRAIL_SHARED, sharing)
+	table.set(pe, C.WARPRAIL_NODE, pe.Teams().Node())
+	return nil
 }
 
-func ints(s *shared, values []int) *C.int {
-	all, first := allot[C.int](s, len(values))
-	for i, value := range values {
-		all[i] = C.int(value)
+// splitSharing makes SHMEM_TEAM_SHARED: the PE's node if all there map each other, or else the PE alone.
+// Nodes can differ in that, so unless the whole job is mapped, every PE makes both teams and keeps one.
+func splitSharing(pe *core.PE) (*team.Team, error) {
+	node, domains := pe.Teams().Node(), pe.Heaps().Domains
+	sharing, err := node.SplitStrided(background, 0, 1, node.Size())
+	if err != nil || bool(C.wr.engine.all_mapped) {
+		return sharing, err
 	}
-	return first
+	spare, column, err := pe.Teams().World().Split2D(background, 1)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(node.Ranks(), func(rank int) bool { return domains[rank] != domains[pe.Rank()] }) {
+		sharing, spare = spare, sharing
+	}
+	return sharing, errors.Join(spare.Close(background), column.Close(background))
 }
 
-// seat gives a team its number, and describes it to C.
-func (p *process) seat(number int, t *shmem.Team) {
-	s := &p.teams.shared[number]
-	circle, ranks := p.Team(t)
-	out := C.wr_team{size: C.int(t.Size()), rank: C.int(t.Rank()), ranks: ints(s, ranks)}
-	if short, ok := circle.Shortcut(&s.pinner); ok {
-		out.finished, out.side, out.upset = (*C.uint64_t)(short.Finished), (*C.uint64_t)(short.Side), (*C.uint32_t)(short.Upset)
-		boxes := func(rank, stage int) C.wr_boxes {
-			sides := p.Near[rank].Boxes(short.Slot, stage)
-			return C.wr_boxes{sides: [2]*C.wr_box{(*C.wr_box)(sides[0]), (*C.wr_box)(sides[1])}}
-		}
-		var steps []C.wr_step
-		steps, out.steps = allot[C.wr_step](s, len(short.Steps))
-		out.step_count = C.int(len(steps))
-		for i, step := range short.Steps {
-			from, first := allot[C.wr_boxes](s, len(step.From))
-			for j, rank := range step.From {
-				if rank != p.pe.Rank() {
-					from[j] = boxes(rank, step.Stage)
-				}
-			}
-			steps[i] = C.wr_step{
-				mine: boxes(p.pe.Rank(), step.Stage), to_count: C.int(len(step.To)), to: ints(s, step.To),
-				from_count: C.int(len(from)), from: first,
-			}
-		}
-	}
-	p.teams.all[number], C.wr.teams[number] = t, out
+// set gives a team its number, and describes it to C.
+func (table *teamTable) set(pe *core.PE, number int, t *team.Team) {
+	s := &table.shared[number]
+	table.byNumber[number] = t
+	C.wr.teams[number] = C.wr_team{size: C.int(t.Size()), rank: C.int(t.Rank()), ranks: s.ints(t.Ranks()), sync: s.syncState(pe, t)}
 }
 
-// admit numbers a team that a split has made, which may be nil. There are more numbers than teams.
-func (p *process) admit(t *shmem.Team) C.int {
+// add numbers a team that a split has made, which may be nil. There are more numbers than a PE can have teams.
+func (table *teamTable) add(pe *core.PE, t *team.Team) C.int {
 	if t == nil {
 		return C.WARPRAIL_NO_TEAM
 	}
-	p.teams.mu.Lock()
-	defer p.teams.mu.Unlock()
-	number := C.WARPRAIL_FIRST_SPLIT + slices.Index(p.teams.all[C.WARPRAIL_FIRST_SPLIT:], nil)
-	p.seat(number, t)
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	number := C.WARPRAIL_FIRST_SPLIT + slices.Index(table.byNumber[C.WARPRAIL_FIRST_SPLIT:], nil)
+	table.set(pe, number, t)
 	return C.int(number)
 }
 
-func (p *process) forgetTeam(number int) {
-	p.teams.mu.Lock()
-	defer p.teams.mu.Unlock()
-	p.streams.queued.Delete(p.teams.all[number])
-	p.teams.all[number], C.wr.teams[number] = nil, C.wr_team{}
-	p.teams.shared[number].release()
+func (table *teamTable) remove(number int) {
+	table.mu.Lock()
+	defer table.mu.Unlock()
+	table.byNumber[number], C.wr.teams[number] = nil, C.wr_team{}
+	table.shared[number].release()
 }
 
+// teamForHost returns the team with that number, once the collectives that streams have queued on it are over.
+func (p *process) teamForHost(number C.int) (*team.Team, error) {
+	t := p.teams.byNumber[number]
+	return t, p.streams.await(p.pe, t)
+}
+
+// splitStatus is status, except that an error which the program is left to handle goes to refusal.
 func (p *process) splitStatus(err error, refusal *C.int) C.int {
 	if p.refused(err) {
 		*refusal, err = codeOf(err), nil
@@ -113,74 +94,76 @@ func (p *process) splitStatus(err error, refusal *C.int) C.int {
 }
 
 //export goSplit
-func goSplit(parent, start, stride, size C.int, team, refusal *C.int) C.int {
-	if err := self.awaitStreams(parent); err != nil {
+func goSplit(parent, start, stride, size C.int, number, refusal *C.int) C.int {
+	from, err := self.teamForHost(parent)
+	if err != nil {
 		return status(err)
 	}
-	t, err := self.teams.all[parent].SplitStrided(background, int(start), int(stride), int(size))
-	*team = self.admit(t)
+	t, err := from.SplitStrided(background, int(start), int(stride), int(size))
+	*number = self.teams.add(self.pe, t)
 	return self.splitStatus(err, refusal)
 }
 
 //export goSplit2D
 func goSplit2D(parent, width C.int, row, column, refusal *C.int) C.int {
-	if err := self.awaitStreams(parent); err != nil {
+	from, err := self.teamForHost(parent)
+	if err != nil {
 		return status(err)
 	}
-	r, c, err := self.teams.all[parent].Split2D(background, int(width))
-	*row, *column = self.admit(r), self.admit(c)
+	r, c, err := from.Split2D(background, int(width))
+	*row, *column = self.teams.add(self.pe, r), self.teams.add(self.pe, c)
 	return self.splitStatus(err, refusal)
 }
 
 //export goDestroyTeam
-func goDestroyTeam(team C.int) C.int {
-	if err := self.awaitStreams(team); err != nil {
+func goDestroyTeam(number C.int) C.int {
+	t, err := self.teamForHost(number)
+	if err != nil {
 		return status(err)
 	}
-	err := self.teams.all[team].Close(background)
-	if !errors.Is(err, shmem.ErrMismatch) {
-		self.forgetTeam(int(team))
+	err = t.Close(background)
+	if !errors.Is(err, errs.ErrMismatch) {
+		self.streams.queued.Delete(t)
+		self.teams.remove(int(number))
 	}
 	return status(err)
 }
 
-// describe fills out with a launch argument.
-func describe[T any](p *process, arg gpu.Arg, out *T) error {
-	if p.wasReset() {
+// giveToKernels fills out with the launch argument of a PE or a team.
+func giveToKernels[T any](p *process, kernelArg func() ([]byte, error), out *T) error {
+	if p.memory.wasReset() {
 		return cudrv.ErrReset
 	}
-	bytes, err := arg.KernelArg(p.gpu)
+	bytes, err := kernelArg()
 	if err == nil {
-		noteForeign()
+		noteGPUIssues()
 		copy(unsafe.Slice((*byte)(unsafe.Pointer(out)), unsafe.Sizeof(*out)), bytes)
 	}
 	return err
 }
 
-func (p *process) wasReset() bool { return p.driver != nil && p.driver.WasReset() }
-
 //export goWasReset
-func goWasReset() C.bool { return C.bool(self.wasReset()) }
+func goWasReset() C.bool { return C.bool(self.memory.wasReset()) }
 
 //export goKernelContext
 func goKernelContext(context *C.warprail_context) C.int {
-	return status(describe(self, self.pe.Context(), context))
+	return status(giveToKernels(self, self.pe.KernelArg, context))
 }
 
 //export goKernelTeam
-func goKernelTeam(team C.int, out *C.warprail_team) C.int {
-	return status(describe(self, self.teams.all[team], out))
+func goKernelTeam(number C.int, out *C.warprail_team) C.int {
+	return status(giveToKernels(self, self.teams.byNumber[number].KernelArg, out))
 }
 
 //export goDescribe
 func goDescribe(context *C.warprail_context, teams *C.warprail_team) C.int {
 	self.teams.mu.Lock()
 	defer self.teams.mu.Unlock()
-	out := unsafe.Slice(teams, len(self.teams.all))
-	for number, t := range self.teams.all {
+	out := unsafe.Slice(teams, len(self.teams.byNumber))
+	for number, t := range self.teams.byNumber {
 		if t != nil {
-			_ = describe(self, t, &out[number]) // one that another thread is closing stays zero
+			_ = giveToKernels(self, t.KernelArg, &out[number]) // one that another thread is closing stays zero
 		}
 	}
-	return status(describe(self, self.pe.Context(), context))
+	return status(giveToKernels(self, self.pe.KernelArg, context))
 }

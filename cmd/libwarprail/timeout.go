@@ -21,9 +21,9 @@ func (p *process) waitLimit() time.Duration {
 	return p.env.Timeout
 }
 
-// bound returns the context for joining the job. A join that takes long is reported until it is cancelled.
+// joinContext returns the context for joining the job. A join that takes long is reported until it is cancelled.
 // The default timeout counts only while the launcher does not know that every rank is running.
-func (p *process) bound() (context.Context, context.CancelFunc) {
+func (p *process) joinContext() (context.Context, context.CancelFunc) {
 	stop := p.reportWhileWaiting(func() string {
 		return "joining the job, waiting for every PE to come; set " + config.EnvTimeout + " to give up and list the missing ones"
 	})
@@ -37,13 +37,14 @@ func (p *process) bound() (context.Context, context.CancelFunc) {
 	return ctx, func() { cancel(); stop() }
 }
 
-// AllGather is where a PE that is opening waits for the others, which under NVSHMEM may open much later.
-func (g *exiting) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
+// AllGather reports a long wait. It is where a PE that is opening waits for the others, which under NVSHMEM
+// may open much later.
+func (g *jobGroup) AllGather(ctx context.Context, mine []byte) ([][]byte, error) {
 	const mostNamed = 16
 	round := int(g.gathers.Add(1))
 	stop := self.reportWhileWaiting(func() string {
 		var late []int
-		for rank, answer := range g.ask(askGathers, round) {
+		for rank, answer := range g.query(queryGathers, round) {
 			if len(answer) == 0 {
 				late = append(late, rank)
 			}
@@ -77,34 +78,5 @@ func (p *process) reportWhileWaiting(describe func() string) (stop func()) {
 	return func() {
 		close(stopped)
 		reporting.Wait()
-	}
-}
-
-// watchWaits reports the long waits of an open PE, its streams' and kernels' too, until stop is closed.
-func (p *process) watchWaits(stop <-chan struct{}) {
-	after := p.env.ReportAfter
-	if after <= 0 {
-		return
-	}
-	period := max(after/10, guardGap) // a look can miss a wait, and a later one then finds it
-	for pause := period; ; {
-		select {
-		case <-stop:
-			return
-		case <-time.After(pause):
-		}
-		waited := p.Engine.LongestWait()
-		p.reportIfLong(waited)
-		pause = period
-		if waited > 0 && waited < after {
-			pause = min(period, after-waited)
-		}
-	}
-}
-
-// reportIfLong logs the stall report, if one is due for a wait that has lasted that long.
-func (p *process) reportIfLong(waited time.Duration) {
-	if after := p.env.ReportAfter; after > 0 {
-		p.ReportLongWait(waited, after)
 	}
 }

@@ -1,10 +1,9 @@
-// Waits, tests and locks. Where every PE is mapped, a wait enters Go only to sleep.
+// Waits and tests, which are internal/core's. A call to Go would show in the round trip between
+// mapped PEs, so a single host word is first read here, and polled for a bounded time.
 #include <sched.h>
-#include <string.h>
 #include <time.h>
 
 #include "calls.h"
-#include "pointer.h"
 
 static int64_t now_ns(void) {
   struct timespec now;
@@ -12,23 +11,19 @@ static int64_t now_ns(void) {
   return now.tv_sec * 1000000000ll + now.tv_nsec;
 }
 
-int64_t wr_waited_ns(const wr_patience* patience) {
-  return patience->since == 0 ? 0 : now_ns() - patience->since;
-}
-
-bool wr_pause(wr_patience* patience) {
-  enum { kLooksPerYield = 128 };
-  if (wr.spins && ++patience->looks < kLooksPerYield) {
+bool wr_pause(wr_spin* spin) {
+  enum { kPollsPerYield = 128 };
+  if (wr.polling.has_core && ++spin->polls < kPollsPerYield) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #endif
     return true;
   }
   const int64_t now = now_ns();
-  if (patience->since == 0) patience->since = now;
-  if (now - patience->since >= wr.awake_ns || WR_LOAD(wr.troubled) != 0) return false;
+  if (spin->since == 0) spin->since = now;
+  if (now - spin->since >= wr.polling.limit_ns || wr_has_error(&wr.engine)) return false;
   sched_yield();  // the system may have put the peer on this core
-  patience->looks = 0;
+  spin->polls = 0;
   return true;
 }
 
@@ -37,15 +32,16 @@ static uint64_t ordered(uint64_t bits, const warprail_condition* c) {
   return (bits << (64 - 8 * c->size)) ^ (uint64_t)(c->is_signed != 0) << 63;
 }
 
-static uint64_t word_at(const void* words, size_t i, size_t size) {
-  return size == 8   ? WR_LOAD((const uint64_t*)words + i)
-         : size == 4 ? WR_LOAD((const uint32_t*)words + i)
-                     : WR_LOAD((const uint16_t*)words + i);
+static uint64_t load_word(const void* word, size_t size) {
+  return size == 8   ? WR_LOAD((const uint64_t*)word)
+         : size == 4 ? WR_LOAD((const uint32_t*)word)
+                     : WR_LOAD((const uint16_t*)word);
 }
 
-static bool accepts(const warprail_condition* c, size_t i, uint64_t* seen) {
-  const uint64_t word = ordered(*seen = word_at(c->words, i, c->size), c);
-  const uint64_t value = ordered(word_at(c->values, c->each ? i : 0, c->size), c);
+// Reads the one word of a condition into `seen`, and gives whether it compares as asked.
+static bool word_meets(const warprail_condition* c, uint64_t* seen) {
+  *seen = load_word(c->words, c->size);
+  const uint64_t word = ordered(*seen, c), value = ordered(load_word(c->values, c->size), c);
   switch (c->cmp) {
     case WARPRAIL_EQ:
       return word == value;
@@ -62,40 +58,8 @@ static bool accepts(const warprail_condition* c, size_t i, uint64_t* seen) {
   }
 }
 
-// Counts the searches for any word that have found one. Threads may lose each other's counts.
-static uint64_t any_found;
-
-// Picks the word at which a search for any begins, so that one which stays true does not hide the
-// others. It is pseudo-random: calls on other arrays or conditions can fall into step with a
-// cursor.
-static size_t random_start(size_t count) {
-  const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-  uint64_t bits = WR_LOAD(&any_found);
-  for (int round = 0; round < 3; round++) bits = (bits ^ bits >> 32) * golden_ratio;
-  return (size_t)((unsigned __int128)bits * count >> 64);
-}
-
-size_t wr_look(const warprail_condition* c, bool* met, uint64_t* seen) {
-  size_t found = 0, included = 0, i = 0;
-  if (c->which == WARPRAIL_ANY && c->count > 1) i = random_start(c->count);
-  for (size_t n = 0; n < c->count; n++, i = i + 1 == c->count ? 0 : i + 1) {
-    if (c->skip != NULL && c->skip[i] != 0) continue;
-    included++;
-    if (!accepts(c, i, seen)) {
-      if (c->which == WARPRAIL_ALL) return *met = false;
-    } else if (c->which == WARPRAIL_ANY) {
-      __atomic_store_n(&any_found, WR_LOAD(&any_found) + 1, __ATOMIC_RELAXED);
-      return *met = true, i;
-    } else if (c->which == WARPRAIL_SOME) {
-      c->indices[found++] = i;
-    }
-  }
-  *met = c->which == WARPRAIL_ALL || found > 0 || included == 0;
-  return c->which == WARPRAIL_ALL ? 1 : c->which == WARPRAIL_ANY ? SIZE_MAX : found;
-}
-
-uint64_t wr_aim_condition(const char* call, const warprail_condition* c) {
-  const uint64_t address = wr_aim_words(call, c->words, c->count, c->size, wr.rank);
+uint64_t wr_resolve_condition(const char* call, const warprail_condition* c) {
+  const uint64_t address = wr_resolve_words(call, c->words, c->count, c->size, wr.job.rank);
   if (address == WR_NOWHERE) return WR_NOWHERE;
   if (c->cmp < WARPRAIL_EQ || c->cmp > WARPRAIL_LE) {
     warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "%d is not a comparison", c->cmp);
@@ -108,42 +72,59 @@ uint64_t wr_aim_condition(const char* call, const warprail_condition* c) {
   return address;
 }
 
-// After a failure it gives what a test does that has found nothing.
-static size_t await(const char* call, const warprail_condition* c, bool once, uint64_t* seen) {
-  size_t result = c->which == WARPRAIL_ANY ? SIZE_MAX : 0;
-  const size_t failed = result;
-  const uint64_t address = wr_aim_condition(call, c);
-  if (address == WR_NOWHERE) return failed;
-  const bool on_device = (address & WR_DEVICE_BIT) != 0;
-  for (wr_patience patience = {0}; !on_device;) {
-    bool met;
-    result = wr_look(c, &met, seen);
-    if (met) return result;
-    if (once && !wr.spins) sched_yield();  // its caller is likely to spin
-    if (!wr.whole) break;
-    if (once && WR_LOAD(wr.troubled) == 0) return result;
-    if (once || !wr_pause(&patience)) break;
+static bool is_one_host_word(const warprail_condition* c, uint64_t address) {
+  return c->which == WARPRAIL_ALL && c->count == 1 && c->skip == NULL && !c->each &&
+         (address & WR_DEVICE_BIT) == 0;
+}
+
+// The result of a test that has found nothing, and of any call that fails.
+static size_t not_found(const warprail_condition* c) {
+  return c->which == WARPRAIL_ANY ? SIZE_MAX : 0;
+}
+
+static size_t ask_go(const char* call, const warprail_condition* c, uint64_t address, bool waits,
+                     uint64_t* seen) {
+  size_t result;
+  const int code = WR_GO(call, goWait((warprail_condition*)c, address, waits, &result, seen));
+  return code == 0 ? result : not_found(c);
+}
+
+// warprail_wait, which also gives the last word that it read.
+static size_t await(const char* call, const warprail_condition* c, uint64_t* seen) {
+  const uint64_t address = wr_resolve_condition(call, c);
+  if (address == WR_NOWHERE) return not_found(c);
+  if (is_one_host_word(c, address)) {
+    wr_spin spin = {0};
+    do {
+      if (word_meets(c, seen)) return 1;
+    } while (wr.engine.all_mapped && wr_pause(&spin));
   }
-  const int code = WR_GO(call, goWait((warprail_condition*)c, on_device, once, &result, seen));
-  return code == 0 ? result : failed;
+  return ask_go(call, c, address, true, seen);
 }
 
 size_t warprail_wait(const char* call, const warprail_condition* condition) {
-  if (!wr_arrays_on_host(condition)) return wr_look_through_host(call, condition, warprail_wait);
   uint64_t seen;
-  return await(call, condition, false, &seen);
+  return await(call, condition, &seen);
 }
 
-size_t warprail_test(const char* call, const warprail_condition* condition) {
-  if (!wr_arrays_on_host(condition)) return wr_look_through_host(call, condition, warprail_test);
+size_t warprail_test(const char* call, const warprail_condition* c) {
+  const uint64_t address = wr_resolve_condition(call, c);
+  if (address == WR_NOWHERE) return not_found(c);
   uint64_t seen;
-  return await(call, condition, true, &seen);
+  const bool one_word = is_one_host_word(c, address);
+  if (one_word && word_meets(c, &seen)) return 1;
+  // Go has progress to make, or an error to report.
+  const bool needs_go = !one_word || !wr.engine.all_mapped || wr_has_error(&wr.engine);
+  const size_t result = needs_go ? ask_go(call, c, address, false, &seen) : 0;
+  if (result == not_found(c) && !wr.polling.has_core)
+    sched_yield();  // its caller is likely to spin
+  return result;
 }
 
 uint64_t warprail_signal_wait(const char* call, const uint64_t* word, int cmp, uint64_t value) {
   const warprail_condition c = {.words = word, .count = 1, .size = 8, .cmp = cmp, .values = &value};
   uint64_t seen = 0;
-  return await(call, &c, false, &seen) != 0 ? seen : warprail_failed_wait_value(cmp, value);
+  return await(call, &c, &seen) != 0 ? seen : warprail_failed_wait_value(cmp, value);
 }
 
 uint64_t warprail_signal_fetch(const char* call, const uint64_t* word) {

@@ -1,72 +1,96 @@
 package main
 
-// #include <stdlib.h>
 // #include "calls.h"
 import "C"
 
 import (
-	"fmt"
-	"time"
+	"encoding/binary"
 	"unsafe"
 
-	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/pkg/shmem"
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
 )
 
+var quantifiers = [...]core.Quantifier{C.WARPRAIL_ALL: core.All, C.WARPRAIL_ANY: core.Any, C.WARPRAIL_SOME: core.Some}
+
+// newCondition puts c, whose words lie at that heap address, in core's terms. Its arrays are left to readArrays.
+func newCondition(heaps *memref.Heaps, c *C.warprail_condition, address C.uint64_t) (core.Condition, error) {
+	words, err := heaps.At(uint64(address), int(c.count), int(c.size))
+	condition := core.Condition{
+		Name: "wait", Words: &words, N: int(c.count), Want: quantifiers[c.which],
+		Signed: c.is_signed != 0, Cmp: core.Cmp(c.cmp), SkipSize: C.sizeof_int,
+	}
+	if c.each == 0 && c.count > 0 {
+		var value [8]byte
+		copy(value[:], unsafe.Slice((*byte)(c.values), c.size))
+		condition.Value = binary.LittleEndian.Uint64(value[:])
+		if unused := 64 - 8*c.size; condition.Signed {
+			condition.Value = uint64(int64(condition.Value<<unused) >> unused)
+		}
+	}
+	return condition, err
+}
+
+// readArrays gives a condition the values and the mask of c, as toHost makes them readable by the CPU.
+func readArrays(condition *core.Condition, c *C.warprail_condition, toHost func(address C.uintptr_t, count, size uint64) ([]byte, error)) (err error) {
+	if c.each != 0 {
+		condition.Values, err = toHost(addressOf(c.values), uint64(c.count), uint64(c.size))
+	}
+	if err == nil && c.skip != nil {
+		condition.Skip, err = toHost(addressOf(unsafe.Pointer(c.skip)), uint64(c.count), C.sizeof_int)
+	}
+	return err
+}
+
+// toHost returns count elements themselves if the CPU can read them, and otherwise a copy.
+func (s *addressSpace) toHost(address C.uintptr_t, count, size uint64) ([]byte, error) {
+	from, err := s.forReading(address, count, size)
+	if err != nil || !from.OnDevice() {
+		return from.Bytes(), err
+	}
+	bytes := make([]byte, from.Len())
+	return bytes, s.read(bytes, from, 1)
+}
+
+// wait is a wait, or a test unless waits is set. It stores the indices that one for some words finds.
+func (p *process) wait(c *C.warprail_condition, address C.uint64_t, waits bool) (result core.Result, err error) {
+	condition, err := newCondition(p.pe.Heaps(), c, address)
+	if err == nil {
+		err = readArrays(&condition, c, p.memory.toHost)
+	}
+	var indices memref.Ref
+	if err == nil && condition.Want == core.Some {
+		indices, err = p.memory.forWriting(addressOf(unsafe.Pointer(c.indices)), uint64(c.count), C.sizeof_size_t)
+	}
+	if err == nil && inDeviceHeap(address) {
+		err = p.memory.finishMemops()
+	}
+	switch {
+	case err != nil:
+	case waits:
+		result, err = p.pe.Wait(background, &condition)
+	default:
+		result, err = p.pe.Test(background, &condition)
+	}
+	if err != nil || len(result.Found) == 0 {
+		return result, err
+	}
+	return result, p.memory.write(indices, 1, memref.BytesOf(result.Found))
+}
+
 //export goWait
-func goWait(c *C.warprail_condition, onDevice, once C.bool, result *C.size_t, seen *C.uint64_t) C.int {
-	if onDevice {
-		if err := self.finishMemops(); err != nil {
-			return status(err)
-		}
+func goWait(c *C.warprail_condition, address C.uint64_t, waits C.bool, result *C.size_t, seen *C.uint64_t) C.int {
+	found, err := self.wait(c, address, bool(waits))
+	*seen = C.uint64_t(found.Seen)
+	switch {
+	case c.which == C.WARPRAIL_ANY:
+		*result = C.size_t(found.Index) // SIZE_MAX for none
+	case c.which == C.WARPRAIL_SOME:
+		*result = C.size_t(len(found.Found))
+	case found.Met:
+		*result = 1
+	default:
+		*result = 0
 	}
-	return status(self.wait(c, onDevice, once, result, seen))
-}
-
-func (p *process) wait(c *C.warprail_condition, onDevice, once C.bool, result *C.size_t, seen *C.uint64_t) error {
-	words, bytes := uintptr(c.words), int(c.count*c.size)
-	refresh := func() error { return nil }
-	if onDevice {
-		copied := (*C.warprail_condition)(C.malloc(C.sizeof_warprail_condition + C.size_t(bytes)))
-		defer C.free(unsafe.Pointer(copied))
-		*copied, c = *c, copied
-		c.words = unsafe.Add(unsafe.Pointer(c), C.sizeof_warprail_condition)
-		array := view[byte](p, shmem.Device, uint64(words)-p.Heaps[shmem.Device].Base, bytes)
-		refresh = func() error { return array.CopyOut(unsafe.Slice((*byte)(c.words), bytes), 0) }
-	}
-	var met C.bool
-	check := func() (bool, error) {
-		if err := refresh(); err != nil {
-			return false, err
-		}
-		*result = C.wr_look(c, &met, seen)
-		return bool(met), nil
-	}
-	if !once {
-		return p.Engine.Wait(background, bool(onDevice), check, func() string {
-			return fmt.Sprintf("wait for %d words at %#x to be %v their value, last seen as %d", c.count, words, shmem.Cmp(c.cmp), *seen)
-		})
-	}
-	trouble := p.Engine.Glance()
-	if ok, err := check(); ok || err != nil {
-		return err
-	}
-	return trouble
-}
-
-// goAwaitLock is one pause of a wait for a lock, behind that many holders.
-//
-//export goAwaitLock
-func goAwaitLock(waited C.int64_t, ahead C.uint32_t) C.int {
-	if err := self.Engine.Glance(); err != nil { // the holder may be lost
-		return status(err)
-	}
-	defer self.Engine.EnrolAfter(time.Duration(waited), func() string { return fmt.Sprintf("wait for a lock, behind %d others", ahead) })()
-	self.reportIfLong(time.Duration(waited)) // watchWaits sees this wait only during a pause
-	if limit := self.waitLimit(); limit > 0 && time.Duration(waited) > limit {
-		self.Stalled("a wait has timed out")
-		return status(fmt.Errorf("wait for a lock, behind %d others: %w after %v", ahead, shmem.ErrTimeout, limit))
-	}
-	time.Sleep(time.Duration(min(ahead, 16)) * idle.Period / 4)
-	return 0
+	return status(err)
 }

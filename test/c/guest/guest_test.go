@@ -64,7 +64,7 @@ func TestProcess(t *testing.T) {
 		{"crash", 2, 128 + 11, "", `(?s).*rank 1 was ended by signal 11.*`},
 		{"no_finalize", 2, 0, `42\n?`, ""},
 		{"busy_exit", 2, 0, "", ""},
-		{"report", 2, 0, "", `(?s).*stall report.*wait for 1 words.*`},
+		{"report", 2, 0, "", `(?s).*stall report.*wait for element 0 .*`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := ctest.Run(t, c.pes, nil, program, c.name)

@@ -23,10 +23,10 @@ func TestLongWaits(t *testing.T) {
 	}
 	for _, c := range []struct{ kind, transport, state string }{
 		{"init", "ipc", "joining the job"},
-		{"word", "ipc", "wait for 1 words"},
+		{"word", "ipc", "wait for element 0 == 1"},
 		{"barrier", "ipc", "barrier, waiting for PE 1"},
-		{"lock", "ipc", "wait for a lock"},
-		{"lock", "fabric:tcp", "wait for a lock"},
+		{"lock", "ipc", "wait for the lock"},
+		{"lock", "fabric:tcp", "wait for the lock"},
 		{"reduce", "fabric:tcp", "all-reduce"},
 		{"malloc", "ipc", "alloc"},
 		{"finalize", "fabric:tcp", "barrier, waiting for PE 1"},

@@ -7,7 +7,7 @@
 
 #include "check.h"
 
-static long word, lock, initialised = 42;
+static long word, initialised = 42;
 static uint64_t flag;
 #ifndef UNTOUCHED
 #define UNTOUCHED 1
@@ -61,7 +61,6 @@ static void* one_sided(void* heap) {
   shmem_getmem(bytes, heap, sizeof bytes, pe);
   CHECK(shmem_long_atomic_swap(&word, 4, pe) == 3 && shmem_long_g(&word, pe) == 4);
   shmem_long_wait_until(&initialised, SHMEM_CMP_EQ, 42);
-  if (shmem_my_pe() == 0) shmem_set_lock(&lock), shmem_clear_lock(&lock);
   return entered_go();
 }
 

@@ -1,0 +1,35 @@
+package main
+
+// #include "calls.h"
+import "C"
+
+// lockHome is the PE whose copy of a symmetric word is the lock.
+const lockHome = 0
+
+//export goLock
+func goLock(address C.uint64_t, waits C.bool, held *C.bool) C.int {
+	lock, err := self.word(lockHome, address, 8)
+	if err != nil {
+		return status(err)
+	}
+	if waits {
+		err := self.pe.Locks().Lock(background, &lock, 0)
+		*held = err == nil
+		return status(err)
+	}
+	taken, err := self.pe.Locks().TryLock(background, &lock, 0)
+	*held = C.bool(taken)
+	return status(err)
+}
+
+//export goUnlock
+func goUnlock(address C.uint64_t) C.int {
+	if err := self.memory.finishMemops(); err != nil { // as for the quiet that it begins with
+		return status(err)
+	}
+	lock, err := self.pe.Heaps().At(uint64(address), 1, 8)
+	if err != nil {
+		return status(err)
+	}
+	return status(self.pe.Locks().Unlock(background, &lock, 0))
+}
