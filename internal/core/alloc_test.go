@@ -13,7 +13,7 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// A PE whose Alloc has failed between its meetings, and that calls it again, zeroes the array again.
+// A PE whose Alloc has failed between its sync rounds, and that calls it again, zeroes the array again.
 func TestRepeatedAllocCannotEndAnEarlierOne(t *testing.T) {
 	RunJob(t, 2, Small(), func(pe *shmem.PE) {
 		if pe.Rank() == 1 {
@@ -28,15 +28,15 @@ func TestRepeatedAllocCannotEndAnEarlierOne(t *testing.T) {
 }
 
 func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
-	// PE 0 hears of the loss while it waits for PE 1, which either has all the votes by then, or comes later.
+	// PE 0 hears of the loss while it waits for PE 1, which either has all the sync messages by then, or comes later.
 	for _, late := range []bool{false, true} {
 		cfg, network := OverReorder(Small(), reorder.Options{})
-		met, voted, ended, done := NewBarrier(3), NewBarrier(3), NewBarrier(2), NewBarrier(3)
+		met, entered, ended, done := NewBarrier(3), NewBarrier(3), NewBarrier(2), NewBarrier(3)
 		RunJob(t, 3, cfg, func(pe *shmem.PE) {
 			ctx := t.Context()
 			alloc := func() (*shmem.Array[int], error) { return shmem.Alloc[int](ctx, pe, 1, shmem.Host) }
 			lose := func() { Core(pe).Engine().Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true) }
-			// The last of an allocation's meetings decides it.
+			// The last of an allocation's sync rounds decides it.
 			var x *shmem.Array[int]
 			call := core.NewAllocCall[int](Core(pe), 1)
 			finish := func(ctx context.Context) error {
@@ -46,18 +46,20 @@ func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
 			}
 			Check(call.AgreeOnOffset(ctx))
 			defer done()
-			if met(); pe.Rank() == 2 {
+			met()
+			if pe.Rank() == 2 {
 				if !late {
 					network.Hold(0)
 				}
 				short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 				defer cancel()
 				err := finish(short)
-				voted()
+				entered()
 				ExpectError(err, shmem.ErrTimeout, -1)
 				return
 			}
-			if voted(); pe.Rank() == 1 && late {
+			entered()
+			if pe.Rank() == 1 && late {
 				ended()
 			}
 			var err error
@@ -66,13 +68,18 @@ func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
 				err = finish(ctx)
 				network.Resume(0)
 				ended()
-			} else if err = finish(ctx); !late {
-				ended()
+			} else {
+				err = finish(ctx)
+				if !late {
+					ended()
+				}
 			}
-			if lose(); late {
+			lose()
+			if late {
 				ExpectError(err, shmem.ErrPeerLost, 2)
 			}
-			if AwaitLosses(ctx, pe, 1); err != nil {
+			AwaitLosses(ctx, pe, 1)
+			if err != nil {
 				x = Must(alloc())
 			}
 			y := Must(alloc())
@@ -95,7 +102,8 @@ func TestHeldPutNeverLandsInANewArray(t *testing.T) {
 		ctx := t.Context()
 		old := Must(shmem.Alloc[byte](ctx, pe, n, shmem.Host))
 		defer func() { done(); _ = pe.Close() }()
-		if met(); pe.Rank() == 2 {
+		met()
+		if pe.Rank() == 2 {
 			network.Hold(1)
 			Check(old.PutNBI(1, 0, Noise(1, n)))
 			short, cancel := context.WithTimeout(ctx, 10*time.Millisecond)

@@ -83,7 +83,8 @@ func (o *opener) chooseProxyCPU(dedicatedCores bool) (int, error) {
 		if cpu < 0 {
 			break
 		}
-		if reservation, free := topology.Claim(cpu); free {
+		reservation, free := topology.Claim(cpu)
+		if free {
 			o.pe.placement.reservation = reservation
 			break
 		}

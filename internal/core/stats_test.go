@@ -10,7 +10,8 @@ func TestMeterSurvivesItsSpills(t *testing.T) {
 		m.add(1, 1<<16-1)
 	}
 	var count, bytes uint64
-	if m.addTo(&count, &bytes); count != 1<<23+3 || bytes != count*(1<<16-1) {
+	m.addTo(&count, &bytes)
+	if count != 1<<23+3 || bytes != count*(1<<16-1) {
 		t.Fatalf("%d operations of %d bytes", count, bytes)
 	}
 }

@@ -63,7 +63,8 @@ func TestConcurrentKernelsAndGoHitOneWord(t *testing.T) {
 				mu.Lock()
 				all[heap] = append(all[heap], olds...)
 				mu.Unlock()
-				if Check(pe.Barrier(t.Context())); pe.Rank() == 0 {
+				Check(pe.Barrier(t.Context()))
+				if pe.Rank() == 0 {
 					kernelExpectTickets(all[heap])
 					ExpectEqual(word.Memory().String(), Contents(word), []uint64{uint64(pes*len(olds)) * (3<<32 + 1)})
 				}
@@ -221,7 +222,7 @@ func TestKernelPointersToMappedPEs(t *testing.T) {
 
 // Work that passes through the proxy is followed by a fence and a direct store to the same word,
 // which must be the one that stays.
-func TestKernelFenceWaitsForDetours(t *testing.T) {
+func TestKernelFenceWaitsForProxiedOperations(t *testing.T) {
 	kernelEverywhere(t, func(t *testing.T, m *kernelMachine, cfg Config) {
 		const words, long = 40, 1 << 17
 		m.Run(t, 3, cfg, func(pe *shmem.PE) {
@@ -231,7 +232,8 @@ func TestKernelFenceWaitsForDetours(t *testing.T) {
 				return []kernelStep{{op: kernelFence}, {op: kernelP, pe: 1, word: kerneltest.Address(a, i), value: 77}}
 			}
 			verify := func(what string, a *shmem.Array[uint64], from int) {
-				if Check(pe.Barrier(t.Context())); pe.Rank() == 1 {
+				Check(pe.Barrier(t.Context()))
+				if pe.Rank() == 1 {
 					ExpectEqual(fmt.Sprintf("after %s to the %v heap", what, a.Memory()), Contents(a)[from:][:words], slices.Repeat([]uint64{77}, words))
 				}
 				Check(pe.Barrier(t.Context()))

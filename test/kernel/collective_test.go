@@ -71,7 +71,8 @@ func kernelTeamGPU(t *testing.T) *kernelMachine {
 
 // inScope runs a kernel of collectives.cu. The stand-in has only thread scope.
 func (m *kernelMachine) inScope(scope int, name string, args ...any) {
-	if scope %= 3; m.Device != nil {
+	scope %= 3
+	if m.Device != nil {
 		name += " " + kernelSuffixes[scope]
 	}
 	m.Start(name, gpu.Shape{Grid: 1, Block: kernelThreads[scope]}, args...)()
@@ -125,7 +126,7 @@ func TestConcurrentKernelCollectivesMatchASerialReference(t *testing.T) {
 }
 
 func TestConcurrentKernelCollectivesOnTeamsSideBySide(t *testing.T) {
-	// The long ones take two passes through a team's scratch areas.
+	// The long ones take two passes through a team's scratch buffers.
 	plans := map[int]*kernelPlan{
 		2: newKernelPlan(2).all(24).add(kernelAllToAll, 0, 132_000, true).add(kernelReduceRoot, 0, 132_000, false),
 		3: newKernelPlan(3).all(24).add(kernelReduce, 5, 132_000, true).add(kernelReduceScatter, 0, 44_000, true),
@@ -176,7 +177,8 @@ func TestConcurrentKernelLanesOfOneWarpAreMembers(t *testing.T) {
 		m.Run(t, n, cfg(), func(pe *shmem.PE) {
 			defer done()
 			contexts[pe.Rank()] = Core(pe).Engine().Context()
-			if met(); pe.Rank() == 0 {
+			met()
+			if pe.Rank() == 0 {
 				all, at := kerneltest.Pinned[ring.Context](m.Machine, n)
 				right, rightAt := kerneltest.Pinned[uint64](m.Machine, n)
 				copy(all, contexts)
@@ -196,7 +198,7 @@ func TestConcurrentKernelCollectivesReplayInAGraph(t *testing.T) {
 		graph := Must(stream.Capture(func() error {
 			return Must(m.Find("play _block", nil)).Launch(stream, gpu.Shape{Grid: 1, Block: 64}, pe.Context(), pe.World(), at, int32(len(steps)))
 		}))
-		for range 3 { // three meetings each, so the scratch areas change places
+		for range 3 { // three sync rounds each, so the scratch buffers change places
 			Check(array.CopyIn(0, plan.before[rank]))
 			Check(graph.Launch(stream))
 			Check(stream.Synchronize(ctx))
@@ -243,7 +245,8 @@ func TestConcurrentKernelMembersThatDisagreeAllFail(t *testing.T) {
 				const both = uint64(ring.Mismatch) * 0x101
 				ExpectEqual("the statuses", m.perform(i, pe.World(), rank, plan, array), []uint64{both, both})
 				err := pe.Acknowledge()
-				if ExpectError(err, shmem.ErrMismatch, -1); rank == i%n {
+				ExpectError(err, shmem.ErrMismatch, -1)
+				if rank == i%n {
 					ExpectText(err, cases[i/2].says)
 				}
 				ExpectEqual("the array", Contents(array)[:len(plan.before[rank])], plan.before[rank])
@@ -301,7 +304,8 @@ func TestConcurrentKernelSurvivorsFormATeam(t *testing.T) {
 			ctx := t.Context()
 			array := Must(shmem.Alloc[byte](ctx, pe, len(rest.before[0]), shmem.Device))
 			defer done()
-			if met(); pe.Rank() == lost {
+			met()
+			if pe.Rank() == lost {
 				return
 			}
 			reported := make(chan struct{})

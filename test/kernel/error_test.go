@@ -30,7 +30,8 @@ func kernelWholeHeaps(t *testing.T, m *kernelMachine, cfg Config, mistakes func(
 			Check(a.CopyIn(0, model(pe.Rank(), heap)))
 		}
 		arrays[pe.Rank()] = mine
-		if ready(); pe.Rank() == 1 {
+		ready()
+		if pe.Rank() == 1 {
 			return
 		}
 		heaps := [2]uint64{kerneltest.Address(mine[shmem.Host], 0), kerneltest.Address(mine[shmem.Device], 0)}
@@ -207,14 +208,16 @@ var kernelStucks = []kernelStuck{
 // kernelEndWait has three programs get stuck, calls end to end them with status, and returns the job's
 // error. fail cuts PE 1 off; finish checks the programs' outcomes, and lets PE 1 go.
 func kernelEndWait(ctx context.Context, t *testing.T, m *kernelMachine, stuck kernelStuck, status ring.Status, end func(pe *shmem.PE, fail, finish func())) error {
-	cfg, network := OverReorder(m.Config, kernelNarrow)
-	if cfg.Hooks.RingSlots = ring.MinSlots; status == ring.Timeout {
+	cfg, network := OverReorder(m.Config, kernelNarrow(t))
+	cfg.Hooks.RingSlots = ring.MinSlots
+	if status == ring.Timeout {
 		cfg.Timeout = time.Second
 	}
 	ready := NewBarrier(2)
 	return m.Job(ctx, 2, cfg, func(pe *shmem.PE) {
 		a := AllocPair[byte](t, pe, 1<<20)
-		if ready(); pe.Rank() == 1 {
+		ready()
+		if pe.Rank() == 1 {
 			return
 		}
 		network.Hold(1)
@@ -302,12 +305,13 @@ func TestConcurrentKernelWaitsEnd(t *testing.T) {
 func TestKernelLeftoversForALostPeerEndWithAcknowledge(t *testing.T) {
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {
 		const n = 2 << 20 // most of which stays in the ring
-		cfg, network := OverReorder(m.Config, kernelNarrow)
+		cfg, network := OverReorder(m.Config, kernelNarrow(t))
 		cfg.Hooks.RingSlots = n / 8
 		ready := NewBarrier(2)
 		m.Run(t, 2, cfg, func(pe *shmem.PE) {
 			a := Must(shmem.Alloc[byte](t.Context(), pe, n, shmem.Host))
-			if ready(); pe.Rank() == 1 {
+			ready()
+			if pe.Rank() == 1 {
 				return
 			}
 			network.Hold(1)

@@ -52,7 +52,8 @@ func TestConcurrentKernelWaitsAreInTheStallReport(t *testing.T) {
 		m.Run(t, 2, cfg, func(pe *shmem.PE) {
 			ctx := t.Context()
 			words := AllocPair[uint64](t, pe, 4)
-			if met(); pe.Rank() == 0 {
+			met()
+			if pe.Rank() == 0 {
 				Check(words[shmem.Device].CopyIn(2, []uint64{5}))
 				network.Hold(1)
 				Check(words[shmem.Host].P(1, 0, 1))

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/testkit/kerneltest"
@@ -141,9 +142,10 @@ func kernelExchanges(t *testing.T, build func(x *kernelExchange, random *rand.Ra
 					}
 					x.near[kernelFromGlobal] = m.Global(rooms)
 					x.near[kernelInBuffer], x.near[kernelInPinnedBuffer] = m.register(t, pe, rooms, false), m.register(t, pe, rooms, true)
-					build(x, rand.New(rand.NewPCG(2, uint64(form.scope))))
+					build(x, rand.New(rand.NewPCG(testenv.Seed(t)+1, uint64(form.scope))))
 				}
-				if built(); pe.Rank() == 0 {
+				built()
+				if pe.Rank() == 0 {
 					m.play(pe, form, x.programs...).verify()
 					for _, check := range x.checks {
 						check()
@@ -223,13 +225,14 @@ func TestKernelStrides(t *testing.T) {
 func TestKernelRegisteredBuffersGoByReference(t *testing.T) {
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {
 		const n = 1 << 20
-		cfg, network := OverReorder(m.Config, kernelNarrow)
+		cfg, network := OverReorder(m.Config, kernelNarrow(t))
 		cfg.Hooks.RingSlots = ring.MinSlots
 		ready := NewBarrier(2)
 		m.Run(t, 2, cfg, func(pe *shmem.PE) {
 			a, word := Must(shmem.Alloc[byte](t.Context(), pe, 2*n, shmem.Host)), Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Host))
 			Check(a.CopyIn(n, kernelPattern(n, 2)))
-			if ready(); pe.Rank() == 1 {
+			ready()
+			if pe.Rank() == 1 {
 				Must(shmem.WaitUntil(t.Context(), word, 0, shmem.Equal, 1))
 				ExpectEqual("the put before its signal", a.Local()[:n], kernelPattern(n, 1))
 			} else {
@@ -256,7 +259,8 @@ func TestKernelQuietOfEachThreadCoversItsGets(t *testing.T) {
 				for i := range 2 * rounds {
 					Check(sources[i%2].CopyIn(i/2*room, kernelPattern(room, int32(i+20*pe.Rank()))))
 				}
-				if Check(pe.Barrier(t.Context())); pe.Rank() == 0 {
+				Check(pe.Barrier(t.Context()))
+				if pe.Rank() == 0 {
 					programs := make([][]kernelStep, threads)
 					for p := range programs {
 						for round := range rounds {
@@ -325,7 +329,8 @@ func TestKernelOffsetsBeyond32Bits(t *testing.T) {
 		const far, n = 1<<32 + 4104, 70_000
 		long := m.Device != nil && cfg.Transport == "ipc"
 		heap := shmem.Device
-		if cfg.HeapSize = 9 << 30; m.Device == nil { // only a host heap is zeroed without touching its pages
+		cfg.HeapSize = 9 << 30
+		if m.Device == nil { // only a host heap is zeroed without touching its pages
 			heap, cfg.HeapSize, cfg.HostHeapSize = shmem.Host, 1<<20, 9<<30
 		}
 		m.Run(t, 1, cfg, func(pe *shmem.PE) {

@@ -12,9 +12,9 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// The stores are many more than a lane takes, so the outbox is still held up when the kernel's
+// The stores are many more than a send queue takes, so the host queue is still held up when the kernel's
 // command comes.
-func TestKernelOrdersTheOutbox(t *testing.T) {
+func TestKernelOrdersTheHostQueue(t *testing.T) {
 	const n = 1 << 18
 	ctx := context.Background()
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {

@@ -134,7 +134,7 @@ func TestKernelOrderTowardsItsOwnPE(t *testing.T) {
 func TestConcurrentKernelOrderBetweenPEs(t *testing.T) {
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {
 		t.Run("reorder", func(t *testing.T) {
-			slow := Hostile
+			slow := Hostile(t)
 			slow.LargeWriteDelay = 3 * time.Millisecond
 			kernelDialogues(t, m, 2, func(*testing.T) Config {
 				cfg, _ := OverReorder(m.Config, slow)
@@ -152,7 +152,7 @@ func TestConcurrentKernelOrderBetweenPEs(t *testing.T) {
 	t.Run("gpudirect", func(t *testing.T) {
 		m := kernelOnStandIn(t)
 		m.StandIn.RDMA = standin.RDMA{DMABuf: true, Unordered: true}
-		direct := Hostile
+		direct := Hostile(t)
 		direct.GPU = m.StandIn
 		kernelDialogues(t, m, 2, func(*testing.T) Config {
 			cfg, _ := OverReorder(m.Config, direct)
@@ -170,7 +170,8 @@ func TestKernelQuietOfEachThreadCoversItsPuts(t *testing.T) {
 		m.Run(t, 2, cfg, func(pe *shmem.PE) {
 			sources := AllocPair[byte](t, pe, room*threads)
 			targets[pe.Rank()] = AllocPair[byte](t, pe, room*threads)
-			if ready(); pe.Rank() == 0 {
+			ready()
+			if pe.Rank() == 0 {
 				programs := make([][]kernelStep, threads)
 				for p := range programs {
 					for round := range rounds {
@@ -196,17 +197,19 @@ func TestKernelLeavesItsPutsToTheBarrier(t *testing.T) {
 		// More than the proxy can queue for a held peer, and less than that and the ring together.
 		const n = 500_000
 		for _, heap := range []shmem.Memory{shmem.Host, shmem.Device} {
-			cfg, network := OverReorder(m.Config, kernelNarrow)
+			cfg, network := OverReorder(m.Config, kernelNarrow(t))
 			ready := NewBarrier(2)
 			m.Run(t, 2, cfg, func(pe *shmem.PE) {
 				a := Must(shmem.Alloc[byte](t.Context(), pe, n, heap))
-				if ready(); pe.Rank() == 0 {
+				ready()
+				if pe.Rank() == 0 {
 					network.Hold(1)
 					s := kernelStep{op: kernelPut, pe: 1, seed: 1, dest: kerneltest.Address(a, 0), source: m.Global(n), bytes: n}
 					m.play(pe, m.widest(), []kernelStep{s.as(kernelFill), s}).verify()
 					network.Resume(1)
 				}
-				if Check(pe.Barrier(t.Context())); pe.Rank() == 1 {
+				Check(pe.Barrier(t.Context()))
+				if pe.Rank() == 1 {
 					ExpectEqual(heap.String(), Contents(a), kernelPattern(n, 1))
 				}
 			})

@@ -135,7 +135,7 @@ func TestConcurrentKernelFillsEverySMWhilePagesMove(t *testing.T) {
 			shape.Grid = 4 * m.Device.Info().SMs // at least twice what fits
 		}
 		m.Run(t, 2, cfg, func(pe *shmem.PE) {
-			r, random := NewPagesRig(t, pe), rand.New(rand.NewPCG(1, 2))
+			r, random := NewPagesRig(t, pe), rand.New(rand.NewPCG(testenv.Seed(t), 2))
 			for _, length := range []int{64, 4 << 10, 64 << 10} {
 				count := min(PagesSpan/length, 150)
 				c := PagesCase{Pages: shmem.Pages{Len: length, To: random.Perm(count), From: random.Perm(count)}, Source: shmem.Device, Dest: shmem.Device}

@@ -148,7 +148,8 @@ func (p *kernelPlan) add(call uint64, arithmetic, length int, inPlace bool) *ker
 	for i := range n {
 		counts[i] = slices.Repeat([]int{length}, n)
 		for j := 0; j < n && (call == kernelCollect || call == kernelAllToAllV); j++ {
-			if counts[i][j] = length * p.random.IntN(4) / 3; inPlace && j < i {
+			counts[i][j] = length * p.random.IntN(4) / 3
+			if inPlace && j < i {
 				counts[i][j] = counts[j][i]
 			}
 		}

@@ -43,7 +43,8 @@ func TestConcurrentKernelsOfSevenPEsOutliveTheEighth(t *testing.T) {
 				program = append(program, kernelStep{op: kernelQuiet})
 			}
 			gate := kernelWaitFor(kerneltest.Address(words, 3*rounds), 1)
-			if phase(0); pe.Rank() == leaver {
+			phase(0)
+			if pe.Rank() == leaver {
 				defer close(closed)
 				gate.want = 0
 				script := m.play(pe, m.widest(), append(program, gate, kernelStatusIs(ring.Closed)))
@@ -194,7 +195,8 @@ func TestConcurrentKernelHostTrafficPassesABlockedDriver(t *testing.T) {
 				program = append(program, s.as(kernelFill), s, kernelWaitFor(s.word, 1), s.as(kernelCheck))
 			}
 			resume := func() {}
-			if ready(); pe.Rank() == 0 {
+			ready()
+			if pe.Rank() == 0 {
 				m.StandIn.Driver.Lock()
 				resume = sync.OnceFunc(m.StandIn.Driver.Unlock)
 				defer resume()

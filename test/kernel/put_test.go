@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/testkit/kerneltest"
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -77,8 +78,8 @@ type kernelCase struct {
 }
 
 // kernelCases returns puts of every kind, size class and alignment, and the memory that they span.
-func kernelCases(form kernelForm) (cases []kernelCase, sources, dests uint64) {
-	random := rand.New(rand.NewPCG(1, uint64(form.scope)))
+func kernelCases(seed uint64, form kernelForm) (cases []kernelCase, sources, dests uint64) {
+	random := rand.New(rand.NewPCG(seed, uint64(form.scope)))
 	var ends [2]uint64
 	add := func(op int32, source int, heap shmem.Memory, n, from, to uint64) {
 		switch {
@@ -127,7 +128,7 @@ const (
 )
 
 func kernelNewTrial(t *testing.T, m *kernelMachine, pe *shmem.PE, form kernelForm) *kernelTrial {
-	cases, sources, dests := kernelCases(form)
+	cases, sources, dests := kernelCases(m.Seed, form)
 	if m.fewCases {
 		cases = cases[:len(cases)/16]
 	}
@@ -194,7 +195,8 @@ func (k *kernelTrial) verify() {
 				copy(data[c.to:], want)
 			}
 			if c.words == heap && c.op >= kernelPutSignal {
-				if words[i] = uint64(i + 1); c.add {
+				words[i] = uint64(i + 1)
+				if c.add {
 					words[i] += kernelFirstWord
 				}
 			}
@@ -259,7 +261,9 @@ func TestKernelLanesUseDifferentContexts(t *testing.T) {
 }
 
 // kernelNarrow is a network on which a held peer soon backs up into the ring.
-var kernelNarrow = reorder.Options{Seed: 2, MaxDelay: 50 * time.Microsecond, MaxSend: 1024}
+func kernelNarrow(t testing.TB) reorder.Options {
+	return reorder.Options{Seed: testenv.Seed(t) + 1, MaxDelay: 50 * time.Microsecond, MaxSend: 1024}
+}
 
 // Every ring starts just under the wrap of its tickets.
 func TestKernelFloodsTheSmallestRing(t *testing.T) {
@@ -269,7 +273,8 @@ func TestKernelFloodsTheSmallestRing(t *testing.T) {
 			ready := NewBarrier(2)
 			m.Run(t, 2, cfg, func(pe *shmem.PE) {
 				a, sums := Must(shmem.Alloc[uint64](t.Context(), pe, 4*items, cells)), Must(shmem.Alloc[uint64](t.Context(), pe, 2, counts))
-				if ready(); pe.Rank() == 0 {
+				ready()
+				if pe.Rank() == 0 {
 					failed, at := kerneltest.Pinned[uint64](m.Machine, 1)
 					// On a GPU each item has a thread, and each block ends in a partial warp.
 					shape := gpu.Shape{Grid: m.Pick(12, items/1000+1), Block: 1000}
@@ -277,7 +282,8 @@ func TestKernelFloodsTheSmallestRing(t *testing.T) {
 					m.Start("flood", shape, pe.Context(), a, sums, uint32(items), int32(1), at)()
 					Expect(failed[0] == 0, "a call returned %d", failed[0])
 				}
-				if Check(pe.Barrier(t.Context())); pe.Rank() == 0 {
+				Check(pe.Barrier(t.Context()))
+				if pe.Rank() == 0 {
 					return
 				}
 				want := make([]uint64, a.Len())
@@ -294,7 +300,7 @@ func TestKernelFloodsTheSmallestRing(t *testing.T) {
 		t.Run("device", func(t *testing.T) { flood(t, m.Hostile(), shmem.Device, shmem.Device, m.Pick(301, 2_003), func() {}) })
 		t.Run("ipc", func(t *testing.T) { flood(t, m.Mapped(), shmem.Device, shmem.Host, m.Pick(5_003, 140_003), func() {}) })
 		t.Run("slow", func(t *testing.T) {
-			cfg, network := OverReorder(m.Config, kernelNarrow)
+			cfg, network := OverReorder(m.Config, kernelNarrow(t))
 			flood(t, cfg, shmem.Host, shmem.Host, 10_003, func() {
 				network.Hold(1)
 				time.AfterFunc(150*time.Millisecond, func() { network.Resume(1) })

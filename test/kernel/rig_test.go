@@ -68,7 +68,8 @@ type kernelPart int32
 func kernelFind(name string, last any) (kernel *gpu.Kernel, err error) {
 	part, _ := last.(kernelPart)
 	for _, module := range Must(kernelGPUModules())[part] {
-		if kernel, err = module.Kernel(name); err == nil {
+		kernel, err = module.Kernel(name)
+		if err == nil {
 			break
 		}
 	}

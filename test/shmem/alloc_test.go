@@ -30,7 +30,7 @@ func TestArraysAreZeroedAndTheHeapReused(t *testing.T) {
 }
 
 func TestBadArraysAreRefusedOnEveryPE(t *testing.T) {
-	cfg, _ := OverReorder(Small(), Hostile)
+	cfg, _ := OverReorder(Small(), Hostile(t))
 	RunJob(t, 3, cfg, func(pe *shmem.PE) {
 		refused := func(err, sentinel error, want string) {
 			ExpectError(err, sentinel, -1)
@@ -54,7 +54,7 @@ func TestBadArraysAreRefusedOnEveryPE(t *testing.T) {
 
 func TestDisagreementReachesEveryPE(t *testing.T) {
 	for _, n := range []int{2, 3, 5} {
-		cfg, _ := OverReorder(Small(), Hostile)
+		cfg, _ := OverReorder(Small(), Hostile(t))
 		RunJob(t, n, cfg, func(pe *shmem.PE) {
 			ctx, odd := t.Context(), pe.Rank() == 1
 			shows := func(err error, words ...string) {
@@ -85,7 +85,7 @@ func TestDisagreementReachesEveryPE(t *testing.T) {
 
 func TestLocalPanicsClearly(t *testing.T) {
 	cfg, _ := WithStandIn(t, Small())
-	cfg, _ = OverReorder(cfg, Hostile)
+	cfg, _ = OverReorder(cfg, Hostile(t))
 	RunJob(t, 1, cfg, func(pe *shmem.PE) {
 		freed := Must(shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host))
 		Check(freed.Free(t.Context()))

@@ -8,13 +8,15 @@ import (
 	"time"
 
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
 // playAtomics runs seeded atomics on the middle element of three, beside a model.
-func playAtomics[T shmem.Integer](ctx context.Context, pe *shmem.PE, memory shmem.Memory) {
+func playAtomics[T shmem.Integer](t *testing.T, pe *shmem.PE, memory shmem.Memory) {
+	ctx := t.Context()
 	a, other := Must(shmem.Alloc[T](ctx, pe, 3, memory)), (pe.Rank()+1)%pe.Size()
-	random := rand.New(rand.NewPCG(1, uint64(pe.Rank())))
+	random := rand.New(rand.NewPCG(testenv.Seed(t), uint64(pe.Rank())))
 	var model T
 	for i := range 42 {
 		v := T(random.Uint64())
@@ -65,8 +67,8 @@ func TestAtomicsMatchAModel(t *testing.T) {
 	Everywhere(t, func(t *testing.T, cfg Config) {
 		RunJob(t, 3, cfg, func(pe *shmem.PE) {
 			for _, memory := range memories {
-				playAtomics[int32](t.Context(), pe, memory)
-				playAtomics[uint64](t.Context(), pe, memory)
+				playAtomics[int32](t, pe, memory)
+				playAtomics[uint64](t, pe, memory)
 				a := Must(shmem.Alloc[float32](t.Context(), pe, 3, memory))
 				Check(shmem.AtomicSet(a, 0, pe.Rank(), -1.5))
 				Expect(Must(shmem.AtomicSwap(t.Context(), a, 0, pe.Rank(), 2.5)) == -1.5, "a float was not swapped")
@@ -90,7 +92,8 @@ func TestAtomicsOfAllPEsOnOneWord(t *testing.T) {
 					}
 					Check(shmem.AtomicInc(tickets, 0, int(uint32(Must(shmem.AtomicFetchInc(ctx, word, 0, 0))))))
 				}
-				if Check(pe.Barrier(ctx)); pe.Rank() == 0 {
+				Check(pe.Barrier(ctx))
+				if pe.Rank() == 0 {
 					got := Must(pe.SignalFetch(ctx, word, 0))
 					Expect(got == pes*fetches*(adds<<32+1), "the word in the %v heap is %#x", memory, got)
 					ExpectEqual("tickets", tickets.Local(), slices.Repeat([]int32{1}, pes*fetches))
@@ -153,13 +156,15 @@ func TestLockPassesOverACallerThatGaveUp(t *testing.T) {
 		if pe.Rank() == 0 {
 			Check(pe.Lock(ctx, lock, 0))
 		}
-		if Check(pe.Barrier(ctx)); pe.Rank() == 1 {
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 1 {
 			Expect(!Must(pe.TryLock(ctx, lock, 0)), "a held lock was taken")
 			brief, cancel := context.WithTimeout(ctx, 5*time.Millisecond)
 			defer cancel()
 			ExpectError(pe.Lock(brief, lock, 0), shmem.ErrTimeout, -1)
 		}
-		if Check(pe.Barrier(ctx)); pe.Rank() == 0 {
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 0 {
 			Check(pe.Unlock(ctx, lock, 0))
 		}
 		Check(pe.Lock(ctx, lock, 0))

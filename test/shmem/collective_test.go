@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 
 	"gonum.org/v1/gonum/floats"
 
@@ -110,7 +111,8 @@ func (c *trial) serially(pool []int32, me int) (want []int32, received []int) {
 		if c.kind == collective.ReduceScatter || c.kind >= collective.AllToAll {
 			block = block[total(counts[:me]):][:counts[me]]
 		}
-		switch received = append(received, len(block)); {
+		received = append(received, len(block))
+		switch {
 		case c.kind == collective.Broadcast && from != c.root:
 		case c.kind.Reduces() && from > 0:
 			combineInto(want, block, c.op)
@@ -212,9 +214,9 @@ func shrink(t *shmem.Team, bytes int) {
 }
 
 func runTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *shmem.PE) *shmem.Team) {
-	seed := uint64(pes)
-	for _, letter := range t.Name() {
-		seed = collective.Mix(seed, uint64(letter))
+	seed := testenv.Seed(t) * uint64(pes)
+	for _, char := range t.Name() {
+		seed = collective.Mix(seed, uint64(char))
 	}
 	pool, r := make([]int32, most+2000), rand.New(rand.NewPCG(seed, 0))
 	for i := range pool {
@@ -242,14 +244,16 @@ func runTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *sh
 	})
 }
 
-// onHosts has the PEs with one letter map each other.
+// onHosts puts the PEs whose characters in hosts are equal on one host.
 func onHosts(cfg Config, hosts string) Config {
 	cfg.Transport, cfg.Hooks.Host = "auto", func(rank int) string { return hosts[rank:][:1] }
 	return cfg
 }
 
 // brisk is the hostile fabric without its long delays.
-var brisk = reorder.Options{Seed: 1, MaxDelay: 20_000, MaxTransfer: 8 << 10, MaxSend: 1 << 10, RefuseRate: 0.1}
+func brisk(t testing.TB) reorder.Options {
+	return reorder.Options{Seed: testenv.Seed(t), MaxDelay: 20_000, MaxTransfer: 8 << 10, MaxSend: 1 << 10, RefuseRate: 0.1}
+}
 
 func TestCollectivesMatchASerialReference(t *testing.T) {
 	narrow := func(pe *shmem.PE) *shmem.Team {
@@ -260,8 +264,9 @@ func TestCollectivesMatchASerialReference(t *testing.T) {
 	for _, hosts := range []string{"a", "aa", "aaa", "aaaaaaaa", "ab", "abcde", "aabb", "abacaba"} {
 		t.Run(hosts, func(t *testing.T) {
 			cfg, _ := WithStandIn(t, Small())
-			if cfg.Transport = "ipc"; hosts[1:] != hosts[:len(hosts)-1] {
-				cfg, _ = OverReorder(cfg, brisk)
+			cfg.Transport = "ipc"
+			if hosts[1:] != hosts[:len(hosts)-1] {
+				cfg, _ = OverReorder(cfg, brisk(t))
 				cfg = onHosts(cfg, hosts)
 			}
 			runTrials(t, cfg, len(hosts), max(Scaled(6), 2), 15_000, narrow)
@@ -342,7 +347,7 @@ func TestFloatSumsHaveTheSameBitsEverywhereAndAlways(t *testing.T) {
 	}
 	var sums [2][len(hosts)][][]float64
 	for attempt := range sums {
-		network := brisk
+		network := brisk(t)
 		network.Seed += uint64(attempt)
 		cfg, _ := OverReorder(Small(), network)
 		RunJob(t, len(hosts), onHosts(cfg, hosts), func(pe *shmem.PE) {

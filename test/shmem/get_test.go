@@ -70,7 +70,7 @@ func TestManyProducersEachGetAndQuiet(t *testing.T) {
 			var wg sync.WaitGroup
 			failures := make([]error, producers)
 			for i := range producers {
-				a, landing := Must(shmem.Alloc[uint64](ctx, pe, share, memories[i%2])), Must(shmem.Alloc[uint64](ctx, pe, share, memories[i/2]))
+				a, target := Must(shmem.Alloc[uint64](ctx, pe, share, memories[i%2])), Must(shmem.Alloc[uint64](ctx, pe, share, memories[i/2]))
 				wg.Go(func() {
 					failures[i] = Guarded(func(pe *shmem.PE) {
 						for round := range uint64(6) {
@@ -79,10 +79,10 @@ func TestManyProducersEachGetAndQuiet(t *testing.T) {
 							Check(a.Put(other, 0, want))
 							Check(pe.Fence())
 							Check(a.GetNBI(got, other, 0))
-							Check(a.GetIntoNBI(landing, 0, other, 0, len(want)))
+							Check(a.GetIntoNBI(target, 0, other, 0, len(want)))
 							Check(pe.Quiet(ctx))
 							ExpectEqual("a slice after quiet", got, want)
-							ExpectEqual("an array after quiet", Contents(landing)[:len(want)], want)
+							ExpectEqual("an array after quiet", Contents(target)[:len(want)], want)
 						}
 					})(pe)
 				})
@@ -173,7 +173,7 @@ func TestRegisteredMemoryGoesWithoutACopy(t *testing.T) {
 		})
 	})
 	t.Run("the fabric reads it late", func(t *testing.T) {
-		cfg, network := OverReorder(Small(), Hostile)
+		cfg, network := OverReorder(Small(), Hostile(t))
 		RunJob(t, 2, cfg, func(pe *shmem.PE) {
 			a, buffer := Must(shmem.Alloc[byte](t.Context(), pe, n, shmem.Host)), make([]byte, n)
 			if pe.Rank() == 0 {
@@ -246,7 +246,7 @@ func TestGPUBuffersAreSourcesAndDestinations(t *testing.T) {
 	})
 }
 
-// A driver lays short buffers end to end, and their puts share a piece.
+// A driver lays short buffers end to end, and their puts share a fragment.
 func TestGPUBuffersThatAdjoinArePutTogether(t *testing.T) {
 	const n, count = 4096, 64
 	EachTransport(t, WithGPU(t, Small()), func(t *testing.T, cfg Config) {
@@ -261,7 +261,8 @@ func TestGPUBuffersThatAdjoinArePutTogether(t *testing.T) {
 			for i := 0; i < count && pe.Rank() == 0; i++ {
 				Check(a.PutGPUNBI(1, i*n, buffers[i], 0, n))
 			}
-			if Check(pe.Barrier(t.Context())); pe.Rank() == 1 {
+			Check(pe.Barrier(t.Context()))
+			if pe.Rank() == 1 {
 				ExpectEqual("the array", Contents(a), data)
 			}
 		})
@@ -270,7 +271,7 @@ func TestGPUBuffersThatAdjoinArePutTogether(t *testing.T) {
 
 func TestGetThatGaveUpLeavesItsSliceAlone(t *testing.T) {
 	cfg, _ := WithStandIn(t, Small())
-	cfg, network := OverReorder(cfg, Hostile)
+	cfg, network := OverReorder(cfg, Hostile(t))
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		for _, memory := range memories {
 			a := Must(shmem.Alloc[byte](t.Context(), pe, 1<<20, memory))
@@ -308,11 +309,12 @@ func TestGetsAndAtomicsEndWhenTheirPeerIsLost(t *testing.T) {
 		for _, memory := range memories {
 			t.Run(name+" "+memory.String(), func(t *testing.T) {
 				cfg, _ := WithStandIn(t, Small())
-				cfg, network := OverReorder(cfg, Hostile)
+				cfg, network := OverReorder(cfg, Hostile(t))
 				met, done := NewBarrier(3), NewBarrier(3)
 				RunJob(t, 3, cfg, func(pe *shmem.PE) {
 					a := Must(shmem.Alloc[uint64](t.Context(), pe, 1<<17, memory))
-					if met(); pe.Rank() == 0 {
+					met()
+					if pe.Rank() == 0 {
 						network.Hold(1)
 						time.AfterFunc(5*time.Millisecond, func() {
 							network.Fail(1)

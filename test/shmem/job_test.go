@@ -84,7 +84,8 @@ func TestPinnedPEsAreWarned(t *testing.T) {
 		t.Skip("this host has one core")
 	}
 	out, err := launchertest.Run(t, nil, append(launchertest.Hydra(t, 2), "-bind-to", "core"), asLaunched()...)
-	if expectRanks(t, out, err, 2, 1); strings.Count(out, "use mpiexec -bind-to none") != 2 {
+	expectRanks(t, out, err, 2, 1)
+	if strings.Count(out, "use mpiexec -bind-to none") != 2 {
 		t.Fatalf("no warning in:\n%s", out)
 	}
 }

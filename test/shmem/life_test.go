@@ -185,7 +185,7 @@ func TestPeerThatClosesHasConfirmedWhatItSaw(t *testing.T) {
 
 func TestCloseWakesWaiters(t *testing.T) {
 	cfg, _ := WithStandIn(t, Small())
-	cfg, _ = OverReorder(cfg, Hostile)
+	cfg, _ = OverReorder(cfg, Hostile(t))
 	RunJob(t, 1, cfg, func(pe *shmem.PE) {
 		var results [2]error
 		var waiters sync.WaitGroup
@@ -204,7 +204,7 @@ func TestCloseWakesWaiters(t *testing.T) {
 
 func TestRunEndsTheOthersAtTheFirstError(t *testing.T) {
 	boom := errors.New("boom")
-	cfg, _ := OverReorder(Small(), Hostile)
+	cfg, _ := OverReorder(Small(), Hostile(t))
 	err := TryJob(t.Context(), 3, cfg, Guarded(func(pe *shmem.PE) {
 		flag := Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Host))
 		if pe.Rank() == 1 {
@@ -218,7 +218,7 @@ func TestRunEndsTheOthersAtTheFirstError(t *testing.T) {
 }
 
 func TestBarrierFailsWhenAPEHasReturned(t *testing.T) {
-	cfg, _ := OverReorder(Small(), Hostile)
+	cfg, _ := OverReorder(Small(), Hostile(t))
 	RunJob(t, 4, cfg, func(pe *shmem.PE) {
 		Check(pe.Barrier(t.Context()))
 		if pe.Rank() != 2 {
@@ -296,7 +296,7 @@ func TestWaitsTimeOutAndNameThePeer(t *testing.T) {
 }
 
 func TestFailedCompletionEndsWaitsAndSparesTheRest(t *testing.T) {
-	cfg, network := OverReorder(Small(), Hostile)
+	cfg, network := OverReorder(Small(), Hostile(t))
 	var met sync.WaitGroup
 	met.Add(3)
 	RunJob(t, 3, cfg, func(pe *shmem.PE) {

@@ -52,11 +52,11 @@ func TestPEThatRunsOutOfDescriptorsSaysSo(t *testing.T) {
 			rlimittest.Set(t, unix.RLIMIT_NOFILE, 100)
 			pe := Must(shmem.Open(t.Context(), shmem.Config{Transport: "fabric:tcp", HeapSize: 16 << 20, Timeout: long, PeerTimeout: c.peerTimeout}))
 			defer func() { _ = pe.Close() }() // it may report the put that never arrived
-			meet := func() { Must(Core(pe).Group().AllGather(t.Context(), nil)) }
+			synchronise := func() { Must(Core(pe).Group().AllGather(t.Context(), nil)) }
 			if pe.Rank() == c.exhausted {
 				rlimittest.UseUpDescriptors(t)
 			}
-			meet()
+			synchronise()
 			ctx, cancel := context.WithTimeout(t.Context(), c.deadline[pe.Rank()])
 			defer cancel()
 			var err error
@@ -66,7 +66,8 @@ func TestPEThatRunsOutOfDescriptorsSaysSo(t *testing.T) {
 				err = Core(pe).Engine().Wait(ctx, false, func() (bool, error) { return false, nil }, func() string { return "wait" })
 			}
 			if pe.Rank() == c.exhausted {
-				if rlimittest.WantText(t, err, "open-file limit is 100", "ulimit -n"); !errors.Is(err, c.want) {
+				rlimittest.WantText(t, err, "open-file limit is 100", "ulimit -n")
+				if !errors.Is(err, c.want) {
 					t.Errorf("got %v, want %v", err, c.want)
 				}
 				if report := Core(pe).Engine().Report(); !strings.Contains(report, "\n  the process is short of file descriptors") {
@@ -75,7 +76,7 @@ func TestPEThatRunsOutOfDescriptorsSaysSo(t *testing.T) {
 			} else if err == nil {
 				t.Error("the other PE's call succeeded")
 			}
-			meet()
+			synchronise()
 		})
 	}
 }

@@ -26,7 +26,8 @@ func TestSilentPeersAreLostAndTheRestGoOn(t *testing.T) {
 		ctx := t.Context()
 		arrays := []*shmem.Array[uint64]{Must(shmem.Alloc[uint64](ctx, pe, n, shmem.Host)), Must(shmem.Alloc[uint64](ctx, pe, n, shmem.Device))}
 		defer func() { done(); _ = pe.Close() }() // those that were cut off cannot take their leave
-		if met(); pe.Rank() < pes-2 {             // rank 0 among them
+		met()
+		if pe.Rank() < pes-2 { // rank 0 among them
 			return
 		}
 		// Between them, the silent PEs tie up every buffer that a put or a get can use.
@@ -82,7 +83,7 @@ func TestBusyPeerIsNotLost(t *testing.T) {
 	t.Parallel()
 	cfg, gpu := WithStandIn(t, Small())
 	cfg.PeerTimeout = brief
-	cfg, _ = OverReorder(cfg, Hostile)
+	cfg, _ = OverReorder(cfg, Hostile(t))
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		a := Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Device))
 		if pe.Rank() == 0 { // its driver is blocked, and its caller away
@@ -126,12 +127,14 @@ func TestAllPEsFindThatTheFabricMissesOne(t *testing.T) {
 		ctx := t.Context()
 		word := Must(shmem.Alloc[uint64](ctx, pe, 1<<15, shmem.Host))
 		defer func() { done(); _ = pe.Close() }()
-		if met(); pe.Rank() == 1 { // PE 3 has had no traffic with PE 0
+		met()
+		if pe.Rank() == 1 { // PE 3 has had no traffic with PE 0
 			network.Fail(0)
 			Check(word.PutNBI(0, 0, word.Local()))
 		}
 		_, err := shmem.WaitUntil(ctx, word, 0, shmem.Equal, 1)
-		if ExpectError(err, shmem.ErrPeerLost, -1); pe.Rank() != 0 {
+		ExpectError(err, shmem.ErrPeerLost, -1)
+		if pe.Rank() != 0 {
 			ExpectError(err, shmem.ErrPeerLost, 0)
 			Survive(pe, func() (*shmem.Array[int], error) { return shmem.Alloc[int](ctx, pe, 1, shmem.Host) })
 		}

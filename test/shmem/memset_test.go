@@ -11,7 +11,7 @@ import (
 
 // The stand-in runs a memset as late as a driver may.
 func TestCollectivesCompleteAnEarlierMemset(t *testing.T) {
-	for name, meet := range map[string]func(ctx context.Context, pe *shmem.PE) error{
+	for name, synchronise := range map[string]func(ctx context.Context, pe *shmem.PE) error{
 		"Barrier": func(ctx context.Context, pe *shmem.PE) error { return pe.Barrier(ctx) },
 		"Sync":    func(ctx context.Context, pe *shmem.PE) error { return pe.World().Sync(ctx) },
 		"Alloc of host memory": func(ctx context.Context, pe *shmem.PE) error {
@@ -32,7 +32,7 @@ func TestCollectivesCompleteAnEarlierMemset(t *testing.T) {
 				words := Must(shmem.Alloc[uint64](ctx, pe, 2, shmem.Device))
 				address := binary.NativeEndian.Uint64(Must(words.KernelArg(GPUOf(pe))))
 				gpu.Memset(address, 1, 16)
-				Check(meet(ctx, pe))
+				Check(synchronise(ctx, pe))
 				Check(words.P(1-pe.Rank(), 0, 42))
 				Check(pe.Barrier(ctx))
 				Check(gpu.FinishMemops(address))

@@ -10,13 +10,14 @@ import (
 	"github.com/warprail/warprail/internal/core/race"
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
 var pagesSpoiled = bytes.Repeat([]byte{0xee}, PagesSpan)
 
 func TestPagesArriveBeforeTheirSignal(t *testing.T) {
-	seed := uint64(0)
+	seed := testenv.Seed(t) - 1
 	Everywhere(t, func(t *testing.T, cfg Config) {
 		seed++
 		RunJob(t, 2, cfg, func(pe *shmem.PE) {
@@ -47,7 +48,7 @@ func TestPagesKeepToFences(t *testing.T) {
 		RunJob(t, 2, cfg, func(pe *shmem.PE) {
 			r := NewPagesRig(t, pe)
 			for _, heap := range []shmem.Memory{shmem.Host, shmem.Device} {
-				a, random := r.Data[heap], rand.New(rand.NewPCG(1, 2))
+				a, random := r.Data[heap], rand.New(rand.NewPCG(testenv.Seed(t), 2))
 				c := PagesCase{Pages: shmem.Pages{Len: length, To: random.Perm(count), From: random.Perm(count)}, Source: heap, Dest: heap}
 				r.Try(c, 1, func() {
 					Check(a.PutPagesNBI(1, a, shmem.Pages{Len: length, To: slices.Repeat(c.To[:3], 9), From: slices.Repeat(c.From[3:6], 9)}, shmem.Signal{}))
@@ -92,7 +93,7 @@ func TestPagesShareTheirCosts(t *testing.T) {
 	const length, count = 64 << 10, 128
 	cfg, gpu := WithStandIn(t, Small())
 	RunJob(t, 2, OverFabric(t, cfg, "fabric:tcp"), func(pe *shmem.PE) {
-		random := rand.New(rand.NewPCG(1, 2))
+		random := rand.New(rand.NewPCG(testenv.Seed(t), 2))
 		pages := shmem.Pages{Len: length, To: random.Perm(count), From: random.Perm(count)}
 		for _, a := range AllocPair[byte](t, pe, length*count) {
 			if pe.Rank() == 0 {

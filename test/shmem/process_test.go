@@ -111,7 +111,8 @@ var scenarios = Scenarios{
 
 func mustSpawn(t *testing.T, n int, scenario string, env ...string) {
 	output, failed := Spawn(t, n, scenario, func(int) []string { return env })
-	if t.Log(output); failed != 0 {
+	t.Log(output)
+	if failed != 0 {
 		t.Fatalf("%d of %d processes failed", failed, n)
 	}
 }

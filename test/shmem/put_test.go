@@ -13,6 +13,7 @@ import (
 	"github.com/warprail/warprail/internal/core/race"
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -181,7 +182,7 @@ func TestFencedPutsMatchASerialModel(t *testing.T) {
 				src[memory], dst[memory] = Must(shmem.Alloc[byte](t.Context(), pe, len(data), memory)), Must(shmem.Alloc[byte](t.Context(), pe, room, memory))
 				Check(src[memory].CopyIn(0, data))
 			}
-			random := rand.New(rand.NewPCG(1, 2))
+			random := rand.New(rand.NewPCG(testenv.Seed(t), 2))
 			want := [2][]byte{make([]byte, room), make([]byte, room)}
 			flags := [2]*shmem.Array[uint64]{Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Host)), Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Device))}
 			for round := range uint64(4) {
@@ -360,7 +361,7 @@ func TestOffsetsAndLengthsBeyond32Bits(t *testing.T) {
 
 func TestBadPutsChangeNothing(t *testing.T) {
 	cfg, _ := WithStandIn(t, Small())
-	cfg, _ = OverReorder(cfg, Hostile)
+	cfg, _ = OverReorder(cfg, Hostile(t))
 	var flags [2]*shmem.Array[uint64]
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		flag := Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Host))

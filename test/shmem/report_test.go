@@ -43,7 +43,8 @@ func TestStallReportSaysWhatWaitsOnEachPE(t *testing.T) {
 		ctx := t.Context()
 		flag := Must(shmem.Alloc[uint64](ctx, pe, 4, shmem.Host))
 		flag.Local()[3] = 5
-		switch met(); pe.Rank() {
+		met()
+		switch pe.Rank() {
 		case 0:
 			network.Hold(2)
 			Check(pe.Signal(2, shmem.Signal{Word: flag, Index: 3, Value: 7}))

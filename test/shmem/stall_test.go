@@ -11,6 +11,7 @@ import (
 
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/rails"
 	"github.com/warprail/warprail/pkg/shmem"
@@ -45,9 +46,9 @@ func TestPausedPeerLeavesRoomForTheOthers(t *testing.T) {
 }
 
 func TestPutSucceedsWhenItsTargetThenCloses(t *testing.T) {
-	for seed := range uint64(10) {
+	for attempt := range uint64(10) {
 		cfg, _ := WithStandIn(t, Small())
-		cfg, _ = OverReorder(cfg, reorder.Options{Seed: seed, MaxDelay: 300 * time.Microsecond})
+		cfg, _ = OverReorder(cfg, reorder.Options{Seed: testenv.Seed(t) - 1 + attempt, MaxDelay: 300 * time.Microsecond})
 		RunJob(t, 2, cfg, func(pe *shmem.PE) {
 			src, dst := Must(shmem.Alloc[byte](t.Context(), pe, 32<<10, shmem.Host)), Must(shmem.Alloc[byte](t.Context(), pe, 32<<10, shmem.Device))
 			flag := Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Device))
@@ -99,7 +100,8 @@ func TestCutRailEndsWaitsOnBothSides(t *testing.T) {
 	met := NewBarrier(2)
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		a := Must(shmem.Alloc[uint64](t.Context(), pe, 1<<17, shmem.Host))
-		if met(); pe.Rank() == 0 {
+		met()
+		if pe.Rank() == 0 {
 			cut.Store(1 << 1)
 			err := errors.Join(a.PutNBI(1, 0, a.Local()), pe.Quiet(t.Context()))
 			ExpectError(err, shmem.ErrPeerLost, 1)
@@ -116,7 +118,8 @@ func TestLostPeersGiveBackWhatRailsHadQueued(t *testing.T) {
 	met, data := NewBarrier(4), make([]byte, 4<<20)
 	RunJob(t, 4, cfg, func(pe *shmem.PE) {
 		a := Must(shmem.Alloc[byte](t.Context(), pe, len(data), shmem.Host))
-		if met(); pe.Rank() != 0 {
+		met()
+		if pe.Rank() != 0 {
 			return
 		}
 		silent.Store(1<<1 | 1<<2)

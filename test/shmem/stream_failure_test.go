@@ -51,7 +51,8 @@ func TestStreamSignalsNothingAfterAFailure(t *testing.T) {
 		signalled := []shmem.Descriptor{shmem.PutSignal(data, 1, 2, source.Span(0, 1), shmem.Signal{Word: flags, Index: 1, Value: 1 << 40}), shmem.WriteValue(narrow, 1, 1, -2)}
 		graph := s.Capture(func() { s.Post(signalled...) })
 		defer graph.Close()
-		if Check(pe.Barrier(ctx)); pe.Rank() == 0 {
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 0 {
 			s.Post(failing(pe, shmem.Put(data, 1, 0, shmem.Slice([]uint64{42})), shmem.Put(data, 1, 1, source.Span(0, 1)), shmem.WriteValue(flags, 1, 0, 1))...)
 			graph.Launch(s)
 			s.Synchronize()
@@ -61,11 +62,13 @@ func TestStreamSignalsNothingAfterAFailure(t *testing.T) {
 		ExpectEqual("the skipped puts", Contents(data)[:2], []uint64{0, 0})
 		ExpectEqual("the flags", Contents(flags), []uint64{0, 0})
 		ExpectEqual("the 32-bit words", Contents(narrow), []int32{0, 0, 0})
-		if Check(pe.Barrier(ctx)); pe.Rank() == 0 {
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 0 {
 			graph.Launch(s)
 			s.Finish(ctx)
 		}
-		if Check(pe.Barrier(ctx)); pe.Rank() == 1 {
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 1 {
 			Expect(Contents(data)[2] == 7, "the put after Acknowledge is missing")
 			ExpectEqual("the flags after Acknowledge", Contents(flags), []uint64{0, 1 << 40})
 			ExpectEqual("the 32-bit words after Acknowledge", Contents(narrow), []int32{0, -2, 0})
@@ -82,12 +85,14 @@ func TestStreamSignalsNothingAfterClose(t *testing.T) {
 		defer s.Close()
 		graph := s.Capture(func() { s.Post(shmem.WriteValue(flag, 1, 0, 1)) })
 		defer graph.Close()
-		if Check(pe.Barrier(t.Context())); pe.Rank() == 0 {
+		Check(pe.Barrier(t.Context()))
+		if pe.Rank() == 0 {
 			Check(pe.Close())
 			graph.Launch(s)
 			s.Synchronize()
 		}
-		if met(); pe.Rank() == 1 {
+		met()
+		if pe.Rank() == 1 {
 			Expect(Contents(flag)[0] == 0, "a closed PE has signalled")
 		}
 	})
@@ -205,12 +210,14 @@ func TestMessageAbandonedIsNotReceived(t *testing.T) {
 					mailbox = mailbox.As(8)
 					Must(Core(pe).Wait(t.Context(), &core.Condition{Name: "wait", Words: &mailbox, Index: offerCount, N: 1, Value: 1}))
 				}
-				if offered(); pe.Rank() == 0 {
+				offered()
+				if pe.Rank() == 0 {
 					cause := errors.New("another descriptor has failed")
 					Core(pe).Engine().Fail(cause)
 					ExpectError(pe.Acknowledge(), cause, -1)
 				}
-				if abandoned(); pe.Rank() == 1 {
+				abandoned()
+				if pe.Rank() == 1 {
 					ExpectError(RunList(t, pe, shmem.Receive(0, shmem.Slice(make([]uint64, 2))), shmem.Complete()), shmem.ErrPeerLost, 0)
 				}
 				Check(pe.Barrier(t.Context()))

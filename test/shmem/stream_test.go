@@ -248,7 +248,8 @@ func TestStreamIsReleasedByPeerLoss(t *testing.T) {
 		defer s.Close()
 		graph, flag, after := stuckGraph(ctx, s)
 		defer graph.Close()
-		if met(); pe.Rank() == 1 {
+		met()
+		if pe.Rank() == 1 {
 			return
 		}
 		network.Hold(1)

@@ -14,7 +14,8 @@ import (
 func TestFailedStartLeavesTheSurvivorsAlone(t *testing.T) {
 	RunJob(t, 3, Small(), func(pe *shmem.PE) {
 		ctx := t.Context()
-		if Check(pe.Barrier(ctx)); pe.Rank() == 2 {
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 2 {
 			Check(pe.Close())
 			return
 		}
@@ -48,19 +49,20 @@ func TestCancelledStartSparesTheCallBeforeIt(t *testing.T) {
 
 func awaitDoom(team *shmem.Team) {
 	for start := time.Now(); !coreTeam(team).SyncState().Doomed(); time.Sleep(time.Millisecond) {
-		Expect(time.Since(start) < WaitLimit, "the news has not come")
+		Expect(time.Since(start) < WaitLimit, "the revocation has not come")
 	}
 }
 
 // PE 1 finds that PE 0 has closed, and PE 2 hears of it from PE 1 alone.
 func TestTheFirstToFindAMemberGoneIsNotBlamed(t *testing.T) {
-	cfg, _ := OverReorder(Small(), brisk)
+	cfg, _ := OverReorder(Small(), brisk(t))
 	split, done := NewBarrier(3), NewBarrier(3)
 	RunJob(t, 3, cfg, func(pe *shmem.PE) {
 		ctx := t.Context()
 		team := Must(pe.World().SplitStrided(ctx, 0, 1, 3))
 		defer done()
-		switch split(); pe.Rank() {
+		split()
+		switch pe.Rank() {
 		case 1:
 			Core(pe).Engine().Left(0)
 			Eventually(func() string { return pe.StallReport(ctx) }, "PE 0: peer lost")

@@ -18,7 +18,7 @@ import (
 // eachLayout runs a job without GPUs on mapped PEs, over a hostile fabric, and on a mix of the two.
 func eachLayout(t *testing.T, pes int, body func(ctx context.Context, pe *shmem.PE)) {
 	network := func() Config {
-		cfg, _ := OverReorder(Small(), brisk)
+		cfg, _ := OverReorder(Small(), brisk(t))
 		return cfg
 	}
 	for name, cfg := range map[string]Config{"ipc": Small(), "reorder": network(), "pairs": Mixed(network())} {
@@ -58,7 +58,8 @@ func TestSplitsAndTranslation(t *testing.T) {
 		expectMembers(ctx, column, [][]int{{0, 3, 6}, {1, 4}, {2, 5}}[me%3]...)
 		Expect(row.Translate(row.Rank(), column) == column.Rank(), "the row and the column do not cross here")
 		even := Must(world.SplitStrided(ctx, 6, -2, 4))
-		if Expect((even == nil) == (me%2 == 1), "PE %d has the team %v", me, even); even == nil {
+		Expect((even == nil) == (me%2 == 1), "PE %d has the team %v", me, even)
+		if even == nil {
 			ExpectError(even.Sync(ctx), shmem.ErrOutOfRange, -1)
 		} else {
 			expectMembers(ctx, even, 6, 4, 2, 0)
@@ -200,7 +201,7 @@ func TestTeamsWorkSideBySideAndInOrder(t *testing.T) {
 }
 
 func TestTeamBarrierCompletesPuts(t *testing.T) {
-	cfg, _ := OverReorder(Small(), Hostile)
+	cfg, _ := OverReorder(Small(), Hostile(t))
 	RunJob(t, 3, cfg, func(pe *shmem.PE) {
 		const n = 100_000
 		a := Must(shmem.Alloc[byte](t.Context(), pe, n, shmem.Host))
@@ -259,7 +260,8 @@ func TestInterruptedCollectiveLeavesASliceAlone(t *testing.T) {
 		cancel()
 		err := request.Wait(ctx)
 		Expect(err == nil || errors.Is(err, context.Canceled), "error %v", err)
-		if clear(dst); pe.Rank() == 0 {
+		clear(dst)
+		if pe.Rank() == 0 {
 			Check(pe.Barrier(ctx))
 		}
 		Check(pe.Barrier(ctx))
@@ -272,7 +274,8 @@ func TestSurvivorsFormATeam(t *testing.T) {
 		all, rest := Must(pe.World().SplitStrided(ctx, 0, 1, 5)), Must(pe.World().SplitStrided(ctx, 1, 1, 4))
 		data := slices.Repeat([]int{1}, 20_000)
 		sum := shmem.AllReduce(shmem.Slice(data), shmem.Slice(data), shmem.Sum)
-		if Check(all.Do(ctx, sum)); pe.Rank() == 0 {
+		Check(all.Do(ctx, sum))
+		if pe.Rank() == 0 {
 			Check(pe.Close())
 			return
 		}
@@ -282,7 +285,8 @@ func TestSurvivorsFormATeam(t *testing.T) {
 		team := Survive(pe, func() (*shmem.Team, error) { return pe.Survivors(ctx) })
 		expectMembers(ctx, team, 1, 2, 3, 4)
 		ExpectError(pe.World().Sync(ctx), shmem.ErrPeerLost, 0)
-		if Check(team.Do(ctx, sum)); pe.Rank() != 2 { // which returns from its body
+		Check(team.Do(ctx, sum))
+		if pe.Rank() != 2 { // which returns from its body
 			ExpectError(team.Barrier(ctx), shmem.ErrPeerLost, -1)
 		}
 		ExpectEqual("the sums", data, slices.Repeat([]int{20}, len(data)))

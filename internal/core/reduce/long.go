@@ -10,11 +10,11 @@ import "C"
 
 import "unsafe"
 
-// wide says that the processor has AVX2 and F16C.
-var wide = bool(C.warprail_reduce_has_wide())
+// hasAVX2 says that the processor has AVX2 and F16C.
+var hasAVX2 = bool(C.warprail_reduce_has_avx2())
 
-func inC(dst, a, b []byte, t Type, op Op, wide bool) {
-	C.warprail_reduce(chars(dst), chars(a), chars(b), C.size_t(len(dst)), C.int(t), C.int(op), C.bool(wide))
+func inC(dst, a, b []byte, t Type, op Op, avx2 bool) {
+	C.warprail_reduce(chars(dst), chars(a), chars(b), C.size_t(len(dst)), C.int(t), C.int(op), C.bool(avx2))
 }
 
 // chars gives a pointer that cgo need not check, as it would an untyped one.

@@ -136,13 +136,13 @@ INLINE void loops(void* dst, const void* a, const void* b, size_t bytes, int typ
 #include <cpuid.h>
 #include <immintrin.h>
 
-bool warprail_reduce_has_wide(void) {
+bool warprail_reduce_has_avx2(void) {
   unsigned eax, ebx, ecx, edx;
   return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
          (ecx & bit_F16C);
 }
 
-__attribute__((target("avx2,f16c"))) static void wide_loops(char* dst, const char* a, const char* b,
+__attribute__((target("avx2,f16c"))) static void avx2_loops(char* dst, const char* a, const char* b,
                                                             size_t bytes, int type, int op) {
   size_t done = 0;
   if (type == kF16 && op <= kProduct) {
@@ -158,14 +158,14 @@ __attribute__((target("avx2,f16c"))) static void wide_loops(char* dst, const cha
   loops(dst + done, a + done, b + done, bytes - done, type, op);
 }
 #else
-bool warprail_reduce_has_wide(void) { return false; }
+bool warprail_reduce_has_avx2(void) { return false; }
 #endif
 
 void warprail_reduce(char* dst, const char* a, const char* b, size_t bytes, int type, int op,
-                     __attribute__((unused)) bool wide) {
+                     __attribute__((unused)) bool avx2) {
 #ifdef __x86_64__
-  if (wide) {
-    wide_loops(dst, a, b, bytes, type, op);
+  if (avx2) {
+    avx2_loops(dst, a, b, bytes, type, op);
     return;
   }
 #endif

@@ -10,11 +10,11 @@ enum { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
 
 #pragma GCC visibility push(hidden)  // from users of the C library
 
-bool warprail_reduce_has_wide(void);
+bool warprail_reduce_has_avx2(void);
 
-// Sets dst to a op b. wide may be true only if warprail_reduce_has_wide() is.
+// Sets dst to a op b. avx2 may be true only if warprail_reduce_has_avx2() is.
 void warprail_reduce(char* dst, const char* a, const char* b, size_t bytes, int type, int op,
-                     bool wide);
+                     bool avx2);
 
 #pragma GCC visibility pop
 

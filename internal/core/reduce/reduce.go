@@ -85,8 +85,8 @@ func Supported(t Type, op Op) bool {
 	return t <= Float64 && op <= Max || t <= Uint64 && op <= Xor
 }
 
-// short is the most elements that Go combines in the time that a call to C takes.
-const short = 16
+// maxInGo is the most elements that Go combines in the time that a call to C takes.
+const maxInGo = 16
 
 // Into sets dst to a op b. The slices may have any alignment, and dst may be a or b, but may not
 // overlap them otherwise. Into panics unless the three hold the same whole number of elements and
@@ -99,11 +99,11 @@ func Into(dst, a, b []byte, t Type, op Op) {
 	if len(a) != len(dst) || len(b) != len(dst) || len(dst)&(size-1) != 0 {
 		panic(fmt.Sprintf("reduce: %d, %d and %d bytes are not equal runs of %v", len(dst), len(a), len(b), t))
 	}
-	if len(dst) <= short*size {
+	if len(dst) <= maxInGo*size {
 		inGo(dst, a, b, t, op)
 		return
 	}
-	inC(dst, a, b, t, op, wide)
+	inC(dst, a, b, t, op, hasAVX2)
 }
 
 func view[T any](b []byte) []T {

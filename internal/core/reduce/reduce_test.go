@@ -102,7 +102,7 @@ type way func(dst, a, b []byte, t Type, op Op)
 
 func ways() map[string]way {
 	all := map[string]way{"Into": Into, "Go": inGo, "C": func(dst, a, b []byte, t Type, op Op) { inC(dst, a, b, t, op, false) }}
-	if wide {
+	if hasAVX2 {
 		all["wide"] = func(dst, a, b []byte, t Type, op Op) { inC(dst, a, b, t, op, true) }
 	}
 	return all
@@ -151,7 +151,8 @@ func TestWaysAgreeOnEvery16BitFloat(t *testing.T) {
 		for _, op := range Ops[:And] {
 			inGo(want, b, a, typ, op)
 			for name, combine := range ways() {
-				if combine(got, a, b, typ, op); !bytes.Equal(got, want) {
+				combine(got, a, b, typ, op)
+				if !bytes.Equal(got, want) {
 					t.Errorf("%s differs from Go with the operands swapped, in the %v of %v", name, op, typ)
 				}
 			}
@@ -181,7 +182,8 @@ func TestConversions(t *testing.T) {
 			if float64(x) != f.decode(uint64(h)) || math.Float32bits(negative) != math.Float32bits(-x) {
 				t.Fatalf("%v: %#x gives %g and its negative %g", typ, h, x, negative)
 			}
-			if rounds(x, h); uint64(h) < f.infinity() {
+			rounds(x, h)
+			if uint64(h) < f.infinity() {
 				tie := float32((f.magnitude(uint64(h)) + f.magnitude(uint64(h+1))) / 2)
 				rounds(math.Nextafter32(tie, 0), h)
 				rounds(tie, h+h%2)

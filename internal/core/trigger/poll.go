@@ -13,10 +13,11 @@ import (
 // longSleep bounds a sleep, so that the last poller notices when the last graph has gone.
 const longSleep = 250 * time.Millisecond
 
-// rouse sees to it that a poller is awake. The caller holds the mutex.
-func (b *Board) rouse() (err error) {
+// ensurePoller sees to it that a poller is awake. The caller holds the mutex.
+func (b *Board) ensurePoller() (err error) {
 	if b.sleeper == nil {
-		if b.sleeper, err = idle.NewSleeper(); err != nil {
+		b.sleeper, err = idle.NewSleeper()
+		if err != nil {
 			return err
 		}
 	}
@@ -31,21 +32,22 @@ func (b *Board) rouse() (err error) {
 
 func (b *Board) poll() {
 	for backoff := (idle.Backoff{Policy: b.policy}); !b.closed.Load(); idle.Relax() {
-		if cell, number := b.claim(); number != 0 {
-			if !b.serve(cell, number) {
+		cell, number := b.takeTrigger()
+		if number != 0 {
+			if !b.runWork(cell, number) {
 				return
 			}
 		} else if backoff.Pause() {
 			continue
-		} else if !b.rest() {
+		} else if !b.sleep() {
 			return
 		}
 		backoff.Reset()
 	}
 }
 
-// claim takes a trigger that is set. Its number is zero if there is none.
-func (b *Board) claim() (cell int, number uint64) {
+// takeTrigger takes a trigger that is set. Its number is zero if there is none.
+func (b *Board) takeTrigger() (cell int, number uint64) {
 	for _, part := range [...][2]int{{0, int(b.streams.Load())}, {MaxStreams, MaxStreams + int(b.captured.Load())}} {
 		for cell := part[0]; cell < part[1]; cell++ {
 			if trigger := &b.words.trigger[cell]; atomic.LoadUint64(trigger) != 0 {
@@ -56,21 +58,23 @@ func (b *Board) claim() (cell int, number uint64) {
 	return 0, 0
 }
 
-// serve runs a cell's work and answers. It reports whether this poller is still wanted.
-func (b *Board) serve(cell int, number uint64) bool {
-	var l *lane
+// runWork runs a cell's work, and opens its gate. It reports whether this poller is still wanted.
+func (b *Board) runWork(cell int, number uint64) bool {
+	var q *streamQueue
 	work := func() {}
 	b.mu.Lock()
 	if cell >= MaxStreams {
 		work = b.replays[cell-MaxStreams]
-	} else if l = b.byCell[cell]; l != nil {
-		if b.prune(l); len(l.queue) > 0 { // or else the driver failed half way through the post
-			work, l.running = l.queue[0].work, true
-			l.queue[0], l.queue = post{}, l.queue[1:]
+	} else if b.byCell[cell] != nil {
+		q = b.byCell[cell]
+		b.prune(q)
+		if len(q.posts) > 0 { // or else the driver failed half way through the post
+			work, q.running = q.posts[0].work, true
+			q.posts[0], q.posts = post{}, q.posts[1:]
 		}
 	}
 	b.pollers--
-	_ = b.rouse() // the sleeper exists
+	_ = b.ensurePoller() // the sleeper exists
 	b.mu.Unlock()
 
 	work()
@@ -80,9 +84,9 @@ func (b *Board) serve(cell int, number uint64) bool {
 	if !b.closed.Load() {
 		atomic.StoreUint64(&b.words.gate[cell], number)
 	}
-	if l != nil && l.running {
-		l.running = false
-		b.retire(l)
+	if q != nil && q.running {
+		q.running = false
+		b.dropIfIdle(q)
 	}
 	if b.pollers >= 2 {
 		return false
@@ -91,10 +95,10 @@ func (b *Board) serve(cell int, number uint64) bool {
 	return true
 }
 
-// rest sleeps until a stream rings the bell. It reports whether this poller is still wanted.
-func (b *Board) rest() bool {
-	// The bell can overtake its trigger, so one that has rung lately earns another spell awake.
-	for atomic.SwapUint64(&b.words.bell, 0) == 0 && !b.closed.Load() {
+// sleep sleeps until a stream rings the doorbell. It reports whether this poller is still wanted.
+func (b *Board) sleep() bool {
+	// The doorbell can overtake its trigger, so one that has rung lately keeps the poller awake for another round.
+	for atomic.SwapUint64(&b.words.doorbell, 0) == 0 && !b.closed.Load() {
 		b.mu.Lock()
 		if b.pollers > 1 || !b.reclaim() && !b.pending() {
 			b.pollers--
@@ -103,13 +107,15 @@ func (b *Board) rest() bool {
 		}
 		b.sleeping = true
 		b.mu.Unlock()
-		woken := b.sleeper.Sleep(idle.Watch{Fabric: idle.Nothing.Fabric, Word: &b.words.bell}, longSleep)
+		woken := b.sleeper.Sleep(idle.Watch{Fabric: idle.Nothing.Fabric, Word: &b.words.doorbell}, longSleep)
 		b.mu.Lock()
 		b.sleeping = false
 		b.mu.Unlock()
-		if cell, number := b.claim(); number != 0 {
-			return b.serve(cell, number)
-		} else if woken {
+		cell, number := b.takeTrigger()
+		if number != 0 {
+			return b.runWork(cell, number)
+		}
+		if woken {
 			break
 		}
 	}

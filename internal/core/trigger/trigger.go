@@ -8,7 +8,7 @@
 // had its work done, and a stream never waits on a word that the host cannot set.
 //
 // Posts outside a capture share their stream's cell, which has a queue of work. Their numbers only rise,
-// so the cell can go to another stream before the first has seen its last answer.
+// so the cell can go to another stream before the first has passed its last gate.
 //
 // A graph repeats constants, and may be launched on any stream. Each captured post therefore has a cell
 // of its own until the graph is destroyed. Its number is 1, and it first clears the gate's low half.
@@ -45,13 +45,13 @@ const (
 
 // words is a board's pinned memory. The triggers lie together, since pollers scan them.
 type words struct {
-	bell    uint64 // set by every post, for a poller that sleeps
-	_       [7]uint64
-	halt    uint64
-	_       [7]uint64
-	trigger [cells]uint64
-	gate    [cells]uint64
-	ended   [cells]uint64 // set once a captured cell's graph is gone
+	doorbell uint64 // set by every post, for a poller that sleeps
+	_        [7]uint64
+	halt     uint64
+	_        [7]uint64
+	trigger  [cells]uint64
+	gate     [cells]uint64
+	ended    [cells]uint64 // set once a captured cell's graph is gone
 }
 
 // Size is how many bytes of pinned memory a board takes.
@@ -76,22 +76,23 @@ type Step struct {
 	Length   uint64
 }
 
-// lane is a stream's cell, and the work that it has yet to trigger.
-type lane struct {
+// streamQueue is a stream's cell, and the work that it has yet to trigger.
+type streamQueue struct {
 	key     any
 	cell    int
 	posting sync.Mutex // keeps the queue in the stream's order
-	posters int
-	queue   []post
+	posters int        // callers between acquire and release
+	posts   []post
 	running bool
 }
 
+// post is work that waits for the trigger to reach its number.
 type post struct {
 	number uint64
 	work   func()
 }
 
-// Board is one PE's cells. It is safe for concurrent use, and has no goroutine while nothing is posted.
+// Board is one PE's cells, with the pollers that run their work. It is safe for concurrent use, and has no goroutine while nothing is posted.
 type Board struct {
 	words   *words
 	address uint64
@@ -104,19 +105,19 @@ type Board struct {
 	posts    sync.RWMutex // read-held during a post
 	running  sync.WaitGroup
 
-	mu       sync.Mutex
-	numbers  [MaxStreams]uint64 // each cell's latest
-	lanes    map[any]*lane
-	byCell   []*lane  // nil for a free cell
-	replays  []func() // by captured cell; nil for a free one
-	vacant   int      // no captured cell before it is free
-	pollers  int      // goroutines that are not running work
-	sleeping bool
+	mu        sync.Mutex
+	numbers   [MaxStreams]uint64 // each cell's latest
+	queues    map[any]*streamQueue
+	byCell    []*streamQueue // nil for a free cell
+	replays   []func()       // by captured cell; nil for a free one
+	firstFree int            // no captured cell before it is free
+	pollers   int            // goroutines that are not running work
+	sleeping  bool
 }
 
 // New makes a board in Size bytes of zeroed, pinned memory, which the GPU sees at that address.
 func New(memory []byte, address uint64, policy idle.Policy) *Board {
-	return &Board{words: (*words)(unsafe.Pointer(&memory[:Size][0])), address: address, policy: policy, lanes: map[any]*lane{}}
+	return &Board{words: (*words)(unsafe.Pointer(&memory[:Size][0])), address: address, policy: policy, queues: map[any]*streamQueue{}}
 }
 
 // Halt returns the word that, while it is not zero, makes streams leave out their stores.
@@ -143,40 +144,40 @@ func (b *Board) Post(s Stream, key any, steps []Step) error {
 	if capturing {
 		return b.capture(s, steps)
 	}
-	l, err := b.enter(key)
+	q, err := b.acquire(key)
 	if err != nil {
 		return err
 	}
-	defer b.leave(l)
-	l.posting.Lock()
-	defer l.posting.Unlock()
-	return b.queue(s, steps, func(step *Step) error {
+	defer b.release(q)
+	q.posting.Lock()
+	defer q.posting.Unlock()
+	return b.queueSteps(s, steps, func(step *Step) error {
 		b.mu.Lock()
-		b.numbers[l.cell]++
-		number, probe := b.numbers[l.cell], step.Unless
-		b.prune(l)
-		l.queue = append(l.queue, post{number, step.Work})
+		b.numbers[q.cell]++
+		number, probe := b.numbers[q.cell], step.Unless
+		b.prune(q)
+		q.posts = append(q.posts, post{number, step.Work})
 		b.mu.Unlock()
 		if uint32(number) == 0 { // only the host can carry into the gate's high half
 			probe = device.Probe{}
 		}
-		err := b.meet(s, nil, probe, l.cell, number)
+		err := b.queueHandshake(s, nil, probe, q.cell, number)
 		if err != nil {
 			b.mu.Lock()
-			l.queue = l.queue[:max(len(l.queue)-1, 0)]
-			b.numbers[l.cell]--
+			q.posts = q.posts[:max(len(q.posts)-1, 0)]
+			b.numbers[q.cell]--
 			b.mu.Unlock()
 		}
 		return err
 	})
 }
 
-// queue gives s the steps, and leaves those with work to meet.
-func (b *Board) queue(s Stream, steps []Step, meet func(step *Step) error) (err error) {
+// queueSteps gives s the steps, and has handshake queue those with work.
+func (b *Board) queueSteps(s Stream, steps []Step, handshake func(step *Step) error) (err error) {
 	for i := 0; i < len(steps) && err == nil; i++ {
 		switch step := &steps[i]; {
 		case step.Work != nil:
-			err = meet(step)
+			err = handshake(step)
 		case step.Store.Size != 0:
 			err = s.StoreUnless(step.Store, b.at(&b.words.halt))
 		default:
@@ -186,10 +187,12 @@ func (b *Board) queue(s Stream, steps []Step, meet func(step *Step) error) (err 
 	return err
 }
 
-func (b *Board) meet(s Stream, stores []device.Word, probe device.Probe, cell int, number uint64) error {
+// queueHandshake has s make the stores, set the trigger of a cell to number, and wait at its gate. With a
+// probe, the stream sets the trigger only if the probe finds that the host is needed.
+func (b *Board) queueHandshake(s Stream, stores []device.Word, probe device.Probe, cell int, number uint64) error {
 	w := b.words
 	if probe.Size != 0 {
-		probe.Number, probe.Gate, probe.Trigger, probe.Bell = number, b.at(&w.gate[cell]), b.at(&w.trigger[cell]), b.at(&w.bell)
+		probe.Number, probe.Gate, probe.Trigger, probe.Bell = number, b.at(&w.gate[cell]), b.at(&w.trigger[cell]), b.at(&w.doorbell)
 		if err := s.StoreAndWait(stores, 0, 0); err != nil {
 			return err
 		}
@@ -199,64 +202,65 @@ func (b *Board) meet(s Stream, stores []device.Word, probe device.Probe, cell in
 		return s.StoreAndWait(nil, probe.Gate, number)
 	}
 	stores = append(stores, device.Word{Addr: b.at(&w.trigger[cell]), Value: number, Size: 8, Ordered: true},
-		device.Word{Addr: b.at(&w.bell), Value: 1, Size: 8})
+		device.Word{Addr: b.at(&w.doorbell), Value: 1, Size: 8})
 	return s.StoreAndWait(stores, b.at(&w.gate[cell]), number)
 }
 
-// enter returns a stream's lane, which is kept until leave.
-func (b *Board) enter(key any) (*lane, error) {
+// acquire returns a stream's queue, which is kept until release.
+func (b *Board) acquire(key any) (*streamQueue, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.rouse(); err != nil {
+	if err := b.ensurePoller(); err != nil {
 		return nil, err
 	}
-	l := b.lanes[key]
-	if l == nil {
+	q := b.queues[key]
+	if q == nil {
 		b.pending()
-		l = &lane{key: key}
-		for l.cell < len(b.byCell) && b.byCell[l.cell] != nil {
-			l.cell++
+		q = &streamQueue{key: key}
+		for q.cell < len(b.byCell) && b.byCell[q.cell] != nil {
+			q.cell++
 		}
-		if l.cell == MaxStreams {
+		if q.cell == MaxStreams {
 			return nil, fmt.Errorf("%w: %d streams have posts of this PE waiting, which is the limit", errs.ErrOutOfRange, MaxStreams)
 		}
-		if l.cell == len(b.byCell) {
+		if q.cell == len(b.byCell) {
 			b.byCell = append(b.byCell, nil)
 			b.streams.Add(1)
 		}
-		b.lanes[key], b.byCell[l.cell] = l, l
+		b.queues[key], b.byCell[q.cell] = q, q
 	}
-	l.posters++
-	return l, nil
+	q.posters++
+	return q, nil
 }
 
-func (b *Board) leave(l *lane) {
+func (b *Board) release(q *streamQueue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	l.posters--
-	b.retire(l)
+	q.posters--
+	b.dropIfIdle(q)
 }
 
 // prune drops the work that probes have made needless.
-func (b *Board) prune(l *lane) {
-	for passed := atomic.LoadUint64(&b.words.gate[l.cell]); len(l.queue) > 0 && l.queue[0].number <= passed; {
-		l.queue[0], l.queue = post{}, l.queue[1:]
+func (b *Board) prune(q *streamQueue) {
+	for passed := atomic.LoadUint64(&b.words.gate[q.cell]); len(q.posts) > 0 && q.posts[0].number <= passed; {
+		q.posts[0], q.posts = post{}, q.posts[1:]
 	}
 }
 
-// pending retires the lanes that probes have emptied, and reports whether any is left.
+// pending drops the queues that probes have emptied, and reports whether any is left.
 func (b *Board) pending() bool {
-	for _, l := range b.lanes {
-		b.prune(l)
-		b.retire(l)
+	for _, q := range b.queues {
+		b.prune(q)
+		b.dropIfIdle(q)
 	}
-	return len(b.lanes) > 0
+	return len(b.queues) > 0
 }
 
-func (b *Board) retire(l *lane) {
-	if l.posters == 0 && len(l.queue) == 0 && !l.running {
-		delete(b.lanes, l.key)
-		b.byCell[l.cell] = nil
+// dropIfIdle frees the cell of a queue that nothing uses.
+func (b *Board) dropIfIdle(q *streamQueue) {
+	if q.posters == 0 && len(q.posts) == 0 && !q.running {
+		delete(b.queues, q.key)
+		b.byCell[q.cell] = nil
 	}
 }
 
@@ -272,29 +276,29 @@ func (b *Board) capture(s Stream, steps []Step) error {
 	if works == nil {
 		works = append(works, func() {})
 	}
-	taken, err := b.take(works)
+	taken, err := b.takeCapturedCells(works)
 	for _, cell := range taken {
 		err = errors.Join(err, s.NotifyEnd(&b.words.ended[cell]))
 	}
 	if err != nil {
 		return err
 	}
-	return b.queue(s, steps, func(step *Step) error {
+	return b.queueSteps(s, steps, func(step *Step) error {
 		cell := taken[0]
 		taken = taken[1:]
-		return b.meet(s, []device.Word{{Addr: b.at(&b.words.gate[cell]), Size: 4}}, step.Unless, cell, 1)
+		return b.queueHandshake(s, []device.Word{{Addr: b.at(&b.words.gate[cell]), Size: 4}}, step.Unless, cell, 1)
 	})
 }
 
-// take returns a captured cell for each piece of work, or none.
-func (b *Board) take(works []func()) (taken []int, err error) {
+// takeCapturedCells returns a captured cell for each piece of work, or none.
+func (b *Board) takeCapturedCells(works []func()) (taken []int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.rouse(); err != nil {
+	if err := b.ensurePoller(); err != nil {
 		return nil, err
 	}
 	b.reclaim()
-	for i := b.vacant; len(taken) < len(works); i++ {
+	for i := b.firstFree; len(taken) < len(works); i++ {
 		if i == MaxCaptured {
 			return nil, fmt.Errorf("%w: a PE's graphs hold at most %d posts; close some", errs.ErrOutOfRange, MaxCaptured)
 		}
@@ -303,10 +307,11 @@ func (b *Board) take(works []func()) (taken []int, err error) {
 		}
 	}
 	for i, cell := range taken {
-		if b.vacant = cell - MaxStreams; b.vacant == len(b.replays) {
+		b.firstFree = cell - MaxStreams
+		if b.firstFree == len(b.replays) {
 			b.replays = append(b.replays, nil)
 		}
-		b.replays[b.vacant] = works[i]
+		b.replays[b.firstFree] = works[i]
 	}
 	b.captured.Store(int32(len(b.replays)))
 	return taken, nil
@@ -318,7 +323,7 @@ func (b *Board) reclaim() bool {
 	for i := range b.replays {
 		if atomic.LoadUint64(&ended[i]) != 0 {
 			atomic.StoreUint64(&ended[i], 0)
-			b.replays[i], b.vacant = nil, min(b.vacant, i)
+			b.replays[i], b.firstFree = nil, min(b.firstFree, i)
 		}
 	}
 	for n := len(b.replays); n > 0 && b.replays[n-1] == nil; n-- {

@@ -18,7 +18,7 @@ import (
 	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/internal/testkit/testenv"
 
-	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -35,7 +35,8 @@ const ArenaSize = 8 << 20
 // Machine runs kernels for one job at a time. All that it needs from the driver is made before
 // the job starts.
 type Machine struct {
-	Config  Config
+	Seed    uint64 // from testenv.Seed
+	Config  shmemtest.Config
 	StandIn *standin.GPU                                     // nil on a real GPU
 	Device  *gpu.Device                                      // nil on the stand-in
 	Streams chan *gpu.Stream                                 // the idle ones of the present job
@@ -48,8 +49,8 @@ type Machine struct {
 	running                sync.WaitGroup
 }
 
-func baseConfig() Config {
-	cfg := Small()
+func baseConfig() shmemtest.Config {
+	cfg := shmemtest.Small()
 	cfg.HeapSize, cfg.HostHeapSize = 8<<20, 8<<20
 	return cfg
 }
@@ -74,8 +75,8 @@ func Keep[T any](t *testing.T, release func(T) error) func(T, error) T {
 func OnStandIn(t *testing.T, compile func() (*hostkernel.Module, error)) *Machine {
 	module, err := compile()
 	testenv.Need(t, "g++", err)
-	m := &Machine{module: module}
-	m.Config, m.StandIn = WithStandIn(t, baseConfig())
+	m := &Machine{module: module, Seed: testenv.Seed(t)}
+	m.Config, m.StandIn = shmemtest.WithStandIn(t, baseConfig())
 	memory := Keep(t, unix.Munmap)(unix.Mmap(-1, 0, 2*ArenaSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
 	m.pinned, m.pinnedAt = memory[:ArenaSize], uint64(uintptr(unsafe.Pointer(&memory[0])))
 	m.globalAt = m.pinnedAt + ArenaSize
@@ -84,9 +85,10 @@ func OnStandIn(t *testing.T, compile func() (*hostkernel.Module, error)) *Machin
 
 // OnGPU returns a machine on the real GPU, or skips the test. The caller compiles kernels, and sets Find.
 func OnGPU(t *testing.T) *Machine {
-	m := &Machine{Config: WithGPU(t, baseConfig())}
+	m := &Machine{Config: shmemtest.WithGPU(t, baseConfig()), Seed: testenv.Seed(t)}
 	var err error
-	if m.Device, err = gpu.Open(0); err != nil {
+	m.Device, err = gpu.Open(0)
+	if err != nil {
 		t.Fatal(err)
 	}
 	pinned := Keep(t, (*gpu.HostBuffer[byte]).Free)(gpu.AllocHost[byte](m.Device, ArenaSize))
@@ -104,20 +106,20 @@ func (m *Machine) Pick(onStandIn, onGPU int) int {
 }
 
 // Hostile is the machine's configuration on a new hostile network.
-func (m *Machine) Hostile() Config {
-	cfg, _ := OverReorder(m.Config, Hostile)
+func (m *Machine) Hostile() shmemtest.Config {
+	cfg, _ := shmemtest.OverReorder(m.Config, shmemtest.HostileWithSeed(m.Seed))
 	return cfg
 }
 
 // Mapped is the machine's configuration with every PE mapped.
-func (m *Machine) Mapped() Config {
+func (m *Machine) Mapped() shmemtest.Config {
 	cfg := m.Config
 	cfg.Transport = "ipc"
 	return cfg
 }
 
 // Job is TryJob, and then waits for the job's kernels, of which n, or 2, may run at once.
-func (m *Machine) Job(ctx context.Context, n int, cfg Config, body func(pe *shmem.PE)) error {
+func (m *Machine) Job(ctx context.Context, n int, cfg shmemtest.Config, body func(pe *shmem.PE)) error {
 	clear(m.pinned[:m.pinnedUsed.Swap(0)])
 	m.globalUsed.Store(0)
 	m.Streams = make(chan *gpu.Stream, max(n, 2))
@@ -130,11 +132,11 @@ func (m *Machine) Job(ctx context.Context, n int, cfg Config, body func(pe *shme
 		m.Streams <- stream
 	}
 	defer m.running.Wait()
-	return TryJob(ctx, n, cfg, Guarded(body))
+	return shmemtest.TryJob(ctx, n, cfg, shmemtest.Guarded(body))
 }
 
 // Run is Job for a test that the job must pass.
-func (m *Machine) Run(t *testing.T, n int, cfg Config, body func(pe *shmem.PE)) {
+func (m *Machine) Run(t *testing.T, n int, cfg shmemtest.Config, body func(pe *shmem.PE)) {
 	t.Helper()
 	if err := m.Job(t.Context(), n, cfg, body); err != nil {
 		t.Fatal(err)
@@ -147,7 +149,7 @@ func take(used *atomic.Uint64, n uint64) uint64 {
 	if end > ArenaSize {
 		used.Add(-n)
 	}
-	Expect(end <= ArenaSize, "the test's arena is full")
+	shmemtest.Expect(end <= ArenaSize, "the test's arena is full")
 	return end - n
 }
 
@@ -168,9 +170,9 @@ func (m *Machine) Start(name string, shape gpu.Shape, args ...any) (wait func())
 		raw := make([][]byte, len(args))
 		for i, arg := range args {
 			if a, ok := arg.(gpu.Arg); ok {
-				raw[i] = Must(a.KernelArg(nil))
+				raw[i] = shmemtest.Must(a.KernelArg(nil))
 			} else {
-				raw[i] = Must(binary.Append(nil, binary.NativeEndian, arg))
+				raw[i] = shmemtest.Must(binary.Append(nil, binary.NativeEndian, arg))
 			}
 		}
 		m.StandIn.Hold()
@@ -182,7 +184,7 @@ func (m *Machine) Start(name string, shape gpu.Shape, args ...any) (wait func())
 			return err
 		}
 	} else {
-		kernel, stream := Must(m.Find(name, args[len(args)-1])), <-m.Streams
+		kernel, stream := shmemtest.Must(m.Find(name, args[len(args)-1])), <-m.Streams
 		play = func() error { // under a sanitizer the launch itself may wait
 			defer func() { m.Streams <- stream }()
 			if *OneAtATime {
@@ -192,7 +194,7 @@ func (m *Machine) Start(name string, shape gpu.Shape, args ...any) (wait func())
 			if err := kernel.Launch(stream, shape, args...); err != nil {
 				return err
 			}
-			ctx, cancel := context.WithTimeout(context.Background(), WaitLimit)
+			ctx, cancel := context.WithTimeout(context.Background(), shmemtest.WaitLimit)
 			defer cancel()
 			return stream.Synchronize(ctx)
 		}
@@ -200,7 +202,7 @@ func (m *Machine) Start(name string, shape gpu.Shape, args ...any) (wait func())
 	done := make(chan error, 1)
 	m.running.Go(func() { done <- play() })
 	result := sync.OnceValue(func() error { return <-done })
-	return func() { Check(result()) }
+	return func() { shmemtest.Check(result()) }
 }
 
 // OneThread is the shape of one thread.
@@ -209,11 +211,11 @@ var OneThread = gpu.Shape{Grid: 1, Block: 1}
 // AwaitWord waits for a kernel to store something other than zero.
 func AwaitWord(word *uint64) {
 	for start := time.Now(); atomic.LoadUint64(word) == 0; time.Sleep(200 * time.Microsecond) {
-		Expect(time.Since(start) < WaitLimit, "the kernel did not get as far as expected")
+		shmemtest.Expect(time.Since(start) < shmemtest.WaitLimit, "the kernel did not get as far as expected")
 	}
 }
 
 // Address is where kernels see an element.
 func Address[T any](a *shmem.Array[T], index int) uint64 {
-	return binary.NativeEndian.Uint64(Must(a.KernelArg(GPUOf(Owner(a))))) + uint64(index*Elements(a).ElementSize())
+	return binary.NativeEndian.Uint64(shmemtest.Must(a.KernelArg(shmemtest.GPUOf(shmemtest.Owner(a))))) + uint64(index*shmemtest.Elements(a).ElementSize())
 }

@@ -53,10 +53,15 @@ func Scaled(n int) int {
 	return n
 }
 
-// Hostile is a fabric that does all that a fabric may.
-var Hostile = reorder.Options{
-	Seed: 1, MaxDelay: 200 * time.Microsecond, LargeWriteDelay: time.Millisecond,
-	MaxTransfer: 64 << 10, MaxSend: 8 << 10, RefuseRate: 0.1,
+// Hostile is a fabric that does all that a fabric may. Its seed is testenv.Seed, which the test logs.
+func Hostile(t testing.TB) reorder.Options { return HostileWithSeed(testenv.Seed(t)) }
+
+// HostileWithSeed is Hostile for a caller that has a seed.
+func HostileWithSeed(seed uint64) reorder.Options {
+	return reorder.Options{
+		Seed: seed, MaxDelay: 200 * time.Microsecond, LargeWriteDelay: time.Millisecond,
+		MaxTransfer: 64 << 10, MaxSend: 8 << 10, RefuseRate: 0.1,
+	}
 }
 
 // Small is the base of the tests' configurations.
@@ -149,7 +154,7 @@ func EachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config
 		return
 	}
 	t.Run("reorder", func(t *testing.T) {
-		cfg, _ := OverReorder(base, Hostile)
+		cfg, _ := OverReorder(base, Hostile(t))
 		test(t, cfg)
 	})
 	t.Run("ipc", func(t *testing.T) {
@@ -158,7 +163,7 @@ func EachTransport(t *testing.T, base Config, test func(t *testing.T, cfg Config
 		test(t, cfg)
 	})
 	t.Run("pairs", func(t *testing.T) {
-		cfg, _ := OverReorder(base, Hostile)
+		cfg, _ := OverReorder(base, Hostile(t))
 		test(t, Mixed(cfg))
 	})
 	for _, name := range []string{"fabric:tcp", "fabric:shm"} {
@@ -193,7 +198,7 @@ func Everywhere(t *testing.T, test func(t *testing.T, cfg Config)) {
 	t.Run("gdrcopy", func(t *testing.T) {
 		gdrcopytest.Use(t)
 		cfg, _ := WithStandIn(t, Small())
-		cfg, _ = OverReorder(cfg, Hostile)
+		cfg, _ = OverReorder(cfg, Hostile(t))
 		test(t, cfg)
 	})
 	t.Run("gpu", func(t *testing.T) { EachTransport(t, WithGPU(t, Small()), test) })
@@ -220,7 +225,7 @@ func WithOpenGPU(t *testing.T, cfg Config) Config {
 func OverGPUDirect(t testing.TB, cfg Config, offer standin.RDMA) (Config, *standin.GPU) {
 	cfg, gpu := WithStandIn(t, cfg)
 	gpu.RDMA = offer
-	network := Hostile
+	network := Hostile(t)
 	network.GPU = gpu
 	cfg, _ = OverReorder(cfg, network)
 	return cfg, gpu

@@ -9,6 +9,7 @@ import (
 	"github.com/warprail/warprail/internal/core/stream"
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	"github.com/warprail/warprail/internal/testkit/standin"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/gpu"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -137,7 +138,7 @@ func WithStreams(t *testing.T, test func(t *testing.T, cfg Config)) {
 	base.HeapSize, base.HostHeapSize = 8<<20, 8<<20
 	t.Run("standin/reorder", func(t *testing.T) {
 		cfg, _ := WithStandIn(t, base)
-		cfg, _ = OverReorder(cfg, reorder.Options{Seed: 1, MaxDelay: 50 * time.Microsecond, MaxTransfer: 64 << 10, RefuseRate: 0.1})
+		cfg, _ = OverReorder(cfg, reorder.Options{Seed: testenv.Seed(t), MaxDelay: 50 * time.Microsecond, MaxTransfer: 64 << 10, RefuseRate: 0.1})
 		test(t, cfg)
 	})
 	base.Transport = "ipc"

@@ -8,7 +8,7 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// Several threads of each PE wait at once, so that leases open and close around the letters.
+// Several threads of each PE wait at once, so that leases open and close around the inline deliveries.
 func TestConcurrentKernelsDeliverSmallMessagesThemselves(t *testing.T) {
 	const talkers, rounds, room = 2, 60, 32
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {
@@ -40,7 +40,7 @@ func TestConcurrentKernelsDeliverSmallMessagesThemselves(t *testing.T) {
 			Check(pe.Barrier(t.Context()))
 			if m.StandIn != nil { // through the driver, every add copies its word out
 				copies := m.StandIn.Copies.Load() - before
-				Expect(copies < 2*talkers*rounds, "%d copies: no letter was taken", copies)
+				Expect(copies < 2*talkers*rounds, "%d copies: nothing was delivered inline", copies)
 			}
 			ExpectEqual("counts", Contents(counts), []uint64{rounds, rounds})
 		})
