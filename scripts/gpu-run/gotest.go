@@ -41,7 +41,7 @@ func (r *runner) runTests(ctx context.Context, c command, f filter) testRun {
 		if o.err != nil {
 			run.row.result = failed
 			notes = append(notes, o.failure())
-			r.report.print("== " + c.title() + " failed\n" + excerpt(o.output))
+			r.report.print("== " + c.title() + " failed\n" + excerpt(o.output, tests))
 		}
 		ended := topLevel(tests, pass, skip, fail, running)
 		if complete && len(topLevel(tests, running)) == 0 || len(ended) == 0 || ctx.Err() != nil {
@@ -77,14 +77,26 @@ func abridge(names []string) string {
 	return strings.Join(names, " ")
 }
 
-var routineLine = regexp.MustCompile(`^=== [A-Z]|^ *--- (PASS|SKIP)|\[rapid\] OK|: needs gpu: |: seed \d+; replay`)
+// ownerLine names the test that the output after it belongs to.
+var ownerLine = regexp.MustCompile(`^=== [A-Z]+ +(\S*)$`)
 
-// excerpt returns the first lines of a test binary's output that are not routine.
-func excerpt(output string) string {
-	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(output), "\n"), routineLine.MatchString)
-	lines = lines[:min(len(lines), 30)]
-	for i, line := range lines {
-		lines[i] = fmt.Sprintf("%.240s", line)
+// excerpt returns the first lines of a test binary's output, without those of tests that passed or skipped.
+func excerpt(output string, tests map[string]test) string {
+	const shown = 30
+	var lines []string
+	owner := "" // no test, whose state reads as running
+	for _, line := range strings.Split(strings.TrimSpace(output), "\n") {
+		if m := ownerLine.FindStringSubmatch(line); m != nil {
+			owner = m[1]
+			continue
+		}
+		about := owner
+		if m := resultLine.FindStringSubmatch(line); m != nil {
+			about, owner = m[2], ""
+		}
+		if state := tests[about].state; state != pass && state != skip && len(lines) < shown {
+			lines = append(lines, fmt.Sprintf("%.240s", line))
+		}
 	}
 	return strings.Join(lines, "\n")
 }

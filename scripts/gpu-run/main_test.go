@@ -164,6 +164,27 @@ func TestAHangOrACrashHidesNoLaterTest(t *testing.T) {
 	}
 }
 
+func TestExcerptShowsOnlyFailures(t *testing.T) {
+	const output = `=== RUN   TestGood
+    a_test.go:1: chatter
+--- PASS: TestGood (0.00s)
+=== RUN   TestBad
+=== RUN   TestBad/good
+    a_test.go:2: chatter
+=== RUN   TestBad/bad
+    a_test.go:3: the cause
+--- FAIL: TestBad (0.00s)
+    --- PASS: TestBad/good (0.00s)
+    --- FAIL: TestBad/bad (0.00s)
+panic: later
+`
+	const want = "    a_test.go:3: the cause\n--- FAIL: TestBad (0.00s)\n    --- FAIL: TestBad/bad (0.00s)\npanic: later"
+	tests, complete := parseTests(output)
+	if got := excerpt(output, tests); got != want || complete {
+		t.Errorf("got %q, complete: %v", got, complete)
+	}
+}
+
 func TestABinaryWithoutTestsFails(t *testing.T) {
 	expect(t.Context(), t, newBundle(t, "pkg/empty"), "tests", 1, `FAIL +\d+s  tests pkg/empty \(0 passed`)
 }
