@@ -353,9 +353,9 @@ func judgeError(s step, err error) error {
 	case s.wantErr == nil:
 		return err
 	case err == nil:
-		return fmt.Errorf("it succeeded, and should fail with %q", s.wantErr)
+		return fmt.Errorf("it succeeded, and should fail with %q", s.wantErr.Error())
 	case !errors.Is(err, s.wantErr):
-		return fmt.Errorf("it should fail with %q, and failed with: %w", s.wantErr, err)
+		return fmt.Errorf("it should fail with %q, and failed with: %w", s.wantErr.Error(), err)
 	case s.wantPeer != nil && (!errors.As(err, &peer) || peer.Rank != *s.wantPeer):
 		return fmt.Errorf("its error should name PE %d: %w", *s.wantPeer, err)
 	}

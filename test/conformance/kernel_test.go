@@ -57,8 +57,7 @@ func TestKernelsOnTheGPU(t *testing.T) {
 		r := kernelRunner(m, "ipc")
 		defer r.close(t)
 		r.run(t, ordinaryCases(), shmem.Host, only(kernelAPI))
-		r.run(t, ordinaryCases(), shmem.Device, mixed(goAPI, kernelAPI)...)
-		r.run(t, table, shmem.Device, only(kernelAPI))
+		r.run(t, table, shmem.Device, append(mixed(goAPI, kernelAPI), only(kernelAPI))...)
 	})
 	t.Run("reorder", func(t *testing.T) {
 		r := kernelRunner(m, "reorder")
