@@ -52,7 +52,9 @@ static const char* load(mpi* m, const void* comm) {
   if (m->byte != 0) {
     m->comm = *(const handle*)comm;
   } else if (has_mpich_abi()) {
-    m->byte = MPICH_BYTE, m->null = MPICH_COMM_NULL, m->comm = *(const unsigned*)comm;
+    m->byte = MPICH_BYTE;
+    m->null = MPICH_COMM_NULL;
+    m->comm = *(const unsigned*)comm;
   } else {
     return "the program's MPI library has neither Open MPI's ABI nor MPICH's";
   }
@@ -81,13 +83,11 @@ static int all_gather(const void* mine, void* all, size_t bytes, void* arg) {
 int warprail_join_mpi(const char* call, int as, const void* comm) {
   mpi m;
   warprail_bootstrap bootstrap = {.all_gather = all_gather, .arg = &m};
-  if (comm != NULL && !warprail_check_host(call, (uintptr_t)comm, "the communicator")) {
-    return WARPRAIL_OUT_OF_RANGE;
-  }
   if (comm == NULL) {
     warprail_fail(call, WARPRAIL_OUT_OF_RANGE, "the pointer to the communicator is NULL");
     return WARPRAIL_OUT_OF_RANGE;
   }
+  if (!warprail_check_host(call, (uintptr_t)comm, "the communicator")) return WARPRAIL_OUT_OF_RANGE;
   const char* why = load(&m, comm);
   if (why != NULL) {
     warprail_fail(call, WARPRAIL_NOT_SUPPORTED, "%s; start from a unique id instead", why);

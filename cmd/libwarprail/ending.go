@@ -21,7 +21,7 @@ import (
 // This file ends the job, with one message however many PEs fail.
 
 const (
-	queryTime = time.Second            // for the other PEs to answer
+	queryTime = time.Second            // for the other PEs to respond
 	flushTime = time.Second            // for a stream that a blocked thread has locked
 	exitTime  = 5 * time.Second        // for the program's exit handlers
 	headStart = 100 * time.Millisecond // for the PE that ends the job to exit first, so that the launcher names it
@@ -29,9 +29,9 @@ const (
 
 // Queries that PEs send each other out of band, each followed by a number. Core's are JSON objects.
 const (
-	queryReporter = "reporter " // that PE has failed; answer with the first that has said so, which reports for the job
+	queryReporter = "reporter " // that PE has failed; respond with the first that has said so, which reports for the job
 	queryExit     = "exit "     // exit with that status
-	queryGathers  = "gathers "  // answer if that many AllGather calls have begun here
+	queryGathers  = "gathers "  // respond if that many AllGather calls have begun here
 )
 
 // jobGroup is a group whose members can make each other exit.
@@ -60,25 +60,25 @@ func newJobGroup(group bootstrap.Group) *jobGroup {
 	return g
 }
 
-func (g *jobGroup) Serve(answer func(question []byte) []byte) {
-	g.Group.Serve(func(question []byte) []byte {
-		if rank, ok := number(question, queryReporter); ok {
+func (g *jobGroup) Serve(respond func(query []byte) []byte) {
+	g.Group.Serve(func(query []byte) []byte {
+		if rank, ok := number(query, queryReporter); ok {
 			g.reporter.CompareAndSwap(0, int32(rank)+1)
 			return strconv.AppendInt(nil, int64(g.reporter.Load()-1), 10)
 		}
-		if status, ok := number(question, queryExit); ok {
+		if status, ok := number(query, queryExit); ok {
 			if !leaving.Swap(true) {
 				time.AfterFunc(headStart, func() { quit(status) })
 			}
 			return nil
 		}
-		if n, ok := number(question, queryGathers); ok {
+		if n, ok := number(query, queryGathers); ok {
 			if g.gathers.Load() < int64(n) {
 				return nil
 			}
 			return []byte("yes")
 		}
-		return answer(question)
+		return respond(query)
 	})
 }
 
@@ -95,13 +95,13 @@ func (g *jobGroup) query(prefix string, n int) [][]byte {
 	return g.Ask(ctx, strconv.AppendInt([]byte(prefix), int64(n), 10))
 }
 
-// isReporter reports whether this PE is the one to say why the job ends. The lowest rank that answers decides.
+// isReporter reports whether this PE is the one to say why the job ends. The lowest rank that responds decides.
 func (g *jobGroup) isReporter() bool {
 	if g.reporter.Load() != 0 {
 		return false
 	}
-	for _, answer := range g.query(queryReporter, g.Rank()) {
-		if rank, ok := number(answer, ""); ok {
+	for _, response := range g.query(queryReporter, g.Rank()) {
+		if rank, ok := number(response, ""); ok {
 			return rank == g.Rank()
 		}
 	}

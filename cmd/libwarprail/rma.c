@@ -42,7 +42,8 @@ static inline __attribute__((always_inline)) void move(char* to, const char* fro
     if (bytes >= 2048 && shared % 64 == 0) {
       char* t = to;
       const char* f = from;
-      size_t words = (step = bytes & -64) / 8;
+      step = bytes & -64;
+      size_t words = step / 8;
       __asm__ volatile("rep movsq" : "+D"(t), "+S"(f), "+c"(words) : : "memory");
       continue;
     }

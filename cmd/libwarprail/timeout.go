@@ -44,8 +44,8 @@ func (g *jobGroup) AllGather(ctx context.Context, mine []byte) ([][]byte, error)
 	round := int(g.gathers.Add(1))
 	stop := self.reportWhileWaiting(func() string {
 		var late []int
-		for rank, answer := range g.query(queryGathers, round) {
-			if len(answer) == 0 {
+		for rank, response := range g.query(queryGathers, round) {
+			if len(response) == 0 {
 				late = append(late, rank)
 			}
 		}

@@ -1,5 +1,5 @@
-// Package ctest builds the C library and programs that use it, and runs those as jobs. The packages
-// beneath it are the library's tests.
+// Package ctest builds the C library and programs that use it, and runs those as jobs. The library's
+// tests are in test/c.
 package ctest
 
 import (

@@ -37,7 +37,8 @@ func compileParts(t *testing.T, flags ...string) parts {
 	compile := func(name, object string, log *string, more ...string) {
 		group.Go(func() error {
 			out, err := exec.Command(nvcc, slices.Concat(flags, more, []string{"-o", object, source(name)})...).CombinedOutput()
-			if *log = string(out); err != nil {
+			*log = string(out)
+			if err != nil {
 				return fmt.Errorf("%s: %w\n%s", name, err, out)
 			}
 			return nil

@@ -2,6 +2,7 @@
 #ifndef WARPRAIL_NVSHMEM_LAUNCH_H
 #define WARPRAIL_NVSHMEM_LAUNCH_H
 
+#include <string.h>
 #include <warprail/c/pointer.h>
 #include <warprail/nvshmem/base.h>
 
@@ -40,12 +41,16 @@ WARPRAIL_NV_HOST int nvshmemx_collective_launch(const void* kernel, dim3 grid, d
   if (code != 0) return warprail_nv_status(code);
   int max_blocks = 0;
   cudaError_t status = warprail_nv_resident_blocks(kernel, block, shared, &max_blocks);
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0) grid.x = (unsigned)max_blocks, grid.y = grid.z = 1;
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) {
+    grid.x = (unsigned)max_blocks;
+    grid.y = grid.z = 1;
+  }
   const unsigned long long blocks = 1ull * grid.x * grid.y * grid.z;
   const unsigned threads = block.x * block.y * block.z;
   struct cudaFuncAttributes needs;
-  if (status == cudaSuccess && max_blocks == 0 &&
-      (status = cudaFuncGetAttributes(&needs, kernel)) == cudaSuccess) {
+  memset(&needs, 0, sizeof needs);
+  if (status == cudaSuccess && max_blocks == 0) status = cudaFuncGetAttributes(&needs, kernel);
+  if (status == cudaSuccess && max_blocks == 0) {
     warprail_fail(__func__, WARPRAIL_OUT_OF_RANGE,
                   "a block of %u threads with %d registers each and %zu bytes of shared memory "
                   "does not fit the GPU; "

@@ -100,8 +100,10 @@ WARPRAIL_INLINE Status refer_to_pages(const Ring& ring, Put first, Paged<Index> 
     status = enqueue(ring, {put_command(first.pe, first.to + to.offset(i), first.bytes),
                             source_command(first.from.address + from.offset(i))});
   }
-  if ((status = agree<Scope>(status)) != WARPRAIL_OK) return status;
-  first.to += to.offset(count - 1), first.from.address += from.offset(count - 1);
+  status = agree<Scope>(status);
+  if (status != WARPRAIL_OK) return status;
+  first.to += to.offset(count - 1);
+  first.from.address += from.offset(count - 1);
   return agree<Scope>(Scope::rank() == 0 ? send_reference(ring, first, blocking) : status);
 }
 
