@@ -152,6 +152,7 @@ var Variables = []Variable{
 	{"WARPRAIL_CACHE_DIR", "", "Folder for compiled kernels", nil},
 	{"WARPRAIL_TEST_REQUIRE", "", "Features whose absence fails a test instead of skipping it", nil},
 	{"WARPRAIL_TEST_PREFIX", "", "Installed tree that the C library's tests use instead of building one", nil},
+	{"WARPRAIL_TEST_SEED", "1", "Seed of the test suites' random choices", nil},
 }
 
 // JobVariables are those that warprail run sets. If the rank or the size is set, all four must be.
