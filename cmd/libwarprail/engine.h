@@ -1,5 +1,5 @@
-// The C side's view of the proxy: pointers to words that belong to Go's engine, and the only
-// functions that follow them. shared.go and team.go fill them in.
+// The C side's view of the proxy: pointers to the structs of shared.h, which Go uses too, and the
+// only functions that follow them. shared.go and team.go fill them in.
 #ifndef WARPRAIL_ENGINE_H_
 #define WARPRAIL_ENGINE_H_
 
@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <unistd.h>
 #include <warprail/abi.h>
+
+#include "../../internal/mem/shared/shared.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -26,23 +28,24 @@ typedef struct {
 } wr_host_queue;
 
 typedef struct {
-  uint32_t *has_error, *asleep;
-  int64_t* proxied_ops;
+  wr_proxy_state* state;
   wr_host_queue* queue;
   bool all_mapped;  // every PE maps every other, so no wait needs to make progress
 } wr_engine;
 
 // Whether an asynchronous error sticks to the PE. Only Go can then say how a call ends.
-static inline bool wr_has_error(const wr_engine* engine) { return WR_LOAD(engine->has_error) != 0; }
+static inline bool wr_has_error(const wr_engine* engine) {
+  return WR_LOAD(&engine->state->has_error) != 0;
+}
 
 // Whether the proxy has an operation for a mapped PE, which a direct atomic could overtake.
 static inline bool wr_has_proxied_ops(const wr_engine* engine) {
-  return WR_LOAD(engine->proxied_ops) != 0;
+  return WR_LOAD(&engine->state->proxied) != 0;
 }
 
 // Whether the proxy must be woken for what has just been queued.
 static inline bool wr_proxy_sleeps(const wr_engine* engine) {
-  return __atomic_load_n(engine->asleep, __ATOMIC_SEQ_CST) != 0;
+  return __atomic_load_n(&engine->state->asleep, __ATOMIC_SEQ_CST) != 0;
 }
 
 // How many puts have ever been queued.
@@ -69,19 +72,18 @@ static inline bool wr_try_queue(const wr_engine* engine, warprail_slot put) {
 typedef struct {
   char* heap;
   uintptr_t device;
-  uint32_t *closed, *parked;  // in its control block
+  wr_control_state* control;  // Go replaces the pointer when the PE is lost
   int doorbell;               // a pipe that never blocks
   bool exposed;               // the program has an address in its device heap
 } wr_peer;
 
-// Go replaces the pointer when the PE is lost.
 static inline bool wr_has_closed(const wr_peer* peer) {
-  return WR_LOAD(WR_LOAD(&peer->closed)) != 0;
+  return WR_LOAD(&WR_LOAD(&peer->control)->closed) != 0;
 }
 
 static __attribute__((noinline, unused)) void wr_ring_doorbell(const wr_peer* peer) {
   // A write fails only if the pipe is full of earlier rings. A sleeper has a timer too.
-  if (__atomic_exchange_n(peer->parked, 0, __ATOMIC_SEQ_CST) != 0) {
+  if (__atomic_exchange_n(&WR_LOAD(&peer->control)->parked, 0, __ATOMIC_SEQ_CST) != 0) {
     (void)!write(peer->doorbell, "", 1);
   }
 }
@@ -89,10 +91,12 @@ static __attribute__((noinline, unused)) void wr_ring_doorbell(const wr_peer* pe
 // Wakes a mapped PE if it sleeps in a wait. It follows a store to that PE's memory.
 static inline void wr_wake(const wr_peer* peer) {
   // An acquire could overtake the store before it on arm64.
-  if (!WR_MOSTLY(__atomic_load_n(peer->parked, __ATOMIC_SEQ_CST) == 0)) wr_ring_doorbell(peer);
+  if (!WR_MOSTLY(__atomic_load_n(&WR_LOAD(&peer->control)->parked, __ATOMIC_SEQ_CST) == 0))
+    wr_ring_doorbell(peer);
 }
 
-// A sync message in a control block, as the engine writes one when all call signatures are equal.
+// A sync message in a control block, as package teamsync writes one when all call signatures are
+// equal.
 typedef struct {
   uint64_t round;  // stored last
   uint64_t head;   // the length of the rest, and the least and the greatest rank that it speaks for
@@ -115,15 +119,14 @@ typedef struct {
 
 // A team's sync state. All is zero unless the members map each other.
 typedef struct {
-  uint64_t *finished, *side;  // how many rounds are complete, and which messages the next one uses
-  uint32_t* needs_slow_path;
+  wr_sync_rounds* rounds;
   int step_count;
   wr_sync_step* steps;
 } wr_sync_state;
 
 // Whether C may run the team's next sync round.
 static inline bool wr_can_sync(const wr_sync_state* sync) {
-  return sync->finished != NULL && WR_LOAD(sync->needs_slow_path) == 0;
+  return sync->rounds != NULL && WR_LOAD(&sync->rounds->slow_path) == 0;
 }
 
 typedef struct {
@@ -132,12 +135,12 @@ typedef struct {
 } wr_sync_round;
 
 static inline wr_sync_round wr_next_round(const wr_sync_state* sync) {
-  return (wr_sync_round){WR_LOAD(sync->finished) + 1, (int)*sync->side};
+  return (wr_sync_round){WR_LOAD(&sync->rounds->finished) + 1, (int)sync->rounds->side};
 }
 
 static inline void wr_finish_round(const wr_sync_state* sync, wr_sync_round round) {
-  __atomic_store_n(sync->finished, round.number, __ATOMIC_RELEASE);
-  *sync->side = round.side ^ 1;
+  __atomic_store_n(&sync->rounds->finished, round.number, __ATOMIC_RELEASE);
+  sync->rounds->side = round.side ^ 1;
 }
 
 #pragma GCC visibility pop

@@ -41,7 +41,7 @@ func status(err error) C.int {
 
 // refused reports whether all members have refused a collective call's arguments, with no error left sticking.
 func (p *process) refused(err error) bool {
-	return codeOf(err) == C.WARPRAIL_OUT_OF_RANGE && p.pe.Engine().Trouble() == nil
+	return codeOf(err) == C.WARPRAIL_OUT_OF_RANGE && p.pe.Engine().Errors.Err() == nil
 }
 
 //export goAcknowledge

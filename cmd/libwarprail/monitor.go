@@ -59,7 +59,7 @@ func watchErrors(pe *core.PE, stopped <-chan struct{}) {
 			return
 		case <-time.After(monitorPeriod):
 		}
-		err := pe.Engine().Trouble()
+		err := pe.Engine().Errors.Err()
 		exitIfAsked(err)
 		if err != nil && seen && !bool(C.wr_has_handler()) {
 			fail(fmt.Sprintf("PE %d: %v", pe.Rank(), err))
@@ -80,7 +80,7 @@ func watchWaits(pe *core.PE, after time.Duration, stopped <-chan struct{}) {
 			return
 		case <-time.After(pause):
 		}
-		waited := pe.Engine().LongestWait()
+		waited := pe.Engine().Diag.LongestWait()
 		pe.Reporter().LogLongWait(waited, after)
 		pause = period
 		if waited > 0 && waited < after {

@@ -11,12 +11,15 @@ import (
 	"time"
 	"unsafe"
 
+	_ "github.com/warprail/warprail/internal/mem/shared" // an edit of its header must rebuild this package
+
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/team"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/cmdq"
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
@@ -77,15 +80,12 @@ func rangeOf(r memref.Ref) C.wr_range {
 // engine also gives the engine its host queue.
 func (s *sharedMemory) engine(e *proxy.Engine) C.wr_engine {
 	_, queue := calloc[C.wr_host_queue](s, 1)
-	e.SetOutbox(proxy.Outbox{
+	e.SetHostQueue(cmdq.HostQueue{
 		Slots: unsafe.Slice((*ring.Slot)(unsafe.Pointer(&queue.slots)), len(queue.slots)),
 		Head:  (*uint64)(&queue.head), Tail: (*uint64)(&queue.tail),
 	})
-	vitals := e.Vitals(&s.pinner)
-	return C.wr_engine{
-		has_error: (*C.uint32_t)(vitals.Troubled), asleep: (*C.uint32_t)(vitals.Asleep),
-		proxied_ops: (*C.int64_t)(vitals.Detours), queue: queue, all_mapped: C.bool(vitals.Whole),
-	}
+	s.pinner.Pin(e.Shared)
+	return C.wr_engine{state: (*C.wr_proxy_state)(unsafe.Pointer(e.Shared)), queue: queue, all_mapped: C.bool(e.RMA.AllMapped())}
 }
 
 func (s *sharedMemory) peers(heaps *memref.Heaps) (*C.wr_peer, error) {
@@ -94,13 +94,13 @@ func (s *sharedMemory) peers(heaps *memref.Heaps) (*C.wr_peer, error) {
 		if peer == nil {
 			continue
 		}
-		k, err := heaps.Self.Knocker(peer)
+		doorbell, err := heaps.Self.Doorbell(peer)
 		if err != nil {
 			return nil, &errs.PeerError{Rank: rank, Err: err}
 		}
 		peers[rank] = C.wr_peer{
 			heap: (*C.char)(unsafe.Pointer(&peer.Host.Bytes[0])), device: C.uintptr_t(peer.Device),
-			closed: (*C.uint32_t)(k.Closed), parked: (*C.uint32_t)(k.Parked), doorbell: C.int(k.Bell),
+			control: (*C.wr_control_state)(unsafe.Pointer(peer.State())), doorbell: C.int(doorbell),
 		}
 	}
 	return first, nil
@@ -108,16 +108,16 @@ func (s *sharedMemory) peers(heaps *memref.Heaps) (*C.wr_peer, error) {
 
 // syncState is zero unless the team's members map each other.
 func (s *sharedMemory) syncState(pe *core.PE, t *team.Team) C.wr_sync_state {
-	short, ok := t.SyncState().Shortcut(&s.pinner)
+	slot, plan, ok := t.SyncState().MappedSteps()
 	if !ok {
 		return C.wr_sync_state{}
 	}
 	messages := func(rank, stage int) C.wr_sync_messages {
-		sides := pe.Heaps().Mapped[rank].Boxes(short.Slot, stage)
+		sides := pe.Heaps().Mapped[rank].Mailboxes(slot, stage)
 		return C.wr_sync_messages{sides: [2]*C.wr_sync_message{(*C.wr_sync_message)(sides[0]), (*C.wr_sync_message)(sides[1])}}
 	}
-	steps, firstStep := calloc[C.wr_sync_step](s, len(short.Steps))
-	for i, step := range short.Steps {
+	steps, firstStep := calloc[C.wr_sync_step](s, len(plan))
+	for i, step := range plan {
 		from, firstFrom := calloc[C.wr_sync_messages](s, len(step.From))
 		for j, rank := range step.From {
 			if rank != pe.Rank() {
@@ -129,10 +129,9 @@ func (s *sharedMemory) syncState(pe *core.PE, t *team.Team) C.wr_sync_state {
 			from_count: C.int(len(from)), from: firstFrom,
 		}
 	}
-	return C.wr_sync_state{
-		finished: (*C.uint64_t)(short.Finished), side: (*C.uint64_t)(short.Side), needs_slow_path: (*C.uint32_t)(short.Upset),
-		step_count: C.int(len(steps)), steps: firstStep,
-	}
+	rounds := t.SyncState().State
+	s.pinner.Pin(rounds)
+	return C.wr_sync_state{rounds: (*C.wr_sync_rounds)(unsafe.Pointer(rounds)), step_count: C.int(len(steps)), steps: firstStep}
 }
 
 // dropWakeFences lets puts wake mapped PEs without a fence, if those all fence this process as they go to
@@ -142,20 +141,20 @@ func dropWakeFences(mapped []*ipc.Peer) {
 	C.wr_sleepers_fence = C.bool(!slices.ContainsFunc(mapped, unfenced) && ipc.AcceptFences())
 }
 
-// alwaysClosed stands in for the closed word of a mapped PE that is gone, and so may never have set its own.
-var alwaysClosed = func() *C.uint32_t {
-	word := (*C.uint32_t)(C.malloc(4))
-	*word = 1
-	return word
+// alwaysClosed stands in for the control block of a mapped PE that is gone, and so may never have closed its own.
+var alwaysClosed = func() *C.wr_control_state {
+	control := (*C.wr_control_state)(C.malloc(C.sizeof_wr_control_state))
+	*control = C.wr_control_state{closed: 1}
+	return control
 }()
 
 // markLostPeersClosed sends calls to the mapped PEs that are gone through Go, which refuses them.
 func markLostPeersClosed(pe *core.PE) {
 	peers := unsafe.Slice(C.wr.peers, pe.Size())
-	stats, _ := pe.Stats()
+	stats, _, _ := pe.Stats()
 	for rank := range peers {
 		if stats[rank].Err != nil && peers[rank].heap != nil {
-			atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&peers[rank].closed)), unsafe.Pointer(alwaysClosed))
+			atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&peers[rank].control)), unsafe.Pointer(alwaysClosed))
 		}
 	}
 }

@@ -37,7 +37,7 @@ func (s *streams) count(pe *core.PE, t *team.Team) (ended func()) {
 	count.Add(1)
 	return func() {
 		if count.Add(-1) == 0 {
-			pe.Engine().Nudge()
+			pe.Engine().Waits.Wake()
 		}
 	}
 }
@@ -52,7 +52,7 @@ func (s *streams) await(pe *core.PE, t *team.Team) error {
 		return nil
 	}
 	count := entry.(*atomic.Int64)
-	return pe.Engine().Wait(background, false, func() (bool, error) { return count.Load() == 0, nil }, func() string {
+	return pe.Engine().Waits.Until(background, false, func() (bool, error) { return count.Load() == 0, nil }, func() string {
 		return fmt.Sprintf("wait for %d of the team's collectives on streams", count.Load())
 	})
 }
@@ -78,7 +78,7 @@ func goStreamCollective(name *C.char, handle C.uintptr_t, c *C.warprail_collecti
 func goDrainStreams() {
 	if self.streams.used.Load() && self.memory.driver != nil {
 		if err := self.memory.driver.Synchronize(); err != nil {
-			self.pe.Engine().Fail(err)
+			self.pe.Engine().Errors.Fail(err)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func TestInterruptedAllocationEndsAlikeOnAllSurvivors(t *testing.T) {
 		RunJob(t, 3, cfg, func(pe *shmem.PE) {
 			ctx := t.Context()
 			alloc := func() (*shmem.Array[int], error) { return shmem.Alloc[int](ctx, pe, 1, shmem.Host) }
-			lose := func() { Core(pe).Engine().Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true) }
+			lose := func() { Core(pe).Engine().Peers.Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true) }
 			// The last of an allocation's sync rounds decides it.
 			var x *shmem.Array[int]
 			call := core.NewAllocCall[int](Core(pe), 1)
@@ -110,12 +110,12 @@ func TestHeldPutNeverLandsInANewArray(t *testing.T) {
 			defer cancel()
 			ExpectError(pe.Quiet(short), shmem.ErrTimeout, 1)
 			ExpectError(old.Free(short), shmem.ErrTimeout, 1) // it stays allocated while the put may land
-			Core(pe).Engine().Interrupt(errors.New("paused"))
+			Core(pe).Engine().Errors.Interrupt(errors.New("paused"))
 			sent()
 			return
 		}
 		sent()
-		Core(pe).Engine().Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true)
+		Core(pe).Engine().Peers.Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true)
 		AwaitLosses(ctx, pe, 1)
 		if pe.Rank() == 1 { // as if an interrupted call had left the heaps unlike
 			Core(pe).TakeHostMemory(1000)

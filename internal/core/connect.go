@@ -17,6 +17,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport/backend"
 )
@@ -165,7 +166,7 @@ func (o *opener) tryMapping(hellos []hello) (result mappingResult) {
 		case rank == h.Rank:
 			peer = &h.Self.Peer
 		case o.siblings != nil:
-			peer, err = h.Self.Borrow(o.siblings[rank].heaps.Self)
+			peer, err = h.Self.OpenInProcess(o.siblings[rank].heaps.Self)
 		default:
 			peer, err = h.Self.Open(theirs.Offer)
 		}
@@ -252,20 +253,20 @@ func (n network) String() string { return fmt.Sprintf("%s (%s)", n.Transport, n.
 // contact is how the network reaches a PE.
 type contact struct {
 	Network    network
-	Endpoint   proxy.Card `json:",omitzero"`
-	DevicePath devicePath `json:",omitzero"`
+	Endpoint   rma.EndpointInfo `json:",omitzero"`
+	DevicePath devicePath       `json:",omitzero"`
 }
 
 // connect starts the proxy, and returns once every PE's runs.
 func (o *opener) connect(ctx context.Context) error {
 	pe := o.pe
 	provider, _, _ := strings.Cut(pe.routes.fabric.Provider, ",") // verbs goes on to give this PE's own GID
-	mine := contact{network{pe.routes.fabric.Transport, provider}, pe.engine.Card(), o.devicePath}
+	mine := contact{network{pe.routes.fabric.Transport, provider}, pe.engine.EndpointInfo(), o.devicePath}
 	contacts, err := allGather(ctx, pe.group, mine)
 	if err != nil {
 		return err
 	}
-	endpoints := make([]proxy.Card, len(contacts))
+	endpoints := make([]rma.EndpointInfo, len(contacts))
 	for rank, theirs := range contacts {
 		if theirs.Network != mine.Network {
 			return o.mismatch(rank, theirs.Network, mine.Network)
@@ -278,7 +279,7 @@ func (o *opener) connect(ctx context.Context) error {
 		pe.placement.cpus = append(pe.placement.cpus, cpu)
 		return cpu, err
 	}
-	if err := pe.engine.Start(endpoints, len(o.localRanks), place); err != nil {
+	if err := pe.engine.Start(proxy.Job{Endpoints: endpoints, LocalPEs: len(o.localRanks), Connect: backend.Connect, Place: place}); err != nil {
 		return err
 	}
 	_, err = pe.group.AllGather(ctx, nil)

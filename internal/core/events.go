@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/core/memref"
-	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/core/teamsync"
 )
 
 const (
@@ -55,22 +55,22 @@ func (e *events) watchExits() {
 	engine := e.pe.engine
 	for d := range e.pe.group.Departures() {
 		if d.Err != nil {
-			engine.Lose(d.Rank, d.Err, d.Silent)
+			engine.Peers.Lose(d.Rank, d.Err, d.Silent)
 			continue
 		}
-		engine.Left(d.Rank)
+		engine.Peers.Left(d.Rank)
 		e.markFinalized(d.Rank, d.Note)
 	}
 }
 
 // exitNote says which collective calls were this PE's last, for the others' markFinalized.
-func (e *events) exitNote() []byte { return memref.BytesOf(e.pe.engine.LastCalls()) }
+func (e *events) exitNote() []byte { return memref.BytesOf(e.pe.syncs.LastRounds()) }
 
 // markFinalized notes that a PE makes no collective call after those in its exit note.
 func (e *events) markFinalized(rank int, exitNote []byte) {
 	calls := make([]uint64, len(exitNote)/8)
 	copy(memref.BytesOf(calls), exitNote)
-	e.pe.engine.Excuse(rank, calls)
+	e.pe.syncs.Finalized(rank, calls)
 }
 
 // query sends an event, and returns by rank the responses that come within limit.
@@ -99,18 +99,18 @@ func (e *events) handle(text []byte) []byte {
 	case eventLog:
 		pe.reporter.logUnlessRecent("another PE has waited long, or was signalled")
 	case eventAgreement:
-		if o, completed := engine.Verdict(ev.Call, ev.About); completed {
+		if o, completed := pe.syncs.Completed(ev.Call, ev.About); completed {
 			response, _ = json.Marshal(o) // plain data
 		}
 	case eventRevoke:
-		engine.Deserted(ev.About, ev.Slot, ev.Serial, ev.Call) // errors name the first
-		engine.Deserted(ev.From, ev.Slot, ev.Serial, ev.Call)
+		pe.syncs.Revoked(ev.About, ev.Slot, ev.Serial, ev.Call) // errors name the first
+		pe.syncs.Revoked(ev.From, ev.Slot, ev.Serial, ev.Call)
 	case eventSuspect:
-		engine.Accused(ev.About, ev.From)
+		engine.Peers.Suspected(ev.About, ev.From)
 	case eventTicket:
 		pe.locks.inherit(ev.Address, ev.Ticket)
 	case eventProgress:
-		if ago, seen := engine.LastProgress(ev.From); seen {
+		if ago, seen := engine.Peers.LastProgress(ev.From); seen {
 			response, _ = json.Marshal(ago) // a number
 		}
 	}
@@ -130,7 +130,7 @@ func (e *events) queryProgress(limit time.Duration) {
 		for rank, text := range e.query(context.Background(), limit, event{Kind: eventProgress}) {
 			var ago time.Duration
 			if json.Unmarshal(text, &ago) == nil {
-				e.pe.engine.Progressed(rank, ago)
+				e.pe.engine.Peers.Progressed(rank, ago)
 			}
 		}
 	}()
@@ -147,8 +147,7 @@ func (e *events) revoke(slot int, serial, lastCall uint64) {
 // failedMember returns a member of that slot's team that is gone, or else this PE.
 func (e *events) failedMember(slot int) int {
 	members := e.pe.teams.Members(slot)
-	peers, _ := e.pe.engine.Stats()
-	for _, p := range peers {
+	for _, p := range e.pe.engine.Stats().Peers {
 		if p.Gone != nil && slices.Contains(members, p.Rank) {
 			return p.Rank
 		}
@@ -157,13 +156,13 @@ func (e *events) failedMember(slot int) int {
 }
 
 // askOutcome is team.Config.AskOutcome. A PE that has not completed the call never will, once it is asked.
-func (e *events) askOutcome(ctx context.Context, call uint64, lostRank int) (proxy.Outcome, bool) {
+func (e *events) askOutcome(ctx context.Context, call uint64, lostRank int) (teamsync.Outcome, bool) {
 	for _, text := range e.query(context.WithoutCancel(ctx), agreementTime, event{Kind: eventAgreement, About: lostRank, Call: call}) {
-		var theirs proxy.Outcome
-		if json.Unmarshal(text, &theirs) == nil && theirs.Call == call {
-			e.pe.engine.Adopt(theirs)
+		var theirs teamsync.Outcome
+		if json.Unmarshal(text, &theirs) == nil && theirs.Round == call {
+			e.pe.syncs.Adopt(theirs)
 			return theirs, true
 		}
 	}
-	return proxy.Outcome{}, false
+	return teamsync.Outcome{}, false
 }

@@ -160,7 +160,7 @@ func (j *job) each(f func(pe *PE) error) {
 
 func (j *job) run(body func(pe *PE) error) {
 	for _, pe := range j.pes {
-		stop := context.AfterFunc(j.ctx, func() { pe.engine.Interrupt(errs.Timeout(context.Cause(j.ctx))) })
+		stop := context.AfterFunc(j.ctx, func() { pe.engine.Errors.Interrupt(errs.Timeout(context.Cause(j.ctx))) })
 		defer stop()
 	}
 	j.each(func(pe *PE) error {

@@ -11,12 +11,14 @@ import (
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/heap"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/internal/sys/rlimit"
@@ -59,7 +61,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 		return err
 	}
 	teams := team.Config{
-		Engine: pe.engine, Heaps: &pe.heaps, AskOutcome: pe.events.askOutcome,
+		Engine: pe.engine, Syncs: pe.syncs, Heaps: &pe.heaps, AskOutcome: pe.events.askOutcome,
 		// Only two members know of a mismatch of lengths, and the others would wait for them in vain.
 		FinishMessages: func(ctx context.Context) error { return pe.awaitMessages(ctx, false) },
 	}
@@ -82,10 +84,10 @@ func (o *opener) open(ctx context.Context) (err error) {
 func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, log *slog.Logger) (err error) {
 	pe, h := o.pe, &o.pe.heaps
 	cfg := proxy.Config{
-		Rank: h.Rank, Size: h.Size, Mapped: h.Mapped, Islands: h.Domains, Memory: h.Memory, HostHeap: h.Host, DeviceHeap: h.Device, Layout: h.Layout,
+		Rank: h.Rank, Size: h.Size, Mapped: h.Mapped, Memory: h.Memory, Heaps: rma.Heaps{Host: h.Host, Device: h.Device, Layout: h.Layout},
 		Ring:    ring.Options{Slots: cmp.Or(o.hooks.RingSlots, ring.DefaultSlots), Home: o.Queue},
 		Timeout: o.Timeout, PeerTimeout: o.PeerTimeout, Spin: o.Spin, Logger: log,
-		Stalled: pe.reporter.logTimeout, Accuse: pe.events.suspect, Inquire: pe.events.queryProgress, Desert: pe.events.revoke,
+		Stalled: pe.reporter.logTimeout, Suspect: pe.events.suspect, Inquire: pe.events.queryProgress,
 	}
 	cfg.Window = o.tryGDRCopy(logs.For(log, logs.Memory))
 	pe.routes.fabric.Transport = backend.IPC
@@ -102,6 +104,7 @@ func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, 
 	}
 	pe.engine, err = proxy.New(ctx, cfg)
 	pe.rma.engine = pe.engine
+	pe.syncs = teamsync.New(teamsync.Config{Engine: pe.engine, Rank: h.Rank, Size: h.Size, Domains: h.Domains, Revoke: pe.events.revoke})
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/proxy"
 )
 
@@ -18,6 +19,7 @@ import (
 type PE struct {
 	group     bootstrap.Group
 	engine    *proxy.Engine
+	syncs     *teamsync.Table
 	heaps     memref.Heaps
 	rma       RMA
 	allocator allocator
@@ -118,10 +120,10 @@ func (pe *PE) Quiet(ctx context.Context) error {
 func (pe *PE) Acknowledge() error {
 	if s := pe.streams.Load(); s != nil {
 		if failed := (*s).Acknowledge(); failed != nil {
-			return errors.Join(pe.engine.Acknowledge(), failed)
+			return errors.Join(pe.engine.Errors.Acknowledge(), failed)
 		}
 	}
-	return pe.engine.Acknowledge()
+	return pe.engine.Errors.Acknowledge()
 }
 
 // Close delivers what is queued, ends the PE's calls, leaves the job and frees the PE's memory. Repeating

@@ -7,8 +7,8 @@ import (
 
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // ErrNoBuffer is the error for a buffer without memory.
@@ -17,7 +17,7 @@ var ErrNoBuffer = fmt.Errorf("%w: the buffer is nil or empty", errs.ErrOutOfRang
 // Registration is a memory region outside the heaps, which puts read and gets fill without a copy.
 type Registration struct {
 	pe     *PE
-	region proxy.Area
+	region rma.RegionID
 	closed bool
 }
 
@@ -36,7 +36,7 @@ func (pe *PE) Register(buffer *memref.Ref, kernelAddress uint64) (*Registration,
 	}
 	pe.registering.Lock()
 	defer pe.registering.Unlock()
-	region, err := pe.engine.Register(context.Background(), buffer.Bytes(), ring.Heap{Base: kernelAddress, Size: uint64(buffer.Len())})
+	region, err := pe.engine.Regions.Register(context.Background(), buffer.Bytes(), ring.Heap{Base: kernelAddress, Size: uint64(buffer.Len())})
 	if err != nil {
 		return nil, fmt.Errorf("register a buffer of %d bytes: %w", buffer.Len(), err)
 	}
@@ -50,7 +50,7 @@ func (r *Registration) Close(ctx context.Context) error {
 	if r.closed {
 		return nil
 	}
-	err := r.pe.engine.Unregister(ctx, r.region)
+	err := r.pe.engine.Regions.Unregister(ctx, r.region)
 	if errors.Is(err, errs.ErrClosed) {
 		err = r.pe.Close() // waits for the Close that is delivering the last transfers
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // RMA is a PE's one-sided operations. Between host memory and the host heap of a mapped peer, the caller
@@ -38,8 +39,8 @@ type Signal struct {
 	Add   bool // add Value to the word, in place of storing it
 }
 
-func (s *Signal) forProxy() proxy.Signal {
-	return proxy.Signal{Word: s.Word.HeapAddress(s.Index), Value: s.Value, Add: s.Add}
+func (s *Signal) forProxy() rma.Signal {
+	return rma.Signal{Word: s.Word.HeapAddress(s.Index), Value: s.Value, Add: s.Add}
 }
 
 // reaches reports whether the job has a PE of that rank, and remote has n elements from index on.

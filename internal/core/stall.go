@@ -56,11 +56,11 @@ func (r *Reporter) LogLongWait(waited, after time.Duration) {
 }
 
 // report returns this PE's report.
-func (r *Reporter) report() string { return r.pe.engine.Report() }
+func (r *Reporter) report() string { return r.pe.engine.Diag.Report() }
 
 // addWait shows a wait that does not go through the proxy in the reports, until remove is called.
 func (r *Reporter) addWait(describe func() string) (remove func()) {
-	return r.pe.engine.Enrol(describe)
+	return r.pe.engine.Waits.Track(0, describe)
 }
 
 // ownReport is this PE's part of another's JobReport.

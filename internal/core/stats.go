@@ -15,11 +15,12 @@ type PeerStats struct {
 	Err                            error
 }
 
-// Stats returns the PE's counters for each rank and each rail. It works after an error and after Close.
-func (pe *PE) Stats() ([]PeerStats, []transport.Traffic) {
+// Stats returns the PE's counters for each rank and each rail, and counts the messages that it has
+// dropped. It works after an error and after Close.
+func (pe *PE) Stats() (peers []PeerStats, rails []transport.Traffic, dropped uint64) {
 	all := make([]PeerStats, pe.Size())
-	peers, rails := pe.engine.Stats()
-	for _, p := range peers {
+	stats := pe.engine.Stats()
+	for _, p := range stats.Peers {
 		all[p.Rank] = PeerStats{p.Puts, p.Gets, p.Atomics, p.BytesPut, p.BytesGot, p.Sent, p.Received, p.Outstanding, p.Gone}
 	}
 	for rank := range pe.rma.counts {
@@ -28,7 +29,7 @@ func (pe *PE) Stats() ([]PeerStats, []transport.Traffic) {
 		counts.gets.addTo(&p.Gets, &p.BytesGot)
 		p.Atomics += counts.atomics.Load()
 	}
-	return all, rails
+	return all, stats.Rails, stats.Dropped
 }
 
 // mappedCounts counts what callers do to a mapped peer without the proxy.

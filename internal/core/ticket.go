@@ -109,7 +109,7 @@ func (l *Locks) run(t *ticket) {
 
 // hopeless reports whether this PE can never serve the ticket, after that error.
 func (l *Locks) hopeless(t *ticket, err error) bool {
-	return errors.Is(err, errOverwritten) || t.word.Freed() || l.pe.heaps.Closed() || l.pe.engine.Gone(lockHome) != nil
+	return errors.Is(err, errOverwritten) || t.word.Freed() || l.pe.heaps.Closed() || l.pe.engine.Peers.Gone(lockHome) != nil
 }
 
 // seeThrough draws the ticket if need be, waits for its turn, and serves it.
@@ -162,12 +162,12 @@ func (l *Locks) awaitTurn(t *ticket, seen lockWord) (err error) {
 			return fmt.Errorf("%w while ticket %d waited", errOverwritten, t.number)
 		}
 		if l.wanted(t) {
-			l.interrupt(t, engine.Glance())
+			l.interrupt(t, engine.Waits.Poll())
 		}
 		var holderGone error
 		if !backoff.Pause() {
 			time.Sleep(time.Duration(min(seen.ahead(t.number), 16)) * idle.Period / 4)
-			holderGone = engine.Gone(seen.holder())
+			holderGone = engine.Peers.Gone(seen.holder())
 		}
 		before := seen
 		seen, err = l.read(t)

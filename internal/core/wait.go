@@ -90,7 +90,7 @@ func (pe *PE) Wait(ctx context.Context, c *Condition) (Result, error) {
 		s.Met = true
 	case c.Words.OnDevice():
 		snapshot := make([]byte, c.N*c.Words.ElementSize())
-		err = pe.engine.WaitForWords(ctx, true, func() (bool, error) {
+		err = pe.engine.Waits.ForWords(ctx, true, func() (bool, error) {
 			err := pe.heaps.CopyOut(ctx, snapshot, c.Words, c.Index)
 			return err == nil && s.look(c, snapshot), err
 		}, func() string { return s.describe(c) })
@@ -104,7 +104,7 @@ func (pe *PE) Wait(ctx context.Context, c *Condition) (Result, error) {
 			pe.heaps.Leave()
 		}
 		if !s.Met {
-			err = pe.engine.WaitForWords(ctx, false, func() (bool, error) { return s.look(c, words), nil }, func() string { return s.describe(c) })
+			err = pe.engine.Waits.ForWords(ctx, false, func() (bool, error) { return s.look(c, words), nil }, func() string { return s.describe(c) })
 		}
 	}
 	race.Acquire()
@@ -116,7 +116,7 @@ func (pe *PE) Wait(ctx context.Context, c *Condition) (Result, error) {
 
 // waitOnStream waits for one word of the device heap. The proxy watches it, and copies it on a goroutine of its own.
 func (pe *PE) waitOnStream(ctx context.Context, name string, words *memref.Ref, index int, c comparison, value uint64) error {
-	return pe.engine.WaitDevice(ctx, words.Offset(index), uint64(words.ElementSize()),
+	return pe.engine.Waits.ForDeviceWord(ctx, words.Offset(index), uint64(words.ElementSize()),
 		func(word uint64) bool { return c.accepts(word, value) },
 		func(last uint64) string { return describeWord(name, index, c, value, last) })
 }
@@ -130,7 +130,7 @@ func (pe *PE) Test(ctx context.Context, c *Condition) (Result, error) {
 	}
 	err := pe.lookOnce(ctx, c, &s)
 	if err == nil && !s.Met {
-		err = pe.engine.Glance()
+		err = pe.engine.Waits.Poll()
 	}
 	if err != nil {
 		return nothing, fmt.Errorf("test: %w", err)

@@ -6,19 +6,22 @@ import (
 	"encoding/binary"
 
 	"github.com/warprail/warprail/internal/mem/amo"
-	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy/channel"
+	"github.com/warprail/warprail/internal/proxy/rma"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-// eagerPuts is how many operations in a row are sent at once. Later ones are packed.
-const eagerPuts = 2
+// eagerCalls is how many operations in a row are sent at once. Later ones are packed together.
+const eagerCalls = 2
 
 // Transfer is a host caller's put or get, whose rank and ranges have been checked.
 type Transfer struct {
 	Rank     int
 	Remote   uint64 // a heap offset, with ring.DeviceBit for the device heap
 	Length   uint64
-	Data     []byte // the local end, unless Local is in an area
-	Local    Place
+	Data     []byte // the local end, unless Local is in a region
+	Local    rma.Ref
 	Blocking bool // return only when a put's source may change, or a get's data is there
 
 	// More counts further elements of Length bytes, each Stride bytes past the last at the peer and
@@ -27,226 +30,292 @@ type Transfer struct {
 	Stride, DataStride uint64
 }
 
-// Signal is the update of a word that follows a put.
-type Signal struct {
-	Word, Value uint64
-	Add         bool
-}
-
-func (c *Transfer) onDevice() bool { return onDevice(c.Remote) || c.Local.Area > HostHeap }
+// usesGPU reports whether either end may be device memory.
+func (t *Transfer) usesGPU() bool { return rma.OnDevice(t.Remote) || t.Local.Region > rma.HostHeap }
 
 // next moves on to the following element, if there is one.
-func (c *Transfer) next() bool {
-	if c.More == 0 {
+func (t *Transfer) next() bool {
+	if t.More == 0 {
 		return false
 	}
-	c.More--
-	c.Remote += c.Stride
-	c.Data = c.Data[c.DataStride:]
+	t.More--
+	t.Remote += t.Stride
+	t.Data = t.Data[t.DataStride:]
 	return true
 }
 
-// call begins an operation on a peer. detour says that it involves a GPU, and may not be complete
-// when it returns. Unless it fails, the caller must unlock the mutex.
-func (e *Engine) call(rank int, detour bool) (p *peer, err error) {
-	if err := e.enter(); err != nil {
+// pages is what remains of a paged put's lists.
+type pages struct{ to, from []int }
+
+// take removes the first page, and those that continue it at both ends, and returns their put.
+func (l *pages) take(t *Transfer) rma.Put {
+	to, from, n := l.to[0], l.from[0], 1
+	for n < len(l.to) && l.to[n] == to+n && l.from[n] == from+n {
+		n++
+	}
+	l.to, l.from = l.to[n:], l.from[n:]
+	return rma.Put{
+		To: t.Remote + uint64(to)*t.Length, Length: uint64(n) * t.Length,
+		From: rma.Ref{Region: t.Local.Region, Offset: t.Local.Offset + uint64(from)*t.Length},
+	}
+}
+
+// Nearby returns a PE whose host heap a caller may load from and store to, or nil if the call must
+// go through the engine. ordered is for a signal or an atomic, which must not overtake another.
+func (e *Engine) Nearby(rank int, ordered bool) *ipc.Peer {
+	peer := e.RMA.Reachable(rank)
+	if peer == nil || e.Shared.HasError.Load() || peer.Closed() || ordered && e.Shared.Proxied.Load() != 0 {
+		return nil
+	}
+	return peer
+}
+
+// Begin enters the loop for an operation on a peer. proxied says that the operation involves a GPU, and
+// may not be complete when its call returns. Unless Begin fails, the caller must unlock the loop.
+func (e *Engine) Begin(rank int, proxied bool) (p *rma.Peer, err error) {
+	if err := e.Loop.Enter(); err != nil {
 		return nil, err
 	}
-	e.drainOutbox()
-	if p = e.peer(rank); p.near != nil && p.near.Closed() {
-		e.depart(p)
+	e.commands.DrainHost()
+	p = e.RMA.Peer(rank)
+	if p.Mapped != nil && p.Mapped.Closed() {
+		p.On(channel.Close, rma.ErrPeerClosed)
 	}
-	if detour && p.near != nil && p.gone == nil {
-		err = e.announce(p)
+	if proxied && p.Mapped != nil && p.Err() == nil {
+		err = e.kernels.announce(p)
 	}
-	if err = cmp.Or(err, p.gone); err == nil && e.kernels.dropping { // this operation might pass what was dropped
-		err = e.report()
+	err = cmp.Or(err, p.Err())
+	if err == nil && e.commands.Dropping() { // this operation might pass what was dropped
+		err = e.Async.Report()
 	}
 	if err != nil {
-		e.mu.Unlock()
+		e.Loop.Unlock()
 	}
 	return p, err
 }
 
-// pursue calls done, and drives progress if that returns false. Only the peer's own loss ends it, so
-// that the others can still be reached. r, if not nil, is then given back or abandoned.
-func (e *Engine) pursue(ctx context.Context, what string, p *peer, r *release, done func() bool) error {
-	err := e.await(ctx, what, p, func() (bool, error) {
-		if done() {
-			return true, nil
-		}
-		if r != nil && r.pending > 0 && p.near != nil && !p.failed { // it has closed, and the copies go on
+// completion is a host caller's, with room for a word that the call fetches.
+type completion struct {
+	rma.Completion
+	word [8]byte
+}
+
+// call is a host caller's operation, from Begin to its return.
+type call struct {
+	e      *Engine
+	peer   *rma.Peer
+	blocks *completion // nil if the call returns once the operation is admitted
+}
+
+// block makes the call wait for its operation to complete.
+func (c *call) block() {
+	spare := &c.e.spare
+	if last := len(*spare) - 1; last >= 0 {
+		c.blocks, *spare = (*spare)[last], (*spare)[:last]
+	} else {
+		c.blocks = new(completion)
+	}
+}
+
+func (c *call) completion() *rma.Completion {
+	if c.blocks == nil {
+		return nil
+	}
+	return &c.blocks.Completion
+}
+
+// progressUntil calls admit, and drives progress until that has returned true and the completion, if any,
+// is no longer pending. Only the peer's own going ends it, so that the others can still be reached.
+func (c *call) progressUntil(ctx context.Context, name string, admit func() bool) error {
+	e, p, done := c.e, c.peer, c.completion()
+	err := e.Loop.Await(ctx, name, p.Rank, func() (bool, error) {
+		admitted := admit()
+		if done.Pending() && p.Mapped != nil && !p.Failed() { // even if it has closed, the copies go on
 			return false, nil
 		}
-		return false, p.gone
+		if admitted && !done.Pending() {
+			return true, nil
+		}
+		return false, p.Err()
 	})
-	if err == nil && r != nil && r.status != ring.OK {
-		err = p.gone
+	if err == nil && done != nil && done.Failed {
+		err = p.Err()
 	}
 	switch {
-	case err == nil && r != nil:
-		e.releases = append(e.releases, r)
-	case err != nil && r != nil:
-		r.abandoned = true
+	case err != nil && done != nil:
+		done.Abandoned = true
 		fallthrough
 	case err != nil:
-		return e.waitError(err, what, p)
+		return e.Diag.WaitError(err, name, p)
+	case done != nil:
+		e.spare = append(e.spare, c.blocks)
 	}
 	return nil
 }
 
-// dispatch ends a call that does not wait for its peer. What a mapped PE's host heap can take is
-// applied now. detour says that the rest waits for a GPU.
-func (e *Engine) dispatch(p *peer, packed bool, remote uint64, detour bool) {
-	if e.burst++; e.burst <= eagerPuts {
-		e.flush()
-	} else if !packed || p.lanes[channelFor(remote)].backlog() > 1 {
-		e.step()
+// dispatch ends a call that does not wait for its peer, and that has queued work for the heap of that
+// address. What a mapped PE's host heap can take is applied now. proxied says that the rest waits for a GPU.
+func (c *call) dispatch(address uint64, packed, proxied bool) {
+	e, p, on := c.e, c.peer, wire.Host
+	if rma.OnDevice(address) {
+		on = wire.Device
 	}
-	if p.near == nil {
+	if e.Loop.CountCall() <= eagerCalls {
+		e.RMA.Flush()
+	} else if !packed || p.Load(on).Unstarted > 1 {
+		stepper{e}.Step()
+	}
+	if p.Mapped == nil {
 		return
 	}
-	for !detour && p.ready && e.flush() {
+	for !proxied && p.Scheduled() && e.RMA.Flush() {
 	}
-	if e.kernels.ring != nil && (detour || p.lanes[hostLane].head != nil) { // a kernel's quiet may have come while the call waited
-		if err := e.announce(p); err != nil && e.failures.stopped == nil {
-			e.stick(err, true) // the operation is queued, so the call must not fail
+	if proxied || p.Load(wire.Host).Pending { // a kernel's quiet may have come while the call waited
+		if err := e.kernels.announce(p); err != nil && e.Async.Stopped() == nil {
+			e.Async.Stick(err, true) // the operation is queued, so the call must not fail
 		}
 	}
 }
-
-// use keeps an area registered while a caller admits an operation on it.
-func (e *Engine) use(id Area, n int) { e.areas[id].callers += n }
 
 // Put queues a put, and then the signal unless that is nil. It waits while there is no room, and a
-// source outside the areas is copied.
-func (e *Engine) Put(c *Transfer, then *Signal) error { return e.put(c, pages{}, then) }
+// source outside the regions is copied.
+func (e *Engine) Put(t *Transfer, signal *rma.Signal) error { return e.put(t, pages{}, signal) }
 
-func (e *Engine) put(c *Transfer, list pages, then *Signal) error {
-	detour := c.onDevice() || then != nil && onDevice(then.Word)
-	p, err := e.call(c.Rank, detour)
+// PutPages is Put for pages of t.Length bytes: page from[i], counted from t.Local, goes to page
+// to[i], counted from t.Remote. There is at least one.
+func (e *Engine) PutPages(t *Transfer, to, from []int, signal *rma.Signal) error {
+	return e.put(t, pages{to, from}, signal)
+}
+
+func (e *Engine) put(t *Transfer, list pages, signal *rma.Signal) error {
+	proxied := t.usesGPU() || signal != nil && rma.OnDevice(signal.Word)
+	p, err := e.Begin(t.Rank, proxied)
 	if err != nil {
 		return err
 	}
-	defer e.mu.Unlock()
-	t := put{to: c.Remote, length: c.Length, data: c.Data, from: c.Local}
+	defer e.Loop.Unlock()
+	put := rma.Put{To: t.Remote, Length: t.Length, Data: t.Data, From: t.Local}
 	if len(list.to) > 0 {
-		t = list.take(c)
-	} else if c.More == 0 {
-		t.from = e.locate(c.Data, c.Local, c.Length)
+		put = list.take(t)
+	} else if t.More == 0 {
+		put.From = e.RMA.Locate(t.Data, t.Local, t.Length)
 	}
-	e.use(t.from.Area, 1)
-	defer e.use(t.from.Area, -1)
-	s, late := signal{after: e.plan(p, &t)}, p.lanes[lateLane].issued
-	p.counters.put(uint64(c.More), c.Length)
-	if then != nil {
-		s.word, s.value, s.add = then.Word, then.Value, then.Add
+	e.RMA.Regions.Hold(put.From.Region)
+	defer e.RMA.Regions.Unhold(put.From.Region)
+	after, deferred := put.Plan(p), p.Load(wire.Deferred).Issued
+	p.Counters.AddPuts(uint64(t.More), t.Length)
+	c := call{e: e, peer: p}
+	if t.Blocking && (put.From.Region != rma.NoRegion || len(list.to) > 0) {
+		c.block()
 	}
-	var r *release
-	if c.Blocking && (t.from.Area != nowhere || len(list.to) > 0) {
-		r = e.newRelease()
-	}
-	queued := then == nil
-	err = e.pursue(context.Background(), "put", p, r, func() bool {
-		if p.gone != nil && (t.length > 0 || t.flush || !queued || p.lostPuts) {
+	signalled := signal == nil
+	err = c.progressUntil(context.Background(), "put", func() bool {
+		if p.Err() != nil && (!put.Admitted() || !signalled || p.LostWork()) {
 			return false
 		}
-		for e.admitPut(p, &t, r) {
+		for put.Admit(p, c.completion()) {
 			switch {
 			case len(list.to) > 0:
-				t = list.take(c)
-				s.after |= e.plan(p, &t)
-			case c.next():
-				t.to, t.length, t.data = c.Remote, c.Length, c.Data
+				put = list.take(t)
+				after |= put.Plan(p)
+			case t.next():
+				put.To, put.Length, put.Data = t.Remote, t.Length, t.Data
 			default:
-				queued = queued || e.admitSignal(p, s)
-				return queued && (r == nil || r.pending == 0)
+				signalled = signalled || p.AdmitSignal(*signal, after)
+				return signalled
 			}
 		}
 		return false
 	})
-	if err == nil {
-		e.dispatch(p, t.packed, c.Remote, detour || p.lanes[lateLane].issued != late && p.lanes[lateLane].head != nil)
-	}
-	return err
-}
-
-// Get queues a get. It keeps c.Data until that is filled, or until a blocking get has returned.
-func (e *Engine) Get(ctx context.Context, c *Transfer) error {
-	p, err := e.call(c.Rank, c.onDevice() && !c.Blocking)
 	if err != nil {
 		return err
 	}
-	defer e.mu.Unlock()
-	if !c.Blocking {
-		return e.get(ctx, p, c, nil)
-	}
-	return e.get(ctx, p, c, e.newRelease())
+	signals := p.Load(wire.Deferred)
+	c.dispatch(t.Remote, put.Packed(), proxied || signals.Issued != deferred && signals.Pending)
+	return nil
 }
 
-func (e *Engine) get(ctx context.Context, p *peer, c *Transfer, r *release) error {
-	to := c.Local
-	if c.More == 0 {
-		to = e.locate(c.Data, c.Local, c.Length)
-	}
-	e.use(to.Area, 1)
-	defer e.use(to.Area, -1)
-	t := e.newGet(p, c.Remote, c.Length, to, c.Data)
-	p.counters.get(uint64(c.More), c.Length)
-	err := e.pursue(ctx, "get", p, r, func() bool {
-		for ; (p.gone == nil || t.length == 0) && e.admitGet(p, &t, r); t.from, t.length, t.data = c.Remote, c.Length, c.Data {
-			if !c.next() {
-				return r == nil || r.pending == 0
-			}
-		}
-		return false
-	})
-	if err != nil || r != nil {
-		e.burst = 0
+// Get queues a get. It keeps t.Data until that is filled, or until a blocking get has returned.
+func (e *Engine) Get(ctx context.Context, t *Transfer) error {
+	p, err := e.Begin(t.Rank, t.usesGPU() && !t.Blocking)
+	if err != nil {
 		return err
 	}
-	e.dispatch(p, t.packed, c.Remote, c.onDevice())
-	return nil
+	defer e.Loop.Unlock()
+	c := call{e: e, peer: p}
+	if t.Blocking {
+		c.block()
+	}
+	return c.get(ctx, t)
 }
 
 // GetWord is a blocking get of up to 8 bytes, which come in the low end of the result.
 func (e *Engine) GetWord(ctx context.Context, rank int, remote, length uint64) (uint64, error) {
-	p, err := e.call(rank, false)
+	p, err := e.Begin(rank, false)
 	if err != nil {
 		return 0, err
 	}
-	defer e.mu.Unlock()
-	r := e.newRelease()
-	if err := e.get(ctx, p, &Transfer{Remote: remote, Length: length, Data: r.word[:]}, r); err != nil {
+	defer e.Loop.Unlock()
+	c := call{e: e, peer: p}
+	c.block()
+	if err := c.get(ctx, &Transfer{Remote: remote, Length: length, Data: c.blocks.word[:]}); err != nil {
 		return 0, err
 	}
-	return binary.LittleEndian.Uint64(r.word[:]), nil
+	return binary.LittleEndian.Uint64(c.blocks.word[:]), nil
+}
+
+func (c *call) get(ctx context.Context, t *Transfer) error {
+	layer, p := c.e.RMA, c.peer
+	get := rma.Get{From: t.Remote, Length: t.Length, To: t.Local, Data: t.Data}
+	if t.More == 0 {
+		get.To = layer.Locate(t.Data, t.Local, t.Length)
+	}
+	layer.Regions.Hold(get.To.Region)
+	defer layer.Regions.Unhold(get.To.Region)
+	get.Plan(p)
+	p.Counters.AddGets(uint64(t.More), t.Length)
+	err := c.progressUntil(ctx, "get", func() bool {
+		for (p.Err() == nil || get.Length == 0) && get.Admit(p, c.completion()) {
+			if !t.next() {
+				return true
+			}
+			get.From, get.Length, get.Data = t.Remote, t.Length, t.Data
+		}
+		return false
+	})
+	if err != nil || c.blocks != nil {
+		c.e.Loop.EndBurst()
+		return err
+	}
+	c.dispatch(t.Remote, get.Packed(), t.usesGPU())
+	return nil
 }
 
 // Atomic queues an atomic. With fetch, it waits for the old value, which comes in the low end of the result.
 func (e *Engine) Atomic(ctx context.Context, rank int, word uint64, op amo.Op, fetch bool) (uint64, error) {
-	p, err := e.call(rank, onDevice(word) && !fetch)
+	p, err := e.Begin(rank, rma.OnDevice(word) && !fetch)
 	if err != nil {
 		return 0, err
 	}
-	defer e.mu.Unlock()
-	var r *release
-	var dst []byte
+	defer e.Loop.Unlock()
+	c := call{e: e, peer: p}
+	var old []byte
 	if fetch {
-		r = e.newRelease()
-		dst, e.burst = r.word[:op.Kind.Size()], 0
+		c.block()
+		old = c.blocks.word[:op.Kind.Size()]
+		e.Loop.EndBurst()
 	}
-	queued := false
-	err = e.pursue(ctx, "atomic", p, r, func() bool {
-		queued = queued || p.gone == nil && e.admitAtomic(p, word, op, dst, r)
-		return queued && (r == nil || r.pending == 0)
+	admitted := false
+	err = c.progressUntil(ctx, "atomic", func() bool {
+		admitted = admitted || p.Err() == nil && p.AdmitAtomic(word, op, old, c.completion())
+		return admitted
 	})
 	if err != nil {
 		return 0, err
 	}
 	if fetch {
-		return binary.LittleEndian.Uint64(r.word[:]), nil
+		return binary.LittleEndian.Uint64(c.blocks.word[:]), nil
 	}
-	e.dispatch(p, true, word, onDevice(word))
+	c.dispatch(word, true, rma.OnDevice(word))
 	return 0, nil
 }

@@ -1,14 +1,12 @@
 package proxy
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // closurePeriod is how often the closures are reviewed, once a PE has closed.
@@ -16,105 +14,72 @@ const closurePeriod = 20 * time.Millisecond
 
 // closures tracks the PEs that have closed, for the waits that depend on them.
 type closures struct {
-	draining  []*peer       // closed, with messages that a worker has yet to apply
+	draining  []*rma.Peer   // closed, with messages that a copy queue has yet to apply
 	closed    []int         // the ranks of the rest, in the order in which they closed
 	isolated  bool          // as abi.h defines it
 	work      uint64        // a count that grows with the proxy's work, at the last review
 	idleSince time.Duration // the last review that found any
-	timer     idle.Timer
+	timer     idle.Timer    // nil until a PE closes
 }
 
-// noteClosure records that a peer has closed.
-func (e *Engine) noteClosure(p *peer) {
-	if p.rank == e.cfg.Rank {
-		return
+// noteGone records that a peer has closed or is lost. One that is lost may have been the last that had
+// not closed.
+func (s *Peers) noteGone(p *rma.Peer) {
+	c := &s.closures
+	closed := !p.Failed() && p.Rank != s.e.cfg.Rank
+	if closed {
+		c.draining, c.idleSince = append(c.draining, p), s.e.clock.Now()
+		s.reviewClosures()
 	}
-	c := &e.kernels.closures
-	c.draining, c.idleSince = append(c.draining, p), e.clock.Now()
-	e.reviewClosures()
-	if c.timer == nil {
-		c.timer = e.clock.AfterFunc(closurePeriod, e.closureTick)
-	} else {
+	if c.timer != nil {
 		c.timer.Reset(closurePeriod)
+	} else if closed {
+		c.timer = s.e.clock.AfterFunc(closurePeriod, func() { s.unlessClosed(s.closureTick) })
 	}
 }
 
-func (e *Engine) closureTick() {
-	e.lock()
-	defer e.mu.Unlock()
-	if e.closed {
-		return
-	}
-	e.reviewClosures()
-	c := &e.kernels.closures
-	if len(c.draining) > 0 || e.othersGone() {
-		c.timer.Reset(closurePeriod)
+func (s *Peers) closureTick() {
+	s.reviewClosures()
+	if len(s.closures.draining) > 0 || s.othersGone() {
+		s.closures.timer.Reset(closurePeriod)
 	}
 }
 
-// reviewClosures announces the closed PEs whose messages have all been applied, and whether this PE is isolated.
-func (e *Engine) reviewClosures() {
-	c, r := &e.kernels.closures, e.kernels.ring
-	c.draining = slices.DeleteFunc(c.draining, func(p *peer) bool {
-		if e.applying(p) {
+// reviewClosures tells kernels of the closed PEs whose messages have all been applied, and whether this PE
+// is isolated.
+func (s *Peers) reviewClosures() {
+	e, c, r := s.e, &s.closures, s.e.kernels.ring
+	c.draining = slices.DeleteFunc(c.draining, func(p *rma.Peer) bool {
+		if e.RMA.Copies.Applying(p) {
 			return false
 		}
-		c.closed = append(c.closed, p.rank)
+		c.closed = append(c.closed, p.Rank)
 		if r != nil {
-			r.SetClosed(p.rank)
+			r.SetClosed(p.Rank)
 		}
 		return true
 	})
-	work := e.items.retired + e.copies.in.given
+	copies := &e.RMA.Copies.ToDevice
+	work := e.RMA.Retired() + copies.Given()
 	if r != nil {
 		work += r.Tail()
 	}
-	if work != c.work || e.copies.in.len() > 0 || e.laggard() != nil {
+	if work != c.work || copies.Done() != copies.Given() || e.RMA.Laggard() != nil {
 		c.work, c.idleSince = work, e.clock.Now()
 	}
-	c.isolated = len(c.draining) == 0 && e.othersGone() && e.clock.Now()-c.idleSince >= ring.IsolationTime
+	c.isolated = len(c.draining) == 0 && s.othersGone() && e.clock.Now()-c.idleSince >= ring.IsolationTime
 	if r != nil {
 		r.SetIsolated(c.isolated)
 	}
 }
 
-// applying reports whether a worker still has messages from a peer.
-func (e *Engine) applying(p *peer) bool {
-	for i := range e.copies.in.len() {
-		if d := e.copies.in.errands.at(i).delivery; d != nil && d.peer == p {
-			return true
-		}
-	}
-	for i := range e.offload.pending.len() {
-		if e.offload.pending.at(i).peer == p {
-			return true
-		}
-	}
-	return false
-}
-
 // othersGone reports whether every other PE has closed or is lost.
-func (e *Engine) othersGone() bool {
+func (s *Peers) othersGone() bool {
 	gone := 0
-	for _, p := range e.known {
-		if p.gone != nil && p.rank != e.cfg.Rank {
+	for _, p := range s.e.RMA.Known() {
+		if p.Err() != nil && p.Rank != s.e.cfg.Rank {
 			gone++
 		}
 	}
-	return gone == e.cfg.Size-1
-}
-
-// closedError words a wait that has ended because the PE with that rank has closed.
-func closedError(what string, rank int) error {
-	return fmt.Errorf("%s: %w", what, &errs.PeerError{Rank: rank, Err: errPeerClosed})
-}
-
-// isolatedError words a wait that has ended because this PE is isolated. It names the first PEs to close.
-func (e *Engine) isolatedError(what string) error {
-	closed := e.kernels.closures.closed
-	var each []error
-	for _, rank := range closed[:min(len(closed), maxSticky)] {
-		each = append(each, &errs.PeerError{Rank: rank, Err: errPeerClosed})
-	}
-	return fmt.Errorf("%s: no other PE is left: %w", what, errors.Join(each...))
+	return gone == s.e.cfg.Size-1
 }

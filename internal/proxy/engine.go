@@ -1,333 +1,248 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
-	"math/bits"
+	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/mem/shared"
+	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/proxy/asyncerr"
+	"github.com/warprail/warprail/internal/proxy/cmdq"
+	"github.com/warprail/warprail/internal/proxy/diag"
+	"github.com/warprail/warprail/internal/proxy/progress"
 	"github.com/warprail/warprail/internal/proxy/ring"
-	"github.com/warprail/warprail/internal/proxy/staging"
-	"github.com/warprail/warprail/internal/proxy/wire"
+	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/internal/transport"
-	"github.com/warprail/warprail/internal/transport/backend"
 	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
-// Config is what an engine works with. Every PE's heaps have the same sizes.
+// Config is what an engine works with. The functions may be nil, and are called under the mutex.
 type Config struct {
 	Rank, Size  int
-	Endpoint    transport.Endpoint // the engine closes it; nil in a whole job, where every PE maps every other
-	Mapped      []*ipc.Peer        // by rank, nil for a PE that is not; nil if none is
-	Islands     []int              // by rank; equal for PEs that all map each other
+	Endpoint    transport.Endpoint // the engine closes it; nil if every PE maps every other
+	Mapped      []*ipc.Peer        // by rank, nil for a PE that is not mapped; nil if none is
 	Memory      *device.Memory     // the engine closes it
-	HostHeap    device.Mapping
-	DeviceHeap  ring.Heap              // zero without a GPU
-	Layout      [2]Layout              // of the host heap and the device heap
+	Heaps       rma.Heaps
 	Direct      gpudirect.Registration // of the device heap; zero if it is staged
 	Window      *gdrcopy.Mapping       // onto the device heap; may be nil
 	Ring        ring.Options
 	Timeout     time.Duration // zero for none
 	PeerTimeout time.Duration // the silence after which a peer is lost; zero for never
 	Spin        bool
-	Simulation  *Simulation // nil for a real PE
 	Logger      *slog.Logger
-	Accuse      func(rank int)                      // called, under the mutex, when the fabric fails to reach a PE; may be nil
-	Inquire     func(limit time.Duration)           // called, under the mutex, to ask every PE for its LastProgress; may be nil
-	Desert      func(slot int, serial, last uint64) // called, under the mutex, to tell a broken circle's members; may be nil
-	Stalled     func(report string)                 // called, under the mutex, when a wait times out; may be nil
+	Simulation  *Simulation // nil for a real PE
+
+	Suspect func(rank int)            // is to tell every PE that the fabric has failed to reach one
+	Inquire func(limit time.Duration) // is to ask every PE for its Peers.LastProgress
+	Stalled func(report string)       // takes the stall report when a wait times out
 }
 
-// Layout divides a heap. Kernels are told only of the first part, and the gap is out of their range.
-type Layout struct {
-	Usable  uint64 // the size of the user's part
-	Reserve uint64 // where the library's part starts
-	Kernels uint64 // where the end of that starts, which kernels' collectives use; the heap's size if they use none
+// Simulation replaces an engine's clock and goroutines. The simulator calls Step in the place of the proxy
+// goroutine.
+type Simulation struct {
+	Clock                idle.Clock
+	Yield                func() // a waiting caller calls it, without the mutex
+	ToDevice, FromDevice apply.Queue
+	Sizes                rma.Sizes
 }
 
-// The regions that a peer may name.
-const (
-	heapRegion = iota
-	bufferRegion
-	deviceRegion // only with GPUDirect
-	regionCount
-)
-
-// Card is what the other PEs need to reach this one.
-type Card struct {
-	Address              []byte
-	Cookie               uint64 `json:",omitzero"` // heads every message to this PE
-	Keys                 [regionCount]cardKey
-	MaxSend, MaxTransfer uint64
-	Flush                bool `json:",omitzero"` // writes to the device region must be followed by a flush
+// Teams is the part of a PE that runs collective calls. Its methods are called under the mutex.
+type Teams interface {
+	// SyncMessage passes on a peer's sync message, which is valid only during the call.
+	SyncMessage(rank int, box, round uint64, message []byte)
+	// PeerLost says that a PE has failed. whileClosing says that it had begun to close.
+	PeerLost(rank int, whileClosing bool)
+	// Acknowledged says that the user goes on without the PEs that are gone.
+	Acknowledged()
 }
 
-// cardKey is a transport.Key that leaves out its zeros, since rank 0 sends every card to every PE.
-type cardKey struct {
-	Base, Token, Length uint64                `json:",omitzero"`
-	Further             transport.FurtherKeys `json:",omitzero"`
-}
-
-// Engine is one PE's proxy. Its exported methods are safe for concurrent use.
+// Engine is one PE's proxy. Its methods, and those of the first group of fields, are safe for concurrent
+// use and take the mutex themselves.
 type Engine struct {
-	cfg       Config
-	clock     idle.Clock
-	sizes     Sizes
-	heapSize  [2]uint64 // host, device
-	regions   [regionCount]transport.Region
-	routes    []route
-	door      *ipc.Door                  // this PE's; nil if it maps nothing
-	reachable []atomic.Pointer[ipc.Peer] // the mapped PEs that are not gone
-	parts     transport.PartWriter       // the endpoint, if it is one
-	gate      gate
-	limits    limits
-	pace      pace
+	Errors  Errors
+	Peers   Peers
+	Regions Regions
+	Waits   Waits
 
-	mu      sync.Mutex
-	peers   []*peer // by rank; nil until first used
-	known   []*peer
-	ready   []*peer // those with something to do
-	spare   []*peer // last step's ready list, for reuse
-	buffers buffers
-	areas   []area
-	items   itemTable
-	closed  bool   // the endpoint and the memory are gone
-	fences  uint64 // how many this PE has issued
-	burst   int    // host puts since the last wait or pause
+	// These are for the Teams, which wait and send as the engine's own calls do. They need Loop's mutex.
+	Loop  *progress.Loop
+	RMA   *rma.Layer
+	Async *asyncerr.State
+	Diag  *diag.Reporter
 
-	op          [1]transport.Op
-	body        [wire.MaxParts]uint64 // room for parts, or a record with a key
-	posts       uint64
-	traffic     transport.Traffic
-	transport   string
-	receives    []transport.Op // waiting to be posted
-	completions []transport.Completion
+	// Shared is what the C library reads in the place of calling Nearby. It holds no pointer.
+	Shared *shared.Proxy
 
+	cfg      Config
+	clock    idle.Clock
+	commands *cmdq.Queue
 	kernels  kernels
-	outbox   Outbox
-	quiets   quiets
-	copies   copies
-	offload  offload
-	circles  circles
-	failures failures
-	verdicts verdicts
-	census   census
-	pulse    idle.Timer
-	parked   []*parking
-	releases []*release // spare
-	fetched  answers    // what a message for a mapped PE has just fetched
-
-	calls    atomic.Uint64 // counts callers' visits
-	drivers  atomic.Int32  // callers that are running step in a loop
-	queuing  atomic.Int32  // callers blocked on mu
-	asleep   atomic.Bool   // the proxy sleeps, and holds mu
-	barrier  atomic.Uint32 // added to for its effect as a memory fence
-	closing  atomic.Bool
-	troubled atomic.Bool  // an error sticks, or the engine has stopped
-	mirror   *uint64      // of troubled, for the GPU; under the mutex, and may be nil
-	detours  atomic.Int64 // items on their way to mapped PEs
-	sleeper  *idle.Sleeper
-	running  sync.WaitGroup
-	growing  sync.Mutex // held while buffers are added; taken before mu
+	teams    Teams
+	stride   int
+	spare    []*completion
+	memoryMu sync.Mutex // keeps Free from releasing the memory; taken before the loop's mutex
 }
 
-// route is how the fabric reaches one PE.
-type route struct {
-	peer   transport.Peer
-	cookie uint64
-	keys   [regionCount]transport.Key
-	flush  bool
-}
-
-// direct reports whether the PE's NIC reaches its device heap.
-func (r *route) direct() bool { return r.keys[deviceRegion].Length != 0 }
-
-// limits are the same on every PE, but for the number of receives.
-type limits struct {
-	message  int    // the longest message, header included
-	window   uint32 // unacknowledged bytes in one channel; a power of two
-	receives int    // buffers kept posted
-	transfer uint64 // the longest write or read
-
-	pullParts, writeParts int // the most runs at either end of one
-}
-
-// New prepares an engine, which must then be started or closed, also if err is not nil.
+// New prepares an engine, which must then be shut and freed, also if err is not nil.
 func New(ctx context.Context, cfg Config) (e *Engine, err error) {
-	e = &Engine{
-		cfg:         cfg,
-		heapSize:    [2]uint64{uint64(len(cfg.HostHeap.Bytes)), cfg.DeviceHeap.Size},
-		gate:        newGate(),
-		peers:       make([]*peer, cfg.Size),
-		completions: make([]transport.Completion, 64),
-	}
-	e.clock, e.sizes = idle.SystemClock{}, Sizes{messageSize, slotSize, maxWrite, packLimit, 4 << 20, 16}
+	e = &Engine{cfg: cfg, clock: idle.SystemClock{}, Shared: new(shared.Proxy), teams: noTeams{}}
+	e.Errors.e, e.Peers.e, e.Regions.e, e.Waits.e, e.kernels.e = e, e, e, e, e
+	e.Errors.blamed, e.Errors.acknowledged, e.Peers.suspected = map[int]bool{}, map[int]bool{}, map[int]bool{}
+	e.Async = &asyncerr.State{Raised: e.Errors.raised}
+	sizes, yield := rma.DefaultSizes, (func())(nil)
 	if s := cfg.Simulation; s != nil {
-		e.clock, e.sizes = s.Clock, s.Sizes
+		e.clock, sizes, yield = s.Clock, s.Sizes, s.Yield
 	}
-	e.routes, e.reachable = make([]route, cfg.Size), make([]atomic.Pointer[ipc.Peer], cfg.Size)
-	for rank, near := range cfg.Mapped {
-		if e.reachable[rank].Store(near); rank == cfg.Rank && near != nil {
-			e.door = near.Door
-		}
+	loop := progress.Config{Work: stepper{e}, Errors: e.Async, Clock: e.clock, Timeout: cfg.Timeout, Control: e.Control(), Shared: e.Shared, Yield: yield}
+	if cfg.Stalled != nil {
+		loop.TimedOut = func(waits []progress.Wait) { cfg.Stalled(e.Diag.ReportOn(waits)) }
 	}
-	if e.sleeper, err = idle.NewSleeper(); err != nil {
-		return e, err
+	var loopErr error
+	e.Loop, loopErr = progress.New(loop)
+	e.RMA, err = rma.New(rma.Config{
+		Rank: cfg.Rank, Size: cfg.Size, Endpoint: cfg.Endpoint, Mapped: cfg.Mapped, Heaps: cfg.Heaps, Direct: cfg.Direct,
+		Memory: cfg.Memory, Sizes: sizes, Clock: e.clock, Shared: e.Shared, Events: events{e}, Logger: cfg.Logger,
+	})
+	e.commands = cmdq.New(cmdq.Config{RMA: e.RMA, Errors: e.Async, Events: events{e}, Clock: e.clock, Timeout: cfg.Timeout})
+	e.Diag = &diag.Reporter{
+		Rank: cfg.Rank, Timeout: cfg.Timeout, PeerTimeout: cfg.PeerTimeout, Clock: e.clock, Loop: e.Loop, RMA: e.RMA,
+		Commands: e.commands, Errors: e.Async, Closed: func() []int { return e.Peers.closures.closed },
 	}
-	if err := e.buffers.init(cfg.Memory, e.sizes, cfg.DeviceHeap.Size != 0); err != nil {
-		return e, err
-	}
-	for i, memory := range [...][]byte{heapRegion: cfg.HostHeap.Bytes, bufferRegion: e.buffers.memory} {
-		if e.whole() {
-			break
-		}
-		if e.regions[i], err = cfg.Endpoint.Register(memory); err != nil {
-			return e, err
-		}
-	}
-	e.regions[deviceRegion] = cfg.Direct.Region
-	e.makeAreas()
-	if cfg.Memory.HasGPU() {
-		err = e.makeRing(ctx)
+	err = cmp.Or(loopErr, err)
+	if err == nil && cfg.Memory.HasGPU() {
+		err = e.kernels.makeRing(ctx)
 	}
 	return e, err
 }
 
-// Card describes this PE to the others.
-func (e *Engine) Card() Card {
-	if e.whole() {
-		return Card{}
-	}
-	info := e.cfg.Endpoint.Info()
-	card := Card{Address: e.cfg.Endpoint.Address(), Cookie: e.gate.cookie, MaxSend: info.MaxSend, MaxTransfer: info.MaxTransfer, Flush: e.cfg.Direct.Flush}
-	for i, region := range e.regions {
-		if region != nil {
-			card.Keys[i] = cardKey(region.Key())
-		}
-	}
-	return card
+// noTeams are the Teams of a PE that makes no collective calls.
+type noTeams struct{}
+
+func (noTeams) SyncMessage(int, uint64, uint64, []byte) {}
+func (noTeams) PeerLost(int, bool)                      {}
+func (noTeams) Acknowledged()                           {}
+
+// SetTeams must come before Start.
+func (e *Engine) SetTeams(teams Teams) { e.teams = teams }
+
+// EndpointInfo describes this PE to the others.
+func (e *Engine) EndpointInfo() rma.EndpointInfo { return e.RMA.EndpointInfo() }
+
+// Job is what an engine learns once the PEs have met.
+type Job struct {
+	Endpoints []rma.EndpointInfo // by rank
+	LocalPEs  int                // on this host
+	// Connect adds a peer to the endpoint.
+	Connect func(endpoint transport.Endpoint, address []byte) (transport.Peer, error)
+	// Place gives the CPU to pin the proxy to, or -1. It is told whether each proxy can have a core.
+	Place func(dedicatedCores bool) (cpu int, err error)
 }
 
-// Start connects to every PE and starts the proxy. neighbours counts the PEs on this host.
-// place gives the CPU to pin the proxy to, or -1; it is told whether the host has cores to spare.
-// No operation may be issued until every PE's Start has returned.
-func (e *Engine) Start(cards []Card, neighbours int, place func(roomy bool) (int, error)) (err error) {
-	// The windows share a budget, which bounds what a target can be made to hold.
-	window := min(max(uint32(16<<20)>>bits.Len(uint(len(cards)-1)), 8<<10), e.sizes.Window)
-	message, transfer := uint64(min(uint32(e.sizes.Message), window/2)), uint64(e.sizes.Write)
-	for rank, card := range cards {
-		if e.whole() {
-			break
-		}
-		message, transfer = min(message, card.MaxSend), min(transfer, card.MaxTransfer)
-		connect := backend.Connect
-		if e.cfg.Simulation != nil {
-			connect = transport.Endpoint.Connect
-		}
-		peer, err := connect(e.cfg.Endpoint, card.Address)
-		if err != nil {
-			return &errs.PeerError{Rank: rank, Err: err}
-		}
-		e.routes[rank] = route{peer: peer, cookie: card.Cookie, flush: card.Flush}
-		for i, key := range card.Keys {
-			e.routes[rank].keys[i] = transport.Key(key)
-		}
-	}
-	if min(message, transfer) < smallSize {
-		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, min(message, transfer), smallSize)
-	}
-	e.limits = limits{message: int(message &^ 7), window: window, transfer: transfer &^ 7, pullParts: 1 + min(int(message-smallSize)/8, wire.MaxParts)}
-	if e.parts, _ = e.cfg.Endpoint.(transport.PartWriter); e.parts != nil {
-		e.limits.writeParts = e.parts.MaxParts()
-	}
-	e.pace = e.choosePace(neighbours)
-	if e.inert() {
-		return nil
-	}
-	if !e.whole() {
-		info := e.cfg.Endpoint.Info()
-		e.transport, e.traffic.Device = info.Transport, info.Device
-		e.limits.receives = min(info.RecvDepth, len(e.buffers.receive.free))
-		for range e.limits.receives {
-			buffer, _ := e.buffers.receive.get()
-			e.repost(buffer)
-		}
-		if (e.pace.roomy || e.cfg.Spin) && e.cfg.Simulation == nil {
-			e.startOffload(neighbours)
-		}
-	}
-	if s := e.cfg.Simulation; s != nil {
-		e.copies.in.worker, e.copies.out.worker = s.ToDevice, s.FromDevice
-		e.startPulse()
-		return nil
-	}
-	if heap := e.cfg.DeviceHeap; heap.Size != 0 {
-		own := staging.Heap{Base: heap.Base, Size: heap.Size, Mailbox: e.kernels.ring.Mailbox(), Window: e.cfg.Window, Shared: e.whole()}
-		if !own.Shared {
-			if err := e.cfg.Memory.PrepareAtomics(); err != nil {
-				own.NoKernel = true
-				logs.For(e.cfg.Logger, logs.Memory).Info("scattered words reach the device heap by copies alone", "why", err)
-			}
-		}
-		in, err := staging.Inbound(e.cfg.Memory, own, e.pace.Policy)
-		if err != nil {
-			return err
-		}
-		e.copies.in.worker = in
-		out, err := staging.Outbound(e.cfg.Memory, e.pace.Policy)
-		if err != nil {
-			return err
-		}
-		e.copies.out.worker = out
-	}
-	cpu, err := place(e.pace.roomy)
+// Start connects to every PE and starts the proxy. No operation may be issued until every PE's Start has
+// returned.
+func (e *Engine) Start(job Job) error {
+	err := e.RMA.Connect(job.Endpoints, func(address []byte) (transport.Peer, error) { return job.Connect(e.cfg.Endpoint, address) })
 	if err != nil {
 		return err
 	}
-	e.startPulse()
-	return e.launchProxy(cpu)
+	networked := !e.RMA.AllMapped()
+	e.Loop.Pace = progress.ChoosePace(progress.Host{
+		PEs: job.LocalPEs, HasGPU: e.cfg.Memory.HasGPU(), HasNetwork: networked, Mapped: e.Control() != nil, Spin: e.cfg.Spin,
+	})
+	e.stride = math.MaxInt
+	if networked && e.Loop.Pace.Collective.Spin != 0 && e.cfg.Endpoint.Info().OnCPU() {
+		e.stride = 512 << 10
+	}
+	if e.Proxyless() {
+		return nil
+	}
+	if err := e.startCopyQueues(job.LocalPEs); err != nil {
+		return err
+	}
+	e.Peers.startKeepalive()
+	if e.cfg.Simulation != nil {
+		return nil
+	}
+	cpu, err := job.Place(e.Loop.Pace.DedicatedCores)
+	if err != nil {
+		return err
+	}
+	return e.Loop.Start(cpu)
+}
+
+func (e *Engine) startCopyQueues(localPEs int) (err error) {
+	// The host heap gets a worker for each core that it can have to itself, up to maxWorkers.
+	const maxWorkers, maxOffloaded = 2, 16
+	copies, pace, heaps, simulation := &e.RMA.Copies, e.Loop.Pace, e.cfg.Heaps, e.cfg.Simulation
+	if !e.RMA.AllMapped() {
+		workers := 0
+		if (pace.DedicatedCores || e.cfg.Spin) && simulation == nil {
+			workers = min(max(pace.SpareCores, 1), maxWorkers)
+		}
+		copies.ToHost.Queue = apply.ToHost(heaps.Host.Bytes, workers, min(maxOffloaded, e.RMA.Receives()/2), idle.For(localPEs))
+	}
+	if simulation != nil {
+		copies.ToDevice.Queue, copies.FromDevice.Queue = simulation.ToDevice, simulation.FromDevice
+	}
+	if e.kernels.ring == nil {
+		return nil
+	}
+	own := apply.DeviceHeap{Base: heaps.Device.Base, Size: heaps.Device.Size, Mailbox: e.kernels.ring.Mailbox(), Window: e.cfg.Window, Shared: e.RMA.AllMapped()}
+	if !own.Shared {
+		if err := e.cfg.Memory.PrepareAtomics(); err != nil {
+			own.NoKernel = true
+			logs.For(e.cfg.Logger, logs.Memory).Info("scattered words reach the device heap by copies alone", "why", err)
+		}
+	}
+	copies.ToDevice.Queue, err = apply.ToDevice(e.cfg.Memory, own, pace.Policy)
+	if err == nil {
+		copies.FromDevice.Queue, err = apply.FromDevice(e.cfg.Memory, pace.Policy)
+	}
+	return err
+}
+
+// Proxyless reports whether every operation is complete when its call returns, as in a job that has no
+// network and no GPU. No proxy goroutine runs then.
+func (e *Engine) Proxyless() bool { return e.cfg.Endpoint == nil && e.cfg.Heaps.Device.Size == 0 }
+
+// Mapped returns a PE if it is mapped, even if it is gone, and otherwise nil.
+func (e *Engine) Mapped(rank int) *ipc.Peer {
+	if e.cfg.Mapped == nil {
+		return nil
+	}
+	return e.cfg.Mapped[rank]
+}
+
+// Control returns this PE's control block, or nil if no PE maps it.
+func (e *Engine) Control() *ipc.ControlBlock {
+	if self := e.Mapped(e.cfg.Rank); self != nil {
+		return self.ControlBlock
+	}
+	return nil
 }
 
 // Context is the PE as its kernels see it. The PE must have a GPU.
 func (e *Engine) Context() ring.Context {
-	c := e.kernels.ring.Context()
+	c, heaps := e.kernels.ring.Context(), &e.cfg.Heaps
 	c.TimeoutNanos = uint64(e.cfg.Timeout)
-	c.Host = ring.Heap{Base: e.cfg.HostHeap.Address, Size: e.cfg.Layout[0].Usable}
-	c.Device = ring.Heap{Base: e.cfg.DeviceHeap.Base, Size: e.cfg.Layout[1].Usable}
+	c.Host = ring.Heap{Base: heaps.Host.Address, Size: heaps.Usable(0)}
+	c.Device = ring.Heap{Base: heaps.Device.Base, Size: heaps.Usable(ring.DeviceBit)}
 	c.Rank, c.Size = int32(e.cfg.Rank), int32(e.cfg.Size)
 	return c
 }
 
-// An address is an offset into the host heap, or with ring.DeviceBit into the device heap.
+// Policy says how this PE's callers should share the cores.
+func (e *Engine) Policy() idle.Policy { return e.Loop.Pace.Policy }
 
-func onDevice(address uint64) bool   { return address&ring.DeviceBit != 0 }
-func offsetOf(address uint64) uint64 { return address &^ ring.DeviceBit }
-
-// usable is the size of the user's part of the heap that an address is in.
-func (e *Engine) usable(address uint64) uint64 { return e.cfg.Layout[address/ring.DeviceBit&1].Usable }
-
-// holds reports whether a kernel may name that range.
-func (e *Engine) holds(address, length uint64) bool {
-	size, heap := e.usable(address), address/ring.DeviceBit&1
-	if offsetOf(address) >= e.cfg.Layout[heap].Kernels {
-		size = e.heapSize[heap]
-	}
-	return length <= size && offsetOf(address) <= size-length
-}
-
-// channelFor is the lane that carries packed data for an address.
-func channelFor(address uint64) laneID {
-	if onDevice(address) {
-		return laneID(wire.Device)
-	}
-	return laneID(wire.Host)
-}
+// Stride is half the most bytes that a collective should be reading at once. Where the CPU moves
+// them, more would only fall out of its caches.
+func (e *Engine) Stride() int { return e.stride }

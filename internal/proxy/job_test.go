@@ -13,8 +13,11 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/cmdq"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/testkit/sim"
+	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
@@ -26,7 +29,7 @@ const (
 )
 
 // The buffers are tiny, so that short scripts cut transfers up and run out of every pool.
-var tinySizes = proxy.Sizes{Message: 512, Slot: 512, Write: 1024, Pack: 320, Window: 1024, Slots: 2}
+var tinySizes = rma.Sizes{Message: 512, Bounce: 512, Transfer: 1024, Packed: 320, Window: 1024, Depth: 2}
 
 // How a PE's NIC reaches its device heap.
 const (
@@ -78,7 +81,7 @@ type pe struct {
 	endpoint   *sim.Endpoint
 	copyQueues [2]*sim.CopyQueue
 	engine     *proxy.Engine
-	hostQueue  proxy.Outbox
+	hostQueue  cmdq.HostQueue
 	arenas     [localKinds]*arena
 	playing    int // threads that are in their scripts
 	closing    bool
@@ -126,17 +129,16 @@ func newJob(s scenario) *job {
 	for rank := range s.PEs {
 		j.pes = append(j.pes, j.newPE(rank))
 	}
-	var infos []proxy.Card
+	var infos []rma.EndpointInfo
 	for _, p := range j.pes {
 		p.engine = must(proxy.New(context.Background(), p.config()))
-		infos = append(infos, p.engine.Card())
+		infos = append(infos, p.engine.EndpointInfo())
 	}
 	for _, p := range j.pes {
-		must(0, p.engine.Start(infos, 1, nil))
+		must(0, p.engine.Start(proxy.Job{Endpoints: infos, LocalPEs: 1, Connect: transport.Endpoint.Connect}))
 		buffer := p.arenas[inBuffer].memory
-		must(p.engine.Register(context.Background(), buffer, ring.Heap{Size: uint64(len(buffer))}))
-		p.engine.SetOutbox(p.hostQueue)
-		p.engine.NewCircle(0, 0, []int{p.rank})
+		must(p.engine.Regions.Register(context.Background(), buffer, ring.Heap{Size: uint64(len(buffer))}))
+		p.engine.SetHostQueue(p.hostQueue)
 		p.process.Poll(s.Jitter, p.engine.Step)
 	}
 	return j
@@ -149,20 +151,21 @@ func (j *job) newPE(rank int) *pe {
 	p.endpoint = j.Network.Open(p.process)
 	p.copyQueues[0] = j.bus.ToDevice(p.process, p.gpu, j.CopyQueueDepth, j.CopyJitter)
 	p.copyQueues[1] = j.bus.FromDevice(p.process, j.CopyQueueDepth, j.CopyJitter)
-	p.hostQueue = proxy.Outbox{Slots: make([]ring.Slot, 64), Head: new(uint64), Tail: new(uint64)}
+	p.hostQueue = cmdq.HostQueue{Slots: make([]ring.Slot, 64), Head: new(uint64), Tail: new(uint64)}
 	p.arenas[inHostHeap], p.arenas[inBuffer] = newArena(p.self.Host.Bytes), newArena(make([]byte, heapSize/2))
 	p.arenas[inDeviceHeap], p.arenas[inDeviceMemory] = newArena(p.gpu.Memory[:heapSize]), newArena(p.gpu.Memory[heapSize:])
 	return p
 }
 
 func (p *pe) config() proxy.Config {
-	j, spec, whole := p.job, p.job.PEs[p.rank], proxy.Layout{Usable: heapSize, Reserve: heapSize, Kernels: heapSize}
+	j, spec, whole := p.job, p.job.PEs[p.rank], rma.Layout{Usable: heapSize, Reserve: heapSize, Kernels: heapSize}
 	cfg := proxy.Config{
-		Rank: p.rank, Size: len(j.pes), Memory: p.memory, HostHeap: p.self.Host, DeviceHeap: ring.Heap{Base: p.gpu.Base, Size: heapSize},
-		Layout: [2]proxy.Layout{whole, whole}, Timeout: callTimeout, PeerTimeout: peerTimeout, Logger: slog.New(slog.DiscardHandler),
+		Rank: p.rank, Size: len(j.pes), Memory: p.memory,
+		Heaps:   rma.Heaps{Host: p.self.Host, Device: ring.Heap{Base: p.gpu.Base, Size: heapSize}, Layout: [2]rma.Layout{whole, whole}},
+		Timeout: callTimeout, PeerTimeout: peerTimeout, Logger: slog.New(slog.DiscardHandler),
 		Simulation: &proxy.Simulation{Clock: p.process, Yield: p.process.Yield, ToDevice: p.copyQueues[0], FromDevice: p.copyQueues[1], Sizes: tinySizes},
 		Inquire:    func(time.Duration) { j.tellOthers(p, func(other *pe) { p.hearProgress(other) }) },
-		Accuse:     func(rank int) { j.tellOthers(p, func(other *pe) { other.engine.Accused(rank, p.rank) }) },
+		Suspect:    func(rank int) { j.tellOthers(p, func(other *pe) { other.engine.Peers.Suspected(rank, p.rank) }) },
 	}
 	if j.Map {
 		cfg.Mapped = make([]*ipc.Peer, len(j.pes))
@@ -194,8 +197,8 @@ func (j *job) tellOthers(from *pe, tell func(other *pe)) {
 }
 
 func (p *pe) hearProgress(other *pe) {
-	if ago, seen := other.engine.LastProgress(p.rank); seen {
-		p.engine.Progressed(other.rank, ago)
+	if ago, seen := other.engine.Peers.LastProgress(p.rank); seen {
+		p.engine.Peers.Progressed(other.rank, ago)
 	}
 }
 
@@ -236,7 +239,7 @@ func (p *pe) close(threads []*thread) {
 		}
 	}
 	p.closed = true
-	p.job.tellOthers(p, func(other *pe) { other.engine.Left(p.rank) })
+	p.job.tellOthers(p, func(other *pe) { other.engine.Peers.Left(p.rank) })
 }
 
 func (j *job) hasFault() bool { return len(j.cut) > 0 || j.pes[len(j.pes)-1].process.Frozen }
@@ -247,7 +250,7 @@ func (j *job) crash(p *pe) {
 	}
 	p.process.Frozen = true
 	if j.Announced {
-		j.tellOthers(p, func(other *pe) { other.engine.Lose(p.rank, errs.ErrPeerLost, false) })
+		j.tellOthers(p, func(other *pe) { other.engine.Peers.Lose(p.rank, errs.ErrPeerLost, false) })
 	}
 }
 
@@ -282,7 +285,7 @@ func (j *job) run() error {
 	j.failure, j.ordered, j.stopping = nil, nil, true
 	for _, p := range j.pes {
 		p.process.Frozen = false
-		p.engine.Interrupt(errs.ErrClosed)
+		p.engine.Errors.Interrupt(errs.ErrClosed)
 		p.process.Wake()
 	}
 	j.await("it closes", func(p *pe) bool { return p.closed })
@@ -295,19 +298,28 @@ func (j *job) run() error {
 	return cmp.Or(failure, j.failure)
 }
 
+// held lists what the PE's engine has in use.
+func (p *pe) held() []string {
+	held := p.engine.RMA.BuffersInUse()
+	if laggard := p.engine.RMA.Laggard(); laggard != nil {
+		held = append(held, fmt.Sprintf("%+v for PE %d", laggard.Outstanding(), laggard.Rank))
+	}
+	return held
+}
+
 // checkRest checks the state that the last quiets have left.
 func (j *job) checkRest() {
 	// A silent fabric keeps for good the buffers of operations to a PE that is gone.
 	leaks := j.Network.Silent && (j.hasFault() || slices.ContainsFunc(j.pes, func(p *pe) bool { return p.closed }))
 	if !leaks && !j.hasFault() {
-		j.await("every pool is full", func(p *pe) bool { return p.closed || len(p.engine.Held()) == 0 })
+		j.await("every pool is full", func(p *pe) bool { return p.closed || len(p.held()) == 0 })
 	}
 	for _, p := range j.pes {
-		if held := p.engine.Held(); j.failure != nil && len(held) > 0 {
+		if held := p.held(); j.failure != nil && len(held) > 0 {
 			j.failure = fmt.Errorf("%w; PE %d holds %q", j.failure, p.rank, held)
 		}
 		for rank := range j.pes {
-			if err := p.engine.Gone(rank); err != nil && !p.closed && !j.mayLose(p.rank, rank) {
+			if err := p.engine.Peers.Gone(rank); err != nil && !p.closed && !j.mayLose(p.rank, rank) {
 				j.fail("PE %d has lost a live peer: %v", p.rank, err)
 			}
 		}

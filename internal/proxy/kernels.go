@@ -1,98 +1,131 @@
 package proxy
 
 import (
-	"time"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
 
+	"github.com/warprail/warprail/internal/proxy/progress"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
-const (
-	drainBudget = 16384 // slots between visits to the fabric
-	// morePolls is how long to look for the rest of a push, to send it in the same message.
-	morePolls = 1000
-)
-
-// kernels is the state of draining the command ring.
+// kernels is what the engine tells a PE's kernels and hears from them, beside their commands.
 type kernels struct {
-	ring      *ring.Ring // nil without a GPU
-	head      ring.Slot  // the first slot of a put, a get or an atomic, until its last comes
-	comparand uint64
-	put       put      // being admitted, if started
-	get       get      // likewise
-	release   *release // the put's, if it is blocking
-	started   bool
-	notice    notice
-	blocked   time.Duration // since when the next command has found no room; zero if it has
-	dropping  bool          // after a timeout, until it is acknowledged
-	stopped   bool
-	closures  closures
-	releases  [ring.ReleaseCells]release
-	leases    [ring.AnswerCells]*release // each cell's latest
+	e       *Engine
+	ring    *ring.Ring // nil without a GPU
+	faulted bool       // the sticky error has the ring's fault
+	notice  notice
 }
 
-// drain admits commands, and reports whether it got anywhere.
-func (e *Engine) drain() (worked bool) {
-	k := &e.kernels
-	if k.ring == nil || k.stopped {
-		return false
-	}
-	start, left, more := k.ring.Tail(), k.put.length+k.get.length, 0
-	blocked, filled := false, false
-	for k.ring.Tail()-start < drainBudget && !blocked && !filled {
-		batch := ring.Batch
-		if k.blocked != 0 && k.ring.Tail() == start {
-			batch = 1 // it may well be blocked still
-		}
-		slots := k.ring.Peek(batch)
-		if len(slots) == 0 {
-			if more--; more > 0 {
-				continue
-			}
-			break
-		}
-		if more = 0; slots[len(slots)-1].More() {
-			more = morePolls
-		}
-		var n int
-		n, filled = e.admitSlots(slots, k.ring.Tail())
-		k.ring.Advance(n)
-		blocked = n < len(slots) && !filled
-	}
-	worked = k.ring.Tail() != start || k.put.length+k.get.length != left
-	switch {
-	case !blocked:
-		k.blocked = 0
-	case worked || k.blocked == 0:
-		k.blocked = e.clock.Now()
-	case e.cfg.Timeout != 0 && e.clock.Now()-k.blocked > e.cfg.Timeout:
-		// Kernels must get their slots. Nothing is sent from here on, so no signal outruns its data.
-		k.dropping = true
-		e.stick(e.timeout("a kernel's operations were dropped, as they found no room", e.laggard()), true)
-	}
-	return worked
+// notice is how kernels hear that the host has proxied operations under way; see abi.h. One notice stands
+// until a kernel's quiet comes, so a host that works alone never pays for another.
+type notice struct {
+	count  uint64
+	quiets uint64 // the count of kernels' quiets when it was given
+	job    uint64 // it is visible once the copy queue has done this many
 }
 
-// admitSlots admits slots[:n], of which the first has that ticket. Like values for one peer and heap go
-// into its open message in one call. It stops if they fill that, which is best sent while it is in the cache.
-func (e *Engine) admitSlots(slots []ring.Slot, ticket uint64) (n int, filled bool) {
-	k := &e.kernels
-	for n < len(slots) {
-		s := slots[n]
-		if size, rank, to := s.Op(), s.PE(), s.Address(); size-1 < 8 && rank < len(e.peers) && e.peers[rank] != nil {
-			if l := &e.peers[rank].lanes[channelFor(to)]; l.fences == e.fences && e.holds(to, size) && !k.dropping {
-				if taken := packValues(&l.packer, to, ring.Pairs(slots[n:]), size, e.usable(to)-size); taken > 0 {
-					e.peers[rank].counters.put(uint64(taken), size)
-					if n += taken; l.packer.Room() < 16 {
-						return n, true
-					}
-					continue
-				}
-			}
-		}
-		if !e.command(s, ticket+uint64(n)) {
-			break
-		}
-		n++
+func (k *kernels) makeRing(ctx context.Context) error {
+	e, m := k.e, k.e.cfg.Memory
+	r, err := ring.New(ctx, m, e.cfg.Ring)
+	if err != nil {
+		return err
 	}
-	return n, false
+	k.ring, e.Loop.Dump.Kernels = r, k
+	e.commands.Attach(r)
+	if e.cfg.Mapped == nil {
+		return nil
+	}
+	peers := make([]ring.Peer, len(e.cfg.Mapped))
+	for rank, mapped := range e.cfg.Mapped {
+		if mapped != nil {
+			peers[rank] = ring.Peer{Host: mapped.Host.Address, Device: mapped.Device, SameGPU: mapped.SameGPU}
+		}
+	}
+	if err := r.SetPeers(ctx, m, peers, e.RMA.AllMapped()); err != nil {
+		return err
+	}
+	k.notice.count = 1
+	return m.CopyIn(ctx, r.HostDetours(), binary.NativeEndian.AppendUint64(nil, k.notice.count))
+}
+
+// announce returns once a notice stands and is visible, ahead of a proxied operation for p.
+func (k *kernels) announce(p *rma.Peer) error {
+	if k.ring == nil {
+		return nil
+	}
+	e, n := k.e, &k.notice
+	if quiets := e.commands.Quiets(); quiets != n.quiets {
+		n.count, n.quiets = n.count+1, quiets
+		n.job = e.RMA.Copies.StoreOnDevice(k.ring.HostDetours(), n.count)
+	}
+	const name = "tell kernels of work for a mapped PE"
+	job := n.job
+	err := e.Loop.Await(context.Background(), name, progress.NoPeer, func() (bool, error) { return e.RMA.Copies.ToDevice.Done() >= job, nil })
+	if err != nil {
+		return e.Diag.WaitError(err, name, p)
+	}
+	return nil
+}
+
+// pollFault makes a kernel's error the PE's.
+func (k *kernels) pollFault() {
+	if k.ring == nil || k.faulted {
+		return
+	}
+	e := k.e
+	if f := k.ring.Fault(); f != nil {
+		k.faulted = true
+		e.Async.Stick(fmt.Errorf("kernel: %w", e.Diag.Fault(*f)), true)
+		if f.Status() == ring.Timeout && f.Activity != ring.InBrokenTeam && e.cfg.Stalled != nil {
+			e.cfg.Stalled(e.Diag.ReportWith("a kernel's wait has timed out"))
+		}
+	} else if e.Async.Sticky() == nil && k.ring.HaltOutlivesError() {
+		e.Async.Stick(errors.New("kernel: a call failed while its error was being acknowledged; acknowledge again"), true)
+	}
+}
+
+// resume lets kernels put and signal again, after a call of theirs has failed. It may wait for the GPU,
+// so the caller must not hold the mutex.
+func (k *kernels) resume() error {
+	if k.ring == nil {
+		return nil
+	}
+	k.e.memoryMu.Lock()
+	defer k.e.memoryMu.Unlock()
+	if k.e.Loop.Phase() != progress.Running {
+		return nil
+	}
+	if err := k.ring.Resume(context.Background(), k.e.cfg.Memory); err != nil {
+		return fmt.Errorf("resume kernels' calls: %w", err)
+	}
+	return nil
+}
+
+// forget tells later kernels that these peers are gone. The caller must not hold the mutex.
+func (k *kernels) forget(gone []*rma.Peer) error {
+	if k.ring == nil || len(gone) == 0 {
+		return nil
+	}
+	ctx, m := context.Background(), k.e.cfg.Memory
+	err := k.ring.NoteLoss(ctx, m, gone[len(gone)-1].Rank)
+	for _, p := range gone {
+		if p.Mapped != nil {
+			err = errors.Join(err, k.ring.ForgetPeer(ctx, m, p.Rank))
+		}
+	}
+	return err
+}
+
+// BeginDump implements progress.KernelWaits.
+func (k *kernels) BeginDump(number uint64) { k.ring.CallRoll(number) }
+
+// EndDump implements progress.KernelWaits.
+func (k *kernels) EndDump() (waits []progress.Wait) {
+	for _, w := range k.ring.EndRoll() {
+		waits = append(waits, k.e.Diag.KernelWait(w))
+	}
+	return waits
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // thread plays one script on a PE, and tells the model what each call promises.
@@ -129,9 +130,9 @@ func (t *thread) nextBit(key wordKey, after ...*effect) (w *word, bit uint64) {
 	return w, bit
 }
 
-func (t *thread) signal(o op, data ...*effect) *proxy.Signal {
+func (t *thread) signal(o op, data ...*effect) *rma.Signal {
 	w, bit := t.nextBit(wordKey{target: o.Target, device: o.SignalDevice}, data...)
-	signal := &proxy.Signal{Word: heapAddress(w.offset, o.SignalDevice), Value: w.value, Add: o.Adds}
+	signal := &rma.Signal{Word: heapAddress(w.offset, o.SignalDevice), Value: w.value, Add: o.Adds}
 	if o.Adds {
 		signal.Value = bit
 	}
@@ -152,9 +153,9 @@ func (t *thread) localEnd(c *proxy.Transfer, kind, length, skew int) []byte {
 	memory := a.memory[offset:][:length]
 	switch kind {
 	case inHostHeap, inDeviceHeap:
-		c.Local = proxy.InHeap(heapAddress(offset, kind == inDeviceHeap))
+		c.Local = rma.InHeap(heapAddress(offset, kind == inDeviceHeap))
 	case inDeviceMemory:
-		c.Local = proxy.Place{Area: proxy.AnyDevice, Offset: t.gpu.Base + heapSize + uint64(offset)}
+		c.Local = rma.Ref{Region: rma.AnyDevice, Offset: t.gpu.Base + heapSize + uint64(offset)}
 	default:
 		c.Data = memory
 	}
@@ -176,7 +177,7 @@ func (t *thread) put(o op) error {
 	copy(source, data)
 	var e *effect
 	c.Remote, e = t.expectBytes(o, data)
-	var signal *proxy.Signal
+	var signal *rma.Signal
 	if o.Kind == opPutSignal {
 		signal = t.signal(o, e)
 	}
@@ -250,7 +251,7 @@ func (t *thread) quiet() error {
 		if t.check(err); t.job.stopping || t.job.failure != nil {
 			return nil
 		}
-		t.check(t.engine.Acknowledge())
+		t.check(t.engine.Errors.Acknowledge())
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/warprail/warprail/internal/mem/span"
 )
 
 const fatbinMagic = "\x50\xed\x55\xba"
@@ -24,7 +26,7 @@ func checkImage(image []byte) error {
 			return fmt.Errorf("the image is an ELF file for %v, not a cubin", machine)
 		}
 		// The two header tables come last.
-		if !within(h.Shoff, uint64(h.Shnum)*uint64(h.Shentsize), size) || !within(h.Phoff, uint64(h.Phnum)*uint64(h.Phentsize), size) {
+		if !span.Within(h.Shoff, uint64(h.Shnum)*uint64(h.Shentsize), size) || !span.Within(h.Phoff, uint64(h.Phnum)*uint64(h.Phentsize), size) {
 			return fmt.Errorf("the cubin is cut short at %d bytes", size)
 		}
 	case bytes.HasPrefix(image, []byte(fatbinMagic)):
@@ -33,7 +35,7 @@ func checkImage(image []byte) error {
 			Version, HeaderSize uint16
 			Size                uint64
 		}
-		if _, err := binary.Decode(image, binary.LittleEndian, &h); err != nil || !within(uint64(h.HeaderSize), h.Size, size) {
+		if _, err := binary.Decode(image, binary.LittleEndian, &h); err != nil || !span.Within(uint64(h.HeaderSize), h.Size, size) {
 			return fmt.Errorf("the fatbin is cut short at %d bytes", size)
 		}
 	case !bytes.Contains(image, []byte(".version")) || !bytes.Contains(image, []byte(".target")):
@@ -41,5 +43,3 @@ func checkImage(image []byte) error {
 	}
 	return nil
 }
-
-func within(offset, length, size uint64) bool { return offset <= size && length <= size-offset }

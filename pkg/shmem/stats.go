@@ -31,8 +31,8 @@ type RailStats struct {
 
 // Stats returns the PE's counters. It works after an error and after Close.
 func (pe *PE) Stats() Stats {
-	s := Stats{Peers: make([]PeerStats, pe.Size()), Dropped: pe.core().Engine().Dropped()}
-	peers, rails := pe.core().Stats()
+	peers, rails, dropped := pe.core().Stats()
+	s := Stats{Peers: make([]PeerStats, pe.Size()), Dropped: dropped}
 	for rank, peer := range peers {
 		s.Peers[rank] = PeerStats(peer)
 	}

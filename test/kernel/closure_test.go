@@ -147,7 +147,7 @@ func TestConcurrentKernelThatHasPutToAClosedMemberEndsTheCollectiveForAll(t *tes
 			}
 			closed()
 			defer done()
-			for Core(pe).Engine().Gone(3) == nil {
+			for Core(pe).Engine().Peers.Gone(3) == nil {
 				time.Sleep(time.Millisecond)
 			}
 			if pe.Rank() == 0 {

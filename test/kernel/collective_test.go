@@ -311,7 +311,7 @@ func TestConcurrentKernelSurvivorsFormATeam(t *testing.T) {
 			reported := make(chan struct{})
 			go func() {
 				defer close(reported)
-				defer Core(pe).Engine().Lose(lost, shmem.ErrPeerLost, true)
+				defer Core(pe).Engine().Peers.Lose(lost, shmem.ErrPeerLost, true)
 				for start := time.Now(); time.Since(start) < 10*time.Second && pe.Rank() == lost+1; {
 					if strings.Contains(pe.StallReport(ctx), "sum_reduce of 4000 bytes of float32 in a team of 4, waiting to hear from PE 2") {
 						return

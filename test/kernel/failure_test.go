@@ -62,7 +62,7 @@ func TestConcurrentKernelWaitsAreInTheStallReport(t *testing.T) {
 					[]kernelStep{{op: kernelQuiet}},
 					[]kernelStep{{op: kernelGet, pe: 1, dest: kerneltest.Address(words[shmem.Host], 0), source: m.Global(8), bytes: 8}})
 				Eventually(func() string { return pe.StallReport(ctx) }, "thread 0: wait at offset 16 of a device heap", "for == 77, last seen as 5, for ",
-					"wait for puts to complete", "get or atomic, waiting for PE 1", "1 answers awaited")
+					"wait for puts to complete", "get or atomic, waiting for PE 1", "1 responses awaited")
 				network.Resume(1)
 				Check(words[shmem.Device].P(0, 2, 77))
 				script.verify()

@@ -147,7 +147,7 @@ func TestKernelsChangeNothingAfterAFailure(t *testing.T) {
 			} {
 				for _, form := range m.forms() {
 					if failure.hostError != nil {
-						Core(pe).Engine().Fail(failure.hostError)
+						Core(pe).Engine().Errors.Fail(failure.hostError)
 					}
 					m.playWith(contexts, form, append([]kernelStep{failure.step}, sends(failure.status)...)).verify("after " + failure.name)
 					m.play(pe, form, sends(failure.status)).verify("in the launch after " + failure.name)
@@ -214,7 +214,7 @@ func TestConcurrentKernelRetryLoopsEndAfterALoss(t *testing.T) {
 			for _, blocks := range []int{loops - 1, loops} {
 				outcomes, at := kerneltest.Pinned[int32](m.Machine, blocks)
 				wait := m.Start("retry", gpu.Shape{Grid: blocks, Block: 1}, pe.Context(), words, at)
-				Core(pe).Engine().Fail(shmem.ErrPeerLost)
+				Core(pe).Engine().Errors.Fail(shmem.ErrPeerLost)
 				wait()
 				ExpectEqual("the loops' outcomes", outcomes, make([]int32, blocks))
 				ExpectError(pe.Acknowledge(), shmem.ErrPeerLost, -1)

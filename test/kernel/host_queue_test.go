@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/cmdq"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/testkit/kerneltest"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
@@ -29,11 +29,11 @@ func TestKernelOrdersTheHostQueue(t *testing.T) {
 					}
 					return
 				}
-				o := proxy.Outbox{Slots: make([]ring.Slot, n), Head: new(uint64), Tail: new(uint64)}
+				o := cmdq.HostQueue{Slots: make([]ring.Slot, n), Head: new(uint64), Tail: new(uint64)}
 				for i := range o.Slots {
 					o.Slots[i] = ring.Slot{Header: 8<<56 | 1<<40 | Elements(data).Offset(2*i), Value: uint64(i + 1)}
 				}
-				Core(pe).Engine().SetOutbox(o)
+				Core(pe).Engine().SetHostQueue(o)
 				atomic.StoreUint64(o.Head, n)
 				m.play(pe, m.threads(), []kernelStep{{op: op}, {op: kernelP, pe: 1, word: kerneltest.Address(flag, 0), value: 1}}).verify()
 			})

@@ -63,14 +63,14 @@ func TestPEThatRunsOutOfDescriptorsSaysSo(t *testing.T) {
 			if pe.Rank() == 0 {
 				err = pe.Barrier(ctx)
 			} else { // a wait on an array would need an allocation, which connects the PEs
-				err = Core(pe).Engine().Wait(ctx, false, func() (bool, error) { return false, nil }, func() string { return "wait" })
+				err = Core(pe).Engine().Waits.Until(ctx, false, func() (bool, error) { return false, nil }, func() string { return "wait" })
 			}
 			if pe.Rank() == c.exhausted {
 				rlimittest.WantText(t, err, "open-file limit is 100", "ulimit -n")
 				if !errors.Is(err, c.want) {
 					t.Errorf("got %v, want %v", err, c.want)
 				}
-				if report := Core(pe).Engine().Report(); !strings.Contains(report, "\n  the process is short of file descriptors") {
+				if report := Core(pe).Engine().Diag.Report(); !strings.Contains(report, "\n  the process is short of file descriptors") {
 					t.Errorf("the stall report is\n%s", report)
 				}
 			} else if err == nil {

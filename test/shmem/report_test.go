@@ -51,7 +51,7 @@ func TestStallReportSaysWhatWaitsOnEachPE(t *testing.T) {
 			Check(pe.Quiet(ctx))
 		case 1:
 			Eventually(func() string { return pe.StallReport(ctx) },
-				"PE 0:\n  host: quiet, for ", "to PE 2: 1 messages or pieces unconfirmed", "PE 1:\n  nothing is waiting\n",
+				"PE 0:\n  host: quiet, for ", "to PE 2: 1 messages or fragments unconfirmed", "PE 1:\n  nothing is waiting\n",
 				"PE 2:\n  host: signal wait for element 3 >= 7, last seen as 5, for ")
 			Check(unix.Kill(os.Getpid(), unix.SIGUSR2))
 			Eventually(log.String, "pe=0 category=stall", "pe=1 category=stall", "last seen as 5")

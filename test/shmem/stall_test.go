@@ -125,7 +125,7 @@ func TestLostPeersGiveBackWhatRailsHadQueued(t *testing.T) {
 		silent.Store(1<<1 | 1<<2)
 		for _, rank := range []int{1, 2} { // between them they hold every buffer
 			Check(a.Put(rank, 0, data))
-			Core(pe).Engine().Left(rank)
+			Core(pe).Engine().Peers.Left(rank)
 		}
 		ExpectError(pe.Acknowledge(), shmem.ErrPeerLost, 1)
 		Check(a.Put(3, 0, data))

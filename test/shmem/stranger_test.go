@@ -51,7 +51,7 @@ func (s *stranger) do(op transport.Op, data []byte) error {
 // strayMessages are what PE 1 of another job would send, and nonsense.
 func strayMessages(cookie uint64) (messages [][]byte) {
 	const first = math.MaxUint32 - 255
-	for _, flags := range []wire.Flags{0, wire.Goodbye, wire.Lost, wire.Ping} {
+	for _, flags := range []wire.Flags{0, wire.FIN, wire.Reset, wire.Ping} {
 		m := make([]byte, 256)
 		header := wire.Header{Cookie: cookie, Source: 1, Flags: flags, Position: first, Acks: [wire.Channels]uint32{first, first, first, first}}
 		header.Put(m)
@@ -71,7 +71,7 @@ func TestStrangersChangeNothing(t *testing.T) {
 			cfg := OverFabric(t, Small(), name)
 			cfg.Logger = slog.New(slog.DiscardHandler)
 			var earlier uint64
-			RunJob(t, 1, cfg, func(pe *shmem.PE) { earlier = Core(pe).Engine().Card().Cookie })
+			RunJob(t, 1, cfg, func(pe *shmem.PE) { earlier = Core(pe).Engine().EndpointInfo().Cookie })
 			RunJob(t, 2, cfg, func(pe *shmem.PE) {
 				ctx := t.Context()
 				a := Must(shmem.Alloc[uint64](ctx, pe, 2, shmem.Host))
@@ -90,7 +90,7 @@ func TestStrangersChangeNothing(t *testing.T) {
 
 // intrude sends to a PE from outside its job, and returns when it has dropped all of that.
 func intrude(pe *shmem.PE, name string, cookie uint64) {
-	address := Core(pe).Engine().Card().Address
+	address := Core(pe).Engine().EndpointInfo().Address
 	messages := slices.Concat(strayMessages(cookie), strayMessages(0))
 	for range 4 { // more than there are receive buffers
 		messages = append(messages, messages...)
@@ -127,7 +127,7 @@ func TestNoiseOnTheFabricPortIsHarmless(t *testing.T) {
 	RunJob(t, 2, OverFabric(t, Small(), "fabric:tcp"), func(pe *shmem.PE) {
 		ctx := t.Context()
 		a := Must(shmem.Alloc[uint64](ctx, pe, 2, shmem.Host))
-		_, sockaddr, _ := bytes.Cut(Core(pe).Engine().Card().Address, []byte{0})
+		_, sockaddr, _ := bytes.Cut(Core(pe).Engine().EndpointInfo().Address, []byte{0})
 		own := fmt.Sprint("127.0.0.1:", binary.BigEndian.Uint16(sockaddr[2:]))
 		random := rand.NewChaCha8([32]byte{byte(pe.Rank())})
 		for round, length := range slices.Repeat([]int{0, 1, 7, 8, 24, 40, 300, 70000}, 6) {

@@ -213,7 +213,7 @@ func TestMessageAbandonedIsNotReceived(t *testing.T) {
 				offered()
 				if pe.Rank() == 0 {
 					cause := errors.New("another descriptor has failed")
-					Core(pe).Engine().Fail(cause)
+					Core(pe).Engine().Errors.Fail(cause)
 					ExpectError(pe.Acknowledge(), cause, -1)
 				}
 				abandoned()

@@ -64,7 +64,7 @@ func TestTheFirstToFindAMemberGoneIsNotBlamed(t *testing.T) {
 		split()
 		switch pe.Rank() {
 		case 1:
-			Core(pe).Engine().Left(0)
+			Core(pe).Engine().Peers.Left(0)
 			Eventually(func() string { return pe.StallReport(ctx) }, "PE 0: peer lost")
 			ExpectError(team.Sync(ctx), shmem.ErrPeerLost, 0)
 		case 2:
@@ -84,7 +84,7 @@ func TestTeamThatAnOutsidersLossBreaksIsBrokenForAll(t *testing.T) {
 		case 0:
 			request := team.Start(ctx, shmem.Barrier())
 			Eventually(func() string { return pe.StallReport(ctx) }, "barrier, waiting for PE 1")
-			Core(pe).Engine().Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true)
+			Core(pe).Engine().Peers.Lose(2, &shmem.PeerError{Rank: 2, Err: shmem.ErrPeerLost}, true)
 			ExpectError(request.Wait(ctx), shmem.ErrPeerLost, 2)
 			failed()
 		case 1:

@@ -10,7 +10,7 @@ import (
 // carry. An operation that only moves data ors together payloads that are zero but for each member's
 // part. It returns false if the call is too long, which all members with one signature find alike.
 func (r *Runner) runEager() bool {
-	c, n, room := &r.call, r.size(), r.Engine.MaxPayload()
+	c, n, room := &r.call, r.size(), r.Syncs.MaxPayload()
 	length := max(c.Src.Len(), c.Dst.Len())
 	if c.Kind == AllToAll {
 		length *= n

@@ -5,15 +5,15 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/mem/ipc"
-	"github.com/warprail/warprail/internal/proxy"
 )
 
 // pending is the reads and copies that have been started, and that complete has yet to wait for.
 type pending struct {
-	fetches    [2]proxy.Fetches // two batches of network reads
-	batch      int              // the one that new reads go into
+	fetches    [2]teamsync.Fetches // two batches of network reads
+	batch      int                 // the one that new reads go into
 	batchBytes int
 	copies     []gpuCopy // for the GPU to make after the reads
 	bounced    int       // bytes of the first bounce buffer that those copies take from
@@ -136,6 +136,6 @@ func (r *Runner) complete() {
 func (r *Runner) abandon() {
 	r.pending.reset()
 	for i := range r.pending.fetches {
-		r.Engine.Abandon(&r.pending.fetches[i])
+		r.SyncState.Abandon(&r.pending.fetches[i])
 	}
 }

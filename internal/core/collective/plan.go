@@ -45,7 +45,7 @@ func (r *Runner) agreeOnPlan(src, dst memref.Ref, longest int, balance uint64) p
 	}
 	r.syncWith(r.payload, mergePlans)
 	if r.err == nil && len(r.domains) > 1 && !r.connected {
-		r.err, r.connected = r.SyncState.Introduce(r.ctx, r.round.Name), true
+		r.err, r.connected = r.SyncState.Connect(r.ctx, r.round.Name), true
 	}
 	if r.err != nil {
 		return plan{}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/reduce"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/proxy"
 )
 
@@ -65,7 +66,8 @@ var (
 // Config is a member's view of its team.
 type Config struct {
 	Engine    *proxy.Engine
-	SyncState *proxy.Circle
+	Syncs     *teamsync.Table
+	SyncState *teamsync.Team
 	Heaps     *memref.Heaps
 	Ranks     []int      // the members' ranks in the job
 	Me        int        // an index of Ranks
@@ -81,7 +83,7 @@ type Runner struct {
 	connected    bool    // the members have opened their connections to each other
 
 	ctx     context.Context //nolint:containedctx // the present call's
-	round   *proxy.Meeting
+	round   *teamsync.Round
 	call    Call
 	entered bool  // this member has entered a sync round of the call
 	err     error // the first of the call; later steps do nothing
@@ -116,19 +118,19 @@ func New(cfg Config) *Runner {
 }
 
 // Run makes a call. round has the call's name and signature, and is used for each of its sync rounds.
-func (r *Runner) Run(ctx context.Context, round *proxy.Meeting, c *Call) error {
+func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error {
 	r.ctx, r.round, r.call, r.entered, r.err, r.windows = ctx, round, *c, false, nil, 0
-	round.Met = false
+	round.Begun = false
 	if !c.Kind.Reduces() {
 		r.call.Type, r.call.Op = reduce.Uint8, reduce.Or
 	}
 	if !r.runEager() {
 		r.runLong()
 	}
-	round.Met = round.Met || r.entered
+	round.Begun = round.Begun || r.entered
 	if r.err != nil {
 		r.abandon()
-		if round.Met && r.err != ErrSignatures && r.err != ErrCounts { //nolint:errorlint // never wrapped here
+		if round.Begun && r.err != ErrSignatures && r.err != ErrCounts { //nolint:errorlint // never wrapped here
 			r.SyncState.Break(r.err)
 		}
 	}
@@ -166,13 +168,13 @@ func (r *Runner) syncWith(payload []byte, merge func(dst, a, b []byte)) {
 	}
 	round := r.round
 	if r.entered && r.ctx.Err() != nil { // members that keep pace never wait, and would not notice the context's end
-		r.err = r.Engine.Cancelled(r.ctx, round.Name)
+		r.err = r.Syncs.Cancelled(r.ctx, round.Name)
 		return
 	}
 	round.Payload, round.Merge = payload, merge
-	r.err = r.SyncState.Meet(r.ctx, round)
-	r.entered = r.entered || round.Met
-	if r.err == nil && round.Low.What != round.High.What {
+	r.err = r.SyncState.Sync(r.ctx, round)
+	r.entered = r.entered || round.Begun
+	if r.err == nil && round.Low.Call != round.High.Call {
 		r.err = ErrSignatures
 	}
 }

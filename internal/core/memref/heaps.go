@@ -10,8 +10,8 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
-	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // Heaps is the symmetric memory that one PE can address: its own two heaps, and those of its mapped
@@ -25,7 +25,7 @@ type Heaps struct {
 
 	Host   device.Mapping // with its reserve, as is Device
 	Device ring.Heap
-	Layout [2]proxy.Layout // by Memory
+	Layout [2]rma.Layout // by Memory
 
 	Self    *ipc.Self
 	Mapped  []*ipc.Peer // by rank, nil for a PE that is not mapped; nil if none is

@@ -8,8 +8,10 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // Memory is a kind of memory, and names the heap of that kind.
@@ -140,7 +142,7 @@ func (r *Ref) Freed() bool { return r.allocation != nil && r.allocation.Freed.Lo
 func (r *Ref) Holds(index, n int) bool { return r.inRange(index, n) && !r.Freed() }
 
 func (r *Ref) inRange(index, n int) bool {
-	return uint(n) <= uint(r.count) && uint(index) <= uint(r.count-n)
+	return span.Within(uint64(index), uint64(n), uint64(r.count))
 }
 
 // HoldsStrided is Holds for n elements that lie stride apart. The stride must be 1 or more.
@@ -205,9 +207,9 @@ func (r *Ref) Transfer(rank int, remote uint64, blocking bool) (c proxy.Transfer
 	c.Rank, c.Remote, c.Length, c.Blocking = rank, remote, uint64(r.Len()), blocking
 	switch {
 	case r.Symmetric():
-		c.Local = proxy.InHeap(r.heapAddress)
+		c.Local = rma.InHeap(r.heapAddress)
 	case r.OnDevice():
-		c.Local = proxy.Place{Area: proxy.AnyDevice, Offset: r.device}
+		c.Local = rma.Ref{Region: rma.AnyDevice, Offset: r.device}
 	default:
 		c.Data = r.host
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 const (
@@ -91,7 +91,7 @@ func TestTransferNamesEachKindOfMemory(t *testing.T) {
 	slice, local, buffer := OfBytes(make([]byte, 8)), OfBytes(h.Host.Bytes[64:72]), OfDevice(1<<30, 8, 1, nil)
 	h.Promote(&slice)
 	h.Promote(&local)
-	for r, want := range map[*Ref]proxy.Place{&slice: {}, &local: proxy.InHeap(64), &buffer: {Area: proxy.AnyDevice, Offset: 1 << 30}} {
+	for r, want := range map[*Ref]rma.Ref{&slice: {}, &local: rma.InHeap(64), &buffer: {Region: rma.AnyDevice, Offset: 1 << 30}} {
 		if c := r.Transfer(1, 0, true); c.Local != want || c.Length != 8 || (c.Data != nil) != (r == &slice) {
 			t.Errorf("%+v gives %+v", *r, c)
 		}

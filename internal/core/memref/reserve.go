@@ -3,7 +3,7 @@ package memref
 import (
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/mem/heap"
-	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // Each heap ends in a reserve for the library's own symmetric memory, beyond the size that the user
@@ -30,7 +30,7 @@ func (h *Heaps) LayOut(memory Memory, size uint64) uint64 {
 	size = min(heap.Round(size), config.MaxHeap-2*reserveGap-ReserveSize(memory))
 	start := (size + 2*reserveGap - 1) / reserveGap * reserveGap
 	end := start + ReserveSize(memory)
-	layout := proxy.Layout{Usable: size, Reserve: start, Kernels: end}
+	layout := rma.Layout{Usable: size, Reserve: start, Kernels: end}
 	if memory == Device {
 		layout.Kernels -= KernelReserve
 	}

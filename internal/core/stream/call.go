@@ -83,7 +83,7 @@ func (c Call) Post(pe *core.PE, to trigger.Stream, id uint64) error {
 			if work := steps[i].Work; work != nil {
 				steps[i].Work = func() {
 					work()
-					if err := pe.Engine().Trouble(); err != nil && !pe.Heaps().Closed() {
+					if err := pe.Engine().Errors.Err(); err != nil && !pe.Heaps().Closed() {
 						c.Failed(err)
 					}
 					ended()
@@ -99,7 +99,7 @@ func (c Call) Post(pe *core.PE, to trigger.Stream, id uint64) error {
 }
 
 func runWork(pe *core.PE, work func() error) {
-	err := pe.Engine().StreamTrouble()
+	err := pe.Engine().Errors.StreamErr()
 	if err == nil {
 		err = work()
 	}
@@ -107,6 +107,6 @@ func runWork(pe *core.PE, work func() error) {
 		err = pe.RMA().Fence()
 	}
 	if err != nil {
-		pe.Engine().Fail(err)
+		pe.Engine().Errors.Fail(err)
 	}
 }

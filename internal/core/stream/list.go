@@ -60,7 +60,7 @@ func (l *List) Run(ctx context.Context) error {
 	if err := l.Check(); err != nil {
 		return err
 	}
-	if err := l.pe.Engine().Trouble(); err != nil {
+	if err := l.pe.Engine().Errors.Err(); err != nil {
 		return err
 	}
 	return l.run(ctx, cpuScope, 0, len(l.entries), nil)

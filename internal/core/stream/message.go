@@ -85,7 +85,7 @@ func (st *state) drain(q *messageQueue, m *message) {
 			m.err = fmt.Errorf("%v: %w", m, err)
 		}
 		m.done.Store(true)
-		st.pe.Engine().Nudge()
+		st.pe.Engine().Waits.Wake()
 	}
 }
 

@@ -82,7 +82,7 @@ func (st *state) awaitMessages(ctx context.Context, name string, chosen func(*me
 		return nil
 	}
 	next := 0
-	err := st.pe.Engine().Wait(ctx, false, func() (bool, error) {
+	err := st.pe.Engine().Waits.Until(ctx, false, func() (bool, error) {
 		for next < len(all) && all[next].done.Load() {
 			next++
 		}
@@ -125,7 +125,7 @@ func (p *pending) unreported() error {
 // Acknowledge implements core.Streams. It lets the sticky error end the messages under way, before
 // it is cleared, and drops them. It returns a failure of theirs that has another cause.
 func (st *state) Acknowledge() error {
-	sticky := st.pe.Engine().Trouble()
+	sticky := st.pe.Engine().Errors.Err()
 	if sticky == nil {
 		return nil
 	}

@@ -23,7 +23,7 @@ func (l *List) post(to trigger.Stream, key any, s scope, steps func(scope) []tri
 	if err := l.Check(); err != nil {
 		return err
 	}
-	if err := l.pe.Engine().StreamTrouble(); err != nil {
+	if err := l.pe.Engine().Errors.StreamErr(); err != nil {
 		return err
 	}
 	for i := range l.entries {
@@ -75,12 +75,12 @@ func (l *List) hostWork(s scope, first, end int) func() {
 		fence = fence || verb == PutSignal || verb == Put || verb == WriteValue
 	}
 	return func() {
-		err := l.run(context.Background(), s, first, end, pe.Engine().StreamTrouble())
+		err := l.run(context.Background(), s, first, end, pe.Engine().Errors.StreamErr())
 		if err == nil && fence {
 			err = pe.RMA().Fence()
 		}
 		if err != nil {
-			pe.Engine().Fail(err)
+			pe.Engine().Errors.Fail(err)
 		}
 	}
 }

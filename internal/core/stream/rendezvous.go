@@ -71,7 +71,7 @@ func (l *link) run(m *message) error {
 	if l.broken != nil {
 		return fmt.Errorf("an earlier one was interrupted: %w", l.broken)
 	}
-	if err := l.pe.Engine().Trouble(); err != nil {
+	if err := l.pe.Engine().Errors.Err(); err != nil {
 		return err
 	}
 	exchange := l.send
@@ -98,7 +98,7 @@ func (l *link) word(index int) *uint64 {
 func (l *link) await(m *message, counter int, count uint64) error {
 	defer race.Acquire()
 	arrived := func() bool { return atomic.LoadUint64(l.word(counter)) >= count }
-	return l.pe.Engine().WaitFrom(context.Background(), l.rank, arrived, func() string { return fmt.Sprintf("%v: %v", m.scope, m) })
+	return l.pe.Engine().Waits.ForPeer(context.Background(), l.rank, arrived, func() string { return fmt.Sprintf("%v: %v", m.scope, m) })
 }
 
 // notify writes words to the peer's mailbox for this PE, from first on, and then sets a counter there to l.offers.
@@ -170,7 +170,7 @@ func (l *link) sendFragments(m *message, stage memref.Ref) error {
 
 // takeStage waits for a staging buffer, and returns its number.
 func (l *link) takeStage(m *message) (stage uint64, err error) {
-	err = l.pe.Engine().WaitFrom(context.Background(), l.rank, func() bool {
+	err = l.pe.Engine().Waits.ForPeer(context.Background(), l.rank, func() bool {
 		for stage = 0; stage < StagingBuffers; stage++ {
 			if bit := uint32(1) << stage; l.stagesTaken.Or(bit)&bit == 0 {
 				return true

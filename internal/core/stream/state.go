@@ -33,7 +33,7 @@ func (st *state) triggerBoard() (*trigger.Board, error) {
 		heaps, engine := st.pe.Heaps(), st.pe.Engine()
 		memory := heaps.Reserve(memref.Host, boardAt, trigger.Size)
 		st.board = trigger.New(memory.Bytes(), heaps.Host.Address+memory.Offset(0), engine.Policy())
-		engine.Mirror(st.board.Halt())
+		engine.Errors.Mirror(st.board.Halt())
 	})
 	if st.board == nil {
 		return nil, errs.ErrClosed
@@ -45,7 +45,7 @@ func (st *state) triggerBoard() (*trigger.Board, error) {
 func (st *state) Close() (err error) {
 	st.making.Do(func() {}) // no board is made after this
 	if st.board != nil {
-		st.pe.Engine().Mirror(nil) // which leaves the board halted
+		st.pe.Engine().Errors.Mirror(nil) // which leaves the board halted
 		err = st.board.Close(st.pe.Heaps().Memory.GPU())
 	}
 	st.messages.stop()

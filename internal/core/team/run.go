@@ -61,7 +61,7 @@ func (t *Team) Runner() *collective.Runner {
 	if t.runner == nil {
 		at, n := shareOfReserve(t.slot, largeScratch, smallScratch)
 		t.runner = collective.New(collective.Config{
-			Engine: t.set.Engine, SyncState: t.state, Heaps: t.set.Heaps, Ranks: t.ranks, Me: t.rank,
+			Engine: t.set.Engine, Syncs: t.set.Syncs, SyncState: t.state, Heaps: t.set.Heaps, Ranks: t.ranks, Me: t.rank,
 			Scratch: t.set.Heaps.Reserve(memref.Host, memref.StreamReserve+at, n),
 		})
 	}
@@ -103,7 +103,7 @@ func (t *Team) runAt(ctx context.Context, place chan struct{}, c *Collective) er
 	}
 	defer t.turns.end()
 	err := t.run(ctx, c)
-	if err != nil && !t.round.Met {
+	if err != nil && !t.round.Begun {
 		t.state.Skip(err)
 	}
 	return err

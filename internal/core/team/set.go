@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 )
@@ -19,12 +20,13 @@ const worldSlot, nodeSlot = 0, 1
 // Config is what teams need of their PE.
 type Config struct {
 	Engine *proxy.Engine
+	Syncs  *teamsync.Table
 	Heaps  *memref.Heaps
 	// FinishMessages waits for the PE's sends and receives, as part of a barrier's quiet.
 	FinishMessages func(ctx context.Context) error
 	// AskOutcome asks the other PEs whether one has completed the world's call of that number, which the
 	// loss of a rank has interrupted here.
-	AskOutcome func(ctx context.Context, call uint64, lostRank int) (o proxy.Outcome, completed bool)
+	AskOutcome func(ctx context.Context, call uint64, lostRank int) (o teamsync.Outcome, completed bool)
 }
 
 // Set is the teams of one PE.
@@ -68,7 +70,7 @@ func (s *Set) newTeam(slot int, serial uint64, ranks []int) *Team {
 	s.mu.Unlock()
 	return &Team{
 		set: s, slot: slot, serial: serial, ranks: ranks, rank: slices.Index(ranks, s.Heaps.Rank),
-		state: s.Engine.NewCircle(slot, serial, ranks),
+		state: s.Syncs.NewTeam(slot, serial, ranks),
 	}
 }
 

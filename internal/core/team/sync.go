@@ -15,7 +15,7 @@ import (
 // beginRound readies t.round, and keeps the heaps mapped. Unless it fails, the caller must call endRound.
 func (t *Team) beginRound(name string, mine Signature) error {
 	r := &t.round
-	r.Name, r.What, r.Met = name, mine, false
+	r.Name, r.Call, r.Begun = name, mine, false
 	r.Survivors, r.Quiet = mine.spansSurvivors(), mine.includesQuiet()
 	if t.closed.Load() {
 		return fmt.Errorf("%s: %w: the team has been closed", name, errs.ErrClosed)
@@ -44,7 +44,7 @@ func (t *Team) runRound(ctx context.Context, name string, mine Signature, payloa
 		err = t.set.FinishMessages(ctx)
 	}
 	if err == nil {
-		err = t.state.Meet(ctx, &t.round)
+		err = t.state.Sync(ctx, &t.round)
 	}
 	t.endRound()
 	return err
@@ -67,16 +67,16 @@ func (t *Team) refuse(ctx context.Context, name string, mine Signature, why erro
 // mismatch returns an error that names a member whose signature differed in the last sync round, or nil.
 func (t *Team) mismatch() error {
 	r := &t.round
-	mine, other := Signature(r.What), &r.Low
-	if mine.matches(other.What) {
+	mine, other := Signature(r.Call), &r.Low
+	if mine.matches(other.Call) {
 		other = &r.High
 	}
-	if mine.matches(other.What) {
+	if mine.matches(other.Call) {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", r.Name, &errs.PeerError{
 		Rank: int(other.Rank),
-		Err:  fmt.Errorf("%w: it %v, while PE %d %v", errs.ErrMismatch, Signature(other.What), t.set.Heaps.Rank, mine),
+		Err:  fmt.Errorf("%w: it %v, while PE %d %v", errs.ErrMismatch, Signature(other.Call), t.set.Heaps.Rank, mine),
 	})
 }
 
@@ -100,8 +100,8 @@ type Agreement struct {
 func (s *Set) Agree(ctx context.Context, name string, mine Signature) (Agreement, error) {
 	t := s.world
 	err := t.runRound(ctx, name, mine, nil, nil)
-	if lost, ok := errors.AsType[*errs.PeerError](err); ok && t.round.Met && errors.Is(err, errs.ErrPeerLost) {
-		if theirs, completed := s.AskOutcome(ctx, t.round.Call, lost.Rank); completed {
+	if lost, ok := errors.AsType[*errs.PeerError](err); ok && t.round.Begun && errors.Is(err, errs.ErrPeerLost) {
+		if theirs, completed := s.AskOutcome(ctx, t.round.Round, lost.Rank); completed {
 			t.round.Outcome, err = theirs, nil
 		}
 	}
@@ -109,5 +109,5 @@ func (s *Set) Agree(ctx context.Context, name string, mine Signature) (Agreement
 		err = t.mismatch()
 	}
 	r := &t.round
-	return Agreement{Entered: r.Met, Survivors: r.Group, Lowest: r.Low.What[3], Highest: r.High.What[3]}, err
+	return Agreement{Entered: r.Begun, Survivors: r.Group, Lowest: r.Low.Call[3], Highest: r.High.Call[3]}, err
 }

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/proxy"
 )
 
 // Team is one member's side of an ordered set of PEs that make collective calls together. shmem.Team
@@ -21,11 +21,11 @@ type Team struct {
 	serial uint64 // the same on all members, and never repeated for the slot
 	ranks  []int  // the members' ranks in the job
 	rank   int
-	state  *proxy.Circle // the sync state
+	state  *teamsync.Team // the sync state
 	closed atomic.Bool
 
-	turns  turns         // held during a call; it guards the fields below
-	round  proxy.Meeting // the present or latest sync round
+	turns  turns          // held during a call; it guards the fields below
+	round  teamsync.Round // the present or latest sync round
 	runner *collective.Runner
 }
 
@@ -48,7 +48,7 @@ func (t *Team) Ranks() []int { return t.ranks }
 func (t *Team) Slot() int { return t.slot }
 
 // SyncState lets the C library run the sync rounds of mapped members itself.
-func (t *Team) SyncState() *proxy.Circle { return t.state }
+func (t *Team) SyncState() *teamsync.Team { return t.state }
 
 // Translate returns the rank in the team to of the member that has that rank in t, or -1.
 func (t *Team) Translate(rank int, to *Team) int {

@@ -16,8 +16,8 @@ import (
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
-// panelSpace comes before the host heap in its file. It is a huge page, so that the heap can have those.
-const panelSpace = 2 << 20
+// controlSpace comes before the host heap in its file. It is a huge page, so that the heap can have those.
+const controlSpace = 2 << 20
 
 // HeapAlign is the alignment of a host heap that other processes can map, and so the most that an
 // allocation can have at one offset on every PE. It costs addresses, not memory.
@@ -25,7 +25,7 @@ const HeapAlign = 64 << 20
 
 // Peer is a PE, perhaps this one, as this PE has mapped it.
 type Peer struct {
-	*Door
+	*ControlBlock
 	Host    device.Mapping
 	Device  uint64 // zero without GPUs
 	SameGPU bool
@@ -36,43 +36,44 @@ type Peer struct {
 type Self struct {
 	Peer
 	memory *device.Memory
-	files  [2]*os.File // the shared memory and the bell, if other processes may map this PE
+	files  [2]*os.File // the shared memory and the doorbell, if other processes may map this PE
 }
 
 // Offer is what a PE in another process needs to map this one.
 type Offer struct {
-	Memory, Bell File
-	Handle       []byte `json:",omitzero"` // the device heap's
-	PCI          string `json:",omitzero"` // the GPU's
+	Memory, Doorbell File
+	Handle           []byte `json:",omitzero"` // the device heap's
+	PCI              string `json:",omitzero"` // the GPU's
 }
 
 // New makes a PE's host heap, which other processes can map only if shared is set. deviceHeap is
 // zero without a GPU.
 func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, err error) {
-	door := &Door{rung: make(chan struct{}, 1)}
-	s = &Self{Peer: Peer{Door: door, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m}
+	control := &ControlBlock{rung: make(chan struct{}, 1)}
+	s = &Self{Peer: Peer{ControlBlock: control, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m}
 	if !shared {
-		page, err := unix.Mmap(-1, 0, int(panelSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		page, err := unix.Mmap(-1, 0, int(controlSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err != nil {
 			return nil, err
 		}
-		s.hang(door, page)
+		s.mapControl(control, page)
 		s.Host, err = m.Map(hostSize)
 		return s, err
 	}
-	if s.files[0], err = newShared(panelSpace + hostSize); err != nil {
+	s.files[0], err = newShared(controlSpace + hostSize)
+	if err != nil {
 		return nil, err
 	}
 	m.OnFree(s.files[0].Close)
-	heard, bell, err := os.Pipe()
+	heard, doorbell, err := os.Pipe()
 	if err != nil {
 		return nil, rlimit.Explain(err)
 	}
-	s.files[1] = bell
+	s.files[1] = doorbell
 	listening := make(chan struct{})
 	go func() {
 		defer close(listening)
-		for rings := make([]byte, 64); ; door.notify() {
+		for rings := make([]byte, 64); ; control.notify() {
 			if _, err := heard.Read(rings); err != nil {
 				return
 			}
@@ -80,31 +81,31 @@ func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, e
 	}()
 	m.OnFree(func() error {
 		defer func() { <-listening }()
-		return errors.Join(heard.Close(), bell.Close())
+		return errors.Join(heard.Close(), doorbell.Close())
 	})
 	return s, s.attach(&s.Peer, s.files[0], hostSize)
 }
 
-// hang gives a door its memory.
-func (s *Self) hang(d *Door, page []byte) {
+// mapControl gives a control block its memory.
+func (s *Self) mapControl(d *ControlBlock, page []byte) {
 	s.memory.OnFree(func() error { return unix.Munmap(page) })
-	d.panel = (*panel)(unsafe.Pointer(&page[0]))
+	d.words = (*controlWords)(unsafe.Pointer(&page[0]))
 }
 
-// attach maps a PE's panel and host heap.
+// attach maps a PE's control block and host heap.
 func (s *Self) attach(p *Peer, f *os.File, hostSize uint64) error {
-	page, err := unix.Mmap(int(f.Fd()), 0, int(panelSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	page, err := unix.Mmap(int(f.Fd()), 0, int(controlSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		return fmt.Errorf("map %d bytes of shared memory: %w", panelSize, err)
+		return fmt.Errorf("map %d bytes of shared memory: %w", controlSize, err)
 	}
-	s.hang(p.Door, page)
+	s.mapControl(p.ControlBlock, page)
 	room, err := unix.Mmap(-1, 0, int(hostSize+HeapAlign), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return fmt.Errorf("reserve addresses for %d bytes of shared memory: %w", hostSize, err)
 	}
 	s.memory.OnFree(func() error { return unix.Munmap(room) })
 	heap := room[-uintptr(unsafe.Pointer(&room[0]))%HeapAlign:][:hostSize:hostSize]
-	_, err = unix.MmapPtr(int(f.Fd()), panelSpace, unsafe.Pointer(&heap[0]), uintptr(hostSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+	_, err = unix.MmapPtr(int(f.Fd()), controlSpace, unsafe.Pointer(&heap[0]), uintptr(hostSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
 	if err != nil {
 		return fmt.Errorf("map %d bytes of shared memory: %w", hostSize, err)
 	}
@@ -114,8 +115,9 @@ func (s *Self) attach(p *Peer, f *os.File, hostSize uint64) error {
 
 // Offer describes a shared PE, or says why it cannot be mapped.
 func (s *Self) Offer() (o Offer, err error) {
-	if o.Memory, err = offerFile(s.files[0]); err == nil {
-		o.Bell, err = offerFile(s.files[1])
+	o.Memory, err = offerFile(s.files[0])
+	if err == nil {
+		o.Doorbell, err = offerFile(s.files[1])
 	}
 	if gpu := s.memory.GPU(); gpu != nil && err == nil {
 		o.PCI = gpu.PCI()
@@ -131,10 +133,11 @@ func (s *Self) Open(o Offer) (p *Peer, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, memory.Close()) }()
-	p = &Peer{Door: &Door{bell: &bell{offer: o.Bell}}, Atomics: true}
-	s.memory.OnFree(p.bell.close)
+	p = &Peer{ControlBlock: &ControlBlock{doorbell: &doorbell{offer: o.Doorbell}}, Atomics: true}
+	s.memory.OnFree(p.doorbell.close)
 	if gpu := s.memory.GPU(); gpu != nil {
-		if p.Device, err = s.memory.Import(o.Handle); err != nil {
+		p.Device, err = s.memory.Import(o.Handle)
+		if err != nil {
 			return nil, fmt.Errorf("map its heap on the GPU at %s: %w", o.PCI, rlimit.Diagnose(err))
 		}
 		p.SameGPU, p.Atomics = o.PCI == gpu.PCI(), gpu.NativeAtomics(o.PCI)
@@ -142,8 +145,8 @@ func (s *Self) Open(o Offer) (p *Peer, err error) {
 	return p, s.attach(p, memory, uint64(len(s.Host.Bytes)))
 }
 
-// Borrow maps a PE of this process. Neither's memory may be closed until both PEs have shut.
-func (s *Self) Borrow(other *Self) (*Peer, error) {
+// OpenInProcess maps a PE of this process. Neither's memory may be closed until both PEs have shut.
+func (s *Self) OpenInProcess(other *Self) (*Peer, error) {
 	p := other.Peer
 	mine, theirs := s.memory.GPU(), other.memory.GPU()
 	if mine == nil || mine.PCI() == theirs.PCI() {

@@ -28,15 +28,15 @@ func fenceRegistered() { membarrier(membarrierGlobal) }
 
 // FencePeers makes each Arm fence the processes that accept it, if the kernel can. For the owner, before
 // any of its callers waits.
-func (d *Door) FencePeers() {
+func (c *ControlBlock) FencePeers() {
 	if commands, ok := membarrier(membarrierQuery); ok && commands&membarrierGlobal != 0 {
-		d.panel.fencesPeers.Store(1)
+		c.words.FencesPeers.Store(true)
 	}
 }
 
 // FencesPeers reports whether a process that accepts fences needs none of its own between a store and
 // its look at the parked word.
-func (d *Door) FencesPeers() bool { return d.panel.fencesPeers.Load() != 0 }
+func (c *ControlBlock) FencesPeers() bool { return c.words.FencesPeers.Load() }
 
 // AcceptFences registers this process for FencePeers, and reports whether it could. The first call takes
 // some milliseconds.

@@ -18,18 +18,19 @@ const coldBytes = 32 << 20
 //
 //go:norace
 //go:noinline
-func storeThenLook(cold []byte, word *uint64, value uint64, d *Door) (parked bool) {
+func storeThenLook(cold []byte, word *uint64, value uint64, d *ControlBlock) (parked bool) {
 	for i := range uint64(16) {
 		cold[(value*16+i)*4160%coldBytes] = 1
 	}
 	*word = value
-	return d.panel.parked.Load() != 0
+	return d.words.Parked.Load()
 }
 
 // In each round a writer and a sleeper start together, and one of them must see the other.
 func TestNoWakeUpIsLostBehindAPlainStore(t *testing.T) {
-	d := &Door{panel: new(panel)}
-	if d.FencePeers(); !d.FencesPeers() || !AcceptFences() {
+	d := &ControlBlock{words: new(controlWords)}
+	d.FencePeers()
+	if !d.FencesPeers() || !AcceptFences() {
 		testenv.Need(t, "membarrier", fmt.Errorf("%w: the kernel refuses an expedited membarrier", errs.ErrNotSupported))
 	}
 	const rounds = 20000
@@ -56,14 +57,15 @@ func TestNoWakeUpIsLostBehindAPlainStore(t *testing.T) {
 	}()
 	lost := 0
 	for round := uint64(1); round <= rounds; round++ {
-		d.panel.parked.Store(0)
+		d.words.Parked.Store(false)
 		shared.started.Store(round)
 		for range round % 1024 { // sweeps the sleeper's start across the writer's
 			shared.started.Load()
 		}
 		d.Arm()
 		saw := atomic.LoadUint64(&shared.word) == round
-		if await(&shared.stored, round); !saw && !shared.woke.Load() {
+		await(&shared.stored, round)
+		if !saw && !shared.woke.Load() {
 			lost++
 		}
 	}

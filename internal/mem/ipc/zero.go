@@ -16,8 +16,8 @@ func (s *Self) ZeroUnused(from, to uint64) error {
 		clear(heap[from:to])
 	case file != nil:
 		for from < to {
-			start, err := file.Seek(int64(panelSpace+from), unix.SEEK_DATA)
-			if errors.Is(err, unix.ENXIO) || err == nil && uint64(start-panelSpace) >= to { // the rest is a hole
+			start, err := file.Seek(int64(controlSpace+from), unix.SEEK_DATA)
+			if errors.Is(err, unix.ENXIO) || err == nil && uint64(start-controlSpace) >= to { // the rest is a hole
 				break
 			}
 			end := start
@@ -27,8 +27,8 @@ func (s *Self) ZeroUnused(from, to uint64) error {
 			if err != nil {
 				return fmt.Errorf("zero the host heap: %w", err)
 			}
-			from = min(uint64(end-panelSpace), to)
-			clear(heap[start-panelSpace : from])
+			from = min(uint64(end-controlSpace), to)
+			clear(heap[start-controlSpace : from])
 		}
 	}
 	return nil

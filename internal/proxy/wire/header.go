@@ -1,9 +1,12 @@
 // Package wire is the format of the messages between proxies.
 //
-// A message is a Header and then records. Between two PEs there are Channels byte streams in each
-// direction. A message's position in its stream lets the target restore the order, and the target
-// acknowledges each stream up to the byte that it has applied. All integers are little-endian,
+// A message is a Header and then records. Between two PEs there are four channels in each
+// direction. A message's position in its channel lets the target restore the order, and the target
+// acknowledges each channel up to the byte that it has applied. All integers are little-endian,
 // as is every host that CUDA runs on.
+//
+// A new kind of record is declared in record.go, with the channels that may carry it, and is given its
+// shape and its spans in records.go. Package apply then stores it, or package rma acts on it.
 package wire
 
 import (
@@ -13,19 +16,19 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 6
-	Oldest  = 6
+	Version = 7
+	Oldest  = 7
 )
 
-// Channel is one ordered stream.
+// Channel is one ordered stream of records.
 type Channel uint8
 
-// The streams are separate so that host-heap traffic never waits behind a GPU copy.
+// The channels are separate so that host-heap traffic never waits behind a GPU copy.
 const (
-	Host    Channel = iota // for the host heap
-	Late                   // signals for the host heap that wait for a GPU copy
-	Device                 // for the device heap
-	Answers                // the results of gets and atomics
+	Host      Channel = iota // for the host heap
+	Deferred                 // signals for the host heap that wait for a GPU copy
+	Device                   // for the device heap
+	Responses                // the results of gets and atomics
 	// Channels counts them.
 	Channels = 4
 )
@@ -37,10 +40,10 @@ type Flags uint8
 const (
 	// WantAck asks for an acknowledgement once the channel is applied up to this message's end.
 	WantAck Flags = 1 << iota
-	// Goodbye says that the sender is closing, and that its acknowledgements are final.
-	Goodbye
-	// Lost says that the sender has given up on the target after an error.
-	Lost
+	// FIN says that the sender is closing, and that its acknowledgements are final.
+	FIN
+	// Reset says that the sender has given up on the target after an error.
+	Reset
 	// Ping asks for any message in return, as a sign of life.
 	Ping
 )
@@ -48,14 +51,14 @@ const (
 // HeaderSize is a header's length in bytes.
 const HeaderSize = 32
 
-// Header starts every message. One with no records has no place in the stream's order.
+// Header starts every message. One with no records has no place in the channel's order.
 type Header struct {
 	Cookie   uint64 // the target's secret, which only the members of its job have been given
 	Source   uint16 // the sender's rank
 	Channel  Channel
 	Flags    Flags
-	Position uint32           // of the first record in the stream; it wraps
-	Acks     [Channels]uint32 // how far the sender has applied the opposite streams
+	Position uint32           // of the first record in the channel; it wraps
+	Acks     [Channels]uint32 // how far the sender has applied the opposite channels
 }
 
 var le = binary.LittleEndian
@@ -70,8 +73,8 @@ func (h *Header) Put(b []byte) {
 	}
 }
 
-// Parse splits a message into its header and its records, which a Reader checks.
-func Parse(message []byte) (h Header, records []byte, err error) {
+// Parse splits a message into its header and its records, which are not yet checked.
+func Parse(message []byte) (h Header, records Records, err error) {
 	if len(message) < HeaderSize || len(message)%8 != 0 {
 		return h, nil, fmt.Errorf("malformed message: %d bytes long", len(message))
 	}

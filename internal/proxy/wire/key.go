@@ -11,7 +11,7 @@ func AppendKey(body []uint64, k transport.Key) []uint64 {
 	return body
 }
 
-// Key returns the key that ends a Pull or a Lend, if it has one.
+// Key returns the key that ends a RendezvousPut or a RendezvousGet, if it has one.
 func (r Record) Key() (k transport.Key, ok bool) {
 	if len(r.Body) < KeySize {
 		return k, false

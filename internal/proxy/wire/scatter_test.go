@@ -13,7 +13,7 @@ import (
 // stores returns the offset and the value of each word that records store, in order.
 func stores(t rapid.TB, records []byte, heap uint64) (all [][2]uint64) {
 	for len(records) > 0 {
-		r, rest, err := Next(records, heap)
+		r, rest, err := next(records, heap)
 		switch {
 		case err == nil && r.Kind == Scatter:
 			for _, entry := range r.Entries() {
@@ -42,7 +42,8 @@ func TestHostValuesStoreWhatTheyTook(t *testing.T) {
 		for range rapid.IntRange(1, 12).Draw(t, "calls") {
 			var pairs, plain [][2]uint64
 			for range rapid.IntRange(1, 8).Draw(t, "pairs") {
-				if at += 8; rapid.IntRange(0, 3).Draw(t, "jump") != 0 {
+				at += 8
+				if rapid.IntRange(0, 3).Draw(t, "jump") != 0 {
 					at = rapid.SampledFrom([]uint64{0, 0, 0, 4, 1<<35 - 32, last - 32}).Draw(t, "near") + 8*rapid.Uint64Range(0, 6).Draw(t, "word")
 				}
 				value := rapid.Uint64().Draw(t, "value")
@@ -54,7 +55,8 @@ func TestHostValuesStoreWhatTheyTook(t *testing.T) {
 				t.Fatalf("took none of %x, with room for %d bytes", plain, room)
 			}
 			want = append(want, plain[:taken]...)
-			if at += 8 * rapid.Uint64Range(1, 2).Draw(t, "step"); at <= last && p.Room() >= 8 && rapid.Bool().Draw(t, "data") {
+			at += 8 * rapid.Uint64Range(1, 2).Draw(t, "step")
+			if at <= last && p.Room() >= 8 && rapid.Bool().Draw(t, "data") {
 				p.HostData(at, le.AppendUint64(nil, ^at))
 				want = append(want, [2]uint64{at, ^at})
 			}
@@ -104,10 +106,10 @@ func TestEveryEntryIsChecked(t *testing.T) {
 			record := le.AppendUint64(nil, uint64(entrySize*n)<<lengthShift|uint64(Scatter)<<kindShift)
 			record = append(record, make([]byte, (entrySize*n+7)&^7)...)
 			record[RecordSize+entrySize*bad+4] = 1
-			if _, _, err := Next(record, 8<<32+8); err != nil {
+			if _, _, err := next(record, 8<<32+8); err != nil {
 				t.Errorf("entry %d of %d is the heap's last word: %v", bad, n, err)
 			}
-			if _, _, err := Next(record, 8<<32+7); !errors.Is(err, errs.ErrOutOfRange) {
+			if _, _, err := next(record, 8<<32+7); !errors.Is(err, errs.ErrOutOfRange) {
 				t.Errorf("entry %d of %d passes the heap: got %v", bad, n, err)
 			}
 		}

@@ -17,10 +17,10 @@ func TestPackedPutsWriteExactlyTheirBytes(t *testing.T) {
 		buf := bytes.Repeat([]byte{0xee}, 8*rapid.IntRange(1, 60).Draw(t, "words"))
 		var p Packer
 		p.Reset(buf)
-		want, next := make([]byte, size), 0
+		want, end := make([]byte, size), 0
 		for range rapid.IntRange(0, 40).Draw(t, "puts") {
 			data := rapid.SliceOfN(rapid.ByteMin(1), 1, 20).Draw(t, "data")
-			at := next
+			at := end
 			if at+len(data) > size || rapid.Bool().Draw(t, "jump") {
 				at = rapid.IntRange(0, size-len(data)).Draw(t, "at")
 			}
@@ -35,11 +35,11 @@ func TestPackedPutsWriteExactlyTheirBytes(t *testing.T) {
 			} else {
 				break
 			}
-			next = at + copy(want[at:], data)
+			end = at + copy(want[at:], data)
 		}
 		got := make([]byte, size)
 		for rest := buf[:p.Len()]; len(rest) > 0; {
-			r, after, err := Next(rest, size)
+			r, after, err := next(rest, size)
 			if err != nil || r.Kind != Data {
 				t.Fatalf("record %v: %v", r, err)
 			}
@@ -65,16 +65,16 @@ func TestAdjacentValuesShareARecord(t *testing.T) {
 
 func TestRecordsBeyondTheHeapAreRefused(t *testing.T) {
 	for name, pack := range map[string]func(p *Packer){
-		"data":   func(p *Packer) { p.Data(62, []byte{1, 2, 3}) },
-		"signal": func(p *Packer) { p.Record(Add, 64, 1) },
-		"pull":   func(p *Packer) { p.Record(Pull, 8, 0, 0, 1<<64-4) },
-		"parts":  func(p *Packer) { p.Record(Parts, 0, Part(60, 5), Part(8, 8)); p.Record(Pull, 0, 0, 0, 8) },
+		"data":           func(p *Packer) { p.Data(62, []byte{1, 2, 3}) },
+		"signal":         func(p *Packer) { p.Record(Add, 64, 1) },
+		"rendezvous put": func(p *Packer) { p.Record(RendezvousPut, 8, 0, 0, 1<<64-4) },
+		"parts":          func(p *Packer) { p.Record(Parts, 0, Part(60, 5), Part(8, 8)); p.Record(RendezvousPut, 0, 0, 0, 8) },
 	} {
 		var p Packer
 		buf := make([]byte, 64)
 		p.Reset(buf)
 		pack(&p)
-		if _, _, err := Next(buf[:p.Len()], 64); !errors.Is(err, errs.ErrOutOfRange) {
+		if _, _, err := next(buf[:p.Len()], 64); !errors.Is(err, errs.ErrOutOfRange) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -91,7 +91,7 @@ func FuzzMessage(f *testing.F) {
 	p.Record(Fence, 0)
 	p.Record(Set, 16, 9)
 	p.Record(Parts, 0, Part(40, 8), Part(24, 5))
-	p.Record(Pull, 0, 1, 2, 3)
+	p.Record(RendezvousPut, 0, 1, 2, 3)
 	f.Add(seed[:HeaderSize+p.Len()], uint32(100))
 	f.Fuzz(func(t *testing.T, message []byte, size uint32) {
 		h, rest, err := Parse(message)
@@ -103,9 +103,13 @@ func FuzzMessage(f *testing.F) {
 		if same, _, err := Parse(again); err != nil || same != h {
 			t.Fatalf("header %+v came back as %+v, %v", h, same, err)
 		}
+		if _, err := rest.Check(h.Channel, uint64(size)); err == nil {
+			for range rest.All { // it must not panic
+			}
+		}
 		for heap := uint64(size); len(rest) > 0; {
 			quick := Words(bytes.Clone(rest), heap)
-			r, after, err := Next(rest, heap)
+			r, after, err := next(rest, heap)
 			if len(quick) > 0 && (err != nil || r.Kind != Data || r.Offset != quick[0][0]^WordKey || len(r.Body) != 8 || r.Word(0) != quick[0][1]) {
 				t.Fatalf("Words accepted %+v, %v", r, err)
 			}
@@ -122,10 +126,39 @@ func FuzzMessage(f *testing.F) {
 					t.Fatalf("an entry of %+v is no word of a heap of %d", r, heap)
 				}
 			}
-			if !slices.Contains([]Kind{Vote, Answer, Lent, Pull, Parts, Scatter}, r.Kind) && r.Offset+uint64(len(r.Body)) > heap {
+			if !slices.Contains([]Kind{Sync, Response, RendezvousDone, RendezvousPut, Parts, Scatter}, r.Kind) && r.Offset+uint64(len(r.Body)) > heap {
 				t.Fatalf("%+v passes a heap of %d", r, heap)
 			}
 			rest = after
 		}
 	})
+}
+
+// next checks the first record, and returns it and the rest.
+func next(records Records, heap uint64) (Record, Records, error) {
+	r, err := records.checkNext(heap)
+	return r, records, err
+}
+
+func TestEachChannelTakesOnlyItsOwnKinds(t *testing.T) {
+	for name, c := range map[string]struct {
+		pack func(p *Packer)
+		on   []Channel
+	}{
+		"a word":           {func(p *Packer) { p.Value(8, 1, 8) }, []Channel{Host, Device}},
+		"a signal":         {func(p *Packer) { p.Record(Add, 8, 1) }, []Channel{Host, Deferred, Device}},
+		"a sync message":   {func(p *Packer) { p.Sync(0, 1, make([]byte, MinSync)) }, []Channel{Host}},
+		"a rendezvous put": {func(p *Packer) { p.Record(RendezvousPut, 0, 0, 0, 8) }, []Channel{Device}},
+		"a response":       {func(p *Packer) { p.Response(Host, []byte{1}) }, []Channel{Responses}},
+	} {
+		var p Packer
+		buf := make([]byte, 128)
+		p.Reset(buf)
+		c.pack(&p)
+		for channel := range Channel(Channels) {
+			if _, err := Records(buf[:p.Len()]).Check(channel, 64); (err == nil) != slices.Contains(c.on, channel) {
+				t.Errorf("%s on channel %d: %v", name, channel, err)
+			}
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 )
@@ -109,7 +110,7 @@ func (f *flight) remote() ([]byte, error) {
 		return nil, fmt.Errorf("endpoint %d has no region with key %#x", to.index, op.Remote.Token)
 	}
 	offset := op.Remote.Base + op.RemoteOffset - m.base
-	if !opcheck.Within(offset, op.Length, uint64(len(m.bytes))) {
+	if !span.Within(offset, op.Length, uint64(len(m.bytes))) {
 		return nil, fmt.Errorf("%w: %d bytes at offset %d of endpoint %d's region of %d bytes",
 			errs.ErrOutOfRange, op.Length, offset, to.index, uint64(len(m.bytes)))
 	}

@@ -124,7 +124,7 @@ func (s *Stream) Synchronize() {
 
 type lazyReport struct{ pe *shmem.PE }
 
-func (r lazyReport) String() string { return Core(r.pe).Engine().Report() }
+func (r lazyReport) String() string { return Core(r.pe).Engine().Diag.Report() }
 
 // Finish waits for the stream, and checks that all went well.
 func (s *Stream) Finish(ctx context.Context) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warprail/warprail/internal/proxy/staging"
+	"github.com/warprail/warprail/internal/proxy/apply"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
@@ -53,16 +53,16 @@ func (g *GPU) flush() {
 	g.unflushed = nil
 }
 
-// CopyQueue stands for a worker that copies to or from a GPU. It runs one job in each turn, and
+// CopyQueue is an apply.Queue that copies to or from a GPU. It runs one job in each turn, and
 // only then touches the job's memory.
 type CopyQueue struct {
 	process *Process
-	jobs    []staging.Job
+	jobs    []apply.Job
 	depth   int
 	done    uint64
 }
 
-func newCopyQueue(p *Process, depth int, jitter time.Duration, run func(staging.Job)) *CopyQueue {
+func newCopyQueue(p *Process, depth int, jitter time.Duration, run func(apply.Job)) *CopyQueue {
 	q := &CopyQueue{process: p, depth: depth}
 	var due time.Duration
 	p.Poll(0, func() bool {
@@ -82,7 +82,7 @@ func newCopyQueue(p *Process, depth int, jitter time.Duration, run func(staging.
 
 // ToDevice returns a queue into the process's GPU that holds depth jobs, and takes up to jitter for each.
 func (b *Bus) ToDevice(p *Process, gpu *GPU, depth int, jitter time.Duration) *CopyQueue {
-	return newCopyQueue(p, depth, jitter, func(job staging.Job) {
+	return newCopyQueue(p, depth, jitter, func(job apply.Job) {
 		if job.Flush {
 			gpu.flush()
 		}
@@ -96,12 +96,12 @@ func (b *Bus) ToDevice(p *Process, gpu *GPU, depth int, jitter time.Duration) *C
 
 // FromDevice is ToDevice for the other direction.
 func (b *Bus) FromDevice(p *Process, depth int, jitter time.Duration) *CopyQueue {
-	return newCopyQueue(p, depth, jitter, func(job staging.Job) {
+	return newCopyQueue(p, depth, jitter, func(job apply.Job) {
 		b.eachRun(job, func(device, host []byte) { copy(host, device) })
 	})
 }
 
-func (b *Bus) eachRun(job staging.Job, move func(device, host []byte)) {
+func (b *Bus) eachRun(job apply.Job, move func(device, host []byte)) {
 	if len(job.Parts) == 0 && len(job.Data) > 0 {
 		move(b.at(job.Address)[:len(job.Data)], job.Data)
 	}
@@ -112,13 +112,11 @@ func (b *Bus) eachRun(job staging.Job, move func(device, host []byte)) {
 	}
 }
 
-func (b *Bus) applyRecords(gpu *GPU, job staging.Job) {
-	le, response := binary.LittleEndian, job.Answer
-	for records := job.Records; len(records) > 0; {
-		var r wire.Record
-		r, records = wire.Split(records)
+func (b *Bus) applyRecords(gpu *GPU, job apply.Job) {
+	le, response := binary.LittleEndian, job.Response
+	for r := range job.Records.All {
 		memory := b.at(job.Heap + r.Offset)
-		response = response[copy(response[:r.Owed()], memory):]
+		response = response[copy(response[:r.ResponseSize()], memory):]
 		switch r.Kind {
 		case wire.Data, wire.Set:
 			copy(memory, r.Body)
@@ -135,7 +133,7 @@ func (b *Bus) applyRecords(gpu *GPU, job staging.Job) {
 }
 
 // Submit queues a job, and returns false if the queue is full.
-func (q *CopyQueue) Submit(job staging.Job) bool {
+func (q *CopyQueue) Submit(job apply.Job) bool {
 	if len(q.jobs) == q.depth {
 		return false
 	}
@@ -146,9 +144,6 @@ func (q *CopyQueue) Submit(job staging.Job) bool {
 
 // Done counts the finished jobs.
 func (q *CopyQueue) Done() uint64 { return q.done }
-
-// Empty reports whether every job has run.
-func (q *CopyQueue) Empty() bool { return len(q.jobs) == 0 }
 
 // Err is always nil.
 func (q *CopyQueue) Err() error { return nil }

@@ -39,7 +39,6 @@ type Endpoint struct {
 	receives    []transport.Op
 	unexpected  [][]byte // sends that found no receive posted
 	completions []transport.Completion
-	inFlight    int
 	closed      bool
 }
 
@@ -141,7 +140,6 @@ func (e *Endpoint) post(op transport.Op, local, remote []transport.Part) (accept
 	if p.Rand.Float64() < n.RefuseRate {
 		return 0, nil
 	}
-	e.inFlight++
 	t := &transfer{op: op, origin: e, target: e.peers[op.Peer], local: local, remote: remote}
 	t.doomed = n.Fails != nil && n.Fails(e.index, t.target.index)
 	e.linkFree[op.Peer] = max(e.linkFree[op.Peer], p.now) + time.Duration(op.Length)*n.ByteTime
@@ -176,9 +174,6 @@ func (e *Endpoint) Close() error {
 	e.closed = true
 	return nil
 }
-
-// Quiescent reports whether all that the endpoint has posted or received has been polled.
-func (e *Endpoint) Quiescent() bool { return e.inFlight+len(e.completions)+len(e.unexpected) == 0 }
 
 func (e *Endpoint) gone() bool { return e.closed || e.process.Frozen }
 
@@ -246,7 +241,6 @@ func (t *transfer) complete(err error) {
 	if t.op.Kind == transport.Read && err == nil {
 		scatter(t.op.Local.(*region), t.local, t.payload)
 	}
-	t.origin.inFlight--
 	t.origin.complete(transport.Completion{Kind: t.op.Kind, ID: t.op.ID, Err: err})
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 )
@@ -49,7 +50,7 @@ func setParts(list *C.struct_wr_parts, parts []transport.Part, most int, size ui
 	}
 	list.count = C.size_t(len(parts))
 	for i, part := range parts {
-		if part.Length == 0 || !opcheck.Within(part.Offset, part.Length, size) {
+		if part.Length == 0 || !span.Within(part.Offset, part.Length, size) {
 			return 0
 		}
 		list.offset[i], list.length[i] = C.uint64_t(part.Offset), C.uint64_t(part.Length)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -16,15 +17,12 @@ var (
 	ErrClosedRegion   = fmt.Errorf("the local region is %w", errs.ErrClosed)
 )
 
-// Within reports whether length bytes at offset fit in size bytes.
-func Within(offset, length, size uint64) bool { return offset <= size && length <= size-offset }
-
 // Op says why an endpoint with these limits and this many peers must refuse op.
 // localSize is the size of op.Local, or zero if there is none.
 func Op(op *transport.Op, localSize uint64, peers int, info *transport.Info) error {
 	switch op.Kind {
 	case transport.Write, transport.WriteImm, transport.Read:
-		if !Within(op.RemoteOffset, op.Length, op.Remote.Length) {
+		if !span.Within(op.RemoteOffset, op.Length, op.Remote.Length) {
 			return outside("remote", op.RemoteOffset, op.Length, op.Remote.Length)
 		}
 		if op.Length > info.MaxTransfer {
@@ -38,7 +36,7 @@ func Op(op *transport.Op, localSize uint64, peers int, info *transport.Info) err
 	default:
 		return fmt.Errorf("operation kind %d is %w", op.Kind, errs.ErrNotSupported)
 	}
-	if !Within(op.Offset, op.Length, localSize) {
+	if !span.Within(op.Offset, op.Length, localSize) {
 		return outside("local", op.Offset, op.Length, localSize)
 	}
 	if op.Kind != transport.Recv && uint64(op.Peer) >= uint64(peers) {

@@ -1,0 +1,54 @@
+package apply
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/wire"
+)
+
+// tryMailbox has a waiting kernel apply a job of a few words, and reports whether it did.
+// Nothing else may be under way on the queue.
+func (in *inbound) tryMailbox(ctx context.Context, job Job) bool {
+	mailbox := in.own.Mailbox
+	if mailbox == nil || job.Heap != in.own.Base || len(job.Data) > 0 || job.Length > 0 || job.Flush || !mailbox.Listening() {
+		return false
+	}
+	var delivery ring.Letter
+	if !compose(&delivery, job.Records, in.own) {
+		return false
+	}
+	mailbox.Post(&delivery)
+	in.err = in.queue.Await(ctx, mailbox.Answered)
+	return in.err != nil || mailbox.Applied()
+}
+
+// compose turns records into an inline delivery, if they fit in one.
+func compose(delivery *ring.Letter, records wire.Records, own DeviceHeap) bool {
+	for ordered := false; len(records) > 0; {
+		r := records.Next()
+		// An inline delivery's add is a load and a store, which would lose other kernels' atomics.
+		fit := r.Kind == wire.Data || r.Kind == wire.Fence || r.Kind == wire.Set || r.Kind == wire.Add && !own.Shared
+		if !fit || (r.Offset|uint64(len(r.Body)))%4 != 0 {
+			return false
+		}
+		ordered = ordered || r.Kind != wire.Data
+		for offset, data := r.Offset, r.Body; len(data) > 0; ordered = false {
+			value, size := firstWord(offset, data)
+			if !delivery.Store(offset, value, size, ordered, r.Kind == wire.Add) {
+				return false
+			}
+			offset, data = offset+uint64(size), data[size:]
+		}
+	}
+	return true
+}
+
+// firstWord returns the widest aligned word that starts data, whose place and length are multiples of 4.
+func firstWord(address uint64, data []byte) (value uint64, size int) {
+	if address%8 == 0 && len(data) >= 8 {
+		return binary.LittleEndian.Uint64(data), 8
+	}
+	return uint64(binary.LittleEndian.Uint32(data)), 4
+}

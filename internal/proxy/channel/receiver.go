@@ -1,0 +1,82 @@
+package channel
+
+import (
+	"fmt"
+
+	"github.com/warprail/warprail/internal/proxy/wire"
+)
+
+// Receiver is the receiving end of one channel. It restores the order in which messages were sent, and
+// tracks how far they have been applied and acknowledged.
+type Receiver struct {
+	limits   Limits
+	received uint32 // everything before it has been passed on
+	applied  uint32
+	wanted   uint32 // the origin waits to hear of everything before it
+	acked    uint32
+
+	// Messages that cannot be applied at once wait here, each at its position within the window, so that
+	// receive buffers go straight back to the fabric.
+	store []byte
+	early map[uint32]uint32 // position to length, for those that overtook others
+}
+
+// WantAck notes that the origin waits to hear when all before a position has been applied.
+func (r *Receiver) WantAck(position uint32) {
+	if ahead(position, r.wanted) {
+		r.wanted = position
+	}
+}
+
+// Receive takes a message's records, and returns them if they are the next in order. Otherwise it keeps
+// a copy for Next, and returns nil. With retain, what it returns is a copy too. A copy is valid until
+// it has been applied.
+func (r *Receiver) Receive(position uint32, records wire.Records, retain bool) (wire.Records, error) {
+	window, length := r.limits.Window, uint32(len(records))
+	if position-r.received >= window || position+length-r.applied > window {
+		return nil, fmt.Errorf("it sent positions %d to %d, outside the window from %d", position, position+length, r.received)
+	}
+	if position != r.received || retain {
+		if r.store == nil {
+			r.store, r.early = make([]byte, int(window)+r.limits.Message), map[uint32]uint32{}
+		}
+		kept := r.store[position%window:][:length]
+		copy(kept, records)
+		records = kept
+	}
+	if position != r.received {
+		r.early[position] = length
+		return nil, nil
+	}
+	r.received += length
+	return records, nil
+}
+
+// Next returns the next message in order if it came early, or else nil.
+func (r *Receiver) Next() wire.Records {
+	length, ok := r.early[r.received]
+	if !ok {
+		return nil
+	}
+	delete(r.early, r.received)
+	records := r.store[r.received%r.limits.Window:][:length]
+	r.received += length
+	return records
+}
+
+// End is the position after the last message that Receive or Next has returned.
+func (r *Receiver) End() uint32 { return r.received }
+
+// Applied notes that everything before a position has been applied.
+func (r *Receiver) Applied(end uint32) { r.applied = end }
+
+// OwesAck reports whether the origin waits for news that there is.
+func (r *Receiver) OwesAck() bool { return r.applied != r.acked && ahead(r.wanted, r.acked) }
+
+// ackSent notes that an acknowledgement of that position has been posted.
+func (r *Receiver) ackSent(position uint32) {
+	r.acked = position
+	if !ahead(r.wanted, position) {
+		r.wanted = position // keeps it within reach of the wrapping comparison
+	}
+}

@@ -1,0 +1,244 @@
+package cmdq
+
+import (
+	"fmt"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
+)
+
+// decoder checks commands and admits them. Kernels that use the ring directly can put anything there.
+// A method that returns false has found no room, and is called again with the same slot.
+type decoder struct {
+	queue   *Queue
+	rma     *rma.Layer
+	heaps   *rma.Heaps
+	replies *replies // nil without a ring
+
+	// A put, a get or an atomic has several slots, and may need several tries.
+	first      ring.Slot
+	comparand  uint64
+	planned    bool
+	put        rma.Put
+	get        rma.Get
+	completion *rma.Completion // the put's, if it blocks
+
+	dropping bool
+	refused  bool // the sticky error has a bad command
+}
+
+// unadmitted is what remains of the transfer that is being admitted.
+func (d *decoder) unadmitted() uint64 { return d.put.Length + d.get.Length }
+
+// admit admits slots[:n], of which the first has that ticket. Like values for one peer and heap go into
+// its open message in one call. It stops if they fill that, which is best sent while it is in the cache.
+func (d *decoder) admit(slots []ring.Slot, ticket uint64) (n int, filled bool) {
+	for n < len(slots) && !filled {
+		s, taken := slots[n], 0
+		if p := d.rma.Find(s.PE()); s.Op()-1 < 8 && p != nil && !d.dropping && d.heaps.Holds(s.Address(), s.Op()) {
+			taken, filled = p.AdmitValues(slots[n:])
+		}
+		if taken == 0 && !d.command(s, ticket+uint64(n)) {
+			break
+		}
+		n += max(taken, 1)
+	}
+	return n, filled
+}
+
+func (d *decoder) command(s ring.Slot, ticket uint64) bool {
+	switch op, begun := s.Op(), d.first.Op(); {
+	case op == ring.OpNothing:
+	case op <= 8:
+		p, _ := d.target("put to", s, op)
+		return p == nil || p.AdmitValue(s.Address(), s.Value, op)
+	case op == ring.OpPut || op == ring.OpPutNBI:
+		d.begin(s, "a put command was pushed without its source")
+	case op == ring.OpGet:
+		d.begin(s, "a get command was pushed without its destination")
+	case op == ring.OpAtomic:
+		d.begin(s, "an atomic command was pushed without its request")
+	case op == ring.OpSource && (begun == ring.OpPut || begun == ring.OpPutNBI):
+		return d.end(d.admitPut(s, ticket))
+	case op == ring.OpSource:
+		d.refuse("a source command was pushed without its put")
+	case op == ring.OpDestination && begun == ring.OpGet:
+		return d.end(d.admitGet(s))
+	case op == ring.OpFetch:
+		return d.end(d.admitFetch(s))
+	case op == ring.OpComparand && begun == ring.OpAtomic:
+		d.comparand = s.Value
+	case op == ring.OpRequest && begun == ring.OpAtomic:
+		return d.end(d.admitAtomic(s))
+	case (op == ring.OpFence || op == ring.OpQuiet) && !d.queue.hostCaughtUp():
+		return false
+	case op == ring.OpFence:
+		d.rma.Fence()
+	case op == ring.OpQuiet:
+		d.queue.beginQuiet(ticket)
+	case op <= ring.OpRequest:
+		d.refuse("command %d was pushed without the one that it belongs to", op)
+	case op < ring.OpSignal:
+		d.refuse("unknown command %d", op)
+	case s.Address()%8 != 0:
+		d.refuse("signal to PE %d at offset %d, length 8: not aligned", s.PE(), rma.OffsetOf(s.Address()))
+	default:
+		p, _ := d.target("put to", s, 8)
+		return p == nil || p.AdmitSignal(rma.Signal{Word: s.Address(), Value: s.Value, Add: op&ring.OpSignalAdd != 0}, op&ring.AfterAll)
+	}
+	return true
+}
+
+// refuse reports a bad command, if it is the first since errors were acknowledged.
+func (d *decoder) refuse(format string, args ...any) {
+	if !d.refused {
+		d.refused = true
+		d.queue.cfg.Errors.Stick(fmt.Errorf("kernel: %w: %s", errs.ErrOutOfRange, fmt.Sprintf(format, args...)), true)
+	}
+}
+
+// begin keeps the first slot of an operation that has several. ifAlone is the error if no other follows.
+func (d *decoder) begin(s ring.Slot, ifAlone string) {
+	d.first = s
+	if !s.More() {
+		d.refuse("%s", ifAlone)
+		d.first = ring.Slot{}
+	}
+}
+
+// end forgets the operation if it has been admitted.
+func (d *decoder) end(admitted bool) bool {
+	if admitted {
+		d.first, d.completion, d.planned = ring.Slot{}, nil, false
+	}
+	return admitted
+}
+
+// target returns the peer that a command names, or nil and why the command is to be dropped.
+func (d *decoder) target(what string, s ring.Slot, length uint64) (*rma.Peer, ring.Status) {
+	if s.PE() >= d.rma.Size() || !d.heaps.Holds(s.Address(), length) {
+		d.refuse("%s PE %d of %d at %s, length %d", what, s.PE(), d.rma.Size(), d.heaps.Describe(s.Address()), length)
+		return nil, ring.OutOfRange
+	}
+	switch p := d.rma.Peer(s.PE()); {
+	case p.Err() != nil:
+		d.queue.cfg.Events.Undeliverable(p)
+		return nil, ring.PeerLost
+	case d.dropping:
+		return nil, ring.Timeout
+	default:
+		return p, ring.OK
+	}
+}
+
+// localEnd checks the slot that names the local end of the put or get that has begun.
+func (d *decoder) localEnd(s ring.Slot, what, direction string) (at rma.Ref, ok bool) {
+	rank, length, buffer := d.first.PE(), d.first.Value, ring.Request(s.Value).Length()
+	if buffer == 0 {
+		ok = d.heaps.Holds(s.Address(), length)
+		if !ok {
+			d.refuse("%s PE %d %s %s, length %d", what, rank, direction, d.heaps.Describe(s.Address()), length)
+		}
+		return rma.InHeap(s.Address()), ok
+	}
+	at = rma.Ref{Region: rma.FirstBuffer + rma.RegionID(buffer-1), Offset: s.Address()}
+	ok = d.rma.Regions.KernelsMayUse(at, length)
+	if !ok {
+		d.refuse("%s PE %d %s offset %d, length %d, of buffer %d, which is too short or no longer registered",
+			what, rank, direction, at.Offset, length, buffer-1)
+	}
+	return at, ok
+}
+
+func (d *decoder) admitPut(s ring.Slot, ticket uint64) bool {
+	p, _ := d.target("put to", d.first, d.first.Value)
+	from, valid := d.localEnd(s, "put to", "from")
+	valid = valid && p != nil
+	if !d.planned {
+		if d.first.Op() == ring.OpPut {
+			d.completion = d.replies.beginPut(ticket)
+			if d.completion == nil {
+				return d.dropping // the asynchronous error then ends this put's wait
+			}
+		}
+		d.planned, d.put = true, rma.Put{}
+		if valid {
+			d.put = rma.Put{To: d.first.Address(), Length: d.first.Value, From: from}
+			d.put.Plan(p)
+		}
+	}
+	if valid && !d.put.Admit(p, d.completion) {
+		return false
+	}
+	d.completion.Release()
+	return true
+}
+
+// admitGet admits a get into a heap or a registered buffer.
+func (d *decoder) admitGet(s ring.Slot) bool {
+	request := ring.Request(s.Value)
+	var l *lease
+	if request.Answer() {
+		l = d.replies.lease(request)
+	}
+	p, status := d.target("get from", d.first, d.first.Value)
+	to, valid := d.localEnd(s, "get from", "to")
+	if !valid {
+		p, status = nil, ring.OutOfRange
+	}
+	if p != nil && !d.continueGet(p, rma.Get{From: d.first.Address(), Length: d.first.Value, To: to}, l) {
+		return false
+	}
+	l.endCommand(request, status)
+	return true
+}
+
+// admitFetch admits a get into a response cell.
+func (d *decoder) admitFetch(s ring.Slot) bool {
+	request := ring.Request(s.Value)
+	l, length := d.replies.lease(request), request.Length()
+	if request.At()+length > ring.AnswerBytes {
+		d.refuse("get from PE %d of %d bytes, at %d in a cell of %d", s.PE(), length, request.At(), ring.AnswerBytes)
+		l.endCommand(request, ring.OutOfRange)
+		return true
+	}
+	p, status := d.target("get from", s, length)
+	if p != nil && !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: l.ring.Cell(l.cell)[request.At():]}, l) {
+		return false
+	}
+	l.endCommand(request, status)
+	return true
+}
+
+// continueGet admits what remains of a get, which it plans at the first try.
+func (d *decoder) continueGet(p *rma.Peer, whole rma.Get, l *lease) bool {
+	if !d.planned {
+		d.planned, d.get = true, whole
+		d.get.Plan(p)
+	}
+	return d.get.Admit(p, l.completion())
+}
+
+func (d *decoder) admitAtomic(s ring.Slot) bool {
+	request, word := ring.Request(s.Value), d.first.Address()
+	op := amo.Op{Kind: amo.Kind(s.Address()), Operand: d.first.Value, Comparand: d.comparand}
+	var l *lease
+	var old []byte
+	if request.Answer() {
+		l = d.replies.lease(request)
+		old = l.ring.Cell(l.cell)[:op.Kind.Size()]
+	}
+	if !op.Kind.Valid() || word%op.Kind.Size() != 0 {
+		d.refuse("atomic %d on PE %d at offset %d, length %d: unknown, or not aligned", op.Kind, d.first.PE(), rma.OffsetOf(word), op.Kind.Size())
+		l.endCommand(request, ring.OutOfRange)
+		return true
+	}
+	p, status := d.target("atomic on", d.first, op.Kind.Size())
+	if p != nil && !p.AdmitAtomic(word, op, old, l.completion()) {
+		return false
+	}
+	l.endCommand(request, status)
+	return true
+}

@@ -1,0 +1,150 @@
+package rma
+
+import (
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/proxy/wire"
+)
+
+// Get is what remains to be admitted of a checked get. Its destination is To if that is in a region, and
+// otherwise Data.
+type Get struct {
+	From, Length uint64
+	To           Ref
+	Data         []byte
+
+	route  *route
+	packed bool
+}
+
+// Plan looks up the get's route.
+func (t *Get) Plan(p *Peer) {
+	p.Counters.AddGets(1, t.Length)
+	destination := &p.layer.Regions.all[t.To.Region]
+	if destination.Bytes != nil {
+		t.Data = destination.Bytes[t.To.Offset:][:t.Length]
+	}
+	t.route = &p.routes.get[heapOf(t.From)][destination.kind]
+	t.packed = t.route.packs && t.Length <= p.layer.cfg.Sizes.Packed
+}
+
+// Packed reports whether a planned get goes as records in a message.
+func (t *Get) Packed() bool { return t.packed }
+
+// Admit admits as much of a planned get as fits, and reports whether that was all. c counts the parts.
+func (t *Get) Admit(p *Peer, c *Completion) bool {
+	for t.Length > 0 {
+		var n uint64
+		if t.packed {
+			n = t.pack(p, c)
+		} else {
+			n = t.cut(&p.queues[t.route.queue], c)
+		}
+		if n == 0 {
+			return false
+		}
+		t.From, t.To.Offset, t.Length = t.From+n, t.To.Offset+n, t.Length-n
+		if t.Data != nil {
+			t.Data = t.Data[n:]
+		}
+	}
+	return true
+}
+
+// pack appends a record for the next part of a short get to a message, and returns the part's length.
+func (t *Get) pack(p *Peer, c *Completion) uint64 {
+	reads, n := &p.reads[heapOf(t.From)], fit(t.From, t.Length, uint64(p.layer.limits.Window)/2)
+	if !reads.hasRoom(p.layer, n) {
+		return 0
+	}
+	packer := p.channelTo(t.From).packerFor(8)
+	if packer == nil {
+		return 0
+	}
+	packer.Record(wire.Get, OffsetOf(t.From), n)
+	reads.add(p.layer, t.Data[:n], c)
+	return n
+}
+
+// cut issues the next fragment of a long get, and returns its length.
+func (t *Get) cut(q *sendQueue, c *Completion) uint64 {
+	r := q.newFragment(t.route, t.From, fit(t.From, t.Length, t.route.fragment))
+	if r == nil {
+		return 0
+	}
+	r.local, r.completion = t.To, c.Hold()
+	if t.Data != nil {
+		r.data = t.Data[:r.length]
+	}
+	return r.length
+}
+
+// AdmitAtomic admits a checked atomic. Its old value goes to dst, unless that is nil.
+func (p *Peer) AdmitAtomic(word uint64, op amo.Op, dst []byte, c *Completion) bool {
+	reads := &p.reads[heapOf(word)]
+	if !reads.hasRoom(p.layer, uint64(len(dst))) {
+		return false
+	}
+	packer := p.channelTo(word).packerFor(24)
+	if packer == nil {
+		return false
+	}
+	packer.Atomic(OffsetOf(word), op, dst != nil)
+	if dst != nil {
+		reads.add(p.layer, dst, c)
+	}
+	p.Counters.Atomics++
+	return true
+}
+
+// takeBounce gives a get's fragment its bounce buffer, if it needs one, or returns false.
+func (r *request) takeBounce() bool {
+	q, pool := r.queue, r.route.bounce
+	if pool == nil || r.pool != nil {
+		return true
+	}
+	buffer, ok := q.peer.takeBuffer(pool, q.bounces, maxPeerBounces)
+	if ok {
+		r.pool, r.buffer = pool, buffer
+		q.bounces++
+	}
+	return ok
+}
+
+// askRendezvous asks the peer to write a get's fragment to its bounce buffer.
+func (r *request) askRendezvous() bool {
+	p, l := r.queue.peer, r.layer()
+	packer := p.queues[responseQueue].responsePacker()
+	if packer == nil {
+		return false
+	}
+	region, offset := r.registered()
+	body := append(l.body[:0], offset, r.length)
+	if region != l.link.regions[bufferRegion] {
+		body = wire.AppendKey(body, region.Key())
+	}
+	packer.Record(wire.RendezvousGet, OffsetOf(r.remote), body...)
+	r.busy = true
+	p.rendezvousGets.Push(r)
+	p.schedule()
+	l.started++
+	return true
+}
+
+// land takes a get's fragment that has arrived the rest of the way to its destination.
+func (r *request) land() {
+	l := r.layer()
+	switch {
+	case r.dropped || !r.completion.wanted():
+	case r.pool != nil && r.data != nil:
+		words.Store(r.data, r.buffered())
+	case r.pool != nil:
+		l.Copies.ToDevice.submit(copyJob{Job: apply.Job{Data: r.buffered(), Address: r.localAddress()}, request: r, then: thenFinish})
+		return
+	case l.Regions.all[r.local.Region].Flush:
+		l.Copies.ToDevice.submit(copyJob{Job: apply.Job{Flush: true}, request: r, then: thenFinish})
+		return
+	}
+	r.finish(true)
+}

@@ -1,0 +1,173 @@
+package rma
+
+import (
+	"github.com/warprail/warprail/internal/proxy/channel"
+	"github.com/warprail/warprail/internal/proxy/wire"
+	"github.com/warprail/warprail/internal/transport/stall"
+)
+
+type queueID uint8
+
+// The send queues, which the package's comment describes. The first four are channels.
+const (
+	hostQueue       = queueID(wire.Host)
+	deferredQueue   = queueID(wire.Deferred)
+	deviceQueue     = queueID(wire.Device)
+	responseQueue   = queueID(wire.Responses)
+	channelQueues   = queueID(wire.Channels)
+	writeQueue      = channelQueues
+	stagedQueue     = writeQueue + 1
+	directQueue     = stagedQueue + 1
+	readQueue       = directQueue + 1 // no request waits for one of this queue or a later one
+	deviceReadQueue = readQueue + 1
+	serveQueue      = deviceReadQueue + 1
+	queueCount      = serveQueue + 1
+)
+
+const (
+	maxQueueLength = 1024 // work requests in one queue
+	maxFragments   = 4096 // in all peers' queues of one kind
+)
+
+// sendQueue is a list of work requests: first those started, then those ready to start, then the rest.
+type sendQueue struct {
+	packer wire.Packer // fills the tail, while that is an open message
+	fences uint64      // the layer's count when this queue last caught up with it
+	open   bool
+
+	peer  *Peer
+	id    queueID
+	local bool // this PE carries out the requests itself, on a mapped peer's heaps
+
+	head, unstarted, unready, tail *request
+	issued, started, retired       uint64
+
+	buffers int // of messages, queued or in flight
+	bounces int // buffers that stand in for callers' host memory, or for a get's destination
+}
+
+// channelTo returns the queue that carries records for an address.
+func (p *Peer) channelTo(address uint64) *sendQueue {
+	if OnDevice(address) {
+		return &p.queues[deviceQueue]
+	}
+	return &p.queues[hostQueue]
+}
+
+// sender is the protocol state of a queue that is a channel.
+func (q *sendQueue) sender() *channel.Sender { return &q.peer.conn.Send[q.id] }
+
+func (q *sendQueue) length() int { return int(q.issued - q.retired) }
+
+// requestAck asks for a channel to be acknowledged as far as it has been filled.
+func (q *sendQueue) requestAck() { q.sender().Want(q.issued) }
+
+// issue appends a new work request, which waits for after.
+func (q *sendQueue) issue(route *route, after *counts) *request {
+	r := q.peer.layer.requests.get()
+	r.queue, r.route, r.after = q, route, *after
+	for c := range q.peer.conn.Send {
+		q.peer.conn.Send[c].Want(after[c])
+	}
+	q.seal()
+	if q.head == nil {
+		q.head = r
+	} else {
+		q.tail.next = r
+	}
+	if q.unstarted == nil {
+		q.unstarted = r
+	}
+	if q.unready == nil {
+		q.unready = r
+	}
+	q.tail = r
+	q.issued++
+	q.peer.schedule()
+	return r
+}
+
+// newMessage issues an empty message, and opens it to records. It returns nil if there is no buffer.
+func (q *sendQueue) newMessage(after *counts) *request {
+	l := q.peer.layer
+	pool := &l.buffers.messages[q.id]
+	if pool.exceeds(q.buffers, maxPeerMessages) {
+		return nil
+	}
+	buffer, ok := pool.get()
+	if !ok {
+		return nil
+	}
+	r := q.issue(&q.peer.routes.message[q.id], after)
+	r.pool, r.buffer = pool, buffer
+	q.buffers++
+	q.open = true
+	q.packer.Reset(l.buffers.bytes(buffer, min(pool.size, l.limits.Message))[wire.HeaderSize:])
+	return r
+}
+
+// seal closes the open message to further records.
+func (q *sendQueue) seal() {
+	if q.open {
+		q.tail.length, q.open = uint64(q.packer.Len()), false
+		q.packer.Reset(nil)
+	}
+}
+
+// newFragment issues a fragment of a put or a get, or returns nil if there are too many.
+func (q *sendQueue) newFragment(route *route, remote, length uint64) *request {
+	l := q.peer.layer
+	if q.length() >= maxQueueLength || !stall.HasRoom(q.length(), maxFragments-l.requests.fragments[q.id], maxFragments/4) {
+		return nil
+	}
+	after := q.fenceFloor()
+	r := q.issue(route, &after)
+	r.remote, r.length = remote, length
+	r.fenced, q.fences = q.fences != l.fences, l.fences
+	l.requests.fragments[q.id]++
+	l.Quiets.track(r)
+	return r
+}
+
+// retire removes the head, which has been applied or never will be.
+func (q *sendQueue) retire() {
+	r, l := q.head, q.peer.layer
+	q.head = r.next
+	q.retired++
+	l.requests.live--
+	l.requests.retired++
+	if r.epoch != nil {
+		r.epoch.pending--
+		if r.isProxied() {
+			l.cfg.Shared.Proxied.Add(-1)
+		}
+	}
+	if !r.isMessage() {
+		l.requests.fragments[q.id]--
+	}
+	switch {
+	case r.pool == nil: // a message's buffer may be the fabric's now
+	case r.isMessage():
+		q.buffers--
+	case r.route.staged:
+		q.peer.staged--
+	default:
+		q.bounces--
+	}
+	r.release()
+	r.dropped = r.busy
+	if !r.busy {
+		l.requests.recycle(r)
+	}
+}
+
+// retireDone retires the requests at the head that this PE has seen to their end.
+func (q *sendQueue) retireDone() {
+	for q.head != nil && q.head.done {
+		if q.id == serveQueue {
+			q.peer.target.served++
+		}
+		q.retire()
+		q.peer.schedule()
+	}
+}

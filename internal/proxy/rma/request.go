@@ -1,0 +1,122 @@
+package rma
+
+import (
+	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/transport"
+)
+
+// counts is a number of work requests for each queue that can be waited for.
+type counts [readQueue]uint64
+
+// request is a work request: one message, or one fragment of a long put or get.
+type request struct {
+	next       *request
+	queue      *sendQueue
+	route      *route
+	id         uint32      // its index in the table, which the fabric's completion carries
+	after      counts      // what must be retired before it starts
+	epoch      *epoch      // nil for a sync message or a response, which no quiet waits for
+	completion *Completion // told when a put has read its source, or a get is complete
+
+	pool   *pool // where its buffer is from; nil while it has none
+	buffer uint32
+	length uint64 // of a fragment's data, or of a sealed message's records
+	fragment
+
+	busy    bool // the fabric or the GPU is using it
+	done    bool // it can be retired, once those ahead of it have been
+	dropped bool // it was retired while busy, and is recycled when that ends
+}
+
+// fragment is the part of a request that a message lacks.
+type fragment struct {
+	remote  uint64         // its address at the peer
+	local   Ref            // and here, if it lies in a region
+	data    []byte         // a get's destination, if the CPU can address it
+	key     *transport.Key // of the memory that a served fragment goes to, unless that is the peer's first buffers
+	fenced  bool           // it must follow the records before it in its channel
+	sources []apply.Part   // if it gathers several puts: where they lie in the local region
+	targets []apply.Part   // and in the peer's heap
+}
+
+func (r *request) layer() *Layer { return r.queue.peer.layer }
+
+func (r *request) isMessage() bool {
+	m := r.route.method
+	return m == bySend || m == byHostApply || m == byDeviceApply
+}
+
+func (r *request) isGet() bool { return r.queue.id == readQueue || r.queue.id == deviceReadQueue }
+
+// isProxied reports whether a caller's load or store could overtake the request.
+func (r *request) isProxied() bool { return r.queue.peer.Mapped != nil && r.queue.id < readQueue }
+
+// bufferStart is where the bytes start in the buffer. A get's are aligned like its source, so that no
+// copy splits a word.
+func (r *request) bufferStart() uint32 {
+	if r.isGet() {
+		return r.buffer + uint32(r.remote%8)
+	}
+	return r.buffer
+}
+
+// buffered returns the bytes of a fragment that has a bounce buffer.
+func (r *request) buffered() []byte { return r.layer().buffers.bytes(r.bufferStart(), int(r.length)) }
+
+// registered is where the NIC finds a fragment's bytes.
+func (r *request) registered() (region transport.Region, offset uint64) {
+	if r.pool != nil {
+		return r.layer().buffers.registered(r.bufferStart())
+	}
+	return r.layer().Regions.all[r.local.Region].NIC, r.local.Offset
+}
+
+// localAddress is where the GPU sees a fragment's local end.
+func (r *request) localAddress() uint64 { return r.layer().Regions.address(r.local) }
+
+// release tells the caller that a put's source may change, or that a get is over.
+func (r *request) release() {
+	r.completion.Release()
+	r.completion = nil
+}
+
+// finish notes that the fabric or the GPU has stopped using the request, and whether it succeeded.
+func (r *request) finish(ok bool) {
+	r.busy, r.done = false, ok
+	if r.dropped {
+		r.layer().requests.recycle(r)
+	} else {
+		r.queue.retireDone()
+	}
+}
+
+// requestTable recycles requests, and finds them by the id that a completion carries.
+type requestTable struct {
+	all       []*request
+	free      *request
+	live      int
+	reads     int // pending reads
+	fragments [queueCount]int
+	retired   uint64
+}
+
+// get returns a request of which only the id is set.
+func (t *requestTable) get() *request {
+	r := t.free
+	if r == nil {
+		r = &request{id: uint32(len(t.all))}
+		t.all = append(t.all, r)
+	}
+	t.free = r.next
+	t.live++
+	*r = request{id: r.id, fragment: fragment{sources: r.sources[:0], targets: r.targets[:0]}}
+	return r
+}
+
+func (t *requestTable) recycle(r *request) {
+	if r.pool != nil {
+		r.pool.put(r.buffer)
+	}
+	r.busy, r.data = false, nil
+	r.next, t.free = t.free, r
+}
