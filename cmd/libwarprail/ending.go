@@ -92,7 +92,7 @@ func number(text []byte, prefix string) (int, bool) {
 func (g *jobGroup) query(prefix string, n int) [][]byte {
 	ctx, cancel := context.WithTimeout(background, queryTime)
 	defer cancel()
-	return g.Ask(ctx, strconv.AppendInt([]byte(prefix), int64(n), 10))
+	return g.Query(ctx, strconv.AppendInt([]byte(prefix), int64(n), 10))
 }
 
 // isReporter reports whether this PE is the one to say why the job ends. The lowest rank that responds decides.

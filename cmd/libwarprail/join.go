@@ -38,10 +38,10 @@ func (p *process) join(given *C.warprail_bootstrap) (err error) {
 	}
 	ctx, cancel := p.joinContext()
 	defer cancel()
-	o := bootstrap.Options{Interface: p.env.Interface, Patience: max(p.env.PeerTimeout, 0), Logger: p.env.Logger()}
+	o := bootstrap.Options{Interface: p.env.Interface, PeerTimeout: max(p.env.PeerTimeout, 0), Logger: p.env.Logger()}
 	var group bootstrap.Group
 	if given == nil {
-		group, err = p.started.Join(ctx, launcher.Options{Interface: o.Interface, Patience: o.Patience, Logger: o.Logger})
+		group, err = p.started.Join(ctx, launcher.Options{Interface: o.Interface, PeerTimeout: o.PeerTimeout, Logger: o.Logger})
 	} else {
 		o.Rank, o.Size = p.started.Rank, p.started.Size
 		group, err = joinWithoutLauncher(ctx, o, given)

@@ -30,7 +30,7 @@ func (p *process) joinContext() (context.Context, context.CancelFunc) {
 	ctx, cancel := background, func() {}
 	switch {
 	case !isSet(config.EnvTimeout):
-		ctx, cancel = p.started.WhileWatched(p.env.Timeout)
+		ctx, cancel = p.started.JoinContext(p.env.Timeout)
 	case p.env.Timeout > 0:
 		ctx, cancel = context.WithTimeout(background, p.env.Timeout)
 	}

@@ -32,8 +32,8 @@ import (
 // MaxPart is the size limit of one contribution to an AllGather, and of a Leave's note.
 const MaxPart = protocol.MaxBlob
 
-// MaxAnswer is the size limit of a query's request and of a response. Longer ones are truncated.
-const MaxAnswer = membership.MaxPayload
+// MaxQueryPayload is the size limit of a query's request and of a response. Longer ones are truncated.
+const MaxQueryPayload = membership.MaxPayload
 
 // Departure says that a member has gone.
 type Departure = membership.Departure
@@ -68,9 +68,9 @@ type Group interface {
 	// one request may come twice, and Leave does not wait for a call that has begun.
 	Serve(handler func(request []byte) []byte)
 
-	// Ask sends a request to every member's handler, this one's included, and returns the responses by
+	// Query sends a request to every member's handler, this one's included, and returns the responses by
 	// rank. That of a member which has gone, or has not responded when ctx ends, is nil.
-	Ask(ctx context.Context, request []byte) [][]byte
+	Query(ctx context.Context, request []byte) [][]byte
 
 	// Leave hands note to the others, ends this member's calls with ErrClosed and frees all it
 	// holds. It is not collective, and repeating it does nothing.
@@ -84,8 +84,8 @@ type Options struct {
 	Token      string // the job's secret, which is proved and never sent
 	Interface  string // name or IP address for a job across hosts; may be empty
 
-	Patience time.Duration // the peer timeout: a member that is silent this long is taken for lost; 0 for never
-	Logger   *slog.Logger  // may be nil
+	PeerTimeout time.Duration // the peer timeout: a member that is silent this long is taken for lost; 0 for never
+	Logger      *slog.Logger  // may be nil
 
 	rootListened bool // rank 0 is known to have begun listening, so a refused connection is final
 }

@@ -292,23 +292,23 @@ func TestQuery(t *testing.T) {
 		for _, g := range groups[:4] {
 			g.Serve(func(request []byte) []byte { return append(request, byte(g.Rank())) })
 		}
-		groups[4].Serve(func([]byte) []byte { return make([]byte, MaxAnswer+1) })
+		groups[4].Serve(func([]byte) []byte { return make([]byte, MaxQueryPayload+1) })
 		leave(t, groups[0])
-		want := [][]byte{nil, {9, 1}, {9, 2}, {9, 3}, make([]byte, MaxAnswer), {}, {}}
+		want := [][]byte{nil, {9, 1}, {9, 2}, {9, 3}, make([]byte, MaxQueryPayload), {}, {}}
 		same := func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
 		together(6, func(i int) {
 			ctx := within(t, waitLimit)
-			if got := groups[1+i].Ask(ctx, []byte{9}); !slices.EqualFunc(got, want, same) || ctx.Err() != nil {
+			if got := groups[1+i].Query(ctx, []byte{9}); !slices.EqualFunc(got, want, same) || ctx.Err() != nil {
 				t.Errorf("rank %d got %.8x", 1+i, got)
 			}
 		})
 		groups[6].Serve(func([]byte) []byte { <-stuck; return nil })
-		if got := groups[1].Ask(within(t, 50*time.Millisecond), nil); got[6] != nil {
+		if got := groups[1].Query(within(t, 50*time.Millisecond), nil); got[6] != nil {
 			t.Errorf("got %q from a member that is stuck", got[6])
 		}
 		time.AfterFunc(10*time.Millisecond, func() { _ = groups[6].Leave(nil) })
 		ctx := within(t, waitLimit)
-		if got := groups[1].Ask(ctx, nil); got[6] != nil || ctx.Err() != nil {
+		if got := groups[1].Query(ctx, nil); got[6] != nil || ctx.Err() != nil {
 			t.Errorf("got %q, %v from a member that left", got[6], ctx.Err())
 		}
 	})

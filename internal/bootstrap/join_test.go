@@ -45,7 +45,7 @@ func joinWithPeer(t *testing.T, peerRank int, peerTimeout time.Duration) (groups
 	}
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	o := options(address, (peerRank+1)%3, 3)
-	o.Patience = peerTimeout
+	o.PeerTimeout = peerTimeout
 	first := begin(t, o, waitLimit)
 	o.Rank = (peerRank + 2) % 3
 	second := begin(t, o, waitLimit)

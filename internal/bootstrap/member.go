@@ -58,7 +58,7 @@ func (s *meshSetup) abandon() {
 func (m *member) startMesh(o Options, s meshSetup) (Group, error) {
 	m.mesh = membership.New(membership.Config{
 		Rank: m.rank, Size: m.size, Roster: s.roster, Key: s.key, Listener: s.listener,
-		PeerTimeout: o.Patience, Logger: o.log(), OnDeparture: m.report, OnQuery: m.respond,
+		PeerTimeout: o.PeerTimeout, Logger: o.log(), OnDeparture: m.report, OnQuery: m.respond,
 	})
 	if err := m.mesh.Start(); err != nil {
 		m.closeLinks()
@@ -135,7 +135,7 @@ func (m *member) Serve(handler func(request []byte) []byte) {
 
 // truncate returns a copy of a request or response that is within the size limit, and is never nil.
 func truncate(payload []byte) []byte {
-	return append([]byte{}, payload[:min(len(payload), MaxAnswer)]...)
+	return append([]byte{}, payload[:min(len(payload), MaxQueryPayload)]...)
 }
 
 // respond calls the handler. It returns nil only after Leave.
@@ -152,7 +152,7 @@ func (m *member) respond(request []byte) []byte {
 	return truncate(handler(bytes.Clone(request)))
 }
 
-func (m *member) Ask(ctx context.Context, request []byte) [][]byte {
+func (m *member) Query(ctx context.Context, request []byte) [][]byte {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	request = truncate(request)

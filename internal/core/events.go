@@ -79,7 +79,7 @@ func (e *events) query(ctx context.Context, limit time.Duration, ev event) [][]b
 	defer cancel()
 	ev.From = e.pe.Rank()
 	text, _ := json.Marshal(ev) // plain data
-	return e.pe.group.Ask(ctx, text)
+	return e.pe.group.Query(ctx, text)
 }
 
 // send is query for an event whose responses are empty.

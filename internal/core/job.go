@@ -26,7 +26,7 @@ func Open(ctx context.Context, cfg Config, options Options) (*PE, error) {
 		return nil, fmt.Errorf("open a PE: %w", err)
 	}
 	return p.openAs(ctx, started, func(ctx context.Context) (bootstrap.Group, error) {
-		return started.Join(ctx, launcher.Options{Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger})
+		return started.Join(ctx, launcher.Options{Interface: p.Interface, PeerTimeout: p.PeerTimeout, Logger: p.Logger})
 	})
 }
 
@@ -59,7 +59,7 @@ func Join(ctx context.Context, rank, size int, allGather func(ctx context.Contex
 	if err != nil {
 		return nil, fmt.Errorf("open PE %d: %w", rank, err)
 	}
-	o := bootstrap.Options{Rank: rank, Size: size, Token: strings.TrimSpace(os.Getenv(config.EnvToken)), Interface: p.Interface, Patience: p.PeerTimeout, Logger: p.Logger}
+	o := bootstrap.Options{Rank: rank, Size: size, Token: strings.TrimSpace(os.Getenv(config.EnvToken)), Interface: p.Interface, PeerTimeout: p.PeerTimeout, Logger: p.Logger}
 	return p.openAs(ctx, launcher.Job{Name: "the caller", Rank: rank, Size: size}, func(ctx context.Context) (bootstrap.Group, error) {
 		return bootstrap.JoinOver(ctx, o, allGather)
 	})

@@ -85,7 +85,7 @@ func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, 
 	pe, h := o.pe, &o.pe.heaps
 	cfg := proxy.Config{
 		Rank: h.Rank, Size: h.Size, Mapped: h.Mapped, Memory: h.Memory, Heaps: rma.Heaps{Host: h.Host, Device: h.Device, Layout: h.Layout},
-		Ring:    ring.Options{Slots: cmp.Or(o.hooks.RingSlots, ring.DefaultSlots), Home: o.Queue},
+		Ring:    ring.Options{Slots: cmp.Or(o.hooks.RingSlots, ring.DefaultSlots), Placement: o.Queue},
 		Timeout: o.Timeout, PeerTimeout: o.PeerTimeout, Spin: o.Spin, Logger: log,
 		Stalled: pe.reporter.logTimeout, Suspect: pe.events.suspect, Inquire: pe.events.queryProgress,
 	}

@@ -36,7 +36,7 @@ func (o *opener) logStart(started launcher.Job) {
 	if err != nil || !started.Launched() {
 		return
 	}
-	if remedy := started.Cramped(allowed); remedy != "" {
+	if remedy := started.OneCoreRemedy(allowed); remedy != "" {
 		log.Warn("the PE and its proxy are pinned to one core, and will slow each other",
 			"cpus", topology.CPUs(allowed).String(), "remedy", remedy)
 	}
@@ -83,7 +83,7 @@ func (o *opener) chooseProxyCPU(dedicatedCores bool) (int, error) {
 		if cpu < 0 {
 			break
 		}
-		reservation, free := topology.Claim(cpu)
+		reservation, free := topology.ReserveCPU(cpu)
 		if free {
 			o.pe.placement.reservation = reservation
 			break

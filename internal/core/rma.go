@@ -62,7 +62,7 @@ func (r *RMA) enterMapped(rank int, onDevice, ordered bool) *ipc.Peer {
 	if r.heaps.Mapped == nil || onDevice || !r.heaps.Enter() {
 		return nil
 	}
-	peer := r.engine.Nearby(rank, ordered)
+	peer := r.engine.Reachable(rank, ordered)
 	if peer == nil {
 		r.heaps.Leave()
 	}
@@ -238,5 +238,5 @@ func (r *RMA) orderOwnStores() (done bool) {
 	if r.peerExposed.Load() {
 		r.fenceWord.Add(1)
 	}
-	return r.engine.Settled()
+	return r.engine.QuietIsFree()
 }

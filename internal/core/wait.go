@@ -97,7 +97,7 @@ func (pe *PE) Wait(ctx context.Context, c *Condition) (Result, error) {
 	default:
 		words := c.hostWords()
 		// With no progress to make and a core to itself, the caller need not involve the proxy at first.
-		if pe.engine.Settled() && pe.engine.Policy().Spin != 0 && pe.heaps.Enter() {
+		if pe.engine.QuietIsFree() && pe.engine.Policy().Spin != 0 && pe.heaps.Enter() {
 			for read := 0; read < spinChecks && !s.look(c, words); {
 				read += max(1, c.N)
 			}

@@ -60,9 +60,9 @@ func (l *pages) take(t *Transfer) rma.Put {
 	}
 }
 
-// Nearby returns a PE whose host heap a caller may load from and store to, or nil if the call must
+// Reachable returns a PE whose host heap a caller may load from and store to, or nil if the call must
 // go through the engine. ordered is for a signal or an atomic, which must not overtake another.
-func (e *Engine) Nearby(rank int, ordered bool) *ipc.Peer {
+func (e *Engine) Reachable(rank int, ordered bool) *ipc.Peer {
 	peer := e.RMA.Reachable(rank)
 	if peer == nil || e.Shared.HasError.Load() || peer.Closed() || ordered && e.Shared.Proxied.Load() != 0 {
 		return nil

@@ -79,7 +79,7 @@ type Engine struct {
 	Async *asyncerr.State
 	Diag  *diag.Reporter
 
-	// Shared is what the C library reads in the place of calling Nearby. It holds no pointer.
+	// Shared is what the C library reads in the place of calling Reachable. It holds no pointer.
 	Shared *shared.Proxy
 
 	cfg      Config
@@ -196,7 +196,7 @@ func (e *Engine) startCopyQueues(localPEs int) (err error) {
 	if e.kernels.ring == nil {
 		return nil
 	}
-	own := apply.DeviceHeap{Base: heaps.Device.Base, Size: heaps.Device.Size, Mailbox: e.kernels.ring.Mailbox(), Window: e.cfg.Window, Shared: e.RMA.AllMapped()}
+	own := apply.DeviceHeap{Base: heaps.Device.Base, Size: heaps.Device.Size, Inline: e.kernels.ring.InlineDelivery(), Window: e.cfg.Window, Shared: e.RMA.AllMapped()}
 	if !own.Shared {
 		if err := e.cfg.Memory.PrepareAtomics(); err != nil {
 			own.NoKernel = true

@@ -29,7 +29,7 @@ func (s *Errors) raised(sticky error) {
 	s.publish(true)
 	e.Loop.Unpark()
 	if e.kernels.ring != nil {
-		e.kernels.ring.Alarm(s.kernelStatus())
+		e.kernels.ring.SetError(s.kernelStatus())
 	}
 }
 

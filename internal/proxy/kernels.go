@@ -48,7 +48,7 @@ func (k *kernels) makeRing(ctx context.Context) error {
 		return err
 	}
 	k.notice.count = 1
-	return m.CopyIn(ctx, r.HostDetours(), binary.NativeEndian.AppendUint64(nil, k.notice.count))
+	return m.CopyIn(ctx, r.HostProxiedOps(), binary.NativeEndian.AppendUint64(nil, k.notice.count))
 }
 
 // announce returns once a notice stands and is visible, ahead of a proxied operation for p.
@@ -59,7 +59,7 @@ func (k *kernels) announce(p *rma.Peer) error {
 	e, n := k.e, &k.notice
 	if quiets := e.commands.Quiets(); quiets != n.quiets {
 		n.count, n.quiets = n.count+1, quiets
-		n.job = e.RMA.Copies.StoreOnDevice(k.ring.HostDetours(), n.count)
+		n.job = e.RMA.Copies.StoreOnDevice(k.ring.HostProxiedOps(), n.count)
 	}
 	const name = "tell kernels of work for a mapped PE"
 	job := n.job
@@ -120,11 +120,11 @@ func (k *kernels) forget(gone []*rma.Peer) error {
 }
 
 // BeginDump implements progress.KernelWaits.
-func (k *kernels) BeginDump(number uint64) { k.ring.CallRoll(number) }
+func (k *kernels) BeginDump(number uint64) { k.ring.StartWaitDump(number) }
 
 // EndDump implements progress.KernelWaits.
 func (k *kernels) EndDump() (waits []progress.Wait) {
-	for _, w := range k.ring.EndRoll() {
+	for _, w := range k.ring.FinishWaitDump() {
 		waits = append(waits, k.e.Diag.KernelWait(w))
 	}
 	return waits

@@ -90,8 +90,8 @@ func (e *Engine) Fence() error {
 	return nil
 }
 
-// Settled reports whether a quiet would have nothing to do or to report.
-func (e *Engine) Settled() bool { return e.Proxyless() && !e.Shared.HasError.Load() }
+// QuietIsFree reports whether a quiet would have nothing to do or to report.
+func (e *Engine) QuietIsFree() bool { return e.Proxyless() && !e.Shared.HasError.Load() }
 
 // Quiet waits until every earlier operation has been applied, and reports the sticky error.
 func (e *Engine) Quiet(ctx context.Context) error {

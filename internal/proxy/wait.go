@@ -79,7 +79,7 @@ func (s *Waits) wait(ctx context.Context, slow, needsPeers bool, check func() (b
 // the error that would end a wait.
 func (s *Waits) Poll() error {
 	e := s.e
-	if e.Settled() {
+	if e.QuietIsFree() {
 		return nil
 	}
 	if err := e.Loop.Enter(); err != nil {

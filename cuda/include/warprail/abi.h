@@ -65,7 +65,7 @@ enum {
   WARPRAIL_REQUEST_RESPOND_BIT = 19,
   WARPRAIL_REQUEST_CELL_SHIFT = 20,
   WARPRAIL_REQUEST_LEASE_SHIFT = 32,
-  WARPRAIL_ANSWER_CELLS = 4096,
+  WARPRAIL_RESPONSE_CELLS = 4096,
   WARPRAIL_RESPONSE_BYTES = 512,
   WARPRAIL_MAX_BUFFERS = 256,
   WARPRAIL_MAX_WAITERS = 64, /* in a wait dump */
@@ -105,8 +105,8 @@ enum {
   WARPRAIL_RELEASE_CELLS = 4096
 };
 
-/* An inline delivery (see detail/mailbox.cuh) is a few stores. A store's header holds a device-heap
-   offset, and these bits where a command has its PE. */
+/* An inline delivery (see detail/inline_delivery.cuh) is a few stores. A store's header holds a
+   device-heap offset, and these bits where a command has its PE. */
 enum {
   WARPRAIL_STORE_8_BYTES = 1,
   WARPRAIL_STORE_4_BYTES = 2,
@@ -256,7 +256,7 @@ typedef struct warprail_fault {
 } warprail_fault;
 
 /* Stores into the device heap that the host hands to a waiting thread; see
-   detail/mailbox.cuh. */
+   detail/inline_delivery.cuh. */
 typedef struct warprail_inline_delivery {
   /* Written by kernels: lease << 32 | the last lease applied. An odd lease is open. */
   warprail_u64 state;
@@ -269,8 +269,8 @@ typedef struct warprail_inline_delivery {
 
 /* The results of kernels' gets and fetching atomics. Written by the proxy. */
 typedef struct warprail_responses {
-  warprail_u64 stamps[WARPRAIL_ANSWER_CELLS]; /* lease << 8 | status; stored last */
-  warprail_u64 cells[WARPRAIL_ANSWER_CELLS][WARPRAIL_RESPONSE_BYTES / 8];
+  warprail_u64 stamps[WARPRAIL_RESPONSE_CELLS]; /* lease << 8 | status; stored last */
+  warprail_u64 cells[WARPRAIL_RESPONSE_CELLS][WARPRAIL_RESPONSE_BYTES / 8];
 } warprail_responses;
 
 /* One thread's entry in a wait dump, which lists what kernels are waiting for. */
@@ -357,19 +357,19 @@ typedef struct warprail_team {
 typedef struct warprail_directory {
   /* An operation on a mapped PE that passes through the proxy is a proxied operation, which a later
      load or store could overtake. None is under way while the first two add up to the third. */
-  warprail_u64 detours;          /* kernels add to it, after the push */
+  warprail_u64 proxied_ops;      /* kernels add to it, after the push */
   warprail_u64 host_proxied_ops; /* the host raises it, before its call returns */
-  warprail_u64 settled;          /* the greatest sum that was read before a quiet, now complete */
+  warprail_u64 completed_ops;    /* the greatest sum that was read before a quiet, now complete */
   warprail_u64 pad0[13];
   warprail_u64 next_cell; /* where to look for a free response cell */
   warprail_u64 pad1[15];
   warprail_u64 reach;        /* constant */
   warprail_u64 buffer_count; /* no later entry of buffers has been used */
   warprail_u64 pad2[14];
-  warprail_peer peers[WARPRAIL_MAX_PES];       /* constant, unless a peer is lost */
-  warprail_heap buffers[WARPRAIL_MAX_BUFFERS]; /* the size is stored last, and is 0 if unused */
-  warprail_u64 leases[WARPRAIL_ANSWER_CELLS];  /* from 0 up; odd while a thread has the cell */
-  warprail_team world;                         /* constant */
+  warprail_peer peers[WARPRAIL_MAX_PES];        /* constant, unless a peer is lost */
+  warprail_heap buffers[WARPRAIL_MAX_BUFFERS];  /* the size is stored last, and is 0 if unused */
+  warprail_u64 leases[WARPRAIL_RESPONSE_CELLS]; /* from 0 up; odd while a thread has the cell */
+  warprail_team world;                          /* constant */
 } warprail_directory;
 
 typedef struct warprail_device_state {
@@ -377,9 +377,9 @@ typedef struct warprail_device_state {
   warprail_ring_counters counters;
 
   /* What ends a wait; see detail/error.cuh. The first two are loaded together. */
-  warprail_u64 alarm;            /* a copy of the host's async_error */
+  warprail_u64 async_error;      /* a copy of the host's */
   warprail_u64 async_error_time; /* when the copies in this line were made */
-  warprail_u64 claim;            /* the stamp of the latest fault */
+  warprail_u64 last_fault;       /* the stamp of the latest fault */
   warprail_u64 halted;           /* the status of a call that failed, until the host clears it */
   warprail_u64 abandoned;        /* a push gave up its slots, so the proxy can never pass them */
   warprail_u64 lost;             /* 1 + a PE whose loss has been acknowledged, or 0 */
@@ -462,7 +462,7 @@ WARPRAIL_STARTS_LINE(warprail_host_state, completed);
 WARPRAIL_STARTS_LINE(warprail_host_state, responses);
 WARPRAIL_STARTS_LINE(warprail_host_state, inline_delivery);
 WARPRAIL_STARTS_LINE(warprail_device_state, counters);
-WARPRAIL_STARTS_LINE(warprail_device_state, alarm);
+WARPRAIL_STARTS_LINE(warprail_device_state, async_error);
 WARPRAIL_STARTS_LINE(warprail_device_state, inline_lock);
 WARPRAIL_STARTS_LINE(warprail_device_state, directory);
 WARPRAIL_STARTS_LINE(warprail_team_state, messages);

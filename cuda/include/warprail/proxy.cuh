@@ -57,7 +57,7 @@ WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
 /// end, only the leader tries for that lock.
 WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   warprail_device_state* shared = ring.device;
-  Patience deadline(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
+  Deadline deadline(ring.timeout_ns == 0 ? 0 : 2 * ring.timeout_ns + 1000000000);
   Status status = WARPRAIL_OK;
   bool elected = false;
   for (u64 last = 0, limit; beyond(end, limit = load_acquire(&shared->counters.limit));
@@ -75,7 +75,7 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
     }
     if (elected) {
       if (!beyond(end, raise_limit(ring, limit))) break;
-      deadline.rest(2000);
+      deadline.back_off(2000);
     } else if (leads && load(&shared->counters.limit_lock) == 0 &&
                compare_and_swap(&shared->counters.limit_lock, 0, 1)) {
       load_acquire(&shared->counters.limit_lock);
@@ -149,7 +149,7 @@ WARPRAIL_INLINE Status enqueue(const Ring& ring, Command command, Ticket* ticket
 }
 
 /// Gives the status of a wait for the proxy that has failed, and reports the wait if it timed out.
-WARPRAIL_INLINE Status end_proxy_wait(const Ring& ring, const Patience& deadline, Status status) {
+WARPRAIL_INLINE Status end_proxy_wait(const Ring& ring, const Deadline& deadline, Status status) {
   if (!deadline.expired()) return status;
   return fail(ring, WARPRAIL_TIMEOUT, WARPRAIL_IN_PROXY_WAIT);
 }
@@ -212,7 +212,7 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
   using namespace detail;
   if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   warprail_device_state* shared = ring.device;
-  Patience deadline(ring.timeout_ns);
+  Deadline deadline(ring.timeout_ns);
   Status status = WARPRAIL_OK;
   for (u64 held = 0; status == WARPRAIL_OK; held = load(&shared->counters.completed_lock)) {
     if (held == 0 && compare_and_swap(&shared->counters.completed_lock, 0, 1)) {
@@ -222,8 +222,8 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
         // A late store may set the copy back. That only makes another waiter poll the host.
         if (first || completed != copied) store(&shared->counters.completed, copied = completed);
         if (beyond(completed, ticket) || (status = deadline.check(ring)) != WARPRAIL_OK) break;
-        deadline.attend(ring, WARPRAIL_IN_PROXY_WAIT);
-        deadline.rest(2000);
+        deadline.enter_dump(ring, WARPRAIL_IN_PROXY_WAIT);
+        deadline.back_off(2000);
       }
       store(&shared->counters.completed_lock, 0);
       break;
@@ -234,7 +234,7 @@ WARPRAIL_INLINE Status wait_completed(const Ring& ring, Ticket ticket) {
     }
     status = deadline.check(ring);
     sleep_ns(200);
-    deadline.rest(16000);
+    deadline.back_off(16000);
   }
   return status == WARPRAIL_OK ? status : end_proxy_wait(ring, deadline, status);
 }
@@ -261,7 +261,7 @@ WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
   if (maps && follows) fence();
   Status status = enqueue(ring, commands, last);
   if (status != WARPRAIL_OK || !maps) return status;
-  note_detour(ring);
+  count_proxied_op(ring);
   if (!fences) return status;
   Ticket ticket = 0;
   status = enqueue(ring, quiet_command(), &ticket);
@@ -280,12 +280,12 @@ WARPRAIL_INLINE Status wait_released(const Ring& ring, Ticket ticket) {
   using namespace detail;
   if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   const u64* cell = &ring.host->released[ticket % WARPRAIL_RELEASE_CELLS];
-  Patience deadline(ring.timeout_ns);
+  Deadline deadline(ring.timeout_ns);
   while (!beyond(load_acquire(cell), ticket)) {
     const Status status = deadline.check(ring);
     if (status != WARPRAIL_OK) return end_proxy_wait(ring, deadline, status);
-    deadline.attend(ring, WARPRAIL_IN_PROXY_WAIT);
-    deadline.rest(500000);
+    deadline.enter_dump(ring, WARPRAIL_IN_PROXY_WAIT);
+    deadline.back_off(500000);
   }
   return WARPRAIL_OK;
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/warprail/warprail/internal/config"
 )
 
-// Cramped returns a remedy if allowed, the process's CPU mask, lies within one core of a host that
+// OneCoreRemedy returns a remedy if allowed, the process's CPU mask, lies within one core of a host that
 // has more. A PE and its proxy then take turns. Otherwise it returns "".
-func (j Job) Cramped(allowed []int) (remedy string) {
+func (j Job) OneCoreRemedy(allowed []int) (remedy string) {
 	if !oneCore(os.DirFS("/sys/devices/system/cpu"), allowed) {
 		return ""
 	}

@@ -15,9 +15,9 @@ import (
 
 // Options are the fields of bootstrap.Options that no launcher decides.
 type Options struct {
-	Interface string
-	Patience  time.Duration
-	Logger    *slog.Logger // may be nil
+	Interface   string
+	PeerTimeout time.Duration
+	Logger      *slog.Logger // may be nil
 }
 
 // Join returns a new group of the job's ranks. It may be called any number of times, if every rank
@@ -25,7 +25,7 @@ type Options struct {
 // library: it must then Leave first. ctx governs only the joining.
 func (j Job) Join(ctx context.Context, o Options) (group bootstrap.Group, err error) {
 	options := bootstrap.Options{Rank: j.Rank, Size: j.Size, Rendezvous: j.rendezvous, Token: j.token,
-		Interface: o.Interface, Patience: o.Patience, Logger: o.Logger}
+		Interface: o.Interface, PeerTimeout: o.PeerTimeout, Logger: o.Logger}
 	switch {
 	case j.rendezvous != "":
 		group, err = bootstrap.Join(ctx, options)

@@ -30,9 +30,9 @@ func (j Job) allRanksRunning() bool {
 	return err == nil && conn.Close() == nil
 }
 
-// WhileWatched returns a context for joining the job. It ends, with context.DeadlineExceeded as its cause,
+// JoinContext returns a context for joining the job. It ends, with context.DeadlineExceeded as its cause,
 // once the launcher has not known every rank to be running for as long as limit.
-func (j Job) WhileWatched(limit time.Duration) (context.Context, context.CancelFunc) {
+func (j Job) JoinContext(limit time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
 		for last := time.Now(); ctx.Err() == nil; {

@@ -21,7 +21,7 @@ func TestJoinWaitsOnlyWhileEveryRankRuns(t *testing.T) {
 		t.Fatal(err)
 	}
 	const limit = 20 * time.Millisecond
-	ctx, cancel := j.WhileWatched(limit)
+	ctx, cancel := j.JoinContext(limit)
 	defer cancel()
 	joined := make(chan error, 1)
 	go func() {

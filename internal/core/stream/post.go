@@ -92,7 +92,7 @@ func (e *entry) runsOnGPU(pe *core.PE, s scope) bool {
 		return false
 	}
 	// A write must not overtake what is in the proxy. That says nothing of the time when a graph runs.
-	if pe.Engine().Nearby(e.Rank, e.Verb == WriteValue && s != graphScope) == nil {
+	if pe.Engine().Reachable(e.Rank, e.Verb == WriteValue && s != graphScope) == nil {
 		return false
 	}
 	if e.Verb == PutSignal && (e.Signal.Add || !e.Signal.Word.OnDevice()) {

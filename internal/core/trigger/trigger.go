@@ -192,7 +192,7 @@ func (b *Board) queueSteps(s Stream, steps []Step, handshake func(step *Step) er
 func (b *Board) queueHandshake(s Stream, stores []device.Word, probe device.Probe, cell int, number uint64) error {
 	w := b.words
 	if probe.Size != 0 {
-		probe.Number, probe.Gate, probe.Trigger, probe.Bell = number, b.at(&w.gate[cell]), b.at(&w.trigger[cell]), b.at(&w.doorbell)
+		probe.Number, probe.Gate, probe.Trigger, probe.Doorbell = number, b.at(&w.gate[cell]), b.at(&w.trigger[cell]), b.at(&w.doorbell)
 		if err := s.StoreAndWait(stores, 0, 0); err != nil {
 			return err
 		}

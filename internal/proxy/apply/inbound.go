@@ -26,10 +26,10 @@ const (
 // DeviceHeap is a PE's own device heap, and the ways into it.
 type DeviceHeap struct {
 	Base, Size uint64
-	Mailbox    *ring.Mailbox    // may be nil
-	Window     *gdrcopy.Mapping // of the heap; may be nil
-	Shared     bool             // kernels apply atomics to every heap themselves, so ours are the GPU's too
-	NoKernel   bool             // none can be loaded, so bursts of words go by the queue; not with Shared
+	Inline     *ring.InlineDelivery // may be nil
+	Window     *gdrcopy.Mapping     // of the heap; may be nil
+	Shared     bool                 // kernels apply atomics to every heap themselves, so ours are the GPU's too
+	NoKernel   bool                 // none can be loaded, so bursts of words go by the queue; not with Shared
 }
 
 // inbound is the batcher behind ToDevice. A small job that finds the queue idle may go through the window or the
@@ -95,7 +95,7 @@ func (in *inbound) add(ctx context.Context, job Job) {
 		}
 		// The window, the mailbox and the queue are separate paths, which keep no order among them.
 		in.fenceWindow()
-		if in.tryMailbox(ctx, job) {
+		if in.tryInline(ctx, job) {
 			return
 		}
 	}

@@ -294,7 +294,7 @@ func TestLettersLeaveOutReadsAndSharedAdds(t *testing.T) {
 		{func(p *wire.Packer) { p.Atomic(8, add64(1), false) }, false, false},
 	} {
 		records := r.job(0, c.pack).Records
-		worker, shared := compose(&ring.Letter{}, records, DeviceHeap{Size: 64}), compose(&ring.Letter{}, records, DeviceHeap{Size: 64, Shared: true})
+		worker, shared := compose(&ring.InlineBatch{}, records, DeviceHeap{Size: 64}), compose(&ring.InlineBatch{}, records, DeviceHeap{Size: 64, Shared: true})
 		if worker != c.worker || shared != c.shared {
 			t.Errorf("case %d makes a delivery: %v, and when shared: %v", i, worker, shared)
 		}

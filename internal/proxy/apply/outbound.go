@@ -33,7 +33,7 @@ func (o *outbound) add(_ context.Context, job Job) {
 
 func (*outbound) issue(context.Context) {}
 
-// full keeps batches short, so that the fabric can start on the first piece of a long put.
+// full keeps batches short, so that the fabric can start on the first fragment of a long put.
 func (o *outbound) full() bool { return o.bytes >= 1<<20 }
 
 func (o *outbound) finish(ctx context.Context) error {

@@ -36,7 +36,7 @@ type rig struct {
 	slots           []ring.Slot
 	tail, completed uint64
 	released        []uint64
-	cell            [ring.AnswerBytes]byte
+	cell            [ring.ResponseBytes]byte
 	stamps          []ring.Status
 	overflows       int
 }
@@ -45,13 +45,13 @@ func (r *rig) Tail() uint64 { return r.tail }
 func (r *rig) Peek(limit int) []ring.Slot {
 	return r.slots[r.tail:min(int(r.tail)+limit, len(r.slots))]
 }
-func (r *rig) Advance(n int)                             { r.tail += uint64(n) }
-func (r *rig) Release(ticket uint64)                     { r.released = append(r.released, ticket) }
-func (r *rig) Complete(end uint64)                       { r.completed = end }
-func (r *rig) Cell(int) []byte                           { return r.cell[:] }
-func (r *rig) Stamp(_ int, _ uint32, status ring.Status) { r.stamps = append(r.stamps, status) }
-func (r *rig) Undeliverable(*rma.Peer)                   {}
-func (r *rig) Overflowed()                               { r.overflows++ }
+func (r *rig) Advance(n int)                               { r.tail += uint64(n) }
+func (r *rig) Release(ticket uint64)                       { r.released = append(r.released, ticket) }
+func (r *rig) Complete(end uint64)                         { r.completed = end }
+func (r *rig) ResponseCell(int) []byte                     { return r.cell[:] }
+func (r *rig) Respond(_ int, _ uint32, status ring.Status) { r.stamps = append(r.stamps, status) }
+func (r *rig) Undeliverable(*rma.Peer)                     {}
+func (r *rig) Overflowed()                                 { r.overflows++ }
 
 func newRig(t testing.TB, slots ...ring.Slot) *rig {
 	r := &rig{world: sim.NewWorld(1), errors: asyncerr.State{Raised: func(error) {}}, slots: slots}

@@ -180,7 +180,7 @@ func (d *decoder) admitPut(s ring.Slot, ticket uint64) bool {
 func (d *decoder) admitGet(s ring.Slot) bool {
 	request := ring.Request(s.Value)
 	var l *lease
-	if request.Answer() {
+	if request.WantsResponse() {
 		l = d.replies.lease(request)
 	}
 	p, status := d.target("get from", d.first, d.first.Value)
@@ -199,13 +199,13 @@ func (d *decoder) admitGet(s ring.Slot) bool {
 func (d *decoder) admitFetch(s ring.Slot) bool {
 	request := ring.Request(s.Value)
 	l, length := d.replies.lease(request), request.Length()
-	if request.At()+length > ring.AnswerBytes {
-		d.refuse("get from PE %d of %d bytes, at %d in a cell of %d", s.PE(), length, request.At(), ring.AnswerBytes)
+	if request.At()+length > ring.ResponseBytes {
+		d.refuse("get from PE %d of %d bytes, at %d in a cell of %d", s.PE(), length, request.At(), ring.ResponseBytes)
 		l.endCommand(request, ring.OutOfRange)
 		return true
 	}
 	p, status := d.target("get from", s, length)
-	if p != nil && !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: l.ring.Cell(l.cell)[request.At():]}, l) {
+	if p != nil && !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: l.ring.ResponseCell(l.cell)[request.At():]}, l) {
 		return false
 	}
 	l.endCommand(request, status)
@@ -226,9 +226,9 @@ func (d *decoder) admitAtomic(s ring.Slot) bool {
 	op := amo.Op{Kind: amo.Kind(s.Address()), Operand: d.first.Value, Comparand: d.comparand}
 	var l *lease
 	var old []byte
-	if request.Answer() {
+	if request.WantsResponse() {
 		l = d.replies.lease(request)
-		old = l.ring.Cell(l.cell)[:op.Kind.Size()]
+		old = l.ring.ResponseCell(l.cell)[:op.Kind.Size()]
 	}
 	if !op.Kind.Valid() || word%op.Kind.Size() != 0 {
 		d.refuse("atomic %d on PE %d at offset %d, length %d: unknown, or not aligned", op.Kind, d.first.PE(), rma.OffsetOf(word), op.Kind.Size())

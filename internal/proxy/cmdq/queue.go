@@ -26,8 +26,8 @@ type Ring interface {
 	Advance(n int)
 	Release(ticket uint64)
 	Complete(end uint64)
-	Cell(cell int) []byte
-	Stamp(cell int, lease uint32, status ring.Status)
+	ResponseCell(cell int) []byte
+	Respond(cell int, lease uint32, status ring.Status)
 }
 
 // Events is what a queue tells its owner.

@@ -9,7 +9,7 @@ import (
 type replies struct {
 	ring   Ring
 	puts   [ring.ReleaseCells]blockingPut
-	leases [ring.AnswerCells]*lease // each response cell's latest
+	leases [ring.ResponseCells]*lease // each response cell's latest
 }
 
 // blockingPut is a kernel's put that waits until its source has been read.
@@ -49,7 +49,7 @@ func (l *lease) Completed() {
 	if l.Failed {
 		l.status = ring.PeerLost
 	}
-	l.ring.Stamp(l.cell, l.number, l.status)
+	l.ring.Respond(l.cell, l.number, l.status)
 }
 
 // lease returns the lease of a command. A new one ends the use of the cell for the last.
@@ -85,7 +85,7 @@ func (l *lease) endCommand(q ring.Request, status ring.Status) {
 	if status != ring.OK {
 		l.status = status
 	}
-	if q.Answer() {
+	if q.WantsResponse() {
 		l.open = false
 		l.Release()
 	}

@@ -27,7 +27,7 @@ func (r *Reporter) Fault(f ring.Fault) error {
 		return fmt.Errorf("%w: atomic on PE %d of %d at %s, length %d, must be aligned and in a heap", errs.ErrOutOfRange, f.PE, r.RMA.Size(), place, f.Length)
 	case ring.InStride:
 		return fmt.Errorf("%w: stride %d for PE %d at %s; it must be 1 or more", errs.ErrOutOfRange, int64(f.Length), f.PE, place)
-	case ring.InAnswerWait:
+	case ring.InResponseWait:
 		return r.TimedOut("wait for a get or an atomic", r.named(f))
 	case ring.InWait:
 		if f.Status() != ring.OutOfRange {
@@ -44,15 +44,15 @@ func (r *Reporter) Fault(f ring.Fault) error {
 		return fmt.Errorf("%w: the lock at %s is not held, was overwritten, is not an aligned word of a heap, or has 2^25 waiters", errs.ErrOutOfRange, place)
 	case ring.InCollective:
 		if f.Status() == ring.PeerLost {
-			return closedError(ring.Claim(f.Pointer).String(), int(f.PE))
+			return closedError(ring.Signature(f.Pointer).String(), int(f.PE))
 		}
-		return r.TimedOut(fmt.Sprintf("%v, waiting to hear from PE %d", ring.Claim(f.Pointer), f.PE), nil)
+		return r.TimedOut(fmt.Sprintf("%v, waiting to hear from PE %d", ring.Signature(f.Pointer), f.PE), nil)
 	case ring.InMismatch:
-		text, own := f.Objection()
+		text, own := f.Rejection()
 		if own {
-			return fmt.Errorf("%v: %w: %w: %s", ring.Claim(f.Pointer), errs.ErrMismatch, errs.ErrOutOfRange, text)
+			return fmt.Errorf("%v: %w: %w: %s", ring.Signature(f.Pointer), errs.ErrMismatch, errs.ErrOutOfRange, text)
 		}
-		return fmt.Errorf("%v: %w: %s", ring.Claim(f.Pointer), errs.ErrMismatch, text)
+		return fmt.Errorf("%v: %w: %s", ring.Signature(f.Pointer), errs.ErrMismatch, text)
 	case ring.InTeamCheck:
 		return fmt.Errorf("%w: a collective's team is empty, closed or another PE's", errs.ErrOutOfRange)
 	case ring.InBrokenTeam:
@@ -102,14 +102,14 @@ func (r *Reporter) KernelWait(w ring.Waiter) progress.Wait {
 	switch w.Activity {
 	case ring.InProxyWait:
 		what = "wait for puts to complete"
-	case ring.InAnswerWait:
+	case ring.InResponseWait:
 		what = fmt.Sprintf("get or atomic, waiting for PE %d", int64(w.Detail))
 	case ring.InCollective:
-		what = fmt.Sprintf("%v in a team of %d, waiting to hear from PE %d", ring.Claim(w.Pointer), w.Value, int64(w.Detail))
+		what = fmt.Sprintf("%v in a team of %d, waiting to hear from PE %d", ring.Signature(w.Pointer), w.Value, int64(w.Detail))
 	case ring.InLock:
 		what = fmt.Sprintf("wait for the lock at %s, with ticket %d, which serves %d", place, uint32(w.Value), uint32(w.Seen))
 	default:
 		what = fmt.Sprintf("wait at %s, for %s %d, last seen as %d", place, w.Comparison(), int64(w.Value), int64(w.Seen))
 	}
-	return progress.Wait{What: fmt.Sprintf("kernel, block %d, thread %d: %s", w.Who>>32, uint32(w.Who), what), Age: time.Duration(w.Waited)}
+	return progress.Wait{What: fmt.Sprintf("kernel, block %d, thread %d: %s", w.Thread>>32, uint32(w.Thread), what), Age: time.Duration(w.Waited)}
 }

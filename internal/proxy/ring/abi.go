@@ -78,7 +78,7 @@ const (
 	InDestination   = C.WARPRAIL_IN_DESTINATION
 	InAtomic        = C.WARPRAIL_IN_ATOMIC
 	InWait          = C.WARPRAIL_IN_WAIT
-	InAnswerWait    = C.WARPRAIL_IN_RESPONSE_WAIT
+	InResponseWait  = C.WARPRAIL_IN_RESPONSE_WAIT
 	InLock          = C.WARPRAIL_IN_LOCK
 	InStride        = C.WARPRAIL_IN_STRIDE
 	InCollective    = C.WARPRAIL_IN_COLLECTIVE

@@ -71,7 +71,7 @@ func (r *Ring) NoteLoss(ctx context.Context, m *device.Memory, rank int) error {
 // Their quiets must then always go to the proxy, so it sets the count of completed proxied operations to
 // a value that the count of those begun never equals.
 func (r *Ring) ForgetPeer(ctx context.Context, m *device.Memory, rank int) error {
-	if err := copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.settled)), 1<<63); err != nil {
+	if err := copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.completed_ops)), 1<<63); err != nil {
 		return err
 	}
 	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.peers))+uint64(rank)*C.sizeof_warprail_peer, 0, 0)
@@ -92,7 +92,7 @@ func (r *Ring) SetBuffer(ctx context.Context, m *device.Memory, index, count int
 	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.buffer_count)), uint64(count))
 }
 
-// HostDetours is the device address of the count of proxied operations that the host has begun.
-func (r *Ring) HostDetours() uint64 {
+// HostProxiedOps is the device address of the count of proxied operations that the host has begun.
+func (r *Ring) HostProxiedOps() uint64 {
 	return r.context.inDirectory(unsafe.Offsetof(cDevice.directory.host_proxied_ops))
 }

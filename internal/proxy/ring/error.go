@@ -10,9 +10,9 @@ import (
 
 // detail/error.cuh describes how errors pass between kernels and the host, and what a halt is.
 
-// Alarm sets the PE's asynchronous error, with which kernels' waits end. OutOfRange stands for any
+// SetError sets the PE's asynchronous error, with which kernels' waits end. OutOfRange stands for any
 // refused call: if a kernel has reported that call as a Mismatch, kernels go on seeing that.
-func (r *Ring) Alarm(status Status) {
+func (r *Ring) SetError(status Status) {
 	if f := r.Fault(); status == OutOfRange && f != nil && f.Status() == Mismatch {
 		status = Mismatch
 	}
@@ -23,7 +23,7 @@ func (r *Ring) Alarm(status Status) {
 func (r *Ring) Acknowledge() {
 	r.epoch++
 	store(&r.state.prefix.stale_version, 0)
-	r.Alarm(OK)
+	r.SetError(OK)
 }
 
 // Fault returns the first kernel error since Acknowledge, or nil. A kernel of another ABI version

@@ -7,15 +7,15 @@ import "unsafe"
 
 const inlineStores = C.WARPRAIL_INLINE_STORES
 
-// Letter is a batch of a few stores into the device heap, for a waiting kernel to make.
-type Letter struct {
+// InlineBatch is a batch of a few stores into the device heap, for a waiting kernel to make.
+type InlineBatch struct {
 	stores [inlineStores]Slot
 	n      int
 }
 
 // Store appends a store of 4 or 8 aligned bytes, and returns false if the batch is full.
 // An ordered one follows those before it.
-func (b *Letter) Store(offset, value uint64, size int, ordered, add bool) bool {
+func (b *InlineBatch) Store(offset, value uint64, size int, ordered, add bool) bool {
 	if b.n == len(b.stores) {
 		return false
 	}
@@ -34,8 +34,8 @@ func (b *Letter) Store(offset, value uint64, size int, ordered, add bool) bool {
 	return true
 }
 
-// checksum is checksum_of in mailbox.cuh.
-func (b *Letter) checksum(lease uint64) uint64 {
+// checksum is checksum_of in inline_delivery.cuh.
+func (b *InlineBatch) checksum(lease uint64) uint64 {
 	checksum := lease * C.WARPRAIL_INLINE_HASH_FACTOR
 	for _, word := range [...]uint64{b.stores[0].Header, b.stores[0].Value, b.stores[1].Header, b.stores[1].Value} {
 		checksum = (checksum ^ checksum>>32 ^ word) * C.WARPRAIL_INLINE_HASH_FACTOR
@@ -43,26 +43,28 @@ func (b *Letter) checksum(lease uint64) uint64 {
 	return checksum
 }
 
-// Mailbox is the host's side of inline delivery, whose protocol mailbox.cuh describes. One
+// InlineDelivery is the host's side of inline delivery, whose protocol inline_delivery.cuh describes. One
 // goroutine uses it, beside the ring's consumer.
-type Mailbox struct {
+type InlineDelivery struct {
 	state *C.warprail_inline_delivery
 	lease uint64
 }
 
-// Mailbox returns the host's side of inline delivery. Call it once.
-func (r *Ring) Mailbox() *Mailbox { return &Mailbox{state: &r.state.inline_delivery} }
+// InlineDelivery returns the host's side of inline delivery. Call it once.
+func (r *Ring) InlineDelivery() *InlineDelivery {
+	return &InlineDelivery{state: &r.state.inline_delivery}
+}
 
-func (m *Mailbox) slot(i int) *Slot { return (*Slot)(unsafe.Pointer(&m.state.stores[i][0])) }
+func (m *InlineDelivery) slot(i int) *Slot { return (*Slot)(unsafe.Pointer(&m.state.stores[i][0])) }
 
-// Listening reports whether a waiting kernel has a lease open, and so would take a batch.
-func (m *Mailbox) Listening() bool {
+// LeaseOpen reports whether a waiting kernel has a lease open, and so would take a batch.
+func (m *InlineDelivery) LeaseOpen() bool {
 	m.lease = load(&m.state.state) >> 32
 	return m.lease%2 == 1
 }
 
 // Post leaves a batch for the lease that was last found open.
-func (m *Mailbox) Post(b *Letter) {
+func (m *InlineDelivery) Post(b *InlineBatch) {
 	if last := len(b.stores) - 1; b.n <= last {
 		b.stores[last].Value = b.checksum(m.lease)
 	}
@@ -72,12 +74,12 @@ func (m *Mailbox) Post(b *Letter) {
 	store(&m.state.lease, m.lease)
 }
 
-// Answered reports whether the lease of the posted batch has been closed.
-func (m *Mailbox) Answered() bool { return load(&m.state.state)>>32 != m.lease }
+// LeaseClosed reports whether the lease of the posted batch has been closed.
+func (m *InlineDelivery) LeaseClosed() bool { return load(&m.state.state)>>32 != m.lease }
 
 // Applied says, once the lease has been closed, whether the batch's stores were made.
 // If not, they never will be.
-func (m *Mailbox) Applied() bool {
+func (m *InlineDelivery) Applied() bool {
 	m.slot(inlineStores - 1).Value = 0 // lease numbers wrap, so the checksum must go too
 	store(&m.state.lease, 0)
 	return load(&m.state.state)&(1<<32-1) == m.lease

@@ -14,7 +14,7 @@ func TestChecksumFitsOnlyTheWholeBatch(t *testing.T) {
 
 func checksumFits(t *testing.T, r rig) {
 	const lease = 7
-	m := r.Mailbox()
+	m := r.InlineDelivery()
 	fits := func(lease uint64) bool {
 		runKernel(t, r, time.Minute, "checksum", 1, lease)
 		defer r.discard()
@@ -22,11 +22,11 @@ func checksumFits(t *testing.T, r rig) {
 	}
 	m.state.state = lease << 32
 	for stores := range uint64(inlineStores) {
-		var batch Letter
+		var batch InlineBatch
 		for i := range stores + 1 {
 			batch.Store(8*i, 100+i, 8, true, false)
 		}
-		if !m.Listening() {
+		if !m.LeaseOpen() {
 			t.Fatal("the lease is not open")
 		}
 		m.Post(&batch)

@@ -77,7 +77,7 @@ func TestShadowNeverGivesATornSlot(t *testing.T) {
 func TestReadsOfDeviceMemoryFollowTheLoad(t *testing.T) {
 	const commands = 20000
 	library := gdrcopytest.Use(t)
-	ring, err := New(t.Context(), newMemory(t), Options{Slots: DefaultSlots, Home: config.QueueGDRCopy})
+	ring, err := New(t.Context(), newMemory(t), Options{Slots: DefaultSlots, Placement: config.QueueGDRCopy})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -120,12 +120,12 @@ func TestAnUnavailablePlacementIsRefusedWithItsReason(t *testing.T) {
 		t.Fatal(err)
 	}
 	for placement, reason := range map[string]string{"managed": "no concurrent access", "gdrcopy": "install GDRCopy"} {
-		_, err := New(t.Context(), m, Options{Slots: MinSlots, Home: placement})
+		_, err := New(t.Context(), m, Options{Slots: MinSlots, Placement: placement})
 		if !errors.Is(err, errs.ErrNotSupported) || !strings.Contains(err.Error(), placement+" queue") || !strings.Contains(err.Error(), reason) {
 			t.Errorf("%s: got %v, want %q", placement, err, reason)
 		}
 	}
-	if _, err := New(t.Context(), m, Options{Slots: MinSlots, Home: "fast"}); err == nil || !strings.Contains(err.Error(), "pinned, managed or gdrcopy") {
+	if _, err := New(t.Context(), m, Options{Slots: MinSlots, Placement: "fast"}); err == nil || !strings.Contains(err.Error(), "pinned, managed or gdrcopy") {
 		t.Errorf("an unknown placement: got %v", err)
 	}
 	if err := m.Close(); err != nil || gpu.Live() != 0 {

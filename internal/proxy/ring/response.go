@@ -5,8 +5,8 @@ import "C"
 
 // The number and size of the response cells, in which kernels get the results of gets and atomics.
 const (
-	AnswerCells = C.WARPRAIL_ANSWER_CELLS
-	AnswerBytes = C.WARPRAIL_RESPONSE_BYTES
+	ResponseCells = C.WARPRAIL_RESPONSE_CELLS
+	ResponseBytes = C.WARPRAIL_RESPONSE_BYTES
 )
 
 // Request is a slot's value that says where a kernel wants a response; see abi.h.
@@ -17,23 +17,23 @@ type Request uint64
 func (q Request) Length() uint64 { return uint64(q) & (1<<C.WARPRAIL_REQUEST_AT_SHIFT - 1) }
 
 // At is where in the cell the bytes go.
-func (q Request) At() uint64 { return uint64(q) >> C.WARPRAIL_REQUEST_AT_SHIFT % AnswerBytes }
+func (q Request) At() uint64 { return uint64(q) >> C.WARPRAIL_REQUEST_AT_SHIFT % ResponseBytes }
 
-// Answer reports whether this is the lease's last command, after which the cell is to be stamped.
-func (q Request) Answer() bool { return q>>C.WARPRAIL_REQUEST_RESPOND_BIT&1 != 0 }
+// WantsResponse reports whether this is the lease's last command, after which the cell is to be stamped.
+func (q Request) WantsResponse() bool { return q>>C.WARPRAIL_REQUEST_RESPOND_BIT&1 != 0 }
 
 // Cell is the response cell's index.
-func (q Request) Cell() int { return int(q >> C.WARPRAIL_REQUEST_CELL_SHIFT % AnswerCells) }
+func (q Request) Cell() int { return int(q >> C.WARPRAIL_REQUEST_CELL_SHIFT % ResponseCells) }
 
 // Lease tells this use of the cell from earlier ones.
 func (q Request) Lease() uint32 { return uint32(q >> C.WARPRAIL_REQUEST_LEASE_SHIFT) }
 
-// Cell returns a response cell's bytes.
-func (r *Ring) Cell(cell int) []byte {
+// ResponseCell returns a response cell's bytes.
+func (r *Ring) ResponseCell(cell int) []byte {
 	return bytesOfValue(&r.state.responses.cells[cell])
 }
 
-// Stamp tells the kernel that holds a lease that its cell is filled, or why it never will be.
-func (r *Ring) Stamp(cell int, lease uint32, status Status) {
+// Respond tells the kernel that holds a lease that its cell is filled, or why it never will be.
+func (r *Ring) Respond(cell int, lease uint32, status Status) {
 	store(&r.state.responses.stamps[cell], uint64(lease)<<8|uint64(status))
 }

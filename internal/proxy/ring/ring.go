@@ -35,8 +35,8 @@ type Ring struct {
 
 // Options say what ring to make.
 type Options struct {
-	Slots int    // a power of two
-	Home  string // where the slots lie: one of config.Queues, or empty for the default
+	Slots     int    // a power of two
+	Placement string // where the slots lie: one of config.Queues, or empty for the default
 }
 
 // New makes a ring in memory that lives until m is closed. A placement that this machine lacks is
@@ -46,7 +46,7 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	if slots < MinSlots || slots&(slots-1) != 0 {
 		return nil, fmt.Errorf("a ring of %d slots: need a power of two from %d up", slots, MinSlots)
 	}
-	placement, err := config.ParseQueue(o.Home)
+	placement, err := config.ParseQueue(o.Placement)
 	if err != nil {
 		return nil, err
 	}
@@ -65,14 +65,14 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 		},
 	}
 	r.state.horizon, r.state.tail, r.state.completed = firstTicket, firstTicket, firstTicket
-	r.Alarm(OK)
+	r.SetError(OK)
 	for i := range r.state.released {
 		r.state.released[i] = firstTicket
 	}
 	if err := r.placeSlots(m, placement, slots); err != nil {
 		return nil, fmt.Errorf("the %s queue: %w", placement, err)
 	}
-	initial := &deviceState{alarm: r.state.prefix.async_error}
+	initial := &deviceState{async_error: r.state.prefix.async_error}
 	initial.counters.head, initial.counters.limit, initial.counters.completed = firstTicket, firstTicket, firstTicket
 	r.context.device, err = m.Alloc(uint64(unsafe.Sizeof(*initial)))
 	if err != nil {

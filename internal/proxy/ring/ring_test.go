@@ -21,7 +21,7 @@ import (
 )
 
 const producers = `
-#include <warprail/detail/mailbox.cuh>
+#include <warprail/detail/inline_delivery.cuh>
 #include <warprail/proxy.cuh>
 using namespace warprail;
 
@@ -84,7 +84,7 @@ func onStandIn(t *testing.T, placement string) rig {
 	if placement == config.QueueGDRCopy {
 		gdrcopytest.Use(t)
 	}
-	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots, Home: placement})
+	r, err := New(t.Context(), newMemory(t), Options{Slots: MinSlots, Placement: placement})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -118,7 +118,7 @@ func onGPU(t *testing.T, placement string) rig {
 	m, err := device.NewMemory(driver, time.Minute)
 	must(err)
 	t.Cleanup(func() { must(m.Close()) })
-	r, err := New(t.Context(), m, Options{Slots: MinSlots, Home: placement})
+	r, err := New(t.Context(), m, Options{Slots: MinSlots, Placement: placement})
 	if placement == config.QueueGDRCopy {
 		testenv.Need(t, "gdrcopy", err)
 	}
@@ -173,7 +173,7 @@ func slowConsumer(t *testing.T, r rig) {
 	const threads, rounds = 48, 60 // more threads than their pushes have room for
 	var running sync.WaitGroup
 	defer running.Wait()
-	defer r.Alarm(Closed)
+	defer r.SetError(Closed)
 	running.Go(func() { runKernel(t, r, time.Minute, "produce", threads, rounds) })
 
 	var taken []Slot
@@ -290,7 +290,7 @@ func TestPushesEndWhenNothingDrainsTheRing(t *testing.T) {
 	}
 
 	r = onStandIn(t, "")
-	r.Alarm(Closed)
+	r.SetError(Closed)
 	runKernel(t, r, 20*time.Second, "produce", 4, 3000)
 	if f := r.Fault(); f != nil {
 		t.Errorf("pushes to a closed ring ended with fault %+v", f)

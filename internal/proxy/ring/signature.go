@@ -8,12 +8,12 @@ import (
 	"slices"
 )
 
-// Claim is a call signature: the collective that a member of a team has called, as abi.h packs it.
-type Claim uint64
+// Signature is a call signature: the collective that a member of a team has called, as abi.h packs it.
+type Signature uint64
 
-func (c Claim) field(shift, bits int) int { return int(c >> shift & (1<<bits - 1)) }
+func (c Signature) field(shift, bits int) int { return int(c >> shift & (1<<bits - 1)) }
 
-func (c Claim) name(shift, bits int, names ...string) string {
+func (c Signature) name(shift, bits int, names ...string) string {
 	if i := c.field(shift, bits); i < len(names) {
 		return names[i]
 	}
@@ -21,7 +21,7 @@ func (c Claim) name(shift, bits int, names ...string) string {
 }
 
 // String describes the call, as in "sum_reduce of 64 bytes of float32".
-func (c Claim) String() string {
+func (c Signature) String() string {
 	text := c.name(C.WARPRAIL_SIGNATURE_REDUCTION_SHIFT, 3, "", "sum_", "prod_", "min_", "max_", "and_", "or_", "xor_") +
 		c.name(C.WARPRAIL_SIGNATURE_CALL_SHIFT, 4, "barrier", "sync", "broadcast", "fcollect", "collect", "alltoall", "alltoallv",
 			"reduce", "reduce_root", "reducescatter")
@@ -38,11 +38,11 @@ func (c Claim) String() string {
 	return text
 }
 
-// Objection describes a fault of the activity InMismatch, and says whether this PE's own arguments are bad.
-func (f Fault) Objection() (text string, own bool) {
+// Rejection describes a fault of the activity InMismatch, and says whether this PE's own arguments are bad.
+func (f Fault) Rejection() (text string, own bool) {
 	switch f.Length {
 	case C.WARPRAIL_REJECT_SIGNATURE:
-		return fmt.Sprintf("PE %d calls %v", f.PE, Claim(f.Seen)), false
+		return fmt.Sprintf("PE %d calls %v", f.PE, Signature(f.Seen)), false
 	case C.WARPRAIL_REJECT_ADDRESSES:
 		return fmt.Sprintf("PE %d gives another destination or source", f.PE), false
 	case C.WARPRAIL_REJECT_COUNTS:

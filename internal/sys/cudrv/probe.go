@@ -28,7 +28,7 @@ type Probe struct {
 	Flip       uint64 // the sign bit of a signed word, or zero
 	Accept     uint64 // any of Below, Same and Above
 
-	Number, Gate, Trigger, Bell uint64
+	Number, Gate, Trigger, Doorbell uint64
 }
 
 // Probe queues p. It needs LoadAtomics, and room on an SM for one warp.

@@ -139,7 +139,7 @@ func (s *UserStream) Probe(p device.Probe) error {
 			idle.Yield()
 		}
 		set(p.Trigger, 8)
-		set(p.Bell, 8)
+		set(p.Doorbell, 8)
 	})
 	return nil
 }

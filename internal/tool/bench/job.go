@@ -144,7 +144,7 @@ func (p *plan) inProcess(ctx context.Context, serve func(context.Context, bootst
 func (p *plan) joined(ctx context.Context, serve func(context.Context, bootstrap.Group) error) (err error) {
 	joining, cancel := p.bound(ctx)
 	defer cancel()
-	group, err := p.job.Join(joining, launcher.Options{Interface: p.env.Interface, Patience: max(p.env.PeerTimeout, 0)})
+	group, err := p.job.Join(joining, launcher.Options{Interface: p.env.Interface, PeerTimeout: max(p.env.PeerTimeout, 0)})
 	if err != nil {
 		return err
 	}

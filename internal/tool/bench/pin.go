@@ -94,7 +94,7 @@ func spareCPU(gpuPCI string, turn, stride int, proxies []int) (cpu int, why stri
 		if slices.Contains(proxies, cpu) {
 			continue
 		}
-		if reservation, free := topology.Claim(cpu); free {
+		if reservation, free := topology.ReserveCPU(cpu); free {
 			return cpu, "", reservation, nil
 		}
 	}

@@ -105,10 +105,10 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 	}
 	defer release(&err, memory.Close)
 	r := &ringRig{kernels: k, skew: p.skew}
-	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.ring.slots, Home: row.Queue}); err != nil {
+	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.ring.slots, Placement: row.Queue}); err != nil {
 		return p.leaveOut(err)
 	}
-	defer r.ring.Alarm(ring.Closed) // ends a kernel that an error left waiting
+	defer r.ring.SetError(ring.Closed) // ends a kernel that an error left waiting
 	r.context = r.ring.Context()
 	r.context.TimeoutNanos, r.context.Size = uint64(timeout), 2
 	r.context.Host = ring.Heap{Base: 1 << 40, Size: 8 * maxCommands} // only ever addressed

@@ -71,7 +71,7 @@ func Run(ctx context.Context, o Options, emit func(*Report) error) error {
 	}
 	joining, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
-	x.group, err = job.Join(joining, launcher.Options{Interface: x.env.Interface, Patience: peerTimeout(o.Timeout), Logger: logger(x.env)})
+	x.group, err = job.Join(joining, launcher.Options{Interface: x.env.Interface, PeerTimeout: peerTimeout(o.Timeout), Logger: logger(x.env)})
 	switch {
 	case err == nil:
 		return x.run(ctx, emit)

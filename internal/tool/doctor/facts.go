@@ -108,7 +108,7 @@ func probeBinding(job launcher.Job) []Finding {
 	if err != nil {
 		return []Finding{finding(Warning, "CPU binding", err.Error(), "allow sched_getaffinity in the container's profile")}
 	}
-	return []Finding{checkBinding(len(allowed), job.Cramped(allowed))}
+	return []Finding{checkBinding(len(allowed), job.OneCoreRemedy(allowed))}
 }
 
 // lockNeed bounds what one PE of a real job registers with a NIC: its host heap and its buffers.

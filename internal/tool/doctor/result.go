@@ -48,7 +48,7 @@ type resultStore struct {
 
 const (
 	queryComplete = "complete"
-	pageSize      = bootstrap.MaxAnswer - 1
+	pageSize      = bootstrap.MaxQueryPayload - 1
 	yes, no       = 'y', 'n'
 )
 
@@ -91,7 +91,7 @@ func (s *resultStore) serve(request []byte) []byte {
 func query(ctx context.Context, group bootstrap.Group, limit time.Duration, request string) (responses [][]byte, done bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	responses = group.Ask(ctx, []byte(request))
+	responses = group.Query(ctx, []byte(request))
 	return responses, !slices.ContainsFunc(responses, func(a []byte) bool { return len(a) > 0 && a[0] == no })
 }
 

@@ -50,7 +50,7 @@ func tryQueue(ordinal int, placement string) error {
 	if err != nil {
 		return err
 	}
-	_, err = ring.New(context.Background(), memory, ring.Options{Slots: ring.DefaultSlots, Home: placement})
+	_, err = ring.New(context.Background(), memory, ring.Options{Slots: ring.DefaultSlots, Placement: placement})
 	return errors.Join(err, memory.Close())
 }
 

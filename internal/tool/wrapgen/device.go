@@ -131,18 +131,18 @@ func deviceCalls() file {
 const deviceMoves = `
 $DEVICE $STATUS shmem${TYPE}_broadcast$BITS$SCOPE($CTX, $TEAM, $T* dest, const $T* source, warprail_u64 count, int root) {
   using namespace warprail::detail;
-  return broadcast<$GROUP>(ctx, team, dest, source, bytes_of(count, Element<$T>::kSize), root, kTypeClaim<$T>);
+  return broadcast<$GROUP>(ctx, team, dest, source, bytes_of(count, Element<$T>::kSize), root, kTypeSignature<$T>);
 }
 $DEVICE $STATUS shmem${TYPE}_alltoallv$BITS$SCOPE($CTX, $TEAM, $T* dest, const $T* source, const size_t* dest_counts,
     const size_t* source_counts) {
   using namespace warprail::detail;
-  return alltoallv<$GROUP>(ctx, team, dest, source, dest_counts, source_counts, Element<$T>::kSize, kTypeClaim<$T>);
+  return alltoallv<$GROUP>(ctx, team, dest, source, dest_counts, source_counts, Element<$T>::kSize, kTypeSignature<$T>);
 }`
 
 const deviceBlockMoves = `
 $DEVICE $STATUS shmem${TYPE}_$op$BITS$SCOPE($CTX, $TEAM, $T* dest, const $T* source, warprail_u64 count) {
   using namespace warprail::detail;
-  return $op<$GROUP>(ctx, team, dest, source, bytes_of(count, Element<$T>::kSize), kTypeClaim<$T>);
+  return $op<$GROUP>(ctx, team, dest, source, bytes_of(count, Element<$T>::kSize), kTypeSignature<$T>);
 }`
 
 const deviceReductions = `

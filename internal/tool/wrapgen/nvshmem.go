@@ -110,7 +110,7 @@ $CALL int $API${TYPE}_broadcast$BITS$SCOPE(nvshmem_team_t team, $T* dest, const 
       warprail_nv_collective(__func__, WARPRAIL_CALL_BROADCAST, team, dest, source, count, $SIZE, root, 0, 0),
       WARPRAIL_NV_CHECKED(::warprail::detail::broadcast<::warprail::detail::$GROUP>(
       WARPRAIL_NV_CONTEXT, ::warprail::nv::team(team), dest, source, ::warprail::detail::bytes_of(count, $SIZE), root,
-      ::warprail::detail::kTypeClaim<$T>))));
+      ::warprail::detail::kTypeSignature<$T>))));
 }`
 
 const nvshmemBlockMoves = `
@@ -119,7 +119,7 @@ $CALL int $API${TYPE}_$op$BITS$SCOPE(nvshmem_team_t team, $T* dest, const $T* so
       warprail_nv_collective(__func__, WARPRAIL_CALL_$OP, team, dest, source, count, $SIZE, 0, 0, 0),
       WARPRAIL_NV_CHECKED(::warprail::detail::$op<::warprail::detail::$GROUP>(
       WARPRAIL_NV_CONTEXT, ::warprail::nv::team(team), dest, source, ::warprail::detail::bytes_of(count, $SIZE),
-      ::warprail::detail::kTypeClaim<$T>))));
+      ::warprail::detail::kTypeSignature<$T>))));
 }`
 
 const nvshmemReductions = `

@@ -11,7 +11,7 @@ __device__ inline unsigned thread() { return blockIdx.x * blockDim.x + threadIdx
 // Takes all but three answer cells, for good.
 extern "C" __global__ void hog_cells(warprail::Context ctx) {
   warprail_u64* leases = warprail::detail::directory(ctx.ring)->leases;
-  for (int i = 3; i < WARPRAIL_ANSWER_CELLS; ++i) leases[i] |= 1;
+  for (int i = 3; i < WARPRAIL_RESPONSE_CELLS; ++i) leases[i] |= 1;
 }
 
 // Each round adds 1 to the low half of word and keeps what was there. It adds 3 to the high half.

@@ -57,7 +57,7 @@ static __device__ __forceinline__ void* ptr(const void* pointer, int pe) {
 /// Leaves the status for the host, which ends the job, and ends this thread.
 static __device__ __forceinline__ void exit_job(int status) {
   const Ring& ring = context().ring;
-  detail::fail(ring.host, ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_EXIT, status);
+  detail::fail(ring, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_EXIT, status);
   asm volatile("exit;");
 }
 

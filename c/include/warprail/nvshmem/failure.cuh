@@ -19,7 +19,7 @@ struct AwaitEndOfJob {
     using namespace detail;
     for (const u64 end = now_ns() + kLimitNs; beyond(end, now_ns()); sleep_ns(1000000)) {
       // The process is exiting, and may be waiting for its kernels.
-      if (sticky_lately(ring, now_ns()) == WARPRAIL_CLOSED) exit_thread();
+      if (cached_sticky_error(ring, now_ns()) == WARPRAIL_CLOSED) exit_thread();
     }
     __trap();
   }

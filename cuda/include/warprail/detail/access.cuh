@@ -7,10 +7,10 @@
 namespace warprail {
 namespace detail {
 
-/// The two sides of a copy. kFar is a heap or a response cell, which others use meanwhile: its
-/// accesses are at system scope, and so bypass the L1 cache. kNear is the caller's own memory, in
-/// any address space.
-enum Side { kNear, kFar };
+/// The two sides of a copy. kHeapSide is a heap or a response cell, which others use meanwhile: its
+/// accesses are at system scope, and so bypass the L1 cache. kCallerSide is the caller's own
+/// memory, in any address space.
+enum Side { kCallerSide, kHeapSide };
 
 /// Up to 16 bytes.
 struct Bits {
@@ -89,7 +89,7 @@ WARPRAIL_INLINE T value_of(u64 bits) {
 template <Side kSide, unsigned kBytes>
 WARPRAIL_INLINE Bits read(u64 at) {
   Bits got{};
-  if constexpr (kSide == kFar) {
+  if constexpr (kSide == kHeapSide) {
     WARPRAIL_READ("ld.relaxed.sys.global")
   } else {
     WARPRAIL_READ("ld")
@@ -99,7 +99,7 @@ WARPRAIL_INLINE Bits read(u64 at) {
 
 template <Side kSide, unsigned kBytes>
 WARPRAIL_INLINE void write(u64 at, Bits bits) {
-  if constexpr (kSide == kFar) {
+  if constexpr (kSide == kHeapSide) {
     WARPRAIL_WRITE("st.relaxed.sys.global")
   } else {
     WARPRAIL_WRITE("st")
@@ -160,7 +160,7 @@ void write(u64 at, Bits bits) {
 
 template <unsigned kBytes>
 u64 read_acquire(u64 at) {
-  return read<kFar, kBytes>(at).low;
+  return read<kHeapSide, kBytes>(at).low;
 }
 
 template <unsigned kKind, class Word>

@@ -22,7 +22,7 @@ struct Word {
   const u64* at;
 };
 
-WARPRAIL_INLINE u64 number(const volatile void* pointer) { return reinterpret_cast<u64>(pointer); }
+WARPRAIL_INLINE u64 to_u64(const volatile void* pointer) { return reinterpret_cast<u64>(pointer); }
 
 /// count * size, or a length that no heap holds.
 WARPRAIL_INLINE u64 bytes_of(u64 count, u64 size) {
@@ -31,9 +31,9 @@ WARPRAIL_INLINE u64 bytes_of(u64 count, u64 size) {
 
 /// The address of a range that lies within one heap, or kNowhere.
 WARPRAIL_INLINE Address locate(const Context& ctx, const volatile void* pointer, u64 bytes) {
-  const u64 host = number(pointer) - ctx.host_heap.base;
+  const u64 host = to_u64(pointer) - ctx.host_heap.base;
   if (host < ctx.host_heap.size && bytes <= ctx.host_heap.size - host) return host;
-  const u64 device = number(pointer) - ctx.device_heap.base;
+  const u64 device = to_u64(pointer) - ctx.device_heap.base;
   if (device < ctx.device_heap.size && bytes <= ctx.device_heap.size - device) {
     return device | kDeviceBit;
   }
@@ -42,13 +42,13 @@ WARPRAIL_INLINE Address locate(const Context& ctx, const volatile void* pointer,
 
 /// The address of a pointer that is known to lie in the device heap.
 WARPRAIL_INLINE Address in_device_heap(const Context& ctx, const void* pointer) {
-  return (number(pointer) - ctx.device_heap.base) | kDeviceBit;
+  return (to_u64(pointer) - ctx.device_heap.base) | kDeviceBit;
 }
 
 /// The address of an aligned word of a heap, or kNowhere.
 WARPRAIL_INLINE Address locate_word(const Context& ctx, const volatile void* pointer,
                                     u64 size = 8) {
-  return number(pointer) % size == 0 ? locate(ctx, pointer, size) : kNowhere;
+  return to_u64(pointer) % size == 0 ? locate(ctx, pointer, size) : kNowhere;
 }
 
 /// Whether a call may name this PE as its target. A stale kernel may name none, which sends all of
@@ -67,7 +67,7 @@ WARPRAIL_INLINE bool is_unusable(const Context& ctx, const void* pointer, u64 by
 /// Fails a call whose arguments are bad, with WARPRAIL_OUT_OF_RANGE.
 WARPRAIL_INLINE Status refuse(const Context& ctx, int activity, int pe,
                               const volatile void* pointer, u64 bytes) {
-  return fail(ctx.ring, WARPRAIL_OUT_OF_RANGE, activity, pe, number(pointer), bytes);
+  return fail(ctx.ring, WARPRAIL_OUT_OF_RANGE, activity, pe, to_u64(pointer), bytes);
 }
 
 }  // namespace detail

@@ -1,6 +1,6 @@
 // Which PEs have closed, for the slow path of a wait.
 //
-// These functions read a copy in device memory, which Patience::check refreshes once a wait has
+// These functions read a copy in device memory, which Deadline::check refreshes once a wait has
 // lasted 50 us, and host memory only if the copy shows a closed PE. The proxy announces a PE once
 // everything that it sent has been applied. So after a true result, poll what is awaited once more:
 // the closed PE can no longer change it.
@@ -13,7 +13,7 @@ namespace warprail {
 namespace detail {
 
 /// How long a wait lasts before it asks whether a PE has closed, which may cross the bus.
-constexpr u64 kClosureCheckNs = 1000000;
+constexpr u64 kClosedCheckNs = 1000000;
 /// How long a wait lasts before it asks whether its own PE is isolated.
 constexpr u64 kIsolationNs = 1000000ull * WARPRAIL_ISOLATION_MS;
 

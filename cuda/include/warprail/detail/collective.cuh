@@ -8,7 +8,7 @@
 #define WARPRAIL_DETAIL_COLLECTIVE_CUH
 
 #include <warprail/detail/copy.cuh>
-#include <warprail/detail/meeting.cuh>
+#include <warprail/detail/sync.cuh>
 
 // Inlined, a dozen collectives would take minutes to compile. So these, unlike all other calls,
 // share their code.
@@ -88,7 +88,7 @@ class Collective : public TeamSync<Scope> {
   /// Finds an operand in the heaps, or else rejects the call for that reason.
   WARPRAIL_INLINE Range operand(const void* pointer, u64 bytes, int reason, u64 alignment = 1) {
     if (bytes == 0) return {0, 0};
-    const Address at = number(pointer) % alignment == 0 ? locate(ctx_, pointer, bytes) : kNowhere;
+    const Address at = to_u64(pointer) % alignment == 0 ? locate(ctx_, pointer, bytes) : kNowhere;
     this->reject_if(at == kNowhere, reason);
     return at == kNowhere ? Range{0, 0} : Range{at, bytes};
   }
@@ -110,7 +110,7 @@ class Collective : public TeamSync<Scope> {
 
   /// Writes a word of a member's scratch memory, by a store or through the proxy.
   WARPRAIL_INLINE void post_word(unsigned member, Address at, u64 value) {
-    if (const u64 seen = view(member, at)) return write<kFar, 8>(seen, {value, 0});
+    if (const u64 seen = view(member, at)) return write<kHeapSide, 8>(seen, {value, 0});
     if (status_ == WARPRAIL_OK) post_by_proxy(member, at, value);
   }
 
@@ -146,10 +146,10 @@ class Collective : public TeamSync<Scope> {
         if (travelled != 0) {
           from =
               block_address<kPattern>(blocks, kPattern == kAllToAll ? next : j, top_bit(travelled));
-          value = read<kFar, 8>(local(from + at)).low;
+          value = read<kHeapSide, 8>(local(from + at)).low;
         } else if (at < blocks.own) {
-          value = read_unaligned<kFar>(local(from + at),
-                                       static_cast<unsigned>(least(blocks.own - at, 8)));
+          value = read_unaligned<kHeapSide>(local(from + at),
+                                            static_cast<unsigned>(least(blocks.own - at, 8)));
         }
         post_word(to, block_address<kPattern>(blocks, next, step) + at, value);
       }
@@ -169,7 +169,7 @@ class Collective : public TeamSync<Scope> {
   WARPRAIL_CALLED void copy_word(Address to, Address from, unsigned at, u64 bytes) const {
     const unsigned n = static_cast<unsigned>(least(bytes - at, 8));
     if (to != from)
-      write_unaligned<kFar>(local(to + at), read_unaligned<kFar>(local(from + at), n), n);
+      write_unaligned<kHeapSide>(local(to + at), read_unaligned<kHeapSide>(local(from + at), n), n);
   }
 
   /// Copies an eager block within this PE.
@@ -212,11 +212,11 @@ class Collective : public TeamSync<Scope> {
     const u64 there = view(member, remote_at), here = local(local_at);
     if (bytes == 0 || there == here) return;
     if (there == 0) return move_by_proxy(get, member, remote_at, local_at, bytes);
-    copy<kNear, 4>(get ? here : there, get ? there : here, bytes, share_of<Scope>());
+    copy<kCallerSide, 4>(get ? here : there, get ? there : here, bytes, share_of<Scope>());
   }
 
   /// Has the next complete() cover the words that were posted, too.
-  WARPRAIL_INLINE void mark_posted_words() { pending_ = !reaches_all(ctx_.ring); }
+  WARPRAIL_INLINE void mark_posted_words() { pending_ = !all_mapped(ctx_.ring); }
 
   /// Waits until this member's moves are complete.
   WARPRAIL_CALLED bool complete() {

@@ -64,11 +64,12 @@ WARPRAIL_INLINE Status put_misaligned(u64 to, u64 from, u64 vectors, Share share
       vectors, share,
       [&](u64 i) {
         const u64 at = from + 16 * i;
-        return Three{read<kNear, 8>(at).low, read<kNear, 8>(at + 8).low,
-                     read<kNear, 8>(at + 16).low};
+        return Three{read<kCallerSide, 8>(at).low, read<kCallerSide, 8>(at + 8).low,
+                     read<kCallerSide, 8>(at + 16).low};
       },
       [&](u64 i, Three got) {
-        write<kFar, 16>(to + 16 * i, {funnel(got.a, got.b, shift), funnel(got.b, got.c, shift)});
+        write<kHeapSide, 16>(to + 16 * i,
+                             {funnel(got.a, got.b, shift), funnel(got.b, got.c, shift)});
       },
       gate);
 }
@@ -78,8 +79,8 @@ WARPRAIL_INLINE Status put_misaligned(u64 to, u64 from, u64 vectors, Share share
 WARPRAIL_INLINE void write_misaligned(u64 at, Bits bits, [[maybe_unused]] bool together) {
   const unsigned rest = at % 8, head = 8 - rest;
   if (rest == 0) {
-    write<kNear, 8>(at, {bits.low, 0});
-    write<kNear, 8>(at + 8, {bits.high, 0});
+    write<kCallerSide, 8>(at, {bits.low, 0});
+    write<kCallerSide, 8>(at + 8, {bits.high, 0});
     return;
   }
   bool follows = false, followed = false;
@@ -90,31 +91,31 @@ WARPRAIL_INLINE void write_misaligned(u64 at, Bits bits, [[maybe_unused]] bool t
   const u64 before = __shfl_up_sync(here, bits.high, 1);
   follows = __shfl_up_sync(here, at, 1) + 16 == at && (here << 1 >> lane & 1) != 0 && together;
   followed = (__ballot_sync(here, follows) >> 1 >> lane & 1) != 0;
-  if (follows) write<kNear, 8>(at - rest, {funnel(before, bits.low, 8 * head), 0});
+  if (follows) write<kCallerSide, 8>(at - rest, {funnel(before, bits.low, 8 * head), 0});
 #endif
   if (!follows) {
-    if (head & 1) write<kNear, 1>(at, {bits.low, 0});
-    if (head & 2) write<kNear, 2>(at + (head & 1), {bits.low >> 8 * (head & 1), 0});
-    if (head & 4) write<kNear, 4>(at + (head & 3), {bits.low >> 8 * (head & 3), 0});
+    if (head & 1) write<kCallerSide, 1>(at, {bits.low, 0});
+    if (head & 2) write<kCallerSide, 2>(at + (head & 1), {bits.low >> 8 * (head & 1), 0});
+    if (head & 4) write<kCallerSide, 4>(at + (head & 3), {bits.low >> 8 * (head & 3), 0});
   }
-  write<kNear, 8>(at + head, {funnel(bits.low, bits.high, 8 * head), 0});
+  write<kCallerSide, 8>(at + head, {funnel(bits.low, bits.high, 8 * head), 0});
   if (followed) return;
   const u64 tail = bits.high >> 8 * head;
   at += head + 8;
-  if (rest & 4) write<kNear, 4>(at, {tail, 0});
-  if (rest & 2) write<kNear, 2>(at + (rest & 4), {tail >> 8 * (rest & 4), 0});
-  if (rest & 1) write<kNear, 1>(at + (rest & 6), {tail >> 8 * (rest & 6), 0});
+  if (rest & 4) write<kCallerSide, 4>(at, {tail, 0});
+  if (rest & 2) write<kCallerSide, 2>(at + (rest & 4), {tail >> 8 * (rest & 4), 0});
+  if (rest & 1) write<kCallerSide, 1>(at + (rest & 6), {tail >> 8 * (rest & 6), 0});
 }
 
-/// Copies a thread's share of the bytes. kFrom is the source's side: kNear for a put. Gives the
-/// status with which the gate stopped it, since the host may have ended a halt before the caller
-/// could look.
+/// Copies a thread's share of the bytes. kFrom is the source's side: kCallerSide for a put. Gives
+/// the status with which the gate stopped it, since the host may have ended a halt before the
+/// caller could look.
 template <Side kFrom, unsigned kDepth, class Gate = NoGate>
 WARPRAIL_INLINE Status copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = {}) {
-  constexpr Side kTo = kFrom == kNear ? kFar : kNear;
-  const u64 heap_at = kFrom == kFar ? from : to;
+  constexpr Side kTo = kFrom == kCallerSide ? kHeapSide : kCallerSide;
+  const u64 heap_at = kFrom == kHeapSide ? from : to;
   const bool misaligned = (to - from) % 16 != 0;
-  const unsigned margin = misaligned && kFrom == kNear ? 8 : 0;
+  const unsigned margin = misaligned && kFrom == kCallerSide ? 8 : 0;
   const unsigned head = static_cast<unsigned>(least((0 - heap_at - margin) % 16 + margin, bytes));
   const u64 vectors = bytes - head < margin ? 0 : (bytes - head - margin) / 16;
 
@@ -141,7 +142,7 @@ WARPRAIL_INLINE Status copy(u64 to, u64 from, u64 bytes, Share share, Gate gate 
     return copy_items<kDepth>(
         vectors, share, load_vector, [&](u64 i, Bits got) { write<kTo, 16>(to + 16 * i, got); },
         gate);
-  } else if constexpr (kFrom == kNear) {
+  } else if constexpr (kFrom == kCallerSide) {
     return put_misaligned(to, from, vectors, share, gate);
   } else {
     return copy_items<2>(
@@ -159,7 +160,7 @@ struct Spaced {
 /// Copies a thread's share of count elements of kSize bytes. The steps are multiples of kSize.
 template <Side kFrom, u64 kSize>
 WARPRAIL_INLINE void copy_spaced(Spaced to, Spaced from, u64 count, Share share) {
-  constexpr Side kTo = kFrom == kNear ? kFar : kNear;
+  constexpr Side kTo = kFrom == kCallerSide ? kHeapSide : kCallerSide;
   if constexpr (kIsWord<kSize>) {
     if ((to.start | from.start) % kSize == 0) {
       copy_items(
@@ -170,7 +171,7 @@ WARPRAIL_INLINE void copy_spaced(Spaced to, Spaced from, u64 count, Share share)
   }
   WARPRAIL_ROLLED
   for (u64 i = share.rank; i < count; i += share.size) {
-    const u64 heap_at = kFrom == kFar ? from.at(i) : to.at(i);
+    const u64 heap_at = kFrom == kHeapSide ? from.at(i) : to.at(i);
     WARPRAIL_ROLLED
     for (u64 done = 0; done < kSize;) {
       const unsigned n = static_cast<unsigned>(least(8 - (heap_at + done) % 8, kSize - done));

@@ -9,9 +9,9 @@ namespace detail {
 
 /// Bounds one wait. A poll that does not find what is awaited is a miss, and only every eighth miss
 /// reads the clock, so a short wait pays only for a counter.
-class Patience {
+class Deadline {
  public:
-  WARPRAIL_INLINE explicit Patience(u64 timeout_ns) : timeout_(timeout_ns) {}
+  WARPRAIL_INLINE explicit Deadline(u64 timeout_ns) : timeout_(timeout_ns) {}
 
   /// Call after each miss. Gives the sticky error once the wait has lasted 50 us. Once it has
   /// outlasted the timeout, expired() is true and this gives WARPRAIL_TIMEOUT, which the caller
@@ -23,13 +23,13 @@ class Patience {
     if (start_ == 0) start_ = now;
     waited_ = beyond(now, start_) ? now - start_ : 0;
     if (WARPRAIL_MOSTLY(waited_ < 50000)) return WARPRAIL_OK;
-    return expired() ? Status{WARPRAIL_TIMEOUT} : sticky_lately<kFails>(ring, now);
+    return expired() ? Status{WARPRAIL_TIMEOUT} : cached_sticky_error<kFails>(ring, now);
   }
 
   /// Call after check(). If the host is taking a wait dump for a stall report, and the wait has
   /// lasted 1 ms, this enters what is awaited in the dump, once.
-  WARPRAIL_INLINE void attend(const warprail_ring& ring, int activity, int detail = 0,
-                              u64 pointer = 0, u64 value = 0, u64 seen = 0) {
+  WARPRAIL_INLINE void enter_dump(const warprail_ring& ring, int activity, int detail = 0,
+                                  u64 pointer = 0, u64 value = 0, u64 seen = 0) {
     if (WARPRAIL_MOSTLY(waited_ < 1000000) || misses_ % 8 != 0) return;
     const u64 dump = load(&ring.device->wait_dump);
     if (dump == 0 || last_dump_ == static_cast<unsigned>(dump)) return;
@@ -57,7 +57,7 @@ class Patience {
   WARPRAIL_INLINE bool expired() const { return timeout_ != 0 && waited_ > timeout_; }
 
   /// Sleeps for a small part of the time waited so far, so that long waits spare the bus.
-  WARPRAIL_INLINE void rest(u64 longest_ns) const {
+  WARPRAIL_INLINE void back_off(u64 longest_ns) const {
     if (waited_ >= 50000) sleep_ns(least(waited_ / 64, longest_ns));
   }
 

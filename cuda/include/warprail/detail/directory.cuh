@@ -24,7 +24,7 @@ WARPRAIL_INLINE u64 reach(const warprail_ring& ring) {
 }
 
 /// Whether all PEs are mapped, so that kernels apply the device heaps' atomics themselves.
-WARPRAIL_INLINE bool reaches_all(const warprail_ring& ring) {
+WARPRAIL_INLINE bool all_mapped(const warprail_ring& ring) {
   return (load_constant(&directory(ring)->reach) & WARPRAIL_REACH_ALL) != 0;
 }
 
@@ -35,7 +35,7 @@ class Peer {
   WARPRAIL_INLINE Peer(const warprail_ring& ring, int pe)
       : heaps_(load_constant(directory(ring)->peers + (pe & (WARPRAIL_MAX_PES - 1)))),
         mapped_(heaps_.host != 0),
-        all_(reaches_all(ring)) {}
+        all_(all_mapped(ring)) {}
 
   WARPRAIL_INLINE bool mapped() const { return mapped_; }
 
@@ -62,9 +62,9 @@ class Peer {
 /// Counts a proxied operation: a command for a mapped PE, which a later load or store could
 /// overtake. Call it after the push. Fences and quiets then go to the proxy until one has completed
 /// it.
-WARPRAIL_INLINE void note_detour(const warprail_ring& ring) {
+WARPRAIL_INLINE void count_proxied_op(const warprail_ring& ring) {
   const Lanes lanes(reinterpret_cast<u64>(ring.device));
-  if (lanes.leads()) add_to(&directory(ring)->detours, 1);
+  if (lanes.leads()) add_to(&directory(ring)->proxied_ops, 1);
   lanes.sync();
 }
 

@@ -84,7 +84,7 @@ WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest,
   }
   const u64 lengths = x.local(x.scratch());
   const auto length = [&](unsigned member) {
-    return member == x.me() ? bytes : read<kFar, 8>(lengths + 8 * x.below(member)).low;
+    return member == x.me() ? bytes : read<kHeapSide, 8>(lengths + 8 * x.below(member)).low;
   };
   u64 total = 0, before = 0, longest = 0;
   WARPRAIL_ROLLED
@@ -188,7 +188,7 @@ WARPRAIL_CALLED Status alltoallv(const Context& ctx, const Team& team, void* des
       bool differs = false;
       WARPRAIL_ROLLED
       for (unsigned member = Scope::rank(); member < x.size(); member += Scope::size()) {
-        const u64 expected = read<kFar, 8>(x.local(table + 16 * member + 8)).low;
+        const u64 expected = read<kHeapSide, 8>(x.local(table + 16 * member + 8)).low;
         differs |= expected != announced(length(source_counts[member]));
       }
       x.reject_if(Scope::any(differs), WARPRAIL_REJECT_COUNTS);
@@ -198,7 +198,7 @@ WARPRAIL_CALLED Status alltoallv(const Context& ctx, const Team& team, void* des
     for (unsigned i = 0; i < x.size(); ++i) {
       const unsigned member = x.above(i);
       // The lengths now come from the table, since the counts may lie in what is overwritten.
-      const Bits entry = read<kFar, 16>(x.local(table + 16 * member));
+      const Bits entry = read<kHeapSide, 16>(x.local(table + 16 * member));
       if (member == 0) before = 0;
       const Range block{from.at + before, entry.high & ~kInPlace};
       if (!x.send_or_swap(member, entry.low, block, in_place, x.scratch())) return x.result();

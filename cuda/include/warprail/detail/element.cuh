@@ -117,7 +117,7 @@ WARPRAIL_ELEMENT(::__nv_bfloat16, ShortFloat<BFloat16, WARPRAIL_CLASS_BFLOAT>)
 
 /// An element type's part of a call signature.
 template <class T, class E = Element<T>>
-constexpr u64 kTypeClaim =
+constexpr u64 kTypeSignature =
     E::kClass == WARPRAIL_CLASS_BYTES
         ? 0
         : E::kClass << WARPRAIL_SIGNATURE_CLASS_SHIFT | (E::kSize == 8 ? 3 : E::kSize / 2)

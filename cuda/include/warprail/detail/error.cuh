@@ -46,8 +46,9 @@ WARPRAIL_INLINE Status halted(const warprail_ring& ring) {
 }
 
 /// Halts the PE's kernels for an error of that epoch.
-WARPRAIL_INLINE void halt(warprail_host_state* host, warprail_device_state* device, u64 epoch,
-                          Status status) {
+WARPRAIL_INLINE void halt(const warprail_ring& ring, u64 epoch, Status status) {
+  warprail_host_state* host = ring.host;
+  warprail_device_state* device = ring.device;
   if (load(&device->halted) == 0) {
     store(&device->halted, static_cast<u64>(status));
     fence();
@@ -67,20 +68,20 @@ WARPRAIL_INLINE Status sticky_error(const warprail_ring& ring) {
   const u64 error = load(&ring.host->prefix.async_error);
   Status status = status_of(error);
   if (status == WARPRAIL_OK) {
-    const u64 fault_stamp = load(&ring.device->claim);
+    const u64 fault_stamp = load(&ring.device->last_fault);
     status = status_of(epoch_of(fault_stamp) == epoch_of(error) ? fault_stamp
                                                                 : load(&ring.device->halted));
   }
-  if (kFails && status != WARPRAIL_OK) halt(ring.host, ring.device, epoch_of(error), status);
+  if (kFails && status != WARPRAIL_OK) halt(ring, epoch_of(error), status);
   return status;
 }
 
 /// For how many ns the device's copy of the host's asynchronous error counts as current.
-constexpr u64 kAlarmCopyLife = 100000;
+constexpr u64 kErrorCopyNs = 100000;
 
 /// Whether no error sticks, given the asynchronous error, the latest fault's stamp and the halt
 /// word.
-WARPRAIL_INLINE bool all_clear(u64 error, u64 fault_stamp, u64 halted) {
+WARPRAIL_INLINE bool no_error(u64 error, u64 fault_stamp, u64 halted) {
   // A stamp under the error word is of an older epoch.
   return (status_of(error | halted) == WARPRAIL_OK) & (fault_stamp < error);
 }
@@ -88,35 +89,38 @@ WARPRAIL_INLINE bool all_clear(u64 error, u64 fault_stamp, u64 halted) {
 /// sticky_error() for threads that poll. They read a copy in device memory, which one of them
 /// refreshes from the host every 100 us, along with the copies of closed_peers and wait_dump.
 template <bool kFails = true>
-WARPRAIL_INLINE Status sticky_lately(const warprail_ring& ring, u64 now) {
+WARPRAIL_INLINE Status cached_sticky_error(const warprail_ring& ring, u64 now) {
   if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
   warprail_device_state* shared = ring.device;
   const u64 copied = load(&shared->async_error_time);
-  if (beyond(now, copied + kAlarmCopyLife) &&
+  if (beyond(now, copied + kErrorCopyNs) &&
       compare_and_swap(&shared->async_error_time, copied, now)) {
     const u64 error = load(&ring.host->prefix.async_error), dump = load(&ring.host->wait_dump);
     store(&shared->closed_peers, load(&ring.host->closed_peers));
-    store(&shared->alarm, error);
+    store(&shared->async_error, error);
     if (WARPRAIL_RARELY(dump != load(&shared->wait_dump))) {
       store(&shared->waiter_count, 0);
       fence_device();
       store(&shared->wait_dump, dump);
     }
   }
-  const u64 error = load(&shared->alarm);
-  if (all_clear(error, load(&shared->claim), load(&shared->halted))) return WARPRAIL_OK;
+  const u64 error = load(&shared->async_error);
+  if (no_error(error, load(&shared->last_fault), load(&shared->halted))) return WARPRAIL_OK;
   return sticky_error<kFails>(ring);  // the copy may be older than an acknowledgement
 }
 
 /// Makes status stick to the PE, halts its kernels, and returns the status. The first failure of an
-/// epoch is also described to the host, as a warprail_fault.
-WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* device, Status status,
-                            int activity, int pe = 0, u64 pointer = 0, u64 length = 0,
-                            u64 seen = 0) {
-  const u64 fault_stamp = load(&device->claim);
+/// epoch is also described to the host, as a warprail_fault. A stale kernel is reported in place of
+/// its failure.
+WARPRAIL_INLINE Status fail(const warprail_ring& ring, Status status, int activity, int pe = 0,
+                            u64 pointer = 0, u64 length = 0, u64 seen = 0) {
+  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
+  warprail_host_state* host = ring.host;
+  warprail_device_state* device = ring.device;
+  const u64 fault_stamp = load(&device->last_fault);
   const u64 stamp = epoch_of(load(&host->prefix.async_error)) << 8 | static_cast<u64>(status);
   if (epoch_of(fault_stamp) < epoch_of(stamp) &&
-      compare_and_swap(&device->claim, fault_stamp, stamp)) {
+      compare_and_swap(&device->last_fault, fault_stamp, stamp)) {
     warprail_fault* fault = &host->fault;
     store(&fault->activity, static_cast<u64>(activity));
     store(&fault->pe, static_cast<u64>(static_cast<long long>(pe)));
@@ -126,15 +130,8 @@ WARPRAIL_INLINE Status fail(warprail_host_state* host, warprail_device_state* de
     fence();  // pairs with the proxy's load of the stamp
     store(&fault->stamp, stamp);
   }
-  halt(host, device, epoch_of(stamp), status);
+  halt(ring, epoch_of(stamp), status);
   return status;
-}
-
-/// The same for a kernel that may be stale, which is then reported in place of its failure.
-WARPRAIL_INLINE Status fail(const warprail_ring& ring, Status status, int activity, int pe = 0,
-                            u64 pointer = 0, u64 length = 0, u64 seen = 0) {
-  if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
-  return fail(ring.host, ring.device, status, activity, pe, pointer, length, seen);
 }
 
 }  // namespace detail

@@ -3,9 +3,9 @@
 #ifndef WARPRAIL_DETAIL_GET_CUH
 #define WARPRAIL_DETAIL_GET_CUH
 
-#include <warprail/detail/answer.cuh>
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/copy.cuh>
+#include <warprail/detail/response.cuh>
 #include <warprail/detail/retry.cuh>
 
 namespace warprail {
@@ -26,12 +26,12 @@ WARPRAIL_INLINE void copy_cell(u64 to, u64 cell, unsigned at, unsigned n) {
   const auto keep = [&](unsigned start, u64 bits) {
     const unsigned skip = start == 0 ? at : 0;
     const unsigned width = (end - start < 8 ? end - start : 8) - skip;
-    write_unaligned<kNear>(to + start + skip - at, bits >> 8 * skip, width);
+    write_unaligned<kCallerSide>(to + start + skip - at, bits >> 8 * skip, width);
   };
   WARPRAIL_ROLLED
   for (unsigned start = 0; start < end; start += 64) {
-    Bits a = read<kFar, 16>(cell + start), b = read<kFar, 16>(cell + start + 16);
-    Bits c = read<kFar, 16>(cell + start + 32), d = read<kFar, 16>(cell + start + 48);
+    Bits a = read<kHeapSide, 16>(cell + start), b = read<kHeapSide, 16>(cell + start + 16);
+    Bits c = read<kHeapSide, 16>(cell + start + 32), d = read<kHeapSide, 16>(cell + start + 48);
     WARPRAIL_ROLLED
     for (unsigned word = start; word < start + 64 && word < end; word += 8) {
       keep(word, a.low);
@@ -41,7 +41,7 @@ WARPRAIL_INLINE void copy_cell(u64 to, u64 cell, unsigned at, unsigned n) {
 }
 
 /// Has the proxy get the request's bytes, which lie at `from`, straight into local memory.
-WARPRAIL_INLINE Status get_reference(const Ring& ring, const Subject& subject, Address from,
+WARPRAIL_INLINE Status get_reference(const Ring& ring, const RequestInfo& subject, Address from,
                                      LocalRef into, bool blocking) {
   const auto post = [&](u64 request) {
     const Command both[] = {
@@ -52,12 +52,12 @@ WARPRAIL_INLINE Status get_reference(const Ring& ring, const Subject& subject, A
   release_writes();  // no earlier write to the destination may land on the data
   if (!blocking) return post(0);
   return with_response(
-      ring, subject, [&](u64 request) { return post(request | kAnswerBit); }, [](u64) {});
+      ring, subject, [&](u64 request) { return post(request | kRespondBit); }, [](u64) {});
 }
 
 /// Gets a thread's share of the request's bytes through response cells, a fragment in each. The
 /// fragments end on aligned words.
-WARPRAIL_INLINE Status get_through_cells(const Ring& ring, const Subject& subject, Address from,
+WARPRAIL_INLINE Status get_through_cells(const Ring& ring, const RequestInfo& subject, Address from,
                                          u64 dest, Share share) {
   // A thread reads a cell slowly, so a short get is spread over about 32 threads.
   const u64 spread = share.size == 1 ? ~0ull : subject.bytes / 2048 * 64 + 64;
@@ -74,7 +74,7 @@ WARPRAIL_INLINE Status get_through_cells(const Ring& ring, const Subject& subjec
         ring, subject,
         [&](u64 request) {
           return enqueue(ring,
-                         fetch_command(subject.pe, from + offset, n, at, request | kAnswerBit));
+                         fetch_command(subject.pe, from + offset, n, at, request | kRespondBit));
         },
         [&](u64 cell) { copy_cell(dest + offset, cell, at, n); });
   }
@@ -93,14 +93,14 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
     status = refuse(ctx, WARPRAIL_IN_DESTINATION, pe, dest, bytes);
   }
   // Also the barrier after which no thread still uses the destination.
-  status = agree<Scope>(status);
+  status = group_status<Scope>(status);
   if (status != WARPRAIL_OK || bytes == 0) return status;
   if (WARPRAIL_MOSTLY(peer.mapped())) {
-    copy<kFar, Scope::kDepth>(number(dest), peer.at(from), bytes, share_of<Scope>(dest));
-    return agree<Scope>(WARPRAIL_OK);
+    copy<kHeapSide, Scope::kDepth>(to_u64(dest), peer.at(from), bytes, share_of<Scope>(dest));
+    return group_status<Scope>(WARPRAIL_OK);
   }
 
-  const Subject subject{pe, number(source), bytes};
+  const RequestInfo subject{pe, to_u64(source), bytes};
   const bool fits_cells =
       blocking && bytes <= least(WARPRAIL_RESPONSE_BYTES * Scope::size(), kMaxThroughCells);
   LocalRef into;
@@ -110,16 +110,16 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
     if (!fits_cells && !into.found()) into = find_buffer(ctx.ring, dest, bytes);
   }
   if (!Scope::any(into.found())) {
-    status = get_through_cells(ctx.ring, subject, from, number(dest), share_of<Scope>(dest));
+    status = get_through_cells(ctx.ring, subject, from, to_u64(dest), share_of<Scope>(dest));
   } else if (into.found()) {
     status = get_reference(ctx.ring, subject, from, into, blocking);
   }
-  return agree<Scope>(status);
+  return group_status<Scope>(status);
 }
 
-WARPRAIL_INLINE Fetched get_word(const Ring& ring, const Subject& subject, Address from) {
+WARPRAIL_INLINE Fetched get_word(const Ring& ring, const RequestInfo& subject, Address from) {
   return fetch_word(ring, subject, [&](u64 request) {
-    return enqueue(ring, fetch_command(subject.pe, from, subject.bytes, 0, request | kAnswerBit));
+    return enqueue(ring, fetch_command(subject.pe, from, subject.bytes, 0, request | kRespondBit));
   });
 }
 
@@ -141,15 +141,15 @@ WARPRAIL_INLINE T get_value(const Context& ctx, const T* source, int pe) {
       return value_of<T>(0);
     }
     if (WARPRAIL_RARELY(!peer.mapped())) {
-      const Fetched got = get_word(ctx.ring, {pe, number(source), sizeof(T)}, from);
+      const Fetched got = get_word(ctx.ring, {pe, to_u64(source), sizeof(T)}, from);
       if (got.status != WARPRAIL_OK) Policy::failed(ctx.ring);
       return value_of<T>(got.bits);
     }
     if constexpr (kIsWord<sizeof(T)>) {
       if (WARPRAIL_MOSTLY(from % sizeof(T) == 0))
-        return value_of<T>(read<kFar, sizeof(T)>(peer.at(from)).low);
+        return value_of<T>(read<kHeapSide, sizeof(T)>(peer.at(from)).low);
     }
-    return value_of<T>(read_unaligned<kFar>(peer.at(from), sizeof(T)));
+    return value_of<T>(read_unaligned<kHeapSide>(peer.at(from), sizeof(T)));
   }
 }
 

@@ -122,20 +122,20 @@ WARPRAIL_INLINE Status send_values(Scope, const Ring& ring, const Put& put) {
   for (u64 i = Scope::rank(); i < put.word_count() && status == WARPRAIL_OK; i += Scope::size()) {
     status = enqueue(ring, put.store_for(i));
   }
-  status = agree<Scope>(status);
+  status = group_status<Scope>(status);
   if (status != WARPRAIL_OK || !put.signal.wanted) return status;
   if (Scope::rank() == 0) {
     fence_device();
     status = enqueue(ring, put.signal_for(false));
   }
-  return agree<Scope>(status);
+  return group_status<Scope>(status);
 }
 
 /// Hands the proxy a signal for a mapped PE, whose data has been stored.
 WARPRAIL_INLINE Status signal_by_proxy(const Ring& ring, Command signal) {
   release_writes();
   const Status status = enqueue(ring, signal);
-  if (status == WARPRAIL_OK) note_detour(ring);
+  if (status == WARPRAIL_OK) count_proxied_op(ring);
   return status;
 }
 
@@ -163,7 +163,7 @@ WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const P
   if (signal.add) {
     modify<WARPRAIL_ATOMIC_ADD, u64>(reinterpret_cast<u64*>(at), signal.value, 0);
   } else {
-    write<kFar, 8>(at, {signal.value, 0});
+    write<kHeapSide, 8>(at, {signal.value, 0});
   }
   return WARPRAIL_OK;
 }
@@ -179,9 +179,9 @@ WARPRAIL_INLINE SingleWord read_single_word(const Ring& ring, const Put& put) {
   // A word with a signal is stored at once, and a halt withholds only the signal. Waiting to learn
   // of a halt first would add a tenth to their round trip.
   const auto halt = [&] { return put.signal.wanted ? Status{WARPRAIL_OK} : halted(ring); };
-  const u64 from = number(put.source);
-  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, halt(), read<kNear, 8>(from)};
-  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, halt(), read<kNear, 4>(from)};
+  const u64 from = to_u64(put.source);
+  if (put.bytes == 8 && (put.to | from) % 8 == 0) return {true, halt(), read<kCallerSide, 8>(from)};
+  if (put.bytes == 4 && (put.to | from) % 4 == 0) return {true, halt(), read<kCallerSide, 4>(from)};
   return {};
 }
 
@@ -192,16 +192,17 @@ WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put&
   Status status = WARPRAIL_OK;
   if (WARPRAIL_MOSTLY(single.applies)) {
     if (WARPRAIL_RARELY(single.halted != WARPRAIL_OK)) return single.halted;
-    if (put.bytes == 8) write<kFar, 8>(to, single.bits);
-    if (put.bytes == 4) write<kFar, 4>(to, single.bits);
+    if (put.bytes == 8) write<kHeapSide, 8>(to, single.bits);
+    if (put.bytes == 4) write<kHeapSide, 4>(to, single.bits);
   } else if (put.bytes != 0) {
-    status = copy<kNear, Scope::kDepth>(to, number(put.source), put.bytes, share_of<Scope>(),
-                                        HaltGate{ring});
+    status = copy<kCallerSide, Scope::kDepth>(to, to_u64(put.source), put.bytes, share_of<Scope>(),
+                                              HaltGate{ring});
   }
   // Also the barrier that orders every thread's stores before the signal.
-  status = agree<Scope>(status);
+  status = group_status<Scope>(status);
   if (!put.signal.wanted || WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
-  return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ring, peer, put) : Status{WARPRAIL_OK});
+  return group_status<Scope>(Scope::rank() == 0 ? signal_mapped(ring, peer, put)
+                                                : Status{WARPRAIL_OK});
 }
 
 /// Sends a put to a PE that is not mapped: by reference if it is long and the proxy can read it.
@@ -212,7 +213,7 @@ WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
     const bool leads = Scope::rank() == 0, in_heap = put.from.found();
     if (!in_heap && leads) put.from = find_buffer(ring, put.source, put.bytes);
     if (in_heap || Scope::any(put.from.found())) {
-      return agree<Scope>(leads ? send_reference(ring, put, blocking) : Status{WARPRAIL_OK});
+      return group_status<Scope>(leads ? send_reference(ring, put, blocking) : Status{WARPRAIL_OK});
     }
   }
   return send_values(Scope{}, ring, put);
@@ -225,7 +226,7 @@ WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* sour
   const Peer peer(ctx.ring, pe);
   Put put;
   // Also the barrier after which any thread may read what another wrote to the source.
-  Status status = agree<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
+  Status status = group_status<Scope>(check(ctx, dest, source, bytes, pe, signal, put));
   if (status != WARPRAIL_OK) return status;
   const SingleWord single = kIsThread<Scope> ? read_single_word(ctx.ring, put) : SingleWord{};
   if (WARPRAIL_MOSTLY(peer.mapped())) return put_mapped<Scope>(ctx.ring, peer, put, single);
@@ -248,11 +249,11 @@ WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, in
     if (WARPRAIL_RARELY(status != WARPRAIL_OK)) return status;
     if constexpr (kIsWord<sizeof(T)>) {
       if (WARPRAIL_MOSTLY(to % sizeof(T) == 0)) {
-        write<kFar, sizeof(T)>(peer.at(to), {bits, 0});
+        write<kHeapSide, sizeof(T)>(peer.at(to), {bits, 0});
         return WARPRAIL_OK;
       }
     }
-    write_unaligned<kFar>(peer.at(to), bits, sizeof(T));
+    write_unaligned<kHeapSide>(peer.at(to), bits, sizeof(T));
     return WARPRAIL_OK;
   }
 }

@@ -29,7 +29,7 @@ WARPRAIL_INLINE void fold(u64 out, u64 begin, u64 end, unsigned n, Share share, 
       Bits got[kDepth] = {};
       WARPRAIL_UNROLLED
       for (unsigned k = 0; k < kDepth; ++k) {
-        if (at + k * stride < end) got[k] = read<kFar, kBytes>(from + k * stride);
+        if (at + k * stride < end) got[k] = read<kHeapSide, kBytes>(from + k * stride);
       }
       WARPRAIL_UNROLLED
       for (unsigned i = 0; i < kDepth * kLanes; ++i) {
@@ -48,7 +48,7 @@ WARPRAIL_INLINE void fold(u64 out, u64 begin, u64 end, unsigned n, Share share, 
         bits.low |= bit < 64 ? lane : 0;
         bits.high |= bit < 64 ? 0 : lane;
       }
-      if (at + k * stride < end) write<kFar, kBytes>(out + at + k * stride, bits);
+      if (at + k * stride < end) write<kHeapSide, kBytes>(out + at + k * stride, bits);
     }
   }
 }
@@ -72,7 +72,7 @@ WARPRAIL_CALLED Status reduce(const Context& ctx, const Team& team, T* dest, con
       kScatter ? Range{from.at + x.me() * bytes, bytes} : from.part(x.me(), x.size());
   const bool in_place = to.at == from.at || (kScatter && to.at == mine.at);
   x.reject_if(!in_place && to.overlaps(from), WARPRAIL_REJECT_OVERLAP);
-  const u64 type = kTypeClaim<T> | u64{kOp} << WARPRAIL_SIGNATURE_REDUCTION_SHIFT;
+  const u64 type = kTypeSignature<T> | u64{kOp} << WARPRAIL_SIGNATURE_REDUCTION_SHIFT;
   x.set_signature(make_signature(kCall, type, bytes, root),
                   from.at + (kScatter ? 0 : to.at * 0x9e3779b97f4a7c15));
   const unsigned eager = x.template eager_bytes<kPattern>(bytes);

@@ -39,9 +39,9 @@ struct LimitRetries {
 /// Call when a poll has not failed, but has not found what its caller wants. While an error sticks,
 /// that may never come. To keep polls quick, only about one in 64 looks for the error.
 template <class Policy>
-WARPRAIL_INLINE void missed(const warprail_ring& ring) {
+WARPRAIL_INLINE void poll_missed(const warprail_ring& ring) {
   if (WARPRAIL_MOSTLY(static_cast<unsigned>(cycles()) * 0x9e3779b1u >> 26 != 0)) return;
-  if (sticky_lately<false>(ring, now_ns()) != WARPRAIL_OK) Policy::failed(ring);
+  if (cached_sticky_error<false>(ring, now_ns()) != WARPRAIL_OK) Policy::failed(ring);
 }
 
 }  // namespace detail

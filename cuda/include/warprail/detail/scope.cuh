@@ -59,7 +59,7 @@ struct Warp {
 
 /// A barrier that gives every thread of the group the most severe status that any of them has.
 template <class Scope>
-WARPRAIL_INLINE Status agree(Status mine) {
+WARPRAIL_INLINE Status group_status(Status mine) {
   if (!Scope::any(mine != WARPRAIL_OK)) return WARPRAIL_OK;
   Status worst = WARPRAIL_FAILED;
   while (!Scope::any(mine == worst)) --worst;
@@ -67,7 +67,7 @@ WARPRAIL_INLINE Status agree(Status mine) {
 }
 
 template <>
-WARPRAIL_INLINE Status agree<Thread>(Status mine) {
+WARPRAIL_INLINE Status group_status<Thread>(Status mine) {
   return mine;
 }
 

@@ -38,11 +38,11 @@ WARPRAIL_INLINE Status check_strided(const Context& ctx, Strided remote, Strided
   const u64 local_span = span_of(count, local.stride, size);
   address = count == 0 ? 0 : locate(ctx, remote.start, remote_span);
   if (!is_pe(ctx, pe) || address == kNowhere) {
-    return refuse(ctx, kFrom == kNear ? WARPRAIL_IN_PUT : WARPRAIL_IN_GET, pe, remote.start,
+    return refuse(ctx, kFrom == kCallerSide ? WARPRAIL_IN_PUT : WARPRAIL_IN_GET, pe, remote.start,
                   remote_span);
   }
-  if (is_unusable(ctx, local.start, local_span) || local_span > ~number(local.start)) {
-    return refuse(ctx, kFrom == kNear ? WARPRAIL_IN_SOURCE : WARPRAIL_IN_DESTINATION, pe,
+  if (is_unusable(ctx, local.start, local_span) || local_span > ~to_u64(local.start)) {
+    return refuse(ctx, kFrom == kCallerSide ? WARPRAIL_IN_SOURCE : WARPRAIL_IN_DESTINATION, pe,
                   local.start, local_span);
   }
   return WARPRAIL_OK;
@@ -58,7 +58,7 @@ WARPRAIL_INLINE Status send_spaced(const Ring& ring, int pe, Spaced to, Spaced f
     for (u64 done = 0; done < size && status == WARPRAIL_OK;) {
       const Address at = to.at(i) + done;
       const unsigned n = static_cast<unsigned>(least(8 - at % 8, size - done));
-      status = enqueue(ring, command(n, pe, at, read_unaligned<kNear>(from.at(i) + done, n)));
+      status = enqueue(ring, command(n, pe, at, read_unaligned<kCallerSide>(from.at(i) + done, n)));
       done += n;
     }
   }
@@ -67,7 +67,7 @@ WARPRAIL_INLINE Status send_spaced(const Ring& ring, int pe, Spaced to, Spaced f
 
 /// Gets n elements, which fit in one response cell together.
 template <u64 kSize>
-WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const Subject& subject, const Spaced& to,
+WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const RequestInfo& subject, const Spaced& to,
                                     const Spaced& from, unsigned n) {
   const auto post = [&](u64 request) {
     Status status = WARPRAIL_OK;
@@ -76,7 +76,7 @@ WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const Subject& subject, co
       const auto make = [&](unsigned k) {
         const unsigned i = done + k;
         return fetch_command(subject.pe, from.at(i), kSize, i * kSize,
-                             request | (i + 1 == n ? kAnswerBit : 0));
+                             request | (i + 1 == n ? kRespondBit : 0));
       };
       const unsigned slots = static_cast<unsigned>(least(n - done, WARPRAIL_MAX_PUSH));
       status = push_each<0>(ring, slots, make, nullptr);
@@ -84,7 +84,7 @@ WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const Subject& subject, co
     return status;
   };
   return with_response(ring, subject, post, [&](u64 cell) {
-    copy_spaced<kFar, kSize>(to, {cell, kSize}, n, {0, 1});
+    copy_spaced<kHeapSide, kSize>(to, {cell, kSize}, n, {0, 1});
   });
 }
 
@@ -94,17 +94,17 @@ WARPRAIL_INLINE Status put_strided(const Context& ctx, Strided dest, Strided sou
   const Peer peer(ctx.ring, pe);
   Address to = 0;
   const Status halt = halted(ctx.ring);
-  Status status = check_strided<kNear>(ctx, dest, source, count, kSize, pe, to);
-  status = agree<Scope>(status != WARPRAIL_OK ? status : halt);
+  Status status = check_strided<kCallerSide>(ctx, dest, source, count, kSize, pe, to);
+  status = group_status<Scope>(status != WARPRAIL_OK ? status : halt);
   if (status != WARPRAIL_OK) return status;
   const u64 step = dest.stride * kSize;
-  const Spaced from{number(source.start), source.stride * kSize};
+  const Spaced from{to_u64(source.start), source.stride * kSize};
   if (peer.mapped()) {
-    copy_spaced<kNear, kSize>({peer.at(to), step}, from, count, share_of<Scope>());
+    copy_spaced<kCallerSide, kSize>({peer.at(to), step}, from, count, share_of<Scope>());
   } else {
     status = send_spaced(ctx.ring, pe, {to, step}, from, count, kSize, share_of<Scope>());
   }
-  return agree<Scope>(status);
+  return group_status<Scope>(status);
 }
 
 template <class Scope, u64 kSize>
@@ -112,13 +112,14 @@ WARPRAIL_INLINE Status get_strided(const Context& ctx, Strided dest, Strided sou
                                    int pe) {
   const Peer peer(ctx.ring, pe);
   Address address = 0;
-  Status status = agree<Scope>(check_strided<kFar>(ctx, source, dest, count, kSize, pe, address));
+  Status status =
+      group_status<Scope>(check_strided<kHeapSide>(ctx, source, dest, count, kSize, pe, address));
   if (status != WARPRAIL_OK) return status;
-  const Spaced to{number(dest.start), dest.stride * kSize}, from{address, source.stride * kSize};
+  const Spaced to{to_u64(dest.start), dest.stride * kSize}, from{address, source.stride * kSize};
   const Share share = share_of<Scope>(dest.start);
   if (peer.mapped()) {
-    copy_spaced<kFar, kSize>(to, {peer.at(address), from.step}, count, share);
-    return agree<Scope>(WARPRAIL_OK);
+    copy_spaced<kHeapSide, kSize>(to, {peer.at(address), from.step}, count, share);
+    return group_status<Scope>(WARPRAIL_OK);
   }
   // A request takes as many elements as fit in a cell, but few enough to leave work for every
   // thread.
@@ -127,7 +128,7 @@ WARPRAIL_INLINE Status get_strided(const Context& ctx, Strided dest, Strided sou
   const unsigned batch = even / share.size;
   WARPRAIL_ROLLED
   for (u64 i = share.rank * batch; i < count && status == WARPRAIL_OK; i += share.size * batch) {
-    const Subject subject{pe, number(source.start) + i * from.step, kSize};
+    const RequestInfo subject{pe, to_u64(source.start) + i * from.step, kSize};
     if constexpr (kFit == 1) {
       status = get_through_cells(ctx.ring, subject, from.at(i), to.at(i), {0, 1});
     } else {
@@ -135,7 +136,7 @@ WARPRAIL_INLINE Status get_strided(const Context& ctx, Strided dest, Strided sou
                                    static_cast<unsigned>(least(count - i, batch)));
     }
   }
-  return agree<Scope>(status);
+  return group_status<Scope>(status);
 }
 
 }  // namespace detail

@@ -7,8 +7,8 @@
 
 #include <warprail/shmem/failure_value.h>
 
-#include <warprail/detail/answer.cuh>
 #include <warprail/detail/check.cuh>
+#include <warprail/detail/response.cuh>
 #include <warprail/detail/retry.cuh>
 
 namespace warprail {
@@ -26,19 +26,19 @@ inline constexpr bool kIsInteger<double> = false;
 WARPRAIL_INLINE Status post_atomic(const Ring& ring, Command first, unsigned kind, bool mapped) {
   const Command both[] = {first, command(WARPRAIL_OP_REQUEST, 0, kind, 0)};
   const Status status = enqueue(ring, both);
-  if (status == WARPRAIL_OK && mapped) note_detour(ring);
+  if (status == WARPRAIL_OK && mapped) count_proxied_op(ring);
   return status;
 }
 
 /// Has the proxy apply an atomic, and waits for the response, which is the old value.
-WARPRAIL_INLINE Fetched fetch_by_proxy(const Ring& ring, const Subject& subject, Command first,
+WARPRAIL_INLINE Fetched fetch_by_proxy(const Ring& ring, const RequestInfo& subject, Command first,
                                        unsigned kind, u64 comparand) {
   const unsigned n = (kind & ~WARPRAIL_ATOMIC_WIDE) == WARPRAIL_ATOMIC_COMPARE_SWAP ? 3 : 2;
   return fetch_word(ring, subject, [&](u64 request) {
     const auto make = [&](unsigned i) {
       return i == 0      ? first
              : i + 1 < n ? command(WARPRAIL_OP_COMPARAND, 0, 0, comparand)
-                         : command(WARPRAIL_OP_REQUEST, 0, kind, request | kAnswerBit);
+                         : command(WARPRAIL_OP_REQUEST, 0, kind, request | kRespondBit);
     };
     return push_each<0>(ring, n, make, nullptr);
   });
@@ -64,9 +64,9 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
     const u64 at = peer.at(address);
     u64 old = 0;
     if (kKind == WARPRAIL_ATOMIC_FETCH || only_fetch) {
-      old = read<kFar, sizeof(T)>(at).low;
+      old = read<kHeapSide, sizeof(T)>(at).low;
     } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP && !kFetching) {
-      write<kFar, sizeof(T)>(at, {bits_of(operand), 0});
+      write<kHeapSide, sizeof(T)>(at, {bits_of(operand), 0});
     } else {
       old = modify<kKind>(reinterpret_cast<Raw*>(at), static_cast<Raw>(bits_of(operand)),
                           static_cast<Raw>(bits_of(comparand)));
@@ -77,7 +77,7 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
   const unsigned kind = (only_fetch ? unsigned{WARPRAIL_ATOMIC_FETCH} : kKind) |
                         (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0);
   if constexpr (kFetching) {
-    return fetch_by_proxy(ctx.ring, {pe, number(word), sizeof(T)}, first, kind, bits_of(comparand));
+    return fetch_by_proxy(ctx.ring, {pe, to_u64(word), sizeof(T)}, first, kind, bits_of(comparand));
   } else {
     return {0, post_atomic(ctx.ring, first, kind, peer.mapped())};
   }
@@ -104,7 +104,7 @@ WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T c
   const bool polls = kKind == WARPRAIL_ATOMIC_COMPARE_SWAP ? old.bits != bits_of(comparand)
                      : kKind == WARPRAIL_ATOMIC_SWAP       ? old.bits == bits_of(operand)
                                                            : kKind == WARPRAIL_ATOMIC_FETCH;
-  if (polls) missed<Policy>(ctx.ring);
+  if (polls) poll_missed<Policy>(ctx.ring);
   return value_of<T>(old.bits);
 }
 

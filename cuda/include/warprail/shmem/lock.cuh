@@ -36,7 +36,7 @@ WARPRAIL_INLINE u64 as_holder(int pe) { return static_cast<u64>(pe) << WARPRAIL_
 template <class T>
 WARPRAIL_INLINE const u64* lock_word(T* lock) {
   static_assert(sizeof(T) == 8, "a lock has 8 bytes");
-  return reinterpret_cast<const u64*>(number(lock));
+  return reinterpret_cast<const u64*>(to_u64(lock));
 }
 
 }  // namespace detail
@@ -52,7 +52,7 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
   // A long sleep leaves the word to the waiters at the front of the queue. But it would slow a
   // holder in the sleeper's own warp, so only a lone lane takes one.
   const u64 longest_sleep = Lanes(0).count() == 1 ? 200000 : 500;
-  Patience patience(ctx.ring.timeout_ns);
+  Deadline deadline(ctx.ring.timeout_ns);
   bool holder_closed = false;  // as of before the last look
   for (unsigned ticket = 0, before = 0;;) {
     // The first pass takes a ticket, and the later ones only fetch. `before` is the last `ahead`.
@@ -62,24 +62,23 @@ WARPRAIL_INLINE warprail::Status shmem_set_lock(const warprail::Context& ctx, T*
     if (before == 0) ticket = next_ticket(seen.bits);
     const unsigned ahead = ahead_of(ticket, seen.bits), served = seen.bits & kTicketMask;
     if (ahead == 0) break;
-    if (ahead != before) patience.restart();
+    if (ahead != before) deadline.restart();
     const bool abandoned = holder_closed && ahead == before;
     const bool crowded = ahead > kTicketMask / 2;  // refused long before the tickets could wrap
     const bool overwritten = before != 0 && ahead >= queued(seen.bits);
     before = ahead;
     const warprail::Status status = abandoned                ? WARPRAIL_PEER_LOST
                                     : crowded || overwritten ? WARPRAIL_OUT_OF_RANGE
-                                                             : patience.check(ctx.ring);
+                                                             : deadline.check(ctx.ring);
     const int holder = holder_of(seen.bits);
-    if (abandoned || crowded || overwritten || patience.expired()) {
-      return fail(ctx.ring.host, ctx.ring.device, status, WARPRAIL_IN_LOCK, holder, number(lock), 8,
-                  served);
+    if (abandoned || crowded || overwritten || deadline.expired()) {
+      return fail(ctx.ring, status, WARPRAIL_IN_LOCK, holder, to_u64(lock), 8, served);
     }
     if (status != WARPRAIL_OK) return status;
-    holder_closed = patience.lasted(kClosureCheckNs) && has_closed(ctx.ring, holder);
-    patience.attend(ctx.ring, WARPRAIL_IN_LOCK, 0, number(lock), ticket, served);
+    holder_closed = deadline.lasted(kClosedCheckNs) && has_closed(ctx.ring, holder);
+    deadline.enter_dump(ctx.ring, WARPRAIL_IN_LOCK, 0, to_u64(lock), ticket, served);
     sleep_ns(least(1000ull * (ahead - 1), longest_sleep));
-    patience.rest(longest_sleep);
+    deadline.back_off(longest_sleep);
   }
   fence();
   if (ctx.my_pe == 0) return WARPRAIL_OK;
@@ -101,7 +100,7 @@ WARPRAIL_INLINE int shmem_test_lock(const warprail::Context& ctx, T* lock) {
       return 1;
     }
     if (pass == 0 ? queued(seen.bits) != 0 : seen.bits != free) {
-      missed<LimitRetries>(ctx.ring);
+      poll_missed<LimitRetries>(ctx.ring);
       return 1;
     }
     free = seen.bits;
@@ -120,8 +119,7 @@ WARPRAIL_INLINE warprail::Status shmem_clear_lock(const warprail::Context& ctx, 
   const Fetched seen = atomic<WARPRAIL_ATOMIC_FETCH, true, u64>(ctx, lock_word(lock), 0, 0, 0);
   if (seen.status != WARPRAIL_OK) return seen.status;
   if (queued(seen.bits) == 0) {
-    return fail(ctx.ring.host, ctx.ring.device, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_LOCK, 0,
-                number(lock), 8, seen.bits);
+    return fail(ctx.ring, WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_LOCK, 0, to_u64(lock), 8, seen.bits);
   }
   const u64 release = seen.bits % kNextTicket ^ ((seen.bits + 1) & kTicketMask);
   return atomic_post<WARPRAIL_ATOMIC_XOR, u64>(ctx, lock_word(lock), release, 0);

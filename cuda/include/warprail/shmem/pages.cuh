@@ -65,14 +65,14 @@ WARPRAIL_INLINE void stream_pages(Paged<Index> to, Paged<Index> from, u64 count,
     Bits held[kDepth] = {};
     WARPRAIL_UNROLLED
     for (unsigned k = 0; k < kDepth; ++k) {
-      if (k * row < left) held[k] = read<kNear, 16>(load_at + k * row);
+      if (k * row < left) held[k] = read<kCallerSide, 16>(load_at + k * row);
     }
     page += pages_on, within += bytes_on;
     if (within >= end) ++page, within -= end;
     if (page < count) source = from.list[page], dest = to.list[page];
     WARPRAIL_UNROLLED
     for (unsigned k = 0; k < kDepth; ++k) {
-      if (k * row < left) write<kFar, 16>(store_at + k * row, held[k]);
+      if (k * row < left) write<kHeapSide, 16>(store_at + k * row, held[k]);
     }
   }
 }
@@ -83,8 +83,8 @@ WARPRAIL_INLINE void copy_pages(Paged<Index> to, Paged<Index> from, u64 count) {
     return stream_pages<Scope::kDepth>(to, from, count, share_of<Scope>());
   WARPRAIL_ROLLED
   for (u64 i = 0; i < count; ++i) {
-    copy<kNear, Scope::kDepth>(number(to.page(i)), number(from.page(i)), to.bytes,
-                               share_of<Scope>());
+    copy<kCallerSide, Scope::kDepth>(to_u64(to.page(i)), to_u64(from.page(i)), to.bytes,
+                                     share_of<Scope>());
   }
 }
 
@@ -100,11 +100,11 @@ WARPRAIL_INLINE Status refer_to_pages(const Ring& ring, Put first, Paged<Index> 
     status = enqueue(ring, {put_command(first.pe, first.to + to.offset(i), first.bytes),
                             source_command(first.from.address + from.offset(i))});
   }
-  status = agree<Scope>(status);
+  status = group_status<Scope>(status);
   if (status != WARPRAIL_OK) return status;
   first.to += to.offset(count - 1);
   first.from.address += from.offset(count - 1);
-  return agree<Scope>(Scope::rank() == 0 ? send_reference(ring, first, blocking) : status);
+  return group_status<Scope>(Scope::rank() == 0 ? send_reference(ring, first, blocking) : status);
 }
 
 /// Sends pages from outside the heaps, each as a put of its own.
@@ -124,7 +124,7 @@ WARPRAIL_INLINE Status send_pages(const Ring& ring, const Put& first, Paged<Inde
     status =
         enqueue(ring, signal_command(first.pe, first.word, first.signal.value, first.signal.add));
   }
-  return agree<Scope>(status);
+  return group_status<Scope>(status);
 }
 
 template <class Scope, class Index>
@@ -133,17 +133,17 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
                                  int pe, bool blocking, Signal signal = {}) {
   static_assert(Index(1) / 2 == 0, "a page list holds integers");
   const Peer peer(ctx.ring, pe);
-  const Paged<Index> from{number(source), bytes, source_pages};
-  Paged<Index> to{number(dest), bytes, dest_pages};
+  const Paged<Index> from{to_u64(source), bytes, source_pages};
+  Paged<Index> to{to_u64(dest), bytes, dest_pages};
   if (bytes == 0 || count == 0) bytes = count = 0;
   const Status halt = halted(ctx.ring);
   Put first;
   Status status = check(ctx, dest, source, bytes, pe, signal, first);
   // Also the barrier after which any member may read what another wrote to the lists and the
   // source.
-  status = agree<Scope>(status != WARPRAIL_OK ? status : halt);
+  status = group_status<Scope>(status != WARPRAIL_OK ? status : halt);
   if (status == WARPRAIL_OK && count != 0)
-    status = agree<Scope>(check_pages(ctx, to, from, count, pe, share_of<Scope>()));
+    status = group_status<Scope>(check_pages(ctx, to, from, count, pe, share_of<Scope>()));
   if (status != WARPRAIL_OK) return status;
   if (!peer.mapped()) {
     if (count != 0 && first.from.found())
@@ -154,7 +154,7 @@ WARPRAIL_INLINE Status put_pages(const Context& ctx, void* dest, const void* sou
   if (count != 0) copy_pages<Scope>(to, from, count);
   Scope::any(false);
   if (!signal.wanted) return WARPRAIL_OK;
-  return agree<Scope>(Scope::rank() == 0 ? signal_mapped(ctx.ring, peer, first) : status);
+  return group_status<Scope>(Scope::rank() == 0 ? signal_mapped(ctx.ring, peer, first) : status);
 }
 
 template <class Scope, class Index>

@@ -3,7 +3,7 @@
 #define WARPRAIL_SHMEM_TEAM_CUH
 
 #include <warprail/detail/lazy.cuh>
-#include <warprail/detail/meeting.cuh>
+#include <warprail/detail/sync.cuh>
 
 /// The team of all PEs. The host makes the others, and passes them as launch arguments.
 WARPRAIL_LAZY WARPRAIL_INLINE warprail::Team shmem_team_world(const warprail::Context& ctx) {

@@ -6,8 +6,8 @@
 
 #include <warprail/detail/access.cuh>
 #include <warprail/detail/check.cuh>
+#include <warprail/detail/inline_delivery.cuh>
 #include <warprail/detail/lazy.cuh>
-#include <warprail/detail/mailbox.cuh>
 #include <warprail/detail/retry.cuh>
 
 namespace warprail {
@@ -96,14 +96,14 @@ class Condition {
   /// Gives a test's result, which is `none` if no word compares as asked.
   template <class Result>
   WARPRAIL_INLINE Result polled(Result result, Result none) const {
-    if (result == none) missed<Policy>(ctx_.ring);
+    if (result == none) poll_missed<Policy>(ctx_.ring);
     return result;
   }
 
   WARPRAIL_INLINE Status check() {
     const u64 bytes = bytes_of(count_, sizeof(T));
     if (count_ != 0) {
-      address_ = number(words_) % sizeof(T) == 0 ? locate(ctx_, words_, bytes) : kNowhere;
+      address_ = to_u64(words_) % sizeof(T) == 0 ? locate(ctx_, words_, bytes) : kNowhere;
     }
     if (WARPRAIL_RARELY(address_ == kNowhere))
       return refuse(ctx_, activity_, ctx_.my_pe, words_, bytes);
@@ -128,7 +128,7 @@ class Condition {
 
   WARPRAIL_INLINE bool holds(size_t i) {
     last_ = i;
-    seen_ = value_of<T>(read_acquire<sizeof(T)>(number(words_ + i)));
+    seen_ = value_of<T>(read_acquire<sizeof(T)>(to_u64(words_ + i)));
     return compare(seen_, cmp_, wanted(i));
   }
 
@@ -175,26 +175,26 @@ class Condition {
     const bool in_device = (address_ & kDeviceBit) != 0;
     // Inline delivery has this thread apply signal adds for the proxy. Where every PE is mapped the
     // kernels apply them, and the two would not be atomic against each other.
-    const bool listens = !reaches_all(ring) && in_device;
-    Patience patience(ring.timeout_ns);
-    Listener listener;
+    const bool receives = !all_mapped(ring) && in_device;
+    Deadline deadline(ring.timeout_ns);
+    InlineReceiver receiver;
     Status status = WARPRAIL_OK;
     bool no_writer = false;  // no PE is left to write the words, so the next look is the last
     while (!met()) {
-      status = no_writer ? WARPRAIL_PEER_LOST : patience.check(ring);
+      status = no_writer ? WARPRAIL_PEER_LOST : deadline.check(ring);
       if (status != WARPRAIL_OK) break;
-      if (WARPRAIL_RARELY(patience.lasted(writer == kAnyWriter ? kIsolationNs : kClosureCheckNs))) {
+      if (WARPRAIL_RARELY(deadline.lasted(writer == kAnyWriter ? kIsolationNs : kClosedCheckNs))) {
         no_writer = writer == kAnyWriter ? is_isolated(ring) : has_closed(ring, writer);
       }
-      patience.attend(ring, activity_, cmp_, number(words_ + last_),
-                      static_cast<u64>(wanted(last_)), static_cast<u64>(seen_));
-      patience.rest(in_device ? 500 : 8000);
-      if (WARPRAIL_RARELY(listens)) listener.poll(ctx_);
+      deadline.enter_dump(ring, activity_, cmp_, to_u64(words_ + last_),
+                          static_cast<u64>(wanted(last_)), static_cast<u64>(seen_));
+      deadline.back_off(in_device ? 500 : 8000);
+      if (WARPRAIL_RARELY(receives)) receiver.poll(ctx_);
     }
-    listener.leave(ctx_);
-    if (status == WARPRAIL_OK || !(no_writer || patience.expired())) return status;
-    return fail(ring.host, ring.device, status, activity_, writer, number(words_ + last_),
-                bits_of(wanted(last_)), bits_of(seen_));
+    receiver.leave(ctx_);
+    if (status == WARPRAIL_OK || !(no_writer || deadline.expired())) return status;
+    return fail(ring, status, activity_, writer, to_u64(words_ + last_), bits_of(wanted(last_)),
+                bits_of(seen_));
   }
 
   const Context& ctx_;
@@ -224,7 +224,7 @@ WARPRAIL_INLINE u64 signal_fetch(const Context& ctx, Word word) {
     Policy::failed(ctx.ring);
     return 0;
   }
-  missed<Policy>(ctx.ring);  // its caller may be polling
+  poll_missed<Policy>(ctx.ring);  // its caller may be polling
   return load_acquire(word.at);
 }
 

@@ -14,12 +14,12 @@
 //    it, revokes the round: its messages of the remaining steps name the closed PE, so that the
 //    others do not wait either. A member that closes after a round has sent them all, and holds up
 //    no one.
-#ifndef WARPRAIL_DETAIL_MEETING_CUH
-#define WARPRAIL_DETAIL_MEETING_CUH
+#ifndef WARPRAIL_DETAIL_SYNC_CUH
+#define WARPRAIL_DETAIL_SYNC_CUH
 
 #include <warprail/detail/access.cuh>
 #include <warprail/detail/check.cuh>
-#include <warprail/detail/mailbox.cuh>
+#include <warprail/detail/inline_delivery.cuh>
 #include <warprail/detail/scope.cuh>
 #include <warprail/shmem/order.cuh>
 
@@ -41,7 +41,7 @@ WARPRAIL_INLINE bool is_member(const Context& ctx, const Team& team) {
 /// A member's rank in the job.
 WARPRAIL_INLINE int pe_of(const Context& ctx, const Team& team, unsigned member) {
   if (WARPRAIL_MOSTLY(team.stride != 0)) return team.start + static_cast<int>(member) * team.stride;
-  return static_cast<int>(read<kFar, 2>(number(state_of(ctx, team)->members + member)).low);
+  return static_cast<int>(read<kHeapSide, 2>(to_u64(state_of(ctx, team)->members + member)).low);
 }
 
 /// The `send` of a sync round that carries no eager data.
@@ -154,7 +154,7 @@ class TeamSync {
 
   /// A barrier of the group, which gives each thread the most severe of their statuses, and tells
   /// whether that is WARPRAIL_OK.
-  WARPRAIL_INLINE bool all_ok() { return (status_ = agree<Scope>(status_)) == WARPRAIL_OK; }
+  WARPRAIL_INLINE bool all_ok() { return (status_ = group_status<Scope>(status_)) == WARPRAIL_OK; }
 
   /// Marks the team as broken, since its members may now be in different rounds. Gives false.
   WARPRAIL_INLINE bool break_team() {
@@ -219,7 +219,7 @@ class TeamSync {
         return store_command<8>(pe, to + 8 * i, i == 0 ? message().header : message().value);
       };
       if (peer.mapped()) {
-        write<kFar, 16>(peer.at(to), {message().header, message().value});
+        write<kHeapSide, 16>(peer.at(to), {message().header, message().value});
       } else {
         push_each<2, true>(ring(), 2, half, nullptr);
       }
@@ -232,10 +232,10 @@ class TeamSync {
 
   /// A system fence, which gives the sticky error as a quiet would.
   WARPRAIL_INLINE Status release() const {
-    const Standing standing = fence_and_look(ring());
-    const bool fresh = !beyond(standing.now, standing.copied + kAlarmCopyLife);
-    if (WARPRAIL_MOSTLY(fresh & standing.clear())) return WARPRAIL_OK;
-    return sticky_lately(ring(), standing.now);
+    const OrderState state = fence_and_load(ring());
+    const bool fresh = !beyond(state.now, state.copied + kErrorCopyNs);
+    if (WARPRAIL_MOSTLY(fresh & state.ok())) return WARPRAIL_OK;
+    return cached_sticky_error(ring(), state.now);
   }
 
   WARPRAIL_INLINE Status refuse_team() const {
@@ -267,7 +267,7 @@ class TeamSync {
     // These pair with the receiver's acquire of the first word.
     if (!released && peer.on_this_gpu(to)) fence_device();
     if (!released && !peer.on_this_gpu(to)) fence();
-    if (WARPRAIL_MOSTLY(peer.mapped())) return write<kFar, 16>(peer.at(to), {first, second});
+    if (WARPRAIL_MOSTLY(peer.mapped())) return write<kHeapSide, 16>(peer.at(to), {first, second});
     const Command last = data ? signal_command(pe, to, first, false, WARPRAIL_AFTER_TO_DEVICE)
                               : store_command<8>(pe, to, first);
     const Command both[] = {store_command<8>(pe, to + 8, second), last};
@@ -277,10 +277,10 @@ class TeamSync {
   /// Waits for a step's message, and notes if it rejects the call, differs or revokes the round.
   WARPRAIL_INLINE void await_message(unsigned step) {
     const warprail_slot *at = inbound(step), mine = message();
-    const bool receives = !reaches_all(ring());
+    const bool receives = !all_mapped(ring());
     const int from = pe_of(ctx_, team_, below(1u << step));
-    Patience deadline(ring().timeout_ns);
-    Listener receiver;
+    Deadline deadline(ring().timeout_ns);
+    InlineReceiver receiver;
     u64 first, second;
     for (bool sender_closed = false;;) {
       second = load(&at->value) ^ mine.value;
@@ -288,10 +288,10 @@ class TeamSync {
       if ((first | second) >> 48 == 0) break;
       status_ = sender_closed ? WARPRAIL_PEER_LOST : deadline.check(ring());
       if (status_ != WARPRAIL_OK) break;
-      if (WARPRAIL_RARELY(deadline.lasted(kClosureCheckNs)))
+      if (WARPRAIL_RARELY(deadline.lasted(kClosedCheckNs)))
         sender_closed = has_closed(ring(), from);
-      deadline.attend(ring(), WARPRAIL_IN_COLLECTIVE, from, signature_, size());
-      deadline.rest(500);
+      deadline.enter_dump(ring(), WARPRAIL_IN_COLLECTIVE, from, signature_, size());
+      deadline.back_off(500);
       if (WARPRAIL_RARELY(receives)) receiver.poll(ctx_);
     }
     receiver.leave(ctx_);
@@ -327,7 +327,7 @@ WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
   if constexpr (kIsBlock<Scope>) {
     Scope::any(false);
     const Status status = Scope::rank() == 0 ? barrier<Thread>(ctx, team, call) : WARPRAIL_OK;
-    return agree<Scope>(status);
+    return group_status<Scope>(status);
   } else {
     TeamSync<Scope> sync(ctx, team);
     sync.set_signature(call << WARPRAIL_SIGNATURE_CALL_SHIFT);

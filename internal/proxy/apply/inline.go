@@ -8,24 +8,24 @@ import (
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-// tryMailbox has a waiting kernel apply a job of a few words, and reports whether it did.
+// tryInline has a waiting kernel apply a job of a few words, and reports whether it did.
 // Nothing else may be under way on the queue.
-func (in *inbound) tryMailbox(ctx context.Context, job Job) bool {
-	mailbox := in.own.Mailbox
-	if mailbox == nil || job.Heap != in.own.Base || len(job.Data) > 0 || job.Length > 0 || job.Flush || !mailbox.Listening() {
+func (in *inbound) tryInline(ctx context.Context, job Job) bool {
+	inline := in.own.Inline
+	if inline == nil || job.Heap != in.own.Base || len(job.Data) > 0 || job.Length > 0 || job.Flush || !inline.LeaseOpen() {
 		return false
 	}
-	var delivery ring.Letter
+	var delivery ring.InlineBatch
 	if !compose(&delivery, job.Records, in.own) {
 		return false
 	}
-	mailbox.Post(&delivery)
-	in.err = in.queue.Await(ctx, mailbox.Answered)
-	return in.err != nil || mailbox.Applied()
+	inline.Post(&delivery)
+	in.err = in.queue.Await(ctx, inline.LeaseClosed)
+	return in.err != nil || inline.Applied()
 }
 
 // compose turns records into an inline delivery, if they fit in one.
-func compose(delivery *ring.Letter, records wire.Records, own DeviceHeap) bool {
+func compose(delivery *ring.InlineBatch, records wire.Records, own DeviceHeap) bool {
 	for ordered := false; len(records) > 0; {
 		r := records.Next()
 		// An inline delivery's add is a load and a store, which would lose other kernels' atomics.

@@ -10,8 +10,8 @@
 // Reading the batch after its lease would take two trips over the bus. So both are read at once,
 // and a batch that leaves its last slot free has a checksum there, which shows that the read saw
 // all of it.
-#ifndef WARPRAIL_DETAIL_MAILBOX_CUH
-#define WARPRAIL_DETAIL_MAILBOX_CUH
+#ifndef WARPRAIL_DETAIL_INLINE_DELIVERY_CUH
+#define WARPRAIL_DETAIL_INLINE_DELIVERY_CUH
 
 #include <warprail/detail/error.cuh>
 
@@ -30,7 +30,7 @@ WARPRAIL_INLINE u64 checksum_of(const warprail_slot* stores, u64 lease) {
 
 /// Receives inline deliveries for the length of one wait. Every wait that calls poll() must call
 /// leave().
-class Listener {
+class InlineReceiver {
  public:
   /// Applies the host's batch if there is one, or else keeps a lease open for it. It does nothing
   /// while another thread of the PE is the receiver.

@@ -4,8 +4,8 @@
 // A thread leases a response cell of pinned memory, names it in its commands, and polls the cell's
 // stamp. It may give the cell up at any time, because the proxy writes a cell only for its latest
 // lease.
-#ifndef WARPRAIL_DETAIL_ANSWER_CUH
-#define WARPRAIL_DETAIL_ANSWER_CUH
+#ifndef WARPRAIL_DETAIL_RESPONSE_CUH
+#define WARPRAIL_DETAIL_RESPONSE_CUH
 
 #include <warprail/detail/access.cuh>
 #include <warprail/proxy.cuh>
@@ -13,10 +13,10 @@
 namespace warprail {
 namespace detail {
 
-constexpr u64 kAnswerBit = 1ull << WARPRAIL_REQUEST_RESPOND_BIT;
+constexpr u64 kRespondBit = 1ull << WARPRAIL_REQUEST_RESPOND_BIT;
 
 /// A request's target PE and range, for the report of its failure.
-struct Subject {
+struct RequestInfo {
   int pe;
   u64 pointer, bytes;
 };
@@ -32,7 +32,7 @@ WARPRAIL_INLINE void await_async_error(const Ring& ring) {
 /// Waits until the proxy has stamped a cell for that lease, and gives the stamp's status.
 /// `sequence` is the request's number among all of the PE's.
 WARPRAIL_INLINE Status await_response(const Ring& ring, unsigned cell, unsigned lease,
-                                      unsigned sequence, int pe, Patience& deadline) {
+                                      unsigned sequence, int pe, Deadline& deadline) {
   for (;;) {
     const u64 stamp = load_acquire(&ring.host->responses.stamps[cell]);
     if (stamp >> 8 == lease) {
@@ -41,20 +41,20 @@ WARPRAIL_INLINE Status await_response(const Ring& ring, unsigned cell, unsigned 
     }
     const Status status = deadline.check(ring);
     if (status != WARPRAIL_OK) return status;
-    deadline.attend(ring, WARPRAIL_IN_RESPONSE_WAIT, pe);
+    deadline.enter_dump(ring, WARPRAIL_IN_RESPONSE_WAIT, pe);
     // Each poll crosses the bus, so the more requests have been made since this one, the rarer it
     // is.
     const unsigned later_requests =
         static_cast<unsigned>(load(&directory(ring)->next_cell)) - sequence;
-    if (later_requests > 64) sleep_ns(4 * least(later_requests, WARPRAIL_ANSWER_CELLS));
-    deadline.rest(32000);
+    if (later_requests > 64) sleep_ns(4 * least(later_requests, WARPRAIL_RESPONSE_CELLS));
+    deadline.back_off(32000);
   }
 }
 
 /// Makes one request. It leases a cell and calls post(request), which pushes commands that hold
 /// those bits. Once the response has come it calls read_response(the cell's address).
 template <class Ask, class Take>
-WARPRAIL_INLINE Status with_response(const Ring& ring, const Subject& subject, Ask post,
+WARPRAIL_INLINE Status with_response(const Ring& ring, const RequestInfo& subject, Ask post,
                                      Take read_response) {
   warprail_directory* all = directory(ring);
   const Lanes lanes(reinterpret_cast<u64>(ring.device));
@@ -62,13 +62,13 @@ WARPRAIL_INLINE Status with_response(const Ring& ring, const Subject& subject, A
   if (lanes.leads()) sequence = static_cast<unsigned>(fetch_add(&all->next_cell, lanes.count()));
   sequence = lanes.broadcast(sequence) + lanes.rank();
 
-  Patience deadline(ring.timeout_ns);
+  Deadline deadline(ring.timeout_ns);
   Status status = WARPRAIL_OK;
   // The lanes stay together, and a lease begins and ends within one pass. So none holds a cell, or
   // a ticket, while another of its warp sleeps for want of one. The odd step visits every cell.
   bool pending = true;
   for (unsigned tries = 0; lanes.any(pending); ++tries) {
-    const unsigned cell = (sequence + 33 * tries) % WARPRAIL_ANSWER_CELLS;
+    const unsigned cell = (sequence + 33 * tries) % WARPRAIL_RESPONSE_CELLS;
     const u64 last = pending ? load(&all->leases[cell]) : 1;
     const bool leased = last % 2 == 0 && compare_and_swap(&all->leases[cell], last, last + 1);
     if (!lanes.any(leased)) {
@@ -100,10 +100,10 @@ struct Fetched {
 
 /// Makes a request whose response is a word of up to 8 bytes.
 template <class Ask>
-WARPRAIL_INLINE Fetched fetch_word(const Ring& ring, const Subject& subject, Ask post) {
+WARPRAIL_INLINE Fetched fetch_word(const Ring& ring, const RequestInfo& subject, Ask post) {
   u64 bits = 0;
   const Status status =
-      with_response(ring, subject, post, [&](u64 at) { bits = read<kFar, 8>(at).low; });
+      with_response(ring, subject, post, [&](u64 at) { bits = read<kHeapSide, 8>(at).low; });
   return {bits, status};
 }
 
