@@ -248,7 +248,8 @@ func (t *thread) quiet() error {
 			t.checkComplete()
 			return nil
 		}
-		if t.check(err); t.job.stopping || t.job.failure != nil {
+		t.check(err)
+		if t.job.stopping || t.job.failure != nil {
 			return nil
 		}
 		t.check(t.engine.Errors.Acknowledge())

@@ -67,13 +67,15 @@ func (x *Exchange) prepare() (mine peerInfo, err error) {
 	if err := x.cfg.check(x.pe.Size()); err != nil {
 		return mine, err
 	}
-	if x.dev, err = x.pe.GPU(); err != nil {
+	x.dev, err = x.pe.GPU()
+	if err != nil {
 		return mine, err
 	}
 	name := fnv.New64a()
 	_, _ = fmt.Fprint(name, x.pe.Node().Translate(0, x.pe.World()), " ", x.dev.Info().PCI) // a write to a hash cannot fail
 	mine.GPU, mine.SMs = name.Sum64(), min(x.dev.Info().SMs, maxBlocks)
-	if mine.Networked, err = isNetworked(x.pe); err != nil {
+	mine.Networked, err = isNetworked(x.pe)
+	if err != nil {
 		return mine, err
 	}
 	x.program, err = load(x.dev)
@@ -116,7 +118,8 @@ func (x *Exchange) open(ctx context.Context) error {
 	}
 	blocks := make([]int, len(peers))
 	for rank := range peers {
-		if blocks[rank], failure = blocksOf(peers, rank); failure != nil {
+		blocks[rank], failure = blocksOf(peers, rank)
+		if failure != nil {
 			return failure
 		}
 	}

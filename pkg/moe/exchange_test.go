@@ -21,7 +21,8 @@ var small = moeref.Layer{PEs: 4, Experts: 16, TopK: 4, Hidden: 256, MaxTokens: 2
 func skewed(l moeref.Layer) moeref.Router {
 	return func(r *rand.Rand, choices []int32) {
 		for k := range choices {
-			if choices[k] = int32(math.Pow(r.Float64(), 6) * float64(l.Experts)); r.IntN(5) == 0 {
+			choices[k] = int32(math.Pow(r.Float64(), 6) * float64(l.Experts))
+			if r.IntN(5) == 0 {
 				choices[k] = -1
 			}
 		}
@@ -58,7 +59,8 @@ func TestExchangeRoutes(t *testing.T) {
 }
 
 func TestExchangeOfALargeModel(t *testing.T) {
-	if needGPU(t); mocked != "" {
+	needGPU(t)
+	if mocked != "" {
 		t.Skip("it is too large for threads")
 	}
 	l := moeref.Layer{PEs: 8, Experts: 256, TopK: 8, Hidden: 7168, MaxTokens: 128, FP8: true}
@@ -73,13 +75,15 @@ func TestExchangeOfAnyShape(t *testing.T) {
 	needGPU(t)
 	cases := 0
 	rapid.Check(t, func(t *rapid.T) {
-		if cases++; cases > 12 && cases <= 100 { // each is a job; later ones are shrinking a failure
+		cases++
+		if cases > 12 && cases <= 100 { // each is a job; later ones are shrinking a failure
 			return
 		}
 		l := moeref.Layer{PEs: rapid.IntRange(1, 3).Draw(t, "PEs"), TopK: rapid.IntRange(1, maxTopK).Draw(t, "top-k"), FP8: rapid.Bool().Draw(t, "FP8")}
 		l.Experts = l.PEs * rapid.SampledFrom([]int{1, 3, 40, maxExperts / l.PEs}).Draw(t, "local experts")
 		l.MaxTokens = rapid.SampledFrom([]int{1, 33, 129, 300}).Draw(t, "tokens")
-		if l.Hidden = 128; l.MaxTokens < 100 {
+		l.Hidden = 128
+		if l.MaxTokens < 100 {
 			l.Hidden = rapid.SampledFrom([]int{384, 4224}).Draw(t, "hidden")
 		}
 		seed := rapid.Uint64Range(0, 1000).Draw(t, "seed")
@@ -129,7 +133,8 @@ func TestExchangeBackToBackWithASlowPE(t *testing.T) {
 }
 
 func TestExchangeInAGraph(t *testing.T) {
-	if needGPU(t); mocked != "" {
+	needGPU(t)
+	if mocked != "" {
 		t.Skip("threads cannot be captured")
 	}
 	onTransports(t, small, 4, func(m *member) {

@@ -21,7 +21,8 @@ func TestExchangeEndsOnceALossIsAcknowledged(t *testing.T) { inProcesses(t, "aut
 
 func TestExchangeEndsOnceANetworkPeersLossIsAcknowledged(t *testing.T) {
 	inProcesses(t, "fabric:tcp", func(m *member) {
-		if check(m.pe.Barrier(ctx)); m.pe.Rank() < 2 {
+		check(m.pe.Barrier(ctx))
+		if m.pe.Rank() < 2 {
 			check(m.DispatchSend(m.stream, m.tokens, m.experts, m.layer.MaxTokens))
 			check(m.Wait(ctx, m.stream))
 		}
@@ -73,7 +74,8 @@ func acknowledgingPE(m *member) {
 }
 
 func receiveAfterALoss(m *member) {
-	if check(m.pe.Barrier(ctx)); m.pe.Rank() == 2 {
+	check(m.pe.Barrier(ctx))
+	if m.pe.Rank() == 2 {
 		time.Sleep(time.Second) // so that the others leave that barrier
 		os.Exit(7)
 	}
@@ -94,12 +96,14 @@ func mixedPE(m *member) {
 	}
 	check(m.Dispatch(m.stream, m.tokens, m.experts, l.MaxTokens))
 	check(m.Wait(ctx, m.stream))
-	if check(pe.Barrier(ctx)); pe.Rank() == 2 {
+	check(pe.Barrier(ctx))
+	if pe.Rank() == 2 {
 		os.Exit(7)
 	}
 	check(m.Combine(m.stream, m.sums, m.weights, l.MaxTokens))
 	err := m.Wait(ctx, m.stream)
-	if expect(err, shmem.ErrPeerLost, "can only be closed"); !errors.As(err, new(*shmem.PeerError)) {
+	expect(err, shmem.ErrPeerLost, "can only be closed")
+	if !errors.As(err, new(*shmem.PeerError)) {
 		check(err)
 	}
 	expect(m.DispatchReceive(m.stream), shmem.ErrPeerLost, "PE 2")

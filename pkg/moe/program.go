@@ -28,7 +28,8 @@ var load = func(dev *gpu.Device) (program, error) {
 	}
 	kernels := map[string]*gpu.Kernel{}
 	for _, name := range []string{"dispatch", "combine"} {
-		if kernels[name], err = module.Kernel(name); err != nil {
+		kernels[name], err = module.Kernel(name)
+		if err != nil {
 			return program{}, errors.Join(err, module.Close())
 		}
 	}

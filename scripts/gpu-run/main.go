@@ -86,7 +86,8 @@ hidden. Their slow tests that pass there are not run again, unless --match is gi
 			return errors.New("--timeout and --jobs take a positive number")
 		}
 		r.limit = time.Duration(seconds) * time.Second
-		if r.only, err = regexp.Compile(only); err != nil {
+		r.only, err = regexp.Compile(only)
+		if err != nil {
 			return fmt.Errorf("--only: %w", err)
 		}
 		if r.checkout == "" {
@@ -100,7 +101,8 @@ hidden. Their slow tests that pass there are not run again, unless --match is gi
 		if err := unpack(bundle); err != nil || len(steps) == 1 && steps[0] == "unpack" {
 			return err
 		}
-		if r.report, err = newReport(logs, cmd.OutOrStdout()); err != nil {
+		r.report, err = newReport(logs, cmd.OutOrStdout())
+		if err != nil {
 			return err
 		}
 		r.runSteps(cmd.Context(), steps)

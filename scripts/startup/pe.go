@@ -38,13 +38,15 @@ func act(ctx context.Context, role string) (err error) {
 		return err
 	}
 	f := footprints{Rank: pe.Rank()}
-	if f.Started, err = look(); err != nil {
+	f.Started, err = look()
+	if err != nil {
 		return err
 	}
 	if err := greet(ctx, pe, pe.Size()-1); err != nil {
 		return err
 	}
-	if f.AllPairs, err = look(); err != nil {
+	f.AllPairs, err = look()
+	if err != nil {
 		return err
 	}
 	return errors.Join(json.NewEncoder(os.Stdout).Encode(f), pe.Barrier(ctx))

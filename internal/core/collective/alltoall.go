@@ -2,8 +2,8 @@ package collective
 
 import "github.com/warprail/warprail/internal/core/memref"
 
-// minPiece keeps the pieces of a large team's windows worth a transfer each.
-const minPiece = 4 << 10
+// minChunk keeps the chunks of a large team's windows worth a transfer each.
+const minChunk = 4 << 10
 
 // allToAll has each member read its block from every other.
 func (r *Runner) allToAll() {
@@ -51,7 +51,7 @@ func (r *Runner) allToAll() {
 	}
 }
 
-// exchangeThroughWindows passes the blocks through the scratch windows. Two members swap a piece in one
+// exchangeThroughWindows passes the blocks through the scratch windows. Two members swap a chunk in one
 // step, so it works in place.
 func (r *Runner) exchangeThroughWindows(longest int) {
 	c, n := &r.call, r.size()
@@ -60,21 +60,21 @@ func (r *Runner) exchangeThroughWindows(longest int) {
 		return c.Dst.Part(r.dstOffsets[from], r.dstOffsets[from+1]-r.dstOffsets[from])
 	}
 	r.move(dst(r.Me), src(r.Me))
-	piece := min(longest, max(r.quarter()/n&^63, minPiece))
-	width := r.quarter() / piece
-	for at := 0; at < longest && r.err == nil; at += piece {
+	chunk := min(longest, max(r.quarter()/n&^63, minChunk))
+	width := r.quarter() / chunk
+	for at := 0; at < longest && r.err == nil; at += chunk {
 		for first := 0; first < n; first += width {
 			work, count := r.nextWindow(), min(width, n-first)
 			for i := range count {
 				if partner := (first + i + n - r.Me) % n; partner != r.Me {
-					out := src(partner).Part(at, piece)
-					r.move(work.Part(i*piece, out.Len()), out)
+					out := src(partner).Part(at, chunk)
+					r.move(work.Part(i*chunk, out.Len()), out)
 				}
 			}
 			r.sync()
 			for i := range count {
 				if partner := (first + i + n - r.Me) % n; partner != r.Me {
-					r.get(dst(partner).Part(at, piece), partner, work.HeapAddress(0)+uint64(i*piece))
+					r.get(dst(partner).Part(at, chunk), partner, work.HeapAddress(0)+uint64(i*chunk))
 				}
 			}
 		}

@@ -80,12 +80,12 @@ func (r *Runner) combineAll(dst []byte) {
 	}
 }
 
-// scatter reduces what all members hold at an address, so that each has its piece of the result in
+// scatter reduces what all members hold at an address, so that each has its chunk of the result in
 // work, which may be that same memory. The members of each P2P domain first reduce the domain's own
 // operands, a share each.
 func (r *Runner) scatter(work memref.Ref, address uint64) {
 	if !r.hierarchical {
-		r.fold(r.ownPiece(work), r.everyone(), address+uint64(r.cuts[r.Me]))
+		r.fold(r.ownChunk(work), r.everyone(), address+uint64(r.cuts[r.Me]))
 		return
 	}
 	total := r.cuts[r.size()]
@@ -176,6 +176,6 @@ func (r *Runner) reduceScatter() {
 		}
 		r.sync()
 		r.scatter(work, work.HeapAddress(0))
-		r.move(dst.Part(at, each), r.ownPiece(work))
+		r.move(dst.Part(at, each), r.ownChunk(work))
 	}
 }

@@ -90,8 +90,8 @@ type Runner struct {
 	combine func(dst, a, b []byte)
 
 	payload    []byte // of an eager call, or of a plan
-	cuts       []int  // where each member's piece starts in the memory that peers read, and the last one ends
-	dstOffsets []int  // where those pieces belong in the destination
+	cuts       []int  // where each member's chunk starts in the memory that peers read, and the last one ends
+	dstOffsets []int  // where those chunks belong in the destination
 	blocks     []int  // dstOffsets of a whole all-gather, while it goes window by window
 	windows    int    // how many the call has used
 	pending    pending
@@ -193,10 +193,10 @@ func (r *Runner) nextWindow() memref.Ref {
 
 func (r *Runner) bounce(i int) memref.Ref { return r.Scratch.Part((2+i%2)*r.quarter(), r.quarter()) }
 
-// share is the size of the pieces when that many members divide n bytes. The last ones get less.
+// share is the size of the chunks when that many members divide n bytes. The last ones get less.
 func share(n, members int) int { return max(((n+members-1)/members+63)&^63, 64) }
 
-// divide gives each member a piece of n bytes, in cuts and dstOffsets.
+// divide gives each member a chunk of n bytes, in cuts and dstOffsets.
 func (r *Runner) divide(n int) {
 	each := share(n, r.size())
 	for i := range r.cuts {

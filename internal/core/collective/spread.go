@@ -6,7 +6,7 @@ import (
 	"github.com/warprail/warprail/internal/core/memref"
 )
 
-// spread gives every member all the pieces, which their owners hold in work at the cuts. They go to
+// spread gives every member all the chunks, which their owners hold in work at the cuts. They go to
 // dstOffsets in dst, which is empty on a member that holds them all in work and wants nothing. Each
 // byte crosses the network once for each P2P domain: its members fetch a share each, and then each other's.
 func (r *Runner) spread(dst, work memref.Ref) {
@@ -40,7 +40,7 @@ func (r *Runner) eachPiece(start, n int, f func(owner, at, n int)) {
 	}
 }
 
-// broadcast has mapped members read the root's data. Over a network, each fetches a piece and spreads it.
+// broadcast has mapped members read the root's data. Over a network, each fetches a chunk and spreads it.
 func (r *Runner) broadcast() {
 	data, root := r.call.Dst, r.call.Root
 	direct, step := r.agreeOnPlan(data, data, 0, 0).dst, r.quarter()
@@ -66,7 +66,7 @@ func (r *Runner) broadcast() {
 		}
 		r.divide(work.Len())
 		if r.Me != root {
-			mine := r.ownPiece(work)
+			mine := r.ownChunk(work)
 			r.get(mine, root, mine.HeapAddress(0))
 		}
 		r.sync()
@@ -74,8 +74,8 @@ func (r *Runner) broadcast() {
 	}
 }
 
-// ownPiece is this member's piece of work.
-func (r *Runner) ownPiece(work memref.Ref) memref.Ref {
+// ownChunk is this member's chunk of work.
+func (r *Runner) ownChunk(work memref.Ref) memref.Ref {
 	return work.Part(r.cuts[r.Me], r.cuts[r.Me+1]-r.cuts[r.Me])
 }
 
@@ -92,7 +92,7 @@ func (r *Runner) allGather() {
 		}
 		return
 	case p.dst:
-		r.move(r.ownPiece(dst), src)
+		r.move(r.ownChunk(dst), src)
 		r.sync()
 		r.spread(dst, dst)
 		return
@@ -108,7 +108,7 @@ func (r *Runner) allGather() {
 			r.dstOffsets[i], r.cuts[i+1] = r.blocks[i]+at, r.cuts[i]+min(each, length-at)
 		}
 		work := r.nextWindow()
-		mine := r.ownPiece(work)
+		mine := r.ownChunk(work)
 		r.move(mine, src.Part(r.dstOffsets[r.Me]-r.blocks[r.Me], mine.Len()))
 		r.sync()
 		r.spread(dst, work)

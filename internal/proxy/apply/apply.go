@@ -4,7 +4,7 @@
 // Every way of doing so is a Queue, which takes jobs in order and counts those that are done:
 //
 //	ToHost      stores in a host heap at once, or has workers store long runs of scattered words
-//	ToDevice    stores in device memory, by GDRCopy's window, a waiting kernel's mailbox, a burst
+//	ToDevice    stores in device memory, by GDRCopy's window, inline delivery, a burst
 //	            kernel or the driver's copies, whichever is quickest for the job
 //	FromDevice  copies out of device memory
 //

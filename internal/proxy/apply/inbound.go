@@ -32,8 +32,8 @@ type DeviceHeap struct {
 	NoKernel   bool                 // none can be loaded, so bursts of words go by the queue; not with Shared
 }
 
-// inbound is the batcher behind ToDevice. A small job that finds the queue idle may go through the window or the
-// mailbox. The rest form groups, of jobs that were all submitted before any was begun: no kernel
+// inbound is the batcher behind ToDevice. A small job that finds the queue idle may go through the window or by
+// inline delivery. The rest form groups, of jobs that were all submitted before any was begun: no kernel
 // can have answered one record of a group and so caused another, which lets a group read ahead.
 type inbound struct {
 	own     DeviceHeap
@@ -93,7 +93,7 @@ func (in *inbound) add(ctx context.Context, job Job) {
 		if in.tryWindow(job) {
 			return
 		}
-		// The window, the mailbox and the queue are separate paths, which keep no order among them.
+		// The window, inline delivery and the queue are separate paths, which keep no order among them.
 		in.fenceWindow()
 		if in.tryInline(ctx, job) {
 			return

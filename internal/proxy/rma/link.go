@@ -134,7 +134,8 @@ func (k *link) init(l *Layer) {
 func (k *link) register() (err error) {
 	l := k.layer
 	for i, memory := range [...][]byte{hostRegion: l.cfg.Heaps.Host.Bytes, bufferRegion: l.buffers.first.memory} {
-		if k.regions[i], err = l.cfg.Endpoint.Register(memory); err != nil {
+		k.regions[i], err = l.cfg.Endpoint.Register(memory)
+		if err != nil {
 			return err
 		}
 	}

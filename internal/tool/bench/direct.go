@@ -24,7 +24,8 @@ type shared[T element] struct {
 }
 
 func share[T element](ctx context.Context, m *member, n int) (s shared[T], err error) {
-	if s.Array, err = shmem.Alloc[T](ctx, m.pe, n, m.memory); err != nil || !m.mapped() || m.peer < 0 {
+	s.Array, err = shmem.Alloc[T](ctx, m.pe, n, m.memory)
+	if err != nil || !m.mapped() || m.peer < 0 {
 		return s, err
 	}
 	s.peer = s.Ptr(m.peer)
@@ -35,7 +36,8 @@ func share[T element](ctx context.Context, m *member, n int) (s shared[T], err e
 	if err != nil {
 		return s, err
 	}
-	if s.ownAddress, err = addressOf(dev, s); err != nil {
+	s.ownAddress, err = addressOf(dev, s)
+	if err != nil {
 		return s, err
 	}
 	s.peerAddress, s.sameGPU, err = peerAddress(m.pe, dev, s.Array, m.memory, m.peer)
@@ -92,20 +94,24 @@ func withCopier(dev *gpu.Device, body func(*copier) error) (err error) {
 		return body(nil)
 	}
 	c := &copier{}
-	if c.stream, err = dev.NewStream(); err != nil {
+	c.stream, err = dev.NewStream()
+	if err != nil {
 		return err
 	}
 	defer release(&err, c.stream.Close)
-	if c.raw, err = rawStream(c.stream); err != nil {
+	c.raw, err = rawStream(c.stream)
+	if err != nil {
 		return err
 	}
 	for _, event := range []**gpu.Event{&c.start, &c.stop} {
-		if *event, err = dev.NewEvent(); err != nil {
+		*event, err = dev.NewEvent()
+		if err != nil {
 			return err
 		}
 		defer release(&err, (*event).Close)
 	}
-	if c.scratch, err = gpu.AllocHost[uint64](dev, scratchWords); err != nil {
+	c.scratch, err = gpu.AllocHost[uint64](dev, scratchWords)
+	if err != nil {
 		return err
 	}
 	defer release(&err, c.scratch.Free)

@@ -27,7 +27,8 @@ func (c *collectiveRig) rounds() int { return bits.Len(uint(c.pes - 1)) }
 
 func newCollectiveRig(ctx context.Context, m *member) (c *collectiveRig, err error) {
 	c = &collectiveRig{member: m, ctx: ctx, sameGPU: true}
-	if c.stamps, err = shmem.Alloc[uint64](ctx, m.pe, checkedBarriers, m.memory); err != nil {
+	c.stamps, err = shmem.Alloc[uint64](ctx, m.pe, checkedBarriers, m.memory)
+	if err != nil {
 		return nil, err
 	}
 	memory := shmem.Host

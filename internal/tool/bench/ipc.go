@@ -72,10 +72,12 @@ func runIPC(ctx context.Context, p *plan) error {
 			return fmt.Errorf("%w: it needs mapped peers, and these are reached over %s", errs.ErrNotSupported, m.row.Transport)
 		}
 		b, s := bulkRig{member: m, splits: true}, wordRig{member: m}
-		if b.data, err = share[byte](ctx, m, max(bytes, 1)); err != nil {
+		b.data, err = share[byte](ctx, m, max(bytes, 1))
+		if err != nil {
 			return err
 		}
-		if s.data, err = share[uint64](ctx, m, words); err != nil {
+		s.data, err = share[uint64](ctx, m, words)
+		if err != nil {
 			return err
 		}
 		r, err := newPingpongRig(ctx, m, box)

@@ -79,19 +79,23 @@ func withProgram(dev *gpu.Device, program string, body func(*kernels) error) (er
 		return body(nil)
 	}
 	k := &kernels{dev: dev}
-	if k.module, err = dev.Compile(program); err != nil {
+	k.module, err = dev.Compile(program)
+	if err != nil {
 		return err
 	}
 	defer release(&err, k.module.Close)
-	if k.stream, err = dev.NewStream(); err != nil {
+	k.stream, err = dev.NewStream()
+	if err != nil {
 		return err
 	}
 	defer release(&err, k.stream.Close)
-	if k.outcome, err = gpu.Alloc[outcome](dev, 1); err != nil {
+	k.outcome, err = gpu.Alloc[outcome](dev, 1)
+	if err != nil {
 		return err
 	}
 	defer release(&err, k.outcome.Free)
-	if k.flags, err = gpu.AllocHost[uint64](dev, flagWords); err != nil {
+	k.flags, err = gpu.AllocHost[uint64](dev, flagWords)
+	if err != nil {
 		return err
 	}
 	defer release(&err, k.flags.Free)

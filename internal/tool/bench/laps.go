@@ -27,7 +27,8 @@ func (m *member) withLaps(most int, body func(*laps) error) (err error) {
 	}
 	l := &laps{stamps: make([]uint64, min(most, maxLaps/m.repeats)), keep: m.repeats}
 	if m.kernels != nil {
-		if l.device, err = gpu.Alloc[uint64](m.kernels.dev, len(l.stamps)); err != nil {
+		l.device, err = gpu.Alloc[uint64](m.kernels.dev, len(l.stamps))
+		if err != nil {
 			return err
 		}
 		defer release(&err, l.device.Free)

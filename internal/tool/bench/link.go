@@ -62,7 +62,8 @@ func (m *member) ourLink(ctx context.Context, a *arena, transportName, rails str
 	if err != nil {
 		return nil, m.agree(ctx, err)
 	}
-	if region, err = e.Register(a.host); err == nil {
+	region, err = e.Register(a.host)
+	if err == nil {
 		mine = endpointInfo[rdma.Key]{e.Address(), region.Key()}
 	}
 	remote, err := connectPeer(ctx, m, err, mine, e.Connect)
@@ -105,11 +106,13 @@ func (m *member) connectBare(ctx context.Context, a *arena, e transport.Endpoint
 	}
 	b = &bareEnd{Endpoint: e}
 	var mine endpointInfo[transport.Key]
-	if b.local, err = a.register(e); err == nil {
+	b.local, err = a.register(e)
+	if err == nil {
 		mine = endpointInfo[transport.Key]{e.Address(), b.local.Key()}
 	}
 	connect := func(address []byte) (transport.Peer, error) { return backend.Connect(e, address) }
-	if b.remote, err = connectPeer(ctx, m, err, mine, connect); err != nil {
+	b.remote, err = connectPeer(ctx, m, err, mine, connect)
+	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return b, nil

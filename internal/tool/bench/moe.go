@@ -46,7 +46,8 @@ func (p *plan) readLayer(o Options) (err error) {
 	}
 	p.initiator = "kernel"
 	p.layer = Layer{cmp.Or(l.Tokens, d.Tokens), cmp.Or(l.Hidden, d.Hidden), cmp.Or(l.Experts, d.Experts), cmp.Or(l.TopK, d.TopK), "", l.SMs}
-	if p.layer.Format, err = oneOf("format", cmp.Or(l.Format, d.Format), "fp8", "bf16"); err == nil {
+	p.layer.Format, err = oneOf("format", cmp.Or(l.Format, d.Format), "fp8", "bf16")
+	if err == nil {
 		_, err = p.layer.config().HeapSize(p.pes)
 	}
 	return err
@@ -75,7 +76,8 @@ func runMoE(ctx context.Context, p *plan) error {
 	floor := 2 * (l.Tokens*l.TopK*5*l.Hidden + 256*p.pes)
 	return p.onPEs(ctx, int(exchange)+operands+floor, func(ctx context.Context, m *member) (err error) {
 		r := &layerRig{collectiveRig: &collectiveRig{member: m, ctx: ctx}}
-		if r.x, err = moe.New(ctx, m.pe, l.config()); err != nil {
+		r.x, err = moe.New(ctx, m.pe, l.config())
+		if err != nil {
 			return err
 		}
 		if err := r.load(); err != nil {

@@ -31,7 +31,8 @@ func (c *collectiveRig) withOperands(kind string, bytes int, body func(*operands
 	for _, o := range []*operand{&all.src, &all.dst} {
 		switch {
 		case kind == buffersHeap:
-			if o.heap, err = shmem.Alloc[float32](c.ctx, c.pe, bytes/4, c.memory); err != nil {
+			o.heap, err = shmem.Alloc[float32](c.ctx, c.pe, bytes/4, c.memory)
+			if err != nil {
 				return err
 			}
 			if c.memory == shmem.Host {
@@ -41,10 +42,12 @@ func (c *collectiveRig) withOperands(kind string, bytes int, body func(*operands
 			o.host = recast[float32](make([]uint64, bytes/8))
 		default:
 			var dev *gpu.Device
-			if dev, err = c.pe.GPU(); err != nil {
+			dev, err = c.pe.GPU()
+			if err != nil {
 				return err
 			}
-			if o.device, err = gpu.Alloc[float32](dev, bytes/4); err != nil {
+			o.device, err = gpu.Alloc[float32](dev, bytes/4)
+			if err != nil {
 				return err
 			}
 			defer release(&err, o.device.Free)

@@ -128,10 +128,12 @@ func newPlan(name string, o Options) (*plan, error) {
 		external:  strings.TrimSpace(o.Baseline),
 		out:       output{notes: cmp.Or(o.Notes, io.Discard)},
 	}
-	if p.env, err = config.Load(); err != nil {
+	p.env, err = config.Load()
+	if err != nil {
 		return nil, err
 	}
-	if p.job, err = launcher.Detect(p.env); err != nil {
+	p.job, err = launcher.Detect(p.env)
+	if err != nil {
 		return nil, err
 	}
 	p.env.Launched, p.env.Rank, p.env.Size = p.job.Launched(), p.job.Rank, p.job.Size
@@ -229,12 +231,14 @@ func (p *plan) readWork(o Options) (err error) {
 		p.initiator = "kernel"
 	}
 	if grids := cmp.Or(o.Grids, p.grids); grids != "" {
-		if p.shapes, err = parseList(grids, parseGrid); err != nil {
+		p.shapes, err = parseList(grids, parseGrid)
+		if err != nil {
 			return err
 		}
 	}
 	usual := map[shmem.Memory]string{shmem.Host: "scattered", shmem.Device: "contiguous"}[p.memory]
-	if p.pattern, err = oneOf("pattern", cmp.Or(o.Pattern, usual), "scattered", "contiguous"); err != nil {
+	p.pattern, err = oneOf("pattern", cmp.Or(o.Pattern, usual), "scattered", "contiguous")
+	if err != nil {
 		return err
 	}
 	return within("--repeats", p.repeats, 1, maxRepeats)

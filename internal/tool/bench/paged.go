@@ -43,14 +43,17 @@ func runPaged(ctx context.Context, p *plan) error {
 	}
 	return p.onPEs(ctx, bytes, func(ctx context.Context, m *member) (err error) {
 		b := &pagedRig{bulkRig: bulkRig{member: m, splits: true}}
-		if b.data.Array, err = shmem.Alloc[byte](ctx, m.pe, bytes, m.memory); err != nil {
+		b.data.Array, err = shmem.Alloc[byte](ctx, m.pe, bytes, m.memory)
+		if err != nil {
 			return err
 		}
-		if b.signal, err = shmem.Alloc[uint64](ctx, m.pe, 1, m.memory); err != nil {
+		b.signal, err = shmem.Alloc[uint64](ctx, m.pe, 1, m.memory)
+		if err != nil {
 			return err
 		}
 		if m.kernels != nil {
-			if b.lists, err = gpu.Alloc[int32](m.kernels.dev, 2*pages); err != nil {
+			b.lists, err = gpu.Alloc[int32](m.kernels.dev, 2*pages)
+			if err != nil {
 				return err
 			}
 			defer release(&err, b.lists.Free)

@@ -27,7 +27,8 @@ type rankCPUs struct {
 // withCPUs calls body with a CPU for each rank's measuring thread, or for none of them.
 func (m *member) withCPUs(ctx context.Context, body func() error) (err error) {
 	mine, pci := rankCPUs{Caller: -1}, ""
-	if mine.Host, err = os.Hostname(); err != nil {
+	mine.Host, err = os.Hostname()
+	if err != nil {
 		return err
 	}
 	if m.pe != nil {
@@ -57,7 +58,8 @@ func (m *member) withCPUs(ctx context.Context, body func() error) (err error) {
 			defer release(&err, reservation.Close)
 		}
 	}
-	if all, err = gatherJSON(ctx, m, mine); err != nil {
+	all, err = gatherJSON(ctx, m, mine)
+	if err != nil {
 		return err
 	}
 	m.threads = threadsOf(all)
@@ -84,7 +86,8 @@ func (m *member) whyNotPin(proxies []int) string {
 // from index turn in steps of stride, to the first that no proxy has and no process has reserved.
 func spareCPU(gpuPCI string, turn, stride int, proxies []int) (cpu int, why string, reservation io.Closer, err error) {
 	for ; ; turn += stride {
-		if cpu, why, err = (topology.Pinning{}).CPU(gpuPCI, turn); err != nil {
+		cpu, why, err = (topology.Pinning{}).CPU(gpuPCI, turn)
+		if err != nil {
 			return -1, "", nil, err
 		} else if cpu < 0 && turn >= stride {
 			return -1, "the host has too few cores to spare", nil, nil

@@ -29,10 +29,12 @@ type pingpongRig struct {
 
 func newPingpongRig(ctx context.Context, m *member, box int) (r *pingpongRig, err error) {
 	r = &pingpongRig{member: m}
-	if r.recvBuf, err = share[byte](ctx, m, box); err != nil {
+	r.recvBuf, err = share[byte](ctx, m, box)
+	if err != nil {
 		return nil, err
 	}
-	if r.sendBuf, err = share[byte](ctx, m, box); err != nil {
+	r.sendBuf, err = share[byte](ctx, m, box)
+	if err != nil {
 		return nil, err
 	}
 	r.signal, err = share[uint64](ctx, m, 1)

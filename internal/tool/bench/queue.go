@@ -105,14 +105,16 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 	}
 	defer release(&err, memory.Close)
 	r := &ringRig{kernels: k, skew: p.skew}
-	if r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.ring.slots, Placement: row.Queue}); err != nil {
+	r.ring, err = ring.New(ctx, memory, ring.Options{Slots: p.ring.slots, Placement: row.Queue})
+	if err != nil {
 		return p.leaveOut(err)
 	}
 	defer r.ring.SetError(ring.Closed) // ends a kernel that an error left waiting
 	r.context = r.ring.Context()
 	r.context.TimeoutNanos, r.context.Size = uint64(timeout), 2
 	r.context.Host = ring.Heap{Base: 1 << 40, Size: 8 * maxCommands} // only ever addressed
-	if r.bare, err = gpu.AllocHost[[2]uint64](k.dev, p.ring.slots); err != nil {
+	r.bare, err = gpu.AllocHost[[2]uint64](k.dev, p.ring.slots)
+	if err != nil {
 		return err
 	}
 	defer release(&err, r.bare.Free)

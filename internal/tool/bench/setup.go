@@ -45,7 +45,8 @@ func (p *plan) readSetups(o Options) error {
 	}
 	policies := allPolicies
 	if !strings.EqualFold(strings.TrimSpace(o.Policy), "all") {
-		if policies, err = parseList(cmp.Or(o.Policy, p.env.RailPolicy), config.ParseRailPolicy); err != nil {
+		policies, err = parseList(cmp.Or(o.Policy, p.env.RailPolicy), config.ParseRailPolicy)
+		if err != nil {
 			return err
 		}
 	}

@@ -194,7 +194,8 @@ func (s *suite) choose(ctx context.Context) (steps []step, err error) {
 			s.skip(step.name, "no transport in use is a network")
 		default:
 			for _, step.Transport = range on {
-				if step.plan, err = s.planStep(step); err != nil { // such as a job that moe's experts do not divide over
+				step.plan, err = s.planStep(step)
+				if err != nil { // such as a job that moe's experts do not divide over
 					s.skip(step.String(), err.Error())
 				} else {
 					steps = append(steps, step)

@@ -50,11 +50,13 @@ func runStream(ctx context.Context, p *plan) error {
 	box := slices.Max(p.sizes)
 	return p.onPEs(ctx, 2*box, func(ctx context.Context, m *member) (err error) {
 		r := &streamRig{member: m}
-		if r.compute, err = m.kernels.module.Kernel("compute"); err != nil {
+		r.compute, err = m.kernels.module.Kernel("compute")
+		if err != nil {
 			return err
 		}
 		for i, a := range []**shmem.Array[uint64]{&r.recvBuf, &r.sendBuf, &r.signal} {
-			if *a, err = shmem.Alloc[uint64](ctx, m.pe, []int{box / 8, box / 8, 1}[i], m.memory); err != nil {
+			*a, err = shmem.Alloc[uint64](ctx, m.pe, []int{box / 8, box / 8, 1}[i], m.memory)
+			if err != nil {
 				return err
 			}
 		}
@@ -79,7 +81,8 @@ func (r *streamRig) compare(ctx context.Context, driver string) (err error) {
 	case byGraph:
 		var graph *gpu.Graph
 		if r.peer >= 0 {
-			if graph, err = r.kernels.stream.Capture(func() error { return r.queue(graphRounds) }); err != nil {
+			graph, err = r.kernels.stream.Capture(func() error { return r.queue(graphRounds) })
+			if err != nil {
 				return err
 			}
 			defer release(&err, graph.Close)

@@ -77,7 +77,8 @@ func (c *transferRig) open(ctx context.Context, bytes int) (err error) {
 	if err := c.agree(ctx, err); err != nil {
 		return err
 	}
-	if c.links[0], err = c.ourLink(ctx, a, c.transport, c.rails); err != nil {
+	c.links[0], err = c.ourLink(ctx, a, c.transport, c.rails)
+	if err != nil {
 		return err
 	}
 	info := c.links[0].info

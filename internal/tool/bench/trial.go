@@ -60,7 +60,8 @@ func (m *member) onPairs(ctx context.Context, steps phases) (elapsed time.Durati
 			return 0, err
 		}
 	}
-	if elapsed, err = m.slowest(ctx, elapsed); err != nil {
+	elapsed, err = m.slowest(ctx, elapsed)
+	if err != nil {
 		return 0, err
 	}
 	if paired {
@@ -91,7 +92,8 @@ func (c *collectiveRig) onAll(steps phases) (_ time.Duration, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if elapsed, err = c.longest(c.ctx, elapsed); err != nil {
+	elapsed, err = c.longest(c.ctx, elapsed)
+	if err != nil {
 		return 0, err
 	}
 	return elapsed, inSequence(steps.check, c.regroup) // no figure counts until every PE has checked
@@ -115,7 +117,8 @@ func (m *member) rawTrial(ctx context.Context, method *string, run func(count in
 		time.Sleep(proxySleepDelay)
 		var timing rawfabric.Timing
 		if m.peer >= 0 {
-			if timing, err = run(count); err != nil {
+			timing, err = run(count)
+			if err != nil {
 				return 0, err
 			}
 		}

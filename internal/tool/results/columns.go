@@ -111,7 +111,8 @@ func (c column) set(r *bench.Row, cell string) error {
 		v.SetBool(b)
 	case reflect.Int:
 		var n int64
-		if n, err = strconv.ParseInt(cell, 10, 64); err != nil {
+		n, err = strconv.ParseInt(cell, 10, 64)
+		if err != nil {
 			n, err = strconv.ParseInt(zeroFraction.ReplaceAllString(cell, ""), 10, 64)
 		}
 		v.SetInt(n)

@@ -24,7 +24,8 @@ func CSV(w io.Writer) func(bench.Row) error {
 		header, cells := make([]string, len(columns)), make([]string, len(columns))
 		for i, c := range columns {
 			header[i] = c.name
-			if cells[i], err = c.cell(&r); err != nil {
+			cells[i], err = c.cell(&r)
+			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
 		}

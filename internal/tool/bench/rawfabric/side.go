@@ -159,7 +159,8 @@ func (s Side) run(ctx context.Context, p plan, measure func(*bench) (Timing, err
 	if err := b.connect(p); err != nil {
 		return t, err
 	}
-	if t, err = measure(b); err != nil {
+	t, err = measure(b)
+	if err != nil {
 		return t, err
 	}
 	// This also keeps either side from closing while the other still needs it.
@@ -183,7 +184,8 @@ func (b *bench) connect(p plan) (err error) {
 		messageSize = int(min(uint64(p.size), e.Info().MaxSend))
 	}
 	length := (p.buffers + C.RAW_RECEIVES) * stride
-	if b.memory, err = unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
+	b.memory, err = unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
 		return fmt.Errorf("map %d bytes: %w", length, err)
 	}
 	_ = unix.Madvise(b.memory, unix.MADV_HUGEPAGE) // only a hint
@@ -197,7 +199,8 @@ func (b *bench) connect(p plan) (err error) {
 	if err != nil {
 		return err
 	}
-	if message, err = b.Exchange(b.ctx, append(message, e.Address()...)); err != nil {
+	message, err = b.Exchange(b.ctx, append(message, e.Address()...))
+	if err != nil {
 		return err
 	}
 	var theirs handshake
@@ -213,7 +216,8 @@ func (b *bench) connect(p plan) (err error) {
 	if _, err := e.Connect(message[used:]); err != nil {
 		return err
 	}
-	if b.raw, err = fabric.Unwrap(e, r); err != nil {
+	b.raw, err = fabric.Unwrap(e, r)
+	if err != nil {
 		return err
 	}
 

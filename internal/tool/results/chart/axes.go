@@ -80,12 +80,12 @@ func sizeTicks(sizes []int) (ticks plot.ConstantTicks) {
 		ticks = append(ticks, plot.Tick{Value: at, Label: config.FormatSize(size)})
 	}
 	first, last := position(sizes[0]), position(sizes[len(sizes)-1])
-	roomy := true
+	spaced := true
 	for i := 1; i < len(sizes); i++ {
-		roomy = roomy && position(sizes[i])-position(sizes[i-1]) >= (last-first)/maxLabels
+		spaced = spaced && position(sizes[i])-position(sizes[i-1]) >= (last-first)/maxLabels
 	}
 	switch {
-	case roomy:
+	case spaced:
 	case last-first < 2:
 		sizes = []int{sizes[0], sizes[len(sizes)-1]}
 	default:
