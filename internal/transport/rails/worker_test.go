@@ -2,7 +2,6 @@ package rails
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -155,45 +154,4 @@ func TestCloseLeavesNothing(t *testing.T) {
 			t.Errorf("%d descriptors became %d, with %d workers awake", before, after, pollers.awakeWorkers.Load())
 		}
 	})
-}
-
-// BenchmarkWrite times verified writes on one TCP rail beside several.
-func BenchmarkWrite(b *testing.B) {
-	for _, size := range []int{8, 64 << 20} {
-		for _, count := range []int{1, 2, 4} {
-			b.Run(fmt.Sprintf("bytes=%d/rails=%d", size, count), func(b *testing.B) {
-				r := newRig(b, "auto", provider(b, "tcp"), count, count)
-				op, src, dst := r.write(0, 1, size)
-				r.do(0, op)
-				clear(dst)
-				var stop atomic.Bool
-				var target sync.WaitGroup
-				target.Go(func() {
-					for out := make([]transport.Completion, 16); !stop.Load(); {
-						if _, err := r.nodes[1].Poll(out); err != nil {
-							b.Error(err)
-							return
-						}
-					}
-				})
-				defer target.Wait()
-				defer stop.Store(true)
-				ops, out := []transport.Op{op}, make([]transport.Completion, 1)
-				b.SetBytes(int64(size))
-				for b.Loop() {
-					for posted, done := 0, 0; done == 0; {
-						n, err := r.nodes[0].Post(ops[posted:])
-						r.must(err)
-						posted += n
-						done, err = r.nodes[0].Poll(out)
-						r.must(err)
-					}
-					r.must(out[0].Err)
-				}
-				if !bytes.Equal(dst, src) {
-					b.Fatal("the wrong bytes arrived")
-				}
-			})
-		}
-	}
 }
