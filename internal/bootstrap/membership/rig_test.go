@@ -31,7 +31,7 @@ func together(n int, f func(i int)) {
 	wg.Wait()
 }
 
-// member is a mesh, with the little that package membership puts around one.
+// member is a mesh, with the little that package bootstrap puts around one.
 type member struct {
 	*Mesh
 	left    atomic.Bool
@@ -141,6 +141,27 @@ func newRig(t *testing.T, size int, silence time.Duration, relayed bool) *rig {
 		})
 	})
 	return r
+}
+
+// newMinimalRig returns a rig without a peer timeout, whose only connections are those to its hubs. On a busy
+// machine the first dials are slow, so members dial further ranks too, and keep those connections. Such a
+// rig is replaced.
+func newMinimalRig(t *testing.T, size int) *rig {
+	for start := time.Now(); ; {
+		r := newRig(t, size, 0, false)
+		spare := false
+		for _, rank := range r.order[hubs:] {
+			m := r.members[rank]
+			m.locked(func() { spare = spare || len(m.peers) > hubs })
+		}
+		if !spare {
+			return r
+		}
+		if time.Since(start) > waitLimit {
+			t.Fatal("gave up waiting for a mesh in which only the hubs were dialled")
+		}
+		r.leave(r.order...)
+	}
 }
 
 // record notes a departure that m reports, unless m has begun to leave.
