@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/testkit/kerneltest"
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
@@ -100,7 +101,7 @@ var scenarios = Scenarios{
 		start := time.Now()
 		Check(kernel.Launch(stream, kerneltest.OneThread, pe.Context(), words, int32(0), int32(50000*(pe.Rank()-1)), status))
 		Check(stream.Synchronize(ctx))
-		Expect(status.Slice()[0] == 3 && time.Since(start) < 2300*time.Millisecond, "status %d after %v", status.Slice()[0], time.Since(start))
+		Expect(ring.Status(status.Slice()[0]) == ring.PeerLost && time.Since(start) < 2300*time.Millisecond, "status %d after %v", status.Slice()[0], time.Since(start))
 		ExpectError(pe.Acknowledge(), shmem.ErrPeerLost, 0)
 
 		words = Survive(pe, func() (*shmem.Array[uint64], error) { return shmem.Alloc[uint64](ctx, pe, 2, shmem.Device) })
