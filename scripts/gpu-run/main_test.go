@@ -64,7 +64,8 @@ var fakeSuites = map[string][]testing.InternalTest{
 			t.Fatal("planted")
 		}
 	}}},
-	"empty.test": nil,
+	"kernel.test": {{Name: "TestAlone", F: onGPU(func(*testing.T) {})}},
+	"empty.test":  nil,
 }
 
 func TestMain(m *testing.M) {
@@ -142,6 +143,14 @@ TestBoth/gpu hidden=false
 	}
 	if log := read(t, bundle, "logs/tests.log"); strings.Count(log, "--- PASS: TestQuick") != 2 {
 		t.Errorf("the log is:\n%s", log)
+	}
+}
+
+func TestKernelSuiteWaitsUntilTheGPUIsFree(t *testing.T) {
+	bundle := newBundle(t, "test/kernel", "pkg/mixed")
+	expect(t.Context(), t, bundle, "tests --match .", 0, "0 of 2 failed")
+	if got := read(t, bundle, "trace"); !strings.HasSuffix(got, "TestBoth/gpu hidden=false\nTestAlone hidden=false\n") {
+		t.Errorf("these ran:\n%s", got)
 	}
 }
 

@@ -19,7 +19,8 @@ import (
 //  1. The C suites, which have little to do without a GPU, get it first. Meanwhile every other
 //     binary runs with the GPU hidden, which skips the tests that need one.
 //  2. Those binaries then get the GPU, and leave out their slow tests that have already passed.
-//     Quick tests run twice, so one that takes a GPU if it finds one still gets it.
+//     Quick tests run twice, so one that takes a GPU if it finds one still gets it. The suites that
+//     cannot share the GPU come last, one at a time.
 //  3. A test that has failed on a shared GPU runs once more, alone. It stays a failure, but the
 //     table then shows whether the sharing is to blame.
 
@@ -37,12 +38,15 @@ type suite string
 
 // startFirst lists the suites that take longest, so that none of them starts late and ends alone.
 var startFirst = []suite{
-	"test/c/nvshmem", "test/c/onstream", "test/c/openshmem", "test/kernel", "test/c/install", "test/c/gpuhost",
-	"test/conformance", "internal/tool/bench", "test/shmem", "pkg/moe",
+	"test/c/nvshmem", "test/c/onstream", "test/c/openshmem", "test/c/install", "test/c/gpuhost", "test/conformance", "pkg/moe",
 }
 
-// timesTheGPU is the suite that judges the speeds that it measures, and so has the GPU to itself.
-const timesTheGPU suite = "internal/tool/doctor"
+// runAlone lists the suites that have the GPU to themselves. The first two launch many short kernels.
+// Beside other processes each of those waits for a time slice, which makes the tests over five times
+// slower, and fails those that bound a time. The other two take timings.
+var runAlone = []suite{"test/kernel", "test/shmem", "internal/tool/bench", "internal/tool/doctor"}
+
+func (s suite) sharesGPU() bool { return !slices.Contains(runAlone, s) }
 
 func (s suite) inC() bool { return strings.HasPrefix(string(s), "test/c/") }
 
@@ -104,17 +108,19 @@ func (r *runner) runSuites(ctx context.Context) {
 	var sharing errgroup.Group
 	sharing.SetLimit(r.jobs)
 	for i, s := range suites {
-		if s != timesTheGPU {
+		if s.sharesGPU() {
 			sharing.Go(func() error { withGPU(i); return nil })
 		}
 	}
 	_ = sharing.Wait() // failures are rows
 
-	if i := slices.Index(suites, timesTheGPU); i >= 0 {
-		withGPU(i)
+	for _, s := range runAlone {
+		if i := slices.Index(suites, s); i >= 0 {
+			withGPU(i)
+		}
 	}
 	for i, s := range suites {
-		if len(failures[i]) > 0 && s != timesTheGPU && r.jobs > 1 && len(suites) > 1 && ctx.Err() == nil {
+		if len(failures[i]) > 0 && s.sharesGPU() && r.jobs > 1 && len(suites) > 1 && ctx.Err() == nil {
 			r.retryAlone(ctx, s, failures[i])
 		}
 	}
