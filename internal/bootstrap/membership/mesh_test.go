@@ -70,8 +70,7 @@ func TestDeathsAreHeardWhoeverElseHasGone(t *testing.T) {
 			r.wantTogether(r.order[:5])
 		},
 		"while the hubs' successors are paused": func(t *testing.T) {
-			// A successor that was connected before its pause would pass for a hub, since no silence is counted.
-			r := newMinimalRig(t, 9)
+			r := newRig(t, 9, 0, false)
 			r.pause(r.order[3:6]...)
 			die(r, r.order[6:8], append(r.order[:3:3], r.order[8])...)
 			r.resume(r.order[3:6]...)

@@ -107,6 +107,11 @@ func newRig(t *testing.T, size int, silence time.Duration, relayed bool) *rig {
 			}
 			return dialTCP(ctx, to, at)
 		}
+		// The first dials never count as slow. On a busy machine members would otherwise connect to further
+		// ranks too, and without a peer timeout would take those for hubs even when they are paused.
+		for _, hub := range roster.order[:min(hubs, roster.position[rank])] {
+			m.addPeer(hub).added = time.Now().Add(waitLimit)
+		}
 		r.members[rank], r.seen[rank] = m, map[int]Departure{}
 	}
 	for _, m := range r.members {
@@ -141,27 +146,6 @@ func newRig(t *testing.T, size int, silence time.Duration, relayed bool) *rig {
 		})
 	})
 	return r
-}
-
-// newMinimalRig returns a rig without a peer timeout, whose only connections are those to its hubs. On a busy
-// machine the first dials are slow, so members dial further ranks too, and keep those connections. Such a
-// rig is replaced.
-func newMinimalRig(t *testing.T, size int) *rig {
-	for start := time.Now(); ; {
-		r := newRig(t, size, 0, false)
-		spare := false
-		for _, rank := range r.order[hubs:] {
-			m := r.members[rank]
-			m.locked(func() { spare = spare || len(m.peers) > hubs })
-		}
-		if !spare {
-			return r
-		}
-		if time.Since(start) > waitLimit {
-			t.Fatal("gave up waiting for a mesh in which only the hubs were dialled")
-		}
-		r.leave(r.order...)
-	}
 }
 
 // record notes a departure that m reports, unless m has begun to leave.
