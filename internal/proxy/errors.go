@@ -165,7 +165,6 @@ func (s *Errors) clear() error {
 		for end := r.End(); !r.Passed(end) && e.commands.Drain(); {
 			stepper{e}.advanceQuiets()
 		}
-		r.Acknowledge()
 	}
 	sticky := e.Async.Sticky()
 	e.Async.Clear()
@@ -173,5 +172,8 @@ func (s *Errors) clear() error {
 	e.kernels.faulted = false
 	clear(s.blamed)
 	s.publish(false)
+	if r != nil { // last: a kernel that fails from here on sets the streams' word, which publish would erase
+		r.Acknowledge()
+	}
 	return sticky
 }
