@@ -24,7 +24,7 @@ func (t *Team) Connect(ctx context.Context, name string) error {
 	}
 	defer e.Loop.Unlock()
 	for _, rank := range t.members {
-		if p := e.RMA.Peer(rank); p.Mapped == nil && p.Idle() && rank > t.table.cfg.Rank {
+		if p := e.RMA.Peer(rank); p.Mapped == nil && p.AwaitsContact() && rank > t.table.cfg.Rank {
 			p.Ping()
 		}
 	}

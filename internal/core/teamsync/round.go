@@ -277,7 +277,7 @@ func (t *Team) drive(ctx context.Context, name string, p *rma.Peer, done func() 
 // connectsPassively reports whether to leave it to a peer to make the first contact, where each has
 // something for the other. libfabric's TCP providers can drop a connection that both ends open at once.
 func (t *Team) connectsPassively(p *rma.Peer) bool {
-	return p.Mapped == nil && p.Idle() && p.Rank < t.table.cfg.Rank
+	return p.Mapped == nil && p.AwaitsContact() && p.Rank < t.table.cfg.Rank
 }
 
 // obstacle returns what keeps the present call from being completed, if anything does. A member's loss shows

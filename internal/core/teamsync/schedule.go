@@ -10,9 +10,9 @@ const (
 
 // The stages at which a member posts a sync message. It does so at most once at each.
 const (
-	stageUp    = iota // to the leader that stands in for it
-	stageDown         // the result, to those that it leads
-	stageRound        // among leaders: this plus the round
+	stageUp       = iota // to the leader that stands in for it
+	stageDown            // the result, to those that it leads
+	stageExchange        // among leaders: this plus the number of their earlier exchanges
 )
 
 // Step is one step of a sync round for one member. It sends what it knows to some PEs, and then knows
@@ -30,7 +30,7 @@ func schedule(members []int, me int, domains []int) []Step {
 		return nil
 	}
 	if n <= networkRadix || n <= mappedRadix && !slices.ContainsFunc(members, func(m int) bool { return domains[m] != domains[me] }) {
-		return []Step{{stageRound, slices.DeleteFunc(slices.Clone(members), func(m int) bool { return m == me }), members}}
+		return []Step{{stageExchange, slices.DeleteFunc(slices.Clone(members), func(m int) bool { return m == me }), members}}
 	}
 	var groups [][]int
 	open := map[int]int{}
@@ -55,7 +55,7 @@ func schedule(members []int, me int, domains []int) []Step {
 	}
 	return led(groups[:power], me, func(leaders []int) (steps []Step) {
 		for i, bit := slices.Index(leaders, me), 1; bit < power; bit *= 2 {
-			steps = append(steps, Step{stageRound + len(steps), []int{leaders[i^bit]}, []int{leaders[i&^bit], leaders[i|bit]}})
+			steps = append(steps, Step{stageExchange + len(steps), []int{leaders[i^bit]}, []int{leaders[i&^bit], leaders[i|bit]}})
 		}
 		return steps
 	})

@@ -33,8 +33,8 @@ func (p *Peer) Err() error { return p.conn.Err() }
 // Failed reports whether the peer is gone other than by closing.
 func (p *Peer) Failed() bool { return p.conn.Failed() }
 
-// Idle reports whether the fabric has yet to be used between this PE and the peer.
-func (p *Peer) Idle() bool { return p.conn.State() == channel.Idle }
+// AwaitsContact reports whether the peer is not gone, and the fabric has yet to be used between the two.
+func (p *Peer) AwaitsContact() bool { return p.conn.State() == channel.Idle }
 
 // LostWork reports whether operations were outstanding when the peer went.
 func (p *Peer) LostWork() bool { return p.lostWork }
@@ -42,7 +42,7 @@ func (p *Peer) LostWork() bool { return p.lostWork }
 // On applies an event to the peer's life cycle. If the peer is gone because of it, cause says why, and
 // all work to and from the peer is dropped.
 func (p *Peer) On(event channel.Event, cause error) {
-	contacted := !p.Idle()
+	contacted := !p.AwaitsContact()
 	if p.Err() == nil {
 		cause = rlimit.Diagnose(cause) // a provider that cannot accept the peer's connection reports nothing
 		if !errors.As(cause, new(*errs.PeerError)) {

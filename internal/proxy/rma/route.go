@@ -182,7 +182,7 @@ func (l *Layer) getRoute(peer reach, from heapID, to memoryKind) route {
 		r.method = byCopyFromPeerHost
 	case from == hostHeap:
 		r.method = byLoad
-	case to.onDevice() && !peer.sameGPU: // a copy within one GPU would need a free SM
+	case to.onDevice() && !peer.sameGPU: // within one GPU it would need a free SM, so there it bounces
 		r.method = byCopyBetweenDevices
 	default:
 		r.method, bounces = byCopyFromPeerDevice, to != pinnedHost
