@@ -38,8 +38,8 @@ type Summary struct {
 // within a heap of that size.
 func (rs Records) Check(c Channel, heap uint64) (s Summary, err error) {
 	for len(rs) > 0 {
-		if n := len(Words(rs, heap)); n > 0 {
-			rs = rs[WordSize*n:]
+		if n := rs.soundData(heap); n > 0 {
+			rs = rs[n:]
 			s.Kinds |= 1 << Data
 			continue
 		}
@@ -57,6 +57,23 @@ func (rs Records) Check(c Channel, heap uint64) (s Summary, err error) {
 		return s, fmt.Errorf("malformed message: a record of kind %d on channel %d", bits.TrailingZeros16(uint16(foreign)), c)
 	}
 	return s, nil
+}
+
+// soundData is the quick check for the commonest records. It returns the length of some leading Data records
+// that are whole and lie in the heap, or zero if the first record is not one.
+func (rs Records) soundData(heap uint64) int {
+	if len(rs) < RecordSize {
+		return 0
+	}
+	kind, offset, length := splitHead(le.Uint64(rs))
+	size := RecordSize + int(length+7)&^7
+	if kind != Data || size > len(rs) || !span.Within(offset, length, heap) {
+		return 0
+	}
+	if length == 8 {
+		return size + WordSize*len(Words(rs[size:], heap))
+	}
+	return size
 }
 
 // checkNext is Next for a record that may be malformed, or lie outside the heap.

@@ -80,6 +80,28 @@ func TestRecordsBeyondTheHeapAreRefused(t *testing.T) {
 	}
 }
 
+func TestTheQuickCheckAgreesWithTheFullOne(t *testing.T) {
+	const heap = 44
+	for offset := range uint64(heap + 9) {
+		for length := range 18 {
+			var p Packer
+			buf := make([]byte, 64)
+			p.Reset(buf)
+			p.Value(0, 1, 8)
+			p.Data(offset, make([]byte, length))
+			for end := 0; end <= p.Len(); end++ {
+				var want error
+				for rest := Records(buf[:end]); len(rest) > 0 && want == nil; {
+					_, rest, want = next(rest, heap)
+				}
+				if _, got := Records(buf[:end]).Check(Host, heap); (got == nil) != (want == nil) {
+					t.Fatalf("%d bytes at %d, cut at %d: got %v, want %v", length, offset, end, got, want)
+				}
+			}
+		}
+	}
+}
+
 func FuzzMessage(f *testing.F) {
 	seed := make([]byte, 256)
 	(&Header{Cookie: 1 << 63, Source: 1, Channel: Device, Flags: WantAck, Position: 8, Acks: [Channels]uint32{1, 2, 3}}).Put(seed)
