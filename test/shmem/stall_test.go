@@ -38,6 +38,8 @@ func TestPausedPeerLeavesRoomForTheOthers(t *testing.T) {
 			}
 			Check(a.PutSignalFrom(1, 1<<17, a, 1<<17, 1<<17, shmem.Signal{Word: a, Value: 1}))
 			Must(pe.SignalWait(t.Context(), a, 0, shmem.Equal, 1))
+			network.Resume(2)
+			Check(pe.Quiet(t.Context())) // or PE 2 could close with puts to it under way
 		case 1:
 			Must(pe.SignalWait(t.Context(), a, 0, shmem.Equal, 1))
 			Check(a.Put(0, 0, []uint64{1}))
