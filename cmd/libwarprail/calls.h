@@ -60,6 +60,8 @@ int goQuiet(void);
 // last word that was read.
 int goWait(warprail_condition* condition, uint64_t address, bool waits, size_t* result,
            uint64_t* seen);
+// The PE whose copy of a symmetric word is the lock, as in internal/core.
+enum { WR_LOCK_HOME = 0 };
 int goLock(uint64_t address, bool waits, bool* held);
 int goUnlock(uint64_t address);
 

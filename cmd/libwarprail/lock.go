@@ -3,12 +3,9 @@ package main
 // #include "calls.h"
 import "C"
 
-// lockHome is the PE whose copy of a symmetric word is the lock.
-const lockHome = 0
-
 //export goLock
 func goLock(address C.uint64_t, waits C.bool, held *C.bool) C.int {
-	lock, err := self.word(lockHome, address, 8)
+	lock, err := self.word(C.WR_LOCK_HOME, address, 8)
 	if err != nil {
 		return status(err)
 	}

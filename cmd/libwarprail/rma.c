@@ -101,7 +101,11 @@ static inline char* direct_word(const void* pointer, size_t size, int pe) {
                                                                                         : NULL;
 }
 
-// The same for a transfer whose local end is not GPU memory.
+uint64_t* wr_direct_word(const void* pointer, int pe) {
+  return (uint64_t*)direct_word(pointer, sizeof(uint64_t), pe);
+}
+
+// As direct, for a transfer whose local end is not GPU memory.
 static inline char* direct_from_host(const void* pointer, const void* local, size_t count,
                                      size_t size, int pe) {
   size_t bytes;
@@ -366,9 +370,15 @@ void wr_note_completed(uint64_t count) {
   }
 }
 
-void warprail_quiet(const char* call) {
+int wr_quiet(const char* call) {
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  if (wr_nothing_queued() || wr_past_last_barrier() || wr_open(call) != 0) return;
+  if (wr_nothing_queued() || wr_past_last_barrier()) return 0;
+  int code = wr_open(call);
+  if (code != 0) return code;
   const uint64_t queued = wr_queued_count();
-  if (WR_GO(call, goQuiet()) == 0) wr_note_completed(queued);
+  code = WR_GO(call, goQuiet());
+  if (code == 0) wr_note_completed(queued);
+  return code;
 }
+
+void warprail_quiet(const char* call) { wr_quiet(call); }

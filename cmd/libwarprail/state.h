@@ -141,6 +141,10 @@ uint64_t wr_resolve_words(const char* call, const void* pointer, size_t count, s
 // The same for a condition's words, and it checks the rest too.
 uint64_t wr_resolve_condition(const char* call, const warprail_condition* condition);
 
+// Gives the address at which this thread may apply atomics to a symmetric word of 8 bytes on a PE,
+// or null if they must go to Go.
+uint64_t* wr_direct_word(const void* pointer, int pe);
+
 // What a failed atomic returns. core.h does not say whether a word is signed, and the greatest
 // signed value is too great for a ticket or an index of either kind.
 static inline uint64_t wr_failed_atomic(int kind, uint64_t operand, uint64_t comparand) {
@@ -161,6 +165,9 @@ static inline bool wr_nothing_queued(void) {
   return WR_LOAD(&wr.fast_pes) != 0 && !WR_LOAD(&wr.gpu_issues) && !wr_has_error(&wr.engine) &&
          WR_LOAD(&wr.completed) == wr_queued_count();
 }
+
+// warprail_quiet, which gives 0 or an error's code.
+int wr_quiet(const char* call);
 
 // The progress of one bounded poll. It starts out zeroed.
 typedef struct {

@@ -23,7 +23,7 @@ const lockHome = 0
 // lockWord is a ticket lock, which starts at zero. From bit 0 up it holds the ticket that is served
 // (26 bits), the holder's rank (12) and the next ticket (26). A PE draws a ticket by an atomic add. The
 // holder alone changes the other two fields, by atomic XORs, which never carry. Its rank lets a waiter
-// tell that the holder has closed. Kernels follow the same protocol.
+// tell that the holder has closed. Kernels and the C library's first attempts follow the same protocol.
 type lockWord uint64
 
 const (

@@ -7,7 +7,7 @@
 
 #include "check.h"
 
-static long word, initialised = 42;
+static long word, lock, initialised = 42, several[4] = {0, 7, 0, 7};
 static uint64_t flag;
 #ifndef UNTOUCHED
 #define UNTOUCHED 1
@@ -61,6 +61,12 @@ static void* one_sided(void* heap) {
   shmem_getmem(bytes, heap, sizeof bytes, pe);
   CHECK(shmem_long_atomic_swap(&word, 4, pe) == 3 && shmem_long_g(&word, pe) == 4);
   shmem_long_wait_until(&initialised, SHMEM_CMP_EQ, 42);
+  if (shmem_my_pe() == 0) shmem_set_lock(&lock), shmem_clear_lock(&lock);
+  size_t indices[4];
+  CHECK(shmem_long_test_any(several, 4, NULL, SHMEM_CMP_EQ, 8) == SIZE_MAX);
+  CHECK(shmem_long_wait_until_any(several, 4, NULL, SHMEM_CMP_EQ, 7) % 2 == 1);
+  CHECK(shmem_long_test_some(several, 4, indices, NULL, SHMEM_CMP_EQ, 7) == 2);
+  CHECK(shmem_long_test_all(several, 4, NULL, SHMEM_CMP_LE, 7));
   return entered_go();
 }
 
