@@ -14,9 +14,13 @@ type transfer struct {
 	rank          int
 	remote, local memref.Ref
 	strides       core.Strides // N is 1 if there are none
-	signal        *core.Signal // nil for none
 	gets          bool
 	blocking      bool
+
+	// A put's signal. The parts are held by value, so that a put allocates nothing.
+	signals, adds bool
+	word          memref.Ref
+	value         uint64
 }
 
 func inDeviceHeap(heapAddress C.uint64_t) bool {
@@ -45,9 +49,13 @@ func (t *transfer) resolve(s *addressSpace, c *C.wr_transfer, gets bool, managed
 	if err != nil || !c.signals {
 		return err
 	}
-	word, err := s.heaps.At(uint64(c.word), 1, 8)
-	t.signal = &core.Signal{Word: &word, Value: uint64(c.value), Add: bool(c.adds)}
+	t.signals, t.adds, t.value = true, bool(c.adds), uint64(c.value)
+	t.word, err = s.heaps.At(uint64(c.word), 1, 8)
 	return err
+}
+
+func (t *transfer) signal() core.Signal {
+	return core.Signal{Word: &t.word, Value: t.value, Add: t.adds}
 }
 
 func (t *transfer) strided() bool { return t.strides.N > 1 }
@@ -60,8 +68,11 @@ func (t *transfer) run(rma *core.RMA) error {
 		return rma.PutStrided(t.rank, &t.remote, 0, &t.local, t.strides)
 	case t.gets:
 		return rma.Get(background, &t.local, t.rank, &t.remote, 0, t.blocking)
+	case t.signals:
+		signal := t.signal()
+		return rma.Put(t.rank, &t.remote, 0, &t.local, &signal, t.blocking)
 	}
-	return rma.Put(t.rank, &t.remote, 0, &t.local, t.signal, t.blocking)
+	return rma.Put(t.rank, &t.remote, 0, &t.local, nil, t.blocking)
 }
 
 // transfer does a put or a get. It first finishes the program's memsets and copies if it uses this PE's

@@ -67,8 +67,8 @@ func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, ge
 	d := stream.Descriptor{Verb: stream.Put, Rank: t.rank, Remote: &t.remote, Local: t.local}
 	if t.gets {
 		d.Verb = stream.Get
-	} else if t.signal != nil {
-		d.Verb, d.Signal, d.Value = stream.PutSignal, *t.signal, t.signal.Value
+	} else if t.signals {
+		d.Verb, d.Signal, d.Value = stream.PutSignal, t.signal(), t.value
 	}
 	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}, Blocking: t.blocking}, c.local)
 }
