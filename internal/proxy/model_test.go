@@ -45,7 +45,7 @@ type op struct {
 	Kind                           opKind
 	Target, Local, Length, Skew    int
 	Device, SignalDevice, Blocking bool
-	Adds                           bool // the signal adds, or the atomic fetches
+	Adds                           bool // the signal adds, the atomic fetches, or the get reads a fenced put
 }
 
 func (o op) String() string {
@@ -61,6 +61,8 @@ type effect struct {
 	isComplete func() bool
 	after      []*effect // what must be complete before it shows
 	isGet      bool
+	address    uint64 // of a put's bytes
+	data       []byte // and their value
 	source     []byte // a non-blocking put's, which the thread overwrites after a quiet
 }
 

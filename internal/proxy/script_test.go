@@ -108,7 +108,9 @@ func (t *thread) expectBytes(o op, data []byte) (uint64, *effect) {
 	heap := t.job.pes[o.Target].heap(o.Device)
 	offset := heap.take(len(data), o.Skew)
 	copy(heap.allowed[offset:], data)
-	return heapAddress(offset, o.Device), t.expect(bytesEffect(heap.memory[offset:][:len(data)], data), o.Target)
+	e := bytesEffect(heap.memory[offset:][:len(data)], data)
+	e.address, e.data = heapAddress(offset, o.Device), data
+	return e.address, t.expect(e, o.Target)
 }
 
 // nextBit enters the next update of one of the thread's words, which follows the effects in after.
@@ -215,13 +217,25 @@ func (t *thread) store(o op) error {
 	return nil
 }
 
-func (t *thread) get(o op) error {
+// readable returns the address and the value of bytes for a get: those of a put that a fence has ordered
+// ahead of it, or else some that the model writes itself.
+func (t *thread) readable(o op) (address uint64, data []byte) {
+	for _, e := range slices.Backward(t.fenced) {
+		if o.Adds && e.target == o.Target && e.data != nil {
+			return e.address, e.data
+		}
+	}
 	heap, data := t.job.pes[o.Target].heap(o.Device), t.job.pattern(o.Length)
 	offset := heap.take(o.Length, o.Skew)
 	copy(heap.memory[offset:], data)
 	copy(heap.allowed[offset:], data)
-	c := &proxy.Transfer{Rank: o.Target, Remote: heapAddress(offset, o.Device), Length: uint64(o.Length), Blocking: o.Blocking}
-	e := bytesEffect(t.localEnd(c, o.Local, o.Length, o.Skew/2), data)
+	return heapAddress(offset, o.Device), data
+}
+
+func (t *thread) get(o op) error {
+	address, data := t.readable(o)
+	c := &proxy.Transfer{Rank: o.Target, Remote: address, Length: uint64(len(data)), Blocking: o.Blocking}
+	e := bytesEffect(t.localEnd(c, o.Local, len(data), o.Skew/2), data)
 	e.isGet = true
 	t.expect(e, o.Target)
 	err := t.engine.Get(context.Background(), c)
