@@ -8,7 +8,7 @@ __device__ inline unsigned thread() { return blockIdx.x * blockDim.x + threadIdx
 
 }  // namespace crowd
 
-// Takes all but three answer cells, for good.
+// Takes all but three response cells, for good.
 extern "C" __global__ void hog_cells(warprail::Context ctx) {
   warprail_u64* leases = warprail::detail::directory(ctx.ring)->leases;
   for (int i = 3; i < WARPRAIL_RESPONSE_CELLS; ++i) leases[i] |= 1;
