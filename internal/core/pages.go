@@ -7,6 +7,7 @@ import (
 	"github.com/warprail/warprail/internal/core/race"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/words"
+	"github.com/warprail/warprail/internal/proxy"
 )
 
 // Pages is shmem.Pages: page From[i] of the source goes to page To[i], and each has Len elements.
@@ -37,7 +38,8 @@ func (r *RMA) PutPages(rank int, dst, src *memref.Ref, pages Pages, signal *Sign
 		return r.finishMappedPut(rank, peer, signal)
 	}
 	firstPage := src.Sub(0, pages.Len)
-	c := firstPage.Transfer(rank, dst.HeapAddress(0), blocking)
+	c := proxy.Transfer{Rank: rank, Remote: dst.HeapAddress(0), Length: uint64(firstPage.Len()), Blocking: blocking}
+	c.Data, c.Local = firstPage.LocalEnd()
 	if signal == nil {
 		return r.engine.PutPages(&c, pages.To, pages.From, nil)
 	}

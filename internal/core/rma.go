@@ -89,7 +89,8 @@ func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal 
 		}
 		return r.finishMappedPut(rank, peer, signal)
 	}
-	c := src.Transfer(rank, dst.HeapAddress(index), blocking)
+	c := proxy.Transfer{Rank: rank, Remote: dst.HeapAddress(index), Length: uint64(src.Len()), Blocking: blocking}
+	c.Data, c.Local = src.LocalEnd()
 	if signal == nil {
 		return r.engine.Put(&c, nil)
 	}
@@ -134,7 +135,8 @@ func (r *RMA) Get(ctx context.Context, dst *memref.Ref, rank int, src *memref.Re
 	if !dst.OnDevice() && r.loadMapped(dst.Bytes(), rank, src, index) {
 		return nil
 	}
-	c := dst.Transfer(rank, src.HeapAddress(index), blocking)
+	c := proxy.Transfer{Rank: rank, Remote: src.HeapAddress(index), Length: uint64(dst.Len()), Blocking: blocking}
+	c.Data, c.Local = dst.LocalEnd()
 	return r.engine.Get(ctx, &c)
 }
 

@@ -194,7 +194,8 @@ func (e *Engine) put(t *Transfer, list pages, signal *rma.Signal) error {
 		return err
 	}
 	defer e.Loop.Unlock()
-	put := rma.Put{To: t.Remote, Length: t.Length, Data: t.Data, From: t.Local}
+	var put rma.Put
+	put.To, put.Length, put.Data, put.From = t.Remote, t.Length, t.Data, t.Local
 	if len(list.to) > 0 {
 		put = list.take(t)
 	} else if t.More == 0 {

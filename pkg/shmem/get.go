@@ -14,15 +14,13 @@ import (
 // there. dst may be any slice; a long one is filled without a copy if it is part of an array's Local,
 // or of a slice given to Register. Only then can data still arrive after an error.
 func (a *Array[T]) Get(ctx context.Context, dst []T, rank, index int) error {
-	local := memref.OfSlice(dst)
-	return a.rma().Get(ctx, &local, rank, a.elements(), index, blocking)
+	return a.rma().Get(ctx, memref.OfSlice(dst), rank, a.elements(), index, blocking)
 }
 
 // GetNBI is Get, except that dst is filled, and must be left alone, until a Quiet or Barrier has
 // returned nil. It waits only while the PE's queues are full.
 func (a *Array[T]) GetNBI(dst []T, rank, index int) error {
-	local := memref.OfSlice(dst)
-	return a.rma().Get(context.Background(), &local, rank, a.elements(), index, nonBlocking)
+	return a.rma().Get(context.Background(), memref.OfSlice(dst), rank, a.elements(), index, nonBlocking)
 }
 
 // G is Get for one element.
@@ -71,6 +69,5 @@ func (a *Array[T]) getGPU(ctx context.Context, dst Span[T], rank, index int, blo
 // GetStrided is Get for n elements that lie stride apart from index on, and dstStride apart in dst.
 // A stride is 1 or more.
 func (a *Array[T]) GetStrided(ctx context.Context, dst []T, dstStride, rank, index, stride, n int) error {
-	local := memref.OfSlice(dst)
-	return a.rma().GetStrided(ctx, &local, rank, a.elements(), index, core.Strides{N: n, Remote: stride, Local: dstStride})
+	return a.rma().GetStrided(ctx, memref.OfSlice(dst), rank, a.elements(), index, core.Strides{N: n, Remote: stride, Local: dstStride})
 }

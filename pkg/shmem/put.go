@@ -27,8 +27,7 @@ const blocking, nonBlocking = true, false
 // change, which can be before the data arrives. src may be any slice; a long one goes without a
 // copy if it is part of an array's Local, or of a slice given to Register.
 func (a *Array[T]) Put(rank, index int, src []T) error {
-	local := memref.OfSlice(src)
-	return a.rma().Put(rank, a.elements(), index, &local, nil, blocking)
+	return a.rma().Put(rank, a.elements(), index, memref.OfSlice(src), nil, blocking)
 }
 
 // P is Put for one element.
@@ -37,21 +36,20 @@ func (a *Array[T]) P(rank, index int, value T) error { return a.Put(rank, index,
 // PutNBI is Put, except that src must stay unchanged until a Quiet or Barrier has returned.
 // It waits only while the PE's queues are full.
 func (a *Array[T]) PutNBI(rank, index int, src []T) error {
-	local := memref.OfSlice(src)
-	return a.rma().Put(rank, a.elements(), index, &local, nil, nonBlocking)
+	return a.rma().Put(rank, a.elements(), index, memref.OfSlice(src), nil, nonBlocking)
 }
 
 // PutSignal is Put, and then a signal that the target sees only after all of the data.
 // With an empty src it sends the signal alone.
 func (a *Array[T]) PutSignal(rank, index int, src []T, signal Signal) error {
-	local, then := memref.OfSlice(src), signal.core()
-	return a.rma().Put(rank, a.elements(), index, &local, &then, blocking)
+	then := signal.core()
+	return a.rma().Put(rank, a.elements(), index, memref.OfSlice(src), &then, blocking)
 }
 
 // PutSignalNBI is PutSignal on the terms of PutNBI.
 func (a *Array[T]) PutSignalNBI(rank, index int, src []T, signal Signal) error {
-	local, then := memref.OfSlice(src), signal.core()
-	return a.rma().Put(rank, a.elements(), index, &local, &then, nonBlocking)
+	then := signal.core()
+	return a.rma().Put(rank, a.elements(), index, memref.OfSlice(src), &then, nonBlocking)
 }
 
 // PutFrom is Put from n of this PE's elements of src, from the index from on. It is the way to send
@@ -107,8 +105,7 @@ func (a *Array[T]) putGPU(rank, index int, src Span[T], blocks bool) error {
 // PutStrided is Put for n elements that lie srcStride apart in src, and stride apart from index on.
 // A stride is 1 or more.
 func (a *Array[T]) PutStrided(rank, index, stride int, src []T, srcStride, n int) error {
-	local := memref.OfSlice(src)
-	return a.rma().PutStrided(rank, a.elements(), index, &local, core.Strides{N: n, Remote: stride, Local: srcStride})
+	return a.rma().PutStrided(rank, a.elements(), index, memref.OfSlice(src), core.Strides{N: n, Remote: stride, Local: srcStride})
 }
 
 // Pages pairs pages of two arrays. Page i of an array is its Len elements from i*Len on.

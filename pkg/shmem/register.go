@@ -20,7 +20,7 @@ func Register[T any](pe *PE, s []T) (*Registration, error) {
 	if err := plain.Check(reflect.TypeFor[T]()); err != nil {
 		return nil, fmt.Errorf("register a slice: %w: %w", ErrNotSupported, err)
 	}
-	return pe.register(memref.OfSlice(s), 0)
+	return pe.register(*memref.OfSlice(s), 0)
 }
 
 // RegisterPinned is Register for pinned memory, and also for kernels' calls on it.
@@ -31,7 +31,7 @@ func RegisterPinned[T any](pe *PE, b *gpu.HostBuffer[T]) (*Registration, error) 
 	if err := (bufferGuard[*gpu.HostBuffer[T]]{b}).Check(pe.core().Heaps()); err != nil {
 		return nil, fmt.Errorf("register a buffer: %w", err)
 	}
-	return pe.register(memref.OfSlice(b.Slice()), uint64(b.Addr()))
+	return pe.register(*memref.OfSlice(b.Slice()), uint64(b.Addr()))
 }
 
 // RegisterGPU is Register for device memory, in Go's calls and in kernels'. Without GPUDirect its

@@ -13,7 +13,7 @@ import (
 type Span[T any] memref.Ref
 
 // Slice is the span of an ordinary slice, which need not be registered.
-func Slice[T any](s []T) Span[T] { return Span[T](memref.OfSlice(s)) }
+func Slice[T any](s []T) Span[T] { return Span[T](*memref.OfSlice(s)) }
 
 // Span is n of the array's elements, from index on. Where all members name the same elements, they
 // read each other's without a copy in between.

@@ -8,6 +8,7 @@ import (
 	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/proxy"
 )
 
 // pending is the reads and copies that have been started, and that complete has yet to wait for.
@@ -98,7 +99,8 @@ func (r *Runner) read(dst memref.Ref, member int, address uint64) {
 }
 
 func (r *Runner) addToBatch(batch int, dst memref.Ref, member int, address uint64) {
-	c := dst.Transfer(r.Ranks[member], address, false)
+	c := proxy.Transfer{Rank: r.Ranks[member], Remote: address, Length: uint64(dst.Len())}
+	c.Data, c.Local = dst.LocalEnd()
 	if r.err == nil {
 		r.err = r.SyncState.Fetch(r.ctx, r.round.Name, &r.pending.fetches[batch], &c)
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/span"
-	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
@@ -78,8 +77,11 @@ func OfHost(bytes []byte, count, size int) Ref { return Ref{host: bytes, count: 
 // OfBytes refers to host memory as elements of one byte.
 func OfBytes(bytes []byte) Ref { return OfHost(bytes, len(bytes), 1) }
 
-// OfSlice refers to the elements of a slice.
-func OfSlice[T any](s []T) Ref { return OfHost(BytesOf(s), len(s), int(unsafe.Sizeof(*new(T)))) }
+// OfSlice refers to the elements of a slice. It is inlined, so the Ref lies on the caller's stack. Returning
+// it by value would slow a short put by a quarter.
+func OfSlice[T any](s []T) *Ref {
+	return &Ref{host: BytesOf(s), count: len(s), size: int(unsafe.Sizeof(*new(T)))}
+}
 
 // BytesOf returns the memory of a slice. It is nil for a nil slice.
 func BytesOf[T any](s []T) []byte {
@@ -201,17 +203,14 @@ func (r *Ref) slice(at, count, size int) Ref {
 	return s
 }
 
-// Transfer describes a put from all of r, or a get into it, whose other end is a heap address of the PE with
-// that rank. It is where a Ref becomes the proxy's form.
-func (r *Ref) Transfer(rank int, remote uint64, blocking bool) (c proxy.Transfer) {
-	c.Rank, c.Remote, c.Length, c.Blocking = rank, remote, uint64(r.Len()), blocking
+// LocalEnd returns r as the local end of a proxy.Transfer: its Data and its Local. It is where a Ref becomes
+// the proxy's form.
+func (r *Ref) LocalEnd() (data []byte, local rma.Ref) {
 	switch {
 	case r.Symmetric():
-		c.Local = rma.InHeap(r.heapAddress)
+		return nil, rma.InHeap(r.heapAddress)
 	case r.OnDevice():
-		c.Local = rma.Ref{Region: rma.AnyDevice, Offset: r.device}
-	default:
-		c.Data = r.host
+		return nil, rma.Ref{Region: rma.AnyDevice, Offset: r.device}
 	}
-	return c
+	return r.host, rma.Ref{}
 }

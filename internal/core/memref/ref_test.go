@@ -24,7 +24,7 @@ func newHeaps() *Heaps {
 }
 
 func TestRangeCheck(t *testing.T) {
-	r := OfSlice(make([]int32, 10))
+	r := *OfSlice(make([]int32, 10))
 	for _, c := range []struct {
 		index, stride, n int
 		want             bool
@@ -92,8 +92,8 @@ func TestTransferNamesEachKindOfMemory(t *testing.T) {
 	h.Promote(&slice)
 	h.Promote(&local)
 	for r, want := range map[*Ref]rma.Ref{&slice: {}, &local: rma.InHeap(64), &buffer: {Region: rma.AnyDevice, Offset: 1 << 30}} {
-		if c := r.Transfer(1, 0, true); c.Local != want || c.Length != 8 || (c.Data != nil) != (r == &slice) {
-			t.Errorf("%+v gives %+v", *r, c)
+		if data, local := r.LocalEnd(); local != want || r.Len() != 8 || (data != nil) != (r == &slice) {
+			t.Errorf("%+v gives %x and %+v", *r, data, local)
 		}
 	}
 }

@@ -103,7 +103,7 @@ func (l *link) await(m *message, counter int, count uint64) error {
 
 // notify writes words to the peer's mailbox for this PE, from first on, and then sets a counter there to l.offers.
 func (l *link) notify(counter, first int, words ...uint64) error {
-	box, src := mailboxWords*l.pe.Rank(), memref.OfSlice(words)
+	box, src := mailboxWords*l.pe.Rank(), *memref.OfSlice(words)
 	return l.pe.RMA().Put(l.rank, &l.mailboxes, box+first, &src, &core.Signal{Word: &l.mailboxes, Index: box + counter, Value: l.offers}, true)
 }
 

@@ -18,8 +18,10 @@ const offloadFrom = 12 << 10
 // Records runs checked records on a host heap, in order, and fills response with what they fetch.
 func Records(heap []byte, records wire.Records, response []byte) {
 	base := unsafe.Pointer(unsafe.SliceData(heap))
+	var r wire.Record
 	for len(records) > 0 {
-		switch r := records.Next(); r.Kind {
+		records.Next(&r)
+		switch r.Kind {
 		case wire.Data:
 			words.Store(heap[r.Offset:], r.Body)
 		case wire.Scatter:

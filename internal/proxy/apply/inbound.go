@@ -133,7 +133,8 @@ func (in *inbound) records(ctx context.Context, jobs []Job) {
 			return
 		}
 		rest := here
-		r := rest.Next()
+		var r wire.Record
+		rest.Next(&r)
 		switch address := heap + r.Offset; r.Kind {
 		case wire.Data:
 			in.put(ctx, heap, address, r.Body)

@@ -27,7 +27,8 @@ func (in *inbound) tryInline(ctx context.Context, job Job) bool {
 // compose turns records into an inline delivery, if they fit in one.
 func compose(delivery *ring.InlineBatch, records wire.Records, own DeviceHeap) bool {
 	for ordered := false; len(records) > 0; {
-		r := records.Next()
+		var r wire.Record
+		records.Next(&r)
 		// An inline delivery's add is a load and a store, which would lose other kernels' atomics.
 		fit := r.Kind == wire.Data || r.Kind == wire.Fence || r.Kind == wire.Set || r.Kind == wire.Add && !own.Shared
 		if !fit || (r.Offset|uint64(len(r.Body)))%4 != 0 {

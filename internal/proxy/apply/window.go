@@ -43,7 +43,8 @@ func (in *inbound) tryWindow(job Job) bool {
 		in.flush()
 	}
 	for records, response := job.Records, job.Response; len(records) > 0 && in.err == nil; {
-		r := records.Next()
+		var r wire.Record
+		records.Next(&r)
 		in.windowRecord(r, response[:r.ResponseSize()])
 		response = response[r.ResponseSize():]
 	}

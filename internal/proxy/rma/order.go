@@ -57,6 +57,9 @@ func (q *sendQueue) fenceFloor() counts {
 // packerFor readies a channel's packer for a record with a body of that length, which follows the fences
 // so far. It returns nil if there is no room.
 func (q *sendQueue) packerFor(body int) *wire.Packer {
+	if q.fences == q.peer.layer.fences && q.packer.Room() >= body+wire.RecordSize { // the open message follows them
+		return &q.packer
+	}
 	after := q.fenceFloor()
 	return q.packerAfter(body, &after)
 }

@@ -12,15 +12,15 @@ func AppendKey(body []uint64, k transport.Key) []uint64 {
 }
 
 // Key returns the key that ends a RendezvousPut or a RendezvousGet, if it has one.
-func (r Record) Key() (k transport.Key, ok bool) {
+func (r *Record) Key() (k transport.Key, ok bool) {
 	if len(r.Body) < KeySize {
 		return k, false
 	}
-	r.Body = r.Body[len(r.Body)-KeySize:]
-	k.Base, k.Token, k.Length, k.Further.Skew = r.Word(0), r.Word(1), r.Word(2), r.Word(3)
+	key := Record{Body: r.Body[len(r.Body)-KeySize:]}
+	k.Base, k.Token, k.Length, k.Further.Skew = key.Word(0), key.Word(1), key.Word(2), key.Word(3)
 	for i := range k.Further.Rails {
 		rail := &k.Further.Rails[i]
-		rail.Base, rail.Token = r.Word(4+2*i), r.Word(5+2*i)
+		rail.Base, rail.Token = key.Word(4+2*i), key.Word(5+2*i)
 	}
 	return k, true
 }

@@ -98,24 +98,24 @@ type Record struct {
 }
 
 // Word returns word i of the body.
-func (r Record) Word(i int) uint64 { return le.Uint64(r.Body[8*i:]) }
+func (r *Record) Word(i int) uint64 { return le.Uint64(r.Body[8*i:]) }
 
 // Part is the word for a place of under 1 MiB.
 func Part(offset, length uint64) uint64 { return offset | length<<lengthShift }
 
 // Parts yields the offset and the length of each place in a Parts record.
-func (r Record) Parts(yield func(offset, length uint64) bool) {
+func (r *Record) Parts(yield func(offset, length uint64) bool) {
 	for i := 0; i < len(r.Body)/8 && yield(r.Word(i)&(1<<lengthShift-1), r.Word(i)>>lengthShift); i++ {
 	}
 }
 
 // Op returns an Atomic's operation.
-func (r Record) Op() amo.Op {
+func (r *Record) Op() amo.Op {
 	return amo.Op{Kind: amo.Kind(r.Word(0) &^ WantResponse), Operand: r.Word(1), Comparand: r.Word(2)}
 }
 
 // ResponseSize is how many bytes the record adds to its channel's responses.
-func (r Record) ResponseSize() uint64 {
+func (r *Record) ResponseSize() uint64 {
 	switch {
 	case r.Kind == Get:
 		return r.Word(0)

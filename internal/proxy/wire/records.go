@@ -13,17 +13,22 @@ import (
 // have not passed Check.
 type Records []byte
 
-// Next removes the first record and returns it.
-func (rs *Records) Next() Record {
+// Next moves the first record into r. Returning it would cost a copy for each.
+func (rs *Records) Next(r *Record) {
 	b := *rs
 	kind, offset, length := splitHead(le.Uint64(b))
 	*rs = b[RecordSize+(length+7)&^7:]
-	return Record{kind, offset, b[RecordSize : RecordSize+length]}
+	r.Kind, r.Offset, r.Body = kind, offset, b[RecordSize:RecordSize+length]
 }
 
 // All yields each record.
 func (rs Records) All(yield func(Record) bool) {
-	for len(rs) > 0 && yield(rs.Next()) {
+	var r Record
+	for len(rs) > 0 {
+		rs.Next(&r)
+		if !yield(r) {
+			return
+		}
 	}
 }
 
@@ -43,8 +48,8 @@ func (rs Records) Check(c Channel, heap uint64) (s Summary, err error) {
 			s.Kinds |= 1 << Data
 			continue
 		}
-		r, err := rs.checkNext(heap)
-		if err != nil {
+		var r Record
+		if err := rs.checkNext(&r, heap); err != nil {
 			return s, err
 		}
 		s.Kinds |= 1 << r.Kind
@@ -77,28 +82,28 @@ func (rs Records) soundData(heap uint64) int {
 }
 
 // checkNext is Next for a record that may be malformed, or lie outside the heap.
-func (rs *Records) checkNext(heap uint64) (Record, error) {
+func (rs *Records) checkNext(r *Record, heap uint64) error {
 	if len(*rs) < RecordSize {
-		return Record{}, fmt.Errorf("malformed record: %d bytes long", len(*rs))
+		return fmt.Errorf("malformed record: %d bytes long", len(*rs))
 	}
 	_, _, length := splitHead(le.Uint64(*rs))
 	if end := RecordSize + (length+7)&^7; end > uint64(len(*rs)) {
-		return Record{}, fmt.Errorf("malformed record: %d bytes long with %d left", end, len(*rs))
+		return fmt.Errorf("malformed record: %d bytes long with %d left", end, len(*rs))
 	}
-	r := rs.Next()
+	rs.Next(r)
 	if !r.wellFormed(*rs) {
-		return r, fmt.Errorf("malformed record: kind %d, offset %d, length %d", r.Kind, r.Offset, length)
+		return fmt.Errorf("malformed record: kind %d, offset %d, length %d", r.Kind, r.Offset, length)
 	}
 	for offset, n := range r.Spans {
 		if !span.Within(offset, n, heap) {
-			return r, fmt.Errorf("%w: offset %d, length %d, in a heap of %d bytes", errs.ErrOutOfRange, offset, n, heap)
+			return fmt.Errorf("%w: offset %d, length %d, in a heap of %d bytes", errs.ErrOutOfRange, offset, n, heap)
 		}
 	}
-	return r, nil
+	return nil
 }
 
 // wellFormed reports whether the record has the shape of its kind. rest is what follows it.
-func (r Record) wellFormed(rest Records) bool {
+func (r *Record) wellFormed(rest Records) bool {
 	switch length := len(r.Body); r.Kind {
 	case Data:
 		return true
@@ -134,7 +139,7 @@ func (r Record) wellFormed(rest Records) bool {
 
 // Spans yields the offset and the length of each run of the heap that the record reads or writes. A
 // Scatter has one, which covers all its words.
-func (r Record) Spans(yield func(offset, length uint64) bool) {
+func (r *Record) Spans(yield func(offset, length uint64) bool) {
 	switch r.Kind {
 	case Data, Set, Add:
 		yield(r.Offset, uint64(len(r.Body)))

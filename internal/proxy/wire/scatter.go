@@ -25,7 +25,7 @@ func (e *Entry) set(offset, value uint64) {
 }
 
 // Entries returns the body of a Scatter.
-func (r Record) Entries() []Entry { return entries(r.Body) }
+func (r *Record) Entries() []Entry { return entries(r.Body) }
 
 func entries(b []byte) []Entry {
 	return unsafe.Slice((*Entry)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/entrySize)

@@ -158,7 +158,8 @@ func FuzzMessage(f *testing.F) {
 
 // next checks the first record, and returns it and the rest.
 func next(records Records, heap uint64) (Record, Records, error) {
-	r, err := records.checkNext(heap)
+	var r Record
+	err := records.checkNext(&r, heap)
 	return r, records, err
 }
 
