@@ -13,6 +13,14 @@ class Deadline {
  public:
   WARPRAIL_INLINE explicit Deadline(u64 timeout_ns) : timeout_(timeout_ns) {}
 
+  /// Counts one of a wait's first misses, and returns true: the caller may then poll again at once,
+  /// without check(). The shorter loop sees a store sooner.
+  WARPRAIL_INLINE bool skips_miss() {
+    if (misses_ >= 15) return false;
+    ++misses_;
+    return true;
+  }
+
   /// Call after each miss. Gives the sticky error once the wait has lasted 50 us. Once it has
   /// outlasted the timeout, expired() is true and this gives WARPRAIL_TIMEOUT, which the caller
   /// must pass to fail(). kFails is as for sticky_error().

@@ -181,6 +181,7 @@ class Condition {
     Status status = WARPRAIL_OK;
     bool no_writer = false;  // no PE is left to write the words, so the next look is the last
     while (!met()) {
+      if (WARPRAIL_MOSTLY(!receives && deadline.skips_miss())) continue;
       status = no_writer ? WARPRAIL_PEER_LOST : deadline.check(ring);
       if (status != WARPRAIL_OK) break;
       if (WARPRAIL_RARELY(deadline.lasted(writer == kAnyWriter ? kIsolationNs : kClosedCheckNs))) {
