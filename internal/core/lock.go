@@ -17,7 +17,7 @@ import (
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
-// lockHome is the PE whose copy of a symmetric word is the lock.
+// lockHome is the PE whose copy of a symmetric word is the lock. The C library repeats it as WR_LOCK_HOME.
 const lockHome = 0
 
 // lockWord is a ticket lock, which starts at zero. From bit 0 up it holds the ticket that is served

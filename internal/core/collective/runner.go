@@ -23,7 +23,7 @@ import (
 // Kind is an operation.
 type Kind uint8
 
-// The operations.
+// The operations. team.Signature.String takes AllToAllV for the last.
 const (
 	Broadcast Kind = iota
 	Reduce
@@ -148,7 +148,7 @@ func (r *Runner) runLong() {
 		r.reduceScatter()
 	case AllGather, AllGatherV:
 		r.allGather()
-	default:
+	default: // AllToAll and AllToAllV
 		r.allToAll()
 	}
 	// A member that gives up in the first of these rounds may reuse memory that others are still reading.

@@ -23,7 +23,7 @@ const (
 	callSplit
 	callSplit2D
 	callSurvivors
-	callData // and then one for each collective.Kind
+	callData // that of the first collective.Kind; the others follow, two apart
 
 	callZero = 0xfe // the zero Collective
 )

@@ -27,7 +27,7 @@ const (
 	Contact Event = iota // a message has been posted to the peer, or has come from it
 	Close                // the peer has sent a FIN, or is seen to have closed
 	Fail                 // the fabric, the keepalive or the job has given the peer up
-	Exit                 // the peer's endpoint is known to be gone
+	Exit                 // the peer's endpoint is known to be gone; it counts as closing unless Fail came first
 )
 
 // transitions gives the next state for each state and event.

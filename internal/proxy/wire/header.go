@@ -7,6 +7,7 @@
 //
 // A new kind of record is declared in record.go, with the channels that may carry it, and is given its
 // shape and its spans in records.go. Package apply then stores it, or package rma acts on it.
+// docs/internals.md lists every place.
 package wire
 
 import (

@@ -2,7 +2,7 @@ package wire
 
 import "github.com/warprail/warprail/internal/mem/amo"
 
-// Kind says what a record does.
+// Kind says what a record does. It has 4 bits on the wire, and zero is no kind.
 type Kind uint8
 
 // A record is a word that holds, from bit 0 up, a heap offset (40 bits), the body's length (20)
@@ -14,7 +14,7 @@ const (
 	Fence
 	// Set is a signal: an 8-byte value for the word at the offset. It is also a fence.
 	Set
-	// Add is a signal that adds.
+	// Add is a signal that adds. It is also a fence.
 	Add
 	// RendezvousPut asks the target to read bytes from the sender and store them at the offset. Its body
 	// is three words: the sender's region, the offset there, and the length; and then, for a region that
