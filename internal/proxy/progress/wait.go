@@ -88,7 +88,10 @@ func (l *Loop) drive(ctx context.Context, policy idle.Policy, done func() (bool,
 		if !backoff.Spent() {
 			l.pause(&backoff, worked)
 		} else if l.cfg.Errors.Stopped() == nil && (l.cfg.Control == nil || !l.cfg.Control.Arm()) {
-			l.park(ctx, min(max(waited/16, time.Millisecond), l.Pace.longestPark))
+			rung := l.park(ctx, min(max(waited/16, time.Millisecond), l.Pace.longestPark))
+			if rung { // a peer is storing here, and pays a system call and a fence for each sleep
+				backoff.Reset()
+			}
 		}
 	}
 }
@@ -154,15 +157,15 @@ type parking struct {
 
 var parkings = sync.Pool{New: func() any { return &parking{make(chan struct{}, 1), time.NewTimer(time.Hour)} }}
 
-// park sleeps until a step or a mapped PE has done something. A word can also change unseen, hence the limit.
-func (l *Loop) park(ctx context.Context, limit time.Duration) {
+// park sleeps until a step or a mapped PE has done something, and reports whether it was a mapped PE.
+// A word can also change unseen, hence the limit.
+func (l *Loop) park(ctx context.Context, limit time.Duration) (rung bool) {
 	p := parkings.Get().(*parking)
 	l.parked = append(l.parked, p)
 	var doorbell <-chan struct{}
 	if l.cfg.Control != nil {
 		doorbell = l.cfg.Control.Rung()
 	}
-	rung := false
 	l.Aside(func() {
 		p.timer.Reset(limit)
 		select {
@@ -182,6 +185,7 @@ func (l *Loop) park(ctx context.Context, limit time.Duration) {
 	if rung { // perhaps for the sake of another caller
 		l.Unpark()
 	}
+	return rung
 }
 
 // Unpark has the callers that sleep look again at what they wait for.
