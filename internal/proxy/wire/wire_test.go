@@ -102,6 +102,23 @@ func TestTheQuickCheckAgreesWithTheFullOne(t *testing.T) {
 	}
 }
 
+// namedLength returns how many bytes of the heap a record reads or writes at its offset, if it names any there.
+func namedLength(r Record) (n uint64, names bool) {
+	switch r.Kind {
+	case Data, Set, Add:
+		return uint64(len(r.Body)), true
+	case Get:
+		return r.Word(0), true
+	case Atomic:
+		return r.Op().Kind.Size(), true
+	case RendezvousPut:
+		return r.Word(2), true
+	case RendezvousGet:
+		return r.Word(1), true
+	}
+	return 0, false
+}
+
 func FuzzMessage(f *testing.F) {
 	seed := make([]byte, 256)
 	(&Header{Cookie: 1 << 63, Source: 1, Channel: Device, Flags: WantAck, Position: 8, Acks: [Channels]uint32{1, 2, 3}}).Put(seed)
@@ -148,7 +165,7 @@ func FuzzMessage(f *testing.F) {
 					t.Fatalf("an entry of %+v is no word of a heap of %d", r, heap)
 				}
 			}
-			if !slices.Contains([]Kind{Sync, Response, RendezvousDone, RendezvousPut, Parts, Scatter}, r.Kind) && r.Offset+uint64(len(r.Body)) > heap {
+			if n, names := namedLength(r); names && (n > heap || r.Offset+n > heap) {
 				t.Fatalf("%+v passes a heap of %d", r, heap)
 			}
 			rest = after
