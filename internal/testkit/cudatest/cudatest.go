@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/cxx"
 	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
@@ -66,12 +67,7 @@ var mockSource string
 func MockDriver(t testing.TB) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "libcuda-mock.so")
-	cmd := exec.CommandContext(t.Context(), CXX(t), "-std=c++17", "-shared", "-fPIC", "-pthread",
-		"-Wall", "-Wextra", "-Werror", "-o", path, "-x", "c++", "-", "-ldl")
-	cmd.Stdin = strings.NewReader(mockSource)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("build the mock driver: %v\n%s", err, out)
-	}
+	testenv.Need(t, "g++", cxx.BuildLibrary(t.Context(), path, mockSource, "-pthread", "-ldl"))
 	return path
 }
 

@@ -17,19 +17,17 @@ static const char* violations(standin_table lib) { return lib.violations(); }
 import "C"
 
 import (
+	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 
 	"github.com/warprail/warprail/internal/config"
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/dl"
+	"github.com/warprail/warprail/internal/testkit/cxx"
 	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
@@ -37,20 +35,14 @@ import (
 var source string
 
 var built = sync.OnceValues(func() (image []byte, err error) {
-	cxx, err := exec.LookPath("g++")
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errs.ErrNotSupported, err)
-	}
 	dir, err := os.MkdirTemp("", "gdrcopytest")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	path := filepath.Join(dir, "standin.so")
-	cmd := exec.Command(cxx, "-std=c++17", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-o", path, "-x", "c++", "-")
-	cmd.Stdin = strings.NewReader(source)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("build the stand-in: %w\n%s", err, out)
+	if err := cxx.BuildLibrary(context.Background(), path, source, "-pthread"); err != nil {
+		return nil, err
 	}
 	return os.ReadFile(path)
 })

@@ -39,20 +39,20 @@ static size_t param_size(void* f, size_t i) { return ((size_t(*)(size_t))f)(i); 
 import "C"
 
 import (
+	"context"
 	_ "embed"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/warprail/warprail/cuda"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/dl"
+	"github.com/warprail/warprail/internal/testkit/cxx"
 )
 
 const maxThreads = 1024
@@ -68,10 +68,6 @@ type Module struct{ library *dl.Library }
 // Compile builds source, whose kernels are declared extern "C" __global__ void and lie outside any
 // #if. A warning is an error. Without g++ the error is ErrNotSupported.
 func Compile(source string) (m *Module, err error) {
-	cxx, err := exec.LookPath("g++")
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errs.ErrNotSupported, err)
-	}
 	dir, err := os.MkdirTemp("", "hostkernel")
 	if err != nil {
 		return nil, err
@@ -86,11 +82,8 @@ func Compile(source string) (m *Module, err error) {
 	}
 	path := filepath.Join(dir, "kernels.so")
 	// -Bsymbolic keeps a kernel from being taken for a function of the same name in the C library.
-	cmd := exec.Command(cxx, "-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-Wall", "-Wextra", "-Werror",
-		"-I", filepath.Join(dir, "include"), "-o", path, "-x", "c++", "-")
-	cmd.Stdin = strings.NewReader(text)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("compile kernels with %s: %w\n%s", cxx, err, out)
+	if err := cxx.BuildLibrary(context.Background(), path, text, "-O1", "-Wl,-Bsymbolic", "-I", filepath.Join(dir, "include")); err != nil {
+		return nil, fmt.Errorf("compile kernels: %w", err)
 	}
 
 	library, err := dl.Open(path)

@@ -4,11 +4,12 @@ package verbs
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
+	_ "embed"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -16,9 +17,13 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/cxx"
 	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/transport"
 )
+
+//go:embed testdata/standin.cc
+var standInSource string
 
 var standInDir string
 
@@ -28,19 +33,12 @@ func TestMain(m *testing.M) {
 }
 
 var buildStandIn = sync.OnceValues(func() (path string, err error) {
-	if _, err := exec.LookPath("g++"); err != nil {
-		return "", fmt.Errorf("%w: %w", errs.ErrNotSupported, err)
-	}
 	standInDir, err = os.MkdirTemp("", "verbs")
 	if err != nil {
 		return "", err
 	}
 	path = filepath.Join(standInDir, "standin.so")
-	out, err := exec.Command("g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", path, "testdata/standin.cc").CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("%w: %s", err, out)
-	}
-	return path, nil
+	return path, cxx.BuildLibrary(context.Background(), path, standInSource)
 })
 
 // useStandIn puts testdata/standin.cc in the place of rdma-core.
