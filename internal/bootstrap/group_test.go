@@ -17,6 +17,7 @@ import (
 
 	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 // within returns a context that ends after d.
@@ -28,9 +29,9 @@ func within(t *testing.T, d time.Duration) context.Context {
 
 const waitLimit = 20 * time.Second
 
-// listen opens a loopback port. Its address is off 127.0.0.1, where other tests take ports.
+// listen opens a loopback port.
 func listen(t *testing.T) net.Listener {
-	l, err := net.Listen("tcp", fmt.Sprintf("127.0.%d.%d:0", 1+rand.IntN(250), 1+rand.IntN(250)))
+	l, err := net.Listen("tcp", "127.0.0.2:0")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,13 +39,8 @@ func listen(t *testing.T) net.Listener {
 	return l
 }
 
-func freeAddress(t *testing.T) string {
-	l := listen(t)
-	if err := l.Close(); err != nil {
-		t.Fatal(err)
-	}
-	return l.Addr().String()
-}
+// freeAddress is off 127.0.0.1, so that a test can tell the rendezvous's address from the default one.
+func freeAddress(t *testing.T) string { return testenv.RendezvousAt(t, [4]byte{127, 0, 0, 2}) }
 
 func options(address string, rank, size int) Options {
 	return Options{Rank: rank, Size: size, Rendezvous: address, Token: "the job's secret"}

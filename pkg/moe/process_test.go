@@ -3,13 +3,13 @@ package moe
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"strconv"
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/tool/moeref"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -45,13 +45,12 @@ func inProcesses(t *testing.T, last string, body func(m *member)) {
 		}
 		return
 	}
-	free := must(net.Listen("tcp", "127.0.0.1:0"))
-	check(free.Close())
+	rendezvous := testenv.Rendezvous(t)
 	results := make(chan error)
 	for rank, transport := range []string{"auto", "auto", last} {
 		cmd := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
 		cmd.Env = append(os.Environ(), "WARPRAIL_RANK="+strconv.Itoa(rank), "WARPRAIL_SIZE=3", "WARPRAIL_TOKEN=test",
-			"WARPRAIL_RENDEZVOUS="+free.Addr().String(), "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_LOG=error")
+			"WARPRAIL_RENDEZVOUS="+rendezvous, "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_LOG=error")
 		go func() {
 			out, err := cmd.CombinedOutput()
 			if err != nil && (rank != 2 || cmd.ProcessState.ExitCode() != 7) {

@@ -2,10 +2,8 @@ package faults
 
 import (
 	"fmt"
-	"net"
 	"os/exec"
 	"runtime"
-	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -57,21 +55,11 @@ func (h *host) cutOff(t *testing.T) {
 	h.do(t, func() error { return script(exec.Command("nft", "-f", "-"), partition) })
 }
 
-var localJobs atomic.Uint32
-
 // newHosts returns count hosts and a rendezvous on the first. Several have a network namespace each,
 // and are joined by a bridge.
 func newHosts(t *testing.T, count int) (hosts []*host, rendezvous string) {
-	if count == 1 { // an address of its own keeps other jobs off the port
-		n := localJobs.Add(1)
-		listener, err := net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", n/250%250, 1+n%250))
-		if err == nil {
-			rendezvous, err = listener.Addr().String(), listener.Close()
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-		return []*host{newHost(t)}, rendezvous
+	if count == 1 {
+		return []*host{newHost(t)}, testenv.Rendezvous(t)
 	}
 	testenv.Need(t, "netns", noNamespaces)
 	bridge := []string{"link set lo up", "link add eth0 type bridge", "address add 192.0.2.1/24 dev eth0"}

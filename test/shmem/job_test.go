@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 	"github.com/warprail/warprail/internal/bootstrap"
 	"github.com/warprail/warprail/internal/testkit/launchertest"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -103,11 +105,10 @@ func TestTorchVariables(t *testing.T) {
 	}
 	torch := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { Check(torch.Close()) }()
-	ours := Must(net.Listen("tcp", "127.0.0.1:0"))
-	Check(ours.Close())
+	ours := netip.MustParseAddrPort(testenv.Rendezvous(t))
 	for name, env := range map[string][]string{
 		"one host, no token": {fmt.Sprint("MASTER_PORT=", torch.Addr().(*net.TCPAddr).Port)},
-		"token":              {fmt.Sprint("MASTER_PORT=", ours.Addr().(*net.TCPAddr).Port-317), "WARPRAIL_TOKEN=secret"},
+		"token":              {fmt.Sprint("MASTER_PORT=", ours.Port()-317), "WARPRAIL_TOKEN=secret"},
 	} {
 		var ranks errgroup.Group
 		for rank := range 2 {

@@ -3,7 +3,6 @@ package shmem_test
 import (
 	"context"
 	"errors"
-	"net"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,17 +12,17 @@ import (
 
 	"github.com/warprail/warprail/internal/testkit/rlimittest"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
 // startProcesses runs the calling test again as each PE of a job, and waits for all to pass.
 func startProcesses(t *testing.T, size int) {
-	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
-	Check(listener.Close())
+	rendezvous := testenv.Rendezvous(t)
 	var waits []func() string
 	for rank := range size {
 		waits = append(waits, rlimittest.Start(t, "", "WARPRAIL_RANK="+strconv.Itoa(rank), "WARPRAIL_SIZE="+strconv.Itoa(size),
-			"WARPRAIL_RENDEZVOUS="+listener.Addr().String(), "WARPRAIL_TOKEN=test", "WARPRAIL_GPU=none"))
+			"WARPRAIL_RENDEZVOUS="+rendezvous, "WARPRAIL_TOKEN=test", "WARPRAIL_GPU=none"))
 	}
 	for _, wait := range waits {
 		wait()

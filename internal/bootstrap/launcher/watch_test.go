@@ -2,22 +2,18 @@ package launcher
 
 import (
 	"errors"
-	"net"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 func TestJoinWaitsOnlyWhileEveryRankRuns(t *testing.T) {
-	port, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	j := Job{Name: Warprail, Size: 2, rendezvous: port.Addr().String(), token: "secret"}
+	j := Job{Name: Warprail, Size: 2, rendezvous: testenv.Rendezvous(t), token: "secret"}
 	running, err := AdvertiseRunning(j.rendezvous)
-	if err := errors.Join(err, port.Close()); err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 	const limit = 20 * time.Millisecond

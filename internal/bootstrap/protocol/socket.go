@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 )
@@ -15,6 +16,25 @@ const MaxRedialPause = 200 * time.Millisecond
 // Listen opens a free TCP port of address.
 func Listen(address netip.Addr) (*net.TCPListener, error) {
 	return net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, 0)))
+}
+
+// ReservePort holds a free TCP port of an IPv4 address without listening, until holder is closed. The
+// kernel then gives the port to nobody who asks for any free one, while rank 0, which asks for it by
+// number, can bind it as often as it likes.
+func ReservePort(ip [4]byte) (holder *os.File, address string, err error) {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, "", err
+	}
+	holder = os.NewFile(uintptr(fd), "rendezvous port")
+	bindErr := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: ip})
+	shareErr := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
+	name, err := syscall.Getsockname(fd)
+	if err := errors.Join(bindErr, shareErr, err); err != nil {
+		return nil, "", errors.Join(err, holder.Close())
+	}
+	port := uint16(name.(*syscall.SockaddrInet4).Port)
+	return holder, netip.AddrPortFrom(netip.AddrFrom4(ip), port).String(), nil
 }
 
 // AddressOf returns the address of a listener, with IPv4 in its short form.

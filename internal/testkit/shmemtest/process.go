@@ -2,7 +2,6 @@ package shmemtest
 
 import (
 	"context"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -47,9 +47,7 @@ func RunScenario(t *testing.T, scenarios Scenarios, alone string) {
 // have a TestAsProcess that calls RunScenario.
 func Spawn(t *testing.T, n int, scenario string, env func(rank int) []string) (output string, failed int) {
 	OverFabric(t, Config{}, "fabric:tcp")
-	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
-	rendezvous := listener.Addr().String()
-	Check(listener.Close())
+	rendezvous := testenv.Rendezvous(t)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	outputs, commands := make([]strings.Builder, n), make([]*exec.Cmd, n)

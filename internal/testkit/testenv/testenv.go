@@ -1,5 +1,5 @@
 // Package testenv is what the environment tells tests: which features they may skip and which must
-// be present, and the seed of their random choices.
+// be present, the seed of their random choices, and a free address for a job's rendezvous.
 package testenv
 
 import (

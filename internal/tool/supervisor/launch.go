@@ -20,6 +20,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warprail/warprail/internal/bootstrap/protocol"
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/rlimit"
@@ -60,7 +61,7 @@ func Run(ctx context.Context, job Job) error {
 	if err != nil {
 		return err
 	}
-	port, address, err := reservePort()
+	port, address, err := protocol.ReservePort([4]byte{127, 0, 0, 1})
 	if err != nil {
 		return fmt.Errorf("reserve a port for the rendezvous: %w", err)
 	}
@@ -141,23 +142,6 @@ func catch(c chan<- os.Signal, more ...os.Signal) {
 	if !signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(c, syscall.SIGHUP)
 	}
-}
-
-// reservePort holds a loopback port without listening. The kernel then gives it to nobody who asks
-// for any free port, while rank 0, which asks for it by number, can bind it as often as it likes.
-func reservePort() (holder *os.File, address string, err error) {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, "", err
-	}
-	holder = os.NewFile(uintptr(fd), "rendezvous port")
-	bindErr := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}})
-	shareErr := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
-	name, err := syscall.Getsockname(fd)
-	if err := errors.Join(bindErr, shareErr, err); err != nil {
-		return nil, "", errors.Join(err, holder.Close())
-	}
-	return holder, fmt.Sprintf("127.0.0.1:%d", name.(*syscall.SockaddrInet4).Port), nil
 }
 
 func startSupervisor(job Job, rendezvous string) (cmd *exec.Cmd, control *os.File, err error) {
