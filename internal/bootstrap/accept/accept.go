@@ -16,6 +16,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/warprail/warprail/internal/sys/rlimit"
@@ -35,9 +36,15 @@ const (
 	lastPause  = 100 * time.Millisecond
 )
 
-// Server accepts the connections of one TCP or Unix listener.
+// Listener is a TCP or Unix listener.
+type Listener interface {
+	net.Listener
+	syscall.Conn
+}
+
+// Server accepts the connections of one listener.
 type Server struct {
-	listener net.Listener
+	listener Listener
 	changed  chan struct{} // a pending connection has gone, or may have become idle
 	closed   chan struct{}
 
@@ -46,7 +53,7 @@ type Server struct {
 }
 
 // New returns a server that owns listener.
-func New(listener net.Listener) *Server {
+func New(listener Listener) *Server {
 	return &Server{listener: listener, changed: make(chan struct{}, 1), closed: make(chan struct{})}
 }
 
@@ -69,7 +76,7 @@ func (s *Server) Serve(handle func(*Conn), failed func(error)) {
 				handle(c)
 				s.drop(c)
 			})
-		case errors.Is(err, net.ErrClosed):
+		case errors.Is(err, net.ErrClosed) || s.isClosed():
 			s.Close()
 		case rlimit.OutOfDescriptors(err) && pending > 0:
 			s.makeRoom(pending)
@@ -92,6 +99,9 @@ func (s *Server) Close() {
 		return
 	}
 	close(s.closed)
+	// A child process holds a copy of the descriptor from its fork until its exec. Without the shutdown
+	// that copy would go on listening, and keep the next job from the port.
+	control(s.listener, func(fd int) { _ = syscall.Shutdown(fd, syscall.SHUT_RDWR) })
 	_ = s.listener.Close()
 	for _, c := range s.pending {
 		_ = c.Close()

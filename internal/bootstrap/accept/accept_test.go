@@ -1,6 +1,7 @@
 package accept
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"net"
@@ -10,11 +11,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 // failing returns each of its errors once, before it accepts anything.
 type failing struct {
-	net.Listener
+	Listener
 	errors []error
 }
 
@@ -33,7 +36,7 @@ func serve(t *testing.T, failed func(error), failures ...error) (server *Server,
 	if err != nil {
 		t.Fatal(err)
 	}
-	server = New(&failing{listener, failures})
+	server = New(&failing{listener.(Listener), failures})
 	var running sync.WaitGroup
 	running.Go(func() {
 		server.Serve(func(c *Conn) {
@@ -96,5 +99,37 @@ func TestNoAcceptErrorEndsServing(t *testing.T) {
 	echoes(t, dial())
 	if len(reports) != 1 || !errors.Is(<-reports, unix.EMFILE) {
 		t.Error("want one report, of the first error")
+	}
+}
+
+// A child process holds a copy of every descriptor from its fork until its exec.
+func TestCloseEndsListeningWhileACopyOfTheDescriptorIsOpen(t *testing.T) {
+	for network, address := range map[string]string{"tcp": testenv.Rendezvous(t), "unix": "@warprail-test-" + rand.Text()} {
+		listener, err := net.Listen(network, address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		inherited, err := listener.(interface{ File() (*os.File, error) }).File()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = inherited.Close() })
+		server := New(listener.(Listener))
+		var serving sync.WaitGroup
+		serving.Go(func() {
+			server.Serve(func(*Conn) {}, func(err error) { t.Errorf("%s: Close was reported as the failure %v", network, err) })
+		})
+		server.Close()
+		serving.Wait()
+		if _, err := net.Dial(network, address); !errors.Is(err, unix.ECONNREFUSED) {
+			t.Errorf("%s: a connect after Close gave %v", network, err)
+		}
+		if network == "tcp" {
+			next, err := net.Listen(network, address)
+			if err != nil {
+				t.Fatal(err)
+			}
+			_ = next.Close()
+		}
 	}
 }

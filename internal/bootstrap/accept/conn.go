@@ -41,14 +41,14 @@ func (c *Conn) Trust() bool {
 // awaitsInput reports whether the handler is reading, and the socket has nothing for it.
 func (c *Conn) awaitsInput() bool {
 	unread := 0
-	control(c.Conn, func(fd int) { unread, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
+	control(c.Conn.(syscall.Conn), func(fd int) { unread, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
 	return unread == 0 && c.reading.Load()
 }
 
 // graceEnd returns when the grace period of a newly accepted connection ends. A Unix socket has none:
 // the kernel does not record its age, and its client writes as soon as its connect call returns.
 func graceEnd(conn net.Conn) (end time.Time) {
-	control(conn, func(fd int) {
+	control(conn.(syscall.Conn), func(fd int) {
 		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			age := time.Duration(info.Last_data_sent) * time.Millisecond // nothing has been sent since the connect
 			end = time.Now().Add(gracePeriod - age)
@@ -57,9 +57,9 @@ func graceEnd(conn net.Conn) (end time.Time) {
 	return end
 }
 
-// control calls f with the connection's descriptor, unless it has been closed.
-func control(conn net.Conn, f func(fd int)) {
-	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
+// control calls f with the socket's descriptor, unless it has been closed.
+func control(socket syscall.Conn, f func(fd int)) {
+	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}
 }
