@@ -82,6 +82,9 @@ func TestEachFinding(t *testing.T) {
 		{Failure, "queue", "no access", func(f *facts) { f.env.Queue = "managed" }},
 		{Failure, "locked memory", "limit is 64 KiB, and a PE needs up to 360448 KiB", func(f *facts) { f.lockLimit = 64 << 10 }},
 		{Warning, "locked memory", "ulimit -l", func(f *facts) { f.lockLimit, f.manyHosts = 64<<10, false }},
+		{Failure, "locked memory", "ulimit -l", func(f *facts) {
+			f.lockLimit, f.transport = 64<<10, backend.Spec{Backend: backend.Fabric, Name: "efa-direct"}
+		}},
 		{OK, "locked memory", "limit is 1048576 KiB", func(f *facts) { f.lockLimit = 1 << 30 }},
 		{Warning, "NICs", "over TCP", func(f *facts) { f.NICs = nil }},
 		{Warning, "NICs", "cable", func(f *facts) { f.NICs[0].State = "down" }},

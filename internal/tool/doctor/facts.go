@@ -130,7 +130,7 @@ func (f facts) status(transport string) backend.Status {
 }
 
 func overNIC(transport string) bool {
-	return transport == backend.Verbs || transport == "fabric:verbs" || transport == "fabric:efa"
+	return slices.Contains([]string{backend.Verbs, "fabric:verbs", "fabric:efa", "fabric:efa-direct"}, transport)
 }
 
 func (f facts) usableNIC() bool {
