@@ -119,7 +119,7 @@ func Run(ctx context.Context, n int, cfg Config, options Options, body func(pe *
 	if j.first.Load() == nil {
 		j.run(body)
 	}
-	j.each((*PE).Close)
+	j.close()
 	if p.mapsPeers() { // only now is no PE using another's memory
 		j.each((*PE).freeMemory)
 	}
@@ -176,5 +176,20 @@ func (j *job) run(body func(pe *PE) error) {
 			other.events.markFinalized(pe.Rank(), note)
 		}
 		return nil
+	})
+}
+
+// close closes every PE. Unless the job has failed, none leaves until all have delivered what they had
+// queued, since a put to a PE that has left is lost. Each PE's delivery has its own time limit.
+func (j *job) close() {
+	var delivering atomic.Int64
+	delivering.Store(int64(len(j.pes)))
+	j.each(func(pe *PE) error {
+		delivered := sync.OnceFunc(func() { delivering.Add(-1) })
+		defer delivered() // a PE that is closed already, or has no network, never asks whether it may leave
+		return pe.close(pe.keepMemory, func() bool {
+			delivered()
+			return delivering.Load() == 0 || j.ctx.Err() != nil
+		})
 	})
 }

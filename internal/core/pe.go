@@ -128,12 +128,13 @@ func (pe *PE) Acknowledge() error {
 
 // Close delivers what is queued, ends the PE's calls, leaves the job and frees the PE's memory. Repeating
 // it does nothing.
-func (pe *PE) Close() error { return pe.close(pe.keepMemory) }
+func (pe *PE) Close() error { return pe.close(pe.keepMemory, nil) }
 
 // CloseKeepingMemory is Close for a process that is exiting, whose other threads may still use the heaps.
-func (pe *PE) CloseKeepingMemory() error { return pe.close(true) }
+func (pe *PE) CloseKeepingMemory() error { return pe.close(true, nil) }
 
-func (pe *PE) close(keepMemory bool) (err error) {
+// close is Close, with the mayLeave of proxy.Engine.Shut.
+func (pe *PE) close(keepMemory bool, mayLeave func() bool) (err error) {
 	pe.closing.Do(func() {
 		if pe.logQueue != nil {
 			defer pe.logQueue.Flush()
@@ -142,7 +143,7 @@ func (pe *PE) close(keepMemory bool) (err error) {
 		var exitNote []byte
 		if pe.engine != nil {
 			pe.locks.awaitDraws()
-			err = pe.engine.Shut()
+			err = pe.engine.Shut(mayLeave)
 			exitNote = pe.events.exitNote()
 			pe.locks.handOver()
 		}

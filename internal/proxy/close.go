@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -11,9 +12,15 @@ import (
 // closeTimeout is how long each stage of closing waits without getting anywhere.
 const closeTimeout = 2 * time.Second
 
+// noHeadway makes the limit of a Linger a fixed time.
+func noHeadway() uint64 { return 0 }
+
 // Shut ends every call and every kernel's wait, delivers what is queued, and takes leave of the
 // peers. It returns any failure that no caller has been told of. Call it once, and then Free.
-func (e *Engine) Shut() (err error) {
+//
+// mayLeave is nil, or holds the PE back so that its peers can finish delivering to it. Shut first calls
+// mayLeave after its own delivery, and goes on serving the network until mayLeave returns true.
+func (e *Engine) Shut(mayLeave func() bool) (err error) {
 	e.Loop.Stop()
 	e.Loop.Lock()
 	defer e.Loop.Unlock()
@@ -23,6 +30,9 @@ func (e *Engine) Shut() (err error) {
 		e.RMA.AckResponses()
 		err = e.deliverAll()
 		if !e.RMA.AllMapped() {
+			if mayLeave != nil {
+				e.Loop.Linger(math.MaxInt64, mayLeave, noHeadway)
+			}
 			e.part()
 		}
 	}
@@ -59,7 +69,6 @@ func (e *Engine) deliverAll() error {
 
 // part gives each peer a FIN with its final acknowledgements, so that it can tell which of its puts arrived.
 func (e *Engine) part() {
-	noHeadway := func() uint64 { return 0 }
 	// A caller or a kernel may already have seen what a copy queue has yet to report.
 	toHost, toDevice := &e.RMA.Copies.ToHost, &e.RMA.Copies.ToDevice
 	hostJobs, deviceJobs := toHost.Given(), toDevice.Given()

@@ -64,7 +64,7 @@ func TestAnEngineThatFailsToStartCanBeShutAndFreed(t *testing.T) {
 			if !errors.Is(err, errStage) {
 				t.Fatalf("starting gave %v", err)
 			}
-			if err := errors.Join(e.Shut(), e.Free()); err != nil || endpoint.closes != 1 {
+			if err := errors.Join(e.Shut(nil), e.Free()); err != nil || endpoint.closes != 1 {
 				t.Fatalf("closing gave %v, and closed the endpoint %d times", err, endpoint.closes)
 			}
 			if err := e.Quiet(context.Background()); !errors.Is(err, errs.ErrClosed) {

@@ -229,7 +229,7 @@ func (p *pe) start() {
 
 func (p *pe) close(threads []*thread) {
 	p.closing = true
-	err := p.engine.Shut()
+	err := p.engine.Shut(nil)
 	for _, t := range threads {
 		t.name = fmt.Sprintf("PE %d's close", p.rank)
 		if err == nil && !p.job.stopping {

@@ -50,6 +50,17 @@ func TestJobsFollowAndOverlapEachOther(t *testing.T) {
 	}
 }
 
+// No PE may leave while another is still delivering to it. The last PE has the most to deliver.
+func TestRunDeliversThePutsThatBodiesLeaveQueued(t *testing.T) {
+	const pes, longest = 4, 1 << 20
+	EachTransport(t, Small(), func(t *testing.T, cfg Config) {
+		RunJob(t, pes, cfg, func(pe *shmem.PE) {
+			box := Must(shmem.Alloc[byte](t.Context(), pe, longest, shmem.Host))
+			Check(box.Put((pe.Rank()+1)%pes, 0, make([]byte, longest>>(6*(pes-1-pe.Rank())))))
+		})
+	})
+}
+
 func TestBarriersOrderPlainGoMemory(t *testing.T) {
 	const pes = 5
 	EachTransport(t, Small(), func(t *testing.T, cfg Config) {
