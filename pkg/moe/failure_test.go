@@ -13,22 +13,24 @@ func TestExchangeWaitsInVainForAPEThatFailedAndClosed(t *testing.T) {
 	const failing = 1
 	all := batches(small, 1, full(small), small.Uniform)
 	for _, transport := range []string{"ipc", "fabric:tcp"} {
-		allocated := make(chan struct{}, small.PEs)
+		sent := make(chan struct{}, small.PEs)
 		err := shmem.Run(ctx, small.PEs, jobConfig(transport), func(pe *shmem.PE) error {
 			return guarded(func() {
 				m := join(pe, small, 2)
 				n := m.load(all).N
-				allocated <- struct{}{}
 				if pe.Rank() == failing {
-					for range small.PEs {
-						<-allocated
+					for range small.PEs - 1 { // a send that met a closed socket would fail for that reason
+						<-sent
 					}
 					check(m.launch("misdirect", m.stream, 1, m.Exchange))
 					check(m.DispatchSend(m.stream, m.tokens, m.experts, n))
 					expect(m.Wait(ctx, m.stream), shmem.ErrOutOfRange, "put to PE -1")
 					check(pe.Close())
 				} else {
-					check(m.Dispatch(m.stream, m.tokens, m.experts, n))
+					err := errors.Join(m.DispatchSend(m.stream, m.tokens, m.experts, n), m.Wait(ctx, m.stream))
+					sent <- struct{}{}
+					check(err)
+					check(m.DispatchReceive(m.stream))
 					expect(m.Wait(ctx, m.stream), shmem.ErrPeerLost, "PE 1: peer lost: it has closed")
 					expect(pe.Acknowledge(), shmem.ErrPeerLost, "PE 1")
 				}
