@@ -19,12 +19,7 @@ import (
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
-const (
-	// redial is the pause between two tries to connect or to listen.
-	redial = 10 * time.Millisecond
-	// nameWait is how long rank 0 waits for the socket's name to come free.
-	nameWait = 2 * time.Second
-)
+const redial = 10 * time.Millisecond
 
 // unixGather is an all-gather of equally long parts among one user's processes on one host. It needs no
 // secret, because the kernel vouches for the user at the other end of a Unix socket.
@@ -52,27 +47,11 @@ func connectUnix(ctx context.Context, name string, rank, size int) (service, err
 	return l, nil
 }
 
-// listenUnix opens rank 0's listener. The listener of this process's last job keeps its name for as long
-// as a child process has a copy of the descriptor, which is from the child's fork until its exec.
-func listenUnix(ctx context.Context, address *net.UnixAddr) (*net.UnixListener, error) {
-	ctx, cancel := context.WithTimeout(ctx, nameWait)
-	defer cancel()
-	for {
-		listener, err := net.ListenUnix(address.Net, address)
-		if !errors.Is(err, unix.EADDRINUSE) {
-			return listener, err
-		}
-		select {
-		case <-time.After(redial):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w; does another job have this MASTER_PORT?", err)
-		}
-	}
-}
-
 func (l *unixGather) acceptRanks(ctx context.Context, address *net.UnixAddr) error {
-	listener, err := listenUnix(ctx, address)
-	if err != nil {
+	listener, err := net.ListenUnix(address.Net, address)
+	if errors.Is(err, unix.EADDRINUSE) {
+		return fmt.Errorf("%w; does another job have this MASTER_PORT?", err)
+	} else if err != nil {
 		return err
 	}
 	server := accept.New(listener)

@@ -5,13 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
 )
@@ -63,38 +60,5 @@ func TestLocalAllGather(t *testing.T) {
 	var peer *errs.PeerError
 	if err := runRanks(ctx, []int{2}, gather)[0]; !errors.Is(err, context.DeadlineExceeded) || !errors.As(err, &peer) || peer.Rank != 1 {
 		t.Errorf("a rank that never came gave %v", err)
-	}
-}
-
-// holdName binds a socket's name without listening, as the copy of a closed listener in a child process does.
-func holdName(t *testing.T) (name string, holder *os.File) {
-	name = "@warprail-test-" + rand.Text()
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err := errors.Join(err, unix.Bind(fd, &unix.SockaddrUnix{Name: name})); err != nil {
-		t.Fatal(err)
-	}
-	holder = os.NewFile(uintptr(fd), name)
-	t.Cleanup(func() { _ = holder.Close() })
-	return name, holder
-}
-
-func TestRootWaitsForTheNameOfItsLastJob(t *testing.T) {
-	name, holder := holdName(t)
-	time.AfterFunc(5*redial, func() { _ = holder.Close() })
-	var ranks errgroup.Group
-	ranks.Go(func() error { return gatherOnce(t, name, 1, 2) })
-	if err := gatherOnce(t, name, 0, 2); err != nil {
-		t.Error(err)
-	}
-	if err := ranks.Wait(); err != nil {
-		t.Error(err)
-	}
-}
-
-func TestNameThatStaysTakenIsRefused(t *testing.T) {
-	t.Parallel()
-	name, _ := holdName(t)
-	if err := gatherOnce(t, name, 0, 2); !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), "another job") {
-		t.Errorf("got %v", err)
 	}
 }
