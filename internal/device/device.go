@@ -34,8 +34,25 @@ type Stream interface {
 	Close() error
 }
 
+// Granule divides the address and the size of every reserved range and every segment.
+const Granule = cudrv.Granule
+
+// Segments is device memory that no context owns: reserved ranges of addresses, and the segments that back them.
+type Segments interface {
+	Capacity() uint64
+	Reserve(n uint64) (uint64, error)
+	Unreserve(address, n uint64) error
+	IsReserved(address uint64) bool
+	Commit(address, n uint64) error
+	Decommit(address, n uint64) error
+	ExportSegment(address uint64) (fd int, err error)
+	ImportSegment(address, n uint64, fd int) error
+	Allow(address, n uint64) error
+}
+
 // GPU is the part of a driver context that a PE uses. See cudrv.Context.
 type GPU interface {
+	Segments
 	Ordinal() int
 	PrepareRDMA(address uint64) (flush bool, err error)
 	ExportDMABuf(address, length uint64) (fd int, err error)

@@ -38,6 +38,20 @@ typedef struct {
   unsigned flags;
 } wr_copy_attributes;
 
+// CUmemAllocationProp.
+typedef struct {
+  int type, handle_types;
+  wr_location location;
+  void* unused;
+  unsigned char compression, for_rdma, pad[6];
+} wr_allocation;
+
+// CUmemAccessDesc.
+typedef struct {
+  wr_location location;
+  int flags;
+} wr_access;
+
 // clang-format off
 #define WR_CU_CONSTANTS(X)                                       \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                 \
@@ -74,6 +88,11 @@ typedef struct {
   X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                       \
   X(CU_MEM_ADVISE_SET_PREFERRED_LOCATION, 3)                     \
   X(CU_MEM_ADVISE_SET_ACCESSED_BY, 5)                            \
+  X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
+  X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110) \
+  X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                       \
+  X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                            \
+  X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                 \
   X(CU_MEM_ATTACH_GLOBAL, 1)                                     \
   X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                              \
   X(CU_MEM_LOCATION_TYPE_HOST, 2)                                \
@@ -131,6 +150,15 @@ typedef struct {
   X(cuCtxGetStreamPriorityRange, 5050, (int*, int*))                                        \
   X(cuMemAlloc, 3020, (uint64_t*, size_t))                                                  \
   X(cuMemFree, 3020, (uint64_t))                                                            \
+  X(cuMemAddressReserve, 10020, (uint64_t*, size_t, size_t, uint64_t, uint64_t))            \
+  X(cuMemAddressFree, 10020, (uint64_t, size_t))                                            \
+  X(cuMemCreate, 10020, (uint64_t*, size_t, const wr_allocation*, uint64_t))                \
+  X(cuMemRelease, 10020, (uint64_t))                                                        \
+  X(cuMemMap, 10020, (uint64_t, size_t, size_t, uint64_t, uint64_t))                        \
+  X(cuMemUnmap, 10020, (uint64_t, size_t))                                                  \
+  X(cuMemSetAccess, 10020, (uint64_t, size_t, const wr_access*, size_t))                    \
+  X(cuMemExportToShareableHandle, 10020, (void*, uint64_t, int, uint64_t))                  \
+  X(cuMemImportFromShareableHandle, 10020, (uint64_t*, void*, int))                         \
   X(cuMemHostAlloc, 2020, (void**, size_t, unsigned))                                       \
   X(cuMemFreeHost, 2000, (void*))                                                           \
   X(cuMemHostRegister, 6050, (void*, size_t, unsigned))                                     \

@@ -1,9 +1,8 @@
-#include "shim.h"
-
 #include <stdlib.h>
 
-#define FIELD(name, abi, params) int(*name) params;
-static struct { WR_CU_SYMBOLS(FIELD) } cu;
+#include "call.h"
+
+wr_driver wr_cu;
 
 #define ENTRY(name, abi, params) {#name, abi, (void**)&cu.name},
 static const struct {
@@ -15,31 +14,11 @@ static const struct {
 // cuStreamBatchMemOp takes fewer than 256 operations.
 enum { kBatchLimit = 255 };
 
-#define TRY(call)                     \
-  do {                                \
-    int failure = (call);             \
-    if (failure != 0) return failure; \
-  } while (0)
-
 int wr_cu_check_alive(wr_context ctx) {
   uint64_t id = 0;
   TRY(cu.cuCtxGetId(ctx.handle, &id));
   return id == ctx.id ? 0 : WR_CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
-
-// Returns the result of call, made with ctx current, and leaves the thread as it was found. The
-// driver would crash on a stream or a module from before a reset.
-#define RETURN_IN(ctx, call)                    \
-  do {                                          \
-    wr_handle current = 0;                      \
-    TRY(wr_cu_check_alive(ctx));                \
-    TRY(cu.cuCtxGetCurrent(&current));          \
-    if (current == (ctx).handle) return (call); \
-    TRY(cu.cuCtxPushCurrent((ctx).handle));     \
-    int result = (call);                        \
-    int pop = cu.cuCtxPopCurrent(&current);     \
-    return result != 0 ? result : pop;          \
-  } while (0)
 
 int wr_cu_version(wr_driver_version_fn get_version, int* version) { return get_version(version); }
 
@@ -276,22 +255,12 @@ int wr_cu_stream_id(wr_context ctx, wr_handle stream, uint64_t* id) {
   RETURN_IN(ctx, cu.cuStreamGetId(stream, id));
 }
 
-// Makes a call in the relaxed capture mode. In the default mode it would invalidate a capture that
-// another library has under way, on any thread.
-static int beside_captures(int (*call)(wr_handle), wr_handle handle) {
-  int mode = WR_CU_STREAM_CAPTURE_MODE_RELAXED;
-  TRY(cu.cuThreadExchangeStreamCaptureMode(&mode));
-  int result = call(handle);
-  int restored = cu.cuThreadExchangeStreamCaptureMode(&mode);
-  return result != 0 ? result : restored;
-}
-
 int wr_cu_stream_query(wr_context ctx, wr_handle stream) {
-  RETURN_IN(ctx, beside_captures(cu.cuStreamQuery, stream));
+  RETURN_IN(ctx, cu.cuStreamQuery(stream));
 }
 
 int wr_cu_stream_synchronize(wr_context ctx, wr_handle stream) {
-  RETURN_IN(ctx, beside_captures(cu.cuStreamSynchronize, stream));
+  RETURN_IN(ctx, cu.cuStreamSynchronize(stream));
 }
 
 // Setting the attribute waits for the allocation's pending operations.
@@ -306,9 +275,7 @@ static int finish_memops(uintptr_t ptr) {
   return cu.cuPointerSetAttribute(&off, key, ptr);
 }
 
-int wr_cu_finish_memops(wr_context ctx, uint64_t ptr) {
-  RETURN_IN(ctx, beside_captures(finish_memops, ptr));
-}
+int wr_cu_finish_memops(wr_context ctx, uint64_t ptr) { RETURN_IN(ctx, finish_memops(ptr)); }
 
 int wr_cu_stream_wait(wr_context ctx, wr_handle stream, wr_handle event) {
   RETURN_IN(ctx, cu.cuStreamWaitEvent(stream, event, 0));
@@ -459,9 +426,7 @@ int wr_cu_event_record(wr_context ctx, wr_handle event, wr_handle stream) {
   RETURN_IN(ctx, cu.cuEventRecord(event, stream));
 }
 
-int wr_cu_event_query(wr_context ctx, wr_handle event) {
-  RETURN_IN(ctx, beside_captures(cu.cuEventQuery, event));
-}
+int wr_cu_event_query(wr_context ctx, wr_handle event) { RETURN_IN(ctx, cu.cuEventQuery(event)); }
 
 int wr_cu_event_elapsed(wr_context ctx, wr_handle start, wr_handle end, float* ms) {
   RETURN_IN(ctx, cu.cuEventElapsedTime(ms, start, end));

@@ -75,6 +75,17 @@ int wr_cu_locate(wr_context ctx, uint64_t ptr, wr_pointer_info* info);
 typedef bool (*wr_pointer_test)(uint64_t ptr);
 wr_pointer_test wr_cu_pointer_test(void);
 
+int wr_cu_reserve(size_t n, size_t alignment, uint64_t* ptr);
+int wr_cu_unreserve(uint64_t ptr, size_t n);
+// memory is a CUmemGenericAllocationHandle.
+int wr_cu_create_memory(int ordinal, size_t n, uint64_t* memory);
+int wr_cu_release_memory(uint64_t memory);
+int wr_cu_export_memory(uint64_t memory, int* fd);
+int wr_cu_import_memory(int fd, uint64_t* memory);
+int wr_cu_map(uint64_t ptr, size_t n, uint64_t memory);
+int wr_cu_unmap(uint64_t ptr, size_t n);
+int wr_cu_allow(int ordinal, uint64_t ptr, size_t n);
+
 int wr_cu_concurrent_managed(int ordinal, int* supported);
 // If it fails with *host set, the memory is still to be freed.
 int wr_cu_alloc_managed(wr_context ctx, int ordinal, size_t n, void** host);

@@ -13,6 +13,9 @@ import (
 // addressSpace is the memory that a GPU knows, and the writes to it that are not yet visible.
 type addressSpace struct {
 	device, pinned ranges
+	reserved       ranges
+	segments       ranges   // of the reserved ranges; device has each run of adjacent ones
+	allowed        ranges   // other GPUs' segments that the streams may use
 	peers          []*GPU   // whose device memory the streams may use
 	prepared       []uint64 // allocations that PrepareRDMA has seen
 	nicWrites      []task   // that wait for FlushRDMA
@@ -23,6 +26,25 @@ type addressSpace struct {
 type ranges [][]byte
 
 func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+func end(b []byte) uint64 { return address(b) + uint64(len(b)) }
+
+// index finds the range that is exactly n bytes at an address, or returns -1.
+func (all ranges) index(at, n uint64) int {
+	return slices.IndexFunc(all, func(r []byte) bool { return address(r) == at && uint64(len(r)) == n })
+}
+
+// overlap reports whether a range has any of n bytes at an address.
+func (all ranges) overlap(at, n uint64) bool {
+	return slices.ContainsFunc(all, func(r []byte) bool { return address(r) < at+n && at < end(r) })
+}
+
+func (all ranges) size() (n uint64) {
+	for _, r := range all {
+		n += uint64(len(r))
+	}
+	return n
+}
 
 // together reports whether two addresses lie in the same one of the ranges.
 func (all ranges) together(a, b uint64) bool {
@@ -78,10 +100,14 @@ func (g *GPU) alloc(n uint64) ([]byte, error) {
 // Alloc implements device.GPU. The start of the memory is dirty, as a driver's may be.
 func (g *GPU) Alloc(n uint64) (uint64, error) {
 	b, err := g.alloc(n)
+	dirty(b)
+	return address(b), err
+}
+
+func dirty(b []byte) {
 	for i := range min(len(b), 4096) {
 		b[i] = 0xdb
 	}
-	return address(b), err
 }
 
 // AllocManaged implements device.GPU.

@@ -54,6 +54,9 @@ func (g *GPU) NativeAtomics(pci string) bool {
 // reach returns device memory of g, or of a peer that it has enabled.
 func (g *GPU) reach(at uint64, n int) []byte {
 	b := g.find(&g.memory.device, at, n)
+	if b == nil {
+		b = g.findAllowed(at, n)
+	}
 	if b != nil {
 		return b
 	}

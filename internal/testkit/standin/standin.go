@@ -28,6 +28,8 @@ type GPU struct {
 	Visible []*GPU
 	// NoPeerAccess and NoNativeAtomics hold for every link to or from this GPU.
 	NoPeerAccess, NoNativeAtomics, NoManaged bool
+	// Memory is the most that segments can take. Zero stands for 64 GiB.
+	Memory uint64
 	// NoJIT makes loading the library's own kernels fail, as where the driver cannot compile PTX.
 	NoJIT bool
 	// RDMA is set before the GPU is used. Landed counts the bytes that NICs wrote.
@@ -52,7 +54,7 @@ type streamCounts struct {
 func (g *GPU) Live() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return len(g.memory.device) + len(g.memory.pinned) + int(g.streams.open.Load())
+	return len(g.memory.device) + len(g.memory.reserved) + len(g.memory.pinned) + int(g.streams.open.Load())
 }
 
 // LoadAtomics implements device.GPU.

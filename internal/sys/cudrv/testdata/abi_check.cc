@@ -61,3 +61,9 @@ static_assert(offsetof(wr_location, type) == offsetof(CUmemLocation, type));
 static_assert(offsetof(wr_location, id) == offsetof(CUmemLocation, id));
 static_assert(offsetof(wr_copy_attributes, order) == offsetof(CUmemcpyAttributes, srcAccessOrder));
 static_assert(offsetof(wr_copy_attributes, flags) == offsetof(CUmemcpyAttributes, flags));
+static_assert(offsetof(wr_allocation, handle_types) ==
+              offsetof(CUmemAllocationProp, requestedHandleTypes));
+static_assert(offsetof(wr_allocation, location) == offsetof(CUmemAllocationProp, location));
+static_assert(offsetof(wr_allocation, for_rdma) ==
+              offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
+static_assert(offsetof(wr_access, flags) == offsetof(CUmemAccessDesc, flags));

@@ -1,7 +1,8 @@
 // A mock of the CUDA driver, with two GPUs. Every module holds one kernel, which runs on the host:
 //   fill(int* out, char unused, int value) sets out[i] = value + i for each thread i.
 // The exception is the module of atomics.ptx, whose kernel is also played on the host.
-// Settings: MOCK_CUDA_SMS (4), MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
+// Settings: MOCK_CUDA_SMS (4), MOCK_CUDA_MIB (4096, of each GPU),
+// MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
 // MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory), and
 // MOCK_CUDA_OPAQUE (the CPU faults on device memory, as it does on a GPU's).
 // A program may also call mock_cuMemcpy, mock_cuMemsetD8 and mock_cuDevicePrimaryCtxReset.
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -44,6 +46,17 @@ struct Block {
   char* bytes;     // where the CPU reaches them
   bool allocated;  // and not merely pinned
   bool sync_memops;
+  bool reserved;  // only its segments have memory, and each says which GPU has it
+};
+struct Segment {
+  size_t size;
+  int gpu;
+  unsigned access;  // a bit for each GPU
+};
+// What a handle of the virtual memory calls points to. The file has one more byte, the GPU.
+struct Memory {
+  int file, gpu;
+  size_t size;
 };
 struct Memset {
   uint64_t addr;
@@ -71,6 +84,7 @@ struct Op {
 
 std::mutex mu;
 std::map<uint64_t, Block> blocks;
+std::map<uint64_t, Segment> segments;
 std::atomic<bool> peer_enabled[2];
 std::vector<Memset> memsets;  // that have returned, and run as late as they may
 std::atomic<bool> started;
@@ -81,20 +95,31 @@ int Setting(const char* name, int otherwise) {
   return getenv(name) != nullptr ? atoi(getenv(name)) : otherwise;
 }
 
+size_t Capacity() { return size_t(Setting("MOCK_CUDA_MIB", 4096)) << 20; }
+
 int Gpu() { return current / kContextStep - 1; }
 
-// Finds the block that holds n bytes at addr, or returns one of size zero.
-std::pair<uint64_t, Block> Find(uint64_t addr, size_t n) {
+// Finds the block that holds n bytes at addr, or returns one of size zero. With a GPU, segments
+// count only if that may use them, and are then as good as its own.
+std::pair<uint64_t, Block> Find(uint64_t addr, size_t n, int gpu = kHost) {
   std::lock_guard lock(mu);
   auto next = blocks.upper_bound(addr);
   if (next == blocks.begin()) return {};
   auto [start, block] = *--next;
   if (addr + n > start + block.size) return {};
+  for (uint64_t at = addr; block.reserved && at < addr + n;) {
+    auto segment = segments.upper_bound(at);
+    if (segment == segments.begin()) return {};
+    auto [first, found] = *--segment;
+    if (at >= first + found.size || (gpu != kHost && !(found.access >> gpu & 1))) return {};
+    block.gpu = gpu != kHost ? gpu : found.gpu;
+    at = first + found.size;
+  }
   return {start, block};
 }
 
 bool Holds(int gpu, uint64_t addr, size_t n) {
-  Block block = Find(addr, n).second;
+  Block block = Find(addr, n, gpu).second;
   return block.size > 0 && block.gpu == gpu;
 }
 
@@ -107,7 +132,8 @@ T* Reach(T* p) {
 
 int Add(void* p, size_t n, int gpu, bool allocated, int file = -1, void* bytes = nullptr) {
   std::lock_guard lock(mu);
-  const Block block{n, gpu, file, current, static_cast<char*>(bytes ? bytes : p), allocated, false};
+  const Block block{n,         gpu,   file, current, static_cast<char*>(bytes ? bytes : p),
+                    allocated, false, false};
   return n > 0 && blocks.insert({uint64_t(p), block}).second ? 0 : kInvalid;
 }
 
@@ -151,6 +177,99 @@ int Free(void* p) {
   // The addresses stay reserved, so that a later use faults.
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
   return block.allocated && mmap(block.bytes, block.size, PROT_NONE, flags, -1, 0) == MAP_FAILED;
+}
+
+// Maps n bytes of addresses that fault, aligned to a page of the GPU, or in place of those at `at`.
+char* Unbacked(size_t n, char* at = nullptr) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0);
+  void* room = mmap(at, at ? n : n + kPage, PROT_NONE, flags, -1, 0);
+  return room == MAP_FAILED ? nullptr : static_cast<char*>(room) + -uintptr_t(room) % kPage;
+}
+
+int Reserve(char** p, size_t n) {
+  if (n == 0 || n % kPage != 0) return kInvalid;
+  *p = Unbacked(n);
+  char* bytes = Setting("MOCK_CUDA_OPAQUE", 0) ? Unbacked(n) : *p;
+  if (*p == nullptr || bytes == nullptr) return kNoMemory;
+  std::lock_guard lock(mu);
+  blocks[uint64_t(*p)] = {n, 0, -1, 0, bytes, false, false, true};
+  return 0;
+}
+
+// The caller holds mu.
+bool HasSegments(uint64_t addr, size_t n) {
+  auto last = segments.lower_bound(addr + n);
+  return last != segments.begin() && (--last, last->first + last->second.size > addr);
+}
+
+int Unreserve(uint64_t addr, size_t n) {
+  std::lock_guard lock(mu);
+  auto found = blocks.find(addr);
+  if (found == blocks.end() || found->second.size != n || HasSegments(addr, n)) return kInvalid;
+  munmap(found->second.bytes, n);
+  if (uint64_t(found->second.bytes) != addr) munmap(reinterpret_cast<void*>(addr), n);
+  blocks.erase(found);
+  return 0;
+}
+
+int CreateMemory(Memory** memory, size_t n, const int* properties) {
+  if (n == 0 || n % kPage != 0 || properties[0] != 1 || properties[2] != 1) return kInvalid;
+  const char gpu = properties[3];
+  size_t used = n;
+  std::lock_guard lock(mu);
+  for (auto& [start, segment] : segments) used += segment.gpu == gpu ? segment.size : 0;
+  if (used > Capacity()) return kNoMemory;
+  const int file = memfd_create("mock", MFD_CLOEXEC);
+  const std::vector<char> dirt(4096, char(0xa5));
+  if (pwrite(file, &gpu, 1, n) != 1 || pwrite(file, dirt.data(), dirt.size(), 0) < 0) {
+    return close(file), kNoMemory;
+  }
+  *memory = new Memory{file, gpu, n};
+  return 0;
+}
+
+int ImportMemory(Memory** memory, int fd) {
+  struct stat about;
+  char gpu;
+  if (fstat(fd, &about) != 0 || pread(fd, &gpu, 1, about.st_size - 1) != 1) return kInvalid;
+  *memory = new Memory{fcntl(fd, F_DUPFD_CLOEXEC, 0), gpu, size_t(about.st_size - 1)};
+  return (*memory)->file < 0 ? kNoMemory : 0;
+}
+
+// The CPU's way to n bytes of a reserved range, or null. The caller holds mu.
+char* InReserved(uint64_t addr, size_t n) {
+  auto next = blocks.upper_bound(addr);
+  if (next == blocks.begin()) return nullptr;
+  auto [start, block] = *--next;
+  return block.reserved && addr + n <= start + block.size ? block.bytes + (addr - start) : nullptr;
+}
+
+int MapSegment(uint64_t addr, size_t n, const Memory& memory) {
+  std::lock_guard lock(mu);
+  char* bytes = InReserved(addr, n);
+  if (!bytes || addr % kPage != 0 || n != memory.size || HasSegments(addr, n)) return kInvalid;
+  segments[addr] = {n, memory.gpu, 0};
+  return mmap(bytes, n, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory.file, 0) != bytes;
+}
+
+int UnmapSegment(uint64_t addr, size_t n) {
+  std::lock_guard lock(mu);
+  auto found = segments.find(addr);
+  if (found == segments.end() || found->second.size != n) return kInvalid;
+  segments.erase(found);
+  return Unbacked(n, InReserved(addr, n)) == nullptr;
+}
+
+int Allow(uint64_t addr, size_t n, Location where) {
+  std::lock_guard lock(mu);
+  for (const uint64_t end = addr + n; addr < end;) {
+    auto found = segments.find(addr);
+    if (found == segments.end()) return kInvalid;
+    if (found->second.gpu != where.id && Setting("MOCK_CUDA_STRICT", 0)) return kInvalid;
+    found->second.access |= 1 << where.id;
+    addr += found->second.size;
+  }
+  return 0;
 }
 
 int Destroy(Handle context) {
@@ -211,6 +330,7 @@ int QueueMemset(const Memset& m) {
 int SetSyncMemops(bool on, uint64_t addr) {
   auto [start, block] = Find(addr, 1);
   if (block.size == 0) return kInvalid;
+  if (block.reserved) return kNotSupported;
   if (on) FinishMemsets(addr);
   std::lock_guard lock(mu);
   blocks[start].sync_memops = on;
@@ -342,7 +462,8 @@ int Locate(unsigned n, const int* keys, void** values, uint64_t addr) {
   for (unsigned i = 0; i < n && block.size > 0; i++) {
     if (keys[i] == 2) *static_cast<int*>(values[i]) = block.gpu == kHost ? 1 : 2;
     if (keys[i] == 6) *static_cast<unsigned*>(values[i]) = block.sync_memops;
-    if (keys[i] == 8) *static_cast<unsigned*>(values[i]) = block.gpu != kHost && block.file < 0;
+    if (keys[i] == 8)
+      *static_cast<unsigned*>(values[i]) = block.gpu != kHost && block.file < 0 && !block.reserved;
     if (keys[i] == 9) *static_cast<int*>(values[i]) = block.gpu;
     if (keys[i] == 11) *static_cast<uint64_t*>(values[i]) = start;
     if (keys[i] == 12) *static_cast<size_t*>(values[i]) = block.size;
@@ -394,7 +515,7 @@ ANYWHERE(cuDeviceGet(int* dev, int i), Set(dev, i))
 ANYWHERE(cuDeviceGetName(char* s, int n, int), snprintf(s, n, "Mock GPU") < 0)
 ANYWHERE(cuDeviceGetPCIBusId(char* s, int n, int dev), snprintf(s, n, "0000:A%d:00.0", dev) < 0)
 ANYWHERE(cuDeviceGetAttribute(int* v, int key, int), Set(v, Attribute(key)))
-ANYWHERE(cuDeviceTotalMem(size_t* n, int), Set(n, size_t{1} << 32))
+ANYWHERE(cuDeviceTotalMem(size_t* n, int), Set(n, Capacity()))
 ANYWHERE(cuDevicePrimaryCtxRetain(Handle* ctx, int dev), Retain(ctx, dev))
 ANYWHERE(cuDevicePrimaryCtxReset(int dev), Reset(dev))
 ANYWHERE(cuCtxCreate(Handle* ctx, unsigned, int dev), Create(ctx, dev))
@@ -421,6 +542,15 @@ IN_CONTEXT(cuMemAdvise(uint64_t p, size_t n, int advice, Location where), Advise
 IN_CONTEXT(cuMemcpyDtoDAsync(void* dst, const void* src, size_t n, Handle), CopyWithin(dst, src, n))
 IN_CONTEXT(cuMemAlloc(void** p, size_t n), AllocDevice(p, n))
 IN_CONTEXT(cuMemFree(void* p), Free(p))
+ANYWHERE(cuMemAddressReserve(char** p, size_t n), Reserve(p, n))
+ANYWHERE(cuMemAddressFree(uint64_t p, size_t n), Unreserve(p, n))
+ANYWHERE(cuMemCreate(Memory** memory, size_t n, const int* properties), CreateMemory(memory, n, properties))
+ANYWHERE(cuMemRelease(Memory* memory), (close(memory->file), delete memory, 0))
+ANYWHERE(cuMemExportToShareableHandle(int* fd, Memory* memory), (*fd = fcntl(memory->file, F_DUPFD_CLOEXEC, 0)) < 0 ? kNoMemory : 0)
+ANYWHERE(cuMemImportFromShareableHandle(Memory** memory, intptr_t fd), ImportMemory(memory, fd))
+ANYWHERE(cuMemMap(uint64_t p, size_t n, size_t, Memory* memory), MapSegment(p, n, *memory))
+ANYWHERE(cuMemUnmap(uint64_t p, size_t n), UnmapSegment(p, n))
+ANYWHERE(cuMemSetAccess(uint64_t p, size_t n, const Location* where), Allow(p, n, *where))
 IN_CONTEXT(cuMemHostAlloc(void** p, size_t n, unsigned), Alloc(p, n, kHost))
 IN_CONTEXT(cuMemFreeHost(void* p), Free(p))
 IN_CONTEXT(cuMemHostRegister(void* p, size_t n, unsigned), Add(p, n, kHost, false))
