@@ -14,9 +14,6 @@
 #include <warprail/nvshmem/wait.h>
 #ifdef WARPRAIL_NV_CUDA
 #include <warprail/nvshmem/launch.h>
-#ifndef WARPRAIL_KEEP_CUDA_CALLS
-#include <warprail/nvshmem/runtime.h>
-#endif
 #endif
 #include <warprail/nvshmem/unsupported.h>
 

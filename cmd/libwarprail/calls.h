@@ -89,6 +89,6 @@ int goKernelContext(warprail_context* context);
 int goKernelTeam(int team, warprail_team* for_kernels);
 // Whether the program has reset the PE's GPU, which has destroyed the device heap.
 bool goWasReset(void);
-int goDescribe(warprail_context* context, warprail_team* teams);
+int goDescribe(warprail_context* context, warprail_team* world);
 
 #endif  // WARPRAIL_CALLS_H_

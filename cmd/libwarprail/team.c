@@ -104,15 +104,15 @@ static bool told_open;
 static void tell(const watcher* first, const watcher* end) {
   static const char call[] = "describe the PE to kernels";
   warprail_context context;
-  warprail_team teams[WARPRAIL_MAX_TEAMS] = {{0}};
+  warprail_team world = {0};
   if (first == end || wr.device.size == 0) return;
   wr_adopt_thread();
   if (goWasReset()) {
     for (; first != end; first = first->next) first->changed(NULL, NULL);
     return;
   }
-  if (told_open && WR_GO_UNOPENED(call, goDescribe(&context, teams)) != 0) return;
-  for (; first != end; first = first->next) first->changed(told_open ? &context : NULL, teams);
+  if (told_open && WR_GO_UNOPENED(call, goDescribe(&context, &world)) != 0) return;
+  for (; first != end; first = first->next) first->changed(told_open ? &context : NULL, &world);
 }
 
 void wr_tell_watchers(bool open) {

@@ -155,15 +155,22 @@ func goKernelTeam(number C.int, out *C.warprail_team) C.int {
 	return status(giveToKernels(self, self.teams.byNumber[number].KernelArg, out))
 }
 
+// goDescribe stores the table of teams for kernels, and gives the watchers their arguments.
+//
 //export goDescribe
-func goDescribe(context *C.warprail_context, teams *C.warprail_team) C.int {
+func goDescribe(context *C.warprail_context, world *C.warprail_team) C.int {
 	self.teams.mu.Lock()
 	defer self.teams.mu.Unlock()
-	out := unsafe.Slice(teams, len(self.teams.byNumber))
+	var table [C.WARPRAIL_MAX_TEAMS]C.warprail_team
 	for number, t := range self.teams.byNumber {
 		if t != nil {
-			_ = giveToKernels(self, t.KernelArg, &out[number]) // one that another thread is closing stays zero
+			_ = giveToKernels(self, t.KernelArg, &table[number]) // one that another thread is closing stays zero
 		}
 	}
-	return status(giveToKernels(self, self.pe.KernelArg, context))
+	*world = table[C.WARPRAIL_WORLD]
+	if err := giveToKernels(self, self.pe.KernelArg, context); err != nil {
+		return status(err)
+	}
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&table)), unsafe.Sizeof(table))
+	return status(self.pe.Engine().Context().SetTeams(background, self.pe.Heaps().Memory, bytes))
 }

@@ -353,6 +353,8 @@ typedef struct warprail_team {
   int start, stride; /* member i is PE start + i * stride; with a stride of 0, see `members` */
 } warprail_team;
 
+enum { WARPRAIL_MAX_TEAMS = 40 /* the C library numbers a PE's teams below this */ };
+
 /* What kernels look up to route an operation. */
 typedef struct warprail_directory {
   /* An operation on a mapped PE that passes through the proxy is a proxied operation, which a later
@@ -370,6 +372,7 @@ typedef struct warprail_directory {
   warprail_heap buffers[WARPRAIL_MAX_BUFFERS];  /* the size is stored last, and is 0 if unused */
   warprail_u64 leases[WARPRAIL_RESPONSE_CELLS]; /* from 0 up; odd while a thread has the cell */
   warprail_team world;                          /* constant */
+  warprail_team teams[WARPRAIL_MAX_TEAMS + 1];  /* by the C library's number; the last is no team */
 } warprail_directory;
 
 typedef struct warprail_device_state {
@@ -438,7 +441,7 @@ typedef struct warprail_context {
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
 WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2201728);
-WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 207272);
+WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 208912);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_team_state) == 9216);
 /* These hold in every version. */

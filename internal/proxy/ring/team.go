@@ -63,3 +63,8 @@ func (c Context) SetWorld(ctx context.Context, m *device.Memory, t Team) error {
 	}
 	return m.CopyIn(ctx, c.inDirectory(unsafe.Offsetof(cDevice.directory.world)), t.Bytes())
 }
+
+// SetTeams stores the table in which kernels look up the C library's teams: the Bytes of each, by its number.
+func (c Context) SetTeams(ctx context.Context, m *device.Memory, table []byte) error {
+	return m.CopyIn(ctx, c.inDirectory(unsafe.Offsetof(cDevice.directory.teams)), table)
+}

@@ -77,3 +77,11 @@ func TestUnsupportedNamesStopTheCompiler(t *testing.T) {
 	t.Run("gcc", func(t *testing.T) { check(t, "gcc", "-xc") })
 	t.Run("nvcc", func(t *testing.T) { check(t, cudatest.NVCC(t), "-ccbin", cudatest.CXX(t)) })
 }
+
+func TestCUDANamesAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	args := slices.Concat(includes(), []string{"-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-isystem", cudatest.IncludeDir(t), source("members.cc")})
+	if out, err := exec.Command(cudatest.CXX(t), args...).CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}

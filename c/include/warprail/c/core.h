@@ -131,8 +131,7 @@ enum {
   WARPRAIL_WORLD,
   WARPRAIL_SHARED,
   WARPRAIL_NODE,
-  WARPRAIL_FIRST_SPLIT = 8,
-  WARPRAIL_MAX_TEAMS = 40
+  WARPRAIL_FIRST_SPLIT = 8
 };
 /* Each gives -1 for WARPRAIL_NO_TEAM. For the world and the node, the first two do not open. */
 int warprail_team_rank(const char* call, int team);
@@ -168,10 +167,10 @@ int warprail_kernel_context(const char* call, warprail_context* context);
 int warprail_kernel_team(const char* call, int team, warprail_team* for_kernels);
 
 /* Has `changed` called once the PE opens (at once, if it is open), after each split and each team's
-   end, and with a NULL context before it closes. It runs on the thread that made that call, and
-   gets a team for each number, zero if there is none. Once the GPU has been reset, the teams are
-   NULL too. A PE without a GPU calls nothing. */
-typedef void (*warprail_watcher)(const warprail_context* context, const warprail_team* teams);
+   end, and with a NULL context before it closes. It runs on the thread that made that call. By then
+   the table of teams in the PE's directory is current. Once the GPU has been reset, `world` is NULL
+   too. A PE without a GPU calls nothing. */
+typedef void (*warprail_watcher)(const warprail_context* context, const warprail_team* world);
 void warprail_watch(warprail_watcher changed);
 void warprail_unwatch(warprail_watcher changed);
 

@@ -1,12 +1,12 @@
 // The context and teams that kernels find without an argument. Include <nvshmem.h>.
 //
 // Each source file has its own copy, so none needs relocatable device code. The files of one
-// program or shared library are on one list, and the host fills their copies when libwarprail
-// reports a change.
+// program or shared library are on one list, and the host fills their copies when the PE opens and
+// clears them when it closes. Those are the only CUDA calls here. The table of teams is in the PE's
+// directory, which libwarprail writes itself, so a split never waits for the program's context.
 #ifndef WARPRAIL_NVSHMEM_CONTEXT_CUH
 #define WARPRAIL_NVSHMEM_CONTEXT_CUH
 
-#include <stdlib.h>
 #include <warprail/nvshmem/base.h>
 
 #include <warprail/detail/distribute.cuh>
@@ -26,10 +26,8 @@ struct Constants {
   Team world;
 };
 
-// Constant memory is as quick as an argument. The table of teams stays out of it: it changes while
-// kernels run, and under -rdc all files share 64 KiB. Its last entry is no team.
+// Constant memory is as quick as an argument.
 static __constant__ Constants constants;
-static __device__ Team teams[WARPRAIL_MAX_TEAMS + 1];
 
 /// Ends the kernel unless the PE is open, since there is then no PE for an error to stick to.
 static __device__ __forceinline__ const Context& context() {
@@ -45,7 +43,8 @@ static __device__ __forceinline__ const Context& context() {
 static __device__ __forceinline__ const Context& bare_context() { return constants.context; }
 
 static __device__ __forceinline__ const Team& team(nvshmem_team_t handle) {
-  return teams[min(static_cast<unsigned>(handle), unsigned{WARPRAIL_MAX_TEAMS})];
+  const unsigned number = min(static_cast<unsigned>(handle), unsigned{WARPRAIL_MAX_TEAMS});
+  return detail::directory(bare_context().ring)->teams[number];
 }
 
 /// Unlike shmem_ptr, it gives any pointer back for this PE, which need not be mapped.
@@ -61,15 +60,11 @@ static __device__ __forceinline__ void exit_job(int status) {
   asm volatile("exit;");
 }
 
-/// Keeps one source file's `constants` and `teams` current. The files form a list, which has one
-/// watcher in the library.
+/// Keeps one source file's `constants` current. The files form a list, which has one watcher in the
+/// library.
 class File {
  public:
-  File(const void* its_constants, const void* its_teams)
-      : constants_(its_constants), teams_(its_teams) {
-    // Loading a kernel at its first launch waits for running kernels, and meanwhile holds back the
-    // copies that those may be waiting for.
-    if (first_ == nullptr) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  explicit File(const void* its_constants) : constants_(its_constants) {
     if (first_ != nullptr) warprail_unwatch(changed);
     next_ = first_;
     first_ = this;
@@ -86,11 +81,12 @@ class File {
   File& operator=(const File&) = delete;
 
  private:
-  static void changed(const Context* context, const Team* all) {
-    if (all == nullptr) {  // a reset has zeroed the copies, and a CUDA call would restart the GPU
+  static void changed(const Context* context, const Team* world) {
+    if (world == nullptr) {  // a reset has zeroed the copies, and a CUDA call would restart the GPU
       for (File* file = first_; file != nullptr; file = file->next_) file->open_ = false;
       return;
     }
+    if (context != nullptr && all_open()) return;
     static int gpu;
     int current = 0;
     cudaPointerAttributes heap{};
@@ -104,7 +100,7 @@ class File {
     if (status == cudaSuccess) status = cudaSetDevice(gpu);
     if (status == cudaSuccess) {
       if (context == nullptr) cudaDeviceSynchronize();  // running kernels use the old context
-      status = fill_all(context, all);
+      status = fill_all(context, *world);
       if (current != gpu) cudaSetDevice(current);
     }
     cudaThreadExchangeStreamCaptureMode(&mode);
@@ -115,15 +111,20 @@ class File {
     }
   }
 
+  static bool all_open() {
+    const File* file = first_;
+    while (file != nullptr && file->open_) file = file->next_;
+    return file == nullptr;
+  }
+
   /// Uses a stream that waits for no kernel.
-  static cudaError_t fill_all(const Context* context, const Team* all) {
+  static cudaError_t fill_all(const Context* context, const Team& world) {
     cudaStream_t stream;
     cudaError_t status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     if (status != cudaSuccess) return status;
-    const Constants values =
-        context != nullptr ? Constants{*context, all[WARPRAIL_WORLD]} : Constants{};
+    const Constants values = context != nullptr ? Constants{*context, world} : Constants{};
     for (File* file = first_; file != nullptr && status == cudaSuccess; file = file->next_) {
-      status = file->fill(values, context != nullptr ? all : nullptr, stream);
+      status = file->fill(values, context != nullptr, stream);
       // Under -rdc, CUDA learns of a library's symbols only as its last file is initialised. A
       // later call fills this one, and until then its kernels say that they are not ready.
       if (status == cudaErrorInvalidSymbol || status == cudaErrorSymbolNotFound) {
@@ -136,25 +137,22 @@ class File {
     return status != cudaSuccess ? status : copied;
   }
 
-  /// Leaves alone the constants that running kernels may be reading. `all` is null at the close.
-  cudaError_t fill(const Constants& values, const Team* all, cudaStream_t stream) {
-    const auto copy = [&](const void* symbol, const void* from, size_t bytes) {
-      return cudaMemcpyToSymbolAsync(symbol, from, bytes, 0, cudaMemcpyHostToDevice, stream);
-    };
-    const bool open = all != nullptr;
-    cudaError_t status = open ? copy(teams_, all, WARPRAIL_MAX_TEAMS * sizeof(Team)) : cudaSuccess;
-    if (status == cudaSuccess && open != open_) status = copy(constants_, &values, sizeof values);
-    open_ = open && (open_ || status == cudaSuccess);
+  /// Leaves alone the constants that running kernels may be reading.
+  cudaError_t fill(const Constants& values, bool open, cudaStream_t stream) {
+    if (open == open_) return cudaSuccess;
+    const cudaError_t status = cudaMemcpyToSymbolAsync(constants_, &values, sizeof values, 0,
+                                                       cudaMemcpyHostToDevice, stream);
+    open_ = open && status == cudaSuccess;
     return status;
   }
 
   static inline File* first_ = nullptr;
   File* next_;
-  const void *constants_, *teams_;
+  const void* constants_;
   bool open_ = false;
 };
 
-static File file(&constants, teams);
+static File file(&constants);
 
 }  // namespace nv
 }  // namespace warprail

@@ -1,8 +1,7 @@
-// What the programs here ask of CUDA. Under nvcc that is the runtime, called as code that never
-// sees warprail's headers calls it. Under g++ it is the mock driver.
+// What the programs here ask of CUDA. Under nvcc that is the runtime. Under g++ it is the mock
+// driver.
 #pragma once
 
-#define WARPRAIL_KEEP_CUDA_CALLS
 #include <dlfcn.h>
 #include <nvshmemx.h>
 #include <shmemx.h>
@@ -61,7 +60,7 @@ inline void synchronize(void* stream) { CHECK(cudaStreamSynchronize((cudaStream_
 static __global__ void dawdle() {
   for (const long long start = clock64(); clock64() - start < 100000000;) continue;
 }
-// A cudaMemset that returns long before it runs.
+// A cudaMemset that, without an open PE, would return long before it runs.
 inline void late_memset(void* p, int value, size_t bytes) {
   dawdle<<<1, 1>>>();
   CHECK(cudaMemset(p, value, bytes) == 0);

@@ -25,11 +25,12 @@ inline void behind_a_waiting_kernel(long* word) {
   static long queued;
   if (shmem_my_pe() == 0) {
     await<<<1, 1>>>(flag);
-    CHECK(cudaMemset(word, 0, sizeof *word) == 0);
     shmem_long_atomic_set(&queued, 1, 1);
+    shmem_quiet();
+    CHECK(cudaMemset(word, 0, sizeof *word) == 0);
   } else {
     shmem_long_wait_until(&queued, SHMEM_CMP_EQ, 1);
-    usleep(20000);  // PE 0 is then likely to be in the barrier
+    usleep(20000);  // PE 0 is then likely to be in the memset
     nvshmemx_signal_op(flag, 1, NVSHMEM_SIGNAL_SET, 0);
   }
   shmem_barrier_all();

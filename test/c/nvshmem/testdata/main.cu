@@ -69,8 +69,11 @@ void fail_to_relay(uint64_t* signal, int op) {
 __global__ void leave(int status) { nvshmem_global_exit(status); }
 
 void check_collectives(Box* box) {
-  // Neither a split nor a kernel's first launch waits for the kernel that is running.
+  // A split does not wait for the kernel that is running. Loading a kernel would, so it comes
+  // first.
   nvshmem_team_t team;
+  cudaFuncAttributes attributes;
+  CHECK(cudaFuncGetAttributes(&attributes, collectives) == cudaSuccess);
   await<<<1, 1>>>(&box->signal);
   CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, PES - 1, -1, PES, nullptr, 0, &team) == 0);
   collectives<<<1, COUNT>>>(box, team);
