@@ -95,7 +95,7 @@ func (p *plan) mapsPeers() bool {
 
 func (o *opener) ownHello() (mine hello, err error) {
 	h := &o.pe.heaps
-	mine.Terms = terms{wire.Version, wire.Oldest, h.Layout[memref.Host].Usable, h.Layout[memref.Device].Usable, o.transport.Backend == backend.IPC}
+	mine.Terms = terms{wire.Version, wire.Oldest, h.Layout[memref.Host].Limit, h.Layout[memref.Device].Limit, o.transport.Backend == backend.IPC}
 	switch {
 	case !o.mapsPeers():
 		mine.Refusal = fmt.Sprintf("PE %d has the transport %s", h.Rank, o.transport)
@@ -282,6 +282,28 @@ func (o *opener) connect(ctx context.Context) error {
 	if err := pe.engine.Start(proxy.Job{Endpoints: endpoints, LocalPEs: len(o.localRanks), Connect: backend.Connect, Place: place}); err != nil {
 		return err
 	}
+	for memory, layout := range pe.heaps.Layout {
+		if err := o.addWholeHeap(ctx, memory, layout.Limit); err != nil {
+			return err
+		}
+	}
 	_, err = pe.group.AllGather(ctx, nil)
 	return err
+}
+
+// addWholeHeap makes the user's part of a heap one segment.
+func (o *opener) addWholeHeap(ctx context.Context, memory int, size uint64) error {
+	if size == 0 {
+		return nil
+	}
+	segments := &o.pe.engine.Segments
+	key, err := segments.Add(memory, 0, size)
+	if err != nil {
+		return err
+	}
+	keys, err := o.pe.group.AllGather(ctx, key)
+	if err != nil {
+		return err
+	}
+	return segments.Connect(ctx, memory, keys)
 }

@@ -89,7 +89,6 @@ func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, 
 		Timeout: o.Timeout, PeerTimeout: o.PeerTimeout, Spin: o.Spin, Logger: log,
 		Stalled: pe.reporter.logTimeout, Suspect: pe.events.suspect, Inquire: pe.events.queryProgress,
 	}
-	cfg.Window = o.tryGDRCopy(logs.For(log, logs.Memory))
 	pe.routes.fabric.Transport = backend.IPC
 	if !allMapped {
 		cfg.Endpoint, err = o.openEndpoint()
@@ -157,7 +156,7 @@ func wholePages(n uint64) uint64 {
 // layOut sizes a heap and its allocator, and returns its size with the reserve.
 func (o *opener) layOut(memory memref.Memory, size uint64) uint64 {
 	total := o.pe.heaps.LayOut(memory, size)
-	o.pe.allocator.free[memory] = heap.New(o.pe.heaps.Layout[memory].Usable)
+	o.pe.allocator.free[memory] = heap.New(o.pe.heaps.Layout[memory].Limit)
 	return total
 }
 
@@ -207,7 +206,8 @@ func (o *opener) tryGPUDirect(gpu device.GPU, ep transport.Endpoint) (r gpudirec
 	case gpu == nil:
 		err = fmt.Errorf("GPUDirect needs a GPU: %w", h.NoGPU)
 	default:
-		r, err = gpudirect.On(ep, gpu, h.Device.Base, h.Device.Size)
+		reserve := h.Layout[memref.Device].Reserve
+		r, err = gpudirect.On(ep, gpu, h.Device.Base+reserve, h.Device.Size-reserve)
 	}
 	if err == nil {
 		o.devicePath = devicePath{"gpudirect", "registered by " + r.Method}
@@ -221,19 +221,4 @@ func (o *opener) tryGPUDirect(gpu device.GPU, ep transport.Endpoint) (r gpudirec
 		logs.For(o.Logger, logs.Transport).Warn("staging the device heap through host memory", "pe", h.Rank, "why", err)
 	}
 	return r, nil
-}
-
-// tryGDRCopy maps the device heap for the CPU's small stores. It returns nil where there is no GDRCopy.
-func (o *opener) tryGDRCopy(log *slog.Logger) *gdrcopy.Mapping {
-	h := &o.pe.heaps
-	if h.NoGPU != nil {
-		return nil
-	}
-	window, err := gdrcopy.Map(h.Device.Base, h.Device.Size)
-	if err != nil {
-		log.Info("small writes to the device heap go through the driver", "why", err)
-		return nil
-	}
-	h.Memory.OnFree(window.Close)
-	return window
 }

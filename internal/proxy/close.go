@@ -91,7 +91,7 @@ func (e *Engine) Free() error {
 		e.memoryMu.Lock()
 		defer e.memoryMu.Unlock()
 		close(stopped)
-		done <- e.cfg.Memory.Close()
+		done <- errors.Join(e.Segments.closeWindows(), e.cfg.Memory.Close())
 	}()
 	select {
 	case <-stopped:

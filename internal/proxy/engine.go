@@ -20,7 +20,6 @@ import (
 	"github.com/warprail/warprail/internal/proxy/progress"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
-	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
@@ -28,12 +27,11 @@ import (
 // Config is what an engine works with. The functions may be nil, and are called under the mutex.
 type Config struct {
 	Rank, Size  int
-	Endpoint    transport.Endpoint // the engine closes it; nil if every PE maps every other
-	Mapped      []*ipc.Peer        // by rank, nil for a PE that is not mapped; nil if none is
-	Memory      *device.Memory     // the engine closes it
-	Heaps       rma.Heaps
-	Direct      gpudirect.Registration // of the device heap; zero if it is staged
-	Window      *gdrcopy.Mapping       // onto the device heap; may be nil
+	Endpoint    transport.Endpoint     // the engine closes it; nil if every PE maps every other
+	Mapped      []*ipc.Peer            // by rank, nil for a PE that is not mapped; nil if none is
+	Memory      *device.Memory         // the engine closes it
+	Heaps       rma.Heaps              // only the reserves need have memory; Segments adds the rest
+	Direct      gpudirect.Registration // of the device heap's reserve; zero if that heap is staged
 	Ring        ring.Options
 	Timeout     time.Duration // zero for none
 	PeerTimeout time.Duration // the silence after which a peer is lost; zero for never
@@ -52,6 +50,7 @@ type Simulation struct {
 	Clock                idle.Clock
 	Yield                func() // a waiting caller calls it, without the mutex
 	ToDevice, FromDevice apply.Queue
+	GPU                  gpudirect.GPU
 	Sizes                rma.Sizes
 }
 
@@ -68,10 +67,11 @@ type Teams interface {
 // Engine is one PE's proxy. Its methods, and those of the first group of fields, are safe for concurrent
 // use and take the mutex themselves.
 type Engine struct {
-	Errors  Errors
-	Peers   Peers
-	Regions Regions
-	Waits   Waits
+	Errors   Errors
+	Peers    Peers
+	Regions  Regions
+	Segments Segments
+	Waits    Waits
 
 	// These are for the Teams, which wait and send as the engine's own calls do. They need Loop's mutex.
 	Loop  *progress.Loop
@@ -79,7 +79,8 @@ type Engine struct {
 	Async *asyncerr.State
 	Diag  *diag.Reporter
 
-	// Shared is what the C library reads in the place of calling Reachable. It holds no pointer.
+	// Shared is what the C library reads in the place of calling Reachable, and has the heaps' extents.
+	// It holds no pointer.
 	Shared *shared.Proxy
 
 	cfg      Config
@@ -95,7 +96,7 @@ type Engine struct {
 // New prepares an engine, which must then be shut and freed, also if err is not nil.
 func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	e = &Engine{cfg: cfg, clock: idle.SystemClock{}, Shared: new(shared.Proxy), teams: noTeams{}}
-	e.Errors.e, e.Peers.e, e.Regions.e, e.Waits.e, e.kernels.e = e, e, e, e, e
+	e.Errors.e, e.Peers.e, e.Regions.e, e.Segments.e, e.Waits.e, e.kernels.e = e, e, e, e, e, e
 	e.Errors.blamed, e.Errors.acknowledged, e.Peers.suspected = map[int]bool{}, map[int]bool{}, map[int]bool{}
 	e.Async = &asyncerr.State{Raised: e.Errors.raised}
 	sizes, yield := rma.DefaultSizes, (func())(nil)
@@ -119,6 +120,7 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	}
 	err = cmp.Or(loopErr, err)
 	if err == nil && cfg.Memory.HasGPU() {
+		e.Segments.openWindows()
 		err = e.kernels.makeRing(ctx)
 	}
 	return e, err
@@ -196,7 +198,8 @@ func (e *Engine) startCopyQueues(localPEs int) (err error) {
 	if e.kernels.ring == nil {
 		return nil
 	}
-	own := apply.DeviceHeap{Base: heaps.Device.Base, Size: heaps.Device.Size, Inline: e.kernels.ring.InlineDelivery(), Window: e.cfg.Window, Shared: e.RMA.AllMapped()}
+	own := apply.DeviceHeap{Base: heaps.Device.Base, Size: heaps.Device.Size, Inline: e.kernels.ring.InlineDelivery(), Windows: e.Segments.windows, Shared: e.RMA.AllMapped()}
+	own.Reserve = heaps.Layout[deviceMemory].Reserve
 	if !own.Shared {
 		if err := e.cfg.Memory.PrepareAtomics(); err != nil {
 			own.NoKernel = true
@@ -234,8 +237,8 @@ func (e *Engine) Control() *ipc.ControlBlock {
 func (e *Engine) Context() ring.Context {
 	c, heaps := e.kernels.ring.Context(), &e.cfg.Heaps
 	c.TimeoutNanos = uint64(e.cfg.Timeout)
-	c.Host = ring.Heap{Base: heaps.Host.Address, Size: heaps.Usable(0)}
-	c.Device = ring.Heap{Base: heaps.Device.Base, Size: heaps.Usable(ring.DeviceBit)}
+	c.Host = ring.Heap{Base: heaps.Host.Address, Size: heaps.Layout[hostMemory].Limit}
+	c.Device = ring.Heap{Base: heaps.Device.Base, Size: heaps.Layout[deviceMemory].Limit}
 	c.Rank, c.Size = int32(e.cfg.Rank), int32(e.cfg.Size)
 	return c
 }

@@ -23,7 +23,6 @@ import (
 
 const (
 	maxLength   = 2600 // of a transfer: several fragments
-	heapSize    = 64 << 10
 	peerTimeout = time.Second
 	callTimeout = time.Minute
 )
@@ -56,6 +55,7 @@ type scenario struct {
 	Announced          bool // the others are told of that
 	FailedOperation    int  // the number of the fabric operation that fails; 0 for none
 	CopyQueueDepth     int
+	MaxSegment         int // bytes
 }
 
 // job is a scenario that is running.
@@ -66,6 +66,7 @@ type job struct {
 	pes      []*pe
 	ordered  []*effect // those that follow others, and have yet to show
 	patterns int
+	extents  [2]int          // of the host heaps and the device heaps
 	cut      map[[2]int]bool // the links that have failed
 	stopping bool
 	failure  error
@@ -148,22 +149,24 @@ func (j *job) newPE(rank int) *pe {
 	p := &pe{job: j, rank: rank, process: j.world.NewProcess(), gpu: j.bus.NewGPU(heapSize + heapSize/2), memory: must(device.NewMemory(nil, 0))}
 	p.self = must(ipc.New(p.memory, 4096, p.gpu.Base, false))
 	p.self.Host = device.Mapping{Bytes: make([]byte, heapSize), Address: 1} // pinned
+	j.bus.Pin(p.self.Host.Bytes[reserveAt:])
 	p.endpoint = j.Network.Open(p.process)
+	p.endpoint.GPU = p.gpu
 	p.copyQueues[0] = j.bus.ToDevice(p.process, p.gpu, j.CopyQueueDepth, j.CopyJitter)
 	p.copyQueues[1] = j.bus.FromDevice(p.process, j.CopyQueueDepth, j.CopyJitter)
 	p.hostQueue = cmdq.HostQueue{Slots: make([]ring.Slot, 64), Head: new(uint64), Tail: new(uint64)}
-	p.arenas[inHostHeap], p.arenas[inBuffer] = newArena(p.self.Host.Bytes), newArena(make([]byte, heapSize/2))
-	p.arenas[inDeviceHeap], p.arenas[inDeviceMemory] = newArena(p.gpu.Memory[:heapSize]), newArena(p.gpu.Memory[heapSize:])
+	p.arenas[inHostHeap], p.arenas[inBuffer] = j.newHeapArena(0, p.self.Host.Bytes), newArena(make([]byte, heapSize/2))
+	p.arenas[inDeviceHeap], p.arenas[inDeviceMemory] = j.newHeapArena(1, p.gpu.Memory[:heapSize]), newArena(p.gpu.Memory[heapSize:])
 	return p
 }
 
 func (p *pe) config() proxy.Config {
-	j, spec, whole := p.job, p.job.PEs[p.rank], rma.Layout{Usable: heapSize, Reserve: heapSize, Kernels: heapSize}
+	j, spec := p.job, p.job.PEs[p.rank]
 	cfg := proxy.Config{
 		Rank: p.rank, Size: len(j.pes), Memory: p.memory,
-		Heaps:   rma.Heaps{Host: p.self.Host, Device: ring.Heap{Base: p.gpu.Base, Size: heapSize}, Layout: [2]rma.Layout{whole, whole}},
+		Heaps:   rma.Heaps{Host: p.self.Host, Device: ring.Heap{Base: p.gpu.Base, Size: heapSize}, Layout: [2]rma.Layout{layout, layout}},
 		Timeout: callTimeout, PeerTimeout: peerTimeout, Logger: slog.New(slog.DiscardHandler),
-		Simulation: &proxy.Simulation{Clock: p.process, Yield: p.process.Yield, ToDevice: p.copyQueues[0], FromDevice: p.copyQueues[1], Sizes: tinySizes},
+		Simulation: &proxy.Simulation{Clock: p.process, Yield: p.process.Yield, ToDevice: p.copyQueues[0], FromDevice: p.copyQueues[1], GPU: p.gpu, Sizes: tinySizes},
 		Inquire:    func(time.Duration) { j.tellOthers(p, func(other *pe) { p.hearProgress(other) }) },
 		Suspect:    func(rank int) { j.tellOthers(p, func(other *pe) { other.engine.Peers.Suspected(rank, p.rank) }) },
 	}
@@ -181,7 +184,7 @@ func (p *pe) config() proxy.Config {
 		cfg.Endpoint = p.endpoint
 		if spec.GPUDirect != staged {
 			p.gpu.NeedsFlush = spec.GPUDirect == directWithFlush
-			cfg.Direct = gpudirect.Registration{Region: p.endpoint.RegisterGPU(p.gpu, heapSize), Flush: p.gpu.NeedsFlush}
+			cfg.Direct = must(gpudirect.On(p.endpoint, p.gpu, p.gpu.Base+reserveAt, heapSize-reserveAt))
 		}
 	}
 	return cfg
@@ -228,6 +231,7 @@ func (p *pe) start() {
 }
 
 func (p *pe) close(threads []*thread) {
+	p.job.finishGrowing()
 	p.closing = true
 	err := p.engine.Shut(nil)
 	for _, t := range threads {

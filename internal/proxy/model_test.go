@@ -84,6 +84,10 @@ type arena struct {
 	memory  []byte
 	allowed []byte // the bits that some operation may set
 	used    int
+
+	// These are for a heap.
+	grow               func(end int)
+	reserveUsed, takes int
 }
 
 func newArena(memory []byte) *arena {
@@ -91,13 +95,24 @@ func newArena(memory []byte) *arena {
 }
 
 // take returns the offset of length bytes. Unless skew is zero, they do not adjoin the last ones.
-func (a *arena) take(length, skew int) int {
-	offset := a.used + skew
-	a.used = offset + length
+func (a *arena) take(length, skew int) int { return a.takeAligned(length, skew, 1) }
+
+func (a *arena) takeWord() int { return a.takeAligned(8, 0, 8) }
+
+// takeAligned takes from a heap's reserve now and then.
+func (a *arena) takeAligned(length, skew, align int) int {
+	a.takes++
+	used := &a.used
+	if a.grow != nil && a.takes%5 == 3 && a.reserveUsed+skew+align+length <= len(a.memory) {
+		used = &a.reserveUsed
+	}
+	offset := (*used + skew + align - 1) / align * align
+	*used = offset + length
+	if a.grow != nil {
+		a.grow(a.used)
+	}
 	return offset
 }
-
-func (a *arena) takeWord() int { return a.take(8, -a.used&7) }
 
 // stray returns the offset of a byte that no call can have written, or -1.
 func (a *arena) stray() int {

@@ -44,23 +44,37 @@ func (r registrar) RegisterDevice(m transport.DeviceMemory) (region transport.Re
 	return region, err
 }
 
+// registerDirect registers device memory with the endpoint, which has GPUDirect. The caller must not hold
+// the mutex.
+func (s Regions) registerDirect(address, size uint64) (gpudirect.Registration, error) {
+	cfg := &s.e.cfg
+	nic := registrar{Endpoint: cfg.Endpoint, regions: s}
+	err := s.entered(func(*rma.Regions) error {
+		nic.info = cfg.Endpoint.Info()
+		return nil
+	})
+	if err != nil {
+		return gpudirect.Registration{}, err
+	}
+	if cfg.Simulation != nil {
+		return gpudirect.On(nic, cfg.Simulation.GPU, address, size)
+	}
+	return gpudirect.On(nic, cfg.Memory.GPU(), address, size)
+}
+
 // Register makes a region of a buffer: host memory, with its address if it is pinned, or, where bytes
 // is nil, device memory.
 func (s Regions) Register(ctx context.Context, bytes []byte, buffer ring.Heap) (id rma.RegionID, err error) {
 	cfg, memory := &s.e.cfg, rma.Memory{Bytes: bytes, Address: buffer.Base, Size: buffer.Size}
-	useGPUDirect, nic := bytes == nil && cfg.Direct.Region != nil, registrar{Endpoint: cfg.Endpoint, regions: s}
 	var count int
 	err = s.entered(func(table *rma.Regions) (err error) {
-		if useGPUDirect {
-			nic.info = cfg.Endpoint.Info()
-		}
 		id, err = table.Vacancy()
 		count = table.Buffers()
 		return err
 	})
-	if err == nil && useGPUDirect {
+	if err == nil && bytes == nil && cfg.Direct.Region != nil {
 		var direct gpudirect.Registration
-		direct, err = gpudirect.On(nic, cfg.Memory.GPU(), memory.Address, memory.Size)
+		direct, err = s.registerDirect(memory.Address, memory.Size)
 		memory.NIC, memory.Flush = direct.Region, direct.Flush
 	}
 	if err == nil {

@@ -8,7 +8,7 @@ typedef unsigned int warprail_u32;
 
 /* Raise it with any change to a layout or a number here, or to a protocol that uses them. A kernel
    runs only with a library of its own version; "The fixed prefix" below says how it is refused. */
-#define WARPRAIL_ABI_VERSION 2
+#define WARPRAIL_ABI_VERSION 3
 
 /* What a device call returns, from the least severe to the most. From CLOSED up, the proxy has
    stopped. */
@@ -89,6 +89,10 @@ enum {
   WARPRAIL_REACH_SOME = 1, /* some PE, perhaps only this one, is mapped */
   WARPRAIL_REACH_ALL = 2   /* there is no network, and GPUs apply the device heaps' atomics */
 };
+
+/* A heap has memory from its base up to its extent, which grows while kernels run. It is a multiple
+   of 1 << WARPRAIL_EXTENT_SHIFT. */
+enum { WARPRAIL_EXTENT_SHIFT = 8 };
 
 /* Which earlier puts to its PE a signal waits for. */
 enum {
@@ -365,9 +369,11 @@ typedef struct warprail_directory {
   warprail_u64 pad0[13];
   warprail_u64 next_cell; /* where to look for a free response cell */
   warprail_u64 pad1[15];
+  /* These two are loaded together. */
   warprail_u64 reach;        /* constant */
+  warprail_u32 extents[2];   /* of the host heap and the device heap, >> WARPRAIL_EXTENT_SHIFT */
   warprail_u64 buffer_count; /* no later entry of buffers has been used */
-  warprail_u64 pad2[14];
+  warprail_u64 pad2[13];
   warprail_peer peers[WARPRAIL_MAX_PES];        /* constant, unless a peer is lost */
   warprail_heap buffers[WARPRAIL_MAX_BUFFERS];  /* the size is stored last, and is 0 if unused */
   warprail_u64 leases[WARPRAIL_RESPONSE_CELLS]; /* from 0 up; odd while a thread has the cell */
@@ -428,7 +434,7 @@ typedef struct warprail_ring {
 
 typedef struct warprail_context {
   warprail_ring ring;
-  warprail_heap host_heap;
+  warprail_heap host_heap; /* the size is the most that the extent can become */
   warprail_heap device_heap;
   int my_pe;
   int n_pes;

@@ -91,7 +91,7 @@ func (h *Heaps) bytes(memory Memory, offset, n uint64) Ref {
 }
 
 // Whole refers to all bytes of a heap but its reserve, allocated or not.
-func (h *Heaps) Whole(memory Memory) Ref { return h.bytes(memory, 0, h.Layout[memory].Usable) }
+func (h *Heaps) Whole(memory Memory) Ref { return h.bytes(memory, 0, h.Layout[memory].Limit) }
 
 // Reserve refers to n bytes at that offset of a heap's reserve.
 func (h *Heaps) Reserve(memory Memory, offset, n uint64) Ref {

@@ -30,7 +30,7 @@ func (h *Heaps) LayOut(memory Memory, size uint64) uint64 {
 	size = min(heap.Round(size), config.MaxHeap-2*reserveGap-ReserveSize(memory))
 	start := (size + 2*reserveGap - 1) / reserveGap * reserveGap
 	end := start + ReserveSize(memory)
-	layout := rma.Layout{Usable: size, Reserve: start, Kernels: end}
+	layout := rma.Layout{Limit: size, Reserve: start, Kernels: end}
 	if memory == Device {
 		layout.Kernels -= KernelReserve
 	}

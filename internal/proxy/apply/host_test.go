@@ -34,7 +34,7 @@ func TestWorkersTakeOnlyPuts(t *testing.T) {
 			if i == messages-1 {
 				c.last(&p)
 			}
-			summary, err := wire.Records(buffer[:p.Len()]).Check(wire.Host, uint64(len(heap)))
+			summary, err := wire.Records(buffer[:p.Len()]).Check(wire.Host, wire.Bounds{Extent: uint64(len(heap))})
 			must(t, err)
 			job = Job{Records: buffer[:p.Len()], Scattered: IsScattered(p.Len(), summary)}
 			queue.Submit(job)

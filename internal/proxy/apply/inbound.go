@@ -11,7 +11,6 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/wire"
-	"github.com/warprail/warprail/internal/sys/gdrcopy"
 )
 
 const (
@@ -26,8 +25,9 @@ const (
 // DeviceHeap is a PE's own device heap, and the ways into it.
 type DeviceHeap struct {
 	Base, Size uint64
+	Reserve    uint64               // the offset of every device heap's reserve, before which there may be no memory
 	Inline     *ring.InlineDelivery // may be nil
-	Window     *gdrcopy.Mapping     // of the heap; may be nil
+	Windows    *Windows             // may be nil
 	Shared     bool                 // kernels apply atomics to every heap themselves, so ours are the GPU's too
 	NoKernel   bool                 // none can be loaded, so bursts of words go by the queue; not with Shared
 }
@@ -49,11 +49,10 @@ type inbound struct {
 	// The group's last signal, whose value stands for the next add.
 	word, value uint64
 
-	taken    int     // bytes of jobs in this batch
-	busy     bool    // the queue has work that was not waited for
-	unfenced bool    // the window has writes that were not fenced
-	scratch  [8]byte // a word on its way through the window
-	err      error
+	taken   int     // bytes of jobs in this batch
+	busy    bool    // the queue has work that was not waited for
+	scratch [8]byte // a word on its way through the window
+	err     error
 }
 
 // ToDevice starts a queue that applies jobs to device memory. It loads kernels, which may wait
@@ -71,7 +70,7 @@ func newInbound(m *device.Memory, own DeviceHeap, policy idle.Policy) (*inbound,
 	if err != nil {
 		return nil, err
 	}
-	in := &inbound{own: own, memory: m}
+	in := &inbound{own: own, memory: m, view: view{reserve: own.Reserve}}
 	in.writes.arena, in.view.bytes = pinned.Bytes[:arenaSize:arenaSize], pinned.Bytes[arenaSize:]
 	in.queue, err = m.NewQueue(policy)
 	if err != nil {

@@ -76,9 +76,9 @@ func rigOn(t *testing.T, own, peer device.GPU, m mode, size uint64) *rig {
 	pinned, err := memories[0].Map(1 << 20)
 	must(t, err)
 	if m.window {
-		heap.Window, err = gdrcopy.Map(heap.Base, size)
-		must(t, err)
-		memories[0].OnFree(heap.Window.Close)
+		heap.Windows = new(Windows)
+		must(t, heap.Windows.Map(heap.Base, 0, size))
+		memories[0].OnFree(heap.Windows.Close)
 	}
 	r.pinned = pinned.Bytes
 	r.inbound, err = newInbound(memories[0], heap, idle.For(99))

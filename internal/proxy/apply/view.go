@@ -27,6 +27,7 @@ type read struct {
 // and the writes among them are made in it too.
 type view struct {
 	bytes   []byte // pinned; half for the reads, and the rest for gaps
+	reserve uint64 // as in DeviceHeap
 	reads   []read
 	next    int // the first read not yet taken
 	needed  int // the most that the reads can take
@@ -70,8 +71,8 @@ func (v *view) fetch(q *device.Queue) {
 		r := &v.reads[key&(1<<readBits-1)]
 		switch {
 		case last != nil && r.address < last.end():
-		case last != nil && r.heap == heap && r.address-last.end() <= min(maxGap, spare):
-			// Between two heaps there may be no memory.
+		case last != nil && r.heap == heap && r.address-last.end() <= min(maxGap, spare) && (r.address-heap < v.reserve || last.address-heap >= v.reserve):
+			// Between two heaps there may be no memory, nor before a heap's reserve.
 			spare -= r.address - last.end()
 		default:
 			v.extents = append(v.extents, extentAt(r.address, used))

@@ -11,17 +11,22 @@ const (
 	windowShare = arenaSize / 96
 )
 
-// fitsWindow reports whether a job is small, all for this PE's heap, and ours to apply.
+// fitsWindow reports whether a job is small, all for the windows onto this PE's heap, and ours to apply.
 func (in *inbound) fitsWindow(job Job) bool {
 	own, n := in.own, uint64(len(job.Data))
-	if own.Window == nil || job.Length > 0 || len(job.Parts) > 0 || len(job.Records)+len(job.Data) > windowBytes || len(job.Response) > windowResponse ||
-		len(job.Records) > 0 && job.Heap != own.Base || n > 0 && (n > own.Size || job.Address-own.Base > own.Size-n) {
+	if job.Length > 0 || len(job.Parts) > 0 || len(job.Records)+len(job.Data) > windowBytes || len(job.Response) > windowResponse ||
+		len(job.Records) > 0 && job.Heap != own.Base || n > 0 && !own.Windows.covers(job.Address-own.Base, n) {
 		return false
 	}
 	trips, fetched := 0, uint64(0)
 	for r := range job.Records.All {
 		if own.Shared && (r.Kind == wire.Add || r.Kind == wire.Atomic) {
 			return false
+		}
+		for offset, n := range r.Spans {
+			if !own.Windows.covers(offset, n) {
+				return false
+			}
 		}
 		if r.Kind != wire.Data {
 			trips++
@@ -34,6 +39,12 @@ func (in *inbound) fitsWindow(job Job) bool {
 // tryWindow applies a job through the window if it fits, and reports whether it did.
 // Nothing may be under way on the queue.
 func (in *inbound) tryWindow(job Job) bool {
+	windows := in.own.Windows
+	if windows == nil {
+		return false
+	}
+	windows.mu.Lock()
+	defer windows.mu.Unlock()
 	if !in.fitsWindow(job) {
 		return false
 	}
@@ -49,28 +60,28 @@ func (in *inbound) tryWindow(job Job) bool {
 		response = response[r.ResponseSize():]
 	}
 	if len(job.Data) > 0 && in.err == nil {
-		in.fenceWindow()
-		in.writeWindow(job.Address-in.own.Base, job.Data)
+		windows.fence()
+		windows.write(job.Address-in.own.Base, job.Data)
 	}
 	return true
 }
 
 func (in *inbound) windowRecord(r wire.Record, response []byte) {
-	switch r.Kind {
+	switch windows := in.own.Windows; r.Kind {
 	case wire.Data:
-		in.writeWindow(r.Offset, r.Body)
+		windows.write(r.Offset, r.Body)
 	case wire.Fence:
-		in.fenceWindow()
+		windows.fence()
 	case wire.Flush:
 		in.flush()
 	case wire.Set:
-		in.fenceWindow()
-		in.writeWindow(r.Offset, r.Body)
+		windows.fence()
+		windows.write(r.Offset, r.Body)
 	case wire.Get:
-		in.readWindow(response, r.Offset)
+		windows.read(response, r.Offset)
 	case wire.Add, wire.Atomic:
 		word := in.scratch[:reads(r)]
-		in.readWindow(word, r.Offset)
+		windows.read(word, r.Offset)
 		copy(response, word)
 		old := getWord(word)
 		next := old + r.Word(0)
@@ -79,26 +90,16 @@ func (in *inbound) windowRecord(r wire.Record, response []byte) {
 		}
 		if next != old {
 			putWord(word, next)
-			in.writeWindow(r.Offset, word)
+			windows.write(r.Offset, word)
 		}
 	default: // a RendezvousPut, whose bytes are the job's Data
 	}
 }
 
-func (in *inbound) writeWindow(offset uint64, data []byte) {
-	in.own.Window.Write(offset, data)
-	in.unfenced = true
-}
-
-// readWindow is a fence too, since a read cannot pass earlier writes.
-func (in *inbound) readWindow(dst []byte, offset uint64) {
-	in.own.Window.Read(dst, offset)
-	in.unfenced = false
-}
-
 func (in *inbound) fenceWindow() {
-	if in.unfenced {
-		in.own.Window.Fence()
-		in.unfenced = false
+	if windows := in.own.Windows; windows != nil {
+		windows.mu.Lock()
+		defer windows.mu.Unlock()
+		windows.fence()
 	}
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/warprail/warprail/internal/testkit/sim"
 )
 
-// The user's part of the heap is followed by the library's, which no command may name.
+// No command may name what follows the heap's extent: addresses with no memory yet, and the library's part.
 const usable, heapSize = 1024, 2048
 
 // rig is a PE that maps itself, and a ring that is a plain list.
@@ -62,12 +62,13 @@ func newRig(t testing.TB, slots ...ring.Slot) *rig {
 		r.heap = self.Host.Bytes
 		r.layer, err = rma.New(rma.Config{
 			Size: 1, Mapped: []*ipc.Peer{&self.Peer}, Memory: memory, Clock: r.world.NewProcess(), Shared: new(shared.Proxy), Events: r,
-			Heaps: rma.Heaps{Host: self.Host, Layout: [2]rma.Layout{{Usable: usable, Reserve: usable, Kernels: heapSize}}},
+			Heaps: rma.Heaps{Host: self.Host, Layout: [2]rma.Layout{{Limit: usable + 256, Reserve: usable + 256, Kernels: heapSize}}},
 			Sizes: rma.Sizes{Message: 512, Bounce: 512, Transfer: 512, Packed: 128, Window: 1024, Depth: 1}, Logger: slog.New(slog.DiscardHandler),
 		})
 	}
 	if err == nil {
-		err = r.layer.Connect(make([]rma.EndpointInfo, 1), nil)
+		r.layer.Segments.Add(0, 0, usable, nil)
+		err = errors.Join(r.layer.Segments.Connect(0, nil), r.layer.Connect(make([]rma.EndpointInfo, 1), nil))
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -62,6 +62,13 @@ func (r *Ring) SetPeers(ctx context.Context, m *device.Memory, peers []Peer, all
 	return copyWords(ctx, m, r.context.inDirectory(unsafe.Offsetof(cDevice.directory.reach)), reach)
 }
 
+// SetExtent tells kernels the present size of the host heap (0) or the device heap (1), rounded down to
+// the directory's unit.
+func (r *Ring) SetExtent(ctx context.Context, m *device.Memory, heap int, extent uint64) error {
+	address := r.context.inDirectory(unsafe.Offsetof(cDevice.directory.extents)) + 4*uint64(heap)
+	return m.CopyIn(ctx, address, binary.NativeEndian.AppendUint32(nil, uint32(extent>>C.WARPRAIL_EXTENT_SHIFT)))
+}
+
 // NoteLoss tells later kernels of a lost PE, which the asynchronous error no longer does once it is acknowledged.
 func (r *Ring) NoteLoss(ctx context.Context, m *device.Memory, rank int) error {
 	return copyWords(ctx, m, r.context.inState(unsafe.Offsetof(cDevice.lost)), uint64(rank)+1)

@@ -23,6 +23,11 @@
 //
 // route.go chooses the queue and the method, once for each peer, heap and kind of local memory.
 //
+// # Segments
+//
+// A heap has a memory region for each segment, and so a fragment never spans two, at either end. Records may:
+// the CPU and the driver see a heap as one range.
+//
 // # Mapped peers
 //
 // Kernels and callers reach a mapped peer by load and store where they can. What is left for the proxy

@@ -24,6 +24,8 @@ func (t *Put) gather(q *sendQueue, route *route, c *Completion) bool {
 		return false
 	case max(len(r.sources), len(r.targets), 1) >= route.maxRuns || r.remote%8+r.length+t.Length > route.fragment:
 		return false
+	case route.method == byWrite && !t.inSegmentsOf(r):
+		return false
 	case r.overlaps(OffsetOf(t.To), t.Length):
 		return false
 	}
@@ -42,6 +44,23 @@ func (t *Put) gather(q *sendQueue, route *route, c *Completion) bool {
 		r.completion = c.Hold()
 	}
 	return true
+}
+
+// inSegmentsOf reports whether the put lies in a fragment's segments at both ends, as one write must. A
+// staged fragment has no such need: the driver's copies may span the segments of a device heap.
+func (t *Put) inSegmentsOf(r *request) bool {
+	segments := &r.layer().Segments
+	from, inHeap := t.From.heapAddress()
+	first, _ := r.local.heapAddress()
+	return segments.together(r.remote, t.To, t.Length) && (!inHeap || segments.together(first, from, t.Length))
+}
+
+// rebase appends parts to list, with their offsets counted from start.
+func rebase(list, parts []apply.Part, start uint64) []apply.Part {
+	for _, part := range parts {
+		list = append(list, apply.Part{Offset: part.Offset - start, Length: part.Length})
+	}
+	return list
 }
 
 // overlaps reports whether a fragment has bytes for any of a run of the peer's heap.

@@ -69,7 +69,7 @@ func (t *Get) pack(p *Peer, c *Completion) uint64 {
 
 // cut issues the next fragment of a long get, and returns its length.
 func (t *Get) cut(q *sendQueue, c *Completion) uint64 {
-	r := q.newFragment(t.route, t.From, fit(t.From, t.Length, t.route.fragment))
+	r := q.newFragment(t.route, t.From, min(fit(t.From, t.Length, t.route.fragment), q.peer.layer.Segments.span(t.To, t.From)))
 	if r == nil {
 		return 0
 	}

@@ -24,11 +24,11 @@ type Config struct {
 	Endpoint   transport.Endpoint // nil if every PE maps every other
 	Mapped     []*ipc.Peer        // by rank, nil for a PE that is not mapped; nil if none is
 	Heaps      Heaps
-	Direct     gpudirect.Registration // of the device heap; zero if it is staged
+	Direct     gpudirect.Registration // of the device heap's reserve; zero if that heap is staged
 	Memory     *device.Memory         // where the buffers come from
 	Sizes      Sizes
 	Clock      idle.Clock
-	Shared     *shared.Proxy // the layer keeps its Proxied
+	Shared     *shared.Proxy // the layer keeps its Proxied and Extents
 	Events     Events
 	Logger     *slog.Logger
 }
@@ -57,9 +57,10 @@ type limits struct {
 
 // Layer is one PE's share of remote memory access. Only Reachable is safe for concurrent use.
 type Layer struct {
-	Regions Regions
-	Quiets  Quiets
-	Copies  Copies
+	Regions  Regions
+	Segments Segments
+	Quiets   Quiets
+	Copies   Copies
 
 	cfg       Config
 	limits    limits
@@ -76,12 +77,14 @@ type Layer struct {
 	body      [wire.MaxParts]uint64      // room for the body of one record
 }
 
-// New makes a layer, and registers its memory. Even after an error, the layer can be closed.
+// New makes a layer, and registers its buffers and the host heap's reserve. Even after an error,
+// the layer can be closed.
 func New(cfg Config) (*Layer, error) {
 	l := &Layer{cfg: cfg, peers: make([]*Peer, cfg.Size), reachable: make([]atomic.Pointer[ipc.Peer], cfg.Size)}
 	for rank, mapped := range cfg.Mapped {
 		l.reachable[rank].Store(mapped)
 	}
+	l.cfg.Heaps.extents = &cfg.Shared.Extents
 	l.link.init(l)
 	if err := l.buffers.init(cfg.Memory, cfg.Sizes, cfg.Heaps.Device.Size != 0); err != nil {
 		return l, err
@@ -92,6 +95,7 @@ func New(cfg Config) (*Layer, error) {
 		}
 	}
 	l.Regions.init(cfg.Heaps, l.link.regions[hostRegion], cfg.Direct)
+	l.Segments.init(l)
 	return l, nil
 }
 

@@ -13,13 +13,15 @@ import (
 	"github.com/warprail/warprail/internal/transport"
 )
 
-// The registered regions that a peer may name.
+// The registered regions that every peer knows from the start.
 const (
-	hostRegion = iota
+	hostRegion = iota // the host heap's reserve
 	bufferRegion
-	deviceRegion // only with GPUDirect
+	deviceRegion // the device heap's reserve; only with GPUDirect
 	regionCount
 )
+
+var heapRegions = [heapCount]int{hostHeap: hostRegion, deviceHeap: deviceRegion}
 
 // EndpointInfo is what the other PEs need to reach this one: its endpoint's address and keys.
 //
@@ -114,7 +116,8 @@ type link struct {
 	closing    bool // responses ask for acknowledgements
 
 	op          [1]transport.Op
-	receives    []transport.Op // waiting to be posted
+	from, to    []transport.Part // of op, if it is a gathered write
+	receives    []transport.Op   // waiting to be posted
 	completions []transport.Completion
 	reading     []*delivery // rendezvous puts whose reads are in flight
 
@@ -133,7 +136,8 @@ func (k *link) init(l *Layer) {
 
 func (k *link) register() (err error) {
 	l := k.layer
-	for i, memory := range [...][]byte{hostRegion: l.cfg.Heaps.Host.Bytes, bufferRegion: l.buffers.first.memory} {
+	reserve := l.cfg.Heaps.Host.Bytes[l.cfg.Heaps.Layout[hostHeap].Reserve:]
+	for i, memory := range [...][]byte{hostRegion: reserve, bufferRegion: l.buffers.first.memory} {
 		k.regions[i], err = l.cfg.Endpoint.Register(memory)
 		if err != nil {
 			return err

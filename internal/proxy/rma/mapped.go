@@ -51,7 +51,7 @@ func (r *request) applyMessage() {
 		q.seal()
 	}
 	c, records := wire.Channel(q.id), wire.Records(l.buffers.bytes(r.buffer+wire.HeaderSize, int(r.length)))
-	summary, err := records.Check(c, l.cfg.Heaps.size(heapOfChannel(c)))
+	summary, err := records.Check(c, l.cfg.Heaps.bounds(heapOfChannel(c)))
 	if err != nil {
 		l.cfg.Events.Broken(err)
 		return

@@ -105,7 +105,7 @@ func (t *Put) cut(p *Peer, c *Completion) uint64 {
 	if copied && (len(pool.free) == 0 || pool.exceeds(q.bounces, maxPeerBounces)) {
 		return 0
 	}
-	r := q.newFragment(route, t.To, fit(t.To, t.Length, route.fragment))
+	r := q.newFragment(route, t.To, min(fit(t.To, t.Length, route.fragment), p.layer.Segments.span(t.From, t.To)))
 	if r == nil {
 		return 0
 	}
@@ -132,15 +132,15 @@ func (p *Peer) AdmitValue(to, value, size uint64) bool {
 }
 
 // AdmitValues is the quick way for a run of value commands like the first, which has been checked. It
-// takes those that follow it in size, peer and heap, lie in the user's part of the heap, and fit in the
+// takes those that follow it in size, peer and heap, lie within the heap's extent, and fit in the
 // open message. It returns their number, which may be zero, and whether they have filled the message.
 func (p *Peer) AdmitValues(slots []ring.Slot) (n int, filled bool) {
 	l, to, size := p.layer, slots[0].Address(), slots[0].Op()
-	q := p.channelTo(to)
-	if q.fences != l.fences {
+	q, extent := p.channelTo(to), l.cfg.Heaps.extent(to)
+	if q.fences != l.fences || extent < size {
 		return 0, false
 	}
-	n = packValues(&q.packer, to, ring.Pairs(slots), size, l.cfg.Heaps.Usable(to)-size)
+	n = packValues(&q.packer, to, ring.Pairs(slots), size, extent-size)
 	p.Counters.AddPuts(uint64(n), size)
 	return n, n > 0 && q.packer.Room() < 16
 }

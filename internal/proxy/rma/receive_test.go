@@ -74,5 +74,8 @@ func FuzzReceive(f *testing.F) {
 		if zeros := make([]byte, guard); !bytes.HasPrefix(pe.memory, zeros) || !bytes.HasSuffix(pe.memory, zeros) {
 			t.Fatalf("bytes outside the heap were written: %x", pe.memory)
 		}
+		if hole := pe.heap[heapSize:reserveAt]; !bytes.Equal(hole, make([]byte, len(hole))) {
+			t.Fatalf("bytes past the extent were written: %x", hole)
+		}
 	})
 }

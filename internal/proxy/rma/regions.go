@@ -39,12 +39,20 @@ func InHeap(address uint64) Ref {
 	return Ref{HostHeap, address}
 }
 
+// heapAddress is the inverse of InHeap.
+func (at Ref) heapAddress() (address uint64, inHeap bool) {
+	if at.Region == DeviceHeap {
+		return at.Offset | ring.DeviceBit, true
+	}
+	return at.Offset, at.Region == HostHeap
+}
+
 // Memory describes a region.
 type Memory struct {
 	Bytes   []byte // nil for device memory
 	Address uint64 // as the GPU sees it; zero for host memory that is not pinned
 	Size    uint64
-	NIC     transport.Region // nil if the NIC cannot reach it
+	NIC     transport.Region // nil if the NIC cannot reach it; a heap has its reserve's here
 	Flush   bool             // kernels see the NIC's writes only after a flush
 }
 
@@ -106,8 +114,12 @@ func (l *Layer) Locate(data []byte, at Ref, length uint64) Ref {
 		if at.Region == NoRegion {
 			offset = addressOf(data) - addressOf(r.Bytes)
 		}
-		if r.kind.onDevice() == (at.Region == AnyDevice) && r.holds(offset, length) {
-			return Ref{RegionID(id), offset}
+		if r.kind.onDevice() != (at.Region == AnyDevice) || !r.holds(offset, length) {
+			continue
+		}
+		found := Ref{RegionID(id), offset}
+		if address, inHeap := found.heapAddress(); !inHeap || l.cfg.Heaps.bounds(heapOf(address)).Holds(offset, length) {
+			return found
 		}
 	}
 	return at

@@ -68,7 +68,7 @@ func (r *request) registered() (region transport.Region, offset uint64) {
 	if r.pool != nil {
 		return r.layer().buffers.registered(r.bufferStart())
 	}
-	return r.layer().Regions.all[r.local.Region].NIC, r.local.Offset
+	return r.layer().Segments.registered(r.local)
 }
 
 // localAddress is where the GPU sees a fragment's local end.

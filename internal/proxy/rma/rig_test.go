@@ -15,7 +15,8 @@ import (
 	"github.com/warprail/warprail/internal/testkit/sim"
 )
 
-const heapSize, guard = 4096, 64
+// A heap has one segment of heapSize bytes, addresses for another, and a reserve.
+const heapSize, reserveAt, heapEnd, guard = 4096, 8192, 8192 + 256, 64
 
 var testSizes = Sizes{Message: 1024, Bounce: 1024, Transfer: 2048, Packed: 256, Window: 2048, Depth: 2}
 
@@ -43,15 +44,15 @@ func newPair(t testing.TB, latency time.Duration) (world *sim.World, pes [2]*pe)
 	world, network, bus := sim.NewWorld(1), &sim.Network{Latency: latency, MaxParts: 4}, &sim.Bus{}
 	var infos []EndpointInfo
 	for rank := range pes {
-		process, p := world.NewProcess(), &pe{memory: make([]byte, guard+heapSize+guard), gpu: bus.NewGPU(2 * heapSize)}
+		process, p := world.NewProcess(), &pe{memory: make([]byte, guard+heapEnd+guard), gpu: bus.NewGPU(heapEnd)}
 		memory, err := device.NewMemory(nil, 0)
 		check(t, err)
 		t.Cleanup(func() { check(t, memory.Close()) })
-		p.heap = p.memory[guard:][:heapSize:heapSize]
-		layout := Layout{heapSize, heapSize, heapSize}
+		p.heap = p.memory[guard:][:heapEnd:heapEnd]
+		layout := Layout{reserveAt, reserveAt, reserveAt}
 		p.Layer, err = New(Config{
 			Rank: rank, Size: 2, Endpoint: network.Open(process), Memory: memory, Sizes: testSizes, Clock: process,
-			Heaps:  Heaps{device.Mapping{Bytes: p.heap, Address: 1}, ring.Heap{Base: p.gpu.Base, Size: heapSize}, [2]Layout{layout, layout}},
+			Heaps:  Heaps{Host: device.Mapping{Bytes: p.heap, Address: 1}, Device: ring.Heap{Base: p.gpu.Base, Size: heapEnd}, Layout: [2]Layout{layout, layout}},
 			Shared: new(shared.Proxy), Events: p, Logger: slog.New(slog.DiscardHandler),
 		})
 		check(t, err)
@@ -63,7 +64,23 @@ func newPair(t testing.TB, latency time.Duration) (world *sim.World, pes [2]*pe)
 	for _, p := range pes {
 		check(t, p.Connect(infos, p.cfg.Endpoint.Connect))
 	}
+	grow(t, pes, 0, heapSize)
 	return world, pes
+}
+
+// grow adds a segment to both heaps of each PE.
+func grow(t testing.TB, pes [2]*pe, offset, size uint64) {
+	var keys [][]byte
+	for _, p := range pes {
+		nic, err := p.cfg.Endpoint.Register(p.heap[offset:][:size])
+		check(t, err)
+		keys = append(keys, p.Segments.Add(int(hostHeap), offset, size, nic))
+		p.Segments.Add(int(deviceHeap), offset, size, nil)
+	}
+	for _, p := range pes {
+		check(t, p.Segments.Connect(int(hostHeap), keys))
+		check(t, p.Segments.Connect(int(deviceHeap), make([][]byte, len(pes))))
+	}
 }
 
 func check(t testing.TB, err error) {

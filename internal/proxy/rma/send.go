@@ -168,24 +168,23 @@ func (r *request) transfer() bool {
 	if link.keepsAwake && !link.keepAwake(p, r.length) {
 		return false
 	}
-	op, keys := &link.op[0], &link.remotes[p.Rank].keys
-	*op = transport.Op{
-		Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.Rank, r.id),
-		Length: r.length, Remote: keys[hostRegion], RemoteOffset: OffsetOf(r.remote),
-	}
+	op := &link.op[0]
+	*op = transport.Op{Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.Rank, r.id), Length: r.length, RemoteOffset: r.remote}
 	op.Local, op.Offset = r.registered()
 	switch {
 	case r.key != nil:
 		op.Remote = *r.key
 	case r.queue.id == serveQueue:
-		op.Remote = keys[bufferRegion]
-	case OnDevice(r.remote):
-		op.Remote = keys[deviceRegion]
+		op.Remote = link.remotes[p.Rank].keys[bufferRegion]
+	default:
+		op.RemoteOffset = p.layer.Segments.remote(p.Rank, r.remote, &op.Remote)
 	}
 	if r.route.method == byRead {
 		op.Kind, op.Flags, op.ID = transport.Read, 0, opID(tagRead, p.Rank, r.id)
 	}
-	if !link.post(p, r.sources, r.targets) {
+	link.from = rebase(link.from[:0], r.sources, r.local.Offset-op.Offset)
+	link.to = rebase(link.to[:0], r.targets, OffsetOf(r.remote)-op.RemoteOffset)
+	if !link.post(p, link.from, link.to) {
 		return false
 	}
 	r.busy = true

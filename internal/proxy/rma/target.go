@@ -63,7 +63,7 @@ func (t *target) receive(h *wire.Header, records wire.Records, buffer uint32) (t
 // accept checks the whole of a channel's next message, and only then sets about applying it.
 func (t *target) accept(c wire.Channel, records wire.Records, buffer uint32) error {
 	l, heap, receiver := t.peer.layer, heapOfChannel(c), &t.peer.conn.Receive[c]
-	summary, err := records.Check(c, l.cfg.Heaps.size(heap))
+	summary, err := records.Check(c, l.cfg.Heaps.bounds(heap))
 	if err != nil {
 		return err
 	}

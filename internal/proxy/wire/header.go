@@ -17,8 +17,8 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 7
-	Oldest  = 7
+	Version = 8
+	Oldest  = 8
 )
 
 // Channel is one ordered stream of records.

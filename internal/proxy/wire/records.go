@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"math/bits"
 	"unsafe"
-
-	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/mem/span"
 )
 
 // Records is the body of a message, and the one iterator over it. Only Check may be given records that
@@ -40,8 +37,8 @@ type Summary struct {
 }
 
 // Check verifies that every record is well formed, belongs on that channel, and names only memory
-// within a heap of that size.
-func (rs Records) Check(c Channel, heap uint64) (s Summary, err error) {
+// within those bounds.
+func (rs Records) Check(c Channel, heap Bounds) (s Summary, err error) {
 	for len(rs) > 0 {
 		if n := rs.soundData(heap); n > 0 {
 			rs = rs[n:]
@@ -66,23 +63,23 @@ func (rs Records) Check(c Channel, heap uint64) (s Summary, err error) {
 
 // soundData is the quick check for the commonest records. It returns the length of some leading Data records
 // that are whole and lie in the heap, or zero if the first record is not one.
-func (rs Records) soundData(heap uint64) int {
+func (rs Records) soundData(heap Bounds) int {
 	if len(rs) < RecordSize {
 		return 0
 	}
 	kind, offset, length := splitHead(le.Uint64(rs))
 	size := RecordSize + int(length+7)&^7
-	if kind != Data || size > len(rs) || !span.Within(offset, length, heap) {
+	if kind != Data || size > len(rs) || !heap.Holds(offset, length) {
 		return 0
 	}
 	if length == 8 {
-		return size + WordSize*len(Words(rs[size:], heap))
+		return size + WordSize*len(Words(rs[size:], heap.Extent))
 	}
 	return size
 }
 
 // checkNext is Next for a record that may be malformed, or lie outside the heap.
-func (rs *Records) checkNext(r *Record, heap uint64) error {
+func (rs *Records) checkNext(r *Record, heap Bounds) error {
 	if len(*rs) < RecordSize {
 		return fmt.Errorf("malformed record: %d bytes long", len(*rs))
 	}
@@ -94,12 +91,7 @@ func (rs *Records) checkNext(r *Record, heap uint64) error {
 	if !r.wellFormed(*rs) {
 		return fmt.Errorf("malformed record: kind %d, offset %d, length %d", r.Kind, r.Offset, length)
 	}
-	for offset, n := range r.Spans {
-		if !span.Within(offset, n, heap) {
-			return fmt.Errorf("%w: offset %d, length %d, in a heap of %d bytes", errs.ErrOutOfRange, offset, n, heap)
-		}
-	}
-	return nil
+	return heap.checkRecord(r)
 }
 
 // wellFormed reports whether the record has the shape of its kind. rest is what follows it.
@@ -144,7 +136,7 @@ func (r *Record) Spans(yield func(offset, length uint64) bool) {
 	case Data, Set, Add:
 		yield(r.Offset, uint64(len(r.Body)))
 	case Scatter:
-		yield(0, extent(r.Entries()))
+		yield(0, farthestEnd(r.Entries()))
 	case Get:
 		yield(r.Offset, r.Word(0))
 	case Atomic:
@@ -159,7 +151,7 @@ func (r *Record) Spans(yield func(offset, length uint64) bool) {
 	}
 }
 
-// Words returns the leading records that are each one aligned word of data within the heap, as
+// Words returns the leading records that are each one aligned word of data before the offset heap, as
 // pairs of the offset ^ WordKey and the value. They are the commonest records for a device heap,
 // and need no further check.
 func Words(records []byte, heap uint64) [][2]uint64 {

@@ -31,8 +31,8 @@ func entries(b []byte) []Entry {
 	return unsafe.Slice((*Entry)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/entrySize)
 }
 
-// extent is where the farthest word ends.
-func extent(all []Entry) uint64 {
+// farthestEnd is where the farthest word ends.
+func farthestEnd(all []Entry) uint64 {
 	var even, odd uint64
 	for ; len(all) >= 4; all = all[4:] {
 		even = max(even, max(all[0].index(), all[2].index()))

@@ -80,6 +80,35 @@ func TestRecordsBeyondTheHeapAreRefused(t *testing.T) {
 	}
 }
 
+func TestOnlyTheExtentAndTheReserveMayBeNamed(t *testing.T) {
+	bounds, word := Bounds{Extent: 64, Reserve: 128, End: 192}, make([]byte, 8)
+	for name, pack := range map[string]func(p *Packer, offset uint64){
+		"data":         func(p *Packer, offset uint64) { p.Data(offset+1, word[:7]) },
+		"a later word": func(p *Packer, offset uint64) { p.Value(16, 1, 8); p.Value(offset, 1, 8) },
+		"a scattered word": func(p *Packer, offset uint64) {
+			p.HostValues([][2]uint64{{16}}, 0, 0, 8, 16)
+			p.HostData(offset, word)
+			p.HostData(160, word)
+		},
+		"a signal":           func(p *Packer, offset uint64) { p.Record(Set, offset, 1) },
+		"a get of two words": func(p *Packer, offset uint64) { p.Record(Get, offset&^15, 16) },
+	} {
+		for offset := uint64(0); offset < 256; offset += 8 {
+			var p Packer
+			buf := make([]byte, 128)
+			p.Reset(buf)
+			pack(&p, offset)
+			_, err := Records(buf[:p.Len()]).Check(Host, bounds)
+			if backed := offset/64%2 == 0; backed && err != nil || !backed && !errors.Is(err, errs.ErrOutOfRange) {
+				t.Errorf("%s at %d: got %v", name, offset, err)
+			}
+		}
+	}
+	if bounds.Holds(56, 80) {
+		t.Error("a range across the hole is held")
+	}
+}
+
 func TestTheQuickCheckAgreesWithTheFullOne(t *testing.T) {
 	const heap = 44
 	for offset := range uint64(heap + 9) {
@@ -94,7 +123,7 @@ func TestTheQuickCheckAgreesWithTheFullOne(t *testing.T) {
 				for rest := Records(buf[:end]); len(rest) > 0 && want == nil; {
 					_, rest, want = next(rest, heap)
 				}
-				if _, got := Records(buf[:end]).Check(Host, heap); (got == nil) != (want == nil) {
+				if _, got := Records(buf[:end]).Check(Host, Bounds{Extent: heap}); (got == nil) != (want == nil) {
 					t.Fatalf("%d bytes at %d, cut at %d: got %v, want %v", length, offset, end, got, want)
 				}
 			}
@@ -142,7 +171,7 @@ func FuzzMessage(f *testing.F) {
 		if same, _, err := Parse(again); err != nil || same != h {
 			t.Fatalf("header %+v came back as %+v, %v", h, same, err)
 		}
-		if _, err := rest.Check(h.Channel, uint64(size)); err == nil {
+		if _, err := rest.Check(h.Channel, Bounds{Extent: uint64(size)}); err == nil {
 			for range rest.All { // it must not panic
 			}
 		}
@@ -176,7 +205,7 @@ func FuzzMessage(f *testing.F) {
 // next checks the first record, and returns it and the rest.
 func next(records Records, heap uint64) (Record, Records, error) {
 	var r Record
-	err := records.checkNext(&r, heap)
+	err := records.checkNext(&r, Bounds{Extent: heap})
 	return r, records, err
 }
 
@@ -196,7 +225,7 @@ func TestEachChannelTakesOnlyItsOwnKinds(t *testing.T) {
 		p.Reset(buf)
 		c.pack(&p)
 		for channel := range Channel(Channels) {
-			if _, err := Records(buf[:p.Len()]).Check(channel, 64); (err == nil) != slices.Contains(c.on, channel) {
+			if _, err := Records(buf[:p.Len()]).Check(channel, Bounds{Extent: 64}); (err == nil) != slices.Contains(c.on, channel) {
 				t.Errorf("%s on channel %d: %v", name, channel, err)
 			}
 		}

@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"slices"
 	"time"
+	"unsafe"
 
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/proxy/apply"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
@@ -13,7 +15,26 @@ import (
 const addressBits = 32
 
 // Bus is the address space that all GPUs of a run share.
-type Bus struct{ gpus []*GPU }
+type Bus struct {
+	gpus   []*GPU
+	pinned [][]byte
+}
+
+// Pin notes host memory that was pinned by one call. The driver refuses a copy that crosses its edge.
+func (b *Bus) Pin(memory []byte) { b.pinned = append(b.pinned, memory) }
+
+func (b *Bus) checkPinned(data []byte) {
+	ends := func(b []byte) (start, end uintptr) {
+		start = uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+		return start, start + uintptr(len(b))
+	}
+	from, to := ends(data)
+	for _, memory := range b.pinned {
+		if start, end := ends(memory); from < end && start < to && (from < start || end < to) {
+			panic("a copy has left its pinned memory")
+		}
+	}
+}
 
 // GPU is device memory.
 type GPU struct {
@@ -32,6 +53,21 @@ func (b *Bus) NewGPU(size int) *GPU {
 	gpu := &GPU{Base: uint64(len(b.gpus)+1) << addressBits, Memory: make([]byte, size)}
 	b.gpus = append(b.gpus, gpu)
 	return gpu
+}
+
+// Ordinal implements gpudirect.GPU.
+func (*GPU) Ordinal() int { return 0 }
+
+// PrepareRDMA implements gpudirect.GPU.
+func (g *GPU) PrepareRDMA(uint64) (flush bool, err error) { return g.NeedsFlush, nil }
+
+// ExportDMABuf implements gpudirect.GPU. Memory is registered by its address instead.
+func (*GPU) ExportDMABuf(_, _ uint64) (fd int, err error) { return -1, errs.ErrNotSupported }
+
+// FlushRDMA implements gpudirect.GPU.
+func (g *GPU) FlushRDMA() error {
+	g.flush()
+	return nil
 }
 
 func (b *Bus) at(address uint64) []byte {
@@ -102,6 +138,7 @@ func (b *Bus) FromDevice(p *Process, depth int, jitter time.Duration) *CopyQueue
 }
 
 func (b *Bus) eachRun(job apply.Job, move func(device, host []byte)) {
+	b.checkPinned(job.Data)
 	if len(job.Parts) == 0 && len(job.Data) > 0 {
 		move(b.at(job.Address)[:len(job.Data)], job.Data)
 	}

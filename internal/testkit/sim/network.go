@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 )
@@ -31,6 +32,9 @@ var errUnreachable = errors.New("the simulated link has failed")
 
 // Endpoint is a process's attachment to a network. Endpoints are numbered in the order of Open.
 type Endpoint struct {
+	// GPU is the one whose memory RegisterDevice takes.
+	GPU *GPU
+
 	network     *Network
 	process     *Process
 	index       int
@@ -69,6 +73,9 @@ func (r *region) bytes(offset, length uint64) []byte {
 	if r.closed {
 		panic("the fabric has used a region that was closed")
 	}
+	if !span.Within(offset, length, uint64(len(r.memory))) {
+		panic("an operation has left its region")
+	}
 	return r.memory[offset:][:length]
 }
 
@@ -92,9 +99,9 @@ func (e *Endpoint) Register(memory []byte) (transport.Region, error) {
 	return e.register(memory, func(dst, src []byte) { copy(dst, src) }), nil
 }
 
-// RegisterGPU registers the start of a GPU's memory, as GPUDirect does.
-func (e *Endpoint) RegisterGPU(gpu *GPU, length uint64) transport.Region {
-	return e.register(gpu.Memory[:length], gpu.writeFromNIC)
+// RegisterDevice implements transport.DeviceRegistrar.
+func (e *Endpoint) RegisterDevice(m transport.DeviceMemory) (transport.Region, error) {
+	return e.register(e.GPU.Memory[m.Address-e.GPU.Base:][:m.Length], e.GPU.writeFromNIC), nil
 }
 
 func (e *Endpoint) register(memory []byte, write func(dst, src []byte)) *region {
