@@ -43,8 +43,8 @@ var startFirst = []suite{
 
 // runAlone lists the suites that have the GPU to themselves. The first two launch many short kernels.
 // Beside other processes each of those waits for a time slice, which makes the tests over five times
-// slower, and fails those that bound a time. The other two take timings.
-var runAlone = []suite{"test/kernel", "test/shmem", "internal/tool/bench", "internal/tool/doctor"}
+// slower, and fails those that bound a time. The others take timings, or measure the GPU's free memory.
+var runAlone = []suite{"test/kernel", "test/shmem", "test/c/habits", "internal/tool/bench", "internal/tool/doctor"}
 
 func (s suite) sharesGPU() bool { return !slices.Contains(runAlone, s) }
 
@@ -86,7 +86,7 @@ func (r *runner) suiteCommand(step string, s suite) command {
 	}
 	required := "gpu,nvrtc,fabric"
 	if s.compiles() {
-		required += ",nvcc,g++"
+		required += ",nvcc,g++,torch"
 	}
 	c.env = []string{"WARPRAIL_TEST_REQUIRE=" + required, "WARPRAIL_TEST_PREFIX=" + filepath.Join(r.bundle, "prefix")}
 	return c

@@ -92,6 +92,30 @@ func CompileCUDA(t testing.TB, args ...string) (program string) {
 		"-cudart=static", "-Werror", "all-warnings", "-Xcompiler", "-O1,-Wall,-Wextra,-Werror"}, args)
 }
 
+// ObjectCompiler returns a function that compiles one file with nvcc, for CompileCUDA to link into a program or a
+// shared library, and returns what nvcc printed. Any goroutine may call that function.
+func ObjectCompiler(t testing.TB) func(source, object string, flags ...string) (string, error) {
+	t.Helper()
+	nvcc := cudatest.NVCC(t)
+	common := []string{"-c", "-ccbin", cudatest.CXX(t), "-std=c++17", "-arch=" + Arch(), "-Werror", "all-warnings",
+		"-Xcompiler", "-fPIC,-Wall,-Wextra,-Werror", "-I" + filepath.Join(Root(), "c", "include"), "-I" + filepath.Join(Root(), "cuda", "include")}
+	return func(source, object string, flags ...string) (string, error) {
+		out, err := exec.Command(nvcc, slices.Concat(common, flags, []string{"-o", object, source})...).CombinedOutput()
+		if err != nil {
+			err = fmt.Errorf("%s: %w\n%s", filepath.Base(source), err, out)
+		}
+		return string(out), err
+	}
+}
+
+// UnlessRun gives nvcc's flags for kernels that this host cannot run, and so need no optimising.
+func UnlessRun() []string {
+	if _, err := cudrv.Describe(0); err != nil {
+		return []string{"--Ofast-compile=max"}
+	}
+	return nil
+}
+
 // CompileMPI is Compile with an MPI's compiler, which belongs to that feature of testenv.
 func CompileMPI(t testing.TB, feature, compiler string, args ...string) (program string) {
 	t.Helper()

@@ -3,7 +3,6 @@ package nvshmem
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,12 +12,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/internal/testkit/ctest"
 	"github.com/warprail/warprail/internal/testkit/cudatest"
 	"github.com/warprail/warprail/internal/testkit/launchertest"
-	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 // parts is the test program's source files, compiled.
@@ -29,36 +25,22 @@ type parts struct {
 
 func compileParts(t *testing.T, flags ...string) parts {
 	t.Helper()
-	nvcc, dir := cudatest.NVCC(t), t.TempDir()
-	flags = slices.Concat(flags, includes(), []string{"-c", "-ccbin", cudatest.CXX(t), "-std=c++17", "-arch=" + ctest.Arch(),
-		"-Werror", "all-warnings", "-Xcompiler", "-fPIC,-Wall,-Wextra,-Werror"})
+	compileObject, dir := ctest.ObjectCompiler(t), t.TempDir()
 	p := parts{main: filepath.Join(dir, "main.o"), host: filepath.Join(dir, "host.o"), kernels: filepath.Join(dir, "kernels.o")}
 	var group errgroup.Group
 	compile := func(name, object string, log *string, more ...string) {
-		group.Go(func() error {
-			out, err := exec.Command(nvcc, slices.Concat(flags, more, []string{"-o", object, source(name)})...).CombinedOutput()
-			*log = string(out)
-			if err != nil {
-				return fmt.Errorf("%s: %w\n%s", name, err, out)
-			}
-			return nil
+		group.Go(func() (err error) {
+			*log, err = compileObject(source(name), object, slices.Concat(flags, more)...)
+			return err
 		})
 	}
-	compile("main.cu", p.main, new(string), unlessRun()...)
+	compile("main.cu", p.main, new(string), ctest.UnlessRun()...)
 	compile("host.c", p.host, new(string))
 	compile("kernels.cu", p.kernels, &p.registers, "-Xptxas", "-v", "-include", "shmem.h")
 	if err := group.Wait(); err != nil {
 		t.Fatal(err)
 	}
 	return p
-}
-
-// unlessRun gives nvcc's flags for kernels that this host cannot run, and so need no optimising.
-func unlessRun() []string {
-	if _, err := cudrv.Describe(0); err != nil {
-		return []string{"--Ofast-compile=max"}
-	}
-	return nil
 }
 
 func TestProgram(t *testing.T) {
@@ -77,7 +59,7 @@ func TestProgram(t *testing.T) {
 			}
 		}
 	})
-	for sharing, start := range map[string]func(*testing.T) []string{"in turns": withoutMPS, "MPS": withMPS} {
+	for sharing, start := range map[string]func(testing.TB) []string{"in turns": ctest.WithoutMPS, "MPS": ctest.WithMPS} {
 		t.Run(sharing, func(t *testing.T) {
 			ctest.NeedGPU(t)
 			t.Parallel()
@@ -162,7 +144,7 @@ func testFailures(t *testing.T, program string) {
 		"kernel-exit": {7, ""},
 	} {
 		t.Run(fault, func(t *testing.T) {
-			settings := withoutMPS(t) // where a trap ends no other job
+			settings := ctest.WithoutMPS(t) // where a trap ends no other job
 			if fault == "timeout" {
 				settings = append(settings, "WARPRAIL_TIMEOUT=8s")
 			}
@@ -172,29 +154,4 @@ func testFailures(t *testing.T, program string) {
 			}
 		})
 	}
-}
-
-func withoutMPS(t *testing.T) []string { return []string{"CUDA_MPS_PIPE_DIRECTORY=" + t.TempDir()} }
-
-// withMPS gives the settings for the caller's MPS daemon, or else for one that ends with the test.
-func withMPS(t *testing.T) []string {
-	if os.Getenv("CUDA_MPS_PIPE_DIRECTORY") != "" {
-		return nil
-	}
-	control, err := exec.LookPath("nvidia-cuda-mps-control")
-	if err != nil {
-		testenv.Need(t, "mps", fmt.Errorf("%w: %w", errs.ErrNotSupported, err))
-	}
-	dir := t.TempDir()
-	settings := []string{"CUDA_MPS_PIPE_DIRECTORY=" + dir, "CUDA_MPS_LOG_DIRECTORY=" + dir}
-	// The daemon would keep the test's pipes open.
-	ctest.Exec(t, settings, "sh", "-c", `"$0" -d >/dev/null 2>&1`, control).Succeeded(t)
-	t.Cleanup(func() {
-		quit := exec.Command("timeout", "20", control)
-		quit.Env, quit.Stdin = append(os.Environ(), settings...), strings.NewReader("quit\n")
-		if err := quit.Run(); err != nil {
-			t.Errorf("stop MPS: %v", err)
-		}
-	})
-	return settings
 }
