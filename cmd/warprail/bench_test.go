@@ -80,7 +80,7 @@ func TestBenchArguments(t *testing.T) {
 		"bench versus":                   "name a library",
 		"bench versus mpich":             "no comparison",
 		"bench versus nvshmem --pes 4":   "on 2 PEs",
-		"bench versus openmpi --turns 2": "only for openmpi c",
+		"bench versus openmpi --turns 2": "only for c",
 		"bench versus openmpi barrier --transport verbs": "ipc or fabric:tcp",
 		"bench versus openmpi c --sizes 8":               "and not --sizes",
 		"bench versus openmpi c --test get":              `unknown test "get"`,

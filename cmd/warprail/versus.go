@@ -16,8 +16,14 @@ import (
 	"github.com/warprail/warprail/internal/tool/bench/versus"
 )
 
-// flagsOfC are those that bench versus openmpi c takes.
-var flagsOfC = []string{"transport", "test", "turns", "repeats", "json", "csv"}
+// comparisonsInC are those of the benchmark c, by library.
+var comparisonsInC = map[string]struct {
+	flags []string // all that it takes
+	run   func(ctx context.Context, command string, o bench.Options, turns int, emit func(bench.Row) error) error
+}{
+	"openmpi": {[]string{"transport", "test", "turns", "repeats", "json", "csv"}, versus.RunOpenSHMEM},
+	"nvshmem": {[]string{"pes", "test", "turns", "repeats", "json", "csv"}, versus.RunNVSHMEM},
+}
 
 func versusCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -27,12 +33,15 @@ func versusCommand() *cobra.Command {
 calls on another library, and print each row again with that as its baseline.
 
   nvshmem  ipc, barrier                       needs nvcc, MPS and NVSHMEM 3
+  nvshmem  c                                  also needs an installed warprail
   openmpi  ipc, barrier, allreduce, alltoall  needs Open MPI with its headers
   openmpi  c                                  also needs g++ and an installed warprail
 
-c times one OpenSHMEM program on libwarprail and on Open MPI, by turns. Its tests
-are put-quiet, round-trip, barrier, put-rate and put-bandwidth, and its flags are
---` + strings.Join(flagsOfC, ", --") + ".",
+c times one program on libwarprail and on the other library, by turns.
+With openmpi its tests are put-quiet, round-trip, barrier, put-rate and put-bandwidth,
+and its flags are --` + strings.Join(comparisonsInC["openmpi"].flags, ", --") + `.
+With nvshmem its tests are put-quiet and malloc-free, on the device heap, and its
+flags are --` + strings.Join(comparisonsInC["nvshmem"].flags, ", --") + ".",
 		Example: `  warprail bench versus nvshmem
   warprail bench versus openmpi allreduce --pes 8 --sizes 8,16M --transport fabric:tcp
   warprail bench versus openmpi c --test put-quiet,put-rate`,
@@ -53,19 +62,19 @@ are put-quiet, round-trip, barrier, put-rate and put-bandwidth, and its flags ar
 		var given []*pflag.Flag
 		cmd.Flags().Visit(func(flag *pflag.Flag) { given = append(given, flag) })
 
-		if strings.EqualFold(strings.Join(args, " "), "openmpi c") {
+		if inC, ok := comparisonsInC[strings.ToLower(args[0])]; ok && len(args) == 2 && strings.EqualFold(args[1], "c") {
 			for _, flag := range given {
-				if !slices.Contains(flagsOfC, flag.Name) {
-					return fmt.Errorf("c takes only --%s, and not --%s", strings.Join(flagsOfC, ", --"), flag.Name)
+				if !slices.Contains(inC.flags, flag.Name) {
+					return fmt.Errorf("c takes only --%s, and not --%s", strings.Join(inC.flags, ", --"), flag.Name)
 				}
 			}
 			return f.console.Run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr(), f.options, func(ctx context.Context, o bench.Options, emit func(bench.Row) error) error {
-				return versus.RunC(ctx, self, o, *turns, emit)
+				return inC.run(ctx, self, o, *turns, emit)
 			})
 		}
 
 		if cmd.Flags().Changed("turns") {
-			return errors.New("--turns is only for openmpi c")
+			return errors.New("--turns is only for c")
 		}
 		r := versus.Request{Library: args[0], PEs: f.options.PEs, Transport: f.options.Transport,
 			Command: self, Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}

@@ -85,7 +85,7 @@ func TestAutoMapsPEsAndLeavesEndpointsOnTCP(t *testing.T) {
 // The fake programs take a fixed time for each operation, and log their arguments.
 func TestProgramPairGivesEachBuildItsOwnCount(t *testing.T) {
 	var log strings.Builder
-	pair, err := NewProgramPair(Options{Test: "Round-Trip", Repeats: 1, Notes: &log}, 2)
+	pair, err := NewProgramPair(OpenSHMEMProgram, Options{Test: "Round-Trip", Repeats: 1, Notes: &log}, 2)
 	if err != nil {
 		t.Fatal(err)
 	}

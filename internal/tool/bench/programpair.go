@@ -14,7 +14,7 @@ import (
 // DefaultTurns is how often each program of a ProgramPair runs each test.
 const DefaultTurns = 3
 
-// programTest is a test of versus/programs/openshmem.cc.
+// programTest is a test of a program in versus/programs.
 type programTest struct {
 	name, inProgram string // in the rows, and in the program's arguments
 	bytes           int
@@ -22,40 +22,53 @@ type programTest struct {
 	counts          counts
 }
 
-var programTests = []programTest{
+// Program is a C or CUDA program of package versus that builds on warprail and on another library.
+type Program struct {
+	bench, memory string // for the rows
+	tests         []programTest
+}
+
+// OpenSHMEMProgram is openshmem.cc.
+var OpenSHMEMProgram = Program{"openshmem", "host", []programTest{
 	{testPutQuiet, testPutQuiet, 8, microseconds, counts{16, rateWords}},
 	{testRoundTrip, "flag-round-trip", 8, microseconds, counts{16, rateWords}},
 	{benchBarrier, benchBarrier, 0, microseconds, counts{16, rateWords}},
 	{"put-rate", "put-rate", 8, millions, counts{1 << 10, rateWords}},
 	{testPuts, testPuts, 1 << 20, gigabytes(1 << 20), counts{64, 64}},
-}
+}}
 
-// ProgramPair times two builds of the OpenSHMEM program in package versus by turns: one on warprail's
-// C library, and one on another library. The caller sets the exported fields before Run.
+// NVSHMEMProgram is nvshmem_host.cu. Its counts are fixed, since each run takes seconds to start on a GPU.
+var NVSHMEMProgram = Program{"nvshmem", "device", []programTest{
+	{testPutQuiet, testPutQuiet, 64, microseconds, counts{2000, 2000}},
+	{testPutQuiet, testPutQuiet, 32 << 20, microseconds, counts{4, 4}},
+	{"malloc-free", "malloc-free", 1 << 20, microseconds, counts{500, 500}},
+}}
+
+// ProgramPair times two builds of a Program by turns: one on warprail's C library, and one on another
+// library. The caller sets the exported fields before Run.
 type ProgramPair struct {
-	Ours, Theirs    []string // the commands that run each build on 2 PEs
+	Ours, Theirs    []string // the commands that run each build
 	Transport, Path string   // of ours, for the rows
+	PEs             int
 
-	tests          []programTest
+	program        Program // with only the chosen tests
 	turns, repeats int
 	notes          io.Writer
 }
 
 // NewProgramPair checks a request, of which it uses Test, Repeats and Notes.
-func NewProgramPair(o Options, turns int) (*ProgramPair, error) {
-	p := &ProgramPair{tests: programTests, turns: turns, repeats: cmp.Or(o.Repeats, DefaultRepeats), notes: cmp.Or(o.Notes, io.Discard)}
+func NewProgramPair(program Program, o Options, turns int) (*ProgramPair, error) {
+	p := &ProgramPair{program: program, turns: turns, repeats: cmp.Or(o.Repeats, DefaultRepeats), notes: cmp.Or(o.Notes, io.Discard)}
 	if err := cmp.Or(within("--turns", p.turns, 1, maxRepeats), within("--repeats", p.repeats, 1, maxRepeats)); err != nil || o.Test == "" {
 		return p, err
 	}
 	var names []string
-	for _, t := range programTests {
+	for _, t := range program.tests {
 		names = append(names, t.name)
 	}
+	names = slices.Compact(names)
 	chosen, err := parseList(o.Test, func(text string) (string, error) { return oneOf("test", text, names...) })
-	p.tests = nil
-	for _, name := range chosen {
-		p.tests = append(p.tests, programTests[slices.Index(names, name)])
-	}
+	p.program.tests = slices.DeleteFunc(slices.Clone(program.tests), func(t programTest) bool { return !slices.Contains(chosen, t.name) })
 	return p, err
 }
 
@@ -65,54 +78,67 @@ func (p *ProgramPair) Run(ctx context.Context, emit func(Row) error) error {
 	if err != nil {
 		return err
 	}
+	builds := []*programBuild{{name: "warprail's run", command: p.Ours}, {name: "the baseline's run", command: p.Theirs}}
+	if err := p.measure(ctx, builds); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
 	host := describeHost(env)
-	for _, t := range p.tests {
-		ours, theirs, err := p.measure(ctx, t)
-		if err != nil {
-			return fmt.Errorf("%s: %w", t.name, cmp.Or(context.Cause(ctx), err))
-		}
-		row := Row{Test: t.name, Initiator: "host", Transport: p.Transport, Path: p.Path, Memory: "host", PEs: 2, Bytes: t.bytes}
-		if err := emit(row.with(t.unit, ours.sample, theirs.name, theirs.sample).completed("openshmem", p.turns*p.repeats, host)); err != nil {
+	for i, t := range p.program.tests {
+		ours, theirs := builds[0].results[i], builds[1].results[i]
+		row := Row{Test: t.name, Initiator: "host", Transport: p.Transport, Path: p.Path, Memory: p.program.memory, PEs: p.PEs, Bytes: t.bytes}
+		if err := emit(row.with(t.unit, ours.sample, theirs.name, theirs.sample).completed(p.program.bench, p.turns*p.repeats, host)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// measure chooses a count for each build, since one may be many times as fast, and then runs them by turns.
-func (p *ProgramPair) measure(ctx context.Context, t programTest) (ours, theirs namedSample, err error) {
-	builds := []struct {
-		name    string
-		command []string
-		result  *namedSample
-	}{{"warprail's run", p.Ours, &ours}, {"the baseline's run", p.Theirs, &theirs}}
-	run := func(build, count, repeats int) (namedSample, error) {
-		results, err := runExternal(ctx, builds[build].command, []Row{{Test: t.inProgram, Bytes: t.bytes, Count: count, Repeats: repeats}}, p.notes)
-		if err != nil {
-			return namedSample{}, fmt.Errorf("%s: %w", builds[build].name, err)
-		}
-		return results[0], nil
-	}
-	for i, b := range builds {
-		b.result.count, err = method{}.warmUp(func(count int) (time.Duration, error) {
-			one, err := run(i, count, 1)
+// programBuild is one build of a pair, with a case and a result for each test.
+type programBuild struct {
+	name    string
+	command []string
+	cases   []Row
+	results []namedSample
+}
+
+// measure chooses the counts for each build, since one may be many times as fast, and then runs them by
+// turns. A turn is one run of all tests.
+func (p *ProgramPair) measure(ctx context.Context, builds []*programBuild) error {
+	for _, b := range builds {
+		for _, t := range p.program.tests {
+			count, err := p.chooseCount(ctx, b, t)
 			if err != nil {
-				return 0, err
+				return fmt.Errorf("%s: %s: %w", t.name, b.name, err)
 			}
-			return time.Duration(one.each[0] * float64(count) * float64(time.Second)), nil
-		}, t.counts)
-		if err != nil {
-			return ours, theirs, err
+			b.cases = append(b.cases, Row{Test: t.inProgram, Bytes: t.bytes, Count: count, Repeats: p.repeats})
 		}
+		b.results = make([]namedSample, len(b.cases))
 	}
 	for range p.turns {
-		for i, b := range builds {
-			turn, err := run(i, b.result.count, p.repeats)
+		for _, b := range builds {
+			turn, err := runExternal(ctx, b.command, b.cases, p.notes)
 			if err != nil {
-				return ours, theirs, err
+				return fmt.Errorf("%s: %w", b.name, err)
 			}
-			b.result.name, b.result.each = turn.name, append(b.result.each, turn.each...)
+			for i, result := range turn {
+				result.each = append(b.results[i].each, result.each...)
+				b.results[i] = result
+			}
 		}
 	}
-	return ours, theirs, nil
+	return nil
+}
+
+// chooseCount needs no run for a fixed count, since the programs warm up by themselves.
+func (p *ProgramPair) chooseCount(ctx context.Context, b *programBuild, t programTest) (int, error) {
+	if t.counts.least == t.counts.most {
+		return t.counts.least, nil
+	}
+	return method{}.warmUp(func(count int) (time.Duration, error) {
+		one, err := runExternal(ctx, b.command, []Row{{Test: t.inProgram, Bytes: t.bytes, Count: count, Repeats: 1}}, p.notes)
+		if err != nil {
+			return 0, err
+		}
+		return time.Duration(one[0].each[0] * float64(count) * float64(time.Second)), nil
+	}, t.counts)
 }

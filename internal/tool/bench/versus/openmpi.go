@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
 
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/tool/bench"
 )
 
@@ -97,15 +94,15 @@ func (w *workspace) openSHMEMCommand(ctx context.Context, over counterpart, heap
 	return append(command, "--mca", "memory", "^patcher", "--mca", "sshmem", "ucx", program), nil
 }
 
-// RunC builds one OpenSHMEM program against libwarprail and against Open MPI, and times the two by
+// RunOpenSHMEM builds one OpenSHMEM program against libwarprail and against Open MPI, and times the two by
 // turns. Each launcher places its processes as it does by default. command is the path of the warprail
 // command, which must be in an installed tree.
-func RunC(ctx context.Context, command string, o bench.Options, turns int, emit func(bench.Row) error) (err error) {
+func RunOpenSHMEM(ctx context.Context, command string, o bench.Options, turns int, emit func(bench.Row) error) (err error) {
 	over, err := counterpartOf(o.Transport)
 	if err != nil {
 		return err
 	}
-	pair, err := bench.NewProgramPair(o, turns)
+	pair, err := bench.NewProgramPair(bench.OpenSHMEMProgram, o, turns)
 	if err != nil {
 		return err
 	}
@@ -114,9 +111,9 @@ func RunC(ctx context.Context, command string, o bench.Options, turns int, emit 
 		return err
 	}
 	defer func() { err = errors.Join(err, w.close()) }()
-	include, lib := filepath.Join(w.prefix, "include"), filepath.Join(w.prefix, "lib")
-	if _, err := os.Stat(filepath.Join(lib, "libwarprail.so")); err != nil {
-		return fmt.Errorf("the comparison is %w: it needs the C library; after make install PREFIX=DIR, run it with DIR/bin/warprail", errs.ErrNotSupported)
+	library, err := w.libraryFlags()
+	if err != nil {
+		return err
 	}
 	const heapSize, limit = "SHMEM_SYMMETRIC_SIZE=256M", "120"
 	theirs, err := w.openSHMEMCommand(ctx, over, heapSize)
@@ -124,11 +121,11 @@ func RunC(ctx context.Context, command string, o bench.Options, turns int, emit 
 		return err
 	}
 	ours, err := w.build(ctx, "openshmem-warprail", "openshmem.cc", compiler{"g++", "install a C++ compiler (Debian: g++)",
-		[]string{"-O2", "-I" + include, "-L" + lib, "-Xlinker", "-rpath=" + lib, "-lwarprail"}})
+		append(library, "-O2")})
 	if err != nil {
 		return err
 	}
-	pair.Transport, pair.Path = over.transport, over.path
+	pair.Transport, pair.Path, pair.PEs = over.transport, over.path, 2
 	pair.Ours = []string{"timeout", limit, "env", heapSize, "WARPRAIL_GPU=none", command, "run", "-n", "2", "--transport", over.transport, "--", ours}
 	pair.Theirs = append([]string{"timeout", limit}, theirs...)
 	return pair.Run(ctx, emit)

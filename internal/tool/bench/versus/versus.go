@@ -54,7 +54,7 @@ func Run(ctx context.Context, r Request) (err error) {
 	case "nvshmem ipc", "nvshmem barrier":
 		prepare = (*workspace).nvshmem
 	default:
-		return fmt.Errorf("there is no comparison %.80q: use openmpi with ipc, barrier, allreduce, alltoall or c, or nvshmem with ipc or barrier", pair)
+		return fmt.Errorf("there is no comparison %.80q: use openmpi with ipc, barrier, allreduce, alltoall or c, or nvshmem with ipc, barrier or c", pair)
 	}
 	w, err := newWorkspace(r.Command)
 	if err != nil {

@@ -2,13 +2,16 @@ package versus
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/tool/bench"
 )
 
 // fakeHost is an installed tree whose warprail, and a PATH whose tools, are scripts that log their calls.
@@ -129,5 +132,36 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 		if err := h.run(r); !errors.Is(err, errs.ErrNotSupported) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestHostCallsRunOnBothLibrariesUnderMPS(t *testing.T) {
+	h := newFakeHost(t)
+	t.Setenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "")
+	for _, path := range []string{"lib/libwarprail.so", "libexec/warprail/nvshmem_host", "libexec/warprail/nvshmem_host-warprail"} {
+		h.script(path, "")
+	}
+	// Each run of a case takes 2 ms on warprail, and 4 ms on NVSHMEM.
+	const launcher = `#!/bin/sh
+		echo "$* at $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE in $CUDA_MPS_PIPE_DIRECTORY" >>"$LOG"
+		case "$*" in *-warprail*) ms=2 ;; *) ms=4 ;; esac
+		for arg; do case $arg in *,*) echo "{\"name\": \"NVSHMEM\", \"seconds\": [${ms}e-3]}" ;; esac; done`
+	command := filepath.Join(h.prefix, "bin", "warprail")
+	if err := os.WriteFile(command, []byte(launcher), 0o777); err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	err := RunNVSHMEM(t.Context(), command, bench.Options{PEs: 4, Repeats: 1}, 1, func(r bench.Row) error {
+		got = append(got, fmt.Sprintf("%s %d: %.0f, %s %.0f", r.Test, r.Bytes, r.Value, r.Baseline, r.BaselineValue))
+		return nil
+	})
+	want := []string{"put-quiet 64: 1, NVSHMEM 2", "put-quiet 33554432: 500, NVSHMEM 1000", "malloc-free 1048576: 4, NVSHMEM 8"}
+	if err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v", got, err)
+	}
+	const launch, cases = `run -n 4 --transport ipc -- .*`, `( \S+){3} at 25 in /\S+\n`
+	log, _ := os.ReadFile(os.Getenv("LOG"))
+	if !regexp.MustCompile(`^mps -d .*\n` + launch + `-warprail` + cases + launch + `NVSHMEM_DISABLE_NCCL=1 .*/nvshmem_host` + cases + `mps quit`).Match(log) {
+		t.Errorf("the runs were:\n%s", log)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-//go:embed programs/cases.h programs/mpi.cc programs/openshmem.cc programs/nvshmem.cu
+//go:embed programs/cases.h programs/mpi.cc programs/openshmem.cc programs/nvshmem.cu programs/nvshmem_host.cu
 var sources embed.FS
 
 // workspace is a temporary folder in which one comparison builds its programs.
@@ -67,6 +67,15 @@ func (w *workspace) build(ctx context.Context, name, source string, c compiler) 
 		return "", fmt.Errorf("compile %s with %s: %w\n%s", source, c.name, err, out)
 	}
 	return program, nil
+}
+
+// libraryFlags returns the flags with which a compiler finds warprail's C library, in the installed tree.
+func (w *workspace) libraryFlags() ([]string, error) {
+	include, lib := filepath.Join(w.prefix, "include"), filepath.Join(w.prefix, "lib")
+	if _, err := os.Stat(filepath.Join(lib, "libwarprail.so")); err != nil {
+		return nil, fmt.Errorf("the comparison is %w: it needs the C library; after make install PREFIX=DIR, run it with DIR/bin/warprail", errs.ErrNotSupported)
+	}
+	return []string{"-I" + include, "-L" + lib, "-Xlinker", "-rpath=" + lib, "-lwarprail"}, nil
 }
 
 // find looks for a tool in PATH, and then in the CUDA toolkit.

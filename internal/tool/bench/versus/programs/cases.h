@@ -62,6 +62,14 @@ inline u64 most_words(const std::vector<Case>& cases) {
   return words;
 }
 
+#ifdef NVSHMEM_VENDOR_MAJOR_VERSION
+inline std::string nvshmem_name() {
+  return "NVSHMEM " + std::to_string(NVSHMEM_VENDOR_MAJOR_VERSION) + "." +
+         std::to_string(NVSHMEM_VENDOR_MINOR_VERSION) + "." +
+         std::to_string(NVSHMEM_VENDOR_PATCH_VERSION);
+}
+#endif
+
 // Warms up and times each case. trial(c, number) checks its data, and gives rank 0 the seconds.
 template <class Trial>
 void measure(const std::vector<Case>& cases, const std::string& name, int rank, Trial trial) {

@@ -182,10 +182,8 @@ int main(int argc, char** argv) {
   if (!data || !flag) die("the heap is too small: raise NVSHMEM_SYMMETRIC_SIZE");
   if (!nvshmem_ptr(data, 1 - me)) die("NVSHMEM has not mapped its peer");
 
-  char name[64];
-  std::snprintf(name, sizeof name, "NVSHMEM %d.%d.%d", NVSHMEM_VENDOR_MAJOR_VERSION,
-                NVSHMEM_VENDOR_MINOR_VERSION, NVSHMEM_VENDOR_PATCH_VERSION);
-  measure(cases, name, me, [&](const Case& c, u64 number) { return trial(c, number, data, flag); });
+  measure(cases, nvshmem_name(), me,
+          [&](const Case& c, u64 number) { return trial(c, number, data, flag); });
   nvshmem_free(flag);
   nvshmem_free(data);
   nvshmem_finalize();
