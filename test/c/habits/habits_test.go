@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -29,8 +28,8 @@ var sharings = []struct {
 
 // TestHabits builds the program once. Its subtests run one after another, since each needs the GPU to itself.
 func TestHabits(t *testing.T) {
-	findTorch := sync.OnceValue(probeTorch)
-	go findTorch() // the first import is slow, so it runs beside the compilers
+	torch := make(chan error, 1)
+	go func() { torch <- probeTorch() }() // the first import is slow, so it runs beside the compilers
 	objects := compileAll(t)
 	program := ctest.CompileCUDA(t, objects.without("shim.cc")...)
 	shim := ctest.CompileCUDA(t, append(objects.of("shim.cc", "job.cc", "kernels.cu"), "-shared")...)
@@ -50,7 +49,7 @@ func TestHabits(t *testing.T) {
 	})
 	t.Run("timeouts", func(t *testing.T) { testTimeouts(t, program) })
 	t.Run("PyTorch", func(t *testing.T) {
-		testenv.Need(t, "torch", findTorch())
+		testenv.Need(t, "torch", <-torch)
 		testPyTorch(t, shim)
 	})
 }
