@@ -371,7 +371,7 @@ typedef struct warprail_directory {
   warprail_u64 pad1[15];
   /* These two are loaded together. */
   warprail_u64 reach;        /* constant */
-  warprail_u32 extents[2];   /* of the host heap and the device heap, >> WARPRAIL_EXTENT_SHIFT */
+  warprail_u64 extents;      /* each >> WARPRAIL_EXTENT_SHIFT; the high half is the device heap's */
   warprail_u64 buffer_count; /* no later entry of buffers has been used */
   warprail_u64 pad2[13];
   warprail_peer peers[WARPRAIL_MAX_PES];        /* constant, unless a peer is lost */

@@ -8,9 +8,9 @@
 
 // A PE's proxy, as a caller that stores to a mapped peer or fills the host queue must see it.
 typedef struct {
-  uint32_t has_error;  // an asynchronous error sticks to the PE, or the proxy has stopped
-  uint32_t asleep;     // the proxy sleeps, and will not look at the host queue soon
-  int64_t proxied;     // operations on their way to mapped peers, which a store could overtake
+  uint32_t has_error;   // an asynchronous error sticks to the PE, or the proxy has stopped
+  uint32_t asleep;      // the proxy sleeps, and will not look at the host queue soon
+  int64_t proxied;      // operations on their way to mapped peers, which a store could overtake
   uint64_t extents[2];  // the present sizes of the host heap and the device heap
 } wr_proxy_state;
 

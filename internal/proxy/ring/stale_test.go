@@ -121,6 +121,7 @@ func newLonePE(t *testing.T, allMapped bool) lonePE {
 	must(m.CopyIn(t.Context(), heap, make([]byte, heapSize)))
 	c := r.Context()
 	c.Device, c.Size, c.TimeoutNanos = Heap{Base: heap, Size: heapSize}, 2, uint64(10*time.Millisecond)
+	must(r.SetExtent(t.Context(), m, 1, heapSize))
 	team := Team{Offset: 4096, Scratch: MinScratch, PEs: []int{0, 1}}
 	must(c.Prepare(t.Context(), m, team))
 	must(c.SetWorld(t.Context(), m, team))

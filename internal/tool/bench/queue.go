@@ -113,6 +113,9 @@ func kernelQueue(ctx context.Context, p *plan, k *kernels, row Row) (err error) 
 	r.context = r.ring.Context()
 	r.context.TimeoutNanos, r.context.Size = uint64(timeout), 2
 	r.context.Host = ring.Heap{Base: 1 << 40, Size: 8 * maxCommands} // only ever addressed
+	if err := r.ring.SetExtent(ctx, memory, 0, r.context.Host.Size); err != nil {
+		return err
+	}
 	r.bare, err = gpu.AllocHost[[2]uint64](k.dev, p.ring.slots)
 	if err != nil {
 		return err

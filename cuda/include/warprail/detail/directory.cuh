@@ -1,5 +1,5 @@
-// What a PE's kernels know of the job: which PEs are mapped, which buffers are registered, and
-// whether work for a mapped PE is still on its way through the proxy.
+// What a PE's kernels know of the job: which PEs are mapped, how far the heaps have grown, which
+// buffers are registered, and whether work for a mapped PE is still on its way through the proxy.
 #ifndef WARPRAIL_DETAIL_DIRECTORY_CUH
 #define WARPRAIL_DETAIL_DIRECTORY_CUH
 
@@ -16,16 +16,22 @@ WARPRAIL_INLINE warprail_directory* directory(const warprail_ring& ring) {
   return &ring.device->directory;
 }
 
+/// The directory's `reach`, and then its `extents`. Every use is the same load, so a call makes it
+/// once.
+WARPRAIL_INLINE warprail_slot reach_and_extents(const warprail_ring& ring) {
+  return load_constant(reinterpret_cast<const warprail_slot*>(&directory(ring)->reach));
+}
+
 /// The PE's WARPRAIL_REACH_* bits. A stale kernel gets none, so its fences and quiets go to the
 /// ring, which refuses them.
 WARPRAIL_INLINE u64 reach(const warprail_ring& ring) {
-  const u64 bits = load_constant(&directory(ring)->reach);
+  const u64 bits = reach_and_extents(ring).header;
   return is_stale(ring) ? 0 : bits;
 }
 
 /// Whether all PEs are mapped, so that kernels apply the device heaps' atomics themselves.
 WARPRAIL_INLINE bool all_mapped(const warprail_ring& ring) {
-  return (load_constant(&directory(ring)->reach) & WARPRAIL_REACH_ALL) != 0;
+  return (reach_and_extents(ring).header & WARPRAIL_REACH_ALL) != 0;
 }
 
 /// How this PE reaches another. Any number may be looked up, so a call can do it before its checks,

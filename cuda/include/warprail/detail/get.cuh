@@ -105,7 +105,7 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
       blocking && bytes <= least(WARPRAIL_RESPONSE_BYTES * Scope::size(), kMaxThroughCells);
   LocalRef into;
   if (Scope::rank() == 0) {
-    const Address address = locate(ctx, dest, bytes);
+    const Address address = Place(ctx, dest).address();
     if (!fits_cells || address < kDeviceBit) into.address = address;
     if (!fits_cells && !into.found()) into = find_buffer(ctx.ring, dest, bytes);
   }

@@ -129,6 +129,11 @@ WARPRAIL_INLINE warprail_peer load_constant(const warprail_peer* entry) {
   return got;
 }
 
+WARPRAIL_INLINE warprail_slot load_constant(const warprail_slot* pair) {
+  const warprail_peer got = load_constant(reinterpret_cast<const warprail_peer*>(pair));
+  return {got.host, got.device};
+}
+
 WARPRAIL_INLINE u64 now_ns() {
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
@@ -229,6 +234,8 @@ template <class T>
 T load_constant(const T* at) {
   return *at;
 }
+
+inline warprail_slot load_constant(const warprail_slot* pair) { return load_slot(pair); }
 
 inline u64 now_ns() {
   timespec time;

@@ -68,7 +68,7 @@ WARPRAIL_INLINE Status check(const Context& ctx, void* dest, const void* source,
   put = {pe, 0, 0, {}, static_cast<const unsigned char*>(source), bytes, signal};
   if (bytes != 0) {
     put.to = locate(ctx, dest, bytes);
-    put.from.address = locate(ctx, source, bytes);
+    put.from.address = Place(ctx, source).address();
   }
   if (WARPRAIL_RARELY(!is_pe(ctx, pe) || put.to == kNowhere))
     return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, bytes);

@@ -27,7 +27,7 @@ WARPRAIL_INLINE Status put_signal(const Context& ctx, void* dest, const void* so
 }  // namespace warprail
 
 /// The address at which this kernel can load and store what `pointer` names on a PE. It is null,
-/// with no error, unless that is a mapped PE and the pointer lies in a heap.
+/// with no error, unless that is a mapped PE and the pointer lies within a heap's extent.
 template <class T>
 WARPRAIL_INLINE T* shmem_ptr(const warprail::Context& ctx, T* pointer, int pe) {
   using namespace warprail::detail;
