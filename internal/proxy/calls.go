@@ -201,6 +201,9 @@ func (e *Engine) put(t *Transfer, list pages, signal *rma.Signal) error {
 	} else if t.More == 0 {
 		put.From = e.RMA.Locate(t.Data, t.Local, t.Length)
 	}
+	if signal != nil && len(list.to) == 0 && t.More == 0 {
+		put.Precede(p, *signal)
+	}
 	e.RMA.Regions.Hold(put.From.Region)
 	defer e.RMA.Regions.Unhold(put.From.Region)
 	after, deferred := put.Plan(p), p.Load(wire.Deferred).Issued

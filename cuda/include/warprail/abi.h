@@ -106,7 +106,8 @@ enum {
 enum {
   WARPRAIL_MAX_PUSH = 16,                      /* slots that one thread may take at once */
   WARPRAIL_MIN_SLOTS = 32 * WARPRAIL_MAX_PUSH, /* so that a whole warp's push fits */
-  WARPRAIL_RELEASE_CELLS = 4096
+  WARPRAIL_RELEASE_CELLS = 4096,
+  WARPRAIL_LOG2_UPDATE_CELLS = 10
 };
 
 /* An inline delivery (see detail/inline_delivery.cuh) is a few stores. A store's header holds a
@@ -379,6 +380,9 @@ typedef struct warprail_directory {
   warprail_u64 leases[WARPRAIL_RESPONSE_CELLS]; /* from 0 up; odd while a thread has the cell */
   warprail_team world;                          /* constant */
   warprail_team teams[WARPRAIL_MAX_TEAMS + 1];  /* by the C library's number; the last is no team */
+  /* By a hash of a mapped PE and a word of its device heap: the ticket after the latest signal or
+     atomic for that word in the ring. */
+  warprail_u64 updates[1 << WARPRAIL_LOG2_UPDATE_CELLS];
 } warprail_directory;
 
 typedef struct warprail_device_state {
@@ -447,7 +451,7 @@ typedef struct warprail_context {
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
 WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2201728);
-WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 208912);
+WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 217104);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_team_state) == 9216);
 /* These hold in every version. */

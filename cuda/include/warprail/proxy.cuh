@@ -39,6 +39,12 @@ WARPRAIL_INLINE Command command(unsigned op, int pe, Address address, u64 value)
   return {address | rank << WARPRAIL_PE_SHIFT | static_cast<u64>(op) << WARPRAIL_OP_SHIFT, value};
 }
 
+/// note_update() for the word that a signal's or an atomic's command names.
+WARPRAIL_INLINE void note_update(const Ring& ring, Command update, Ticket last) {
+  const int pe = static_cast<int>(update.header >> WARPRAIL_PE_SHIFT & 0xffff);
+  note_update(ring, pe, update.header & ((1ull << WARPRAIL_PE_SHIFT) - 1), last);
+}
+
 /// Raises the limit as far as the proxy allows. The caller holds limit_lock.
 WARPRAIL_INLINE u64 raise_limit(const Ring& ring, u64 limit) {
   const u64 lead = load(&ring.device->counters.head) + kLimitLead;
@@ -259,11 +265,17 @@ WARPRAIL_INLINE Status push(const Ring& ring, const Command (&commands)[kCount],
   }
   const bool maps = reach(ring) != 0;
   if (maps && follows) fence();
-  Status status = enqueue(ring, commands, last);
+  Ticket ticket = 0;
+  Status status = enqueue(ring, commands, &ticket);
+  if (last != nullptr) *last = ticket;
   if (status != WARPRAIL_OK || !maps) return status;
+  for (const Command& command : commands) {
+    if ((command.header >> WARPRAIL_OP_SHIFT & WARPRAIL_OP_SIGNAL) != 0) {
+      note_update(ring, command, ticket);
+    }
+  }
   count_proxied_op(ring);
   if (!fences) return status;
-  Ticket ticket = 0;
   status = enqueue(ring, quiet_command(), &ticket);
   return status != WARPRAIL_OK ? status : wait_completed(ring, ticket);
 }

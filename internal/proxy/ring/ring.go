@@ -74,6 +74,9 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	}
 	initial := &deviceState{async_error: r.state.prefix.async_error}
 	initial.counters.head, initial.counters.limit, initial.counters.completed = firstTicket, firstTicket, firstTicket
+	for i := range initial.directory.updates {
+		initial.directory.updates[i] = firstTicket
+	}
 	r.context.device, err = m.Alloc(uint64(unsafe.Sizeof(*initial)))
 	if err != nil {
 		return nil, err

@@ -16,7 +16,7 @@
 //	write       long puts from host memory to the host heap
 //	staged      puts from device memory to the host heap
 //	direct      long puts to a device heap that is mapped or has GPUDirect; where that GPU needs it, each
-//	            is followed by a flush in the device queue
+//	            is followed by a flush in the device queue. Also signals that set a word of a mapped one.
 //	read        long gets from the host heap to host memory
 //	deviceRead  gets to device memory, and long ones from the device heap
 //	serve       the fragments of the peer's rendezvous gets: copied out of this GPU, and written there

@@ -15,6 +15,8 @@ func (r *request) startMapped() {
 	switch in, out := &l.Copies.ToDevice, &l.Copies.FromDevice; r.route.method {
 	case byHostApply, byDeviceApply:
 		r.applyMessage()
+	case bySignalStore:
+		r.copyBy(in, apply.Job{Records: r.record[:], Heap: peer.Device}, thenFinish)
 	case byStore:
 		words.Store(hostBytes(), r.sourceBytes())
 		r.applied(nil)

@@ -10,6 +10,7 @@ type order struct {
 	fences   uint64 // the layer's count when floor was taken
 	floor    counts // what the last fence puts ahead of every new request
 	deferred uint64 // a one-word Bloom filter of the signal words in the deferred queue
+	stores   uint64 // the direct queue's requests, up to the last signal among them
 }
 
 // Mark is a point in the puts, signals and atomics for one peer.
@@ -110,6 +111,15 @@ func (p *Peer) AdmitSignal(s Signal, afterBits uint64) bool {
 			waitsForGPU = waitsForGPU || data.head != nil && f.queue != hostQueue && f.queue != writeQueue
 		}
 	}
+	if p.stores(s) {
+		return p.admitStore(s, after)
+	}
+	if q.id == deviceQueue {
+		after[directQueue] = max(after[directQueue], p.order.stores)
+		if p.couldStore(s) { // once the channel is acknowledged, the next can be stored
+			defer q.requestAck()
+		}
+	}
 	if q.id == hostQueue && p.order.defers(s.Word, waitsForGPU, &p.queues[deferredQueue]) {
 		q, after[hostQueue] = &p.queues[deferredQueue], q.issued
 	}
@@ -123,6 +133,35 @@ func (p *Peer) AdmitSignal(s Signal, afterBits uint64) bool {
 		kind = wire.Add
 	}
 	packer.Record(kind, OffsetOf(s.Word), s.Value)
+	p.Counters.Atomics++
+	return true
+}
+
+// couldStore reports whether a signal sets a word of a mapped device heap whose channel goes over the network.
+func (p *Peer) couldStore(s Signal) bool {
+	return !s.Add && OnDevice(s.Word) && p.Mapped != nil && !p.queues[deviceQueue].local
+}
+
+// stores reports whether this PE is to store such a signal itself. While the channel holds anything, which
+// might be an add to the same word, the signal follows in the channel instead.
+func (p *Peer) stores(s Signal) bool { return p.couldStore(s) && p.queues[deviceQueue].head == nil }
+
+// storeRoute is that of the signals which this PE stores itself.
+var storeRoute = route{queue: directQueue, method: bySignalStore}
+
+// admitStore admits a signal that this PE stores itself, behind the puts that it copies to the same heap.
+func (p *Peer) admitStore(s Signal, after counts) bool {
+	q := &p.queues[directQueue]
+	r := q.newFragment(&storeRoute, s.Word, 8)
+	if r == nil {
+		return false
+	}
+	after[directQueue] = 0 // the copy queue keeps that order
+	r.after = after        // of local queues and an idle channel, so it needs no acknowledgement
+	var packer wire.Packer
+	packer.Reset(r.record[:])
+	packer.Record(wire.Set, OffsetOf(s.Word), s.Value)
+	p.order.stores = q.issued
 	p.Counters.Atomics++
 	return true
 }

@@ -14,8 +14,13 @@ type Put struct {
 
 	source    memoryKind // a pointer to the route would make every caller's Data escape to the heap with it
 	packed    bool
+	unpacked  bool // it is a fragment however short
 	unflushed bool // fragments went by GPUDirect, and their flush has yet to be admitted
 }
+
+// Precede tells a put that has yet to be planned of its signal. If this PE can store that itself, it also
+// copies a short put to the device heap, which the signal would otherwise follow over the network.
+func (t *Put) Precede(p *Peer, s Signal) { t.unpacked = OnDevice(t.To) && p.stores(s) }
 
 // Plan looks up the put's route, and returns ring's After bits for a signal that is to follow it.
 func (t *Put) Plan(p *Peer) (afterBits uint64) {
@@ -23,7 +28,7 @@ func (t *Put) Plan(p *Peer) (afterBits uint64) {
 	source := &p.layer.Regions.all[t.From.Region]
 	t.source = source.kind
 	route := t.route(p)
-	t.packed = route.packs && t.Length <= p.layer.cfg.Sizes.Packed
+	t.packed = route.packs && !t.unpacked && t.Length <= p.layer.cfg.Sizes.Packed
 	if source.Bytes != nil && (t.packed || route.bounce != nil) { // the CPU copies it
 		t.Data, t.From = source.Bytes[t.From.Offset:][:t.Length], Ref{}
 	}

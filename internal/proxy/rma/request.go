@@ -2,6 +2,7 @@ package rma
 
 import (
 	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -37,6 +38,8 @@ type fragment struct {
 	fenced  bool           // it must follow the records before it in its channel
 	sources []apply.Part   // if it gathers several puts: where they lie in the local region
 	targets []apply.Part   // and in the peer's heap
+
+	record [wire.RecordSize + 8]byte // of a signal that this PE stores itself
 }
 
 func (r *request) layer() *Layer { return r.queue.peer.layer }

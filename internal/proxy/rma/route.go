@@ -45,6 +45,7 @@ const (
 	// By this PE, on a mapped peer's heaps.
 	byHostApply   // records, by the CPU
 	byDeviceApply // records, by the copy queue
+	bySignalStore // a signal that sets, by the copy queue
 	byStore
 	byLoad
 	byCopyToPeerHost // from device memory

@@ -45,7 +45,7 @@ class Peer {
 
   WARPRAIL_INLINE bool mapped() const { return mapped_; }
 
-  /// Whether kernels apply the atomics and signals of this address themselves.
+  /// Whether kernels apply the atomics and signal adds of this address themselves.
   WARPRAIL_INLINE bool applies(u64 address) const {
     return mapped_ && all_ && (address & kDeviceBit) != 0;
   }
@@ -72,6 +72,29 @@ WARPRAIL_INLINE void count_proxied_op(const warprail_ring& ring) {
   const Lanes lanes(reinterpret_cast<u64>(ring.device));
   if (lanes.leads()) add_to(&directory(ring)->proxied_ops, 1);
   lanes.sync();
+}
+
+/// The cell of `updates` for a word of a PE. Several words share each.
+WARPRAIL_INLINE u64* update_cell(const warprail_ring& ring, int pe, u64 word) {
+  const unsigned key = static_cast<unsigned>(word / 8) + static_cast<unsigned>(pe) * 0x10001u;
+  return &directory(ring)->updates[key * 0x9e3779b1u >> (32 - WARPRAIL_LOG2_UPDATE_CELLS)];
+}
+
+/// Notes that the push which ends at ticket `last` has a signal or an atomic for a word of a mapped
+/// PE. The caller's later signal that sets the word must not overtake it.
+WARPRAIL_INLINE void note_update(const warprail_ring& ring, int pe, u64 word, u64 last) {
+  if (word & kDeviceBit) advance_to(update_cell(ring, pe, word), last + 1);
+}
+
+/// Whether an update that the caller has noted for this word may be incomplete, since no later
+/// quiet has ended. After false, a fence orders a store behind those updates.
+WARPRAIL_INLINE bool update_under_way(const warprail_ring& ring, int pe, u64 word) {
+  u64* copy = &ring.device->counters.completed;
+  const u64 end = load_cached(update_cell(ring, pe, word));
+  if (WARPRAIL_MOSTLY(!beyond(end, load(copy)))) return false;
+  const u64 completed = load_acquire(&ring.host->completed);
+  store(copy, completed);
+  return beyond(end, completed);
 }
 
 /// A local reference, as abi.h describes it: memory of this PE that the proxy can read and write.

@@ -116,6 +116,11 @@ WARPRAIL_INLINE void add_to(u64* word, u64 n) {
 /// Sets a word of device memory to the greater of itself and value.
 WARPRAIL_INLINE void raise_to(u64* word, u64 value) { atomicMax(word, value); }
 
+/// The same for a ticket, which starts just under the wrap and so compares as a signed number.
+WARPRAIL_INLINE void advance_to(u64* word, u64 ticket) {
+  atomicMax(reinterpret_cast<long long*>(word), static_cast<long long>(ticket));
+}
+
 /// For memory that no one writes while kernels run. The compiler may move or merge these loads.
 WARPRAIL_INLINE u64 load_constant(const u64* word) {
   u64 value;
@@ -228,6 +233,11 @@ inline void add_to(u64* word, u64 n) { fetch_add(word, n); }
 
 inline void raise_to(u64* word, u64 value) {
   for (u64 old = load(word); old < value && !compare_and_swap(word, old, value);) old = load(word);
+}
+
+inline void advance_to(u64* word, u64 ticket) {
+  u64 old = load(word);
+  while (beyond(ticket, old) && !compare_and_swap(word, old, ticket)) old = load(word);
 }
 
 template <class T>

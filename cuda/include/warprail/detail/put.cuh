@@ -131,11 +131,19 @@ WARPRAIL_INLINE Status send_values(Scope, const Ring& ring, const Put& put) {
   return group_status<Scope>(status);
 }
 
-/// Hands the proxy a signal for a mapped PE, whose data has been stored.
-WARPRAIL_INLINE Status signal_by_proxy(const Ring& ring, Command signal) {
+/// Hands the proxy the signal of a put to a mapped PE, whose data has been stored. With `quiet` a
+/// quiet follows it, for which no one waits.
+WARPRAIL_INLINE Status signal_by_proxy(const Ring& ring, const Put& put, bool quiet) {
+  const auto make = [&](unsigned i) {
+    return i == 0 ? signal_command(put.pe, put.word, put.signal.value, put.signal.add, 0)
+                  : quiet_command();
+  };
   release_writes();
-  const Status status = enqueue(ring, signal);
-  if (status == WARPRAIL_OK) count_proxied_op(ring);
+  Ticket last = 0;
+  const Status status = push_each<0>(ring, 1 + quiet, make, &last);
+  if (status != WARPRAIL_OK) return status;
+  note_update(ring, put.pe, put.word, last);
+  count_proxied_op(ring);
   return status;
 }
 
@@ -145,10 +153,17 @@ WARPRAIL_INLINE bool within_this_gpu(const Peer& peer, const Put& put) {
 }
 
 /// Applies the signal of a put to a mapped PE, whose data has been stored.
+///
+/// One that sets a word of the device heap is a store in any job. But if a proxy may still hold an
+/// earlier update of the word, the signal goes the same way, with a quiet whose end lets later ones
+/// be stores again. The host heap's signals go to this PE's proxy, which wakes the host's waits.
 WARPRAIL_INLINE Status signal_mapped(const Ring& ring, const Peer& peer, const Put& put) {
   const Signal& signal = put.signal;
   if (WARPRAIL_RARELY(!peer.applies(put.word))) {
-    return signal_by_proxy(ring, signal_command(put.pe, put.word, signal.value, signal.add, 0));
+    const bool storable = !signal.add && (put.word & kDeviceBit) != 0;
+    if (!storable || update_under_way(ring, put.pe, put.word)) {
+      return signal_by_proxy(ring, put, storable);
+    }
   }
   const u64 halt = load(&ring.device->halted);  // travels while the fence does
   if (within_this_gpu(peer, put)) {

@@ -25,8 +25,11 @@ inline constexpr bool kIsInteger<double> = false;
 /// it counts as a proxied operation, which fences must wait for.
 WARPRAIL_INLINE Status post_atomic(const Ring& ring, Command first, unsigned kind, bool mapped) {
   const Command both[] = {first, command(WARPRAIL_OP_REQUEST, 0, kind, 0)};
-  const Status status = enqueue(ring, both);
-  if (status == WARPRAIL_OK && mapped) count_proxied_op(ring);
+  Ticket last = 0;
+  const Status status = enqueue(ring, both, &last);
+  if (status != WARPRAIL_OK || !mapped) return status;
+  note_update(ring, first, last);
+  count_proxied_op(ring);
   return status;
 }
 
