@@ -12,11 +12,8 @@ package cudrv
 import "C"
 
 import (
-	"cmp"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -69,15 +66,8 @@ func ready(op string, code C.int) (bool, error) {
 }
 
 // ShareQueues limits this process to its share of the GPU's hardware queues, if it is one of that many
-// processes on a host with MPS. They draw on one pool, which only three could share at the largest
-// setting. Call it before CUDA starts.
-func ShareQueues(processes int) {
-	const name, most, pool = "CUDA_DEVICE_MAX_CONNECTIONS", 32, 64
-	_, noMPS := os.Stat(filepath.Join(cmp.Or(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "/tmp/nvidia-mps"), "control"))
-	if _, set := os.LookupEnv(name); !set && noMPS == nil && processes*most > pool {
-		_ = os.Setenv(name, strconv.Itoa(max(pool/processes, 2))) // the name is valid
-	}
-}
+// processes on a host with MPS, which draw on one pool. It has no effect once CUDA has started.
+func ShareQueues(processes int) { C.wr_cu_queues_in_job(C.int(processes)) }
 
 // load returns the driver's version.
 var load = sync.OnceValues(func() (int, error) {

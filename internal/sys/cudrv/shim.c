@@ -35,12 +35,7 @@ const char* wr_cu_bind(wr_proc_address_fn find, int version) {
 }
 
 int wr_cu_init(int* count) {
-  // Streams that share a hardware queue wait for each other, and the default is 8 queues. The copy
-  // setting follows the general one, so a user's choice of the latter stands for both.
-  if (getenv("CUDA_DEVICE_MAX_CONNECTIONS") == NULL) {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    setenv("CUDA_DEVICE_MAX_COPY_CONNECTIONS", "32", 0);
-  }
+  wr_cu_queues_at_init();
   TRY(cu.cuInit(0));
   return cu.cuDeviceGetCount(count);
 }

@@ -51,6 +51,11 @@ int wr_cu_version(wr_driver_version_fn get_version, int* version);
 // the driver lacks.
 const char* wr_cu_bind(wr_proc_address_fn find, int version);
 int wr_cu_init(int* count);
+
+// These ask for hardware queues, at the three moments when that may be done; see queues.c.
+void wr_cu_queues_at_load(void);
+void wr_cu_queues_at_init(void);
+void wr_cu_queues_in_job(int local_processes);
 const char* wr_cu_error_name(int code);
 const char* wr_cu_error_text(int code);
 int wr_cu_describe(int ordinal, wr_device_info* info);

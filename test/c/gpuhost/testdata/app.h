@@ -76,7 +76,6 @@ void mock(const char* name, Args... args) {
 
 inline void set_device(int ordinal) {
   uintptr_t context = 0;
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   mock("mock_cuInit", 0u);
   mock("mock_cuDevicePrimaryCtxRetain", &context, ordinal);
   mock("mock_cuCtxSetCurrent", context);
