@@ -117,7 +117,7 @@ func TestCallsLeaveRoomFor1024Threads(t *testing.T) {
 	if err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
-	lib, err := nvrtc.Load()
+	lib, err := nvrtc.Load(nvrtc.Target{})
 	testenv.Need(t, "nvrtc", err)
 	_, log, err := lib.Compile(nvrtc.Program{Name: "crowd.cu", Source: string(source), Arch: "sm_90", Options: []string{"--ptxas-options=-v"}})
 	kernels := regexp.MustCompile(`(?s)entry function '(\w+)'.*?Used (\d+) registers`).FindAllStringSubmatch(log, -1)
@@ -135,7 +135,7 @@ func TestCallsLeaveRoomFor1024Threads(t *testing.T) {
 func withNVRTC(t *testing.T, name, source, arch string) {
 	t.Run("nvrtc/"+arch+"/"+name, func(t *testing.T) {
 		t.Parallel()
-		lib, err := nvrtc.Load()
+		lib, err := nvrtc.Load(nvrtc.Target{})
 		testenv.Need(t, "nvrtc", err)
 		program := nvrtc.Program{Name: filepath.Base(name) + ".cu", Source: source, Arch: arch}
 		if strings.Contains(source, "<warprail/moe") { // which needs CUB

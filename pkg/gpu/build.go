@@ -25,8 +25,23 @@ var (
 	building        singleflight.Group
 )
 
+// compilerFor returns an NVRTC for that architecture, or any if it is empty, and for the driver if there is one.
+func compilerFor(arch string) (*nvrtc.Library, error) {
+	driver, _ := DriverVersion() // zero without a driver
+	return nvrtc.Load(nvrtc.Target{Arch: arch, Driver: driver.Major})
+}
+
+// archOf names the architecture of a compute capability.
+func archOf(capability Version) string {
+	return fmt.Sprintf("sm_%d%d", capability.Major, capability.Minor)
+}
+
 func newBuild(source, arch string, options []string) (*build, error) {
-	lib, err := nvrtc.Load()
+	needed := arch
+	if nvrtc.SetsArch(options) {
+		needed = ""
+	}
+	lib, err := compilerFor(needed)
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/cudrv"
-	"github.com/warprail/warprail/internal/sys/nvrtc"
 )
 
 // Errors to test for with errors.Is. They are the same values as in warprail's other packages.
@@ -28,9 +27,14 @@ func DriverVersion() (Version, error) {
 	return Version{major, minor}, err
 }
 
-// NVRTCVersion returns the version and the file of the NVRTC that Compile uses. It needs no GPU.
+// NVRTCVersion returns the version and the file of the NVRTC that Compile uses for the first GPU. It
+// needs no GPU.
 func NVRTCVersion() (v Version, path string, err error) {
-	lib, err := nvrtc.Load()
+	arch := ""
+	if p, err := cudrv.Describe(0); err == nil {
+		arch = archOf(Version{p.Major, p.Minor})
+	}
+	lib, err := compilerFor(arch)
 	if err != nil {
 		return Version{}, "", err
 	}

@@ -26,14 +26,9 @@ type Module struct {
 // The result is cached in WARPRAIL_CACHE_DIR, or else under the user's cache folder, unless an option
 // or an absolute path lets the source include files from disk.
 func (d *Device) Compile(source string, options ...string) (*Module, error) {
-	arch := fmt.Sprintf("sm_%d%d", d.info.Capability.Major, d.info.Capability.Minor)
-	b, err := newBuild(source, arch, options)
+	b, err := newBuild(source, archOf(d.info.Capability), options)
 	if err != nil {
 		return nil, err
-	}
-	if driver, err := DriverVersion(); err == nil && b.lib.Major > driver.Major {
-		return nil, fmt.Errorf("compile a kernel: %w: the driver is for CUDA %v and cannot run the output of %s; set WARPRAIL_NVRTC to an NVRTC %d",
-			ErrNotSupported, driver, b.lib.Path, driver.Major)
 	}
 	if b.cacheable {
 		return d.share(b.key, func() (*cudrv.Module, error) {

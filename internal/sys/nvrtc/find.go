@@ -1,6 +1,7 @@
 package nvrtc
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -21,12 +22,35 @@ var folders = []string{
 	"lib*/python3*/*-packages/nvidia/cu13/lib", "lib*/python3*/*-packages/nvidia/cuda_nvrtc/lib",
 }
 
-const advice = "install it with `pip install nvidia-cuda-nvrtc` (nvidia-cuda-nvrtc-cu12 for a CUDA 12 driver), " +
+const advice = "install it with `pip install nvidia-cuda-nvrtc` (nvidia-cuda-nvrtc-cu12 for a CUDA 12 driver or a Volta GPU), " +
 	"`conda install -c conda-forge cuda-nvrtc` or the CUDA toolkit, " +
 	"and if it is still not found set WARPRAIL_NVRTC to libnvrtc.so or its install prefix"
 
-// find returns the first NVRTC that opens. WARPRAIL_NVRTC, if set, is the only place tried.
-func find(getenv func(string) string, open func(string) (*Library, error)) (*Library, error) {
+// Target is what compiled code is to run on. A zero field stands for any.
+type Target struct {
+	Arch   string // the GPU's, such as sm_90
+	Driver int    // the major version of CUDA that the driver supports
+}
+
+// check says why a library cannot compile for the target.
+func (t Target) check(lib *Library) error {
+	switch name := fmt.Sprintf("%s is version %d.%d", lib.Path, lib.Major, lib.Minor); {
+	case lib.Major < 12:
+		return fmt.Errorf("%s, and 12 or later is needed", name)
+	case t.Driver != 0 && lib.Major > t.Driver:
+		return fmt.Errorf("%s, whose output a driver for CUDA %d cannot run", name, t.Driver)
+	case t.Arch != "" && !slices.Contains(lib.Archs, t.Arch):
+		return fmt.Errorf("%s, which compiles for %s, and not for this GPU's %s", name, strings.Join(lib.Archs, " "), t.Arch)
+	}
+	return nil
+}
+
+// compilesHeaders reports whether the library is new enough for warprail's device headers.
+func (l *Library) compilesHeaders() bool { return l.Major > 12 || l.Minor >= 4 }
+
+// find returns the first NVRTC that suits the target. One that is too old for the device headers comes
+// last, as it still compiles other kernels. WARPRAIL_NVRTC, if set, is the only place tried.
+func find(target Target, getenv func(string) string, open func(string) (*Library, error)) (*Library, error) {
 	var candidates []string
 	where := "the loader's path, a CUDA toolkit, conda or pip"
 	if chosen := strings.TrimSpace(getenv("WARPRAIL_NVRTC")); chosen != "" {
@@ -48,18 +72,26 @@ func find(getenv func(string) string, open func(string) (*Library, error)) (*Lib
 	}
 
 	var reasons strings.Builder
+	var old *Library
 	for _, path := range candidates {
 		lib, err := open(path)
-		if err == nil && lib.Major >= 12 {
+		if err == nil {
+			err = target.check(lib)
+		}
+		if err == nil && lib.compilesHeaders() {
 			return lib, nil
 		}
 		if err == nil {
-			err = fmt.Errorf("%s is version %d.%d, and 12 or later is needed", path, lib.Major, lib.Minor)
+			old = cmp.Or(old, lib)
+			continue
 		}
 		// A soname that the loader does not know is the usual case, and not worth a line.
 		if !slices.Contains(sonames, path) || !strings.HasPrefix(err.Error(), path+": cannot open") {
 			fmt.Fprintf(&reasons, " (%v)", err)
 		}
+	}
+	if old != nil {
+		return old, nil
 	}
 	return nil, fmt.Errorf("load NVRTC: %w: no usable libnvrtc.so in %s%s; %s", errs.ErrNotSupported, where, &reasons, advice)
 }

@@ -28,16 +28,20 @@ import (
 type Library struct {
 	Path         string // the file it came from
 	Major, Minor int
+	Archs        []string // those that it compiles for, such as sm_90
 
-	api  *C.wr_nvrtc
-	warm sync.Once
+	api *C.wr_nvrtc
 }
 
-var load = sync.OnceValues(func() (*Library, error) { return find(os.Getenv, open) })
+// loaded maps a Target to a function that finds its library once.
+var loaded sync.Map
 
-// Load returns the process's NVRTC. If there is none, the error is ErrNotSupported and says what to
-// install.
-func Load() (*Library, error) { return load() }
+// Load returns an NVRTC that can compile for the target. If there is none, the error is ErrNotSupported
+// and says what to install.
+func Load(target Target) (*Library, error) {
+	load, _ := loaded.LoadOrStore(target, sync.OnceValues(func() (*Library, error) { return find(target, os.Getenv, open) }))
+	return load.(func() (*Library, error))()
+}
 
 // open loads one file, or a bare name from the loader's path.
 func open(path string) (*Library, error) {
@@ -51,6 +55,10 @@ func open(path string) (*Library, error) {
 		return nil, errors.New("nvrtcVersion failed")
 	}
 	l := &Library{Path: lib.File(), Major: int(major), Minor: int(minor), api: api}
+	var archs [256]C.int
+	for _, arch := range archs[:C.wr_nvrtc_archs(api, &archs[0], C.int(len(archs)))] {
+		l.Archs = append(l.Archs, fmt.Sprintf("sm_%d", arch))
+	}
 	if err := l.loadBuiltins(); err != nil {
 		return nil, err
 	}
@@ -68,6 +76,9 @@ func (l *Library) loadBuiltins() error {
 	}
 	return err
 }
+
+// warmed maps a library's file to the sync.Once of its warmUp.
+var warmed sync.Map
 
 // warmUp makes the process's first compilation an empty one. That compilation takes over three
 // signals, and hands them back with signal(), which drops the flags that Go's handlers need.
@@ -116,7 +127,7 @@ func (l *Library) Compile(p Program) (cubin []byte, log string, err error) {
 	if !HasOption(options, "-std", "--std") {
 		options = append(options, "--std=c++17")
 	}
-	if !HasOption(options, "-arch", "--gpu-architecture") {
+	if !SetsArch(options) {
 		options = append(options, "--gpu-architecture="+p.Arch)
 	}
 	texts := append([]string{p.Name, p.Source}, options...)
@@ -124,7 +135,8 @@ func (l *Library) Compile(p Program) (cubin []byte, log string, err error) {
 		return nil, "", fmt.Errorf("compile %s: the source or an option holds a NUL byte", p.Name)
 	}
 
-	l.warm.Do(l.warmUp)
+	once, _ := warmed.LoadOrStore(l.Path, new(sync.Once))
+	once.(*sync.Once).Do(l.warmUp)
 	var pool cStrings
 	defer pool.free()
 	var headerNames, headerTexts, optionTexts []*C.char
@@ -150,6 +162,9 @@ func (l *Library) Compile(p Program) (cubin []byte, log string, err error) {
 	}
 	return slices.Clone(unsafe.Slice((*byte)(unsafe.Pointer(out.cubin)), out.cubin_size)), log, nil
 }
+
+// SetsArch reports whether an option names the architecture.
+func SetsArch(options []string) bool { return HasOption(options, "-arch", "--gpu-architecture") }
 
 // HasOption reports whether an option starts with one of the prefixes.
 func HasOption(options []string, prefixes ...string) bool {

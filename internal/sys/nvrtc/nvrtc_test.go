@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -17,7 +18,7 @@ import (
 )
 
 func TestCompile(t *testing.T) {
-	lib, err := Load()
+	lib, err := Load(Target{Arch: "sm_90"})
 	testenv.Need(t, "nvrtc", err)
 	const kernel = "extern \"C\" __global__ void k(int* p) { *p = 1; }\r\n"
 	for _, c := range []struct {
@@ -63,7 +64,7 @@ func signalActions() (actions [65][4]uint64) {
 var actionsAtStart = signalActions()
 
 func TestCompileKeepsSignalHandlers(t *testing.T) {
-	lib, err := Load()
+	lib, err := Load(Target{Arch: "sm_90"})
 	testenv.Need(t, "nvrtc", err)
 	if _, _, err := lib.Compile(Program{Name: "t.cu", Source: "__global__ void k() {}", Arch: "sm_90"}); err != nil {
 		t.Fatal(err)
@@ -98,7 +99,7 @@ func TestFind(t *testing.T) {
 			}
 		}
 		env := map[string]string{c.variable: filepath.Join(root, c.value)}
-		_, err := find(func(name string) string { return env[name] }, func(path string) (*Library, error) {
+		_, err := find(Target{}, func(name string) string { return env[name] }, func(path string) (*Library, error) {
 			if path != want {
 				return nil, fmt.Errorf("%s: cannot open", path)
 			}
@@ -117,7 +118,7 @@ func TestNamedLibraryHasNoFallback(t *testing.T) {
 		filepath.Join(dir, "absent.so"): "cannot open",
 		" libm.so.6\r\n":                "undefined symbol",
 	} {
-		_, err := find(func(string) string { return value }, open)
+		_, err := find(Target{}, func(string) string { return value }, open)
 		if !errors.Is(err, errs.ErrNotSupported) {
 			t.Fatalf("%q: %v", value, err)
 		}
@@ -126,5 +127,43 @@ func TestNamedLibraryHasNoFallback(t *testing.T) {
 				t.Errorf("%q is missing from: %v", want, err)
 			}
 		}
+	}
+}
+
+func TestFindSuitsTheTarget(t *testing.T) {
+	thirteen := &Library{Path: "13.0", Major: 13, Archs: []string{"sm_75", "sm_90", "sm_100"}}
+	twelve := &Library{Path: "12.4", Major: 12, Minor: 4, Archs: []string{"sm_70", "sm_75", "sm_90"}}
+	old := &Library{Path: "12.3", Major: 12, Minor: 3, Archs: twelve.Archs}
+	for _, c := range []struct {
+		target Target
+		found  []*Library // in the order of the search
+		want   string     // a path, or part of the error
+	}{
+		{Target{"sm_90", 13}, []*Library{thirteen, twelve}, "13.0"},
+		{Target{"sm_70", 13}, []*Library{thirteen, twelve}, "12.4"},
+		{Target{"sm_90", 12}, []*Library{thirteen, twelve}, "12.4"},
+		{Target{"sm_100", 13}, []*Library{twelve, thirteen}, "13.0"},
+		{Target{"sm_90", 13}, []*Library{old, twelve}, "12.4"},
+		{Target{"sm_70", 13}, []*Library{old, thirteen}, "12.3"},
+		{Target{"sm_70", 13}, []*Library{thirteen}, "13.0 is version 13.0, which compiles for sm_75 sm_90 sm_100, and not for this GPU's sm_70"},
+		{Target{"sm_90", 12}, []*Library{thirteen}, "a driver for CUDA 12 cannot run"},
+	} {
+		lib, err := find(c.target, func(string) string { return "" }, func(path string) (*Library, error) {
+			if i := slices.Index(sonames, path); i >= 0 && i < len(c.found) {
+				return c.found[i], nil
+			}
+			return nil, fmt.Errorf("%s: cannot open", path)
+		})
+		if err == nil && lib.Path != c.want || err != nil && (!errors.Is(err, errs.ErrNotSupported) || len(c.want) == 4 || !strings.Contains(err.Error(), c.want)) {
+			t.Errorf("%+v: got %v and error %v, want %s", c.target, lib, err, c.want)
+		}
+	}
+}
+
+func TestLoadKnowsTheArchitectures(t *testing.T) {
+	_, err := Load(Target{Arch: "sm_90"})
+	testenv.Need(t, "nvrtc", err)
+	if _, err := Load(Target{Arch: "sm_20"}); !errors.Is(err, errs.ErrNotSupported) || !strings.Contains(err.Error(), "sm_90") {
+		t.Errorf("for a GPU that no NVRTC supports: %v", err)
 	}
 }

@@ -8,6 +8,12 @@ int wr_nvrtc_version(const wr_nvrtc* lib, int* major, int* minor) {
   return lib->nvrtcVersion(major, minor);
 }
 
+int wr_nvrtc_archs(const wr_nvrtc* lib, int* archs, int room) {
+  int n = 0;
+  if (lib->nvrtcGetNumSupportedArchs(&n) != 0 || n > room) return 0;
+  return lib->nvrtcGetSupportedArchs(archs) == 0 ? n : 0;
+}
+
 void wr_nvrtc_compile_empty(const wr_nvrtc* lib) {
   void* program = NULL;
   if (lib->nvrtcCreateProgram(&program, "", "empty.cu", 0, NULL, NULL) != 0) return;

@@ -9,6 +9,8 @@
 #define WR_NVRTC_SYMBOLS(X)                                                                 \
   X(const char*, nvrtcGetErrorString, (int))                                                \
   X(int, nvrtcVersion, (int*, int*))                                                        \
+  X(int, nvrtcGetNumSupportedArchs, (int*))                                                 \
+  X(int, nvrtcGetSupportedArchs, (int*))                                                    \
   X(int, nvrtcCreateProgram, (void**, const char*, const char*, int, const char* const*,    \
                               const char* const*))                                          \
   X(int, nvrtcDestroyProgram, (void**))                                                     \
@@ -35,6 +37,9 @@ typedef struct {
 } wr_nvrtc_output;
 
 int wr_nvrtc_version(const wr_nvrtc* lib, int* major, int* minor);
+
+// Lists the architectures that it compiles for, such as 90, if they fit. Returns their number, or 0.
+int wr_nvrtc_archs(const wr_nvrtc* lib, int* archs, int room);
 
 // Compiles an empty program, and ignores the outcome.
 void wr_nvrtc_compile_empty(const wr_nvrtc* lib);
