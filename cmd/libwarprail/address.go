@@ -139,7 +139,7 @@ func findDriver() { C.wr_only_on_gpu = (*[0]byte)(cudrv.PointerTest()) }
 
 // onlyOnGPU reports whether an address is GPU memory that the CPU cannot use.
 func onlyOnGPU(address C.uintptr_t) bool {
-	inHostHeap := address-C.wr.host.base < C.uintptr_t(C.wr.host.size) // spares a call of C
+	inHostHeap := address-C.wr.host.base < C.uintptr_t(C.wr.host.addresses) // spares a call of C
 	return C.wr_only_on_gpu != nil && !inHostHeap && !bool(C.wr_on_host(pointer(address)))
 }
 

@@ -17,9 +17,6 @@ import (
 	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
-// NVSHMEM programs expect its size of heap, and have no use for host memory.
-const nvshmemDeviceHeap, nvshmemHostHeap = 1 << 30, 1 << 20
-
 // loadSettings reads the settings from C's environment. Go copied that when the process started, so it first
 // brings the copy up to date.
 func loadSettings(ignored ...string) (config.Settings, error) {
@@ -46,30 +43,25 @@ func loadSettings(ignored ...string) (config.Settings, error) {
 
 func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
 
-// heapSize is a Config's size for a heap that a variable of ours, or else one of another library's, may set.
-// It is 0 if ours is set, which core then reads.
-func heapSize(ours, theirs string, preset uint64) (uint64, error) {
-	switch {
-	case isSet(ours):
+// symmetricSize reads a size that another library defines. It is 0 only if the variable is unset.
+func symmetricSize(name string) (uint64, error) {
+	if !isSet(name) {
 		return 0, nil
-	case !isSet(theirs):
-		return preset, nil
 	}
-	size, err := config.ParseSize(os.Getenv(theirs))
+	size, err := config.ParseSize(os.Getenv(name))
 	if err != nil {
-		return 0, fmt.Errorf("%s: %w", theirs, err)
+		return 0, fmt.Errorf("%s: %w", name, err)
 	}
 	return max(size, 1), nil
 }
 
 func (p *process) config() (cfg core.Config, err error) {
-	cfg.ReportSignal = "none" // monitor catches it, in C
-	if p.nvshmem {
-		cfg.HeapSize, cfg.HostHeapSize = nvshmemDeviceHeap, nvshmemHostHeap
-	}
-	cfg.HostHeapSize, err = heapSize(config.EnvHostHeapSize, config.EnvSymmetricSize, cfg.HostHeapSize)
-	if err != nil {
-		return cfg, err
+	cfg.ReportSignal = "none"           // monitor catches it, in C
+	if !isSet(config.EnvHostHeapSize) { // which core reads
+		cfg.HostHeapSize, err = symmetricSize(config.EnvSymmetricSize)
+		if err != nil {
+			return cfg, err
+		}
 	}
 	chosen, _ := config.ParseGPU(p.env.GPU) // Load has checked it
 	if chosen == config.GPUNone && p.nvshmem {
@@ -89,6 +81,8 @@ func (p *process) config() (cfg core.Config, err error) {
 	case current >= 0 && chosen != current:
 		return cfg, fmt.Errorf("%w: %s is %d, and the program has chosen GPU %d", errs.ErrMismatch, config.EnvGPU, chosen, current)
 	}
-	cfg.HeapSize, err = heapSize(config.EnvHeapSize, config.EnvDeviceSymmetricSize, cfg.HeapSize)
+	if !isSet(config.EnvHeapSize) {
+		_, err = symmetricSize(config.EnvDeviceSymmetricSize) // it is no cap, as in NVSHMEM
+	}
 	return cfg, err
 }

@@ -21,6 +21,7 @@ static wr_globals globals;  // all of the below is under `moving`
 static bool shared;         // some segments are in a file
 static int file = -1;       // the file that holds every segment, if one does
 static off_t file_offset;
+static off_t reserve_offset;
 static char* childs_copy;
 
 // Copies part of a segment to its place in `to`. It leaves out zeros, so that untouched pages take
@@ -112,19 +113,23 @@ static int share(int fd, int64_t offset) {
   return failure != 0 ? failure : ending_failure;
 }
 
-int wr_share_globals(int fd, int64_t offset) {
+int wr_share_globals(int fd, int64_t reserve, int64_t offset) {
   pthread_mutex_lock(&moving);
+  reserve_offset = reserve;
   const int failure = share(fd, offset);
   pthread_mutex_unlock(&moving);
   return failure;
 }
 
+static int punch_hole(off_t from, off_t to) {
+  const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+  return to <= from || fallocate(file, mode, from, to - from) == 0 ? 0 : errno;
+}
+
 int wr_trim_globals(void) {
   if (file < 0) return 0;
-  const off_t end = file_offset + (off_t)globals.size, rest = lseek(file, 0, SEEK_END) - end;
-  return rest <= 0 || fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, end, rest) == 0
-             ? 0
-             : errno;
+  return punch_hole(reserve_offset, file_offset)
+             ?: punch_hole(file_offset + (off_t)globals.size, lseek(file, 0, SEEK_END));
 }
 
 static char* private_pages(void) {

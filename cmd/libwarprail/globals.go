@@ -37,14 +37,14 @@ func (p *process) shareGlobals(globals C.wr_globals) error {
 	if globals.size == 0 {
 		return nil
 	}
-	if _, err := p.pe.Alloc(background, memref.Host, int(globals.size), byteType); err != nil {
+	if _, err := p.allocArray(memref.Host, int(globals.size)); err != nil {
 		return err
 	}
-	fd, offset, err := p.pe.Heaps().Self.HeapFile()
+	fd, reserve, offset, err := p.pe.Heaps().Self.HeapFile()
 	if err != nil {
 		return err
 	}
-	if err := errno("make the globals symmetric", C.wr_share_globals(C.int(fd), C.int64_t(offset))); err != nil {
+	if err := errno("make the globals symmetric", C.wr_share_globals(C.int(fd), C.int64_t(reserve), C.int64_t(offset))); err != nil {
 		return err
 	}
 	C.wr.globals = globals

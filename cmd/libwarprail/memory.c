@@ -3,7 +3,7 @@
 
 static uint64_t address_of(const void* pointer, size_t bytes) {
   const uintptr_t at = (uintptr_t)pointer;
-  return wr_holds(wr.device, at, bytes) ? (at - wr.device.base) | WR_DEVICE_BIT
+  return wr_holds(wr_backed(&wr.device), at, bytes) ? (at - wr.device.base) | WR_DEVICE_BIT
                                         : wr_host_offset(pointer, bytes);
 }
 
@@ -73,7 +73,7 @@ void* warprail_ptr(const char* call, const void* pointer, int pe) {
   if (address == WR_NOWHERE || pe < 0 || pe >= wr.job.size) return NULL;
   if (pe == wr.job.rank) return (void*)pointer;
   wr_peer* peer = &wr.peers[pe];
-  if (peer->heap == NULL) return NULL;
+  if (peer->heap == NULL || wr_has_closed(peer)) return NULL;  // the heap may have grown without it
   if ((address & WR_DEVICE_BIT) && !WR_LOAD(&peer->exposed)) {
     if (WR_GO(call, goExposePeer(pe)) != 0) return NULL;
     __atomic_store_n(&peer->exposed, true, __ATOMIC_RELEASE);

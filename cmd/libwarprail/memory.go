@@ -35,6 +35,12 @@ func (p *process) warn(what string, err error) {
 	logs.For(p.env.Logger(), logs.Memory).Warn(what, "pe", p.pe.Rank(), "why", err)
 }
 
+// allocArray allocates bytes, and tells C how far the heaps have grown.
+func (p *process) allocArray(memory memref.Memory, bytes int) (*core.Array, error) {
+	defer p.shared.shareExtents(p.pe.Heaps())
+	return p.pe.Alloc(background, memory, bytes, byteType)
+}
+
 // alloc returns the address 0 if there is no such memory to be had.
 func (p *process) alloc(memory memref.Memory, bytes, alignment uint64) (C.uintptr_t, error) {
 	if bits.OnesCount64(alignment) > 1 || alignment > heapAligns[memory&1] {
@@ -44,7 +50,7 @@ func (p *process) alloc(memory memref.Memory, bytes, alignment uint64) (C.uintpt
 		return 0, p.barrier()
 	}
 	slack := max(alignment, heap.Align) - heap.Align
-	array, err := p.pe.Alloc(background, memory, int(min(bytes, math.MaxInt-slack)+slack), byteType)
+	array, err := p.allocArray(memory, int(min(bytes, math.MaxInt-slack)+slack))
 	if p.refused(err) {
 		if p.pe.Rank() == 0 {
 			p.warn("an allocation has failed", err)

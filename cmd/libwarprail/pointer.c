@@ -42,7 +42,7 @@ static uint64_t time_slice(void) {
 bool wr_other_on_host(uintptr_t address) {
   enum { kEntries = 256, kBlockNumberBits = 47 - WR_GPU_BLOCK_BITS };
   static uint64_t on_host[kEntries];
-  if (wr_holds(wr.device, address, 0)) return false;
+  if (wr_in_addresses(&wr.device, address) || wr_in_addresses(&wr.host, address)) return false;
   const uint64_t block = address >> WR_GPU_BLOCK_BITS;
   const uint64_t key = block ^ time_slice() << kBlockNumberBits;
   if (WR_LOAD(&on_host[block % kEntries]) == key) return true;

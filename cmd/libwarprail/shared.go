@@ -7,6 +7,7 @@ import "C"
 import (
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -30,8 +31,9 @@ const longestSpin = 5 * time.Millisecond
 
 // sharedMemory is memory that the C files use, and that is released together.
 type sharedMemory struct {
-	pinner runtime.Pinner
-	blocks []unsafe.Pointer
+	pinner  runtime.Pinner
+	blocks  []unsafe.Pointer
+	extents sync.Mutex // keeps an older extent from overwriting a newer one
 }
 
 // calloc returns n zeroed elements outside the Go heap, and the address of the first.
@@ -64,7 +66,7 @@ func (s *sharedMemory) release() {
 // sharePE describes the PE's heaps, engine and mapped peers to C.
 func (s *sharedMemory) sharePE(pe *core.PE) (err error) {
 	wr, policy := &C.wr, pe.Engine().Policy()
-	wr.host, wr.device = rangeOf(pe.Heaps().Whole(memref.Host)), rangeOf(pe.Heaps().Whole(memref.Device))
+	wr.host, wr.device = heapOf(pe.Heaps(), memref.Host), heapOf(pe.Heaps(), memref.Device)
 	wr.polling = C.wr_polling{has_core: policy.Spin != 0, limit_ns: C.int64_t(min(policy.Awake, longestSpin))}
 	*(*team.Signature)(unsafe.Pointer(&wr.barrier_signature)) = team.BarrierSignature
 	*(*team.Signature)(unsafe.Pointer(&wr.sync_signature)) = team.SyncSignature
@@ -73,8 +75,19 @@ func (s *sharedMemory) sharePE(pe *core.PE) (err error) {
 	return err
 }
 
-func rangeOf(r memref.Ref) C.wr_range {
-	return C.wr_range{base: C.uintptr_t(r.Address()), size: C.size_t(r.Len())}
+// heapOf describes a heap that has yet to grow.
+func heapOf(heaps *memref.Heaps, memory memref.Memory) C.wr_heap {
+	whole := heaps.Whole(memory)
+	return C.wr_heap{base: C.uintptr_t(whole.Address()), addresses: C.size_t(heaps.Layout[memory].Reserve)}
+}
+
+// shareExtents copies the heaps' extents to where C's range checks reach them with one load. It follows each
+// allocation, before which no pointer into the new memory exists.
+func (s *sharedMemory) shareExtents(heaps *memref.Heaps) {
+	s.extents.Lock()
+	defer s.extents.Unlock()
+	atomic.StoreUint64((*uint64)(&C.wr.host.extent), heaps.Extents[memref.Host].Load())
+	atomic.StoreUint64((*uint64)(&C.wr.device.extent), heaps.Extents[memref.Device].Load())
 }
 
 // engine also gives the engine its host queue.

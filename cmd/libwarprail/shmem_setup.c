@@ -20,7 +20,7 @@ static void print_info(void) {
     puts(
         "SHMEM_VERSION         if set, print the version at start-up\n"
         "SHMEM_INFO            if set, print this list too\n"
-        "SHMEM_SYMMETRIC_SIZE  the size of each PE's host heap, such as 512M or 1.5G\n"
+        "SHMEM_SYMMETRIC_SIZE  a cap on each PE's host heap, such as 512M or 1.5G\n"
         "SHMEM_DEBUG           ignored; set WARPRAIL_LOG=debug");
   }
 }

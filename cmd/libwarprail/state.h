@@ -20,6 +20,13 @@ typedef struct {
   size_t size;
 } wr_range;
 
+// The user's part of a heap. It has memory up to its extent, which rises under other threads.
+typedef struct {
+  uintptr_t base;    // 0 if the PE has no such heap
+  uint64_t extent;   // read it through wr_backed
+  size_t addresses;  // reserved, of which none is any other memory's
+} wr_heap;
+
 enum { WR_MAX_SEGMENTS = 16 };
 
 // Adjacent writable pages of the executable.
@@ -56,7 +63,7 @@ typedef struct {
 
 typedef struct {
   unsigned fast_pes;  // the job's size while calls may skip Go, and otherwise 0
-  wr_range host, device;
+  wr_heap host, device;
   wr_peer* peers;  // by rank
   wr_engine engine;
   uint32_t gpu_issues;  // kernels or streams may issue operations, which only Go hears of
@@ -96,6 +103,15 @@ static inline int wr_open(const char* call) {
   return WR_MOSTLY(WR_LOAD(&wr.fast_pes) != 0) ? 0 : warprail_open(call);
 }
 
+// The part of a heap that has memory. A thread that has a pointer into it has seen the extent rise.
+static inline wr_range wr_backed(const wr_heap* heap) {
+  return (wr_range){heap->base, __atomic_load_n(&heap->extent, __ATOMIC_RELAXED)};
+}
+
+static inline bool wr_in_addresses(const wr_heap* heap, uintptr_t at) {
+  return at - heap->base < heap->addresses;
+}
+
 static inline bool wr_holds(wr_range range, uintptr_t at, size_t bytes) {
   return at - range.base < range.size && bytes <= range.size - (at - range.base);
 }
@@ -112,8 +128,9 @@ static inline uint64_t wr_globals_offset(const wr_globals* globals, uintptr_t at
 // heap, mapped a second time.
 static inline uint64_t wr_host_offset(const void* pointer, size_t bytes) {
   const uintptr_t at = (uintptr_t)pointer;
-  const uint64_t offset = at - wr.host.base;
-  if (WR_MOSTLY(offset < wr.host.size)) return bytes <= wr.host.size - offset ? offset : WR_NOWHERE;
+  const wr_range heap = wr_backed(&wr.host);
+  const uint64_t offset = at - heap.base;
+  if (WR_MOSTLY(offset < heap.size)) return bytes <= heap.size - offset ? offset : WR_NOWHERE;
   return wr_globals_offset(&wr.globals, at, bytes);
 }
 

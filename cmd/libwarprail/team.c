@@ -105,7 +105,7 @@ static void tell(const watcher* first, const watcher* end) {
   static const char call[] = "describe the PE to kernels";
   warprail_context context;
   warprail_team world = {0};
-  if (first == end || wr.device.size == 0) return;
+  if (first == end || wr.device.base == 0) return;
   wr_adopt_thread();
   if (goWasReset()) {
     for (; first != end; first = first->next) first->changed(NULL, NULL);

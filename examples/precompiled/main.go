@@ -33,7 +33,7 @@ func run(ctx context.Context, n int, files []string) error {
 	if err != nil {
 		return err
 	}
-	return shmem.Run(ctx, n, shmem.Config{HeapSize: 1 << 20, HostHeapSize: 1 << 20}, func(pe *shmem.PE) error {
+	return shmem.Run(ctx, n, shmem.Config{}, func(pe *shmem.PE) error {
 		dev, err := pe.GPU()
 		if err != nil {
 			return err

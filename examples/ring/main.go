@@ -31,8 +31,7 @@ func main() {
 }
 
 func run(ctx context.Context, n int, out io.Writer) error {
-	cfg := shmem.Config{HeapSize: 1 << 20, HostHeapSize: 1 << 20}
-	return shmem.RunOrJoin(ctx, n, cfg, func(pe *shmem.PE) error { return shift(ctx, pe, out) })
+	return shmem.RunOrJoin(ctx, n, shmem.Config{}, func(pe *shmem.PE) error { return shift(ctx, pe, out) })
 }
 
 func shift(ctx context.Context, pe *shmem.PE, out io.Writer) error {

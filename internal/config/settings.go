@@ -13,11 +13,10 @@ import (
 	"github.com/warprail/warprail/internal/config/logs"
 )
 
-// Limits and defaults.
+// Limits.
 const (
-	MaxPEs          = 4096      // PEs in a job
-	MaxHeap         = 512 << 30 // bytes in a heap
-	DefaultHeapSize = 256 << 20
+	MaxPEs  = 4096      // PEs in a job
+	MaxHeap = 512 << 30 // bytes in a heap
 )
 
 // The variables' names.
@@ -54,8 +53,8 @@ const (
 // Settings holds the environment's values, and the defaults of what it leaves out.
 type Settings struct {
 	Transport    string        // not yet parsed
-	HeapSize     uint64        // the device heap's on a PE with a GPU, else the host heap's
-	HostHeapSize uint64        // 0 when unset
+	HeapSize     uint64        // a cap on the device heap of a PE with a GPU, else on the host heap; 0 for none
+	HostHeapSize uint64        // a cap on the host heap; 0 for none
 	Timeout      time.Duration // NoTimeout, which is negative, when turned off
 	PeerTimeout  time.Duration // likewise
 	ReportAfter  time.Duration // likewise
@@ -96,9 +95,9 @@ type Variable struct {
 var Variables = []Variable{
 	{EnvTransport, "auto", "How PEs reach each other",
 		func(s *Settings, v string) error { s.Transport = v; return nil }},
-	{EnvHeapSize, FormatSize(DefaultHeapSize), "Size of the device heap on a PE with a GPU, else of the host heap",
+	{EnvHeapSize, "", "Cap on the device heap of a PE with a GPU, else on the host heap",
 		func(s *Settings, v string) (err error) { s.HeapSize, err = parseHeapSize(v); return err }},
-	{EnvHostHeapSize, "", "Size of the host heap",
+	{EnvHostHeapSize, "", "Cap on the host heap",
 		func(s *Settings, v string) (err error) { s.HostHeapSize, err = parseHeapSize(v); return err }},
 	{EnvTimeout, "10m", "Longest time for one wait",
 		func(s *Settings, v string) (err error) { s.Timeout, err = ParseTimeout(v); return err }},
@@ -127,8 +126,8 @@ var Variables = []Variable{
 		func(s *Settings, v string) (err error) { s.Queue, err = ParseQueue(v); return err }},
 	{EnvGIDIndex, "", "Index of the GID that the verbs transport uses", nil},
 
-	{EnvSymmetricSize, "", "Size of a C program's host heap", nil},
-	{EnvDeviceSymmetricSize, "", "Size of a C program's device heap", nil},
+	{EnvSymmetricSize, "", "Cap on a C program's host heap", nil},
+	{EnvDeviceSymmetricSize, "", "Accepted as in NVSHMEM, where it is no cap", nil},
 	{EnvReportAfter, "10m", "How long a C program's wait lasts before the stall report is logged",
 		func(s *Settings, v string) (err error) { s.ReportAfter, err = ParseTimeout(v); return err }},
 

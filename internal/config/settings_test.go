@@ -25,7 +25,7 @@ func setEnv(t *testing.T, pairs ...string) {
 }
 
 var defaults = Settings{
-	Transport: "auto", HeapSize: 256 << 20, Timeout: 10 * time.Minute, GPU: "auto", Log: logs.All(slog.LevelWarn), Size: 1,
+	Transport: "auto", Timeout: 10 * time.Minute, GPU: "auto", Log: logs.All(slog.LevelWarn), Size: 1,
 	PeerTimeout: time.Minute, ReportSignal: "USR2", ReportAfter: 10 * time.Minute,
 	Rails: "auto", RailPolicy: "auto", ProxyCPU: "auto", GPUDirect: "auto", Queue: "pinned",
 }

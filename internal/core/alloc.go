@@ -6,21 +6,12 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/team"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/heap"
 	"github.com/warprail/warprail/internal/mem/plain"
 )
-
-// allocator keeps track of the free parts of a PE's heaps. The world's turn guards it.
-type allocator struct {
-	free        [2]*heap.Heap // by Memory
-	retired     [2]uint64     // bytes that a lost PE may still write to
-	touched     uint64        // the host heap has never been allocated from here on
-	hostSetting string        // the environment variable that sizes the host heap
-}
 
 // Array is a symmetric allocation. Its fields are unexported because shmem.Array is defined as this type.
 type Array struct {
@@ -78,14 +69,29 @@ type allocCall struct {
 func (c *allocCall) size() int     { return int(c.element.Size()) }
 func (c *allocCall) bytes() uint64 { return uint64(c.count) * uint64(c.size()) }
 
-// agreeOnOffset reserves the array at the same offset on every PE. After a loss the PEs' heaps can differ.
-// They then try again from the highest offset that any chose.
+func (c *allocCall) heap() *allocator { return &c.pe.allocators[c.memory] }
+
+// end is the offset that follows the array's room in the heap.
+func (c *allocCall) end() uint64 { return c.offset + heap.Round(c.bytes()) }
+
+// needsGrowth marks, in the offset of a PE's signature, that its heap has no memory there yet.
+const needsGrowth = 1
+
+// agreeOnOffset reserves the array at the same offset on every PE, and grows the heap if it must. After a loss
+// the PEs' heaps can differ. They then try again from the highest offset that any chose.
 func (c *allocCall) agreeOnOffset(ctx context.Context) error {
 	for from := uint64(0); ; {
 		refusal := c.reserve(from)
 		agreed, err := c.agree(ctx, false, refusal)
-		from = agreed.Highest
-		if err == nil && agreed.Lowest == from {
+		from = agreed.Highest &^ needsGrowth
+		alike := agreed.Lowest&^needsGrowth == from
+		if err == nil && alike && agreed.Highest&needsGrowth != 0 {
+			err = c.pe.grow(ctx, c.heap(), c.end())
+			if err != nil {
+				err = c.describe(err)
+			}
+		}
+		if err == nil && alike {
 			return nil
 		}
 		if refusal == nil {
@@ -95,6 +101,10 @@ func (c *allocCall) agreeOnOffset(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func (c *allocCall) describe(failure error) error {
+	return fmt.Errorf("allocate %d elements of %v: %w", c.count, c.element, failure)
 }
 
 // finish zeroes the array, and runs the second sync round. The first has completed every stray put to the
@@ -112,45 +122,44 @@ func (c *allocCall) finish(ctx context.Context) (*Array, error) {
 
 // agree is the first or the second sync round. A failure of this PE's fails it for the others too.
 func (c *allocCall) agree(ctx context.Context, second bool, failure error) (team.Agreement, error) {
-	mine := team.AllocSignature(c.memory, c.count, c.size(), c.offset)
-	if failure != nil {
+	var mine team.Signature
+	switch {
+	case failure != nil:
 		mine = team.FailedAllocSignature(c.memory, c.count, c.size())
+	case c.end() > c.heap().backed():
+		mine = team.AllocSignature(c.memory, c.count, c.size(), c.offset|needsGrowth)
+	default:
+		mine = team.AllocSignature(c.memory, c.count, c.size(), c.offset)
 	}
 	if second {
 		mine = mine.Second()
 	}
 	agreed, err := c.pe.teams.Agree(ctx, "allocate", mine)
 	if failure != nil {
-		return team.Agreement{}, errors.Join(fmt.Errorf("allocate %d elements of %v: %w", c.count, c.element, failure), err)
+		return team.Agreement{}, errors.Join(c.describe(failure), err)
 	}
 	return agreed, err
 }
 
 // reserve places the array in this PE's heap, at the offset from or beyond.
-func (c *allocCall) reserve(from uint64) error {
+func (c *allocCall) reserve(from uint64) (err error) {
 	if err := c.pe.heaps.CheckMemory(c.memory); err != nil {
 		return err
 	}
 	if err := plain.Check(c.element); err != nil {
 		return fmt.Errorf("%w: %w", errs.ErrNotSupported, err)
 	}
-	if c.count < 0 || c.size() != 0 && uint64(c.count) > config.MaxHeap/uint64(c.size()) {
-		return fmt.Errorf("%w: an array has from 0 bytes to %s", errs.ErrOutOfRange, config.FormatSize(config.MaxHeap))
+	if err := checkLength(c.count, c.size()); err != nil {
+		return err
 	}
-	var fits bool
-	c.offset, fits = c.pe.allocator.free[c.memory].AllocFrom(from, c.bytes())
-	if !fits {
-		return c.pe.allocator.fullError(c.memory, c.bytes())
-	}
-	return nil
+	c.offset, err = c.heap().take(from, c.bytes())
+	return err
 }
 
-func (c *allocCall) release(reusable bool) {
-	c.pe.allocator.release(c.memory, c.offset, c.bytes(), reusable)
-}
+func (c *allocCall) release(reusable bool) { c.heap().release(c.offset, c.bytes(), reusable) }
 
 func (c *allocCall) zero(ctx context.Context) error {
-	h, a := &c.pe.heaps, &c.pe.allocator
+	h, a := &c.pe.heaps, c.heap()
 	if c.memory == memref.Device {
 		return errs.Timeout(h.Memory.Zero(ctx, h.Device.Base+c.offset, c.bytes()))
 	}
@@ -163,29 +172,6 @@ func (c *allocCall) zero(ctx context.Context) error {
 	defer h.Leave()
 	clear(h.Host.Bytes[c.offset:unused])
 	return h.Self.ZeroUnused(unused, end)
-}
-
-func (a *allocator) fullError(memory memref.Memory, needed uint64) error {
-	total, largest := a.free[memory].Available()
-	setting := a.hostSetting
-	if memory == memref.Device {
-		setting = config.EnvHeapSize
-	}
-	err := fmt.Errorf("%w: the %v heap is full: %d bytes are needed and %d are free, %d in one piece; raise %s",
-		errs.ErrOutOfRange, memory, needed, total, largest, setting)
-	if retired := a.retired[memory]; retired != 0 {
-		err = fmt.Errorf("%w (%d bytes are out of use, as a lost PE may still write to them)", err, retired)
-	}
-	return err
-}
-
-// release gives memory back to its heap if it is reusable, which it is once no PE can write to it any more.
-func (a *allocator) release(memory memref.Memory, offset, bytes uint64, reusable bool) {
-	if reusable {
-		a.free[memory].Free(offset, bytes)
-	} else {
-		a.retired[memory] += bytes
-	}
 }
 
 // Free releases the array, on the terms of shmem.Array.Free. It is collective and includes a barrier.
@@ -215,6 +201,6 @@ func (a *Array) Free(ctx context.Context) error {
 		return err
 	}
 	a.inDoubt = false
-	pe.allocator.release(a.ref.Memory(), a.ref.Offset(0), uint64(a.ref.Len()), agreed.Survivors == a.survivors)
+	pe.allocators[a.ref.Memory()].release(a.ref.Offset(0), uint64(a.ref.Len()), agreed.Survivors == a.survivors)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/warprail/warprail/internal/testkit/reorder"
 
 	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -126,5 +127,23 @@ func TestHeldPutNeverLandsInANewArray(t *testing.T) {
 		Expect(Elements(fresh).Offset(0) == n+1024, "the new array is at %d", Elements(fresh).Offset(0))
 		Must(shmem.Alloc[byte](ctx, pe, 0, shmem.Host))
 		ExpectEqual("the new array", fresh.Local(), make([]byte, n))
+	})
+}
+
+func TestSegmentThatOnlySomePEsHaveIsDropped(t *testing.T) {
+	const n = 9 << 20
+	base, gpu := WithStandIn(t, Small())
+	gpu.UnpinsAtOnce = true
+	EachTransport(t, base, func(t *testing.T, cfg Config) {
+		RunJob(t, 2, cfg, func(pe *shmem.PE) {
+			ctx, other := t.Context(), 1-pe.Rank()
+			Check(Core(pe).KeepSegment(ctx, pe.Rank() == 0))
+			a := Must(shmem.Alloc[byte](ctx, pe, n, shmem.Host)) // which PE 0 at first places after that segment
+			Check(a.Put(other, 0, Noise(uint64(pe.Rank()), n)))
+			Check(pe.Barrier(ctx))
+			ExpectEqual("the put", a.Local(), Noise(uint64(other), n))
+			whole := Core(pe).Heaps().Whole(memref.Host)
+			Expect(whole.Len() == 18<<20, "the heap has %d bytes", whole.Len())
+		})
 	})
 }

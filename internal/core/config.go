@@ -37,7 +37,7 @@ type Options struct {
 	OpenGPU func(ordinal int) (any, error)
 	// HostHeapFile makes the host heap a file that can be mapped again, even if no peer maps it.
 	HostHeapFile bool
-	// ExtraHostHeap is added to the size of the host heap.
+	// ExtraHostHeap is added to a cap on the host heap.
 	ExtraHostHeap uint64
 }
 
@@ -117,10 +117,10 @@ func newPlan(ctx context.Context, c Config, options Options, ignored ...string) 
 	return p, cmp.Or(failures[:]...)
 }
 
-// withTimeout bounds the opening of a PE by its timeout.
-func (p *plan) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if p.Timeout == 0 {
+// withTimeout bounds ctx by a PE's timeout, which is zero for none.
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, p.Timeout)
+	return context.WithTimeout(ctx, timeout)
 }

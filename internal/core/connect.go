@@ -11,19 +11,16 @@ import (
 	"strings"
 
 	"github.com/warprail/warprail/internal/bootstrap"
-	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/config/logs"
-	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/rma"
-	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport/backend"
 )
 
 // This file has the all-gathers of a job that opens: of each PE's hello, of how its mapping of local peers
-// went, of its endpoint, and an empty one once its proxy runs.
+// went, of its endpoint, and an empty one once its proxy runs. That of limits.go comes before them.
 
 // allGather gives every PE the records of all, by rank.
 func allGather[T any](ctx context.Context, group bootstrap.Group, mine T) ([]T, error) {
@@ -48,34 +45,8 @@ func (o *opener) mismatch(rank int, theirs, mine any) error {
 	return &errs.PeerError{Rank: rank, Err: fmt.Errorf("%w: it has %v, and PE %d has %v", errs.ErrMismatch, theirs, o.pe.Rank(), mine)}
 }
 
-// terms are what every PE of a job must have in common. Each speaks the wire formats from MinWire to Wire.
-type terms struct {
-	Wire, MinWire        int
-	HostHeap, DeviceHeap uint64
-	IPC                  bool
-}
-
-func (t terms) String() string {
-	device, transport := "no GPU", "a network if need be"
-	if t.DeviceHeap != 0 {
-		device = "a device heap of " + config.FormatSize(t.DeviceHeap)
-	}
-	if t.IPC {
-		transport = "the transport ipc"
-	}
-	return fmt.Sprintf("a host heap of %s, %s, %s and wire format %d (minimum %d)",
-		config.FormatSize(t.HostHeap), device, transport, t.Wire, t.MinWire)
-}
-
-func (t terms) compatible(u terms) bool {
-	commonWire := t.Wire >= u.MinWire && u.Wire >= t.MinWire
-	t.Wire, t.MinWire = u.Wire, u.MinWire
-	return commonWire && t == u
-}
-
-// hello is the first that a PE tells the others.
+// hello is what a PE tells the others once it has its heaps.
 type hello struct {
-	Terms   terms
 	Host    string
 	Offer   ipc.Offer `json:",omitzero"`
 	Refusal string    `json:",omitzero"` // why it neither maps nor is mapped
@@ -95,7 +66,6 @@ func (p *plan) mapsPeers() bool {
 
 func (o *opener) ownHello() (mine hello, err error) {
 	h := &o.pe.heaps
-	mine.Terms = terms{wire.Version, wire.Oldest, h.Layout[memref.Host].Limit, h.Layout[memref.Device].Limit, o.transport.Backend == backend.IPC}
 	switch {
 	case !o.mapsPeers():
 		mine.Refusal = fmt.Sprintf("PE %d has the transport %s", h.Rank, o.transport)
@@ -113,8 +83,8 @@ func (o *opener) ownHello() (mine hello, err error) {
 	return mine, err
 }
 
-// mapLocalPeers checks that the PEs' terms agree, and maps the PEs that can be. It reports whether every PE
-// maps every other, so that the job needs no network.
+// mapLocalPeers maps the PEs that can be. It reports whether every PE maps every other, so that the job
+// needs no network.
 func (o *opener) mapLocalPeers(ctx context.Context) (allMapped bool, err error) {
 	pe := o.pe
 	mine, err := o.ownHello()
@@ -126,21 +96,18 @@ func (o *opener) mapLocalPeers(ctx context.Context) (allMapped bool, err error) 
 		return false, err
 	}
 	for rank, theirs := range hellos {
-		if !theirs.Terms.compatible(mine.Terms) {
-			return false, o.mismatch(rank, theirs.Terms, mine.Terms)
-		}
 		if theirs.Host == mine.Host {
 			o.localRanks = append(o.localRanks, rank)
 		}
 	}
-	results, err := allGather(ctx, pe.group, o.tryMapping(hellos))
+	results, err := allGather(ctx, pe.group, o.tryMapping(ctx, hellos))
 	if err != nil {
 		return false, err
 	}
 	o.keepMutualMappings(hellos, results)
 	pe.heaps.Domains = p2pDomains(hellos, results)
 	why := whyNetwork(hellos, results)
-	if why != nil && mine.Terms.IPC {
+	if why != nil && o.transport.Backend == backend.IPC {
 		return false, fmt.Errorf("transport ipc: %w: %w; use auto, which turns to the network", errs.ErrNotSupported, why)
 	}
 	if why != nil && len(o.localRanks) == pe.Size() {
@@ -149,7 +116,7 @@ func (o *opener) mapLocalPeers(ctx context.Context) (allMapped bool, err error) 
 	return why == nil && o.hooks.Host == nil, nil
 }
 
-func (o *opener) tryMapping(hellos []hello) (result mappingResult) {
+func (o *opener) tryMapping(ctx context.Context, hellos []hello) (result mappingResult) {
 	h := &o.pe.heaps
 	mine := hellos[h.Rank]
 	if mine.Refusal != "" {
@@ -168,7 +135,7 @@ func (o *opener) tryMapping(hellos []hello) (result mappingResult) {
 		case o.siblings != nil:
 			peer, err = h.Self.OpenInProcess(o.siblings[rank].heaps.Self)
 		default:
-			peer, err = h.Self.Open(theirs.Offer)
+			peer, err = h.Self.Open(ctx, theirs.Offer)
 		}
 		if err != nil {
 			result.Failed[rank] = fmt.Sprintf("PE %d cannot map PE %d: %.300v", h.Rank, rank, err)
@@ -282,28 +249,6 @@ func (o *opener) connect(ctx context.Context) error {
 	if err := pe.engine.Start(proxy.Job{Endpoints: endpoints, LocalPEs: len(o.localRanks), Connect: backend.Connect, Place: place}); err != nil {
 		return err
 	}
-	for memory, layout := range pe.heaps.Layout {
-		if err := o.addWholeHeap(ctx, memory, layout.Limit); err != nil {
-			return err
-		}
-	}
 	_, err = pe.group.AllGather(ctx, nil)
 	return err
-}
-
-// addWholeHeap makes the user's part of a heap one segment.
-func (o *opener) addWholeHeap(ctx context.Context, memory int, size uint64) error {
-	if size == 0 {
-		return nil
-	}
-	segments := &o.pe.engine.Segments
-	key, err := segments.Add(memory, 0, size)
-	if err != nil {
-		return err
-	}
-	keys, err := o.pe.group.AllGather(ctx, key)
-	if err != nil {
-		return err
-	}
-	return segments.Connect(ctx, memory, keys)
 }

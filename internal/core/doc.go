@@ -3,7 +3,9 @@
 //
 //	job.go, open.go   join a job, make the heaps, map the local peers, and start the proxy
 //	connect.go        the all-gathers by which the PEs of a job that opens find each other
-//	alloc.go          Array: collective allocation in the heaps
+//	limits.go         how far the heaps can grow
+//	alloc.go          Array: collective allocation in the heaps; allocator.go places the arrays
+//	grow.go           how the PEs add a segment to a heap
 //	rma.go            RMA: puts, gets and atomics; by loads and stores to a mapped peer, else by the proxy
 //	wait.go           Condition: waits and tests on this PE's words
 //	lock.go           Locks: ticket locks; ticket.go sees one attempt through

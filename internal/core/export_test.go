@@ -26,5 +26,16 @@ func (c *AllocCall) AgreeOnOffset(ctx context.Context) error    { return c.call.
 func (c *AllocCall) Finish(ctx context.Context) (*Array, error) { return c.call.finish(ctx) }
 func (c *AllocCall) Release()                                   { c.call.release(true) }
 
+// KeepSegment leaves this PE alone with one more segment of its host heap, as an interrupted growth can. Every
+// PE calls it, and only those with keep set keep the segment.
+func (pe *PE) KeepSegment(ctx context.Context, keep bool) error {
+	g := growth{pe: pe, heap: &pe.allocators[memref.Host]}
+	before := g.heap.backed()
+	if err := pe.grow(ctx, g.heap, before+1); err != nil || keep {
+		return err
+	}
+	return g.dropFrom(ctx, before)
+}
+
 // TakeHostMemory takes bytes of this PE's host heap alone.
-func (pe *PE) TakeHostMemory(bytes uint64) { pe.allocator.free[memref.Host].Alloc(bytes) }
+func (pe *PE) TakeHostMemory(bytes uint64) { _, _ = pe.allocators[memref.Host].take(0, bytes) }

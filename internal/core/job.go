@@ -76,7 +76,7 @@ func OpenInGroup(ctx context.Context, group bootstrap.Group, started launcher.Jo
 
 // openAs joins a job, and opens its PE.
 func (p *plan) openAs(ctx context.Context, started launcher.Job, join func(context.Context) (bootstrap.Group, error)) (*PE, error) {
-	ctx, cancel := p.withTimeout(ctx)
+	ctx, cancel := withTimeout(ctx, p.Timeout)
 	defer cancel()
 	group, err := join(ctx)
 	if err != nil {
@@ -113,7 +113,7 @@ func Run(ctx context.Context, n int, cfg Config, options Options, body func(pe *
 		j.pes = append(j.pes, pe)
 	}
 	p.siblings = j.pes
-	opening, cancel := p.withTimeout(j.ctx)
+	opening, cancel := withTimeout(j.ctx, p.Timeout)
 	defer cancel()
 	j.each(func(pe *PE) error { return (&opener{plan: p, pe: pe}).open(opening) })
 	if j.first.Load() == nil {

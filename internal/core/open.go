@@ -14,13 +14,11 @@ import (
 	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/mem/heap"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/sys/cudrv"
-	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/backend"
@@ -57,6 +55,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	pe.growth = growthSettings{o.Timeout, len(o.localRanks)}
 	if err := o.makeProxy(ctx, gpu, allMapped, log); err != nil {
 		return err
 	}
@@ -102,7 +101,7 @@ func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, 
 		pe.routes.fabric = cfg.Endpoint.Info()
 	}
 	pe.engine, err = proxy.New(ctx, cfg)
-	pe.rma.engine = pe.engine
+	pe.rma.engine, h.Extents = pe.engine, &pe.engine.Shared.Extents
 	pe.syncs = teamsync.New(teamsync.Config{Engine: pe.engine, Rank: h.Rank, Size: h.Size, Domains: h.Domains, Revoke: pe.events.revoke})
 	return err
 }
@@ -146,48 +145,22 @@ func (o *opener) chooseGPU() (device.GPU, error) {
 	return gpu, nil
 }
 
-// wholePages rounds up to GPU pages, which the driver shares with nothing else, and so can hand to a
-// NIC or to another process.
-func wholePages(n uint64) uint64 {
-	const page = 2 << 20
-	return (n + page - 1) / page * page
-}
-
-// layOut sizes a heap and its allocator, and returns its size with the reserve.
-func (o *opener) layOut(memory memref.Memory, size uint64) uint64 {
-	total := o.pe.heaps.LayOut(memory, size)
-	o.pe.allocator.free[memory] = heap.New(o.pe.heaps.Layout[memory].Limit)
-	return total
-}
-
+// makeHeaps reserves the heaps, of which only the reserves have memory until the first allocation.
 func (o *opener) makeHeaps(ctx context.Context) (err error) {
-	h := &o.pe.heaps
-	hostSize := cmp.Or(o.HostHeapSize, config.DefaultHeapSize)
-	o.pe.allocator.hostSetting = config.EnvHostHeapSize
-	if h.NoGPU == nil {
-		if err := o.makeDeviceHeap(ctx); err != nil {
-			return err
-		}
-	} else if o.HostHeapSize == 0 {
-		hostSize, o.pe.allocator.hostSetting = o.HeapSize, config.EnvHeapSize
+	if err := o.layOutHeaps(ctx); err != nil {
+		return err
 	}
+	h := &o.pe.heaps
 	shared := o.HostHeapFile || o.mapsPeers() && o.siblings == nil && h.Size > 1
-	h.Self, err = ipc.New(h.Memory, o.layOut(memref.Host, hostSize+o.ExtraHostHeap), h.Device.Base, shared)
+	h.Self, err = ipc.New(h.Memory, h.Range(memref.Host), h.Range(memref.Device), shared)
 	if err != nil {
-		return fmt.Errorf("make a host heap of %s (%s): %w", config.FormatSize(hostSize), config.EnvHostHeapSize, err)
+		return err
 	}
 	h.Host = h.Self.Host
-	return nil
-}
-
-func (o *opener) makeDeviceHeap(ctx context.Context) (err error) {
-	h := &o.pe.heaps
-	h.Device.Size = o.layOut(memref.Device, o.HeapSize)
-	h.Device.Base, err = h.Memory.Alloc(wholePages(h.Device.Size + 2*gdrcopy.Page))
-	if err != nil {
-		return fmt.Errorf("make a device heap of %s (%s): %w", config.FormatSize(o.HeapSize), config.EnvHeapSize, err)
+	if h.NoGPU != nil {
+		return nil
 	}
-	h.Device.Base += -h.Device.Base % gdrcopy.Page
+	h.Device = ring.Heap{Base: h.Self.Device, Size: h.Range(memref.Device).Size}
 	if err := h.Memory.Zero(ctx, h.Device.Base+h.Layout[memref.Device].Reserve, memref.ReserveSize(memref.Device)); err != nil {
 		return fmt.Errorf("set up the GPU: %w", err)
 	}

@@ -17,19 +17,20 @@ import (
 // PE is one member of a job. It is safe for concurrent use. Its fields are unexported because shmem.PE is
 // defined as this type, and so a pointer to one converts to a pointer to the other.
 type PE struct {
-	group     bootstrap.Group
-	engine    *proxy.Engine
-	syncs     *teamsync.Table
-	heaps     memref.Heaps
-	rma       RMA
-	allocator allocator
-	teams     team.Set
-	locks     Locks
-	reporter  Reporter
-	events    events
-	routes    routes
-	placement placement
-	streams   atomic.Pointer[Streams] // nil until a list is used
+	group      bootstrap.Group
+	engine     *proxy.Engine
+	syncs      *teamsync.Table
+	heaps      memref.Heaps
+	rma        RMA
+	allocators [2]allocator // by Memory
+	growth     growthSettings
+	teams      team.Set
+	locks      Locks
+	reporter   Reporter
+	events     events
+	routes     routes
+	placement  placement
+	streams    atomic.Pointer[Streams] // nil until a list is used
 
 	registering sync.Mutex // held while a Registration is made or closed
 	logQueue    *logs.Queue

@@ -27,8 +27,9 @@ type RMA struct {
 	engine *proxy.Engine
 	counts []mappedCounts // by rank
 
-	peerExposed atomic.Bool   // the program has a pointer into a peer's heap
-	fenceWord   atomic.Uint32 // added to for its effect as a memory fence
+	commonExtent atomic.Uint64 // of the host heap, when it last grew on every PE of the job
+	peerExposed  atomic.Bool   // the program has a pointer into a peer's heap
+	fenceWord    atomic.Uint32 // added to for its effect as a memory fence
 }
 
 // Signal is an update of one 8-byte word on the target, which follows a put's data.
@@ -204,14 +205,16 @@ func (r *RMA) Atomic(ctx context.Context, rank int, target *memref.Ref, index in
 }
 
 // PeerPointer returns where the program can load and store the elements of target on the PE with that
-// rank. It returns nil unless they are live, in the host heap, and on this PE or a mapped peer.
+// rank. It returns nil unless they are live, in the host heap, and on this PE or a mapped peer. A
+// peer that is gone lacks the memory that the heap has gained without it.
 func (r *RMA) PeerPointer(rank int, target *memref.Ref) unsafe.Pointer {
 	h := r.heaps
 	switch {
 	case target.OnDevice() || target.Freed() || h.Closed():
 	case rank == h.Rank:
 		return unsafe.Pointer(&h.Host.Bytes[target.HeapAddress(0)])
-	case uint(rank) < uint(len(h.Mapped)) && h.Mapped[rank] != nil:
+	case uint(rank) >= uint(len(h.Mapped)) || h.Mapped[rank] == nil:
+	case target.Offset(target.Count()) <= r.commonExtent.Load() || r.engine.RMA.Reachable(rank) != nil:
 		r.peerExposed.Store(true)
 		return unsafe.Pointer(&h.Mapped[rank].Host.Bytes[target.HeapAddress(0)])
 	}

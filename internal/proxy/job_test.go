@@ -147,7 +147,8 @@ func newJob(s scenario) *job {
 
 func (j *job) newPE(rank int) *pe {
 	p := &pe{job: j, rank: rank, process: j.world.NewProcess(), gpu: j.bus.NewGPU(heapSize + heapSize/2), memory: must(device.NewMemory(nil, 0))}
-	p.self = must(ipc.New(p.memory, 4096, p.gpu.Base, false))
+	p.self = must(ipc.New(p.memory, ipc.Range{Size: 4096}, ipc.Range{}, false))
+	p.self.Device = p.gpu.Base
 	p.self.Host = device.Mapping{Bytes: make([]byte, heapSize), Address: 1} // pinned
 	j.bus.Pin(p.self.Host.Bytes[reserveAt:])
 	p.endpoint = j.Network.Open(p.process)

@@ -60,6 +60,19 @@ func (s *Peers) Left(rank int) {
 	s.unlessClosed(func() { s.e.RMA.Peer(rank).On(channel.Exit, rma.ErrPeerClosed) })
 }
 
+// Exclude takes a PE for closed, unless it is gone already, since the heaps are about to grow without it. It
+// may wait for the GPU.
+func (s *Peers) Exclude(rank int) error {
+	var gone []*rma.Peer
+	s.unlessClosed(func() {
+		if p := s.e.RMA.Peer(rank); !s.e.Errors.acknowledged[rank] {
+			s.e.Errors.acknowledged[rank], gone = true, append(gone, p)
+			p.On(channel.Close, rma.ErrPeerClosed)
+		}
+	})
+	return s.e.kernels.forget(gone)
+}
+
 // Suspected reports that the fabric from one PE does not reach another. Either may be at fault, so this
 // PE finds out for itself.
 func (s *Peers) Suspected(rank, by int) {

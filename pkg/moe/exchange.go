@@ -43,7 +43,7 @@ type Exchange struct {
 	ended     error // why no more rounds can run
 }
 
-// New makes an exchange in the device heap, which needs the room that Config.HeapSize gives. It is
+// New makes an exchange in the device heap, where it takes the room that Config.HeapSize gives. It is
 // collective over the world. It loads kernels, so none of the PE's may be waiting meanwhile. If it fails
 // on one PE, it fails on all.
 func New(ctx context.Context, pe *shmem.PE, cfg Config) (*Exchange, error) {

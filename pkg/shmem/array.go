@@ -37,7 +37,8 @@ func (a *Array[T]) heaps() *memref.Heaps { return a.core().PE().Heaps() }
 func (a *Array[T]) rma() *core.RMA       { return a.core().PE().RMA() }
 
 // Alloc makes an array of n zeroed elements, aligned to 256 bytes. T holds no pointers.
-// It is collective and includes a Barrier. If it fails on one PE, it fails on all.
+// It is collective and includes a Barrier. If it fails on one PE, it fails on all. The heap grows if
+// it must; if it cannot, the error matches ErrOutOfRange.
 func Alloc[T any](ctx context.Context, pe *PE, n int, memory Memory) (*Array[T], error) {
 	a, err := pe.core().Alloc(ctx, memref.Memory(memory), n, reflect.TypeFor[T]())
 	return (*Array[T])(a), err

@@ -27,10 +27,10 @@ type Config struct {
 	// ProxyCPU is "auto" for a core near the GPU if there are cores to spare, "none", or a list such as
 	// "4-7,12", from which PEs take by local rank (WARPRAIL_PROXY_CPU).
 	ProxyCPU string
-	// HeapSize is the device heap's size in bytes on a PE with a GPU, and else the host heap's
-	// (WARPRAIL_HEAP_SIZE; 256 MiB). It is the same on every PE.
+	// HeapSize caps the device heap of a PE with a GPU, and else the host heap, at that many bytes
+	// (WARPRAIL_HEAP_SIZE). It is the same on every PE. With no cap a heap grows as far as the machine allows.
 	HeapSize uint64
-	// HostHeapSize is the host heap's size (WARPRAIL_HOST_HEAP_SIZE; beside a GPU, 256 MiB).
+	// HostHeapSize caps the host heap (WARPRAIL_HOST_HEAP_SIZE).
 	HostHeapSize uint64
 	// Timeout bounds each wait, in kernels too (WARPRAIL_TIMEOUT; 10 minutes). Negative means none.
 	Timeout time.Duration

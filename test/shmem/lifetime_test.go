@@ -49,6 +49,7 @@ func TestAllocZeroesWhatAStrayPutHasWritten(t *testing.T) {
 				continue
 			}
 			// A C program or a kernel can name any byte of a heap, as these puts do.
+			Must(shmem.Alloc[byte](ctx, pe, 1, memory)) // the heap's first segment holds all the rest
 			whole, rma := Core(pe).Heaps().Whole(memref.Memory(memory)), Core(pe).RMA()
 			many, one := memref.OfBytes(slices.Repeat([]byte{6}, n)), memref.OfBytes([]byte{6})
 			for round := range 3 {

@@ -19,7 +19,10 @@ import (
 
 // scenarios are what the PEs of a job of processes do. None closes its PE unless it says so.
 var scenarios = Scenarios{
-	"exit without closing": shift,
+	"exit without closing":   shift,
+	"grow and leave nothing": growAndLeaveNothing,
+	"grow among survivors":   growAmongSurvivors,
+	"outlive a peer":         outliveAPeer,
 	"reopen with fewer": func(ctx context.Context, pe *shmem.PE) {
 		shift(ctx, pe)
 		Check(pe.Close())

@@ -45,8 +45,6 @@ func NeedGPU(t *testing.T) {
 
 func set(t *testing.T, device string) {
 	t.Setenv("WARPRAIL_GPU", device)
-	t.Setenv("WARPRAIL_HEAP_SIZE", "16M")
-	t.Setenv("WARPRAIL_HOST_HEAP_SIZE", "16M")
 	t.Setenv("WARPRAIL_TIMEOUT", "20s")
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
 }

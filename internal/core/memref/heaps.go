@@ -23,9 +23,10 @@ type Heaps struct {
 	GPUHandle any   // what core.Options.OpenGPU returned, or nil
 	NoGPU     error // why the PE has no GPU, or nil
 
-	Host   device.Mapping // with its reserve, as is Device
-	Device ring.Heap
-	Layout [2]rma.Layout // by Memory
+	Host    device.Mapping // the whole range, with its reserve, as is Device
+	Device  ring.Heap
+	Layout  [2]rma.Layout     // by Memory
+	Extents *[2]atomic.Uint64 // how much of each heap's user's part has memory, which the engine raises
 
 	Self    *ipc.Self
 	Mapped  []*ipc.Peer // by rank, nil for a PE that is not mapped; nil if none is
@@ -90,8 +91,8 @@ func (h *Heaps) bytes(memory Memory, offset, n uint64) Ref {
 	return inHeaps(&h.permanent, h.Host.Bytes, h.Device.Base, HeapAddress(memory, offset), int(n), 1)
 }
 
-// Whole refers to all bytes of a heap but its reserve, allocated or not.
-func (h *Heaps) Whole(memory Memory) Ref { return h.bytes(memory, 0, h.Layout[memory].Limit) }
+// Whole refers to all bytes that a heap has grown to, allocated or not.
+func (h *Heaps) Whole(memory Memory) Ref { return h.bytes(memory, 0, h.Extents[memory].Load()) }
 
 // Reserve refers to n bytes at that offset of a heap's reserve.
 func (h *Heaps) Reserve(memory Memory, offset, n uint64) Ref {
@@ -99,7 +100,7 @@ func (h *Heaps) Reserve(memory Memory, offset, n uint64) Ref {
 }
 
 // At refers to count elements of that size at a heap address, allocated or not. They must lie
-// before the heap's reserve.
+// within the heap's extent.
 func (h *Heaps) At(address uint64, count, size int) (Ref, error) {
 	memory, offset := SplitAddress(address)
 	if size < 1 || count < 0 || count > math.MaxInt/size {
@@ -116,16 +117,20 @@ func (h *Heaps) At(address uint64, count, size int) (Ref, error) {
 // AtOrInReserve is At for n bytes that the library itself has named, and which may lie in the reserve.
 func (h *Heaps) AtOrInReserve(address uint64, n int) (Ref, error) {
 	memory, offset := SplitAddress(address)
-	all := h.bytes(memory, 0, [...]uint64{Host: uint64(len(h.Host.Bytes)), Device: h.Device.Size}[memory])
-	r := all.Sub(int(offset), n)
+	in := h.Whole(memory)
+	if reserve := h.Layout[memory].Reserve; reserve != 0 && offset >= reserve {
+		in, offset = h.Reserve(memory, 0, ReserveSize(memory)), offset-reserve
+	}
+	r := in.Sub(int(offset), n)
 	return r, h.Check(&r)
 }
 
-// Find returns the heap address of an address of this process, if that lies in a heap, before the reserve.
+// Find returns the heap address of an address of this process, if that lies in a heap's range, before the
+// reserve. The heap may not have grown that far, and At then refuses it.
 func (h *Heaps) Find(address uint64) (heapAddress uint64, found bool) {
 	for _, memory := range [...]Memory{Host, Device} {
-		whole := h.Whole(memory)
-		if offset := address - whole.Address(); offset < uint64(whole.count) {
+		start := h.bytes(memory, 0, 0)
+		if offset := address - start.Address(); offset < h.Layout[memory].Reserve {
 			return HeapAddress(memory, offset), true
 		}
 	}

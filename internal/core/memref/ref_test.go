@@ -3,6 +3,7 @@ package memref
 import (
 	"errors"
 	"math"
+	"sync/atomic"
 	"testing"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -16,10 +17,14 @@ const (
 
 // newHeaps has a device heap that is only an address range.
 func newHeaps() *Heaps {
-	h := &Heaps{}
+	h := &Heaps{Extents: new([2]atomic.Uint64)}
 	h.Init(0, 2)
-	h.Host.Bytes = make([]byte, h.LayOut(Host, heapSize))
-	h.Device.Base, h.Device.Size = deviceBase, h.LayOut(Device, heapSize)
+	for _, memory := range []Memory{Host, Device} {
+		h.LayOut(memory, 2*heapSize)
+		h.Extents[memory].Store(heapSize)
+	}
+	h.Host.Bytes = make([]byte, h.Range(Host).Size)
+	h.Device.Base, h.Device.Size = deviceBase, h.Range(Device).Size
 	return h
 }
 
@@ -75,10 +80,13 @@ func TestAddressesStayOutOfTheReserve(t *testing.T) {
 		if _, found := h.Find(reserve.Address()); found {
 			t.Errorf("the %v reserve was found", memory)
 		}
-		for _, c := range [][3]int{{heapSize - 4, 1, 8}, {int(reserve.Offset(0)), 1, 8}, {0, -1, 8}, {0, 1 << 61, 8}} {
+		for _, c := range [][3]int{{heapSize - 4, 1, 8}, {heapSize, 1, 8}, {int(reserve.Offset(0)), 1, 8}, {0, -1, 8}, {0, 1 << 61, 8}} {
 			if _, err := h.At(HeapAddress(memory, uint64(c[0])), c[1], c[2]); !errors.Is(err, errs.ErrOutOfRange) {
 				t.Errorf("offset, count and size %v of the %v heap give %v", c, memory, err)
 			}
+		}
+		if _, err := h.AtOrInReserve(HeapAddress(memory, heapSize), 8); !errors.Is(err, errs.ErrOutOfRange) {
+			t.Errorf("the library's address past the %v heap's extent gives %v", memory, err)
 		}
 		if _, err := h.AtOrInReserve(reserve.HeapAddress(0), 8); err != nil {
 			t.Errorf("the library cannot name the %v reserve: %v", memory, err)

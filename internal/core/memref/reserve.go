@@ -2,12 +2,13 @@ package memref
 
 import (
 	"github.com/warprail/warprail/internal/config"
-	"github.com/warprail/warprail/internal/mem/heap"
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
-// Each heap ends in a reserve for the library's own symmetric memory, beyond the size that the user
-// asked for. It starts out zeroed, and is cut into these parts, in this order.
+// Each heap ends in a reserve for the library's own symmetric memory, beyond all that the user's part
+// can grow to. It starts out zeroed, and is cut into these parts, in this order.
 const (
 	StreamReserve = 3 << 20  // of each heap, for streams, sends and receives
 	TeamReserve   = 24 << 20 // of the host heap, for the host's collectives
@@ -15,7 +16,7 @@ const (
 )
 
 // reserveGap lies before a reserve, so that a kernel's command that overshoots is refused.
-const reserveGap = 64 << 10
+const reserveGap = device.Granule
 
 // ReserveSize is the size of a heap's reserve.
 func ReserveSize(memory Memory) uint64 {
@@ -25,15 +26,23 @@ func ReserveSize(memory Memory) uint64 {
 	return StreamReserve + TeamReserve
 }
 
-// LayOut sets the Layout of a heap of which the user has asked for that size. It returns the size with the reserve.
-func (h *Heaps) LayOut(memory Memory, size uint64) uint64 {
-	size = min(heap.Round(size), config.MaxHeap-2*reserveGap-ReserveSize(memory))
-	start := (size + 2*reserveGap - 1) / reserveGap * reserveGap
-	end := start + ReserveSize(memory)
-	layout := rma.Layout{Limit: size, Reserve: start, Kernels: end}
+// MaxLimit is the greatest size of the user's part of a heap.
+func MaxLimit(memory Memory) uint64 {
+	return config.MaxHeap - reserveGap - device.WholeGranules(ReserveSize(memory))
+}
+
+// LayOut sets the Layout of a heap whose user's part may grow to limit bytes.
+func (h *Heaps) LayOut(memory Memory, limit uint64) {
+	start := device.WholeGranules(limit) + reserveGap
+	layout := rma.Layout{Limit: limit, Reserve: start, Kernels: start + ReserveSize(memory)}
 	if memory == Device {
 		layout.Kernels -= KernelReserve
 	}
 	h.Layout[memory] = layout
-	return end
+}
+
+// Range returns the addresses of a heap that has been laid out.
+func (h *Heaps) Range(memory Memory) ipc.Range {
+	start := h.Layout[memory].Reserve
+	return ipc.Range{Reserve: start, Size: start + ReserveSize(memory)}
 }

@@ -12,7 +12,7 @@ import (
 // The first word has the kind of call and its flags, and the others are its arguments.
 type Signature [4]uint64
 
-// The kinds of call. Bit 0 is the memref.Memory of an allocation or a free.
+// The kinds of call. Bit 0 is the memref.Memory of an allocation, a free or a growth.
 const (
 	callBarrier = iota << 1
 	callAlloc
@@ -23,6 +23,7 @@ const (
 	callSplit
 	callSplit2D
 	callSurvivors
+	callGrow
 	callData // that of the first collective.Kind; the others follow, two apart
 
 	callZero = 0xfe // the zero Collective
@@ -57,6 +58,11 @@ func FreeSignature(r *memref.Ref, tickets int) Signature {
 	return Signature{callFree | uint64(r.Memory()), r.Offset(0), uint64(r.Len()), uint64(tickets)}
 }
 
+// GrowthSignature is that of a step in growing a heap up to end. The words may differ.
+func GrowthSignature(memory memref.Memory, step, end, word uint64) Signature {
+	return Signature{callGrow | uint64(memory), step, end, word}
+}
+
 // Second is the signature of the second sync round of an allocation or a free.
 func (c Signature) Second() Signature {
 	c[0] |= callSecond
@@ -65,7 +71,7 @@ func (c Signature) Second() Signature {
 
 // matches reports whether another member's signature is of the same call.
 func (c Signature) matches(other Signature) bool {
-	if c.kind() == callAlloc || c.kind() == callFree {
+	if c.kind() == callAlloc || c.kind() == callFree || c.kind() == callGrow {
 		c[3] = other[3]
 	}
 	return c == other
@@ -85,7 +91,7 @@ func (c Signature) includesQuiet() bool {
 // spansSurvivors reports whether the call goes on without the PEs whose loss has been acknowledged.
 func (c Signature) spansSurvivors() bool {
 	kind := c.kind()
-	return kind == callAlloc || kind == callFailedAlloc || kind == callFree || kind == callSurvivors
+	return kind == callAlloc || kind == callFailedAlloc || kind == callFree || kind == callSurvivors || kind == callGrow
 }
 
 func (c Signature) kind() uint64 { return c[0] & 0xfe }
@@ -120,6 +126,8 @@ func (c Signature) String() string {
 		return fmt.Sprintf("splits the team into rows of %d", int64(c[1]))
 	case callSurvivors:
 		return "called Survivors"
+	case callGrow:
+		return fmt.Sprintf("grows the %v heap, for an allocation that began earlier", memory)
 	}
 	kind, element := collective.Kind((c.kind()-callData)/2), elementKind(c[0]>>elementShift)
 	if kind > collective.AllToAllV {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/warprail/warprail/internal/core/race"
 	"github.com/warprail/warprail/internal/errs"
@@ -110,4 +111,25 @@ func (s *Set) Agree(ctx context.Context, name string, mine Signature) (Agreement
 	}
 	r := &t.round
 	return Agreement{Entered: r.Begun, Survivors: r.Group, Lowest: r.Low.Call[3], Highest: r.High.Call[3]}, err
+}
+
+// Merge replaces table by the bitwise or of the tables of the PEs that have not been lost, in as many sync
+// rounds as that takes. All give the same signature and length. The caller must have the world's turn.
+func (s *Set) Merge(ctx context.Context, name string, mine Signature, table []byte) error {
+	payload := make([]byte, s.Syncs.MaxPayload())
+	for part := range slices.Chunk(table, len(payload)) {
+		words := payload[:(len(part)+7)&^7]
+		clear(words[copy(words, part):])
+		if err := s.world.agree(ctx, name, mine, words, mergeByOr); err != nil {
+			return err
+		}
+		copy(part, words)
+	}
+	return nil
+}
+
+func mergeByOr(dst, a, b []byte) {
+	for i := range dst {
+		dst[i] = a[i] | b[i]
+	}
 }

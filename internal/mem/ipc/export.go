@@ -1,7 +1,7 @@
 package ipc
 
 import (
-	"os"
+	"syscall"
 	"unsafe"
 )
 
@@ -28,14 +28,15 @@ func (c *ControlBlock) Mailboxes(slot, stage int) [2]unsafe.Pointer {
 	return [2]unsafe.Pointer{unsafe.Pointer(&boxes[0]), unsafe.Pointer(&boxes[1])}
 }
 
-// HeapFile returns the descriptor of the file that holds the host heap, and where that starts.
-func (s *Self) HeapFile() (fd int, offset int64, err error) {
+// HeapFile returns the descriptor of the file that holds the host heap. The heap's reserve starts at the first
+// offset, and the user's part follows it, at the second.
+func (s *Self) HeapFile() (fd int, reserve, user int64, err error) {
 	fd, err = descriptor(s.files[0])
-	return fd, controlSpace, err
+	return fd, controlSpace, int64(s.userPartInFile()), err
 }
 
 // descriptor, unlike Fd, leaves the file non-blocking.
-func descriptor(f *os.File) (fd int, err error) {
+func descriptor(f syscall.Conn) (fd int, err error) {
 	conn, err := f.SyscallConn()
 	if err == nil {
 		err = conn.Control(func(raw uintptr) { fd = int(raw) })

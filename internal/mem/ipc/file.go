@@ -30,14 +30,22 @@ func offerFile(f *os.File) (File, error) {
 	return File{fmt.Sprintf("/proc/%s/fd/%d", pid, fd), stat.Dev, stat.Ino}, err
 }
 
-func (f File) open() (*os.File, error) {
+// check says why the file is out of reach, as it is once its process has closed it or ended.
+func (f File) check() error {
 	var stat unix.Stat_t
 	err := unix.Stat(f.Path, &stat)
 	if err == nil && (stat.Dev != f.Device || stat.Ino != f.Inode) {
 		err = errors.New("it is another file here")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("its memory is out of reach, as in another container or under another user: %s: %w", f.Path, err)
+		return fmt.Errorf("its memory is out of reach, as in another container or under another user: %s: %w", f.Path, err)
+	}
+	return nil
+}
+
+func (f File) open() (*os.File, error) {
+	if err := f.check(); err != nil {
+		return nil, err
 	}
 	file, err := os.OpenFile(f.Path, os.O_RDWR, 0)
 	return file, rlimit.Explain(err)
@@ -50,10 +58,17 @@ func newShared(n uint64) (*os.File, error) {
 		return nil, fmt.Errorf("make shared memory: %w", rlimit.Explain(err))
 	}
 	f := os.NewFile(uintptr(fd), "shared memory")
-	rlimit.GrowFiles(func() { err = f.Truncate(int64(n)) })
-	if err != nil {
-		err = fmt.Errorf("make %d KiB of shared memory, which counts as a file: %w", (n+1023)>>10, rlimit.Explain(err))
+	if err := resize(f, n); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// resize sets the size of shared memory. What it adds is zeroed, and what it cuts off is freed.
+func resize(f *os.File, n uint64) (err error) {
+	rlimit.GrowFiles(func() { err = f.Truncate(int64(n)) })
+	if err != nil {
+		return fmt.Errorf("make %d KiB of shared memory, which counts as a file: %w", (n+1023)>>10, rlimit.Explain(err))
+	}
+	return nil
 }

@@ -1,13 +1,18 @@
-// Package ipc maps the heaps of PEs on one host into each other.
+// Package ipc makes a PE's heaps, and maps the heaps of PEs on one host into each other.
 //
-// Between processes, a host heap is an anonymous file that peers open through /proc, and a device
-// heap has a CUDA IPC handle. Inside one process the PEs use each other's addresses.
+// A heap is a reserved range of addresses. The library's reserve at its end has memory from the start, and the
+// rest gets it one [Segment] at a time. Between processes, a host heap is an anonymous file that peers open
+// through /proc, and each segment of a device heap is a descriptor that peers fetch over a Unix socket. Inside
+// one process the PEs use each other's addresses.
 package ipc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -16,133 +21,168 @@ import (
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
-// controlSpace comes before the host heap in its file. It is a huge page, so that the heap can have those.
-const controlSpace = 2 << 20
-
-// HeapAlign is the alignment of a host heap that other processes can map, and so the most that an
-// allocation can have at one offset on every PE. It costs addresses, not memory.
-const HeapAlign = 64 << 20
-
 // Peer is a PE, perhaps this one, as this PE has mapped it.
 type Peer struct {
 	*ControlBlock
-	Host    device.Mapping
-	Device  uint64 // zero without GPUs
+	Host    device.Mapping // the whole range
+	Device  uint64         // zero without GPUs
 	SameGPU bool
 	Atomics bool // this PE's GPU can apply atomics to that device heap
+
+	offer *Offer // nil for a PE of this process
+}
+
+// Range is the addresses of a heap.
+type Range struct {
+	Reserve uint64 // the offset of the library's reserve, a multiple of device.Granule
+	Size    uint64 // where the reserve ends
 }
 
 // Self is this PE's side. All that it makes is released with its memory.
 type Self struct {
 	Peer
-	memory *device.Memory
-	files  [2]*os.File // the shared memory and the doorbell, if other processes may map this PE
+	memory       *device.Memory
+	host, device Range
+	files        [2]*os.File // the shared memory and the doorbell, if other processes may map this PE
+
+	mu       sync.Mutex // guards the fields below, and is held while mappings change
+	released bool
+	opened   undoList      // of what New, Offer and Open have made
+	segments [2][]backing  // of the host heap and the device heap
+	unpinned chan struct{} // closed once the host heap's last Drop has ended; nil before the first
+
+	dropErr error // of those Drops, each of which writes it before it closes its channel
+}
+
+// undoList releases resources in the reverse order of their making.
+type undoList []func() error
+
+func (u *undoList) add(undo func() error) { *u = append(*u, undo) }
+
+func (u undoList) run() (err error) {
+	for _, undo := range slices.Backward(u) {
+		err = errors.Join(err, undo())
+	}
+	return err
 }
 
 // Offer is what a PE in another process needs to map this one.
 type Offer struct {
 	Memory, Doorbell File
-	Handle           []byte `json:",omitzero"` // the device heap's
-	PCI              string `json:",omitzero"` // the GPU's
+	Exporter         Exporter `json:",omitzero"` // of the device heap's segments
+	PCI              string   `json:",omitzero"` // the GPU's
 }
 
-// New makes a PE's host heap, which other processes can map only if shared is set. deviceHeap is
-// zero without a GPU.
-func New(m *device.Memory, hostSize, deviceHeap uint64, shared bool) (s *Self, err error) {
+// New reserves a PE's heaps, and backs their reserves. The host heap's is zeroed. Other processes can map
+// them only if shared is set. Without a GPU there is no device heap.
+func New(m *device.Memory, host, deviceHeap Range, shared bool) (*Self, error) {
 	control := &ControlBlock{rung: make(chan struct{}, 1)}
-	s = &Self{Peer: Peer{ControlBlock: control, Device: deviceHeap, SameGPU: true, Atomics: true}, memory: m}
-	if !shared {
-		page, err := unix.Mmap(-1, 0, int(controlSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-		if err != nil {
-			return nil, err
+	s := &Self{Peer: Peer{ControlBlock: control, SameGPU: true, Atomics: true}, memory: m, host: host, device: deviceHeap}
+	m.OnFree(s.release)
+	if m.HasGPU() {
+		err := s.reserveDevice(&s.Peer)
+		if err == nil {
+			err = s.commit(&s.opened, s.deviceReserve())
 		}
-		s.mapControl(control, page)
-		s.Host, err = m.Map(hostSize)
-		return s, err
+		if err != nil {
+			return nil, fmt.Errorf("make the device heap: %w", err)
+		}
 	}
-	s.files[0], err = newShared(controlSpace + hostSize)
+	var err error
+	if shared {
+		err = s.share()
+	}
+	if err == nil {
+		err = s.attach(&s.Peer, s.files[0])
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("make the host heap: %w", err)
 	}
-	m.OnFree(s.files[0].Close)
+	return s, nil
+}
+
+// share makes the file of the control block and the host heap, and the doorbell.
+func (s *Self) share() (err error) {
+	s.files[0], err = newShared(s.userPartInFile())
+	if err != nil {
+		return err
+	}
+	s.opened.add(s.files[0].Close)
 	heard, doorbell, err := os.Pipe()
 	if err != nil {
-		return nil, rlimit.Explain(err)
+		return rlimit.Explain(err)
 	}
 	s.files[1] = doorbell
 	listening := make(chan struct{})
 	go func() {
 		defer close(listening)
-		for rings := make([]byte, 64); ; control.notify() {
+		for rings := make([]byte, 64); ; s.notify() {
 			if _, err := heard.Read(rings); err != nil {
 				return
 			}
 		}
 	}()
-	m.OnFree(func() error {
+	s.opened.add(func() error {
 		defer func() { <-listening }()
 		return errors.Join(heard.Close(), doorbell.Close())
 	})
-	return s, s.attach(&s.Peer, s.files[0], hostSize)
+	return nil
 }
 
-// mapControl gives a control block its memory.
-func (s *Self) mapControl(d *ControlBlock, page []byte) {
-	s.memory.OnFree(func() error { return unix.Munmap(page) })
-	d.words = (*controlWords)(unsafe.Pointer(&page[0]))
+// attach maps a PE's control block and host heap from its file, or as private memory if that is nil.
+func (s *Self) attach(p *Peer, f *os.File) error {
+	fd, flags := -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS
+	if f != nil {
+		fd, flags = int(f.Fd()), unix.MAP_SHARED
+	}
+	page, err := unix.Mmap(fd, 0, int(controlSize), unix.PROT_READ|unix.PROT_WRITE, flags)
+	if err != nil {
+		return fmt.Errorf("map a control block of %d bytes: %w", controlSize, err)
+	}
+	s.opened.add(func() error { return unix.Munmap(page) })
+	p.words = (*controlWords)(unsafe.Pointer(&page[0]))
+	return s.reserveHost(p, fd)
 }
 
-// attach maps a PE's control block and host heap.
-func (s *Self) attach(p *Peer, f *os.File, hostSize uint64) error {
-	page, err := unix.Mmap(int(f.Fd()), 0, int(controlSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return fmt.Errorf("map %d bytes of shared memory: %w", controlSize, err)
-	}
-	s.mapControl(p.ControlBlock, page)
-	room, err := unix.Mmap(-1, 0, int(hostSize+HeapAlign), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
-	if err != nil {
-		return fmt.Errorf("reserve addresses for %d bytes of shared memory: %w", hostSize, err)
-	}
-	s.memory.OnFree(func() error { return unix.Munmap(room) })
-	heap := room[-uintptr(unsafe.Pointer(&room[0]))%HeapAlign:][:hostSize:hostSize]
-	_, err = unix.MmapPtr(int(f.Fd()), controlSpace, unsafe.Pointer(&heap[0]), uintptr(hostSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
-	if err != nil {
-		return fmt.Errorf("map %d bytes of shared memory: %w", hostSize, err)
-	}
-	p.Host, err = s.memory.Pin(heap)
-	return err
-}
-
-// Offer describes a shared PE, or says why it cannot be mapped.
+// Offer describes a shared PE, or says why it cannot be mapped. Call it once.
 func (s *Self) Offer() (o Offer, err error) {
 	o.Memory, err = offerFile(s.files[0])
 	if err == nil {
 		o.Doorbell, err = offerFile(s.files[1])
 	}
-	if gpu := s.memory.GPU(); gpu != nil && err == nil {
-		o.PCI = gpu.PCI()
-		o.Handle, err = gpu.Export(s.Device)
+	gpu := s.memory.GPU()
+	if gpu == nil || err != nil {
+		return o, err
 	}
-	return o, err
+	server, err := serveExports(s.export)
+	if err != nil {
+		return o, err
+	}
+	s.memory.OnFree(server.close) // ahead of release
+	o.PCI, o.Exporter = gpu.PCI(), server.Exporter
+	return o, nil
 }
 
-// Open maps a PE of another process, whose heaps have the sizes of this one's.
-func (s *Self) Open(o Offer) (p *Peer, err error) {
+// Open maps a PE of another process, whose heaps have the ranges of this one's.
+func (s *Self) Open(ctx context.Context, o Offer) (p *Peer, err error) {
 	memory, err := o.Memory.open()
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, memory.Close()) }()
-	p = &Peer{ControlBlock: &ControlBlock{doorbell: &doorbell{offer: o.Doorbell}}, Atomics: true}
-	s.memory.OnFree(p.doorbell.close)
+	p = &Peer{ControlBlock: &ControlBlock{doorbell: &doorbell{offer: o.Doorbell}}, Atomics: true, offer: &o}
+	s.opened.add(p.doorbell.close)
 	if gpu := s.memory.GPU(); gpu != nil {
-		p.Device, err = s.memory.Import(o.Handle)
-		if err != nil {
-			return nil, fmt.Errorf("map its heap on the GPU at %s: %w", o.PCI, rlimit.Diagnose(err))
-		}
 		p.SameGPU, p.Atomics = o.PCI == gpu.PCI(), gpu.NativeAtomics(o.PCI)
+		err = s.reserveDevice(p)
+		if err == nil {
+			err = s.mapDevice(ctx, &s.opened, p, s.deviceReserve(), o.Memory.check)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("map its heap on the GPU at %s: %w", o.PCI, err)
+		}
 	}
-	return p, s.attach(p, memory, uint64(len(s.Host.Bytes)))
+	return p, s.attach(p, memory)
 }
 
 // OpenInProcess maps a PE of this process. Neither's memory may be closed until both PEs have shut.
@@ -152,10 +192,29 @@ func (s *Self) OpenInProcess(other *Self) (*Peer, error) {
 	if mine == nil || mine.PCI() == theirs.PCI() {
 		return &p, nil
 	}
-	if err := mine.EnablePeer(theirs.PCI()); err != nil {
+	p.SameGPU, p.Atomics = false, mine.NativeAtomics(theirs.PCI())
+	err := mine.EnablePeer(theirs.PCI())
+	if err == nil {
+		err = s.allow(&p, s.deviceReserve())
+	}
+	if err != nil {
 		return nil, fmt.Errorf("reach its GPU at %s: %w", theirs.PCI(), err)
 	}
 	s.memory.SyncBeforeFree(theirs) // whose kernels use this PE's heaps
-	p.SameGPU, p.Atomics = false, mine.NativeAtomics(theirs.PCI())
 	return &p, nil
+}
+
+// release gives up every segment and mapping. Peers in other processes keep what they have mapped.
+func (s *Self) release() (err error) {
+	s.mu.Lock()
+	s.released = true
+	unpinned := s.unpinned
+	s.mu.Unlock()
+	if unpinned != nil {
+		<-unpinned
+	}
+	for _, b := range slices.Concat(s.segments[:]...) {
+		err = errors.Join(err, b.undo.run())
+	}
+	return errors.Join(s.dropErr, err, s.opened.run())
 }

@@ -57,7 +57,7 @@ func newRig(t testing.TB, slots ...ring.Slot) *rig {
 	r := &rig{world: sim.NewWorld(1), errors: asyncerr.State{Raised: func(error) {}}, slots: slots}
 	memory, _ := device.NewMemory(nil, 0) // it cannot fail without a GPU
 	t.Cleanup(func() { _ = memory.Close() })
-	self, err := ipc.New(memory, heapSize, 0, false)
+	self, err := ipc.New(memory, ipc.Range{Size: heapSize}, ipc.Range{}, false)
 	if err == nil {
 		r.heap = self.Host.Bytes
 		r.layer, err = rma.New(rma.Config{

@@ -74,7 +74,7 @@ func (g *GPU) remove(from *ranges, at uint64) ([]byte, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	i := slices.IndexFunc(*from, func(r []byte) bool { return address(r) == at })
-	if i < 0 || g.frees.held() {
+	if i < 0 || g.frees.held() && (from != &g.memory.pinned || !g.UnpinsAtOnce) {
 		return nil, fmt.Errorf("free %#x: not allocated, or a PE's kernel may be running", at)
 	}
 	r := (*from)[i]

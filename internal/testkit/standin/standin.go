@@ -30,6 +30,8 @@ type GPU struct {
 	NoPeerAccess, NoNativeAtomics, NoManaged bool
 	// Memory is the most that segments can take. Zero stands for 64 GiB.
 	Memory uint64
+	// UnpinsAtOnce lets Unpin go through beside kernels, for a test in which a host heap fails to grow.
+	UnpinsAtOnce bool
 	// NoJIT makes loading the library's own kernels fail, as where the driver cannot compile PTX.
 	NoJIT bool
 	// RDMA is set before the GPU is used. Landed counts the bytes that NICs wrote.
@@ -55,6 +57,13 @@ func (g *GPU) Live() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return len(g.memory.device) + len(g.memory.reserved) + len(g.memory.pinned) + int(g.streams.open.Load())
+}
+
+// Held counts the bytes of the GPU's segments and of the host memory that it has pinned.
+func (g *GPU) Held() uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.memory.segments.size() + g.memory.pinned.size()
 }
 
 // LoadAtomics implements device.GPU.

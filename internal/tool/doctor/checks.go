@@ -99,10 +99,14 @@ func checkLockLimit(f facts) []Finding {
 	if f.lockLimit == unix.RLIM_INFINITY {
 		return []Finding{finding(OK, check, "no limit applies", "")}
 	}
-	text := fmt.Sprintf("the limit is %d KiB, and a PE needs up to %d KiB on each RDMA NIC", f.lockLimit>>10, f.lockNeed()>>10)
+	need, capped := f.lockNeed()
+	text := fmt.Sprintf("the limit is %d KiB, and a PE needs up to %d KiB on each RDMA NIC", f.lockLimit>>10, need>>10)
+	if !capped {
+		text += ", and as much more as its host heap grows to"
+	}
 	severity := pick(f.wantsNIC(), Failure, Warning)
 	switch {
-	case f.lockLimit >= f.lockNeed():
+	case f.lockLimit >= need:
 		return []Finding{finding(OK, check, text, "")}
 	case len(f.NICs) == 0:
 		severity, text = Note, text+"; this host has none"

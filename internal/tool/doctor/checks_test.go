@@ -26,7 +26,7 @@ func server() facts {
 			Topology:   new(topology.Node),
 		},
 		gpuHardware: true, lockLimit: unix.RLIM_INFINITY, variables: map[string]string{}, manyHosts: true,
-		env: config.Settings{HeapSize: config.DefaultHeapSize, Queue: "pinned", GPU: "auto"},
+		env: config.Settings{Queue: "pinned", GPU: "auto"},
 	}
 }
 
@@ -80,7 +80,7 @@ func TestEachFinding(t *testing.T) {
 			f.variables["WARPRAIL_LIBIBVERBS"] = "/x"
 		}},
 		{Failure, "queue", "no access", func(f *facts) { f.env.Queue = "managed" }},
-		{Failure, "locked memory", "limit is 64 KiB, and a PE needs up to 360448 KiB", func(f *facts) { f.lockLimit = 64 << 10 }},
+		{Failure, "locked memory", "limit is 64 KiB, and a PE needs up to 98304 KiB on each RDMA NIC, and as much more", func(f *facts) { f.lockLimit = 64 << 10 }},
 		{Warning, "locked memory", "ulimit -l", func(f *facts) { f.lockLimit, f.manyHosts = 64<<10, false }},
 		{Failure, "locked memory", "ulimit -l", func(f *facts) {
 			f.lockLimit, f.transport = 64<<10, backend.Spec{Backend: backend.Fabric, Name: "efa-direct"}

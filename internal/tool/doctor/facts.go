@@ -111,13 +111,14 @@ func probeBinding(job launcher.Job) []Finding {
 	return []Finding{checkBinding(len(allowed), job.OneCoreRemedy(allowed))}
 }
 
-// lockNeed bounds what one PE of a real job registers with a NIC: its host heap and its buffers.
-func (f facts) lockNeed() uint64 {
+// lockNeed is what one PE of a real job registers with a NIC: its buffers, and its host heap if that has a cap.
+func (f facts) lockNeed() (bytes uint64, capped bool) {
 	const buffers = 96 << 20
-	if len(f.GPUs) > 0 {
-		return cmp.Or(f.env.HostHeapSize, config.DefaultHeapSize) + buffers
+	heap := f.env.HostHeapSize
+	if len(f.GPUs) == 0 {
+		heap = cmp.Or(heap, f.env.HeapSize)
 	}
-	return cmp.Or(f.env.HostHeapSize, f.env.HeapSize) + buffers
+	return heap + buffers, heap != 0
 }
 
 func (f facts) status(transport string) backend.Status {

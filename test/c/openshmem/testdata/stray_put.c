@@ -4,7 +4,7 @@
 
 #include "check.h"
 
-enum { BYTES = 3 << 20 };
+enum { BYTES = 3 << 19 };  // so that the globals and every put lie in the heap's first segment
 static char ones[BYTES], seen[BYTES];
 
 static void check_heap(void* (*zeroed)(size_t, size_t), void* (*aligned)(size_t, size_t)) {

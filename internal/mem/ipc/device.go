@@ -1,0 +1,69 @@
+package ipc
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/sys/rlimit"
+)
+
+// This file maps device heaps.
+
+// deviceReserve is the segment that holds a device heap's reserve.
+func (s *Self) deviceReserve() Segment {
+	return Segment{OnDevice: true, Offset: s.device.Reserve, Size: device.WholeGranules(s.device.Size - s.device.Reserve)}
+}
+
+// reserveDevice reserves the range of a PE's device heap.
+func (s *Self) reserveDevice(p *Peer) error {
+	gpu, size := s.memory.GPU(), s.deviceReserve().End()
+	address, err := gpu.Reserve(size)
+	if err != nil {
+		return err
+	}
+	s.opened.add(func() error { return gpu.Unreserve(address, size) })
+	p.Device = address
+	return nil
+}
+
+// commit gives a segment of this PE's device heap its memory.
+func (s *Self) commit(undo *undoList, segment Segment) error {
+	gpu, address := s.memory.GPU(), s.Device+segment.Offset
+	if err := gpu.Commit(address, segment.Size); err != nil {
+		return err
+	}
+	undo.add(func() error { return gpu.Decommit(address, segment.Size) })
+	return nil
+}
+
+// export returns a descriptor for the segment at an offset of this PE's device heap. A peer asks only
+// between two sync rounds in which the segment stays backed.
+func (s *Self) export(offset uint64) (fd int, err error) {
+	fd, err = s.memory.GPU().ExportSegment(s.Device + offset)
+	return fd, rlimit.Diagnose(err)
+}
+
+// mapDevice maps a segment of the device heap of a PE in another process.
+func (s *Self) mapDevice(ctx context.Context, undo *undoList, p *Peer, segment Segment, gone func() error) error {
+	fd, err := p.offer.Exporter.fetch(ctx, segment.Offset, gone)
+	if err != nil {
+		return rlimit.Diagnose(err)
+	}
+	gpu, address := s.memory.GPU(), p.Device+segment.Offset
+	err = rlimit.Diagnose(gpu.ImportSegment(address, segment.Size, fd))
+	if err == nil {
+		undo.add(func() error { return gpu.Decommit(address, segment.Size) })
+	}
+	return errors.Join(err, unix.Close(fd))
+}
+
+// allow lets this PE's GPU use a segment of a PE in this process, until that PE drops it.
+func (s *Self) allow(p *Peer, segment Segment) error {
+	if p.SameGPU {
+		return nil
+	}
+	return s.memory.GPU().Allow(p.Device+segment.Offset, segment.Size)
+}

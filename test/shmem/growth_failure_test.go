@@ -1,0 +1,225 @@
+package shmem_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync/atomic"
+	"testing"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/mem/capacity"
+	"github.com/warprail/warprail/internal/testkit/reorder"
+	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/standin"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/pkg/shmem"
+)
+
+// fault fails one kind of call, for as long as it names that.
+type fault struct{ call atomic.Value }
+
+func (f *fault) at(call string) error {
+	if f.call.Load() == call {
+		return errors.New("no luck with " + call)
+	}
+	return nil
+}
+
+// faultyGPU fails the calls that grow a heap.
+type faultyGPU struct {
+	*standin.GPU
+	*fault
+}
+
+func (g faultyGPU) Commit(address, n uint64) error {
+	if err := g.at("Commit"); err != nil {
+		return err
+	}
+	return g.GPU.Commit(address, n)
+}
+
+func (g faultyGPU) Allow(address, n uint64) error {
+	if err := g.at("Allow"); err != nil {
+		return err
+	}
+	return g.GPU.Allow(address, n)
+}
+
+func (g faultyGPU) Pin(memory []byte) (uint64, error) {
+	if err := g.at("Pin"); err != nil {
+		return 0, err
+	}
+	return g.GPU.Pin(memory)
+}
+
+func (g faultyGPU) PrepareRDMA(address uint64) (bool, error) {
+	if err := g.at("PrepareRDMA"); err != nil {
+		return false, err
+	}
+	return g.GPU.PrepareRDMA(address)
+}
+
+type faultyEndpoint struct {
+	transport.Endpoint
+	*fault
+}
+
+func (e faultyEndpoint) Register(memory []byte) (transport.Region, error) {
+	if err := e.at("Register"); err != nil {
+		return nil, err
+	}
+	return e.Endpoint.Register(memory)
+}
+
+func TestGrowthThatFailsOnOnePEFailsOnAllAndLosesNothing(t *testing.T) {
+	const pes, unlucky = 3, 1
+	for call, memory := range map[string]shmem.Memory{
+		"Commit": shmem.Device, "PrepareRDMA": shmem.Device, "Allow": shmem.Device, "Register": shmem.Host, "Pin": shmem.Host,
+	} {
+		t.Run(call, func(t *testing.T) {
+			cfg, gpus, broken := uncapped(Small()), standin.Several(pes), new(fault)
+			switch call {
+			case "PrepareRDMA":
+				cfg, gpus[0] = OverGPUDirect(t, cfg, standin.RDMA{DMABuf: true})
+				gpus = gpus[:1]
+			case "Register":
+				cfg, _ = OverReorder(cfg, Hostile(t))
+				open := cfg.Hooks.Endpoint
+				cfg.Hooks.Endpoint = func(rank int) transport.Endpoint {
+					if rank == unlucky {
+						return faultyEndpoint{open(rank), broken}
+					}
+					return open(rank)
+				}
+			}
+			cfg = WithStandIns(t, cfg, gpus)
+			for _, gpu := range gpus {
+				gpu.UnpinsAtOnce = true
+			}
+			cfg.Hooks.GPU = func(rank int) device.GPU {
+				if rank == unlucky {
+					return faultyGPU{gpus[rank%len(gpus)], broken}
+				}
+				return gpus[rank%len(gpus)]
+			}
+			RunJob(t, pes, cfg, func(pe *shmem.PE) {
+				ctx, gpu := t.Context(), gpus[pe.Rank()%len(gpus)]
+				first := Must(shmem.Alloc[byte](ctx, pe, 1000, memory))
+				Check(first.CopyIn(0, Noise(1, 1000)))
+				Check(pe.Barrier(ctx))
+				held := gpu.Held()
+				broken.call.Store(call)
+				_, err := shmem.Alloc[byte](ctx, pe, firstSegment+1, memory)
+				ExpectError(err, shmem.ErrOutOfRange, unlucky)
+				ExpectText(err, "no luck with "+call)
+				Expect(extentOf(pe, memory) == firstSegment, "the heap is left with %d bytes", extentOf(pe, memory))
+				Eventually(func() string { return fmt.Sprint("<", gpu.Held(), ">") }, fmt.Sprint("<", held, ">"))
+				exchangeAt(ctx, pe, Must(shmem.Alloc[byte](ctx, pe, 1<<20, memory)), 1<<19)
+				broken.call.Store("")
+				Check(pe.Barrier(ctx))
+				large := Must(shmem.Alloc[byte](ctx, pe, 3*firstSegment, memory))
+				exchangeAt(ctx, pe, large, firstSegment-1<<20)
+				ExpectEqual("the first array", Contents(first), Noise(1, 1000))
+			})
+		})
+	}
+}
+
+func TestDeviceHeapsCanFillTheGPU(t *testing.T) {
+	const pes, reserve, each = 2, 12 << 20, 44 << 20
+	cfg, gpu := WithStandIn(t, uncapped(Small()))
+	gpu.Memory = pes * (reserve + each)
+	RunJob(t, pes, cfg, func(pe *shmem.PE) {
+		_, err := shmem.Alloc[byte](t.Context(), pe, int(gpu.Memory)+1, shmem.Device)
+		ExpectError(err, shmem.ErrOutOfRange, -1)
+		ExpectText(err, "heap is full", "has no more memory")
+		_, err = shmem.Alloc[byte](t.Context(), pe, each+1, shmem.Device) // which one of them could have
+		ExpectError(err, shmem.ErrOutOfRange, -1)
+		ExpectText(err, "out of memory")
+		for range each >> 22 {
+			Must(shmem.Alloc[byte](t.Context(), pe, 1<<22, shmem.Device))
+		}
+		_, err = shmem.Alloc[byte](t.Context(), pe, 1, shmem.Device)
+		ExpectError(err, shmem.ErrOutOfRange, -1)
+	})
+}
+
+// The stand-in's pins take no memory, so a growth that is wrongly let through fails at its first pin instead.
+func TestPinnedHostHeapStopsShortOfTheHostsMemory(t *testing.T) {
+	const pes = 2
+	available, _ := capacity.Available(os.DirFS("/"))
+	if available == math.MaxUint64 {
+		t.Skip("the host does not say how much memory it has left")
+	}
+	cfg, gpu := WithStandIn(t, uncapped(Small()))
+	broken := new(fault)
+	cfg.Hooks.GPU = func(int) device.GPU { return faultyGPU{gpu, broken} }
+	cfg.HostHeapSize = 500 << 30
+	n := int(available / 4 * 3)
+	if n > int(cfg.HostHeapSize) {
+		t.Skip("the host has more memory than two heaps can take")
+	}
+	RunJob(t, pes, cfg, func(pe *shmem.PE) {
+		Check(pe.Barrier(t.Context()))
+		broken.call.Store("Pin")
+		_, err := shmem.Alloc[byte](t.Context(), pe, n, shmem.Host)
+		ExpectError(err, shmem.ErrOutOfRange, 0)
+		ExpectText(err, "pinned for each of 2 PEs", "to spare")
+		broken.call.Store("")
+		Must(shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host))
+	})
+}
+
+// stallingGPU calls a function before it backs a segment.
+type stallingGPU struct {
+	device.GPU
+	committing func()
+}
+
+func (g stallingGPU) Commit(address, n uint64) error {
+	g.committing()
+	return g.GPU.Commit(address, n)
+}
+
+func TestLossInTheMiddleOfAGrowth(t *testing.T) {
+	cfg, gpu := WithStandIn(t, uncapped(Small()))
+	cfg, _ = OverReorder(cfg, reorder.Options{})
+	var open atomic.Bool
+	stalled, resume, met, done := make(chan struct{}), make(chan struct{}), NewBarrier(3), NewBarrier(3)
+	cfg.Hooks.GPU = func(rank int) device.GPU {
+		return stallingGPU{gpu, func() {
+			if rank == 1 && open.Load() {
+				close(stalled)
+				<-resume
+			}
+		}}
+	}
+	RunJob(t, 3, cfg, func(pe *shmem.PE) {
+		defer func() { done(); _ = pe.Close() }() // the lost PE cannot take its leave
+		met()
+		open.Store(true)
+		if pe.Rank() == 1 {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			go func() { <-resume; cancel() }()
+			_, err := shmem.Alloc[byte](ctx, pe, 1, shmem.Device)
+			Expect(err != nil && extentOf(pe, shmem.Device) == 0, "the lost PE's heap has %d bytes, and its error is %v", extentOf(pe, shmem.Device), err)
+			return
+		}
+		if pe.Rank() == 0 {
+			defer close(resume)
+		}
+		go func() {
+			<-stalled
+			Core(pe).Engine().Peers.Lose(1, &shmem.PeerError{Rank: 1, Err: shmem.ErrPeerLost}, true)
+		}()
+		_, err := shmem.Alloc[byte](t.Context(), pe, 1, shmem.Device)
+		ExpectError(err, shmem.ErrPeerLost, 1)
+		Expect(extentOf(pe, shmem.Device) == 0, "the heap is left with %d bytes", extentOf(pe, shmem.Device))
+		AwaitLosses(t.Context(), pe, 1)
+		useHeapsWithout(t.Context(), pe, 1)
+	})
+}
