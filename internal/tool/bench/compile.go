@@ -73,11 +73,7 @@ func (s *suite) compile(ctx context.Context, steps []step) (unload func() error,
 func compileExchange(ctx context.Context) error {
 	layer := DefaultLayer
 	layer.Tokens, layer.Experts = 1, layer.TopK
-	size, err := layer.config().HeapSize(1)
-	if err != nil {
-		return err
-	}
-	return shmem.Run(ctx, 1, shmem.Config{Transport: backend.IPC, HeapSize: size + spareHeap, HostHeapSize: spareHeap}, func(pe *shmem.PE) error {
+	return shmem.Run(ctx, 1, shmem.Config{Transport: backend.IPC}, func(pe *shmem.PE) error {
 		x, err := moe.New(ctx, pe, layer.config())
 		if err != nil {
 			return err

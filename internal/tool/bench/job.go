@@ -20,9 +20,6 @@ import (
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
-// spareHeap holds signal words and the padding between arrays.
-const spareHeap = 1 << 20
-
 // member is one PE's part in a benchmark. PE i of the first half leads PE i of the second.
 type member struct {
 	*plan
@@ -42,7 +39,7 @@ type member struct {
 }
 
 // onMembers calls body on each rank of the launcher's job, or else of a job in this process.
-// Each needs that many bytes of memory.
+// Each needs that many bytes, if the memory under test is the host's.
 func (p *plan) onMembers(ctx context.Context, bytes int, body func(context.Context, *member) error) error {
 	if err := p.checkJob(bytes); err != nil {
 		return err
@@ -63,20 +60,14 @@ func (p *plan) onMembers(ctx context.Context, bytes int, body func(context.Conte
 	})
 }
 
-// onPEs is onMembers with a PE on each rank. The heap under test holds that many bytes.
+// onPEs is onMembers with a PE on each rank.
 func (p *plan) onPEs(ctx context.Context, bytes int, body func(context.Context, *member) error) error {
 	if err := p.checkJob(bytes); err != nil {
 		return err
 	}
-	cfg := shmem.Config{Transport: p.transport, Rails: p.rails, RailPolicy: p.policy, Queue: p.queue, Timeout: p.timeout,
-		HeapSize: spareHeap, HostHeapSize: spareHeap}
-	if p.memory == shmem.Device {
-		cfg.HeapSize += uint64(bytes)
-	} else {
-		cfg.HostHeapSize += uint64(bytes)
-		if p.initiator == "host" {
-			cfg.GPU = "none"
-		}
+	cfg := shmem.Config{Transport: p.transport, Rails: p.rails, RailPolicy: p.policy, Queue: p.queue, Timeout: p.timeout}
+	if p.memory == shmem.Host && p.initiator == "host" {
+		cfg.GPU = "none"
 	}
 	if p.env.Launched {
 		return p.joined(ctx, func(ctx context.Context, group bootstrap.Group) (err error) {
@@ -112,7 +103,7 @@ func (p *plan) checkJob(bytes int) error {
 	if err := unix.Sysinfo(&host); err != nil {
 		return err
 	}
-	if uint64(bytes+spareHeap)*uint64(p.pes) > host.Totalram*uint64(host.Unit)/2 {
+	if uint64(bytes)*uint64(p.pes) > host.Totalram*uint64(host.Unit)/2 {
 		return fmt.Errorf("%w: %d heaps of %s are over half of this host's memory; lower --pes, --sizes or --count",
 			errs.ErrOutOfRange, p.pes, config.FormatSize(uint64(bytes)))
 	}

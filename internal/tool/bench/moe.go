@@ -71,10 +71,7 @@ type layerRig struct {
 
 func runMoE(ctx context.Context, p *plan) error {
 	l := p.layer
-	exchange, _ := l.config().HeapSize(p.pes) // checked with the options
-	operands := l.Tokens * (4*l.Hidden + 8*l.TopK)
-	floor := 2 * (l.Tokens*l.TopK*5*l.Hidden + 256*p.pes)
-	return p.onPEs(ctx, int(exchange)+operands+floor, func(ctx context.Context, m *member) (err error) {
+	return p.onPEs(ctx, 0, func(ctx context.Context, m *member) (err error) {
 		r := &layerRig{collectiveRig: &collectiveRig{member: m, ctx: ctx}}
 		r.x, err = moe.New(ctx, m.pe, l.config())
 		if err != nil {

@@ -126,7 +126,7 @@ func RunOpenSHMEM(ctx context.Context, command string, o bench.Options, turns in
 		return err
 	}
 	pair.Transport, pair.Path, pair.PEs = over.transport, over.path, 2
-	pair.Ours = []string{"timeout", limit, "env", heapSize, "WARPRAIL_GPU=none", command, "run", "-n", "2", "--transport", over.transport, "--", ours}
+	pair.Ours = []string{"timeout", limit, "env", "WARPRAIL_GPU=none", command, "run", "-n", "2", "--transport", over.transport, "--", ours}
 	pair.Theirs = append([]string{"timeout", limit}, theirs...)
 	return pair.Run(ctx, emit)
 }

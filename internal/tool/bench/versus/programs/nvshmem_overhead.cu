@@ -180,7 +180,7 @@ int main() {
   must(cudaSetDevice(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) % gpus));
   u64* data = static_cast<u64*>(nvshmem_malloc(8 * kMostWords));
   u64* flag = static_cast<u64*>(nvshmem_malloc(8));
-  if (!data || !flag) die("the heap is too small: raise NVSHMEM_SYMMETRIC_SIZE");
+  if (!data || !flag) die("an allocation has failed");
   Context ctx;
   warprail_kernel_context(__func__, &ctx);
   const u64 less = nvshmem_ptr(data, 1 - nvshmem_my_pe()) ? 1 : 16;  // a network is slower
