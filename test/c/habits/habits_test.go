@@ -137,7 +137,9 @@ func testTimeouts(t *testing.T, program string) {
 			} {
 				t.Run(c.name, func(t *testing.T) {
 					t.Parallel()
-					settings := append(c.settings(t), "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_TIMEOUT=3s", "WARPRAIL_REPORT_AFTER=1m")
+					// The timeout bounds the start too, and a context with few hardware queues is quicker to make.
+					settings := append(c.settings(t), "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_TIMEOUT=3s", "WARPRAIL_REPORT_AFTER=1m",
+						"CUDA_DEVICE_MAX_CONNECTIONS=8")
 					r := run(t, settings, program, "timeout", c.waiter)
 					report := regexp.MustCompile(`stall report.*has timed out.*` + c.wait)
 					if r.Status != 1 || !report.MatchString(r.Stderr) || strings.Contains(r.Stdout, "went on") {
