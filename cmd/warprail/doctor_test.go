@@ -66,6 +66,7 @@ func TestDoctorUnderRun(t *testing.T) {
 func TestDoctorOnGPUs(t *testing.T) {
 	_, err := gpu.Devices()
 	testenv.Need(t, "gpu", err)
+	testenv.NeedAllMapped(t)
 	r := examine(t, nil, "doctor", "--pes", "3", "--json")
 	wantPairs(t, r, 6, "ipc")
 	if !r.Healthy || r.Initiator != "kernel" {

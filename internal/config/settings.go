@@ -45,6 +45,7 @@ const (
 	EnvSize         = "WARPRAIL_SIZE"
 	EnvRendezvous   = "WARPRAIL_RENDEZVOUS"
 	EnvToken        = "WARPRAIL_TOKEN"
+	EnvTestLink     = "WARPRAIL_TEST_LINK"
 
 	EnvSymmetricSize       = "SHMEM_SYMMETRIC_SIZE"
 	EnvDeviceSymmetricSize = "NVSHMEM_SYMMETRIC_SIZE"
@@ -145,6 +146,7 @@ var Variables = []Variable{
 	{"WARPRAIL_LIBEFA", "", "Path of the libefa library", nil},
 	{"WARPRAIL_LIBHWLOC", "", "Path of the hwloc library", nil},
 	{"WARPRAIL_LIBCUDA", "", "Path of the CUDA driver library", nil},
+	{"WARPRAIL_LIBNVML", "", "Path of the NVML library", nil},
 	{EnvLibGDRAPI, "", "Path of the GDRCopy library", nil},
 	{EnvLibPMIx, "", "Path of the PMIx library", nil},
 	{"WARPRAIL_NVRTC", "", "Path of the NVRTC library", nil},
@@ -152,6 +154,8 @@ var Variables = []Variable{
 	{"WARPRAIL_TEST_REQUIRE", "", "Features whose absence fails a test instead of skipping it", nil},
 	{"WARPRAIL_TEST_PREFIX", "", "Installed tree that the C library's tests use instead of building one", nil},
 	{"WARPRAIL_TEST_SEED", "1", "Seed of the test suites' random choices", nil},
+	{EnvTestLink, "", "Link by which PEs on one GPU pass for PEs on different ones",
+		func(_ *Settings, v string) error { _, err := ParseTestLink(v); return err }},
 }
 
 // JobVariables are those that warprail run sets. If the rank or the size is set, all four must be.

@@ -142,6 +142,9 @@ func (o *opener) tryMapping(ctx context.Context, hellos []hello) (result mapping
 			continue
 		}
 		h.Mapped[rank] = peer
+		if rank != h.Rank {
+			feignLink(peer)
+		}
 		if !peer.Atomics {
 			result.NoAtomics = fmt.Sprintf("the GPUs of PEs %d and %d have no atomics on each other's memory", h.Rank, rank)
 		}

@@ -103,7 +103,7 @@ func needGPU(t *testing.T) {
 }
 
 func jobConfig(transport string) shmem.Config {
-	return shmem.Config{Transport: transport, GPU: "0", HeapSize: 64 << 20, HostHeapSize: 1 << 20, Timeout: 20 * time.Second}
+	return shmem.Config{Transport: testenv.Transport(transport), GPU: "0", HeapSize: 64 << 20, HostHeapSize: 1 << 20, Timeout: 20 * time.Second}
 }
 
 func configOf(l moeref.Layer, sms int) Config {

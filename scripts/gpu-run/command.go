@@ -25,6 +25,7 @@ type runner struct {
 	only             *regexp.Regexp // of the commands' names
 	match            string         // of the tests' names
 	jobs             int
+	link             string // that the test binaries feign between PEs, or empty
 	report           *report
 }
 

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/warprail/warprail/internal/config"
 )
 
 // errFailed reports that the final table has a failure.
@@ -80,10 +82,17 @@ hidden. Their slow tests that pass there are not run again, unless --match is gi
 	flags.StringVar(&only, "only", "", "run only the commands whose names, as in the final table, match this `regexp`")
 	flags.StringVar(&r.match, "match", "", "run only the tests of each binary that match this `regexp`")
 	flags.IntVar(&r.jobs, "jobs", 3, "how many test binaries share the GPU")
+	flags.StringVar(&r.link, "link", "", "have the tests' PEs on one GPU pass for PEs on different ones, joined by this `link`: nvlink, or pcie, which has no atomics")
 	flags.StringVar(&r.checkout, "checkout", "", "the `folder` with the tests' sources (default two folders above the bundle)")
 	cmd.RunE = func(cmd *cobra.Command, steps []string) (err error) {
 		if seconds < 1 || seconds > 1e6 || r.jobs < 1 {
 			return errors.New("--timeout and --jobs take a positive number")
+		}
+		if r.link != "" {
+			r.link, err = config.ParseTestLink(r.link)
+			if err != nil {
+				return fmt.Errorf("--link: %w", err)
+			}
 		}
 		r.limit = time.Duration(seconds) * time.Second
 		r.only, err = regexp.Compile(only)

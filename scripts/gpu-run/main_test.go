@@ -65,7 +65,12 @@ var fakeSuites = map[string][]testing.InternalTest{
 		}
 	}}},
 	"kernel.test": {{Name: "TestAlone", F: onGPU(func(*testing.T) {})}},
-	"empty.test":  nil,
+	"linked.test": {{Name: "TestLink", F: func(t *testing.T) {
+		if link := os.Getenv("WARPRAIL_TEST_LINK"); link != "pcie" {
+			t.Fatalf("the link is %q", link)
+		}
+	}}},
+	"empty.test": nil,
 }
 
 func TestMain(m *testing.M) {
@@ -194,6 +199,10 @@ panic: later
 	}
 }
 
+func TestLinkReachesTheTests(t *testing.T) {
+	expect(t.Context(), t, newBundle(t, "pkg/linked"), "tests --link PCIe --match .", 0, "0 of 1 failed")
+}
+
 func TestABinaryWithoutTestsFails(t *testing.T) {
 	expect(t.Context(), t, newBundle(t, "pkg/empty"), "tests", 1, `FAIL +\d+s  tests pkg/empty \(0 passed`)
 }
@@ -249,7 +258,7 @@ func TestUnpackReplacesOnlyAStaleTree(t *testing.T) {
 func TestBadRequests(t *testing.T) {
 	bundle := newBundle(t, "pkg/mixed")
 	for args, want := range map[string]string{
-		"test": `invalid argument "test"`, "--timeout 0": "positive", "--jobs=0": "positive", "--only (": "--only",
+		"test": `invalid argument "test"`, "--timeout 0": "positive", "--jobs=0": "positive", "--only (": "--only", "--link wifi": "nvlink or pcie",
 		"--checkout " + bundle: "not a checkout", "tests --only nothing": "nothing was selected",
 	} {
 		expect(t.Context(), t, bundle, args, 2, want)

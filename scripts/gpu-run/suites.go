@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/warprail/warprail/internal/config"
 )
 
 // The step "tests" has to spend the GPU's time well. Kernels of different processes take turns on a
@@ -89,6 +91,9 @@ func (r *runner) suiteCommand(step string, s suite) command {
 		required += ",nvcc,g++,torch"
 	}
 	c.env = []string{"WARPRAIL_TEST_REQUIRE=" + required, "WARPRAIL_TEST_PREFIX=" + filepath.Join(r.bundle, "prefix")}
+	if r.link != "" {
+		c.env = append(c.env, config.EnvTestLink+"="+r.link)
+	}
 	return c
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/testkit/hostkernel"
 	"github.com/warprail/warprail/internal/testkit/kerneltest"
@@ -235,7 +236,11 @@ func TestConcurrentKernelSignalsToAnotherGPUFenceAtSystemScope(t *testing.T) {
 			near := scopes()
 			m.startForResult("move_to_other_gpu", pe.Context(), peer)()
 			far := scopes()
-			Expect(near == 0b011 && far == 0, "the signals with a GPU's fence are %03b on this GPU, and %03b towards another", near, far)
+			wantNear := int32(0b011)
+			if config.TestLink() != "" { // the peer was on another GPU from the start
+				wantNear = 0
+			}
+			Expect(near == wantNear && far == 0, "the signals with a GPU's fence are %03b on this GPU, and %03b towards another", near, far)
 			moved()
 			Expect(m.startForResult("rally", pe.Context(), words[shmem.Device], uint64(m.Pick(200, 20000)))() == 0, "a signal came before its data")
 			Check(pe.Barrier(t.Context()))

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warprail/warprail/internal/config"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/internal/testkit/standin"
 	"github.com/warprail/warprail/internal/testkit/testenv"
@@ -40,6 +41,7 @@ func TestAutoChoosesForEachPeer(t *testing.T) {
 }
 
 func TestGPUsThatCannotMapFallToTheNetwork(t *testing.T) {
+	t.Setenv(config.EnvTestLink, "") // these PEs have a GPU each, and are to be refused the transport ipc
 	for reason, gpus := range map[string]func(*standin.GPU){
 		"cannot map PE":   func(g *standin.GPU) { g.NoPeerAccess = true },
 		"have no atomics": func(g *standin.GPU) { g.NoNativeAtomics = true },
@@ -73,6 +75,7 @@ func TestGPUsThatCannotMapFallToTheNetwork(t *testing.T) {
 }
 
 func TestOnlyAtomicsOnMappedPEsNeedAnSM(t *testing.T) {
+	testenv.NeedOneGPU(t)
 	const n = 1 << 20
 	cfg, gpu := WithStandIn(t, Small())
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {

@@ -16,6 +16,7 @@ import (
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/internal/testkit/standin"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -102,6 +103,7 @@ func TestStreamSignalsNothingAfterClose(t *testing.T) {
 }
 
 func TestStreamPutAndWaitNeedNoHost(t *testing.T) {
+	testenv.NeedAllMapped(t)
 	withMappedStreams(t, 2, func(ctx context.Context, pe *shmem.PE, _ *Stream) {
 		a := Must(shmem.Alloc[uint64](ctx, pe, 3, shmem.Device))
 		steps := stepsOf(Must(pe.Prepare(shmem.PutSignal(a, 1-pe.Rank(), 0, a.Span(1, 1), shmem.Signal{Word: a, Index: 2, Value: 1}), shmem.WaitValue(a, 2, shmem.Equal, 1))))

@@ -50,7 +50,7 @@ func set(t *testing.T, device string) {
 }
 
 func eachTransport(t *testing.T, test func(*testing.T, shmem.Config)) {
-	t.Run("ipc", func(t *testing.T) { test(t, shmem.Config{Transport: "ipc"}) })
+	t.Run("ipc", func(t *testing.T) { test(t, shmem.Config{Transport: testenv.Transport("ipc")}) })
 	t.Run("tcp", func(t *testing.T) {
 		_, err := fabric.Version()
 		testenv.Need(t, "fabric", err)

@@ -173,7 +173,7 @@ func Exec(t testing.TB, settings []string, command ...string) Result {
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Env = append(append(os.Environ(), "WARPRAIL_GPU=none", "WARPRAIL_TIMEOUT=1m"), settings...)
+	cmd.Env = testenv.WithTransport(append(append(os.Environ(), "WARPRAIL_GPU=none", "WARPRAIL_TIMEOUT=1m"), settings...))
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, 10*time.Second
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Run(); ctx.Err() != nil || err != nil && !errors.As(err, new(*exec.ExitError)) {

@@ -40,8 +40,11 @@ type Config struct {
 	Hooks core.Hooks
 }
 
-// TryJob is shmem.Run with the stand-ins.
+// TryJob is shmem.Run with the stand-ins, and with testenv.Transport.
 func TryJob(ctx context.Context, n int, cfg Config, body func(pe *shmem.PE) error) error {
+	if cfg.GPU != "none" || cfg.Hooks.GPU != nil {
+		cfg.Transport = testenv.Transport(cfg.Transport)
+	}
 	return shmem.Run(core.WithHooks(ctx, cfg.Hooks), n, cfg.Config, body)
 }
 

@@ -57,7 +57,7 @@ func Spawn(t *testing.T, n int, scenario string, env func(rank int) []string) (o
 			"WARPRAIL_HEAP_SIZE=16M", "WARPRAIL_HOST_HEAP_SIZE=16M", "WARPRAIL_TIMEOUT=30s", "WARPRAIL_TOKEN=test",
 			"WARPRAIL_RANK="+strconv.Itoa(rank), "WARPRAIL_SIZE="+strconv.Itoa(n), "WARPRAIL_RENDEZVOUS="+rendezvous)
 		if env != nil {
-			cmd.Env = append(cmd.Env, env(rank)...)
+			cmd.Env = testenv.WithTransport(append(cmd.Env, env(rank)...))
 		}
 		if slices.Contains(cmd.Env, ContainedEnv) {
 			cmd.SysProcAttr = Contained()

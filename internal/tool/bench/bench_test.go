@@ -21,6 +21,7 @@ func needFabric(t *testing.T) {
 }
 
 func needGPU(t *testing.T) {
+	testenv.NeedAllMapped(t) // most of these tests name the transport ipc
 	_, err := gpu.Devices()
 	testenv.Need(t, "gpu", err)
 	_, _, err = gpu.NVRTCVersion()

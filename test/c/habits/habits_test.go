@@ -156,6 +156,9 @@ func testTimeouts(t *testing.T, program string) {
 func testFootprint(t *testing.T, program string) {
 	for transport, limit := range map[string]int{"ipc": 100, "fabric:tcp": 320} {
 		t.Run(transport, func(t *testing.T) {
+			if transport == "ipc" {
+				testenv.NeedAllMapped(t)
+			}
 			r := run(t, append(ctest.WithoutMPS(t), "WARPRAIL_TRANSPORT="+transport, "WARPRAIL_HEAP_SIZE=32M"), program, "footprint")
 			expectPassed(t, r)
 			var taken int

@@ -10,6 +10,7 @@ import (
 	"github.com/warprail/warprail/internal/testkit/ctest"
 	"github.com/warprail/warprail/internal/testkit/cudatest"
 	"github.com/warprail/warprail/internal/testkit/launchertest"
+	"github.com/warprail/warprail/internal/testkit/testenv"
 )
 
 func expectFailure(t *testing.T, r ctest.Result, words ...string) {
@@ -106,7 +107,7 @@ func TestStreams(t *testing.T) {
 		})
 	}
 	t.Run("mpirun", func(t *testing.T) {
-		out, err := launchertest.Run(t, settings("ipc", "8s"), launchertest.Mpirun(t, 2), program, "mpi", "all")
+		out, err := launchertest.Run(t, testenv.WithTransport(settings("ipc", "8s")), launchertest.Mpirun(t, 2), program, "mpi", "all")
 		expectDone(t, 2, out, err)
 	})
 	checkFailures(t, program, "ipc")
