@@ -38,7 +38,6 @@ func (s *addressSpace) init(heaps *memref.Heaps) (err error) {
 	if err != nil {
 		return err
 	}
-	heaps.Memory.OnHeapUse(noteGPUIssues) // so that barriers, quiets and fences cover cudaMemset
 	return s.driver.Select()
 }
 
@@ -131,7 +130,7 @@ func (s *addressSpace) onGPU(address C.uintptr_t, managed managedAs) (bool, erro
 	return ok, err
 }
 
-// wasReset reports whether the program has reset the PE's GPU, which has destroyed the device heap.
+// wasReset reports whether the program has reset the PE's GPU.
 func (s *addressSpace) wasReset() bool { return s.driver != nil && s.driver.WasReset() }
 
 // findDriver lets C tell GPU memory from the host's, also in a PE that takes no GPU.

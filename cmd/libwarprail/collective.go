@@ -21,9 +21,6 @@ func goCollective(c *C.warprail_collective) C.int {
 		return status(err)
 	}
 	call := self.collectiveCall(t, c)
-	if err := self.memory.finishMemopsOn(call.dest, call.source); err != nil {
-		return status(refuse(t, err))
-	}
 	return status(call.run())
 }
 

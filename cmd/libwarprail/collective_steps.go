@@ -68,8 +68,8 @@ func (call *collectiveCall) collect() error {
 
 // copiedOperands is operands for a call that reads its source and writes its destination with the CPU.
 func (call *collectiveCall) copiedOperands(dstCount, srcCount uint64) (dst, src memref.Ref, err error) {
-	dst, dstErr := call.memory.forWriting(call.dest, dstCount, call.size)
-	src, srcErr := call.memory.forReading(call.source, srcCount, call.size)
+	dst, dstErr := call.memory.locateDestination(call.dest, dstCount, call.size, managedAsHost)
+	src, srcErr := call.memory.locate(call.source, srcCount, call.size, managedAsHost)
 	return dst, src, operandError(dstErr, srcErr)
 }
 

@@ -7,52 +7,6 @@ import "github.com/warprail/warprail/internal/core/memref"
 
 // This file lets the CPU read and fill the program's buffers, which may be GPU memory.
 
-// finishMemops waits for the program's cudaMemset and cudaMemcpy calls on the heaps and on a call's own
-// buffers, on the terms of device.Memory.FinishMemops.
-func (s *addressSpace) finishMemops(buffers ...C.uintptr_t) error {
-	if s.gpu == nil {
-		return nil
-	}
-	if err := s.finishMemopsOn(buffers...); err != nil {
-		return err
-	}
-	return s.heaps.Memory.FinishMemops()
-}
-
-// finishMemopsOn is finishMemops without the heaps.
-func (s *addressSpace) finishMemopsOn(buffers ...C.uintptr_t) error {
-	for _, address := range buffers {
-		if s.gpu == nil || address == 0 {
-			continue
-		}
-		if _, inHeap := s.heaps.Find(uint64(address)); inHeap || !onlyOnGPU(address) {
-			continue
-		}
-		if err := s.heaps.Memory.FinishMemopsOn(uint64(address)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// forReading refers to count elements for read, once the program's copies to them have finished.
-func (s *addressSpace) forReading(address C.uintptr_t, count, size uint64) (memref.Ref, error) {
-	ref, err := s.locate(address, count, size, managedAsHost)
-	if err == nil && ref.OnDevice() {
-		err = s.finishMemops(address)
-	}
-	return ref, err
-}
-
-// forWriting is forReading for write.
-func (s *addressSpace) forWriting(address C.uintptr_t, count, size uint64) (memref.Ref, error) {
-	ref, err := s.locateDestination(address, count, size, managedAsHost)
-	if err == nil && ref.OnDevice() {
-		err = s.finishMemops(address)
-	}
-	return ref, err
-}
-
 // read fills packed with elements of from that lie stride apart, from the first on.
 func (s *addressSpace) read(packed []byte, from memref.Ref, stride int) error {
 	return s.copyStrided(packed, from, stride, false)
@@ -90,7 +44,7 @@ func goCheckDestination(local C.uintptr_t, count, size C.size_t) C.int {
 
 //export goWrite
 func goWrite(local, fromHost C.uintptr_t, bytes C.size_t) C.int {
-	to, err := self.memory.forWriting(local, uint64(bytes), 1)
+	to, err := self.memory.locateDestination(local, uint64(bytes), 1, managedAsHost)
 	if err == nil {
 		err = self.memory.write(to, 1, hostBytes(fromHost, int(bytes)))
 	}

@@ -74,7 +74,6 @@ typedef struct {
   uintptr_t device;
   wr_control_state* control;  // Go replaces the pointer when the PE is lost
   int doorbell;               // a pipe that never blocks
-  bool exposed;               // the program has an address in its device heap
 } wr_peer;
 
 static inline bool wr_has_closed(const wr_peer* peer) {

@@ -21,9 +21,6 @@ func goLock(address C.uint64_t, waits C.bool, held *C.bool) C.int {
 
 //export goUnlock
 func goUnlock(address C.uint64_t) C.int {
-	if err := self.memory.finishMemops(); err != nil { // as for the quiet that it begins with
-		return status(err)
-	}
 	lock, err := self.pe.Heaps().At(uint64(address), 1, 8)
 	if err != nil {
 		return status(err)

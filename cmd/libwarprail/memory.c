@@ -74,10 +74,6 @@ void* warprail_ptr(const char* call, const void* pointer, int pe) {
   if (pe == wr.job.rank) return (void*)pointer;
   wr_peer* peer = &wr.peers[pe];
   if (peer->heap == NULL || wr_has_closed(peer)) return NULL;  // the heap may have grown without it
-  if ((address & WR_DEVICE_BIT) && !WR_LOAD(&peer->exposed)) {
-    if (WR_GO(call, goExposePeer(pe)) != 0) return NULL;
-    __atomic_store_n(&peer->exposed, true, __ATOMIC_RELEASE);
-  }
   return address & WR_DEVICE_BIT ? (void*)(peer->device + (address & ~WR_DEVICE_BIT))
                                  : peer->heap + address;
 }

@@ -119,13 +119,6 @@ func goRealloc(old C.uintptr_t, bytes C.size_t, result *C.uintptr_t) C.int {
 //export goFree
 func goFree(address C.uintptr_t) C.int { return status(self.free(address)) }
 
-//export goExposePeer
-func goExposePeer(pe C.int) C.int {
-	heaps := self.pe.Heaps()
-	heaps.Memory.AddHeap(heaps.Mapped[pe].Device)
-	return 0
-}
-
 func (p *process) register(local C.uintptr_t, bytes int) (*core.Registration, error) {
 	if _, taken := p.registrations.Load(local); taken || local == 0 || bytes < 0 {
 		return nil, fmt.Errorf("%w: %#x is null, or is registered already", errs.ErrOutOfRange, local)

@@ -7,6 +7,7 @@ import (
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // transfer is a wr_transfer in core's terms. One without strides has elements of one byte.
@@ -75,15 +76,10 @@ func (t *transfer) run(rma *core.RMA) error {
 	return rma.Put(t.rank, &t.remote, 0, &t.local, nil, t.blocking)
 }
 
-// transfer does a put or a get. It first finishes the program's memsets and copies if it uses this PE's
-// device memory, or signals a device word. As with the program's stores, only a fence orders those ahead
-// of other transfers.
+// transfer does a put or a get.
 func (p *process) transfer(c *C.wr_transfer, gets bool) error {
-	signalsDevice := bool(c.signals) && inDeviceHeap(c.word)
-	if p.memory.gpu != nil && (signalsDevice || p.inOwnDeviceHeap(c.pe, c.remote) || onlyOnGPU(c.local)) {
-		if err := p.memory.finishMemops(c.local); err != nil {
-			return err
-		}
+	if err := p.checkOwnHeap(c.pe, c.remote); err != nil {
+		return err
 	}
 	var t transfer
 	managed := managedAs(inDeviceHeap(c.remote)) // the same as the memory at the other end
@@ -93,8 +89,12 @@ func (p *process) transfer(c *C.wr_transfer, gets bool) error {
 	return t.run(p.pe.RMA())
 }
 
-func (p *process) inOwnDeviceHeap(pe C.int, remote C.uint64_t) bool {
-	return inDeviceHeap(remote) && int(pe) == p.pe.Rank()
+// checkOwnHeap refuses a call on this PE's device heap once the program has reset the GPU.
+func (p *process) checkOwnHeap(pe C.int, remote C.uint64_t) error {
+	if inDeviceHeap(remote) && int(pe) == p.pe.Rank() && p.memory.wasReset() {
+		return cudrv.ErrReset
+	}
+	return nil
 }
 
 //export goPut
@@ -103,13 +103,10 @@ func goPut(c *C.wr_transfer) C.int { return status(self.transfer(c, false)) }
 //export goGet
 func goGet(c *C.wr_transfer) C.int { return status(self.transfer(c, true)) }
 
-// word refers to one word on a PE, for an atomic. If that is this PE's device memory, it first finishes the
-// program's memsets and copies.
+// word refers to one word on a PE, for an atomic.
 func (p *process) word(pe C.int, remote C.uint64_t, size int) (memref.Ref, error) {
-	if p.inOwnDeviceHeap(pe, remote) {
-		if err := p.memory.finishMemops(); err != nil {
-			return memref.Ref{}, err
-		}
+	if err := p.checkOwnHeap(pe, remote); err != nil {
+		return memref.Ref{}, err
 	}
 	return p.pe.Heaps().At(uint64(remote), 1, size)
 }
@@ -132,17 +129,7 @@ func goAtomic(pe C.int, remote C.uint64_t, kind C.int, operand, comparand C.uint
 func goPush() C.int { return status(self.pe.Engine().Push()) }
 
 //export goFence
-func goFence() C.int {
-	if err := self.memory.finishMemops(); err != nil {
-		return status(err)
-	}
-	return status(self.pe.RMA().Fence())
-}
+func goFence() C.int { return status(self.pe.RMA().Fence()) }
 
 //export goQuiet
-func goQuiet() C.int {
-	if err := self.memory.finishMemops(); err != nil {
-		return status(err)
-	}
-	return status(self.pe.Quiet(background))
-}
+func goQuiet() C.int { return status(self.pe.Quiet(background)) }

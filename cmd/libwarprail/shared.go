@@ -172,6 +172,6 @@ func markLostPeersClosed(pe *core.PE) {
 	}
 }
 
-// noteGPUIssues must come before anything that lets a kernel or a stream issue an operation, or
-// lets the program queue CUDA's own on the device heap. C's fences, quiets and barriers then go to Go.
+// noteGPUIssues must come before anything that lets a kernel or a stream issue an operation. C's fences,
+// quiets and barriers then go to Go.
 func noteGPUIssues() { atomic.StoreUint32((*uint32)(&C.wr.gpu_issues), 1) }

@@ -6,13 +6,10 @@ import "C"
 import (
 	"encoding/binary"
 	"fmt"
-	"slices"
-	"unsafe"
 
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/stream"
-	"github.com/warprail/warprail/pkg/gpu"
 )
 
 // streamCall is a call that is to be queued on a stream.
@@ -22,22 +19,13 @@ type streamCall struct {
 	stream  uintptr
 }
 
-// legacyStream is CU_STREAM_LEGACY, which a null handle means too. Its work follows cudaMemset's anyway.
-const legacyStream = 1
-
 func onStream(name *C.char, handle C.uintptr_t) streamCall {
 	return streamCall{self, C.GoString(name), uintptr(handle)}
 }
 
 // enqueue ends the job if the call fails later, before the stream can go on to use its result.
-// buffers are the call's operands.
-func (s streamCall) enqueue(call stream.Call, buffers ...C.uintptr_t) C.int {
+func (s streamCall) enqueue(call stream.Call) C.int {
 	p := s.process
-	if s.stream > legacyStream {
-		if err := p.memory.finishMemops(buffers...); err != nil {
-			return status(err)
-		}
-	}
 	noteGPUIssues()
 	p.streams.used.Store(true)
 	call.Failed = func(err error) {
@@ -62,7 +50,7 @@ func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, ge
 		return status(err)
 	}
 	if t.strided() { // no descriptor has strides
-		return s.enqueue(stream.Call{Work: func() error { return t.run(rma) }}, c.local)
+		return s.enqueue(stream.Call{Work: func() error { return t.run(rma) }})
 	}
 	d := stream.Descriptor{Verb: stream.Put, Rank: t.rank, Remote: &t.remote, Local: t.local}
 	if t.gets {
@@ -70,7 +58,7 @@ func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, ge
 	} else if t.signals {
 		d.Verb, d.Signal, d.Value = stream.PutSignal, t.signal(), t.value
 	}
-	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}, Blocking: t.blocking}, c.local)
+	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}, Blocking: t.blocking})
 }
 
 // goStreamUpdate stores or adds to one element, after the stream's earlier puts to that PE.
@@ -121,28 +109,10 @@ func goStreamWait(name *C.char, handle C.uintptr_t, given *C.warprail_condition,
 	}
 	return s.enqueue(stream.Call{Work: func() error {
 		now := condition // a graph may run this again, and on several streams at once
-		if err := readArrays(&now, &c, p.memory.snapshot); err != nil {
+		if err := p.memory.readArrays(&now, &c); err != nil {
 			return err
 		}
 		_, err := p.pe.Wait(background, &now)
 		return err
-	}}, addressOf(c.values), addressOf(unsafe.Pointer(c.skip)))
-}
-
-// snapshot copies count elements from any memory. Unlike toHost it waits for no memset or copy of the
-// program's, which could be behind the stream that is waiting for it.
-func (s *addressSpace) snapshot(address C.uintptr_t, count, size uint64) ([]byte, error) {
-	from, err := s.locate(address, count, size, managedAsDevice)
-	if err != nil {
-		return nil, err
-	}
-	if !from.OnDevice() {
-		return slices.Clone(from.Bytes()), nil
-	}
-	buffer, err := gpu.Adopt[byte](s.gpu, uintptr(address), from.Len())
-	if err != nil {
-		return nil, err
-	}
-	bytes := make([]byte, from.Len())
-	return bytes, buffer.CopyOut(bytes, 0)
+	}})
 }

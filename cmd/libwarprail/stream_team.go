@@ -71,7 +71,7 @@ func goStreamCollective(name *C.char, handle C.uintptr_t, c *C.warprail_collecti
 	return onStream(name, handle).enqueue(stream.Call{
 		Descriptors: []stream.Descriptor{{Verb: stream.OnTeam, Team: t, Collective: &described}},
 		Queued:      func() (ended func()) { return p.streams.count(p.pe, t) },
-	}, call.dest, call.source)
+	})
 }
 
 //export goDrainStreams

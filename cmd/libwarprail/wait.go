@@ -31,20 +31,20 @@ func newCondition(heaps *memref.Heaps, c *C.warprail_condition, address C.uint64
 	return condition, err
 }
 
-// readArrays gives a condition the values and the mask of c, as toHost makes them readable by the CPU.
-func readArrays(condition *core.Condition, c *C.warprail_condition, toHost func(address C.uintptr_t, count, size uint64) ([]byte, error)) (err error) {
+// readArrays gives a condition the values and the mask of c, in a form that the CPU can read.
+func (s *addressSpace) readArrays(condition *core.Condition, c *C.warprail_condition) (err error) {
 	if c.each != 0 {
-		condition.Values, err = toHost(addressOf(c.values), uint64(c.count), uint64(c.size))
+		condition.Values, err = s.toHost(addressOf(c.values), uint64(c.count), uint64(c.size))
 	}
 	if err == nil && c.skip != nil {
-		condition.Skip, err = toHost(addressOf(unsafe.Pointer(c.skip)), uint64(c.count), C.sizeof_int)
+		condition.Skip, err = s.toHost(addressOf(unsafe.Pointer(c.skip)), uint64(c.count), C.sizeof_int)
 	}
 	return err
 }
 
 // toHost returns count elements themselves if the CPU can read them, and otherwise a copy.
 func (s *addressSpace) toHost(address C.uintptr_t, count, size uint64) ([]byte, error) {
-	from, err := s.forReading(address, count, size)
+	from, err := s.locate(address, count, size, managedAsHost)
 	if err != nil || !from.OnDevice() {
 		return from.Bytes(), err
 	}
@@ -56,14 +56,11 @@ func (s *addressSpace) toHost(address C.uintptr_t, count, size uint64) ([]byte, 
 func (p *process) wait(c *C.warprail_condition, address C.uint64_t, waits bool) (result core.Result, err error) {
 	condition, err := newCondition(p.pe.Heaps(), c, address)
 	if err == nil {
-		err = readArrays(&condition, c, p.memory.toHost)
+		err = p.memory.readArrays(&condition, c)
 	}
 	var indices memref.Ref
 	if err == nil && condition.Want == core.Some {
-		indices, err = p.memory.forWriting(addressOf(unsafe.Pointer(c.indices)), uint64(c.count), C.sizeof_size_t)
-	}
-	if err == nil && inDeviceHeap(address) {
-		err = p.memory.finishMemops()
+		indices, err = p.memory.locateDestination(addressOf(unsafe.Pointer(c.indices)), uint64(c.count), C.sizeof_size_t, managedAsHost)
 	}
 	switch {
 	case err != nil:

@@ -164,7 +164,6 @@ func (o *opener) makeHeaps(ctx context.Context) (err error) {
 	if err := h.Memory.Zero(ctx, h.Device.Base+h.Layout[memref.Device].Reserve, memref.ReserveSize(memref.Device)); err != nil {
 		return fmt.Errorf("set up the GPU: %w", err)
 	}
-	h.Memory.SetHeap(h.Device.Base)
 	return nil
 }
 

@@ -2,24 +2,22 @@ package device
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 const bounceSize = 2 << 20
 
-// copier moves ordinary Go memory to and from the device, through a pinned buffer.
+// copier is a queue for any caller, with a pinned buffer through which ordinary Go memory reaches the device.
 type copier struct {
-	lock    chan struct{} // a mutex whose wait a context can end
-	queue   *Queue
-	batches *Queue // for Batch; it has no stream until PrepareBatch
-	bounce  []byte
-	opening sync.Mutex // guards the making of batches' stream
-	closed  bool       // written with both lock and opening held
-	busy    *Queue     // where a cancelled copy may still be running
+	lock   chan struct{} // a mutex whose wait a context can end
+	queue  *Queue
+	bounce []byte
+	since  atomic.Int64 // when the present step began; zero between steps
 }
 
 func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
@@ -27,68 +25,88 @@ func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue, err := m.newQueue(idle.For(1), m.gpu.SharedStream)
+	queue, err := m.NewQueue(idle.For(1))
 	if err != nil {
 		return nil, err
 	}
-	batches, err := m.newQueue(idle.For(1), func() (Stream, error) { return nil, nil })
-	if err != nil {
-		return nil, err
-	}
-	queue.timeout, batches.timeout = timeout, timeout
-	return &copier{lock: make(chan struct{}, 1), queue: queue, batches: batches, bounce: bounce.Bytes}, nil
+	queue.waiter.timeout = timeout
+	return &copier{lock: make(chan struct{}, 1), queue: queue, bounce: bounce.Bytes}, nil
 }
 
-// close waits for the copy in progress, and refuses later ones.
+func (m *Memory) copierFor(address uint64) *copier {
+	if m.gpu.IsReserved(address) {
+		return m.heapCopier
+	}
+	return m.otherCopier
+}
+
+// close waits for the copy in progress, once the memory's life has ended. c may be nil.
 func (c *copier) close() {
-	c.lock <- struct{}{}
-	c.opening.Lock()
-	c.closed = true
-	c.opening.Unlock()
-	<-c.lock
+	if c != nil {
+		c.lock <- struct{}{}
+		<-c.lock
+	}
 }
 
-// each calls step for successive parts of n bytes, while no other caller can use the bounce buffer
-// or q.
-func (c *copier) each(ctx context.Context, n uint64, q *Queue, step func(at uint64, bounce []byte) error) error {
+func (c *copier) useCopyEngines() error {
+	return c.each(context.Background(), 1, func(uint64, []byte) error { return c.queue.makeEngine() })
+}
+
+// each calls step for successive parts of n bytes, while no other caller can use the bounce buffer or the queue.
+func (c *copier) each(ctx context.Context, n uint64, step func(at uint64, bounce []byte) error) error {
 	select {
-	case c.lock <- struct{}{}:
+	case c.lock <- struct{}{}: // whoever holds it is bound by the timeout
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	defer func() { <-c.lock }()
-	if c.closed {
+	defer func() {
+		c.since.Store(0)
+		<-c.lock
+	}()
+	switch m := c.queue.memory; {
+	case m.life.Err() != nil:
 		return errs.ErrClosed
+	case m.gpu.WasReset():
+		return cudrv.ErrReset
 	}
-	if c.busy != nil {
-		if err := c.busy.Wait(ctx); err != nil {
-			return err
+	c.since.Store(int64(idle.Now()))
+	err := c.queue.Wait(ctx) // for a copy whose caller has given up
+	for at := uint64(0); at < n && err == nil; at += bounceSize {
+		c.since.Store(int64(idle.Now()))
+		err = step(at, c.bounce[:min(n-at, bounceSize)])
+	}
+	return err
+}
+
+// CopyWaiting is how long a caller of the copies below has been waiting for one, or zero if none is.
+func (m *Memory) CopyWaiting() (longest time.Duration) {
+	for _, c := range [...]*copier{m.heapCopier, m.otherCopier} {
+		if c == nil {
+			continue
 		}
-		c.busy = nil
-	}
-	for at := uint64(0); at < n; at += bounceSize {
-		if err := step(at, c.bounce[:min(n-at, bounceSize)]); err != nil {
-			c.busy = q
-			return err
+		if since := c.since.Load(); since != 0 {
+			longest = max(longest, idle.Now()-time.Duration(since))
 		}
 	}
-	return nil
+	return longest
 }
 
 // CopyIn copies src to the device, and waits for it.
 func (m *Memory) CopyIn(ctx context.Context, dst uint64, src []byte) error {
-	return m.copier.each(ctx, uint64(len(src)), m.copier.queue, func(at uint64, bounce []byte) error {
+	c := m.copierFor(dst)
+	return c.each(ctx, uint64(len(src)), func(at uint64, bounce []byte) error {
 		copy(bounce, src[at:])
-		m.copier.queue.CopyIn(dst+at, bounce)
-		return m.copier.queue.Wait(ctx)
+		c.queue.CopyIn(dst+at, bounce)
+		return c.queue.Wait(ctx)
 	})
 }
 
 // CopyOut fills dst from the device.
 func (m *Memory) CopyOut(ctx context.Context, dst []byte, src uint64) error {
-	return m.copier.each(ctx, uint64(len(dst)), m.copier.queue, func(at uint64, bounce []byte) error {
-		m.copier.queue.CopyOut(bounce, src+at)
-		err := m.copier.queue.Wait(ctx)
+	c := m.copierFor(src)
+	return c.each(ctx, uint64(len(dst)), func(at uint64, bounce []byte) error {
+		c.queue.CopyOut(bounce, src+at)
+		err := c.queue.Wait(ctx)
 		if err == nil {
 			copy(dst[at:], bounce)
 		}
@@ -96,17 +114,19 @@ func (m *Memory) CopyOut(ctx context.Context, dst []byte, src uint64) error {
 	})
 }
 
-// Zero clears n bytes of device memory. It copies, since the driver's memset needs a free SM.
-// After SetHeap the bytes are a new allocation, which the program is about to get.
+// Zero clears n bytes of this GPU's reserved ranges.
 func (m *Memory) Zero(ctx context.Context, dst, n uint64) error {
-	if err := m.useHeap(); err != nil {
-		return err
-	}
-	return m.copier.each(ctx, n, m.copier.queue, func(at uint64, bounce []byte) error {
-		if at == 0 {
-			clear(bounce)
-		}
-		m.copier.queue.CopyIn(dst+at, bounce)
-		return m.copier.queue.Wait(ctx)
+	return m.heapCopier.batch(ctx, func(q *Queue) { q.Zero(dst, n) })
+}
+
+// Batch calls fill to put copies of any device and pinned memory on a queue, and waits for them all.
+func (m *Memory) Batch(ctx context.Context, fill func(q *Queue)) error {
+	return m.otherCopier.batch(ctx, fill)
+}
+
+func (c *copier) batch(ctx context.Context, fill func(q *Queue)) error {
+	return c.each(ctx, 1, func(uint64, []byte) error {
+		fill(c.queue)
+		return c.queue.Wait(ctx)
 	})
 }

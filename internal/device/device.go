@@ -1,11 +1,18 @@
-// Package device owns the memory and streams that a PE takes from the system and from its GPU.
+// Package device owns the memory that a PE takes from the system and from its GPU, and does the host's work on
+// device memory in ways that no CUDA call of the program can stop.
+//
+// A [Queue] has two ways to do an operation.
+//
+//   - The copy engines, from a private context (engine.go). They need no SM, and nothing blocks them. But they
+//     only join pinned memory to reserved ranges, such as the heaps, and the context costs memory and time.
+//     So only a PE with a network makes it from the start.
+//   - A kernel in the program's own context (offer.go). It reaches any memory, at the GPU's own speed. But
+//     the program can hold it back, so it is only offered, and withdrawn if it does not begin in time.
+//
+// What a withdrawn kernel has left undone goes by the private context (fallback.go).
 package device
 
-import (
-	"sync"
-
-	"github.com/warprail/warprail/internal/sys/cudrv"
-)
+import "github.com/warprail/warprail/internal/sys/cudrv"
 
 // Word is one store that does not tear.
 type Word = cudrv.Word
@@ -19,19 +26,25 @@ type Part = cudrv.Part
 // Probe is a short wait for a word, in a kernel.
 type Probe = cudrv.Probe
 
-// Stream is an ordered queue of work. Only Atomics, Burst, and a Copy within one GPU, need a free SM.
-// Host memory is pinned.
-// Any call may block for as long as another thread frees memory beside a running kernel.
-type Stream interface {
+// Work is the argument of a kernel that can be withdrawn.
+type Work = cudrv.Work
+
+// CopyStream is a stream of the private context, whose calls need no SM. Host memory is pinned. See cudrv.Stream.
+type CopyStream interface {
 	CopyIn(dst uint64, src []byte) error
+	CopyRows(dst, src, n uint64) error
 	CopyOut(dst []byte, src uint64) error
 	CopyParts(host []byte, base uint64, parts []Part, in bool) error
-	Copy(dst, src, n uint64) error
-	Atomics(list uint64, n int) error
-	Burst(b Burst) error
 	Store(words []Word) error
 	Query() (done bool, err error)
 	Close() error
+}
+
+// KernelStream is a stream for the library's own kernels, which all PEs of a GPU share. In the program's context,
+// a launch may block for as long as another thread's CUDA call waits for the GPU.
+type KernelStream interface {
+	Offer(w *Work) error
+	Query() (done bool, err error)
 }
 
 // Granule divides the address and the size of every reserved range and every segment.
@@ -66,50 +79,20 @@ type GPU interface {
 	PCI() string
 	EnablePeer(pci string) error
 	NativeAtomics(pci string) bool
-	LoadAtomics() error
 	Pin(memory []byte) (uint64, error)
 	Unpin(memory []byte) error
-	Stream() (Stream, error)
-	// SharedStream is for brief copies, and may be the same for all PEs, since hardware queues are few.
-	SharedStream() (Stream, error)
-	// BurstStream is shared likewise, and is for kernels that may have to wait for an SM.
-	BurstStream() (Stream, error)
+	PinnedAddress(memory []byte) (uint64, error)
+	// HasPrivateContext reports whether a call below has made that context, for any PE of this process.
+	HasPrivateContext() bool
+	CopyStream() (CopyStream, error)
+	// KernelStream loads the kernels in the private context, or else in the program's.
+	KernelStream(private bool) (KernelStream, error)
+	MPS() bool
+	MakeMemopsSynchronous() error
+	WasReset() bool
+	// Synchronize covers both contexts.
 	Synchronize() error
-	FinishMemops(address uint64) error
 	Hold()
 	Defer(free func() error) error
 	Release() error
-}
-
-type cuda struct{ *cudrv.Context }
-
-func (c cuda) Stream() (Stream, error) { return c.NewStream(true) }
-
-// sharedStream is a stream that several PEs use, so none of them may close it.
-type sharedStream struct{ *cudrv.Stream }
-
-func (sharedStream) Close() error { return nil }
-
-// These map a *cudrv.Context to a function that makes its stream once, and returns it.
-var sharedStreams, burstStreams sync.Map
-
-func (c cuda) SharedStream() (Stream, error) { return c.streamIn(&sharedStreams) }
-func (c cuda) BurstStream() (Stream, error)  { return c.streamIn(&burstStreams) }
-
-func (c cuda) streamIn(streams *sync.Map) (Stream, error) {
-	made, _ := streams.LoadOrStore(c.Context, sync.OnceValues(func() (*cudrv.Stream, error) { return c.NewStream(true) }))
-	stream, err := made.(func() (*cudrv.Stream, error))()
-	return sharedStream{stream}, err
-}
-
-// Driver returns the context behind a GPU from Open.
-func Driver(gpu GPU) *cudrv.Context { return gpu.(cuda).Context }
-
-// Open returns a real GPU.
-func Open(ordinal int) (GPU, error) {
-	c, err := cudrv.Open(ordinal)
-	if err != nil {
-		return nil, err
-	}
-	return cuda{c}, nil
 }

@@ -1,9 +1,12 @@
 package device
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,19 +14,35 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 )
 
-// releaseWait bounds how long Close waits for the GPU's kernels to end.
+// releaseWait bounds how long Close waits while nothing is released, as behind a running kernel.
 const releaseWait = 5 * time.Second
 
-// Memory hands out mappings, device memory and streams, and releases them all together.
-// Only its copies and its waits for memory operations are safe for concurrent use, also with Close.
+// released counts what any Memory has released. The last to close on a GPU releases the others' memory too.
+var released atomic.Uint64
+
+// Memory hands out mappings, device memory and queues, and releases them all together. It is safe for
+// concurrent use. Only its copies may overlap Close.
 type Memory struct {
-	gpu     GPU
-	others  []GPU // whose kernels may use the memory too
-	frees   []func() error
-	copier  *copier
-	burster *Burster
-	memops  memops
+	gpu       GPU
+	kernels   KernelStream // in the program's context; nil if noKernels says why they cannot be loaded
+	noKernels error
+	// A copy of the program's own memory can be held up where one of a heap cannot, so each has a copier.
+	heapCopier, otherCopier *copier
+
+	life    context.Context //nolint:containedctx // ends the work that has outlived its caller
+	end     context.CancelFunc
+	working sync.WaitGroup // the goroutines that do such work
+
+	mu     sync.Mutex
+	others []GPU // whose kernels may use the memory too
+	frees  []func() error
+	spare  span // what Alloc has left of its last granule
 }
+
+// span is a run of addresses.
+type span struct{ start, end uint64 }
+
+func (s span) meets(t span) bool { return s.start < t.end && t.start < s.end }
 
 // Mapping is host memory outside the Go heap.
 type Mapping struct {
@@ -31,16 +50,23 @@ type Mapping struct {
 	Address uint64 // as kernels see it; zero unless pinned
 }
 
-// NewMemory takes a hold on gpu, which is nil for a PE without one. timeout bounds each wait
-// for one of its own copies, unless it is zero.
+// NewMemory takes a hold on gpu, which is nil for a PE without one. timeout bounds each wait for one of its own
+// copies, unless it is zero. The first call for a GPU may wait for its running kernels.
 func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
 	m := &Memory{gpu: gpu}
 	if gpu == nil {
 		return m, nil
 	}
 	gpu.Hold()
-	var err error
-	m.copier, err = newCopier(m, timeout)
+	m.life, m.end = context.WithCancel(context.Background())
+	m.kernels, m.noKernels = gpu.KernelStream(false)
+	err := gpu.MakeMemopsSynchronous()
+	if err == nil {
+		m.heapCopier, err = newCopier(m, timeout)
+	}
+	if err == nil {
+		m.otherCopier, err = newCopier(m, timeout)
+	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
@@ -53,9 +79,12 @@ func (m *Memory) HasGPU() bool { return m.gpu != nil }
 // GPU returns the GPU, or nil.
 func (m *Memory) GPU() GPU { return m.gpu }
 
-// PrepareAtomics loads the kernel behind Queue.Atomics. The first call for a GPU may wait for
-// its running kernels.
-func (m *Memory) PrepareAtomics() error { return m.gpu.LoadAtomics() }
+// PrepareAtomics says why the library's kernels cannot be loaded, or returns nil. Queue.Atomics needs them.
+func (m *Memory) PrepareAtomics() error { return m.noKernels }
+
+// UseCopyEngines makes the private context now, so that copies need no SM from the first on. Memory that is
+// pinned afterwards stays so when the program resets the GPU.
+func (m *Memory) UseCopyEngines() error { return m.heapCopier.useCopyEngines() }
 
 // FlushRDMA makes what NICs have written to device memory visible to running kernels.
 func (m *Memory) FlushRDMA() error { return m.gpu.FlushRDMA() }
@@ -91,14 +120,27 @@ func (m *Memory) Pin(bytes []byte) (Mapping, error) {
 	return Mapping{bytes, address}, nil
 }
 
-// Alloc returns n bytes of device memory, not zeroed.
+// Alloc returns n bytes of device memory, not zeroed, in a reserved range and aligned to 256 bytes.
 func (m *Memory) Alloc(n uint64) (uint64, error) {
-	address, err := m.gpu.Alloc(n)
-	if err != nil {
-		return 0, err
+	const align = 256
+	n = (n + align - 1) &^ (align - 1)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.spare.end-m.spare.start < n {
+		size := (n + Granule - 1) &^ (Granule - 1)
+		start, err := m.gpu.Reserve(size)
+		if err != nil {
+			return 0, err
+		}
+		m.frees = append(m.frees, func() error { return m.gpu.Unreserve(start, size) })
+		if err := m.gpu.Commit(start, size); err != nil {
+			return 0, err
+		}
+		m.frees = append(m.frees, func() error { return m.gpu.Decommit(start, size) })
+		m.spare = span{start, start + size}
 	}
-	m.OnFree(func() error { return m.gpu.Free(address) })
-	return address, nil
+	m.spare.start += n
+	return m.spare.start - n, nil
 }
 
 // Managed returns n zeroed bytes of managed memory, which stay on the host.
@@ -125,11 +167,17 @@ func (m *Memory) Import(handle []byte) (uint64, error) {
 }
 
 // OnFree adds a function to run when the memory is released, ahead of those added before it.
-func (m *Memory) OnFree(free func() error) { m.frees = append(m.frees, free) }
+func (m *Memory) OnFree(free func() error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.frees = append(m.frees, free)
+}
 
 // SyncBeforeFree makes the release also wait until no PE holds another GPU of this process, and
 // its kernels have ended.
 func (m *Memory) SyncBeforeFree(other GPU) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if other != nil && other != m.gpu && !slices.Contains(m.others, other) {
 		m.others = append(m.others, other)
 	}
@@ -147,20 +195,23 @@ func (m *Memory) Close() error {
 			done <- m.freeAfter(m.others)
 			return
 		}
-		if m.copier != nil {
-			m.copier.close()
-		}
-		if m.burster != nil {
-			m.burster.close()
-		}
+		m.end()
+		m.heapCopier.close()
+		m.otherCopier.close()
+		m.working.Wait() // so every launch is on its stream, where the wait before the frees covers it
 		err := m.freeAfter(append(m.others, m.gpu))
 		done <- errors.Join(err, m.gpu.Release())
 	}()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(releaseWait):
-		return fmt.Errorf("free GPU memory: %w: a kernel is still running; the memory is freed when it ends", errs.ErrTimeout)
+	for {
+		before := released.Load()
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(releaseWait):
+		}
+		if released.Load() == before {
+			return fmt.Errorf("free GPU memory: %w: a kernel is still running; the memory is freed when it ends", errs.ErrTimeout)
+		}
 	}
 }
 
@@ -176,6 +227,9 @@ func (m *Memory) freeAfter(gpus []GPU) error {
 func (m *Memory) free() (err error) {
 	for _, free := range slices.Backward(m.frees) {
 		err = errors.Join(err, free())
+		if m.gpu != nil {
+			released.Add(1)
+		}
 	}
 	return err
 }

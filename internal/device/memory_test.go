@@ -11,7 +11,6 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/testkit/standin"
 )
 
@@ -36,7 +35,7 @@ func TestMemoryOutlivesPeersOnOtherGPUs(t *testing.T) {
 	address, err := a.Alloc(8)
 	must(t, err)
 	must(t, a.CopyIn(t.Context(), address, []byte("survives")))
-	must(t, gpus[1].EnablePeer(gpus[0].PCI()))
+	must(t, gpus[1].Allow(address&^(device.Granule-1), device.Granule))
 	var order []int
 	for i := range 2 {
 		a.OnFree(func() error { order = append(order, i); return nil })
@@ -61,7 +60,7 @@ func TestStandInPeersNeedAccess(t *testing.T) {
 		reaches := func() bool {
 			m := open(t, gpus[0])
 			defer func() { must(t, m.Close()) }()
-			return m.Zero(t.Context(), address, 8) == nil
+			return m.CopyIn(t.Context(), address, []byte{1}) == nil
 		}
 		before, refused := reaches(), errors.Is(gpus[0].EnablePeer(gpus[i].PCI()), errs.ErrNotSupported)
 		if after := reaches(); before != (i == 0) || refused == want.access || after != want.access {
@@ -97,22 +96,20 @@ func TestAdoptedAndManagedMemory(t *testing.T) {
 	}
 }
 
-func TestMemoryOutlivesAnAbandonedCopy(t *testing.T) {
+func TestMemoryOutlivesAWithdrawnKernel(t *testing.T) {
 	gpu := &standin.GPU{}
 	m := open(t, gpu)
-	queue, err := m.NewQueue(idle.For(1))
-	must(t, err)
 	address, err := m.Alloc(16)
 	must(t, err)
 	freed := make(chan struct{})
 	m.OnFree(func() error { close(freed); return nil })
 	gpu.SMs.Lock()
-	queue.Copy(address, address+8, 8)
+	must(t, m.Zero(t.Context(), address, 16))
 	closed := make(chan error)
 	go func() { closed <- m.Close() }()
 	select {
 	case <-freed:
-		t.Fatal("the memory was freed under a copy")
+		t.Fatal("the memory was freed under a kernel")
 	case <-time.After(20 * time.Millisecond):
 	}
 	gpu.SMs.Unlock()

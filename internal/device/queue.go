@@ -1,154 +1,269 @@
 package device
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"sync/atomic"
+	"sync"
 	"time"
-	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
-// StallAdvice gives the known cause of a copy that does not finish, and the remedy.
-const StallAdvice = "the CUDA driver holds copies back while another thread frees memory, loads a kernel or calls cudaMemcpy " +
-	"beside a running one; load before launching kernels that wait, and copy and free after them or through package gpu; " +
-	"waiting streams also hold them back if they fill the GPU's hardware queues"
-
-// Queue is a stream that gathers word stores into batches, and is waited for without the driver:
-// the GPU stores a count in pinned memory. The first error sticks, and Wait returns it.
-// It is not safe for concurrent use.
+// Queue takes operations on device memory, and does each in the way that suits it. Only a Barrier orders them,
+// except that copies which overlap keep their order. The memory that they name, and the bytes of a pinned source,
+// must stay as they are until Wait has returned.
+//
+// The first error sticks, and Wait returns it. A Queue is not safe for concurrent use.
 type Queue struct {
-	stream    Stream
-	policy    idle.Policy
-	timeout   time.Duration // for a wait; zero for none
-	words     []Word
-	ordered   bool // the next write must follow all earlier ones
-	unfenced  bool // words were stored since the last barrier
-	mustFlush bool // a barrier lies among or after the words not yet flushed
-	state     Mapping
-	count     uint64
-	err       error
-}
+	// OneGPU promises that every reserved range that the queue writes is on its own GPU, which makes short work quicker.
+	OneGPU bool
 
-// Words of a queue's pinned state.
-const (
-	countAt   = 0
-	scratchAt = 64
-)
+	memory *Memory
+	buffer func() (Mapping, error) // pinned, for copies between device addresses; made at first use
+	waiter waiter                  // with the timeout for callers
+	ops    []op                    // that have yet to be started
+	order  order                   // of the next
+	work   Work
+	err    error
+
+	// While a fallback is under way, its goroutine alone uses the rest.
+	fallback fallback
+	engine   *engine // nil until the GPU has a private context
+	kernels  *offers // in the program's context; nil if they cannot be loaded
+}
 
 // NewQueue makes a queue that lives until m is closed.
-func (m *Memory) NewQueue(policy idle.Policy) (*Queue, error) {
-	return m.newQueue(policy, m.gpu.Stream)
+func (m *Memory) NewQueue(policy idle.Policy) (q *Queue, err error) {
+	q = &Queue{memory: m, waiter: waiter{policy: policy}}
+	q.buffer = sync.OnceValues(func() (Mapping, error) { return m.Map(bounceSize) })
+	if m.kernels == nil {
+		return q, nil
+	}
+	q.kernels, err = newOffers(m, m.kernels, policy)
+	if err != nil {
+		return nil, err
+	}
+	q.add(q.kernels.setUp())
+	return q, q.Wait(m.life)
 }
 
-func (m *Memory) newQueue(policy idle.Policy, open func() (Stream, error)) (*Queue, error) {
-	state, err := m.Map(4096)
-	if err != nil {
-		return nil, err
+func (q *Queue) makeEngine() (err error) {
+	if q.engine == nil {
+		q.engine, err = newEngine(q.memory)
 	}
-	stream, err := open()
-	if err != nil {
-		return nil, err
-	}
-	q := &Queue{stream: stream, policy: policy, state: state, words: make([]Word, 0, 1024)}
-	m.OnFree(func() error {
-		if q.stream == nil {
-			return nil
-		}
-		return q.stream.Close()
-	})
-	return q, nil
+	return err
 }
 
 // Barrier orders what was queued before it ahead of what is queued after it.
-func (q *Queue) Barrier() { q.ordered, q.mustFlush = true, true }
+func (q *Queue) Barrier() { q.order = afterBarrier }
 
-// Store queues an aligned word of 4 or 8 bytes.
+func (q *Queue) add(o op) {
+	if o.n != 0 && q.err == nil {
+		o.order, q.order = max(o.order, q.order), unordered
+		q.ops = append(q.ops, o)
+	}
+}
+
+func (q *Queue) isForeign(address uint64) bool { return !q.memory.gpu.IsReserved(address) }
+
+func (q *Queue) pinnedAddress(host []byte) uint64 {
+	if len(host) == 0 {
+		return 0
+	}
+	address, err := q.memory.gpu.PinnedAddress(host)
+	q.err = cmp.Or(q.err, err)
+	return address
+}
+
+// Store queues an aligned word of 4 or 8 bytes, for a reserved range.
 func (q *Queue) Store(address, value uint64, size uint32) {
-	if len(q.words) == cap(q.words) {
-		q.flush()
-	}
-	q.words = append(q.words, Word{Addr: address, Value: value, Size: size, Ordered: q.ordered})
-	q.ordered, q.unfenced = false, true
-}
-
-func (q *Queue) flush() {
-	if q.err == nil && len(q.words) > 0 {
-		q.err = q.stream.Store(q.words)
-	}
-	q.words = q.words[:0]
-}
-
-// beforeCopy queues the stores that a copy must follow, and reports whether the queue still works.
-// Only a store can carry a barrier, so a barrier that no store has followed gets a dummy one.
-func (q *Queue) beforeCopy() bool {
-	if q.ordered && q.unfenced {
-		q.Store(q.state.Address+scratchAt, 0, 8)
-		q.unfenced = false
-	}
-	if q.mustFlush {
-		q.flush()
-		q.mustFlush = false
-	}
-	return q.err == nil
+	q.add(op{kind: opStore, to: address, from: value, n: uint64(size), withinGPU: q.OneGPU})
 }
 
 // CopyIn queues a copy from pinned memory.
-func (q *Queue) CopyIn(dst uint64, src []byte) {
-	if q.beforeCopy() {
-		q.err = q.stream.CopyIn(dst, src)
-	}
-}
+func (q *Queue) CopyIn(dst uint64, src []byte) { q.add(q.copyWithHost(src, dst, true)) }
 
 // CopyOut queues a copy to pinned memory.
-func (q *Queue) CopyOut(dst []byte, src uint64) {
-	if q.beforeCopy() {
-		q.err = q.stream.CopyOut(dst, src)
+func (q *Queue) CopyOut(dst []byte, src uint64) { q.add(q.copyWithHost(dst, src, false)) }
+
+func (q *Queue) copyWithHost(host []byte, address uint64, in bool) op {
+	o := op{kind: opIn, to: address, from: q.pinnedAddress(host), n: uint64(len(host)), host: host, foreign: q.isForeign(address)}
+	o.withinGPU = in && q.OneGPU && !o.foreign
+	if !in {
+		o.kind, o.to, o.from = opOut, o.from, o.to
 	}
+	return o
 }
 
-// CopyParts queues copies between pinned memory and parts; see cudrv.Stream.CopyParts.
+// CopyParts queues copies between the pinned bytes of host, one after another, and the parts: to the device if
+// in is set, and then the parts must not overlap.
 func (q *Queue) CopyParts(host []byte, base uint64, parts []Part, in bool) {
-	if q.beforeCopy() {
-		q.err = q.stream.CopyParts(host, base, parts, in)
+	gpu := q.memory.gpu
+	oneCall := gpu.HasPrivateContext()
+	for i := 0; i < len(parts) && oneCall; i++ {
+		oneCall = !q.isForeign(base+parts[i].Offset) && (!in || parts[i].Length >= shortCopy || gpu.MPS())
+	}
+	switch {
+	case oneCall && in:
+		q.add(op{kind: opPartsIn, to: base, n: uint64(len(host)), host: host, parts: parts})
+	case oneCall:
+		q.add(op{kind: opPartsOut, from: base, n: uint64(len(host)), host: host, parts: parts})
+	default:
+		for _, part := range parts {
+			o := q.copyWithHost(host[:part.Length], base+part.Offset, in)
+			o.gathered, host = len(parts) > 1, host[part.Length:]
+			q.add(o)
+		}
 	}
 }
 
-// Copy queues a copy between device addresses.
-func (q *Queue) Copy(dst, src, n uint64) {
-	if q.beforeCopy() {
-		q.err = q.stream.Copy(dst, src, n)
+// Copy queues a copy between device addresses, whose ends may overlap. It stores aligned words whole.
+func (q *Queue) Copy(dst, src, n uint64) { q.copyOnDevice(opPut, dst, src, n) }
+
+// Get is Copy for a destination on this GPU, and a source that others may be storing to. It loads aligned words whole.
+func (q *Queue) Get(dst, src, n uint64) { q.copyOnDevice(opGet, dst, src, n) }
+
+func (q *Queue) copyOnDevice(kind opKind, dst, src, n uint64) {
+	toForeign := q.isForeign(dst) // which may be managed memory, on the host
+	o := op{kind: kind, to: dst, from: src, n: n, foreign: toForeign || q.isForeign(src), withinGPU: !toForeign && (q.OneGPU || kind == opGet)}
+	if !o.writes().meets(o.reads()) {
+		q.add(o)
+		return
+	}
+	buffer, err := q.buffer()
+	q.err = cmp.Or(q.err, err)
+	if q.err == nil {
+		q.ops = o.throughBuffer(q.ops, buffer)
 	}
 }
 
-// Atomics queues n operations that lie in pinned memory at the address list, between two barriers.
-// It needs Memory.PrepareAtomics.
+// Zero queues the clearing of n bytes of this GPU's reserved ranges.
+func (q *Queue) Zero(dst, n uint64) { q.add(op{kind: opZero, to: dst, n: n, withinGPU: true}) }
+
+// Atomics queues n operations that lie in pinned memory at the address list, between two barriers. It needs
+// Memory.PrepareAtomics to succeed.
 func (q *Queue) Atomics(list uint64, n int) {
 	q.Barrier()
-	if q.beforeCopy() {
-		q.err = q.stream.Atomics(list, n)
-	}
+	q.add(op{kind: opAtomics, from: list, n: uint64(n)})
 	q.Barrier()
 }
+
+// Start begins what is queued, and returns when only the copy engines have work left. After an error that
+// comes from ctx or the timeout, the rest of the operations are dropped, but one that has begun may still land.
+func (q *Queue) Start(ctx context.Context) (err error) {
+	defer func() {
+		clear(q.ops)
+		q.ops = q.ops[:0]
+	}()
+	if err := cmp.Or(q.err, q.fallback.await(ctx, q.waiter)); err != nil {
+		return q.failed(err)
+	}
+	if q.engine == nil && q.memory.gpu.HasPrivateContext() {
+		err = q.makeEngine()
+	}
+	for ops, mps := q.ops, q.memory.gpu.MPS(); len(ops) > 0 && err == nil; {
+		n := 1
+		if q.engine != nil && (ops[0].suitsEngine(mps) || ops[0].kind == opIn && !ops[0].foreign && !q.kernels.ready()) {
+			err = q.engine.do(ctx, q.waiter, &ops[0])
+		} else {
+			n = compose(&q.work, ops, q.engine != nil, mps)
+			err = q.byKernel(ctx, ops[:n])
+		}
+		ops = ops[n:]
+	}
+	return q.failed(err)
+}
+
+// byKernel does the ops that q.work has been composed of, after all earlier ones.
+func (q *Queue) byKernel(ctx context.Context, ops []op) error {
+	if err := q.engine.wait(ctx, q.waiter); err != nil {
+		return err
+	}
+	// The program's own kernels can keep every SM for a while. That must not cost a context, if there is none.
+	patience := time.Millisecond
+	if q.engine == nil {
+		patience = 100 * time.Millisecond
+	}
+	if q.kernels.ready() && q.kernels.offer(ctx, &q.work, patience) {
+		return nil
+	}
+	return q.fallBack(ctx, ops)
+}
+
+// TryBurst has a kernel store count words, after all that is queued, and reports whether they are stored and
+// visible. If they are not, as when the kernel does not begin within patience, none ever is. The words lie in pinned
+// memory at the address list, as pairs: an offset from base, XORed with key, and a value. It needs CanBurst.
+func (q *Queue) TryBurst(ctx context.Context, list uint64, count int, base, key uint64, patience time.Duration) (bool, error) {
+	if err := q.Wait(ctx); err != nil {
+		return false, err
+	}
+	w := &q.work
+	w.Kernel, w.List, w.Count, w.Base, w.Key, w.Unordered, w.WithinGPU = cudrv.Burst, list, uint32(count), base, key, 0, 1
+	if q.kernels.offer(ctx, w, patience) {
+		return true, nil
+	}
+	stored, err := q.withdraw(ctx, q.waiter, q.kernels)
+	return stored, q.failed(err)
+}
+
+// CanBurst reports whether TryBurst may be called, which it may not until a withdrawn kernel has run.
+func (q *Queue) CanBurst() bool { return q.fallback.idle() && q.kernels.ready() }
 
 // Wait returns once everything queued is visible to running kernels and to the host.
 func (q *Queue) Wait(ctx context.Context) error {
-	q.count++
-	q.Barrier()
-	q.Store(q.state.Address+countAt, q.count, 8)
-	q.flush()
-	q.unfenced = false
-	count := (*uint64)(unsafe.Pointer(&q.state.Bytes[countAt]))
-	return q.Await(ctx, func() bool { return atomic.LoadUint64(count) == q.count })
+	if err := q.Start(ctx); err != nil {
+		return err
+	}
+	return q.failed(q.engine.wait(ctx, q.waiter))
 }
 
-// Await polls for something that the GPU does, unless the GPU fails first.
+// Await polls for something that a kernel of the program does, unless the GPU fails first.
 func (q *Queue) Await(ctx context.Context, done func() bool) error {
+	return q.failed(q.waiter.until(ctx, done, func() error {
+		if q.memory.gpu.WasReset() {
+			return cudrv.ErrReset
+		}
+		if q.memory.kernels == nil {
+			return nil
+		}
+		_, err := q.memory.kernels.Query()
+		return err
+	}))
+}
+
+// failed returns an error of the queue's, and makes it stick unless only a wait has ended.
+func (q *Queue) failed(err error) error {
+	if interrupted, ok := errors.AsType[interruption](err); ok {
+		return interrupted.error
+	}
+	if err != nil && !errors.Is(err, cudrv.ErrReset) && q.memory.gpu.WasReset() {
+		err = fmt.Errorf("%w: %w", cudrv.ErrReset, err)
+	}
+	q.err = cmp.Or(q.err, err)
+	return err
+}
+
+// interruption is the end of a wait by its context or its timeout.
+type interruption struct{ error }
+
+// waiter is how a goroutine waits for the GPU: by polling memory, and so never inside the driver.
+type waiter struct {
+	policy  idle.Policy
+	timeout time.Duration // zero for none
+}
+
+// StallAdvice says what is known of work on device memory that does not finish.
+const StallAdvice = "the GPU has not run it; under MPS, a host's atomic and a copy of a cudaMalloc buffer need room on an SM"
+
+// until polls done. Now and then it calls check, if that is not nil, whose error ends the wait.
+func (w waiter) until(ctx context.Context, done func() bool, check func() error) error {
 	start := idle.Now()
 	checked := start
-	for backoff := (idle.Backoff{Policy: q.policy}); q.err == nil && !done(); {
+	for backoff := (idle.Backoff{Policy: w.policy}); !done(); {
 		idle.Relax()
 		if !backoff.Pause() {
 			time.Sleep(idle.Period)
@@ -158,12 +273,21 @@ func (q *Queue) Await(ctx context.Context, done func() bool) error {
 		}
 		checked = idle.Now()
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			return interruption{context.Cause(ctx)}
 		}
-		if q.timeout != 0 && idle.Now()-start > q.timeout {
-			return fmt.Errorf("GPU copy: %w after %v: %s", errs.ErrTimeout, q.timeout, StallAdvice)
+		if w.timeout != 0 && checked-start > w.timeout {
+			return interruption{w.timedOut()}
 		}
-		_, q.err = q.stream.Query()
+		if check == nil {
+			continue
+		}
+		if err := check(); err != nil {
+			return err
+		}
 	}
-	return q.err
+	return nil
+}
+
+func (w waiter) timedOut() error {
+	return fmt.Errorf("GPU copy: %w after %v: %s", errs.ErrTimeout, w.timeout, StallAdvice)
 }

@@ -11,9 +11,10 @@ func (m *Memory) CopyStrided(ctx context.Context, host []byte, address, size, st
 		}
 		return m.CopyOut(ctx, host, address)
 	}
-	q := m.copier.queue
+	c := m.copierFor(address)
+	q := c.queue
 	var parts []Part
-	return m.copier.each(ctx, uint64(len(host)), q, func(at uint64, bounce []byte) error {
+	return c.each(ctx, uint64(len(host)), func(at uint64, bounce []byte) error {
 		parts = parts[:0]
 		for next, end := at, at+uint64(len(bounce)); next < end; {
 			length := min(size-next%size, end-next)

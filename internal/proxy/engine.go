@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,8 +108,11 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	if cfg.Stalled != nil {
 		loop.TimedOut = func(waits []progress.Wait) { cfg.Stalled(e.Diag.ReportOn(waits)) }
 	}
-	var loopErr error
+	var loopErr, gpuErr error
 	e.Loop, loopErr = progress.New(loop)
+	if cfg.Endpoint != nil && cfg.Memory.HasGPU() { // ahead of the buffers, which it then pins
+		gpuErr = cfg.Memory.UseCopyEngines()
+	}
 	e.RMA, err = rma.New(rma.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Endpoint: cfg.Endpoint, Mapped: cfg.Mapped, Heaps: cfg.Heaps, Direct: cfg.Direct,
 		Memory: cfg.Memory, Sizes: sizes, Clock: e.clock, Shared: e.Shared, Events: events{e}, Logger: cfg.Logger,
@@ -116,9 +120,9 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	e.commands = cmdq.New(cmdq.Config{RMA: e.RMA, Errors: e.Async, Events: events{e}, Clock: e.clock, Timeout: cfg.Timeout})
 	e.Diag = &diag.Reporter{
 		Rank: cfg.Rank, Timeout: cfg.Timeout, PeerTimeout: cfg.PeerTimeout, Clock: e.clock, Loop: e.Loop, RMA: e.RMA,
-		Commands: e.commands, Errors: e.Async, Closed: func() []int { return e.Peers.closures.closed },
+		Memory: cfg.Memory, Commands: e.commands, Errors: e.Async, Closed: func() []int { return e.Peers.closures.closed },
 	}
-	err = cmp.Or(loopErr, err)
+	err = cmp.Or(loopErr, gpuErr, err)
 	if err == nil && cfg.Memory.HasGPU() {
 		e.Segments.openWindows()
 		err = e.kernels.makeRing(ctx)
@@ -200,11 +204,9 @@ func (e *Engine) startCopyQueues(localPEs int) (err error) {
 	}
 	own := apply.DeviceHeap{Base: heaps.Device.Base, Size: heaps.Device.Size, Inline: e.kernels.ring.InlineDelivery(), Windows: e.Segments.windows, Shared: e.RMA.AllMapped()}
 	own.Reserve = heaps.Layout[deviceMemory].Reserve
-	if !own.Shared {
-		if err := e.cfg.Memory.PrepareAtomics(); err != nil {
-			own.NoKernel = true
-			logs.For(e.cfg.Logger, logs.Memory).Info("scattered words reach the device heap by copies alone", "why", err)
-		}
+	own.OneGPU = !slices.ContainsFunc(e.cfg.Mapped, func(p *ipc.Peer) bool { return p != nil && !p.SameGPU })
+	if err := e.cfg.Memory.PrepareAtomics(); err != nil {
+		logs.For(e.cfg.Logger, logs.Memory).Warn("without its own kernels, the proxy is slower, and cudaFree can hold up its copies of cudaMalloc buffers", "why", err)
 	}
 	copies.ToDevice.Queue, err = apply.ToDevice(e.cfg.Memory, own, pace.Policy)
 	if err == nil {

@@ -80,13 +80,20 @@ func (s Regions) Register(ctx context.Context, bytes []byte, buffer ring.Heap) (
 	if err == nil {
 		err = s.entered(func(table *rma.Regions) error { return table.Add(id, memory, cfg.Endpoint) })
 	}
-	if err != nil || memory.Address == 0 {
+	if err != nil || memory.Address == 0 || s.leavesToKernels(memory) {
 		return id, err
 	}
 	if err := s.tellKernels(ctx, id, count, buffer); err != nil {
 		return 0, errors.Join(err, s.withdraw(ctx, id, count))
 	}
 	return id, nil
+}
+
+// leavesToKernels reports whether kernels are to move a buffer's bytes themselves, as if it were not registered.
+// Under MPS, the proxy's copies of the program's device memory could need an SM of the very kernel that waits.
+func (s Regions) leavesToKernels(m rma.Memory) bool {
+	gpu := s.e.cfg.Memory.GPU()
+	return m.Bytes == nil && m.NIC == nil && gpu.MPS() && !gpu.IsReserved(m.Address)
 }
 
 // tellKernels enters a buffer in the kernels' directory of count buffers, or with a zero one removes it.

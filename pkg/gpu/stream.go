@@ -43,6 +43,13 @@ func (d *Device) AdoptStream(handle uintptr) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	capturing, err := raw.Capturing()
+	if err == nil && !capturing && handle > legacy {
+		err = raw.TakeHardwareQueue()
+	}
+	if err != nil {
+		return nil, err
+	}
 	return &Stream{dev: d, raw: raw}, nil
 }
 

@@ -168,7 +168,7 @@ func TestConcurrentKernelWaitsWhileTheDriverFrees(t *testing.T) {
 			}
 			t.Logf("the kernel did not finish: %v", err)
 			ExpectError(pe.Acknowledge(), shmem.ErrTimeout, -1)
-			ExpectText(err, "frees memory", "free after them")
+			ExpectText(err, "the GPU has not run it")
 		})
 	})
 }

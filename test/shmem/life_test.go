@@ -373,7 +373,7 @@ func TestHostTrafficPassesABlockedDriver(t *testing.T) {
 				defer cancel()
 				err := pe.Quiet(ctx)
 				ExpectError(err, shmem.ErrTimeout, 1)
-				Expect(strings.Contains(err.Error(), "frees memory"), "%q does not name the cause", err)
+				Expect(strings.Contains(err.Error(), "a GPU copy was blocked"), "%q does not name the cause", err)
 			}()
 			Check(pe.Quiet(t.Context()))
 		})

@@ -79,25 +79,13 @@ type flakyGPU struct {
 	broken atomic.Bool
 }
 
-type flakyStream struct {
-	device.Stream
-	gpu *flakyGPU
-}
-
 var errFlaky = errors.New("the copy has failed")
 
-func (g *flakyGPU) Stream() (device.Stream, error) {
-	s, err := g.GPU.Stream()
-	return flakyStream{s, g}, err
-}
-
-func (g *flakyGPU) SharedStream() (device.Stream, error) { return g.Stream() }
-
-func (s flakyStream) CopyIn(dst uint64, src []byte) error {
-	if s.gpu.broken.Load() {
-		return errFlaky
+func (g *flakyGPU) PinnedAddress(memory []byte) (uint64, error) {
+	if g.broken.Load() {
+		return 0, errFlaky
 	}
-	return s.Stream.CopyIn(dst, src)
+	return g.GPU.PinnedAddress(memory)
 }
 
 func TestFailedRegisterLeavesNothingRegistered(t *testing.T) {

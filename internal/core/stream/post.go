@@ -26,13 +26,6 @@ func (l *List) post(to trigger.Stream, key any, s scope, steps func(scope) []tri
 	if err := l.pe.Engine().Errors.StreamErr(); err != nil {
 		return err
 	}
-	for i := range l.entries {
-		if c := l.entries[i].Collective; c != nil && c.MayCopyOnGPU() {
-			if err := l.pe.Heaps().Memory.PrepareBatch(); err != nil {
-				return err
-			}
-		}
-	}
 	board, err := l.state.triggerBoard()
 	if err != nil {
 		return err

@@ -35,12 +35,6 @@ const (
 	Data
 )
 
-// MayCopyOnGPU reports whether the call may copy device memory. An all-to-all with counts always may, since
-// it reads a peer's source in whichever heap that lies.
-func (c *Collective) MayCopyOnGPU() bool {
-	return c.Dst.OnDevice() || c.Src.OnDevice() || c.Form == Data && c.Kind == collective.AllToAllV
-}
-
 // signature is what all members of a call of the form Data must have in common.
 func (c *Collective) signature() Signature {
 	first := callData + 2*uint64(c.Kind) | uint64(uint8(c.Op))<<opShift | uint64(c.Element.kind)<<elementShift | uint64(uint32(c.Root))<<rootShift

@@ -87,7 +87,7 @@ func (t *Team) skipAt(place chan struct{}, cause error) {
 	}()
 }
 
-// DoInList is Do for a descriptor of a list. It does not wait for the GPU's default stream.
+// DoInList is Do for a descriptor of a list.
 func (t *Team) DoInList(ctx context.Context, c *Collective) error {
 	return t.runAt(ctx, t.turns.join(), c)
 }
@@ -120,10 +120,6 @@ func (t *Team) Start(ctx context.Context, c Collective) *Request {
 	r := &Request{done: make(chan struct{})}
 	if t == nil {
 		r.err = ErrNil
-	} else {
-		r.err = t.set.Heaps.Memory.FinishMemops()
-	}
-	if r.err != nil {
 		close(r.done)
 		return r
 	}

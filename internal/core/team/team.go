@@ -82,9 +82,6 @@ func (t *Team) takeTurn(ctx context.Context) error {
 	if t == nil {
 		return ErrNil
 	}
-	if err := t.set.Heaps.Memory.FinishMemops(); err != nil { // DoInList, which a stream may wait for, must not do this
-		return err
-	}
 	return t.turns.await(ctx, t.turns.join())
 }
 

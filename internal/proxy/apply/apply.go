@@ -5,11 +5,10 @@
 //
 //	ToHost      stores in a host heap at once, or has workers store long runs of scattered words
 //	ToDevice    stores in device memory, by GDRCopy's window, inline delivery, a burst
-//	            kernel or the driver's copies, whichever is quickest for the job
+//	            kernel or a device.Queue, whichever is quickest for the job
 //	FromDevice  copies out of device memory
 //
-// The device's queues make every driver call on a goroutine of their own, so that a call that blocks
-// does not stop the proxy.
+// The device's queues wait for the GPU on goroutines of their own, so that the proxy goes on meanwhile.
 package apply
 
 import (
@@ -45,7 +44,8 @@ type Job struct {
 	Data         []byte // pinned bytes: the source for ToDevice, the destination for FromDevice
 	Address      uint64 // where Data, or the copy of From, belongs
 	Parts        []Part // if there are any, Data belongs in these, one after another; ToDevice's do not overlap
-	From, Length uint64 // device memory to copy to another GPU, in the place of Data
+	From, Length uint64 // device memory to copy, in the place of Data
+	Gets         bool   // that is a peer's heap
 	Flush        bool   // make a NIC's completed writes visible first
 }
 

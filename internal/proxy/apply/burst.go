@@ -1,11 +1,9 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"time"
 
-	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
@@ -22,18 +20,13 @@ const (
 // burst holds back successive words for the own heap, across jobs, until something else comes. If
 // they are many, a kernel stores them as they are. The queue takes those that it does not.
 type burst struct {
-	kernel    *device.Burster // nil if there is none
-	arena     uint64          // the address of the writes' arena, which it borrows while the queue is idle
-	runs      [][]byte        // of wire.Words
-	size      int             // their bytes, which fit in the arena
-	cost      time.Duration   // of them all, for the queue
-	threshold time.Duration   // the least cost that goes to the kernel
-	minWait   time.Duration   // the least time that the kernel gets to begin
-}
-
-func newBurst(m *device.Memory, q *device.Queue, arena uint64) (burst, error) {
-	kernel, err := m.NewBurster(q)
-	return burst{kernel: kernel, arena: arena, threshold: launchCost, minWait: minLaunchWait}, err
+	hasKernel bool
+	arena     uint64        // the address of the writes' arena, which it borrows while the queue is idle
+	runs      [][]byte      // of wire.Words
+	size      int           // their bytes, which fit in the arena
+	cost      time.Duration // of them all, for the queue
+	threshold time.Duration // the least cost that goes to the kernel
+	minWait   time.Duration // the least time that the kernel gets to begin
 }
 
 func (b *burst) add(run []byte) {
@@ -50,7 +43,7 @@ func (b *burst) add(run []byte) {
 
 // takeWords takes the wire.Words that records start with, and returns the other records.
 func (in *inbound) takeWords(ctx context.Context, heap uint64, records wire.Records) wire.Records {
-	if in.burst.kernel == nil || heap != in.own.Base {
+	if !in.burst.hasKernel || heap != in.own.Base {
 		in.flushBurst(ctx)
 		n := wire.WordSize * len(wire.Words(records, anyHeap))
 		in.putWords(ctx, heap, records[:n])
@@ -82,8 +75,7 @@ func (in *inbound) flushBurst(ctx context.Context) {
 	if len(b.runs) == 0 {
 		return
 	}
-	in.err = cmp.Or(in.err, b.kernel.Err())
-	if b.cost < b.threshold || !b.kernel.Ready() || in.burstIsInView() || !in.tryBurstKernel(ctx) {
+	if b.cost < b.threshold || !in.queue.CanBurst() || in.burstIsInView() || !in.tryBurstKernel(ctx) {
 		for i := 0; i < len(b.runs) && in.err == nil; i++ {
 			in.putWords(ctx, in.own.Base, b.runs[i])
 		}
@@ -117,8 +109,7 @@ func (in *inbound) tryBurstKernel(ctx context.Context) (stored bool) {
 	for _, run := range b.runs {
 		list = append(list, run...)
 	}
-	words := device.Burst{List: b.arena, Count: uint64(b.size / wire.WordSize), Base: in.own.Base, Key: wire.WordKey}
-	stored, in.err = b.kernel.Store(ctx, words, max(b.minWait, min(b.cost, maxLaunchWait)))
+	stored, in.err = in.queue.TryBurst(ctx, b.arena, b.size/wire.WordSize, in.own.Base, wire.WordKey, max(b.minWait, min(b.cost, maxLaunchWait)))
 	if !stored {
 		return false
 	}

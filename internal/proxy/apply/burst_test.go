@@ -41,7 +41,7 @@ func (r *rig) holds(t *testing.T, want []byte) {
 }
 
 // awaitKernel waits until a withdrawn kernel has run.
-func (r *rig) awaitKernel(t *testing.T) { await(t, &worker{}, r.burst.kernel.Ready) }
+func (r *rig) awaitKernel(t *testing.T) { await(t, &worker{}, r.queue.CanBurst) }
 
 func TestWordsOfManyJobsShareAKernel(t *testing.T) {
 	r, want := newRig(t, mode{}, 256<<10), make([]byte, 512<<10)
@@ -87,7 +87,7 @@ func TestFetchAgreesWithABurst(t *testing.T) {
 // obstacles are what can hold a kernel back on the stand-in.
 var obstacles = map[string]func(r *rig) sync.Locker{
 	"no SM":          func(r *rig) sync.Locker { return &r.gpu.SMs },
-	"blocked launch": func(r *rig) sync.Locker { return &r.gpu.Launcher },
+	"blocked launch": func(r *rig) sync.Locker { return &r.gpu.Primary },
 }
 
 func TestWithdrawnKernelStoresNothing(t *testing.T) {
@@ -140,7 +140,7 @@ func checkWithdrawals(t *testing.T, r *rig, rounds uint64) {
 		for i := range list {
 			list[i] = [2]uint64{8 * uint64(i), round + 1}
 		}
-		stored, err := r.burst.kernel.Store(r.ctx, device.Burst{List: r.burst.arena, Count: words, Base: r.own.Base}, wait)
+		stored, err := r.queue.TryBurst(r.ctx, r.burst.arena, words, r.own.Base, 0, wait)
 		must(t, err)
 		for i := range list {
 			list[i][1] = ^round
@@ -241,7 +241,7 @@ func TestGPUWordsReachAWaitingKernel(t *testing.T) {
 
 			want := make([]byte, 2*r.own.Size)
 			r.run(t, r.strewn(want, 200, 1)...)
-			withdrawn := !r.burst.kernel.Ready()
+			withdrawn := !r.queue.CanBurst()
 			t.Logf("withdrawn: %v", withdrawn)
 			if fills && !withdrawn {
 				t.Error("the burst found an SM")

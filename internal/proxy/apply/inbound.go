@@ -29,7 +29,7 @@ type DeviceHeap struct {
 	Inline     *ring.InlineDelivery // may be nil
 	Windows    *Windows             // may be nil
 	Shared     bool                 // kernels apply atomics to every heap themselves, so ours are the GPU's too
-	NoKernel   bool                 // none can be loaded, so bursts of words go by the queue; not with Shared
+	OneGPU     bool                 // every mapped heap is on this PE's GPU
 }
 
 // inbound is the batcher behind ToDevice. A small job that finds the queue idle may go through the window or by
@@ -55,8 +55,7 @@ type inbound struct {
 	err     error
 }
 
-// ToDevice starts a queue that applies jobs to device memory. It loads kernels, which may wait
-// for running ones.
+// ToDevice starts a queue that applies jobs to device memory.
 func ToDevice(m *device.Memory, own DeviceHeap, policy idle.Policy) (Queue, error) {
 	in, err := newInbound(m, own, policy)
 	if err != nil {
@@ -76,10 +75,11 @@ func newInbound(m *device.Memory, own DeviceHeap, policy idle.Policy) (*inbound,
 	if err != nil {
 		return nil, err
 	}
+	in.queue.OneGPU = own.OneGPU
 	if own.Shared { // no peer sends messages, so there are no bursts
 		in.atomics, err = newAtomicList(m)
-	} else if !own.NoKernel {
-		in.burst, err = newBurst(m, in.queue, pinned.Address)
+	} else {
+		in.burst = burst{hasKernel: m.PrepareAtomics() == nil, arena: pinned.Address, threshold: launchCost, minWait: minLaunchWait}
 	}
 	return in, err
 }
@@ -115,6 +115,9 @@ func (in *inbound) issue(ctx context.Context) {
 		}
 	}
 	in.flushBurst(ctx)
+	if in.err == nil {
+		in.err = in.queue.Start(ctx)
+	}
 	clear(in.group)
 	in.group = in.group[:0]
 }
@@ -204,13 +207,11 @@ func (in *inbound) copy(ctx context.Context, job *Job) {
 	if in.err != nil {
 		return
 	}
-	if len(job.Records) > 0 || job.Length > 0 {
+	if len(job.Records) > 0 {
 		in.fence()
 	}
 	if job.Length > 0 {
-		in.beforeWrite(job.Address, job.Length)
-		in.writes.barrier(in.queue)
-		in.queue.Copy(job.Address, job.From, job.Length)
+		in.copyOnDevice(job)
 		return
 	}
 	for address, data := range job.runs {
@@ -224,6 +225,20 @@ func (in *inbound) copy(ctx context.Context, job *Job) {
 		in.queue.CopyParts(job.Data, job.Address, job.Parts, true)
 	} else {
 		in.queue.CopyIn(job.Address, job.Data)
+	}
+}
+
+// copyOnDevice queues a job's copy between device addresses. Successive ones have no barrier between them, so
+// that one kernel takes them all.
+func (in *inbound) copyOnDevice(job *Job) {
+	in.beforeWrite(job.From, job.Length) // it must follow the atomics on what it reads too
+	in.beforeWrite(job.Address, job.Length)
+	in.writes.merge(in.queue)
+	in.writes.follow(in.queue)
+	if job.Gets {
+		in.queue.Get(job.Address, job.From, job.Length)
+	} else {
+		in.queue.Copy(job.Address, job.From, job.Length)
 	}
 }
 

@@ -30,7 +30,7 @@ func (r *rig) expect(t *testing.T, copies, stores, launches int64) {
 func TestShuffledNeighboursTakeOneCopy(t *testing.T) {
 	const words = 1024
 	r, want := newRig(t, mode{}, 8*words), make([]byte, 16*words)
-	r.burst.kernel = nil
+	r.burst.hasKernel = false
 	r.run(t, r.job(0, func(p *wire.Packer) {
 		for i := range uint64(words) {
 			at := i * 389 % words * 8
@@ -45,7 +45,7 @@ func TestShuffledNeighboursTakeOneCopy(t *testing.T) {
 }
 
 func TestAtomicsOfManyJobsShareTheirWork(t *testing.T) {
-	for name, want := range map[string][3]int64{"worker": {1, 4 + 2, 0}, "shared": {0, 1, 1}} {
+	for name, want := range map[string][3]int64{"worker": {1, 4 + 2, 0}, "shared": {0, 0, 1}} {
 		r := newRig(t, modes[name], 4096)
 		var jobs []Job
 		for i := range uint64(100) {

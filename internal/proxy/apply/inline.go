@@ -2,8 +2,8 @@ package apply
 
 import (
 	"context"
-	"encoding/binary"
 
+	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
@@ -36,7 +36,7 @@ func compose(delivery *ring.InlineBatch, records wire.Records, own DeviceHeap) b
 		}
 		ordered = ordered || r.Kind != wire.Data
 		for offset, data := r.Offset, r.Body; len(data) > 0; ordered = false {
-			value, size := firstWord(offset, data)
+			value, size := device.FirstWord(offset, data)
 			if !delivery.Store(offset, value, size, ordered, r.Kind == wire.Add) {
 				return false
 			}
@@ -44,12 +44,4 @@ func compose(delivery *ring.InlineBatch, records wire.Records, own DeviceHeap) b
 		}
 	}
 	return true
-}
-
-// firstWord returns the widest aligned word that starts data, whose place and length are multiples of 4.
-func firstWord(address uint64, data []byte) (value uint64, size int) {
-	if address%8 == 0 && len(data) >= 8 {
-		return binary.LittleEndian.Uint64(data), 8
-	}
-	return uint64(binary.LittleEndian.Uint32(data)), 4
 }

@@ -31,7 +31,9 @@ func (o *outbound) add(_ context.Context, job Job) {
 	o.bytes += len(job.Data)
 }
 
-func (*outbound) issue(context.Context) {}
+func (o *outbound) issue(ctx context.Context) {
+	_ = o.queue.Start(ctx) // finish gets the error again
+}
 
 // full keeps batches short, so that the fabric can start on the first fragment of a long put.
 func (o *outbound) full() bool { return o.bytes >= 1<<20 }

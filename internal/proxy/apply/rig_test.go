@@ -49,7 +49,6 @@ type rig struct {
 // newRig puts the heaps on two stand-in GPUs.
 func newRig(t *testing.T, m mode, size uint64) *rig {
 	gpus := standin.Several(2)
-	must(t, gpus[0].EnablePeer(gpus[1].PCI()))
 	var library *gdrcopytest.Library
 	if m.window {
 		library = gdrcopytest.Use(t)
@@ -58,6 +57,7 @@ func newRig(t *testing.T, m mode, size uint64) *rig {
 	r.gpu, r.library = gpus[0], library
 	r.gpu.Copies.Store(0)
 	r.gpu.Stores.Store(0)
+	r.gpu.Moves.Store(0)
 	return r
 }
 
@@ -70,6 +70,7 @@ func rigOn(t *testing.T, own, peer device.GPU, m mode, size uint64) *rig {
 		t.Cleanup(func() { must(t, memory.Close()) })
 		base, err := memory.Alloc(size + 2*gdrcopy.Page)
 		must(t, err)
+		must(t, own.Allow(base-base%device.Granule, (base%device.Granule+size+2*gdrcopy.Page+device.Granule-1)&^(device.Granule-1)))
 		memories[i], r.heaps[i] = memory, (base+gdrcopy.Page-1)&^(gdrcopy.Page-1)
 	}
 	heap := DeviceHeap{Base: r.heaps[0], Size: size, Shared: m.shared}
@@ -79,6 +80,9 @@ func rigOn(t *testing.T, own, peer device.GPU, m mode, size uint64) *rig {
 		heap.Windows = new(Windows)
 		must(t, heap.Windows.Map(heap.Base, 0, size))
 		memories[0].OnFree(heap.Windows.Close)
+	}
+	if !m.shared { // as in a job with a network
+		must(t, memories[0].UseCopyEngines())
 	}
 	r.pinned = pinned.Bytes
 	r.inbound, err = newInbound(memories[0], heap, idle.For(99))

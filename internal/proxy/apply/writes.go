@@ -128,7 +128,7 @@ func write(q *device.Queue, address uint64, data []byte) {
 		return
 	}
 	for len(data) > 0 {
-		value, size := firstWord(address, data)
+		value, size := device.FirstWord(address, data)
 		q.Store(address, value, uint32(size))
 		address, data = address+uint64(size), data[size:]
 	}

@@ -26,6 +26,7 @@ type Reporter struct {
 	Clock                idle.Clock
 	Loop                 *progress.Loop
 	RMA                  *rma.Layer
+	Memory               *device.Memory
 	Commands             *cmdq.Queue
 	Errors               *asyncerr.State
 	Closed               func() []int // the ranks that have closed, in that order
@@ -52,9 +53,6 @@ func (r *Reporter) TimedOut(what string, p *rma.Peer) error {
 func (r *Reporter) Explain(err error, p *rma.Peer) error {
 	if stalled := r.RMA.Copies.Stalled(); stalled > 0 {
 		err = fmt.Errorf("%w; a GPU copy was blocked for %v: %s", err, stalled.Round(time.Millisecond), device.StallAdvice)
-		if r.RMA.AllMapped() {
-			err = fmt.Errorf("%w; or a device heap's atomic or signal add, from Go or from proxy.cuh, found no free SM: leave one, or name a network transport", err)
-		}
 	} else if p != nil && p.Load(wire.Device).Pending {
 		err = fmt.Errorf("%w; the peer has not confirmed a copy to its GPU: %s", err, device.StallAdvice)
 	}

@@ -14,6 +14,9 @@ import (
 // maxReportLines bounds each part of a report.
 const maxReportLines = 16
 
+// longCopy is when a copy of device memory counts as a wait. A wait for a device word makes short ones all the time.
+const longCopy = 50 * time.Millisecond
+
 // Report says what waits on this PE, and what is outstanding to each peer. It takes the mutex.
 func (r *Reporter) Report() string {
 	r.Loop.Lock()
@@ -30,7 +33,7 @@ func (r *Reporter) LongestWait() time.Duration {
 	for _, w := range r.Loop.Dump.Take() {
 		longest = max(longest, w.Age)
 	}
-	return max(longest, r.RMA.Copies.Stalled(), r.ringBlocked()) // kernels that wait for a slot are in no dump
+	return max(longest, r.RMA.Copies.Stalled(), r.Memory.CopyWaiting(), r.ringBlocked()) // kernels that wait for a slot are in no dump
 }
 
 // ringBlocked is how long the kernels' commands have found no room.
@@ -43,6 +46,9 @@ func (r *Reporter) ringBlocked() time.Duration {
 
 // ReportOn is Report for waits that have been dumped.
 func (r *Reporter) ReportOn(waits []progress.Wait) string {
+	if age := r.Memory.CopyWaiting(); age > longCopy {
+		waits = append(waits, progress.Wait{What: "host: wait for a copy of device memory", Age: age})
+	}
 	if len(waits) == 0 {
 		return r.ReportWith("nothing is waiting")
 	}

@@ -31,7 +31,7 @@ func (r *request) startMapped() {
 	case byCopyToPeerDevice:
 		r.copyBy(in, r.jobForPeerDevice(), thenFinish)
 	case byCopyBetweenDevices:
-		r.copyBy(in, apply.Job{From: deviceAddress, Length: r.length, Address: r.localAddress()}, thenFinish)
+		r.copyBy(in, apply.Job{From: deviceAddress, Length: r.length, Address: r.localAddress(), Gets: true}, thenFinish)
 	case byCopyFromPeerDevice:
 		if r.pool != nil {
 			r.copyBy(out, apply.Job{Data: r.buffered(), Address: deviceAddress}, thenLand)
@@ -72,9 +72,6 @@ func (r *request) applyMessage() {
 func (r *request) jobForPeerDevice() apply.Job {
 	heap := r.queue.peer.Mapped.Device
 	job := apply.Job{Heap: heap, Address: heap + OffsetOf(r.remote), Data: r.sourceBytes()}
-	if len(r.targets) > 0 {
-		job.Address, job.Parts = heap, r.targets
-	}
 	if r.fenced {
 		job.Records = fenceRecord
 	}

@@ -52,7 +52,7 @@ func (l *Layer) newPeer(rank int) *Peer {
 	reach := reach{direct: remote.keys[deviceRegion].Length != 0, flush: remote.flush}
 	if l.cfg.Mapped != nil && l.cfg.Mapped[rank] != nil {
 		p.Mapped = l.cfg.Mapped[rank]
-		reach.mapped, reach.sameGPU = true, p.Mapped.SameGPU
+		reach.mapped = true
 	}
 	p.routes, p.target.peer = l.routesTo(reach), p
 	for id := range queueCount {

@@ -77,8 +77,8 @@ type routeTable struct {
 
 // reach is all that a route needs to know of a peer.
 type reach struct {
-	mapped, sameGPU bool
-	direct, flush   bool // the peer's NIC reaches its device heap; and its writes need a flush
+	mapped        bool
+	direct, flush bool // the peer's NIC reaches its device heap; and its writes need a flush
 }
 
 // routesTo computes every route to a peer.
@@ -99,6 +99,9 @@ func (l *Layer) routesTo(peer reach) *routeTable {
 	}
 	return t
 }
+
+// deviceFragment is the longest fragment of a copy between device addresses. Each fragment costs a launch.
+const deviceFragment = 1 << 30
 
 // bufferedFragment is the longest fragment that passes through a buffer at either end.
 func (l *Layer) bufferedFragment() uint64 { return min(uint64(l.cfg.Sizes.Bounce), l.limits.transfer) }
@@ -134,7 +137,9 @@ func (l *Layer) putRoute(peer reach, to heapID, from memoryKind) route {
 	switch {
 	case peer.mapped && to == deviceHeap:
 		r.method = byCopyToPeerDevice
-		r.staged = from.onDevice() && peer.sameGPU // a copy within one GPU would need a free SM
+		if from.onDevice() {
+			r.fragment = deviceFragment
+		}
 	case peer.mapped && from.onDevice():
 		r.method = byCopyToPeerHost
 	case peer.mapped:
@@ -183,8 +188,8 @@ func (l *Layer) getRoute(peer reach, from heapID, to memoryKind) route {
 		r.method = byCopyFromPeerHost
 	case from == hostHeap:
 		r.method = byLoad
-	case to.onDevice() && !peer.sameGPU: // within one GPU it would need a free SM, so there it bounces
-		r.method = byCopyBetweenDevices
+	case to.onDevice():
+		r.method, r.fragment = byCopyBetweenDevices, deviceFragment
 	default:
 		r.method, bounces = byCopyFromPeerDevice, to != pinnedHost
 	}

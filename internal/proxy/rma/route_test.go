@@ -10,7 +10,7 @@ import (
 
 func TestNoRouteAsksTooMuchOfItsMemory(t *testing.T) {
 	_, pes := newPair(t, 0)
-	for _, peer := range []reach{{}, {direct: true}, {direct: true, flush: true}, {mapped: true}, {mapped: true, sameGPU: true}} {
+	for _, peer := range []reach{{}, {direct: true}, {direct: true, flush: true}, {mapped: true}} {
 		table := pes[0].routesTo(peer)
 		for heap := range heapCount {
 			for kind := range memoryKinds {
@@ -24,8 +24,8 @@ func TestNoRouteAsksTooMuchOfItsMemory(t *testing.T) {
 						fail("the NIC cannot reach the memory")
 					case inPlace && peer.mapped && heap == deviceHeap && kind < pinnedHost:
 						fail("the GPU cannot reach the memory")
-					case inPlace && peer.sameGPU && heap == deviceHeap && kind.onDevice():
-						fail("a copy within one GPU needs a free SM")
+					case !inPlace && peer.mapped && heap == deviceHeap && kind.onDevice():
+						fail("a copy between device addresses crosses the bus")
 					case !inPlace && r.fragment > uint64(r.bounce.size):
 						fail("a fragment outgrows its buffer")
 					case r.packs && kind.onDevice():

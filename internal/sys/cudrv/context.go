@@ -4,6 +4,7 @@ package cudrv
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -13,20 +14,42 @@ import (
 )
 
 // Context is a GPU's primary context, which the CUDA runtime and other libraries share. It lasts until
-// the process ends, or one of them resets the GPU: see WasReset.
+// the process ends, or one of them resets the GPU: see WasReset. Private returns the one other kind.
 type Context struct {
 	freeQueue
+	traits
 
-	handle          C.wr_context
-	ordinal         int
-	properties      Properties
-	flush, canFlush bool       // a NIC's writes need a flush, and the driver offers one
-	relaxed         bool       // whether the driver takes stores without a barrier
-	loading         sync.Mutex // keeps two loads from lowering each other's stack size
-	launches        launchLock
-	imports         imports
-	kernels         builtinKernels
-	managed         sync.Map // by the address of managed memory, the C.wr_context that owns it
+	handle     C.wr_context
+	ordinal    int
+	properties Properties
+	relaxed    bool       // whether the driver takes stores without a barrier
+	scratch    uint64     // a word of device memory, which is never freed, since a free would wait for kernels
+	loading    sync.Mutex // keeps two loads from lowering each other's stack size
+	newStreams sync.Mutex
+	imports    imports
+	kernels    builtinKernels
+	managed    sync.Map // by the address of managed memory, the *Context that owns it
+}
+
+// traits is what the driver says of a GPU.
+type traits struct {
+	flush, canFlush   bool // a NIC's writes need a flush, and the driver offers one
+	concurrentManaged bool // the host can use managed memory while a kernel runs
+	hostPointers      bool // kernels see pinned memory at its address on the host
+	mps               bool
+}
+
+func readTraits(ordinal int) (t traits, err error) {
+	read := func(key C.int) (value C.int) {
+		err = cmp.Or(err, check("read the GPU's attributes", C.wr_cu_attribute(C.int(ordinal), key, &value)))
+		return value
+	}
+	t.flush = read(C.WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) < C.WR_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
+	t.canFlush = read(C.WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)&C.WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST != 0
+	t.concurrentManaged = read(C.WR_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0
+	t.hostPointers = read(C.WR_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) != 0
+	t.mps = read(C.WR_CU_DEVICE_ATTRIBUTE_MPS_ENABLED) != 0
+	return t, err
 }
 
 var (
@@ -49,16 +72,26 @@ func Open(ordinal int) (*Context, error) {
 	if err := check(fmt.Sprintf("open GPU %d", ordinal), C.wr_cu_retain(C.int(ordinal), &handle)); err != nil {
 		return nil, err
 	}
-	c := &Context{handle: handle, ordinal: ordinal, properties: properties}
-	c.relaxed, err = c.probeRelaxed()
-	if err == nil {
-		err = c.probeRDMA()
-	}
+	c, err := newContext(handle, ordinal, properties)
 	if err != nil {
 		return nil, fmt.Errorf("open GPU %d: %w", ordinal, err)
 	}
 	contexts[ordinal] = c
 	return c, nil
+}
+
+func newContext(handle C.wr_context, ordinal int, properties Properties) (c *Context, err error) {
+	c = &Context{handle: handle, ordinal: ordinal, properties: properties}
+	c.traits, err = readTraits(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	c.scratch, err = c.Alloc(8)
+	if err != nil {
+		return nil, err
+	}
+	c.relaxed, err = c.probeRelaxed()
+	return c, err
 }
 
 // Current returns the GPU of the calling thread's context, or -1 if it has none.
@@ -80,7 +113,18 @@ func (c *Context) Select() error {
 // Properties describes the context's GPU.
 func (c *Context) Properties() Properties { return c.properties }
 
-// Synchronize waits for all work on the GPU, that of other PEs included. A reset has left none.
+// MPS reports whether the process is a client of MPS. The kernels of different contexts then share the SMs.
+// Otherwise the contexts take turns, each with the whole GPU, for about 2 ms at a time.
+func (c *Context) MPS() bool { return c.mps }
+
+// MakeMemopsSynchronous makes every cudaMemset and cudaMemcpy in the context return only once it has run, for
+// as long as the context lasts. Otherwise one could land on a peer's later put. The first call may wait for
+// running kernels.
+func (c *Context) MakeMemopsSynchronous() error {
+	return check("make cudaMemset and cudaMemcpy synchronous", C.wr_cu_make_memops_synchronous(c.handle))
+}
+
+// Synchronize waits for all work in the context, that of other PEs included. A reset has left none.
 func (c *Context) Synchronize() error {
 	return checkRelease("synchronize the GPU", C.wr_cu_synchronize(c.handle))
 }
@@ -97,19 +141,15 @@ func (c *Context) Alloc(n uint64) (uint64, error) {
 // the primary one would unmap them under a thread that polls them.
 func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error) {
 	op := fmt.Sprintf("allocate %d bytes of managed memory", n)
-	var concurrent C.int
-	if err := check(op, C.wr_cu_concurrent_managed(C.int(c.ordinal), &concurrent)); err != nil {
-		return nil, 0, err
-	}
-	if concurrent == 0 {
+	if !c.concurrentManaged {
 		return nil, 0, fmt.Errorf("%s: %w: the host cannot use it while a kernel runs on GPU %d", op, errs.ErrNotSupported, c.ordinal)
 	}
-	owner, err := privateContext(c.ordinal)
+	owner, err := c.Private()
 	if err != nil {
 		return nil, 0, fmt.Errorf("%s: %w", op, err)
 	}
 	var start unsafe.Pointer
-	err = check(op, C.wr_cu_alloc_managed(owner, C.int(c.ordinal), C.size_t(n), &start))
+	err = check(op, C.wr_cu_alloc_managed(owner.handle, C.int(c.ordinal), C.size_t(n), &start))
 	ptr := uint64(uintptr(start))
 	if ptr != 0 {
 		c.managed.Store(ptr, owner)
@@ -128,7 +168,7 @@ func (c *Context) AllocManaged(n uint64) (host []byte, address uint64, err error
 // Free releases what Alloc or AllocManaged returned. It waits for running kernels: call it through Defer.
 func (c *Context) Free(ptr uint64) error {
 	if owner, ok := c.managed.LoadAndDelete(ptr); ok {
-		return check("free managed memory", C.wr_cu_free(owner.(C.wr_context), C.uint64_t(ptr)))
+		return check("free managed memory", C.wr_cu_free(owner.(*Context).handle, C.uint64_t(ptr)))
 	}
 	return checkRelease("free device memory", C.wr_cu_free(c.handle, C.uint64_t(ptr)))
 }
@@ -154,6 +194,16 @@ func (c *Context) Pin(mem []byte) (devicePtr uint64, err error) {
 	var ptr C.uint64_t
 	code := C.wr_cu_pin(c.handle, first(mem), C.size_t(len(mem)), &ptr)
 	return uint64(ptr), check(fmt.Sprintf("pin %d bytes of host memory", len(mem)), code)
+}
+
+// PinnedAddress returns where kernels see the start of mem, which must be pinned.
+func (c *Context) PinnedAddress(mem []byte) (uint64, error) {
+	if c.hostPointers {
+		return uint64(uintptr(unsafe.Pointer(first(mem)))), nil
+	}
+	var ptr C.uint64_t
+	err := check("find pinned memory", C.wr_cu_pinned_address(c.handle, first(mem), &ptr))
+	return uint64(ptr), err
 }
 
 // Unpin undoes Pin. It waits for running kernels: call it through Defer, and unmap mem after it.

@@ -38,6 +38,19 @@ typedef struct {
   unsigned flags;
 } wr_copy_attributes;
 
+// CUDA_MEMCPY2D.
+typedef struct {
+  struct {
+    size_t x, y;
+    int type;
+    const void* host;
+    uint64_t device;
+    wr_handle array;
+    size_t pitch;
+  } from, to;
+  size_t width, height;
+} wr_copy_2d;
+
 // CUmemAllocationProp.
 typedef struct {
   int type, handle_types;
@@ -93,6 +106,9 @@ typedef struct {
   X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                       \
   X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                            \
   X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                 \
+  X(CU_CTX_SYNC_MEMOPS, 0x80)                                    \
+  X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
+  X(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                        \
   X(CU_MEM_ATTACH_GLOBAL, 1)                                     \
   X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                              \
   X(CU_MEM_LOCATION_TYPE_HOST, 2)                                \
@@ -145,6 +161,9 @@ typedef struct {
   X(cuCtxPushCurrent, 4000, (wr_handle))                                                    \
   X(cuCtxPopCurrent, 4000, (wr_handle*))                                                    \
   X(cuCtxSynchronize, 2000, (void))                                                         \
+  X(cuCtxGetFlags, 7000, (unsigned*))                                                       \
+  X(cuCtxSetFlags, 12010, (unsigned))                                                       \
+  X(cuMemcpy2DAsync, 3020, (const wr_copy_2d*, wr_handle))                                  \
   X(cuCtxGetLimit, 3010, (size_t*, int))                                                    \
   X(cuCtxSetLimit, 3010, (int, size_t))                                                     \
   X(cuCtxGetStreamPriorityRange, 5050, (int*, int*))                                        \

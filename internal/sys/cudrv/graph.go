@@ -56,7 +56,6 @@ func (s *Stream) Replay(g *Graph) error {
 	if s.closed {
 		return errStreamClosed
 	}
-	defer s.ctx.launches.release(s.ctx.launches.acquire())
 	return check("launch a graph", C.wr_cu_graph_launch(s.ctx.handle, g.handle, s.handle))
 }
 

@@ -155,6 +155,5 @@ func (s *Stream) launch(f *Function, grid, block [3]uint32, shared int, args []b
 		shape.grid[i], shape.block[i] = C.uint(grid[i]), C.uint(block[i])
 	}
 	sizes := (*C.size_t)(unsafe.Pointer(unsafe.SliceData(f.Params)))
-	defer s.ctx.launches.release(s.ctx.launches.acquire())
 	return check("queue the kernel", C.wr_cu_launch(s.ctx.handle, s.handle, f.handle, shape, first(args), sizes, C.size_t(len(f.Params))))
 }

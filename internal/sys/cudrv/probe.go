@@ -2,12 +2,11 @@ package cudrv
 
 import (
 	_ "embed"
-	"errors"
 	"structs"
 	"unsafe"
 )
 
-//go:embed probe.ptx
+//go:embed kernels/probe.ptx
 var probePTX []byte
 
 // How a probe's word may compare with its value.
@@ -31,11 +30,11 @@ type Probe struct {
 	Number, Gate, Trigger, Doorbell uint64
 }
 
-// Probe queues p. It needs LoadAtomics, and room on an SM for one warp.
+// Probe queues p. It needs LoadKernels, and room on an SM for one warp.
 func (s *Stream) Probe(p Probe) error {
-	f := s.ctx.kernels.probe.Load()
-	if f == nil {
-		return errors.New("wait for a word: the kernel is not loaded")
+	f, err := s.ctx.kernels.find("warprail_probe")
+	if err != nil {
+		return err
 	}
 	one := [3]uint32{1, 1, 1}
 	return s.Launch(f, one, one, 0, unsafe.Slice((*byte)(unsafe.Pointer(&p)), unsafe.Sizeof(p)))
@@ -44,9 +43,9 @@ func (s *Stream) Probe(p Probe) error {
 // StoreUnless queues a kernel that stores w behind the stream's earlier writes, unless the 8 bytes of
 // pinned memory at halt are then other than zero. It needs what Probe does.
 func (s *Stream) StoreUnless(w Word, halt uint64) error {
-	f := s.ctx.kernels.storeUnless.Load()
-	if f == nil {
-		return errors.New("store a word: the kernel is not loaded")
+	f, err := s.ctx.kernels.find("warprail_store_unless")
+	if err != nil {
+		return err
 	}
 	one, params := [3]uint32{1, 1, 1}, [...]uint64{w.Addr, uint64(w.Size), w.Value, halt}
 	return s.Launch(f, one, one, 0, unsafe.Slice((*byte)(unsafe.Pointer(&params)), unsafe.Sizeof(params)))

@@ -19,7 +19,9 @@ func (c *Context) PrepareRDMA(ptr uint64) (flush bool, err error) {
 	if c.flush && !c.canFlush {
 		return false, fmt.Errorf("%w: GPU %d neither orders a NIC's writes nor can flush them", errs.ErrNotSupported, c.ordinal)
 	}
-	// Memory from the virtual memory calls lacks the attribute.
+	if c.IsReserved(ptr) { // memory from the virtual memory calls lacks the attribute, be it ours or the program's
+		return c.flush, nil
+	}
 	err = check("make copies of device memory synchronous", C.wr_cu_sync_memops(c.handle, C.uint64_t(ptr)))
 	if errors.Is(err, errs.ErrNotSupported) {
 		err = nil
@@ -41,12 +43,4 @@ func (c *Context) FlushRDMA() error {
 		return nil
 	}
 	return check("flush a NIC's writes", C.wr_cu_flush_rdma(c.handle))
-}
-
-func (c *Context) probeRDMA() error {
-	var ordering, options C.int
-	err := check("ask how the GPU orders a NIC's writes", C.wr_cu_rdma_attributes(C.int(c.ordinal), &ordering, &options))
-	c.flush = ordering < C.WR_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
-	c.canFlush = options&C.WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST != 0
-	return err
 }

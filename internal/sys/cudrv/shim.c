@@ -98,6 +98,14 @@ int wr_cu_select(wr_context ctx) {
 
 int wr_cu_synchronize(wr_context ctx) { RETURN_IN(ctx, cu.cuCtxSynchronize()); }
 
+static int make_memops_synchronous(void) {
+  unsigned flags = 0;
+  TRY(cu.cuCtxGetFlags(&flags));
+  return flags & WR_CU_CTX_SYNC_MEMOPS ? 0 : cu.cuCtxSetFlags(flags | WR_CU_CTX_SYNC_MEMOPS);
+}
+
+int wr_cu_make_memops_synchronous(wr_context ctx) { RETURN_IN(ctx, make_memops_synchronous()); }
+
 static int reserve_stack(size_t bytes) {
   size_t limit = 0;
   TRY(cu.cuCtxGetLimit(&limit, WR_CU_LIMIT_STACK_SIZE));
@@ -135,12 +143,16 @@ int wr_cu_pin(wr_context ctx, uint8_t* host, size_t n, uint64_t* ptr) {
   RETURN_IN(ctx, pin(host, n, ptr));
 }
 
+int wr_cu_pinned_address(wr_context ctx, uint8_t* host, uint64_t* ptr) {
+  RETURN_IN(ctx, cu.cuMemHostGetDevicePointer(ptr, host, 0));
+}
+
 int wr_cu_unpin(wr_context ctx, uint8_t* host) { RETURN_IN(ctx, cu.cuMemHostUnregister(host)); }
 
-int wr_cu_concurrent_managed(int ordinal, int* supported) {
+int wr_cu_attribute(int ordinal, int key, int* value) {
   int dev = 0;
   TRY(cu.cuDeviceGet(&dev, ordinal));
-  return cu.cuDeviceGetAttribute(supported, WR_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, dev);
+  return cu.cuDeviceGetAttribute(value, key, dev);
 }
 
 static int keep_on_host(int ordinal, uint64_t ptr, size_t n) {
@@ -183,15 +195,6 @@ int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics) {
 
 int wr_cu_enable_peer(wr_context ctx, wr_handle peer) {
   RETURN_IN(ctx, cu.cuCtxEnablePeerAccess(peer, 0));
-}
-
-int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options) {
-  int dev = 0;
-  TRY(cu.cuDeviceGet(&dev, ordinal));
-  TRY(cu.cuDeviceGetAttribute(ordering, WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
-                              dev));
-  return cu.cuDeviceGetAttribute(flush_options,
-                                 WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, dev);
 }
 
 int wr_cu_sync_memops(wr_context ctx, uint64_t ptr) {
@@ -258,26 +261,22 @@ int wr_cu_stream_synchronize(wr_context ctx, wr_handle stream) {
   RETURN_IN(ctx, cu.cuStreamSynchronize(stream));
 }
 
-// Setting the attribute waits for the allocation's pending operations.
-static int finish_memops(uintptr_t ptr) {
-  int key = WR_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
-  unsigned synchronous = 0;
-  void* value = &synchronous;
-  TRY(cu.cuPointerGetAttributes(1, &key, &value, ptr));
-  if (synchronous) return 0;  // so none is pending, and whoever set it relies on it
-  const unsigned on = 1, off = 0;
-  TRY(cu.cuPointerSetAttribute(&on, key, ptr));
-  return cu.cuPointerSetAttribute(&off, key, ptr);
-}
-
-int wr_cu_finish_memops(wr_context ctx, uint64_t ptr) { RETURN_IN(ctx, finish_memops(ptr)); }
-
 int wr_cu_stream_wait(wr_context ctx, wr_handle stream, wr_handle event) {
   RETURN_IN(ctx, cu.cuStreamWaitEvent(stream, event, 0));
 }
 
 int wr_cu_copy_in(wr_context ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n) {
   RETURN_IN(ctx, cu.cuMemcpyHtoDAsync(dst, src, n, stream));
+}
+
+int wr_cu_copy_rows(wr_context ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t width) {
+  const wr_copy_2d rows = {
+      .from = {.type = WR_CU_MEMORYTYPE_DEVICE, .device = src, .pitch = width},
+      .to = {.type = WR_CU_MEMORYTYPE_DEVICE, .device = dst, .pitch = width},
+      .width = width,
+      .height = 2,
+  };
+  RETURN_IN(ctx, cu.cuMemcpy2DAsync(&rows, stream));
 }
 
 int wr_cu_copy_out(wr_context ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n) {
@@ -474,10 +473,10 @@ int wr_cu_occupancy(wr_context ctx, wr_handle function, int threads, size_t shar
   RETURN_IN(ctx, cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared));
 }
 
-int wr_cu_launch_list(wr_context ctx, wr_handle stream, wr_handle function, uint64_t list,
-                      uint32_t n) {
-  void* params[] = {&list, &n};
-  RETURN_IN(ctx, cu.cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, params, NULL));
+int wr_cu_launch_work(wr_context ctx, wr_handle stream, wr_handle function, unsigned blocks,
+                      unsigned threads, wr_work* work) {
+  void* params[] = {work};
+  RETURN_IN(ctx, cu.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, params, NULL));
 }
 
 int wr_cu_launch(wr_context ctx, wr_handle stream, wr_handle function, wr_shape s, uint8_t* args,

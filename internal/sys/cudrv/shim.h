@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "driver.h"
+#include "work.h"
 
 // One life of a context. A reset ends that of a primary one, and the next has the same handle and
 // another id.
@@ -59,22 +60,25 @@ void wr_cu_queues_in_job(int local_processes);
 const char* wr_cu_error_name(int code);
 const char* wr_cu_error_text(int code);
 int wr_cu_describe(int ordinal, wr_device_info* info);
+int wr_cu_attribute(int ordinal, int key, int* value);
 // Gives -1 if the calling thread has no context.
 int wr_cu_current(int* ordinal);
 int wr_cu_retain(int ordinal, wr_context* ctx);
-// Makes a context that is to run no kernel.
+// Makes a context for copies, and for kernels that need no stack.
 int wr_cu_create_private(int ordinal, wr_context* ctx);
 int wr_cu_check_alive(wr_context ctx);
 // Leaves ctx current on the calling thread, unless that has a context.
 int wr_cu_select(wr_context ctx);
 
 int wr_cu_synchronize(wr_context ctx);
+int wr_cu_make_memops_synchronous(wr_context ctx);
 int wr_cu_reserve_stack(wr_context ctx, size_t bytes);
 int wr_cu_alloc(wr_context ctx, size_t n, uint64_t* ptr);
 int wr_cu_free(wr_context ctx, uint64_t ptr);
 int wr_cu_alloc_host(wr_context ctx, size_t n, void** host, uint64_t* ptr);
 int wr_cu_free_host(wr_context ctx, uint8_t* host);
 int wr_cu_pin(wr_context ctx, uint8_t* host, size_t n, uint64_t* ptr);
+int wr_cu_pinned_address(wr_context ctx, uint8_t* host, uint64_t* ptr);
 int wr_cu_unpin(wr_context ctx, uint8_t* host);
 int wr_cu_locate(wr_context ctx, uint64_t ptr, wr_pointer_info* info);
 typedef bool (*wr_pointer_test)(uint64_t ptr);
@@ -91,7 +95,6 @@ int wr_cu_map(uint64_t ptr, size_t n, uint64_t memory);
 int wr_cu_unmap(uint64_t ptr, size_t n);
 int wr_cu_allow(int ordinal, uint64_t ptr, size_t n);
 
-int wr_cu_concurrent_managed(int ordinal, int* supported);
 // If it fails with *host set, the memory is still to be freed.
 int wr_cu_alloc_managed(wr_context ctx, int ordinal, size_t n, void** host);
 
@@ -101,9 +104,7 @@ int wr_cu_ipc_close(wr_context ctx, uint64_t ptr);
 int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics);
 int wr_cu_enable_peer(wr_context ctx, wr_handle peer);
 
-int wr_cu_rdma_attributes(int ordinal, int* ordering, int* flush_options);
 int wr_cu_sync_memops(wr_context ctx, uint64_t ptr);
-int wr_cu_finish_memops(wr_context ctx, uint64_t ptr);
 int wr_cu_export(wr_context ctx, uint64_t ptr, size_t n, int* fd);
 int wr_cu_flush_rdma(wr_context ctx);
 
@@ -115,6 +116,8 @@ int wr_cu_stream_query(wr_context ctx, wr_handle stream);
 int wr_cu_stream_synchronize(wr_context ctx, wr_handle stream);
 int wr_cu_stream_wait(wr_context ctx, wr_handle stream, wr_handle event);
 int wr_cu_copy_in(wr_context ctx, wr_handle stream, uint64_t dst, const uint8_t* src, size_t n);
+// Copies two adjacent rows between device addresses.
+int wr_cu_copy_rows(wr_context ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t width);
 int wr_cu_copy_out(wr_context ctx, wr_handle stream, uint8_t* dst, uint64_t src, size_t n);
 int wr_cu_copy(wr_context ctx, wr_handle stream, uint64_t dst, uint64_t src, size_t n);
 typedef struct {
@@ -153,9 +156,8 @@ int wr_cu_function_param(wr_context ctx, wr_handle function, size_t index, size_
 int wr_cu_function_allow_shared(wr_context ctx, wr_handle function, int bytes);
 // How many blocks of that size an SM holds at once.
 int wr_cu_occupancy(wr_context ctx, wr_handle function, int threads, size_t shared, int* blocks);
-// Launches one warp of a kernel whose parameters are a pointer and a 32-bit count.
-int wr_cu_launch_list(wr_context ctx, wr_handle stream, wr_handle function, uint64_t list,
-                      uint32_t n);
+int wr_cu_launch_work(wr_context ctx, wr_handle stream, wr_handle function, unsigned blocks,
+                      unsigned threads, wr_work* work);
 // args holds n arguments end to end, of the given sizes.
 int wr_cu_launch(wr_context ctx, wr_handle stream, wr_handle function, wr_shape shape,
                  uint8_t* args, const size_t* sizes, size_t n);

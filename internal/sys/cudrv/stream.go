@@ -29,12 +29,24 @@ var errStreamClosed = fmt.Errorf("stream is %w", errs.ErrClosed)
 // NewStream makes a stream that does not synchronise with the default stream. An urgent one has the
 // highest priority.
 func (c *Context) NewStream(urgent bool) (*Stream, error) {
-	defer c.launches.release(c.launches.acquire())
 	var handle C.wr_handle
 	if err := check("create a stream", C.wr_cu_stream_create(c.handle, C.bool(urgent), &handle)); err != nil {
 		return nil, err
 	}
-	return &Stream{ctx: c, handle: handle}, nil
+	s := &Stream{ctx: c, handle: handle}
+	if err := s.TakeHardwareQueue(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// TakeHardwareQueue gives the stream an operation without effect. The driver chooses a stream's hardware
+// queue at its first operation. Streams whose first operations overlap can get the same queue, though others
+// are free, and one that waits then holds up the rest.
+func (s *Stream) TakeHardwareQueue() error {
+	s.ctx.newStreams.Lock()
+	defer s.ctx.newStreams.Unlock()
+	return s.store([]Word{{Addr: s.ctx.scratch, Size: 8}}, false, 0, 0)
 }
 
 // AdoptStream wraps a live CUstream of this context. Closing the result leaves the stream alone.
@@ -69,6 +81,15 @@ func (s *Stream) CopyIn(dst uint64, src []byte) error {
 		return nil
 	}
 	return check("copy to the device", C.wr_cu_copy_in(s.ctx.handle, s.handle, C.uint64_t(dst), first(src), C.size_t(len(src))))
+}
+
+// CopyRows is CopyIn for an even number of bytes at the address of pinned memory, as two rows. Outside MPS,
+// the driver makes a short CopyIn wait for its context's turn on the GPU. This one goes by a copy engine.
+func (s *Stream) CopyRows(dst, src, n uint64) error {
+	if s.closed {
+		return errStreamClosed
+	}
+	return check("copy to the device", C.wr_cu_copy_rows(s.ctx.handle, s.handle, C.uint64_t(dst), C.uint64_t(src), C.size_t(n/2)))
 }
 
 // CopyOut queues a copy from the device. dst must be pinned.
@@ -125,9 +146,6 @@ func (s *Stream) StoreAndWait(words []Word, gate, least uint64) error {
 			return fmt.Errorf("store %d bytes at %#x: %w: a word is 4 or 8 bytes, and aligned", w.Size, w.Addr, errs.ErrOutOfRange)
 		}
 	}
-	if gate != 0 { // a wait holds back whatever the driver queues behind it, as a kernel does
-		defer s.ctx.launches.release(s.ctx.launches.acquire())
-	}
 	return s.store(words, s.ctx.relaxed, gate, least)
 }
 
@@ -142,17 +160,12 @@ func (s *Stream) store(words []Word, relaxed bool, gate, least uint64) error {
 func (c *Context) RelaxedStores() bool { return c.relaxed }
 
 // probeRelaxed tries a store without a barrier, which cuda.h does not promise for the current ABI.
-// Its target is never freed, because a free would wait for other libraries' kernels.
 func (c *Context) probeRelaxed() (bool, error) {
-	target, err := c.Alloc(8)
-	if err != nil {
-		return false, err
-	}
 	s, err := c.NewStream(false)
 	if err != nil {
 		return false, err
 	}
-	err = s.store([]Word{{Addr: target, Size: 8}}, true, 0, 0)
+	err = s.store([]Word{{Addr: c.scratch, Size: 8}}, true, 0, 0)
 	if e, ok := errors.AsType[*Error](err); ok &&
 		(e.Code == C.WR_CUDA_ERROR_INVALID_VALUE || e.Code == C.WR_CUDA_ERROR_NOT_SUPPORTED) {
 		return false, s.Close()

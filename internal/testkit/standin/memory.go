@@ -19,7 +19,6 @@ type addressSpace struct {
 	peers          []*GPU   // whose device memory the streams may use
 	prepared       []uint64 // allocations that PrepareRDMA has seen
 	nicWrites      []task   // that wait for FlushRDMA
-	memsets        []memset // that wait for FinishMemops
 }
 
 // ranges is a set of allocations.
@@ -133,6 +132,14 @@ func (g *GPU) Pin(memory []byte) (uint64, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.memory.pinned = append(g.memory.pinned, memory)
+	return address(memory), nil
+}
+
+// PinnedAddress implements device.GPU.
+func (g *GPU) PinnedAddress(memory []byte) (uint64, error) {
+	if g.host(address(memory), len(memory)) == nil {
+		return 0, fmt.Errorf("%d bytes at %#x are not pinned", len(memory), address(memory))
+	}
 	return address(memory), nil
 }
 

@@ -45,7 +45,7 @@ func (s *UserStream) queue(t task) {
 // Launch queues a function that plays a kernel.
 func (s *UserStream) Launch(kernel func()) { s.queue(task{run: kernel}) }
 
-// Copy is as in device.Stream.
+// Copy is as in cudrv.Stream.
 func (s *UserStream) Copy(dst, src, n uint64) error { return s.raw.copyOnDevice(dst, src, n, s.queue) }
 
 // StoreAndWait is as in cudrv.Stream. A wait on memory that has been freed panics.
@@ -106,7 +106,7 @@ func (g *Graph) Close() {
 	g.ends = nil
 }
 
-// Query is as in device.Stream.
+// Query is as in cudrv.Stream.
 func (s *UserStream) Query() (bool, error) { return s.raw.Query() }
 
 // Close waits for the stream's work.
@@ -118,7 +118,7 @@ func (g *GPU) Pointer(at uint64) unsafe.Pointer { return unsafe.Pointer(&g.reach
 // Probe is as in cudrv.Stream, but looks only a few times.
 func (s *UserStream) Probe(p device.Probe) error {
 	g := s.raw.gpu
-	if g.reach(p.Addr, int(p.Size)) == nil || !g.kernelsLoaded.Load() {
+	if g.reach(p.Addr, int(p.Size)) == nil || !g.contexts.kernelsLoaded.Load() {
 		return fmt.Errorf("wait for the word at %#x: not device memory, or the kernel is not loaded", p.Addr)
 	}
 	set := func(at, size uint64) {
@@ -147,7 +147,7 @@ func (s *UserStream) Probe(p device.Probe) error {
 // StoreUnless is as in cudrv.Stream.
 func (s *UserStream) StoreUnless(w device.Word, halt uint64) error {
 	g := s.raw.gpu
-	if g.host(halt, 8) == nil || !g.kernelsLoaded.Load() {
+	if g.host(halt, 8) == nil || !g.contexts.kernelsLoaded.Load() {
 		return fmt.Errorf("store unless the word at %#x is set: not pinned, or the kernel is not loaded", halt)
 	}
 	return s.raw.storeWords([]device.Word{w}, func(t task) {

@@ -4,7 +4,6 @@
 package standin
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,16 +11,17 @@ import (
 
 // GPU implements device.GPU. The zero value is ready.
 type GPU struct {
-	// Driver is read-held in every stream call. Lock it to block them, as a free beside a running
-	// kernel does.
+	// Driver is read-held in every stream call of either context. Lock it to stop all work on device memory.
 	Driver sync.RWMutex
-	// Launcher is read-held in a burst's launch. Lock it to block that call and let stores pass.
-	Launcher sync.RWMutex
-	// SMs is read-held while a stream runs a kernel, or a copy within the GPU. Lock it to hold those
-	// back, as a kernel that fills the GPU does.
-	SMs sync.RWMutex
-	// Copies, Stores, Launches of atomics and Bursts count the work that streams were given.
-	Copies, Stores, Launches, Bursts atomic.Int64
+	// Primary is read-held in the calls that a free beside a running kernel blocks: a launch in the program's
+	// context, and a copy of memory that Alloc has returned.
+	Primary sync.RWMutex
+	// SMs is read-held while a stream of the program's context runs a kernel, or a copy within the GPU. Lock it to
+	// hold those back, as a kernel that fills the GPU does. With UnderMPS, that goes for the private context too.
+	SMs      sync.RWMutex
+	UnderMPS bool
+	// Copies and Stores count the work that streams were given, and the rest count the library's kernels.
+	Copies, Stores, Moves, Launches, Bursts atomic.Int64
 	// Bus gives the PCI address, and Visible the other GPUs of the process; Several sets both.
 	// They and the switches below are set before the GPU is used.
 	Bus     int
@@ -38,13 +38,28 @@ type GPU struct {
 	RDMA   RDMA
 	Landed atomic.Int64
 
-	kernelsLoaded atomic.Bool
-	streams       streamCounts
-	frees         freeQueue
+	contexts contexts
+	streams  streamCounts
+	frees    freeQueue
 
 	mu     sync.Mutex // guards memory
 	memory addressSpace
 }
+
+// contexts is the state of a GPU's two contexts.
+type contexts struct {
+	kernelsLoaded, hasPrivate, syncMemops atomic.Bool
+	kernels                               [2]kernelStream // the program's, and the private one's
+}
+
+// MPS implements device.GPU.
+func (g *GPU) MPS() bool { return g.UnderMPS }
+
+// HasPrivateContext implements device.GPU.
+func (g *GPU) HasPrivateContext() bool { return g.contexts.hasPrivate.Load() }
+
+// WasReset implements device.GPU.
+func (g *GPU) WasReset() bool { return false }
 
 // streamCounts covers all the streams of a GPU.
 type streamCounts struct {
@@ -64,15 +79,6 @@ func (g *GPU) Held() uint64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.memory.segments.size() + g.memory.pinned.size()
-}
-
-// LoadAtomics implements device.GPU.
-func (g *GPU) LoadAtomics() error {
-	if g.NoJIT {
-		return errors.New("load a module: the PTX compiler was not found")
-	}
-	g.kernelsLoaded.Store(true)
-	return nil
 }
 
 // Synchronize implements device.GPU. Kernels have ended once no hold is out, but a copy whose caller

@@ -1,21 +1,19 @@
 package standin
 
 import (
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/mem/amo"
 )
 
-// task is one step of a stream. It calls run or applies atomics if one of those is set, copies if src
+// task is one step of a stream. It calls run if that is set, copies if src
 // is set, and otherwise stores word at dst.
 type task struct {
 	run      func()
-	atomics  []device.Atomic
 	onSM     bool
 	dst, src []byte
 	word     device.Word
@@ -28,11 +26,11 @@ type stream struct {
 	ended   chan struct{}
 }
 
-// Stream implements device.GPU.
-func (g *GPU) Stream() (device.Stream, error) { return g.newStream(), nil }
-
-// SharedStream implements device.GPU.
-func (g *GPU) SharedStream() (device.Stream, error) { return g.Stream() }
+// CopyStream implements device.GPU.
+func (g *GPU) CopyStream() (device.CopyStream, error) {
+	g.contexts.hasPrivate.Store(true)
+	return g.newStream(), nil
+}
 
 func (g *GPU) newStream() *stream {
 	s := &stream{gpu: g, tasks: make(chan task, 4096), ended: make(chan struct{})}
@@ -52,13 +50,9 @@ func (s *stream) run() {
 		case t.onSM:
 			s.gpu.SMs.RLock()
 			copy(t.dst, t.src)
-			for i, op := range t.atomics {
-				word := s.gpu.reach(op.Addr, int(amo.Kind(op.Kind).Size()))
-				t.atomics[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&word[0]))
-			}
 			s.gpu.SMs.RUnlock()
 		case t.src != nil:
-			copy(t.dst, t.src)
+			copyWords(t.dst, t.src)
 		case t.word.Ordered:
 			late = land(late)
 			store(t)
@@ -70,6 +64,15 @@ func (s *stream) run() {
 		}
 		s.pending.Add(-1)
 		s.gpu.streams.pending.Add(-1)
+	}
+}
+
+// copyWords is copy, but loads a source of one aligned word atomically, since a kernel may be storing it.
+func copyWords(dst, src []byte) {
+	if len(src) == 8 && address(src)%8 == 0 {
+		binary.NativeEndian.PutUint64(dst, atomic.LoadUint64((*uint64)(unsafe.Pointer(&src[0]))))
+	} else {
+		copy(dst, src)
 	}
 }
 
@@ -108,6 +111,10 @@ func (s *stream) move(host []byte, at uint64, in bool) error {
 	if pinned == nil || memory == nil {
 		return fmt.Errorf("copy %d bytes at %#x: not pinned, or not device memory", len(host), at)
 	}
+	if !g.IsReserved(at) {
+		g.Primary.RLock()
+		defer g.Primary.RUnlock()
+	}
 	if in {
 		s.queue(task{dst: memory, src: pinned})
 	} else {
@@ -132,7 +139,13 @@ func (s *stream) CopyParts(host []byte, base uint64, parts []device.Part, in boo
 	return nil
 }
 
-func (s *stream) Copy(dst, src, n uint64) error { return s.copyOnDevice(dst, src, n, s.queue) }
+func (s *stream) CopyRows(dst, src, n uint64) error {
+	host := s.gpu.host(src, int(n))
+	if host == nil || n%2 != 0 || (dst+n/2)%8 != 0 {
+		return fmt.Errorf("copy %d bytes to %#x as two rows: not pinned, or the rows split a word", n, dst)
+	}
+	return s.CopyIn(dst, host)
+}
 
 // copyOnDevice checks a copy between device addresses, and gives its task to queue.
 func (s *stream) copyOnDevice(dst, src, n uint64, queue func(task)) error {
@@ -143,24 +156,6 @@ func (s *stream) copyOnDevice(dst, src, n uint64, queue func(task)) error {
 	}
 	g.Copies.Add(1)
 	queue(task{dst: to, src: from, onSM: g.find(&g.memory.device, dst, 1) != nil && g.find(&g.memory.device, src, 1) != nil})
-	return nil
-}
-
-func (s *stream) Atomics(list uint64, n int) error {
-	g := s.gpu
-	pinned := g.host(list, n*int(unsafe.Sizeof(device.Atomic{})))
-	if len(pinned) == 0 || list%16 != 0 || !g.kernelsLoaded.Load() {
-		return errors.New("apply atomics: the list is empty, misaligned or not pinned, or the kernel is not loaded")
-	}
-	ops := unsafe.Slice((*device.Atomic)(unsafe.Pointer(&pinned[0])), n)
-	for _, op := range ops {
-		size := amo.Kind(op.Kind).Size()
-		if g.reach(op.Addr, int(size)) == nil || op.Addr%size != 0 {
-			return fmt.Errorf("atomic at %#x: not device memory, or not aligned", op.Addr)
-		}
-	}
-	g.Launches.Add(1)
-	s.queue(task{atomics: ops, onSM: true})
 	return nil
 }
 

@@ -67,3 +67,7 @@ static_assert(offsetof(wr_allocation, location) == offsetof(CUmemAllocationProp,
 static_assert(offsetof(wr_allocation, for_rdma) ==
               offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
 static_assert(offsetof(wr_access, flags) == offsetof(CUmemAccessDesc, flags));
+static_assert(offsetof(wr_copy_2d, from.type) == offsetof(CUDA_MEMCPY2D, srcMemoryType));
+static_assert(offsetof(wr_copy_2d, from.device) == offsetof(CUDA_MEMCPY2D, srcDevice));
+static_assert(offsetof(wr_copy_2d, to.pitch) == offsetof(CUDA_MEMCPY2D, dstPitch));
+static_assert(offsetof(wr_copy_2d, height) == offsetof(CUDA_MEMCPY2D, Height));

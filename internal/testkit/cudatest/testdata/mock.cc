@@ -1,7 +1,7 @@
 // A mock of the CUDA driver, with two GPUs. Every module holds one kernel, which runs on the host:
 //   fill(int* out, char unused, int value) sets out[i] = value + i for each thread i.
-// The exception is the module of atomics.ptx, whose kernel is also played on the host.
-// Settings: MOCK_CUDA_SMS (4), MOCK_CUDA_MIB (4096, of each GPU),
+// The exception is the module of work.ptx, whose kernels are also played on the host.
+// Settings: MOCK_CUDA_MPS (0), MOCK_CUDA_SMS (4), MOCK_CUDA_MIB (4096, of each GPU),
 // MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
 // MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory), and
 // MOCK_CUDA_OPAQUE (the CPU faults on device memory, as it does on a GPU's).
@@ -45,8 +45,7 @@ struct Block {
   Handle owner;    // the context
   char* bytes;     // where the CPU reaches them
   bool allocated;  // and not merely pinned
-  bool sync_memops;
-  bool reserved;  // only its segments have memory, and each says which GPU has it
+  bool reserved;   // only its segments have memory, and each says which GPU has it
 };
 struct Segment {
   size_t size;
@@ -76,6 +75,16 @@ struct Atomic {
   uint64_t value, comparand;
   uint32_t kind, ordered;
 };
+struct Work {
+  uint64_t* state;  // withdrawn, and begun
+  uint64_t *reply, ticket;
+  uint32_t count, unused;
+  uint64_t list, base, key;
+  struct {
+    char *to, *from;
+    uint64_t length : 62, kind : 2;
+  } moves[32];
+};
 struct Op {
   uint32_t kind;
   uint64_t addr, value;
@@ -89,6 +98,8 @@ std::atomic<bool> peer_enabled[2];
 std::vector<Memset> memsets;  // that have returned, and run as late as they may
 std::atomic<bool> started;
 std::atomic<uint64_t> lives[2];  // of each primary context; odd while it is active
+std::atomic<unsigned> flags[2];  // likewise
+constexpr unsigned kSyncMemops = 0x80;
 thread_local Handle current, beneath;
 
 int Setting(const char* name, int otherwise) {
@@ -132,8 +143,7 @@ T* Reach(T* p) {
 
 int Add(void* p, size_t n, int gpu, bool allocated, int file = -1, void* bytes = nullptr) {
   std::lock_guard lock(mu);
-  const Block block{n,         gpu,   file, current, static_cast<char*>(bytes ? bytes : p),
-                    allocated, false, false};
+  const Block block{n, gpu, file, current, static_cast<char*>(bytes ? bytes : p), allocated, false};
   return n > 0 && blocks.insert({uint64_t(p), block}).second ? 0 : kInvalid;
 }
 
@@ -192,7 +202,7 @@ int Reserve(char** p, size_t n) {
   char* bytes = Setting("MOCK_CUDA_OPAQUE", 0) ? Unbacked(n) : *p;
   if (*p == nullptr || bytes == nullptr) return kNoMemory;
   std::lock_guard lock(mu);
-  blocks[uint64_t(*p)] = {n, 0, -1, 0, bytes, false, false, true};
+  blocks[uint64_t(*p)] = {n, 0, -1, 0, bytes, false, true};
   return 0;
 }
 
@@ -294,6 +304,7 @@ int Retain(Handle* context, int gpu) {
 
 int Reset(int gpu) {
   lives[gpu] += lives[gpu] % 2;
+  flags[gpu] = 0;
   return Destroy((gpu + 1) * kContextStep);
 }
 
@@ -304,37 +315,20 @@ int Create(Handle* context, int gpu) {
   return 0;
 }
 
-// Runs the pending memsets of the allocation at addr, or all if that is 0.
-int FinishMemsets(uint64_t addr) {
+int FinishMemsets() {
   std::vector<Memset> pending;
   mu.lock();
   pending.swap(memsets);
   mu.unlock();
-  for (const Memset& m : pending) {
-    if (addr == 0 || Find(m.addr, 1).first == Find(addr, 1).first) {
-      memset(Reach(reinterpret_cast<char*>(m.addr)), m.value, m.size);
-    } else {
-      std::lock_guard lock(mu);
-      memsets.push_back(m);
-    }
-  }
+  for (const Memset& m : pending) memset(Reach(reinterpret_cast<char*>(m.addr)), m.value, m.size);
   return 0;
 }
 
 int QueueMemset(const Memset& m) {
-  std::lock_guard lock(mu);
+  mu.lock();
   memsets.push_back(m);
-  return 0;
-}
-
-int SetSyncMemops(bool on, uint64_t addr) {
-  auto [start, block] = Find(addr, 1);
-  if (block.size == 0) return kInvalid;
-  if (block.reserved) return kNotSupported;
-  if (on) FinishMemsets(addr);
-  std::lock_guard lock(mu);
-  blocks[start].sync_memops = on;
-  return 0;
+  mu.unlock();
+  return flags[Gpu()] & kSyncMemops ? FinishMemsets() : 0;
 }
 
 int Export(Exported* handle, uint64_t addr) {
@@ -365,39 +359,32 @@ int CopyWithin(void* dst, const void* src, size_t n) {
 }
 
 int Attribute(int key) {
+  if (key == 133) return Setting("MOCK_CUDA_MPS", 0);
   if (key == 89) return !Setting("MOCK_CUDA_STRICT", 0);
   return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? Setting("MOCK_CUDA_SMS", 4) : 1 << 17;
 }
 
-// A module is one byte, which says what its one kernel is.
-enum Kernel : char { kFill, kAtomics, kBurst };
-const char* const kKernelNames[] = {"fill", "warprail_atomics", "warprail_burst"};
+// A module is a byte for each of its kernels, which says what that is.
+enum Kernel : char { kFill, kMoves, kAtomics, kBurst };
+const char* const kKernelNames[] = {"fill", "warprail_moves", "warprail_atomics", "warprail_burst"};
 
 int Load(void** module, const char* image) {
-  if (Alloc(module, 1, Gpu()) != 0) return kNoMemory;
-  auto has = [&](Kernel k) { return strstr(image, kKernelNames[k]) != nullptr; };
-  *static_cast<Kernel*>(*module) = has(kAtomics) ? kAtomics : has(kBurst) ? kBurst : kFill;
+  const bool works = strstr(image, kKernelNames[kMoves]) != nullptr;
+  if (Alloc(module, works ? 3 : 1, Gpu()) != 0) return kNoMemory;
+  memcpy(*module, works ? "\1\2\3" : "", works ? 3 : 1);
   return 0;
 }
 
 Kernel KernelOf(Handle f) { return *reinterpret_cast<Kernel*>(f); }
 
-int ParamSize(Handle f, size_t i, size_t* size) {
-  if (i >= (KernelOf(f) == kBurst ? 7 : 3)) return kInvalid;
-  *size = KernelOf(f) == kBurst ? 8 : "\x08\x01\x04"[i];
+int Functions(Handle* functions, unsigned n, Handle module) {
+  for (unsigned i = 0; i < n; i++) functions[i] = module + i;
   return 0;
 }
 
-int Burst(unsigned threads, void** args) {
-  auto arg = [&](int i) { return *static_cast<uint64_t*>(args[i]); };
-  auto word = [](uint64_t address) { return reinterpret_cast<uint64_t*>(address); };
-  if (threads != 128 || !Holds(kHost, arg(0), 16 * arg(1))) return kInvalid;
-  __atomic_store_n(word(arg(5)), arg(6) + 1, __ATOMIC_SEQ_CST);
-  bool offered = __atomic_load_n(word(arg(4)), __ATOMIC_SEQ_CST) == arg(6);
-  for (uint64_t i = 0, *list = word(arg(0)); offered && i < arg(1); i++) {
-    *Reach(word(arg(2) + (list[2 * i] ^ arg(3)))) = list[2 * i + 1];
-  }
-  __atomic_store_n(word(arg(5)), arg(6) + (offered ? 3 : 2), __ATOMIC_SEQ_CST);
+int ParamSize(Handle f, size_t i, size_t* size) {
+  if (i >= (KernelOf(f) == kFill ? 3 : 1)) return kInvalid;
+  *size = KernelOf(f) == kFill ? "\x08\x01\x04"[i] : sizeof(Work);
   return 0;
 }
 
@@ -416,20 +403,63 @@ Word Update(const Atomic& op) {
   }
 }
 
-int Apply(unsigned threads, void** args) {
-  Atomic* list = *static_cast<Atomic**>(args[0]);
-  uint32_t n = *static_cast<uint32_t*>(args[1]);
-  if (threads != 32 || !Holds(kHost, uint64_t(list), n * sizeof *list)) return kInvalid;
-  for (Atomic* op = list; op < list + n; op++) {
+bool Usable(const void* p, size_t n) {
+  return Holds(Gpu(), uint64_t(p), n) || Holds(kHost, uint64_t(p), n);
+}
+
+int Move(const Work& work) {
+  for (auto* move = work.moves; move < work.moves + work.count; move++) {
+    const size_t n = move->length;
+    if (!Usable(move->to, n) || (move->kind < 2 && !Usable(move->from, n))) return kInvalid;
+    if (move->kind < 2) memcpy(Reach(move->to), Reach(move->from), n);
+    if (move->kind == 2) memset(Reach(move->to), 0, n);
+    if (move->kind == 3) memcpy(Reach(move->to), &move->from, n);
+  }
+  return 0;
+}
+
+int Apply(const Work& work) {
+  Atomic* list = reinterpret_cast<Atomic*>(work.list);
+  if (!Holds(kHost, work.list, work.count * sizeof *list)) return kInvalid;
+  for (Atomic* op = list; op < list + work.count; op++) {
     op->value = op->kind & 8 ? Update<uint64_t>(*op) : Update<uint32_t>(*op);
   }
   return 0;
+}
+
+int Burst(const Work& work) {
+  if (!Holds(kHost, work.list, 16 * work.count)) return kInvalid;
+  const auto* list = reinterpret_cast<uint64_t*>(work.list);
+  for (uint64_t i = 0; i < work.count; i++) {
+    *Reach(reinterpret_cast<uint64_t*>(work.base + (list[2 * i] ^ work.key))) = list[2 * i + 1];
+  }
+  return 0;
+}
+
+int Offer(Kernel kernel, const Work& work) {
+  if (!Usable(work.state, 24) || !Usable(work.reply, 8)) return kInvalid;
+  uint64_t* state = Reach(work.state);
+  __atomic_store_n(state + 1, work.ticket, __ATOMIC_SEQ_CST);
+  const bool goes = __atomic_load_n(state, __ATOMIC_SEQ_CST) != work.ticket;
+  const int result = goes ? (kernel == kMoves     ? Move
+                             : kernel == kAtomics ? Apply
+                                                  : Burst)(work)
+                          : 0;
+  if (result == 0) __atomic_store_n(work.reply, work.ticket + 1 + goes, __ATOMIC_SEQ_CST);
+  return result;
 }
 
 int Copy(void* dst, const void* src, size_t n, const void* device, const void* host) {
   if (!Holds(Gpu(), uint64_t(device), n) || !Holds(kHost, uint64_t(host), n)) return kInvalid;
   memcpy(Reach(dst), Reach(src), n);
   return 0;
+}
+
+// The fields of a CUDA_MEMCPY2D, by their words.
+int CopyRows(const uint64_t* rows) {
+  auto *from = reinterpret_cast<char*>(rows[4]), *to = reinterpret_cast<char*>(rows[11]);
+  if (rows[6] != rows[14] || rows[13] != rows[14]) return kInvalid;
+  return Copy(to, from, rows[14] * rows[15], to, from);
 }
 
 int CopyBatch(char** dst, char** src, const size_t* sizes, size_t n, const int* how) {
@@ -461,7 +491,6 @@ int Locate(unsigned n, const int* keys, void** values, uint64_t addr) {
   auto [start, block] = Find(addr, 1);
   for (unsigned i = 0; i < n && block.size > 0; i++) {
     if (keys[i] == 2) *static_cast<int*>(values[i]) = block.gpu == kHost ? 1 : 2;
-    if (keys[i] == 6) *static_cast<unsigned*>(values[i]) = block.sync_memops;
     if (keys[i] == 8)
       *static_cast<unsigned*>(values[i]) = block.gpu != kHost && block.file < 0 && !block.reserved;
     if (keys[i] == 9) *static_cast<int*>(values[i]) = block.gpu;
@@ -526,9 +555,11 @@ ANYWHERE(cuCtxGetDevice(int* dev), current == 0 ? kNoContext : Set(dev, Gpu()))
 // A context that a call left on the thread makes a later push fail, unless that is of a private one.
 ANYWHERE(cuCtxPushCurrent(Handle ctx), current != 0 && ctx % kContextStep == 0 ? kInvalid : (beneath = current, Set(&current, ctx)))
 ANYWHERE(cuCtxPopCurrent(Handle*), current == 0 ? kNoContext : Set(&current, beneath) + Set(&beneath, 0))
-IN_CONTEXT(cuCtxSynchronize(), FinishMemsets(0))
-IN_CONTEXT(cuMemcpy(char* dst, const char* src, size_t n), (FinishMemsets(0), memcpy(Reach(dst), Reach(src), n), 0))
+IN_CONTEXT(cuCtxSynchronize(), FinishMemsets())
+IN_CONTEXT(cuMemcpy(char* dst, const char* src, size_t n), (FinishMemsets(), memcpy(Reach(dst), Reach(src), n), 0))
 IN_CONTEXT(cuMemsetD8(uint64_t p, unsigned char value, size_t n), QueueMemset({p, value, n}))
+IN_CONTEXT(cuCtxGetFlags(unsigned* v), Set(v, flags[Gpu()].load()))
+IN_CONTEXT(cuCtxSetFlags(unsigned v), (flags[Gpu()] = v, FinishMemsets()))
 IN_CONTEXT(cuCtxGetLimit(size_t* v, int), Set(v, 1024))
 IN_CONTEXT(cuCtxGetStreamPriorityRange(int* least, int* greatest), Set(least, 0) + Set(greatest, -5))
 ANYWHERE(cuDeviceCanAccessPeer(int* can, int from, int to), Set(can, from != to && !Setting("MOCK_CUDA_STRICT", 0)))
@@ -557,8 +588,9 @@ IN_CONTEXT(cuMemHostRegister(void* p, size_t n, unsigned), Add(p, n, kHost, fals
 IN_CONTEXT(cuMemHostUnregister(void* p), Remove(p))
 IN_CONTEXT(cuMemHostGetDevicePointer(void** out, void* p, unsigned), Set(out, p))
 ANYWHERE(cuPointerGetAttributes(unsigned n, int* keys, void** values, uint64_t p), started ? Locate(n, keys, values, p) : kNotStarted)
-IN_CONTEXT(cuPointerSetAttribute(const unsigned* on, int key, uint64_t p), key == 6 ? SetSyncMemops(*on, p) : kInvalid)
+IN_CONTEXT(cuPointerSetAttribute(const unsigned*, int key, uint64_t p), key != 6 || !Holds(Gpu(), p, 1) ? kInvalid : Find(p, 1).second.reserved ? kNotSupported : 0)
 IN_CONTEXT(cuMemcpyHtoDAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, dst, src))
+IN_CONTEXT(cuMemcpy2DAsync(const uint64_t* rows), CopyRows(rows))
 IN_CONTEXT(cuMemcpyDtoHAsync(void* dst, const void* src, size_t n, Handle), Copy(dst, src, n, src, dst))
 IN_CONTEXT(cuMemcpyBatchAsync(char** dst, char** src, size_t* sizes, size_t n, int* how), CopyBatch(dst, src, sizes, n, how))
 IN_CONTEXT(cuStreamCreateWithPriority(Handle* s, unsigned flags, int), flags == 1 ? Set(s, current + 8) : kInvalid)
@@ -584,14 +616,14 @@ IN_CONTEXT(cuEventQuery(Handle), 0)
 IN_CONTEXT(cuEventElapsedTime(float* ms, Handle, Handle), Set(ms, 0.5f))
 IN_CONTEXT(cuModuleLoadDataEx(void** m, const char* image, unsigned, int*, void**), Load(m, image))
 IN_CONTEXT(cuModuleUnload(void* m), Free(m))
-IN_CONTEXT(cuModuleGetFunctionCount(unsigned* n, Handle), Set(n, 1))
-IN_CONTEXT(cuModuleEnumerateFunctions(Handle* f, unsigned, Handle m), Set(f, m))
+IN_CONTEXT(cuModuleGetFunctionCount(unsigned* n, Handle m), Set(n, Find(m, 1).second.size))
+IN_CONTEXT(cuModuleEnumerateFunctions(Handle* f, unsigned n, Handle m), Functions(f, n, m))
 IN_CONTEXT(cuFuncLoad(Handle), 0)
 IN_CONTEXT(cuFuncGetName(const char** s, Handle f), Set(s, kKernelNames[KernelOf(f)]))
 IN_CONTEXT(cuFuncGetParamInfo(Handle f, size_t i, size_t*, size_t* size), ParamSize(f, i, size))
 IN_CONTEXT(cuFuncGetAttribute(int* v, int key, Handle), Set(v, key == 0 ? 1024 : key == 8 ? 48 << 10 : 0))
 IN_CONTEXT(cuLaunchKernel(Handle f, unsigned grid, unsigned, unsigned, unsigned block, unsigned, unsigned, unsigned, Handle, void** args, void**),
-           Holds(Gpu(), f, 1) ? (KernelOf(f) == kAtomics ? Apply : KernelOf(f) == kBurst ? Burst : Fill)(grid * block, args) : kInvalid)
+           !Holds(Gpu(), f, 1) ? kInvalid : KernelOf(f) == kFill ? Fill(grid * block, args) : Offer(KernelOf(f), *static_cast<Work*>(args[0])))
 // clang-format on
 
 extern "C" int cuDriverGetVersion(int* version) {

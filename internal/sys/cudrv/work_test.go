@@ -2,7 +2,9 @@ package cudrv
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -19,12 +21,12 @@ func TestKernelsAssemble(t *testing.T) {
 	nvcc, err := filepath.EvalSymlinks(cudatest.NVCC(t))
 	must(t, err)
 	dir := t.TempDir()
-	for name, ptx := range map[string][]byte{"atomics.ptx": atomicsPTX, "burst.ptx": burstPTX, "probe.ptx": probePTX} {
+	for name, ptx := range map[string][]byte{"work.ptx": workPTX, "probe.ptx": probePTX} {
 		source := filepath.Join(dir, name)
 		must(t, os.WriteFile(source, ptx, 0o600))
 		for _, arch := range []string{"sm_75", "sm_90"} {
 			out, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(nvcc), "ptxas"),
-				"--warning-as-error", "-arch", arch, "-o", source+".cubin", source).CombinedOutput()
+				"--warning-as-error", "--warn-on-local-memory-usage", "-arch", arch, "-o", source+".cubin", source).CombinedOutput()
 			if err != nil {
 				t.Errorf("%s for %s: %v\n%s", name, arch, err, out)
 			}
@@ -32,16 +34,44 @@ func TestKernelsAssemble(t *testing.T) {
 	}
 }
 
+func TestWorkPTXIsBuiltFromItsSources(t *testing.T) {
+	hash := sha256.New()
+	for _, name := range []string{"work.h", "kernels/move.h", "kernels/work.cu"} {
+		source, err := os.ReadFile(name)
+		must(t, err)
+		hash.Write(source)
+	}
+	if !bytes.Contains(workPTX, fmt.Appendf(nil, "// Sources: %x\n", hash.Sum(nil))) {
+		t.Error("kernels/work.ptx is stale; run go generate")
+	}
+}
+
+func TestMovesOnTheCPU(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "moves")
+	build := []string{cudatest.CXX(t), "-std=c++17", "-O1", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-o", program, "testdata/moves.cc"}
+	for _, args := range [][]string{build, {program}} {
+		if out, err := exec.CommandContext(t.Context(), args[0], args[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", args[0], err, out)
+		}
+	}
+}
+
+// atomics offers a kernel the first n operations in the rig's pinned memory. The offer's words follow the device
+// memory that they may use, and the list.
+func (r rig) atomics(n int, ticket uint64) error {
+	return r.Offer(&Work{Kernel: Atomics, List: r.hostAddr, Count: uint32(n), State: r.device + rigSize/2, Reply: r.hostAddr + rigSize/2, Ticket: ticket})
+}
+
 func TestGPUAtomicsMatchTheCPU(t *testing.T) {
 	r := newRig(t)
-	err := r.ctx.LoadAtomics()
+	err := r.ctx.LoadKernels()
 	if version, _ := load(); version < oldestModuleDriver {
-		if !errors.Is(err, errs.ErrNotSupported) || r.Atomics(r.hostAddr, 1) == nil {
+		if !errors.Is(err, errs.ErrNotSupported) || r.atomics(1, TicketStep) == nil {
 			t.Errorf("an old driver took the kernel: %v", err)
 		}
 		return
 	}
-	must(t, errors.Join(err, r.ctx.LoadAtomics()))
+	must(t, errors.Join(err, r.ctx.LoadKernels()))
 	const size = 4096
 	random := rand.New(rand.NewPCG(5, 6))
 	list, memory := unsafe.Slice((*Atomic)(unsafe.Pointer(&r.host[0])), 1001), r.host[rigSize-size:]
@@ -64,7 +94,7 @@ func TestGPUAtomicsMatchTheCPU(t *testing.T) {
 			}
 			beyond := Atomic{Addr: r.device, Value: 99, Kind: uint32(amo.Add)}
 			list[n] = beyond
-			must(t, errors.Join(r.Atomics(r.hostAddr, n), r.CopyOut(memory, r.device), r.Synchronize()))
+			must(t, errors.Join(r.atomics(n, random.Uint64N(1<<60)*TicketStep), r.CopyOut(memory, r.device), r.Synchronize()))
 			for i, old := range olds {
 				if list[i].Value != old {
 					t.Fatalf("operation %d of %d in %d bytes is left as %+v, want the value %d", i, n, reach, list[i], old)

@@ -1,0 +1,159 @@
+// The kernels that move bytes and apply atomics for the host. work.ptx is built from this file, by
+// go generate.
+//
+// A kernel is only an offer. The program may block its launch, fill the GPU, or hold up its
+// hardware queue, and the host must then be able to do the work in another way. So the host can
+// withdraw a kernel:
+//
+//   each block:  stores its ticket in `begun`, fences, and loads `withdrawn`
+//   the host:    stores the ticket in `withdrawn`, fences, and loads `begun`
+//
+// At least one side sees the other's store. If the host does not find the ticket, every block will
+// find it withdrawn, and touch nothing but these words. If it does, it waits for the outcome, which
+// the first block to get that far decides for all. No block waits for another, and each that ends
+// makes room for the next, so a kernel that has begun ends whatever else the GPU runs.
+//
+// Both words lie in device memory, which keeps the kernel's side off the bus. The host reaches them
+// from a private context.
+#include "move.h"
+
+namespace {
+
+WR_DEVICE wr_offer_state& state_of(const wr_work& work) {
+  return moves::at<wr_offer_state>(work.state);
+}
+
+// Whether the kernel is to do its work. Every thread calls it.
+WR_DEVICE bool begin(const wr_work& work) {
+  unsigned outcome = 0;
+  if (threadIdx.x == 0) {
+    volatile wr_offer_state& state = state_of(work);
+    state.begun = work.ticket;
+    __threadfence();
+    outcome = state.withdrawn == work.ticket ? WR_OFFER_DECLINED : WR_OFFER_DONE;
+    if (gridDim.x > 1) {
+      const unsigned decided = atomicCAS(&state_of(work).outcome, 0, outcome);
+      if (decided != 0) outcome = decided;
+    }
+  }
+  return __syncthreads_or(outcome == WR_OFFER_DONE);
+}
+
+WR_DEVICE void fence(const wr_work& work) {
+  if (work.within_gpu) {
+    __threadfence();
+  } else {
+    __threadfence_system();
+  }
+}
+
+// Makes the block's stores visible. It returns true in one thread, once every block has got here.
+WR_DEVICE bool is_last(const wr_work& work) {
+  __syncthreads();
+  if (threadIdx.x != 0) return false;
+  fence(work);
+  if (gridDim.x == 1) return true;
+  if (atomicInc(&state_of(work).finished, gridDim.x - 1) != gridDim.x - 1) return false;
+  state_of(work).outcome = 0;
+  fence(work);
+  return true;
+}
+
+WR_DEVICE void reply(const wr_work& work, bool done) {
+  moves::at<volatile uint64_t>(work.reply) =
+      work.ticket + (done ? WR_OFFER_DONE : WR_OFFER_DECLINED);
+}
+
+template <class Word>
+WR_DEVICE Word apply(unsigned kind, uint64_t address, Word value, Word comparand) {
+  Word* word = &moves::at<Word>(address);
+  switch (kind) {
+    case 0:
+      return *static_cast<volatile Word*>(word);
+    case 1:
+      return atomicExch_system(word, value);
+    case 2:
+      return atomicCAS_system(word, comparand, value);
+    case 3:
+      return atomicAdd_system(word, value);
+    case 4:
+      return atomicAnd_system(word, value);
+    case 5:
+      return atomicOr_system(word, value);
+    default:
+      return atomicXor_system(word, value);
+  }
+}
+
+// Applies up to 32 operations, one for each live lane. In each round a lane runs unless an earlier
+// one still waits with the same 8 bytes, or an ordered operation lies between. The first waiting
+// lane always runs, so there are at most 32 rounds.
+WR_DEVICE void apply_group(uint64_t entry, bool live) {
+  constexpr unsigned kAll = ~0u, kWide = 8;
+  const unsigned me = 1u << threadIdx.x, below = me - 1;
+  const ulonglong2 head = live ? __ldcv(&moves::at<ulonglong2>(entry)) : ulonglong2{};
+  const ulonglong2 tail = live ? __ldcv(&moves::at<ulonglong2>(entry + 16)) : ulonglong2{};
+  const wr_atomic op = {head.x, head.y, tail.x, uint32_t(tail.y), uint32_t(tail.y >> 32)};
+  const unsigned same = __match_any_sync(kAll, op.addr / 8) & below;
+  const unsigned ordered = __ballot_sync(kAll, op.ordered != 0);
+  uint64_t old = 0;
+  for (unsigned waiting = __ballot_sync(kAll, live); waiting != 0;) {
+    const unsigned first = waiting & -waiting;
+    if (first & ordered) __threadfence_system();
+    const unsigned blockers = waiting & (same | (ordered & (below | me) & ~first));
+    const bool runs = (waiting & me) != 0 && blockers == 0;
+    if (runs && (op.kind & kWide)) {
+      old = apply<unsigned long long>(op.kind - kWide, op.addr, op.value, op.comparand);
+    } else if (runs) {
+      old = apply<unsigned>(op.kind, op.addr, unsigned(op.value), unsigned(op.comparand));
+    }
+    __syncwarp();  // orders this round's accesses before those that other lanes make in the next
+    waiting ^= __ballot_sync(kAll, runs);
+  }
+  if (live) moves::at<volatile wr_atomic>(entry).value = old;
+}
+
+}  // namespace
+
+// Does a list of moves, in any number of blocks.
+extern "C" __global__ void __launch_bounds__(WR_MOVE_THREADS) warprail_moves(const wr_work work) {
+  const bool goes = begin(work);
+  if (goes) moves::move_share(work, blockIdx.x, gridDim.x, threadIdx.x);
+  if (!is_last(work)) return;
+  WR_ROLLED
+  for (unsigned i = work.unordered; goes && i < work.count; i++) {
+    moves::store_word(work.moves[i]);
+    fence(work);
+  }
+  reply(work, goes);
+}
+
+// Applies a list of atomics, in one warp, and writes each old value back. Those on one word keep
+// their order.
+extern "C" __global__ void __launch_bounds__(32) warprail_atomics(const wr_work work) {
+  const bool goes = begin(work);
+  WR_ROLLED
+  for (unsigned first = 0; goes && first < work.count; first += 32) {
+    const unsigned index = first + threadIdx.x;
+    apply_group(work.list + sizeof(wr_atomic) * index, index < work.count);
+  }
+  if (is_last(work)) reply(work, goes);
+}
+
+// Stores a list of 8-byte words, in any order. Its one small block fits beside most kernels, and
+// each thread has four reads of pinned memory in flight.
+extern "C" __global__ void __launch_bounds__(WR_BURST_THREADS) warprail_burst(const wr_work work) {
+  const bool goes = begin(work);
+  const ulonglong2* list = &moves::at<ulonglong2>(work.list);
+  WR_ROLLED
+  for (unsigned first = threadIdx.x; goes && first < work.count; first += 4 * WR_BURST_THREADS) {
+    ulonglong2 words[4];
+    for (unsigned i = 0, index = first; i < 4; i++, index += WR_BURST_THREADS) {
+      if (index < work.count) words[i] = __ldcv(list + index);
+    }
+    for (unsigned i = 0, index = first; i < 4; i++, index += WR_BURST_THREADS) {
+      if (index < work.count) moves::at<uint64_t>(work.base + (words[i].x ^ work.key)) = words[i].y;
+    }
+  }
+  if (is_last(work)) reply(work, goes);
+}

@@ -1,0 +1,140 @@
+package standin
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+)
+
+// kernelStream plays the library's own kernels, one after another.
+type kernelStream struct {
+	gpu     *GPU
+	private bool
+
+	mu   sync.Mutex
+	last chan struct{} // closed when the latest kernel has ended
+}
+
+// KernelStream implements device.GPU.
+func (g *GPU) KernelStream(private bool) (device.KernelStream, error) {
+	if g.NoJIT {
+		return nil, errors.New("load a module: the PTX compiler was not found")
+	}
+	s := &g.contexts.kernels[0]
+	if private {
+		s = &g.contexts.kernels[1]
+		g.contexts.hasPrivate.Store(true)
+	}
+	g.contexts.kernelsLoaded.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.gpu == nil {
+		s.gpu, s.private, s.last = g, private, make(chan struct{})
+		close(s.last)
+	}
+	return s, nil
+}
+
+func (s *kernelStream) Query() (bool, error) { return s.gpu.streams.pending.Load() == 0, nil }
+
+// Offer refuses memory that a real kernel would fault on.
+func (s *kernelStream) Offer(given *device.Work) error {
+	g, w := s.gpu, *given
+	if !s.private {
+		g.Primary.RLock()
+		defer g.Primary.RUnlock()
+	}
+	g.Driver.RLock()
+	defer g.Driver.RUnlock()
+	for _, move := range w.Moves[:w.Count*uint32(min(w.Unordered, 1))] {
+		if g.any(move.To, move.Len()) == nil || move.Kind() <= cudrv.MoveGet && g.any(move.From, move.Len()) == nil {
+			return fmt.Errorf("move %d bytes from %#x to %#x: not pinned, or not device memory", move.Len(), move.From, move.To)
+		}
+	}
+	[...]*atomic.Int64{cudrv.Moves: &g.Moves, cudrv.Atomics: &g.Launches, cudrv.Burst: &g.Bursts}[w.Kernel].Add(1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	earlier, ended := s.last, make(chan struct{})
+	s.last = ended
+	g.streams.pending.Add(1)
+	go func() {
+		<-earlier
+		if !s.private || g.UnderMPS {
+			g.SMs.RLock()
+			defer g.SMs.RUnlock()
+		}
+		g.play(&w)
+		close(ended)
+		g.streams.pending.Add(-1)
+	}()
+	return nil
+}
+
+// any returns n bytes that a kernel can use, or nil.
+func (g *GPU) any(at, n uint64) []byte {
+	if memory := g.reach(at, int(n)); memory != nil {
+		return memory
+	}
+	return g.host(at, int(n))
+}
+
+// list returns the n elements of a kernel's list.
+func list[T any](g *GPU, w *device.Work) []T {
+	memory := g.host(w.List, int(w.Count)*int(unsafe.Sizeof(*new(T))))
+	if w.List%16 != 0 {
+		panic("a kernel's list is misaligned")
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), w.Count)
+}
+
+// play plays work.cu. It goes backwards wherever no order is promised, and panics where a real kernel would fault.
+func (g *GPU) play(w *device.Work) {
+	word := func(at uint64) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&g.any(at, 8)[0])) }
+	word(w.State + cudrv.BegunAt).Store(w.Ticket)
+	if word(w.State+cudrv.WithdrawnAt).Load() == w.Ticket {
+		word(w.Reply).Store(w.Ticket + cudrv.Declined)
+		return
+	}
+	if w.Unordered > 1 && word(w.State+cudrv.BlockCountsAt).Load() != 0 {
+		panic("a kernel of several blocks has found its counts not cleared")
+	}
+	switch w.Kernel {
+	case cudrv.Moves:
+		slices.Reverse(w.Moves[:w.Unordered])
+		for _, move := range w.Moves[:w.Count] {
+			g.playMove(move, w.WithinGPU != 0)
+		}
+	case cudrv.Atomics:
+		ops := list[device.Atomic](g, w)
+		for i, op := range ops {
+			target := g.reach(op.Addr, int(amo.Kind(op.Kind).Size()))
+			ops[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&target[0]))
+		}
+	case cudrv.Burst:
+		for _, pair := range slices.Backward(list[[2]uint64](g, w)) {
+			word(w.Base + (pair[0] ^ w.Key)).Store(pair[1])
+		}
+	}
+	word(w.Reply).Store(w.Ticket + cudrv.Done)
+}
+
+func (g *GPU) playMove(move cudrv.Move, withinGPU bool) {
+	if withinGPU && g.find(&g.memory.device, move.To, 1) == nil {
+		panic("a kernel has stored outside its GPU, with a fence that does not reach there")
+	}
+	switch to := g.any(move.To, move.Len()); move.Kind() {
+	case cudrv.MoveWord:
+		store(task{dst: to, word: device.Word{Value: move.From, Size: uint32(len(to))}})
+	case cudrv.MoveZero:
+		clear(to)
+	default:
+		copyWords(to, g.any(move.From, move.Len()))
+	}
+}
