@@ -28,7 +28,7 @@ func testCases(t *testing.T, program string, driver ...string) {
 			return ctest.Run(t, 2, settings, append([]string{program}, strings.Fields(args)...)...)
 		}
 		t.Run(transport, func(t *testing.T) {
-			for _, args := range []string{"pointers", "memsets", "reset before-finalize", "reset for-finalize", "reset between"} {
+			for _, args := range []string{"pointers", "memsets", "reset before-finalize", "reset for-finalize", "reset between", "reset pending-put"} {
 				t.Run(args, func(t *testing.T) { run(t, args).Succeeded(t) })
 			}
 			t.Run("GPU memory in a PE without a GPU", func(t *testing.T) { run(t, "no-gpu", "WARPRAIL_GPU=none").Succeeded(t) })

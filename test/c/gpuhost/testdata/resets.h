@@ -1,5 +1,7 @@
 // cudaDeviceReset at each point of a PE's life.
+#include <numeric>
 #include <string>
+#include <vector>
 
 #include "app.h"
 
@@ -29,12 +31,33 @@ inline long* start(long value) {
   return box;
 }
 
+// PE 0 resets while its put from the heap is under way.
+inline void with_a_pending_put() {
+  constexpr size_t kCount = 512 << 10;
+  long* const source = (long*)nvshmem_malloc(2 * kCount * sizeof(long));
+  long* const dest = source + kCount;
+  std::vector<long> sent(kCount), got(kCount);
+  std::iota(sent.begin(), sent.end(), 1);
+  if (nvshmem_my_pe() == 0) {
+    app::copy(source, sent.data(), kCount * sizeof(long));
+    nvshmem_long_put_nbi(dest, source, kCount, 1);
+    app::reset();
+  }
+  nvshmem_barrier_all();
+  if (nvshmem_my_pe() == 1) {
+    app::copy(got.data(), dest, kCount * sizeof(long));
+    CHECK(got == sent);
+  }
+  nvshmem_finalize();
+}
+
 inline void run(const std::string& when) {
   app::set_device(0);
   long* const box = start(7);
   nvshmem_team_t team;
   CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, 0, 1, 2, nullptr, 0, &team) == 0);
   if (when == "for-finalize") return app::reset();
+  if (when == "pending-put") return with_a_pending_put();
   if (when == "between") {
     nvshmem_finalize(), app::reset();
     start(8);
