@@ -49,6 +49,7 @@ func (o *opener) mismatch(rank int, theirs, mine any) error {
 type hello struct {
 	Host    string
 	Offer   ipc.Offer `json:",omitzero"`
+	Mark    uint64    `json:",omitzero"` // the word in its device heap by which a mapping is proved
 	Refusal string    `json:",omitzero"` // why it neither maps nor is mapped
 }
 
@@ -64,7 +65,7 @@ func (p *plan) mapsPeers() bool {
 	return allowed && (p.hooks.Endpoint == nil || p.hooks.Host != nil)
 }
 
-func (o *opener) ownHello() (mine hello, err error) {
+func (o *opener) ownHello(ctx context.Context) (mine hello, err error) {
 	h := &o.pe.heaps
 	switch {
 	case !o.mapsPeers():
@@ -73,6 +74,12 @@ func (o *opener) ownHello() (mine hello, err error) {
 		mine.Offer, err = h.Self.Offer()
 		if err != nil {
 			mine.Refusal = fmt.Sprintf("PE %d cannot share its heaps: %v", h.Rank, err)
+		}
+	}
+	if mine.Refusal == "" && h.NoGPU == nil && h.Size > 1 {
+		mine.Mark, err = h.Self.Mark(ctx)
+		if err != nil {
+			return mine, fmt.Errorf("set up the GPU: %w", err)
 		}
 	}
 	if o.hooks.Host != nil {
@@ -87,7 +94,7 @@ func (o *opener) ownHello() (mine hello, err error) {
 // needs no network.
 func (o *opener) mapLocalPeers(ctx context.Context) (allMapped bool, err error) {
 	pe := o.pe
-	mine, err := o.ownHello()
+	mine, err := o.ownHello(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -137,15 +144,17 @@ func (o *opener) tryMapping(ctx context.Context, hellos []hello) (result mapping
 		default:
 			peer, err = h.Self.Open(ctx, theirs.Offer)
 		}
+		if err == nil && rank != h.Rank {
+			err = o.checkLink(ctx, peer, theirs.Mark)
+		}
 		if err != nil {
 			result.Failed[rank] = fmt.Sprintf("PE %d cannot map PE %d: %.300v", h.Rank, rank, err)
 			continue
 		}
 		h.Mapped[rank] = peer
-		if rank != h.Rank {
-			feignLink(peer)
-		}
-		if !peer.Atomics {
+		if doubt := peer.Link.Doubt; doubt != nil {
+			result.NoAtomics = fmt.Sprintf("PE %d cannot tell whether its GPU has atomics on that of PE %d: %v", h.Rank, rank, doubt)
+		} else if !peer.Link.Atomics {
 			result.NoAtomics = fmt.Sprintf("the GPUs of PEs %d and %d have no atomics on each other's memory", h.Rank, rank)
 		}
 	}

@@ -78,7 +78,7 @@ type GPU interface {
 	Unimport(address uint64) error
 	PCI() string
 	EnablePeer(pci string) error
-	NativeAtomics(pci string) bool
+	Link(pci string) Link
 	Pin(memory []byte) (uint64, error)
 	Unpin(memory []byte) error
 	PinnedAddress(memory []byte) (uint64, error)

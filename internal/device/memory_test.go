@@ -66,7 +66,7 @@ func TestStandInPeersNeedAccess(t *testing.T) {
 		if after := reaches(); before != (i == 0) || refused == want.access || after != want.access {
 			t.Errorf("GPU %d: reached before: %v; refused: %v; reached after: %v", i, before, refused, after)
 		}
-		if got := gpus[0].NativeAtomics(gpus[i].PCI()); got != want.atomics {
+		if got := gpus[0].Link(gpus[i].PCI()).Atomics; got != want.atomics {
 			t.Errorf("GPU %d: native atomics: %v", i, got)
 		}
 		must(t, gpus[i].Free(address))

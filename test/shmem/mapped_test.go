@@ -43,9 +43,11 @@ func TestAutoChoosesForEachPeer(t *testing.T) {
 func TestGPUsThatCannotMapFallToTheNetwork(t *testing.T) {
 	t.Setenv(config.EnvTestLink, "") // these PEs have a GPU each, and are to be refused the transport ipc
 	for reason, gpus := range map[string]func(*standin.GPU){
-		"cannot map PE":   func(g *standin.GPU) { g.NoPeerAccess = true },
-		"have no atomics": func(g *standin.GPU) { g.NoNativeAtomics = true },
-		"PTX compiler":    func(g *standin.GPU) { g.NoJIT = true },
+		"cannot map PE": func(g *standin.GPU) { g.NoPeerAccess = true },
+		"a store to its GPU was lost, so peer access does not work: turn off the IOMMU": func(g *standin.GPU) { g.PeerFault = standin.LostStores },
+		"a load from its GPU gave wrong data":                                           func(g *standin.GPU) { g.PeerFault = standin.WrongLoads },
+		"have no atomics":                                                               func(g *standin.GPU) { g.NoNativeAtomics = true },
+		"PTX compiler":                                                                  func(g *standin.GPU) { g.NoJIT = true },
 	} {
 		t.Run(reason, func(t *testing.T) {
 			several := standin.Several(3)
@@ -55,7 +57,7 @@ func TestGPUsThatCannotMapFallToTheNetwork(t *testing.T) {
 			cfg.Transport, cfg.Logger = "auto", slog.New(slog.NewTextHandler(&log, nil))
 			RunJob(t, 3, cfg, func(pe *shmem.PE) {
 				word := Must(shmem.Alloc[int](t.Context(), pe, 1, shmem.Device))
-				route, apart := Must(pe.Route(0, shmem.Device)), pe.Rank() == 2 && several[2].NoPeerAccess
+				route, apart := Must(pe.Route(0, shmem.Device)), pe.Rank() == 2 && (several[2].NoPeerAccess || several[2].PeerFault != 0)
 				Expect((route.Path == "staged") == apart && strings.Contains(route.Reason, reason) == apart, "the route is %v", route)
 				Check(shmem.AtomicInc(word, 0, 0))
 				Check(pe.Barrier(t.Context()))

@@ -3,18 +3,33 @@ package ipc
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/rlimit"
 )
 
 // This file maps device heaps.
 
-// deviceReserve is the segment that holds a device heap's reserve.
+// deviceReserve is the segment that holds a device heap's reserve, and the words of proof.go behind it.
 func (s *Self) deviceReserve() Segment {
-	return Segment{OnDevice: true, Offset: s.device.Reserve, Size: device.WholeGranules(s.device.Size - s.device.Reserve)}
+	return Segment{OnDevice: true, Offset: s.device.Reserve, Size: device.WholeGranules(s.device.Size - s.device.Reserve + proofSize)}
+}
+
+// fullLink is that of a GPU to itself, and of PEs without GPUs.
+var fullLink = device.Link{Access: true, Atomics: true}
+
+// linkTo learns how this PE's GPU reaches that of a PE, at a PCI address.
+func (s *Self) linkTo(p *Peer, pci string) error {
+	gpu := s.memory.GPU()
+	p.SameGPU, p.Link = pci == gpu.PCI(), gpu.Link(pci)
+	if !p.Link.Access {
+		return fmt.Errorf("%w: GPU %s has no peer access to it", errs.ErrNotSupported, gpu.PCI())
+	}
+	return nil
 }
 
 // reserveDevice reserves the range of a PE's device heap.

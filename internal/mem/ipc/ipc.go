@@ -27,7 +27,7 @@ type Peer struct {
 	Host    device.Mapping // the whole range
 	Device  uint64         // zero without GPUs
 	SameGPU bool
-	Atomics bool // this PE's GPU can apply atomics to that device heap
+	Link    device.Link // from this PE's GPU to that device heap
 
 	offer *Offer // nil for a PE of this process
 }
@@ -77,7 +77,7 @@ type Offer struct {
 // them only if shared is set. Without a GPU there is no device heap.
 func New(m *device.Memory, host, deviceHeap Range, shared bool) (*Self, error) {
 	control := &ControlBlock{rung: make(chan struct{}, 1)}
-	s := &Self{Peer: Peer{ControlBlock: control, SameGPU: true, Atomics: true}, memory: m, host: host, device: deviceHeap}
+	s := &Self{Peer: Peer{ControlBlock: control, SameGPU: true, Link: fullLink}, memory: m, host: host, device: deviceHeap}
 	m.OnFree(s.release)
 	if m.HasGPU() {
 		err := s.reserveDevice(&s.Peer)
@@ -170,11 +170,13 @@ func (s *Self) Open(ctx context.Context, o Offer) (p *Peer, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, memory.Close()) }()
-	p = &Peer{ControlBlock: &ControlBlock{doorbell: &doorbell{offer: o.Doorbell}}, Atomics: true, offer: &o}
+	p = &Peer{ControlBlock: &ControlBlock{doorbell: &doorbell{offer: o.Doorbell}}, Link: fullLink, offer: &o}
 	s.opened.add(p.doorbell.close)
 	if gpu := s.memory.GPU(); gpu != nil {
-		p.SameGPU, p.Atomics = o.PCI == gpu.PCI(), gpu.NativeAtomics(o.PCI)
-		err = s.reserveDevice(p)
+		err = s.linkTo(p, o.PCI)
+		if err == nil {
+			err = s.reserveDevice(p)
+		}
 		if err == nil {
 			err = s.mapDevice(ctx, &s.opened, p, s.deviceReserve(), o.Memory.check)
 		}
@@ -192,8 +194,10 @@ func (s *Self) OpenInProcess(other *Self) (*Peer, error) {
 	if mine == nil || mine.PCI() == theirs.PCI() {
 		return &p, nil
 	}
-	p.SameGPU, p.Atomics = false, mine.NativeAtomics(theirs.PCI())
-	err := mine.EnablePeer(theirs.PCI())
+	err := s.linkTo(&p, theirs.PCI())
+	if err == nil {
+		err = mine.EnablePeer(theirs.PCI())
+	}
 	if err == nil {
 		err = s.allow(&p, s.deviceReserve())
 	}

@@ -4,7 +4,9 @@ package cudrv
 import "C"
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -86,38 +88,41 @@ func (m *imports) take(address uint64) (start uint64, ok bool) {
 // PCI is the GPU's address, which names it alike in every process of a host.
 func (c *Context) PCI() string { return c.properties.PCI }
 
-// link finds the GPU at a PCI address, if this one can reach it, and says whether atomics between
-// the two are native.
-func (c *Context) link(pci string) (ordinal int, atomics bool, err error) {
-	if strings.EqualFold(pci, c.PCI()) {
-		return c.ordinal, true, nil
-	}
+// ErrHidden is the error for a GPU that the driver does not show to this process.
+var ErrHidden = errors.New("not visible to this process")
+
+// ordinalOf finds the GPU at a PCI address.
+func ordinalOf(pci string) (int, error) {
 	n, err := Count()
-	if err != nil {
-		return 0, false, err
+	for ordinal := 0; ordinal < n && err == nil; ordinal++ {
+		var p Properties
+		p, err = Describe(ordinal)
+		if err == nil && strings.EqualFold(pci, p.PCI) {
+			return ordinal, nil
+		}
 	}
-	for ordinal := range n {
-		p, err := Describe(ordinal)
-		if err != nil {
-			return 0, false, err
-		}
-		if !strings.EqualFold(pci, p.PCI) {
-			continue
-		}
-		var access, native C.int
-		err = check("ask about peer access", C.wr_cu_peer_attributes(C.int(c.ordinal), C.int(ordinal), &access, &native))
-		if err == nil && access == 0 {
-			err = fmt.Errorf("%w: GPU %s has no peer access to GPU %s", errs.ErrNotSupported, c.PCI(), pci)
-		}
-		return ordinal, native != 0, err
-	}
-	return 0, false, fmt.Errorf("%w: GPU %s is not visible to this process", errs.ErrNotSupported, pci)
+	return 0, cmp.Or(err, fmt.Errorf("%w: GPU %s is %w", errs.ErrNotSupported, pci, ErrHidden))
 }
 
-// EnablePeer lets this GPU use the memory that this process has on the GPU at a PCI address, for as
-// long as the process lasts. It is safe to repeat.
+// PeerAccess says whether this GPU can reach the memory of the one at a PCI address, and whether its
+// atomics there are atomic against that GPU's own.
+func (c *Context) PeerAccess(pci string) (access, atomics bool, err error) {
+	if strings.EqualFold(pci, c.PCI()) {
+		return true, true, nil
+	}
+	ordinal, err := ordinalOf(pci)
+	if err != nil {
+		return false, false, err
+	}
+	var can, native C.int
+	err = check("ask about peer access", C.wr_cu_peer_attributes(C.int(c.ordinal), C.int(ordinal), &can, &native))
+	return can != 0, can != 0 && native != 0, err
+}
+
+// EnablePeer lets this GPU use the memory that this process has on the GPU at a PCI address, to which it has
+// PeerAccess, for as long as the process lasts. It is safe to repeat.
 func (c *Context) EnablePeer(pci string) error {
-	ordinal, _, err := c.link(pci)
+	ordinal, err := ordinalOf(pci)
 	if err != nil || ordinal == c.ordinal {
 		return err
 	}
@@ -130,11 +135,4 @@ func (c *Context) EnablePeer(pci string) error {
 		return nil
 	}
 	return check("enable peer access to GPU "+pci, code)
-}
-
-// NativeAtomics reports whether this GPU's atomics on the memory of the GPU at a PCI address are
-// known to be atomic against that GPU's own.
-func (c *Context) NativeAtomics(pci string) bool {
-	_, native, err := c.link(pci)
-	return native && err == nil
 }

@@ -139,26 +139,27 @@ func TestGPURefusesBadHandles(t *testing.T) {
 func TestGPUPeerAccess(t *testing.T) {
 	r := newRig(t)
 	c := r.ctx
-	if err := c.EnablePeer(c.PCI()); err != nil || !c.NativeAtomics(c.PCI()) {
+	if access, atomics, err := c.PeerAccess(c.PCI()); !access || !atomics || errors.Join(err, c.EnablePeer(c.PCI())) != nil {
 		t.Errorf("a GPU does not reach itself in full: %v", err)
 	}
 	const absent = "ffff:ff:1f.7"
-	if err := c.EnablePeer(absent); !errors.Is(err, errs.ErrNotSupported) || c.NativeAtomics(absent) {
+	if access, _, err := c.PeerAccess(absent); access || !errors.Is(err, ErrHidden) || !errors.Is(c.EnablePeer(absent), errs.ErrNotSupported) {
 		t.Errorf("an absent GPU: %v", err)
 	}
 	n, err := Count()
 	must(t, err)
 	peer, err := Open(n - 1) // itself, if it is alone
 	must(t, err)
-	if err := c.EnablePeer(peer.PCI()); errors.Is(err, errs.ErrNotSupported) {
-		t.Log(err)
-		if c.NativeAtomics(peer.PCI()) {
+	access, atomics, err := c.PeerAccess(peer.PCI())
+	must(t, err)
+	t.Logf("on GPU %d: peer access %v, native atomics %v", n-1, access, atomics)
+	if !access {
+		if atomics {
 			t.Error("native atomics without peer access")
 		}
 		return
 	}
-	must(t, c.EnablePeer(peer.PCI()))
-	t.Logf("native atomics on GPU %d: %v", n-1, c.NativeAtomics(peer.PCI()))
+	must(t, errors.Join(c.EnablePeer(peer.PCI()), c.EnablePeer(peer.PCI())))
 	there, err := peer.Alloc(rigSize)
 	must(t, err)
 	r.put(t, r.device, 5)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -45,17 +46,43 @@ func (g *GPU) EnablePeer(pci string) error {
 	return err
 }
 
-// NativeAtomics implements device.GPU.
-func (g *GPU) NativeAtomics(pci string) bool {
+// Link implements device.GPU.
+func (g *GPU) Link(pci string) device.Link {
 	peer, err := g.link(pci)
-	return err == nil && (peer == g || !g.NoNativeAtomics && !peer.NoNativeAtomics)
+	return device.Link{Access: err == nil, Atomics: err == nil && (peer == g || !g.NoNativeAtomics && !peer.NoNativeAtomics)}
+}
+
+// Links is what is wrong with a GPU's links to the others.
+type Links struct {
+	NoPeerAccess, NoNativeAtomics bool      // in either direction
+	PeerFault                     PeerFault // of its own accesses
+}
+
+// PeerFault is how a GPU's accesses to other GPUs' segments fail with no error, as behind an IOMMU.
+type PeerFault int
+
+// The faults.
+const (
+	LostStores PeerFault = iota + 1
+	WrongLoads           // they give all ones, and stores are lost too
+)
+
+// spoil returns what an access to those bytes of another GPU reaches.
+func (f PeerFault) spoil(memory []byte) []byte {
+	switch {
+	case memory != nil && f == LostStores:
+		return slices.Clone(memory)
+	case memory != nil && f == WrongLoads:
+		return slices.Repeat([]byte{0xff}, len(memory))
+	}
+	return memory
 }
 
 // reach returns device memory of g, or of a peer that it has enabled.
 func (g *GPU) reach(at uint64, n int) []byte {
 	b := g.find(&g.memory.device, at, n)
 	if b == nil {
-		b = g.findAllowed(at, n)
+		b = g.PeerFault.spoil(g.findAllowed(at, n))
 	}
 	if b != nil {
 		return b

@@ -26,8 +26,8 @@ type GPU struct {
 	// They and the switches below are set before the GPU is used.
 	Bus     int
 	Visible []*GPU
-	// NoPeerAccess and NoNativeAtomics hold for every link to or from this GPU.
-	NoPeerAccess, NoNativeAtomics, NoManaged bool
+	Links
+	NoManaged bool
 	// Memory is the most that segments can take. Zero stands for 64 GiB.
 	Memory uint64
 	// UnpinsAtOnce lets Unpin go through beside kernels, for a test in which a host heap fails to grow.
