@@ -8,7 +8,8 @@
 
 wr_globals wr_find_globals(void);
 
-// Moves the globals to that place in the host heap's file, where the heap's reserve lies before them.
+// Moves the globals to that place in the host heap's file, where the heap's reserve lies before
+// them.
 int wr_share_globals(int fd, int64_t reserve, int64_t offset);
 
 // Between these two, a thread whose store finds the globals read-only repeats it until it succeeds.

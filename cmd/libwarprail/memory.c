@@ -4,7 +4,7 @@
 static uint64_t address_of(const void* pointer, size_t bytes) {
   const uintptr_t at = (uintptr_t)pointer;
   return wr_holds(wr_backed(&wr.device), at, bytes) ? (at - wr.device.base) | WR_DEVICE_BIT
-                                        : wr_host_offset(pointer, bytes);
+                                                    : wr_host_offset(pointer, bytes);
 }
 
 uint64_t wr_resolve(const char* call, const void* pointer, size_t count, size_t size, int pe) {

@@ -23,16 +23,16 @@ extern uintptr_t wr_break_base, wr_break_size;
 // Whether a few comparisons show that a pointer is not into GPU memory.
 static inline bool wr_surely_on_host(const void* pointer) {
   const uintptr_t at = (uintptr_t)pointer, stack = (uintptr_t)__builtin_frame_address(0);
-  return at - wr.host.base < wr_backed(&wr.host).size || at - wr_break_base < WR_LOAD(&wr_break_size) ||
-         (at ^ stack) >> WR_GPU_BLOCK_BITS == 0 ||
- (wr_only_on_gpu == NULL && !wr_in_addresses(&wr.host, at));
+  return at - wr.host.base < wr_backed(&wr.host).size ||
+         at - wr_break_base < WR_LOAD(&wr_break_size) || (at ^ stack) >> WR_GPU_BLOCK_BITS == 0 ||
+         (wr_only_on_gpu == NULL && !wr_in_addresses(&wr.host, at));
 }
 
 // wr_on_host for an address that wr_surely_on_host has not placed. It may ask the driver.
 bool wr_other_on_host(uintptr_t address);
 
-// Whether a pointer is anything but GPU memory that the CPU cannot use. Managed memory it can. It is
-// also false past the host heap's extent, so that Go refuses the pointer.
+// Whether a pointer is anything but GPU memory that the CPU cannot use. Managed memory it can. It
+// is also false past the host heap's extent, so that Go refuses the pointer.
 static inline bool wr_on_host(const void* pointer) {
   return WR_MOSTLY(wr_surely_on_host(pointer)) || wr_other_on_host((uintptr_t)pointer);
 }
