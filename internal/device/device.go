@@ -73,11 +73,7 @@ type GPU interface {
 	Alloc(n uint64) (uint64, error)
 	AllocManaged(n uint64) (host []byte, address uint64, err error)
 	Free(address uint64) error
-	Export(address uint64) ([]byte, error)
-	Import(handle []byte) (uint64, error)
-	Unimport(address uint64) error
 	PCI() string
-	EnablePeer(pci string) error
 	Link(pci string) Link
 	Pin(memory []byte) (uint64, error)
 	Unpin(memory []byte) error

@@ -156,16 +156,6 @@ func (m *Memory) Managed(n uint64) (Mapping, error) {
 	return Mapping{bytes, address}, nil
 }
 
-// Import maps the device memory that another process exported, and returns its address here.
-func (m *Memory) Import(handle []byte) (uint64, error) {
-	address, err := m.gpu.Import(handle)
-	if err != nil {
-		return 0, err
-	}
-	m.OnFree(func() error { return m.gpu.Unimport(address) })
-	return address, nil
-}
-
 // OnFree adds a function to run when the memory is released, ahead of those added before it.
 func (m *Memory) OnFree(free func() error) {
 	m.mu.Lock()

@@ -27,15 +27,24 @@ func open(t *testing.T, gpu device.GPU) *device.Memory {
 	return m
 }
 
+// segment returns the address of a new segment of a GPU, and a function that releases it.
+func segment(t *testing.T, gpu device.GPU) (address uint64, release func() error) {
+	address, err := gpu.Reserve(device.Granule)
+	must(t, errors.Join(err, gpu.Commit(address, device.Granule)))
+	return address, func() error {
+		return errors.Join(gpu.Decommit(address, device.Granule), gpu.Unreserve(address, device.Granule))
+	}
+}
+
 func TestMemoryOutlivesPeersOnOtherGPUs(t *testing.T) {
 	gpus := standin.Several(2)
 	a, b := open(t, gpus[0]), open(t, gpus[1])
 	a.SyncBeforeFree(gpus[1])
 	b.SyncBeforeFree(gpus[0])
-	address, err := a.Alloc(8)
-	must(t, err)
+	address, release := segment(t, gpus[0])
+	a.OnFree(release)
 	must(t, a.CopyIn(t.Context(), address, []byte("survives")))
-	must(t, gpus[1].Allow(address&^(device.Granule-1), device.Granule))
+	must(t, gpus[1].Allow(address, device.Granule))
 	var order []int
 	for i := range 2 {
 		a.OnFree(func() error { order = append(order, i); return nil })
@@ -55,21 +64,20 @@ func TestStandInPeersNeedAccess(t *testing.T) {
 	gpus := standin.Several(3)
 	gpus[1].NoNativeAtomics, gpus[2].NoPeerAccess = true, true
 	for i, want := range []struct{ access, atomics bool }{{true, true}, {true, false}, {false, false}} {
-		address, err := gpus[i].Alloc(8)
-		must(t, err)
+		address, release := segment(t, gpus[i])
 		reaches := func() bool {
 			m := open(t, gpus[0])
 			defer func() { must(t, m.Close()) }()
 			return m.CopyIn(t.Context(), address, []byte{1}) == nil
 		}
-		before, refused := reaches(), errors.Is(gpus[0].EnablePeer(gpus[i].PCI()), errs.ErrNotSupported)
+		before, refused := reaches(), errors.Is(gpus[0].Allow(address, device.Granule), errs.ErrNotSupported)
 		if after := reaches(); before != (i == 0) || refused == want.access || after != want.access {
 			t.Errorf("GPU %d: reached before: %v; refused: %v; reached after: %v", i, before, refused, after)
 		}
 		if got := gpus[0].Link(gpus[i].PCI()).Atomics; got != want.atomics {
 			t.Errorf("GPU %d: native atomics: %v", i, got)
 		}
-		must(t, gpus[i].Free(address))
+		must(t, release())
 	}
 }
 

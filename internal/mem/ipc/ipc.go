@@ -196,9 +196,6 @@ func (s *Self) OpenInProcess(other *Self) (*Peer, error) {
 	}
 	err := s.linkTo(&p, theirs.PCI())
 	if err == nil {
-		err = mine.EnablePeer(theirs.PCI())
-	}
-	if err == nil {
 		err = s.allow(&p, s.deviceReserve())
 	}
 	if err != nil {

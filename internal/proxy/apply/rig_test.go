@@ -3,6 +3,7 @@ package apply
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy/wire"
-	"github.com/warprail/warprail/internal/sys/gdrcopy"
 	"github.com/warprail/warprail/internal/testkit/gdrcopytest"
 	"github.com/warprail/warprail/internal/testkit/standin"
 )
@@ -68,10 +68,11 @@ func rigOn(t *testing.T, own, peer device.GPU, m mode, size uint64) *rig {
 		memory, err := device.NewMemory(gpu, time.Minute)
 		must(t, err)
 		t.Cleanup(func() { must(t, memory.Close()) })
-		base, err := memory.Alloc(size + 2*gdrcopy.Page)
-		must(t, err)
-		must(t, own.Allow(base-base%device.Granule, (base%device.Granule+size+2*gdrcopy.Page+device.Granule-1)&^(device.Granule-1)))
-		memories[i], r.heaps[i] = memory, (base+gdrcopy.Page-1)&^(gdrcopy.Page-1)
+		n := device.WholeGranules(size + 1)
+		base, err := gpu.Reserve(n)
+		must(t, errors.Join(err, gpu.Commit(base, n), own.Allow(base, n)))
+		memory.OnFree(func() error { return errors.Join(gpu.Decommit(base, n), gpu.Unreserve(base, n)) })
+		memories[i], r.heaps[i] = memory, base
 	}
 	heap := DeviceHeap{Base: r.heaps[0], Size: size, Shared: m.shared}
 	pinned, err := memories[0].Map(1 << 20)

@@ -26,7 +26,6 @@ type Context struct {
 	scratch    uint64     // a word of device memory, which is never freed, since a free would wait for kernels
 	loading    sync.Mutex // keeps two loads from lowering each other's stack size
 	newStreams sync.Mutex
-	imports    imports
 	kernels    builtinKernels
 	managed    sync.Map // by the address of managed memory, the *Context that owns it
 }

@@ -20,11 +20,6 @@ typedef struct {
   uint32_t pad[5];
 } wr_mem_op;
 
-// CUipcMemHandle.
-typedef struct {
-  char bytes[64];
-} wr_ipc_handle;
-
 // CUmemLocation.
 typedef struct {
   int type;
@@ -72,7 +67,6 @@ typedef struct {
   X(CUDA_ERROR_NO_DEVICE, 100)                                   \
   X(CUDA_ERROR_INVALID_DEVICE, 101)                              \
   X(CUDA_ERROR_NOT_READY, 600)                                   \
-  X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                 \
   X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                        \
   X(CUDA_ERROR_NOT_SUPPORTED, 801)                               \
   X(CUDA_ERROR_SYSTEM_NOT_READY, 802)                            \
@@ -98,7 +92,6 @@ typedef struct {
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)          \
   X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)           \
   X(CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, 3)          \
-  X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                       \
   X(CU_MEM_ADVISE_SET_PREFERRED_LOCATION, 3)                     \
   X(CU_MEM_ADVISE_SET_ACCESSED_BY, 5)                            \
   X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
@@ -194,12 +187,8 @@ typedef struct {
                                 size_t*, size_t, wr_handle))                                \
   X(cuMemAllocManaged, 6000, (uint64_t*, size_t, unsigned))                                 \
   X(cuMemAdvise, 12020, (uint64_t, size_t, int, wr_location))                               \
-  X(cuIpcGetMemHandle, 4010, (wr_ipc_handle*, uint64_t))                                    \
-  X(cuIpcOpenMemHandle, 11000, (uint64_t*, wr_ipc_handle, unsigned))                        \
-  X(cuIpcCloseMemHandle, 4010, (uint64_t))                                                  \
   X(cuDeviceCanAccessPeer, 4000, (int*, int, int))                                          \
   X(cuDeviceGetP2PAttribute, 8000, (int*, int, int, int))                                   \
-  X(cuCtxEnablePeerAccess, 4000, (wr_handle, unsigned))                                     \
   X(cuStreamCreateWithPriority, 5050, (wr_handle*, unsigned, int))                          \
   X(cuStreamDestroy, 4000, (wr_handle))                                                     \
   X(cuStreamGetCtx, 9020, (wr_handle, wr_handle*))                                          \

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testkit/cudatest"
 	"github.com/warprail/warprail/internal/testkit/testenv"
@@ -48,21 +50,28 @@ func TestGPUImportOutlivesItsExporter(t *testing.T) {
 	}
 }
 
-// export sends a handle to the middle of an allocation, and checks what the importer writes there.
+// newSegment returns the address of a range of one granule, which back fills, and a function that releases both.
+func newSegment(t *testing.T, c *Context, back func(address, n uint64) error) (address uint64, release func() error) {
+	address, err := c.Reserve(Granule)
+	must(t, errors.Join(err, back(address, Granule)))
+	return address, func() error { return errors.Join(c.Decommit(address, Granule), c.Unreserve(address, Granule)) }
+}
+
+// export sends a segment over the socket that it has inherited, and checks what the importer writes there.
 func export(t *testing.T, r rig, fate string) {
-	start, err := r.ctx.Alloc(4 << 20)
-	must(t, err)
-	address := start + 1<<20 + 256
+	const socket = 3
+	address, release := newSegment(t, r.ctx, r.ctx.Commit)
 	r.put(t, address, 1)
-	handle, err := r.ctx.Export(address)
+	fd, err := r.ctx.ExportSegment(address)
 	must(t, err)
-	fmt.Printf("%x\n", handle)
+	must(t, errors.Join(unix.Sendmsg(socket, []byte{0}, unix.UnixRights(fd), nil, 0), unix.Close(fd)))
+	fmt.Println("sent")
 	var word string
 	_, err = fmt.Scanln(&word)
 	must(t, err)
 	r.expect(t, address, 2)
 	if fate == "frees" {
-		must(t, r.ctx.Free(start))
+		must(t, release())
 	}
 	fmt.Println("seen")
 	_, err = io.Copy(io.Discard, os.Stdin)
@@ -74,6 +83,9 @@ func outlive(t *testing.T, r rig, fate string) {
 	must(t, err)
 	exporter := exec.CommandContext(t.Context(), self, "-test.timeout=1m", "-test.run=^"+t.Name()+"$")
 	exporter.Env, exporter.Stderr = append(os.Environ(), "IPC_ROLE=exporter"), os.Stderr
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	exporter.ExtraFiles = []*os.File{os.NewFile(uintptr(sockets[1]), "socket")}
 	to, err := exporter.StdinPipe()
 	must(t, err)
 	from, err := exporter.StdoutPipe()
@@ -85,10 +97,17 @@ func outlive(t *testing.T, r rig, fate string) {
 			t.Fatalf("from the exporter: %v\n%s", err, rest)
 		}
 	}
-	var handle []byte
-	hear("%x\n", &handle)
-	address, err := r.ctx.Import(handle)
+	hear("sent\n")
+	control := make([]byte, unix.CmsgSpace(4))
+	_, _, _, _, err = unix.Recvmsg(sockets[0], make([]byte, 1), control, unix.MSG_DONTWAIT)
 	must(t, err)
+	messages, err := unix.ParseSocketControlMessage(control)
+	must(t, err)
+	fds, err := unix.ParseUnixRights(&messages[0])
+	must(t, err)
+	address, release := newSegment(t, r.ctx, func(address, n uint64) error {
+		return errors.Join(r.ctx.ImportSegment(address, n, fds[0]), unix.Close(fds[0]))
+	})
 	r.expect(t, address, 1)
 	r.put(t, address, 2)
 	_, err = fmt.Fprintln(to, "written")
@@ -114,36 +133,17 @@ func outlive(t *testing.T, r rig, fate string) {
 	must(t, r.Copy(address, r.device, rigSize))
 	must(t, r.Store([]Word{{Addr: address, Value: 0x04040404, Size: 4, Ordered: true}}))
 	r.expect(t, address, 4)
-	must(t, r.ctx.Unimport(address))
-	if err := r.ctx.Unimport(address); !errors.Is(err, errs.ErrOutOfRange) {
-		t.Errorf("a second Unimport: %v", err)
-	}
-}
-
-func TestGPURefusesBadHandles(t *testing.T) {
-	r := newRig(t)
-	if _, err := r.ctx.Export(r.hostAddr); !errors.Is(err, errs.ErrOutOfRange) {
-		t.Errorf("exporting host memory: %v", err)
-	}
-	own, err := r.ctx.Export(r.device)
-	must(t, err)
-	for _, handle := range [][]byte{nil, own[:len(own)-1], own} {
-		if _, err := r.ctx.Import(handle); err == nil {
-			t.Errorf("imported %x", handle)
-		}
-	}
-	r.put(t, r.device, 1)
-	r.expect(t, r.device, 1)
+	must(t, release())
 }
 
 func TestGPUPeerAccess(t *testing.T) {
 	r := newRig(t)
 	c := r.ctx
-	if access, atomics, err := c.PeerAccess(c.PCI()); !access || !atomics || errors.Join(err, c.EnablePeer(c.PCI())) != nil {
+	if access, atomics, err := c.PeerAccess(c.PCI()); !access || !atomics || err != nil {
 		t.Errorf("a GPU does not reach itself in full: %v", err)
 	}
 	const absent = "ffff:ff:1f.7"
-	if access, _, err := c.PeerAccess(absent); access || !errors.Is(err, ErrHidden) || !errors.Is(c.EnablePeer(absent), errs.ErrNotSupported) {
+	if access, _, err := c.PeerAccess(absent); access || !errors.Is(err, ErrHidden) || !errors.Is(err, errs.ErrNotSupported) {
 		t.Errorf("an absent GPU: %v", err)
 	}
 	n, err := Count()
@@ -159,15 +159,14 @@ func TestGPUPeerAccess(t *testing.T) {
 		}
 		return
 	}
-	must(t, errors.Join(c.EnablePeer(peer.PCI()), c.EnablePeer(peer.PCI())))
-	there, err := peer.Alloc(rigSize)
-	must(t, err)
+	there, release := newSegment(t, peer, peer.Commit)
+	must(t, c.Allow(there, Granule))
 	r.put(t, r.device, 5)
 	must(t, r.Copy(there, r.device, rigSize))
 	r.put(t, r.device, 6)
 	must(t, r.Copy(r.device, there, rigSize))
 	r.expect(t, r.device, 5)
-	must(t, peer.Free(there))
+	must(t, release())
 }
 
 func TestGPUManagedMemory(t *testing.T) {

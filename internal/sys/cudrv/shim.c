@@ -173,16 +173,6 @@ int wr_cu_alloc_managed(wr_context ctx, int ordinal, size_t n, void** host) {
   RETURN_IN(ctx, alloc_managed(ordinal, n, host));
 }
 
-int wr_cu_ipc_export(wr_context ctx, uint64_t ptr, wr_ipc_handle* handle) {
-  RETURN_IN(ctx, cu.cuIpcGetMemHandle(handle, ptr));
-}
-
-int wr_cu_ipc_open(wr_context ctx, const wr_ipc_handle* handle, uint64_t* ptr) {
-  RETURN_IN(ctx, cu.cuIpcOpenMemHandle(ptr, *handle, WR_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-}
-
-int wr_cu_ipc_close(wr_context ctx, uint64_t ptr) { RETURN_IN(ctx, cu.cuIpcCloseMemHandle(ptr)); }
-
 int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics) {
   int from = 0, to = 0;
   TRY(cu.cuDeviceGet(&from, ordinal));
@@ -191,10 +181,6 @@ int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics) {
   if (!*access) return 0;
   return cu.cuDeviceGetP2PAttribute(atomics, WR_CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
                                     from, to);
-}
-
-int wr_cu_enable_peer(wr_context ctx, wr_handle peer) {
-  RETURN_IN(ctx, cu.cuCtxEnablePeerAccess(peer, 0));
 }
 
 int wr_cu_sync_memops(wr_context ctx, uint64_t ptr) {

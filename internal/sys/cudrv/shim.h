@@ -98,11 +98,7 @@ int wr_cu_allow(int ordinal, uint64_t ptr, size_t n);
 // If it fails with *host set, the memory is still to be freed.
 int wr_cu_alloc_managed(wr_context ctx, int ordinal, size_t n, void** host);
 
-int wr_cu_ipc_export(wr_context ctx, uint64_t ptr, wr_ipc_handle* handle);
-int wr_cu_ipc_open(wr_context ctx, const wr_ipc_handle* handle, uint64_t* ptr);
-int wr_cu_ipc_close(wr_context ctx, uint64_t ptr);
 int wr_cu_peer_attributes(int ordinal, int peer, int* access, int* atomics);
-int wr_cu_enable_peer(wr_context ctx, wr_handle peer);
 
 int wr_cu_sync_memops(wr_context ctx, uint64_t ptr);
 int wr_cu_export(wr_context ctx, uint64_t ptr, size_t n, int* fd);

@@ -16,7 +16,6 @@ type addressSpace struct {
 	reserved       ranges
 	segments       ranges   // of the reserved ranges; device has each run of adjacent ones
 	allowed        ranges   // other GPUs' segments that the streams may use
-	peers          []*GPU   // whose device memory the streams may use
 	prepared       []uint64 // allocations that PrepareRDMA has seen
 	nicWrites      []task   // that wait for FlushRDMA
 }

@@ -35,17 +35,6 @@ func (g *GPU) link(pci string) (*GPU, error) {
 	return g.Visible[i], nil
 }
 
-// EnablePeer implements device.GPU.
-func (g *GPU) EnablePeer(pci string) error {
-	peer, err := g.link(pci)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if err == nil && peer != g && !slices.Contains(g.memory.peers, peer) {
-		g.memory.peers = append(g.memory.peers, peer)
-	}
-	return err
-}
-
 // Link implements device.GPU.
 func (g *GPU) Link(pci string) device.Link {
 	peer, err := g.link(pci)
@@ -78,22 +67,12 @@ func (f PeerFault) spoil(memory []byte) []byte {
 	return memory
 }
 
-// reach returns device memory of g, or of a peer that it has enabled.
+// reach returns device memory of g, or a peer's that g has been allowed.
 func (g *GPU) reach(at uint64, n int) []byte {
-	b := g.find(&g.memory.device, at, n)
-	if b == nil {
-		b = g.PeerFault.spoil(g.findAllowed(at, n))
-	}
-	if b != nil {
+	if b := g.find(&g.memory.device, at, n); b != nil {
 		return b
 	}
-	g.mu.Lock()
-	peers := g.memory.peers
-	g.mu.Unlock()
-	for i := 0; b == nil && i < len(peers); i++ {
-		b = peers[i].find(&peers[i].memory.device, at, n)
-	}
-	return b
+	return g.PeerFault.spoil(g.findAllowed(at, n))
 }
 
 // host returns pinned memory, which serves every GPU of the process.
@@ -106,12 +85,3 @@ func (g *GPU) host(at uint64, n int) []byte {
 }
 
 var errPrivate = fmt.Errorf("%w: a stand-in GPU's memory cannot be shared between processes", errs.ErrNotSupported)
-
-// Export implements device.GPU.
-func (g *GPU) Export(uint64) ([]byte, error) { return nil, errPrivate }
-
-// Import implements device.GPU.
-func (g *GPU) Import([]byte) (uint64, error) { return 0, errPrivate }
-
-// Unimport implements device.GPU.
-func (g *GPU) Unimport(uint64) error { return errPrivate }

@@ -56,7 +56,6 @@ CHECK_FIELD(value, value64)
 CHECK_FIELD(flags, flags)
 static_assert(sizeof(wr_mem_op) == sizeof(CUstreamBatchMemOpParams));
 
-static_assert(sizeof(wr_ipc_handle) == sizeof(CUipcMemHandle));
 static_assert(offsetof(wr_location, type) == offsetof(CUmemLocation, type));
 static_assert(offsetof(wr_location, id) == offsetof(CUmemLocation, id));
 static_assert(offsetof(wr_copy_attributes, order) == offsetof(CUmemcpyAttributes, srcAccessOrder));

@@ -30,7 +30,6 @@ enum {
   kNotStarted = 3,
   kNoMemory = 2,
   kNoContext = 201,
-  kEnabled = 704,
   kDestroyed = 709,
   kNotSupported = 801
 };
@@ -41,7 +40,7 @@ constexpr Handle kContextStep = 1 << 16;  // GPU i has context (i + 1) * step; i
 struct Block {
   size_t size;
   int gpu;
-  int file;        // behind device memory, so that another process can map it; otherwise -1
+  int file;        // behind device memory, so that it can be mapped twice; otherwise -1
   Handle owner;    // the context
   char* bytes;     // where the CPU reaches them
   bool allocated;  // and not merely pinned
@@ -61,11 +60,6 @@ struct Memset {
   uint64_t addr;
   int value;
   size_t size;
-};
-struct Exported {
-  int pid, file;
-  size_t size;
-  char pad[48];
 };
 struct Location {
   int type, id;
@@ -94,7 +88,6 @@ struct Op {
 std::mutex mu;
 std::map<uint64_t, Block> blocks;
 std::map<uint64_t, Segment> segments;
-std::atomic<bool> peer_enabled[2];
 std::vector<Memset> memsets;  // that have returned, and run as late as they may
 std::atomic<bool> started;
 std::atomic<uint64_t> lives[2];  // of each primary context; odd while it is active
@@ -331,19 +324,6 @@ int QueueMemset(const Memset& m) {
   return flags[Gpu()] & kSyncMemops ? FinishMemsets() : 0;
 }
 
-int Export(Exported* handle, uint64_t addr) {
-  auto [start, block] = Find(addr, 1);
-  *handle = {getpid(), block.file, block.size, {}};
-  return start == addr && block.file >= 0 ? 0 : kInvalid;
-}
-
-int Import(void** p, const Exported& handle) {
-  if (handle.pid == getpid()) return kNoContext;
-  char path[64];
-  snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.pid, handle.file);
-  return Map(p, handle.size, open(path, O_RDWR | O_CLOEXEC));
-}
-
 int Advise(uint64_t addr, size_t n, int advice, Location where) {
   bool right = advice == 3 ? where.type == 2 : advice == 5 && where.type == 1 && where.id == Gpu();
   return right && Holds(Gpu(), addr, n) ? 0 : kInvalid;
@@ -351,8 +331,7 @@ int Advise(uint64_t addr, size_t n, int advice, Location where) {
 
 int CopyWithin(void* dst, const void* src, size_t n) {
   for (const void* p : {src, static_cast<const void*>(dst)}) {
-    bool on_peer = peer_enabled[Gpu()] && Holds(1 - Gpu(), uint64_t(p), n);
-    if (!on_peer && !Holds(Gpu(), uint64_t(p), n)) return kInvalid;
+    if (!Holds(Gpu(), uint64_t(p), n)) return kInvalid;
   }
   memcpy(Reach(dst), Reach(src), n);
   return 0;
@@ -564,10 +543,6 @@ IN_CONTEXT(cuCtxGetLimit(size_t* v, int), Set(v, 1024))
 IN_CONTEXT(cuCtxGetStreamPriorityRange(int* least, int* greatest), Set(least, 0) + Set(greatest, -5))
 ANYWHERE(cuDeviceCanAccessPeer(int* can, int from, int to), Set(can, from != to && !Setting("MOCK_CUDA_STRICT", 0)))
 ANYWHERE(cuDeviceGetP2PAttribute(int* v, int key, int from, int to), from == to ? kInvalid : Set(v, key == 3))
-IN_CONTEXT(cuCtxEnablePeerAccess(Handle peer, unsigned), peer == current ? kInvalid : peer_enabled[Gpu()].exchange(true) ? kEnabled : 0)
-IN_CONTEXT(cuIpcGetMemHandle(Exported* handle, uint64_t p), Export(handle, p))
-IN_CONTEXT(cuIpcOpenMemHandle(void** p, Exported handle, unsigned flags), flags == 1 ? Import(p, handle) : kInvalid)
-IN_CONTEXT(cuIpcCloseMemHandle(void* p), Free(p))
 IN_CONTEXT(cuMemAllocManaged(void** p, size_t n, unsigned flags), flags == 1 ? Alloc(p, n, Gpu()) : kInvalid)
 IN_CONTEXT(cuMemAdvise(uint64_t p, size_t n, int advice, Location where), Advise(p, n, advice, where))
 IN_CONTEXT(cuMemcpyDtoDAsync(void* dst, const void* src, size_t n, Handle), CopyWithin(dst, src, n))
