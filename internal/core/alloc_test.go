@@ -10,6 +10,7 @@ import (
 
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/team"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/pkg/shmem"
 )
@@ -144,6 +145,19 @@ func TestSegmentThatOnlySomePEsHaveIsDropped(t *testing.T) {
 			ExpectEqual("the put", a.Local(), Noise(uint64(other), n))
 			whole := Core(pe).Heaps().Whole(memref.Host)
 			Expect(whole.Len() == 18<<20, "the heap has %d bytes", whole.Len())
+		})
+	})
+}
+
+// The keys of a large job do not fit one sync message.
+func TestMergeOfATableThatTakesSeveralRounds(t *testing.T) {
+	const pes, width = 5, 1001
+	EachTransport(t, Small(), func(t *testing.T, cfg Config) {
+		RunJob(t, pes, cfg, func(pe *shmem.PE) {
+			want, table := Noise(1, pes*width), make([]byte, pes*width)
+			copy(table[pe.Rank()*width:][:width], want[pe.Rank()*width:])
+			Check(Core(pe).Teams().Merge(t.Context(), "merge", team.GrowthSignature(memref.Host, 0, 0, 0), table))
+			ExpectEqual("the table", table, want)
 		})
 	})
 }
