@@ -176,6 +176,7 @@ func TestConcurrentKernelLanesOfOneWarpAreMembers(t *testing.T) {
 		contexts, met, done := make([]ring.Context, n), NewBarrier(n), NewBarrier(n)
 		m.Run(t, n, cfg(), func(pe *shmem.PE) {
 			defer done()
+			Must(shmem.Alloc[float32](t.Context(), pe, 1, shmem.Device)) // the kernel uses the start of the heap
 			contexts[pe.Rank()] = Core(pe).Engine().Context()
 			met()
 			if pe.Rank() == 0 {
