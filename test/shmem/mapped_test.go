@@ -77,7 +77,6 @@ func TestGPUsThatCannotMapFallToTheNetwork(t *testing.T) {
 }
 
 func TestOnlyAtomicsOnMappedPEsNeedAnSM(t *testing.T) {
-	testenv.NeedOneGPU(t)
 	const n = 1 << 20
 	cfg, gpu := WithStandIn(t, Small())
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {

@@ -40,11 +40,3 @@ func NeedAllMapped(t testing.TB) {
 		t.Skipf("needs an all-mapped job, and with %s=%s the GPUs have no native atomics", config.EnvTestLink, config.TestLink())
 	}
 }
-
-// NeedOneGPU skips a test that needs PEs on one GPU to know that they are.
-func NeedOneGPU(t testing.TB) {
-	t.Helper()
-	if link := config.TestLink(); link != "" {
-		t.Skipf("needs PEs that share a GPU, and with %s=%s they pass for PEs on different ones", config.EnvTestLink, link)
-	}
-}
