@@ -38,7 +38,8 @@ typedef struct {
 
 int wr_nvrtc_version(const wr_nvrtc* lib, int* major, int* minor);
 
-// Lists the architectures that it compiles for, such as 90, if they fit. Returns their number, or 0.
+// Lists the architectures that it compiles for, such as 90, if they fit. Returns their number, or
+// 0.
 int wr_nvrtc_archs(const wr_nvrtc* lib, int* archs, int room);
 
 // Compiles an empty program, and ignores the outcome.
