@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/race"
 	"github.com/warprail/warprail/internal/testkit/cudatest"
@@ -121,6 +122,7 @@ func TestHeapsGrowBesideTraffic(t *testing.T) {
 
 // The ranges of that many heaps must share one address space.
 func TestHeapsOfManyPEsGrow(t *testing.T) {
+	t.Setenv(config.EnvTestLink, "") // or each of the 16,256 mappings would be proved
 	const pes, n = 128, 1000
 	cfg, _ := WithStandIn(t, uncapped(Small()))
 	RunJob(t, pes, cfg, func(pe *shmem.PE) {
