@@ -89,13 +89,13 @@ class File {
     if (context != nullptr && all_open()) return;
     static int gpu;
     int current = 0;
-    cudaPointerAttributes heap{};
+    cudaPointerAttributes state{};
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cudaThreadExchangeStreamCaptureMode(&mode);
     cudaError_t status = cudaGetDevice(&current);
     if (status == cudaSuccess && context != nullptr) {
-      status = cudaPointerGetAttributes(&heap, reinterpret_cast<void*>(context->device_heap.base));
-      gpu = heap.device;
+      status = cudaPointerGetAttributes(&state, context->ring.device);
+      gpu = state.device;
     }
     if (status == cudaSuccess) status = cudaSetDevice(gpu);
     if (status == cudaSuccess) {
