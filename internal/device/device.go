@@ -5,7 +5,7 @@
 //
 //   - The copy engines, from a private context (engine.go). They need no SM, and nothing blocks them. But they
 //     only join pinned memory to reserved ranges, such as the heaps, and the context costs memory and time.
-//     So only a PE with a network makes it from the start.
+//     So it is made only for a device heap that a network reaches, or once it is needed.
 //   - A kernel in the program's own context (offer.go). It reaches any memory, at the GPU's own speed. But
 //     the program can hold it back, so it is only offered, and withdrawn if it does not begin in time.
 //

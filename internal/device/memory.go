@@ -82,8 +82,7 @@ func (m *Memory) GPU() GPU { return m.gpu }
 // PrepareAtomics says why the library's kernels cannot be loaded, or returns nil. Queue.Atomics needs them.
 func (m *Memory) PrepareAtomics() error { return m.noKernels }
 
-// UseCopyEngines makes the private context now, so that copies need no SM from the first on. Memory that is
-// pinned afterwards stays so when the program resets the GPU.
+// UseCopyEngines makes the private context now, so that copies need no SM from the first on.
 func (m *Memory) UseCopyEngines() error { return m.heapCopier.useCopyEngines() }
 
 // FlushRDMA makes what NICs have written to device memory visible to running kernels.

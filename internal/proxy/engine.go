@@ -108,11 +108,8 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 	if cfg.Stalled != nil {
 		loop.TimedOut = func(waits []progress.Wait) { cfg.Stalled(e.Diag.ReportOn(waits)) }
 	}
-	var loopErr, gpuErr error
+	var loopErr error
 	e.Loop, loopErr = progress.New(loop)
-	if cfg.Endpoint != nil && cfg.Memory.HasGPU() { // ahead of the buffers, which it then pins
-		gpuErr = cfg.Memory.UseCopyEngines()
-	}
 	e.RMA, err = rma.New(rma.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Endpoint: cfg.Endpoint, Mapped: cfg.Mapped, Heaps: cfg.Heaps, Direct: cfg.Direct,
 		Memory: cfg.Memory, Sizes: sizes, Clock: e.clock, Shared: e.Shared, Events: events{e}, Logger: cfg.Logger,
@@ -122,7 +119,7 @@ func New(ctx context.Context, cfg Config) (e *Engine, err error) {
 		Rank: cfg.Rank, Timeout: cfg.Timeout, PeerTimeout: cfg.PeerTimeout, Clock: e.clock, Loop: e.Loop, RMA: e.RMA,
 		Memory: cfg.Memory, Commands: e.commands, Errors: e.Async, Closed: func() []int { return e.Peers.closures.closed },
 	}
-	err = cmp.Or(loopErr, gpuErr, err)
+	err = cmp.Or(loopErr, err)
 	if err == nil && cfg.Memory.HasGPU() {
 		e.Segments.openWindows()
 		err = e.kernels.makeRing(ctx)

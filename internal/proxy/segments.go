@@ -56,6 +56,11 @@ func (s *Segments) Add(memory int, offset, size uint64) (key []byte, err error) 
 	if err := s.entered(func(table *rma.Segments) error { return table.CheckNext(memory, offset, size) }); err != nil {
 		return nil, err
 	}
+	if cfg := &s.e.cfg; memory == deviceMemory && cfg.Endpoint != nil && cfg.Memory.HasGPU() {
+		if err := cfg.Memory.UseCopyEngines(); err != nil { // what comes from the network must need no SM
+			return nil, err
+		}
+	}
 	nic, err := s.register(memory, offset, size)
 	if err != nil {
 		return nil, fmt.Errorf("register the heap's new memory with the network: %w", err)

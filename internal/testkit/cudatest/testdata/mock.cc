@@ -429,7 +429,9 @@ int Offer(Kernel kernel, const Work& work) {
 }
 
 int Copy(void* dst, const void* src, size_t n, const void* device, const void* host) {
-  if (!Holds(Gpu(), uint64_t(device), n) || !Holds(kHost, uint64_t(host), n)) return kInvalid;
+  // The driver takes pageable memory too, which only a reset gives the library a reason to use.
+  const bool pinned = Holds(kHost, uint64_t(host), n) || lives[Gpu()] > 1;
+  if (!Holds(Gpu(), uint64_t(device), n) || !pinned) return kInvalid;
   memcpy(Reach(dst), Reach(src), n);
   return 0;
 }
