@@ -110,13 +110,15 @@ func TestGrowthThatFailsOnOnePEFailsOnAllAndLosesNothing(t *testing.T) {
 				first := Must(shmem.Alloc[byte](ctx, pe, 1000, memory))
 				Check(first.CopyIn(0, Noise(1, 1000)))
 				Check(pe.Barrier(ctx))
-				held := gpu.Held()
+				held := func() string { return "<" + fmt.Sprint(gpu.Held()) + ">" }
+				before := held()
+				Check(pe.Barrier(ctx)) // PEs may share the GPU
 				broken.call.Store(call)
 				_, err := shmem.Alloc[byte](ctx, pe, firstSegment+1, memory)
 				ExpectError(err, shmem.ErrOutOfRange, unlucky)
 				ExpectText(err, "no luck with "+call)
 				Expect(extentOf(pe, memory) == firstSegment, "the heap is left with %d bytes", extentOf(pe, memory))
-				Eventually(func() string { return fmt.Sprint("<", gpu.Held(), ">") }, fmt.Sprint("<", held, ">"))
+				Eventually(held, before)
 				exchangeAt(ctx, pe, Must(shmem.Alloc[byte](ctx, pe, 1<<20, memory)), 1<<19)
 				broken.call.Store("")
 				Check(pe.Barrier(ctx))
@@ -129,18 +131,20 @@ func TestGrowthThatFailsOnOnePEFailsOnAllAndLosesNothing(t *testing.T) {
 }
 
 func TestDeviceHeapsCanFillTheGPU(t *testing.T) {
-	const pes, reserve, each = 2, 12 << 20, 44 << 20
+	const pes, step = 2, device.Granule
 	cfg, gpu := WithStandIn(t, uncapped(Small()))
-	gpu.Memory = pes * (reserve + each)
+	gpu.Memory = 120 << 20
 	RunJob(t, pes, cfg, func(pe *shmem.PE) {
+		taken, _ := gpu.Held()
+		each := int(gpu.Memory-taken) / pes &^ (step - 1)
 		_, err := shmem.Alloc[byte](t.Context(), pe, int(gpu.Memory)+1, shmem.Device)
 		ExpectError(err, shmem.ErrOutOfRange, -1)
 		ExpectText(err, "heap is full", "has no more memory")
 		_, err = shmem.Alloc[byte](t.Context(), pe, each+1, shmem.Device) // which one of them could have
 		ExpectError(err, shmem.ErrOutOfRange, -1)
 		ExpectText(err, "out of memory")
-		for range each >> 22 {
-			Must(shmem.Alloc[byte](t.Context(), pe, 1<<22, shmem.Device))
+		for range each / step {
+			Must(shmem.Alloc[byte](t.Context(), pe, step, shmem.Device))
 		}
 		_, err = shmem.Alloc[byte](t.Context(), pe, 1, shmem.Device)
 		ExpectError(err, shmem.ErrOutOfRange, -1)

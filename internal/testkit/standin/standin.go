@@ -74,11 +74,11 @@ func (g *GPU) Live() int {
 	return len(g.memory.device) + len(g.memory.reserved) + len(g.memory.pinned) + int(g.streams.open.Load())
 }
 
-// Held counts the bytes of the GPU's segments and of the host memory that it has pinned.
-func (g *GPU) Held() uint64 {
+// Held counts the bytes of the GPU's segments, and those of the host memory that it has pinned.
+func (g *GPU) Held() (segments, pinned uint64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.memory.segments.size() + g.memory.pinned.size()
+	return g.memory.segments.size(), g.memory.pinned.size()
 }
 
 // Synchronize implements device.GPU. Kernels have ended once no hold is out, but a copy whose caller
