@@ -132,7 +132,7 @@ func (in *inbound) readAhead(ctx context.Context, here wire.Records, jobs []Job)
 
 // planRound gathers reads, up to the first that may not be made yet. Kernels write what gets
 // read, so no get moves ahead of a fence, nor any read ahead of a fenced get. An atomic's word
-// has no other writer, and can be read early.
+// can be read early: a mapped PE's store that the atomic must follow was made before its job was submitted.
 func (in *inbound) planRound(records wire.Records, jobs []Job) {
 	var unseen interval // what the round writes without the view
 	var fenced, got, fencedGet bool
