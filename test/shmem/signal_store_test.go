@@ -66,10 +66,10 @@ func TestSetsAndAddsToAMappedPEKeepTheirOrder(t *testing.T) {
 						want[index] = 0
 					}
 					want[index] += signal.Value
-					if pe.Rank() == 0 { // a set that has data to wait for is the easier to overtake
-						length := n
-						if signal.Add {
-							length = 0
+					if pe.Rank() == 0 {
+						length := 0
+						if i == 0 && !signal.Add { // a set that waits for its data is the easier to overtake
+							length = n
 						}
 						Check(data.PutSignalFromNBI(1, 0, data, 0, length, signal))
 					}
