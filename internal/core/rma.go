@@ -9,6 +9,7 @@ import (
 
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/race"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/mem/words"
@@ -17,7 +18,8 @@ import (
 )
 
 // RMA is a PE's one-sided operations. Between host memory and the host heap of a mapped peer, the caller
-// makes the loads and stores itself. Everything else goes to the proxy.
+// makes the loads and stores itself, and between device memory and such a peer's device heap it may run the copy
+// itself. Everything else goes to the proxy.
 //
 // The remote end of a call is a symmetric Ref of this PE and an index into it, which the call checks. The
 // local end has elements of the same size, and must have passed Heaps.Check unless it is a Go slice.
@@ -70,6 +72,23 @@ func (r *RMA) enterMapped(rank int, onDevice, ordered bool) *ipc.Peer {
 	return peer
 }
 
+// mappedOnDevice returns the peer with that rank, if remote is in the device heap and the caller may copy there itself
+// now. A blocking call then need not wake the proxy and its copy queue, which takes longer than a short copy.
+func (r *RMA) mappedOnDevice(rank int, remote *memref.Ref) *ipc.Peer {
+	if r.heaps.Mapped == nil || !remote.OnDevice() || r.heaps.Closed() {
+		return nil
+	}
+	return r.engine.Reachable(rank, true)
+}
+
+// copyError words the result of such a copy.
+func copyError(call string, rank int, err error) error {
+	if err != nil {
+		return &errs.PeerError{Rank: rank, Err: fmt.Errorf("%s: %w", call, errs.Timeout(err))}
+	}
+	return nil
+}
+
 // Put copies src to dst from index on, on the PE with that rank, and then sends the signal unless that is nil.
 func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal *Signal, blocking bool) error {
 	n := src.Count()
@@ -89,6 +108,12 @@ func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal 
 			r.counts[rank].puts.add(1, uint64(len(data)))
 		}
 		return r.finishMappedPut(rank, peer, signal)
+	}
+	if blocking && signal == nil && src.OnDevice() {
+		if peer := r.mappedOnDevice(rank, dst); peer != nil {
+			r.counts[rank].puts.add(min(uint64(src.Len()), 1), uint64(src.Len()))
+			return copyError("put", rank, r.heaps.Memory.Put(context.Background(), peer.Device+dst.Offset(index), src.Address(), uint64(src.Len()), peer.SameGPU))
+		}
 	}
 	c := proxy.Transfer{Rank: rank, Remote: dst.HeapAddress(index), Length: uint64(src.Len()), Blocking: blocking}
 	c.Data, c.Local = src.LocalEnd()
@@ -135,6 +160,12 @@ func (r *RMA) Get(ctx context.Context, dst *memref.Ref, rank int, src *memref.Re
 	}
 	if !dst.OnDevice() && r.loadMapped(dst.Bytes(), rank, src, index) {
 		return nil
+	}
+	if blocking && dst.OnDevice() {
+		if peer := r.mappedOnDevice(rank, src); peer != nil {
+			r.counts[rank].gets.add(1, uint64(dst.Len()))
+			return copyError("get", rank, r.heaps.Memory.Get(ctx, dst.Address(), peer.Device+src.Offset(index), uint64(dst.Len())))
+		}
 	}
 	c := proxy.Transfer{Rank: rank, Remote: src.HeapAddress(index), Length: uint64(dst.Len()), Blocking: blocking}
 	c.Data, c.Local = dst.LocalEnd()

@@ -119,6 +119,21 @@ func (m *Memory) Zero(ctx context.Context, dst, n uint64) error {
 	return m.heapCopier.batch(ctx, func(q *Queue) { q.Zero(dst, n) })
 }
 
+// Put copies n bytes of device memory to a reserved range, and waits for that. sameGPU says that the range is on
+// this GPU.
+func (m *Memory) Put(ctx context.Context, dst, src, n uint64, sameGPU bool) error {
+	return m.copierFor(src).batch(ctx, func(q *Queue) {
+		q.OneGPU = sameGPU
+		q.Copy(dst, src, n)
+		q.OneGPU = false
+	})
+}
+
+// Get copies n bytes of a reserved range to this GPU's memory, and waits for that.
+func (m *Memory) Get(ctx context.Context, dst, src, n uint64) error {
+	return m.copierFor(dst).batch(ctx, func(q *Queue) { q.Get(dst, src, n) })
+}
+
 // Batch calls fill to put copies of any device and pinned memory on a queue, and waits for them all.
 func (m *Memory) Batch(ctx context.Context, fill func(q *Queue)) error {
 	return m.otherCopier.batch(ctx, fill)
