@@ -40,7 +40,8 @@ var OpenSHMEMProgram = Program{"openshmem", "host", []programTest{
 // NVSHMEMProgram is nvshmem_host.cu. Its counts are fixed, since each run takes seconds to start on a GPU.
 var NVSHMEMProgram = Program{"nvshmem", "device", []programTest{
 	{testPutQuiet, testPutQuiet, 64, microseconds, counts{2000, 2000}},
-	{testPutQuiet, testPutQuiet, 32 << 20, microseconds, counts{4, 4}},
+	{testPutQuiet, testPutQuiet, 32 << 20, microseconds, counts{200, 200}},
+	{"put-quiet-cold", testPutQuiet, 32 << 20, microseconds, counts{4, 4}}, // each trial follows a long pause
 	{"malloc-free", "malloc-free", 1 << 20, microseconds, counts{500, 500}},
 }}
 

@@ -155,11 +155,11 @@ func TestHostCallsRunOnBothLibrariesUnderMPS(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %d: %.0f, %s %.0f", r.Test, r.Bytes, r.Value, r.Baseline, r.BaselineValue))
 		return nil
 	})
-	want := []string{"put-quiet 64: 1, NVSHMEM 2", "put-quiet 33554432: 500, NVSHMEM 1000", "malloc-free 1048576: 4, NVSHMEM 8"}
+	want := []string{"put-quiet 64: 1, NVSHMEM 2", "put-quiet 33554432: 10, NVSHMEM 20", "put-quiet-cold 33554432: 500, NVSHMEM 1000", "malloc-free 1048576: 4, NVSHMEM 8"}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	const launch, cases = `run -n 4 --transport ipc -- .*`, `( \S+){3} at 25 in /\S+\n`
+	const launch, cases = `run -n 4 --transport ipc -- .*`, `( \S+){4} at 25 in /\S+\n`
 	log, _ := os.ReadFile(os.Getenv("LOG"))
 	if !regexp.MustCompile(`^mps -d .*\n` + launch + `-warprail` + cases + launch + `NVSHMEM_DISABLE_NCCL=1 .*/nvshmem_host` + cases + `mps quit`).Match(log) {
 		t.Errorf("the runs were:\n%s", log)

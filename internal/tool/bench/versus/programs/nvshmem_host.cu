@@ -13,6 +13,7 @@
 namespace {
 
 constexpr u64 kCheckedAllocations = 4;
+constexpr u64 kMaxBuffer = 128 << 20;  // more than the GPU's cache
 
 int me;
 u64 *recvbuf, *sendbuf;
@@ -40,15 +41,18 @@ void check(const u64* data, u64 words, u64 seed) {
   }
 }
 
-// PE 0 puts to PE 1. Each put has its own source and target.
+// The words that a case's puts go round.
+u64 words_used(const Case& c) { return std::min(c.words(), std::max(kMaxBuffer, c.bytes) / 8); }
+
+// PE 0 puts to PE 1. Each put has its own source and target, as far as the buffers reach.
 double puts_and_quiets(const Case& c, u64* target, u64 seed) {
-  const u64 step = c.bytes / 8, words = c.words();
+  const u64 step = c.bytes / 8, words = words_used(c);
   if (me == 0) fill(sendbuf, words, seed, 0);
   if (me == 1) fill(target, words, seed, ~u64{0});
   nvshmem_barrier_all();
   const double start = now();
-  for (u64 at = 0; me == 0 && at < words; at += step) {
-    nvshmem_putmem(target + at, sendbuf + at, c.bytes, 1);
+  for (u64 at = 0; me == 0 && at < c.words(); at += step) {
+    nvshmem_putmem(target + at % words, sendbuf + at % words, c.bytes, 1);
     nvshmem_quiet();
   }
   const double seconds = now() - start;
@@ -120,7 +124,7 @@ int main(int argc, char** argv) {
   join();
   u64 bytes = 8;
   for (const Case& c : cases)
-    bytes = std::max(bytes, c.test == "put-quiet" ? 8 * c.words() : c.bytes);
+    bytes = std::max(bytes, c.test == "put-quiet" ? 8 * words_used(c) : c.bytes);
   recvbuf = allocate(bytes);
   sendbuf = allocate(bytes);
   if (me == 0 && nvshmem_ptr(recvbuf, 1) == nullptr) die("the library has not mapped its peer");
