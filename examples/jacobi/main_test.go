@@ -161,6 +161,7 @@ func checkProgram(t *testing.T, solver string) {
 
 func TestBadFlags(t *testing.T) {
 	exampletest.NoGPU(t)
+	t.Setenv("WARPRAIL_HEAP_SIZE", "256M") // so that the largest problem fits on no machine
 	for args, want := range map[string]string{
 		"-rows 0":                 "-rows and -cols must be from 1 to 32768",
 		"-cols 32769":             "-rows and -cols must be from 1 to 32768",

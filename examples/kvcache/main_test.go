@@ -140,6 +140,7 @@ $`)
 
 func TestBadFlags(t *testing.T) {
 	exampletest.NoGPU(t)
+	t.Setenv("WARPRAIL_HEAP_SIZE", "256M") // so that the largest problem fits on no machine
 	for args, want := range map[string]string{
 		"-layers 0":              "must be from 1 to 4096, and are 0, 16 and 64",
 		"-page-kib 4097":         "must be from 1 to 4096",

@@ -215,18 +215,18 @@ func TestSharedAtomicsHoldAgainstAKernel(t *testing.T) {
 	}
 }
 
-func TestOnlySharedAtomicsNeedAnSM(t *testing.T) {
-	for _, shared := range []bool{false, true} {
-		r := newRig(t, mode{shared: shared}, 64)
+func TestOnlySharedAtomicsUnderMPSNeedAnSM(t *testing.T) {
+	for _, m := range []mode{{}, {mps: true}, {shared: true}, {shared: true, mps: true}} {
+		r, needsSM := newRig(t, m, 64), m.shared && m.mps
 		w := r.worker(t)
 		r.gpu.SMs.Lock()
 		w.Submit(r.job(0, func(p *wire.Packer) { p.Value(0, 1, 8); p.Record(wire.Set, 8, 2); p.Record(wire.Get, 0, 16) }))
 		await(t, w, func() bool { return w.Done() == 1 })
 		add := r.job(0, func(p *wire.Packer) { p.Atomic(8, add64(1), true) })
 		w.Submit(add)
-		await(t, w, func() bool { return w.Done() == 2 || r.gpu.Launches.Load() == 1 })
-		if held := w.Done() == 1; held != shared {
-			t.Errorf("shared: %v; held back: %v", shared, held)
+		await(t, w, func() bool { return w.Done() == 2 || needsSM && r.gpu.Launches.Load() > 0 })
+		if held := w.Done() == 1; held != needsSM {
+			t.Errorf("%+v: held back: %v", m, held)
 		}
 		r.gpu.SMs.Unlock()
 		await(t, w, func() bool { return w.Done() == 2 })

@@ -29,8 +29,8 @@ func must(t failer, err error) {
 	}
 }
 
-// mode is who applies atomics, and whether there is a window.
-type mode struct{ shared, window bool }
+// mode is who applies atomics, whether there is a window, and whether the GPU is under MPS.
+type mode struct{ shared, window, mps bool }
 
 var modes = map[string]mode{
 	"worker": {}, "shared": {shared: true}, "window": {window: true}, "shared window": {shared: true, window: true},
@@ -49,6 +49,7 @@ type rig struct {
 // newRig puts the heaps on two stand-in GPUs.
 func newRig(t *testing.T, m mode, size uint64) *rig {
 	gpus := standin.Several(2)
+	gpus[0].UnderMPS = m.mps
 	var library *gdrcopytest.Library
 	if m.window {
 		library = gdrcopytest.Use(t)
