@@ -432,14 +432,12 @@ func TestGPUStreamsOutnumberTheHardwareQueues(t *testing.T) {
 			}
 			return pe.Acknowledge()
 		}
-		for _, n := range []int{1, 16} {
+		for _, n := range []int{1, 16, len(streams)} {
 			for first := 0; first < len(streams); first += n {
 				err := together(streams[first:][:n])
 				Expect(err == nil, "%d streams from number %d on: %v", n, first, err)
 			}
 		}
-		err := together(streams)
-		Expect(err == nil || errors.Is(err, shmem.ErrTimeout) && strings.Contains(err.Error(), "hardware queues"), "error %v", err)
 	})
 }
 

@@ -18,8 +18,9 @@ type kernelStream struct {
 	gpu     *GPU
 	private bool
 
-	mu   sync.Mutex
-	last chan struct{} // closed when the latest kernel has ended
+	mu     sync.Mutex
+	queued []device.Work // the first is running, on a goroutine that ends with the last
+	run    func()        // drain, made once so that starting it allocates nothing
 }
 
 // KernelStream implements device.GPU.
@@ -36,8 +37,7 @@ func (g *GPU) KernelStream(private bool) (device.KernelStream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.gpu == nil {
-		s.gpu, s.private, s.last = g, private, make(chan struct{})
-		close(s.last)
+		s.gpu, s.private, s.run = g, private, s.drain
 	}
 	return s, nil
 }
@@ -45,8 +45,8 @@ func (g *GPU) KernelStream(private bool) (device.KernelStream, error) {
 func (s *kernelStream) Query() (bool, error) { return s.gpu.streams.pending.Load() == 0, nil }
 
 // Offer refuses memory that a real kernel would fault on.
-func (s *kernelStream) Offer(given *device.Work) error {
-	g, w := s.gpu, *given
+func (s *kernelStream) Offer(w *device.Work) error {
+	g := s.gpu
 	if !s.private {
 		g.Primary.RLock()
 		defer g.Primary.RUnlock()
@@ -61,20 +61,31 @@ func (s *kernelStream) Offer(given *device.Work) error {
 	[...]*atomic.Int64{cudrv.Moves: &g.Moves, cudrv.Atomics: &g.Launches, cudrv.Burst: &g.Bursts}[w.Kernel].Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	earlier, ended := s.last, make(chan struct{})
-	s.last = ended
 	g.streams.pending.Add(1)
-	go func() {
-		<-earlier
+	s.queued = append(s.queued, *w)
+	if len(s.queued) == 1 {
+		go s.run()
+	}
+	return nil
+}
+
+func (s *kernelStream) drain() {
+	g := s.gpu
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; len(s.queued) > 0; g.streams.pending.Add(-1) {
+		w := s.queued[0]
+		s.mu.Unlock()
 		if !s.private || g.UnderMPS {
 			g.SMs.RLock()
-			defer g.SMs.RUnlock()
+			g.play(&w)
+			g.SMs.RUnlock()
+		} else {
+			g.play(&w)
 		}
-		g.play(&w)
-		close(ended)
-		g.streams.pending.Add(-1)
-	}()
-	return nil
+		s.mu.Lock()
+		s.queued = slices.Delete(s.queued, 0, 1)
+	}
 }
 
 // any returns n bytes that a kernel can use, or nil.
