@@ -88,7 +88,10 @@ func (pe *PE) grow(ctx context.Context, heap *allocator, end uint64) error {
 
 // pinsHostHeap reports whether a segment of the host heap takes all its pages at once.
 func (pe *PE) pinsHostHeap() bool {
-	return pe.heaps.NoGPU == nil || !pe.AllMapped() && !pe.routes.fabric.OnCPU()
+	if pe.heaps.NoGPU == nil {
+		return !pe.heaps.PinnedWhole
+	}
+	return !pe.AllMapped() && !pe.routes.fabric.OnCPU()
 }
 
 func (g *growth) name() string {

@@ -19,6 +19,9 @@ import (
 // A sanitizer leaves the program little more.
 const hostAddresses = 1 << 40
 
+// wholeHostHeap is the size of a host heap that is pinned whole, and has no cap.
+const wholeHostHeap = 256 << 20
+
 // bound is a number of bytes that a heap cannot exceed.
 type bound struct {
 	Bytes uint64
@@ -39,6 +42,8 @@ type heapBounds struct{ Memory, Addresses bound }
 type proposal struct {
 	Terms  terms
 	Bounds [2]heapBounds // by Memory
+	// PinsWhole says that its GPU would not see two pins as adjacent, so that no host heap can be pinned in segments.
+	PinsWhole bool `json:",omitzero"`
 }
 
 // caps returns the sizes that the user has set, with zero for none, and the variables that set them.
@@ -92,6 +97,7 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 	h := &o.pe.heaps
 	caps, settings := o.caps()
 	mine := proposal{Terms: terms{wire.Version, wire.Oldest, caps[memref.Host], caps[memref.Device], h.NoGPU == nil, o.transport.Backend == backend.IPC}}
+	mine.PinsWhole = h.NoGPU == nil && !h.Memory.GPU().UsesHostPointers()
 	mine.Bounds, err = o.ownBounds()
 	if err != nil {
 		return err
@@ -105,9 +111,13 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 		if !theirs.Terms.compatible(mine.Terms) {
 			return o.mismatch(rank, theirs.Terms, mine.Terms)
 		}
+		h.PinnedWhole = h.PinnedWhole || theirs.PinsWhole
 		for memory, b := range theirs.Bounds {
 			least[memory] = heapBounds{tighter(least[memory].Memory, b.Memory), tighter(least[memory].Addresses, b.Addresses)}
 		}
+	}
+	if h.PinnedWhole && caps[memref.Host] == 0 {
+		caps[memref.Host] = heap.Round(wholeHostHeap + o.ExtraHostHeap)
 	}
 	o.layOut(memref.Host, bound{caps[memref.Host], "raise " + settings[memref.Host]}, least[memref.Host])
 	if h.NoGPU == nil {
@@ -119,7 +129,7 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 // layOut sets up one heap. userCap has no bytes unless the user has set it.
 func (o *opener) layOut(memory memref.Memory, userCap bound, machine heapBounds) {
 	h := &o.pe.heaps
-	confined := memory == memref.Host && h.NoGPU == nil
+	confined := memory == memref.Host && h.NoGPU == nil && !h.PinnedWhole
 	addresses := tighter(machine.Addresses, bound{memref.MaxLimit(memory), "a heap holds at most " + config.FormatSize(config.MaxHeap)})
 	addresses.Bytes = max(addresses.Bytes&^(device.Granule-1), device.Granule)
 	machine.Memory.Bytes &^= heap.Align - 1

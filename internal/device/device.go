@@ -78,6 +78,7 @@ type GPU interface {
 	Pin(memory []byte) (uint64, error)
 	Unpin(memory []byte) error
 	PinnedAddress(memory []byte) (uint64, error)
+	UsesHostPointers() bool
 	// HasPrivateContext reports whether a call below has made that context, for any PE of this process.
 	HasPrivateContext() bool
 	CopyStream() (CopyStream, error)

@@ -1,6 +1,7 @@
 package shmem_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -52,7 +53,7 @@ func exchangeAt(ctx context.Context, pe *shmem.PE, a *shmem.Array[byte], index i
 
 // growHeap takes an empty heap through three growths, and uses the memory on both sides of each.
 func growHeap(ctx context.Context, pe *shmem.PE, memory shmem.Memory) {
-	spans := memory == shmem.Device || Core(pe).Heaps().NoGPU != nil
+	spans := memory == shmem.Device || Core(pe).Heaps().NoGPU != nil || Core(pe).Heaps().PinnedWhole
 	Expect(extentOf(pe, memory) == 0, "the %v heap starts with %d bytes", memory, extentOf(pe, memory))
 	first := Must(shmem.Alloc[byte](ctx, pe, 1000, memory))
 	Check(first.CopyIn(0, Noise(7, 1000)))
@@ -151,6 +152,37 @@ func TestCapCountsTheBytesInUse(t *testing.T) {
 			ExpectText(err, "heap is full", [...]string{shmem.Host: "raise WARPRAIL_HOST_HEAP_SIZE", shmem.Device: "raise WARPRAIL_HEAP_SIZE"}[memory])
 		}
 	})
+}
+
+func TestHostHeapIsPinnedWholeWhereTheGPUHasOtherAddresses(t *testing.T) {
+	for _, limit := range []int{0, 40 << 20} {
+		cfg, gpu := WithStandIn(t, uncapped(Small()))
+		gpu.NoHostPointers, cfg.HostHeapSize = true, uint64(limit)
+		EachTransport(t, cfg, func(t *testing.T, cfg Config) {
+			RunJob(t, 3, cfg, func(pe *shmem.PE) {
+				ctx, next := t.Context(), (pe.Rank()+1)%pe.Size()
+				Must(shmem.Alloc[byte](ctx, pe, 1<<20, shmem.Host))
+				a := Must(shmem.Alloc[byte](ctx, pe, firstSegment, shmem.Host)) // across two segments
+				exchangeAt(ctx, pe, a, firstSegment-1<<20)
+				seen := Must(gpu.PinnedAddress(a.Local()))
+				Expect(seen == Core(pe).Heaps().Host.Address+1<<20, "the GPU sees the array at %#x, and kernels are told of a heap at %#x", seen, Core(pe).Heaps().Host.Address)
+
+				onGPU := Must(shmem.Alloc[byte](ctx, pe, firstSegment, shmem.Device))
+				Check(onGPU.CopyIn(0, Noise(uint64(next), firstSegment)))
+				Check(a.PutFrom(next, 0, onGPU, 0, firstSegment))
+				Check(pe.Barrier(ctx))
+				ExpectEqual("a put from the device heap", a.Local(), Noise(uint64(pe.Rank()), firstSegment))
+
+				rest := cmp.Or(limit, 256<<20) - 1<<20 - firstSegment
+				_, err := shmem.Alloc[byte](ctx, pe, rest+1, shmem.Host)
+				ExpectError(err, shmem.ErrOutOfRange, -1)
+				ExpectText(err, "heap is full", "raise WARPRAIL_HOST_HEAP_SIZE")
+				if limit != 0 {
+					exchangeAt(ctx, pe, Must(shmem.Alloc[byte](ctx, pe, rest, shmem.Host)), rest-350_000)
+				}
+			})
+		})
+	}
 }
 
 func TestUntouchedHostPagesTakeNoMemory(t *testing.T) {
@@ -283,6 +315,9 @@ func TestHeapsOfProcessesGrow(t *testing.T) {
 	t.Run("host", func(t *testing.T) { run(t) })
 	t.Run("mock", func(t *testing.T) {
 		run(t, "WARPRAIL_GPU=auto", "WARPRAIL_LIBCUDA="+cudatest.MockDriver(t), "MOCK_CUDA_OPAQUE=1")
+	})
+	t.Run("mock without host pointers", func(t *testing.T) {
+		run(t, "WARPRAIL_GPU=auto", "WARPRAIL_LIBCUDA="+cudatest.MockDriver(t), "MOCK_CUDA_OPAQUE=1", "MOCK_CUDA_HOST_POINTERS=0")
 	})
 	t.Run("gpu", func(t *testing.T) {
 		WithGPU(t, Config{})

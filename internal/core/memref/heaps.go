@@ -27,6 +27,8 @@ type Heaps struct {
 	Device  ring.Heap
 	Layout  [2]rma.Layout     // by Memory
 	Extents *[2]atomic.Uint64 // how much of each heap's user's part has memory, which the engine raises
+	// PinnedWhole says that the host heap is pinned at once, up to its limit.
+	PinnedWhole bool
 
 	Self    *ipc.Self
 	Mapped  []*ipc.Peer // by rank, nil for a PE that is not mapped; nil if none is

@@ -44,5 +44,5 @@ func (h *Heaps) LayOut(memory Memory, limit uint64) {
 // Range returns the addresses of a heap that has been laid out.
 func (h *Heaps) Range(memory Memory) ipc.Range {
 	start := h.Layout[memory].Reserve
-	return ipc.Range{Reserve: start, Size: start + ReserveSize(memory)}
+	return ipc.Range{Reserve: start, Size: start + ReserveSize(memory), Whole: memory == Host && h.PinnedWhole}
 }

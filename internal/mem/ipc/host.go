@@ -28,7 +28,8 @@ func (s *Self) userPartInFile() uint64 {
 	return controlSpace + device.WholeGranules(s.host.Size-s.host.Reserve)
 }
 
-// reserveHost maps the range of a PE's host heap, with only the reserve accessible. fd is the PE's file, or -1.
+// reserveHost maps the range of a PE's host heap, with only the reserve accessible unless the range is whole.
+// fd is the PE's file, or -1.
 func (s *Self) reserveHost(p *Peer, fd int) error {
 	size := s.host.Size
 	room, err := unix.Mmap(-1, 0, int(size+HeapAlign), unix.PROT_NONE, unbacked)
@@ -45,13 +46,17 @@ func (s *Self) reserveHost(p *Peer, fd int) error {
 		return fmt.Errorf("map %d bytes of shared memory: %w", size, err)
 	}
 	_ = unix.Madvise(user, unix.MADV_DONTDUMP) // advice only: a core dump would walk the whole range
-	if err := expose(reserve, fd < 0); err != nil {
+	start := s.host.Reserve
+	if s.host.Whole {
+		start = 0
+	}
+	if err := expose(heap[start:], fd < 0); err != nil {
 		return err
 	}
 	p.Host.Bytes = heap
 	if s.memory.HasGPU() {
-		address, err := s.pin(&s.opened, reserve)
-		p.Host.Address = address - s.host.Reserve
+		address, err := s.pin(&s.opened, heap[start:])
+		p.Host.Address = address - start
 		return err
 	}
 	return nil

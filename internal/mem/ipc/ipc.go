@@ -36,6 +36,8 @@ type Peer struct {
 type Range struct {
 	Reserve uint64 // the offset of the library's reserve, a multiple of device.Granule
 	Size    uint64 // where the reserve ends
+	// Whole says that a host heap is backed and pinned at once, so that its segments have nothing to add.
+	Whole bool
 }
 
 // Self is this PE's side. All that it makes is released with its memory.
@@ -103,7 +105,11 @@ func New(m *device.Memory, host, deviceHeap Range, shared bool) (*Self, error) {
 
 // share makes the file of the control block and the host heap, and the doorbell.
 func (s *Self) share() (err error) {
-	s.files[0], err = newShared(s.userPartInFile())
+	size := s.userPartInFile()
+	if s.host.Whole {
+		size += s.host.Reserve
+	}
+	s.files[0], err = newShared(size)
 	if err != nil {
 		return err
 	}

@@ -39,9 +39,15 @@ func (s *Self) backings(g Segment) *[]backing {
 	return &s.segments[0]
 }
 
+// isWhole reports whether a segment is of a heap that has had all its memory from the start.
+func (s *Self) isWhole(g Segment) bool { return !g.OnDevice && s.host.Whole }
+
 // Back gives this PE's next segment its memory. Host memory is zeroed and untouched, and device memory is not
 // zeroed. After an error there is nothing to drop.
 func (s *Self) Back(ctx context.Context, g Segment) (err error) {
+	if s.isWhole(g) {
+		return nil
+	}
 	s.mu.Lock()
 	unpinned := s.unpinned
 	s.mu.Unlock()
@@ -74,6 +80,9 @@ func (s *Self) Back(ctx context.Context, g Segment) (err error) {
 // nil for a PE to leave out. gone says why the PE of a rank will no longer respond, if it will not. After an
 // error the segment must be dropped.
 func (s *Self) Map(ctx context.Context, g Segment, peers []*Peer, gone func(rank int) error) error {
+	if s.isWhole(g) {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.released {
@@ -109,6 +118,9 @@ func (s *Self) Map(ctx context.Context, g Segment, peers []*Peer, gone func(rank
 
 // Drop undoes Back and Map for the segment last backed, which nothing may be using.
 func (s *Self) Drop(g Segment) error {
+	if s.isWhole(g) {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.released {

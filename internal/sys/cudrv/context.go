@@ -195,6 +195,10 @@ func (c *Context) Pin(mem []byte) (devicePtr uint64, err error) {
 	return uint64(ptr), check(fmt.Sprintf("pin %d bytes of host memory", len(mem)), code)
 }
 
+// UsesHostPointers reports whether kernels see pinned memory at its address on the host. Where they do not, as
+// under WSL 2, adjacent memory that is pinned in two calls is not adjacent to them.
+func (c *Context) UsesHostPointers() bool { return c.hostPointers }
+
 // PinnedAddress returns where kernels see the start of mem, which must be pinned.
 func (c *Context) PinnedAddress(mem []byte) (uint64, error) {
 	if c.hostPointers {

@@ -58,12 +58,18 @@ func (all ranges) together(a, b uint64) bool {
 func (g *GPU) find(in *ranges, at uint64, n int) []byte {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, r := range *in {
+	memory, _ := in.find(at, n)
+	return memory
+}
+
+// find returns the n bytes at an address and the range that they lie in, if there is one.
+func (all ranges) find(at uint64, n int) (memory, in []byte) {
+	for _, r := range all {
 		if offset := at - address(r); offset < uint64(len(r)) && offset+uint64(n) <= uint64(len(r)) {
-			return r[offset:][:n]
+			return r[offset:][:n], r
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // remove takes the range that starts at an address out of one of g's sets. It fails while a hold is
@@ -131,15 +137,38 @@ func (g *GPU) Pin(memory []byte) (uint64, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.memory.pinned = append(g.memory.pinned, memory)
-	return address(memory), nil
+	return address(memory) | g.pinTag(memory), nil
 }
+
+// tagShift is where the tag starts, above every address of the host.
+const tagShift = 56
+
+// pinTag is what sets the GPU's addresses of a pinned range apart from the host's.
+func (g *GPU) pinTag(pinned []byte) uint64 {
+	if !g.NoHostPointers {
+		return 0
+	}
+	return (1 + address(pinned)%127) << tagShift
+}
+
+// findPinned returns n bytes at an address of the host if g has pinned them, and the GPU's address for them.
+func (g *GPU) findPinned(at uint64, n int) (memory []byte, onGPU uint64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	memory, in := g.memory.pinned.find(at, n)
+	return memory, at | g.pinTag(in)
+}
+
+// UsesHostPointers implements device.GPU.
+func (g *GPU) UsesHostPointers() bool { return !g.NoHostPointers }
 
 // PinnedAddress implements device.GPU.
 func (g *GPU) PinnedAddress(memory []byte) (uint64, error) {
-	if g.host(address(memory), len(memory)) == nil {
+	pinned, onGPU := g.pinned(address(memory), len(memory))
+	if pinned == nil {
 		return 0, fmt.Errorf("%d bytes at %#x are not pinned", len(memory), address(memory))
 	}
-	return address(memory), nil
+	return onGPU, nil
 }
 
 // Unpin implements device.GPU.

@@ -75,13 +75,21 @@ func (g *GPU) reach(at uint64, n int) []byte {
 	return g.PeerFault.spoil(g.findAllowed(at, n))
 }
 
-// host returns pinned memory, which serves every GPU of the process.
-func (g *GPU) host(at uint64, n int) []byte {
-	b := g.find(&g.memory.pinned, at, n)
-	for i := 0; b == nil && i < len(g.Visible); i++ {
-		b = g.Visible[i].find(&g.Visible[i].memory.pinned, at, n)
+// pinned is findPinned for every GPU of the process, since a pin serves them all.
+func (g *GPU) pinned(at uint64, n int) (memory []byte, onGPU uint64) {
+	memory, onGPU = g.findPinned(at, n)
+	for i := 0; memory == nil && i < len(g.Visible); i++ {
+		memory, onGPU = g.Visible[i].findPinned(at, n)
 	}
-	return b
+	return memory, onGPU
+}
+
+// host returns the pinned memory at an address of the GPU's.
+func (g *GPU) host(at uint64, n int) []byte {
+	if memory, onGPU := g.pinned(at&(1<<tagShift-1), n); onGPU == at {
+		return memory
+	}
+	return nil
 }
 
 var errPrivate = fmt.Errorf("%w: a stand-in GPU's memory cannot be shared between processes", errs.ErrNotSupported)

@@ -28,6 +28,8 @@ type GPU struct {
 	Visible []*GPU
 	Links
 	NoManaged bool
+	// NoHostPointers gives each pin addresses of its own, which the CPU cannot use, so no thread can play a kernel.
+	NoHostPointers bool
 	// Memory is the most that segments can take. Zero stands for 64 GiB.
 	Memory uint64
 	// UnpinsAtOnce lets Unpin go through beside kernels, for a test in which a host heap fails to grow.

@@ -107,7 +107,8 @@ func (s *stream) copy(host []byte, at uint64, in bool) error {
 
 func (s *stream) move(host []byte, at uint64, in bool) error {
 	g := s.gpu
-	pinned, memory := g.host(address(host), len(host)), g.reach(at, len(host))
+	pinned, _ := g.pinned(address(host), len(host))
+	memory := g.reach(at, len(host))
 	if pinned == nil || memory == nil {
 		return fmt.Errorf("copy %d bytes at %#x: not pinned, or not device memory", len(host), at)
 	}

@@ -3,6 +3,7 @@
 // The exception is the module of work.ptx, whose kernels are also played on the host.
 // Settings: MOCK_CUDA_MPS (0), MOCK_CUDA_SMS (4), MOCK_CUDA_MIB (4096, of each GPU),
 // MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
+// MOCK_CUDA_HOST_POINTERS (1; 0 denies that the GPU sees pinned memory at the host's addresses),
 // MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory), and
 // MOCK_CUDA_OPAQUE (the CPU faults on device memory, as it does on a GPU's).
 // A program may also call mock_cuMemcpy, mock_cuMemsetD8 and mock_cuDevicePrimaryCtxReset.
@@ -339,6 +340,7 @@ int CopyWithin(void* dst, const void* src, size_t n) {
 
 int Attribute(int key) {
   if (key == 133) return Setting("MOCK_CUDA_MPS", 0);
+  if (key == 91) return Setting("MOCK_CUDA_HOST_POINTERS", 1);
   if (key == 89) return !Setting("MOCK_CUDA_STRICT", 0);
   return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? Setting("MOCK_CUDA_SMS", 4) : 1 << 17;
 }
