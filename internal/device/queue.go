@@ -196,9 +196,9 @@ func (q *Queue) byKernel(ctx context.Context, ops []op) error {
 
 // TryBurst has a kernel store count words, after all that is queued, and reports whether they are stored and
 // visible. If they are not, as when the kernel does not begin within patience, none ever is. The words lie in pinned
-// memory at the address list, as pairs: an offset from base, XORed with key, and a value. It needs CanBurst.
+// memory at the address list, as pairs: an offset from base, XORed with key, and a value.
 func (q *Queue) TryBurst(ctx context.Context, list uint64, count int, base, key uint64, patience time.Duration) (bool, error) {
-	if err := q.Wait(ctx); err != nil {
+	if err := q.Wait(ctx); err != nil || !q.CanBurst() { // the wait may have withdrawn a kernel
 		return false, err
 	}
 	w := &q.work
@@ -210,7 +210,7 @@ func (q *Queue) TryBurst(ctx context.Context, list uint64, count int, base, key 
 	return stored, q.failed(err)
 }
 
-// CanBurst reports whether TryBurst may be called, which it may not until a withdrawn kernel has run.
+// CanBurst reports whether TryBurst would launch a kernel, which it does not until a withdrawn kernel has run.
 func (q *Queue) CanBurst() bool { return q.fallback.idle() && q.kernels.ready() }
 
 // Wait returns once everything queued is visible to running kernels and to the host.

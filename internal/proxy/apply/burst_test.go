@@ -257,3 +257,19 @@ func TestGPUWordsReachAWaitingKernel(t *testing.T) {
 		})
 	}
 }
+
+// A burst's kernel would take the place of the withdrawn one in the GPU's words, and so let that one store.
+func TestNoBurstFollowsAWithdrawnKernel(t *testing.T) {
+	r, want := newRig(t, mode{}, 4096), make([]byte, 8192)
+	r.gpu.SMs.Lock()
+	odd := r.job(0, func(p *wire.Packer) { p.Value(1, 7, 1) }) // which goes by a kernel
+	want[1] = 7
+	r.run(t, append([]Job{odd}, r.strewn(want, 200, 1)...)...)
+	r.holds(t, want)
+	want[1] = 0xee
+	r.fill(t, want)
+	r.gpu.SMs.Unlock()
+	r.awaitKernel(t)
+	must(t, r.gpu.Synchronize())
+	r.holds(t, want)
+}
