@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -284,6 +283,9 @@ func (in *inbound) update(ctx context.Context, heap, address uint64, word []byte
 func (in *inbound) gather(ctx context.Context, heap, address uint64, data []byte) {
 	if !in.writes.fits(len(data)) {
 		in.drain(ctx)
+		if in.err != nil {
+			return
+		}
 	}
 	in.beforeWrite(address, uint64(len(data)))
 	in.writes.add(in.queue, heap, address, data)
@@ -299,15 +301,19 @@ func (in *inbound) signal(address, value uint64) {
 	in.word, in.value = address, value
 }
 
-// drain waits for everything so far, which frees the arena and the list.
+// drain waits for everything so far, which frees the arena and the list. After an error it starts nothing, since
+// a signal's data may have been dropped, and frees nothing, since a copy may still be under way.
 func (in *inbound) drain(ctx context.Context) {
+	if in.err != nil {
+		return
+	}
 	in.launchAtomics()
 	in.writes.barrier(in.queue)
-	in.err = cmp.Or(in.err, in.queue.Wait(ctx))
+	in.err = in.queue.Wait(ctx)
 	if in.err == nil {
 		in.atomics.collect()
+		in.writes.used, in.busy = 0, false
 	}
-	in.writes.used, in.busy = 0, false
 }
 
 func (in *inbound) full() bool { return in.taken >= arenaSize*2/3 }

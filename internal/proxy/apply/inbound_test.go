@@ -2,6 +2,7 @@ package apply
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
@@ -321,5 +322,27 @@ func TestAtomicFollowsAPutAcrossHeaps(t *testing.T) {
 		r.job(0, func(p *wire.Packer) { p.Atomic(0, add64(2), false); p.Data(8, make([]byte, 2*storeLimit)) }))
 	if got := le.Uint64(r.contents(t)); got != 42 {
 		t.Errorf("the word holds %d", got)
+	}
+}
+
+// Stop cancels the context while a put waits behind a kernel that is held back, and the put is dropped.
+func TestNoSignalFollowsDroppedData(t *testing.T) {
+	r := newRig(t, mode{shared: true}, 4096)
+	ctx, stop := context.WithCancel(r.ctx)
+	stop()
+	r.pinned[0] = 7
+	r.gpu.Driver.Lock()
+	r.add(ctx, Job{Data: r.pinned[:1], Address: r.heaps[1] + 64})
+	r.add(ctx, Job{Data: r.pinned[:1], Address: r.heaps[1] + 128})
+	r.add(ctx, r.job(1, func(p *wire.Packer) { p.Record(wire.Add, 0, 1) }))
+	r.issue(ctx)
+	r.gpu.Driver.Unlock()
+	r.awaitKernel(t)
+	if err := r.finish(ctx); !errors.Is(err, context.Canceled) {
+		t.Errorf("the batch ended with %v", err)
+	}
+	r.awaitKernel(t)
+	if peer := r.contents(t)[r.own.Size:]; peer[0] != 0 && peer[128] != 7 {
+		t.Error("the signal came without its data")
 	}
 }
