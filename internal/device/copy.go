@@ -20,7 +20,7 @@ type copier struct {
 	since  atomic.Int64 // when the present step began; zero between steps
 }
 
-func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
+func newCopier(m *Memory) (*copier, error) {
 	bounce, err := m.Map(bounceSize)
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func newCopier(m *Memory, timeout time.Duration) (*copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue.waiter.timeout = timeout
+	queue.waiter.timeout = m.timeout
 	return &copier{lock: make(chan struct{}, 1), queue: queue, bounce: bounce.Bytes}, nil
 }
 

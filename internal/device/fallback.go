@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -77,8 +78,17 @@ func (q *Queue) byPrivateContext(ctx context.Context, w waiter, work *Work, ops 
 // withdraw ends the offer that is open, if there is one, and reports whether its kernel has done the work after
 // all. Otherwise it never will. o may be nil.
 func (q *Queue) withdraw(ctx context.Context, w waiter, o *offers) (done bool, err error) {
-	if err := q.makeEngine(); err != nil || o == nil || !o.open {
+	err = q.makeEngine()
+	if o == nil || !o.open {
 		return false, err
+	}
+	if err != nil { // as on a GPU whose memory is full: the offer stands, and an SM may yet come free
+		w.timeout = q.memory.timeout
+		if w.until(ctx, o.done, o.failure) != nil {
+			return false, cmp.Or(o.failure(), err)
+		}
+		o.open = false
+		return true, nil
 	}
 	begun, err := q.engine.storeThenLoad(ctx, w, o.state+cudrv.WithdrawnAt, o.ticket, o.state+cudrv.BegunAt)
 	if err == nil && begun == o.ticket {

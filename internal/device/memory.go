@@ -26,6 +26,7 @@ type Memory struct {
 	gpu       GPU
 	kernels   KernelStream // in the program's context; nil if noKernels says why they cannot be loaded
 	noKernels error
+	timeout   time.Duration // zero for none
 	// A copy of the program's own memory can be held up where one of a heap cannot, so each has a copier.
 	heapCopier, otherCopier *copier
 
@@ -53,7 +54,7 @@ type Mapping struct {
 // NewMemory takes a hold on gpu, which is nil for a PE without one. timeout bounds each wait for one of its own
 // copies, unless it is zero. The first call for a GPU may wait for its running kernels.
 func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
-	m := &Memory{gpu: gpu}
+	m := &Memory{gpu: gpu, timeout: timeout}
 	if gpu == nil {
 		return m, nil
 	}
@@ -62,10 +63,10 @@ func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
 	m.kernels, m.noKernels = gpu.KernelStream(false)
 	err := gpu.MakeMemopsSynchronous()
 	if err == nil {
-		m.heapCopier, err = newCopier(m, timeout)
+		m.heapCopier, err = newCopier(m)
 	}
 	if err == nil {
-		m.otherCopier, err = newCopier(m, timeout)
+		m.otherCopier, err = newCopier(m)
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())

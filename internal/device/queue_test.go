@@ -262,3 +262,35 @@ func (g *heldGPU) KernelStream(private bool) (device.KernelStream, error) {
 }
 
 func (heldStream) Offer(*device.Work) error { return nil }
+
+// crampedGPU has no room for a private context.
+type crampedGPU struct{ *standin.GPU }
+
+var errNoRoom = errors.New("create a second CUDA context: out of memory")
+
+func (crampedGPU) CopyStream() (device.CopyStream, error) { return nil, errNoRoom }
+
+func TestKernelIsWaitedForWithoutAPrivateContext(t *testing.T) {
+	gpu := &standin.GPU{}
+	m, err := device.NewMemory(crampedGPU{gpu}, 2*time.Second)
+	must(t, err)
+	heap, err := m.Alloc(8)
+	must(t, err)
+	q, err := m.NewQueue(idle.For(2))
+	must(t, err)
+	gpu.SMs.Lock()
+	time.AfterFunc(300*time.Millisecond, gpu.SMs.Unlock)
+	got := []byte{0}
+	must(t, errors.Join(m.CopyIn(t.Context(), heap, []byte{7}), m.CopyOut(t.Context(), got, heap)))
+	if got[0] != 7 {
+		t.Errorf("the byte is %d", got[0])
+	}
+
+	gpu.SMs.Lock()
+	q.Zero(heap, 8)
+	if err := q.Wait(t.Context()); !errors.Is(err, errNoRoom) {
+		t.Errorf("a kernel that never began gave %v", err)
+	}
+	gpu.SMs.Unlock()
+	must(t, m.Close())
+}
