@@ -14,10 +14,11 @@ const bounceSize = 2 << 20
 
 // copier is a queue for any caller, with a pinned buffer through which ordinary Go memory reaches the device.
 type copier struct {
-	lock   chan struct{} // a mutex whose wait a context can end
-	queue  *Queue
-	bounce []byte
-	since  atomic.Int64 // when the present step began; zero between steps
+	lock      chan struct{} // a mutex whose wait a context can end
+	queue     *Queue
+	bounce    []byte
+	since     atomic.Int64 // when the present step began; zero between steps
+	abandoned atomic.Bool  // the last caller has left work under way
 }
 
 func newCopier(m *Memory) (*copier, error) {
@@ -61,6 +62,7 @@ func (c *copier) each(ctx context.Context, n uint64, step func(at uint64, bounce
 	}
 	defer func() {
 		c.since.Store(0)
+		c.abandoned.Store(c.queue.underWay())
 		<-c.lock
 	}()
 	switch m := c.queue.memory; {
@@ -76,6 +78,22 @@ func (c *copier) each(ctx context.Context, n uint64, step func(at uint64, bounce
 		err = step(at, c.bounce[:min(n-at, bounceSize)])
 	}
 	return err
+}
+
+// Settled reports whether every copy below whose caller has given up has ended. It does not block.
+func (m *Memory) Settled() bool { return m.heapCopier.settled() && m.otherCopier.settled() }
+
+func (c *copier) settled() bool {
+	if c == nil || !c.abandoned.Load() {
+		return true
+	}
+	select {
+	case c.lock <- struct{}{}:
+		c.abandoned.Store(c.queue.underWay())
+		<-c.lock
+	default: // the holder waits for that copy first
+	}
+	return !c.abandoned.Load()
 }
 
 // CopyWaiting is how long a caller of the copies below has been waiting for one, or zero if none is.

@@ -168,13 +168,16 @@ func (e *engine) wait(ctx context.Context, w waiter) error {
 		return err
 	}
 	e.unfenced = false
-	err := w.until(ctx, func() bool { return atomic.LoadUint64(e.word(countAt)) == e.count }, func() error {
+	err := w.until(ctx, e.caughtUp, func() error {
 		_, err := e.stream.Query()
 		return err
 	})
 	e.busy = err != nil
 	return err
 }
+
+// caughtUp reports whether the GPU has done all that the latest wait covers.
+func (e *engine) caughtUp() bool { return atomic.LoadUint64(e.word(countAt)) == e.count }
 
 func (e *engine) word(at int) *uint64 { return (*uint64)(unsafe.Pointer(&e.state.Bytes[at])) }
 

@@ -221,6 +221,14 @@ func (q *Queue) Wait(ctx context.Context) error {
 	return q.failed(q.engine.wait(ctx, q.waiter))
 }
 
+// underWay reports whether work that an interrupted Wait has left may still land.
+func (q *Queue) underWay() bool {
+	if q.err != nil || q.memory.life.Err() != nil { // the engine's count may be unmapped
+		return false
+	}
+	return !q.fallback.idle() || q.engine != nil && q.engine.busy && !q.engine.caughtUp()
+}
+
 // Await polls for something that a kernel of the program does, unless the GPU fails first.
 func (q *Queue) Await(ctx context.Context, done func() bool) error {
 	return q.failed(q.waiter.until(ctx, done, func() error {

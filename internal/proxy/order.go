@@ -109,7 +109,7 @@ func (e *Engine) QuietLocked(ctx context.Context, name string) error {
 	if err == nil {
 		epoch := e.RMA.Quiets.Begin()
 		stepper{e}.advanceQuiets()
-		err = e.awaitOwn(ctx, name, func() bool { return e.RMA.Quiets.Done(epoch) })
+		err = e.awaitOwn(ctx, name, func() bool { return e.RMA.Quiets.Done(epoch) && e.cfg.Memory.Settled() })
 	}
 	if err == nil {
 		e.kernels.pollFault()

@@ -2,12 +2,15 @@ package shmem_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warprail/warprail/internal/config"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
@@ -90,6 +93,32 @@ func TestOnlyAtomicsOnMappedPEsNeedAnSM(t *testing.T) {
 			Check(pe.Fence())
 			Check(a.GetInto(ctx, a, n, 1, 0, n))
 			ExpectEqual("there and back", Contents(a)[n:], Noise(1, n))
+		}
+		Check(pe.Barrier(ctx))
+	})
+}
+
+func TestQuietCoversAnInterruptedGetOnTheDevice(t *testing.T) {
+	cfg, gpu := WithStandIn(t, Small())
+	RunJob(t, 2, cfg, func(pe *shmem.PE) {
+		ctx := t.Context()
+		a := Must(shmem.Alloc[byte](ctx, pe, 128, shmem.Device))
+		Check(a.CopyIn(0, Noise(1, 64)))
+		Check(pe.Barrier(ctx))
+		if pe.Rank() == 0 {
+			briefly := func(call func(context.Context) error) error {
+				brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+				defer cancel()
+				return call(brief)
+			}
+			gpu.Driver.Lock()
+			get := briefly(func(ctx context.Context) error { return a.GetInto(ctx, a, 64, 1, 0, 64) })
+			quiet := briefly(pe.Quiet)
+			gpu.Driver.Unlock()
+			ExpectError(get, shmem.ErrTimeout, 1)
+			Expect(errors.Is(quiet, shmem.ErrTimeout), "while the get could still land, a quiet gave %v", quiet)
+			Check(pe.Quiet(ctx))
+			ExpectEqual("the get", Contents(a)[64:], Noise(1, 64))
 		}
 		Check(pe.Barrier(ctx))
 	})
