@@ -26,7 +26,7 @@ func newCopier(m *Memory) (*copier, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue, err := m.NewQueue(idle.For(1))
+	queue, err := m.NewQueue(idle.For(2)) // the caller, and the goroutine that launches its kernels
 	if err != nil {
 		return nil, err
 	}
