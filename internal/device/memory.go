@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // releaseWait bounds how long Close waits while nothing is released, as behind a running kernel.
@@ -31,8 +32,11 @@ type Memory struct {
 	heapCopier, otherCopier *copier
 
 	life    context.Context //nolint:containedctx // ends the work that has outlived its caller
-	end     context.CancelFunc
+	end     context.CancelCauseFunc
 	working sync.WaitGroup // the goroutines that do such work
+
+	querying atomic.Bool
+	failure  atomic.Pointer[error]
 
 	mu     sync.Mutex
 	others []GPU // whose kernels may use the memory too
@@ -59,7 +63,7 @@ func NewMemory(gpu GPU, timeout time.Duration) (*Memory, error) {
 		return m, nil
 	}
 	gpu.Hold()
-	m.life, m.end = context.WithCancel(context.Background())
+	m.life, m.end = context.WithCancelCause(context.Background())
 	m.kernels, m.noKernels = gpu.KernelStream(false)
 	err := gpu.MakeMemopsSynchronous()
 	if err == nil {
@@ -85,6 +89,26 @@ func (m *Memory) PrepareAtomics() error { return m.noKernels }
 
 // UseCopyEngines makes the private context now, so that copies need no SM from the first on.
 func (m *Memory) UseCopyEngines() error { return m.heapCopier.useCopyEngines() }
+
+// programFailure returns the error that has ended the program's context, such as a kernel's fault, or nil. It gives
+// what an earlier call has found, since another goroutine asks the driver.
+func (m *Memory) programFailure() error {
+	if err := m.failure.Load(); err != nil {
+		return *err
+	}
+	if m.gpu.WasReset() {
+		return cudrv.ErrReset
+	}
+	if m.kernels != nil && !m.querying.Swap(true) {
+		m.working.Go(func() {
+			defer m.querying.Store(false)
+			if _, err := m.kernels.Query(); err != nil {
+				m.failure.Store(&err)
+			}
+		})
+	}
+	return nil
+}
 
 // FlushRDMA makes what NICs have written to device memory visible to running kernels.
 func (m *Memory) FlushRDMA() error { return m.gpu.FlushRDMA() }
@@ -185,7 +209,7 @@ func (m *Memory) Close() error {
 			done <- m.freeAfter(m.others)
 			return
 		}
-		m.end()
+		m.end(errs.ErrClosed)
 		m.heapCopier.close()
 		m.otherCopier.close()
 		m.working.Wait() // so every launch is on its stream, where the wait before the frees covers it

@@ -231,16 +231,7 @@ func (q *Queue) underWay() bool {
 
 // Await polls for something that a kernel of the program does, unless the GPU fails first.
 func (q *Queue) Await(ctx context.Context, done func() bool) error {
-	return q.failed(q.waiter.until(ctx, done, func() error {
-		if q.memory.gpu.WasReset() {
-			return cudrv.ErrReset
-		}
-		if q.memory.kernels == nil {
-			return nil
-		}
-		_, err := q.memory.kernels.Query()
-		return err
-	}))
+	return q.failed(q.waiter.until(ctx, done, q.memory.programFailure))
 }
 
 // failed returns an error of the queue's, and makes it stick unless only a wait has ended.
