@@ -60,7 +60,10 @@ type growth struct {
 }
 
 // refusedGrowth is the error of every PE when one could not add the segment.
-type refusedGrowth struct{ error }
+type refusedGrowth struct {
+	error
+	rank int // of that PE
+}
 
 func (r refusedGrowth) Unwrap() error { return r.error }
 
@@ -79,9 +82,14 @@ func (pe *PE) grow(ctx context.Context, heap *allocator, end uint64) error {
 	g.segment = least
 	g.segment.Size = ample
 	err = g.try(ctx, stale)
-	if _, refused := errors.AsType[refusedGrowth](err); refused && ample > least.Size {
-		g.segment = least
-		err = g.try(ctx, stale)
+	first, refused := errors.AsType[refusedGrowth](err)
+	if !refused || ample == least.Size {
+		return err
+	}
+	g.segment = least
+	err = g.try(ctx, stale)
+	if second, refused := errors.AsType[refusedGrowth](err); refused && second.rank != first.rank {
+		return errors.Join(err, first) // which may have caused the second
 	}
 	return err
 }
@@ -255,5 +263,5 @@ func (g *growth) shareCause(ctx context.Context, failed int, failure error) erro
 		return errors.Join(err, failure)
 	}
 	return refusedGrowth{fmt.Errorf("%s: %w", g.name(), &errs.PeerError{Rank: failed, Err: fmt.Errorf(
-		"%w: it cannot add %d bytes to the %d that it has: %s", errs.ErrOutOfRange, g.segment.Size, g.segment.Offset, bytes.TrimRight(text, "\x00"))})}
+		"%w: it cannot add %d bytes to the %d that it has: %s", errs.ErrOutOfRange, g.segment.Size, g.segment.Offset, bytes.TrimRight(text, "\x00"))}), failed}
 }

@@ -12,8 +12,9 @@ import (
 
 // This file grows the heaps. Every PE backs the same segment, and maps it once all have. The calls must take turns.
 
-// unpinWait is how long Drop waits for the driver to unpin host memory.
-const unpinWait = 250 * time.Millisecond
+// The driver unpins host memory only once running kernels have ended, and those may wait for the caller. So
+// Drop waits for it only this long, and the next Back a little longer before it fails.
+const dropWait, backWait = 250 * time.Millisecond, 2 * time.Second
 
 // Segment is a part of a heap that gets its memory at once. Offset and Size are multiples of device.Granule.
 type Segment struct {
@@ -55,7 +56,9 @@ func (s *Self) Back(ctx context.Context, g Segment) (err error) {
 		select {
 		case <-unpinned:
 		case <-ctx.Done():
-			return fmt.Errorf("the driver unpins the memory of a failed growth only once the GPU's kernels have ended: %w", context.Cause(ctx))
+			return context.Cause(ctx)
+		case <-time.After(backWait):
+			return errors.New("the driver unpins the memory of a failed growth only once the GPU's kernels have ended")
 		}
 	}
 	s.mu.Lock()
@@ -133,7 +136,6 @@ func (s *Self) Drop(g Segment) error {
 	if g.OnDevice || !s.memory.HasGPU() {
 		return undo.run()
 	}
-	// The driver may unpin only once running kernels have ended, and those may wait for the caller.
 	earlier, unpinned := s.unpinned, make(chan struct{})
 	s.unpinned = unpinned
 	go func() {
@@ -145,7 +147,7 @@ func (s *Self) Drop(g Segment) error {
 	}()
 	select {
 	case <-unpinned:
-	case <-time.After(unpinWait):
+	case <-time.After(dropWait):
 	}
 	return nil
 }
