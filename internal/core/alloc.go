@@ -115,9 +115,27 @@ func (c *allocCall) finish(ctx context.Context) (*Array, error) {
 		c.release(!agreed.Entered || errors.Is(err, errs.ErrMismatch))
 		return nil, err
 	}
+	c.excludeThoseWithoutMemory(agreed.Survivors)
 	a := &Array{pe: c.pe, survivors: agreed.Survivors}
 	a.ref = c.pe.heaps.Allocated(&a.lifetime, memref.HeapAddress(c.memory, c.offset), c.count, c.size())
 	return a, nil
+}
+
+// excludeThoseWithoutMemory keeps calls from the PEs that have taken no part, if they may lack the array's
+// memory. Even one that took part in the segment's growth may have given up in its last round, and dropped it.
+func (c *allocCall) excludeThoseWithoutMemory(survivors uint64) {
+	pe, common := c.pe, &c.pe.rma.commonExtents[c.memory]
+	if survivors == 0 {
+		common.Store(c.heap().backed())
+	}
+	for rank := 0; c.end() > common.Load() && rank < pe.Size(); rank++ {
+		if pe.tookPart(rank) {
+			continue
+		}
+		if err := pe.engine.Peers.Exclude(rank); err != nil { // the allocation has succeeded on the other PEs
+			pe.engine.Errors.Fail(fmt.Errorf("tell kernels that PE %d is gone: %w", rank, err))
+		}
+	}
 }
 
 // agree is the first or the second sync round. A failure of this PE's fails it for the others too.

@@ -135,7 +135,7 @@ func (g *growth) try(ctx context.Context, failure error) error {
 		}
 	}
 	if err == nil && failed < 0 {
-		g.settle()
+		g.heap.segments = append(g.heap.segments, g.segment)
 		return nil
 	}
 	dropErr := g.drop(ctx)
@@ -208,15 +208,9 @@ func (g *growth) connect(ctx context.Context, keys [][]byte) error {
 	pe, h := g.pe, &g.pe.heaps
 	ctx, cancel := g.bounded(ctx)
 	defer cancel()
-	members, peers := pe.teams.World().SyncState().Members(), slices.Clone(h.Mapped)
-	for rank := range pe.Size() {
-		if _, member := slices.BinarySearch(members, rank); member {
-			continue
-		}
-		if err := pe.engine.Peers.Exclude(rank); err != nil {
-			return err
-		}
-		if peers != nil {
+	peers := slices.Clone(h.Mapped)
+	for rank := range peers {
+		if !pe.tookPart(rank) {
 			peers[rank] = nil
 		}
 	}
@@ -232,12 +226,10 @@ func (g *growth) connect(ctx context.Context, keys [][]byte) error {
 	return pe.engine.Segments.Connect(ctx, int(g.heap.memory), keys)
 }
 
-// settle makes the segment a part of the heap.
-func (g *growth) settle() {
-	g.heap.segments = append(g.heap.segments, g.segment)
-	if g.heap.memory == memref.Host && len(g.pe.teams.World().SyncState().Members()) == g.pe.Size() {
-		g.pe.rma.commonExtent.Store(g.segment.End())
-	}
+// tookPart reports whether a PE was a member of the world's last sync round. The caller has the world's turn.
+func (pe *PE) tookPart(rank int) bool {
+	_, member := slices.BinarySearch(pe.teams.World().SyncState().Members(), rank)
+	return member
 }
 
 // drop undoes what this PE has done for the segment, even if ctx has ended.

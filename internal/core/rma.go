@@ -29,9 +29,9 @@ type RMA struct {
 	engine *proxy.Engine
 	counts []mappedCounts // by rank
 
-	commonExtent atomic.Uint64 // of the host heap, when it last grew on every PE of the job
-	peerExposed  atomic.Bool   // the program has a pointer into a peer's heap
-	fenceWord    atomic.Uint32 // added to for its effect as a memory fence
+	commonExtents [2]atomic.Uint64 // by Memory, at the last allocation that every PE of the job made
+	peerExposed   atomic.Bool      // the program has a pointer into a peer's heap
+	fenceWord     atomic.Uint32    // added to for its effect as a memory fence
 }
 
 // Signal is an update of one 8-byte word on the target, which follows a put's data.
@@ -245,7 +245,7 @@ func (r *RMA) PeerPointer(rank int, target *memref.Ref) unsafe.Pointer {
 	case rank == h.Rank:
 		return unsafe.Pointer(&h.Host.Bytes[target.HeapAddress(0)])
 	case uint(rank) >= uint(len(h.Mapped)) || h.Mapped[rank] == nil:
-	case target.Offset(target.Count()) <= r.commonExtent.Load() || r.engine.RMA.Reachable(rank) != nil:
+	case target.Offset(target.Count()) <= r.commonExtents[memref.Host].Load() || r.engine.RMA.Reachable(rank) != nil:
 		r.peerExposed.Store(true)
 		return unsafe.Pointer(&h.Mapped[rank].Host.Bytes[target.HeapAddress(0)])
 	}

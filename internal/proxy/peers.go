@@ -60,8 +60,8 @@ func (s *Peers) Left(rank int) {
 	s.unlessClosed(func() { s.e.RMA.Peer(rank).On(channel.Exit, rma.ErrPeerClosed) })
 }
 
-// Exclude takes a PE for closed, unless it is gone already, since the heaps are about to grow without it. It
-// may wait for the GPU.
+// Exclude takes a PE for closed, unless it is gone already, since it may lack the memory of a new array.
+// It may wait for the GPU.
 func (s *Peers) Exclude(rank int) error {
 	var gone []*rma.Peer
 	s.unlessClosed(func() {

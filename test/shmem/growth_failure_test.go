@@ -227,3 +227,89 @@ func TestLossInTheMiddleOfAGrowth(t *testing.T) {
 		useHeapsWithout(t.Context(), pe, 1)
 	})
 }
+
+// hookedGPU calls a function before each pin and each unpin.
+type hookedGPU struct {
+	device.GPU
+	pinning, unpinning func() error
+}
+
+func (g hookedGPU) Pin(memory []byte) (uint64, error) {
+	if err := g.pinning(); err != nil {
+		return 0, err
+	}
+	return g.GPU.Pin(memory)
+}
+
+func (g hookedGPU) Unpin(memory []byte) error { return errors.Join(g.unpinning(), g.GPU.Unpin(memory)) }
+
+// PE 1 gives up in a growth's last round, which PE 0 then completes. So only PE 0 keeps the segment.
+func TestSegmentThatAFinishedPEHasDroppedIsNotUsedThere(t *testing.T) {
+	cfg, gpu := WithStandIn(t, uncapped(Small()))
+	gpu.UnpinsAtOnce = true
+	var open atomic.Bool
+	pinned, gaveUp, met := make(chan struct{}), make(chan struct{}), NewBarrier(2)
+	cfg.Hooks.GPU = func(rank int) device.GPU {
+		return hookedGPU{gpu, func() error {
+			if open.Load() && rank == 0 {
+				Await(gaveUp)
+			} else if open.Load() {
+				close(pinned)
+			}
+			return nil
+		}, func() error { return nil }}
+	}
+	RunJob(t, 2, cfg, func(pe *shmem.PE) {
+		met()
+		open.Store(true)
+		if pe.Rank() == 1 {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			report, result := func() string { return pe.StallReport(t.Context()) }, make(chan error, 1)
+			go func() {
+				_, err := shmem.Alloc[byte](ctx, pe, 1, shmem.Host)
+				result <- err
+			}()
+			Await(pinned)
+			Eventually(report, "grow the host heap, waiting for PE 0")
+			cancel()
+			err := <-result
+			close(gaveUp)
+			Expect(errors.Is(err, context.Canceled) && extentOf(pe, shmem.Host) == 0, "the heap has %d bytes after %v", extentOf(pe, shmem.Host), err)
+			Eventually(report, "allocate, waiting for PE 1")
+			return
+		}
+		_, err := shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host)
+		ExpectError(err, shmem.ErrPeerLost, 1)
+		a := Survive(pe, func() (*shmem.Array[byte], error) { return shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host) })
+		Expect(a.Ptr(1) == nil, "Ptr gives memory that PE 1 has dropped")
+		Expect(a.P(1, 0, 1) != nil, "a put to memory that PE 1 has dropped succeeded")
+		_ = pe.Acknowledge()
+	})
+}
+
+// The driver unpins PE 0's segment only once a kernel has ended, and that may wait for the allocation's caller.
+func TestFailedGrowthDoesNotWaitForKernels(t *testing.T) {
+	cfg, gpu := WithStandIn(t, uncapped(Small()))
+	gpu.UnpinsAtOnce = true
+	broken, kernelEnded, failed := new(fault), make(chan struct{}), NewBarrier(2)
+	cfg.Hooks.GPU = func(rank int) device.GPU {
+		if rank == 1 {
+			return faultyGPU{gpu, broken}
+		}
+		return hookedGPU{gpu, func() error { return nil }, func() error { <-kernelEnded; return nil }}
+	}
+	RunJob(t, 2, cfg, func(pe *shmem.PE) {
+		Check(pe.Barrier(t.Context()))
+		broken.call.Store("Pin")
+		_, err := shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host)
+		failed()
+		if pe.Rank() == 0 {
+			broken.call.Store("")
+			close(kernelEnded)
+		}
+		ExpectError(err, shmem.ErrOutOfRange, 0)
+		ExpectText(err, "kernels have ended", "no luck with Pin")
+		exchangeAt(t.Context(), pe, Must(shmem.Alloc[byte](t.Context(), pe, 1<<20, shmem.Host)), 1<<19)
+	})
+}
