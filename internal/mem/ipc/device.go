@@ -50,13 +50,19 @@ func (s *Self) commit(undo *undoList, segment Segment) error {
 	if err := gpu.Commit(address, segment.Size); err != nil {
 		return err
 	}
-	undo.add(func() error { return gpu.Decommit(address, segment.Size) })
+	undo.add(func() error {
+		s.exporting.Lock()
+		defer s.exporting.Unlock()
+		return gpu.Decommit(address, segment.Size)
+	})
 	return nil
 }
 
-// export returns a descriptor for the segment at an offset of this PE's device heap. A peer asks only
-// between two sync rounds in which the segment stays backed.
+// export returns a descriptor for the segment at an offset of this PE's device heap. A peer can ask just as
+// this PE gives up the growth.
 func (s *Self) export(offset uint64) (fd int, err error) {
+	s.exporting.Lock()
+	defer s.exporting.Unlock()
 	fd, err = s.memory.GPU().ExportSegment(s.Device + offset)
 	return fd, rlimit.Diagnose(err)
 }

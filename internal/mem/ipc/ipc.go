@@ -53,6 +53,8 @@ type Self struct {
 	segments [2][]backing  // of the host heap and the device heap
 	unpinned chan struct{} // closed once the host heap's last Drop has ended; nil before the first
 
+	exporting sync.Mutex // keeps a segment backed while it is exported; mu is held while this PE waits for peers
+
 	dropErr error // of those Drops, each of which writes it before it closes its channel
 }
 
