@@ -27,7 +27,7 @@ import (
 //  3. They all-gather the NIC's keys.
 //  4. Each maps its mapped peers' segments and raises its extent, and all vote.
 //
-// After a failed vote every PE drops the segment. A last round then carries the cause, and keeps any PE from
+// After a failed vote every PE drops the segment. The last rounds then carry the cause, and keep any PE from
 // trying again while another still holds memory.
 
 // The steps that the rounds' signatures tell apart.
@@ -37,6 +37,7 @@ const (
 	stepKeys
 	stepMapped
 	stepCause
+	stepRefused
 )
 
 // maxCause bounds the text of a failure that one PE sends the others.
@@ -251,7 +252,11 @@ func (g *growth) shareCause(ctx context.Context, failed int, failure error) erro
 	if failed == g.pe.Rank() {
 		copy(text, failure.Error())
 	}
-	if err := g.pe.teams.Merge(ctx, g.name(), g.signature(stepCause, 0), text); err != nil {
+	err := g.pe.teams.Merge(ctx, g.name(), g.signature(stepCause, 0), text)
+	if err == nil { // a loss can end a Merge on some PEs only, but not an Agree
+		_, err = g.pe.teams.Agree(ctx, g.name(), g.signature(stepRefused, 0))
+	}
+	if err != nil {
 		return errors.Join(err, failure)
 	}
 	return refusedGrowth{fmt.Errorf("%s: %w", g.name(), &errs.PeerError{Rank: failed, Err: fmt.Errorf(
