@@ -11,6 +11,7 @@ import (
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/mem/capacity"
+	"github.com/warprail/warprail/internal/testkit/cudatest"
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/internal/testkit/standin"
@@ -62,6 +63,9 @@ func (g faultyGPU) PrepareRDMA(address uint64) (bool, error) {
 	return g.GPU.PrepareRDMA(address)
 }
 
+// WasReset fails the copy that tells kernels of a heap's new extent.
+func (g faultyGPU) WasReset() bool { return g.at("WasReset") != nil }
+
 type faultyEndpoint struct {
 	transport.Endpoint
 	*fault
@@ -78,6 +82,7 @@ func TestGrowthThatFailsOnOnePEFailsOnAllAndLosesNothing(t *testing.T) {
 	const pes, unlucky = 3, 1
 	for call, memory := range map[string]shmem.Memory{
 		"Commit": shmem.Device, "PrepareRDMA": shmem.Device, "Allow": shmem.Device, "Register": shmem.Host, "Pin": shmem.Host,
+		"WasReset": shmem.Host,
 	} {
 		t.Run(call, func(t *testing.T) {
 			cfg, gpus, broken := uncapped(Small()), standin.Several(pes), new(fault)
@@ -116,7 +121,11 @@ func TestGrowthThatFailsOnOnePEFailsOnAllAndLosesNothing(t *testing.T) {
 				broken.call.Store(call)
 				_, err := shmem.Alloc[byte](ctx, pe, firstSegment+1, memory)
 				ExpectError(err, shmem.ErrOutOfRange, unlucky)
-				ExpectText(err, "no luck with "+call)
+				if call == "WasReset" {
+					ExpectText(err, "tell kernels the heap's size")
+				} else {
+					ExpectText(err, "no luck with "+call)
+				}
 				Expect(extentOf(pe, memory) == firstSegment, "the heap is left with %d bytes", extentOf(pe, memory))
 				Eventually(held, before)
 				exchangeAt(ctx, pe, Must(shmem.Alloc[byte](ctx, pe, 1<<20, memory)), 1<<19)
@@ -311,5 +320,83 @@ func TestFailedGrowthDoesNotWaitForKernels(t *testing.T) {
 		ExpectError(err, shmem.ErrOutOfRange, 0)
 		ExpectText(err, "kernels have ended", "no luck with Pin")
 		exchangeAt(t.Context(), pe, Must(shmem.Alloc[byte](t.Context(), pe, 1<<20, shmem.Host)), 1<<19)
+	})
+}
+
+// failAnImport has the mock driver of PE 1 refuse its peers' segments for a while.
+func failAnImport(ctx context.Context, pe *shmem.PE) {
+	const refuse = "MOCK_CUDA_NO_IMPORT"
+	Must(shmem.Alloc[byte](ctx, pe, 1, shmem.Device))
+	if pe.Rank() == 1 {
+		Check(os.Setenv(refuse, "1"))
+	}
+	var after [2]string
+	for attempt := range after {
+		_, err := shmem.Alloc[byte](ctx, pe, firstSegment, shmem.Device)
+		ExpectError(err, shmem.ErrOutOfRange, 1)
+		ExpectText(err, "import device memory")
+		Check(pe.Barrier(ctx))
+		after[attempt] = heldResources()
+		Check(pe.Barrier(ctx))
+	}
+	Expect(after[0] == after[1], "one failure leaves %s, and two leave %s", after[0], after[1])
+	Check(os.Unsetenv(refuse))
+	exchangeAt(ctx, pe, Must(shmem.Alloc[byte](ctx, pe, 2*firstSegment, shmem.Device)), firstSegment)
+	Check(pe.Close())
+}
+
+func TestGrowthGoesOnAfterAFailedImport(t *testing.T) {
+	mustSpawn(t, 3, "fail an import", "WARPRAIL_HEAP_SIZE=", "WARPRAIL_TRANSPORT=ipc", "WARPRAIL_GPU=auto", "WARPRAIL_LIBCUDA="+cudatest.MockDriver(t))
+}
+
+// stopGrowth has PE 1 call stop as it commits a segment of the device heap, or pins one of the host heap.
+func stopGrowth(t *testing.T, want error, stop func(pe *shmem.PE, cancel func())) {
+	for _, memory := range memories {
+		t.Run(fmt.Sprint(memory), func(t *testing.T) {
+			cfg, gpu := WithStandIn(t, uncapped(Small()))
+			gpu.UnpinsAtOnce = true
+			var hooks [3]atomic.Pointer[func()]
+			cfg.Hooks.GPU = func(rank int) device.GPU {
+				runHook := func() {
+					if f := hooks[rank].Swap(nil); f != nil {
+						(*f)()
+					}
+				}
+				return hookedGPU{stallingGPU{gpu, runHook}, func() error { runHook(); return nil }, func() error { return nil }}
+			}
+			EachTransport(t, cfg, func(t *testing.T, cfg Config) {
+				gaveUp := make(chan struct{})
+				RunJob(t, 3, cfg, func(pe *shmem.PE) {
+					ctx, cancel := context.WithCancel(t.Context())
+					defer cancel()
+					Must(shmem.Alloc[byte](ctx, pe, 1, memory))
+					if pe.Rank() == 1 {
+						defer close(gaveUp)
+						hooks[1].Store(new(func() { stop(pe, cancel) }))
+						_, err := shmem.Alloc[byte](ctx, pe, 2*firstSegment, memory)
+						Expect(errors.Is(err, want), "got %v, want %v", err, want)
+						Expect(extentOf(pe, memory) == firstSegment, "the heap is left with %d bytes", extentOf(pe, memory))
+						return
+					}
+					if pe.Rank() == 0 { // so that PE 1 cannot complete the next round
+						hooks[0].Store(new(func() { <-gaveUp }))
+					}
+					_, err := shmem.Alloc[byte](ctx, pe, 2*firstSegment, memory)
+					ExpectError(err, shmem.ErrPeerLost, 1)
+					useHeapsWithout(ctx, pe, 1)
+				})
+			})
+		})
+	}
+}
+
+func TestCancelInTheMiddleOfAGrowth(t *testing.T) {
+	stopGrowth(t, context.Canceled, func(_ *shmem.PE, cancel func()) { cancel() })
+}
+
+func TestCloseInTheMiddleOfAGrowth(t *testing.T) {
+	stopGrowth(t, shmem.ErrClosed, func(pe *shmem.PE, _ func()) {
+		go func() { _ = pe.Close() }() // which waits for the call that this is in
+		Eventually(func() string { return fmt.Sprint(Core(pe).Engine().Errors.Err()) }, "closed")
 	})
 }

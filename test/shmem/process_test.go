@@ -22,6 +22,7 @@ var scenarios = Scenarios{
 	"exit without closing":   shift,
 	"grow and leave nothing": growAndLeaveNothing,
 	"grow among survivors":   growAmongSurvivors,
+	"fail an import":         failAnImport,
 	"outlive a peer":         outliveAPeer,
 	"reopen with fewer": func(ctx context.Context, pe *shmem.PE) {
 		shift(ctx, pe)

@@ -4,6 +4,7 @@
 // Settings: MOCK_CUDA_MPS (0), MOCK_CUDA_SMS (4), MOCK_CUDA_MIB (4096, of each GPU),
 // MOCK_CUDA_VERSION (13000), MOCK_CUDA_INIT (the result of cuInit),
 // MOCK_CUDA_HOST_POINTERS (1; 0 denies that the GPU sees pinned memory at the host's addresses),
+// MOCK_CUDA_NO_IMPORT (refuse another process's memory),
 // MOCK_CUDA_STRICT (refuse stores without a barrier, peer access and managed memory), and
 // MOCK_CUDA_OPAQUE (the CPU faults on device memory, as it does on a GPU's).
 // A program may also call mock_cuMemcpy, mock_cuMemsetD8 and mock_cuDevicePrimaryCtxReset.
@@ -233,6 +234,7 @@ int CreateMemory(Memory** memory, size_t n, const int* properties) {
 }
 
 int ImportMemory(Memory** memory, int fd) {
+  if (Setting("MOCK_CUDA_NO_IMPORT", 0)) return kNoMemory;
   struct stat about;
   char gpu;
   if (fstat(fd, &about) != 0 || pread(fd, &gpu, 1, about.st_size - 1) != 1) return kInvalid;
