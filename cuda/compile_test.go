@@ -42,14 +42,14 @@ func TestHeadersCompileAlone(t *testing.T) {
 }
 
 // TestKernelsCompile takes every .cu file of the module, but for the benchmarks' baselines, which need
-// other libraries, and the whole programs that the C library's tests build.
+// other libraries, the whole programs that the C library's tests build, and the library's own kernels.
 func TestKernelsCompile(t *testing.T) {
 	t.Parallel()
 	root := os.DirFS("..")
 	if _, err := fs.Stat(root, "cuda/embed.go"); err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
-	elsewhere := []string{"build", "vendor", "internal/tool/bench/versus/programs", "test/c", "examples/cmake", "examples/nvshmem"}
+	elsewhere := []string{"build", "vendor", "internal/tool/bench/versus/programs", "test/c", "examples/cmake", "examples/nvshmem", "internal/sys/cudrv"}
 	sources := map[string][]byte{}
 	err := fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
