@@ -78,11 +78,20 @@ func (q *Queue) byPrivateContext(ctx context.Context, w waiter, work *Work, ops 
 // withdraw ends the offer that is open, if there is one, and reports whether its kernel has done the work after
 // all. Otherwise it never will. o may be nil.
 func (q *Queue) withdraw(ctx context.Context, w waiter, o *offers) (done bool, err error) {
-	err = q.makeEngine()
 	if o == nil || !o.open {
-		return false, err
+		return false, q.makeEngine()
 	}
-	if err != nil { // as on a GPU whose memory is full: the offer stands, and an SM may yet come free
+	if q.engine == nil { // the kernel may only be late, as on a GPU that others use, and finish long before the context is made
+		q.beginEngine()
+		if err := w.until(ctx, func() bool { return len(q.making) > 0 || o.done() }, nil); err != nil {
+			return false, err
+		}
+		if o.done() {
+			o.open = false
+			return true, nil
+		}
+	}
+	if err := q.makeEngine(); err != nil { // as on a GPU whose memory is full: the offer stands, and an SM may yet come free
 		w.timeout = q.memory.timeout
 		if w.until(ctx, o.done, o.failure) != nil {
 			return false, cmp.Or(o.failure(), err)

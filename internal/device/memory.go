@@ -15,7 +15,8 @@ import (
 	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
-// releaseWait bounds how long Close waits while nothing is released, as behind a running kernel.
+// releaseWait bounds how long Close waits while nothing is released, as behind a running kernel. The making of
+// the private context has the timeout instead.
 const releaseWait = 5 * time.Second
 
 // released counts what any Memory has released. The last to close on a GPU releases the others' memory too.
@@ -34,6 +35,8 @@ type Memory struct {
 	life    context.Context //nolint:containedctx // ends the work that has outlived its caller
 	end     context.CancelCauseFunc
 	working sync.WaitGroup // the goroutines that do such work
+
+	enginesBegun atomic.Int32 // how many of them are making an engine, and perhaps the private context
 
 	querying atomic.Bool
 	failure  atomic.Pointer[error]
@@ -216,14 +219,15 @@ func (m *Memory) Close() error {
 		err := m.freeAfter(append(m.others, m.gpu))
 		done <- errors.Join(err, m.gpu.Release())
 	}()
-	for {
+	for start := time.Now(); ; {
 		before := released.Load()
+		making := m.enginesBegun.Load() > 0 && (m.timeout == 0 || time.Since(start) < m.timeout)
 		select {
 		case err := <-done:
 			return err
 		case <-time.After(releaseWait):
 		}
-		if released.Load() == before {
+		if released.Load() == before && !making {
 			return fmt.Errorf("free GPU memory: %w: a kernel is still running; the memory is freed when it ends", errs.ErrTimeout)
 		}
 	}

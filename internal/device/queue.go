@@ -32,8 +32,9 @@ type Queue struct {
 
 	// While a fallback is under way, its goroutine alone uses the rest.
 	fallback fallback
-	engine   *engine // nil until the GPU has a private context
-	kernels  *offers // in the program's context; nil if they cannot be loaded
+	engine   *engine         // nil until the GPU has a private context
+	making   chan madeEngine // nil unless the engine has been begun, and has yet to be taken from here
+	kernels  *offers         // in the program's context; nil if they cannot be loaded
 }
 
 // NewQueue makes a queue that lives until m is closed.
@@ -51,11 +52,35 @@ func (m *Memory) NewQueue(policy idle.Policy) (q *Queue, err error) {
 	return q, q.Wait(m.life)
 }
 
-func (q *Queue) makeEngine() (err error) {
-	if q.engine == nil {
-		q.engine, err = newEngine(q.memory)
+// madeEngine is the result of newEngine.
+type madeEngine struct {
+	*engine
+	err error
+}
+
+// beginEngine has another goroutine make the engine, since a busy driver can take many seconds over the private context.
+func (q *Queue) beginEngine() {
+	if q.engine != nil || q.making != nil {
+		return
 	}
-	return err
+	m, making := q.memory, make(chan madeEngine, 1)
+	q.making = making
+	m.enginesBegun.Add(1)
+	m.working.Go(func() {
+		defer m.enginesBegun.Add(-1)
+		e, err := newEngine(m)
+		making <- madeEngine{e, err}
+	})
+}
+
+func (q *Queue) makeEngine() error {
+	if q.engine != nil {
+		return nil
+	}
+	q.beginEngine()
+	made := <-q.making
+	q.engine, q.making = made.engine, nil
+	return made.err
 }
 
 // Barrier orders what was queued before it ahead of what is queued after it.

@@ -294,3 +294,34 @@ func TestKernelIsWaitedForWithoutAPrivateContext(t *testing.T) {
 	gpu.SMs.Unlock()
 	must(t, m.Close())
 }
+
+// slowGPU makes its private context only once it is let.
+type slowGPU struct {
+	*standin.GPU
+	begun func()
+	let   chan struct{}
+}
+
+func (g slowGPU) CopyStream() (device.CopyStream, error) {
+	g.begun()
+	<-g.let
+	return g.GPU.CopyStream()
+}
+
+func TestLateKernelDoesNotWaitForThePrivateContext(t *testing.T) {
+	gpu := &standin.GPU{}
+	slow := slowGPU{GPU: gpu, begun: sync.OnceFunc(gpu.SMs.Unlock), let: make(chan struct{})}
+	m, err := device.NewMemory(slow, 20*time.Second)
+	must(t, err)
+	heap, err := m.Alloc(8)
+	must(t, err)
+	gpu.SMs.Lock()
+	got := []byte{0}
+	must(t, m.CopyIn(t.Context(), heap, []byte{7}))
+	must(t, m.CopyOut(t.Context(), got, heap))
+	if got[0] != 7 {
+		t.Errorf("the byte is %d", got[0])
+	}
+	time.AfterFunc(6*time.Second, func() { close(slow.let) }) // longer than Close waits for a kernel
+	must(t, m.Close())
+}
