@@ -192,6 +192,10 @@ func (r *RMA) GetElement(ctx context.Context, dst []byte, rank int, src *memref.
 	if r.loadMapped(dst, rank, src, index) {
 		return nil
 	}
+	if peer := r.mappedOnDevice(rank, src); peer != nil {
+		r.counts[rank].gets.add(1, uint64(len(dst)))
+		return copyError("get", rank, r.heaps.Memory.CopyOut(ctx, dst, peer.Device+src.Offset(index)))
+	}
 	if len(dst) > 8 {
 		bounce := memref.OfHost(make([]byte, len(dst)), 1, len(dst))
 		if err := r.Get(ctx, &bounce, rank, src, index, true); err != nil {
