@@ -330,16 +330,22 @@ func failAnImport(ctx context.Context, pe *shmem.PE) {
 	if pe.Rank() == 1 {
 		Check(os.Setenv(refuse, "1"))
 	}
-	var after [2]string
-	for attempt := range after {
-		_, err := shmem.Alloc[byte](ctx, pe, firstSegment, shmem.Device)
-		ExpectError(err, shmem.ErrOutOfRange, 1)
-		ExpectText(err, "import device memory")
+	failAndCount := func(failures int) (held resources) {
+		for range failures {
+			_, err := shmem.Alloc[byte](ctx, pe, firstSegment, shmem.Device)
+			ExpectError(err, shmem.ErrOutOfRange, 1)
+			ExpectText(err, "import device memory")
+		}
 		Check(pe.Barrier(ctx))
-		after[attempt] = heldResources()
+		held = heldResources()
 		Check(pe.Barrier(ctx))
+		return held
 	}
-	Expect(after[0] == after[1], "one failure leaves %s, and two leave %s", after[0], after[1])
+	// Some descriptors are no leak: a peer's doorbell is opened when it first sleeps, and an exported segment is
+	// closed only after it has been sent.
+	first, last := failAndCount(1), failAndCount(30)
+	Expect(last.descriptors-first.descriptors <= pe.Size() && last.shared == first.shared && last.ofHostHeaps == first.ofHostHeaps,
+		"one failure leaves %+v, and many leave %+v", first, last)
 	Check(os.Unsetenv(refuse))
 	exchangeAt(ctx, pe, Must(shmem.Alloc[byte](ctx, pe, 2*firstSegment, shmem.Device)), firstSegment)
 	Check(pe.Close())

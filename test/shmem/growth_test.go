@@ -221,11 +221,12 @@ func TestHeapsFitALimitOnAddresses(t *testing.T) {
 	})
 }
 
-// heldResources describes the descriptors and the mappings of shared memory that this process has.
-func heldResources() string {
+// resources counts a process's descriptors, its mappings of shared memory, and those of them that are of host heaps.
+type resources struct{ descriptors, shared, ofHostHeaps int }
+
+func heldResources() resources {
 	maps := string(Must(os.ReadFile("/proc/self/maps")))
-	return fmt.Sprintf("%d descriptors and %d shared mappings, %d of host heaps",
-		len(Must(os.ReadDir("/proc/self/fd"))), strings.Count(maps, "/memfd:"), strings.Count(maps, "/memfd:warprail"))
+	return resources{len(Must(os.ReadDir("/proc/self/fd"))), strings.Count(maps, "/memfd:"), strings.Count(maps, "/memfd:warprail")}
 }
 
 // heapsOf is the kinds of memory that a PE has.
@@ -237,7 +238,7 @@ func heapsOf(pe *shmem.PE) []shmem.Memory {
 }
 
 func growAndLeaveNothing(ctx context.Context, pe *shmem.PE) {
-	var after [2]string
+	var after [2]resources
 	for job := range after {
 		if job > 0 {
 			pe = Must(shmem.Open(ctx, shmem.Config{}))
@@ -248,7 +249,7 @@ func growAndLeaveNothing(ctx context.Context, pe *shmem.PE) {
 		Check(pe.Close())
 		after[job] = heldResources()
 	}
-	Expect(after[0] == after[1] && strings.HasSuffix(after[1], " 0 of host heaps"), "one job leaves %s, and two leave %s", after[0], after[1])
+	Expect(after[0] == after[1] && after[1].ofHostHeaps == 0, "one job leaves %+v, and two leave %+v", after[0], after[1])
 }
 
 // outliveAPeer reads, through PE 0's own mappings, the heaps of a PE that has closed.
