@@ -2,6 +2,7 @@ package kernel_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,7 +41,10 @@ func TestConcurrentKernelCollectivesNameAClosedMember(t *testing.T) {
 				ended()
 				err := pe.Acknowledge()
 				ExpectError(err, shmem.ErrPeerLost, closer)
-				ExpectText(err, "it has closed")
+				// A send can meet the closed endpoint before the closer's notice arrives, and then has the transport's words.
+				if !strings.Contains(err.Error(), "endpoint 2 was closed") {
+					ExpectText(err, "it has closed")
+				}
 			})
 		}
 	})
