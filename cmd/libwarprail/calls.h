@@ -18,7 +18,6 @@ int goClose(bool exiting);
 int goAlloc(int memory, size_t bytes, size_t alignment, uintptr_t* result);
 int goRealloc(uintptr_t old, size_t bytes, uintptr_t* result);
 int goFree(uintptr_t local);
-// The program is about to get an address in that mapped PE's device heap.
 int goRegister(uintptr_t local, size_t bytes);
 int goUnregister(uintptr_t local);
 
