@@ -81,8 +81,9 @@ func (r *RMA) mappedOnDevice(rank int, remote *memref.Ref) *ipc.Peer {
 	return r.engine.Reachable(rank, true)
 }
 
-// copyError words the result of such a copy.
-func copyError(call string, rank int, err error) error {
+// copied counts such a copy of n bytes, and words its result.
+func copied(call string, count *meter, rank, n int, err error) error {
+	count.add(min(uint64(n), 1), uint64(n))
 	if err != nil {
 		return &errs.PeerError{Rank: rank, Err: fmt.Errorf("%s: %w", call, errs.Timeout(err))}
 	}
@@ -111,8 +112,8 @@ func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal 
 	}
 	if blocking && signal == nil && src.OnDevice() {
 		if peer := r.mappedOnDevice(rank, dst); peer != nil {
-			r.counts[rank].puts.add(min(uint64(src.Len()), 1), uint64(src.Len()))
-			return copyError("put", rank, r.heaps.Memory.Put(context.Background(), peer.Device+dst.Offset(index), src.Address(), uint64(src.Len()), peer.SameGPU))
+			err := r.heaps.Memory.Put(context.Background(), peer.Device+dst.Offset(index), src.Address(), uint64(src.Len()), peer.SameGPU)
+			return copied("put", &r.counts[rank].puts, rank, src.Len(), err)
 		}
 	}
 	c := proxy.Transfer{Rank: rank, Remote: dst.HeapAddress(index), Length: uint64(src.Len()), Blocking: blocking}
@@ -163,8 +164,8 @@ func (r *RMA) Get(ctx context.Context, dst *memref.Ref, rank int, src *memref.Re
 	}
 	if blocking && dst.OnDevice() {
 		if peer := r.mappedOnDevice(rank, src); peer != nil {
-			r.counts[rank].gets.add(1, uint64(dst.Len()))
-			return copyError("get", rank, r.heaps.Memory.Get(ctx, dst.Address(), peer.Device+src.Offset(index), uint64(dst.Len())))
+			err := r.heaps.Memory.Get(ctx, dst.Address(), peer.Device+src.Offset(index), uint64(dst.Len()))
+			return copied("get", &r.counts[rank].gets, rank, dst.Len(), err)
 		}
 	}
 	c := proxy.Transfer{Rank: rank, Remote: src.HeapAddress(index), Length: uint64(dst.Len()), Blocking: blocking}
@@ -193,8 +194,8 @@ func (r *RMA) GetElement(ctx context.Context, dst []byte, rank int, src *memref.
 		return nil
 	}
 	if peer := r.mappedOnDevice(rank, src); peer != nil {
-		r.counts[rank].gets.add(1, uint64(len(dst)))
-		return copyError("get", rank, r.heaps.Memory.CopyOut(ctx, dst, peer.Device+src.Offset(index)))
+		err := r.heaps.Memory.CopyOut(ctx, dst, peer.Device+src.Offset(index))
+		return copied("get", &r.counts[rank].gets, rank, len(dst), err)
 	}
 	if len(dst) > 8 {
 		bounce := memref.OfHost(make([]byte, len(dst)), 1, len(dst))

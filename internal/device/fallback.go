@@ -76,7 +76,8 @@ func (q *Queue) byPrivateContext(ctx context.Context, w waiter, work *Work, ops 
 }
 
 // withdraw ends the offer that is open, if there is one, and reports whether its kernel has done the work after
-// all. Otherwise it never will. o may be nil.
+// all. Otherwise it never will. o may be nil. An interruption leaves the offer open. A later call for q.kernels
+// would then take that kernel's outcome for its own work's, so only the memory's closing may end such a call.
 func (q *Queue) withdraw(ctx context.Context, w waiter, o *offers) (done bool, err error) {
 	if o == nil || !o.open {
 		return false, q.makeEngine()

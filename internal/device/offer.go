@@ -24,6 +24,7 @@ type offers struct {
 	reply   *atomic.Uint64
 	ticket  uint64 // the latest
 	open    bool   // that kernel has been neither waited for nor withdrawn
+	run     run
 
 	// Launches have a goroutine of their own, since the driver may block one until a kernel of the program ends.
 	launches chan Work // nil until the first
@@ -31,6 +32,27 @@ type offers struct {
 	ticker   *time.Timer
 	err      atomic.Pointer[error] // why the latest kernel will never reply
 }
+
+// run is a series of short pieces of work in quick succession, which one lingering kernel takes from a mailbox.
+type run struct {
+	allowed   bool         // only in the program's context: a private kernel is the last resort, and must need the least room
+	kind      cudrv.Kernel // of the latest piece
+	mailbox   *Work
+	mailboxAt uint64
+	lingering bool          // the latest kernel, if it has done its work, will reply to the next ticket
+	left      int           // how many more pieces it may take
+	lastDone  time.Duration // when the latest piece was done
+	lastCount uint64        // allOffers at that piece
+}
+
+// runGap is the longest pause within a run. A kernel lingers for a little longer.
+var runGap = 8 * time.Microsecond
+
+// runLength bounds how long one kernel delays the program's cudaFree or cudaDeviceSynchronize.
+const runLength = 64
+
+// allOffers counts the offers of all queues. They share a stream, so another queue's offer ends a run.
+var allOffers atomic.Uint64
 
 // queryPeriod is how often the driver is asked about a kernel that has yet to reply.
 const queryPeriod = 10 * time.Millisecond
@@ -47,6 +69,8 @@ func newOffers(m *Memory, stream KernelStream, policy idle.Policy) (*offers, err
 	o := &offers{memory: m, stream: stream, policy: policy, state: state, replyAt: pinned.Address, reply: (*atomic.Uint64)(unsafe.Pointer(&pinned.Bytes[0]))}
 	o.ticket = rand.Uint64N(1<<60) * cudrv.TicketStep // so that whatever the state holds is no ticket
 	o.reply.Store(o.ticket + cudrv.Declined)
+	const mailboxOffset = 128 // a cache line that the kernel does not write
+	o.run = run{mailbox: (*Work)(unsafe.Pointer(&pinned.Bytes[mailboxOffset])), mailboxAt: pinned.Address + mailboxOffset}
 	return o, nil
 }
 
@@ -57,7 +81,8 @@ func (o *offers) setUp() op {
 
 func (o *offers) replied() bool { return o.reply.Load() > o.ticket }
 
-func (o *offers) done() bool { return o.reply.Load() == o.ticket+cudrv.Done }
+// done also holds once a lingering kernel has declined the next ticket.
+func (o *offers) done() bool { return o.reply.Load() >= o.ticket+cudrv.Done }
 
 func (o *offers) failure() error {
 	if err := o.err.Load(); err != nil {
@@ -69,25 +94,59 @@ func (o *offers) failure() error {
 // ready reports whether offer may be called. o may be nil.
 func (o *offers) ready() bool { return o != nil && !o.open && o.replied() }
 
-// offer launches a kernel, and reports whether it has done its work within patience. If not, the caller must
+// offer gives a kernel the work, and reports whether it has done it within patience. If not, the caller must
 // withdraw it.
 func (o *offers) offer(ctx context.Context, w *Work, patience time.Duration) bool {
+	r, start, count := &o.run, idle.Now(), allOffers.Add(1)
+	inRun := r.allowed && w.IsShort() && w.Kernel == r.kind && start-r.lastDone < runGap && count == r.lastCount+1
+	await := func() {
+		_ = waiter{policy: o.policy}.until(ctx, func() bool { return o.replied() || idle.Now()-start >= patience }, o.failure)
+	}
+	needsLaunch := true
+	if r.lingering && inRun {
+		r.left--
+		o.address(w, r.left > 0)
+		w.Post(r.mailbox)
+		await()
+		needsLaunch = o.replied() && !o.done() // the kernel had just ended
+	} else if r.lingering {
+		o.ticket += cudrv.TicketStep // which that kernel declines
+		atomic.StoreUint64(&r.mailbox.Ticket, o.ticket+1)
+	}
+	if needsLaunch {
+		r.left = runLength
+		o.address(w, inRun)
+		o.handToLauncher(w)
+		await()
+	}
+	o.open = !o.done()
+	r.kind, r.lingering, r.lastDone, r.lastCount = w.Kernel, w.Mailbox != 0, idle.Now(), count
+	if o.open {
+		r.lastDone = 0
+	}
+	return !o.open
+}
+
+// address gives the work a new ticket, and the words of its protocol.
+func (o *offers) address(w *Work, linger bool) {
+	o.ticket += cudrv.TicketStep
+	w.State, w.Reply, w.Ticket, w.Mailbox = o.state, o.replyAt, o.ticket, 0
+	if linger {
+		w.Mailbox = o.run.mailboxAt
+	}
+}
+
+func (o *offers) handToLauncher(w *Work) {
 	if o.launches == nil {
 		o.launches, o.ticker = make(chan Work, 1), time.NewTimer(queryPeriod)
 		o.parked.Store(true)
 		o.memory.working.Go(o.launch)
 	}
-	o.ticket += cudrv.TicketStep
-	w.State, w.Reply, w.Ticket = o.state, o.replyAt, o.ticket
 	parked := o.parked.Load()
 	o.launches <- *w
 	if parked {
 		runtime.Gosched() // launches on this thread, sooner than another would wake
 	}
-	start := idle.Now()
-	_ = waiter{policy: o.policy}.until(ctx, func() bool { return o.replied() || idle.Now()-start >= patience }, o.failure)
-	o.open = !o.done()
-	return !o.open
 }
 
 // launch launches the kernels, until the memory is closed or one will never reply.
@@ -108,9 +167,9 @@ func (o *offers) next(w *Work) bool {
 	}
 	o.parked.Store(len(o.launches) == 0)
 	defer o.parked.Store(false)
-	for {
+	for mayLinger := w.Mailbox != 0; ; {
 		var ticks <-chan time.Time
-		if o.reply.Load() <= w.Ticket {
+		if mayLinger || o.reply.Load() <= w.Ticket {
 			o.ticker.Reset(queryPeriod)
 			ticks = o.ticker.C
 		}
@@ -121,9 +180,11 @@ func (o *offers) next(w *Work) bool {
 			return false
 		case <-ticks:
 		}
-		if _, err := o.stream.Query(); err != nil {
+		ended, err := o.stream.Query()
+		if err != nil {
 			o.err.Store(new(err))
 			return false
 		}
+		mayLinger = mayLinger && !ended
 	}
 }

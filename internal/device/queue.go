@@ -48,6 +48,7 @@ func (m *Memory) NewQueue(policy idle.Policy) (q *Queue, err error) {
 	if err != nil {
 		return nil, err
 	}
+	q.kernels.run.allowed = true
 	q.add(q.kernels.setUp())
 	return q, q.Wait(m.life)
 }

@@ -200,6 +200,45 @@ func TestWithdrawalRacesTheKernel(t *testing.T) {
 	b.check(t)
 }
 
+// shortRun copies single words to and fro, with pauses around the time that a kernel lingers. Each source was last
+// written by the CPU or by another queue, which a lingering kernel's cache must not hide.
+func (b *bench) shortRun(t *testing.T, rounds int) {
+	in, out := b.pinned[:8], b.pinned[64:72]
+	for range rounds {
+		at, pause := 8*b.random.Uint64N(4), time.Duration(b.random.IntN(4)/3*b.random.IntN(25_000))
+		binary.LittleEndian.PutUint64(in, b.random.Uint64())
+		copy(b.want[at:], in)
+		if b.random.IntN(20) == 0 {
+			must(t, b.memory.CopyIn(t.Context(), b.bases[0]+at, in))
+		} else {
+			b.CopyIn(b.bases[0]+at, in)
+			must(t, b.Wait(t.Context()))
+		}
+		for start := time.Now(); time.Since(start) < pause; {
+			idle.Relax()
+		}
+		b.CopyOut(out, b.bases[0]+at)
+		must(t, b.Wait(t.Context()))
+		if !bytes.Equal(out, in) {
+			t.Fatalf("read %x after writing %x", out, in)
+		}
+	}
+	b.check(t)
+}
+
+func TestRunOfShortCopiesSharesAKernel(t *testing.T) {
+	device.WidenRuns(t)
+	gpu := &standin.GPU{}
+	b := newBench(t, gpu)
+	for start := time.Now(); gpu.Posted.Load() < 200; {
+		if time.Since(start) > time.Minute {
+			t.Fatalf("kernels have taken only %d copies from a mailbox", gpu.Posted.Load())
+		}
+		b.shortRun(t, 500)
+	}
+	must(t, gpu.Synchronize()) // the last kernel ends by itself
+}
+
 func TestTimeoutFiresWhileTheDriverIsBlocked(t *testing.T) {
 	gpu := &standin.GPU{UnderMPS: true}
 	m, err := device.NewMemory(gpu, time.Second)
@@ -236,7 +275,7 @@ func TestGPUQueueMatchesAModel(t *testing.T) {
 			b.OneGPU = b.random.IntN(2) == 0
 			b.round(t, 2)
 		}
-		b.check(t)
+		b.shortRun(t, 2000)
 		must(t, b.memory.UseCopyEngines())
 	}
 

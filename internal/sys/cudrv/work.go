@@ -10,6 +10,7 @@ import "C"
 import (
 	_ "embed"
 	"structs"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -90,6 +91,7 @@ type Work struct {
 	Count                uint32
 	Unordered, WithinGPU uint16
 	List, Base, Key      uint64
+	Mailbox              uint64
 	Moves                [MaxMoves]Move
 
 	Kernel Kernel
@@ -101,9 +103,28 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Atomic{}.Ordered)-unsafe.Offsetof(C.wr_atomic{}.ordered)]
 	_ = [1]int{}[unsafe.Offsetof(Work{}.Ticket)-unsafe.Offsetof(C.wr_work{}.ticket)]
 	_ = [1]int{}[unsafe.Offsetof(Work{}.WithinGPU)-unsafe.Offsetof(C.wr_work{}.within_gpu)]
-	_ = [1]int{}[unsafe.Offsetof(Work{}.Key)-unsafe.Offsetof(C.wr_work{}.key)]
+	_ = [1]int{}[unsafe.Offsetof(Work{}.Mailbox)-unsafe.Offsetof(C.wr_work{}.mailbox)]
 	_ = [1]int{}[unsafe.Offsetof(Work{}.Kernel)-C.sizeof_wr_work]
 )
+
+// tiles is how many blocks could share the work's moves.
+func (w *Work) tiles() (tiles uint64) {
+	for _, move := range w.Moves[:w.Unordered] {
+		tiles += (move.Len() + C.WR_MOVE_TILE - 1) / C.WR_MOVE_TILE
+	}
+	return tiles
+}
+
+// IsShort reports whether the work may have a Mailbox, or be put in that of a kernel of its kind.
+func (w *Work) IsShort() bool { return w.Kernel != Burst && w.tiles() <= 1 }
+
+// Post copies short work to a mailbox, with the ticket last. The mailbox's last ticket must have had its reply.
+func (w *Work) Post(mailbox *Work) {
+	posted := *w
+	posted.Ticket = mailbox.Ticket
+	*mailbox = posted
+	atomic.StoreUint64(&mailbox.Ticket, w.Ticket)
+}
 
 // Offer queues the work's kernel. It needs LoadKernels, and room on an SM for one block: of 256 threads for
 // moves, 128 for a burst and 32 for atomics.
@@ -111,16 +132,16 @@ func (s *Stream) Offer(w *Work) error {
 	if s.closed {
 		return errStreamClosed
 	}
-	f, err := s.ctx.kernels.find([...]string{Moves: "warprail_moves", Atomics: "warprail_atomics", Burst: "warprail_burst"}[w.Kernel])
+	name := [...]string{Moves: "warprail_moves", Atomics: "warprail_atomics", Burst: "warprail_burst"}[w.Kernel]
+	threads := [...]C.uint{Moves: C.WR_MOVE_THREADS, Atomics: 32, Burst: C.WR_BURST_THREADS}[w.Kernel]
+	if w.Mailbox != 0 {
+		name = "warprail_linger"
+	}
+	f, err := s.ctx.kernels.find(name)
 	if err != nil {
 		return err
 	}
 	const blocksPerSM = 4 // enough to reach the speed of the GPU's memory
-	var tiles uint64
-	for _, move := range w.Moves[:w.Unordered] {
-		tiles += (move.Len() + C.WR_MOVE_TILE - 1) / C.WR_MOVE_TILE
-	}
-	blocks := min(max(tiles, 1), blocksPerSM*uint64(s.ctx.properties.SMs))
-	threads := [...]C.uint{Moves: C.WR_MOVE_THREADS, Atomics: 32, Burst: C.WR_BURST_THREADS}[w.Kernel]
+	blocks := min(max(w.tiles(), 1), blocksPerSM*uint64(s.ctx.properties.SMs))
 	return check("launch a kernel", C.wr_cu_launch_work(s.ctx.handle, s.handle, f.handle, C.uint(blocks), threads, (*C.wr_work)(unsafe.Pointer(w))))
 }

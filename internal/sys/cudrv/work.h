@@ -50,6 +50,7 @@ typedef struct {
   uint16_t within_gpu;  // every store is to this GPU's own memory
   uint64_t list;        // pinned, and aligned to 16 bytes: wr_atomic, or offset ^ key and value
   uint64_t base, key;   // of a burst's offsets
+  uint64_t mailbox;     // a pinned wr_work, in which the kernel then looks for more; or zero
   wr_move moves[WR_MAX_MOVES];
 } wr_work;
 

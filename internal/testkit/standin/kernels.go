@@ -3,9 +3,11 @@ package standin
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
@@ -78,10 +80,10 @@ func (s *kernelStream) drain() {
 		s.mu.Unlock()
 		if !s.private || g.UnderMPS {
 			g.SMs.RLock()
-			g.play(&w)
+			g.playRun(&w)
 			g.SMs.RUnlock()
 		} else {
-			g.play(&w)
+			g.playRun(&w)
 		}
 		s.mu.Lock()
 		s.queued = slices.Delete(s.queued, 0, 1)
@@ -105,13 +107,36 @@ func list[T any](g *GPU, w *device.Work) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), w.Count)
 }
 
-// play plays work.cu. It goes backwards wherever no order is promised, and panics where a real kernel would fault.
-func (g *GPU) play(w *device.Work) {
-	word := func(at uint64) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&g.any(at, 8)[0])) }
+// playRun plays a kernel, with all that it takes from its mailbox.
+func (g *GPU) playRun(w *device.Work) {
+	const linger = 20 * time.Microsecond
+	for g.play(w) && w.Mailbox != 0 {
+		mailbox := (*device.Work)(unsafe.Pointer(&g.host(w.Mailbox, int(unsafe.Sizeof(*w)))[0]))
+		wanted, found := w.Ticket+cudrv.TicketStep, uint64(0)
+		for start := time.Now(); found < wanted && time.Since(start) < linger; runtime.Gosched() {
+			found = atomic.LoadUint64(&mailbox.Ticket)
+		}
+		if found != wanted {
+			g.word(w.Reply).Store(wanted + cudrv.Declined)
+			return
+		}
+		*w = *mailbox
+		g.Posted.Add(1)
+	}
+}
+
+func (g *GPU) word(at uint64) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer(&g.any(at, 8)[0]))
+}
+
+// play plays work.cu, and reports whether the work was done. It goes backwards wherever no order is promised,
+// and panics where a real kernel would fault.
+func (g *GPU) play(w *device.Work) bool {
+	word := g.word
 	word(w.State + cudrv.BegunAt).Store(w.Ticket)
 	if word(w.State+cudrv.WithdrawnAt).Load() == w.Ticket {
 		word(w.Reply).Store(w.Ticket + cudrv.Declined)
-		return
+		return false
 	}
 	if w.Unordered > 1 && word(w.State+cudrv.BlockCountsAt).Load() != 0 {
 		panic("a kernel of several blocks has found its counts not cleared")
@@ -134,6 +159,7 @@ func (g *GPU) play(w *device.Work) {
 		}
 	}
 	word(w.Reply).Store(w.Ticket + cudrv.Done)
+	return true
 }
 
 func (g *GPU) playMove(move cudrv.Move, withinGPU bool) {

@@ -22,6 +22,8 @@ type GPU struct {
 	UnderMPS bool
 	// Copies and Stores count the work that streams were given, and the rest count the library's kernels.
 	Copies, Stores, Moves, Launches, Bursts atomic.Int64
+	// Posted counts the work that lingering kernels have taken from their mailboxes.
+	Posted atomic.Int64
 	// Bus gives the PCI address, and Visible the other GPUs of the process; Several sets both.
 	// They and the switches below are set before the GPU is used.
 	Bus     int

@@ -15,12 +15,33 @@
 //
 // Both words lie in device memory, which keeps the kernel's side off the bus. The host reaches them
 // from a private context.
+//
+// A launch takes longer than short work does. In a run of short work, the host therefore asks the
+// kernel to linger. Once that kernel has done its work, it watches a pinned mailbox for the next
+// ticket, and always replies to that ticket: as to any other if the work comes within a few
+// microseconds, and otherwise by declining it. A later ticket in the mailbox dismisses the kernel.
+#include <stddef.h>
+
 #include "move.h"
 
 namespace {
 
 WR_DEVICE wr_offer_state& state_of(const wr_work& work) {
   return moves::at<wr_offer_state>(work.state);
+}
+
+// Has the block's threads copy the work into shared memory.
+template <class Word>
+WR_DEVICE void share(wr_work& work, const Word* from) {
+  constexpr unsigned kWords = sizeof work / 8, kEach = (kWords + 31) / 32;
+  uint64_t words[kEach];  // so that the loads overlap
+  for (unsigned i = 0, at = threadIdx.x; i < kEach; i++, at += blockDim.x) {
+    if (at < kWords) words[i] = from[at];
+  }
+  for (unsigned i = 0, at = threadIdx.x; i < kEach; i++, at += blockDim.x) {
+    if (at < kWords) reinterpret_cast<uint64_t*>(&work)[at] = words[i];
+  }
+  __syncthreads();
 }
 
 // Whether the kernel is to do its work. Every thread calls it.
@@ -113,24 +134,22 @@ WR_DEVICE void apply_group(uint64_t entry, bool live) {
   if (live) moves::at<volatile wr_atomic>(entry).value = old;
 }
 
-}  // namespace
-
-// Does a list of moves, in any number of blocks.
-extern "C" __global__ void __launch_bounds__(WR_MOVE_THREADS) warprail_moves(const wr_work work) {
+// Does a list of moves, and replies. It returns whether the work was done.
+WR_DEVICE bool do_moves(const wr_work& work) {
   const bool goes = begin(work);
   if (goes) moves::move_share(work, blockIdx.x, gridDim.x, threadIdx.x);
-  if (!is_last(work)) return;
+  if (!is_last(work)) return goes;
   WR_ROLLED
   for (unsigned i = work.unordered; goes && i < work.count; i++) {
     moves::store_word(work.moves[i]);
     fence(work);
   }
   reply(work, goes);
+  return goes;
 }
 
-// Applies a list of atomics, in one warp, and writes each old value back. Those on one word keep
-// their order.
-extern "C" __global__ void __launch_bounds__(32) warprail_atomics(const wr_work work) {
+// Likewise for a list of atomics, in one warp.
+WR_DEVICE bool do_atomics(const wr_work& work) {
   const bool goes = begin(work);
   WR_ROLLED
   for (unsigned first = 0; goes && first < work.count; first += 32) {
@@ -138,6 +157,52 @@ extern "C" __global__ void __launch_bounds__(32) warprail_atomics(const wr_work 
     apply_group(work.list + sizeof(wr_atomic) * index, index < work.count);
   }
   if (is_last(work)) reply(work, goes);
+  return goes;
+}
+
+// Replaces the block's work with that of the next ticket, or declines that ticket and returns
+// false.
+WR_DEVICE bool receive(wr_work& work) {
+  constexpr unsigned kPolls = 10;  // each crosses the bus, in about a microsecond
+  const uint64_t mailbox = work.mailbox, wanted = work.ticket + WR_TICKET_STEP;
+  uint64_t found = 0;
+  if (threadIdx.x == 0) {
+    WR_ROLLED
+    for (unsigned poll = 0; poll < kPolls && found < wanted; poll++) {
+      // Acquires what the host wrote before the ticket, and empties this SM's cache of the sources.
+      asm volatile("ld.acquire.sys.u64 %0, [%1];"
+                   : "=l"(found)
+                   : "l"(mailbox + offsetof(wr_work, ticket))
+                   : "memory");
+    }
+    if (found != wanted) moves::at<volatile uint64_t>(work.reply) = wanted + WR_OFFER_DECLINED;
+  }
+  if (!__syncthreads_or(found == wanted)) return false;
+  share(work, &moves::at<volatile uint64_t>(mailbox));
+  return true;
+}
+
+}  // namespace
+
+// Does a list of moves, in any number of blocks.
+extern "C" __global__ void __launch_bounds__(WR_MOVE_THREADS) warprail_moves(const wr_work work) {
+  do_moves(work);
+}
+
+// Applies a list of atomics, in one warp, and writes each old value back. Those on one word keep
+// their order.
+extern "C" __global__ void __launch_bounds__(32) warprail_atomics(const wr_work work) {
+  do_atomics(work);
+}
+
+// Is one of those two, in one block, and then does more work of that kind from the mailbox.
+extern "C" __global__ void __launch_bounds__(WR_MOVE_THREADS) warprail_linger(const wr_work first) {
+  __shared__ wr_work work;
+  share(work, reinterpret_cast<const uint64_t*>(&first));
+  for (bool more = true; more;) {
+    const bool done = work.unordered != 0 ? do_moves(work) : do_atomics(work);
+    more = done && work.mailbox != 0 && receive(work);
+  }
 }
 
 // Stores a list of 8-byte words, in any order. Its one small block fits beside most kernels, and

@@ -74,8 +74,9 @@ struct Atomic {
 struct Work {
   uint64_t* state;  // withdrawn, and begun
   uint64_t *reply, ticket;
-  uint32_t count, unused;
-  uint64_t list, base, key;
+  uint32_t count;
+  uint16_t unordered, within_gpu;
+  uint64_t list, base, key, mailbox;
   struct {
     char *to, *from;
     uint64_t length : 62, kind : 2;
@@ -348,13 +349,14 @@ int Attribute(int key) {
 }
 
 // A module is a byte for each of its kernels, which says what that is.
-enum Kernel : char { kFill, kMoves, kAtomics, kBurst };
-const char* const kKernelNames[] = {"fill", "warprail_moves", "warprail_atomics", "warprail_burst"};
+enum Kernel : char { kFill, kMoves, kAtomics, kBurst, kLinger };
+const char* const kKernelNames[] = {"fill", "warprail_moves", "warprail_atomics", "warprail_burst",
+                                    "warprail_linger"};
 
 int Load(void** module, const char* image) {
   const bool works = strstr(image, kKernelNames[kMoves]) != nullptr;
-  if (Alloc(module, works ? 3 : 1, Gpu()) != 0) return kNoMemory;
-  memcpy(*module, works ? "\1\2\3" : "", works ? 3 : 1);
+  if (Alloc(module, works ? 4 : 1, Gpu()) != 0) return kNoMemory;
+  memcpy(*module, works ? "\1\2\3\4" : "", works ? 4 : 1);
   return 0;
 }
 
@@ -421,6 +423,8 @@ int Burst(const Work& work) {
 
 int Offer(Kernel kernel, const Work& work) {
   if (!Usable(work.state, 24) || !Usable(work.reply, 8)) return kInvalid;
+  const bool lingers = kernel == kLinger;  // for no time, since a launch runs to its end here
+  if (lingers) kernel = work.unordered != 0 ? kMoves : kAtomics;
   uint64_t* state = Reach(work.state);
   __atomic_store_n(state + 1, work.ticket, __ATOMIC_SEQ_CST);
   const bool goes = __atomic_load_n(state, __ATOMIC_SEQ_CST) != work.ticket;
@@ -428,7 +432,8 @@ int Offer(Kernel kernel, const Work& work) {
                              : kernel == kAtomics ? Apply
                                                   : Burst)(work)
                           : 0;
-  if (result == 0) __atomic_store_n(work.reply, work.ticket + 1 + goes, __ATOMIC_SEQ_CST);
+  const uint64_t reply = lingers && goes ? work.ticket + 4 + 1 : work.ticket + 1 + goes;
+  if (result == 0) __atomic_store_n(work.reply, reply, __ATOMIC_SEQ_CST);
   return result;
 }
 
