@@ -50,7 +50,8 @@ func inProcesses(t *testing.T, last string, body func(m *member)) {
 	for rank, transport := range []string{"auto", "auto", last} {
 		cmd := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
 		cmd.Env = append(os.Environ(), "WARPRAIL_RANK="+strconv.Itoa(rank), "WARPRAIL_SIZE=3", "WARPRAIL_TOKEN=test",
-			"WARPRAIL_RENDEZVOUS="+rendezvous, "WARPRAIL_TRANSPORT="+testenv.Transport(transport), "WARPRAIL_LOG=error")
+			"WARPRAIL_RENDEZVOUS="+rendezvous, "WARPRAIL_TRANSPORT="+testenv.Transport(transport), "WARPRAIL_LOG=error",
+			"CUDA_DEVICE_MAX_CONNECTIONS=8") // contexts with more take seconds to make
 		go func() {
 			out, err := cmd.CombinedOutput()
 			if err != nil && (rank != 2 || cmd.ProcessState.ExitCode() != 7) {

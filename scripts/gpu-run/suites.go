@@ -91,6 +91,12 @@ func (r *runner) suiteCommand(step string, s suite) command {
 		required += ",nvcc,g++,torch"
 	}
 	c.env = []string{"WARPRAIL_TEST_REQUIRE=" + required, "WARPRAIL_TEST_PREFIX=" + filepath.Join(r.bundle, "prefix")}
+	if s.inC() && s.sharesGPU() {
+		// These start hundreds of processes, and the driver makes one context at a time. With CUDA's default of
+		// 8 hardware queues, that takes a sixth of the time.
+		c.env = append(c.env, "CUDA_DEVICE_MAX_CONNECTIONS=8")
+		c.args = append(c.args, "-test.parallel=4")
+	}
 	if r.link != "" {
 		c.env = append(c.env, config.EnvTestLink+"="+r.link)
 	}
