@@ -8,6 +8,6 @@ import (
 // WidenRuns lets a slow machine make runs of short work, until the test ends.
 func WidenRuns(t *testing.T) {
 	usual := runGap
-	runGap = time.Second
+	runGap = time.Minute
 	t.Cleanup(func() { runGap = usual })
 }

@@ -99,38 +99,49 @@ func (o *offers) ready() bool { return o != nil && !o.open && o.replied() }
 func (o *offers) offer(ctx context.Context, w *Work, patience time.Duration) bool {
 	r, start, count := &o.run, idle.Now(), allOffers.Add(1)
 	inRun := r.allowed && w.IsShort() && w.Kernel == r.kind && start-r.lastDone < runGap && count == r.lastCount+1
-	await := func() {
-		_ = waiter{policy: o.policy}.until(ctx, func() bool { return o.replied() || idle.Now()-start >= patience }, o.failure)
-	}
-	needsLaunch := true
 	if r.lingering && inRun {
 		r.left--
 		o.address(w, r.left > 0)
 		w.Post(r.mailbox)
-		await()
-		needsLaunch = o.replied() && !o.done() // the kernel had just ended
-	} else if r.lingering {
-		o.ticket += cudrv.TicketStep // which that kernel declines
-		atomic.StoreUint64(&r.mailbox.Ticket, o.ticket+1)
-	}
-	if needsLaunch {
+	} else {
+		o.dismiss()
 		r.left = runLength
 		o.address(w, inRun)
 		o.handToLauncher(w)
-		await()
 	}
+	_ = waiter{policy: o.policy}.until(ctx, func() bool { return o.poll() || idle.Now()-start >= patience }, o.failure)
 	o.open = !o.done()
-	r.kind, r.lingering, r.lastDone, r.lastCount = w.Kernel, w.Mailbox != 0, idle.Now(), count
+	r.kind, r.lastDone, r.lastCount = w.Kernel, idle.Now(), count
 	if o.open {
-		r.lastDone = 0
+		r.lastCount-- // which ends the run
 	}
 	return !o.open
+}
+
+// poll reports whether the work on offer is done. That offer must not have been withdrawn. So if it has been
+// declined, a lingering kernel has ended without it, and poll launches another with the mailbox's work.
+func (o *offers) poll() bool {
+	if o.replied() && !o.done() {
+		w := *o.run.mailbox
+		o.address(&w, false)
+		o.handToLauncher(&w)
+	}
+	return o.done()
+}
+
+// dismiss ends the lingering of the latest kernel, and passes over the ticket that this kernel then declines.
+func (o *offers) dismiss() {
+	if o.run.lingering {
+		o.ticket += cudrv.TicketStep
+		atomic.StoreUint64(&o.run.mailbox.Ticket, o.ticket+1)
+	}
 }
 
 // address gives the work a new ticket, and the words of its protocol.
 func (o *offers) address(w *Work, linger bool) {
 	o.ticket += cudrv.TicketStep
 	w.State, w.Reply, w.Ticket, w.Mailbox = o.state, o.replyAt, o.ticket, 0
+	o.run.lingering = linger
 	if linger {
 		w.Mailbox = o.run.mailboxAt
 	}

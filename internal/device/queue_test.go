@@ -334,6 +334,30 @@ func TestKernelIsWaitedForWithoutAPrivateContext(t *testing.T) {
 	must(t, m.Close())
 }
 
+func TestWorkThatALingeringKernelDeclinesLateIsLaunched(t *testing.T) {
+	device.WidenRuns(t)
+	gpu := &standin.GPU{}
+	m, err := device.NewMemory(crampedGPU{gpu}, 5*time.Second)
+	must(t, err)
+	heap, err := m.Alloc(8)
+	must(t, err)
+	must(t, errors.Join(m.CopyIn(t.Context(), heap, []byte{1}), gpu.Synchronize()))
+	gpu.Declines.Lock()
+	must(t, m.CopyIn(t.Context(), heap, []byte{2})) // the second of a run, so its kernel lingers
+	for start := time.Now(); gpu.Declining.Load() == 0; time.Sleep(time.Millisecond) {
+		if time.Since(start) > 30*time.Second {
+			t.Fatal("no kernel has lingered")
+		}
+	}
+	time.AfterFunc(300*time.Millisecond, gpu.Declines.Unlock) // longer than the queue's patience
+	got := []byte{0}
+	must(t, errors.Join(m.CopyIn(t.Context(), heap, []byte{7}), m.CopyOut(t.Context(), got, heap)))
+	if got[0] != 7 {
+		t.Errorf("the byte is %d", got[0])
+	}
+	must(t, m.Close())
+}
+
 // slowGPU makes its private context only once it is let.
 type slowGPU struct {
 	*standin.GPU

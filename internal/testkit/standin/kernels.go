@@ -117,7 +117,11 @@ func (g *GPU) playRun(w *device.Work) {
 			found = atomic.LoadUint64(&mailbox.Ticket)
 		}
 		if found != wanted {
+			g.Declining.Add(1)
+			g.Declines.Lock()
 			g.word(w.Reply).Store(wanted + cudrv.Declined)
+			g.Declines.Unlock()
+			g.Declining.Add(-1)
 			return
 		}
 		*w = *mailbox

@@ -24,6 +24,10 @@ type GPU struct {
 	Copies, Stores, Moves, Launches, Bursts atomic.Int64
 	// Posted counts the work that lingering kernels have taken from their mailboxes.
 	Posted atomic.Int64
+	// Declines, while locked, holds up a lingering kernel that has found no work, just before its reply. Declining
+	// counts the kernels that are at that point.
+	Declines  sync.Mutex
+	Declining atomic.Int64
 	// Bus gives the PCI address, and Visible the other GPUs of the process; Several sets both.
 	// They and the switches below are set before the GPU is used.
 	Bus     int
