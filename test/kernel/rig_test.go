@@ -89,10 +89,23 @@ func kernelOnStandInWith(t *testing.T, compile func() (*hostkernel.Module, error
 	return &kernelMachine{Machine: kerneltest.OnStandIn(t, compile)}
 }
 
-// kernelOnBareGPU leaves it to the caller to compile kernels, and to set Find.
+// kernelOnBareGPU leaves it to the caller to set Find.
 func kernelOnBareGPU(t *testing.T) *kernelMachine {
-	return &kernelMachine{Machine: kerneltest.OnGPU(t)}
+	m := &kernelMachine{Machine: kerneltest.OnGPU(t)}
+	kernelCompileAll()
+	return m
 }
+
+// kernelCompileAll compiles the suite's modules side by side, since each takes up to half a minute. The tests that
+// use a module report its error.
+var kernelCompileAll = sync.OnceFunc(func() {
+	var compiling sync.WaitGroup
+	compiling.Go(func() { _, _ = kernelGPUModules() })
+	compiling.Go(func() { _, _ = kernelCollectivesOnGPU() })
+	compiling.Go(func() { _, _ = kernelFailuresOnGPU() })
+	compiling.Go(func() { _, _ = pagesOnGPU() })
+	compiling.Wait()
+})
 
 // kernelEach runs a test on the stand-in and on the GPU.
 func kernelEach(t *testing.T, test func(t *testing.T, m *kernelMachine)) {
