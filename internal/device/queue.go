@@ -78,9 +78,13 @@ func (q *Queue) makeEngine() error {
 	if q.engine != nil {
 		return nil
 	}
+	begunEarlier := q.making != nil
 	q.beginEngine()
 	made := <-q.making
 	q.engine, q.making = made.engine, nil
+	if made.err != nil && begunEarlier { // the GPU may have gained room since
+		return q.makeEngine()
+	}
 	return made.err
 }
 

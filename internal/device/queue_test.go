@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -386,5 +387,40 @@ func TestLateKernelDoesNotWaitForThePrivateContext(t *testing.T) {
 		t.Errorf("the byte is %d", got[0])
 	}
 	time.AfterFunc(6*time.Second, func() { close(slow.let) }) // longer than Close waits for a kernel
+	must(t, m.Close())
+}
+
+// onceCrampedGPU fails to make its private context the first time, once it is let.
+type onceCrampedGPU struct {
+	slowGPU
+	failed *atomic.Bool
+}
+
+func (g onceCrampedGPU) CopyStream() (device.CopyStream, error) {
+	if g.failed.Swap(true) {
+		return g.GPU.CopyStream()
+	}
+	g.begun()
+	<-g.let
+	return nil, errNoRoom
+}
+
+func TestFailureToMakeThePrivateContextIsNotKeptForLater(t *testing.T) {
+	gpu := &standin.GPU{}
+	cramped := onceCrampedGPU{slowGPU{GPU: gpu, begun: gpu.SMs.Unlock, let: make(chan struct{})}, new(atomic.Bool)}
+	m, err := device.NewMemory(cramped, 5*time.Second)
+	must(t, err)
+	heap, err := m.Alloc(8)
+	must(t, err)
+	gpu.SMs.Lock()
+	must(t, m.CopyIn(t.Context(), heap, []byte{1})) // by the late kernel
+	close(cramped.let)
+	gpu.SMs.Lock()
+	got := []byte{0}
+	err = errors.Join(m.CopyIn(t.Context(), heap, []byte{7}), m.CopyOut(t.Context(), got, heap))
+	gpu.SMs.Unlock()
+	if err != nil || got[0] != 7 {
+		t.Errorf("the byte is %d: %v", got[0], err)
+	}
 	must(t, m.Close())
 }

@@ -11,6 +11,8 @@ import (
 var (
 	makingPrivate sync.Mutex
 	private       sync.Map // by ordinal, a *Context
+	// privateHandles has the driver's contexts by ordinal, so that a second try to set one up does not make another.
+	privateHandles = map[int]C.wr_context{}
 )
 
 // Private returns the GPU's second context, which only warprail uses. While the program's cudaFree, cudaMemcpy
@@ -26,11 +28,8 @@ func (c *Context) Private() (*Context, error) {
 	if made := c.MadePrivate(); made != nil {
 		return made, nil
 	}
-	var handle C.wr_context
-	if err := check("create a second CUDA context", C.wr_cu_create_private(C.int(c.ordinal), &handle)); err != nil {
-		if c.mps {
-			return nil, fmt.Errorf("%w; under MPS a GPU's contexts share about 96 hardware queues, so lower CUDA_DEVICE_MAX_CONNECTIONS", err)
-		}
+	handle, err := c.privateHandle()
+	if err != nil {
 		return nil, err
 	}
 	made, err := newContext(handle, c.ordinal, c.properties)
@@ -39,6 +38,20 @@ func (c *Context) Private() (*Context, error) {
 	}
 	private.Store(c.ordinal, made)
 	return made, nil
+}
+
+func (c *Context) privateHandle() (C.wr_context, error) {
+	handle, created := privateHandles[c.ordinal]
+	if created {
+		return handle, nil
+	}
+	err := check("create a second CUDA context", C.wr_cu_create_private(C.int(c.ordinal), &handle))
+	if err == nil {
+		privateHandles[c.ordinal] = handle
+	} else if c.mps {
+		err = fmt.Errorf("%w; under MPS a GPU's contexts share about 96 hardware queues, so lower CUDA_DEVICE_MAX_CONNECTIONS", err)
+	}
+	return handle, err
 }
 
 // MadePrivate returns what Private does if that has been made, and otherwise nil.
