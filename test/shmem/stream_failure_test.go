@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -134,6 +135,41 @@ func TestStreamWriteFollowsPutsFromGo(t *testing.T) {
 		})
 		s.Finish(ctx)
 		Expect(last == 4096 && Contents(flag)[0] == 1, "after the write, the put's last word was %d", last)
+	})
+}
+
+// A kernel stores to a mapped peer itself, in a job with a network too, and must not overtake the stream's signal.
+func TestStreamSignalLandsOnAMappedPeerBeforeTheNextKernel(t *testing.T) {
+	cfg, gpu := WithStandIn(t, Small())
+	cfg, network := OverReorder(cfg, Hostile(t))
+	ready, done := NewBarrier(3), NewBarrier(3)
+	RunJob(t, 3, Mixed(cfg), func(pe *shmem.PE) {
+		ctx, s := t.Context(), NewStream(pe)
+		defer s.Close()
+		word := Must(shmem.Alloc[uint64](ctx, pe, 1, shmem.Device))
+		add := shmem.PutSignal(word, 1, 0, word.Span(0, 0), shmem.Signal{Word: word, Value: 5, Add: true})
+		for i, post := range []func(){
+			func() { s.Post(add) },
+			func() {
+				work := func() error { return pe.Signal(1, shmem.Signal{Word: word, Value: 5, Add: true}) }
+				Check(stream.Call{Work: work}.Post(Core(pe), s.Fake, 1))
+			},
+		} {
+			ready()
+			if pe.Rank() == 0 {
+				network.Hold(1)
+				time.AfterFunc(100*time.Millisecond, func() { network.Resume(1) })
+				post()
+				var seen uint64
+				s.Fake.Launch(func() {
+					seen = atomic.LoadUint64((*uint64)(gpu.Pointer(Core(pe).Heaps().Mapped[1].Device + Elements(word).Offset(0))))
+				})
+				s.Finish(ctx)
+				Expect(seen == 5*uint64(i+1), "after %d adds of 5, the next kernel saw %d", i+1, seen)
+			}
+			done()
+		}
+		Check(pe.Barrier(ctx))
 	})
 }
 

@@ -103,8 +103,8 @@ func runWork(pe *core.PE, work func() error) {
 	if err == nil {
 		err = work()
 	}
-	if err == nil && pe.AllMapped() { // the stream's own stores could overtake the proxy's
-		err = pe.RMA().Fence()
+	if err == nil {
+		err = fenceMappedPeers(pe)
 	}
 	if err != nil {
 		pe.Engine().Errors.Fail(err)

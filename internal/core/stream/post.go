@@ -63,19 +63,28 @@ func (l *List) steps(s scope) (steps []trigger.Step) {
 // hostWork is what the host does for a run of entries, while the stream waits.
 func (l *List) hostWork(s scope, first, end int) func() {
 	pe, fence := l.pe, false
-	for i := first; i < end && pe.AllMapped(); i++ { // the stream's own stores could overtake the proxy's
+	for i := first; i < end; i++ {
 		verb := l.entries[i].Verb
 		fence = fence || verb == PutSignal || verb == Put || verb == WriteValue
 	}
 	return func() {
 		err := l.run(context.Background(), s, first, end, pe.Engine().Errors.StreamErr())
 		if err == nil && fence {
-			err = pe.RMA().Fence()
+			err = fenceMappedPeers(pe)
 		}
 		if err != nil {
 			pe.Engine().Errors.Fail(err)
 		}
 	}
+}
+
+// fenceMappedPeers waits for what the proxy holds for mapped peers, which a later store by the stream or by one of
+// its kernels could overtake. It spares work for the network a fence that nothing needs.
+func fenceMappedPeers(pe *core.PE) error {
+	if !pe.AllMapped() && pe.Engine().Shared.Proxied.Load() == 0 {
+		return nil
+	}
+	return pe.RMA().Fence()
 }
 
 // runsOnGPU reports whether the stream can do an entry itself: by a copy between device memory and a
