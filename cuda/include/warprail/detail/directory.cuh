@@ -93,7 +93,7 @@ WARPRAIL_INLINE bool update_under_way(const warprail_ring& ring, int pe, u64 wor
   const u64 end = load_cached(update_cell(ring, pe, word));
   if (WARPRAIL_MOSTLY(!beyond(end, load(copy)))) return false;
   const u64 completed = load_acquire(&ring.host->completed);
-  store(copy, completed);
+  advance_to(copy, completed);  // a step back could leave a waiter behind the one that polls
   return beyond(end, completed);
 }
 
