@@ -26,6 +26,7 @@ import (
 //  2. Each backs the segment and registers it with its NIC, and all vote.
 //  3. They all-gather the NIC's keys.
 //  4. Each maps its mapped peers' segments and raises its extent, and all vote.
+//  5. Each raises the extent for its kernels, and all vote.
 //
 // After a failed vote every PE drops the segment. The last rounds then carry the cause, and keep any PE from
 // trying again while another still holds memory.
@@ -36,6 +37,7 @@ const (
 	stepBacked
 	stepKeys
 	stepMapped
+	stepKernelsTold
 	stepCause
 	stepRefused
 )
@@ -136,6 +138,10 @@ func (g *growth) try(ctx context.Context, failure error) error {
 		}
 	}
 	if err == nil && failed < 0 {
+		failure = g.tellKernels(ctx)
+		failed, _, err = g.vote(ctx, stepKernelsTold, failure, 0)
+	}
+	if err == nil && failed < 0 {
 		g.heap.segments = append(g.heap.segments, g.segment)
 		return nil
 	}
@@ -224,7 +230,13 @@ func (g *growth) connect(ctx context.Context, keys [][]byte) error {
 	if err := h.Self.Map(ctx, g.segment, peers, gone); err != nil {
 		return err
 	}
-	return pe.engine.Segments.Connect(ctx, int(g.heap.memory), keys)
+	return pe.engine.Segments.Connect(int(g.heap.memory), keys)
+}
+
+func (g *growth) tellKernels(ctx context.Context) error {
+	ctx, cancel := g.bounded(ctx)
+	defer cancel()
+	return g.pe.engine.Segments.TellKernels(ctx, int(g.heap.memory))
 }
 
 // tookPart reports whether a PE was a member of the world's last sync round. The caller has the world's turn.

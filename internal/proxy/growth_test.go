@@ -32,7 +32,7 @@ func (j *job) growTo(memory, end int) {
 		for _, p := range j.pes {
 			var err error
 			if connected {
-				err = p.engine.Segments.Connect(ctx, memory, keys)
+				err = errors.Join(p.engine.Segments.Connect(memory, keys), p.engine.Segments.TellKernels(ctx, memory))
 			}
 			if dropped {
 				err = errors.Join(err, p.engine.Segments.Drop(ctx, memory))

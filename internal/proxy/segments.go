@@ -14,8 +14,8 @@ import (
 )
 
 // Segments grows the heaps, beside any traffic. Every PE adds the same segment, and connects it once all
-// have their keys. No PE may use it until every PE's Connect has returned. memory is 0 for the host heap
-// and 1 for the device heap, and the calls for one heap must take turns.
+// have their keys. No PE may use it, or tell its kernels of it, until every PE's Connect has returned.
+// memory is 0 for the host heap and 1 for the device heap, and the calls for one heap must take turns.
 type Segments struct {
 	e       *Engine
 	windows *apply.Windows // nil without GDRCopy
@@ -94,11 +94,19 @@ func (s *Segments) register(memory int, offset, size uint64) (nic transport.Regi
 }
 
 // Connect takes every PE's key for the segment last added, by rank, with nil for a PE that is lost. It raises
-// the heap's extent for callers, peers and kernels. After an error the segment must be dropped.
-func (s *Segments) Connect(ctx context.Context, memory int, keys [][]byte) error {
+// the heap's extent for callers and peers. After an error the segment must be dropped.
+func (s *Segments) Connect(memory int, keys [][]byte) error {
 	s.e.memoryMu.Lock()
 	defer s.e.memoryMu.Unlock()
-	if err := s.entered(func(table *rma.Segments) error { return table.Connect(memory, keys) }); err != nil {
+	return s.entered(func(table *rma.Segments) error { return table.Connect(memory, keys) })
+}
+
+// TellKernels raises the heap's extent for kernels too. A running kernel never sees an extent fall, so it comes
+// last. After an error the segment must be dropped.
+func (s *Segments) TellKernels(ctx context.Context, memory int) error {
+	s.e.memoryMu.Lock()
+	defer s.e.memoryMu.Unlock()
+	if err := s.entered(func(*rma.Segments) error { return nil }); err != nil { // the ring may have been freed
 		return err
 	}
 	return s.tellKernels(ctx, memory)

@@ -42,7 +42,7 @@ func TestASegmentThatCannotBeRegisteredLeavesNoTrace(t *testing.T) {
 		}
 		nic.stage = ""
 		key := must(e.Segments.Add(memory, 0, 1024))
-		must(0, e.Segments.Connect(ctx, memory, [][]byte{key}))
+		must(0, e.Segments.Connect(memory, [][]byte{key}))
 		if extent := e.Shared.Extents[memory].Load(); extent != 1024 {
 			t.Errorf("heap %d: the next try left an extent of %d", memory, extent)
 		}
