@@ -82,8 +82,8 @@ func (q *Queue) withdraw(ctx context.Context, w waiter, o *offers) (done bool, e
 	if o == nil || !o.open {
 		return false, q.makeEngine()
 	}
+	q.beginEngine()
 	if q.engine == nil { // the kernel may only be late, as on a GPU that others use, and finish long before the context is made
-		q.beginEngine()
 		if err := w.until(ctx, func() bool { return len(q.making) > 0 || o.poll() }, nil); err != nil {
 			return false, err
 		}
@@ -92,7 +92,7 @@ func (q *Queue) withdraw(ctx context.Context, w waiter, o *offers) (done bool, e
 			return true, nil
 		}
 	}
-	if err := q.makeEngine(); err != nil { // as on a GPU whose memory is full: the offer stands, and an SM may yet come free
+	if err := q.awaitEngine(); err != nil { // as on a GPU whose memory is full: the offer stands, and an SM may yet come free
 		w.timeout = q.memory.timeout
 		if w.until(ctx, o.poll, o.failure) != nil {
 			return false, cmp.Or(o.failure(), err)

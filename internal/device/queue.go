@@ -61,6 +61,9 @@ type madeEngine struct {
 
 // beginEngine has another goroutine make the engine, since a busy driver can take many seconds over the private context.
 func (q *Queue) beginEngine() {
+	if len(q.making) > 0 {
+		_ = q.awaitEngine() // nobody has waited for that attempt, and the GPU may have gained room since it failed
+	}
 	if q.engine != nil || q.making != nil {
 		return
 	}
@@ -74,18 +77,19 @@ func (q *Queue) beginEngine() {
 	})
 }
 
-func (q *Queue) makeEngine() error {
-	if q.engine != nil {
+// awaitEngine ends the attempt that beginEngine has begun, if any.
+func (q *Queue) awaitEngine() error {
+	if q.making == nil {
 		return nil
 	}
-	begunEarlier := q.making != nil
-	q.beginEngine()
 	made := <-q.making
 	q.engine, q.making = made.engine, nil
-	if made.err != nil && begunEarlier { // the GPU may have gained room since
-		return q.makeEngine()
-	}
 	return made.err
+}
+
+func (q *Queue) makeEngine() error {
+	q.beginEngine()
+	return q.awaitEngine()
 }
 
 // Barrier orders what was queued before it ahead of what is queued after it.
