@@ -50,7 +50,7 @@ func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, ge
 		return status(err)
 	}
 	if t.strided() { // no descriptor has strides
-		return s.enqueue(stream.Call{Work: func() error { return t.run(rma) }})
+		return s.enqueue(stream.Call{Targets: []int{t.rank}, Work: func() error { return t.run(rma) }})
 	}
 	d := stream.Descriptor{Verb: stream.Put, Rank: t.rank, Remote: &t.remote, Local: t.local}
 	if t.gets {
@@ -73,7 +73,7 @@ func goStreamUpdate(name *C.char, handle C.uintptr_t, pe C.int, remote, bits C.u
 	if size >= 4 && !adds {
 		return s.enqueueDescriptor(stream.Descriptor{Verb: stream.WriteValue, Rank: rank, Remote: &element, Value: uint64(bits)})
 	}
-	return s.enqueue(stream.Call{Work: func() error {
+	return s.enqueue(stream.Call{Targets: []int{rank}, Work: func() error {
 		if err := rma.Fence(); err != nil {
 			return err
 		}

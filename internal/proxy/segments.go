@@ -101,8 +101,8 @@ func (s *Segments) Connect(memory int, keys [][]byte) error {
 	return s.entered(func(table *rma.Segments) error { return table.Connect(memory, keys) })
 }
 
-// TellKernels raises the heap's extent for kernels too. A running kernel never sees an extent fall, so it comes
-// last. After an error the segment must be dropped.
+// TellKernels raises the heap's extent for kernels too. It comes last, because a running kernel keeps an extent
+// that it has read. After an error the segment must be dropped.
 func (s *Segments) TellKernels(ctx context.Context, memory int) error {
 	s.e.memoryMu.Lock()
 	defer s.e.memoryMu.Unlock()

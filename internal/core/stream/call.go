@@ -18,6 +18,8 @@ type Call struct {
 
 	// Work runs on the host while the stream waits, unless an error sticks to the PE. Its own sticks.
 	Work func() error
+	// Targets are the PEs that Work leaves puts or signals under way to.
+	Targets []int
 	// Failed hears of an error that sticks once the host has done its part, before the stream goes on.
 	Failed func(error)
 	// Queued is for a collective, and may be nil. Unless the stream is capturing it is called first, and its
@@ -77,7 +79,7 @@ func (c Call) Post(pe *core.PE, to trigger.Stream, id uint64) error {
 		}
 		steps := l.steps(s)
 		if c.Work != nil {
-			steps = append(steps, trigger.Step{Work: func() { runWork(pe, c.Work) }})
+			steps = append(steps, trigger.Step{Work: func() { c.runWork(pe) }})
 		}
 		for i := range steps {
 			if work := steps[i].Work; work != nil {
@@ -98,13 +100,13 @@ func (c Call) Post(pe *core.PE, to trigger.Stream, id uint64) error {
 	return err
 }
 
-func runWork(pe *core.PE, work func() error) {
+func (c Call) runWork(pe *core.PE) {
 	err := pe.Engine().Errors.StreamErr()
 	if err == nil {
-		err = work()
+		err = c.Work()
 	}
-	if err == nil {
-		err = fenceMappedPeers(pe)
+	if err == nil && needsFence(pe, c.Targets...) {
+		err = pe.RMA().Fence()
 	}
 	if err != nil {
 		pe.Engine().Errors.Fail(err)

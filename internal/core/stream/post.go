@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
@@ -64,13 +65,13 @@ func (l *List) steps(s scope) (steps []trigger.Step) {
 func (l *List) hostWork(s scope, first, end int) func() {
 	pe, fence := l.pe, false
 	for i := first; i < end; i++ {
-		verb := l.entries[i].Verb
-		fence = fence || verb == PutSignal || verb == Put || verb == WriteValue
+		e := &l.entries[i]
+		fence = fence || (e.Verb == PutSignal || e.Verb == Put || e.Verb == WriteValue) && needsFence(pe, e.Rank)
 	}
 	return func() {
 		err := l.run(context.Background(), s, first, end, pe.Engine().Errors.StreamErr())
 		if err == nil && fence {
-			err = fenceMappedPeers(pe)
+			err = pe.RMA().Fence()
 		}
 		if err != nil {
 			pe.Engine().Errors.Fail(err)
@@ -78,13 +79,12 @@ func (l *List) hostWork(s scope, first, end int) func() {
 	}
 }
 
-// fenceMappedPeers waits for what the proxy holds for mapped peers, which a later store by the stream or by one of
-// its kernels could overtake. It spares work for the network a fence that nothing needs.
-func fenceMappedPeers(pe *core.PE) error {
-	if !pe.AllMapped() && pe.Engine().Shared.Proxied.Load() == 0 {
-		return nil
-	}
-	return pe.RMA().Fence()
+// needsFence reports whether the host must fence once it has stored to these PEs for a stream. It must if one is
+// mapped, since a later store by the stream or by one of its kernels could overtake the proxy's.
+func needsFence(pe *core.PE, ranks ...int) bool {
+	mapped := pe.Heaps().Mapped
+	isMapped := func(rank int) bool { return uint(rank) < uint(len(mapped)) && mapped[rank] != nil }
+	return pe.AllMapped() || slices.ContainsFunc(ranks, isMapped)
 }
 
 // runsOnGPU reports whether the stream can do an entry itself: by a copy between device memory and a
