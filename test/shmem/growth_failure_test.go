@@ -252,26 +252,52 @@ func (g hookedGPU) Pin(memory []byte) (uint64, error) {
 
 func (g hookedGPU) Unpin(memory []byte) error { return errors.Join(g.unpinning(), g.GPU.Unpin(memory)) }
 
-// PE 1 gives up in a growth's last round, which PE 0 then completes. So only PE 0 keeps the segment.
+// onceHook is a function that runs at most once, after a test has stored it.
+type onceHook struct{ atomic.Pointer[func()] }
+
+func (h *onceHook) run() {
+	if f := h.Swap(nil); f != nil {
+		(*f)()
+	}
+}
+
+// votingGPU has a hook before each of the last two votes of a host heap's growth: at the pin, and at the copy
+// that tells kernels the new extent.
+type votingGPU struct {
+	device.GPU
+	pinning, copying onceHook
+}
+
+func (g *votingGPU) Pin(memory []byte) (uint64, error) {
+	g.pinning.run()
+	return g.GPU.Pin(memory)
+}
+
+func (g *votingGPU) WasReset() bool {
+	g.copying.run()
+	return g.GPU.WasReset()
+}
+
+// PE 1 gives up in a vote of a growth, which PE 0 then completes. If that vote is the last, only PE 0 keeps the segment.
 func TestSegmentThatAFinishedPEHasDroppedIsNotUsedThere(t *testing.T) {
+	t.Run("the last vote but one", func(t *testing.T) {
+		giveUpInAVote(t, "grow the host heap", func(g *votingGPU, hook func()) { g.pinning.Store(&hook) })
+	})
+	t.Run("the last vote", func(t *testing.T) {
+		giveUpInAVote(t, "allocate", func(g *votingGPU, hook func()) { g.pinning.Store(new(func() { g.copying.Store(&hook) })) })
+	})
+}
+
+// giveUpInAVote has PE 1 cancel the vote that follows the hook. nextRound names the sync round in which PE 0 then misses it.
+func giveUpInAVote(t *testing.T, nextRound string, setHook func(g *votingGPU, hook func())) {
 	cfg, gpu := WithStandIn(t, uncapped(Small()))
 	gpu.UnpinsAtOnce = true
-	var open atomic.Bool
-	pinned, gaveUp, met := make(chan struct{}), make(chan struct{}), NewBarrier(2)
-	cfg.Hooks.GPU = func(rank int) device.GPU {
-		return hookedGPU{gpu, func() error {
-			if open.Load() && rank == 0 {
-				Await(gaveUp)
-			} else if open.Load() {
-				close(pinned)
-			}
-			return nil
-		}, func() error { return nil }}
-	}
+	gpus := [...]*votingGPU{{GPU: gpu}, {GPU: gpu}}
+	cfg.Hooks.GPU = func(rank int) device.GPU { return gpus[rank] }
+	voting, gaveUp := make(chan struct{}), make(chan struct{})
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
-		met()
-		open.Store(true)
 		if pe.Rank() == 1 {
+			setHook(gpus[1], func() { close(voting) })
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			report, result := func() string { return pe.StallReport(t.Context()) }, make(chan error, 1)
@@ -279,15 +305,16 @@ func TestSegmentThatAFinishedPEHasDroppedIsNotUsedThere(t *testing.T) {
 				_, err := shmem.Alloc[byte](ctx, pe, 1, shmem.Host)
 				result <- err
 			}()
-			Await(pinned)
+			Await(voting)
 			Eventually(report, "grow the host heap, waiting for PE 0")
 			cancel()
 			err := <-result
 			close(gaveUp)
 			Expect(errors.Is(err, context.Canceled) && extentOf(pe, shmem.Host) == 0, "the heap has %d bytes after %v", extentOf(pe, shmem.Host), err)
-			Eventually(report, "allocate, waiting for PE 1")
+			Eventually(report, nextRound+", waiting for PE 1")
 			return
 		}
+		setHook(gpus[0], func() { Await(gaveUp) })
 		_, err := shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host)
 		ExpectError(err, shmem.ErrPeerLost, 1)
 		a := Survive(pe, func() (*shmem.Array[byte], error) { return shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host) })
@@ -361,13 +388,9 @@ func stopGrowth(t *testing.T, want error, stop func(pe *shmem.PE, cancel func())
 		t.Run(fmt.Sprint(memory), func(t *testing.T) {
 			cfg, gpu := WithStandIn(t, uncapped(Small()))
 			gpu.UnpinsAtOnce = true
-			var hooks [3]atomic.Pointer[func()]
+			var hooks [3]onceHook
 			cfg.Hooks.GPU = func(rank int) device.GPU {
-				runHook := func() {
-					if f := hooks[rank].Swap(nil); f != nil {
-						(*f)()
-					}
-				}
+				runHook := hooks[rank].run
 				return hookedGPU{stallingGPU{gpu, runHook}, func() error { runHook(); return nil }, func() error { return nil }}
 			}
 			EachTransport(t, cfg, func(t *testing.T, cfg Config) {
