@@ -186,15 +186,46 @@ func TestPinnedHostHeapStopsShortOfTheHostsMemory(t *testing.T) {
 	})
 }
 
-// stallingGPU calls a function before it backs a segment.
-type stallingGPU struct {
+// hookedGPU calls the hooks that are set, each before its call into the driver.
+type hookedGPU struct {
 	device.GPU
-	committing func()
+	committing, pinning, unpinning func()
+	copying                        func() // as before the copy that tells kernels of a heap's new extent
 }
 
-func (g stallingGPU) Commit(address, n uint64) error {
-	g.committing()
+func runIfSet(hook func()) {
+	if hook != nil {
+		hook()
+	}
+}
+
+func (g hookedGPU) Commit(address, n uint64) error {
+	runIfSet(g.committing)
 	return g.GPU.Commit(address, n)
+}
+
+func (g hookedGPU) Pin(memory []byte) (uint64, error) {
+	runIfSet(g.pinning)
+	return g.GPU.Pin(memory)
+}
+
+func (g hookedGPU) Unpin(memory []byte) error {
+	runIfSet(g.unpinning)
+	return g.GPU.Unpin(memory)
+}
+
+func (g hookedGPU) WasReset() bool {
+	runIfSet(g.copying)
+	return g.GPU.WasReset()
+}
+
+// onceHook is a function that runs at most once, after a test has stored it.
+type onceHook struct{ atomic.Pointer[func()] }
+
+func (h *onceHook) run() {
+	if f := h.Swap(nil); f != nil {
+		(*f)()
+	}
 }
 
 func TestLossInTheMiddleOfAGrowth(t *testing.T) {
@@ -203,7 +234,7 @@ func TestLossInTheMiddleOfAGrowth(t *testing.T) {
 	var open atomic.Bool
 	stalled, resume, met, done := make(chan struct{}), make(chan struct{}), NewBarrier(3), NewBarrier(3)
 	cfg.Hooks.GPU = func(rank int) device.GPU {
-		return stallingGPU{gpu, func() {
+		return hookedGPU{GPU: gpu, committing: func() {
 			if rank == 1 && open.Load() {
 				close(stalled)
 				<-resume
@@ -237,67 +268,31 @@ func TestLossInTheMiddleOfAGrowth(t *testing.T) {
 	})
 }
 
-// hookedGPU calls a function before each pin and each unpin.
-type hookedGPU struct {
-	device.GPU
-	pinning, unpinning func() error
-}
-
-func (g hookedGPU) Pin(memory []byte) (uint64, error) {
-	if err := g.pinning(); err != nil {
-		return 0, err
-	}
-	return g.GPU.Pin(memory)
-}
-
-func (g hookedGPU) Unpin(memory []byte) error { return errors.Join(g.unpinning(), g.GPU.Unpin(memory)) }
-
-// onceHook is a function that runs at most once, after a test has stored it.
-type onceHook struct{ atomic.Pointer[func()] }
-
-func (h *onceHook) run() {
-	if f := h.Swap(nil); f != nil {
-		(*f)()
-	}
-}
-
-// votingGPU has a hook before each of the last two votes of a host heap's growth: at the pin, and at the copy
-// that tells kernels the new extent.
-type votingGPU struct {
-	device.GPU
-	pinning, copying onceHook
-}
-
-func (g *votingGPU) Pin(memory []byte) (uint64, error) {
-	g.pinning.run()
-	return g.GPU.Pin(memory)
-}
-
-func (g *votingGPU) WasReset() bool {
-	g.copying.run()
-	return g.GPU.WasReset()
-}
+// voteHooks run before each of the last two votes of a host heap's growth.
+type voteHooks struct{ pinning, copying onceHook }
 
 // PE 1 gives up in a vote of a growth, which PE 0 then completes. If that vote is the last, only PE 0 keeps the segment.
 func TestSegmentThatAFinishedPEHasDroppedIsNotUsedThere(t *testing.T) {
 	t.Run("the last vote but one", func(t *testing.T) {
-		giveUpInAVote(t, "grow the host heap", func(g *votingGPU, hook func()) { g.pinning.Store(&hook) })
+		giveUpInAVote(t, "grow the host heap", func(h *voteHooks, hook func()) { h.pinning.Store(&hook) })
 	})
 	t.Run("the last vote", func(t *testing.T) {
-		giveUpInAVote(t, "allocate", func(g *votingGPU, hook func()) { g.pinning.Store(new(func() { g.copying.Store(&hook) })) })
+		giveUpInAVote(t, "allocate", func(h *voteHooks, hook func()) { h.pinning.Store(new(func() { h.copying.Store(&hook) })) })
 	})
 }
 
 // giveUpInAVote has PE 1 cancel the vote that follows the hook. nextRound names the sync round in which PE 0 then misses it.
-func giveUpInAVote(t *testing.T, nextRound string, setHook func(g *votingGPU, hook func())) {
+func giveUpInAVote(t *testing.T, nextRound string, setHook func(h *voteHooks, hook func())) {
 	cfg, gpu := WithStandIn(t, uncapped(Small()))
 	gpu.UnpinsAtOnce = true
-	gpus := [...]*votingGPU{{GPU: gpu}, {GPU: gpu}}
-	cfg.Hooks.GPU = func(rank int) device.GPU { return gpus[rank] }
+	var hooks [2]voteHooks
+	cfg.Hooks.GPU = func(rank int) device.GPU {
+		return hookedGPU{GPU: gpu, pinning: hooks[rank].pinning.run, copying: hooks[rank].copying.run}
+	}
 	voting, gaveUp := make(chan struct{}), make(chan struct{})
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		if pe.Rank() == 1 {
-			setHook(gpus[1], func() { close(voting) })
+			setHook(&hooks[1], func() { close(voting) })
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			report, result := func() string { return pe.StallReport(t.Context()) }, make(chan error, 1)
@@ -314,7 +309,7 @@ func giveUpInAVote(t *testing.T, nextRound string, setHook func(g *votingGPU, ho
 			Eventually(report, nextRound+", waiting for PE 1")
 			return
 		}
-		setHook(gpus[0], func() { Await(gaveUp) })
+		setHook(&hooks[0], func() { Await(gaveUp) })
 		_, err := shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host)
 		ExpectError(err, shmem.ErrPeerLost, 1)
 		a := Survive(pe, func() (*shmem.Array[byte], error) { return shmem.Alloc[byte](t.Context(), pe, 1, shmem.Host) })
@@ -333,7 +328,7 @@ func TestFailedGrowthDoesNotWaitForKernels(t *testing.T) {
 		if rank == 1 {
 			return faultyGPU{gpu, broken}
 		}
-		return hookedGPU{gpu, func() error { return nil }, func() error { <-kernelEnded; return nil }}
+		return hookedGPU{GPU: gpu, unpinning: func() { <-kernelEnded }}
 	}
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		Check(pe.Barrier(t.Context()))
@@ -390,8 +385,7 @@ func stopGrowth(t *testing.T, want error, stop func(pe *shmem.PE, cancel func())
 			gpu.UnpinsAtOnce = true
 			var hooks [3]onceHook
 			cfg.Hooks.GPU = func(rank int) device.GPU {
-				runHook := hooks[rank].run
-				return hookedGPU{stallingGPU{gpu, runHook}, func() error { runHook(); return nil }, func() error { return nil }}
+				return hookedGPU{GPU: gpu, committing: hooks[rank].run, pinning: hooks[rank].run}
 			}
 			EachTransport(t, cfg, func(t *testing.T, cfg Config) {
 				gaveUp := make(chan struct{})
