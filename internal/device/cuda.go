@@ -40,12 +40,13 @@ func (c cuda) CopyStream() (CopyStream, error) {
 var kernelStreams sync.Map
 
 func (c cuda) KernelStream(private bool) (stream KernelStream, err error) {
-	in := c.Context
+	in, modules := c.Context, cudrv.AllKernels
 	if private {
+		modules = cudrv.WorkKernels // the others' stacks take memory there
 		in, err = c.Private()
 	}
 	if err == nil {
-		err = in.LoadKernels()
+		err = in.LoadKernels(modules)
 	}
 	if err != nil {
 		return nil, err

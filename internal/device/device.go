@@ -26,6 +26,9 @@ type Part = cudrv.Part
 // Probe is a short wait for a word, in a kernel.
 type Probe = cudrv.Probe
 
+// Launch is a launch of one of the library's kernels.
+type Launch = cudrv.Launch
+
 // Work is the argument of a kernel that can be withdrawn.
 type Work = cudrv.Work
 

@@ -63,6 +63,7 @@ type Stream interface {
 	StoreAndWait(words []device.Word, gate, least uint64) error
 	StoreUnless(w device.Word, halt uint64) error
 	Probe(p device.Probe) error
+	Run(l *device.Launch) error
 	Capturing() (bool, error)
 	NotifyEnd(word *uint64) error
 }
@@ -71,8 +72,9 @@ type Stream interface {
 type Step struct {
 	Work     func()       // on the host, while the stream waits
 	Unless   device.Probe // with Work: a word that makes it needless, unless its Size is zero
-	Store    device.Word  // left out while the halt word is set
-	Dst, Src uint64       // a copy between device addresses
+	Launch   *device.Launch
+	Store    device.Word // left out while the halt word is set
+	Dst, Src uint64      // a copy between device addresses
 	Length   uint64
 }
 
@@ -178,6 +180,8 @@ func (b *Board) queueSteps(s Stream, steps []Step, handshake func(step *Step) er
 		switch step := &steps[i]; {
 		case step.Work != nil:
 			err = handshake(step)
+		case step.Launch != nil:
+			err = s.Run(step.Launch)
 		case step.Store.Size != 0:
 			err = s.StoreUnless(step.Store, b.at(&b.words.halt))
 		default:

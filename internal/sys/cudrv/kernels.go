@@ -1,43 +1,96 @@
 package cudrv
 
 import (
-	"errors"
+	"embed"
 	"fmt"
-	"maps"
+	"io/fs"
+	"slices"
 	"sync"
-	"sync/atomic"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/errs"
+)
+
+//go:generate ../../../scripts/build-kernels
+//go:embed kernels/*.ptx
+var builtinPTX embed.FS
+
+// The library's modules, as LoadKernels names them.
+const (
+	AllKernels        = "*"
+	WorkKernels       = "work"
+	CollectiveKernels = "collective"
 )
 
 // builtinKernels holds the library's own kernels, whose sources are in the folder kernels.
 type builtinKernels struct {
 	loading sync.Mutex
-	byName  atomic.Pointer[map[string]*Function]
+	modules []string // the files that have been loaded
+	byName  sync.Map // of *Function
 }
 
-// LoadKernels loads the kernels of Stream.Offer, Probe and StoreUnless, which stay for as long as the
-// context does. Until it has once succeeded, it may wait for the context's running kernels.
-func (c *Context) LoadKernels() error {
+// LoadKernels loads modules of the library's own kernels, which stay for as long as the context does. Until it
+// has once succeeded for them, it may wait for the context's running kernels.
+func (c *Context) LoadKernels(modules string) error {
+	files, err := fs.Glob(builtinPTX, "kernels/"+modules+".ptx")
+	if err != nil {
+		return err
+	}
 	c.kernels.loading.Lock()
 	defer c.kernels.loading.Unlock()
-	if c.kernels.byName.Load() != nil {
-		return nil
+	for _, file := range files {
+		if slices.Contains(c.kernels.modules, file) {
+			continue
+		}
+		ptx, err := builtinPTX.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		module, err := c.Load(ptx)
+		if err != nil {
+			return fmt.Errorf("load warprail's kernels: %w", err)
+		}
+		for name, f := range module.Functions {
+			c.kernels.byName.Store(name, f)
+		}
+		c.kernels.modules = append(c.kernels.modules, file)
 	}
-	work, err := c.Load(workPTX)
-	if err != nil {
-		return fmt.Errorf("load warprail's kernels: %w", err)
-	}
-	probe, err := c.Load(probePTX)
-	if err != nil {
-		return errors.Join(fmt.Errorf("load warprail's kernels: %w", err), c.Defer(work.Unload))
-	}
-	maps.Copy(work.Functions, probe.Functions)
-	c.kernels.byName.Store(&work.Functions)
 	return nil
 }
 
 func (k *builtinKernels) find(name string) (*Function, error) {
-	if all := k.byName.Load(); all != nil && (*all)[name] != nil {
-		return (*all)[name], nil
+	if f, ok := k.byName.Load(name); ok {
+		return f.(*Function), nil
 	}
-	return nil, fmt.Errorf("the kernel %s is not loaded", name)
+	return nil, fmt.Errorf("%w: the kernel %s is not loaded", errs.ErrNotSupported, name)
+}
+
+// CheckKernel says why one of the library's kernels cannot be launched, or returns nil.
+func (c *Context) CheckKernel(name string) error {
+	_, err := c.kernels.find(name)
+	return err
+}
+
+// Launch is a launch of one of the library's kernels, which has one parameter.
+type Launch struct {
+	Kernel          string
+	Blocks, Threads int
+	Argument        []byte
+}
+
+// ArgumentOf returns the bytes of a value that holds no Go pointers.
+func ArgumentOf[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+// Run queues a launch. It needs LoadKernels.
+func (s *Stream) Run(l *Launch) error {
+	f, err := s.ctx.kernels.find(l.Kernel)
+	if err != nil {
+		return err
+	}
+	if len(f.Params) != 1 || int(f.Params[0]) != len(l.Argument) {
+		return fmt.Errorf("launch %s with %d bytes: its parameters have %d", l.Kernel, len(l.Argument), f.Params)
+	}
+	return s.Launch(f, [3]uint32{uint32(l.Blocks), 1, 1}, [3]uint32{uint32(l.Threads), 1, 1}, 0, l.Argument)
 }

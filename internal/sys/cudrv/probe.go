@@ -1,13 +1,9 @@
 package cudrv
 
 import (
-	_ "embed"
 	"structs"
 	"unsafe"
 )
-
-//go:embed kernels/probe.ptx
-var probePTX []byte
 
 // How a probe's word may compare with its value.
 const (

@@ -8,15 +8,10 @@ package cudrv
 import "C"
 
 import (
-	_ "embed"
 	"structs"
 	"sync/atomic"
 	"unsafe"
 )
-
-//go:generate ../../../scripts/build-kernels
-//go:embed kernels/work.ptx
-var workPTX []byte
 
 // This file mirrors work.h, which describes every field. kernels/work.cu has the protocol of an offer.
 

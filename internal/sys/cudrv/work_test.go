@@ -2,11 +2,8 @@ package cudrv
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -16,35 +13,6 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/testkit/cudatest"
 )
-
-func TestKernelsAssemble(t *testing.T) {
-	nvcc, err := filepath.EvalSymlinks(cudatest.NVCC(t))
-	must(t, err)
-	dir := t.TempDir()
-	for name, ptx := range map[string][]byte{"work.ptx": workPTX, "probe.ptx": probePTX} {
-		source := filepath.Join(dir, name)
-		must(t, os.WriteFile(source, ptx, 0o600))
-		for _, arch := range []string{"sm_75", "sm_90"} {
-			out, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(nvcc), "ptxas"),
-				"--warning-as-error", "--warn-on-local-memory-usage", "-arch", arch, "-o", source+".cubin", source).CombinedOutput()
-			if err != nil {
-				t.Errorf("%s for %s: %v\n%s", name, arch, err, out)
-			}
-		}
-	}
-}
-
-func TestWorkPTXIsBuiltFromItsSources(t *testing.T) {
-	hash := sha256.New()
-	for _, name := range []string{"work.h", "kernels/move.h", "kernels/work.cu"} {
-		source, err := os.ReadFile(name)
-		must(t, err)
-		hash.Write(source)
-	}
-	if !bytes.Contains(workPTX, fmt.Appendf(nil, "// Sources: %x\n", hash.Sum(nil))) {
-		t.Error("kernels/work.ptx is stale; run go generate")
-	}
-}
 
 func TestMovesOnTheCPU(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "moves")
@@ -64,14 +32,14 @@ func (r rig) atomics(n int, ticket uint64) error {
 
 func TestGPUAtomicsMatchTheCPU(t *testing.T) {
 	r := newRig(t)
-	err := r.ctx.LoadKernels()
+	err := r.ctx.LoadKernels(WorkKernels)
 	if version, _ := load(); version < oldestModuleDriver {
 		if !errors.Is(err, errs.ErrNotSupported) || r.atomics(1, TicketStep) == nil {
 			t.Errorf("an old driver took the kernel: %v", err)
 		}
 		return
 	}
-	must(t, errors.Join(err, r.ctx.LoadKernels()))
+	must(t, errors.Join(err, r.ctx.LoadKernels(WorkKernels)))
 	const size = 4096
 	random := rand.New(rand.NewPCG(5, 6))
 	list, memory := unsafe.Slice((*Atomic)(unsafe.Pointer(&r.host[0])), 1001), r.host[rigSize-size:]

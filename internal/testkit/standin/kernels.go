@@ -13,6 +13,7 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/testkit/builtin"
 )
 
 // kernelStream plays the library's own kernels, one after another.
@@ -178,4 +179,12 @@ func (g *GPU) playMove(move cudrv.Move, withinGPU bool) {
 	default:
 		copyWords(to, g.any(move.From, move.Len()))
 	}
+}
+
+// builtin returns the function that plays a kernel which is written over the device headers.
+func (g *GPU) builtin(l *device.Launch) (func(), error) {
+	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
+		return nil, fmt.Errorf("launch %s: it is not loaded, or the CPU cannot play it", l.Kernel)
+	}
+	return builtin.Prepare(l)
 }

@@ -45,6 +45,21 @@ func (s *UserStream) queue(t task) {
 // Launch queues a function that plays a kernel.
 func (s *UserStream) Launch(kernel func()) { s.queue(task{run: kernel}) }
 
+// Run is as in cudrv.Stream.
+func (s *UserStream) Run(l *device.Launch) error {
+	g := s.raw.gpu
+	kernel, err := g.builtin(l)
+	if err != nil {
+		return err
+	}
+	s.Launch(func() {
+		g.SMs.RLock()
+		defer g.SMs.RUnlock()
+		kernel()
+	})
+	return nil
+}
+
 // Copy is as in cudrv.Stream.
 func (s *UserStream) Copy(dst, src, n uint64) error { return s.raw.copyOnDevice(dst, src, n, s.queue) }
 
