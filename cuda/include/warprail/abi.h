@@ -8,7 +8,7 @@ typedef unsigned int warprail_u32;
 
 /* Raise it with any change to a layout or a number here, or to a protocol that uses them. A kernel
    runs only with a library of its own version; "The fixed prefix" below says how it is refused. */
-#define WARPRAIL_ABI_VERSION 3
+#define WARPRAIL_ABI_VERSION 4
 
 /* What a device call returns, from the least severe to the most. From CLOSED up, the proxy has
    stopped. */
@@ -146,13 +146,13 @@ enum {
 };
 
 /* A call signature says which collective a member of a team has called. From bit 0 up: a length in
-   bytes (40 bits), the root (12), the log of an element's size (2), its class (3), the reduction
-   (3) and the call (4). */
+   bytes, or a hash of the members' counts (39 bits), the root (12), the log of an element's size
+   (2), its class (3), the reduction (4) and the call (4). */
 enum {
-  WARPRAIL_SIGNATURE_ROOT_SHIFT = 40,
-  WARPRAIL_SIGNATURE_SIZE_SHIFT = 52,
-  WARPRAIL_SIGNATURE_CLASS_SHIFT = 54,
-  WARPRAIL_SIGNATURE_REDUCTION_SHIFT = 57,
+  WARPRAIL_SIGNATURE_ROOT_SHIFT = 39,
+  WARPRAIL_SIGNATURE_SIZE_SHIFT = 51,
+  WARPRAIL_SIGNATURE_CLASS_SHIFT = 53,
+  WARPRAIL_SIGNATURE_REDUCTION_SHIFT = 56,
   WARPRAIL_SIGNATURE_CALL_SHIFT = 60
 };
 
@@ -167,6 +167,11 @@ enum {
   WARPRAIL_CALL_REDUCE = 7,
   WARPRAIL_CALL_REDUCE_ROOT = 8,
   WARPRAIL_CALL_REDUCE_SCATTER = 9,
+  WARPRAIL_CALL_REDUCE_SCATTER_V = 10,
+  WARPRAIL_CALL_GATHER = 11,
+  WARPRAIL_CALL_SCATTER = 12,
+  WARPRAIL_CALL_COUNTS = 13, /* the all-reduce with which an ALLTOALLV compares its counts */
+  WARPRAIL_CALL_OTHER = 14,  /* one that only the host makes, such as an allocation */
   WARPRAIL_CALL_REVOKE = 15 /* no call: the root's field holds a member's PE that has closed */
 };
 
@@ -177,7 +182,9 @@ enum {
   WARPRAIL_REDUCE_MAX = 4,
   WARPRAIL_REDUCE_AND = 5,
   WARPRAIL_REDUCE_OR = 6,
-  WARPRAIL_REDUCE_XOR = 7
+  WARPRAIL_REDUCE_XOR = 7,
+  WARPRAIL_REDUCE_AVG = 8,
+  WARPRAIL_REDUCE_SUM_MAX = 9 /* of pairs of words: the sum of the first, and the greatest second */
 };
 
 enum {
@@ -192,7 +199,7 @@ enum {
 enum {
   WARPRAIL_REJECT_REMOTE = 1,    /* another member has rejected it */
   WARPRAIL_REJECT_SIGNATURE = 2, /* another's call signature differs */
-  WARPRAIL_REJECT_ADDRESSES = 3, /* another names other addresses in the heaps */
+  WARPRAIL_REJECT_VARIANT = 3,   /* another's variant differs; see warprail_call */
   WARPRAIL_REJECT_COUNTS = 4,    /* another expects another count than this one sends */
   WARPRAIL_REJECT_DEST = 5,      /* from here on, this member's own arguments */
   WARPRAIL_REJECT_SOURCE = 6,
@@ -352,10 +359,10 @@ typedef struct warprail_peer {
 typedef struct warprail_team {
   warprail_u64 offset;  /* of its warprail_team_state in every member's device heap */
   warprail_u64 serial;  /* tells it from earlier teams at that offset */
-  warprail_u32 scratch; /* the bytes in each half of its scratch memory */
+  warprail_u32 domains; /* how many P2P domains its members are in */
   int pe;               /* this member's rank in the job */
   int rank, size;
-  int start, stride; /* member i is PE start + i * stride; with a stride of 0, see `members` */
+  int start, stride; /* member i is PE start + i * stride; a stride of 0 says nothing */
 } warprail_team;
 
 enum { WARPRAIL_MAX_TEAMS = 40 /* the C library numbers a PE's teams below this */ };
@@ -409,22 +416,6 @@ typedef struct warprail_device_state {
   warprail_directory directory;
 } warprail_device_state;
 
-enum { WARPRAIL_SYNC_STEPS = 12 /* the log of WARPRAIL_MAX_PES */ };
-
-/* A team's sync state, in the device heap's reserve. The team's part of the reserve also holds its
-   scratch memory, whose size the host chooses, from sizeof(warprail_team_state) on. */
-typedef struct warprail_team_state {
-  warprail_u64 guard; /* all ones, which is no serial; part of the fixed prefix */
-  warprail_u64 count; /* this member's, while a collect gathers the members' counts */
-  /* These two are loaded together. */
-  warprail_u64 serial;
-  warprail_u64 progress; /* sync rounds begun << 8 | the status that broke the team */
-  warprail_u64 pad0[28];
-  /* Written by other members: by the round's parity, and by step. Each takes a 32-byte sector. */
-  warprail_slot messages[2][WARPRAIL_SYNC_STEPS][2];
-  unsigned short members[WARPRAIL_MAX_PES];
-} warprail_team_state;
-
 /* ---- What a kernel takes as its argument ---- */
 
 typedef struct warprail_ring {
@@ -453,7 +444,6 @@ WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
 WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2201728);
 WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 217104);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
-WARPRAIL_LAYOUT(sizeof(warprail_team_state) == 9216);
 /* These hold in every version. */
 WARPRAIL_LAYOUT(sizeof(warprail_host_prefix) == 1024);
 WARPRAIL_LAYOUT(sizeof(warprail_device_prefix) == 103680);
@@ -463,7 +453,6 @@ WARPRAIL_LAYOUT(sizeof(warprail_context) == 80);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, prefix.stale_version) == 64);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_host_state, prefix.async_error) == 256);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_device_state, prefix.world_offset) == 103552);
-WARPRAIL_LAYOUT(__builtin_offsetof(warprail_team_state, guard) == 0);
 WARPRAIL_LAYOUT(__builtin_offsetof(warprail_context, my_pe) == 72);
 
 #define WARPRAIL_STARTS_LINE(type, field) \
@@ -478,7 +467,6 @@ WARPRAIL_STARTS_LINE(warprail_device_state, counters);
 WARPRAIL_STARTS_LINE(warprail_device_state, async_error);
 WARPRAIL_STARTS_LINE(warprail_device_state, inline_lock);
 WARPRAIL_STARTS_LINE(warprail_device_state, directory);
-WARPRAIL_STARTS_LINE(warprail_team_state, messages);
 #undef WARPRAIL_STARTS_LINE
 #endif
 #undef WARPRAIL_LAYOUT

@@ -165,13 +165,13 @@ func deviceCollectives() file {
 	families := []family{
 		deviceFamily("Broadcasts, and all-to-alls with counts.", deviceMoves, moved, scopes),
 		deviceFamily("Collects and all-to-alls.", deviceBlockMoves, moved, operators("fcollect", "collect", "alltoall"), scopes),
-		deviceFamily("Arithmetic reductions.", deviceReductions, numbers, numberOperators, scopes),
+		deviceFamily("Arithmetic reductions.", deviceReductions, numbers, slices.Concat(numberOperators, operators("avg")), scopes),
 		deviceFamily("Bitwise reductions.", deviceReductions, deviceTypes(integers), bitwiseOperators, scopes),
 	}
 	return file{
 		path:     "cuda/include/warprail/shmem/typed_collectives.cuh",
 		purpose:  "The collectives of kernels. Include <warprail/collectives.cuh>, which describes them.",
-		includes: []string{"<warprail/detail/distribute.cuh>", "<warprail/detail/lazy.cuh>", "<warprail/detail/reduce.cuh>"},
+		includes: []string{"<warprail/collective/calls.cuh>", "<warprail/detail/lazy.cuh>"},
 		body:     render(families, wrapper.definition),
 	}
 }

@@ -9,8 +9,7 @@
 
 #include <warprail/nvshmem/base.h>
 
-#include <warprail/detail/distribute.cuh>
-#include <warprail/detail/reduce.cuh>
+#include <warprail/collective/calls.cuh>
 #include <warprail/shmem.cuh>
 #include <warprail/shmem/barriers.cuh>
 

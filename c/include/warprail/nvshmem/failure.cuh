@@ -5,6 +5,7 @@
 #ifndef WARPRAIL_NVSHMEM_FAILURE_CUH
 #define WARPRAIL_NVSHMEM_FAILURE_CUH
 
+#include <warprail/detail/end_of_job.cuh>
 #include <warprail/nvshmem/context.cuh>
 
 namespace warprail {
@@ -12,15 +13,9 @@ namespace nv {
 
 /// The policy of every call here; see <warprail/detail/retry.cuh>.
 struct AwaitEndOfJob {
-  /// A host with an error handler does not end the job. The kernel then ends with a launch failure.
-  static constexpr detail::u64 kLimitNs = 5000000000;
-
+  /// If the job goes on, the kernel ends with a launch failure.
   static __device__ __forceinline__ void failed(const Ring& ring) {
-    using namespace detail;
-    for (const u64 end = now_ns() + kLimitNs; beyond(end, now_ns()); sleep_ns(1000000)) {
-      // The process is exiting, and may be waiting for its kernels.
-      if (cached_sticky_error(ring, now_ns()) == WARPRAIL_CLOSED) exit_thread();
-    }
+    if (detail::await_end_of_job(ring)) detail::exit_thread();
     __trap();
   }
 };

@@ -127,7 +127,6 @@ constexpr u64 kTypeSignature =
 template <class E, unsigned kOp, class Wide>
 WARPRAIL_INLINE Wide combine(Wide a, Wide b) {
   if constexpr (E::kClass >= WARPRAIL_CLASS_FLOAT) {
-    static_assert(kOp <= WARPRAIL_REDUCE_MAX, "the bitwise reductions need integers");
     if (kOp == WARPRAIL_REDUCE_SUM) return a + b;
     if (kOp == WARPRAIL_REDUCE_PROD) return a * b;
     const bool min = kOp == WARPRAIL_REDUCE_MIN;

@@ -81,6 +81,9 @@ WARPRAIL_INLINE void store_slot(warprail_slot* slot, u64 header, u64 value) {
 
 WARPRAIL_INLINE void fence() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
 
+/// A fence that also keeps a later load behind an earlier store.
+WARPRAIL_INLINE void fence_in_order() { asm volatile("fence.sc.sys;" : : : "memory"); }
+
 /// Orders accesses as this GPU's threads and copy engines see them. It does not cross the bus.
 WARPRAIL_INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
 
@@ -210,6 +213,7 @@ inline u64 thread_id() { return 0; }
 inline void sleep_ns(u64) { sched_yield(); }
 inline void exit_thread() { pthread_exit(nullptr); }
 
+inline void fence_in_order() { fence(); }
 inline void fence_device() { fence(); }
 
 inline void store_u32(unsigned* word, u64 value) {

@@ -2,17 +2,17 @@
 #ifndef WARPRAIL_SHMEM_TEAM_CUH
 #define WARPRAIL_SHMEM_TEAM_CUH
 
+#include <warprail/collective/sync.cuh>
 #include <warprail/detail/lazy.cuh>
-#include <warprail/detail/sync.cuh>
 
 /// The team of all PEs. The host makes the others, and passes them as launch arguments.
 WARPRAIL_LAZY WARPRAIL_INLINE warprail::Team shmem_team_world(const warprail::Context& ctx) {
   using namespace warprail::detail;
   const u64* words = &directory(ctx.ring)->world.offset;
-  const u64 scratch = load_constant(words + 2) & ~0u;
+  const u64 domains = load_constant(words + 2) & ~0u;
   return {load_constant(words),
           load_constant(words + 1),
-          static_cast<unsigned>(scratch),
+          static_cast<unsigned>(domains),
           ctx.my_pe,
           ctx.my_pe,
           ctx.n_pes,
@@ -36,10 +36,10 @@ WARPRAIL_LAZY WARPRAIL_INLINE int shmem_team_translate_pe(const warprail::Contex
                                                           const warprail::Team& to) {
   using namespace warprail::detail;
   if (!is_member(ctx, from) || !is_member(ctx, to) || rank < 0 || rank >= from.size) return -1;
-  const int pe = pe_of(ctx, from, static_cast<unsigned>(rank));
+  const int pe = TeamView{ctx, from}.member(static_cast<unsigned>(rank)).pe();
   WARPRAIL_ROLLED
   for (int i = to.stride != 0 ? (pe - to.start) / to.stride : 0; i >= 0 && i < to.size; ++i) {
-    if (pe_of(ctx, to, static_cast<unsigned>(i)) == pe) return i;
+    if (TeamView{ctx, to}.member(static_cast<unsigned>(i)).pe() == pe) return i;
     if (to.stride != 0) break;
   }
   return -1;

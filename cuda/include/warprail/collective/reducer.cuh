@@ -1,0 +1,213 @@
+// The arithmetic of reductions, on 16 bytes of elements at a time.
+#ifndef WARPRAIL_COLLECTIVE_REDUCER_CUH
+#define WARPRAIL_COLLECTIVE_REDUCER_CUH
+
+#include <warprail/collective/team.cuh>
+#include <warprail/detail/element.cuh>
+
+namespace warprail {
+namespace detail {
+
+/// The result so far of a reduction. 16-bit floats are kept as floats, and only they use `high`.
+struct Partial {
+  Bits low, high;
+};
+
+/// Applies f to each pair of elements of type T.
+template <class T, class F>
+WARPRAIL_INLINE Bits each_element(Bits a, Bits b, F f) {
+  const auto word = [&](u64 x, u64 y) {
+    u64 result = 0;
+    WARPRAIL_UNROLLED
+    for (unsigned bit = 0; bit < 64; bit += 8 * sizeof(T)) {
+      result |= bits_of<T>(f(value_of<T>(x >> bit), value_of<T>(y >> bit))) << bit;
+    }
+    return result;
+  };
+  return {word(a.low, b.low), word(a.high, b.high)};
+}
+
+/// What a Reducer's code must cover.
+enum Reductions {
+  kKnownReduction,  // the signature's type and reduction are constants
+  kFloatSums,       // sums and averages of floats of up to 32 bits
+  kAnyReduction     // each step is a call
+};
+
+/// A reduction, as a call signature names it.
+template <Reductions kWhich>
+class Reducer {
+ public:
+  WARPRAIL_INLINE Reducer(u64 signature, unsigned members)
+      : kind_(static_cast<unsigned>(signature >> WARPRAIL_SIGNATURE_SIZE_SHIFT) & 511),
+        members_(members) {}
+
+  WARPRAIL_INLINE bool sums_floats() const { return type() >= kHalf && type() != kDouble && sums(); }
+
+  /// Whether a Partial has 32 bytes.
+  WARPRAIL_INLINE bool widens() const { return type() == kHalf || type() == kBFloat; }
+
+  WARPRAIL_INLINE Partial start(Bits elements) const {
+    if (WARPRAIL_MOSTLY(!widens())) return {elements, {}};
+    return type() == kHalf ? widen<Float16>(elements) : widen<BFloat16>(elements);
+  }
+
+  WARPRAIL_INLINE Partial combine(Partial a, Partial b) const {
+    a.low = step(a.low, b.low);
+    if (widens()) a.high = step(a.high, b.high);
+    return a;
+  }
+
+  WARPRAIL_INLINE Bits finish(Partial result) const {
+    if (WARPRAIL_RARELY(op() == WARPRAIL_REDUCE_AVG)) {
+      result.low = divide(*this, result.low);
+      if (widens()) result.high = divide(*this, result.high);
+    }
+    if (WARPRAIL_MOSTLY(!widens())) return result.low;
+    return type() == kHalf ? narrow<Float16>(result) : narrow<BFloat16>(result);
+  }
+
+ private:
+  // A type is its class << 2 | the log of its size.
+  static constexpr unsigned kSigned = WARPRAIL_CLASS_SIGNED << 2;
+  static constexpr unsigned kUnsigned = WARPRAIL_CLASS_UNSIGNED << 2;
+  static constexpr unsigned kHalf = WARPRAIL_CLASS_FLOAT << 2 | 1, kDouble = kHalf + 2;
+  static constexpr unsigned kBFloat = WARPRAIL_CLASS_BFLOAT << 2 | 1;
+
+  WARPRAIL_INLINE unsigned type() const { return kind_ & 31; }
+  WARPRAIL_INLINE unsigned op() const { return kind_ >> 5; }
+  WARPRAIL_INLINE bool sums() const {
+    return op() == WARPRAIL_REDUCE_SUM || op() == WARPRAIL_REDUCE_AVG;
+  }
+
+  template <class T>
+  static WARPRAIL_INLINE Partial widen(Bits elements) {
+    const auto pair = [](u64 bits) {
+      return bits_of(Element<T>::widen(bits)) | bits_of(Element<T>::widen(bits >> 16)) << 32;
+    };
+    return {{pair(elements.low), pair(elements.low >> 32)},
+            {pair(elements.high), pair(elements.high >> 32)}};
+  }
+
+  template <class T>
+  static WARPRAIL_INLINE Bits narrow(Partial result) {
+    const auto pair = [](u64 bits) {
+      return Element<T>::narrow(value_of<float>(bits)) |
+             Element<T>::narrow(value_of<float>(bits >> 32)) << 16;
+    };
+    return {pair(result.low.low) | pair(result.low.high) << 32,
+            pair(result.high.low) | pair(result.high.high) << 32};
+  }
+
+  /// Calls f with a value of the type in which the elements are combined.
+  template <class F>
+  WARPRAIL_INLINE Bits by_type(F f) const {
+    switch (type()) {
+      case kSigned:
+        return f(static_cast<signed char>(0));
+      case kSigned + 1:
+        return f(short{});
+      case kSigned + 2:
+        return f(0);
+      case kSigned + 3:
+        return f(0ll);
+      case kUnsigned:
+        return f(static_cast<unsigned char>(0));
+      case kUnsigned + 1:
+        return f(static_cast<unsigned short>(0));
+      case kUnsigned + 2:
+        return f(0u);
+      case kUnsigned + 3:
+        return f(0ull);
+      case kDouble:
+        return f(0.0);
+      default:
+        return f(0.0f);
+    }
+  }
+
+  template <class T, unsigned kOp>
+  static WARPRAIL_INLINE Bits apply(Bits a, Bits b) {
+    return each_element<T>(a, b, [](T x, T y) { return detail::combine<Element<T>, kOp>(x, y); });
+  }
+
+  WARPRAIL_INLINE Bits step(Bits a, Bits b) const {
+    if constexpr (kWhich == kKnownReduction) {
+      return any_step(a, b);
+    } else if constexpr (kWhich == kFloatSums) {
+      return apply<float, WARPRAIL_REDUCE_SUM>(a, b);
+    } else {
+      return called_step(*this, a, b);
+    }
+  }
+
+  static WARPRAIL_CALLED Bits called_step(Reducer self, Bits a, Bits b) {
+    return self.any_step(a, b);
+  }
+
+  WARPRAIL_INLINE Bits any_step(Bits a, Bits b) const {
+    if (op() == WARPRAIL_REDUCE_AND) return apply<u64, WARPRAIL_REDUCE_AND>(a, b);
+    if (op() == WARPRAIL_REDUCE_OR) return apply<u64, WARPRAIL_REDUCE_OR>(a, b);
+    if (op() == WARPRAIL_REDUCE_XOR) return apply<u64, WARPRAIL_REDUCE_XOR>(a, b);
+    if (op() == WARPRAIL_REDUCE_SUM_MAX) return {a.low + b.low, a.high > b.high ? a.high : b.high};
+    return by_type([&](auto zero) {
+      using T = decltype(zero);
+      if (sums()) return apply<T, WARPRAIL_REDUCE_SUM>(a, b);
+      if (op() == WARPRAIL_REDUCE_PROD) return apply<T, WARPRAIL_REDUCE_PROD>(a, b);
+      if (op() == WARPRAIL_REDUCE_MIN) return apply<T, WARPRAIL_REDUCE_MIN>(a, b);
+      return apply<T, WARPRAIL_REDUCE_MAX>(a, b);
+    });
+  }
+
+  /// Divides sums by the number of members. Integers are truncated.
+  static WARPRAIL_CALLED Bits divide(Reducer self, Bits sums) {
+    const auto divide_all = [&](auto zero) {
+      using T = decltype(zero);
+      const auto by = static_cast<decltype(zero + 0)>(self.members_);
+      return each_element<T>(sums, sums, [&](T x, T) { return static_cast<T>(x / by); });
+    };
+    if constexpr (kWhich == kFloatSums) {
+      return divide_all(0.0f);
+    } else {
+      return self.by_type(divide_all);
+    }
+  }
+
+  unsigned kind_, members_;
+};
+
+/// Calls f with the quickest Reducer for a signature that is not a constant.
+template <class F>
+WARPRAIL_INLINE void with_reducer(u64 signature, unsigned members, F f) {
+  const Reducer<kFloatSums> quick(signature, members);
+  if (quick.sums_floats()) return f(quick);
+  f(Reducer<kAnyReduction>(signature, members));
+}
+
+/// Combines n operands in their order. load(i) starts the loads of one, of which several are in
+/// flight, and take(i, loaded) gives it as a Partial.
+template <Reductions kWhich, class Load, class Take>
+WARPRAIL_INLINE Partial fold(Reducer<kWhich> reducer, unsigned n, Load load_operand, Take take) {
+  constexpr unsigned kDepth = 4;
+  Partial result{};
+  WARPRAIL_ROLLED
+  for (unsigned first = 0; first < n; first += kDepth) {
+    decltype(load_operand(0)) held[kDepth] = {};
+    WARPRAIL_UNROLLED
+    for (unsigned k = 0; k < kDepth; ++k) {
+      if (first + k < n) held[k] = load_operand(first + k);
+    }
+    WARPRAIL_UNROLLED
+    for (unsigned k = 0; k < kDepth; ++k) {
+      if (first + k >= n) break;
+      const Partial next = take(first + k, held[k]);
+      result = k == 0 && first == 0 ? next : reducer.combine(result, next);
+    }
+  }
+  return result;
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

@@ -1,0 +1,93 @@
+// Runs one stripe of a collective that moves data, on the path that suits it: eager.cuh, direct.cuh
+// or staged.cuh. A program's kernels and the library's own both come through here.
+#ifndef WARPRAIL_COLLECTIVE_RUN_CUH
+#define WARPRAIL_COLLECTIVE_RUN_CUH
+
+#include <warprail/collective/direct.cuh>
+#include <warprail/collective/eager.cuh>
+#include <warprail/collective/staged.cuh>
+
+namespace warprail {
+namespace detail {
+
+/// What a call does with the blocks that it receives. Its reduction may be a constant, or be known to
+/// be one of kFloatSums.
+enum Combining { kMoves, kReduces, kReducesKnown, kSumsFloats };
+
+template <Combining kHow, class Scope, bool kSimple>
+WARPRAIL_INLINE void run_eager(SyncRound<Scope, kSimple>& sync, const Call& call) {
+  Eager<Scope, kSimple> eager(sync, call);
+  if (!eager.send()) return;
+  if constexpr (kHow == kMoves) {
+    eager.deliver();
+  } else {
+    constexpr Reductions kWhich = kHow == kReducesKnown ? kKnownReduction
+                                  : kHow == kSumsFloats ? kFloatSums
+                                                        : kAnyReduction;
+    eager.reduce(Reducer<kWhich>(call.signature, sync.size()));
+  }
+}
+
+template <Combining kHow, class Scope>
+WARPRAIL_CALLED void run_any_eager(SyncRound<Scope, false>& sync, const Call& call) {
+  run_eager<kHow>(sync, call);
+}
+
+/// Runs and finishes a call that has been entered, and has no inlined path.
+template <class Scope, Combining kHow>
+WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
+  SyncRound<Scope, false> sync(stripe);
+  if (is_eager(sync, call)) {
+    run_any_eager<kHow>(sync, call);
+    return sync.finish();
+  }
+  Direct<Scope, kHow != kMoves> direct(sync, call);
+  const auto places = [&](unsigned to) {
+    const Extras extras{direct.places_for(to)};
+    // The library's kernel has written nothing yet.
+    if ((sync.caller.by & WARPRAIL_BY_LIBRARY) == 0) sync.release_to_domain();
+    return extras;
+  };
+  if (!sync.run(0, places)) return sync.finish();
+  if (direct.applies()) {
+    direct.run();
+  } else if constexpr (kHow == kMoves) {
+    Staged<Scope>(sync, call).move();
+  } else {
+    Staged<Scope>(sync, call).reduce();
+  }
+  return sync.finish();
+}
+
+/// Runs a call that is known to be eager, on a team that is known to be simple.
+template <class Scope, Combining kHow>
+WARPRAIL_INLINE Status run_short(const Context& ctx, const Team& team, const Call& call,
+                                 Caller caller) {
+  SyncRound<Scope, true> sync(ctx, team, call.signature, call.variant, caller);
+  if (sync.enter()) run_eager<kHow>(sync, call);
+  return sync.finish();
+}
+
+/// Runs any call, with none of its paths inlined.
+template <class Scope, Combining kHow>
+WARPRAIL_INLINE Status run_shared(const TeamView& view, const Call& call, Caller caller = {}) {
+  SyncRound<Scope, true> sync(view.ctx, view.team, call.signature, call.variant, caller);
+  return sync.enter() ? run_any<Scope, kHow>(sync, call) : sync.finish();
+}
+
+/// Runs any call of a program's kernel, with the short path inlined.
+template <class Scope, Combining kHow>
+WARPRAIL_INLINE Status run(const Context& ctx, const Team& team, const Call& call) {
+  constexpr Combining kShared = kHow == kMoves ? kMoves : kReduces;
+  SyncRound<Scope, true> sync(ctx, team, call.signature);
+  if (sync.enter()) {
+    if (!is_simple(team) || !is_eager(sync, call)) return run_any<Scope, kShared>(sync, call);
+    run_eager<kHow>(sync, call);
+  }
+  return sync.finish();
+}
+
+}  // namespace detail
+}  // namespace warprail
+
+#endif

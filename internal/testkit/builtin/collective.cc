@@ -1,0 +1,10 @@
+#include "../hostkernel/testdata/prelude.h"
+#include "builtin.h"
+#include "collective.cu"
+
+BUILTIN_KERNEL(warprail_team_barrier)
+BUILTIN_KERNEL(warprail_team_short_move)
+BUILTIN_KERNEL(warprail_team_short_sum)
+BUILTIN_KERNEL(warprail_team_move)
+BUILTIN_KERNEL(warprail_team_reduce)
+BUILTIN_KERNEL(warprail_store_words)
