@@ -59,6 +59,24 @@ func ReduceScatter[T any](dst, src Span[T], op Op) Collective {
 	return moving(collective.ReduceScatter, &dst, &src, op, 0, nil, nil)
 }
 
+// ReduceScatterV is ReduceScatter where block i has counts[i] elements. All give the same counts, and the
+// blocks fill src.
+func ReduceScatterV[T any](dst, src Span[T], op Op, counts []int) Collective {
+	return moving(collective.ReduceScatterV, &dst, &src, op, 0, nil, counts)
+}
+
+// Gather fills the root's dst with all members' src, in the order of their ranks. The others' dst is
+// ignored. In place, the root's src is its own block of dst.
+func Gather[T any](dst, src Span[T], root int) Collective {
+	return moving(collective.Gather, &dst, &src, 0, root, nil, nil)
+}
+
+// Scatter copies block i of the root's src to member i's dst. The others' src is ignored. In place, the
+// root's dst is its own block of src.
+func Scatter[T any](dst, src Span[T], root int) Collective {
+	return moving(collective.Scatter, &dst, &src, 0, root, nil, nil)
+}
+
 // AllGather fills every member's dst with all members' src, in the order of their ranks. In place,
 // src is the member's own block of dst.
 func AllGather[T any](dst, src Span[T]) Collective {

@@ -9,7 +9,9 @@ import (
 type Op int
 
 // The reductions. Integers wrap. Min and Max give NaN if an element is NaN, and take -0 for less than
-// +0. The bitwise ones need integers.
+// +0. The bitwise ones need integers. Average is the sum divided by the team's size, truncated for
+// integers. Complex numbers take Sum and Average. [Float16] and [BFloat16] accumulate in float32, and are
+// rounded once.
 const (
 	Sum     = Op(reduce.Sum)
 	Product = Op(reduce.Product)
@@ -18,6 +20,7 @@ const (
 	And     = Op(reduce.And)
 	Or      = Op(reduce.Or)
 	Xor     = Op(reduce.Xor)
+	Average = Op(reduce.Average)
 )
 
 // String returns the reduction's name in lower case.

@@ -23,7 +23,7 @@ import (
 // Kind is an operation.
 type Kind uint8
 
-// The operations. team.Signature.String takes AllToAllV for the last.
+// The operations.
 const (
 	Broadcast Kind = iota
 	Reduce
@@ -33,28 +33,38 @@ const (
 	AllGatherV
 	AllToAll
 	AllToAllV
+	Gather
+	Scatter
+	ReduceScatterV
 )
 
 var kindNames = [...]string{
 	Broadcast: "broadcast", Reduce: "reduce", AllReduce: "all-reduce", ReduceScatter: "reduce-scatter",
 	AllGather: "all-gather", AllGatherV: "all-gather with counts", AllToAll: "all-to-all", AllToAllV: "all-to-all with counts",
+	Gather: "gather", Scatter: "scatter", ReduceScatterV: "reduce-scatter with counts",
 }
 
 func (k Kind) String() string { return kindNames[k] }
 
+// Valid reports whether k is one of the operations.
+func (k Kind) Valid() bool { return int(k) < len(kindNames) }
+
 // Reduces reports whether the operation combines elements.
-func (k Kind) Reduces() bool { return k == Reduce || k == AllReduce || k == ReduceScatter }
+func (k Kind) Reduces() bool {
+	return k == Reduce || k == AllReduce || k == ReduceScatter || k == ReduceScatterV
+}
 
 // Call is an operation whose arguments have been checked. Dst and Src are apart, or else the smaller
-// is the member's own part of the larger. A broadcast has its data in both.
+// is the member's own part of the larger. A broadcast has its data in both. Only the root has a Dst
+// in a Reduce or a Gather, and a Src in a Scatter.
 type Call struct {
 	Kind       Kind
 	Dst, Src   memref.Ref
-	Type       reduce.Type
+	Type       reduce.Type // of a complex number, that of its parts
 	Op         reduce.Op
 	Root       int
-	Recv, Send []int // the counts of the V forms
-	Size       int   // of the elements that those count
+	Recv, Send []int // the counts of the V forms; ReduceScatterV has its in Send
+	Size       int   // of a whole element, which is what those count
 }
 
 // The ways in which members disagree. No destination has changed then, and the team can go on.

@@ -34,7 +34,7 @@ const (
 // Op is a way to combine two elements.
 type Op uint8
 
-// The operations. loops.h lists them in this order.
+// The operations. loops.h lists them in this order, up to Xor.
 const (
 	Sum Op = iota
 	Product
@@ -43,16 +43,18 @@ const (
 	And
 	Or
 	Xor
+	// Average is the sum divided by the number of operands. An integer sum wraps, and its quotient is truncated.
+	Average
 )
 
 var (
 	// Types lists every Type.
 	Types = []Type{Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64, Float16, BFloat16, Float32, Float64}
 	// Ops lists every Op.
-	Ops = []Op{Sum, Product, Min, Max, And, Or, Xor}
+	Ops = []Op{Sum, Product, Min, Max, And, Or, Xor, Average}
 
 	sizes     = [...]int{1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8}
-	opNames   = [...]string{"sum", "product", "min", "max", "and", "or", "xor"}
+	opNames   = [...]string{"sum", "product", "min", "max", "and", "or", "xor", "average"}
 	typeNames = [...]string{
 		"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64",
 	}
@@ -74,7 +76,7 @@ func (t Type) String() string {
 }
 
 func (op Op) String() string {
-	if op > Xor {
+	if op > Average {
 		return fmt.Sprintf("Op(%d)", uint8(op))
 	}
 	return opNames[op]
@@ -82,7 +84,7 @@ func (op Op) String() string {
 
 // Supported reports whether op applies to t. The bitwise operations need integers.
 func Supported(t Type, op Op) bool {
-	return t <= Float64 && op <= Max || t <= Uint64 && op <= Xor
+	return t <= Float64 && (op <= Max || op == Average) || t <= Uint64 && op <= Xor
 }
 
 // maxInGo is the most elements that Go combines in the time that a call to C takes.
@@ -90,7 +92,7 @@ const maxInGo = 16
 
 // Into sets dst to a op b. The slices may have any alignment, and dst may be a or b, but may not
 // overlap them otherwise. Into panics unless the three hold the same whole number of elements and
-// Supported(t, op) is true. It does not allocate.
+// Supported(t, op) is true. It does not allocate. For Average it adds, and leaves the division to Divide.
 func Into(dst, a, b []byte, t Type, op Op) {
 	if !Supported(t, op) {
 		panic(fmt.Sprintf("reduce: there is no %v of %v", op, t))
@@ -98,6 +100,9 @@ func Into(dst, a, b []byte, t Type, op Op) {
 	size := sizes[t]
 	if len(a) != len(dst) || len(b) != len(dst) || len(dst)&(size-1) != 0 {
 		panic(fmt.Sprintf("reduce: %d, %d and %d bytes are not equal runs of %v", len(dst), len(a), len(b), t))
+	}
+	if op == Average {
+		op = Sum
 	}
 	if len(dst) <= maxInGo*size {
 		inGo(dst, a, b, t, op)

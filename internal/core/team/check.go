@@ -44,14 +44,20 @@ func (c *Collective) check(t *Team, out *collective.Call) (err error) {
 	if uint(c.Root) >= uint(t.Size()) {
 		return fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.Root, t.Size())
 	}
-	if err := checkOperand(t.set.Heaps, &c.Src, &out.Src); err != nil {
-		return fmt.Errorf("source: %w", err)
+	ignoresSrc := c.Root != t.rank && c.Kind == collective.Scatter
+	ignoresDst := c.Root != t.rank && (c.Kind == collective.Reduce || c.Kind == collective.Gather)
+	if !ignoresSrc {
+		if err := checkOperand(t.set.Heaps, &c.Src, &out.Src); err != nil {
+			return fmt.Errorf("source: %w", err)
+		}
 	}
-	if c.Kind == collective.Reduce && c.Root != t.rank {
+	if !ignoresDst {
+		if err := checkOperand(t.set.Heaps, &c.Dst, &out.Dst); err != nil {
+			return fmt.Errorf("destination: %w", err)
+		}
+	}
+	if ignoresSrc || ignoresDst {
 		return nil
-	}
-	if err := checkOperand(t.set.Heaps, &c.Dst, &out.Dst); err != nil {
-		return fmt.Errorf("destination: %w", err)
 	}
 	own, err := c.checkLengths(t.rank, t.Size())
 	if err != nil {
@@ -93,17 +99,27 @@ func (c *Collective) checkLengths(rank, members int) (own int, err error) {
 		if src != c.Recv[rank] {
 			want = fmt.Sprintf("this member's count is %d", c.Recv[rank])
 		}
+	case collective.ReduceScatterV:
+		if err := checkCounts(n, "counts", c.Send, "source", src); err != nil {
+			return 0, err
+		}
+		for _, count := range c.Send[:rank] {
+			own -= count
+		}
+		if dst != c.Send[rank] {
+			want = fmt.Sprintf("this member's count is %d", c.Send[rank])
+		}
 	case collective.AllToAllV:
 		if err := checkCounts(n, "receive counts", c.Recv, "destination", dst); err != nil {
 			return 0, err
 		}
 		return 0, checkCounts(n, "send counts", c.Send, "source", src)
-	case collective.AllGather:
+	case collective.AllGather, collective.Gather:
 		own = rank * src
 		if dst%n != 0 || dst/n != src {
 			want = fmt.Sprintf("the destination must be %d times as long", n)
 		}
-	case collective.ReduceScatter:
+	case collective.ReduceScatter, collective.Scatter:
 		own = -rank * dst
 		if src%n != 0 || src/n != dst {
 			want = fmt.Sprintf("the source must be %d times as long", n)

@@ -41,20 +41,28 @@ func (c *Collective) signature() Signature {
 	mine := Signature{first, uint64(c.Src.Count()), uint64(c.Element.size)}
 	switch c.Kind {
 	case collective.AllGatherV:
+		mine[1], mine[3] = uint64(c.Dst.Count()), hashCounts(c.Recv)
+	case collective.ReduceScatterV:
+		mine[3] = hashCounts(c.Send)
+	case collective.Scatter:
 		mine[1] = uint64(c.Dst.Count())
-		for _, count := range c.Recv {
-			mine[3] = collective.Mix(mine[3], uint64(count))
-		}
 	case collective.AllToAllV:
 		mine[1] = 0
 	}
 	return mine
 }
 
+func hashCounts(counts []int) (hash uint64) {
+	for _, count := range counts {
+		hash = collective.Mix(hash, uint64(count))
+	}
+	return hash
+}
+
 // Op is a reduce.Op as a caller gave it, which may be no reduction at all.
 type Op int
 
-func (op Op) valid() bool { return op >= Op(reduce.Sum) && op <= Op(reduce.Xor) }
+func (op Op) valid() bool { return op >= Op(reduce.Sum) && op <= Op(reduce.Average) }
 
 func (op Op) String() string {
 	if !op.valid() {
@@ -109,7 +117,7 @@ func (k elementKind) String() string {
 	return reflect.Kind(k).String()
 }
 
-// reducedAs returns the type as which op reduces elements of that kind.
+// reducedAs returns the type as which op reduces elements of that kind. A complex number is two floats.
 func (k elementKind) reducedAs(op Op) (t reduce.Type, err error) {
 	switch kind := reflect.Kind(k); {
 	case !op.valid():
@@ -118,10 +126,12 @@ func (k elementKind) reducedAs(op Op) (t reduce.Type, err error) {
 		t = reduce.Float16
 	case k == kindBFloat16:
 		t = reduce.BFloat16
-	case kind >= reflect.Int && kind <= reflect.Float64:
+	case (kind == reflect.Complex64 || kind == reflect.Complex128) && op != Op(reduce.Sum) && op != Op(reduce.Average):
+		return 0, fmt.Errorf("%w: %v has a sum and an average, but no %v", errs.ErrNotSupported, k, op)
+	case kind >= reflect.Int && kind <= reflect.Complex128:
 		t = numberTypes[kind]
 	default:
-		return 0, fmt.Errorf("%w: a reduction needs integers or floats, not %v", errs.ErrNotSupported, k)
+		return 0, fmt.Errorf("%w: a reduction needs numbers, not %v", errs.ErrNotSupported, k)
 	}
 	if !reduce.Supported(t, reduce.Op(op)) {
 		return 0, fmt.Errorf("%w: %v needs integers, not %v", errs.ErrNotSupported, op, k)
@@ -133,4 +143,5 @@ var numberTypes = [...]reduce.Type{
 	reflect.Int: reduce.Int64, reflect.Int8: reduce.Int8, reflect.Int16: reduce.Int16, reflect.Int32: reduce.Int32, reflect.Int64: reduce.Int64,
 	reflect.Uint: reduce.Uint64, reflect.Uint8: reduce.Uint8, reflect.Uint16: reduce.Uint16, reflect.Uint32: reduce.Uint32, reflect.Uint64: reduce.Uint64,
 	reflect.Uintptr: reduce.Uint64, reflect.Float32: reduce.Float32, reflect.Float64: reduce.Float64,
+	reflect.Complex64: reduce.Float32, reflect.Complex128: reduce.Float64,
 }

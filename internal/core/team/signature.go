@@ -130,7 +130,7 @@ func (c Signature) String() string {
 		return fmt.Sprintf("grows the %v heap, for an allocation that began earlier", memory)
 	}
 	kind, element := collective.Kind((c.kind()-callData)/2), elementKind(c[0]>>elementShift)
-	if kind > collective.AllToAllV {
+	if !kind.Valid() {
 		return "passed a zero Collective"
 	}
 	text := fmt.Sprintf("called %v on %d elements of %v", kind, int64(c[1]), element)
@@ -144,9 +144,9 @@ func (c Signature) String() string {
 		text += fmt.Sprintf(" with %v", Op(int8(c[0]>>opShift)))
 	}
 	switch kind {
-	case collective.Broadcast, collective.Reduce:
+	case collective.Broadcast, collective.Reduce, collective.Gather, collective.Scatter:
 		text += fmt.Sprintf(" and root %d", int32(c[0]>>rootShift))
-	case collective.AllGatherV:
+	case collective.AllGatherV, collective.ReduceScatterV:
 		text += fmt.Sprintf(" (counts with hash %08x)", uint32(c[3]))
 	}
 	return text
