@@ -32,9 +32,9 @@ int warprail_alltoalls(const char* call, int team, void* dest, const void* sourc
 void wr_combine(void* into, void* from, size_t count, size_t size, int type_class, int reduction) {
   const bool sum = reduction == WARPRAIL_REDUCE_SUM;
   if (type_class == WARPRAIL_CLASS_COMPLEX && size == sizeof(float complex)) {
-    COMBINE(float complex, sum ? a + b : a* b)
+    COMBINE(float complex, a* b)
   } else if (type_class == WARPRAIL_CLASS_COMPLEX) {
-    COMBINE(double complex, sum ? a + b : a* b)
+    COMBINE(double complex, a* b)
   } else if (sum || reduction == WARPRAIL_REDUCE_PROD) {
     COMBINE(long double, sum ? a + b : a* b)
   } else {

@@ -68,7 +68,7 @@ func (call *collectiveCall) run() error {
 	switch c := call.c; {
 	case c.kind == C.WARPRAIL_CALL_COLLECT:
 		return call.collect()
-	case c.kind == C.WARPRAIL_CALL_REDUCE && c.type_class >= C.WARPRAIL_CLASS_LONG_FLOAT:
+	case c.kind == C.WARPRAIL_CALL_REDUCE && call.onlyCCombines():
 		return call.reduceInC()
 	case c.kind == C.WARPRAIL_CALL_BROADCAST && call.memory.gpu == nil:
 		return call.broadcastOnHost()
@@ -160,6 +160,7 @@ var reducedElements = map[[2]int]team.Element{
 	{C.WARPRAIL_CLASS_SIGNED, 8}: team.ElementFor[int64](), {C.WARPRAIL_CLASS_UNSIGNED, 8}: team.ElementFor[uint64](),
 	{C.WARPRAIL_CLASS_FLOAT, 2}: team.Float16, {C.WARPRAIL_CLASS_BFLOAT, 2}: team.BFloat16,
 	{C.WARPRAIL_CLASS_FLOAT, 4}: team.ElementFor[float32](), {C.WARPRAIL_CLASS_FLOAT, 8}: team.ElementFor[float64](),
+	{C.WARPRAIL_CLASS_COMPLEX, 8}: team.ElementFor[complex64](), {C.WARPRAIL_CLASS_COMPLEX, 16}: team.ElementFor[complex128](),
 }
 
 // reduction describes a reduction whose source has that many elements.
@@ -171,15 +172,19 @@ func (call *collectiveCall) reduction(kind collective.Kind, srcCount uint64) (te
 	}
 	dst, src, err := call.operands(call.count, srcCount, call.size)
 	if err == nil {
-		err = operandError(checkDeviceAlignment(&dst), checkDeviceAlignment(&src))
+		err = operandError(call.checkDeviceAlignment(&dst), call.checkDeviceAlignment(&src))
 	}
 	return team.Collective{Form: team.Data, Kind: kind, Element: element, Dst: dst, Src: src, Op: team.Op(op)}, err
 }
 
 // checkDeviceAlignment refuses elements in the program's own GPU memory that a kernel could not load.
-func checkDeviceAlignment(r *memref.Ref) error {
-	if r.OnDevice() && !r.Symmetric() && r.Address()%uint64(r.ElementSize()) != 0 {
-		return fmt.Errorf("%w: %#x is not aligned to %d bytes", errs.ErrOutOfRange, r.Address(), r.ElementSize())
+func (call *collectiveCall) checkDeviceAlignment(r *memref.Ref) error {
+	alignment := call.size
+	if call.c.type_class == C.WARPRAIL_CLASS_COMPLEX {
+		alignment /= 2 // that of its parts
+	}
+	if r.OnDevice() && !r.Symmetric() && r.Address()%alignment != 0 {
+		return fmt.Errorf("%w: %#x is not aligned to %d bytes", errs.ErrOutOfRange, r.Address(), alignment)
 	}
 	return nil
 }

@@ -104,8 +104,14 @@ func (call *collectiveCall) allToAllStrided(dstStride, srcStride int) error {
 	return call.memory.write(dst, dstStride, packed)
 }
 
-// reduceInC reduces the types that only C can combine: long doubles and complex numbers. It gathers a
-// chunk at a time, which every member combines in the order of the ranks.
+// onlyCCombines reports whether core lacks the call's reduction: one of long doubles, or a complex product.
+func (call *collectiveCall) onlyCCombines() bool {
+	c := call.c
+	return c.type_class == C.WARPRAIL_CLASS_LONG_FLOAT || c.type_class == C.WARPRAIL_CLASS_COMPLEX && c.reduction == C.WARPRAIL_REDUCE_PROD
+}
+
+// reduceInC makes a reduction that only C can combine. It gathers a chunk at a time, which every member
+// combines in the order of the ranks.
 func (call *collectiveCall) reduceInC() error {
 	const gatheredBytes = 4 << 20
 	t, c := call.team, call.c

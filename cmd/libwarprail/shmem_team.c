@@ -5,7 +5,7 @@
 #include "state.h"
 
 // A handle is serial << NUMBER_BITS | the core's number + 1. Predefined teams have serial 0.
-enum { NUMBER_BITS = 8 };
+enum { NUMBER_BITS = 9 };
 _Static_assert(WARPRAIL_MAX_TEAMS < 1 << NUMBER_BITS, "a team's number fits its handle");
 
 static struct {

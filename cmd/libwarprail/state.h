@@ -197,7 +197,7 @@ bool wr_pause(wr_spin* spin);
 
 // Gives a live team of an open PE, or fails the call and gives null.
 wr_team* wr_find_team(const char* call, int team);
-// Combines elements that Go cannot: long doubles and complex numbers.
+// Combines what Go cannot: long doubles, and the factors of a complex product.
 void wr_combine(void* into, void* from, size_t count, size_t size, int type_class, int reduction);
 
 // Gives 0 if the program was built for this library's ABI, or fails the call and gives the code.

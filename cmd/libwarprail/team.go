@@ -12,8 +12,11 @@ import (
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/team"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 )
+
+const _ = uint(C.WARPRAIL_MAX_TEAMS - C.WARPRAIL_FIRST_SPLIT - ipc.Slots) // every live team has a number
 
 // teamTable numbers the PE's teams for C. Calls read an entry without the mutex: a program may not use a
 // team while it destroys that.

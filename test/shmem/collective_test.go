@@ -49,7 +49,7 @@ type trial struct {
 }
 
 func drawTrial(r *rand.Rand, kind collective.Kind, n, most int) trial {
-	c := trial{kind: kind, op: shmem.Op(r.IntN(int(shmem.Xor) + 1)), root: r.IntN(n), inPlace: r.IntN(3) == 0, started: r.IntN(4) == 0}
+	c := trial{kind: kind, op: shmem.Op(r.IntN(int(shmem.Average) + 1)), root: r.IntN(n), inPlace: r.IntN(3) == 0, started: r.IntN(4) == 0}
 	if kind >= collective.ReduceScatter {
 		most /= n
 	}
@@ -70,9 +70,11 @@ func drawTrial(r *rand.Rand, kind collective.Kind, n, most int) trial {
 			switch {
 			case kind == collective.AllGatherV && to > 0:
 				c.counts[from][to] = c.counts[from][0]
+			case kind == collective.ReduceScatterV && from > 0:
+				c.counts[from][to] = c.counts[0][to]
 			case kind == collective.AllToAllV && c.inPlace && to < from:
 				c.counts[from][to] = c.counts[to][from]
-			case kind == collective.AllGatherV || kind == collective.AllToAllV:
+			case kind == collective.AllGatherV || kind == collective.AllToAllV || kind == collective.ReduceScatterV:
 				c.counts[from][to] = r.IntN(count+1) * min(r.IntN(4), 1)
 			}
 		}
@@ -87,10 +89,15 @@ func total(counts []int) (sum int) {
 	return sum
 }
 
+// scatters reports whether a source has a block for each member.
+func (c *trial) scatters() bool {
+	return c.kind == collective.ReduceScatter || c.kind >= collective.AllToAll && c.kind != collective.Gather
+}
+
 // source is what a member gives: a stretch of the pool.
 func (c *trial) source(pool []int32, member int) []int32 {
 	n := c.counts[member][0]
-	if c.kind == collective.ReduceScatter || c.kind >= collective.AllToAll {
+	if c.scatters() {
 		n = total(c.counts[member])
 	}
 	return pool[7*member+c.root:][:n]
@@ -100,7 +107,10 @@ func (c *trial) source(pool []int32, member int) []int32 {
 func combineInto(dst, src []int32, op shmem.Op) {
 	for i, b := range src {
 		a := dst[i]
-		dst[i] = [...]int32{shmem.Sum: a + b, shmem.Product: a * b, shmem.Min: min(a, b), shmem.Max: max(a, b), shmem.And: a & b, shmem.Or: a | b, shmem.Xor: a ^ b}[op]
+		dst[i] = [...]int32{
+			shmem.Sum: a + b, shmem.Product: a * b, shmem.Min: min(a, b), shmem.Max: max(a, b),
+			shmem.And: a & b, shmem.Or: a | b, shmem.Xor: a ^ b, shmem.Average: a + b,
+		}[op]
 	}
 }
 
@@ -108,16 +118,21 @@ func combineInto(dst, src []int32, op shmem.Op) {
 func (c *trial) serially(pool []int32, me int) (want []int32, received []int) {
 	for from, counts := range c.counts {
 		block := c.source(pool, from)
-		if c.kind == collective.ReduceScatter || c.kind >= collective.AllToAll {
+		if c.scatters() {
 			block = block[total(counts[:me]):][:counts[me]]
 		}
 		received = append(received, len(block))
 		switch {
-		case c.kind == collective.Broadcast && from != c.root:
+		case (c.kind == collective.Broadcast || c.kind == collective.Scatter) && from != c.root:
 		case c.kind.Reduces() && from > 0:
 			combineInto(want, block, c.op)
 		default:
 			want = append(want, block...)
+		}
+	}
+	if c.kind.Reduces() && c.op == shmem.Average {
+		for i := range want {
+			want[i] /= int32(len(c.counts))
 		}
 	}
 	return want, received
@@ -173,9 +188,9 @@ func (c *trial) run(ctx context.Context, pe *shmem.PE, t *shmem.Team, rooms *[2]
 	if inPlace {
 		before = slices.Clone(pool[1000:][:max(len(want), len(given))+2*guard])
 		switch c.kind {
-		case collective.ReduceScatter:
-			dstAt += me * len(want)
-		case collective.AllGather, collective.AllGatherV:
+		case collective.ReduceScatter, collective.ReduceScatterV, collective.Scatter:
+			dstAt += total(c.counts[me][:me])
+		case collective.AllGather, collective.AllGatherV, collective.Gather:
 			srcAt += total(received[:me])
 		}
 		copy(before[srcAt:], given)
@@ -192,13 +207,14 @@ func (c *trial) run(ctx context.Context, pe *shmem.PE, t *shmem.Team, rooms *[2]
 	call := [...]shmem.Collective{
 		shmem.Broadcast(dst, c.root), shmem.Reduce(dst, src, c.op, c.root), shmem.AllReduce(dst, src, c.op), shmem.ReduceScatter(dst, src, c.op),
 		shmem.AllGather(dst, src), shmem.AllGatherV(dst, src, received), shmem.AllToAll(dst, src), shmem.AllToAllV(dst, src, received, c.counts[me]),
+		shmem.Gather(dst, src, c.root), shmem.Scatter(dst, src, c.root), shmem.ReduceScatterV(dst, src, c.op, c.counts[me]),
 	}[c.kind]
 	if c.started {
 		Check(t.Start(ctx, call).Wait(ctx))
 	} else {
 		Check(t.Do(ctx, call))
 	}
-	if c.kind != collective.Reduce || me == c.root {
+	if c.kind != collective.Reduce && c.kind != collective.Gather || me == c.root {
 		copy(before[dstAt:], want)
 	}
 	name := fmt.Sprintf("%s %+v", c.kind, *c)
@@ -236,8 +252,9 @@ func runTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *sh
 			}
 		}
 		team, r := team(pe), rand.New(rand.NewPCG(seed, 1))
-		for i := 0; i < 8*rounds && team != nil; i++ {
-			c := drawTrial(r, collective.Kind(i%8), team.Size(), most)
+		const kinds = int(collective.ReduceScatterV) + 1
+		for i := 0; i < kinds*rounds && team != nil; i++ {
+			c := drawTrial(r, collective.Kind(i%kinds), team.Size(), most)
 			c.run(ctx, pe, team, &rooms, pool)
 		}
 		Check(pe.Barrier(ctx))

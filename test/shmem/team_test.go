@@ -27,7 +27,7 @@ func eachLayout(t *testing.T, pes int, body func(ctx context.Context, pe *shmem.
 }
 
 // maxTeams is the documented limit of teams for one PE.
-const maxTeams = 32
+const maxTeams = 256
 
 // expectMembers checks a team's ranks by translation, and by a collective.
 func expectMembers(ctx context.Context, team *shmem.Team, want ...int) {
@@ -90,8 +90,10 @@ func TestTeamsRunOutAndComeBack(t *testing.T) {
 	eachLayout(t, 3, func(ctx context.Context, pe *shmem.PE) {
 		for range 2 {
 			var teams []*shmem.Team
-			for range maxTeams - 2 {
-				teams = append(teams, Must(pe.World().SplitStrided(ctx, 0, 1, 2)))
+			for slot := 2; slot < maxTeams; slot++ {
+				team := Must(pe.World().SplitStrided(ctx, 0, 1, 2))
+				Expect(team == nil || coreTeam(team).Slot() == slot, "a split did not take slot %d, the lowest that is free", slot)
+				teams = append(teams, team)
 			}
 			_, err := pe.World().SplitStrided(ctx, 1, 1, 2)
 			expectSaid(err, shmem.ErrOutOfRange, "close some teams")
@@ -111,7 +113,7 @@ func TestMembersThatDisagreeAllHearOfIt(t *testing.T) {
 			out, in := slices.Clone(want), make([]int32, n)
 			dst, src, even := shmem.Slice(out), shmem.Slice(in), slices.Repeat([]int{n / pes}, pes)
 			skewed := slices.Concat([]int{n/pes - 1, n/pes + 1}, even[2:])
-			sum, reals := shmem.AllReduce(dst, src, shmem.Sum), shmem.Slice(make([]float32, n))
+			sum, reals, part := shmem.AllReduce(dst, src, shmem.Sum), shmem.Slice(make([]float32, n)), shmem.Slice(out[:n/pes])
 			for _, c := range []struct {
 				most, odd shmem.Collective
 				words     []string
@@ -126,6 +128,10 @@ func TestMembersThatDisagreeAllHearOfIt(t *testing.T) {
 				{sum, shmem.Collective{}, []string{"zero Collective"}},
 				{shmem.AllToAllV(dst, src, even, even), shmem.AllToAllV(dst, src, even, skewed), []string{"counts"}},
 				{shmem.AllGatherV(dst, shmem.Slice(in[:n/pes]), even), shmem.AllGatherV(dst, shmem.Slice(in[:n/pes]), skewed), []string{"counts"}},
+				{shmem.ReduceScatterV(part, src, shmem.Sum, even), shmem.ReduceScatterV(part, src, shmem.Sum, skewed), []string{"counts with hash"}},
+				{shmem.Gather(dst, shmem.Slice(in[:n/pes]), 0), shmem.Gather(dst, shmem.Slice(in[:n/pes]), 1), []string{"gather", "root 0", "root 1"}},
+				{shmem.Scatter(part, src, 0), shmem.Scatter(shmem.Slice(out[:0]), src, 0), []string{"scatter on 0 elements"}},
+				{sum, shmem.AllReduce(dst, src, shmem.Average), []string{"with sum", "with average"}},
 			} {
 				if pe.Rank() == pes-1 {
 					c.most = c.odd
@@ -171,7 +177,89 @@ func TestBadCollectivesAreRefused(t *testing.T) {
 		refused(shmem.AllToAllV(all, shmem.Slice(s), []int{-1, 9}, []int{4, 4}), shmem.ErrOutOfRange, "-1 for member 0")
 		refused(shmem.AllToAllV(all, shmem.Slice(s), []int{4, 4}, []int{4, 5}), shmem.ErrOutOfRange, "do not add up")
 		refused(shmem.AllToAllV(all, all, []int{4, 4}, []int{3, 5}), shmem.ErrOutOfRange, "overlap")
+		refused(shmem.ReduceScatterV(all, shmem.Slice(s), shmem.Sum, []int{4, 5}), shmem.ErrOutOfRange, "do not add up")
+		refused(shmem.ReduceScatterV(all, shmem.Slice(s), shmem.Sum, []int{4, 4}), shmem.ErrOutOfRange, "this member's count is 4")
+		refused(shmem.ReduceScatterV(a.Span(1, 4), all, shmem.Sum, []int{4, 4}), shmem.ErrOutOfRange, "overlap")
+		refused(shmem.Gather(all, shmem.Slice(s), pe.Rank()), shmem.ErrOutOfRange, "2 times as long")
+		refused(shmem.Gather(all, a.Span(1, 4), pe.Rank()), shmem.ErrOutOfRange, "overlap")
+		refused(shmem.Scatter(all, shmem.Slice(s), pe.Rank()), shmem.ErrOutOfRange, "2 times as long")
+		refused(shmem.Scatter(a.Span(1, 4), all, pe.Rank()), shmem.ErrOutOfRange, "overlap")
+		refused(shmem.Scatter(all, all, -1), shmem.ErrOutOfRange, "the root is -1")
+		waves := shmem.Slice([]complex64{1i})
+		refused(shmem.AllReduce(waves, waves, shmem.Product), shmem.ErrNotSupported, "complex64 has a sum and an average, but no product")
 		expectMembers(ctx, pe.World(), 0, 1)
+	})
+}
+
+func TestOnlyTheRootNeedsTheWholeOperand(t *testing.T) {
+	RunJob(t, 3, Small(), func(pe *shmem.PE) {
+		const root = 1
+		for _, n := range []int{2, 5000} {
+			mine, back, whole := Noise(uint64(pe.Rank()), n), make([]byte, n), make([]byte, 3*n)
+			all := shmem.OnGPU[byte](nil, 0, 1) // not a valid span
+			if pe.Rank() == root {
+				all = shmem.Slice(whole)
+			}
+			Check(pe.World().Do(t.Context(), shmem.Gather(all, shmem.Slice(mine), root)))
+			Check(pe.World().Do(t.Context(), shmem.Scatter(shmem.Slice(back), all, root)))
+			ExpectEqual("the block that came back", back, mine)
+		}
+	})
+}
+
+// Each sum is longer than the least scratch memory, so teams that shared any would mix their sums up.
+func TestEveryTeamOfAPEWorksAtOnce(t *testing.T) {
+	cfg, _ := OverReorder(Small(), reorder.Options{})
+	RunJob(t, 3, onHosts(cfg, "aab"), func(pe *shmem.PE) {
+		const n = 5000
+		ctx, teams := t.Context(), []*shmem.Team{pe.World()}
+		for len(teams) < maxTeams-1 { // the node is the other
+			teams = append(teams, Must(pe.World().SplitStrided(ctx, 0, 1, 3)))
+		}
+		var sums [][]int
+		var requests []*shmem.Request
+		for i, team := range teams {
+			sums = append(sums, slices.Repeat([]int{i + pe.Rank()}, n))
+			requests = append(requests, team.Start(ctx, shmem.AllReduce(shmem.Slice(sums[i]), shmem.Slice(sums[i]), shmem.Sum)))
+		}
+		for i, request := range requests {
+			Check(request.Wait(ctx))
+			ExpectEqual("the sums", sums[i], slices.Repeat([]int{3*i + 3}, n))
+		}
+	})
+}
+
+func TestConcurrentSplitsGetDistinctLowSlots(t *testing.T) {
+	const parents, rounds = 6, 5
+	eachLayout(t, 3, func(ctx context.Context, pe *shmem.PE) {
+		var teams [parents][rounds + 1]*shmem.Team
+		for i := range teams {
+			teams[i][0] = Must(pe.World().SplitStrided(ctx, 0, 1, 3))
+		}
+		var group errgroup.Group
+		for i := range teams {
+			group.Go(func() (err error) {
+				for k := 1; k <= rounds && err == nil; k++ {
+					teams[i][k], err = teams[i][0].SplitStrided(ctx, 0, 1, 3)
+				}
+				return err
+			})
+		}
+		Check(group.Wait())
+		taken := map[int]bool{0: true, 1: true}
+		for i := range teams {
+			for _, team := range teams[i] {
+				expectMembers(ctx, team, 0, 1, 2)
+				Expect(!taken[coreTeam(team).Slot()], "two teams have slot %d", coreTeam(team).Slot())
+				taken[coreTeam(team).Slot()] = true
+			}
+		}
+		lowest := 0
+		for taken[lowest] {
+			lowest++
+		}
+		next := coreTeam(Must(pe.World().SplitStrided(ctx, 0, 1, 3))).Slot()
+		Expect(next == lowest, "a split took slot %d while %d was free", next, lowest)
 	})
 }
 
@@ -232,7 +320,7 @@ func TestInterruptedCollectiveBreaksOnlyItsTeam(t *testing.T) {
 			Check(team.Close(ctx))
 		}
 		expectMembers(ctx, pe.World(), 0, 1)
-		for range maxTeams {
+		for range 3 {
 			fresh := Must(pe.World().SplitStrided(ctx, 0, 1, 2))
 			Expect(coreTeam(fresh).Slot() != coreTeam(team).Slot(), "the broken team's slot is in use again")
 			Check(fresh.Close(ctx))

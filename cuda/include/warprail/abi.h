@@ -358,7 +358,7 @@ typedef struct warprail_team {
   int start, stride; /* member i is PE start + i * stride; with a stride of 0, see `members` */
 } warprail_team;
 
-enum { WARPRAIL_MAX_TEAMS = 40 /* the C library numbers a PE's teams below this */ };
+enum { WARPRAIL_MAX_TEAMS = 264 /* the C library numbers a PE's teams below this */ };
 
 /* What kernels look up to route an operation. */
 typedef struct warprail_directory {
@@ -451,7 +451,7 @@ typedef struct warprail_context {
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
 WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2201728);
-WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 217104);
+WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 226064);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
 WARPRAIL_LAYOUT(sizeof(warprail_team_state) == 9216);
 /* These hold in every version. */

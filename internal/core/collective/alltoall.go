@@ -25,7 +25,7 @@ func (r *Runner) allToAll() {
 			le.PutUint64(table.Bytes()[8*i:], c.Src.HeapAddress(0)+uint64(sends[i]))
 		}
 	}
-	p := r.agreeOnPlan(exposed, memref.Ref{}, longest, balance)
+	p := r.agreeOnPlan(offerOf(exposed), abstain, longest, balance)
 	block := func(from int) memref.Ref { return c.Dst.Part(receives[from], receives[from+1]-receives[from]) }
 	switch {
 	case p.balance != 0:

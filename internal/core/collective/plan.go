@@ -8,10 +8,11 @@ import (
 
 // plan is what the first sync round of a long call establishes.
 type plan struct {
-	src, dst bool   // every member has it at the same heap address
-	exposed  bool   // every member's source is in its heaps
-	longest  int    // the greatest that any member has given
-	balance  uint64 // the sum of what they have given
+	src, dst   bool   // every member that offers it has it at the same heap address
+	srcAddress uint64 // that of the source, if so
+	exposed    bool   // every member's source is in its heaps
+	longest    int    // the greatest that any member has given
+	balance    uint64 // the sum of what they have given
 }
 
 // A plan travels as words. The members sum the last, and keep the greatest of each of the others. A place is
@@ -28,19 +29,26 @@ func mergePlans(dst, a, b []byte) {
 	le.PutUint64(dst[last:], le.Uint64(a[last:])+le.Uint64(b[last:]))
 }
 
-// place encodes the heap address of memory that peers can read. It is zero for other memory.
-func place(b memref.Ref) uint64 {
-	if !b.Symmetric() {
-		return 0
+// offer is a member's words for one place in a plan.
+type offer [2]uint64
+
+// abstain is the offer of a member whose operand no peer reads. It leaves the place to the others.
+var abstain offer
+
+// offerOf encodes the heap address of memory that peers can read, plus one. The place of other memory is zero.
+func offerOf(b memref.Ref) offer {
+	place := uint64(0)
+	if b.Symmetric() {
+		place = b.HeapAddress(0) + 1
 	}
-	return b.HeapAddress(0) + 1
+	return offer{place, ^place}
 }
 
 // agreeOnPlan runs the first sync round of a long call, given what this member lets peers read. After
 // an error the plan is zero.
-func (r *Runner) agreeOnPlan(src, dst memref.Ref, longest int, balance uint64) plan {
+func (r *Runner) agreeOnPlan(src, dst offer, longest int, balance uint64) plan {
 	r.payload = r.payload[:0]
-	for _, word := range [planWords]uint64{place(src), ^place(src), place(dst), ^place(dst), uint64(longest), balance} {
+	for _, word := range [planWords]uint64{src[0], src[1], dst[0], dst[1], uint64(longest), balance} {
 		r.payload = le.AppendUint64(r.payload, word)
 	}
 	r.syncWith(r.payload, mergePlans)
@@ -53,7 +61,7 @@ func (r *Runner) agreeOnPlan(src, dst memref.Ref, longest int, balance uint64) p
 	word := func(i int) uint64 { return le.Uint64(r.payload[8*i:]) }
 	return plan{
 		src: word(0) != 0 && word(0) == ^word(1), dst: word(2) != 0 && word(2) == ^word(3),
-		exposed: ^word(1) != 0, longest: int(word(4)), balance: word(5),
+		srcAddress: word(0) - 1, exposed: ^word(1) != 0, longest: int(word(4)), balance: word(5),
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package collective moves and reduces the data of one team's collective calls.
+// Package collective moves and reduces the data of one team's collective calls, with the CPU and in host memory.
 //
 // A short call is eager: its data is the payload of the team's sync rounds. In a long one, members only
 // read from each other: from the caller's symmetric memory where all name the same, and otherwise from
@@ -84,7 +84,11 @@ type Config struct {
 	Scratch   memref.Ref // in the host heap, at the same place on all members
 }
 
-// Runner runs one member's side of a team's calls, one at a time. The caller keeps the heaps mapped meanwhile.
+// ScratchPerMember is the least scratch memory for each member of a team: a word in each quarter.
+const ScratchPerMember = 4 * 8
+
+// Runner runs one member's side of a team's calls, one at a time. Their operands must be in host memory, and
+// the caller keeps the heaps mapped meanwhile.
 type Runner struct {
 	Config
 	domains      [][]int // the members of each P2P domain, in order
@@ -97,12 +101,14 @@ type Runner struct {
 	call    Call
 	entered bool  // this member has entered a sync round of the call
 	err     error // the first of the call; later steps do nothing
-	combine func(dst, a, b []byte)
+
+	accumulator reduce.Type            // of the call's partial results
+	combine     func(dst, a, b []byte) // reduces two of those
 
 	payload    []byte // of an eager call, or of a plan
 	cuts       []int  // where each member's chunk starts in the memory that peers read, and the last one ends
 	dstOffsets []int  // where those chunks belong in the destination
-	blocks     []int  // dstOffsets of a whole all-gather, while it goes window by window
+	blocks     []int  // where each member's block starts in the whole operand, and the last one ends
 	windows    int    // how many the call has used
 	pending    pending
 	folding    folding
@@ -110,7 +116,8 @@ type Runner struct {
 
 // New returns a member's side of a team.
 func New(cfg Config) *Runner {
-	r := &Runner{Config: cfg, cuts: make([]int, len(cfg.Ranks)+1), dstOffsets: make([]int, len(cfg.Ranks)+1)}
+	ends := len(cfg.Ranks) + 1
+	r := &Runner{Config: cfg, cuts: make([]int, ends), dstOffsets: make([]int, ends), blocks: make([]int, ends)}
 	index := map[int]int{}
 	for member, rank := range cfg.Ranks {
 		domain := cfg.Heaps.Domains[rank]
@@ -123,7 +130,7 @@ func New(cfg Config) *Runner {
 	}
 	r.localDomain = r.domains[index[cfg.Heaps.Domains[cfg.Ranks[cfg.Me]]]]
 	r.hierarchical = len(r.domains) > 1 && len(r.domains) < len(cfg.Ranks)
-	r.combine = func(dst, a, b []byte) { reduce.Into(dst, a, b, r.call.Type, r.call.Op) }
+	r.combine = func(dst, a, b []byte) { reduce.Into(dst, a, b, r.accumulator, r.call.Op) }
 	return r
 }
 
@@ -134,6 +141,7 @@ func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error 
 	if !c.Kind.Reduces() {
 		r.call.Type, r.call.Op = reduce.Uint8, reduce.Or
 	}
+	r.accumulator = reduce.Accumulator(r.call.Type, r.call.Op, r.size())
 	if !r.runEager() {
 		r.runLong()
 	}
@@ -154,11 +162,15 @@ func (r *Runner) runLong() {
 		r.broadcast()
 	case Reduce, AllReduce:
 		r.reduce()
-	case ReduceScatter:
+	case ReduceScatter, ReduceScatterV:
 		r.reduceScatter()
 	case AllGather, AllGatherV:
 		r.allGather()
-	default: // AllToAll and AllToAllV
+	case Gather:
+		r.gather()
+	case Scatter:
+		r.scatter()
+	case AllToAll, AllToAllV:
 		r.allToAll()
 	}
 	// A member that gives up in the first of these rounds may reuse memory that others are still reading.
@@ -167,7 +179,7 @@ func (r *Runner) runLong() {
 	r.sync()
 }
 
-// sync completes this member's copies and reads, and returns once all members have.
+// sync completes this member's reads, and returns once all members have.
 func (r *Runner) sync() { r.syncWith(nil, nil) }
 
 // syncWith is sync, and replaces payload with what merge makes of all members'.
@@ -205,6 +217,14 @@ func (r *Runner) bounce(i int) memref.Ref { return r.Scratch.Part((2+i%2)*r.quar
 
 // share is the size of the chunks when that many members divide n bytes. The last ones get less.
 func share(n, members int) int { return max(((n+members-1)/members+63)&^63, 64) }
+
+// roundDown cuts n bytes to whole cache lines, or if there is none, to whole elements of that size.
+func roundDown(n, size int) int {
+	if n >= 64 {
+		return n &^ 63
+	}
+	return n &^ (size - 1)
+}
 
 // divide gives each member a chunk of n bytes, in cuts and dstOffsets.
 func (r *Runner) divide(n int) {

@@ -43,7 +43,7 @@ func (r *Runner) eachPiece(start, n int, f func(owner, at, n int)) {
 // broadcast has mapped members read the root's data. Over a network, each fetches a chunk and spreads it.
 func (r *Runner) broadcast() {
 	data, root := r.call.Dst, r.call.Root
-	direct, step := r.agreeOnPlan(data, data, 0, 0).dst, r.quarter()
+	direct, step := r.agreeOnPlan(abstain, offerOf(data), 0, 0).dst, r.quarter()
 	if direct {
 		step = data.Len()
 	}
@@ -81,7 +81,7 @@ func (r *Runner) ownChunk(work memref.Ref) memref.Ref {
 
 func (r *Runner) allGather() {
 	dst, src, n := r.call.Dst, r.call.Src, r.size()
-	p := r.agreeOnPlan(src, dst, 0, 0)
+	p := r.agreeOnPlan(offerOf(src), offerOf(dst), 0, 0)
 	r.offsets(r.dstOffsets, r.call.Recv, dst.Len())
 	copy(r.cuts, r.dstOffsets)
 	switch {
@@ -98,7 +98,7 @@ func (r *Runner) allGather() {
 		return
 	}
 	// Each window has the same fraction of every block, so that all members send at once.
-	r.blocks = append(r.blocks[:0], r.dstOffsets...)
+	copy(r.blocks, r.dstOffsets)
 	steps := dst.Len()/(r.quarter()-n) + 1
 	for step := 0; step < steps && r.err == nil; step++ {
 		for i := range n {

@@ -12,7 +12,7 @@ import (
 const (
 	StreamReserve = 3 << 20  // of each heap, for streams, sends and receives
 	TeamReserve   = 24 << 20 // of the host heap, for the host's collectives
-	KernelReserve = 8 << 20  // of the device heap, for kernels' collectives
+	KernelReserve = 38 << 20 // of the device heap, for kernels' collectives
 )
 
 // reserveGap lies before a reserve, so that a kernel's command that overshoots is refused.

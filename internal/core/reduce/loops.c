@@ -132,6 +132,34 @@ INLINE void loops(void* dst, const void* a, const void* b, size_t bytes, int typ
   }
 }
 
+typedef float any_float __attribute__((aligned(1), may_alias));
+typedef uint16_t any_half __attribute__((aligned(1), may_alias));
+
+INLINE float from_half(uint16_t h, int type) { return type == kF16 ? from_f16(h) : from_bf16(h); }
+
+INLINE void convert_type(any_float* wide, any_half* narrow, size_t count, int type, int step) {
+  if (step == kWiden) {
+    INDEPENDENT for (size_t i = 0; i < count; i++) wide[i] = from_half(narrow[i], type);
+  } else if (step == kWidenAndAdd) {
+    INDEPENDENT for (size_t i = 0; i < count; i++) wide[i] += from_half(narrow[i], type);
+  } else if (step == kWidenAndMultiply) {
+    INDEPENDENT for (size_t i = 0; i < count; i++) wide[i] *= from_half(narrow[i], type);
+  } else {
+    INDEPENDENT for (size_t i = 0; i < count; i++) {
+      narrow[i] = type == kF16 ? to_f16(wide[i]) : to_bf16(wide[i]);
+    }
+  }
+}
+
+// Gives each type loops of its own, in which the type is a constant.
+INLINE void convert(char* wide, char* narrow, size_t count, int type, int step) {
+  if (type == kF16) {
+    convert_type((any_float*)wide, (any_half*)narrow, count, kF16, step);
+  } else {
+    convert_type((any_float*)wide, (any_half*)narrow, count, kBF16, step);
+  }
+}
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <immintrin.h>
@@ -142,17 +170,42 @@ bool warprail_reduce_has_avx2(void) {
          (ecx & bit_F16C);
 }
 
-__attribute__((target("avx2,f16c"))) static void avx2_loops(char* dst, const char* a, const char* b,
-                                                            size_t bytes, int type, int op) {
+#define AVX2 __attribute__((target("avx2,f16c")))
+
+AVX2 INLINE __m256 load_f16(const char* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u*)from));
+}
+
+AVX2 INLINE void store_f16(char* to, __m256 f) {
+  const __m256 nan = _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MAX));
+  f = _mm256_blendv_ps(f, nan, _mm256_cmp_ps(f, f, _CMP_UNORD_Q));
+  _mm_storeu_si128((__m128i_u*)to, _mm256_cvtps_ph(f, _MM_FROUND_TO_NEAREST_INT));
+}
+
+AVX2 static void avx2_convert(char* wide, char* narrow, size_t count, int type, int step) {
+  enum { kLanes = sizeof(__m256) / sizeof(float) };
+  for (; type == kF16 && count >= kLanes; count -= kLanes) {
+    if (step == kRoundToNarrow) {
+      store_f16(narrow, _mm256_loadu_ps((const float*)wide));
+    } else {
+      __m256 f = load_f16(narrow);
+      if (step == kWidenAndAdd) f = _mm256_add_ps(_mm256_loadu_ps((const float*)wide), f);
+      if (step == kWidenAndMultiply) f = _mm256_mul_ps(_mm256_loadu_ps((const float*)wide), f);
+      _mm256_storeu_ps((float*)wide, f);
+    }
+    wide += sizeof(__m256);
+    narrow += sizeof(__m128i);
+  }
+  convert(wide, narrow, count, type, step);
+}
+
+AVX2 static void avx2_loops(char* dst, const char* a, const char* b, size_t bytes, int type,
+                            int op) {
   size_t done = 0;
   if (type == kF16 && op <= kProduct) {
-    const __m256 nan = _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MAX));
     for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
-      __m256 x = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u*)(a + done)));
-      __m256 y = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u*)(b + done)));
-      __m256 r = op == kSum ? _mm256_add_ps(x, y) : _mm256_mul_ps(x, y);
-      r = _mm256_blendv_ps(r, nan, _mm256_cmp_ps(r, r, _CMP_UNORD_Q));
-      _mm_storeu_si128((__m128i_u*)(dst + done), _mm256_cvtps_ph(r, _MM_FROUND_TO_NEAREST_INT));
+      __m256 x = load_f16(a + done), y = load_f16(b + done);
+      store_f16(dst + done, op == kSum ? _mm256_add_ps(x, y) : _mm256_mul_ps(x, y));
     }
   }
   loops(dst + done, a + done, b + done, bytes - done, type, op);
@@ -170,4 +223,51 @@ void warprail_reduce(char* dst, const char* a, const char* b, size_t bytes, int 
   }
 #endif
   loops(dst, a, b, bytes, type, op);
+}
+
+void warprail_convert(char* wide, char* narrow, size_t count, int type, int step,
+                      __attribute__((unused)) bool avx2) {
+#ifdef __x86_64__
+  if (avx2) {
+    avx2_convert(wide, narrow, count, type, step);
+    return;
+  }
+#endif
+  convert(wide, narrow, count, type, step);
+}
+
+// Replaces every element x of dst by quotient, an expression of x, and returns.
+#define DIVIDE(T, quotient)                                   \
+  do {                                                        \
+    typedef T element __attribute__((aligned(1), may_alias)); \
+    for (size_t i = 0; i < bytes / sizeof(T); i++) {          \
+      T x = ((element*)dst)[i];                               \
+      ((element*)dst)[i] = (T)(quotient);                     \
+    }                                                         \
+    return;                                                   \
+  } while (0)
+
+void warprail_divide(char* dst, size_t bytes, int type, int divisor) {
+  switch (type) {
+    case kI8:
+      DIVIDE(int8_t, x / divisor);
+    case kI16:
+      DIVIDE(int16_t, x / divisor);
+    case kI32:
+      DIVIDE(int32_t, x / divisor);
+    case kI64:
+      DIVIDE(int64_t, x / divisor);
+    case kU8:
+      DIVIDE(uint8_t, x / divisor);
+    case kU16:
+      DIVIDE(uint16_t, x / divisor);
+    case kU32:
+      DIVIDE(uint32_t, x / (unsigned)divisor);
+    case kU64:
+      DIVIDE(uint64_t, x / (unsigned)divisor);
+    case kF32:
+      DIVIDE(int32_t, to_f32(from_f32(x) / (float)divisor));
+    case kF64:
+      DIVIDE(int64_t, to_f64(from_f64(x) / divisor));
+  }
 }

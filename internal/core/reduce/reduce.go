@@ -2,7 +2,8 @@
 // processor and at every length.
 //
 // Integers wrap. Floats round to nearest even and keep subnormals; the 16-bit ones are computed
-// in float32 and rounded once more. Min and Max are IEEE 754's minimum and maximum: a NaN operand
+// in float32 and rounded once more, after any number of operands if [Accumulator] is heeded.
+// Min and Max are IEEE 754's minimum and maximum: a NaN operand
 // gives NaN, and -0 is less than +0. A result that is NaN has a clear sign and every other bit
 // set, whatever the operands' payloads. So every operation is commutative, bit for bit.
 package reduce

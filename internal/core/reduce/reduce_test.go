@@ -2,7 +2,6 @@ package reduce
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -118,9 +117,7 @@ func TestEveryWayMatchesTheReference(t *testing.T) {
 					op -= And
 				}
 				var a, b, want []byte
-				add := func(to []byte, x uint64) []byte {
-					return binary.LittleEndian.AppendUint64(to, x)[:len(to)+typ.Size()]
-				}
+				add := func(to []byte, x uint64) []byte { return appendElement(to, x, typ) }
 				for range n {
 					x, y := operand(r, typ), operand(r, typ)
 					a, b, want = add(a, x), add(b, y), add(want, reference(x, y, typ, op))
@@ -205,14 +202,19 @@ func TestIntoDoesNotAllocate(t *testing.T) {
 	}
 }
 
-func TestIntoRefusesMisuse(t *testing.T) {
+func TestMisuseIsRefused(t *testing.T) {
 	b := make([]byte, 800)
 	for name, call := range map[string]func(){
-		"bitwise floats":     func() { Into(b, b, b, Float16, Xor) },
-		"unknown type":       func() { Into(b, b, b, Float64+1, Sum) },
-		"unknown operation":  func() { Into(b, b, b, Int8, Average+1) },
-		"short source":       func() { Into(b, b, b[:400], Int32, Sum) },
-		"part of an element": func() { Into(b[1:], b[1:], b[1:], Int32, Sum) },
+		"bitwise floats":      func() { Into(b, b, b, Float16, Xor) },
+		"unknown type":        func() { Into(b, b, b, Float64+1, Sum) },
+		"unknown operation":   func() { Into(b, b, b, Int8, Average+1) },
+		"short source":        func() { Into(b, b, b[:400], Int32, Sum) },
+		"unequal widths":      func() { Widen(b, b, Float16) },
+		"no 16-bit float":     func() { Narrow(b[:400], b, Int16) },
+		"accumulated minimum": func() { Accumulate(b, b[:400], BFloat16, Min) },
+		"no operands":         func() { Divide(b, Int32, 0) },
+		"rounded sums":        func() { Divide(b, Float16, 3) },
+		"part of an element":  func() { Into(b[1:], b[1:], b[1:], Int32, Sum) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer func() {

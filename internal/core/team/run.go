@@ -6,14 +6,7 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/core/collective"
-	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/errs"
-)
-
-// The teams' parts of the host reserve. The others share what the world and the node leave.
-const (
-	largeScratch = 4 << 20
-	smallScratch = (memref.TeamReserve - 2*largeScratch) / (maxTeams - 2) &^ (16<<10 - 1)
 )
 
 // Do runs a collective, on the terms of shmem.Team.Do.
@@ -44,7 +37,7 @@ func (t *Team) run(ctx context.Context, c *Collective) error {
 	if err := t.beginRound(name, mine); err != nil {
 		return err
 	}
-	err := t.Runner().Run(ctx, &t.round, &checked)
+	err := t.runOnHost(ctx, &checked)
 	t.endRound()
 	switch {
 	case err == nil:
@@ -59,10 +52,9 @@ func (t *Team) run(ctx context.Context, c *Collective) error {
 // Runner returns what moves the team's data, and makes it at first use. No other call may be under way.
 func (t *Team) Runner() *collective.Runner {
 	if t.runner == nil {
-		at, n := shareOfReserve(t.slot, largeScratch, smallScratch)
 		t.runner = collective.New(collective.Config{
 			Engine: t.set.Engine, Syncs: t.set.Syncs, SyncState: t.state, Heaps: t.set.Heaps, Ranks: t.ranks, Me: t.rank,
-			Scratch: t.set.Heaps.Reserve(memref.Host, memref.StreamReserve+at, n),
+			Scratch: t.scratch(),
 		})
 	}
 	return t.runner

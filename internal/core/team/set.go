@@ -35,7 +35,7 @@ type Set struct {
 	world, node *Team
 
 	mu      sync.Mutex
-	taken   uint64           // a bit for each slot that is live, or that a lost PE knew
+	taken   slotSet          // the slots that are live, or that a lost PE knew
 	serials [maxTeams]uint64 // of each slot's latest team
 	members [maxTeams][]int  // likewise
 }
@@ -44,7 +44,8 @@ type Set struct {
 func (s *Set) Init(ctx context.Context, cfg Config, localRanks []int) error {
 	s.Config = cfg
 	s.world, s.node = s.newTeam(worldSlot, 0, strided(0, 1, cfg.Heaps.Size)), s.newTeam(nodeSlot, 0, localRanks)
-	s.taken = 1<<worldSlot | 1<<nodeSlot
+	s.taken.add(worldSlot)
+	s.taken.add(nodeSlot)
 	if err := s.world.prepareForKernels(ctx); err != nil {
 		return err
 	}
@@ -74,8 +75,8 @@ func (s *Set) newTeam(slot int, serial uint64, ranks []int) *Team {
 	}
 }
 
-// slotsInUse returns a bit for each slot that is taken, and the highest serial of any team so far.
-func (s *Set) slotsInUse() (taken, serial uint64) {
+// slotsInUse returns the slots that are taken, and the highest serial of any team so far.
+func (s *Set) slotsInUse() (taken slotSet, serial uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.taken, slices.Max(s.serials[:])
@@ -85,17 +86,18 @@ func (s *Set) slotsInUse() (taken, serial uint64) {
 func (s *Set) occupy(slot int, serial uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.taken>>slot&1 != 0 || serial <= s.serials[slot] {
+	if s.taken.has(slot) || serial <= s.serials[slot] {
 		return false
 	}
-	s.taken, s.serials[slot] = s.taken|1<<slot, serial
+	s.taken.add(slot)
+	s.serials[slot] = serial
 	return true
 }
 
 func (s *Set) vacate(slot int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.taken &^= 1 << slot
+	s.taken.remove(slot)
 }
 
 // shareOfReserve returns a slot's part of a reserve in which the world and the node have large bytes

@@ -5,10 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 
-	"github.com/warprail/warprail/internal/core/collective"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -85,20 +83,38 @@ func (t *Team) pick(start, stride, size int) []int {
 	return ranks
 }
 
-// splitPayload is the payload of a split's sync rounds. The members combine its flags by or, and keep the
-// greatest of its numbers.
-type splitPayload [16]byte
+// splitPayload is the payload of a split's sync rounds: a number, of which the members keep the greatest, and
+// then bits, which they combine by or. Those are a slotSet in the first round, and flags in the second.
+type splitPayload []byte
 
-func newSplitPayload(flags, number uint64) *splitPayload {
-	return (*splitPayload)(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, flags), number))
+func newSplitPayload(number uint64, bits []byte) splitPayload {
+	return append(binary.LittleEndian.AppendUint64(nil, number), bits...)
 }
 
-func (p *splitPayload) flags() uint64  { return binary.LittleEndian.Uint64(p[:]) }
-func (p *splitPayload) number() uint64 { return binary.LittleEndian.Uint64(p[8:]) }
+func newFailures(flags byte, number uint64) splitPayload {
+	return newSplitPayload(number, []byte{flags, 7: 0})
+}
+
+func (p splitPayload) number() uint64  { return binary.LittleEndian.Uint64(p) }
+func (p splitPayload) slots() *slotSet { return (*slotSet)(p[8:]) }
+func (p splitPayload) flags() byte     { return p[8] }
 
 func mergeSplitPayloads(dst, a, b []byte) {
-	x, y := (*splitPayload)(a), (*splitPayload)(b)
-	*(*splitPayload)(dst) = *newSplitPayload(x.flags()|y.flags(), max(x.number(), y.number()))
+	binary.LittleEndian.PutUint64(dst, max(splitPayload(a).number(), splitPayload(b).number()))
+	mergeByOr(dst[8:], a[8:], b[8:])
+}
+
+// unusableSlots is this PE's payload in the first sync round of a split that gives it a team of those ranks.
+func (s *Set) unusableSlots(ranks []int) splitPayload {
+	var taken slotSet
+	var serial uint64
+	if ranks != nil {
+		taken, serial = s.slotsInUse()
+	}
+	for slot := slotsFor(len(ranks)); slot < maxTeams; slot++ {
+		taken.add(slot)
+	}
+	return newSplitPayload(serial, taken[:])
 }
 
 // The flags of a split's second sync round: what has gone wrong on a member of the new team.
@@ -111,37 +127,33 @@ const (
 // members find a slot that is free on all, and in a second they hear whether all have taken it.
 func (t *Team) split(ctx context.Context, name string, mine Signature, ranks []int) (*Team, error) {
 	set := t.set
-	for attempt := uint64(0); ; attempt++ {
-		inUse := newSplitPayload(0, 0)
-		if ranks != nil {
-			inUse = newSplitPayload(set.slotsInUse())
-		}
-		if err := t.agree(ctx, name, mine, inUse[:], mergeSplitPayloads); err != nil {
+	for clashes := 0; ; clashes++ {
+		inUse := set.unusableSlots(ranks)
+		if err := t.agree(ctx, name, mine, inUse, mergeSplitPayloads); err != nil {
 			return nil, err
 		}
-		// Splits of different teams look in different places, and again so after a clash.
-		from := int(collective.Mix(uint64(t.slot), attempt) % maxTeams)
-		free := bits.RotateLeft32(^uint32(inUse.flags()), -from)
-		if free == 0 {
-			return nil, fmt.Errorf("%s: %w: all %d places for teams are taken on the new members; close some teams", name, errs.ErrOutOfRange, maxTeams)
+		slot, ok := chooseSlot(inUse.slots(), t.slot, clashes)
+		if !ok {
+			return nil, fmt.Errorf("%s: %w: all %d slots for such a team are taken on the new members; close some teams",
+				name, errs.ErrOutOfRange, slotsFor(len(ranks)))
 		}
 		if mine[0] == callSurvivors {
 			ranks = t.state.Members()
 		}
-		slot, serial, survivors := (from+bits.TrailingZeros32(free))%maxTeams, inUse.number()+1, t.round.Group
+		serial, survivors := inUse.number()+1, t.round.Group
 		var made *Team
 		var prepareErr error
-		failures := newSplitPayload(0, 0)
+		failures := newFailures(0, 0)
 		if ranks != nil && !set.occupy(slot, serial) {
-			failures = newSplitPayload(slotTaken, 0)
+			failures = newFailures(slotTaken, 0)
 		} else if ranks != nil {
 			made = set.newTeam(slot, serial, ranks)
 			prepareErr = made.prepareForKernels(ctx)
 		}
 		if prepareErr != nil {
-			failures = newSplitPayload(unprepared, uint64(set.Heaps.Rank))
+			failures = newFailures(unprepared, uint64(set.Heaps.Rank))
 		}
-		err := t.agree(ctx, name, mine, failures[:], mergeSplitPayloads)
+		err := t.agree(ctx, name, mine, failures, mergeSplitPayloads)
 		if err == nil && mine[0] == callSurvivors && t.round.Group == survivors { // a further round, which ends alike on all
 			_, err = set.Agree(ctx, name, mine)
 		}

@@ -35,9 +35,9 @@ type Config struct {
 
 // member is what a table knows of one PE.
 type member struct {
-	inbox     *mailboxes // nil until its first sync message over the network
-	finalized bool       // it makes no more collective calls
-	excluded  bool       // the world goes on without it
+	inbox     mailboxes // its sync messages that have come over the network
+	finalized bool      // it makes no more collective calls
+	excluded  bool      // the world goes on without it
 }
 
 // Table is the sync state of all the teams that a PE is in. The proxy's mutex guards it. Its exported
@@ -83,12 +83,7 @@ func (t *Table) NewTeam(slot int, serial uint64, members []int) *Team {
 
 // SyncMessage implements proxy.Teams.
 func (t *Table) SyncMessage(rank int, box, round uint64, message []byte) {
-	m := &t.members[rank]
-	if m.inbox == nil {
-		m.inbox = new(mailboxes)
-	}
-	mailbox := &m.inbox[box]
-	mailbox.round, mailbox.message = round, append(mailbox.message[:0], message...)
+	t.members[rank].inbox.store(box, round, message)
 }
 
 // PeerLost implements proxy.Teams. A PE that dies while it closes may have said which rounds were its last.

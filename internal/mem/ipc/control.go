@@ -9,7 +9,7 @@ import (
 
 const (
 	// Slots is how many teams a control block has mailboxes for.
-	Slots = 32
+	Slots = 256
 	// Stages is how many sync messages a PE may post in one round.
 	Stages = 14
 	// MaxSync is the longest sync message that a mailbox holds.

@@ -14,8 +14,8 @@ import (
 // This file maps host heaps. The file of a shared one has the control block, then the reserve, and last the
 // user's part, so that it is no longer than the heap has grown.
 
-// controlSpace is the room of the control block in the file. It is a huge page, so that the heap can have those.
-const controlSpace = 2 << 20
+// controlSpace is the room of the control block in the file. It is whole huge pages, so that the heap can have those.
+const controlSpace = 16 << 20
 
 // HeapAlign is the alignment of a host heap, and so the most that an allocation can have at one offset on
 // every PE. It costs addresses, not memory.

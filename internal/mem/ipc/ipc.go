@@ -139,7 +139,7 @@ func (s *Self) share() (err error) {
 
 // attach maps a PE's control block and host heap from its file, or as private memory if that is nil.
 func (s *Self) attach(p *Peer, f *os.File) error {
-	fd, flags := -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS
+	fd, flags := -1, unbacked
 	if f != nil {
 		fd, flags = int(f.Fd()), unix.MAP_SHARED
 	}
@@ -148,6 +148,7 @@ func (s *Self) attach(p *Peer, f *os.File) error {
 		return fmt.Errorf("map a control block of %d bytes: %w", controlSize, err)
 	}
 	s.opened.add(func() error { return unix.Munmap(page) })
+	_ = unix.Madvise(page, unix.MADV_NOHUGEPAGE) // advice only: a huge page would give unused mailboxes memory
 	p.words = (*controlWords)(unsafe.Pointer(&page[0]))
 	return s.reserveHost(p, fd)
 }

@@ -17,8 +17,8 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 8
-	Oldest  = 8
+	Version = 9
+	Oldest  = 9
 )
 
 // Channel is one ordered stream of records.

@@ -83,7 +83,7 @@ const (
 	// MaxSync is the greatest.
 	MaxSync = 2040
 	// SyncBoxes counts the mailboxes for one PE's sync messages.
-	SyncBoxes = 64
+	SyncBoxes = 512
 	// MaxParts is the most words in the body of Parts.
 	MaxParts = 63
 

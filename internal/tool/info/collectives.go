@@ -1,7 +1,6 @@
 package info
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/warprail/warprail/internal/core/reduce"
@@ -14,7 +13,8 @@ type Reduction struct {
 }
 
 var collectives = []string{
-	"barrier", "sync", "broadcast", "reduce", "all-reduce", "reduce-scatter", "all-gather", "all-gather-v", "all-to-all", "all-to-all-v",
+	"barrier", "sync", "broadcast", "reduce", "all-reduce", "reduce-scatter", "reduce-scatter-v", "gather", "scatter",
+	"all-gather", "all-gather-v", "all-to-all", "all-to-all-v",
 }
 
 func reductions() (all []Reduction) {
@@ -25,21 +25,28 @@ func reductions() (all []Reduction) {
 				r.Types = append(r.Types, t.String())
 			}
 		}
+		if op == reduce.Sum || op == reduce.Average {
+			r.Types = append(r.Types, "complex64", "complex128")
+		}
 		all = append(all, r)
 	}
 	return all
 }
 
-// writeCollectives gives one line to neighbouring reductions that take the same types.
+// writeCollectives gives one line to the reductions that take the same types.
 func (r Report) writeCollectives(p *page) {
 	p.WriteString("\nCollectives\n")
 	p.line("operations", "%s", strings.Join(r.Collectives, ", "))
-	var ops []string
-	for i, one := range r.Reductions {
-		ops = append(ops, one.Op)
-		if i+1 == len(r.Reductions) || !slices.Equal(one.Types, r.Reductions[i+1].Types) {
-			p.line("reductions", "%s of %s", strings.Join(ops, ", "), strings.Join(one.Types, ", "))
-			ops = nil
+	var typeLists []string
+	ops := map[string][]string{}
+	for _, one := range r.Reductions {
+		types := strings.Join(one.Types, ", ")
+		if ops[types] == nil {
+			typeLists = append(typeLists, types)
 		}
+		ops[types] = append(ops[types], one.Op)
+	}
+	for _, types := range typeLists {
+		p.line("reductions", "%s of %s", strings.Join(ops[types], ", "), types)
 	}
 }

@@ -43,7 +43,7 @@ func TestText(t *testing.T) {
 		"CUDA driver 13.0", "NVRTC unavailable: first; second", "GPU 1 Card, 1.5 GiB, 132 SMs", "mlx5_0 port 1, active",
 		"fabric:tcp provider net of libfabric 1.17, on lo", "fabric:efa unavailable: no device", "ipc loads and stores",
 		"400 Gb/sec; RC on InfiniBand, GID 0", "verbs on mlx5_0", "hwloc unavailable: no library", "GPU 1 proxy not pinned: no room",
-		"operations barrier, sync, broadcast", "sum, product, min, max of int8,",
+		"operations barrier, sync, broadcast", "sum, average of int8,", "complex64, complex128 reductions product, min, max of int8,",
 		"uint64, float16, bfloat16, float32, float64 reductions and, or, xor of int8,", "uint32, uint64 Topology",
 	} {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), want) {

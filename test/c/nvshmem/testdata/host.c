@@ -138,6 +138,19 @@ static void check_teams(void) {
   nvshmem_team_destroy(odd);
 }
 
+// 256 teams, less the three predefined ones and that of the streams.
+static void check_many_teams(void) {
+  enum { kSplits = 252 };
+  nvshmem_team_t teams[kSplits];
+  for (int i = 0; i < kSplits; i++) {
+    CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, 0, 1, PES, NULL, 0, &teams[i]) == 0);
+  }
+  for (int i = 0; i < kSplits; i++) {
+    CHECK(nvshmem_team_my_pe(teams[i]) == ME && nvshmem_barrier(teams[i]) == 0);
+    nvshmem_team_destroy(teams[i]);
+  }
+}
+
 void check_host(void) {
   box = (Box *)nvshmem_calloc(1, sizeof *box);
   check_queries();
@@ -147,5 +160,6 @@ void check_host(void) {
   check_waits();
   check_collectives();
   check_teams();
+  check_many_teams();
   nvshmem_free(box);
 }

@@ -77,11 +77,14 @@ static void grid(const Ring* r) {
 
 // Running out of teams or of contexts is no failure, and a team's end frees its contexts.
 static void limits(const Ring* r) {
-  shmem_team_t teams[64];
+  shmem_team_t teams[256];
   int made = 0, contexts = 0;
   while (shmem_team_split_strided(world, 0, 1, r->n, NULL, 0, &teams[made]) == 0)
-    CHECK(++made < 64);
-  CHECK(made >= 16 && teams[made] == no_team);
+    CHECK(++made < 256);
+  CHECK(made >= 250 && teams[made] == no_team);
+  for (int i = 0; i < made; i++) {
+    CHECK(shmem_team_n_pes(teams[i]) == r->n && shmem_team_sync(teams[i]) == 0);
+  }
   shmem_ctx_t ctx;
   while (shmem_team_create_ctx(teams[0], 0, &ctx) == 0) contexts++;
   CHECK(contexts == 4096 - 1 && ctx == no_ctx);  // r->ctx is the other
