@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
@@ -109,11 +110,14 @@ func (a arithmetic[T]) try(ctx context.Context, pe *shmem.PE, team *shmem.Team, 
 }
 
 func TestHalvesRoundOnceAndComplexNumbersAdd(t *testing.T) {
-	for i, hosts := range []string{"a", "aa", "aaaaa", "ab", "abcd", "aab", "abacaba"} {
-		t.Run(hosts, func(t *testing.T) {
+	for i, domains := range []string{"a", "aa", "aaaaa", "ab", "abcd", "aab", "abacaba"} {
+		t.Run(domains, func(t *testing.T) {
 			cfg, _ := OverReorder(Small(), brisk(t))
+			if !strings.HasPrefix("abcd", domains) { // some PEs map each other
+				cfg = onHosts(cfg, domains)
+			}
 			seed := testenv.Seed(t)
-			RunJob(t, len(hosts), onHosts(cfg, hosts), func(pe *shmem.PE) {
+			RunJob(t, len(domains), cfg, func(pe *shmem.PE) {
 				ctx, r := t.Context(), rand.New(rand.NewPCG(seed, uint64(i)))
 				narrow := Must(pe.World().SplitStrided(ctx, pe.Size()-1, -1, pe.Size()))
 				shrink(narrow, 32<<10)
