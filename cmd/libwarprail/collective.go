@@ -70,8 +70,6 @@ func (call *collectiveCall) run() error {
 		return call.collect()
 	case c.kind == C.WARPRAIL_CALL_REDUCE && call.onlyCCombines():
 		return call.reduceInC()
-	case c.kind == C.WARPRAIL_CALL_BROADCAST && call.memory.gpu == nil:
-		return call.broadcastOnHost()
 	}
 	described, err := call.describe()
 	if err != nil {
@@ -95,13 +93,18 @@ func (call *collectiveCall) describe() (team.Collective, error) {
 		return team.Collective{Form: team.Barrier}, nil
 	case C.WARPRAIL_CALL_SYNC:
 		return team.Collective{Form: team.Sync}, nil
-	case C.WARPRAIL_CALL_BROADCAST: // as a gather from the root alone, it fills the root's dest too
+	case C.WARPRAIL_CALL_BROADCAST:
 		if c.root < 0 || uint64(c.root) >= members {
 			return team.Collective{}, fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.root, members)
 		}
-		counts := make([]int, members)
-		counts[c.root] = int(block)
-		return call.gather(block, counts)
+		sent := block
+		if int(c.root) != call.team.Rank() {
+			sent = 0
+		}
+		dst, src, err := call.operands(block, sent, 1)
+		broadcast := moving(collective.Broadcast, dst, src)
+		broadcast.Root = int(c.root)
+		return broadcast, err
 	case C.WARPRAIL_CALL_FCOLLECT:
 		dst, src, err := call.operands(product(block, members), block, 1)
 		return moving(collective.AllGather, dst, src), err

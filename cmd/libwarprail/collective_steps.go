@@ -22,29 +22,6 @@ func allGather[T any](t *team.Team, mine T) ([]T, error) {
 	return all, t.Do(background, &gather)
 }
 
-// broadcastOnHost is for a PE without a GPU. Core's broadcast spreads the root's load over a network, but
-// has one buffer, so the root sends from its source and then copies that to its own dest.
-func (call *collectiveCall) broadcastOnHost() error {
-	bytes, isRoot := product(call.count, call.size), int(call.c.root) == call.team.Rank()
-	dst, err := call.memory.locateDestination(call.dest, bytes, 1, managedAsHost)
-	data := dst
-	if err == nil && isRoot {
-		data, err = call.memory.locate(call.source, bytes, 1, managedAsHost)
-	}
-	if err != nil {
-		return refuse(call.team, err)
-	}
-	broadcast := moving(collective.Broadcast, data, data)
-	broadcast.Root = int(call.c.root)
-	if err := call.team.Do(background, &broadcast); err != nil {
-		return err
-	}
-	if isRoot {
-		copy(dst.Bytes(), data.Bytes())
-	}
-	return nil
-}
-
 // collect gathers the members' counts, and then their data.
 func (call *collectiveCall) collect() error {
 	mine := product(call.count, call.size)

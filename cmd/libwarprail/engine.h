@@ -140,6 +140,7 @@ static inline wr_sync_round wr_next_round(const wr_sync_state* sync) {
 static inline void wr_finish_round(const wr_sync_state* sync, wr_sync_round round) {
   __atomic_store_n(&sync->rounds->finished, round.number, __ATOMIC_RELEASE);
   sync->rounds->side = round.side ^ 1;
+  if (sync->rounds->mirror) __atomic_store_n(sync->rounds->mirror, round.number, __ATOMIC_RELAXED);
 }
 
 #pragma GCC visibility pop

@@ -118,6 +118,14 @@ func ParseGPU(s string) (int, error) {
 	return n, nil
 }
 
+// parseMaxSMs reads a positive count, or auto or a blank, which give zero.
+func parseMaxSMs(s string) (int, error) {
+	if text := fold(s); text != "" && text != "auto" {
+		return parseInt(text, 1, math.MaxInt32)
+	}
+	return 0, nil
+}
+
 // CheckRendezvous accepts a host:port that names one host and one port.
 func CheckRendezvous(s string) error {
 	host, port, err := net.SplitHostPort(s)

@@ -25,6 +25,7 @@ const (
 	EnvHeapSize     = "WARPRAIL_HEAP_SIZE"
 	EnvHostHeapSize = "WARPRAIL_HOST_HEAP_SIZE"
 	EnvTimeout      = "WARPRAIL_TIMEOUT"
+	EnvMaxSMs       = "WARPRAIL_MAX_SMS"
 	EnvPeerTimeout  = "WARPRAIL_PEER_TIMEOUT"
 	EnvReportSignal = "WARPRAIL_REPORT_SIGNAL"
 	EnvReportAfter  = "WARPRAIL_REPORT_AFTER"
@@ -67,6 +68,7 @@ type Settings struct {
 	Rails        string // valid for ParseRails
 	RailPolicy   string // one of the Policy constants
 	ProxyCPU     string // lower-cased, and valid for ParseProxyCPU
+	MaxSMs       int    // zero for auto
 	GPUDirect    string // auto, on or off
 	Queue        string // one of Queues
 
@@ -108,6 +110,8 @@ var Variables = []Variable{
 		func(s *Settings, v string) error { s.ReportSignal = v; _, err := ParseReportSignal(v); return err }},
 	{EnvGPU, "auto", "The PE's GPU",
 		func(s *Settings, v string) error { s.GPU = v; _, err := ParseGPU(v); return err }},
+	{EnvMaxSMs, "auto", "The most SMs that one collective takes",
+		func(s *Settings, v string) (err error) { s.MaxSMs, err = parseMaxSMs(v); return err }},
 	{EnvSpin, "off", "Whether an idle proxy keeps polling at full speed",
 		func(s *Settings, v string) (err error) { s.Spin, err = parseSwitch(v); return err }},
 	{EnvLog, "warn", "Least severe level logged to stderr",

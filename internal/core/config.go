@@ -26,6 +26,7 @@ type Config struct {
 	HeapSize, HostHeapSize                                   uint64
 	Timeout, PeerTimeout                                     time.Duration
 	ReportSignal, GPU                                        string
+	MaxSMs                                                   int
 	Spin                                                     bool
 	Interface                                                string
 	Logger                                                   *slog.Logger
@@ -78,7 +79,7 @@ func newPlan(ctx context.Context, c Config, options Options, ignored ...string) 
 		config.EnvRails: c.Rails != "", config.EnvRailPolicy: c.RailPolicy != "",
 		config.EnvGPUDirect: c.GPUDirect != "", config.EnvProxyCPU: c.ProxyCPU != "",
 		config.EnvPeerTimeout: c.PeerTimeout != 0, config.EnvReportSignal: c.ReportSignal != "",
-		config.EnvQueue: c.Queue != "", config.EnvSpin: c.Spin, config.EnvLog: c.Logger != nil,
+		config.EnvQueue: c.Queue != "", config.EnvMaxSMs: c.MaxSMs != 0, config.EnvSpin: c.Spin, config.EnvLog: c.Logger != nil,
 	} {
 		if set {
 			ignored = append(ignored, name)
@@ -95,6 +96,10 @@ func newPlan(ctx context.Context, c Config, options Options, ignored ...string) 
 	// A year stands for any longer timeout, which a kernel's arithmetic could overflow.
 	c.Timeout = min(max(cmp.Or(c.Timeout, env.Timeout), 0), 365*24*time.Hour)
 	c.PeerTimeout = min(max(cmp.Or(c.PeerTimeout, env.PeerTimeout), 0), 365*24*time.Hour)
+	c.MaxSMs = cmp.Or(c.MaxSMs, env.MaxSMs)
+	if c.MaxSMs < 0 {
+		return nil, fmt.Errorf("%w: MaxSMs is %d", errs.ErrOutOfRange, c.MaxSMs)
+	}
 	c.Spin, c.Interface = c.Spin || env.Spin, cmp.Or(c.Interface, env.Interface)
 	logQueue := logs.NewQueue(cmp.Or(c.Logger, env.Logger()).Handler())
 	c.Logger = logQueue.Logger()

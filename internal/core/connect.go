@@ -51,6 +51,7 @@ type hello struct {
 	Offer   ipc.Offer `json:",omitzero"`
 	Mark    uint64    `json:",omitzero"` // the word in its device heap by which a mapping is proved
 	Refusal string    `json:",omitzero"` // why it neither maps nor is mapped
+	GPU     gpuUse    `json:",omitzero"`
 }
 
 // mappingResult is how a PE's mapping of its local peers went.
@@ -82,6 +83,7 @@ func (o *opener) ownHello(ctx context.Context) (mine hello, err error) {
 			return mine, fmt.Errorf("set up the GPU: %w", err)
 		}
 	}
+	mine.GPU = o.ownGPUUse()
 	if o.hooks.Host != nil {
 		mine.Host = o.hooks.Host(h.Rank)
 		return mine, nil
@@ -107,6 +109,7 @@ func (o *opener) mapLocalPeers(ctx context.Context) (allMapped bool, err error) 
 			o.localRanks = append(o.localRanks, rank)
 		}
 	}
+	o.shareGPUs(hellos)
 	results, err := allGather(ctx, pe.group, o.tryMapping(ctx, hellos))
 	if err != nil {
 		return false, err

@@ -167,6 +167,9 @@ func (j *job) run(body func(pe *PE) error) {
 		if err := body(pe); err != nil {
 			return err
 		}
+		if err := pe.teams.DeliverStreamed(j.ctx); err != nil && !pe.heaps.Closed() {
+			return err
+		}
 		// The PE still takes puts, but nobody should wait for it in a barrier.
 		// All hear of the first to return before they hear of those that failed for want of it.
 		j.returning.Lock()

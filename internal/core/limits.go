@@ -44,6 +44,8 @@ type proposal struct {
 	Bounds [2]heapBounds // by Memory
 	// PinsWhole says that its GPU would not see two pins as adjacent, so that no host heap can be pinned in segments.
 	PinsWhole bool `json:",omitzero"`
+	// Network says that it expects to need one.
+	Network bool `json:",omitzero"`
 }
 
 // caps returns the sizes that the user has set, with zero for none, and the variables that set them.
@@ -98,6 +100,7 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 	caps, settings := o.caps()
 	mine := proposal{Terms: terms{wire.Version, wire.Oldest, caps[memref.Host], caps[memref.Device], h.NoGPU == nil, o.transport.Backend == backend.IPC}}
 	mine.PinsWhole = h.NoGPU == nil && !h.Memory.GPU().UsesHostPointers()
+	mine.Network = !o.mapsPeers() || o.pe.group.LocalSize() < h.Size || o.hooks.Host != nil
 	mine.Bounds, err = o.ownBounds()
 	if err != nil {
 		return err
@@ -106,15 +109,20 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	least := mine.Bounds
+	least, reserve := mine.Bounds, &o.kernels.Reserve
 	for rank, theirs := range proposals {
 		if !theirs.Terms.compatible(mine.Terms) {
 			return o.mismatch(rank, theirs.Terms, mine.Terms)
 		}
 		h.PinnedWhole = h.PinnedWhole || theirs.PinsWhole
+		reserve.Network = reserve.Network || theirs.Network
 		for memory, b := range theirs.Bounds {
 			least[memory] = heapBounds{tighter(least[memory].Memory, b.Memory), tighter(least[memory].Addresses, b.Addresses)}
 		}
+	}
+	if h.NoGPU == nil {
+		reserve.PEs = h.Size
+		h.KernelReserve = [2]uint64{reserve.Size(memref.Host), reserve.Size(memref.Device)}
 	}
 	if h.PinnedWhole && caps[memref.Host] == 0 {
 		caps[memref.Host] = heap.Round(wholeHostHeap + o.ExtraHostHeap)
@@ -130,7 +138,7 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 func (o *opener) layOut(memory memref.Memory, userCap bound, machine heapBounds) {
 	h := &o.pe.heaps
 	confined := memory == memref.Host && h.NoGPU == nil && !h.PinnedWhole
-	addresses := tighter(machine.Addresses, bound{memref.MaxLimit(memory), "a heap holds at most " + config.FormatSize(config.MaxHeap)})
+	addresses := tighter(machine.Addresses, bound{h.MaxLimit(memory), "a heap holds at most " + config.FormatSize(config.MaxHeap)})
 	addresses.Bytes = max(addresses.Bytes&^(device.Granule-1), device.Granule)
 	machine.Memory.Bytes &^= heap.Align - 1
 	room := machine.Memory

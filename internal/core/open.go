@@ -11,6 +11,7 @@ import (
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
@@ -30,9 +31,10 @@ type opener struct {
 	*plan
 	pe *PE
 
-	gpuPCI     string     // the bus address of the PE's GPU, or empty
-	localRanks []int      // the PEs on this host
-	devicePath devicePath // of this PE
+	gpuPCI     string       // the bus address of the PE's GPU, or empty
+	localRanks []int        // the PEs on this host
+	devicePath devicePath   // of this PE
+	kernels    *teamgpu.Job // what the PEs have agreed for their collectives on GPUs
 }
 
 // open sets the PE up. If it fails, the PE must still be closed.
@@ -40,6 +42,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 	defer func() { err = rlimit.Diagnose(errs.Timeout(err)) }()
 	pe, log := o.pe, o.Logger.With("pe", o.pe.Rank())
 	pe.locks.timeout, pe.logQueue, pe.reporter.log = o.Timeout, o.logQueue, logs.For(log, logs.Stall)
+	o.kernels = new(teamgpu.Job)
 	gpu, err := o.chooseGPU()
 	if err != nil {
 		return err
@@ -59,8 +62,9 @@ func (o *opener) open(ctx context.Context) (err error) {
 	if err := o.makeProxy(ctx, gpu, allMapped, log); err != nil {
 		return err
 	}
+	o.kernels.Engine, o.kernels.Heaps = pe.engine, &pe.heaps
 	teams := team.Config{
-		Engine: pe.engine, Syncs: pe.syncs, Heaps: &pe.heaps, AskOutcome: pe.events.askOutcome,
+		GPU: o.kernels, Engine: pe.engine, Syncs: pe.syncs, Heaps: &pe.heaps, AskOutcome: pe.events.askOutcome,
 		// Only two members know of a mismatch of lengths, and the others would wait for them in vain.
 		FinishMessages: func(ctx context.Context) error { return pe.awaitMessages(ctx, false) },
 	}
@@ -161,7 +165,7 @@ func (o *opener) makeHeaps(ctx context.Context) (err error) {
 		return nil
 	}
 	h.Device = ring.Heap{Base: h.Self.Device, Size: h.Range(memref.Device).Size}
-	if err := h.Memory.Zero(ctx, h.Device.Base+h.Layout[memref.Device].Reserve, memref.ReserveSize(memref.Device)); err != nil {
+	if err := h.Memory.Zero(ctx, h.Device.Base+h.Layout[memref.Device].Reserve, h.ReserveSize(memref.Device)); err != nil {
 		return fmt.Errorf("set up the GPU: %w", err)
 	}
 	return nil

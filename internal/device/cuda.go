@@ -61,6 +61,20 @@ func (c cuda) KernelStream(private bool) (stream KernelStream, err error) {
 	return made.(func() (KernelStream, error))()
 }
 
+func (c cuda) LaunchStream(private bool) (stream LaunchStream, err error) {
+	in := c.Context
+	if private {
+		in, err = c.Private()
+	}
+	if err == nil {
+		err = in.LoadKernels(cudrv.CollectiveKernels)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return in.NewStream(true)
+}
+
 func (c cuda) Synchronize() error {
 	err := c.Context.Synchronize()
 	if private := c.MadePrivate(); private != nil {

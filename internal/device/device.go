@@ -50,6 +50,13 @@ type KernelStream interface {
 	Query() (done bool, err error)
 }
 
+// LaunchStream is a stream for kernels that may wait for other PEs.
+type LaunchStream interface {
+	Run(l *Launch) error
+	Query() (done bool, err error)
+	Close() error
+}
+
 // Granule divides the address and the size of every reserved range and every segment.
 const Granule = cudrv.Granule
 
@@ -87,6 +94,10 @@ type GPU interface {
 	CopyStream() (CopyStream, error)
 	// KernelStream loads the kernels in the private context, or else in the program's.
 	KernelStream(private bool) (KernelStream, error)
+	// LaunchStream makes a stream for the collective kernels, and loads them if it is in the private context.
+	LaunchStream(private bool) (LaunchStream, error)
+	CheckKernel(name string) error
+	CountSMs() int
 	MPS() bool
 	MakeMemopsSynchronous() error
 	WasReset() bool

@@ -38,6 +38,8 @@ type Memory struct {
 
 	enginesBegun atomic.Int32 // how many of them are making an engine, and perhaps the private context
 
+	races raceStreams
+
 	querying atomic.Bool
 	failure  atomic.Pointer[error]
 
@@ -93,9 +95,9 @@ func (m *Memory) PrepareAtomics() error { return m.noKernels }
 // UseCopyEngines makes the private context now, so that copies need no SM from the first on.
 func (m *Memory) UseCopyEngines() error { return m.heapCopier.useCopyEngines() }
 
-// programFailure returns the error that has ended the program's context, such as a kernel's fault, or nil. It gives
+// ProgramFailure returns the error that has ended the program's context, such as a kernel's fault, or nil. It gives
 // what an earlier call has found, since another goroutine asks the driver.
-func (m *Memory) programFailure() error {
+func (m *Memory) ProgramFailure() error {
 	if err := m.failure.Load(); err != nil {
 		return *err
 	}
@@ -112,6 +114,10 @@ func (m *Memory) programFailure() error {
 	}
 	return nil
 }
+
+// Go calls f on a goroutine for which the release of the memory waits. Its context ends with Close, which must
+// not have begun.
+func (m *Memory) Go(f func(ctx context.Context)) { m.working.Go(func() { f(m.life) }) }
 
 // FlushRDMA makes what NICs have written to device memory visible to running kernels.
 func (m *Memory) FlushRDMA() error { return m.gpu.FlushRDMA() }
@@ -170,6 +176,26 @@ func (m *Memory) Alloc(n uint64) (uint64, error) {
 	return m.spare.start - n, nil
 }
 
+// Temporary returns n bytes of device memory, not zeroed, and the function that gives them back.
+func (m *Memory) Temporary(n uint64) (address uint64, release func(), err error) {
+	n = WholeGranules(n)
+	address, err = m.gpu.Reserve(n)
+	if err != nil {
+		return 0, nil, err
+	}
+	if err := m.gpu.Commit(address, n); err != nil {
+		return 0, nil, errors.Join(err, m.gpu.Unreserve(address, n))
+	}
+	free := func() error { return errors.Join(m.gpu.Decommit(address, n), m.gpu.Unreserve(address, n)) }
+	return address, func() {
+		if !m.Settled() { // a copy whose caller has given up may still use it
+			m.OnFree(free)
+		} else if err := free(); err != nil {
+			m.OnFree(func() error { return err })
+		}
+	}, nil
+}
+
 // Managed returns n zeroed bytes of managed memory, which stay on the host.
 func (m *Memory) Managed(n uint64) (Mapping, error) {
 	if m.gpu == nil {
@@ -216,6 +242,7 @@ func (m *Memory) Close() error {
 		m.heapCopier.close()
 		m.otherCopier.close()
 		m.working.Wait() // so every launch is on its stream, where the wait before the frees covers it
+		m.OnFree(m.races.close)
 		err := m.freeAfter(append(m.others, m.gpu))
 		done <- errors.Join(err, m.gpu.Release())
 	}()

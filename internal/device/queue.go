@@ -265,7 +265,7 @@ func (q *Queue) underWay() bool {
 
 // Await polls for something that a kernel of the program does, unless the GPU fails first.
 func (q *Queue) Await(ctx context.Context, done func() bool) error {
-	return q.failed(q.waiter.until(ctx, done, q.memory.programFailure))
+	return q.failed(q.waiter.until(ctx, done, q.memory.ProgramFailure))
 }
 
 // failed returns an error of the queue's, and makes it stick unless only a wait has ended.

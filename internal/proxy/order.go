@@ -120,3 +120,18 @@ func (e *Engine) QuietLocked(ctx context.Context, name string) error {
 	}
 	return nil
 }
+
+// DeliverLocked waits as QuietLocked does, and leaves any asynchronous error to a later call.
+func (e *Engine) DeliverLocked(ctx context.Context, name string) error {
+	e.Loop.EndBurst()
+	err := e.admitQueued(ctx, name)
+	if err == nil {
+		epoch := e.RMA.Quiets.Begin()
+		stepper{e}.advanceQuiets()
+		err = e.Loop.Await(ctx, name, progress.NoPeer, func() (bool, error) { return e.RMA.Quiets.Done(epoch), nil })
+	}
+	if err != nil {
+		return e.Diag.WaitError(err, name, e.RMA.Laggard())
+	}
+	return nil
+}

@@ -43,6 +43,9 @@ type Config struct {
 	// GPU is "none", an ordinal, or "auto", which shares out the host's GPUs by local rank if it has
 	// any (WARPRAIL_GPU).
 	GPU string
+	// MaxSMs caps the SMs that one collective takes (WARPRAIL_MAX_SMS; 64, or this PE's share of a GPU that several
+	// PEs use). The least of all PEs' caps holds for the job.
+	MaxSMs int
 	// Spin keeps an idle proxy polling at full speed (WARPRAIL_SPIN).
 	Spin bool
 	// Interface is the name or address of the network interface for a job across hosts

@@ -15,7 +15,7 @@ func TestKernelRawCommandsCannotWriteTheReserve(t *testing.T) {
 				memory memref.Memory
 				offset uint64
 			}{
-				{memref.Host, 0}, {memref.Host, 1 << 20}, {memref.Host, memref.ReserveSize(memref.Host) - 8}, // mailboxes, staging buffers, scratch
+				{memref.Host, 0}, {memref.Host, 1 << 20}, {memref.Host, memref.StreamReserve + memref.TeamReserve - 8}, // mailboxes, staging buffers, scratch
 				{memref.Device, 0}, {memref.Device, memref.StreamReserve - 8},
 			} {
 				word := Core(pe).Heaps().Reserve(place.memory, place.offset, 8)

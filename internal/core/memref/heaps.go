@@ -27,6 +27,8 @@ type Heaps struct {
 	Device  ring.Heap
 	Layout  [2]rma.Layout     // by Memory
 	Extents *[2]atomic.Uint64 // how much of each heap's user's part has memory, which the engine raises
+	// KernelReserve is the size of the part of each reserve that kernels' collectives use.
+	KernelReserve [2]uint64
 	// PinnedWhole says that the host heap is pinned at once, up to its limit.
 	PinnedWhole bool
 
@@ -121,7 +123,7 @@ func (h *Heaps) AtOrInReserve(address uint64, n int) (Ref, error) {
 	memory, offset := SplitAddress(address)
 	in := h.Whole(memory)
 	if reserve := h.Layout[memory].Reserve; reserve != 0 && offset >= reserve {
-		in, offset = h.Reserve(memory, 0, ReserveSize(memory)), offset-reserve
+		in, offset = h.Reserve(memory, 0, h.ReserveSize(memory)), offset-reserve
 	}
 	r := in.Sub(int(offset), n)
 	return r, h.Check(&r)

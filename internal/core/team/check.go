@@ -44,7 +44,7 @@ func (c *Collective) check(t *Team, out *collective.Call) (err error) {
 	if uint(c.Root) >= uint(t.Size()) {
 		return fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.Root, t.Size())
 	}
-	ignoresSrc := c.Root != t.rank && c.Kind == collective.Scatter
+	ignoresSrc := c.Root != t.rank && (c.Kind == collective.Scatter || c.Kind == collective.Broadcast)
 	ignoresDst := c.Root != t.rank && (c.Kind == collective.Reduce || c.Kind == collective.Gather)
 	if !ignoresSrc {
 		if err := checkOperand(t.set.Heaps, &c.Src, &out.Src); err != nil {

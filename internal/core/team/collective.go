@@ -19,7 +19,7 @@ type Collective struct {
 	// The rest is for the form Data. shmem's constructors document each kind's arguments.
 	Kind       collective.Kind
 	Element    Element
-	Dst, Src   memref.Ref // of such elements; a broadcast has its data in both
+	Dst, Src   memref.Ref // of such elements; only the root of a broadcast has a Src
 	Op         Op
 	Root       int
 	Recv, Send []int // the counts of the V kinds
@@ -44,7 +44,7 @@ func (c *Collective) signature() Signature {
 		mine[1], mine[3] = uint64(c.Dst.Count()), hashCounts(c.Recv)
 	case collective.ReduceScatterV:
 		mine[3] = hashCounts(c.Send)
-	case collective.Scatter:
+	case collective.Scatter, collective.Broadcast:
 		mine[1] = uint64(c.Dst.Count())
 	case collective.AllToAllV:
 		mine[1] = 0

@@ -1,46 +1,62 @@
 package team
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
+	"github.com/warprail/warprail/internal/core/collective"
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamgpu"
+	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
-// The teams' parts of the device reserve. The world and the node share what the others leave.
-const (
-	kernelTeamBytes  = ring.TeamStateBytes + 2*ring.MinScratch
-	kernelWorldBytes = (memref.KernelReserve - (maxTeams-2)*kernelTeamBytes) / 2 &^ 1023
+// This file has kernels make a team's calls. Package teamgpu has their launches.
 
-	_ = uint(kernelWorldBytes - kernelTeamBytes)
-)
+// timeSlicedBytes is the longest operand for which the CPU is quicker than kernels that take turns on one GPU.
+const timeSlicedBytes = 4 << 20
 
-// forKernels is the team as this member's kernels know it.
-func (t *Team) forKernels() ring.Team {
-	at, n := shareOfReserve(t.slot, kernelWorldBytes, kernelTeamBytes)
-	return ring.Team{
-		Offset: t.set.Heaps.Layout[memref.Device].Reserve + memref.StreamReserve + at, Scratch: (n - ring.TeamStateBytes) / 2,
-		Serial: t.serial, PEs: t.ranks, Rank: t.rank,
-	}
-}
-
-// prepareForKernels sets up the team's state in device memory, before the sync round that ends its creation.
-func (t *Team) prepareForKernels(ctx context.Context) error {
+// prepareForKernels sets up the team's state on the GPU, before the sync round that ends its creation.
+func (t *Team) prepareForKernels(ctx context.Context) (err error) {
 	heaps := t.set.Heaps
 	if heaps.NoGPU != nil {
 		return nil
 	}
-	kernels, team := t.set.Engine.Context(), t.forKernels()
-	err := kernels.Prepare(ctx, heaps.Memory, team)
-	if err == nil && t.slot == worldSlot {
-		err = kernels.SetWorld(ctx, heaps.Memory, team)
+	if !heaps.Enter() {
+		return errs.ErrClosed
 	}
+	defer heaps.Leave()
+	t.gpu, err = t.set.GPU.Prepare(ctx, t.slot, t.serial, t.ranks, t.rank)
 	if err != nil {
 		return fmt.Errorf("prepare a team for kernels: %w", err)
 	}
+	if t.runsKernels() {
+		t.state.Attach(kernelSide{t})
+	}
 	return nil
+}
+
+// runsKernels reports whether the library's kernels can make the team's calls. All members find the same.
+func (t *Team) runsKernels() bool { return t.gpu != nil && t.set.GPU.Stripes > 0 }
+
+// kernelSide implements teamsync.Kernels.
+type kernelSide struct{ t *Team }
+
+func (k kernelSide) Rounds() *uint64      { return k.t.gpu.HostRounds() }
+func (k kernelSide) SpareAddress() uint64 { return k.t.gpu.SpareAddress() }
+
+func (k kernelSide) MarkAbsent(rank int) {
+	if !k.t.set.Heaps.Closed() { // the proxy stops before the heaps are released
+		k.t.gpu.MarkAbsent(rank)
+	}
+}
+
+func (k kernelSide) Summoned(finished uint64) bool {
+	t := k.t
+	return t.gpu.Summoned(finished, func() *teamgpu.Call { return t.forKernels(Signature(t.round.Call), t.checkedCall(), 0, 0) })
 }
 
 // KernelArg returns the launch argument that a kernel takes as warprail::Team.
@@ -54,5 +70,105 @@ func (t *Team) KernelArg() ([]byte, error) {
 	if err := t.set.Heaps.CheckGPU(); err != nil {
 		return nil, err
 	}
-	return t.forKernels().Bytes(), nil
+	return t.gpu.Argument(), nil
+}
+
+// checkedCall returns the present call, or nil unless it moves data and has good arguments.
+func (t *Team) checkedCall() *collective.Call {
+	if !t.hasCall {
+		return nil
+	}
+	return &t.call
+}
+
+// forKernels describes the call with that signature. checked is nil unless it moves data, and has good arguments.
+func (t *Team) forKernels(mine Signature, checked *collective.Call, dst, src uint64) *teamgpu.Call {
+	switch {
+	case checked != nil:
+		// Structs and arrays differ only in their size.
+		return t.gpu.Describe(checked, uint8(mine[0]>>elementShift)+uint8(101*collective.Mix(mine[2], 0)), dst, src)
+	case mine == BarrierSignature:
+		return teamgpu.Barrier()
+	case mine == SyncSignature:
+		return teamgpu.Sync()
+	}
+	return teamgpu.Other()
+}
+
+// Launches returns the kernels with which a stream makes a collective that Check has passed. It returns nil if the
+// host must make the call, as it must for an operand in host memory.
+func (t *Team) Launches(c *Collective, by teamgpu.Caller) []*device.Launch {
+	if !t.runsKernels() {
+		return nil
+	}
+	if t.gpu.HasNetwork() {
+		t.set.streamedOverNetwork.Store(true)
+	}
+	switch c.Form {
+	case Barrier:
+		return t.gpu.Launches(teamgpu.Barrier(), by)
+	case Sync:
+		return t.gpu.Launches(teamgpu.Sync(), by)
+	case Data:
+	}
+	var checked collective.Call
+	if c.check(t, &checked) != nil || onHost(&checked.Dst) || onHost(&checked.Src) {
+		return nil
+	}
+	return t.gpu.Launches(t.forKernels(c.signature(), &checked, checked.Dst.Address(), checked.Src.Address()), by)
+}
+
+func onHost(r *memref.Ref) bool { return r.Len() != 0 && !r.OnDevice() }
+
+// DeliverStreamed returns once the network has delivered what the finished collectives of streams have sent.
+func (s *Set) DeliverStreamed(ctx context.Context) error {
+	if !s.streamedOverNetwork.Load() {
+		return nil
+	}
+	return s.world.state.Deliver(ctx, "deliver the data of collectives")
+}
+
+// prefersKernels reports whether this member begins a call with a kernel. It may yet be summoned to one.
+func (t *Team) prefersKernels(c *collective.Call) bool {
+	short := max(c.Dst.Len(), c.Src.Len()) <= timeSlicedBytes
+	return t.runsKernels() && (c.Dst.OnDevice() || c.Src.OnDevice()) && !(t.set.GPU.TimeSliced && short)
+}
+
+// brokenByStream returns an error if a stream's kernel has given up a call, so that the members are out of step.
+func (t *Team) brokenByStream() error {
+	if t.gpu == nil || t.gpu.Broken() == ring.OK {
+		return nil
+	}
+	cause := map[ring.Status]error{ring.Mismatch: errs.ErrMismatch, ring.Timeout: errs.ErrTimeout, ring.PeerLost: errs.ErrPeerLost}[t.gpu.Broken()]
+	return fmt.Errorf("a kernel has given it up: %w", cmp.Or(cause, errs.ErrOutOfRange))
+}
+
+// runKernels has kernels make the call that beginRound has readied.
+func (t *Team) runKernels(ctx context.Context) error {
+	r, checked := &t.round, t.checkedCall()
+	if err := t.state.Ready(ctx, r); err != nil {
+		return err
+	}
+	operands, err := t.reachOperands(ctx, checked)
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.Name, err)
+	}
+	defer operands.release()
+	r.Begun = true
+	err = t.gpu.Run(ctx, t.forKernels(Signature(r.Call), checked, operands.dst, operands.src), func(done func() (bool, error)) error {
+		return t.state.AwaitKernel(ctx, r.Name, done)
+	})
+	if err == nil && t.gpu.HasNetwork() { // the process may exit straight after the call
+		err = t.state.Deliver(ctx, r.Name)
+	}
+	if err != nil && !errors.Is(err, teamgpu.ErrMismatch) {
+		t.state.Break(err)
+	}
+	if err == nil {
+		err = operands.copyBack(context.WithoutCancel(ctx))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.Name, err)
+	}
+	return nil
 }

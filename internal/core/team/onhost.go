@@ -12,26 +12,34 @@ import (
 // memory, so an operand in device memory is copied through a temporary slice. Those copies are never
 // cancelled, so that none outlives the call.
 func (t *Team) runOnHost(ctx context.Context, c *collective.Call) error {
-	if !c.Src.OnDevice() && !c.Dst.OnDevice() {
+	if !c.Src.OnDevice() && !c.Dst.OnDevice() && c.Kind != collective.Broadcast {
 		return t.Runner().Run(ctx, &t.round, c)
 	}
 	memory, staged := t.set.Heaps.Memory, *c
-	reads, writes := c.Src.OnDevice(), c.Dst.OnDevice()
-	if reads {
+	if c.Src.OnDevice() {
 		staged.Src = memref.OfBytes(make([]byte, c.Src.Len()))
-	}
-	if c.Kind == collective.Broadcast {
-		staged.Dst, reads, writes = staged.Src, t.rank == c.Root, t.rank != c.Root
-	} else if writes {
-		staged.Dst = memref.OfBytes(make([]byte, c.Dst.Len()))
-	}
-	if reads {
 		if err := memory.CopyOut(context.WithoutCancel(ctx), staged.Src.Bytes(), c.Src.Address()); err != nil {
 			return fmt.Errorf("%s: %w", t.round.Name, err)
 		}
 	}
-	if err := t.Runner().Run(ctx, &t.round, &staged); err != nil || !writes {
+	// The Runner's broadcast has one buffer, which on the root is the source.
+	sends := c.Kind == collective.Broadcast && c.Root == t.rank
+	if sends {
+		staged.Dst = staged.Src
+	} else if c.Dst.OnDevice() {
+		staged.Dst = memref.OfBytes(make([]byte, c.Dst.Len()))
+	}
+	if c.Kind == collective.Broadcast {
+		staged.Src = staged.Dst
+	}
+	if err := t.Runner().Run(ctx, &t.round, &staged); err != nil || sends && c.Dst.Address() == c.Src.Address() {
 		return err
+	}
+	if !c.Dst.OnDevice() {
+		if sends {
+			copy(c.Dst.Bytes(), staged.Dst.Bytes())
+		}
+		return nil
 	}
 	if err := memory.CopyIn(context.WithoutCancel(ctx), c.Dst.Address(), staged.Dst.Bytes()); err != nil {
 		return fmt.Errorf("%s: %w", t.round.Name, err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -30,14 +31,22 @@ func (t *Team) run(ctx context.Context, c *Collective) error {
 		return t.refuse(ctx, "collective", Signature{callZero}, errZeroCollective)
 	}
 	name, mine := c.Kind.String(), c.signature()
-	var checked collective.Call
-	if err := c.check(t, &checked); err != nil {
+	defer func() { t.call, t.hasCall = collective.Call{}, false }()
+	if err := c.check(t, &t.call); err != nil {
 		return t.refuse(ctx, name, mine, err)
 	}
 	if err := t.beginRound(name, mine); err != nil {
 		return err
 	}
-	err := t.runOnHost(ctx, &checked)
+	t.hasCall = true
+	var err error
+	onGPU := t.prefersKernels(&t.call)
+	if !onGPU {
+		err = t.runOnHost(ctx, &t.call)
+	}
+	if onGPU || errors.Is(err, teamsync.ErrSummoned) {
+		err = t.runKernels(ctx)
+	}
 	t.endRound()
 	switch {
 	case err == nil:

@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
@@ -22,6 +24,7 @@ type Config struct {
 	Engine *proxy.Engine
 	Syncs  *teamsync.Table
 	Heaps  *memref.Heaps
+	GPU    *teamgpu.Job
 	// FinishMessages waits for the PE's sends and receives, as part of a barrier's quiet.
 	FinishMessages func(ctx context.Context) error
 	// AskOutcome asks the other PEs whether one has completed the world's call of that number, which the
@@ -32,7 +35,8 @@ type Config struct {
 // Set is the teams of one PE.
 type Set struct {
 	Config
-	world, node *Team
+	world, node         *Team
+	streamedOverNetwork atomic.Bool // a stream has been given a collective whose kernels use the network
 
 	mu      sync.Mutex
 	taken   slotSet          // the slots that are live, or that a lost PE knew
@@ -98,13 +102,4 @@ func (s *Set) vacate(slot int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken.remove(slot)
-}
-
-// shareOfReserve returns a slot's part of a reserve in which the world and the node have large bytes
-// each, and the other teams have small.
-func shareOfReserve(slot int, large, small uint64) (offset, n uint64) {
-	if slot <= nodeSlot {
-		return uint64(slot) * large, large
-	}
-	return 2*large + uint64(slot-2)*small, small
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/warprail/warprail/internal/core/race"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/errs"
 )
 
@@ -23,6 +24,9 @@ func (t *Team) beginRound(name string, mine Signature) error {
 	}
 	if !t.set.Heaps.Enter() {
 		return errs.ErrClosed
+	}
+	if err := t.brokenByStream(); err != nil {
+		t.state.Skip(err)
 	}
 	race.Release()
 	return nil
@@ -46,6 +50,11 @@ func (t *Team) runRound(ctx context.Context, name string, mine Signature, payloa
 	}
 	if err == nil {
 		err = t.state.Sync(ctx, &t.round)
+	}
+	if errors.Is(err, teamsync.ErrSummoned) {
+		t.round.Quiet = false
+		err = t.runKernels(ctx)
+		t.round.Low.Call, t.round.High.Call = mine, mine // the kernels have compared the calls
 	}
 	t.endRound()
 	return err

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/core/collective"
+	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/errs"
 )
@@ -22,11 +23,14 @@ type Team struct {
 	ranks  []int  // the members' ranks in the job
 	rank   int
 	state  *teamsync.Team // the sync state
+	gpu    *teamgpu.Team  // nil without a GPU
 	closed atomic.Bool
 
-	turns  turns          // held during a call; it guards the fields below
-	round  teamsync.Round // the present or latest sync round
-	runner *collective.Runner
+	turns   turns          // held during a call; it guards the fields below
+	round   teamsync.Round // the present or latest sync round
+	runner  *collective.Runner
+	call    collective.Call // the present call, if it moves data and has good arguments
+	hasCall bool
 }
 
 // ErrNil is the error of a call on a nil team.

@@ -71,8 +71,13 @@ func (t *Team) Sync(ctx context.Context, r *Round) error {
 		return err
 	}
 	defer e.Loop.Unlock()
+	t.inRound, t.sentTo = true, t.sentTo[:0]
 	err := t.syncSlowly(ctx, r, steps)
-	if err != nil {
+	t.inRound = false
+	if errors.Is(err, ErrSummoned) {
+		err = t.withdraw(ctx, r)
+	}
+	if err != nil && !errors.Is(err, ErrSummoned) {
 		t.fail(err)
 	}
 	return err
@@ -82,6 +87,8 @@ func (t *Team) finish(r *Round) {
 	r.Low, r.High = t.tally.low, t.tally.high
 	t.State.Finished.Store(r.Round)
 	t.State.Side ^= 1
+	t.inRound = false
+	t.mirror()
 }
 
 // prepare does what comes before a round: it checks that the round can be completed, and runs its quiet.
@@ -224,6 +231,9 @@ func (t *Team) send(ctx context.Context, r *Round, step *Step) error {
 			if number == 0 && p.Err() == nil && (!mutual || !t.connectsPassively(p)) {
 				number = p.QueueSync(boxOf(t.slot, t.State.Side), r.Round, t.tally.message)
 				t.engine.RMA.Flush()
+				if number != 0 {
+					t.sentTo = append(t.sentTo, p)
+				}
 			}
 			if number != 0 && p.SyncPosted(number) {
 				return true, nil
@@ -261,6 +271,9 @@ func (t *Team) await(ctx context.Context, name string, p *rma.Peer, done func() 
 	return t.drive(ctx, name, p, func() (bool, error) {
 		if ok, err := done(); ok || err != nil {
 			return ok, err
+		}
+		if t.summoned() {
+			return false, ErrSummoned
 		}
 		return false, t.obstacle()
 	})

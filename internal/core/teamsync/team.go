@@ -9,6 +9,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/shared"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
 // Team is the sync state of the PEs that make one sequence of collective calls. One goroutine at a time
@@ -26,6 +27,9 @@ type Team struct {
 	allMapped bool // every PE of the steps is
 	fragile   bool // any loss ends the present round, since it may have kept a member from coming
 	tally     tally
+	kernels   Kernels     // nil unless they can make the team's calls
+	inRound   bool        // a summons can end the present wait
+	sentTo    []*rma.Peer // the members that are not mapped, and have a sync message of the present round
 
 	// The proxy's mutex guards these. A round looks at them only once State.SlowPath is set.
 	members []int
@@ -104,6 +108,9 @@ func (t *Team) lacksMember() bool {
 
 // markAbsent notes that a PE has finished, perhaps having seen this PE's present round to its end.
 func (t *Team) markAbsent(rank int, last []uint64) {
+	if t.kernels != nil && t.absent == none && slices.Contains(t.members, rank) {
+		t.kernels.MarkAbsent(rank)
+	}
 	end := t.State.Finished.Load()
 	if slices.Contains(last, end+1) {
 		end++

@@ -25,6 +25,7 @@ type Sync struct {
 	Finished atomic.Uint64
 	Side     uint64 // only the thread that runs a round uses it
 	SlowPath atomic.Bool
+	Mirror   *uint64 // outside the Go heap
 }
 
 // Control is wr_control_state.

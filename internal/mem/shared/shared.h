@@ -20,6 +20,7 @@ typedef struct {
   uint64_t side;       // which of a stage's two mailboxes takes the next sync message
   uint32_t slow_path;  // once this is set, only Go may run a round
   uint32_t padding;
+  uint64_t* mirror;  // where kernels read `finished`, or null
 } wr_sync_rounds;
 
 // The start of a PE's control block, which every PE that maps it can reach.

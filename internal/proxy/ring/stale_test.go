@@ -3,6 +3,7 @@ package ring
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -122,8 +123,8 @@ func newLonePE(t *testing.T, allMapped bool) lonePE {
 	c := r.Context()
 	c.Device, c.Size, c.TimeoutNanos = Heap{Base: heap, Size: heapSize}, 2, uint64(10*time.Millisecond)
 	must(r.SetExtent(t.Context(), m, 1, heapSize))
-	team := Team{Offset: 4096, Scratch: MinScratch, PEs: []int{0, 1}}
-	must(c.Prepare(t.Context(), m, team))
+	team := Team{Offset: 4096, Domains: 1, PEs: []int{0, 1}}
+	must(copyWords(t.Context(), m, heap+team.Offset, math.MaxUint64)) // the guard of its state
 	must(c.SetWorld(t.Context(), m, team))
 	if allMapped {
 		peer := Peer{Host: heap, Device: heap, SameGPU: true}

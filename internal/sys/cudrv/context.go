@@ -112,6 +112,9 @@ func (c *Context) Select() error {
 // Properties describes the context's GPU.
 func (c *Context) Properties() Properties { return c.properties }
 
+// CountSMs returns how many SMs the GPU has.
+func (c *Context) CountSMs() int { return c.properties.SMs }
+
 // MPS reports whether the process is a client of MPS. The kernels of different contexts then share the SMs.
 // Otherwise the contexts take turns, each with the whole GPU, for about 2 ms at a time.
 func (c *Context) MPS() bool { return c.mps }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -76,6 +77,14 @@ type Launch struct {
 	Kernel          string
 	Blocks, Threads int
 	Argument        []byte
+	Queued          *atomic.Uint64 // if not nil, it counts the blocks that Run has queued
+}
+
+// Count must follow a launch that has been queued.
+func (l *Launch) Count() {
+	if l.Queued != nil {
+		l.Queued.Add(uint64(l.Blocks))
+	}
 }
 
 // ArgumentOf returns the bytes of a value that holds no Go pointers.
@@ -92,5 +101,9 @@ func (s *Stream) Run(l *Launch) error {
 	if len(f.Params) != 1 || int(f.Params[0]) != len(l.Argument) {
 		return fmt.Errorf("launch %s with %d bytes: its parameters have %d", l.Kernel, len(l.Argument), f.Params)
 	}
-	return s.Launch(f, [3]uint32{uint32(l.Blocks), 1, 1}, [3]uint32{uint32(l.Threads), 1, 1}, 0, l.Argument)
+	if err := s.Launch(f, [3]uint32{uint32(l.Blocks), 1, 1}, [3]uint32{uint32(l.Threads), 1, 1}, 0, l.Argument); err != nil {
+		return err
+	}
+	l.Count()
+	return nil
 }

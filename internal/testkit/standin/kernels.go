@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -11,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/internal/testkit/builtin"
@@ -186,5 +188,55 @@ func (g *GPU) builtin(l *device.Launch) (func(), error) {
 	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
 		return nil, fmt.Errorf("launch %s: it is not loaded, or the CPU cannot play it", l.Kernel)
 	}
-	return builtin.Prepare(l)
+	kernel, err := builtin.Prepare(l)
+	if err == nil {
+		l.Count()
+	}
+	return kernel, err
+}
+
+// CheckKernel implements device.GPU.
+func (g *GPU) CheckKernel(name string) error {
+	if g.NoJIT || g.NoHostPointers {
+		return fmt.Errorf("%w: the stand-in cannot play %s", errs.ErrNotSupported, name)
+	}
+	return nil
+}
+
+// CountSMs implements device.GPU. Each block of the library's kernels takes a thread of the CPU.
+func (g *GPU) CountSMs() int { return cmp.Or(g.Multiprocessors, 8) }
+
+// launchStream implements device.LaunchStream.
+type launchStream struct {
+	*stream
+	private bool
+}
+
+// LaunchStream implements device.GPU.
+func (g *GPU) LaunchStream(private bool) (device.LaunchStream, error) {
+	if private {
+		g.contexts.hasPrivate.Store(true)
+	}
+	return launchStream{g.newStream(), private}, nil
+}
+
+func (s launchStream) Run(l *device.Launch) error {
+	g := s.gpu
+	kernel, err := g.builtin(l)
+	if err != nil {
+		return err
+	}
+	if !s.private {
+		g.Primary.RLock()
+		defer g.Primary.RUnlock()
+	}
+	g.Collectives.Add(1)
+	s.queue(task{run: func() {
+		if !s.private || g.UnderMPS {
+			g.SMs.RLock()
+			defer g.SMs.RUnlock()
+		}
+		kernel()
+	}})
+	return nil
 }

@@ -22,6 +22,10 @@ type GPU struct {
 	UnderMPS bool
 	// Copies and Stores count the work that streams were given, and the rest count the library's kernels.
 	Copies, Stores, Moves, Launches, Bursts atomic.Int64
+	// Collectives counts the launches for the host's collective calls.
+	Collectives atomic.Int64
+	// Multiprocessors is how many SMs it says it has. Zero stands for 8.
+	Multiprocessors int
 	// Posted counts the work that lingering kernels have taken from their mailboxes.
 	Posted atomic.Int64
 	// Declines, while locked, holds up a lingering kernel that has found no work, just before its reply. Declining

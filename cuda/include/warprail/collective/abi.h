@@ -71,7 +71,7 @@ typedef struct warprail_team_state {
   warprail_u64 claims[WARPRAIL_MAX_STRIPES];
 } warprail_team_state;
 
-/* A summons tells a member's host that a kernel awaits it; see internal/core/team/summons.go. From
+/* A summons tells a member's host that a kernel awaits it; see internal/core/teamgpu/summons.go. From
    bit 0 up: the sender's count of host rounds (24 bits), the kernel's round (24), a hash of its call
    signature (14), "binding" (1) and a 1. */
 enum {
@@ -85,7 +85,8 @@ typedef struct warprail_team_host_state {
   warprail_u64 host_rounds; /* the number of the host's last sync round */
   warprail_u64 absent;      /* 1 + the PE of a member that begins no more calls, or 0 */
   warprail_u64 cancelled;   /* no host's call up to this ticket is to go on */
-  warprail_u64 pad0[13];
+  warprail_u64 spare;       /* any member may overwrite it */
+  warprail_u64 pad0[12];
   warprail_u64 summons;
   warprail_u64 broken;  /* the status of a stream's call that has broken the team, or 0 */
   warprail_fault fault; /* of the host's call, with its status for a stamp */

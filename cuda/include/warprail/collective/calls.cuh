@@ -164,7 +164,7 @@ WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest,
   return run_shared<Scope, kMoves>(view, b.call);
 }
 
-/// A hash of the length that one member sends another. The host computes the same in ring/call.go.
+/// A hash of the length that one member sends another.
 WARPRAIL_INLINE u64 hash_of_length(unsigned from, unsigned to, u64 bytes) {
   u64 hash = bytes ^ u64{from} << 52 ^ u64{to} << 40;
   for (int i = 0; i < 2; ++i) hash = (hash ^ hash >> 31) * WARPRAIL_INLINE_HASH_FACTOR;

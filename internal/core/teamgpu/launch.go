@@ -1,0 +1,129 @@
+package teamgpu
+
+// #include <warprail/collective/abi.h>
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/sys/cudrv"
+)
+
+// Kernel is one of the kernels of this package. They are all loaded together.
+const Kernel = "warprail_team_barrier"
+
+// Caller says who queues a call on a stream.
+type Caller uint32
+
+// What a Caller can be; see WARPRAIL_BY_* in abi.h.
+const (
+	Binding       Caller = C.WARPRAIL_BY_BINDING   // no other call of its PE on the team can be under way
+	OutsideGraph  Caller = C.WARPRAIL_BY_QUEUE     // the stream runs the call once
+	FromC         Caller = C.WARPRAIL_BY_C         // a failure holds the stream up while the job ends
+	AfterHostWork Caller = C.WARPRAIL_BY_HOST_WORK // the stream may have run work on the host
+)
+
+// shape chooses the kernel for a call, and its blocks and threads. Members that agree on the call choose the same.
+func (t *Team) shape(c *Call) (kernel string, stripes, threads int) {
+	const (
+		shortThreads, longThreads = 256, 512
+		shortStripes              = 16
+		// A stripe's first loads take this much of a mapped member's block or piece.
+		mappedShare = 16 * longThreads
+		// Over a network, a stripe has messages of about this length, and more stripes only add messages.
+		networkShare, networkStripes = 128 << 10, 8
+	)
+	if !c.movesData() {
+		return Kernel, 1, 32
+	}
+	n, longest, most := uint64(t.size()), uint64(c.c.longest), min(t.stripes, t.job.Stripes)
+	within := func(work, each uint64, limit int) int { return int(min(max((work+each-1)/each, 1), uint64(limit))) }
+	kernel = "warprail_team_move"
+	if c.reduction() != 0 {
+		kernel = "warprail_team_reduce"
+	}
+	switch c.kind() {
+	case C.WARPRAIL_CALL_ALLTOALLV: // only the kernels learn the longest block
+		longest = 1 << 40
+	case C.WARPRAIL_CALL_REDUCE, C.WARPRAIL_CALL_REDUCE_ROOT:
+		longest /= n
+	}
+	eager := c.c.longest <= C.warprail_u64(t.state.eager_bytes) && c.kind() != C.WARPRAIL_CALL_ALLTOALLV
+	switch {
+	case eager && (t.HasNetwork() || n > C.WARPRAIL_SYNC_RADIX || c.kind() == C.WARPRAIL_CALL_COUNTS):
+		return kernel, 1, longThreads
+	case eager:
+		stripes = within(n*uint64(c.c.longest), 16*shortThreads, min(shortStripes, t.job.Stripes))
+		if c.sumsFloats() {
+			kernel = "warprail_team_short_sum"
+		} else if c.reduction() == 0 {
+			kernel = "warprail_team_short_move"
+		}
+		return kernel, stripes, shortThreads
+	case t.HasNetwork():
+		if c.kind() == C.WARPRAIL_CALL_BROADCAST {
+			longest /= n - 1
+		}
+		return kernel, within(longest, networkShare, min(most, networkStripes)), longThreads
+	}
+	return kernel, within(longest, mappedShare, most), longThreads
+}
+
+// launch returns the launch for a call, or for the first part of an all-to-all with counts.
+func (t *Team) launch(c *Call, by Caller, ticket uint64) *device.Launch {
+	kernel, stripes, threads := t.shape(c)
+	argument := &C.warprail_collective_launch{call: c.c, ticket: C.warprail_u64(ticket), by: C.warprail_u32(by) | C.WARPRAIL_BY_LIBRARY}
+	context := t.job.Engine.Context()
+	if ticket != 0 { // the kernel can say whom it awaits, so it times out ahead of the host
+		context.TimeoutNanos -= context.TimeoutNanos / 16
+	}
+	*(*ring.Context)(unsafe.Pointer(&argument.context)) = context
+	copy(cudrv.ArgumentOf(&argument.team), t.argument)
+	if c.movesData() { // a barrier is the same call from a program's kernel
+		argument.call.variant |= C.warprail_u32(stripes) << 8
+	}
+	return &device.Launch{Kernel: kernel, Blocks: stripes, Threads: threads, Argument: cudrv.ArgumentOf(argument)}
+}
+
+// parts returns the calls that kernels make for c, one after another.
+func (t *Team) parts(c *Call) []*Call {
+	if c.kind() != C.WARPRAIL_CALL_ALLTOALLV {
+		return []*Call{c}
+	}
+	counts := blocks(t.address(unsafe.Offsetof(t.state.counts)), 0, 16, everyMember)
+	return []*Call{{c: C.warprail_call{
+		signature: signature(C.WARPRAIL_CALL_COUNTS, C.WARPRAIL_REDUCE_SUM_MAX<<C.WARPRAIL_SIGNATURE_REDUCTION_SHIFT, 0, 0),
+		longest:   16, sent: counts, received: counts, variant: c.c.variant,
+	}}, c}
+}
+
+// eachTable calls f for the words that must be in the team's area before a call's kernels run.
+func (t *Team) eachTable(c *Call, f func(address uint64, words []uint64)) {
+	if c.lists != nil {
+		f(t.address(uintptr(t.state.lists_at)), c.lists)
+	}
+	if c.kind() == C.WARPRAIL_CALL_ALLTOALLV {
+		f(t.address(unsafe.Offsetof(t.state.counts)), c.counts[:])
+	}
+}
+
+// Launches returns the kernels with which a stream makes a call.
+func (t *Team) Launches(c *Call, by Caller) (launches []*device.Launch) {
+	t.eachTable(c, func(address uint64, words []uint64) {
+		for at := 0; at < len(words); at += C.WARPRAIL_STORED_WORDS {
+			argument := &C.warprail_words_launch{address: C.warprail_u64(address + 8*uint64(at))}
+			argument.count = C.warprail_u64(copy((*[C.WARPRAIL_STORED_WORDS]uint64)(unsafe.Pointer(&argument.words))[:], words[at:]))
+			launches = append(launches, &device.Launch{Kernel: "warprail_store_words", Blocks: 1, Threads: 64, Argument: cudrv.ArgumentOf(argument)})
+		}
+	})
+	for _, part := range t.parts(c) {
+		l := t.launch(part, by, 0)
+		if by&OutsideGraph != 0 {
+			l.Queued = &t.queued
+		}
+		launches = append(launches, l)
+	}
+	return launches
+}
