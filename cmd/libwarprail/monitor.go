@@ -12,6 +12,7 @@ import (
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/stream"
 )
 
 // monitorPeriod is how often an open PE is checked for an error, and at most how often for a long wait.
@@ -62,6 +63,9 @@ func watchErrors(pe *core.PE, stopped <-chan struct{}) {
 		err := pe.Engine().Errors.Err()
 		exitIfAsked(err)
 		if err != nil && seen && !bool(C.wr_has_handler()) {
+			if call := stream.FailedCall(pe); call != "" {
+				err = fmt.Errorf("%s: %w", call, err)
+			}
 			fail(fmt.Sprintf("PE %d: %v", pe.Rank(), err))
 		}
 		seen = err != nil

@@ -4,11 +4,9 @@ package main
 import "C"
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/warprail/warprail/internal/core"
-	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/stream"
 )
 
@@ -28,6 +26,7 @@ func (s streamCall) enqueue(call stream.Call) C.int {
 	p := s.process
 	noteGPUIssues()
 	p.streams.used.Store(true)
+	call.Name, call.EndsJob = s.name, !bool(C.wr_has_handler())
 	call.Failed = func(err error) {
 		if !C.wr_has_handler() {
 			exitIfAsked(err)
@@ -65,24 +64,13 @@ func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, ge
 //
 //export goStreamUpdate
 func goStreamUpdate(name *C.char, handle C.uintptr_t, pe C.int, remote, bits C.uint64_t, size C.size_t, adds C.bool) C.int {
-	s, rank, rma := onStream(name, handle), int(pe), self.pe.RMA()
 	element, err := self.pe.Heaps().At(uint64(remote), 1, int(size))
 	if err != nil {
 		return status(err)
 	}
-	if size >= 4 && !adds {
-		return s.enqueueDescriptor(stream.Descriptor{Verb: stream.WriteValue, Rank: rank, Remote: &element, Value: uint64(bits)})
-	}
-	return s.enqueue(stream.Call{Targets: []int{rank}, Work: func() error {
-		if err := rma.Fence(); err != nil {
-			return err
-		}
-		if adds {
-			return rma.Signal(rank, &core.Signal{Word: &element, Value: uint64(bits), Add: true})
-		}
-		value := memref.OfHost(binary.LittleEndian.AppendUint64(nil, uint64(bits))[:size], 1, int(size))
-		return rma.Put(rank, &element, 0, &value, nil, true)
-	}})
+	return onStream(name, handle).enqueueDescriptor(stream.Descriptor{
+		Verb: stream.WriteValue, Rank: int(pe), Remote: &element, Value: uint64(bits), Signal: core.Signal{Add: bool(adds)},
+	})
 }
 
 //export goStreamQuiet

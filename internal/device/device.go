@@ -23,9 +23,6 @@ type Atomic = cudrv.Atomic
 // Part is a run of device memory, at an offset from some address.
 type Part = cudrv.Part
 
-// Probe is a short wait for a word, in a kernel.
-type Probe = cudrv.Probe
-
 // Launch is a launch of one of the library's kernels.
 type Launch = cudrv.Launch
 
@@ -87,6 +84,8 @@ type GPU interface {
 	CopyStream() (CopyStream, error)
 	// KernelStream loads the kernels in the private context, or else in the program's.
 	KernelStream(private bool) (KernelStream, error)
+	// CheckKernel says why one of the library's kernels cannot be launched in the program's context, or returns nil.
+	CheckKernel(name string) error
 	MPS() bool
 	MakeMemopsSynchronous() error
 	WasReset() bool

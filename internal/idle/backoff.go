@@ -3,6 +3,7 @@ package idle
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +26,15 @@ type Policy struct {
 	// Pinned is for a goroutine that is locked to its thread, which Go takes two context switches to
 	// reschedule. It yields only to the kernel.
 	Pinned bool
+	// Hold, if set, can keep it awake for longer.
+	Hold *Hold
 }
+
+// Hold is a time before which the pollers that share it do not sleep. It is safe for concurrent use.
+type Hold struct{ until atomic.Int64 }
+
+// Extend sets that time to d from now.
+func (h *Hold) Extend(d time.Duration) { h.until.Store(int64(Now() + d)) }
 
 // For returns the policy for a machine on which that many pollers may be busy at once.
 func For(pollers int) Policy {
@@ -48,7 +57,11 @@ type Backoff struct {
 func (b *Backoff) Reset() { b.since = 0 }
 
 // Spent reports whether it is time to sleep.
-func (b *Backoff) Spent() bool { return b.since != 0 && Now()-b.since >= b.Awake }
+func (b *Backoff) Spent() bool { return b.since != 0 && b.spentAt(Now()) }
+
+func (b *Backoff) spentAt(now time.Duration) bool {
+	return now-b.since >= b.Awake && (b.Hold == nil || int64(now) >= b.Hold.until.Load())
+}
 
 // Pause follows a poll that found nothing. It returns false, at once, when it is time to sleep.
 func (b *Backoff) Pause() bool {
@@ -56,7 +69,7 @@ func (b *Backoff) Pause() bool {
 	if b.since == 0 {
 		b.since = now
 	}
-	if now-b.since >= b.Awake {
+	if b.spentAt(now) {
 		return false
 	}
 	if now-b.since >= b.Spin {

@@ -20,12 +20,13 @@ static void relax(void) {
 
 // Returns non-zero if something other than the clock ended the sleep.
 static int sleep_on(int event_fd, int fd, void* probe, void* arg, uint64_t* word, uint64_t idle,
-                    long period_ns, long periods) {
+                    uint64_t* doorbell, long period_ns, long periods) {
   struct pollfd fds[2] = {{event_fd, POLLIN, 0}, {fd, POLLIN, 0}};
   const struct timespec period = {period_ns / 1000000000, period_ns % 1000000000};
   for (long i = 0; i < periods; i++) {
     if (probe && (i == 0 || fd < 0) && ((probe_fn)probe)(arg)) return 1;
     if (word && __atomic_load_n(word, __ATOMIC_ACQUIRE) != idle) return 1;
+    if (doorbell && __atomic_load_n(doorbell, __ATOMIC_ACQUIRE) != 0) return 1;
     if (ppoll(fds, 2, &period, NULL) > 0) {
       eventfd_t wakes;
       if (fds[0].revents) eventfd_read(event_fd, &wakes);
@@ -87,6 +88,8 @@ type Watch struct {
 	Fabric Fabric
 	Word   *uint64 // nil, or a word outside the Go heap
 	Idle   uint64  // the word's value while there is nothing to do
+	// Doorbell is nil, or another such word, whose idle value is zero.
+	Doorbell *uint64
 }
 
 // Nothing is a Watch that never ends a sleep.
@@ -96,7 +99,7 @@ var Nothing = Watch{Fabric: Fabric{FD: -1}}
 // One goroutine at a time may call it.
 func (s *Sleeper) Sleep(w Watch, limit time.Duration) bool {
 	period := limit
-	if w.Word != nil || w.Fabric.Probe != nil && w.Fabric.FD < 0 {
+	if w.Word != nil || w.Doorbell != nil || w.Fabric.Probe != nil && w.Fabric.FD < 0 {
 		period = min(limit, deepPeriod)
 		if s.slept < deepAfter {
 			period, limit = min(limit, Period), min(limit, deepAfter)
@@ -104,7 +107,8 @@ func (s *Sleeper) Sleep(w Watch, limit time.Duration) bool {
 	}
 	s.slept += limit
 	woken := C.sleep_on(C.int(s.eventFD), C.int(w.Fabric.FD), w.Fabric.Probe, w.Fabric.Arg,
-		(*C.uint64_t)(unsafe.Pointer(w.Word)), C.uint64_t(w.Idle), C.long(period), C.long(limit/period)) != 0
+		(*C.uint64_t)(unsafe.Pointer(w.Word)), C.uint64_t(w.Idle), (*C.uint64_t)(unsafe.Pointer(w.Doorbell)),
+		C.long(period), C.long(limit/period)) != 0
 	if woken {
 		s.slept = 0
 	}

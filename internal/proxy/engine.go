@@ -242,6 +242,9 @@ func (e *Engine) Context() ring.Context {
 	return c
 }
 
+// Staged reports whether the device heap's bytes reach the fabric through host memory.
+func (e *Engine) Staged() bool { return e.cfg.Direct.Region == nil }
+
 // Policy says how this PE's callers should share the cores.
 func (e *Engine) Policy() idle.Policy { return e.Loop.Pace.Policy }
 

@@ -2,12 +2,9 @@ package proxy
 
 import (
 	"errors"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/proxy/progress"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
@@ -15,18 +12,17 @@ import (
 // Errors is a PE's asynchronous errors, as its callers, kernels and streams see them.
 type Errors struct {
 	e            *Engine
-	mirror       *uint64      // of Shared.HasError, for streams; may be nil
 	blamed       map[int]bool // the peers whose going the sticky error has
 	acknowledged map[int]bool // those whose going the user has acknowledged
 }
 
-// raised tells kernels, streams and parked callers of a new error. sticky is nil if it stops the PE.
+// raised tells kernels and parked callers of a new error. sticky is nil if it stops the PE.
 func (s *Errors) raised(sticky error) {
 	e := s.e
 	if sticky != nil {
 		logs.For(e.cfg.Logger, logs.Failure).Info("error sticks to the PE", "error", sticky)
 	}
-	s.publish(true)
+	e.Shared.HasError.Store(true)
 	e.Loop.Unpark()
 	if e.kernels.ring != nil {
 		e.kernels.ring.SetError(s.kernelStatus())
@@ -45,17 +41,6 @@ func (s *Errors) kernelStatus() ring.Status {
 		return ring.Timeout
 	}
 	return ring.OutOfRange // or another refused call
-}
-
-func (s *Errors) publish(hasError bool) {
-	if s.mirror != nil {
-		var word uint64
-		if hasError {
-			word = 1
-		}
-		atomic.StoreUint64(s.mirror, word)
-	}
-	s.e.Shared.HasError.Store(hasError)
 }
 
 // blame adds a peer's going to the sticky error, once. failed says that an operation has failed with it.
@@ -116,20 +101,6 @@ func (s *Errors) Interrupt(cause error) {
 	}
 }
 
-// Mirror keeps a word of the host heap at 1 while Err would return an error, and otherwise at 0. Nil ends that.
-func (s *Errors) Mirror(word *uint64) {
-	e := s.e
-	e.Loop.Lock()
-	defer e.Loop.Unlock()
-	s.mirror = word
-	s.publish(e.Shared.HasError.Load())
-	if r, heap := e.kernels.ring, e.cfg.Heaps.Host; r != nil && word != nil && e.Loop.Phase() != progress.Closed {
-		offset := uintptr(unsafe.Pointer(word)) - uintptr(unsafe.Pointer(&heap.Bytes[0]))
-		r.SetStreamHalt(heap.Address + uint64(offset))
-		e.kernels.pollFault() // of a kernel that halted before it could know of the word
-	}
-}
-
 // Acknowledge returns the sticky error, and clears it. Collective calls go on without the PEs that are gone.
 func (s *Errors) Acknowledge() error {
 	e := s.e
@@ -171,8 +142,8 @@ func (s *Errors) clear() error {
 	e.commands.Resume()
 	e.kernels.faulted = false
 	clear(s.blamed)
-	s.publish(false)
-	if r != nil { // last: a kernel that fails from here on sets the streams' word, which publish would erase
+	e.Shared.HasError.Store(false)
+	if r != nil {
 		r.Acknowledge()
 	}
 	return sticky

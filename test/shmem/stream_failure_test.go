@@ -17,7 +17,6 @@ import (
 	"github.com/warprail/warprail/internal/testkit/reorder"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/internal/testkit/standin"
-	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/pkg/shmem"
 )
 
@@ -61,7 +60,7 @@ func TestStreamSignalsNothingAfterAFailure(t *testing.T) {
 			ExpectError(pe.Acknowledge(), shmem.ErrMismatch, -1)
 		}
 		Check(pe.Barrier(ctx))
-		ExpectEqual("the skipped puts", Contents(data)[:2], []uint64{0, 0})
+		ExpectEqual("the skipped puts", Contents(data), []uint64{0, 0, 0})
 		ExpectEqual("the flags", Contents(flags), []uint64{0, 0})
 		ExpectEqual("the 32-bit words", Contents(narrow), []int32{0, 0, 0})
 		Check(pe.Barrier(ctx))
@@ -101,16 +100,6 @@ func TestStreamSignalsNothingAfterClose(t *testing.T) {
 	for start := time.Now(); gpu.Live() != 0 && time.Since(start) < 10*time.Second; { // the memory goes after the graph
 		time.Sleep(time.Millisecond)
 	}
-}
-
-func TestStreamPutAndWaitNeedNoHost(t *testing.T) {
-	testenv.NeedAllMapped(t)
-	withMappedStreams(t, 2, func(ctx context.Context, pe *shmem.PE, _ *Stream) {
-		a := Must(shmem.Alloc[uint64](ctx, pe, 3, shmem.Device))
-		steps := stepsOf(Must(pe.Prepare(shmem.PutSignal(a, 1-pe.Rank(), 0, a.Span(1, 1), shmem.Signal{Word: a, Index: 2, Value: 1}), shmem.WaitValue(a, 2, shmem.Equal, 1))))
-		Expect(len(steps) == 3 && steps[0].Length == 8 && steps[1].Store.Size == 8 && steps[2].Unless.Size == 8, "the steps are %+v", steps)
-		Check(pe.Barrier(ctx))
-	})
 }
 
 func TestStreamWriteFollowsPutsFromGo(t *testing.T) {
@@ -301,4 +290,4 @@ func TestStreamCollectiveMakesNoStreamLate(t *testing.T) {
 }
 
 // stepsOf returns what a stream would be given for the list now.
-func stepsOf(l *shmem.List) []trigger.Step { return (*stream.List)(l).Steps(0) }
+func stepsOf(l *shmem.List) []trigger.Step { return Must((*stream.List)(l).Steps(0)) }

@@ -204,7 +204,7 @@ func TestStreamTimeoutReleasesEveryReplay(t *testing.T) {
 			for range 100 {
 				graph.Launch(s)
 			}
-			for !strings.Contains(pe.StallReport(ctx), ": wait for element 0 == 77, last seen as 0") {
+			for !strings.Contains(pe.StallReport(ctx), " == 77, last seen as 0") {
 				Expect(!s.Done(), "the wait was in no stall report")
 			}
 			s.Synchronize()
@@ -320,9 +320,10 @@ func TestStreamCellsOfClosedGraphsAreReused(t *testing.T) {
 			ctx, s := t.Context(), NewStream(pe)
 			defer s.Close()
 			flag := Must(shmem.Alloc[uint64](ctx, pe, 1, shmem.Device))
-			// The stream makes each store itself, so every wait is a post of its own.
+			credit := Must(shmem.Alloc[uint64](ctx, pe, 1, shmem.Host))
+			// A kernel makes each store, so every wait in the host heap is a hand-off of its own.
 			pairs := func(n int) *shmem.List {
-				return Must(pe.Prepare(slices.Repeat([]shmem.Descriptor{shmem.WriteValue(flag, 0, 0, 1), shmem.WaitValue(flag, 0, shmem.Equal, 1)}, n)...))
+				return Must(pe.Prepare(slices.Repeat([]shmem.Descriptor{shmem.WriteValue(flag, 0, 0, 1), shmem.WaitValue(credit, 0, shmem.Equal, 0)}, n)...))
 			}
 			full := s.Capture(func() {
 				ExpectError(s.PostList(pairs(trigger.MaxCaptured+1)), shmem.ErrOutOfRange, -1)
@@ -447,7 +448,8 @@ func TestGPUStreamIdleGraphUsesAlmostNoCPU(t *testing.T) {
 	RunJob(t, 1, cfg, func(pe *shmem.PE) {
 		s := NewStream(pe)
 		defer s.Close()
-		graph := s.Capture(func() { s.Post(shmem.Quiet()) })
+		word := Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Host))
+		graph := s.Capture(func() { s.Post(shmem.WriteValue(word, 0, 0, 1)) }) // which the host does
 		defer graph.Close()
 		graph.Launch(s)
 		s.Finish(t.Context())

@@ -13,6 +13,7 @@ import (
 
 // Call is one call of the C library on a stream. It has descriptors or work.
 type Call struct {
+	Name        string
 	Descriptors []Descriptor
 	Blocking    bool // the only descriptor is a put or a get, after which the stream needs its local end
 
@@ -22,8 +23,10 @@ type Call struct {
 	Targets []int
 	// Failed hears of an error that sticks once the host has done its part, before the stream goes on.
 	Failed func(error)
-	// Queued is for a collective, and may be nil. Unless the stream is capturing it is called first, and its
-	// result once the host has done its part, or the post has failed.
+	// EndsJob has a kernel that fails hold the stream until the job ends. FailedCall then gives the Name.
+	EndsJob bool
+	// Queued is for a collective, and may be nil. If the host has a part and the stream is not capturing, it is
+	// called first, and its result once the host has done that part, or the post has failed.
 	Queued func() (ended func())
 }
 
@@ -41,7 +44,7 @@ func Enqueue(pe *core.PE, handle uintptr, c Call) error {
 			return err
 		}
 	}
-	return c.Post(pe, s, id)
+	return c.post(pe, s, streamScope(id, capturing))
 }
 
 // Synchronize waits for a CUstream, on the terms of Enqueue.
@@ -68,39 +71,55 @@ func adopt(pe *core.PE, handle uintptr) (s *cudrv.Stream, capturing bool, err er
 
 // Post is Enqueue for any kind of stream, which has that id.
 func (c Call) Post(pe *core.PE, to trigger.Stream, id uint64) error {
-	l := NewList(pe, c.Descriptors...)
-	ended := func() {}
-	err := l.post(to, scope(id), scope(id), func(s scope) []trigger.Step {
-		if c.Queued != nil && s != graphScope {
+	capturing, err := to.Capturing()
+	if err != nil {
+		return err
+	}
+	return c.post(pe, to, streamScope(id, capturing))
+}
+
+func (c *Call) post(pe *core.PE, to trigger.Stream, s scope) error {
+	return newList(pe, c.Descriptors, c.Blocking).post(destination{to, s, s}, c)
+}
+
+// queue gives the stream the steps of the call's descriptors, and its work.
+func (c *Call) queue(l *List, board *trigger.Board, to destination, steps []trigger.Step) error {
+	if c.Work != nil {
+		steps = append(steps, trigger.Step{Work: func() { c.runWork(l.state) }})
+	}
+	var ended func()
+	for i := range steps {
+		work := steps[i].Work
+		if work == nil {
+			continue
+		}
+		if ended == nil && c.Queued != nil && to.scope != graphScope {
 			ended = sync.OnceFunc(c.Queued())
 		}
-		if c.Blocking && !l.entries[0].runsOnGPU(pe, s) {
-			l = NewList(pe, c.Descriptors[0], Descriptor{Verb: Complete})
-		}
-		steps := l.steps(s)
-		if c.Work != nil {
-			steps = append(steps, trigger.Step{Work: func() { c.runWork(pe) }})
-		}
-		for i := range steps {
-			if work := steps[i].Work; work != nil {
-				steps[i].Work = func() {
-					work()
-					if err := pe.Engine().Errors.Err(); err != nil && !pe.Heaps().Closed() {
-						c.Failed(err)
-					}
-					ended()
-				}
-			}
-		}
-		return steps
-	})
-	if err != nil {
+		steps[i].Work = c.reporting(l.pe, work, ended)
+	}
+	err := to.queue(board, steps, l)
+	if err != nil && ended != nil {
 		ended()
 	}
 	return err
 }
 
-func (c Call) runWork(pe *core.PE) {
+// reporting follows work with Failed if an error sticks, and with ended unless that is nil.
+func (c *Call) reporting(pe *core.PE, work, ended func()) func() {
+	return func() {
+		work()
+		if err := pe.Engine().Errors.Err(); err != nil && !pe.Heaps().Closed() {
+			c.Failed(err)
+		}
+		if ended != nil {
+			ended()
+		}
+	}
+}
+
+func (c *Call) runWork(st *state) {
+	pe := st.pe
 	err := pe.Engine().Errors.StreamErr()
 	if err == nil {
 		err = c.Work()
@@ -109,6 +128,6 @@ func (c Call) runWork(pe *core.PE) {
 		err = pe.RMA().Fence()
 	}
 	if err != nil {
-		pe.Engine().Errors.Fail(err)
+		st.fail(err)
 	}
 }

@@ -12,12 +12,12 @@ import (
 // Verb is the operation of a Descriptor. shmem's constructors of the same names document each.
 type Verb int
 
-// The verbs. Up to WriteValue, a stream can do them itself if the peer is mapped.
+// The verbs.
 const (
 	Put        Verb = iota + 1 // Local to Remote on the PE Rank
 	PutSignal                  // a Put, and then Signal with the descriptor's Value
 	Get                        // Remote on the PE Rank to Local
-	WriteValue                 // Value to an element of Remote, of 4 or 8 bytes, on the PE Rank
+	WriteValue                 // Value to an element of Remote, of up to 8 bytes, on the PE Rank; with Signal.Add, added to one of 8
 	Send                       // Local to the PE Rank
 	Receive                    // from the PE Rank to Local
 	WaitValue                  // for this PE's element of Remote, of 4 or 8 bytes, to compare to Value

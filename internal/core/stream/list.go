@@ -1,10 +1,11 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
-	"sync/atomic"
+	"sync"
 
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
@@ -15,22 +16,30 @@ import (
 // List is a sequence of descriptors, to be posted to streams or run from the CPU any number of times. It is
 // safe for concurrent use. Its fields are unexported because shmem.List is defined as this type.
 type List struct {
-	pe      *core.PE
-	state   *state
-	entries []entry
+	pe       *core.PE
+	state    *state
+	entries  []entry
+	blocking bool // its puts and gets return only when their local ends may be used
+	advances bool // it has an Advancing value
+	runs     runCount
 }
 
 type entry struct {
 	Descriptor
-	runs atomic.Uint64
+	runCounter counter // of its runs since the list was captured, if a kernel can do it
+	hostRuns   uint64  // of those runs otherwise; under the mutex of List.runs
 }
 
 // NewList makes a list of copies of the descriptors, and does not check them.
-func NewList(pe *core.PE, descriptors ...Descriptor) *List {
-	l := &List{pe: pe, state: stateOf(pe), entries: make([]entry, len(descriptors))}
+func NewList(pe *core.PE, descriptors ...Descriptor) *List { return newList(pe, descriptors, false) }
+
+func newList(pe *core.PE, descriptors []Descriptor, blocking bool) *List {
+	l := &List{pe: pe, state: stateOf(pe), entries: make([]entry, len(descriptors)), blocking: blocking}
 	for i := range descriptors {
 		l.entries[i].Descriptor = descriptors[i]
+		l.advances = l.advances || descriptors[i].Step != 0
 	}
+	l.state.started.noteList(l)
 	return l
 }
 
@@ -63,20 +72,33 @@ func (l *List) Run(ctx context.Context) error {
 	if err := l.pe.Engine().Errors.Err(); err != nil {
 		return err
 	}
-	return l.run(ctx, cpuScope, 0, len(l.entries), nil)
+	r, err := l.beginRun(false)
+	if err != nil {
+		return err
+	}
+	var e effect
+	for i := range l.entries {
+		e = l.effectAfter(e, i)
+	}
+	l.state.started.notePost(cpuScope, e)
+	return l.runEntries(ctx, cpuScope, r, 0, len(l.entries), nil)
 }
 
-// run runs the entries from first up to end, and skips them once there is an error, which it may be
+// runEntries runs the entries from first up to end, and skips them once there is an error, which it may be
 // given. Every value advances either way, so that a list's values stay together.
-func (l *List) run(ctx context.Context, s scope, first, end int, failed error) error {
+func (l *List) runEntries(ctx context.Context, s scope, r run, first, end int, failed error) error {
 	for i := first; i < end; i++ {
 		e := &l.entries[i]
-		value, called := e.advance(), false
+		value, err := l.advance(e, r)
+		called := false
 		if failed == nil {
-			err := e.check(l.pe)
+			err = cmp.Or(err, e.check(l.pe))
+			var next Verb
+			if i+1 < end {
+				next = l.entries[i+1].Verb
+			}
 			if err == nil {
-				// A put that is waited for at once can do without the round trip of a quiet.
-				err = l.runEntry(ctx, e, s, value, i+1 < end && l.entries[i+1].Verb == Complete)
+				err = l.runEntry(ctx, e, s, value, next)
 			}
 			if err == nil && e.Verb == OnTeam {
 				called, err = true, e.Team.DoInList(ctx, e.Collective)
@@ -92,34 +114,32 @@ func (l *List) run(ctx context.Context, s scope, first, end int, failed error) e
 	return failed
 }
 
-// advance returns the value for this run.
-func (e *entry) advance() uint64 {
-	if e.Step == 0 {
-		return e.Value
-	}
-	return e.Value + (e.runs.Add(1)-1)*e.Step
-}
-
-// runEntry does all of an entry but its collective call.
-func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, blocking bool) error {
+// runEntry does all of an entry but its collective call. next is the verb that the host runs right after it, if any.
+func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, next Verb) error {
 	rma := l.pe.RMA()
 	switch e.Verb {
 	case Put, PutSignal, Get:
+		var signal *core.Signal
+		if e.Verb == PutSignal {
+			signal = &core.Signal{Word: e.Signal.Word, Index: e.Signal.Index, Value: value, Add: e.Signal.Add}
+		}
+		if next != Put && next != PutSignal && l.goesEagerly(e) { // the proxy gathers a series of puts
+			return l.putEagerly(ctx, e, signal)
+		}
+		blocking := l.blocking || next == Complete // which can then do without the round trip of a quiet
 		if !blocking {
 			defer l.state.pending.addTransfer(s)
 		}
-		switch e.Verb {
-		case Get:
+		if e.Verb == Get {
 			return rma.Get(ctx, &e.Local, e.Rank, e.Remote, e.Index, blocking)
-		case Put:
-			return rma.Put(e.Rank, e.Remote, e.Index, &e.Local, nil, blocking)
 		}
-		signal := e.Signal
-		signal.Value = value
-		return rma.Put(e.Rank, e.Remote, e.Index, &e.Local, &signal, blocking)
+		return rma.Put(e.Rank, e.Remote, e.Index, &e.Local, signal, blocking)
 	case WriteValue:
 		if err := rma.Fence(); err != nil {
 			return err
+		}
+		if e.Signal.Add {
+			return rma.Signal(e.Rank, &core.Signal{Word: e.Remote, Index: e.Index, Value: value, Add: true})
 		}
 		race.Release()
 		var bytes [8]byte
@@ -135,4 +155,27 @@ func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, bl
 		return l.state.startMessage(s, direction{e.Rank, e.Verb == Send}, &e.Local)
 	}
 	return l.state.complete(ctx, s, e.Verb == Quiet)
+}
+
+// eagerPut is the longest put that the proxy packs into a message.
+const eagerPut = 16 << 10
+
+var eagerBuffers = sync.Pool{New: func() any { return new([eagerPut]byte) }}
+
+// goesEagerly reports whether a transfer is a short put that would be staged from device memory for a network peer.
+func (l *List) goesEagerly(e *entry) bool {
+	n := e.Local.Len()
+	return e.Verb != Get && n > 0 && n <= eagerPut && e.Local.OnDevice() && !isMapped(l.pe, e.Rank) && l.pe.Engine().Staged()
+}
+
+// putEagerly copies a put's source out of the GPU, and sends it in one message with its signal. The proxy would
+// have the target read it, which takes a round trip more.
+func (l *List) putEagerly(ctx context.Context, e *entry, signal *core.Signal) error {
+	buffer := eagerBuffers.Get().(*[eagerPut]byte)
+	defer eagerBuffers.Put(buffer)
+	source := memref.OfHost(buffer[:e.Local.Len()], e.Local.Count(), e.Local.ElementSize())
+	if err := l.pe.Heaps().CopyOut(ctx, source.Bytes(), &e.Local, 0); err != nil {
+		return errs.Timeout(err)
+	}
+	return l.pe.RMA().Put(e.Rank, e.Remote, e.Index, &source, signal, true)
 }

@@ -39,6 +39,18 @@ func (p *pending) addMessage(m *message) {
 	p.open.Add(1)
 }
 
+// has reports whether a transfer or a message that a scope covers is pending.
+func (p *pending) has(s scope) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for other := range p.transfers {
+		if s.covers(other) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(p.messages, func(m *message) bool { return s.covers(m.scope) })
+}
+
 // complete waits for the transfers that a scope covers, or with quiet for all of the PE's.
 func (st *state) complete(ctx context.Context, s scope, quiet bool) error {
 	p := &st.pending

@@ -34,9 +34,10 @@ const (
 
 // The streams' part of the host heap's reserve.
 const (
-	mailboxesAt = 0
-	boardAt     = mailboxesAt + 8*mailboxWords*config.MaxPEs
-	stagesAt    = 1 << 20
+	mailboxesAt  = 0
+	failedCallAt = mailboxesAt + 8*mailboxWords*config.MaxPEs
+	boardAt      = failedCallAt + 128
+	stagesAt     = 1 << 20
 
 	_ = uint64(stagesAt-boardAt) - trigger.Size
 	_ = uint64(memref.StreamReserve - stagesAt - 2*FragmentSize*StagingBuffers)

@@ -16,6 +16,9 @@ func (r *Reporter) Fault(f ring.Fault) error {
 	place := r.RMA.Heaps().DescribePointer(f.Pointer)
 	switch f.Activity {
 	case ring.InPut:
+		if f.Status() == ring.PeerLost {
+			return fmt.Errorf("a graph's operation: %w", &errs.PeerError{Rank: int(f.PE), Err: errs.ErrPeerLost})
+		}
 		return fmt.Errorf("%w: put to PE %d of %d at %s, length %d", errs.ErrOutOfRange, f.PE, r.RMA.Size(), place, f.Length)
 	case ring.InSource:
 		return fmt.Errorf("%w: put to PE %d from %s, length %d", errs.ErrOutOfRange, f.PE, place, f.Length)

@@ -64,14 +64,16 @@ type Loop struct {
 	Pace Pace // set before any wait
 	Dump Dump
 
-	cfg    Config
-	mu     sync.Mutex
-	burst  int // see CountCall
-	parked []*parking
+	cfg      Config
+	mu       sync.Mutex
+	burst    int // see CountCall
+	parked   []*parking
+	triggers Triggers // nil until a stream is used
 
 	calls       atomic.Uint64 // counts callers' visits
 	drivers     atomic.Int32  // callers that are running steps in a loop
 	collectives atomic.Int32  // those among them that are in a run of collective calls
+	relieving   atomic.Int32  // callers of Relieve that are running steps
 	queuing     atomic.Int32  // callers blocked on mu
 	phase       atomic.Int32
 	sleeper     *idle.Sleeper
@@ -171,7 +173,7 @@ func (l *Loop) Free() error {
 func (l *Loop) run(policy idle.Policy) {
 	backoff := idle.Backoff{Policy: policy}
 	for seen := uint64(0); l.Phase() == Running; {
-		called := l.calls.Load() != seen || l.drivers.Load() > 0 || l.queuing.Load() > 0
+		called := l.calls.Load() != seen || l.othersStep() || l.queuing.Load() > 0
 		if called {
 			seen, called = l.standAside(policy)
 			backoff.Reset()
@@ -183,13 +185,16 @@ func (l *Loop) run(policy idle.Policy) {
 		if !called {
 			l.burst = 0
 		}
-		worked := l.cfg.Work.Step()
+		worked := l.step()
 		l.mu.Unlock()
 		if worked || !backoff.Pause() && l.sleep(seen) {
 			backoff.Reset()
 		}
 	}
 }
+
+// othersStep reports whether a caller is running steps in a loop.
+func (l *Loop) othersStep() bool { return l.drivers.Load() > 0 || l.relieving.Load() > 0 }
 
 // standAside leaves progress to callers for a while. It returns the count of their calls, and
 // whether they are still coming.
@@ -206,7 +211,7 @@ func (l *Loop) standAside(policy idle.Policy) (calls uint64, coming bool) {
 			}
 			idle.Relax()
 		}
-		if l.drivers.Load() > 0 {
+		if l.othersStep() {
 			start = idle.Now()
 			continue
 		}
@@ -218,7 +223,7 @@ func (l *Loop) standAside(policy idle.Policy) (calls uint64, coming bool) {
 	return calls, false
 }
 
-// sleep waits for the fabric, a kernel or a caller, and reports whether one of them came.
+// sleep waits for the fabric, a kernel, a stream or a caller, and reports whether one of them came.
 // It keeps the mutex, because watching the fabric is using it.
 func (l *Loop) sleep(seen uint64) bool {
 	l.mu.Lock()
@@ -228,11 +233,13 @@ func (l *Loop) sleep(seen uint64) bool {
 	if l.calls.Load() != seen || l.queuing.Load() > 0 || l.Phase() != Running {
 		return false
 	}
-	if l.cfg.Errors.Broken() != nil {
-		l.sleeper.Sleep(idle.Nothing, longSleep)
-		return false
+	watch, poll := idle.Nothing, false
+	if l.cfg.Errors.Broken() == nil {
+		watch, poll = l.cfg.Work.Watch()
 	}
-	watch, poll := l.cfg.Work.Watch()
+	if l.triggers != nil {
+		watch.Doorbell = l.triggers.Doorbell()
+	}
 	if poll {
 		return l.sleeper.Sleep(watch, idle.Period)
 	}

@@ -39,6 +39,9 @@ func ChoosePace(h Host) Pace {
 		DedicatedCores: pollers+h.PEs+h.PEs/4 <= idle.Cores(),
 		SpareCores:     (idle.Cores() - pollers - h.PEs) / h.PEs,
 	}
+	if h.HasGPU {
+		p.Hold = new(idle.Hold)
+	}
 	if h.HasNetwork {
 		p.Collective.Share = 5 * time.Microsecond // a member on this core holds up all until it runs
 		if !p.DedicatedCores {

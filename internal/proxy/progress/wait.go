@@ -67,7 +67,7 @@ func (l *Loop) drive(ctx context.Context, policy idle.Policy, done func() (bool,
 		if err := l.cfg.Errors.Stopped(); err != nil {
 			return waited, err
 		}
-		worked := l.cfg.Work.Step()
+		worked := l.step()
 		if ok, err := done(); ok || err != nil {
 			return waited, err
 		}
@@ -132,7 +132,7 @@ func (l *Loop) Linger(limit time.Duration, done func() bool, headway func() uint
 		if l.cfg.Errors.Broken() != nil || l.cfg.Clock.Now()-since > limit {
 			return false
 		}
-		worked := l.cfg.Work.Step()
+		worked := l.step()
 		if worked {
 			backoff.Reset()
 		}

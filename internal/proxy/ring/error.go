@@ -60,6 +60,3 @@ func (r *Ring) HaltOutlivesError() bool {
 
 // Halted reports whether kernels are halted. It is safe beside the ring's consumer.
 func (r *Ring) Halted() bool { return load(&r.state.halted) != 0 }
-
-// SetStreamHalt gives kernels the address of a word to set when they halt, or with 0 none.
-func (r *Ring) SetStreamHalt(address uint64) { store(&r.state.stream_halt, address) }

@@ -51,13 +51,12 @@ func (s *Stream) TakeHardwareQueue() error {
 
 // AdoptStream wraps a live CUstream of this context. Closing the result leaves the stream alone.
 func (c *Context) AdoptStream(handle uintptr) (*Stream, error) {
-	op := fmt.Sprintf("adopt stream %#x", handle)
 	var owner C.wr_handle
-	if err := check(op, C.wr_cu_stream_context(c.handle, C.wr_handle(handle), &owner)); err != nil {
-		return nil, err
+	if code := C.wr_cu_stream_context(c.handle, C.wr_handle(handle), &owner); code != 0 {
+		return nil, check(fmt.Sprintf("adopt stream %#x", handle), code)
 	}
 	if owner != c.handle.handle {
-		return nil, fmt.Errorf("%s: it does not belong to this GPU's primary context", op)
+		return nil, fmt.Errorf("adopt stream %#x: it does not belong to this GPU's primary context", handle)
 	}
 	return &Stream{ctx: c, handle: C.wr_handle(handle), adopted: true}, nil
 }

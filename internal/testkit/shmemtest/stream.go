@@ -57,10 +57,18 @@ func (s *Stream) Close() {
 	Check(s.Module.Close())
 }
 
+// Handle tells the stream from others.
+func (s *Stream) Handle() uintptr {
+	if s.Fake != nil {
+		return uintptr(unsafe.Pointer(s.Fake))
+	}
+	return s.Real.Handle()
+}
+
 // PostList posts a list.
 func (s *Stream) PostList(l *shmem.List) error {
 	if s.Fake != nil {
-		return (*stream.List)(l).Post(s.Fake, uintptr(unsafe.Pointer(s.Fake)))
+		return (*stream.List)(l).Post(s.Fake, s.Handle())
 	}
 	return l.Post(s.Real)
 }

@@ -1,7 +1,6 @@
 package standin
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,8 +9,8 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
 // UserStream is a stream as an application has it: it also runs kernels, waits for words and captures
@@ -45,6 +44,14 @@ func (s *UserStream) queue(t task) {
 // Launch queues a function that plays a kernel.
 func (s *UserStream) Launch(kernel func()) { s.queue(task{run: kernel}) }
 
+// CheckKernel implements device.GPU.
+func (g *GPU) CheckKernel(name string) error {
+	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
+		return fmt.Errorf("%w: the kernel %s is not loaded, or the CPU cannot play it", errs.ErrNotSupported, name)
+	}
+	return nil
+}
+
 // Run is as in cudrv.Stream.
 func (s *UserStream) Run(l *device.Launch) error {
 	g := s.raw.gpu
@@ -59,9 +66,6 @@ func (s *UserStream) Run(l *device.Launch) error {
 	})
 	return nil
 }
-
-// Copy is as in cudrv.Stream.
-func (s *UserStream) Copy(dst, src, n uint64) error { return s.raw.copyOnDevice(dst, src, n, s.queue) }
 
 // StoreAndWait is as in cudrv.Stream. A wait on memory that has been freed panics.
 func (s *UserStream) StoreAndWait(words []device.Word, gate, least uint64) error {
@@ -129,49 +133,3 @@ func (s *UserStream) Close() error { return errors.Join(s.raw.Close(), s.raw.gpu
 
 // Pointer returns device memory for a function that plays a kernel.
 func (g *GPU) Pointer(at uint64) unsafe.Pointer { return unsafe.Pointer(&g.reach(at, 1)[0]) }
-
-// Probe is as in cudrv.Stream, but looks only a few times.
-func (s *UserStream) Probe(p device.Probe) error {
-	g := s.raw.gpu
-	if g.reach(p.Addr, int(p.Size)) == nil || !g.contexts.kernelsLoaded.Load() {
-		return fmt.Errorf("wait for the word at %#x: not device memory, or the kernel is not loaded", p.Addr)
-	}
-	set := func(at, size uint64) {
-		store(task{dst: g.host(at, int(size)), word: device.Word{Value: p.Number, Size: uint32(size)}})
-	}
-	s.Launch(func() {
-		g.SMs.RLock()
-		defer g.SMs.RUnlock()
-		for range 8 {
-			seen := uint64(atomic.LoadUint32((*uint32)(g.Pointer(p.Addr))))
-			if p.Size == 8 {
-				seen = atomic.LoadUint64((*uint64)(g.Pointer(p.Addr)))
-			}
-			if p.Accept&(cudrv.Below<<(1+cmp.Compare(seen^p.Flip, p.Value^p.Flip))) != 0 {
-				set(p.Gate, 4)
-				return
-			}
-			idle.Yield()
-		}
-		set(p.Trigger, 8)
-		set(p.Doorbell, 8)
-	})
-	return nil
-}
-
-// StoreUnless is as in cudrv.Stream.
-func (s *UserStream) StoreUnless(w device.Word, halt uint64) error {
-	g := s.raw.gpu
-	if g.host(halt, 8) == nil || !g.contexts.kernelsLoaded.Load() {
-		return fmt.Errorf("store unless the word at %#x is set: not pinned, or the kernel is not loaded", halt)
-	}
-	return s.raw.storeWords([]device.Word{w}, func(t task) {
-		s.Launch(func() {
-			g.SMs.RLock()
-			defer g.SMs.RUnlock()
-			if atomic.LoadUint64((*uint64)(unsafe.Pointer(&g.host(halt, 8)[0]))) == 0 {
-				store(t)
-			}
-		})
-	})
-}

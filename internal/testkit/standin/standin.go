@@ -16,7 +16,7 @@ type GPU struct {
 	// Primary is read-held in the calls that a free beside a running kernel blocks: a launch in the program's
 	// context, and a copy of memory that Alloc has returned.
 	Primary sync.RWMutex
-	// SMs is read-held while a stream of the program's context runs a kernel, or a copy within the GPU. Lock it to
+	// SMs is read-held while a stream of the program's context runs a kernel. Lock it to
 	// hold those back, as a kernel that fills the GPU does. With UnderMPS, that goes for the private context too.
 	SMs      sync.RWMutex
 	UnderMPS bool

@@ -14,7 +14,6 @@ import (
 // is set, and otherwise stores word at dst.
 type task struct {
 	run      func()
-	onSM     bool
 	dst, src []byte
 	word     device.Word
 }
@@ -47,10 +46,6 @@ func (s *stream) run() {
 		case t.run != nil:
 			late = land(late)
 			t.run()
-		case t.onSM:
-			s.gpu.SMs.RLock()
-			copy(t.dst, t.src)
-			s.gpu.SMs.RUnlock()
 		case t.src != nil:
 			copyWords(t.dst, t.src)
 		case t.word.Ordered:
@@ -146,18 +141,6 @@ func (s *stream) CopyRows(dst, src, n uint64) error {
 		return fmt.Errorf("copy %d bytes to %#x as two rows: not pinned, or the rows split a word", n, dst)
 	}
 	return s.CopyIn(dst, host)
-}
-
-// copyOnDevice checks a copy between device addresses, and gives its task to queue.
-func (s *stream) copyOnDevice(dst, src, n uint64, queue func(task)) error {
-	g := s.gpu
-	to, from := g.reach(dst, int(n)), g.reach(src, int(n))
-	if to == nil || from == nil {
-		return fmt.Errorf("copy %d bytes from %#x to %#x: not device memory", n, src, dst)
-	}
-	g.Copies.Add(1)
-	queue(task{dst: to, src: from, onSM: g.find(&g.memory.device, dst, 1) != nil && g.find(&g.memory.device, src, 1) != nil})
-	return nil
 }
 
 func (s *stream) Store(words []device.Word) error { return s.storeWords(words, s.queue) }

@@ -72,7 +72,14 @@ func settings(transport, timeout string) []string {
 func checkFailures(t *testing.T, program, transport string, more ...string) {
 	t.Run("timeout", func(t *testing.T) {
 		r := ctest.Run(t, 1, append(settings(transport, "2s"), more...), program, "plain", "timeout")
-		expectFailure(t, r, "nvshmemx_signal_wait_until_on_stream", "last seen as 0")
+		seen := "last seen as 0"
+		if transport == "ipc" { // where a kernel waits
+			seen = "for 1, saw 0"
+		}
+		expectFailure(t, r, "nvshmemx_signal_wait_until_on_stream", seen)
+		if strings.Contains(r.Stderr, "the job went on") {
+			t.Errorf("the stream has passed a failed wait\n%s", r.Stderr)
+		}
 	})
 	t.Run("mismatch", func(t *testing.T) {
 		r := ctest.Run(t, 2, append(settings(transport, "20s"), more...), program, "plain", "mismatch")

@@ -1,0 +1,46 @@
+package stream
+
+import (
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
+)
+
+// callNames numbers the C library's calls from 1, so that a kernel can say which of them has failed.
+type callNames struct {
+	mu      sync.Mutex
+	names   []string
+	numbers map[string]uint32
+}
+
+func (c *callNames) number(name string) uint32 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	number := c.numbers[name]
+	if number == 0 {
+		c.names = append(c.names, name)
+		number = uint32(len(c.names))
+		c.numbers[name] = number
+	}
+	return number
+}
+
+// FailedCall returns the Name of the Call whose kernel has failed and waits for the end of the job, or "".
+func FailedCall(pe *core.PE) string {
+	heaps, c := pe.Heaps(), &stateOf(pe).calls
+	if !heaps.Enter() {
+		return ""
+	}
+	defer heaps.Leave()
+	word := heaps.Reserve(memref.Host, failedCallAt, 8)
+	number := atomic.LoadUint64((*uint64)(unsafe.Pointer(&word.Bytes()[0])))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if number-1 >= uint64(len(c.names)) {
+		return ""
+	}
+	return c.names[number-1]
+}

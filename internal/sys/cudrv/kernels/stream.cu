@@ -1,0 +1,199 @@
+// The kernel that does a stream's puts, gets, signals, waits and quiets on mapped peers, a few in
+// one launch. The host has checked every address.
+//
+// Long copies come first, and all blocks share them. Each block then counts itself in the block
+// counter and ends, and the last one goes on alone with the other operations, in order. So no block
+// waits for another, and a wait holds one block. A block that has left out its share says so in the
+// counter, and the last one then sends no signal.
+//
+// While an error sticks to the PE the operations are skipped, but their run counters advance. A
+// kernel's error is in device memory. The host's is across the bus, and reading it would be a third
+// of a short launch. So a kernel that has seen none there notes the time in the error lease, and
+// kernels that start within WR_ERROR_LEASE_NS of that time do not look. In return the host lets
+// that time pass between raising an error and releasing a stream for which it has left work undone.
+#include <stddef.h>
+
+#include <warprail/detail/put.cuh>
+#include <warprail/shmem/order.cuh>
+#include <warprail/shmem/wait.cuh>
+
+#include "../stream_ops.h"
+
+namespace warprail {
+namespace stream_kernel {
+
+using namespace detail;
+
+#ifdef __CUDACC__
+using Group = Block;
+#else
+using Group = Thread;
+#endif
+
+struct Argument {
+  Context ctx;
+  wr_stream_ops list;
+};
+
+WARPRAIL_INLINE u64* word_at(u64 address) { return reinterpret_cast<u64*>(address); }
+
+/// Fails if an operation names a peer whose loss has been acknowledged, as one in a graph may.
+WARPRAIL_INLINE Status check_peers(const Ring& ring, const wr_stream_ops& list) {
+  WARPRAIL_ROLLED
+  for (unsigned i = 0; i < list.count; ++i) {
+    const wr_stream_op& op = list.ops[i];
+    if (op.kind < WR_STREAM_WAIT && !Peer(ring, op.pe).mapped()) {
+      return fail(ring, WARPRAIL_PEER_LOST, WARPRAIL_IN_PUT, op.pe);
+    }
+  }
+  return WARPRAIL_OK;
+}
+
+/// Says whether the operations may run. Scope: one thread.
+WARPRAIL_INLINE Status admit(const Ring& ring, const wr_stream_ops& list) {
+  u64* lease = word_at(list.error_lease);
+  const u64 leased = load(lease), halt = load(&ring.device->halted),
+            lost = load(&ring.device->lost), now = now_ns();
+  if (WARPRAIL_MOSTLY((now - leased < WR_ERROR_LEASE_NS) & ((halt | lost) == 0))) {
+    return WARPRAIL_OK;
+  }
+  const Status status = sticky_error(ring);
+  if (status != WARPRAIL_OK) return status;
+  store(lease, now);
+  return lost == 0 ? Status{WARPRAIL_OK} : check_peers(ring, list);
+}
+
+/// Counts this run of each operation, and gives its value. The block's last threads do it, beside
+/// the first thread's admit(). Scope: one block, which must then synchronise.
+WARPRAIL_INLINE void advance_values(const wr_stream_ops& list, u64* values) {
+  WARPRAIL_ROLLED
+  for (unsigned i = Group::size() - 1 - Group::rank(); i < list.count; i += Group::size()) {
+    const wr_stream_op& op = list.ops[i];
+    u64 runs = 0;
+    if (op.run_counter != 0) {
+      runs = load(word_at(op.run_counter + offsetof(wr_run_counter, by_host))) +
+             fetch_add(word_at(op.run_counter + offsetof(wr_run_counter, by_kernels)), 1);
+    }
+    values[i] = op.value + runs * op.step;
+  }
+}
+
+/// Counts a block whose threads have all done their share of the copies, or skipped it. Gives true
+/// for the last block, which then has acquired the others' stores, and `failed` if any has skipped.
+/// Scope: one thread.
+WARPRAIL_INLINE bool arrives_last(const wr_stream_ops& list, bool& failed) {
+  u64* counter = word_at(list.block_counter);
+  if (list.within_gpu) {
+    fence_device();
+  } else {
+    fence();
+  }
+  const u64 before = fetch_add(counter, 1 + (static_cast<u64>(failed) << 32));
+  if (static_cast<unsigned>(before) != gridDim.x - 1) return false;
+  store(counter, 0);
+  fence_device();  // pairs with the other blocks' fences above
+  failed |= before >> 32 != 0;
+  return true;
+}
+
+/// Sets or adds to a peer's word, behind all that the block has copied. Scope: one thread.
+WARPRAIL_INLINE Status update(const Ring& ring, const wr_stream_op& op, u64 value) {
+  const Peer peer(ring, op.pe);
+  if (WARPRAIL_MOSTLY(op.size == 8)) {
+    const Signal signal{true, nullptr, value, op.kind == WR_STREAM_ADD};
+    return signal_mapped(ring, peer, Put{op.pe, 0, op.to, {}, nullptr, 0, signal});
+  }
+  if (peer.on_this_gpu(op.to)) {
+    fence_device();
+  } else {
+    fence();
+  }
+  write_unaligned<kHeapSide>(peer.at(op.to), value, op.size);
+  return WARPRAIL_OK;
+}
+
+/// Extends the integer in the low end of bits to 64 bits, as its type asks.
+WARPRAIL_INLINE u64 widen(const wr_stream_op& op, u64 bits) {
+  if (op.size == 8) return bits;
+  return op.is_signed ? static_cast<u64>(static_cast<int>(bits)) : static_cast<unsigned>(bits);
+}
+
+/// Waits for a word of the device heap in an all-mapped job, and ends as Condition's waits do. It
+/// takes the word's type at run time, and needs no inline delivery, which keeps the kernel short.
+/// Scope: one thread. Order: acquires the word.
+WARPRAIL_INLINE Status await(const Ring& ring, const wr_stream_op& op, u64 value) {
+  const u64 wanted = widen(op, value), flip = static_cast<u64>(op.is_signed) << 63;
+  Deadline deadline(ring.timeout_ns);
+  for (bool isolated = false;;) {
+    const u64 seen = widen(op, op.size == 8 ? read_acquire<8>(op.from) : read_acquire<4>(op.from));
+    if (compare(seen ^ flip, op.cmp, wanted ^ flip)) return WARPRAIL_OK;
+    if (WARPRAIL_MOSTLY(deadline.skips_miss())) continue;
+    const Status status = isolated ? Status{WARPRAIL_PEER_LOST} : deadline.check(ring);
+    if (WARPRAIL_RARELY(status != WARPRAIL_OK)) {
+      if (!isolated && !deadline.expired()) return status;
+      return fail(ring, status, WARPRAIL_IN_WAIT, kAnyWriter, op.from, wanted, seen);
+    }
+    isolated = deadline.lasted(kIsolationNs) && is_isolated(ring);
+    deadline.enter_dump(ring, WARPRAIL_IN_WAIT, op.cmp, op.from, wanted, seen);
+    deadline.back_off(500);
+  }
+}
+
+/// Holds the stream after a failed call of the C library, until the host has ended the job. It
+/// tells the host which call that was. If the job goes on, the kernel ends with a launch failure.
+WARPRAIL_INLINE void await_end_of_job(const Ring& ring, const wr_stream_ops& list) {
+  constexpr u64 kLimitNs = 5000000000;
+  u64* failed_call = word_at(list.failed_call);
+  if (load(failed_call) == 0) store(failed_call, list.call);
+  fence();
+  for (const u64 end = now_ns() + kLimitNs; beyond(end, now_ns()); sleep_ns(1000000)) {
+    // The process is exiting, and may be waiting for its kernels.
+    if (sticky_error(ring) == WARPRAIL_CLOSED) return;
+  }
+#ifdef __CUDACC__
+  __trap();
+#else
+  __builtin_trap();
+#endif
+}
+
+}  // namespace stream_kernel
+}  // namespace warprail
+
+extern "C" __global__ void __launch_bounds__(WR_STREAM_THREADS, 2)
+    warprail_stream(const __grid_constant__ warprail::stream_kernel::Argument argument) {
+  using namespace warprail::stream_kernel;
+  const warprail::Ring& ring = argument.ctx.ring;
+  const wr_stream_ops& list = argument.list;
+  const bool leads = Group::rank() == 0;
+  __shared__ u64 values[WR_MAX_STREAM_OPS];
+
+  // Only the first thread is sure to know of a failure. It tells the others ahead of each copy.
+  bool failed = leads && admit(ring, list) != WARPRAIL_OK;
+  WARPRAIL_ROLLED
+  for (unsigned i = 0;; ++i) {
+    if (i == list.spread) {
+      if (i != 0 && !Group::any(leads && arrives_last(list, failed))) return;
+      advance_values(list, values);
+      __syncthreads();
+    }
+    if (i == list.count) break;
+    const wr_stream_op& op = list.ops[i];
+    if (op.kind <= WR_STREAM_GET) {
+      if (Group::any(failed)) continue;  // also puts the copy behind the first thread's waits
+      Share share = share_of<Group>();
+      if (i < list.spread) share = {blockIdx.x * share.size + share.rank, gridDim.x * share.size};
+      if (op.kind == WR_STREAM_PUT) {
+        copy<kCallerSide, 4>(op.to, op.from, op.value, share);
+      } else {
+        copy<kHeapSide, 4>(op.to, op.from, op.value, share);
+      }
+      __syncthreads();
+    } else if (leads && !failed) {
+      failed = (op.kind <= WR_STREAM_ADD    ? update(ring, op, values[i])
+                : op.kind == WR_STREAM_WAIT ? await(ring, op, values[i])
+                                            : shmem_quiet(argument.ctx)) != WARPRAIL_OK;
+    }
+  }
+  if (WARPRAIL_RARELY(failed && list.failed_call != 0)) await_end_of_job(ring, list);
+}
