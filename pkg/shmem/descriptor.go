@@ -69,7 +69,8 @@ func WaitValue[T Integer](a *Array[T], index int, cmp Cmp, value T) Descriptor {
 // Complete describes a wait for the transfers that were posted earlier to the same stream, or that were
 // run earlier from the CPU. After it their sources may change and their destinations on this PE are
 // filled. A put may still be on its way. On a stream it also waits for the transfers that any graph has
-// started, and in a graph for those of all the PE's lists.
+// started, and in a graph for those of all the PE's lists. In a job with no network, prepare those
+// lists before the capture.
 func Complete() Descriptor { return Descriptor{stream.Descriptor{Verb: stream.Complete}} }
 
 // Quiet describes a wait until all of the PE's earlier puts, gets, atomics, sends and receives are

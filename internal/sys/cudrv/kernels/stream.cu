@@ -7,10 +7,10 @@
 // counter, and the last one then sends no signal.
 //
 // While an error sticks to the PE the operations are skipped, but their run counters advance. A
-// kernel's error is in device memory. The host's is across the bus, and reading it would be a third
-// of a short launch. So a kernel that has seen none there notes the time in the error lease, and
-// kernels that start within WR_ERROR_LEASE_NS of that time do not look. In return the host lets
-// that time pass between raising an error and releasing a stream for which it has left work undone.
+// kernel's error is in device memory. The host's is across the bus, and reading it would slow a
+// short launch. So a kernel that has seen none there notes the time in the error lease, and kernels
+// that start within WR_ERROR_LEASE_NS of that time do not look. In return the host lets that time
+// pass between raising an error and releasing a stream for which it has left work undone.
 #include <stddef.h>
 
 #include <warprail/detail/put.cuh>
@@ -141,12 +141,11 @@ WARPRAIL_INLINE Status await(const Ring& ring, const wr_stream_op& op, u64 value
 
 /// Holds the stream after a failed call of the C library, until the host has ended the job. It
 /// tells the host which call that was. If the job goes on, the kernel ends with a launch failure.
-WARPRAIL_INLINE void await_end_of_job(const Ring& ring, const wr_stream_ops& list) {
-  constexpr u64 kLimitNs = 5000000000;
+WARPRAIL_INLINE void hold_stream(const Ring& ring, const wr_stream_ops& list) {
   u64* failed_call = word_at(list.failed_call);
   if (load(failed_call) == 0) store(failed_call, list.call);
   fence();
-  for (const u64 end = now_ns() + kLimitNs; beyond(end, now_ns()); sleep_ns(1000000)) {
+  for (const u64 end = now_ns() + 5000000000; beyond(end, now_ns()); sleep_ns(1000000)) {
     // The process is exiting, and may be waiting for its kernels.
     if (sticky_error(ring) == WARPRAIL_CLOSED) return;
   }
@@ -195,5 +194,5 @@ extern "C" __global__ void __launch_bounds__(WR_STREAM_THREADS, 2)
                                             : shmem_quiet(argument.ctx)) != WARPRAIL_OK;
     }
   }
-  if (WARPRAIL_RARELY(failed && list.failed_call != 0)) await_end_of_job(ring, list);
+  if (WARPRAIL_RARELY(failed && list.failed_call != 0)) hold_stream(ring, list);
 }
