@@ -5,6 +5,7 @@ import (
 
 	"github.com/warprail/warprail/internal/bootstrap/launcher"
 	"github.com/warprail/warprail/internal/config/logs"
+	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/backend"
@@ -48,8 +49,12 @@ func (o *opener) openEndpoint() (transport.Endpoint, error) {
 		return o.hooks.Endpoint(o.pe.Rank()), nil
 	}
 	group, log := o.pe.group, logs.For(o.Logger, logs.Transport)
+	rails := 1
+	if o.gpuPCI != "" {
+		rails = tcpRails(idle.Cores(), group.LocalSize(), group.Size())
+	}
 	return backend.Open(o.transport, backend.Options{
-		Address: group.Address(), Logger: log, Rails: o.Rails, Policy: o.RailPolicy,
+		Address: group.Address(), Logger: log, Rails: o.Rails, Policy: o.RailPolicy, TCPRails: rails,
 		Nearest: func(devices []transport.Info) []string {
 			tree, err := topology.Load()
 			if err != nil {
@@ -63,6 +68,13 @@ func (o *opener) openEndpoint() (transport.Endpoint, error) {
 			return tree.NICs(o.gpuPCI, names, group.LocalRank())
 		},
 	})
+}
+
+// tcpRails is how many rails a PE with a GPU takes on TCP, where a core copies each rail's bytes. Half of the PE's
+// cores are left to its other threads, and a large job takes fewer rails to save descriptors.
+func tcpRails(cores, localPEs, size int) int {
+	const maxConnections = 256
+	return max(min(cores/localPEs/2, maxConnections/size, transport.MaxRails), 1)
 }
 
 // chooseProxyCPU returns the CPU to pin the proxy to, or -1. dedicatedCores says that the host has a core

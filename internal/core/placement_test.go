@@ -30,3 +30,13 @@ func TestJobsDoNotShareAProxyCore(t *testing.T) {
 		t.Fatalf("both jobs took CPU %d", cpus[0])
 	}
 }
+
+func TestTCPRailsLeaveCoresAndDescriptors(t *testing.T) {
+	for _, c := range []struct{ cores, localPEs, size, want int }{
+		{16, 2, 2, 4}, {16, 4, 4, 2}, {16, 8, 8, 1}, {2, 4, 4, 1}, {192, 8, 128, 2}, {192, 8, 1024, 1},
+	} {
+		if got := tcpRails(c.cores, c.localPEs, c.size); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}

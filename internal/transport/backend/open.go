@@ -24,6 +24,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Rails and Policy are WARPRAIL_RAILS and WARPRAIL_RAIL_POLICY as typed. Empty means automatic.
 	Rails, Policy string
+	// TCPRails is how many rails TCP gets where Rails is automatic. Zero stands for one.
+	TCPRails int
 	// Nearest gives the names of the NICs to use, best first, unless Rails names them. It may be nil.
 	Nearest func(devices []transport.Info) []string
 }
@@ -173,7 +175,9 @@ func (r *request) devices(spec Spec) ([]string, error) {
 	switch {
 	case r.named != nil:
 		return r.named, nil
-	case spec == tcp || spec == shm, r.count <= 1 && r.Nearest == nil:
+	case spec == tcp:
+		return make([]string, cmp.Or(r.count, r.TCPRails, 1)), nil
+	case spec == shm, r.count <= 1 && r.Nearest == nil:
 		return make([]string, max(r.count, 1)), nil
 	}
 	all, err := r.host.devices(spec, r.Address)

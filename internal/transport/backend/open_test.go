@@ -199,3 +199,13 @@ func TestEFAWhereThereIsNone(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestTCPRailsApplyOnlyToAutomaticTCP(t *testing.T) {
+	for _, test := range []struct{ spec, rails, want string }{
+		{"fabric:tcp", "", "fabric:tcp eth0,eth0 auto"}, {"fabric:tcp", "1", "fabric:tcp eth0"}, {"fabric:shm", "", "fabric:shm shm"}, {"verbs", "", "verbs n0"},
+	} {
+		if got := outcome(t, hostWith("verbs"), test.spec, Options{Address: remote, Rails: test.rails, TCPRails: 2}); got != test.want {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}
