@@ -23,9 +23,6 @@ type Atomic = cudrv.Atomic
 // Part is a run of device memory, at an offset from some address.
 type Part = cudrv.Part
 
-// Probe is a short wait for a word, in a kernel.
-type Probe = cudrv.Probe
-
 // Launch is a launch of one of the library's kernels.
 type Launch = cudrv.Launch
 
@@ -96,6 +93,7 @@ type GPU interface {
 	KernelStream(private bool) (KernelStream, error)
 	// LaunchStream makes a stream for the collective kernels, and loads them if it is in the private context.
 	LaunchStream(private bool) (LaunchStream, error)
+	// CheckKernel says why one of the library's kernels cannot be launched in the program's context, or returns nil.
 	CheckKernel(name string) error
 	CountSMs() int
 	MPS() bool

@@ -12,7 +12,6 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/internal/testkit/builtin"
@@ -193,14 +192,6 @@ func (g *GPU) builtin(l *device.Launch) (func(), error) {
 		l.Count()
 	}
 	return kernel, err
-}
-
-// CheckKernel implements device.GPU.
-func (g *GPU) CheckKernel(name string) error {
-	if g.NoJIT || g.NoHostPointers {
-		return fmt.Errorf("%w: the stand-in cannot play %s", errs.ErrNotSupported, name)
-	}
-	return nil
 }
 
 // CountSMs implements device.GPU. Each block of the library's kernels takes a thread of the CPU.
