@@ -145,9 +145,6 @@ func (p *process) open() error {
 	if err := p.teams.addPredefined(p.pe); err != nil {
 		return err
 	}
-	if err := p.streams.copyWorld(p.pe); err != nil {
-		return err
-	}
 	dropWakeFences(heaps.Mapped)
 	p.stopMonitor = p.monitor()
 	setState(C.WARPRAIL_OPEN)

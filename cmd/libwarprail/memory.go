@@ -37,6 +37,9 @@ func (p *process) warn(what string, err error) {
 
 // allocArray allocates bytes, and tells C how far the heaps have grown.
 func (p *process) allocArray(memory memref.Memory, bytes int) (*core.Array, error) {
+	if _, err := p.teamForHost(C.WARPRAIL_WORLD); err != nil {
+		return nil, err
+	}
 	defer p.shared.shareExtents(p.pe.Heaps())
 	return p.pe.Alloc(background, memory, bytes, byteType)
 }
@@ -75,6 +78,9 @@ func (p *process) allocation(address C.uintptr_t) (allocation, error) {
 }
 
 func (p *process) free(address C.uintptr_t) error {
+	if _, err := p.teamForHost(C.WARPRAIL_WORLD); err != nil {
+		return err
+	}
 	a, err := p.allocation(address)
 	if err == nil {
 		err = a.array.Free(background)

@@ -13,21 +13,11 @@ import (
 	"github.com/warprail/warprail/internal/core/team"
 )
 
-// streams keeps a team's members in the same order of calls, when each has a collective queued on a stream
-// and makes another from the host. Allocation and finalize are collectives on the world too, so streams have
-// a copy of the world to themselves. A PE can have few teams, so on any other the host waits for the streams.
+// streams keeps a team's members in the same order of calls, when the host is to make a collective for a stream, and
+// makes another for the program: the program's waits. Package teamgpu does the same for the calls that kernels make.
 type streams struct {
 	used   atomic.Bool
-	world  *team.Team // nil without a GPU
-	queued sync.Map   // by *team.Team, an *atomic.Int64: its collectives on streams, outside graphs
-}
-
-// copyWorld makes the streams' copy of the world. It is collective.
-func (s *streams) copyWorld(pe *core.PE) (err error) {
-	if pe.Heaps().NoGPU == nil {
-		s.world, err = pe.Teams().World().SplitStrided(background, 0, 1, pe.Size())
-	}
-	return err
+	queued sync.Map // by *team.Team, an *atomic.Int64: the collectives that the host has yet to make for streams, outside graphs
 }
 
 // count counts a collective as queued on a team, until ended is called.
@@ -60,9 +50,6 @@ func (s *streams) await(pe *core.PE, t *team.Team) error {
 //export goStreamCollective
 func goStreamCollective(name *C.char, handle C.uintptr_t, c *C.warprail_collective) C.int {
 	p, t := self, self.teams.byNumber[c.team]
-	if c.team == C.WARPRAIL_WORLD && p.streams.world != nil {
-		t = p.streams.world
-	}
 	call := p.collectiveCall(t, c)
 	described, err := call.describe()
 	if err != nil {

@@ -14,9 +14,7 @@ import (
 
 // The streams' part of the device heap's reserve.
 const (
-	errorLeaseAt = 0
-	countersAt   = 128
-
+	countersAt  = 0
 	counterSize = uint64(unsafe.Sizeof(cudrv.RunCounter{}))
 	maxCounters = (memref.StreamReserve - countersAt) / counterSize
 )

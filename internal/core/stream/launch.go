@@ -4,7 +4,6 @@ import (
 	"slices"
 	"structs"
 
-	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/trigger"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/sys/cudrv"
@@ -166,10 +165,8 @@ func (p *planner) finishLaunch() (err error) {
 		l.Blocks, a.Spread = int(min((longest+bytesPerBlock-1)/bytesPerBlock, maxBlocks)), uint8(l.copies)
 		a.BlockCounter, err = st.counters.forBlocks(p.to, l)
 	}
-	a.context, a.ErrorLease = st.pe.Engine().Context(), heaps.Device.Base+heaps.Layout[memref.Device].Reserve+errorLeaseAt
-	if p.call != nil && p.call.EndsJob {
-		a.FailedCall, a.Call = heaps.Host.Address+heaps.Layout[memref.Host].Reserve+failedCallAt, st.calls.number(p.call.Name)
-	}
+	a.context = st.pe.Engine().Context()
+	a.FailedCall, a.Call = p.failedCall()
 	p.steps = append(p.steps, trigger.Step{Launch: &l.Launch})
 	return err
 }

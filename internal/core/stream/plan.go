@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	"github.com/warprail/warprail/internal/core"
+	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/core/trigger"
 )
 
@@ -55,8 +58,55 @@ func (p *planner) add(i int) error {
 	return p.addToHost(i)
 }
 
-// addCollective decides how an OnTeam entry runs. The host does its Complete, and then the collective call.
-func (p *planner) addCollective(i int) error { return p.addToHost(i) }
+// addCollective has kernels make the call of an OnTeam entry if they can, and otherwise the host. A barrier's kernel
+// does not wait for messages, so the host does that first.
+func (p *planner) addCollective(i int) error {
+	st, e := p.list.state, &p.list.entries[i]
+	by := teamgpu.Caller{Binding: p.call == nil, Capturing: p.to.scope == graphScope}
+	by.FailedCall, by.Number = p.failedCall()
+	launches := e.Team.Launches(e.Collective, by)
+	if launches == nil {
+		return p.addToHost(i)
+	}
+	awaitsMessages := e.Collective.Form == team.Barrier && st.started.messages.Load()
+	// Until some list has left a transfer pending, a graph's collective need not ask the host.
+	completes := awaitsMessages || p.needsComplete() && (p.effect == leavesPending || st.started.anywhere.Load())
+	if err := p.finishStep(); err != nil {
+		return err
+	}
+	if completes {
+		p.steps, p.effect = append(p.steps, trigger.Step{Work: p.list.completion(p.to.scope, i, awaitsMessages)}), completesAll
+	}
+	for _, l := range launches {
+		p.steps = append(p.steps, trigger.Step{Launch: l})
+	}
+	return nil
+}
+
+// completion is the host's work ahead of the kernels of the OnTeam entry i.
+func (l *List) completion(s scope, i int, awaitsMessages bool) func() {
+	return func() {
+		if l.pe.Engine().Errors.StreamErr() != nil {
+			return
+		}
+		err := l.state.complete(context.Background(), s, false)
+		if err == nil && awaitsMessages {
+			err = l.state.AwaitMessages(context.Background(), false)
+		}
+		if err != nil {
+			l.state.fail(l.entryError(i, err))
+		}
+	}
+}
+
+// failedCall returns the arguments with which a kernel that fails holds the stream, or zeros if it is not to.
+func (p *planner) failedCall() (word uint64, number uint32) {
+	if p.call == nil || !p.call.EndsJob {
+		return 0, 0
+	}
+	st, heaps := p.list.state, p.list.pe.Heaps()
+	return heaps.Host.Address + heaps.Layout[memref.Host].Reserve + failedCallAt, st.calls.number(p.call.Name)
+}
 
 // needsComplete is state.needsComplete for the point in the list that the plan has come to.
 func (p *planner) needsComplete() bool {

@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/core/trigger"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 )
 
@@ -48,7 +49,7 @@ func (st *state) fail(err error) {
 
 // outlastErrorLease returns once every stream kernel that starts knows of the errors that have been raised.
 func outlastErrorLease() {
-	for end := idle.Now() + 2*cudrv.ErrorLease; idle.Now() < end; { // twice, for a GPU whose clock is coarse
+	for end := idle.Now() + 2*ring.ErrorLease; idle.Now() < end; { // twice, for a GPU whose clock is coarse
 		idle.Yield()
 	}
 }

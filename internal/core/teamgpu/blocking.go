@@ -104,7 +104,7 @@ func (t *Team) progressOf(ticket uint64, stripes int) (p progress) {
 
 func (t *Team) runPart(c *Call, await Await) error {
 	ticket := t.job.tickets.Add(1)
-	l := t.launch(c, Binding, ticket)
+	l := t.launch(c, Caller{Binding: true}, ticket)
 	store(&t.host.fault.stamp, 0)
 	race := t.job.Heaps.Memory.Race(l)
 	var p progress

@@ -15,15 +15,13 @@ import (
 const Kernel = "warprail_team_barrier"
 
 // Caller says who queues a call on a stream.
-type Caller uint32
-
-// What a Caller can be; see WARPRAIL_BY_* in abi.h.
-const (
-	Binding       Caller = C.WARPRAIL_BY_BINDING   // no other call of its PE on the team can be under way
-	OutsideGraph  Caller = C.WARPRAIL_BY_QUEUE     // the stream runs the call once
-	FromC         Caller = C.WARPRAIL_BY_C         // a failure holds the stream up while the job ends
-	AfterHostWork Caller = C.WARPRAIL_BY_HOST_WORK // the stream may have run work on the host
-)
+type Caller struct {
+	Binding   bool // no other call of its PE on the team can be under way
+	Capturing bool
+	// If a failure is to hold the stream while the job ends, the kernel stores Number in the pinned word at FailedCall.
+	FailedCall uint64
+	Number     uint32
+}
 
 // shape chooses the kernel for a call, and its blocks and threads. Members that agree on the call choose the same.
 func (t *Team) shape(c *Call) (kernel string, stripes, threads int) {
@@ -74,7 +72,14 @@ func (t *Team) shape(c *Call) (kernel string, stripes, threads int) {
 // launch returns the launch for a call, or for the first part of an all-to-all with counts.
 func (t *Team) launch(c *Call, by Caller, ticket uint64) *device.Launch {
 	kernel, stripes, threads := t.shape(c)
-	argument := &C.warprail_collective_launch{call: c.c, ticket: C.warprail_u64(ticket), by: C.warprail_u32(by) | C.WARPRAIL_BY_LIBRARY}
+	argument := &C.warprail_collective_launch{call: c.c, ticket: C.warprail_u64(ticket), by: C.WARPRAIL_BY_LIBRARY}
+	argument.failed_call, argument.call_number = C.warprail_u64(by.FailedCall), C.warprail_u32(by.Number)
+	if by.Binding {
+		argument.by |= C.WARPRAIL_BY_BINDING
+	}
+	if ticket == 0 && !by.Capturing {
+		argument.by |= C.WARPRAIL_BY_QUEUE
+	}
 	context := t.job.Engine.Context()
 	if ticket != 0 { // the kernel can say whom it awaits, so it times out ahead of the host
 		context.TimeoutNanos -= context.TimeoutNanos / 16
@@ -120,7 +125,7 @@ func (t *Team) Launches(c *Call, by Caller) (launches []*device.Launch) {
 	})
 	for _, part := range t.parts(c) {
 		l := t.launch(part, by, 0)
-		if by&OutsideGraph != 0 {
+		if !by.Capturing {
 			l.Queued = &t.queued
 		}
 		launches = append(launches, l)

@@ -1,14 +1,21 @@
 package ring
 
+// #include <warprail/abi.h>
+import "C"
+
 import (
 	"context"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
 )
 
 // detail/error.cuh describes how errors pass between kernels and the host, and what a halt is.
+
+// ErrorLease is for how long after the host has raised an error a stream's kernel that starts may not know of it.
+const ErrorLease = C.WARPRAIL_ERROR_LEASE_NS * time.Nanosecond
 
 // SetError sets the PE's asynchronous error, with which kernels' waits end. OutOfRange stands for any
 // refused call: if a kernel has reported that call as a Mismatch, kernels go on seeing that.

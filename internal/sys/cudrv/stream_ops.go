@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"structs"
-	"time"
 	"unsafe"
 )
 
@@ -19,9 +18,6 @@ const (
 	MaxStreamOps  = C.WR_MAX_STREAM_OPS
 	StreamThreads = C.WR_STREAM_THREADS
 )
-
-// ErrorLease is for how long after the host has raised an error a kernel that starts may not know of it.
-const ErrorLease = C.WR_ERROR_LEASE_NS * time.Nanosecond
 
 // StreamOpKind says what a StreamOp does.
 type StreamOpKind uint8
@@ -55,12 +51,12 @@ type StreamOp struct {
 
 // StreamOps is wr_stream_ops.
 type StreamOps struct {
-	_                                    structs.HostLayout
-	ErrorLease, BlockCounter, FailedCall uint64
-	Call                                 uint32
-	Count, Spread                        uint8
-	WithinGPU                            bool
-	Ops                                  [MaxStreamOps]StreamOp
+	_                        structs.HostLayout
+	BlockCounter, FailedCall uint64
+	Call                     uint32
+	Count, Spread            uint8
+	WithinGPU                bool
+	Ops                      [MaxStreamOps]StreamOp
 }
 
 var (

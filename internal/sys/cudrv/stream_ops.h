@@ -6,9 +6,6 @@
 
 enum { WR_MAX_STREAM_OPS = 8, WR_STREAM_THREADS = 512 };
 
-// For how long after a kernel has seen no error on the host, later kernels do not look again.
-enum { WR_ERROR_LEASE_NS = 50000 };
-
 // The kinds of operation.
 enum {
   WR_STREAM_PUT,   // copies `value` bytes to a heap of `pe`
@@ -35,7 +32,6 @@ typedef struct {
 } wr_stream_op;
 
 typedef struct {
-  uint64_t error_lease;    // the address of the time at which a kernel last saw no error
   uint64_t block_counter;  // of a word that is zero, and that no other running kernel uses
   uint64_t failed_call;    // of a pinned word that gets `call` on a failure, or zero
   uint32_t call;

@@ -124,9 +124,7 @@ typedef struct warprail_call {
 enum {
   WARPRAIL_BY_LIBRARY = 1, /* its kernel cannot repeat the call, so any failure breaks the team */
   WARPRAIL_BY_BINDING = 2, /* no other call of this PE on the team can be under way */
-  WARPRAIL_BY_QUEUE = 4,   /* a stream, outside a graph */
-  WARPRAIL_BY_C = 8,       /* after a failure, its stream waits for the end of the job */
-  WARPRAIL_BY_HOST_WORK = 16 /* its stream may have run host work, which may have failed */
+  WARPRAIL_BY_QUEUE = 4    /* a stream, outside a graph */
 };
 
 /* The argument of the library's collective kernels. */
@@ -137,8 +135,10 @@ typedef struct warprail_collective_launch {
   /* For the host's call, a number that only rises. Such a call reports its failures to the host
      alone, and ends only when that cancels it. Otherwise 0. */
   warprail_u64 ticket;
+  /* For a stream's call whose failure ends the job, the arguments of hold_stream. Otherwise 0. */
+  warprail_u64 failed_call;
+  warprail_u32 call_number;
   warprail_u32 by;
-  warprail_u32 pad;
 } warprail_collective_launch;
 
 /* The argument of the kernel that stores words, such as a call's lists, in a team's area. */

@@ -18,6 +18,7 @@
 #define WARPRAIL_COLLECTIVE_SYNC_CUH
 
 #include <warprail/collective/stripe.cuh>
+#include <warprail/detail/stream_error.cuh>
 #include <warprail/shmem/order.cuh>
 
 namespace warprail {
@@ -137,22 +138,23 @@ class SyncRound : public Stripe {
     return caller.stripe == 0 ? WARPRAIL_MAX_STRIPES : 0;
   }
 
-  /// The error that sticks to the PE. The library's kernels do not ask the host for it, unless the
-  /// host's work may have come before them on their stream: any other error ends their waits.
+  /// The error that sticks to the PE. It seldom needs to ask the host.
   WARPRAIL_INLINE Status pending_error() const {
-    const warprail_device_state* shared = ring().device;
-    const auto copy = load_slot(reinterpret_cast<const warprail_slot*>(&shared->async_error));
-    const auto own = load_slot(reinterpret_cast<const warprail_slot*>(&shared->last_fault));
     const bool library = (caller.by & WARPRAIL_BY_LIBRARY) != 0;
-    const bool current = library ? (caller.by & WARPRAIL_BY_HOST_WORK) == 0
-                                 : !beyond(now_ns(), copy.value + kErrorCopyNs);
-    if (WARPRAIL_MOSTLY(current && no_error(copy.header, own.header, own.value))) return WARPRAIL_OK;
+    if (library) {
+      if (WARPRAIL_MOSTLY(has_error_lease(ring()))) return WARPRAIL_OK;
+    } else {
+      const warprail_device_state* shared = ring().device;
+      const auto copy = load_slot(reinterpret_cast<const warprail_slot*>(&shared->async_error));
+      const auto own = load_slot(reinterpret_cast<const warprail_slot*>(&shared->last_fault));
+      const bool current = !beyond(now_ns(), copy.value + kErrorCopyNs);
+      if (WARPRAIL_MOSTLY(current & no_error(copy.header, own.header, own.value))) return WARPRAIL_OK;
+    }
     return error_from_host(ring(), library);
   }
 
-  static WARPRAIL_CALLED Status error_from_host(Ring ring, bool exact) {
-    const Status status = cached_sticky_error(ring, now_ns());
-    return exact && status == WARPRAIL_OK ? sticky_error<true>(ring) : status;
+  static WARPRAIL_CALLED Status error_from_host(const Ring& ring, bool library) {
+    return library ? renew_error_lease(ring) : cached_sticky_error(ring, now_ns());
   }
 
   /// Waits for a member's message, and notes if it rejects the call, differs or revokes the round.
@@ -211,8 +213,9 @@ WARPRAIL_INLINE Status run_barrier(const Stripe& stripe, int rejection) {
     if (quiet) released = shmem_quiet(sync.ctx);
     if (!quiet) fence();
   }
-  const bool exact = (sync.caller.by & WARPRAIL_BY_HOST_WORK) != 0;
-  if (sync.enter(released, released == WARPRAIL_OK && (exact || !quiet))) sync.run(rejection);
+  // The quiet has looked for errors, if not as a stream must.
+  const bool library = (sync.caller.by & WARPRAIL_BY_LIBRARY) != 0;
+  if (sync.enter(released, released == WARPRAIL_OK && (library || !quiet))) sync.run(rejection);
   return sync.finish();
 }
 

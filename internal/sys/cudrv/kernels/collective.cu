@@ -5,7 +5,6 @@
 // before it looks whether the call is cancelled, and the host cancels before it looks which stripes
 // are running. So once those have ended, nothing of a cancelled call touches its operands.
 #include <warprail/collective/calls.cuh>
-#include <warprail/detail/end_of_job.cuh>
 
 namespace {
 
@@ -52,8 +51,8 @@ WARPRAIL_INLINE void run_stripe(const Launch& launch, Body body) {
   } else if (launch.by & WARPRAIL_BY_QUEUE) {
     add_to(&view.state()->queued, 1);
   }
-  if (WARPRAIL_RARELY(status != WARPRAIL_OK) && (launch.by & WARPRAIL_BY_C)) {
-    await_end_of_job(view.ring());
+  if (WARPRAIL_RARELY(status != WARPRAIL_OK) && launch.failed_call != 0) {
+    hold_stream(view.ring(), launch.failed_call, launch.call_number);
   }
 }
 

@@ -6,14 +6,11 @@
 // waits for another, and a wait holds one block. A block that has left out its share says so in the
 // counter, and the last one then sends no signal.
 //
-// While an error sticks to the PE the operations are skipped, but their run counters advance. A
-// kernel's error is in device memory. The host's is across the bus, and reading it would slow a
-// short launch. So a kernel that has seen none there notes the time in the error lease, and kernels
-// that start within WR_ERROR_LEASE_NS of that time do not look. In return the host lets that time
-// pass between raising an error and releasing a stream for which it has left work undone.
+// While an error sticks to the PE the operations are skipped, but their run counters advance.
 #include <stddef.h>
 
 #include <warprail/detail/put.cuh>
+#include <warprail/detail/stream_error.cuh>
 #include <warprail/shmem/order.cuh>
 #include <warprail/shmem/wait.cuh>
 
@@ -51,15 +48,9 @@ WARPRAIL_INLINE Status check_peers(const Ring& ring, const wr_stream_ops& list) 
 
 /// Says whether the operations may run. Scope: one thread.
 WARPRAIL_INLINE Status admit(const Ring& ring, const wr_stream_ops& list) {
-  u64* lease = word_at(list.error_lease);
-  const u64 leased = load(lease), halt = load(&ring.device->halted),
-            lost = load(&ring.device->lost), now = now_ns();
-  if (WARPRAIL_MOSTLY((now - leased < WR_ERROR_LEASE_NS) & ((halt | lost) == 0))) {
-    return WARPRAIL_OK;
-  }
-  const Status status = sticky_error(ring);
-  if (status != WARPRAIL_OK) return status;
-  store(lease, now);
+  const u64 lost = load(&ring.device->lost);
+  if (WARPRAIL_MOSTLY(has_error_lease(ring) & (lost == 0))) return WARPRAIL_OK;
+  if (const Status status = renew_error_lease(ring)) return status;
   return lost == 0 ? Status{WARPRAIL_OK} : check_peers(ring, list);
 }
 
@@ -139,23 +130,6 @@ WARPRAIL_INLINE Status await(const Ring& ring, const wr_stream_op& op, u64 value
   }
 }
 
-/// Holds the stream after a failed call of the C library, until the host has ended the job. It
-/// tells the host which call that was. If the job goes on, the kernel ends with a launch failure.
-WARPRAIL_INLINE void hold_stream(const Ring& ring, const wr_stream_ops& list) {
-  u64* failed_call = word_at(list.failed_call);
-  if (load(failed_call) == 0) store(failed_call, list.call);
-  fence();
-  for (const u64 end = now_ns() + 5000000000; beyond(end, now_ns()); sleep_ns(1000000)) {
-    // The process is exiting, and may be waiting for its kernels.
-    if (sticky_error(ring) == WARPRAIL_CLOSED) return;
-  }
-#ifdef __CUDACC__
-  __trap();
-#else
-  __builtin_trap();
-#endif
-}
-
 }  // namespace stream_kernel
 }  // namespace warprail
 
@@ -194,5 +168,5 @@ extern "C" __global__ void __launch_bounds__(WR_STREAM_THREADS, 2)
                                             : shmem_quiet(argument.ctx)) != WARPRAIL_OK;
     }
   }
-  if (WARPRAIL_RARELY(failed && list.failed_call != 0)) hold_stream(ring, list);
+  if (WARPRAIL_RARELY(failed && list.failed_call != 0)) hold_stream(ring, list.failed_call, list.call);
 }
