@@ -68,10 +68,8 @@ func (call *collectiveCall) run() error {
 	switch c := call.c; {
 	case c.kind == C.WARPRAIL_CALL_COLLECT:
 		return call.collect()
-	case c.kind == C.WARPRAIL_CALL_REDUCE && c.type_class >= C.WARPRAIL_CLASS_LONG_FLOAT:
+	case c.kind == C.WARPRAIL_CALL_REDUCE && call.onlyCCombines():
 		return call.reduceInC()
-	case c.kind == C.WARPRAIL_CALL_BROADCAST && call.memory.gpu == nil:
-		return call.broadcastOnHost()
 	}
 	described, err := call.describe()
 	if err != nil {
@@ -95,13 +93,18 @@ func (call *collectiveCall) describe() (team.Collective, error) {
 		return team.Collective{Form: team.Barrier}, nil
 	case C.WARPRAIL_CALL_SYNC:
 		return team.Collective{Form: team.Sync}, nil
-	case C.WARPRAIL_CALL_BROADCAST: // as a gather from the root alone, it fills the root's dest too
+	case C.WARPRAIL_CALL_BROADCAST:
 		if c.root < 0 || uint64(c.root) >= members {
 			return team.Collective{}, fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.root, members)
 		}
-		counts := make([]int, members)
-		counts[c.root] = int(block)
-		return call.gather(block, counts)
+		sent := block
+		if int(c.root) != call.team.Rank() {
+			sent = 0
+		}
+		dst, src, err := call.operands(block, sent, 1)
+		broadcast := moving(collective.Broadcast, dst, src)
+		broadcast.Root = int(c.root)
+		return broadcast, err
 	case C.WARPRAIL_CALL_FCOLLECT:
 		dst, src, err := call.operands(product(block, members), block, 1)
 		return moving(collective.AllGather, dst, src), err
@@ -160,6 +163,7 @@ var reducedElements = map[[2]int]team.Element{
 	{C.WARPRAIL_CLASS_SIGNED, 8}: team.ElementFor[int64](), {C.WARPRAIL_CLASS_UNSIGNED, 8}: team.ElementFor[uint64](),
 	{C.WARPRAIL_CLASS_FLOAT, 2}: team.Float16, {C.WARPRAIL_CLASS_BFLOAT, 2}: team.BFloat16,
 	{C.WARPRAIL_CLASS_FLOAT, 4}: team.ElementFor[float32](), {C.WARPRAIL_CLASS_FLOAT, 8}: team.ElementFor[float64](),
+	{C.WARPRAIL_CLASS_COMPLEX, 8}: team.ElementFor[complex64](), {C.WARPRAIL_CLASS_COMPLEX, 16}: team.ElementFor[complex128](),
 }
 
 // reduction describes a reduction whose source has that many elements.
@@ -171,15 +175,19 @@ func (call *collectiveCall) reduction(kind collective.Kind, srcCount uint64) (te
 	}
 	dst, src, err := call.operands(call.count, srcCount, call.size)
 	if err == nil {
-		err = operandError(checkDeviceAlignment(&dst), checkDeviceAlignment(&src))
+		err = operandError(call.checkDeviceAlignment(&dst), call.checkDeviceAlignment(&src))
 	}
 	return team.Collective{Form: team.Data, Kind: kind, Element: element, Dst: dst, Src: src, Op: team.Op(op)}, err
 }
 
 // checkDeviceAlignment refuses elements in the program's own GPU memory that a kernel could not load.
-func checkDeviceAlignment(r *memref.Ref) error {
-	if r.OnDevice() && !r.Symmetric() && r.Address()%uint64(r.ElementSize()) != 0 {
-		return fmt.Errorf("%w: %#x is not aligned to %d bytes", errs.ErrOutOfRange, r.Address(), r.ElementSize())
+func (call *collectiveCall) checkDeviceAlignment(r *memref.Ref) error {
+	alignment := call.size
+	if call.c.type_class == C.WARPRAIL_CLASS_COMPLEX {
+		alignment /= 2 // that of its parts
+	}
+	if r.OnDevice() && !r.Symmetric() && r.Address()%alignment != 0 {
+		return fmt.Errorf("%w: %#x is not aligned to %d bytes", errs.ErrOutOfRange, r.Address(), alignment)
 	}
 	return nil
 }

@@ -22,29 +22,6 @@ func allGather[T any](t *team.Team, mine T) ([]T, error) {
 	return all, t.Do(background, &gather)
 }
 
-// broadcastOnHost is for a PE without a GPU. Core's broadcast spreads the root's load over a network, but
-// has one buffer, so the root sends from its source and then copies that to its own dest.
-func (call *collectiveCall) broadcastOnHost() error {
-	bytes, isRoot := product(call.count, call.size), int(call.c.root) == call.team.Rank()
-	dst, err := call.memory.locateDestination(call.dest, bytes, 1, managedAsHost)
-	data := dst
-	if err == nil && isRoot {
-		data, err = call.memory.locate(call.source, bytes, 1, managedAsHost)
-	}
-	if err != nil {
-		return refuse(call.team, err)
-	}
-	broadcast := moving(collective.Broadcast, data, data)
-	broadcast.Root = int(call.c.root)
-	if err := call.team.Do(background, &broadcast); err != nil {
-		return err
-	}
-	if isRoot {
-		copy(dst.Bytes(), data.Bytes())
-	}
-	return nil
-}
-
 // collect gathers the members' counts, and then their data.
 func (call *collectiveCall) collect() error {
 	mine := product(call.count, call.size)
@@ -104,8 +81,14 @@ func (call *collectiveCall) allToAllStrided(dstStride, srcStride int) error {
 	return call.memory.write(dst, dstStride, packed)
 }
 
-// reduceInC reduces the types that only C can combine: long doubles and complex numbers. It gathers a
-// chunk at a time, which every member combines in the order of the ranks.
+// onlyCCombines reports whether core lacks the call's reduction: one of long doubles, or a complex product.
+func (call *collectiveCall) onlyCCombines() bool {
+	c := call.c
+	return c.type_class == C.WARPRAIL_CLASS_LONG_FLOAT || c.type_class == C.WARPRAIL_CLASS_COMPLEX && c.reduction == C.WARPRAIL_REDUCE_PROD
+}
+
+// reduceInC makes a reduction that only C can combine. It gathers a chunk at a time, which every member
+// combines in the order of the ranks.
 func (call *collectiveCall) reduceInC() error {
 	const gatheredBytes = 4 << 20
 	t, c := call.team, call.c

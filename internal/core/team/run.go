@@ -6,14 +6,8 @@ import (
 	"fmt"
 
 	"github.com/warprail/warprail/internal/core/collective"
-	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/errs"
-)
-
-// The teams' parts of the host reserve. The others share what the world and the node leave.
-const (
-	largeScratch = 4 << 20
-	smallScratch = (memref.TeamReserve - 2*largeScratch) / (maxTeams - 2) &^ (16<<10 - 1)
 )
 
 // Do runs a collective, on the terms of shmem.Team.Do.
@@ -37,14 +31,22 @@ func (t *Team) run(ctx context.Context, c *Collective) error {
 		return t.refuse(ctx, "collective", Signature{callZero}, errZeroCollective)
 	}
 	name, mine := c.Kind.String(), c.signature()
-	var checked collective.Call
-	if err := c.check(t, &checked); err != nil {
+	defer func() { t.call, t.hasCall = collective.Call{}, false }()
+	if err := c.check(t, &t.call); err != nil {
 		return t.refuse(ctx, name, mine, err)
 	}
 	if err := t.beginRound(name, mine); err != nil {
 		return err
 	}
-	err := t.Runner().Run(ctx, &t.round, &checked)
+	t.hasCall = true
+	var err error
+	onGPU := t.prefersKernels(&t.call)
+	if !onGPU {
+		err = t.runOnHost(ctx, &t.call)
+	}
+	if onGPU || errors.Is(err, teamsync.ErrSummoned) {
+		err = t.runKernels(ctx)
+	}
 	t.endRound()
 	switch {
 	case err == nil:
@@ -59,10 +61,9 @@ func (t *Team) run(ctx context.Context, c *Collective) error {
 // Runner returns what moves the team's data, and makes it at first use. No other call may be under way.
 func (t *Team) Runner() *collective.Runner {
 	if t.runner == nil {
-		at, n := shareOfReserve(t.slot, largeScratch, smallScratch)
 		t.runner = collective.New(collective.Config{
 			Engine: t.set.Engine, Syncs: t.set.Syncs, SyncState: t.state, Heaps: t.set.Heaps, Ranks: t.ranks, Me: t.rank,
-			Scratch: t.set.Heaps.Reserve(memref.Host, memref.StreamReserve+at, n),
+			Scratch: t.scratch(),
 		})
 	}
 	return t.runner

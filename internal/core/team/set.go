@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/core/teamsync"
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy"
@@ -22,6 +24,7 @@ type Config struct {
 	Engine *proxy.Engine
 	Syncs  *teamsync.Table
 	Heaps  *memref.Heaps
+	GPU    *teamgpu.Job
 	// FinishMessages waits for the PE's sends and receives, as part of a barrier's quiet.
 	FinishMessages func(ctx context.Context) error
 	// AskOutcome asks the other PEs whether one has completed the world's call of that number, which the
@@ -32,10 +35,11 @@ type Config struct {
 // Set is the teams of one PE.
 type Set struct {
 	Config
-	world, node *Team
+	world, node         *Team
+	streamedOverNetwork atomic.Bool // a stream has been given a collective whose kernels use the network
 
 	mu      sync.Mutex
-	taken   uint64           // a bit for each slot that is live, or that a lost PE knew
+	taken   slotSet          // the slots that are live, or that a lost PE knew
 	serials [maxTeams]uint64 // of each slot's latest team
 	members [maxTeams][]int  // likewise
 }
@@ -44,7 +48,8 @@ type Set struct {
 func (s *Set) Init(ctx context.Context, cfg Config, localRanks []int) error {
 	s.Config = cfg
 	s.world, s.node = s.newTeam(worldSlot, 0, strided(0, 1, cfg.Heaps.Size)), s.newTeam(nodeSlot, 0, localRanks)
-	s.taken = 1<<worldSlot | 1<<nodeSlot
+	s.taken.add(worldSlot)
+	s.taken.add(nodeSlot)
 	if err := s.world.prepareForKernels(ctx); err != nil {
 		return err
 	}
@@ -74,8 +79,8 @@ func (s *Set) newTeam(slot int, serial uint64, ranks []int) *Team {
 	}
 }
 
-// slotsInUse returns a bit for each slot that is taken, and the highest serial of any team so far.
-func (s *Set) slotsInUse() (taken, serial uint64) {
+// slotsInUse returns the slots that are taken, and the highest serial of any team so far.
+func (s *Set) slotsInUse() (taken slotSet, serial uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.taken, slices.Max(s.serials[:])
@@ -85,24 +90,16 @@ func (s *Set) slotsInUse() (taken, serial uint64) {
 func (s *Set) occupy(slot int, serial uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.taken>>slot&1 != 0 || serial <= s.serials[slot] {
+	if s.taken.has(slot) || serial <= s.serials[slot] {
 		return false
 	}
-	s.taken, s.serials[slot] = s.taken|1<<slot, serial
+	s.taken.add(slot)
+	s.serials[slot] = serial
 	return true
 }
 
 func (s *Set) vacate(slot int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.taken &^= 1 << slot
-}
-
-// shareOfReserve returns a slot's part of a reserve in which the world and the node have large bytes
-// each, and the other teams have small.
-func shareOfReserve(slot int, large, small uint64) (offset, n uint64) {
-	if slot <= nodeSlot {
-		return uint64(slot) * large, large
-	}
-	return 2*large + uint64(slot-2)*small, small
+	s.taken.remove(slot)
 }

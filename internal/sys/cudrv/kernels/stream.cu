@@ -13,6 +13,7 @@
 // pass between raising an error and releasing a stream for which it has left work undone.
 #include <stddef.h>
 
+#include <warprail/detail/end_of_job.cuh>
 #include <warprail/detail/put.cuh>
 #include <warprail/shmem/order.cuh>
 #include <warprail/shmem/wait.cuh>
@@ -145,10 +146,7 @@ WARPRAIL_INLINE void hold_stream(const Ring& ring, const wr_stream_ops& list) {
   u64* failed_call = word_at(list.failed_call);
   if (load(failed_call) == 0) store(failed_call, list.call);
   fence();
-  for (const u64 end = now_ns() + 5000000000; beyond(end, now_ns()); sleep_ns(1000000)) {
-    // The process is exiting, and may be waiting for its kernels.
-    if (sticky_error(ring) == WARPRAIL_CLOSED) return;
-  }
+  if (await_end_of_job(ring)) return;
 #ifdef __CUDACC__
   __trap();
 #else
