@@ -213,9 +213,6 @@ func (p *kernelPlan) reduce(steps []kernelCollective, a kernelArithmetic) {
 		switch {
 		case s.call == kernelReduceScatter:
 			copy(p.after[rank][s.dest:], result[rank*length:][:length])
-			if s.dest == s.source && length > 512 { // a long one leaves the result in its own block too
-				copy(p.after[rank][int(s.dest)+rank*length:], result[rank*length:][:length])
-			}
 		case s.call == kernelReduce || rank == int(s.root):
 			copy(p.after[rank][s.dest:], result)
 		}

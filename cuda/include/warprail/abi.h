@@ -313,8 +313,7 @@ typedef struct warprail_host_state {
   /* Written by the proxy. */
   warprail_u64 wait_dump;    /* the number of the dump that is being taken, or 0 */
   warprail_u64 closed_peers; /* how many PEs have closed << 1 | this one is isolated */
-  warprail_u64 stream_halt;  /* the address of the word that halts the PE's streams, or 0 */
-  warprail_u64 pad1[13];
+  warprail_u64 pad1[14];
   warprail_u64 tail; /* every slot before this ticket has been taken */
   warprail_u64 pad2[15];
   warprail_u64 completed; /* every quiet before this ticket is complete */

@@ -9,7 +9,6 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 )
 
@@ -43,14 +42,6 @@ func (s *UserStream) queue(t task) {
 
 // Launch queues a function that plays a kernel.
 func (s *UserStream) Launch(kernel func()) { s.queue(task{run: kernel}) }
-
-// CheckKernel implements device.GPU.
-func (g *GPU) CheckKernel(name string) error {
-	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
-		return fmt.Errorf("%w: the kernel %s is not loaded, or the CPU cannot play it", errs.ErrNotSupported, name)
-	}
-	return nil
-}
 
 // Run is as in cudrv.Stream.
 func (s *UserStream) Run(l *device.Launch) error {
