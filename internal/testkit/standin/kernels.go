@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/internal/testkit/builtin"
@@ -184,14 +185,22 @@ func (g *GPU) playMove(move cudrv.Move, withinGPU bool) {
 
 // builtin returns the function that plays a kernel which is written over the device headers.
 func (g *GPU) builtin(l *device.Launch) (func(), error) {
-	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
-		return nil, fmt.Errorf("launch %s: it is not loaded, or the CPU cannot play it", l.Kernel)
+	if err := g.CheckKernel(l.Kernel); err != nil {
+		return nil, err
 	}
 	kernel, err := builtin.Prepare(l)
 	if err == nil {
 		l.Count()
 	}
 	return kernel, err
+}
+
+// CheckKernel implements device.GPU.
+func (g *GPU) CheckKernel(name string) error {
+	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
+		return fmt.Errorf("%w: the kernel %s is not loaded, or the CPU cannot play it", errs.ErrNotSupported, name)
+	}
+	return nil
 }
 
 // CountSMs implements device.GPU. Each block of the library's kernels takes a thread of the CPU.
