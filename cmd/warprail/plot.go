@@ -75,7 +75,8 @@ const resultsGCPercent = 15
 func filterFlags(cmd *cobra.Command) (load func(names []string) ([]*results.File, error)) {
 	filters := []struct{ flag, field, example string }{
 		{"bench", "bench", "put,get"}, {"test", "test", "round-trip"}, {"transport", "transport", "fabric:tcp"},
-		{"initiator", "initiator", "kernel"}, {"memory", "memory", "device"}, {"sizes", "bytes", "8,4K,1M"},
+		{"initiator", "initiator", "kernel"}, {"interface", "interface", "stream,graph"}, {"buffers", "buffers", "heap"},
+		{"memory", "memory", "device"}, {"sizes", "bytes", "8,4K,1M"},
 		{"pes", "pes", "2,8"}, {"rails", "rails", "2"}, {"policy", "policy", "split"}, {"grids", "grid", "16x256"},
 		{"queue", "queue", "pinned"}, {"unit", "unit", "GB/s"},
 	}

@@ -28,7 +28,7 @@ var comparisonsInC = map[string]struct {
 func versusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "versus LIBRARY [NAME] [flags]",
-		Short: "Run a benchmark beside Open MPI or NVSHMEM, on this host",
+		Short: "Run benchmarks beside other libraries, on this host",
 		Long: `Run a benchmark, by default ipc, with a process for each PE. Then make the same
 calls on another library, and print each row again with that as its baseline.
 
@@ -42,7 +42,8 @@ With openmpi its tests are put-quiet, round-trip, barrier, put-rate and put-band
 and its flags are --` + strings.Join(comparisonsInC["openmpi"].flags, ", --") + `.
 With nvshmem its tests are put-quiet and malloc-free, on the device heap, and its
 flags are --` + strings.Join(comparisonsInC["nvshmem"].flags, ", --") + ".",
-		Example: `  warprail bench versus nvshmem
+		Example: `  warprail bench versus all
+  warprail bench versus nvshmem
   warprail bench versus openmpi allreduce --pes 8 --sizes 8,16M --transport fabric:tcp
   warprail bench versus openmpi c --test put-quiet,put-rate`,
 	}
@@ -50,7 +51,7 @@ flags are --` + strings.Join(comparisonsInC["nvshmem"].flags, ", --") + ".",
 	turns := cmd.Flags().Int("turns", bench.DefaultTurns, "runs of each library for each test of c")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) < 1 || len(args) > 2 {
-			return errors.New("name a library, nvshmem or openmpi, and at most one benchmark")
+			return errors.New("name a library, nvshmem or openmpi, and at most one benchmark; or all")
 		}
 		if err := f.check(cmd); err != nil {
 			return err
@@ -86,5 +87,6 @@ flags are --` + strings.Join(comparisonsInC["nvshmem"].flags, ", --") + ".",
 		}
 		return console.UntilSignal(cmd.Context(), func(ctx context.Context) error { return versus.Run(ctx, r) })
 	}
+	cmd.AddCommand(versusAllCommand(), goRankCommand())
 	return cmd
 }

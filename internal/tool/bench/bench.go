@@ -86,7 +86,7 @@ func (p *plan) measureAll(ctx context.Context, emit func(Row) error) error {
 	}
 	var host *Host
 	if p.env.Rank == 0 {
-		host = describeHost(p.env)
+		host = DescribeHost(p.env)
 	}
 	var rows []Row
 	p.out.emit = func(r Row) error {

@@ -88,7 +88,7 @@ func (p *plan) callCounts(size int) counts {
 // busFactor is how many bytes each PE must send, for each byte of its buffer.
 func busFactor(name string, pes int) float64 {
 	share := float64(pes-1) / float64(pes)
-	return map[string]float64{benchAllToAll: share, benchAllReduce: 2 * share}[name]
+	return map[string]float64{benchAllToAll: share, benchAllReduce: 2 * share, "allgather": share, "reducescatter": share, "broadcast": 1}[name]
 }
 
 // collectiveRig is one PE's part in a collective benchmark, where no PE sits out.

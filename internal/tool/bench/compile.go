@@ -84,7 +84,7 @@ func compileExchange(ctx context.Context) error {
 
 // ownGPU opens the GPU that a PE of this local rank would.
 func (m *member) ownGPU() (*gpu.Device, error) {
-	all, missing := usableGPUs(m.env)
+	all, missing := UsableGPUs(m.env)
 	ordinal, err := config.ParseGPU(m.env.GPU)
 	if err := errors.Join(missing, err); err != nil {
 		return nil, err

@@ -29,8 +29,8 @@ func readText(files fs.FS, name string) string {
 	return strings.TrimSpace(string(text))
 }
 
-// describeHost leaves out what is absent; warprail info says why it is.
-func describeHost(env config.Settings) *Host {
+// DescribeHost describes this machine. It leaves out what is absent; warprail info says why it is.
+func DescribeHost(env config.Settings) *Host {
 	root := os.DirFS("/")
 	h := &Host{CPU: runtime.GOARCH, Cores: runtime.NumCPU(), Kernel: readText(root, "proc/sys/kernel/osrelease"),
 		Versions: map[string]string{"warprail": c.Version(), "go": runtime.Version()}, Settings: map[string]string{}}
@@ -41,7 +41,7 @@ func describeHost(env config.Settings) *Host {
 		h.Versions["build"] = build.Main.Version
 	}
 	h.Versions["libfabric"], _ = fabric.Version()
-	if devices, err := usableGPUs(env); err == nil {
+	if devices, err := UsableGPUs(env); err == nil {
 		for _, d := range devices {
 			h.GPUs = append(h.GPUs, d.Name)
 		}

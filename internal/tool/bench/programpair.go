@@ -83,7 +83,7 @@ func (p *ProgramPair) Run(ctx context.Context, emit func(Row) error) error {
 	if err := p.measure(ctx, builds); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	host := describeHost(env)
+	host := DescribeHost(env)
 	for i, t := range p.program.tests {
 		ours, theirs := builds[0].results[i], builds[1].results[i]
 		row := Row{Test: t.name, Initiator: "host", Transport: p.Transport, Path: p.Path, Memory: p.program.memory, PEs: p.PEs, Bytes: t.bytes}

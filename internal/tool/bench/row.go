@@ -10,6 +10,7 @@ type Row struct {
 	Bench     string `json:"bench"`
 	Test      string `json:"test"`
 	Initiator string `json:"initiator"`
+	Interface string `json:"interface,omitempty"`
 	Transport string `json:"transport"`
 	Path      string `json:"path"`
 	Memory    string `json:"memory"`
@@ -82,6 +83,13 @@ type Part struct {
 
 // with fills in a row's figures.
 func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
+	r = r.withOurs(u, ours)
+	r.Baseline, r.BaselineValue = baseline, theirs.median(u)
+	return r
+}
+
+// withOurs fills in the figures that are not the baseline's.
+func (r Row) withOurs(u unit, ours sample) Row {
 	figures := ours.sorted(u)
 	r.Count, r.Unit = ours.count, u.name
 	r.Value, r.Min, r.Max = ours.median(u), figures[0], figures[len(figures)-1]
@@ -89,13 +97,15 @@ func (r Row) with(u unit, ours sample, baseline string, theirs sample) Row {
 	if len(figures) > 1 {
 		r.CILow, r.CIHigh = interval(figures)
 	}
-	r.Baseline, r.BaselineValue = baseline, theirs.median(u)
 	return r
 }
 
 // completed fills in what a row lacks once it has its figures and its data has been verified.
 func (r Row) completed(bench string, repeats int, host *Host) Row {
 	r.Version, r.Bench, r.Repeats = formatVersion, bench, repeats
-	r.Ratio, r.Verified, r.Host = r.Value/r.BaselineValue, true, host
+	r.Verified, r.Host = true, host
+	if r.BaselineValue != 0 {
+		r.Ratio = r.Value / r.BaselineValue
+	}
 	return r
 }

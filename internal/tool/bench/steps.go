@@ -97,7 +97,8 @@ func (s step) String() string {
 	return fmt.Sprintf("%s (%s)", s.name, strings.Join(words, "; "))
 }
 
-func usableGPUs(env config.Settings) ([]gpu.Info, error) {
+// UsableGPUs lists the GPUs that the settings allow, or says why there is none.
+func UsableGPUs(env config.Settings) ([]gpu.Info, error) {
 	if ordinal, _ := config.ParseGPU(env.GPU); ordinal == config.GPUNone { // checked with the settings
 		return nil, fmt.Errorf("a GPU is %w: %s is none", errs.ErrNotSupported, config.EnvGPU)
 	}
@@ -113,7 +114,7 @@ var networks = []string{"fabric:efa", "verbs", "fabric:efa-direct", "fabric:verb
 // survey returns what any rank lacks.
 func (s *suite) survey(ctx context.Context) (unavailable, error) {
 	mine := unavailable{}
-	if _, err := usableGPUs(s.env); err != nil {
+	if _, err := UsableGPUs(s.env); err != nil {
 		mine["gpu"] = err.Error()
 	} else if _, _, err := gpu.NVRTCVersion(); err != nil {
 		mine["nvrtc"] = err.Error()

@@ -35,7 +35,7 @@ func Table(w io.Writer) func(Row) error {
 		if len(r.BaselineParts) > 0 {
 			var terms []string
 			for _, part := range r.BaselineParts {
-				terms = append(terms, strings.TrimPrefix(fmt.Sprintf("%d x %s", part.Times, figure(part.Value)), "1 x "))
+				terms = append(terms, strings.TrimPrefix(fmt.Sprintf("%d x %s", part.Times, Figure(part.Value)), "1 x "))
 			}
 			baseline += " (" + strings.Join(terms, " + ") + ")"
 		}
@@ -43,10 +43,10 @@ func Table(w io.Writer) func(Row) error {
 		size, ratio := config.FormatSize(uint64(r.Bytes)), fmt.Sprintf("%.2fx", r.Ratio)
 		bounds, p99 := r.spread()
 		if r.Collective != nil {
-			fmt.Fprintf(&text, wide, strings.TrimSpace(test+" "+r.Buffers), size, figure(r.Time), figure(r.AlgBW), figure(r.BusBW),
-				fmt.Sprint(r.Wrong), figure(r.BaselineValue), r.Unit, ratio, bounds, p99, baseline)
+			fmt.Fprintf(&text, wide, strings.TrimSpace(test+" "+r.Buffers), size, Figure(r.Time), Figure(r.AlgBW), Figure(r.BusBW),
+				fmt.Sprint(r.Wrong), Figure(r.BaselineValue), r.Unit, ratio, bounds, p99, baseline)
 		} else {
-			fmt.Fprintf(&text, columns, test, size, figure(r.Value), r.Unit, figure(r.BaselineValue), ratio, bounds, p99, baseline)
+			fmt.Fprintf(&text, columns, test, size, Figure(r.Value), r.Unit, Figure(r.BaselineValue), ratio, bounds, p99, baseline)
 		}
 		_, err := io.WriteString(w, text.String())
 		return err
@@ -57,13 +57,13 @@ func Table(w io.Writer) func(Row) error {
 func (r Row) spread() (bounds, p99 string) {
 	bounds, p99 = "-", "-"
 	if r.CIHigh != 0 {
-		bounds = figure(r.CILow) + ".." + figure(r.CIHigh)
+		bounds = Figure(r.CILow) + ".." + Figure(r.CIHigh)
 	}
 	switch r.P99Of {
 	case "operations":
-		p99 = figure(r.P99)
+		p99 = Figure(r.P99)
 	case "repeats":
-		p99 = "(" + figure(r.P99) + ")"
+		p99 = "(" + Figure(r.P99) + ")"
 	}
 	return bounds, p99
 }
@@ -86,7 +86,7 @@ func (r Row) heading() string {
 		where += ", " + r.GPU
 	}
 	if r.Link != 0 {
-		where += fmt.Sprintf(", a link of %s GB/s", figure(r.Link))
+		where += fmt.Sprintf(", a link of %s GB/s", Figure(r.Link))
 	}
 	heading := fmt.Sprintf("%s: %s-initiated, %s; medians of %d, data verified", r.Bench, r.Initiator, where, r.Repeats)
 	if r.Threads != nil {
@@ -110,8 +110,8 @@ func (t *Threads) String() string {
 	return fmt.Sprintf("%s; %d proxy a PE, on CPUs %v", text, t.Proxies, t.ProxyCPUs)
 }
 
-// figure writes x to three or more significant digits, without an exponent.
-func figure(x float64) string {
+// Figure writes x to three or more significant digits, without an exponent.
+func Figure(x float64) string {
 	decimals := 0
 	for bound := 100.0; x != 0 && x < bound && decimals < 7; bound /= 10 {
 		decimals++

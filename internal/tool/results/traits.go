@@ -12,7 +12,7 @@ import (
 // traits are the fields that say what was measured, apart from the size and the unit.
 var traits = []struct{ field, format string }{
 	{"bench", "%s"}, {"test", "%s"}, {"transport", "%s"}, {"path", "%s"}, {"initiator", "%s-initiated"},
-	{"memory", "%s memory"}, {"pes", "%s PEs"}, {"rails", "%s rails"}, {"policy", "policy %s"},
+	{"interface", "%s interface"}, {"memory", "%s memory"}, {"pes", "%s PEs"}, {"rails", "%s rails"}, {"policy", "policy %s"},
 	{"window", "window %s"}, {"grid", "grid %s"}, {"pattern", "%s"}, {"queue", "%s queue"}, {"slots", "%s slots"},
 	{"buffers", "%s buffers"}, {"tokens", "%s tokens"}, {"hidden", "hidden %s"}, {"experts", "%s experts"},
 	{"top_k", "top %s"}, {"format", "%s"}, {"sms", "%s SMs"},

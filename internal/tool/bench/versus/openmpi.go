@@ -2,7 +2,6 @@ package versus
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"runtime"
@@ -38,8 +37,17 @@ func (c counterpart) launchFlags(pes int) []string {
 		"--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"}
 }
 
-// mpi compares the host's collectives with MPI's. Neither side is bound to cores, and MPI's ranks
-// yield only if there are too few.
+// mpiCommand runs a program on ranks that are not bound to cores, and yield only if there are too few.
+func (c counterpart) mpiCommand(mpirun string, ranks int, program string) []string {
+	yield := "0"
+	if ranks > runtime.NumCPU() {
+		yield = "1"
+	}
+	command := append([]string{mpirun}, c.launchFlags(ranks)...)
+	return append(command, "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", yield, "--mca", "pml", "ob1", program)
+}
+
+// mpi compares the host's collectives with MPI's. Neither side is bound to cores.
 func (w *workspace) mpi(ctx context.Context, r Request) (c comparison, err error) {
 	over, err := counterpartOf(r.Transport)
 	if err != nil {
@@ -49,16 +57,11 @@ func (w *workspace) mpi(ctx context.Context, r Request) (c comparison, err error
 	if err != nil {
 		return c, err
 	}
-	program, err := w.build(ctx, "mpi", "mpi.cc", compiler{"mpic++", installOpenMPI, []string{"-O3", "-DOMPI_SKIP_MPICXX"}})
+	program, err := w.build(ctx, "mpi", "mpi.cc", mpiCompiler)
 	if err != nil {
 		return c, err
 	}
-	yield := "0"
-	if r.PEs > runtime.NumCPU() {
-		yield = "1"
-	}
-	c.baseline = append([]string{mpirun}, over.launchFlags(r.PEs)...)
-	c.baseline = append(c.baseline, "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", yield, "--mca", "pml", "ob1", program)
+	c.baseline = over.mpiCommand(mpirun, r.PEs, program)
 	c.flags = []string{"--initiator=host", "--memory=host", "--transport=" + over.transport}
 	if r.Bench != "barrier" {
 		c.flags = append(c.flags, "--buffers=heap,private") // MPI's operands are ordinary memory
@@ -97,36 +100,28 @@ func (w *workspace) openSHMEMCommand(ctx context.Context, over counterpart, heap
 // RunOpenSHMEM builds one OpenSHMEM program against libwarprail and against Open MPI, and times the two by
 // turns. Each launcher places its processes as it does by default. command is the path of the warprail
 // command, which must be in an installed tree.
-func RunOpenSHMEM(ctx context.Context, command string, o bench.Options, turns int, emit func(bench.Row) error) (err error) {
+func RunOpenSHMEM(ctx context.Context, command string, o bench.Options, turns int, emit func(bench.Row) error) error {
 	over, err := counterpartOf(o.Transport)
 	if err != nil {
 		return err
 	}
-	pair, err := bench.NewProgramPair(bench.OpenSHMEMProgram, o, turns)
-	if err != nil {
-		return err
-	}
-	w, err := newWorkspace(command)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, w.close()) }()
-	library, err := w.libraryFlags()
-	if err != nil {
-		return err
-	}
-	const heapSize, limit = "SHMEM_SYMMETRIC_SIZE=256M", "120"
-	theirs, err := w.openSHMEMCommand(ctx, over, heapSize)
-	if err != nil {
-		return err
-	}
-	ours, err := w.build(ctx, "openshmem-warprail", "openshmem.cc", compiler{"g++", "install a C++ compiler (Debian: g++)",
-		append(library, "-O2")})
-	if err != nil {
-		return err
-	}
-	pair.Transport, pair.Path, pair.PEs = over.transport, over.path, 2
-	pair.Ours = []string{"timeout", limit, "env", "WARPRAIL_GPU=none", command, "run", "-n", "2", "--transport", over.transport, "--", ours}
-	pair.Theirs = append([]string{"timeout", limit}, theirs...)
-	return pair.Run(ctx, emit)
+	return runPair(ctx, command, bench.OpenSHMEMProgram, o, turns, emit, func(w *workspace, pair *bench.ProgramPair) error {
+		library, err := w.libraryFlags()
+		if err != nil {
+			return err
+		}
+		const heapSize, limit = "SHMEM_SYMMETRIC_SIZE=256M", "120"
+		theirs, err := w.openSHMEMCommand(ctx, over, heapSize)
+		if err != nil {
+			return err
+		}
+		ours, err := w.build(ctx, "openshmem-warprail", "openshmem.cc", gxx(append(library, "-O2")...))
+		if err != nil {
+			return err
+		}
+		pair.Transport, pair.Path, pair.PEs = over.transport, over.path, 2
+		pair.Ours = []string{"timeout", limit, "env", "WARPRAIL_GPU=none", command, "run", "-n", "2", "--transport", over.transport, "--", ours}
+		pair.Theirs = append([]string{"timeout", limit}, theirs...)
+		return nil
+	})
 }

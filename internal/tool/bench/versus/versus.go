@@ -1,12 +1,11 @@
-// Package versus runs a benchmark beside another library: Open MPI or NVSHMEM. It builds a program
-// that makes the same calls on that library, and gives it to the benchmark as its --baseline.
+// Package versus runs benchmarks beside other libraries. It finds each library, and builds a program
+// that makes the same calls on it: for a benchmark's --baseline, or for the sweep of all operations.
 // All traffic stays on loopback.
 package versus
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -40,7 +39,7 @@ type comparison struct {
 }
 
 // Run runs the benchmark with a process for each PE, and then the other library's program.
-func Run(ctx context.Context, r Request) (err error) {
+func Run(ctx context.Context, r Request) error {
 	r.Bench, r.PEs = cmp.Or(plain(r.Bench), "ipc"), cmp.Or(r.PEs, 2)
 	if r.PEs < 2 || r.PEs > config.MaxPEs {
 		return fmt.Errorf("%w: --pes is %d; use 2 to %d", errs.ErrOutOfRange, r.PEs, config.MaxPEs)
@@ -56,22 +55,19 @@ func Run(ctx context.Context, r Request) (err error) {
 	default:
 		return fmt.Errorf("there is no comparison %.80q: use openmpi with ipc, barrier, allreduce, alltoall or c, or nvshmem with ipc, barrier or c", pair)
 	}
-	w, err := newWorkspace(r.Command)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, w.close()) }()
-	c, err := prepare(w, ctx, r)
-	if err != nil {
-		return err
-	}
-	baseline := "--baseline=timeout 300 " + shellWords(c.baseline)
-	return supervisor.Run(ctx, supervisor.Job{
-		Size:    r.PEs,
-		Command: slices.Concat([]string{r.Command, "bench", r.Bench}, c.flags, r.Flags, []string{baseline}),
-		Env:     c.env,
-		Stdout:  r.Stdout,
-		Stderr:  r.Stderr,
+	return inWorkspace(r.Command, func(w *workspace) error {
+		c, err := prepare(w, ctx, r)
+		if err != nil {
+			return err
+		}
+		baseline := "--baseline=timeout 300 " + shellWords(c.baseline)
+		return supervisor.Run(ctx, supervisor.Job{
+			Size:    r.PEs,
+			Command: slices.Concat([]string{r.Command, "bench", r.Bench}, c.flags, r.Flags, []string{baseline}),
+			Env:     c.env,
+			Stdout:  r.Stdout,
+			Stderr:  r.Stderr,
+		})
 	})
 }
 

@@ -12,35 +12,58 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/tool/bench"
 )
 
 //go:embed programs/cases.h programs/mpi.cc programs/openshmem.cc programs/nvshmem.cu programs/nvshmem_host.cu
+//go:embed programs/sweep/*.h programs/sweep/*.cuh programs/sweep/*.cc programs/sweep/*.cu programs/sweep/*.py
 var sources embed.FS
 
 // workspace is a temporary folder in which one comparison builds its programs.
 type workspace struct {
 	folder  string
-	prefix  string       // the installed tree that holds the warprail command, if it is in one
-	stopMPS func() error // nil unless this comparison started an MPS daemon
+	command string     // the warprail command
+	prefix  string     // the installed tree that holds the command, if it is in one
+	mps     *mpsDaemon // nil unless this comparison has started one
 }
 
-func newWorkspace(command string) (*workspace, error) {
+// inWorkspace gives use a workspace, and then removes it. command is the path of the warprail command.
+func inWorkspace(command string, use func(*workspace) error) (err error) {
 	folder, err := os.MkdirTemp("", "warprail-versus.")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	w := &workspace{folder: folder, prefix: filepath.Dir(filepath.Dir(command))}
+	w := &workspace{folder: folder, command: command, prefix: filepath.Dir(filepath.Dir(command))}
+	defer func() { err = errors.Join(err, w.stopMPS(), os.RemoveAll(folder)) }()
 	if err := os.CopyFS(folder, sources); err != nil {
-		return nil, errors.Join(err, w.close())
+		return err
 	}
-	return w, nil
+	return use(w)
 }
 
-func (w *workspace) close() (err error) {
-	if w.stopMPS != nil {
-		err = w.stopMPS()
+// runPair times a program on warprail and on another library, by turns. prepare builds both, and fills in the pair.
+func runPair(ctx context.Context, command string, program bench.Program, o bench.Options, turns int, emit func(bench.Row) error,
+	prepare func(*workspace, *bench.ProgramPair) error) error {
+	pair, err := bench.NewProgramPair(program, o, turns)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, os.RemoveAll(w.folder))
+	return inWorkspace(command, func(w *workspace) error {
+		if err := prepare(w, pair); err != nil {
+			return err
+		}
+		return pair.Run(ctx, emit)
+	})
+}
+
+var mpiCompiler = compiler{"mpic++", installOpenMPI, []string{"-O3", "-DOMPI_SKIP_MPICXX"}}
+
+func gxx(flags ...string) compiler {
+	return compiler{"g++", "install a C++ compiler (Debian: g++)", flags}
+}
+
+func nvcc(flags ...string) compiler {
+	return compiler{"nvcc", "install the CUDA toolkit", append([]string{"-O3", "-std=c++17", "-arch=native"}, flags...)}
 }
 
 // compiler is how a program is built.

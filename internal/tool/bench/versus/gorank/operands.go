@@ -1,0 +1,101 @@
+package gorank
+
+import (
+	"slices"
+	"structs"
+
+	"github.com/warprail/warprail/internal/tool/bench/versus/sweep"
+)
+
+// This file is operands.h in Go, for host memory. That header explains the data.
+
+const (
+	poison = -1
+	guard  = 64 // elements after a target that must stay poison
+)
+
+// recipe says what a trial's buffers hold. It is an argument of the header's kernels.
+type recipe struct {
+	_                       structs.HostLayout
+	Test, Seed, Rank, Ranks uint32
+	Elements, InPlace       uint32
+}
+
+func newRecipe(c sweep.Case, seed uint32, rank, ranks int) recipe {
+	return recipe{Test: uint32(slices.Index(sweep.Tests, c.Test)), Seed: seed, Rank: uint32(rank), Ranks: uint32(ranks),
+		Elements: uint32(c.Bytes / sweep.ElementSize), InPlace: 1}
+}
+
+// segment is a run of elements that are each the sum of what some ranks give.
+type segment struct{ seed, ranks, weight, first uint32 }
+
+func (s segment) at(i int) float32 {
+	x := (s.seed*0x9e3779b1 + s.first + uint32(i)) * 0x85ebca6b
+	x ^= x >> 15
+	return float32(int32(s.ranks*(x&1023) + s.weight*(x>>10&31+1)))
+}
+
+func (s segment) fill(data []float32) {
+	for i := range data {
+		data[i] = s.at(i)
+	}
+}
+
+func (r recipe) givenBy(rank, first uint32) segment { return segment{r.Seed, 1, rank + 1, first} }
+
+// target returns the segments that the target must come to hold, and the length of each.
+func (r recipe) target() (segments []segment, length int) {
+	block, all := r.Elements/r.Ranks, r.Ranks*(r.Ranks+1)/2
+	switch test := sweep.Tests[r.Test]; test {
+	case sweep.AllReduce:
+		return []segment{{r.Seed, r.Ranks, all, 0}}, int(r.Elements)
+	case sweep.ReduceScatter:
+		return []segment{{r.Seed, r.Ranks, all, r.Rank * block}}, int(block)
+	case sweep.AllGather, sweep.AllToAll:
+		first := uint32(0)
+		if test == sweep.AllToAll {
+			first = r.Rank * block
+		}
+		for rank := range r.Ranks {
+			segments = append(segments, r.givenBy(rank, first))
+		}
+		return segments, int(block)
+	case sweep.Broadcast:
+		return []segment{r.givenBy(0, 0)}, int(r.Elements)
+	case sweep.RoundTrip:
+		if r.Rank < 2 {
+			return []segment{r.givenBy(1-r.Rank, 0)}, int(r.Elements)
+		}
+	}
+	return nil, 0
+}
+
+func (r recipe) load(target, source []float32) {
+	mine := r.givenBy(r.Rank, 0)
+	mine.fill(source[:r.Elements])
+	segments, length := r.target()
+	for i := range target[:len(segments)*length+guard] {
+		target[i] = poison
+	}
+	if sweep.Tests[r.Test] == sweep.Broadcast && r.Rank == 0 {
+		mine.fill(target[:length])
+	}
+}
+
+func (r recipe) countWrong(target []float32) (wrong int) {
+	segments, length := r.target()
+	for _, wanted := range segments {
+		for i, x := range target[:length] {
+			if x != wanted.at(i) {
+				wrong++
+			}
+		}
+		target = target[length:]
+	}
+	for _, x := range target[:guard] {
+		if x != poison {
+			wrong++
+		}
+	}
+	return wrong
+}

@@ -1,0 +1,90 @@
+package sweep
+
+import (
+	"context"
+
+	"github.com/warprail/warprail/internal/tool/supervisor"
+)
+
+// The programs that measure warprail.
+const (
+	GoOnHost   = "Go, host memory"
+	COnHost    = "C, host memory"
+	GoOnDevice = "Go, device memory"
+	COnDevice  = "C and CUDA, device memory"
+)
+
+// The programs that measure the peers, by their names in --peers.
+const (
+	NVSHMEM = "nvshmem"
+	NCCL    = "nccl"
+	PyTorch = "pytorch"
+	OpenMPI = "openmpi"
+	Plain   = "plain" // a kernel that is the floor of a mapped all-reduce
+)
+
+var (
+	ownPrograms = []string{COnDevice, GoOnDevice, COnHost, GoOnHost}
+	allPeers    = []string{NVSHMEM, NCCL, PyTorch, Plain, OpenMPI}
+)
+
+// Setup is what one launch of a program is for.
+type Setup struct {
+	Transport string
+	PEs       int
+	Variant   string // one of a peer's settings, of which the best counts
+}
+
+// Launcher returns the job that runs a program. The sweep appends the arguments, and takes the output.
+type Launcher func(Setup) (supervisor.Job, error)
+
+// Builder makes the programs ready.
+type Builder interface {
+	// Build is called for several programs at once. If something that a program needs is not installed,
+	// the error is ErrNotSupported.
+	Build(ctx context.Context, program string) (Launcher, error)
+	// Recover undoes what a job that crashed or hung may have done to the host.
+	Recover() error
+}
+
+// programOf returns the program that measures one of warprail's cases.
+func programOf(c Case) string {
+	switch {
+	case c.Memory == Host && c.Interface == Go:
+		return GoOnHost
+	case c.Memory == Host:
+		return COnHost
+	case c.Interface == Go:
+		return GoOnDevice
+	}
+	return COnDevice
+}
+
+// counterpart returns the case of a peer that stands beside one of warprail's, if there is one. A peer
+// always gets the kind of buffers that it is made for.
+func counterpart(peer, transport string, c Case) (theirs Case, ok bool) {
+	theirs = c
+	if c.Interface == Go {
+		theirs.Interface = C
+	}
+	mapped := c.Memory == Device && transport == ipc
+	switch peer {
+	case OpenMPI:
+		theirs.Buffers = Private
+		return theirs, c.Memory == Host
+	case NCCL:
+		theirs.Buffers = Private
+		if c.Interface == Kernel {
+			theirs.Interface = Graph
+		}
+		return theirs, c.Memory == Device && transport == tcp && c.Test != P
+	case PyTorch:
+		theirs.Buffers = Heap
+		return theirs, mapped && c.Test == AllReduce && c.Interface == Graph
+	case Plain:
+		theirs.Buffers = Heap
+		return theirs, mapped && c.Test == AllReduce && among(c.Interface, Stream, Graph)
+	}
+	theirs.Buffers = Heap
+	return theirs, mapped
+}

@@ -1,0 +1,181 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/tool/bench"
+)
+
+// Bench is the benchmark's name in the sweep's rows.
+const Bench = "versus"
+
+// run is a sweep under way.
+type run struct {
+	*Plan
+	builder   Builder
+	launchers map[string]Launcher // of the programs that were built
+	report    Report
+	done      int // setups
+}
+
+// Run builds the programs and runs them, one at a time. It hands emit the rows of each setup when that is
+// complete, or interrupted. A failure of a program or a case stops no other, and is listed in the report.
+func (p *Plan) Run(ctx context.Context, b Builder, host *bench.Host, emit func(bench.Row) error) (Report, error) {
+	r := &run{Plan: p, builder: b, report: Report{host: host}}
+	r.build(ctx)
+	for _, s := range p.setups() {
+		if ctx.Err() != nil {
+			break
+		}
+		for _, e := range r.measure(ctx, s) {
+			r.report.entries = append(r.report.entries, e)
+			if err := emit(e.Row); err != nil {
+				return r.report, err
+			}
+		}
+		r.done++
+	}
+	switch {
+	case ctx.Err() != nil:
+		return r.report, context.Cause(ctx)
+	case len(r.report.failures) > 0:
+		return r.report, fmt.Errorf("%d of the sweep's programs or cases failed", len(r.report.failures))
+	case len(r.report.entries) == 0:
+		return r.report, errors.New("this host can run none of the chosen cases")
+	}
+	return r.report, nil
+}
+
+// build makes all programs that have a case, side by side.
+func (r *run) build(ctx context.Context) {
+	programs := slices.DeleteFunc(slices.Concat(ownPrograms, r.peers), func(program string) bool {
+		return !slices.ContainsFunc(r.setups(), func(s Setup) bool { return len(casesOf(program, s, r.cases(s))) > 0 })
+	})
+	r.show("building the programs")
+	start := time.Now()
+	launchers, failures := make([]Launcher, len(programs)), make([]error, len(programs))
+	var builds sync.WaitGroup
+	for i, program := range programs {
+		builds.Go(func() { launchers[i], failures[i] = r.builder.Build(ctx, program) })
+	}
+	builds.Wait()
+	if ctx.Err() != nil {
+		return
+	}
+	r.launchers = map[string]Launcher{}
+	for i, program := range programs {
+		switch err := failures[i]; {
+		case err == nil:
+			r.launchers[program] = launchers[i]
+		case errors.Is(err, errs.ErrNotSupported) && !r.required(program):
+			r.report.leftOut = append(r.report.leftOut, fmt.Sprintf("%s: %v", program, err))
+		default:
+			r.fail(program, err)
+		}
+	}
+	note(r.options.Notes, "%d programs ready in %.1f s", len(r.launchers), time.Since(start).Seconds())
+}
+
+func (r *run) show(step string) {
+	if r.options.Progress != nil {
+		r.options.Progress(bench.Progress{Done: r.done, Steps: len(r.setups()), Test: step})
+	}
+}
+
+func (r *run) fail(what string, err error) {
+	r.report.failures = append(r.report.failures, fmt.Sprintf("%s: %v", what, err))
+}
+
+// measure runs all programs in one setup, and pairs their results.
+func (r *run) measure(ctx context.Context, s Setup) (entries []entry) {
+	cases := slices.DeleteFunc(r.cases(s), func(c Case) bool { return r.launchers[programOf(c)] == nil })
+	results := map[string]map[Case]result{}
+	for _, program := range slices.Concat(ownPrograms, r.peers) {
+		if own := casesOf(program, s, cases); len(own) > 0 && r.launchers[program] != nil {
+			results[program] = r.bestOfVariants(ctx, program, s, own)
+		}
+	}
+	for _, c := range cases {
+		ours, measured := results[programOf(c)][c]
+		if !measured {
+			continue
+		}
+		row, before := rowOf(s, c, r.report.host), len(entries)
+		for _, peer := range r.peers {
+			other, has := counterpart(peer, s.Transport, c)
+			theirs, measured := results[peer][other]
+			if !has || !measured {
+				continue
+			}
+			if other.Interface == Graph && c.Interface != Graph {
+				theirs.name += ", in a graph"
+			}
+			entries = append(entries, entry{row.Timed(ours.Timing, theirs.name, theirs.Timing, r.report.host), c, peer})
+		}
+		if len(entries) == before {
+			entries = append(entries, entry{row.Timed(ours.Timing, "", bench.Timing{}, r.report.host), c, ""})
+		}
+	}
+	return entries
+}
+
+// bestOfVariants measures the cases with each of a program's settings, and keeps the fastest result of each case.
+func (r *run) bestOfVariants(ctx context.Context, program string, s Setup, cases []Case) map[Case]result {
+	best := map[Case]result{}
+	for _, s.Variant = range r.variants(program) {
+		if ctx.Err() != nil {
+			break
+		}
+		variant := ""
+		if s.Variant != "" {
+			variant = ", " + s.Variant + " sockets"
+		}
+		step := fmt.Sprintf("%s, %d PEs: %s%s", s.Transport, s.PEs, program, variant)
+		r.show(step)
+		start := time.Now()
+		m := measurement{options: r.options, launcher: r.launchers[program], setup: s, pending: slices.Clone(cases), results: map[Case]result{}}
+		m.run(ctx, r.builder.Recover)
+		note(r.options.Notes, "%s: %d of %d cases in %.1f s", step, len(m.results), len(cases), time.Since(start).Seconds())
+		for _, err := range m.failures {
+			r.fail(step, err)
+		}
+		for c, found := range m.results {
+			found.name += variant
+			if earlier, ok := best[c]; !ok || found.Microseconds() < earlier.Microseconds() {
+				best[c] = found
+			}
+		}
+	}
+	return best
+}
+
+// rowOf says what a case measures, in the fields of a result file.
+func rowOf(s Setup, c Case, host *bench.Host) bench.Row {
+	row := bench.Row{Bench: Bench, Test: c.Test, Initiator: "host", Interface: c.Interface, Transport: s.Transport,
+		Path: "mapped", Memory: c.Memory, PEs: s.PEs, Bytes: c.Bytes}
+	switch {
+	case c.Test == P:
+		row.Initiator, row.Grid = "kernel", "16x512"
+	case c.Interface == Kernel:
+		row.Initiator, row.Grid = "kernel", "1x512"
+	}
+	switch {
+	case s.Transport == tcp && c.Memory == Device:
+		row.Path = "staged"
+	case s.Transport == tcp:
+		row.Path = "network"
+	}
+	if c.Memory == Device && host != nil && len(host.GPUs) > 0 {
+		row.GPU = host.GPUs[0]
+	}
+	if c.hasOperands() {
+		row.Collective = &bench.Collective{Buffers: c.Buffers}
+	}
+	return row
+}
