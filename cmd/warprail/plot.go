@@ -23,7 +23,9 @@ func plotCommand() *cobra.Command {
 		Long: `Draw bandwidth and latency against size. Each FILE holds the output of
 warprail bench --json or --csv, and - is standard input.
 
-Each unit gets a panel. Baselines are dashed, and bars are 95% intervals.`,
+Each unit gets a panel. Baselines are dashed, and bars are 95% intervals.
+Many panels share one page as a grid. The rows of bench versus all are drawn as
+ratios to the fastest peer.`,
 		Example: `  warprail bench put --transport ipc,fabric:tcp --json | warprail plot - -o put.svg
   warprail plot before.jsonl after.jsonl --bench pingpong -o pingpong.png`,
 	}
@@ -33,6 +35,7 @@ Each unit gets a panel. Baselines are dashed, and bars are 95% intervals.`,
 	flags.StringVar(&o.Title, "title", "", "a heading for the picture")
 	flags.StringVar(&o.Scale, "scale", "auto", "of the figures: linear, log, or auto for log if they span a wide range")
 	flags.BoolVar(&o.NoBaselines, "no-baselines", false, "leave the baselines out")
+	flags.BoolVar(&o.Times, "times", false, "draw the rows of bench versus all as times, in place of ratios")
 	load := filterFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch kind := strings.ToLower(filepath.Ext(output)); {

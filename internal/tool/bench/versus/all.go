@@ -157,10 +157,16 @@ func (b *sweepBuilder) nvshmem(ctx context.Context) (sweep.Launcher, error) {
 		return nil, err
 	}
 	program, err := b.buildCUDA(ctx, "nvshmem", "nvshmem", nvshmemCompiler(home), home)
-	return b.onGPU(nvshmemSettings(home), program), err
+	return func(s sweep.Setup) (supervisor.Job, error) {
+		settings := nvshmemSettings(home)
+		if s.Variant != "" {
+			settings = append(settings, fmt.Sprint("NVSHMEM_REDUCE_SCRATCH_SIZE=", sweep.LargeScratch), "NVSHMEM_MAX_TEAMS=8")
+		}
+		return b.onGPU(settings, program)(s)
+	}, err
 }
 
-// nccl runs NCCL on loopback sockets. A setup's variant is one of --nccl-sockets.
+// nccl runs NCCL on loopback sockets.
 func (b *sweepBuilder) nccl(ctx context.Context) (sweep.Launcher, error) {
 	home, err := findNVIDIALibrary(ctx, "NCCL")
 	if err != nil {

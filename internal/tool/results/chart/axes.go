@@ -7,6 +7,7 @@ import (
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/tool/results"
@@ -17,11 +18,15 @@ const (
 	maxLabels = 12 // along an axis
 )
 
-// axes returns the panel's plot.
-func (p panel) axes(scale string) *plot.Plot {
+// axes returns the panel's plot. A small one has smaller text, and fewer labels.
+func (p panel) axes(scale string, small bool) *plot.Plot {
+	fontSize, labels := vg.Length(9), maxLabels
+	if small {
+		fontSize, labels = cellText, cellLabels
+	}
 	pl := plot.New()
 	for _, axis := range []*plot.Axis{&pl.X, &pl.Y} {
-		axis.Tick.Label.Font, axis.Tick.Length, axis.Padding = sans(9), 5, 0
+		axis.Tick.Label.Font, axis.Tick.Length, axis.Padding = sans(fontSize), fontSize/2, 0
 	}
 	grid := plotter.NewGrid()
 	grid.Horizontal.Color, grid.Vertical.Color = faint, faint
@@ -38,6 +43,10 @@ func (p panel) axes(scale string) *plot.Plot {
 		}
 	}
 	logarithmic := scale == "log" || (scale == "auto" && high > logSpan*low)
+	if p.ratios != nil {
+		low, high, logarithmic = p.ratios.low, p.ratios.high, scale != "linear"
+		pl.Add(parity{})
+	}
 	// A wide interval is cut off, so that it does not flatten the rest.
 	floor, ceiling := low/2, high*1.5
 	for _, s := range p.series {
@@ -60,9 +69,9 @@ func (p panel) axes(scale string) *plot.Plot {
 	if len(sizes) == 1 {
 		margin = 0.5
 	}
-	pl.X.Min, pl.X.Max, pl.X.Tick.Marker = first-margin, last+margin, sizeTicks(sizes)
+	pl.X.Min, pl.X.Max, pl.X.Tick.Marker = first-margin, last+margin, sizeTicks(sizes, labels)
 	for i, s := range p.series {
-		m := marks{series: s, look: lookOf(i)}
+		m := marks{series: s}
 		if len(sizes) == 1 { // side by side
 			m.shift = (float64(i)+0.5)/float64(len(p.series)) - 0.5
 		}
@@ -75,21 +84,21 @@ func (p panel) axes(scale string) *plot.Plot {
 func position(bytes int) float64 { return math.Log2(float64(max(bytes, 1))) }
 
 // sizeTicks labels the measured sizes if they are few and far enough apart, and else powers of two.
-func sizeTicks(sizes []int) (ticks plot.ConstantTicks) {
+func sizeTicks(sizes []int, labels int) (ticks plot.ConstantTicks) {
 	add := func(size uint64, at float64) {
 		ticks = append(ticks, plot.Tick{Value: at, Label: config.FormatSize(size)})
 	}
 	first, last := position(sizes[0]), position(sizes[len(sizes)-1])
 	spaced := true
 	for i := 1; i < len(sizes); i++ {
-		spaced = spaced && position(sizes[i])-position(sizes[i-1]) >= (last-first)/maxLabels
+		spaced = spaced && position(sizes[i])-position(sizes[i-1]) >= (last-first)/float64(labels)
 	}
 	switch {
 	case spaced:
 	case last-first < 2:
 		sizes = []int{sizes[0], sizes[len(sizes)-1]}
 	default:
-		step := math.Ceil((last - first) / maxLabels)
+		step := math.Ceil((last - first) / float64(labels))
 		for power := math.Ceil(first); power <= last; power += step {
 			add(1<<int(power), power)
 		}
@@ -138,6 +147,8 @@ func quantity(unit string) string {
 		return "bandwidth (GB/s)"
 	case "M/s":
 		return "rate (million operations/s)"
+	case ratioUnit:
+		return "time / fastest peer's"
 	case "us":
 		return "latency (µs)"
 	}

@@ -24,6 +24,7 @@ type Options struct {
 	Title       string // above all panels
 	Scale       string // of the figures: linear, log, or by default auto
 	NoBaselines bool
+	Times       bool // draw the rows of bench versus all as times, and not as ratios
 }
 
 // Draw returns a picture of the files' rows.
@@ -32,34 +33,26 @@ func Draw(files []*results.File, o Options) ([]byte, error) {
 	if !slices.Contains([]string{"auto", "linear", "log"}, scale) {
 		return nil, fmt.Errorf("unknown scale %q: use linear, log or auto", o.Scale)
 	}
-	panels, err := arrange(files)
+	all, err := allSeries(files)
 	if err != nil {
 		return nil, err
 	}
-	var pg page
-	pg.paragraph(o.Title, 14)
-	for _, p := range panels {
-		if o.NoBaselines {
-			for i := range p.series {
-				p.series[i].baselines = nil
-			}
-		}
-		pg.paragraph(p.title, 11)
-		pg.axes(p.axes(scale), "size (bytes)", quantity(p.unit))
-		pg.legend(p.series)
+	pg, err := layOut(all, scale, o)
+	if err != nil {
+		return nil, err
 	}
-	pg.paragraph(caption(panels), 8)
 
-	var canvas vg.CanvasWriterTo = vgsvg.New(pageWidth, pg.height())
+	width, height := pg.width+2*pageMargin, pg.used+2*pageMargin
+	var canvas vg.CanvasWriterTo = vgsvg.New(width, height)
 	if o.PNG {
-		canvas = vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(pageWidth, pg.height()), vgimg.UseDPI(144))}
+		canvas = vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(width, height), vgimg.UseDPI(144))}
 	}
 	c := draw.New(canvas)
 	if !o.PNG { // for pages with a dark theme
 		c.SetColor(color.White)
 		c.Fill(c.Path())
 	}
-	pg.draw(c)
+	pg.draw(draw.Crop(c, pageMargin, -pageMargin, pageMargin, -pageMargin))
 	var out bytes.Buffer
 	if _, err := canvas.WriteTo(&out); err != nil || o.PNG {
 		return out.Bytes(), err
@@ -69,18 +62,48 @@ func Draw(files []*results.File, o Options) ([]byte, error) {
 		[]byte(`"font-family:Liberation Sans,Arial,Helvetica,sans-serif;`)), nil
 }
 
+// layOut puts a few panels below each other, and more of them in a grid.
+func layOut(all []series, scale string, o Options) (*page, error) {
+	if !o.Times && !o.NoBaselines && isSweep(all) && slices.ContainsFunc(all, hasBaseline) {
+		return ratioPage(all, scale, o.Title)
+	}
+	if o.NoBaselines {
+		for i := range all {
+			all[i].baselines = nil
+		}
+	}
+	panels, err := arrange(all)
+	if err != nil {
+		return nil, err
+	}
+	pg := &page{width: textWidth}
+	if len(panels) > maxStacked {
+		pg = gridPage(len(panels))
+	}
+	pg.paragraph(o.Title, 14)
+	if len(panels) > maxStacked {
+		pg.grid(byBenchmark(panels), scale, true)
+	} else {
+		for _, p := range panels {
+			pg.paragraph(p.title, 11)
+			pg.axes(p.axes(scale, false), sizeLabel, quantity(p.unit), axesHeight, 10)
+			pg.legend(p.series)
+		}
+	}
+	pg.paragraph(caption(panels), 8)
+	return pg, nil
+}
+
 // caption explains the marks, and names the hardware.
 func caption(panels []panel) string {
-	var hardware []string
+	var all []series
 	var bars, dashed bool
 	for _, p := range panels {
 		for _, s := range p.series {
 			bars = bars || slices.ContainsFunc(s.points, func(pt point) bool { return pt.low > 0 })
 			dashed = dashed || len(s.baselines) > 0
-			if h := clip(s.row.Hardware); h != "" && !slices.Contains(hardware, h) {
-				hardware = append(hardware, h)
-			}
 		}
+		all = append(all, p.series...)
 	}
 	text := "Points are medians."
 	if bars {
@@ -89,8 +112,19 @@ func caption(panels []panel) string {
 	if dashed {
 		text += " Dashed lines are baselines from the same run."
 	}
-	if len(hardware) > 0 {
-		text += " Hardware: " + strings.Join(hardware, "; ") + "."
+	return text + hardwareOf(all)
+}
+
+// hardwareOf is a sentence, after a space, or empty if the rows record no hardware.
+func hardwareOf(all []series) string {
+	var hardware []string
+	for _, s := range all {
+		if h := clip(s.row.Hardware); h != "" && !slices.Contains(hardware, h) {
+			hardware = append(hardware, h)
+		}
 	}
-	return text
+	if len(hardware) == 0 {
+		return ""
+	}
+	return " Hardware: " + strings.Join(hardware, "; ") + "."
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/warprail/warprail/internal/tool/results"
 )
 
-func sweep(transport string, sizes ...int) (rows []bench.Row) {
+func rowsOver(transport string, sizes ...int) (rows []bench.Row) {
 	for _, size := range sizes {
 		value := 1 + math.Log2(float64(size+1))
 		rows = append(rows, bench.Row{Bench: "put", Test: "bandwidth", Transport: transport, Path: "by " + transport, PEs: 2, Bytes: size,
@@ -31,6 +31,14 @@ func file(name string, rows ...[]bench.Row) *results.File {
 		f.Add(&r)
 	}
 	return f
+}
+
+func arranged(files []*results.File) ([]panel, error) {
+	all, err := allSeries(files)
+	if err != nil {
+		return nil, err
+	}
+	return arrange(all)
 }
 
 // drawn returns an SVG, which must be well formed, and its texts.
@@ -84,7 +92,7 @@ func TestStoredResults(t *testing.T) {
 }
 
 func TestLegendGivesOnlyWhatDiffers(t *testing.T) {
-	ipc, tcp, more, tuned := sweep("ipc", 8), sweep("fabric:tcp", 8), sweep("fabric:tcp", 8), sweep("ipc", 8)
+	ipc, tcp, more, tuned := rowsOver("ipc", 8), rowsOver("fabric:tcp", 8), rowsOver("fabric:tcp", 8), rowsOver("ipc", 8)
 	more[0].PEs, tuned[0].Host = 4, &bench.Host{Settings: map[string]string{"WARPRAIL_SPIN": "1"}}
 	for want, files := range map[string][]*results.File{
 		"put, bandwidth, ipc, by ipc, 2 PEs: warprail":                 {file("a", ipc, ipc)},
@@ -93,7 +101,7 @@ func TestLegendGivesOnlyWhatDiffers(t *testing.T) {
 		"put, bandwidth, ipc, by ipc, 2 PEs: a|b":                      {file("a", ipc), file("b", ipc)},
 		"put, bandwidth, ipc, by ipc, 2 PEs: warprail|WARPRAIL_SPIN=1": {file("a", ipc, tuned)},
 	} {
-		panels, err := arrange(files)
+		panels, err := arranged(files)
 		if err != nil || len(panels) != 1 {
 			t.Fatal(panels, err)
 		}
@@ -108,7 +116,7 @@ func TestLegendGivesOnlyWhatDiffers(t *testing.T) {
 }
 
 func TestOneCurveBesideTwoBaselines(t *testing.T) {
-	rows := sweep("ipc", 7, 1, 7, 1)
+	rows := rowsOver("ipc", 7, 1, 7, 1)
 	rows[2].Baseline, rows[2].BaselineValue, rows[3].Baseline, rows[3].BaselineValue = "a kernel", 30, "a kernel", 10
 	all, err := allSeries([]*results.File{file("a", rows)})
 	if err != nil || len(all) != 1 {
@@ -125,7 +133,7 @@ func TestOneCurveBesideTwoBaselines(t *testing.T) {
 
 func TestTextStaysText(t *testing.T) {
 	const text = `</text><script>$\x$ & "a"`
-	rows := sweep(text, 8)
+	rows := rowsOver(text, 8)
 	rows[0].Baseline, rows[0].Unit = text+"\x00\xff\n!", "<b>"
 	_, texts := drawn(t, Options{Title: text + "."}, file(text+"?", rows), file(strings.Repeat("long", 5000), rows))
 	for _, want := range []string{text + ".", text + "?", text + "\ufffd\ufffd !", "<b>"} {
@@ -146,7 +154,7 @@ func TestSizeTicks(t *testing.T) {
 		"8 32 128 512 2K 8K 32K 128K 512K 2M 8M": {8, 9, 1 << 24},
 	} {
 		var labels []string
-		for _, tick := range sizeTicks(sizes) {
+		for _, tick := range sizeTicks(sizes, maxLabels) {
 			labels = append(labels, tick.Label)
 		}
 		if got := strings.Join(labels, " "); got != want {
@@ -158,7 +166,7 @@ func TestSizeTicks(t *testing.T) {
 func TestExtremesHaveAnAxis(t *testing.T) {
 	for _, scale := range []string{"linear", " Log"} {
 		for _, values := range [][2]float64{{1e-15, 1e15}, {3, 3}, {1e-15, 1e-15}, {7.9, 8}, {1e15, 1e15}} {
-			rows := sweep("ipc", 1, math.MaxInt)
+			rows := rowsOver("ipc", 1, math.MaxInt)
 			for i, v := range values {
 				rows[i].Value, rows[i].BaselineValue, rows[i].CILow, rows[i].CIHigh = v, 0, 1e-15, 1e15
 			}
@@ -171,13 +179,13 @@ func TestExtremesHaveAnAxis(t *testing.T) {
 
 func TestCrowds(t *testing.T) {
 	crowd := func(n int, edit func(*bench.Row, int)) []*results.File {
-		rows := sweep("ipc", slices.Repeat([]int{8}, n)...)
+		rows := rowsOver("ipc", slices.Repeat([]int{8}, n)...)
 		for i := range rows {
 			edit(&rows[i], i)
 		}
 		return []*results.File{file("a", rows)}
 	}
-	if panels, err := arrange(crowd(12, func(r *bench.Row, i int) { r.Bench, r.PEs = fmt.Sprint(i%3), i })); err != nil || len(panels) != 3 {
+	if panels, err := arranged(crowd(12, func(r *bench.Row, i int) { r.Bench, r.PEs = fmt.Sprint(i%3), i })); err != nil || len(panels) != 3 {
 		t.Errorf("12 series of 3 benchmarks give %d panels, %v", len(panels), err)
 	}
 	for want, files := range map[string][]*results.File{

@@ -37,7 +37,6 @@ func (l look) baseline(i int) draw.LineStyle {
 // marks draws a series, its intervals and its baselines.
 type marks struct {
 	series
-	look
 	shift float64 // along the size axis
 }
 
@@ -58,12 +57,12 @@ func (m marks) Plot(c draw.Canvas, p *plot.Plot) {
 	}
 	for i, b := range m.baselines {
 		if line := path(b.points); len(line) == 1 {
-			across(m.baseline(i), line[0], 10.5)
+			across(m.look.baseline(i), line[0], 10.5)
 		} else {
-			c.StrokeLines(m.baseline(i), line)
+			c.StrokeLines(m.look.baseline(i), line)
 		}
 	}
-	bar := draw.LineStyle{Color: m.line.Color, Width: 0.6}
+	bar := draw.LineStyle{Color: m.look.line.Color, Width: 0.6}
 	for _, pt := range m.points {
 		if pt.low == 0 {
 			continue
@@ -76,8 +75,8 @@ func (m marks) Plot(c draw.Canvas, p *plot.Plot) {
 		}
 	}
 	line := path(m.points)
-	c.StrokeLines(m.line, line)
+	c.StrokeLines(m.look.line, line)
 	for _, pt := range line {
-		c.DrawGlyphNoClip(m.glyph, pt)
+		c.DrawGlyphNoClip(m.look.glyph, pt)
 	}
 }

@@ -29,13 +29,14 @@ const (
 	maxLines   = 4 // of one text
 )
 
+const sizeLabel = "size (bytes)"
+
 // page stacks parts from the top, so that none covers another. The canvas is made to fit them.
 type page struct {
+	width vg.Length // within the margins
 	used  vg.Length
 	parts []func(draw.Canvas)
 }
-
-func (p *page) height() vg.Length { return p.used + 2*pageMargin }
 
 func (p *page) draw(c draw.Canvas) {
 	for _, part := range p.parts {
@@ -45,23 +46,23 @@ func (p *page) draw(c draw.Canvas) {
 
 // add gives part a strip of the page.
 func (p *page) add(height vg.Length, part func(draw.Canvas)) {
-	above := pageMargin + p.used
+	above := p.used
 	p.used += height
 	p.parts = append(p.parts, func(c draw.Canvas) {
-		part(draw.Crop(c, pageMargin, -pageMargin, c.Size().Y-above-height, -above))
+		part(draw.Crop(c, 0, 0, c.Size().Y-above-height, -above))
 	})
 }
 
 func (p *page) paragraph(words string, size vg.Length) {
-	if lines := wrap(words, size, textWidth); len(lines) > 0 {
+	if lines := wrap(words, size, p.width); len(lines) > 0 {
 		p.add(leading*size*vg.Length(len(lines))+6, func(c draw.Canvas) { write(c, vg.Point{X: c.Min.X, Y: c.Max.Y}, lines, size) })
 	}
 }
 
 // axes draws the labels itself: gonum/plot pads for them as if they stood at the value 0.5.
-func (p *page) axes(pl *plot.Plot, x, y string) {
-	const size, room = 10, 17
-	p.add(axesHeight, func(c draw.Canvas) {
+func (p *page) axes(pl *plot.Plot, x, y string, height, size vg.Length) {
+	room := size + 7
+	p.add(height, func(c draw.Canvas) {
 		inner := draw.Crop(c, room, 0, room, 0)
 		pl.Draw(inner)
 		data := pl.DataCanvas(inner)
@@ -92,8 +93,8 @@ func (p *page) legend(all []series) {
 		c.StrokeLine2(line, at.X, middle.Y, at.X+swatch, middle.Y)
 		return middle
 	}
-	for i, s := range all {
-		look, label := lookOf(i), wrap(s.label, legendSize, left)
+	for _, s := range all {
+		look, label := s.look, wrap(s.label, legendSize, left)
 		var names [][]string
 		for _, b := range s.baselines {
 			names = append(names, wrap(b.label, legendSize, room-left+2))

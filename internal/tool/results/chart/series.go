@@ -17,7 +17,7 @@ const (
 	maxPoints    = 100_000 // in a picture, with those of baselines
 )
 
-const advice = "choose fewer rows, as with --bench, --test or --transport"
+const advice = "choose fewer rows, as with --bench, --test, --transport or --pes"
 
 // point is a figure at one size. Low and high are 0 if it has no interval.
 type point struct {
@@ -34,6 +34,7 @@ type curve struct {
 type series struct {
 	curve
 	baselines []curve
+	look      look
 	file      string
 	row       results.Row // the first
 }
@@ -42,26 +43,26 @@ type series struct {
 type panel struct {
 	title, unit string
 	series      []series
+	ratios      *bounds // set if the figures are ratios, whose panels share one axis
 }
 
+// bounds are the least and the greatest of some figures.
+type bounds struct{ low, high float64 }
+
 // arrange gives each unit a panel. One with more series than colours is split by benchmark, and then by test.
-func arrange(files []*results.File) ([]panel, error) {
-	all, err := allSeries(files)
-	if err != nil {
-		return nil, err
-	}
+// One that is still too full, as those of bench versus all are, is split by transport and memory.
+func arrange(all []series) ([]panel, error) {
 	// A logarithmic axis has no place for the 0 bytes of a barrier.
 	groups := results.Group(all, func(s series) string { return fmt.Sprint(s.row.Bytes == 0, s.row.Unit) })
-	for _, by := range []func(series) string{func(s series) string { return s.row.Trait("bench") }, func(s series) string { return s.row.Trait("test") }} {
-		var finer [][]series
-		for _, g := range groups {
-			if len(g) > len(palette) {
-				finer = append(finer, results.Group(g, by)...)
-			} else {
-				finer = append(finer, g)
-			}
-		}
-		groups = finer
+	for _, field := range []string{"bench", "test"} {
+		groups = split(groups, field, len(palette))
+	}
+	limit := maxSeries
+	if isSweep(all) {
+		limit = len(palette)
+	}
+	for _, field := range []string{"transport", "memory"} {
+		groups = split(groups, field, limit)
 	}
 	switch {
 	case len(groups) == 0:
@@ -74,9 +75,24 @@ func arrange(files []*results.File) ([]panel, error) {
 		if len(g) > maxSeries {
 			return nil, fmt.Errorf("%d series in one panel, which holds %d: %s", len(g), maxSeries, advice)
 		}
-		panels[i] = panel{label(g), g[0].row.Unit, g}
+		for j := range g {
+			g[j].look = lookOf(j)
+		}
+		panels[i] = panel{title: label(g), unit: g[0].row.Unit, series: g}
 	}
 	return panels, nil
+}
+
+// split divides each group that has more than limit series by one of their traits.
+func split(groups [][]series, field string, limit int) (finer [][]series) {
+	for _, g := range groups {
+		if len(g) > limit {
+			finer = append(finer, results.Group(g, func(s series) string { return s.row.Trait(field) })...)
+		} else {
+			finer = append(finer, g)
+		}
+	}
+	return finer
 }
 
 // allSeries stops as soon as there are more series or points than a picture holds.
@@ -168,7 +184,7 @@ func label(all []series) (title string) {
 		lists[i] = s.row.Traits()
 	}
 	common, own := results.Split(lists)
-	distinct := func() int { return len(results.Group(own, results.Words)) }
+	count := func() int { return len(results.Group(own, results.Words)) }
 	// These mostly follow from the rest, so they are given only where they tell more series apart.
 	for i := range own {
 		own[i] = slices.DeleteFunc(own[i], func(t results.Trait) bool { return t.Field == "path" })
@@ -179,11 +195,11 @@ func label(all []series) (title string) {
 		func(s series) string { return s.row.Settings },
 		func(s series) string { return s.row.Hardware },
 	} {
-		before, without := distinct(), slices.Clone(own)
+		before, without := count(), slices.Clone(own)
 		for i, s := range all {
 			own[i] = append(slices.Clip(own[i]), results.Trait{Words: extra(s)})
 		}
-		if distinct() == before {
+		if count() == before {
 			own = without
 		}
 	}

@@ -167,9 +167,6 @@ func (p *Plan) cases(s Setup) (all []Case) {
 			for _, test := range p.tests {
 				for _, buffers := range p.buffers {
 					c := Case{Test: test, Interface: through, Memory: memory, Buffers: buffers}
-					if !c.exists() || !p.wanted(s, c) {
-						continue
-					}
 					for _, size := range p.sizes {
 						all = append(all, c.sized(size, s.PEs))
 					}
@@ -177,7 +174,7 @@ func (p *Plan) cases(s Setup) (all []Case) {
 			}
 		}
 	}
-	return slices.Compact(all)
+	return slices.DeleteFunc(slices.Compact(all), func(c Case) bool { return !c.exists() || !p.wanted(s, c) })
 }
 
 // wanted reports whether one of the peers that the user named has the case. With none named, all are wanted.
@@ -218,12 +215,4 @@ func (p *Plan) required(program string) bool {
 		return o.Memories != "" || (o.Interfaces != "" && onGPU)
 	}
 	return o.Peers != ""
-}
-
-// variants lists the settings that a program runs with.
-func (p *Plan) variants(program string) []string {
-	if program == NCCL {
-		return p.ncclSockets
-	}
-	return []string{""}
 }

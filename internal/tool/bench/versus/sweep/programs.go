@@ -32,7 +32,7 @@ var (
 type Setup struct {
 	Transport string
 	PEs       int
-	Variant   string // one of a peer's settings, of which the best counts
+	Variant   string // for NCCL, one of --nccl-sockets; for NVSHMEM, not empty if it needs LargeScratch
 }
 
 // Launcher returns the job that runs a program. The sweep appends the arguments, and takes the output.
@@ -86,5 +86,41 @@ func counterpart(peer, transport string, c Case) (theirs Case, ok bool) {
 		return theirs, mapped && c.Test == AllReduce && among(c.Interface, Stream, Graph)
 	}
 	theirs.Buffers = Heap
-	return theirs, mapped
+	return theirs, mapped && (c.Test != ReduceScatter || c.Bytes <= LargeScratch/2)
+}
+
+// NVSHMEM's reduce-scatter aborts unless its source fits in half of a scratch memory that every possible
+// team has. So long ones run in a launch of their own, and the longest not at all.
+const (
+	defaultScratch = 512 << 10
+	LargeScratch   = 64 << 20
+)
+
+// variant is one of a program's settings, with the cases that it runs.
+type variant struct {
+	setting string // as in Setup
+	label   string // follows the library's name
+	cases   []Case
+}
+
+// variants divides a program's cases among its settings. Where several run a case, the fastest counts.
+func (p *Plan) variants(program string, cases []Case) (all []variant) {
+	switch program {
+	case NCCL:
+		for _, sockets := range p.ncclSockets {
+			all = append(all, variant{sockets, ", " + sockets + " sockets", cases})
+		}
+		return all
+	case NVSHMEM:
+		all = []variant{{}, {setting: "scratch", label: ", large scratch"}}
+		for _, c := range cases {
+			v := &all[0]
+			if c.Test == ReduceScatter && c.Bytes > defaultScratch/2 {
+				v = &all[1]
+			}
+			v.cases = append(v.cases, c)
+		}
+		return all
+	}
+	return []variant{{cases: cases}}
 }

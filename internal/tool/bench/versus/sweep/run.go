@@ -97,8 +97,8 @@ func (r *run) measure(ctx context.Context, s Setup) (entries []entry) {
 	cases := slices.DeleteFunc(r.cases(s), func(c Case) bool { return r.launchers[programOf(c)] == nil })
 	results := map[string]map[Case]result{}
 	for _, program := range slices.Concat(ownPrograms, r.peers) {
-		if own := casesOf(program, s, cases); len(own) > 0 && r.launchers[program] != nil {
-			results[program] = r.bestOfVariants(ctx, program, s, own)
+		if r.launchers[program] != nil {
+			results[program] = r.bestOfVariants(ctx, program, s, casesOf(program, s, cases))
 		}
 	}
 	for _, c := range cases {
@@ -128,25 +128,22 @@ func (r *run) measure(ctx context.Context, s Setup) (entries []entry) {
 // bestOfVariants measures the cases with each of a program's settings, and keeps the fastest result of each case.
 func (r *run) bestOfVariants(ctx context.Context, program string, s Setup, cases []Case) map[Case]result {
 	best := map[Case]result{}
-	for _, s.Variant = range r.variants(program) {
-		if ctx.Err() != nil {
-			break
+	for _, v := range r.variants(program, cases) {
+		if ctx.Err() != nil || len(v.cases) == 0 {
+			continue
 		}
-		variant := ""
-		if s.Variant != "" {
-			variant = ", " + s.Variant + " sockets"
-		}
-		step := fmt.Sprintf("%s, %d PEs: %s%s", s.Transport, s.PEs, program, variant)
+		s.Variant = v.setting
+		step := fmt.Sprintf("%s, %d PEs: %s%s", s.Transport, s.PEs, program, v.label)
 		r.show(step)
 		start := time.Now()
-		m := measurement{options: r.options, launcher: r.launchers[program], setup: s, pending: slices.Clone(cases), results: map[Case]result{}}
+		m := measurement{options: r.options, launcher: r.launchers[program], setup: s, pending: slices.Clone(v.cases), results: map[Case]result{}}
 		m.run(ctx, r.builder.Recover)
-		note(r.options.Notes, "%s: %d of %d cases in %.1f s", step, len(m.results), len(cases), time.Since(start).Seconds())
+		note(r.options.Notes, "%s: %d of %d cases in %.1f s", step, len(m.results), len(v.cases), time.Since(start).Seconds())
 		for _, err := range m.failures {
 			r.fail(step, err)
 		}
 		for c, found := range m.results {
-			found.name += variant
+			found.name += v.label
 			if earlier, ok := best[c]; !ok || found.Microseconds() < earlier.Microseconds() {
 				best[c] = found
 			}
