@@ -86,6 +86,9 @@ func TestBenchArguments(t *testing.T) {
 		"bench versus openmpi c --test get":              `unknown test "get"`,
 		"bench versus openmpi c --turns 0":               "--turns is 0",
 		"bench versus openmpi c":                         "make install",
+		"bench versus all --pes 1":                       "use 2 to 48",
+		"bench versus all nccl":                          `unknown command "nccl"`,
+		"bench versus all --json --csv":                  "choose one of",
 		"bench put --pes 0":                              "--pes cannot be 0",
 		"bench put --sizes 2G":                           "use 1 byte to 1G",
 	} {

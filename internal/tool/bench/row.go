@@ -10,7 +10,6 @@ type Row struct {
 	Bench     string `json:"bench"`
 	Test      string `json:"test"`
 	Initiator string `json:"initiator"`
-	Interface string `json:"interface,omitempty"`
 	Transport string `json:"transport"`
 	Path      string `json:"path"`
 	Memory    string `json:"memory"`
@@ -54,6 +53,8 @@ type Row struct {
 
 	*Collective
 	*Layer
+
+	Interface string `json:"interface,omitempty"` // of bench versus all; last, so that no CSV column moves
 }
 
 // Threads says where a row's threads ran. The lists are by rank, with -1 for one that was not pinned.
