@@ -40,12 +40,13 @@ func (c cuda) CopyStream() (CopyStream, error) {
 var kernelStreams sync.Map
 
 func (c cuda) KernelStream(private bool) (stream KernelStream, err error) {
-	in := c.Context
+	in, modules := c.Context, cudrv.AllKernels
 	if private {
+		modules = cudrv.WorkKernels // the others' stacks take memory there
 		in, err = c.Private()
 	}
 	if err == nil {
-		err = in.LoadKernels()
+		err = in.LoadKernels(modules)
 	}
 	if err != nil {
 		return nil, err
@@ -58,6 +59,20 @@ func (c cuda) KernelStream(private bool) (stream KernelStream, err error) {
 		return stream, nil
 	}))
 	return made.(func() (KernelStream, error))()
+}
+
+func (c cuda) LaunchStream(private bool) (stream LaunchStream, err error) {
+	in := c.Context
+	if private {
+		in, err = c.Private()
+	}
+	if err == nil {
+		err = in.LoadKernels(cudrv.CollectiveKernels)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return in.NewStream(true)
 }
 
 func (c cuda) Synchronize() error {

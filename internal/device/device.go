@@ -23,8 +23,8 @@ type Atomic = cudrv.Atomic
 // Part is a run of device memory, at an offset from some address.
 type Part = cudrv.Part
 
-// Probe is a short wait for a word, in a kernel.
-type Probe = cudrv.Probe
+// Launch is a launch of one of the library's kernels.
+type Launch = cudrv.Launch
 
 // Work is the argument of a kernel that can be withdrawn.
 type Work = cudrv.Work
@@ -45,6 +45,13 @@ type CopyStream interface {
 type KernelStream interface {
 	Offer(w *Work) error
 	Query() (done bool, err error)
+}
+
+// LaunchStream is a stream for kernels that may wait for other PEs.
+type LaunchStream interface {
+	Run(l *Launch) error
+	Query() (done bool, err error)
+	Close() error
 }
 
 // Granule divides the address and the size of every reserved range and every segment.
@@ -84,6 +91,11 @@ type GPU interface {
 	CopyStream() (CopyStream, error)
 	// KernelStream loads the kernels in the private context, or else in the program's.
 	KernelStream(private bool) (KernelStream, error)
+	// LaunchStream makes a stream for the collective kernels, and loads them if it is in the private context.
+	LaunchStream(private bool) (LaunchStream, error)
+	// CheckKernel says why one of the library's kernels cannot be launched in the program's context, or returns nil.
+	CheckKernel(name string) error
+	CountSMs() int
 	MPS() bool
 	MakeMemopsSynchronous() error
 	WasReset() bool

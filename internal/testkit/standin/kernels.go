@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/testkit/builtin"
 )
 
 // kernelStream plays the library's own kernels, one after another.
@@ -178,4 +180,54 @@ func (g *GPU) playMove(move cudrv.Move, withinGPU bool) {
 	default:
 		copyWords(to, g.any(move.From, move.Len()))
 	}
+}
+
+// builtin returns the function that plays a kernel which is written over the device headers.
+func (g *GPU) builtin(l *device.Launch) (func(), error) {
+	if !g.contexts.kernelsLoaded.Load() || g.NoHostPointers {
+		return nil, fmt.Errorf("launch %s: it is not loaded, or the CPU cannot play it", l.Kernel)
+	}
+	kernel, err := builtin.Prepare(l)
+	if err == nil {
+		l.Count()
+	}
+	return kernel, err
+}
+
+// CountSMs implements device.GPU. Each block of the library's kernels takes a thread of the CPU.
+func (g *GPU) CountSMs() int { return cmp.Or(g.Multiprocessors, 8) }
+
+// launchStream implements device.LaunchStream.
+type launchStream struct {
+	*stream
+	private bool
+}
+
+// LaunchStream implements device.GPU.
+func (g *GPU) LaunchStream(private bool) (device.LaunchStream, error) {
+	if private {
+		g.contexts.hasPrivate.Store(true)
+	}
+	return launchStream{g.newStream(), private}, nil
+}
+
+func (s launchStream) Run(l *device.Launch) error {
+	g := s.gpu
+	kernel, err := g.builtin(l)
+	if err != nil {
+		return err
+	}
+	if !s.private {
+		g.Primary.RLock()
+		defer g.Primary.RUnlock()
+	}
+	g.Collectives.Add(1)
+	s.queue(task{run: func() {
+		if !s.private || g.UnderMPS {
+			g.SMs.RLock()
+			defer g.SMs.RUnlock()
+		}
+		kernel()
+	}})
+	return nil
 }

@@ -16,12 +16,16 @@ type GPU struct {
 	// Primary is read-held in the calls that a free beside a running kernel blocks: a launch in the program's
 	// context, and a copy of memory that Alloc has returned.
 	Primary sync.RWMutex
-	// SMs is read-held while a stream of the program's context runs a kernel, or a copy within the GPU. Lock it to
+	// SMs is read-held while a stream of the program's context runs a kernel. Lock it to
 	// hold those back, as a kernel that fills the GPU does. With UnderMPS, that goes for the private context too.
 	SMs      sync.RWMutex
 	UnderMPS bool
 	// Copies and Stores count the work that streams were given, and the rest count the library's kernels.
 	Copies, Stores, Moves, Launches, Bursts atomic.Int64
+	// Collectives counts the launches for the host's collective calls.
+	Collectives atomic.Int64
+	// Multiprocessors is how many SMs it says it has. Zero stands for 8.
+	Multiprocessors int
 	// Posted counts the work that lingering kernels have taken from their mailboxes.
 	Posted atomic.Int64
 	// Declines, while locked, holds up a lingering kernel that has found no work, just before its reply. Declining
