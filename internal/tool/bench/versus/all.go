@@ -184,8 +184,8 @@ func (b *sweepBuilder) nccl(ctx context.Context) (sweep.Launcher, error) {
 }
 
 func (b *sweepBuilder) pyTorch(ctx context.Context) (sweep.Launcher, error) {
-	// Importing it here would take seconds.
-	const probe = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
+	// Importing it here would take seconds. A mere folder of that name has no origin.
+	const probe = "import importlib.util, sys; sys.exit(not getattr(importlib.util.find_spec('torch'), 'origin', None))"
 	if exec.CommandContext(ctx, "python3", "-c", probe).Run() != nil {
 		return nil, fmt.Errorf("the comparison is %w: python3 has no PyTorch: install the Python package torch", errs.ErrNotSupported)
 	}

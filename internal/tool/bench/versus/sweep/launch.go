@@ -152,7 +152,7 @@ func (m *measurement) launch(ctx context.Context) (started bool, err error) {
 	// The rank's exit status must not become the command's.
 	reason := cmp.Or(context.Cause(ctx), err).Error()
 	if out.remark != "" {
-		reason += fmt.Sprintf(" (it said %.300q)", out.remark)
+		reason += fmt.Sprintf(" (it last said %.300q)", out.remark)
 	}
 	return out.name != "", errors.New(reason)
 }
@@ -164,7 +164,7 @@ type output struct {
 	watchdog *time.Timer
 	partial  []byte // a line that has not ended yet
 	name     string // of the library, once it has started
-	remark   string // the first line since the last message that was not one
+	remark   string // the last line that was not a message, if none has followed it
 	broken   bool   // a message was malformed, so that later ones cannot be matched with cases
 }
 
@@ -182,7 +182,7 @@ func (o *output) Write(text []byte) (int, error) {
 
 func (o *output) readLine(line []byte) {
 	if o.broken || !bytes.HasPrefix(line, []byte("{")) {
-		o.remark = cmp.Or(o.remark, string(bytes.TrimSpace(line)))
+		o.remark = cmp.Or(string(bytes.TrimSpace(line)), o.remark)
 		note(o.options.Notes, "%s", line)
 		return
 	}

@@ -92,10 +92,10 @@ func TestTheBestOfNCCLsSettingsCountsAtEachSize(t *testing.T) {
 
 func TestAFailureCostsOnlyItsOwnRows(t *testing.T) {
 	for cause, fault := range map[string]string{
-		`.*status 3.* \(it said "no luck"\)`: "echo no luck >&2; exit 3",
-		"it made no progress .*":             "exec sleep 60",
-		"it printed the bad message .*":      `echo '{"count": 1, "seconds": [0]}'`,
-		"it ended without a result":          "exit 0",
+		`.*status 3.* \(it last said "no luck"\)`: "echo no luck >&2; exit 3",
+		"it made no progress .*":                  "exec sleep 60",
+		"it printed the bad message .*":           `echo '{"count": 1, "seconds": [0]}'`,
+		"it ended without a result":               "exit 0",
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
