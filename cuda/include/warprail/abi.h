@@ -172,7 +172,7 @@ enum {
   WARPRAIL_CALL_SCATTER = 12,
   WARPRAIL_CALL_COUNTS = 13, /* the all-reduce with which an ALLTOALLV compares its counts */
   WARPRAIL_CALL_OTHER = 14,  /* one that only the host makes, such as an allocation */
-  WARPRAIL_CALL_REVOKE = 15 /* no call: the root's field holds a member's PE that has closed */
+  WARPRAIL_CALL_REVOKE = 15  /* no call: the root's field holds a member's PE that has closed */
 };
 
 enum {

@@ -141,6 +141,26 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
   return halt;
 }
 
+/// Pushes a command, even while kernels are halted, unless that would mean a wait. A call that
+/// gives false has made room for the next, if the proxy allows. It takes far fewer registers than a
+/// push.
+WARPRAIL_INLINE bool try_push(const Ring& ring, Command command) {
+  warprail_ring_counters* counters = &ring.device->counters;
+  const Ticket ticket = load(&counters->head);
+  if (!beyond(load(&counters->limit), ticket)) {
+    if (!compare_and_swap(&counters->limit_lock, 0, 1)) return false;
+    fence();
+    raise_limit(ring, load(&counters->limit));
+    fence();
+    store(&counters->limit_lock, 0);
+    return false;
+  }
+  if (!compare_and_swap(&counters->head, ticket, ticket + 1)) return false;
+  store_slot(&ring.slots[ticket & ((1ull << ring.log2_slots) - 1)],
+             command.header | ticket >> ring.log2_slots << WARPRAIL_LAP_BIT, command.value);
+  return true;
+}
+
 /// The library's own push. Unlike push(), it leaves counting a proxied operation to its caller.
 template <unsigned kCount>
 WARPRAIL_INLINE Status enqueue(const Ring& ring, const Command (&commands)[kCount],

@@ -21,7 +21,7 @@ import (
 // summonsState is what a member has made of its summonses.
 type summonsState struct {
 	checking atomic.Bool   // a goroutine is reading the GPU's state for one
-	accepted atomic.Uint64 // the last that it has found to count
+	accepted atomic.Uint64 // one that it has found to count, until the host answers it
 }
 
 const summonsCount = 1<<C.WARPRAIL_SUMMONS_ROUND_SHIFT - 1
@@ -34,26 +34,31 @@ func (t *Team) Summoned(hostRound uint64, call func() *Call) bool {
 	if summons == 0 || (summons^hostRound)&summonsCount != 0 {
 		return false
 	}
-	if t.summons.accepted.Load() == summons {
+	// The host answers only between two checks, so that none is overtaken by the kernel that answers.
+	if t.summons.checking.Load() {
+		return false
+	}
+	if t.summons.accepted.Swap(0) == summons {
 		store(&t.host.summons, 0)
 		return true
 	}
 	binding := summons>>C.WARPRAIL_SUMMONS_BINDING_BIT&1 != 0
-	if !binding && !t.isFor(summons, call()) || t.summons.checking.Swap(true) {
+	if !binding && !t.isFor(summons, call()) {
 		return false
 	}
+	t.summons.checking.Store(true)
 	t.job.Heaps.Memory.Go(func(ctx context.Context) {
-		defer t.summons.checking.Store(false)
 		counts := t.awaitsNextKernel(ctx, summons)
 		if counts && !binding {
 			counts = t.job.Heaps.Memory.GPU().Synchronize() == nil && t.awaitsNextKernel(ctx, summons)
 		}
 		if counts {
 			t.summons.accepted.Store(summons)
-			t.job.Engine.Waits.Wake()
 		} else { // a kernel that goes on waiting sends it again
 			atomic.CompareAndSwapUint64((*uint64)(&t.host.summons), summons, 0)
 		}
+		t.summons.checking.Store(false)
+		t.job.Engine.Waits.Wake()
 	})
 	return false
 }

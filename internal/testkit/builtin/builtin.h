@@ -27,12 +27,11 @@ int builtin_add(builtin_kernel* kernel);
 #endif
 
 // Adds a kernel to the table. It needs hostkernel's prelude.
-#define BUILTIN_KERNEL(NAME)                                                       \
-  static builtin_kernel NAME##_entry{#NAME, hostkernel::param_size(NAME, 0),       \
-                                     [](unsigned i, unsigned n, const char* arg) { \
-                                       hostkernel::enter(NAME, i, n, arg);         \
-                                     },                                            \
-                                     nullptr};                                     \
+#define BUILTIN_KERNEL(NAME)                                                               \
+  static builtin_kernel NAME##_entry{                                                      \
+      #NAME, hostkernel::param_size(NAME, 0),                                              \
+      [](unsigned i, unsigned n, const char* arg) { hostkernel::enter(NAME, i, n, arg); }, \
+      nullptr};                                                                            \
   [[maybe_unused]] static const int NAME##_added = builtin_add(&NAME##_entry);
 
 #endif

@@ -1,6 +1,7 @@
+#include "collective.cu"
+
 #include "../hostkernel/testdata/prelude.h"
 #include "builtin.h"
-#include "collective.cu"
 
 BUILTIN_KERNEL(warprail_team_barrier)
 BUILTIN_KERNEL(warprail_team_short_move)

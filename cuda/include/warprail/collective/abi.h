@@ -25,8 +25,8 @@ typedef warprail_sync_message warprail_mailboxes[2][WARPRAIL_SYNC_STEPS][WARPRAI
 /* A member of a team. A P2P domain is a set of members that all map each other. */
 typedef struct warprail_member {
   warprail_u64 heap; /* where kernels see its device heap, if it is in their PE's domain; or 0 */
-  /* 16 bits each, from bit 0 up: its PE, where its domain starts in `order`, the size of the domain,
-     and its place in the domain. */
+  /* 16 bits each, from bit 0 up: its PE, where its domain starts in `order`, the size of the
+     domain, and its place in the domain. */
   warprail_u64 identity;
 } warprail_member;
 
@@ -62,8 +62,8 @@ typedef struct warprail_team_state {
   warprail_slot counts;
   warprail_u64 counts_status; /* of that call, for the library's next kernel */
   warprail_u64 reported; /* the ticket of the latest host's call whose failure has been described */
-  warprail_u64 queued; /* how many stripes of WARPRAIL_BY_QUEUE have ended */
-  warprail_u64 pad;
+  warprail_u64 queued;   /* how many stripes of WARPRAIL_BY_QUEUE have ended */
+  warprail_u64 dissenters; /* how many stripes have found the present call's mismatch */
 
   warprail_u64 rounds[WARPRAIL_MAX_STRIPES]; /* by stripe: the number of the last finished call */
   warprail_mailboxes mailboxes;
@@ -71,9 +71,9 @@ typedef struct warprail_team_state {
   warprail_u64 claims[WARPRAIL_MAX_STRIPES];
 } warprail_team_state;
 
-/* A summons tells a member's host that a kernel awaits it; see internal/core/teamgpu/summons.go. From
-   bit 0 up: the sender's count of host rounds (24 bits), the kernel's round (24), a hash of its call
-   signature (14), "binding" (1) and a 1. */
+/* A summons tells a member's host that a kernel awaits it; see internal/core/teamgpu/summons.go.
+   From bit 0 up: the sender's count of host rounds (24 bits), the kernel's round (24), a hash of
+   its call signature (14), "binding" (1) and a 1. */
 enum {
   WARPRAIL_SUMMONS_ROUND_SHIFT = 24,
   WARPRAIL_SUMMONS_HASH_SHIFT = 48,
@@ -98,7 +98,8 @@ typedef struct warprail_team_host_state {
 
 enum { WARPRAIL_STRIPE_RUNNING = 0xff };
 
-/* The block of an operand for each member. That of member i has `bytes` bytes at base + i * stride. */
+/* The block of an operand for each member. That of member i has `bytes` bytes at base + i * stride.
+ */
 typedef struct warprail_blocks {
   warprail_u64 base, stride, bytes;
   int only; /* the one member whose block is not empty, or -1 */

@@ -103,9 +103,9 @@ WARPRAIL_INLINE Status reduce(const Context& ctx, const Team& team, T* dest, con
                               u64 count, int root = 0) {
   using E = Element<T>;
   static_assert(E::kClass != WARPRAIL_CLASS_BYTES, "a reduction needs a type of number");
-  static_assert(E::kClass < WARPRAIL_CLASS_FLOAT || kOp <= WARPRAIL_REDUCE_MAX ||
-                    kOp == WARPRAIL_REDUCE_AVG,
-                "the bitwise reductions need integers");
+  static_assert(
+      E::kClass < WARPRAIL_CLASS_FLOAT || kOp <= WARPRAIL_REDUCE_MAX || kOp == WARPRAIL_REDUCE_AVG,
+      "the bitwise reductions need integers");
   constexpr bool kScatter = kCall == WARPRAIL_CALL_REDUCE_SCATTER;
   constexpr bool kRooted = kCall == WARPRAIL_CALL_REDUCE_ROOT;
   constexpr u64 kType = kTypeSignature<T> | u64{kOp} << WARPRAIL_SIGNATURE_REDUCTION_SHIFT;
@@ -142,8 +142,8 @@ WARPRAIL_INLINE u64 add_up(u64* list, unsigned n) {
 
 /// A first call gathers the members' lengths.
 template <class Scope>
-WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest, const void* source, u64 bytes,
-                               u64 type) {
+WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest, const void* source,
+                               u64 bytes, u64 type) {
   const TeamView view{ctx, team};
   CallBuilder b(ctx, team, make_signature(WARPRAIL_CALL_COLLECT, type, 0), 8);
   if (Scope::any(!is_live(view))) return run_shared<Scope, kMoves>(view, b.call);
@@ -166,7 +166,7 @@ WARPRAIL_CALLED Status collect(const Context& ctx, const Team& team, void* dest,
 
 /// A hash of the length that one member sends another.
 WARPRAIL_INLINE u64 hash_of_length(unsigned from, unsigned to, u64 bytes) {
-  u64 hash = bytes ^ u64{from} << 52 ^ u64{to} << 40;
+  u64 hash = bytes ^ u64 { from } << 52 ^ u64 { to } << 40;
   for (int i = 0; i < 2; ++i) hash = (hash ^ hash >> 31) * WARPRAIL_INLINE_HASH_FACTOR;
   return hash ^ hash >> 31;
 }
@@ -181,9 +181,9 @@ WARPRAIL_INLINE void apply_counts(const TeamView& view, Call& call) {
 /// A first call finds the longest block, and whether the members' counts match: each adds a hash of
 /// every length that it sends, and takes away that of every length that it expects.
 template <class Scope>
-WARPRAIL_CALLED Status alltoallv(const Context& ctx, const Team& team, void* dest, const void* source,
-                                 const size_t* dest_counts, const size_t* source_counts, u64 size,
-                                 u64 type) {
+WARPRAIL_CALLED Status alltoallv(const Context& ctx, const Team& team, void* dest,
+                                 const void* source, const size_t* dest_counts,
+                                 const size_t* source_counts, u64 size, u64 type) {
   constexpr u64 kSumMax = u64{WARPRAIL_REDUCE_SUM_MAX} << WARPRAIL_SIGNATURE_REDUCTION_SHIFT;
   const TeamView view{ctx, team};
   CallBuilder b(ctx, team, make_signature(WARPRAIL_CALL_COUNTS, kSumMax, 0), 16);

@@ -1,7 +1,8 @@
 // The direct path, for a long call of up to 16 mapped members whose operands are all in the device
-// heaps. The sync round tells each member where its block lies in every other's source, and it reads
-// the block there. In a reduction to all or to a root, each member reduces one piece, and writes that
-// to the destinations. No one else touches the piece, so this works in place. One step ends the call.
+// heaps. The sync round tells each member where its block lies in every other's source, and it
+// reads the block there. In a reduction to all or to a root, each member reduces one piece, and
+// writes that to the destinations. No one else touches the piece, so this works in place. One step
+// ends the call.
 #ifndef WARPRAIL_COLLECTIVE_DIRECT_CUH
 #define WARPRAIL_COLLECTIVE_DIRECT_CUH
 

@@ -1,10 +1,11 @@
 // The eager path: short blocks travel beside the messages of a one-step sync round, so a call costs
-// one trip. They wait in the receiver's own memory until the round has shown that the members agree.
+// one trip. They wait in the receiver's own memory until the round has shown that the members
+// agree.
 //
-// To a mapped member a block goes as packets, each of 4 bytes and a flag in one word. So it needs no
-// fence, and any number of stripes can send parts of it. The flag is the round's number. To any
-// other member the block is put ahead of the sync message, from host heap to host heap, and the call
-// has one stripe.
+// To a mapped member a block goes as packets, each of 4 bytes and a flag in one word. So it needs
+// no fence, and any number of stripes can send parts of it. The flag is the round's number. To any
+// other member the block is put ahead of the sync message, from host heap to host heap, and the
+// call has one stripe.
 #ifndef WARPRAIL_COLLECTIVE_EAGER_CUH
 #define WARPRAIL_COLLECTIVE_EAGER_CUH
 
@@ -107,8 +108,8 @@ class Eager {
            (half * sync_.size() + member) * capacity_;
   }
 
-  /// Shares this stripe's vectors of all blocks among the group. It calls f with the block's member,
-  /// the vector's offset, and the rest of the block from there.
+  /// Shares this stripe's vectors of all blocks among the group. It calls f with the block's
+  /// member, the vector's offset, and the rest of the block from there.
   template <class F>
   WARPRAIL_INLINE void each_vector(const Blocks& blocks, F f) {
     const unsigned members = blocks.only < 0 ? sync_.size() : 1;
@@ -151,7 +152,8 @@ class Eager {
       take();
       if (WARPRAIL_MOSTLY(late_member_ == kNoMember)) return nullptr;
       ++tries;  // each of the vector's four packets has its turn
-      const u64 packet = packets(late_member_) + late_at_ + tries % 2 * 8 + tries / 2 % 2 * capacity_;
+      const u64 packet =
+          packets(late_member_) + late_at_ + tries % 2 * 8 + tries / 2 % 2 * capacity_;
       return reinterpret_cast<const u64*>(packet);
     };
     return sync_.status == WARPRAIL_OK && sync_.await(missing, ~kData, flag(), late_member_, false);

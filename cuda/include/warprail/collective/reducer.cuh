@@ -42,7 +42,9 @@ class Reducer {
       : kind_(static_cast<unsigned>(signature >> WARPRAIL_SIGNATURE_SIZE_SHIFT) & 511),
         members_(members) {}
 
-  WARPRAIL_INLINE bool sums_floats() const { return type() >= kHalf && type() != kDouble && sums(); }
+  WARPRAIL_INLINE bool sums_floats() const {
+    return type() >= kHalf && type() != kDouble && sums();
+  }
 
   /// Whether a Partial has 32 bytes.
   WARPRAIL_INLINE bool widens() const { return type() == kHalf || type() == kBFloat; }

@@ -10,8 +10,8 @@
 namespace warprail {
 namespace detail {
 
-/// What a call does with the blocks that it receives. Its reduction may be a constant, or be known to
-/// be one of kFloatSums.
+/// What a call does with the blocks that it receives. Its reduction may be a constant, or be known
+/// to be one of kFloatSums.
 enum Combining { kMoves, kReduces, kReducesKnown, kSumsFloats };
 
 template <Combining kHow, class Scope, bool kSimple>
@@ -48,7 +48,7 @@ WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
     if ((sync.caller.by & WARPRAIL_BY_LIBRARY) == 0) sync.release_to_domain();
     return extras;
   };
-  if (!sync.run(0, places)) return sync.finish();
+  if (!sync.template run<true>(0, places)) return sync.finish();
   if (direct.applies()) {
     direct.run();
   } else if constexpr (kHow == kMoves) {

@@ -1,10 +1,12 @@
 // The staged path, which takes any long call. Each stripe moves a chunk of every block at a time,
-// through the windows. A chunk is in the outbox before anything overwrites it, so this works in place.
+// through the windows. A chunk is in the outbox before anything overwrites it, so this works in
+// place.
 //
 // A reduction to all is a reduce-scatter and then an all-gather of the members' pieces. Each P2P
 // domain has an agent for every piece: the piece's owner in its own domain, and in any other the
 // member at the same place. An agent reduces its domain's operands and sends the owner one partial
-// result; and it receives the finished piece for its whole domain. So each byte reaches a host once.
+// result; and it receives the finished piece for its whole domain. So each byte reaches a host
+// once.
 #ifndef WARPRAIL_COLLECTIVE_STAGED_CUH
 #define WARPRAIL_COLLECTIVE_STAGED_CUH
 
@@ -158,7 +160,8 @@ class Staged : Windows<Scope> {
     return true;
   }
 
-  /// The root shows its domain every piece, and sends each other member one, which those then gather.
+  /// The root shows its domain every piece, and sends each other member one, which those then
+  /// gather.
   WARPRAIL_CALLED bool broadcast() {
     const bool is_root = root() == sync.me(), beside_root = sync.member(root()).mapped();
     if (has_network()) {
@@ -188,8 +191,9 @@ class Staged : Windows<Scope> {
       fill(piece(call_.received.base, i), from);
     }
     // The other domains' all-gather has a step with this one too.
-    return !has_network() || pieces_ == 1 ||
-           this->network_step([](unsigned) { return Range{0, 0}; });
+    return !has_network() || pieces_ == 1 || this->network_step([](unsigned) {
+      return Range{0, 0};
+    });
   }
 
   /// Whether the network carries partial results, and not the members' own operands.

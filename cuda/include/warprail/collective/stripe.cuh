@@ -1,5 +1,5 @@
-// What one stripe of a collective call knows of its team, and how it sends a sync message, waits and
-// fails. Nothing here is collective over the group's threads.
+// What one stripe of a collective call knows of its team, and how it sends a sync message, waits
+// and fails. Nothing here is collective over the group's threads.
 #ifndef WARPRAIL_COLLECTIVE_STRIPE_CUH
 #define WARPRAIL_COLLECTIVE_STRIPE_CUH
 
@@ -23,28 +23,29 @@ struct Extras {
   u64 bytes = 0;
 };
 
-/// Pushes a command, a put from an address unless that command is empty, and a last command. A call
-/// that has begun holds no result of a call that has failed since, so a halt need not stop these.
-template <class = void>
-WARPRAIL_CALLED Status push_four(const Ring& ring, Command first, Command put, Address from,
-                                 Command last) {
-  if (put.header != 0) release_writes();
-  const Command source = put.header != 0 ? source_command(from) : Command{};
-  const auto make = [&](unsigned i) { return i == 0 ? first : i == 1 ? put : i == 2 ? source : last; };
-  return push_each<4, true>(ring, 4, make, nullptr);
-}
-
 /// Runs a function object without inlining it. What it has captured by value travels in registers.
 template <class F>
 WARPRAIL_CALLED auto call_apart(F f) {
   return f();
 }
 
-/// The short paths are inlined, and keep a Stripe in registers. So its slow paths take a copy.
-class Stripe : public TeamView {
+/// The short paths are inlined, and keep a stripe in registers. With kApart its slow paths are
+/// called with a copy of it, which makes less code. Inlined, they take fewer registers.
+template <bool kApart>
+class BasicStripe : public TeamView {
+ protected:
+  template <class F>
+  static WARPRAIL_INLINE auto slow_path(F f) {
+    if constexpr (kApart) {
+      return call_apart(f);
+    } else {
+      return f();
+    }
+  }
+
  public:
-  WARPRAIL_INLINE Stripe(const Context& its_ctx, const Team& its_team, u64 its_signature,
-                         unsigned its_variant = 0, Caller its_caller = {})
+  WARPRAIL_INLINE BasicStripe(const Context& its_ctx, const Team& its_team, u64 its_signature,
+                              unsigned its_variant = 0, Caller its_caller = {})
       : TeamView{its_ctx, its_team},
         caller(its_caller),
         signature(its_signature),
@@ -55,7 +56,9 @@ class Stripe : public TeamView {
   u64 round = 0;
   Status status = WARPRAIL_OK;  // this thread's
   unsigned short variant;
-  bool begun = false;           // other members may have heard of the call
+  // The team is not one that can be used; it is; other members may have heard of the call.
+  enum Phase : unsigned char { kNoTeam, kNotBegun, kBegun } phase = kNoTeam;
+  unsigned char steps_sent = 0;  // of the sync round
 
   // Under its tag, a message's first word has kRejected, the variant and the signature's top 24
   // bits. The second has the signature's other bits.
@@ -75,9 +78,15 @@ class Stripe : public TeamView {
     return &(mapped ? state()->mailboxes : host_state()->mailboxes)[round % 2][step][j];
   }
 
-  /// One more than the number of messages that a member sends in the step of that distance.
-  WARPRAIL_INLINE unsigned fan_of(unsigned distance) const {
-    return static_cast<unsigned>(least((size() + distance - 1) / distance, WARPRAIL_SYNC_RADIX));
+  /// One more than the number of messages that a member sends in a step.
+  WARPRAIL_INLINE unsigned fan_of(unsigned step) const {
+    const unsigned fan = (size() + distance_of(step) - 1) >> 4 * step;
+    return fan < WARPRAIL_SYNC_RADIX ? fan : WARPRAIL_SYNC_RADIX;
+  }
+
+  static WARPRAIL_INLINE unsigned distance_of(unsigned step) {
+    static_assert(WARPRAIL_SYNC_RADIX == 1 << 4);
+    return 1u << 4 * step;
   }
 
   template <bool kMapped>
@@ -90,31 +99,45 @@ class Stripe : public TeamView {
       write<kHeapSide, 16>(box, {words.header, words.value});
     } else {
       const Address box = in_host_heap(mailbox(false, step, j));
-      post(other.pe(), store_command<8>(other.pe(), box + 8, words.value), box, words.header, extras);
+      post(other.pe(), store_command<8>(other.pe(), box + 8, words.value), box, words.header,
+           extras);
     }
   }
 
-  /// Has the proxy carry out a command and the put of `extras`, and then set a word, on a PE.
+  /// Has the proxy carry out a command and the put of `extras`, and then set a word, on a PE. A
+  /// call that has begun holds no result of a call that has failed since, so a halt need not stop
+  /// it.
   WARPRAIL_INLINE void post(int pe, Command first, Address word, u64 value, const Extras& extras) {
-    const Command put = extras.bytes != 0 ? put_command(pe, extras.to, extras.bytes) : Command{};
-    const unsigned after = extras.bytes != 0 ? WARPRAIL_AFTER_HOST_TO_HOST : 0;
-    const Status pushed =
-        push_four(ring(), first, put, extras.from, signal_command(pe, word, value, false, after));
+    const Ring* own = &ring();
+    const Address to = extras.to, from = extras.from;
+    const u64 bytes = extras.bytes;
+    const Status pushed = slow_path([=] {
+      if (bytes != 0) release_writes();
+      const auto make = [&](unsigned i) {
+        const unsigned after = bytes != 0 ? WARPRAIL_AFTER_HOST_TO_HOST : 0;
+        return i == 0       ? first
+               : i == 3     ? signal_command(pe, word, value, false, after)
+               : bytes == 0 ? Command{}
+               : i == 1     ? put_command(pe, to, bytes)
+                            : source_command(from);
+      };
+      return push_each<4, true>(*own, 4, make, nullptr);
+    });
     if (pushed != WARPRAIL_OK) status = pushed;
   }
 
   /// Polls until missing() gives null. Otherwise that gives a word, which the member `from` is to
-  /// give `value` in the bits of `mask`. `opening` says that the member may not have begun the call.
-  /// Gives false if the wait has failed.
+  /// give `value` in the bits of `mask`. `opening` says that the member may not have begun the
+  /// call. Gives false if the wait has failed.
   template <class Missing>
   WARPRAIL_INLINE bool await(Missing missing, u64 mask, u64 value, const unsigned& from,
                              bool opening) {
-    constexpr unsigned kQuickPolls = 64;
+    constexpr unsigned kQuickPolls = kApart ? 64 : 0;
     WARPRAIL_ROLLED
     for (unsigned polls = 0;; ++polls) {
       const u64* word = missing();
       if (word == nullptr) return true;
-      if (WARPRAIL_MOSTLY(polls < kQuickPolls)) continue;
+      if (WARPRAIL_MOSTLY(polls + 1 <= kQuickPolls)) continue;
       status = await_slowly(word, mask, value, from, opening);
       if (status != WARPRAIL_OK) return false;
     }
@@ -122,12 +145,13 @@ class Stripe : public TeamView {
 
   WARPRAIL_INLINE Status await_slowly(const u64* word, u64 mask, u64 value, unsigned from,
                                       bool opening) const {
-    return call_apart([=, *this]() -> Status {
-      constexpr u64 kFirstSummonsNs = 100000, kCancelCheckNs = 50000;
+    return slow_path([=, *this]() -> Status {
+      constexpr u64 kCancelCheckNs = 50000;
       const int pe = member(from).pe();
       Deadline deadline(ring().timeout_ns);
-      u64 next_summons = kFirstSummonsNs;
+      unsigned log2_next_summons = 17;  // in ns
       for (bool gone = false; (load_acquire(word) & mask) != value;) {
+        if (WARPRAIL_MOSTLY(deadline.skips_miss())) continue;
         if (gone) return report(WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, from);
         const Status error = deadline.check<false>(ring());
         if (deadline.expired()) return report(WARPRAIL_TIMEOUT, WARPRAIL_IN_COLLECTIVE, from);
@@ -142,9 +166,8 @@ class Stripe : public TeamView {
         if (deadline.lasted(kClosedCheckNs)) {
           gone = has_closed(ring(), pe) || (opening && load(&host_state()->absent) == pe + 1ull);
         }
-        if (opening && caller.stripe == 0 && deadline.lasted(next_summons)) {
-          summon(from);
-          next_summons *= 2;
+        if (opening && caller.stripe == 0 && deadline.lasted(1ull << log2_next_summons)) {
+          log2_next_summons += summon(from);
         }
         if (caller.stripe == 0 || !opening) {
           deadline.enter_dump(ring(), WARPRAIL_IN_COLLECTIVE, pe, signature, size());
@@ -155,11 +178,12 @@ class Stripe : public TeamView {
     });
   }
 
-  /// Reports a failure that concerns a member, and gives its status. That of the host's call does not
-  /// stick to the PE. Unless it is a mismatch, which every stripe finds, it ends the call's other waits.
+  /// Reports a failure that concerns a member, and gives its status. That of the host's call does
+  /// not stick to the PE. Unless it is a mismatch, which every stripe finds, it ends the call's
+  /// other waits.
   WARPRAIL_INLINE Status report(Status why, int activity, unsigned concerned, int reason = 0,
                                 u64 other = 0) const {
-    return call_apart([=, *this]() -> Status {
+    return slow_path([=, *this]() -> Status {
       const int pe = member(concerned).pe();
       if (caller.ticket == 0) return fail(ring(), why, activity, pe, signature, reason, other);
       warprail_team_host_state* host = host_state();
@@ -175,10 +199,10 @@ class Stripe : public TeamView {
     });
   }
 
-  /// Clears the packets of the last round; see eager.cuh. No member sends the next to the same place
-  /// before it has this member's message of the present round.
+  /// Clears the packets of the last round; see eager.cuh. No member sends the next to the same
+  /// place before it has this member's message of the present round.
   WARPRAIL_INLINE void sweep_packets(Share share) const {
-    return call_apart([=, *this]() -> void {
+    return slow_path([=, *this]() -> void {
       const unsigned half = 2 * size() * load_settled(&state()->eager_bytes);
       const u64 start = part(state()->packets_at) + (round + 1) % 2 * half;
       WARPRAIL_ROLLED
@@ -190,77 +214,77 @@ class Stripe : public TeamView {
   }
 
   WARPRAIL_INLINE Status refuse_team() const {
-    return call_apart([=, *this]() -> Status {
+    return slow_path([=, *this]() -> Status {
       return fail(ring(), WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
     });
   }
 
-  WARPRAIL_INLINE void break_team() const {
-    store(&state()->broken, static_cast<u64>(status));
-    if (caller.by & WARPRAIL_BY_LIBRARY) store(&host_state()->broken, static_cast<u64>(status));
-  }
-
-  /// Gives the status of a call that cannot begin. `standing` is the team's serial and `broken`. An
-  /// error leaves the team usable, unless the call cannot be repeated, or a member has closed: no
-  /// round can then succeed, and the others must hear of that.
+  /// Gives the status of a call whose team is gone, or broken. `standing` is its serial and
+  /// `broken`.
   WARPRAIL_INLINE Status decline(warprail_slot standing) const {
-    return call_apart([=, *this]() -> Status {
-      if (standing.header != team.serial) return status != WARPRAIL_OK ? status : refuse_team();
-      if (standing.value != WARPRAIL_OK) {
-        if (status != WARPRAIL_OK) return status;
-        return report(status_of(standing.value), WARPRAIL_IN_BROKEN_TEAM, me());
-      }
-      const bool revoked = status == WARPRAIL_PEER_LOST && revoke(0);
-      if (revoked || (caller.by & WARPRAIL_BY_LIBRARY)) break_team();
-      return status;
-    });
+    if (standing.header != team.serial) return refuse_team();
+    return report(status_of(standing.value), WARPRAIL_IN_BROKEN_TEAM, me());
   }
 
-  /// If a member has closed, reports that, and sends a revocation in place of this member's messages
-  /// from that step on. A PE that has died needs neither, since its loss ends the waits of every PE.
-  WARPRAIL_INLINE bool revoke(unsigned first_step) const {
-    return call_apart([=, *this]() -> bool {
-      unsigned gone = size(), first = ~0u;
-      WARPRAIL_ROLLED
-      for (unsigned i = 0; i < size(); ++i) {
-        const unsigned order = static_cast<unsigned>(closing_order(ring(), member(i).pe())) - 1;
-        if (order < first) gone = i, first = order;
-      }
-      if (gone == size()) return false;
-      report(WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, gone);
-      Stripe revocation = *this;
-      revocation.signature = make_signature(WARPRAIL_CALL_REVOKE, 0, 0, static_cast<int>(gone));
-      WARPRAIL_ROLLED
-      for (unsigned step = first_step, distance = 1u << 4 * step; distance < size() && caller.stripe == 0;
-           distance *= WARPRAIL_SYNC_RADIX, ++step) {
-        WARPRAIL_ROLLED
-        for (unsigned j = 1; j < fan_of(distance); ++j) {
-          const unsigned to = above(j * distance);
-          if (closing_order(ring(), member(to).pe()) != 0) continue;
-          revocation.send<false>(step, j, to, revocation.message(true), {});
-        }
-      }
-      return true;
+  /// Follows a failure other than a mismatch. Members may now be in different rounds, which breaks
+  /// the team. A call that has not begun leaves it usable, unless the call cannot be repeated, or a
+  /// member has closed: no round can then succeed, and the others must hear of that.
+  WARPRAIL_INLINE void give_up() const {
+    return slow_path([=, *this]() -> void {
+      const bool library = (caller.by & WARPRAIL_BY_LIBRARY) != 0;
+      const bool revoked = status == WARPRAIL_PEER_LOST && revoke();
+      if (phase == kBegun || revoked || library) store(&state()->broken, static_cast<u64>(status));
+      if (library) store(&host_state()->broken, static_cast<u64>(status));
     });
   }
 
  private:
+  /// If a member has closed, reports that, and sends a revocation in place of the messages that
+  /// this member has not sent. A PE that has died needs neither, since its loss ends the waits of
+  /// every PE.
+  WARPRAIL_INLINE bool revoke() const {
+    unsigned gone = size(), first = ~0u;
+    WARPRAIL_ROLLED
+    for (unsigned i = 0; i < size(); ++i) {
+      const unsigned order = static_cast<unsigned>(closing_order(ring(), member(i).pe())) - 1;
+      if (order < first) gone = i, first = order;
+    }
+    if (gone == size()) return false;
+    report(WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, gone);
+    BasicStripe revocation = *this;
+    revocation.signature = make_signature(WARPRAIL_CALL_REVOKE, 0, 0, static_cast<int>(gone));
+    WARPRAIL_ROLLED
+    for (unsigned step = steps_sent; distance_of(step) < size() && caller.stripe == 0; ++step) {
+      WARPRAIL_ROLLED
+      for (unsigned j = 1; j < fan_of(step); ++j) {
+        const unsigned to = above(j * distance_of(step));
+        if (closing_order(ring(), member(to).pe()) != 0) continue;
+        revocation.template send<false>(step, j, to, revocation.message(true), {});
+      }
+    }
+    return true;
+  }
+
   /// Tells a member's host that this call awaits it, since the member may be making it on the host.
-  WARPRAIL_INLINE void summon(unsigned to) const {
+  /// Gives false if it must be tried again.
+  WARPRAIL_INLINE bool summon(unsigned to) const {
     constexpr u64 kCount = (1 << WARPRAIL_SUMMONS_ROUND_SHIFT) - 1;
-    const u64 summons = 1ull << 63 | (load(&host_state()->host_rounds) & kCount) |
-                        (round & kCount) << WARPRAIL_SUMMONS_ROUND_SHIFT |
-                        signature * WARPRAIL_INLINE_HASH_FACTOR >> 50 << WARPRAIL_SUMMONS_HASH_SHIFT |
-                        u64{(caller.by & WARPRAIL_BY_BINDING) != 0} << WARPRAIL_SUMMONS_BINDING_BIT;
+    const u64 summons =
+        1ull << 63 | (load(&host_state()->host_rounds) & kCount) |
+        (round & kCount) << WARPRAIL_SUMMONS_ROUND_SHIFT |
+        signature * WARPRAIL_INLINE_HASH_FACTOR >> 50 << WARPRAIL_SUMMONS_HASH_SHIFT |
+        u64{(caller.by & WARPRAIL_BY_BINDING) != 0} << WARPRAIL_SUMMONS_BINDING_BIT;
     const int pe = member(to).pe();
     const Address word = in_host_heap(&host_state()->summons);
     if (const Peer peer(ring(), pe); peer.mapped()) {
       write<kHeapSide, 8>(peer.at(word), {summons, 0});
-    } else if (closing_order(ring(), pe) == 0) {
-      push_four(ring(), {}, {}, 0, store_command<8>(pe, word, summons));
+      return true;
     }
+    return closing_order(ring(), pe) != 0 || try_push(ring(), store_command<8>(pe, word, summons));
   }
 };
+
+using Stripe = BasicStripe<true>;
 
 }  // namespace detail
 }  // namespace warprail

@@ -4,8 +4,8 @@
 // In step k each member sends a sync message to the members j * 16^k above it, for j from 1 to 15,
 // and waits for those of the members as far below. So up to 16 members need one trip.
 //  - Each word of a message is tagged with the round's number, so nothing is ever reset and no
-//    atomic is needed. A message carries the sender's call signature, and whether the sender rejects
-//    the call. If any two members disagree, every member has heard so by the last step.
+//    atomic is needed. A message carries the sender's call signature, and whether the sender
+//    rejects the call. If any two members disagree, every member has heard so by the last step.
 //  - Stripe 0 sends the messages, and every stripe reads them.
 //  - Rounds alternate between two sets of mailboxes. A member can be in round r + 2 only once all
 //    have entered r + 1, and so have finished with round r in all of their stripes.
@@ -33,11 +33,16 @@ struct NoExtras {
 ///
 /// With kSimple the team has one P2P domain and its rounds have one step, and the code for any
 /// other is left out.
-template <class Scope, bool kSimple>
-class SyncRound : public Stripe {
+template <class Scope, bool kSimple, bool kApart = true>
+class SyncRound : public BasicStripe<kApart> {
+  using Base = BasicStripe<kApart>;
+
  public:
-  using Stripe::Stripe;
-  WARPRAIL_INLINE explicit SyncRound(const Stripe& stripe) : Stripe(stripe) {}
+  using Base::above, Base::below, Base::me, Base::member, Base::ring, Base::size, Base::state;
+  using Base::Base, Base::phase, Base::caller, Base::ctx, Base::round, Base::signature;
+  using Base::status, Base::team;
+
+  WARPRAIL_INLINE explicit SyncRound(const Base& stripe) : Base(stripe) {}
 
   static WARPRAIL_INLINE bool leads() { return Scope::rank() == 0; }
 
@@ -45,7 +50,7 @@ class SyncRound : public Stripe {
   /// group. `released` is the status of the leader's fence or quiet, if the call has made one.
   WARPRAIL_INLINE bool enter(Status released = WARPRAIL_OK, bool checks_errors = true) {
     if (WARPRAIL_RARELY(is_stale(ring()) || !is_member(ctx, team))) {
-      status = refuse_team();
+      status = this->refuse_team();
       return false;
     }
     const warprail_slot standing = load_slot(reinterpret_cast<warprail_slot*>(&state()->serial));
@@ -53,84 +58,106 @@ class SyncRound : public Stripe {
     status = released;
     if (leads() && checks_errors && caller.ticket == 0) status = pending_error();
     const bool sound = standing.header == team.serial && standing.value == WARPRAIL_OK;
-    begun = !Scope::any(status != WARPRAIL_OK || !sound);
-    if (WARPRAIL_MOSTLY(begun)) {
-      if (WARPRAIL_RARELY((round + 2) % kRoundsBetweenSweeps < 2) && caller.stripe == 0) {
-        sweep_packets(share_of<Scope>());
-        Scope::any(false);
-      }
-      return true;
+    if (WARPRAIL_RARELY(Scope::any(status != WARPRAIL_OK || !sound))) {
+      if (sound) phase = Base::kNotBegun;
+      status = group_status<Scope>(status);
+      if (status == WARPRAIL_OK && !sound) status = this->decline(standing);
+      return false;
     }
-    status = group_status<Scope>(status);
-    if (leads()) status = decline(standing);
-    status = group_status<Scope>(status);
-    return false;
+    phase = Base::kBegun;
+    if (WARPRAIL_RARELY((round + 2) % kRoundsBetweenSweeps < 2) && caller.stripe == 0) {
+      this->sweep_packets(share_of<Scope>());
+      Scope::any(false);
+    }
+    return true;
   }
 
   /// Runs the round. extras(member) gives what goes with the message to that member, and is only
-  /// asked in a team of one step.
-  template <class MakeExtras = NoExtras>
+  /// asked in a team of one step. With kPlaces, the places that mapped members tell are awaited
+  /// too.
+  template <bool kPlaces = false, class MakeExtras = NoExtras>
   WARPRAIL_INLINE bool run(int rejection, MakeExtras extras = {}) {
-    Dissent dissent;
+    Dissent dissent{};
     bool rejects = rejection != 0;
-    unsigned step = 0;
     WARPRAIL_ROLLED
-    for (unsigned distance = 1; distance < size(); distance *= WARPRAIL_SYNC_RADIX) {
-      const unsigned fan = kSimple ? size() : fan_of(distance);
+    for (unsigned step = 0; this->distance_of(step) < size();) {
+      const unsigned fan = kSimple ? size() : this->fan_of(step),
+                     distance = this->distance_of(step);
       WARPRAIL_ROLLED
       for (unsigned j = 1 + Scope::rank(); j < fan && caller.stripe == 0; j += Scope::size()) {
         const unsigned to = above(j * distance);
-        send<kSimple>(step, j, to, message(rejects), has_one_step() ? extras(to) : Extras{});
+        this->template send<kSimple>(step, j, to, this->message(rejects),
+                                     has_one_step() ? extras(to) : Extras{});
       }
       WARPRAIL_ROLLED
       for (unsigned j = 1 + Scope::rank(); j < fan && status == WARPRAIL_OK; j += Scope::size()) {
-        receive(step, j, below(j * distance), dissent);
+        receive<kPlaces>(step, j, below(j * distance), dissent);
       }
-      ++step;
+      this->steps_sent = static_cast<unsigned char>(++step);
       if (WARPRAIL_RARELY(Scope::any(status != WARPRAIL_OK || dissent.reason != 0))) {
         rejects = true;
-        if (Scope::any(status != WARPRAIL_OK)) return interrupt(step);
+        if (Scope::any(status != WARPRAIL_OK)) return false;
       }
       if (kSimple) break;
     }
     if (WARPRAIL_MOSTLY(!rejects)) return true;
-    if (rejection != 0) dissent = {leads() ? rejection : 0, me(), signature};
+    if (rejection != 0) dissent = {leads() ? rejection : 0, 0, 0};
     // A member that has heard a difference itself has more to tell than that others have.
     const bool heard = Scope::any(dissent.reason > WARPRAIL_REJECT_REMOTE);
-    if (dissent.reason > (heard ? WARPRAIL_REJECT_REMOTE : 0)) {
-      report(WARPRAIL_MISMATCH, WARPRAIL_IN_MISMATCH, dissent.member, dissent.reason,
-                           dissent.signature);
+    if (is_last_to_dissent() && dissent.reason > (heard ? WARPRAIL_REJECT_REMOTE : 0)) {
+      const unsigned from = below(dissent.j * this->distance_of(dissent.step));
+      const warprail_slot* sent =
+          &this->mailbox(member(from).mapped(), dissent.step, dissent.j)->call;
+      this->report(WARPRAIL_MISMATCH, WARPRAIL_IN_MISMATCH, from, dissent.reason,
+                   from == me() ? signature : signature_in(load_slot(sent)));
     }
     status = WARPRAIL_MISMATCH;
+    heard_all_ = true;
     return false;
   }
 
   /// Ends the call, and gives its status. It is also the barrier after which the group may use the
   /// destination.
   WARPRAIL_INLINE Status finish() {
-    if (begun) {
+    if (phase == Base::kBegun) {
       if (leads()) store(&state()->rounds[caller.stripe], round);
       // Stripe 0 keeps count for the stripes that this call does not have.
       WARPRAIL_ROLLED
       for (unsigned i = caller.stripes + Scope::rank(); i < counted_stripes(); i += Scope::size()) {
         store(&state()->rounds[i], round);
       }
-      // Members may now be in different rounds.
-      if (WARPRAIL_RARELY(status != WARPRAIL_OK && status != WARPRAIL_MISMATCH)) break_team();
     }
-    return group_status<Scope>(status);
+    status = group_status<Scope>(status);
+    const bool out_of_step = status != WARPRAIL_OK && (status != WARPRAIL_MISMATCH || !heard_all_);
+    if (WARPRAIL_RARELY(out_of_step)) {
+      if (leads() && phase != Base::kNoTeam) this->give_up();
+      Scope::any(false);
+    }
+    return status;
   }
 
  private:
   /// A packet's flag has 31 bits of its round, so none may be left lying for that many rounds.
   static constexpr u64 kRoundsBetweenSweeps = 1 << 30;
 
-  /// Why a member's message spoils the call.
+  /// Which message spoils the call, and why. It fits one register.
   struct Dissent {
-    int reason = 0;  // a WARPRAIL_REJECT_* value, or 0
-    unsigned member = 0;
-    u64 signature = 0;
+    int reason : 8;  // a WARPRAIL_REJECT_* value, or 0
+    unsigned step : 8, j : 16;
   };
+
+  static WARPRAIL_INLINE u64 signature_in(warprail_slot message) {
+    return message.header << 40 | (message.value & Base::kLowBits);
+  }
+
+  /// Every stripe finds a mismatch, and only the last reports it, so that the error keeps none from
+  /// its round. It is a barrier of the group.
+  WARPRAIL_INLINE bool is_last_to_dissent() const {
+    if (caller.stripes == 1) return true;
+    const bool last = leads() && fetch_add(&state()->dissenters, 1) + 1 == caller.stripes;
+    if (last) store(&state()->dissenters, 0);
+    return Scope::any(last);
+  }
 
   WARPRAIL_INLINE bool has_one_step() const { return kSimple || size() <= WARPRAIL_SYNC_RADIX; }
 
@@ -148,53 +175,48 @@ class SyncRound : public Stripe {
       const auto copy = load_slot(reinterpret_cast<const warprail_slot*>(&shared->async_error));
       const auto own = load_slot(reinterpret_cast<const warprail_slot*>(&shared->last_fault));
       const bool current = !beyond(now_ns(), copy.value + kErrorCopyNs);
-      if (WARPRAIL_MOSTLY(current & no_error(copy.header, own.header, own.value))) return WARPRAIL_OK;
+      if (WARPRAIL_MOSTLY(current & no_error(copy.header, own.header, own.value)))
+        return WARPRAIL_OK;
     }
-    return error_from_host(ring(), library);
-  }
-
-  static WARPRAIL_CALLED Status error_from_host(const Ring& ring, bool library) {
-    return library ? renew_error_lease(ring) : cached_sticky_error(ring, now_ns());
+    const Ring* own = &ring();
+    return this->slow_path(
+        [=] { return library ? renew_error_lease(*own) : cached_sticky_error(*own, now_ns()); });
   }
 
   /// Waits for a member's message, and notes if it rejects the call, differs or revokes the round.
+  template <bool kPlaces>
   WARPRAIL_INLINE void receive(unsigned step, unsigned j, unsigned from, Dissent& dissent) {
     const bool mapped = kSimple || member(from).mapped();
-    const warprail_sync_message* box = mailbox(mapped, step, j);
-    const warprail_slot mine = message(false);
+    const warprail_sync_message* box = this->mailbox(mapped, step, j);
+    const warprail_slot mine = this->message(false);
     warprail_slot theirs;
     const auto missing = [&]() -> const u64* {
-      const warprail_slot places = mapped ? load_slot(&box->places) : mine;
+      const warprail_slot places = kPlaces && mapped ? load_slot(&box->places) : mine;
       theirs = {0, load(&box->call.value)};
       theirs.header = load_acquire(&box->call.header);
-      const auto stale = [&](u64 word) { return ((word ^ mine.header) & kTagBits) != 0; };
+      const auto stale = [&](u64 word) { return ((word ^ mine.header) & Base::kTagBits) != 0; };
       return stale(theirs.header)   ? &box->call.header
              : stale(theirs.value)  ? &box->call.value
              : stale(places.header) ? &box->places.header
              : stale(places.value)  ? &box->places.value
                                     : nullptr;
     };
-    if (!await(missing, kTagBits, mine.header & kTagBits, from, true)) return;
+    if (!this->await(missing, Base::kTagBits, mine.header & Base::kTagBits, from, true)) return;
     if (WARPRAIL_MOSTLY(theirs.header == mine.header && theirs.value == mine.value)) return;
 
-    const u64 other = theirs.header << 40 | (theirs.value & kLowBits);
+    const u64 other = signature_in(theirs);
     if (call_of(other) == WARPRAIL_CALL_REVOKE) {
-      status = report(WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, root_of(other));
+      status = this->report(WARPRAIL_PEER_LOST, WARPRAIL_IN_COLLECTIVE, root_of(other));
     } else if (dissent.reason <= WARPRAIL_REJECT_REMOTE) {
-      dissent.member = from;
-      dissent.signature = other;
-      dissent.reason = other != signature                 ? WARPRAIL_REJECT_SIGNATURE
-                       : (theirs.header & kRejected) != 0 ? WARPRAIL_REJECT_REMOTE
-                                                          : WARPRAIL_REJECT_VARIANT;
+      dissent.step = step;
+      dissent.j = j;
+      dissent.reason = other != signature                       ? WARPRAIL_REJECT_SIGNATURE
+                       : (theirs.header & Base::kRejected) != 0 ? WARPRAIL_REJECT_REMOTE
+                                                                : WARPRAIL_REJECT_VARIANT;
     }
   }
 
-  /// Gives up a round, of whose steps this member has sent its messages for `sent`.
-  WARPRAIL_INLINE bool interrupt(unsigned sent) {
-    status = group_status<Scope>(status);
-    if (!kSimple && leads() && status == WARPRAIL_PEER_LOST) revoke(sent);
-    return false;
-  }
+  bool heard_all_ = false;  // the round has ended in a mismatch, which leaves the members in step
 };
 
 /// Whether SyncRound's kSimple holds.
@@ -202,47 +224,35 @@ WARPRAIL_INLINE bool is_simple(const Team& team) {
   return team.domains == 1 && team.size <= WARPRAIL_SYNC_RADIX;
 }
 
-/// The round of a barrier or a sync. The host has made the quiet of its own call.
-template <class Scope, bool kSimple>
-WARPRAIL_INLINE Status run_barrier(const Stripe& stripe, int rejection) {
-  SyncRound<Scope, kSimple> sync(stripe);
-  Status released = WARPRAIL_OK;
+/// A barrier or a sync, inlined whole so that it suits a block of any size. A block's first warp
+/// runs the round alone, which spares the block most of its __syncthreads.
+template <class Scope>
+WARPRAIL_INLINE Status barrier(const BasicStripe<false>& stripe, int rejection = 0) {
   Scope::any(false);
-  const bool quiet = call_of(sync.signature) == WARPRAIL_CALL_BARRIER && sync.caller.ticket == 0;
-  if (sync.leads() && is_member(sync.ctx, sync.team)) {
-    if (quiet) released = shmem_quiet(sync.ctx);
-    if (!quiet) fence();
-  }
-  // The quiet has looked for errors, if not as a stream must.
-  const bool library = (sync.caller.by & WARPRAIL_BY_LIBRARY) != 0;
-  if (sync.enter(released, released == WARPRAIL_OK && (library || !quiet))) sync.run(rejection);
-  return sync.finish();
-}
-
-template <class Scope>
-WARPRAIL_CALLED Status run_any_barrier(Stripe stripe, int rejection) {
-  return run_barrier<Scope, false>(stripe, rejection);
-}
-
-/// A barrier or a sync. A block's first warp runs the round alone, which spares the block most of
-/// its __syncthreads.
-template <class Scope>
-WARPRAIL_INLINE Status barrier(const Stripe& stripe, int rejection = 0) {
 #ifdef __CUDACC__
   if constexpr (kIsBlock<Scope>) {
-    Scope::any(false);
     return group_status<Scope>(Scope::rank() < 32 ? barrier<Warp>(stripe, rejection) : WARPRAIL_OK);
   } else
 #endif
   {
-    if (WARPRAIL_MOSTLY(is_simple(stripe.team))) return run_barrier<Scope, true>(stripe, rejection);
-    return run_any_barrier<Scope>(stripe, rejection);
+    SyncRound<Scope, false, false> sync(stripe);
+    // The host has made the quiet of its own call.
+    const bool quiet = call_of(sync.signature) == WARPRAIL_CALL_BARRIER && sync.caller.ticket == 0;
+    Status released = WARPRAIL_OK;
+    if (sync.leads() && is_member(sync.ctx, sync.team)) {
+      if (quiet) released = shmem_quiet(sync.ctx);
+      if (!quiet) fence();
+    }
+    // The quiet has looked for errors, if not as a stream must.
+    const bool library = (sync.caller.by & WARPRAIL_BY_LIBRARY) != 0;
+    if (sync.enter(released, released == WARPRAIL_OK && (library || !quiet))) sync.run(rejection);
+    return sync.finish();
   }
 }
 
 template <class Scope>
 WARPRAIL_INLINE Status barrier(const Context& ctx, const Team& team, u64 call) {
-  return barrier<Scope>(Stripe(ctx, team, call << WARPRAIL_SIGNATURE_CALL_SHIFT));
+  return barrier<Scope>({ctx, team, call << WARPRAIL_SIGNATURE_CALL_SHIFT});
 }
 
 }  // namespace detail

@@ -93,7 +93,8 @@ struct TeamView {
                                                        load_settled(&state()->host));
   }
 
-  /// The part of the team's device area, or of its host area, whose offset a field of state() gives.
+  /// The part of the team's device area, or of its host area, whose offset a field of state()
+  /// gives.
   WARPRAIL_INLINE u64 part(const unsigned& at) const { return to_u64(state()) + load_settled(&at); }
   WARPRAIL_INLINE u64 host_part(const unsigned& at) const {
     return to_u64(host_state()) + load_settled(&at);

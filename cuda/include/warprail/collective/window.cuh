@@ -1,9 +1,9 @@
 // The steps of a long call, and the windows through which they pass its data.
 //
 // Each stripe has a slot for every member in each half of a window. In a step, a member fills slots
-// of its own outbox, sets its flag at the other members, and waits for theirs. Steps alternate between
-// the halves, so a member fills a slot again only once its readers have begun the next step. The
-// sync round of the next call covers the last step.
+// of its own outbox, sets its flag at the other members, and waits for theirs. Steps alternate
+// between the halves, so a member fills a slot again only once its readers have begun the next
+// step. The sync round of the next call covers the last step.
 //
 // Within a P2P domain the outbox is in device memory, and the members read each other's. Between
 // domains it is in host memory, and the proxy puts its slots to the receivers' inboxes, which are

@@ -255,6 +255,17 @@ WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, in
   } else {
     const Peer peer(ctx.ring, pe);
     const Status status = halted(ctx.ring);
+    if constexpr (kIsWord<sizeof(T)>) {
+      // The usual case has one branch, and all of its condition but the offset is the same for a
+      // whole loop of calls.
+      const u64 offset = to_u64(dest) - ctx.device_heap.base;
+      const u64 extent = reach_and_extents(ctx.ring).value >> 32 << WARPRAIL_EXTENT_SHIFT;
+      const u64 room = peer.mapped() & is_pe(ctx, pe) ? extent : 0;
+      if (WARPRAIL_MOSTLY((offset < room) & (offset % sizeof(T) == 0) & (status == WARPRAIL_OK))) {
+        write<kHeapSide, sizeof(T)>(peer.at(kDeviceBit) + offset, {bits_of(value), 0});
+        return WARPRAIL_OK;
+      }
+    }
     const Address to = locate(ctx, dest, sizeof(T));
     if (WARPRAIL_RARELY(to == kNowhere || !is_pe(ctx, pe)))
       return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, sizeof(T));

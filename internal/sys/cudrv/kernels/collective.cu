@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(32)
     warprail_team_barrier(const __grid_constant__ Launch launch) {
   run_stripe(launch, [&](const TeamView& view, Caller caller) {
     const Call& call = launch.call;
-    return barrier<Lone>(Stripe(view.ctx, view.team, call.signature, call.variant, caller),
+    return barrier<Lone>({view.ctx, view.team, call.signature, call.variant, caller},
                          call.rejection);
   });
 }

@@ -168,5 +168,6 @@ extern "C" __global__ void __launch_bounds__(WR_STREAM_THREADS, 2)
                                             : shmem_quiet(argument.ctx)) != WARPRAIL_OK;
     }
   }
-  if (WARPRAIL_RARELY(failed && list.failed_call != 0)) hold_stream(ring, list.failed_call, list.call);
+  if (WARPRAIL_RARELY(failed && list.failed_call != 0))
+    hold_stream(ring, list.failed_call, list.call);
 }
