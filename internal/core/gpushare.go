@@ -3,6 +3,8 @@ package core
 import (
 	"cmp"
 	"os"
+	"strconv"
+	"strings"
 
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/core/teamgpu"
@@ -15,7 +17,8 @@ type gpuUse struct {
 	PCI       string
 	Process   int
 	MPS       bool
-	SMs       int    // of the whole GPU
+	SMs       int    // that it may use
+	Percent   int    // of the GPU's SMs that those are
 	MaxSMs    int    // the user's cap, or zero
 	NoKernels string `json:",omitzero"` // why it cannot run the library's collective kernels
 }
@@ -27,6 +30,11 @@ func (o *opener) ownGPUUse() (use gpuUse) {
 	}
 	gpu := memory.GPU()
 	use = gpuUse{PCI: gpu.PCI(), Process: os.Getpid(), MPS: gpu.MPS(), SMs: gpu.CountSMs(), MaxSMs: o.MaxSMs}
+	use.Percent = 100
+	// An MPS client is told only of its share.
+	if percent, err := strconv.ParseFloat(strings.TrimSpace(os.Getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")), 64); err == nil && use.MPS {
+		use.Percent = int(min(max(percent, 1), 100))
+	}
 	if err := cmp.Or(memory.PrepareAtomics(), gpu.CheckKernel(teamgpu.Kernel)); err != nil {
 		use.NoKernels = err.Error()
 	}
@@ -50,7 +58,8 @@ func (o *opener) shareGPUs(hellos []hello) {
 	o.kernels.Stripes = teamgpu.MaxStripes
 	for _, uses := range users {
 		for _, use := range uses {
-			o.kernels.Stripes = min(o.kernels.Stripes, max(use.SMs/len(uses), 1), cmp.Or(use.MaxSMs, teamgpu.MaxStripes))
+			share := max(use.SMs*100/use.Percent/len(uses), 1)
+			o.kernels.Stripes = min(o.kernels.Stripes, use.SMs, share, cmp.Or(use.MaxSMs, teamgpu.MaxStripes))
 			o.kernels.TimeSliced = o.kernels.TimeSliced || !use.MPS && use.Process != uses[0].Process
 		}
 	}

@@ -1,7 +1,8 @@
-#include "collective.cu"
-
+// The kernels of collectives.
 #include "../hostkernel/testdata/prelude.h"
 #include "builtin.h"
+// The prelude comes first.
+#include "collective.cu"
 
 BUILTIN_KERNEL(warprail_team_barrier)
 BUILTIN_KERNEL(warprail_team_short_move)

@@ -125,8 +125,7 @@ WARPRAIL_INLINE Status reduce(const Context& ctx, const Team& team, T* dest, con
 
 /// Whether the group may write the team's area. If not, run() says why.
 WARPRAIL_INLINE bool is_live(const TeamView& view) {
-  return !is_stale(view.ring()) && is_member(view.ctx, view.team) &&
-         load(&view.state()->serial) == view.team.serial;
+  return view.is_own() && load(&view.state()->serial) == view.team.serial;
 }
 
 /// Makes a list of offsets of the lengths that follow its first word. Gives the longest.

@@ -16,28 +16,43 @@
 namespace warprail {
 namespace detail {
 
-/// Whether a call of an entered stripe takes the eager path. Members that agree find the same.
-WARPRAIL_INLINE bool is_eager(const Stripe& stripe, const Call& call) {
-  const bool fits = call.longest <= load_settled(&stripe.state()->eager_bytes);
-  return call.rejection != 0 || (fits && (stripe.team.domains == 1 || stripe.caller.stripes == 1));
-}
-
 template <class Scope, bool kSimple>
 class Eager {
  public:
+  /// The team must be one that TeamView::is_own().
   WARPRAIL_INLINE Eager(SyncRound<Scope, kSimple>& sync, const Call& call)
-      : sync_(sync), call_(call), capacity_(load_settled(&sync.state()->eager_bytes)) {
+      : sync_(sync),
+        call_(call),
+        capacity_(load_settled(&sync.state()->eager_bytes)),
+        packets_at_(load_settled(&sync.state()->packets_at)) {
     const unsigned all = call.rejection != 0 ? 0 : static_cast<unsigned>(call.longest + 15) / 16;
     const unsigned each = (all + sync.caller.stripes - 1) / sync.caller.stripes;
     first_ = static_cast<unsigned>(least(each * sync.caller.stripe, all));
     vectors_ = static_cast<unsigned>(least(each, all - first_));
   }
 
+  /// Whether a call takes the eager path. Members that agree find the same.
+  WARPRAIL_INLINE bool applies() const {
+    const bool one_stripe = sync_.team.domains == 1 || sync_.caller.stripes == 1;
+    return call_.rejection != 0 || (call_.longest <= capacity_ && one_stripe);
+  }
+
+  /// Starts the loads for each thread's first vector, so that they travel beside those with which
+  /// the call is entered. The source must be ready without a barrier.
+  WARPRAIL_INLINE void load_ahead() {
+    each_vector<true>(call_.sent, [&](unsigned to, unsigned, Range rest) {
+      ahead_ = {sync_.member(to), load_vector(rest.at, rest.bytes)};
+      is_ahead_ = true;
+    });
+  }
+
   /// Sends the blocks, and runs the sync round.
   WARPRAIL_INLINE bool send() {
     each_vector(call_.sent, [&](unsigned to, unsigned at, Range rest) {
-      const Member other = sync_.member(to);
-      const Bits bits = load_vector(rest.at, rest.bytes);
+      if (!is_ahead_) ahead_ = {sync_.member(to), load_vector(rest.at, rest.bytes)};
+      is_ahead_ = false;
+      const Member other = ahead_.to;
+      const Bits bits = ahead_.bits;
       if (!kSimple && !other.mapped()) return write<kHeapSide, 16>(box(kOutbox, to) + at, bits);
       const u64 there = sync_.view(other, packets(sync_.me()) + at), mark = flag();
       write<kHeapSide, 16>(there, {mark | (bits.low & kData), mark | bits.low >> 32});
@@ -98,7 +113,7 @@ class Eager {
   /// Where the first two packets of each of a sender's vectors arrive. The others lie capacity_ on.
   WARPRAIL_INLINE u64 packets(unsigned sender) const {
     const unsigned index = static_cast<unsigned>(sync_.round % 2) * sync_.size() + sender;
-    return sync_.part(sync_.state()->packets_at) + index * 2 * capacity_;
+    return to_u64(sync_.state()) + packets_at_ + index * 2 * capacity_;
   }
 
   /// The host memory of the block for a member of another domain, or of the block from it.
@@ -110,7 +125,7 @@ class Eager {
 
   /// Shares this stripe's vectors of all blocks among the group. It calls f with the block's
   /// member, the vector's offset, and the rest of the block from there.
-  template <class F>
+  template <bool kOnlyFirst = false, class F>
   WARPRAIL_INLINE void each_vector(const Blocks& blocks, F f) {
     const unsigned members = blocks.only < 0 ? sync_.size() : 1;
     WARPRAIL_ROLLED
@@ -119,6 +134,7 @@ class Eager {
       const unsigned member = blocks.only < 0 ? nth : static_cast<unsigned>(blocks.only);
       const Range block = block_of(sync_, blocks, member);
       if (at < block.bytes) f(member, at, Range{block.at + at, block.bytes - at});
+      if (kOnlyFirst) break;
     }
   }
 
@@ -161,9 +177,14 @@ class Eager {
 
   SyncRound<Scope, kSimple>& sync_;
   const Call& call_;
-  unsigned capacity_;
+  unsigned capacity_, packets_at_;
   unsigned first_, vectors_;  // of each block, those that this stripe moves
   unsigned late_member_ = kNoMember, late_at_ = 0;
+  struct {
+    Member to;
+    Bits bits;
+  } ahead_{};
+  bool is_ahead_ = false;  // load_ahead() has loaded the next vector to send
 };
 
 }  // namespace detail

@@ -14,9 +14,8 @@ namespace detail {
 /// to be one of kFloatSums.
 enum Combining { kMoves, kReduces, kReducesKnown, kSumsFloats };
 
-template <Combining kHow, class Scope, bool kSimple>
-WARPRAIL_INLINE void run_eager(SyncRound<Scope, kSimple>& sync, const Call& call) {
-  Eager<Scope, kSimple> eager(sync, call);
+template <Combining kHow, class Eager>
+WARPRAIL_INLINE void run_eager(Eager& eager, u64 signature, unsigned members) {
   if (!eager.send()) return;
   if constexpr (kHow == kMoves) {
     eager.deliver();
@@ -24,23 +23,24 @@ WARPRAIL_INLINE void run_eager(SyncRound<Scope, kSimple>& sync, const Call& call
     constexpr Reductions kWhich = kHow == kReducesKnown ? kKnownReduction
                                   : kHow == kSumsFloats ? kFloatSums
                                                         : kAnyReduction;
-    eager.reduce(Reducer<kWhich>(call.signature, sync.size()));
+    eager.reduce(Reducer<kWhich>(signature, members));
   }
 }
 
+/// Runs an entered call on the eager path, or gives false if it does not take that.
 template <Combining kHow, class Scope>
-WARPRAIL_CALLED void run_any_eager(SyncRound<Scope, false>& sync, const Call& call) {
-  run_eager<kHow>(sync, call);
+WARPRAIL_CALLED bool try_eager(SyncRound<Scope, false>& sync, const Call& call) {
+  Eager<Scope, false> eager(sync, call);
+  if (!eager.applies()) return false;
+  run_eager<kHow>(eager, call.signature, sync.size());
+  return true;
 }
 
 /// Runs and finishes a call that has been entered, and has no inlined path.
 template <class Scope, Combining kHow>
 WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
   SyncRound<Scope, false> sync(stripe);
-  if (is_eager(sync, call)) {
-    run_any_eager<kHow>(sync, call);
-    return sync.finish();
-  }
+  if (try_eager<kHow>(sync, call)) return sync.finish();
   Direct<Scope, kHow != kMoves> direct(sync, call);
   const auto places = [&](unsigned to) {
     const Extras extras{direct.places_for(to)};
@@ -59,12 +59,14 @@ WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
   return sync.finish();
 }
 
-/// Runs a call that is known to be eager, on a team that is known to be simple.
+/// Runs the library's call that is known to be eager, on a team that is known to be simple.
 template <class Scope, Combining kHow>
 WARPRAIL_INLINE Status run_short(const Context& ctx, const Team& team, const Call& call,
                                  Caller caller) {
   SyncRound<Scope, true> sync(ctx, team, call.signature, call.variant, caller);
-  if (sync.enter()) run_eager<kHow>(sync, call);
+  Eager<Scope, true> eager(sync, call);
+  eager.load_ahead();
+  if (sync.enter()) run_eager<kHow>(eager, call.signature, sync.size());
   return sync.finish();
 }
 
@@ -80,9 +82,11 @@ template <class Scope, Combining kHow>
 WARPRAIL_INLINE Status run(const Context& ctx, const Team& team, const Call& call) {
   constexpr Combining kShared = kHow == kMoves ? kMoves : kReduces;
   SyncRound<Scope, true> sync(ctx, team, call.signature);
+  if (WARPRAIL_RARELY(!sync.is_own())) return sync.refuse_team();
+  Eager<Scope, true> eager(sync, call);
   if (sync.enter()) {
-    if (!is_simple(team) || !is_eager(sync, call)) return run_any<Scope, kShared>(sync, call);
-    run_eager<kHow>(sync, call);
+    if (!is_simple(team) || !eager.applies()) return run_any<Scope, kShared>(sync, call);
+    run_eager<kHow>(eager, call.signature, sync.size());
   }
   return sync.finish();
 }

@@ -81,7 +81,7 @@ class BasicStripe : public TeamView {
   /// One more than the number of messages that a member sends in a step.
   WARPRAIL_INLINE unsigned fan_of(unsigned step) const {
     const unsigned fan = (size() + distance_of(step) - 1) >> 4 * step;
-    return fan < WARPRAIL_SYNC_RADIX ? fan : WARPRAIL_SYNC_RADIX;
+    return fan < WARPRAIL_SYNC_RADIX ? fan : unsigned{WARPRAIL_SYNC_RADIX};
   }
 
   static WARPRAIL_INLINE unsigned distance_of(unsigned step) {

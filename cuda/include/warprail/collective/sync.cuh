@@ -49,7 +49,7 @@ class SyncRound : public BasicStripe<kApart> {
   /// Begins the call: checks the team, and that no error sticks to the PE. It is a barrier of the
   /// group. `released` is the status of the leader's fence or quiet, if the call has made one.
   WARPRAIL_INLINE bool enter(Status released = WARPRAIL_OK, bool checks_errors = true) {
-    if (WARPRAIL_RARELY(is_stale(ring()) || !is_member(ctx, team))) {
+    if (WARPRAIL_RARELY(!this->is_own())) {
       status = this->refuse_team();
       return false;
     }
@@ -239,7 +239,7 @@ WARPRAIL_INLINE Status barrier(const BasicStripe<false>& stripe, int rejection =
     // The host has made the quiet of its own call.
     const bool quiet = call_of(sync.signature) == WARPRAIL_CALL_BARRIER && sync.caller.ticket == 0;
     Status released = WARPRAIL_OK;
-    if (sync.leads() && is_member(sync.ctx, sync.team)) {
+    if (sync.leads() && sync.is_own()) {
       if (quiet) released = shmem_quiet(sync.ctx);
       if (!quiet) fence();
     }

@@ -70,7 +70,7 @@ struct Member {
   WARPRAIL_INLINE unsigned place() const { return static_cast<unsigned>(identity >> 48); }
 };
 
-/// A team of which this PE is a member.
+/// A team, as this PE sees it.
 struct TeamView {
   const Context& ctx;
   const Team& team;
@@ -78,6 +78,9 @@ struct TeamView {
   WARPRAIL_INLINE const Ring& ring() const { return ctx.ring; }
   WARPRAIL_INLINE unsigned me() const { return static_cast<unsigned>(team.rank); }
   WARPRAIL_INLINE unsigned size() const { return static_cast<unsigned>(team.size); }
+
+  /// Whether this kernel may use the team's area: it is a member's, and is not stale.
+  WARPRAIL_INLINE bool is_own() const { return !is_stale(ctx.ring) && is_member(ctx, team); }
 
   /// The members that many ranks above and below this one, around the team.
   WARPRAIL_INLINE unsigned above(unsigned by) const { return wrap(me() + by); }
