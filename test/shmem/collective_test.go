@@ -37,6 +37,17 @@ const (
 	wheres
 )
 
+// caller is the interface through which a member makes a call.
+type caller int
+
+const (
+	byDo caller = iota
+	byStart
+	byStream
+	byGraph
+	callers
+)
+
 // trial is one collective call on int32s, which every member draws alike.
 type trial struct {
 	kind     collective.Kind
@@ -45,11 +56,12 @@ type trial struct {
 	counts   [][]int // from each member to each
 	dst, src []where
 	inPlace  bool
-	started  bool
+	by       []caller
 }
 
 func drawTrial(r *rand.Rand, kind collective.Kind, n, most int) trial {
-	c := trial{kind: kind, op: shmem.Op(r.IntN(int(shmem.Average) + 1)), root: r.IntN(n), inPlace: r.IntN(3) == 0, started: r.IntN(4) == 0}
+	c := trial{kind: kind, op: shmem.Op(r.IntN(int(shmem.Average) + 1)), root: r.IntN(n), inPlace: r.IntN(3) == 0}
+	c.by = slices.Repeat([]caller{[]caller{byStart, byDo, byDo, byDo}[r.IntN(4)]}, n)
 	if kind >= collective.ReduceScatter {
 		most /= n
 	}
@@ -140,8 +152,22 @@ func (c *trial) serially(pool []int32, me int) (want []int32, received []int) {
 
 // room is memory of every kind for one span.
 type room struct {
-	arrays [2]*shmem.Array[int32]
-	buffer *gpu.Buffer[int32] // on a real GPU
+	arrays  [2]*shmem.Array[int32]
+	buffer  *gpu.Buffer[int32] // on a real GPU
+	outside uint64             // the address of such a buffer on the stand-in
+}
+
+// newRoom returns a room for n elements, and what frees its buffer.
+func newRoom(t *testing.T, pe *shmem.PE, n int) (r room, free func()) {
+	r.arrays = AllocPair[int32](t, pe, n)
+	memory := Core(pe).Heaps().Memory
+	if fake, ok := memory.GPU().(*standin.GPU); ok {
+		r.outside = Must(fake.Alloc(4 * uint64(n)))
+		memory.OnFree(func() error { return fake.Free(r.outside) }) // the stand-in frees nothing beside a live PE
+		return r, func() {}
+	}
+	r.buffer = Must(gpu.Alloc[int32](GPUOf(pe), n))
+	return r, func() { Check(r.buffer.Free()) }
 }
 
 // fill puts data in some memory, and returns its spans and the way to read it.
@@ -158,27 +184,57 @@ func (r *room) fill(pe *shmem.PE, w where, data []int32) (part func(at, n int) s
 			Check(r.buffer.CopyOut(got, 0))
 			return got
 		}
+	case w == inGPUBuffer:
+		memory, buffer := Core(pe).Heaps().Memory, memref.OfDevice(r.outside, len(data), 4, nil)
+		Check(memory.CopyIn(context.Background(), r.outside, memref.BytesOf(data)))
+		return func(at, n int) shmem.Span[int32] { return shmem.Span[int32](buffer.Sub(at, n)) }, func() []int32 {
+			got := make([]int32, len(data))
+			Check(memory.CopyOut(context.Background(), memref.BytesOf(got), r.outside))
+			return got
+		}
 	case w == shiftedInHeap:
 		index = pe.Rank()
 	case w != inHostHeap:
 		a = r.arrays[shmem.Device]
 	}
 	Check(a.CopyIn(index, data))
-	part = func(at, n int) shmem.Span[int32] { return a.Span(index+at, n) }
-	if w == inGPUBuffer {
-		part = func(at, n int) shmem.Span[int32] {
-			buffer := memref.OfDevice(Core(pe).Heaps().Device.Base+Elements(a).Offset(index), len(data), 4, nil) // as if it were outside the heap
-			return shmem.Span[int32](buffer.Sub(at, n))
-		}
-	}
-	return part, func() []int32 {
+	return func(at, n int) shmem.Span[int32] { return a.Span(index+at, n) }, func() []int32 {
 		got := make([]int32, len(data))
 		Check(a.CopyOut(got, index))
 		return got
 	}
 }
 
-func (c *trial) run(ctx context.Context, pe *shmem.PE, t *shmem.Team, rooms *[2]room, pool []int32) {
+// call makes this member's call, and waits for its end. s may be nil if no member uses a stream.
+func (c *trial) call(ctx context.Context, t *shmem.Team, s *Stream, call shmem.Collective) {
+	var graph Graph
+	if c.by[t.Rank()] == byGraph {
+		graph = s.Capture(func() { s.Post(shmem.OnTeam(t, call)) })
+		defer graph.Close()
+	}
+	// The driver may wait for another member's kernel while it makes or destroys a graph.
+	hasGraph := slices.Contains(c.by, byGraph)
+	if hasGraph {
+		Check(t.Sync(ctx))
+	}
+	switch c.by[t.Rank()] {
+	case byStart:
+		Check(t.Start(ctx, call).Wait(ctx))
+	case byStream:
+		s.Post(shmem.OnTeam(t, call))
+		s.Finish(ctx)
+	case byGraph:
+		graph.Launch(s)
+		s.Finish(ctx)
+	default:
+		Check(t.Do(ctx, call))
+	}
+	if hasGraph {
+		Check(t.Sync(ctx))
+	}
+}
+
+func (c *trial) run(ctx context.Context, pe *shmem.PE, t *shmem.Team, s *Stream, rooms *[2]room, pool []int32) {
 	const guard = 2
 	me := t.Rank()
 	given := c.source(pool, me)
@@ -209,11 +265,7 @@ func (c *trial) run(ctx context.Context, pe *shmem.PE, t *shmem.Team, rooms *[2]
 		shmem.AllGather(dst, src), shmem.AllGatherV(dst, src, received), shmem.AllToAll(dst, src), shmem.AllToAllV(dst, src, received, c.counts[me]),
 		shmem.Gather(dst, src, c.root), shmem.Scatter(dst, src, c.root), shmem.ReduceScatterV(dst, src, c.op, c.counts[me]),
 	}[c.kind]
-	if c.started {
-		Check(t.Start(ctx, call).Wait(ctx))
-	} else {
-		Check(t.Do(ctx, call))
-	}
+	c.call(ctx, t, s, call)
 	if c.kind != collective.Reduce && c.kind != collective.Gather || me == c.root {
 		copy(before[dstAt:], want)
 	}
@@ -230,6 +282,14 @@ func shrink(t *shmem.Team, bytes int) {
 }
 
 func runTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *shmem.PE) *shmem.Team) {
+	runVariedTrials(t, cfg, pes, rounds, most, team, nil)
+}
+
+// variation changes a trial once it is drawn. Each round has a trial of every kind.
+type variation func(c *trial, r *rand.Rand, round int)
+
+// runVariedTrials is runTrials with a variation, which may be nil, and then with a stream for each member.
+func runVariedTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *shmem.PE) *shmem.Team, vary variation) {
 	seed := testenv.Seed(t) * uint64(pes)
 	for _, char := range t.Name() {
 		seed = collective.Mix(seed, uint64(char))
@@ -243,19 +303,24 @@ func runTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *sh
 		ctx := t.Context()
 		var rooms [2]room
 		for i := range rooms {
-			for _, memory := range []shmem.Memory{shmem.Host, shmem.Device} {
-				rooms[i].arrays[memory] = Must(shmem.Alloc[int32](ctx, pe, len(pool), memory))
-			}
-			if GPUOf(pe) != nil {
-				rooms[i].buffer = Must(gpu.Alloc[int32](GPUOf(pe), len(pool)))
-				defer func() { Check(rooms[i].buffer.Free()) }()
-			}
+			var free func()
+			rooms[i], free = newRoom(t, pe, len(pool))
+			defer free()
+		}
+		var s *Stream
+		if vary != nil {
+			s = NewStream(pe)
+			defer s.Close()
+			Check(pe.Barrier(ctx))
 		}
 		team, r := team(pe), rand.New(rand.NewPCG(seed, 1))
 		const kinds = int(collective.ReduceScatterV) + 1
 		for i := 0; i < kinds*rounds && team != nil; i++ {
 			c := drawTrial(r, collective.Kind(i%kinds), team.Size(), most)
-			c.run(ctx, pe, team, &rooms, pool)
+			if vary != nil {
+				vary(&c, r, i/kinds)
+			}
+			c.run(ctx, pe, team, s, &rooms, pool)
 		}
 		Check(pe.Barrier(ctx))
 	})

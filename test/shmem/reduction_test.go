@@ -27,7 +27,7 @@ func halves[T interface {
 	Float32() float32
 }](round func(float32) T) arithmetic[T] {
 	return arithmetic[T]{
-		ops: []shmem.Op{shmem.Sum, shmem.Product, shmem.Average, shmem.Max},
+		ops: numberOps,
 		draw: func(r *rand.Rand, op shmem.Op) T {
 			if op == shmem.Product {
 				return round(float32(2*r.IntN(10)-9) / 2)
@@ -40,6 +40,8 @@ func halves[T interface {
 				switch x := operand.Float32(); op {
 				case shmem.Product:
 					result *= x
+				case shmem.Min:
+					result = min(result, x)
 				case shmem.Max:
 					result = max(result, x)
 				default:

@@ -101,7 +101,7 @@ func (l *List) runEntries(ctx context.Context, s scope, r run, first, end int, f
 				err = l.runEntry(ctx, e, s, value, next)
 			}
 			if err == nil && e.Verb == OnTeam {
-				called, err = true, e.Team.DoInList(ctx, e.Collective)
+				called, err = true, e.Team.DoInList(ctx, e.Collective, s != cpuScope)
 			}
 			if err != nil {
 				failed = l.entryError(i, err)

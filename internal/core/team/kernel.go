@@ -47,6 +47,7 @@ type kernelSide struct{ t *Team }
 
 func (k kernelSide) Rounds() *uint64      { return k.t.gpu.HostRounds() }
 func (k kernelSide) SpareAddress() uint64 { return k.t.gpu.SpareAddress() }
+func (k kernelSide) HasOneStep() bool     { return k.t.gpu.HasOneStep() }
 
 func (k kernelSide) MarkAbsent(rank int) {
 	if !k.t.set.Heaps.Closed() { // the proxy stops before the heaps are released
@@ -56,7 +57,7 @@ func (k kernelSide) MarkAbsent(rank int) {
 
 func (k kernelSide) Summoned(finished uint64) bool {
 	t := k.t
-	return t.gpu.Summoned(finished, func() *teamgpu.Call { return t.forKernels(Signature(t.round.Call), t.checkedCall(), 0, 0) })
+	return t.gpu.Summoned(finished, t.forStream, func() *teamgpu.Call { return t.forKernels(Signature(t.round.Call), t.checkedCall(), 0, 0) })
 }
 
 // KernelArg returns the launch argument that a kernel takes as warprail::Team.
@@ -96,9 +97,9 @@ func (t *Team) forKernels(mine Signature, checked *collective.Call, dst, src uin
 }
 
 // Launches returns the kernels with which a stream makes a collective that Check has passed. It returns nil if the
-// host must make the call, as it must for an operand in host memory.
+// host must make the call, as it must for an operand in host memory, or must say why the team is broken.
 func (t *Team) Launches(c *Collective, by teamgpu.Caller) []*device.Launch {
-	if !t.runsKernels() {
+	if !t.runsKernels() || t.state.Broken() != nil {
 		return nil
 	}
 	if t.gpu.HasNetwork() {
@@ -143,6 +144,46 @@ func (t *Team) brokenByStream() error {
 	return fmt.Errorf("a kernel has given it up: %w", cmp.Or(cause, errs.ErrOutOfRange))
 }
 
+// breakForKernels follows a call that may have broken the team on the host. The members would otherwise pair that
+// call with the next one of this member's streams, graphs or kernels. The heaps must be safe from Close.
+func (t *Team) breakForKernels() {
+	if !t.runsKernels() || t.gpu.Broken() != ring.OK {
+		return
+	}
+	switch cause := t.state.Broken(); {
+	case cause == nil:
+	case errors.Is(cause, errs.ErrPeerLost):
+		t.gpu.Break(ring.PeerLost)
+	default:
+		t.gpu.Break(ring.Timeout) // as for a kernel that is cancelled
+	}
+}
+
+// shareBreak is breakForKernels outside a sync round.
+func (t *Team) shareBreak() {
+	if t.set.Heaps.Enter() {
+		defer t.set.Heaps.Leave()
+		t.breakForKernels()
+	}
+}
+
+// awaitKernel returns the wait of a call with that name for its kernels.
+func (t *Team) awaitKernel(ctx context.Context, name string) teamgpu.Await {
+	return func(done func() (bool, error)) error { return t.state.AwaitKernel(ctx, name, done) }
+}
+
+// awaitQueued waits for the calls that streams have queued, unless the team can make no more.
+func (t *Team) awaitQueued(ctx context.Context, name string) error {
+	if !t.runsKernels() || t.state.Doomed() {
+		return nil
+	}
+	if !t.set.Heaps.Enter() {
+		return errs.ErrClosed
+	}
+	defer t.set.Heaps.Leave()
+	return t.gpu.AwaitQueued(ctx, t.awaitKernel(ctx, name))
+}
+
 // runKernels has kernels make the call that beginRound has readied.
 func (t *Team) runKernels(ctx context.Context) error {
 	r, checked := &t.round, t.checkedCall()
@@ -153,11 +194,15 @@ func (t *Team) runKernels(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.Name, err)
 	}
-	defer operands.release()
+	defer func() { operands.releaseAfter(err) }()
 	r.Begun = true
-	err = t.gpu.Run(ctx, t.forKernels(Signature(r.Call), checked, operands.dst, operands.src), func(done func() (bool, error)) error {
-		return t.state.AwaitKernel(ctx, r.Name, done)
-	})
+	await := t.awaitKernel(ctx, r.Name)
+	if !t.forStream {
+		err = t.gpu.AwaitQueued(ctx, await)
+	}
+	if err == nil {
+		err = t.gpu.Run(ctx, t.forKernels(Signature(r.Call), checked, operands.dst, operands.src), await)
+	}
 	if err == nil && t.gpu.HasNetwork() { // the process may exit straight after the call
 		err = t.state.Deliver(ctx, r.Name)
 	}

@@ -2,9 +2,11 @@ package team
 
 import (
 	"context"
+	"errors"
 
 	"github.com/warprail/warprail/internal/core/collective"
 	"github.com/warprail/warprail/internal/core/memref"
+	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/device"
 )
 
@@ -59,6 +61,19 @@ func (t *Team) reachOperands(ctx context.Context, c *collective.Call) (o kernelO
 		release()
 	}
 	return o, err
+}
+
+// releaseAfter frees the temporary memory of a call that has ended with err. Memory that a kernel may still use is
+// kept until the PE closes.
+func (o *kernelOperands) releaseAfter(err error) {
+	if !errors.Is(err, teamgpu.ErrStillRunning) {
+		o.release()
+		return
+	}
+	o.memory.OnFree(func() error {
+		o.release()
+		return nil
+	})
 }
 
 // copyBack fills a destination that kernels could not reach.

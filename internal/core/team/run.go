@@ -76,6 +76,7 @@ func (t *Team) Runner() *collective.Runner {
 func (t *Team) skipAt(place chan struct{}, cause error) {
 	skip := func() {
 		t.state.Skip(cause)
+		t.shareBreak()
 		t.turns.end()
 	}
 	if place == nil {
@@ -88,24 +89,27 @@ func (t *Team) skipAt(place chan struct{}, cause error) {
 	}()
 }
 
-// DoInList is Do for a descriptor of a list.
-func (t *Team) DoInList(ctx context.Context, c *Collective) error {
-	return t.runAt(ctx, t.turns.join(), c)
+// DoInList is Do for a descriptor of a list. forStream says that a stream runs the list, and not the CPU.
+func (t *Team) DoInList(ctx context.Context, c *Collective, forStream bool) error {
+	return t.runAt(ctx, t.turns.join(), c, forStream)
 }
 
 // SkipInList takes the place of a DoInList that its list leaves out after an error.
 func (t *Team) SkipInList(cause error) { t.skipAt(t.turns.join(), cause) }
 
 // runAt runs a queued call once it is the turn of its place.
-func (t *Team) runAt(ctx context.Context, place chan struct{}, c *Collective) error {
+func (t *Team) runAt(ctx context.Context, place chan struct{}, c *Collective, forStream bool) error {
 	if err := awaitPlace(ctx, place); err != nil {
 		t.skipAt(place, err)
 		return err
 	}
 	defer t.turns.end()
+	t.forStream = forStream
 	err := t.run(ctx, c)
+	t.forStream = false
 	if err != nil && !t.round.Begun {
 		t.state.Skip(err)
+		t.shareBreak()
 	}
 	return err
 }
@@ -127,7 +131,7 @@ func (t *Team) Start(ctx context.Context, c Collective) *Request {
 	place := t.turns.join()
 	go func() {
 		defer close(r.done)
-		r.err = t.runAt(ctx, place, &c)
+		r.err = t.runAt(ctx, place, &c, false)
 	}()
 	return r
 }

@@ -160,6 +160,7 @@ func (t *Team) split(ctx context.Context, name string, mine Signature, ranks []i
 		switch {
 		case err != nil:
 			t.state.Break(err) // even if this PE never entered the round, the others are midway
+			t.shareBreak()
 		case t.round.Group != survivors:
 			err = fmt.Errorf("%s: %w: a loss was acknowledged meanwhile", name, errs.ErrPeerLost)
 		case failures.flags() == 0:

@@ -34,6 +34,7 @@ func (t *Team) beginRound(name string, mine Signature) error {
 
 func (t *Team) endRound() {
 	race.Acquire()
+	t.breakForKernels()
 	t.set.Heaps.Leave()
 }
 

@@ -31,6 +31,8 @@ type Team struct {
 	runner  *collective.Runner
 	call    collective.Call // the present call, if it moves data and has good arguments
 	hasCall bool
+	// forStream says that a stream waits for the present call, so that the calls which it has queued come later.
+	forStream bool
 }
 
 // ErrNil is the error of a call on a nil team.
@@ -104,7 +106,10 @@ func (t *Team) Close(ctx context.Context) error {
 	if t.closed.Load() {
 		return nil
 	}
-	err := t.agree(ctx, closeName, Signature{callClose}, nil, nil)
+	err := t.awaitQueued(ctx, closeName) // their kernels use the areas that the slot's next team gets
+	if err == nil {
+		err = t.agree(ctx, closeName, Signature{callClose}, nil, nil)
+	}
 	if err != nil && !t.state.Doomed() {
 		return err
 	}

@@ -27,17 +27,17 @@ type Await func(done func() (bool, error)) error
 // ErrMismatch marks the error of a call on which the members have disagreed. The team can go on.
 var ErrMismatch = errors.New("the members disagree")
 
+// ErrStillRunning marks the error of a call whose kernel has not ended, though it has been cancelled.
+var ErrStillRunning = errors.New("the collective's kernel is still running")
+
 type mismatchError struct{ error }
 
 func (e mismatchError) Is(target error) bool { return target == ErrMismatch } //nolint:errorlint // the sentinel itself
 func (e mismatchError) Unwrap() error        { return e.error }
 
-// Run makes a call, once those that streams have queued are over. When it returns, no kernel of the call uses the
-// operands any more.
+// Run makes a call. The team's earlier calls must be over; see AwaitQueued. When it returns, no kernel of the call
+// uses the operands any more, unless the error is ErrStillRunning.
 func (t *Team) Run(ctx context.Context, c *Call, await Await) (err error) {
-	if err := t.awaitQueued(ctx, await); err != nil {
-		return err
-	}
 	t.eachTable(c, func(address uint64, words []uint64) {
 		if err == nil {
 			err = t.job.Heaps.Memory.CopyIn(ctx, address, memref.BytesOf(words))
@@ -64,7 +64,8 @@ func (t *Team) queueIsEmpty(ctx context.Context) (bool, error) {
 	return ended >= queued, err
 }
 
-func (t *Team) awaitQueued(ctx context.Context, await Await) error {
+// AwaitQueued returns once every call that a stream has been given outside a graph has ended.
+func (t *Team) AwaitQueued(ctx context.Context, await Await) error {
 	engine := t.job.Engine
 	for start := idle.Now(); ; {
 		empty, err := t.queueIsEmpty(ctx)
@@ -135,7 +136,7 @@ func (t *Team) cancel(ticket uint64, stripes int) error {
 			return nil // which has ended the kernel
 		}
 		if idle.Now()-start > patience {
-			return fmt.Errorf("%w: the collective's kernel is still running: %s", errs.ErrTimeout, device.StallAdvice)
+			return fmt.Errorf("%w: %w: %s", errs.ErrTimeout, ErrStillRunning, device.StallAdvice)
 		}
 	}
 	return nil

@@ -17,6 +17,9 @@ import (
 // otherwise for another call, and if it is for the round that this member's next kernel would run. The member's own
 // queued calls go first. Unless the summons is binding, the host's call may also have overtaken a kernel of the
 // program, or a graph, which is to answer. The host then answers only for the same call, and once its GPU is idle.
+//
+// A call that the host makes for a stream has overtaken nothing. The stream waits for it, and so do the kernels that
+// are queued behind it.
 
 // summonsState is what a member has made of its summonses.
 type summonsState struct {
@@ -27,9 +30,9 @@ type summonsState struct {
 const summonsCount = 1<<C.WARPRAIL_SUMMONS_ROUND_SHIFT - 1
 
 // Summoned reports whether the host's call is to be made by a kernel. The host has finished the sync round
-// hostRound, and is in the next. call is asked for the call only if there is a summons. Summoned does not block, so
-// call it again and again.
-func (t *Team) Summoned(hostRound uint64, call func() *Call) bool {
+// hostRound, and is in the next. forStream says that a stream waits for the call. call is asked for the call only if
+// there is a summons. Summoned does not block, so call it again and again.
+func (t *Team) Summoned(hostRound uint64, forStream bool, call func() *Call) bool {
 	summons := load(&t.host.summons)
 	if summons == 0 || (summons^hostRound)&summonsCount != 0 {
 		return false
@@ -48,9 +51,9 @@ func (t *Team) Summoned(hostRound uint64, call func() *Call) bool {
 	}
 	t.summons.checking.Store(true)
 	t.job.Heaps.Memory.Go(func(ctx context.Context) {
-		counts := t.awaitsNextKernel(ctx, summons)
-		if counts && !binding {
-			counts = t.job.Heaps.Memory.GPU().Synchronize() == nil && t.awaitsNextKernel(ctx, summons)
+		counts := t.awaitsNextKernel(ctx, summons, forStream)
+		if counts && !binding && !forStream {
+			counts = t.job.Heaps.Memory.GPU().Synchronize() == nil && t.awaitsNextKernel(ctx, summons, false)
 		}
 		if counts {
 			t.summons.accepted.Store(summons)
@@ -71,9 +74,11 @@ func (t *Team) isFor(summons uint64, c *Call) bool {
 }
 
 // awaitsNextKernel reports whether a summons is for the round after this member's last, with no stream's call queued for it.
-func (t *Team) awaitsNextKernel(ctx context.Context, summons uint64) bool {
-	if empty, err := t.queueIsEmpty(ctx); !empty || err != nil {
-		return false
+func (t *Team) awaitsNextKernel(ctx context.Context, summons uint64, forStream bool) bool {
+	if !forStream {
+		if empty, err := t.queueIsEmpty(ctx); !empty || err != nil {
+			return false
+		}
 	}
 	round, err := t.readWord(ctx, unsafe.Offsetof(t.state.rounds))
 	return err == nil && ((round+1)^(summons>>C.WARPRAIL_SUMMONS_ROUND_SHIFT))&summonsCount == 0

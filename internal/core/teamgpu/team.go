@@ -15,6 +15,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	_ "github.com/warprail/warprail/cuda" // so that a change to a header rebuilds this package
@@ -188,8 +189,28 @@ func (t *Team) HostRounds() *uint64 { return (*uint64)(&t.host.host_rounds) }
 // MarkAbsent ends the library's waits for a PE to begin a call.
 func (t *Team) MarkAbsent(rank int) { store(&t.host.absent, uint64(rank)+1) }
 
-// Broken returns the status with which a kernel of the library has left the team out of step, or ring.OK.
+// Broken returns the status with which Break or a kernel of the library has left the team out of step, or ring.OK.
 func (t *Team) Broken() ring.Status { return ring.Status(load(&t.host.broken)) }
+
+// Break fails the team's later calls by any kernel of this member, with that status. It gives up waiting for a
+// GPU that takes no copies, and the mark then lands when it can.
+func (t *Team) Break(status ring.Status) {
+	const patience = time.Second
+	store(&t.host.broken, uint64(status))
+	memory, marked := t.job.Heaps.Memory, make(chan struct{})
+	memory.Go(func(ctx context.Context) {
+		defer close(marked)
+		// A GPU whose copies fail runs no kernel either.
+		_ = memory.CopyIn(ctx, t.address(unsafe.Offsetof(t.state.broken)), binary.NativeEndian.AppendUint64(nil, uint64(status)))
+	})
+	select {
+	case <-marked:
+	case <-time.After(patience):
+	}
+}
+
+// HasOneStep reports whether each member hears from every other itself in the kernels' sync round.
+func (t *Team) HasOneStep() bool { return t.size() <= C.WARPRAIL_SYNC_RADIX }
 
 // readWord reads a word of the team's state in device memory.
 func (t *Team) readWord(ctx context.Context, offset uintptr) (uint64, error) {

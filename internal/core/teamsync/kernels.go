@@ -24,6 +24,8 @@ type Kernels interface {
 	MarkAbsent(rank int)
 	// SpareAddress is the heap address of a word that nobody reads.
 	SpareAddress() uint64
+	// HasOneStep reports whether a kernel waits for every member itself, and so finds any that is absent.
+	HasOneStep() bool
 }
 
 // ErrSummoned ends a round from which this member has withdrawn, since it is to make the call with a kernel. The
@@ -90,16 +92,17 @@ func (t *Team) Ready(ctx context.Context, r *Round) error {
 }
 
 // AwaitKernel drives progress until done gives true or an error. The kernel itself
-// gives up on a member that has not begun the call. A member that is lost midway ends the wait here.
+// gives up on a member that has not begun the call, if it waits for that member directly. Any other absence, and a
+// member that is lost midway, end the wait here.
 func (t *Team) AwaitKernel(ctx context.Context, name string, done func() (bool, error)) error {
 	// A member may exit as soon as its own call has returned, which is shortly before this one's does.
-	const lastSteps = 500 * time.Millisecond
+	const lastSteps, lastStepsOfALargeTeam = 500 * time.Millisecond, 2 * time.Second
 	e := t.engine
 	if err := e.Loop.Enter(); err != nil {
 		return err
 	}
 	defer e.Loop.Unlock()
-	var lostAt time.Duration
+	var lostAt, absentAt time.Duration
 	check := func() (bool, error) {
 		if ok, err := done(); ok || err != nil {
 			return ok, err
@@ -111,6 +114,13 @@ func (t *Team) AwaitKernel(ctx context.Context, name string, done func() (bool, 
 			lostAt = idle.Now()
 		} else if p != nil && idle.Now()-lostAt > lastSteps {
 			return false, p.Err()
+		}
+		switch {
+		case t.absent == none || t.kernels.HasOneStep():
+		case absentAt == 0:
+			absentAt = idle.Now()
+		case idle.Now()-absentAt > lastStepsOfALargeTeam:
+			return false, t.table.absence(t.absent)
 		}
 		return false, nil
 	}

@@ -94,6 +94,16 @@ func (t *Team) fail(cause error) {
 	t.State.SlowPath.Store(true)
 }
 
+// Broken returns what has interrupted a call, or nil.
+func (t *Team) Broken() error {
+	if !t.State.SlowPath.Load() {
+		return nil
+	}
+	t.table.lock()
+	defer t.table.unlock()
+	return t.broken
+}
+
 // Doomed reports whether a call has been interrupted, or a member is absent from the next.
 func (t *Team) Doomed() bool {
 	t.table.lock()

@@ -4,6 +4,7 @@ package builtin
 
 /*
 #cgo CXXFLAGS: -std=c++17 -O1 -Wall -Wextra -I${SRCDIR}/../../../cuda/include -I${SRCDIR}/../../sys/cudrv/kernels
+#cgo CFLAGS: -I${SRCDIR}/../../../cuda/include
 #cgo LDFLAGS: -pthread
 #include "builtin.h"
 */
