@@ -38,6 +38,19 @@ class Direct {
     return !Scope::any((all & kHidden) != 0);
   }
 
+  /// Takes back this member's sync messages after it has given up the round, so that a member which
+  /// comes later waits, and does not write the destination. It is a barrier of the group.
+  WARPRAIL_INLINE void withdraw() const {
+    if (!is_simple(sync_.team)) return;
+    WARPRAIL_ROLLED
+    for (unsigned j = 1 + Scope::rank(); j < sync_.size(); j += Scope::size()) {
+      const u64 header = to_u64(&sync_.mailbox(true, 0, j)->call.header);
+      write<kHeapSide, 8>(sync_.view(sync_.member(sync_.above(j)), header), {});
+      fence();
+    }
+    Scope::any(false);
+  }
+
   WARPRAIL_INLINE void run() {
     const Share share{sync_.caller.stripe * Scope::size() + Scope::rank(),
                       sync_.caller.stripes * Scope::size()};

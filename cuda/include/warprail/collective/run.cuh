@@ -48,7 +48,11 @@ WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
     if ((sync.caller.by & WARPRAIL_BY_LIBRARY) == 0) sync.release_to_domain();
     return extras;
   };
-  if (!sync.template run<true>(0, places)) return sync.finish();
+  if (!sync.template run<true>(0, places)) {
+    const Status status = sync.finish();
+    if (kHow != kMoves && status == WARPRAIL_TIMEOUT) direct.withdraw();
+    return status;
+  }
   if (direct.applies()) {
     direct.run();
   } else if constexpr (kHow == kMoves) {
