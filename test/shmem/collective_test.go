@@ -282,13 +282,16 @@ func shrink(t *shmem.Team, bytes int) {
 }
 
 func runTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *shmem.PE) *shmem.Team) {
-	runVariedTrials(t, cfg, pes, rounds, most, team, nil)
+	runVariedTrials(t, cfg, pes, rounds, most, team, variation{})
 }
 
-// variation changes a trial once it is drawn. Each round has a trial of every kind.
-type variation func(c *trial, r *rand.Rand, round int)
+// variation changes each trial once it is drawn. A round has a trial of every kind.
+type variation struct {
+	change      func(c *trial, r *rand.Rand, round int)
+	needsStream bool
+}
 
-// runVariedTrials is runTrials with a variation, which may be nil, and then with a stream for each member.
+// runVariedTrials is runTrials with a variation.
 func runVariedTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(pe *shmem.PE) *shmem.Team, vary variation) {
 	seed := testenv.Seed(t) * uint64(pes)
 	for _, char := range t.Name() {
@@ -308,7 +311,7 @@ func runVariedTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(
 			defer free()
 		}
 		var s *Stream
-		if vary != nil {
+		if vary.needsStream {
 			s = NewStream(pe)
 			defer s.Close()
 			Check(pe.Barrier(ctx))
@@ -317,8 +320,8 @@ func runVariedTrials(t *testing.T, cfg Config, pes, rounds, most int, team func(
 		const kinds = int(collective.ReduceScatterV) + 1
 		for i := 0; i < kinds*rounds && team != nil; i++ {
 			c := drawTrial(r, collective.Kind(i%kinds), team.Size(), most)
-			if vary != nil {
-				vary(&c, r, i/kinds)
+			if vary.change != nil {
+				vary.change(&c, r, i/kinds)
 			}
 			c.run(ctx, pe, team, s, &rooms, pool)
 		}

@@ -69,39 +69,42 @@ func TestDeviceCollectivesTakeEachPathThroughEachInterface(t *testing.T) {
 		memory where
 	}{{1001, inDeviceHeap}, {long, inDeviceHeap}, {long, inGPUBuffer}} // eager, direct and staged
 	onEachGPU(t, []string{"aaa"}, func(t *testing.T, cfg Config, pes int) {
-		runVariedTrials(t, cfg, pes, len(paths)*int(callers), pes*long, (*shmem.PE).World, func(c *trial, _ *rand.Rand, round int) {
+		change := func(c *trial, _ *rand.Rand, round int) {
 			path := paths[round%len(paths)]
 			c.setCount(path.count)
 			c.dst, c.by = slices.Repeat([]where{path.memory}, pes), slices.Repeat([]caller{caller(round / len(paths))}, pes)
 			c.src = c.dst
-		})
+		}
+		runVariedTrials(t, cfg, pes, len(paths)*int(callers), pes*long, (*shmem.PE).World, variation{change: change, needsStream: true})
 	})
 }
 
 func TestMembersChooseTheirOwnInterfaceAndMemory(t *testing.T) {
 	onEachGPU(t, []string{"a", "aaaa", "abc", "abab"}, func(t *testing.T, cfg Config, pes int) {
-		runVariedTrials(t, cfg, pes, max(Scaled(4), 2), 40_000, (*shmem.PE).World, func(c *trial, r *rand.Rand, _ int) {
+		change := func(c *trial, r *rand.Rand, _ int) {
 			for i := range c.by {
 				c.by[i], c.dst[i], c.src[i] = caller(r.IntN(int(callers))), where(r.IntN(int(wheres))), where(r.IntN(int(wheres)))
 			}
-		})
+		}
+		runVariedTrials(t, cfg, pes, max(Scaled(4), 2), 40_000, (*shmem.PE).World, variation{change: change, needsStream: true})
 	})
 }
 
 func TestDeviceCollectivesOnUnevenHosts(t *testing.T) {
 	onEachGPU(t, []string{"aaaaaaaa", "abb", "abacabaa"}, func(t *testing.T, cfg Config, pes int) {
-		runVariedTrials(t, cfg, pes, 2, 150_000, (*shmem.PE).World, onDevice)
+		runVariedTrials(t, cfg, pes, 2, 150_000, (*shmem.PE).World, variation{change: onDevice})
 	})
 }
 
 func TestDeviceCollectivesOfASmallTeamTakeManySteps(t *testing.T) {
 	onEachGPU(t, []string{"aaa", "abc", "aabab"}, func(t *testing.T, cfg Config, pes int) {
-		runVariedTrials(t, cfg, pes, 2, 20_000, inHighSlot(t), func(c *trial, r *rand.Rand, round int) {
+		change := func(c *trial, r *rand.Rand, round int) {
 			onDevice(c, r, round)
 			if round == 0 {
 				c.setCount(20_000 / pes)
 			}
-		})
+		}
+		runVariedTrials(t, cfg, pes, 2, 20_000, inHighSlot(t), variation{change: change})
 	})
 }
 
@@ -109,11 +112,12 @@ func TestDeviceCollectivesBeyondOneStepOfSyncMessages(t *testing.T) {
 	for _, hosts := range []string{strings.Repeat("a", 18), "aaaaaaaaaaaaaaaaabc"} {
 		t.Run(hosts, func(t *testing.T) {
 			cfg, _ := WithStandIn(t, Small())
-			runVariedTrials(t, placed(t, cfg, hosts), len(hosts), 1, 8000, (*shmem.PE).World, func(c *trial, r *rand.Rand, round int) {
+			change := func(c *trial, r *rand.Rand, round int) {
 				onDevice(c, r, round)
 				odd := r.IntN(len(hosts)) // the others must summon this member
 				c.dst[odd], c.src[odd] = inSlice, inSlice
-			})
+			}
+			runVariedTrials(t, placed(t, cfg, hosts), len(hosts), 1, 8000, (*shmem.PE).World, variation{change: change})
 		})
 	}
 }

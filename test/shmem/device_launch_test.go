@@ -22,7 +22,7 @@ func TestMaxSMsCapsTheBlocksOfACollective(t *testing.T) {
 					Expect(blocks == most || blocks < most && n < a.Len(), "a sum of %d takes %d blocks, with MaxSMs %d", n, blocks, most)
 				}
 			})
-			runVariedTrials(t, cfg, pes, 1, 100_000, (*shmem.PE).World, onDevice)
+			runVariedTrials(t, cfg, pes, 1, 100_000, (*shmem.PE).World, variation{change: onDevice})
 		}
 	})
 }
@@ -34,7 +34,9 @@ func TestProgramCannotHoldUpABlockingCollective(t *testing.T) {
 			lock := map[string]*sync.RWMutex{"blocked context": &gpu.Primary, "full SMs": &gpu.SMs}[obstacle]
 			ready, locked, summed, unlocked := NewBarrier(2), NewBarrier(2), NewBarrier(2), NewBarrier(2)
 			RunJob(t, 2, placed(t, cfg, "aa"), func(pe *shmem.PE) {
-				ctx, world := t.Context(), pe.World()
+				ctx, world, s := t.Context(), pe.World(), NewStream(pe)
+				defer s.Close()
+				host, streamed := newSummand(t, pe, shmem.Host), newSummand(t, pe, shmem.Device)
 				short, long := newSummand(t, pe, shmem.Device), newSummand(t, pe, shmem.Device)
 				ready()
 				func() {
@@ -46,12 +48,16 @@ func TestProgramCannotHoldUpABlockingCollective(t *testing.T) {
 					defer summed()
 					Check(world.Do(ctx, short.sum(eagerSum)))
 					Check(world.Do(ctx, long.sum(stripedSum)))
+					// The host makes this call for the stream.
+					s.Post(shmem.OnTeam(world, shmem.AllReduce(streamed.Span(0, eagerSum), host.Span(0, eagerSum), shmem.Sum)))
+					s.Finish(ctx)
 				}()
 				unlocked()
 				// The launches that were held up run now, and must do nothing.
 				Check(gpu.Synchronize())
 				Check(world.Sync(ctx))
 				short.expectSum(eagerSum)
+				streamed.expectSum(eagerSum)
 				long.expectSum(stripedSum)
 				long.reset()
 				Check(world.Do(ctx, long.sum(stripedSum)))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"unsafe"
 
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/internal/testkit/testenv"
@@ -30,8 +31,8 @@ func reals[T float32 | float64]() arithmetic[T] {
 // tryOnDevice makes each reduction in device memory, with an eager length and with a long one. All members draw alike.
 func (a arithmetic[T]) tryOnDevice(t *testing.T, pe *shmem.PE, r *rand.Rand) {
 	ctx, world, operands := t.Context(), pe.World(), make([]T, pe.Size())
-	array := Must(shmem.Alloc[T](ctx, pe, 17_000, shmem.Device))
-	long := array.Len() / Elements(array).ElementSize()
+	long := 17_000 / int(unsafe.Sizeof(operands[0]))
+	array := Must(shmem.Alloc[T](ctx, pe, long, shmem.Device))
 	for _, op := range a.ops {
 		for _, n := range []int{1 + r.IntN(100), long - 1 - r.IntN(16)} {
 			mine, want, at := make([]T, n), make([]T, n), r.IntN(2)
