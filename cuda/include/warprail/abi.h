@@ -214,7 +214,7 @@ enum {
 enum { WARPRAIL_ISOLATION_MS = 500 };
 
 /* For how long after a stream's kernel has seen no error on the host, later ones do not look. */
-enum { WARPRAIL_ERROR_LEASE_NS = 200000 };
+enum { WARPRAIL_ERROR_LEASE_NS = 1000000 };
 
 /* One command of the ring, or any other pair of words that is loaded or stored together. */
 typedef struct warprail_slot {
@@ -409,8 +409,9 @@ typedef struct warprail_device_state {
   warprail_u64 wait_dump;        /* a copy of the host's */
   warprail_u64 waiter_count;     /* the threads that have entered themselves in that dump */
   warprail_retries retries;
-  warprail_u64 error_lease; /* see detail/stream_error.cuh */
-  warprail_u64 pad0[3];
+  warprail_u64 error_lease;       /* see detail/stream_error.cuh */
+  warprail_u64 error_lease_asked; /* when a thread last set out to renew it */
+  warprail_u64 pad0[2];
 
   warprail_u64 inline_lock;  /* held by the thread that receives inline deliveries */
   warprail_u64 inline_state; /* inline_delivery.state, as the last such thread left it */

@@ -14,7 +14,7 @@ import (
 
 // The streams' part of the device heap's reserve.
 const (
-	countersAt  = 0
+	countersAt  = counterSize // since offset zero stands for no counter
 	counterSize = uint64(unsafe.Sizeof(cudrv.RunCounter{}))
 	maxCounters = (memref.StreamReserve - countersAt) / counterSize
 )

@@ -4,6 +4,8 @@ package teamgpu
 import "C"
 
 import (
+	"math/bits"
+	"strings"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
@@ -31,7 +33,7 @@ func (t *Team) shape(c *Call) (kernel string, stripes, threads int) {
 		// A stripe's first loads take this much of a mapped member's block or piece.
 		mappedShare = 16 * longThreads
 		// Over a network, a stripe has messages of about this length, and more stripes only add messages.
-		networkShare, networkStripes = 128 << 10, 8
+		networkShare, networkStripes = 512 << 10, 8
 	)
 	if !c.movesData() {
 		return Kernel, 1, 32
@@ -54,17 +56,21 @@ func (t *Team) shape(c *Call) (kernel string, stripes, threads int) {
 		return kernel, 1, longThreads
 	case eager:
 		stripes = within(n*uint64(c.c.longest), 16*shortThreads, min(shortStripes, t.job.Stripes))
+		stripes = 1 << (bits.Len(uint(stripes)) - 1)
 		if c.sumsFloats() {
 			kernel = "warprail_team_short_sum"
 		} else if c.reduction() == 0 {
 			kernel = "warprail_team_short_move"
 		}
-		return kernel, stripes, shortThreads
+		return kernel, stripes, 32 * within(n*uint64(c.c.longest), 16*32, shortThreads/32)
 	case t.HasNetwork():
 		if c.kind() == C.WARPRAIL_CALL_BROADCAST {
 			longest /= n - 1
 		}
 		return kernel, within(longest, networkShare, min(most, networkStripes)), longThreads
+	}
+	if n <= C.WARPRAIL_SYNC_RADIX && c.kind() != C.WARPRAIL_CALL_ALLTOALLV {
+		kernel = strings.Replace(kernel, "team_", "team_mapped_", 1)
 	}
 	return kernel, within(longest, mappedShare, most), longThreads
 }

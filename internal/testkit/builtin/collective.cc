@@ -7,6 +7,8 @@
 BUILTIN_KERNEL(warprail_team_barrier)
 BUILTIN_KERNEL(warprail_team_short_move)
 BUILTIN_KERNEL(warprail_team_short_sum)
+BUILTIN_KERNEL(warprail_team_mapped_move)
+BUILTIN_KERNEL(warprail_team_mapped_reduce)
 BUILTIN_KERNEL(warprail_team_move)
 BUILTIN_KERNEL(warprail_team_reduce)
 BUILTIN_KERNEL(warprail_store_words)

@@ -3,7 +3,6 @@
 #define WARPRAIL_COLLECTIVE_CALL_CUH
 
 #include <warprail/collective/team.cuh>
-#include <warprail/detail/copy.cuh>
 
 namespace warprail {
 namespace detail {
@@ -89,12 +88,6 @@ WARPRAIL_INLINE void store_vector(u64 at, Bits bits, u64 left) {
     const u64 word = (i < 2 ? bits.low : bits.high) >> i % 2 * 32;
     if (4 * i < n) write<kCallerSide, 4>(at + 4 * i, {word, 0});
   }
-}
-
-/// Copies a thread's share of a range, unless it is in its place already.
-template <class = void>
-WARPRAIL_CALLED void copy_range(u64 to, Range from, Share share) {
-  if (to != from.at && from.bytes != 0) copy<kCallerSide, 4>(to, from.at, from.bytes, share);
 }
 
 }  // namespace detail

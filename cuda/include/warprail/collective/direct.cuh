@@ -6,16 +6,16 @@
 #ifndef WARPRAIL_COLLECTIVE_DIRECT_CUH
 #define WARPRAIL_COLLECTIVE_DIRECT_CUH
 
-#include <warprail/collective/reducer.cuh>
+#include <warprail/collective/bulk.cuh>
 #include <warprail/collective/window.cuh>
 
 namespace warprail {
 namespace detail {
 
-template <class Scope, bool kReduces>
+template <class Scope, bool kSimple, bool kReduces>
 class Direct {
  public:
-  WARPRAIL_INLINE Direct(SyncRound<Scope, false>& sync, const Call& call)
+  WARPRAIL_INLINE Direct(SyncRound<Scope, kSimple>& sync, const Call& call)
       : sync_(sync), call_(call) {}
 
   /// What this member tells another in the sync round: the offsets of the block that it is to read,
@@ -29,7 +29,7 @@ class Direct {
 
   /// Whether the call takes this path, once its sync round has ended. All members find the same.
   WARPRAIL_INLINE bool applies() const {
-    if (!is_simple(sync_.team)) return false;
+    if (!kSimple && !is_simple(sync_.team)) return false;
     u64 all = 0;
     WARPRAIL_ROLLED
     for (unsigned i = Scope::rank(); i < sync_.size(); i += Scope::size()) {
@@ -41,7 +41,7 @@ class Direct {
   /// Takes back this member's sync messages after it has given up the round, so that a member which
   /// comes later waits, and does not write the destination. It is a barrier of the group.
   WARPRAIL_INLINE void withdraw() const {
-    if (!is_simple(sync_.team)) return;
+    if (!kSimple && !is_simple(sync_.team)) return;
     WARPRAIL_ROLLED
     for (unsigned j = 1 + Scope::rank(); j < sync_.size(); j += Scope::size()) {
       const u64 header = to_u64(&sync_.mailbox(true, 0, j)->call.header);
@@ -51,20 +51,19 @@ class Direct {
     Scope::any(false);
   }
 
-  WARPRAIL_INLINE void run() {
+  WARPRAIL_INLINE void run(Places& places) {
     const Share share{sync_.caller.stripe * Scope::size() + Scope::rank(),
                       sync_.caller.stripes * Scope::size()};
     if constexpr (kReduces) {
-      with_reducer(call_.signature, sync_.size(), [&](auto reducer) { reduce(reducer, share); });
+      inline_if<kSimple>([&] { reduce(places, share); });
     } else {
-      WARPRAIL_ROLLED
-      for (unsigned i = 0; i < sync_.size(); ++i) {
+      copy_ranges<kSimple>(sync_.size(), share, [&](unsigned i) {
         const unsigned from = sync_.above(i);
         const Range to = block_of(sync_, call_.received, from);
-        if (to.bytes != 0) copy_range(to.at, {source_of(from), to.bytes}, share);
-      }
+        return Transfer{to.at, {source_of(from), to.bytes}};
+      });
     }
-    Windows<Scope>(sync_).domain_step();
+    Windows<Scope, kSimple>(sync_).domain_step();
   }
 
  private:
@@ -107,31 +106,20 @@ class Direct {
     return (told & kEmpty) != 0 ? 0 : sync_.member(member).heap + (told & kOffset);
   }
 
-  template <class Reducer>
-  WARPRAIL_CALLED void reduce(Reducer reducer, Share share) const {
+  WARPRAIL_INLINE void reduce(Places& places, Share share) const {
     const unsigned n = sync_.size();
     const u64 each = piece_length(call_.sent.bytes, n);
     const Range piece = by_pieces() ? Range{0, call_.sent.bytes}.chunk(sync_.me() * each, each)
                                     : Range{0, call_.received.bytes};
-    u64 sources[WARPRAIL_SYNC_RADIX], dests[WARPRAIL_SYNC_RADIX];
-    unsigned dest_count = 0;
-    WARPRAIL_ROLLED
-    for (unsigned i = 0; i < n; ++i) {
-      sources[i] = source_of(i) + piece.at;
-      if (const u64 dest = dest_of(sync_.above(i))) dests[dest_count++] = dest + piece.at;
-    }
-    WARPRAIL_ROLLED
-    for (u64 at = 16ull * share.rank; at < piece.bytes; at += 16 * share.size) {
-      const u64 left = piece.bytes - at;
-      const Bits result = reducer.finish(fold(
-          reducer, n, [&](unsigned i) { return load_vector(sources[i] + at, left); },
-          [&](unsigned, Bits got) { return reducer.start(got); }));
-      WARPRAIL_ROLLED
-      for (unsigned i = 0; i < dest_count; ++i) store_vector(dests[i] + at, result, left);
-    }
+    fill_places<Scope, kSimple>(n, [&](unsigned i) {
+      const u64 dest = dest_of(sync_.above(i));
+      places.sources[i] = source_of(i) + piece.at;
+      places.dests[i] = dest != 0 ? dest + piece.at : 0;
+    });
+    reduce_ranges(call_.signature, places, n, by_pieces() ? n : 1, piece.bytes, share);
   }
 
-  SyncRound<Scope, false>& sync_;
+  SyncRound<Scope, kSimple>& sync_;
   const Call& call_;
 };
 

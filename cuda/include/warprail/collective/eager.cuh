@@ -16,6 +16,14 @@
 namespace warprail {
 namespace detail {
 
+WARPRAIL_INLINE unsigned top_bit(unsigned n) {
+#ifdef __CUDACC__
+  return 31 - __clz(n);
+#else
+  return 31 - __builtin_clz(n);
+#endif
+}
+
 template <class Scope, bool kSimple>
 class Eager {
  public:
@@ -26,9 +34,12 @@ class Eager {
         capacity_(load_settled(&sync.state()->eager_bytes)),
         packets_at_(load_settled(&sync.state()->packets_at)) {
     const unsigned all = call.rejection != 0 ? 0 : static_cast<unsigned>(call.longest + 15) / 16;
-    const unsigned each = (all + sync.caller.stripes - 1) / sync.caller.stripes;
-    first_ = static_cast<unsigned>(least(each * sync.caller.stripe, all));
-    vectors_ = static_cast<unsigned>(least(each, all - first_));
+    // Each stripe takes a power of two, so that no thread divides.
+    const unsigned log2_all = all <= 1 ? 0 : top_bit(all - 1) + 1;
+    const unsigned log2_stripes = top_bit(sync.caller.stripes);
+    shift_ = log2_all > log2_stripes ? log2_all - log2_stripes : 0;
+    first_ = static_cast<unsigned>(least(unsigned{sync.caller.stripe} << shift_, all));
+    vectors_ = static_cast<unsigned>(least(1u << shift_, all - first_));
   }
 
   /// Whether a call takes the eager path. Members that agree find the same.
@@ -129,8 +140,9 @@ class Eager {
   WARPRAIL_INLINE void each_vector(const Blocks& blocks, F f) {
     const unsigned members = blocks.only < 0 ? sync_.size() : 1;
     WARPRAIL_ROLLED
-    for (unsigned i = Scope::rank(); i < members * vectors_; i += Scope::size()) {
-      const unsigned nth = i / vectors_, at = 16 * (first_ + i - nth * vectors_);
+    for (unsigned i = Scope::rank(); i < (vectors_ != 0 ? members << shift_ : 0);
+         i += Scope::size()) {
+      const unsigned nth = i >> shift_, at = 16 * (first_ + i - (nth << shift_));
       const unsigned member = blocks.only < 0 ? nth : static_cast<unsigned>(blocks.only);
       const Range block = block_of(sync_, blocks, member);
       if (at < block.bytes) f(member, at, Range{block.at + at, block.bytes - at});
@@ -179,6 +191,7 @@ class Eager {
   const Call& call_;
   unsigned capacity_, packets_at_;
   unsigned first_, vectors_;  // of each block, those that this stripe moves
+  unsigned shift_;            // the log of the most that a stripe moves
   unsigned late_member_ = kNoMember, late_at_ = 0;
   struct {
     Member to;

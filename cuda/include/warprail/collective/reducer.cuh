@@ -42,6 +42,9 @@ class Reducer {
       : kind_(static_cast<unsigned>(signature >> WARPRAIL_SIGNATURE_SIZE_SHIFT) & 511),
         members_(members) {}
 
+  /// The type and the reduction.
+  WARPRAIL_INLINE unsigned kind() const { return kind_; }
+
   WARPRAIL_INLINE bool sums_floats() const {
     return type() >= kHalf && type() != kDouble && sums();
   }
@@ -62,8 +65,8 @@ class Reducer {
 
   WARPRAIL_INLINE Bits finish(Partial result) const {
     if (WARPRAIL_RARELY(op() == WARPRAIL_REDUCE_AVG)) {
-      result.low = divide(*this, result.low);
-      if (widens()) result.high = divide(*this, result.high);
+      result.low = {divide(*this, result.low.low), divide(*this, result.low.high)};
+      if (widens()) result.high = {divide(*this, result.high.low), divide(*this, result.high.high)};
     }
     if (WARPRAIL_MOSTLY(!widens())) return result.low;
     return type() == kHalf ? narrow<Float16>(result) : narrow<BFloat16>(result);
@@ -101,30 +104,29 @@ class Reducer {
             pair(result.high.low) | pair(result.high.high) << 32};
   }
 
-  /// Calls f with a value of the type in which the elements are combined.
-  template <class F>
-  WARPRAIL_INLINE Bits by_type(F f) const {
+  /// One step of arithmetic, in the type in which the elements are combined.
+  WARPRAIL_INLINE Bits by_type(Bits a, Bits b) const {
     switch (type()) {
       case kSigned:
-        return f(static_cast<signed char>(0));
+        return typed<signed char>(a, b);
       case kSigned + 1:
-        return f(short{});
+        return typed<short>(a, b);
       case kSigned + 2:
-        return f(0);
+        return typed<int>(a, b);
       case kSigned + 3:
-        return f(0ll);
+        return typed<long long>(a, b);
       case kUnsigned:
-        return f(static_cast<unsigned char>(0));
+        return typed<unsigned char>(a, b);
       case kUnsigned + 1:
-        return f(static_cast<unsigned short>(0));
+        return typed<unsigned short>(a, b);
       case kUnsigned + 2:
-        return f(0u);
+        return typed<unsigned>(a, b);
       case kUnsigned + 3:
-        return f(0ull);
+        return typed<u64>(a, b);
       case kDouble:
-        return f(0.0);
+        return typed<double>(a, b);
       default:
-        return f(0.0f);
+        return typed<float>(a, b);
     }
   }
 
@@ -152,45 +154,48 @@ class Reducer {
     if (op() == WARPRAIL_REDUCE_OR) return apply<u64, WARPRAIL_REDUCE_OR>(a, b);
     if (op() == WARPRAIL_REDUCE_XOR) return apply<u64, WARPRAIL_REDUCE_XOR>(a, b);
     if (op() == WARPRAIL_REDUCE_SUM_MAX) return {a.low + b.low, a.high > b.high ? a.high : b.high};
-    return by_type([&](auto zero) {
-      using T = decltype(zero);
-      if (sums()) return apply<T, WARPRAIL_REDUCE_SUM>(a, b);
-      if (op() == WARPRAIL_REDUCE_PROD) return apply<T, WARPRAIL_REDUCE_PROD>(a, b);
-      if (op() == WARPRAIL_REDUCE_MIN) return apply<T, WARPRAIL_REDUCE_MIN>(a, b);
-      return apply<T, WARPRAIL_REDUCE_MAX>(a, b);
-    });
+    return by_type(a, b);
   }
 
-  /// Divides sums by the number of members. Integers are truncated.
-  static WARPRAIL_CALLED Bits divide(Reducer self, Bits sums) {
-    const auto divide_all = [&](auto zero) {
-      using T = decltype(zero);
-      const auto by = static_cast<decltype(zero + 0)>(self.members_);
-      return each_element<T>(sums, sums, [&](T x, T) { return static_cast<T>(x / by); });
-    };
-    if constexpr (kWhich == kFloatSums) {
-      return divide_all(0.0f);
-    } else {
-      return self.by_type(divide_all);
+  template <class T>
+  WARPRAIL_INLINE Bits typed(Bits a, Bits b) const {
+    if (sums()) return apply<T, WARPRAIL_REDUCE_SUM>(a, b);
+    if (op() == WARPRAIL_REDUCE_PROD) return apply<T, WARPRAIL_REDUCE_PROD>(a, b);
+    if (op() == WARPRAIL_REDUCE_MIN) return apply<T, WARPRAIL_REDUCE_MIN>(a, b);
+    return apply<T, WARPRAIL_REDUCE_MAX>(a, b);
+  }
+
+  /// Divides 8 bytes of sums by the number of members. Integers are truncated.
+  static WARPRAIL_CALLED u64 divide(Reducer self, u64 sums) {
+    const unsigned type = self.type(), by = self.members_;
+    if (kWhich != kFloatSums && type == kDouble) return bits_of(value_of<double>(sums) / by);
+    const bool is_float = kWhich == kFloatSums || type >= kHalf;
+    const unsigned width = is_float ? 32 : 8 << type % 4, spare = 64 - width;
+    u64 result = 0;
+    WARPRAIL_ROLLED
+    for (unsigned bit = 0; bit < 64; bit += width) {
+      const u64 sum = sums >> bit << spare;  // at the top, where its sign is
+      u64 mean;
+      if (is_float) {
+        mean = bits_of(value_of<float>(sum >> 32) / static_cast<float>(by));
+      } else {
+        const bool negative = type - kSigned < 4 && sum >> 63 != 0;
+        mean = ((negative ? 0 - sum : sum) >> spare) / by;
+        if (negative) mean = 0 - mean;
+      }
+      result |= mean << spare >> spare << bit;
     }
+    return result;
   }
 
   unsigned kind_, members_;
 };
 
-/// Calls f with the quickest Reducer for a signature that is not a constant.
-template <class F>
-WARPRAIL_INLINE void with_reducer(u64 signature, unsigned members, F f) {
-  const Reducer<kFloatSums> quick(signature, members);
-  if (quick.sums_floats()) return f(quick);
-  f(Reducer<kAnyReduction>(signature, members));
-}
-
 /// Combines n operands in their order. load(i) starts the loads of one, of which several are in
 /// flight, and take(i, loaded) gives it as a Partial.
 template <Reductions kWhich, class Load, class Take>
 WARPRAIL_INLINE Partial fold(Reducer<kWhich> reducer, unsigned n, Load load_operand, Take take) {
-  constexpr unsigned kDepth = 4;
+  constexpr unsigned kDepth = kWhich == kAnyReduction ? 2 : 4;  // its calls need registers
   Partial result{};
   WARPRAIL_ROLLED
   for (unsigned first = 0; first < n; first += kDepth) {

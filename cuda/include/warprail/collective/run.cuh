@@ -36,31 +36,48 @@ WARPRAIL_CALLED bool try_eager(SyncRound<Scope, false>& sync, const Call& call) 
   return true;
 }
 
-/// Runs and finishes a call that has been entered, and has no inlined path.
+/// Runs and finishes a call that has been entered, and does not take the eager path. With kSimple
+/// the group shares `places`.
+template <Combining kHow, class Scope, bool kSimple>
+WARPRAIL_INLINE Status run_long(SyncRound<Scope, kSimple>& sync, const Call& call, Places& places) {
+  Direct<Scope, kSimple, kHow != kMoves> direct(sync, call);
+  const auto extras = [&](unsigned to) {
+    const Extras told{direct.places_for(to)};
+    // The library's kernel has written nothing yet.
+    if ((sync.caller.by & WARPRAIL_BY_LIBRARY) == 0) sync.release_to_domain();
+    return told;
+  };
+  const bool agreed = sync.template run<true>(0, extras);
+  if (agreed && direct.applies()) {
+    direct.run(places);
+  } else if (agreed) {
+    Staged<Scope, kSimple> staged(sync, call);
+    if constexpr (kHow == kMoves) {
+      staged.move();
+    } else {
+      staged.reduce(places);
+    }
+  }
+  const Status status = sync.finish();
+  if (kHow != kMoves && WARPRAIL_RARELY(!agreed && status == WARPRAIL_TIMEOUT)) direct.withdraw();
+  return status;
+}
+
+/// Runs and finishes any call that has been entered.
 template <class Scope, Combining kHow>
 WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
   SyncRound<Scope, false> sync(stripe);
   if (try_eager<kHow>(sync, call)) return sync.finish();
-  Direct<Scope, kHow != kMoves> direct(sync, call);
-  const auto places = [&](unsigned to) {
-    const Extras extras{direct.places_for(to)};
-    // The library's kernel has written nothing yet.
-    if ((sync.caller.by & WARPRAIL_BY_LIBRARY) == 0) sync.release_to_domain();
-    return extras;
-  };
-  if (!sync.template run<true>(0, places)) {
-    const Status status = sync.finish();
-    if (kHow != kMoves && status == WARPRAIL_TIMEOUT) direct.withdraw();
-    return status;
-  }
-  if (direct.applies()) {
-    direct.run();
-  } else if constexpr (kHow == kMoves) {
-    Staged<Scope>(sync, call).move();
-  } else {
-    Staged<Scope>(sync, call).reduce();
-  }
-  return sync.finish();
+  Places places;
+  return run_long<kHow>(sync, call, places);
+}
+
+/// Runs the library's call that is known not to be eager, on a team that is known to be simple.
+template <class Scope, Combining kHow>
+WARPRAIL_INLINE Status run_mapped(const TeamView& view, const Call& call, Caller caller,
+                                  Places& shared) {
+  SyncRound<Scope, true> sync(view.ctx, view.team, call.signature, call.variant, caller);
+  return sync.enter() ? run_long<kHow>(sync, call, shared) : sync.finish();
 }
 
 /// Runs the library's call that is known to be eager, on a team that is known to be simple.

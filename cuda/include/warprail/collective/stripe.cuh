@@ -29,20 +29,19 @@ WARPRAIL_CALLED auto call_apart(F f) {
   return f();
 }
 
+template <bool kInline, class F>
+WARPRAIL_INLINE auto inline_if(F f) {
+  if constexpr (kInline) {
+    return f();
+  } else {
+    return call_apart(f);
+  }
+}
+
 /// The short paths are inlined, and keep a stripe in registers. With kApart its slow paths are
 /// called with a copy of it, which makes less code. Inlined, they take fewer registers.
 template <bool kApart>
 class BasicStripe : public TeamView {
- protected:
-  template <class F>
-  static WARPRAIL_INLINE auto slow_path(F f) {
-    if constexpr (kApart) {
-      return call_apart(f);
-    } else {
-      return f();
-    }
-  }
-
  public:
   WARPRAIL_INLINE BasicStripe(const Context& its_ctx, const Team& its_team, u64 its_signature,
                               unsigned its_variant = 0, Caller its_caller = {})
@@ -111,7 +110,7 @@ class BasicStripe : public TeamView {
     const Ring* own = &ring();
     const Address to = extras.to, from = extras.from;
     const u64 bytes = extras.bytes;
-    const Status pushed = slow_path([=] {
+    const Status pushed = inline_if<!kApart>([=] {
       if (bytes != 0) release_writes();
       const auto make = [&](unsigned i) {
         const unsigned after = bytes != 0 ? WARPRAIL_AFTER_HOST_TO_HOST : 0;
@@ -145,7 +144,7 @@ class BasicStripe : public TeamView {
 
   WARPRAIL_INLINE Status await_slowly(const u64* word, u64 mask, u64 value, unsigned from,
                                       bool opening) const {
-    return slow_path([=, *this]() -> Status {
+    return inline_if<!kApart>([=, *this]() -> Status {
       constexpr u64 kCancelCheckNs = 50000;
       const int pe = member(from).pe();
       Deadline deadline(ring().timeout_ns);
@@ -183,7 +182,7 @@ class BasicStripe : public TeamView {
   /// other waits.
   WARPRAIL_INLINE Status report(Status why, int activity, unsigned concerned, int reason = 0,
                                 u64 other = 0) const {
-    return slow_path([=, *this]() -> Status {
+    return inline_if<!kApart>([=, *this]() -> Status {
       const int pe = member(concerned).pe();
       if (caller.ticket == 0) return fail(ring(), why, activity, pe, signature, reason, other);
       warprail_team_host_state* host = host_state();
@@ -202,7 +201,7 @@ class BasicStripe : public TeamView {
   /// Clears the packets of the last round; see eager.cuh. No member sends the next to the same
   /// place before it has this member's message of the present round.
   WARPRAIL_INLINE void sweep_packets(Share share) const {
-    return slow_path([=, *this]() -> void {
+    return inline_if<!kApart>([=, *this]() -> void {
       const unsigned half = 2 * size() * load_settled(&state()->eager_bytes);
       const u64 start = part(state()->packets_at) + (round + 1) % 2 * half;
       WARPRAIL_ROLLED
@@ -214,7 +213,7 @@ class BasicStripe : public TeamView {
   }
 
   WARPRAIL_INLINE Status refuse_team() const {
-    return slow_path([=, *this]() -> Status {
+    return inline_if<!kApart>([=, *this]() -> Status {
       return fail(ring(), WARPRAIL_OUT_OF_RANGE, WARPRAIL_IN_TEAM_CHECK);
     });
   }
@@ -230,7 +229,7 @@ class BasicStripe : public TeamView {
   /// the team. A call that has not begun leaves it usable, unless the call cannot be repeated, or a
   /// member has closed: no round can then succeed, and the others must hear of that.
   WARPRAIL_INLINE void give_up() const {
-    return slow_path([=, *this]() -> void {
+    return inline_if<!kApart>([=, *this]() -> void {
       const bool library = (caller.by & WARPRAIL_BY_LIBRARY) != 0;
       const bool revoked = status == WARPRAIL_PEER_LOST && revoke();
       if (phase == kBegun || revoked || library) store(&state()->broken, static_cast<u64>(status));

@@ -85,12 +85,14 @@ class SyncRound : public BasicStripe<kApart> {
                      distance = this->distance_of(step);
       WARPRAIL_ROLLED
       for (unsigned j = 1 + Scope::rank(); j < fan && caller.stripe == 0; j += Scope::size()) {
+        if (!kApart) derive_anew(round);
         const unsigned to = above(j * distance);
         this->template send<kSimple>(step, j, to, this->message(rejects),
                                      has_one_step() ? extras(to) : Extras{});
       }
       WARPRAIL_ROLLED
       for (unsigned j = 1 + Scope::rank(); j < fan && status == WARPRAIL_OK; j += Scope::size()) {
+        if (!kApart) derive_anew(round);
         receive<kPlaces>(step, j, below(j * distance), dissent);
       }
       this->steps_sent = static_cast<unsigned char>(++step);
@@ -167,20 +169,9 @@ class SyncRound : public BasicStripe<kApart> {
 
   /// The error that sticks to the PE. It seldom needs to ask the host.
   WARPRAIL_INLINE Status pending_error() const {
-    const bool library = (caller.by & WARPRAIL_BY_LIBRARY) != 0;
-    if (library) {
-      if (WARPRAIL_MOSTLY(has_error_lease(ring()))) return WARPRAIL_OK;
-    } else {
-      const warprail_device_state* shared = ring().device;
-      const auto copy = load_slot(reinterpret_cast<const warprail_slot*>(&shared->async_error));
-      const auto own = load_slot(reinterpret_cast<const warprail_slot*>(&shared->last_fault));
-      const bool current = !beyond(now_ns(), copy.value + kErrorCopyNs);
-      if (WARPRAIL_MOSTLY(current & no_error(copy.header, own.header, own.value)))
-        return WARPRAIL_OK;
-    }
+    if (WARPRAIL_MOSTLY(has_error_lease(ring()))) return WARPRAIL_OK;
     const Ring* own = &ring();
-    return this->slow_path(
-        [=] { return library ? renew_error_lease(*own) : cached_sticky_error(*own, now_ns()); });
+    return inline_if<!kApart>([=] { return renew_error_lease(*own); });
   }
 
   /// Waits for a member's message, and notes if it rejects the call, differs or revokes the round.
@@ -236,15 +227,19 @@ WARPRAIL_INLINE Status barrier(const BasicStripe<false>& stripe, int rejection =
 #endif
   {
     SyncRound<Scope, false, false> sync(stripe);
+    const bool library = (sync.caller.by & WARPRAIL_BY_LIBRARY) != 0;
     // The host has made the quiet of its own call.
-    const bool quiet = call_of(sync.signature) == WARPRAIL_CALL_BARRIER && sync.caller.ticket == 0;
+    bool quiet = call_of(sync.signature) == WARPRAIL_CALL_BARRIER && sync.caller.ticket == 0;
     Status released = WARPRAIL_OK;
     if (sync.leads() && sync.is_own()) {
+      // The library's kernel follows whole kernels, whose stores a fence within the domain covers.
+      const bool stores_only = library && !may_be_in_proxy(sync.ring());
+      quiet &= !stores_only;
+      if (stores_only) sync.release_to_domain();
       if (quiet) released = shmem_quiet(sync.ctx);
-      if (!quiet) fence();
+      if (!quiet && !stores_only) fence();
     }
-    // The quiet has looked for errors, if not as a stream must.
-    const bool library = (sync.caller.by & WARPRAIL_BY_LIBRARY) != 0;
+    // A quiet has looked for errors, if not as a stream must.
     if (sync.enter(released, released == WARPRAIL_OK && (library || !quiet))) sync.run(rejection);
     return sync.finish();
   }

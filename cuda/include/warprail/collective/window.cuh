@@ -18,10 +18,11 @@ namespace warprail {
 namespace detail {
 
 /// Every bool result is the same in all threads of the group, and says whether the call goes on.
-template <class Scope>
+/// With kSimple, which is as for SyncRound, all is inlined.
+template <class Scope, bool kSimple>
 class Windows {
  public:
-  WARPRAIL_INLINE explicit Windows(SyncRound<Scope, false>& its_sync)
+  WARPRAIL_INLINE explicit Windows(SyncRound<Scope, kSimple>& its_sync)
       : sync(its_sync), own(its_sync.member(its_sync.me())) {
     unsigned bytes = load_settled(&state()->window_bytes);
     const unsigned network = load_settled(&state()->network_window_bytes);
@@ -30,12 +31,18 @@ class Windows {
     slot_bytes &= slot_bytes < 256 ? ~31u : ~255u;
   }
 
-  SyncRound<Scope, false>& sync;
+  SyncRound<Scope, kSimple>& sync;
   const Member own;
   unsigned slot_bytes;
 
-  WARPRAIL_INLINE bool has_network() const { return sync.team.domains > 1; }
-  WARPRAIL_INLINE bool has_neighbours() const { return own.domain_size() > 1; }
+  WARPRAIL_INLINE bool has_network() const { return !kSimple && sync.team.domains > 1; }
+  WARPRAIL_INLINE bool has_neighbours() const { return domain_size() > 1; }
+  WARPRAIL_INLINE unsigned domain_size() const { return kSimple ? sync.size() : own.domain_size(); }
+
+  /// The member at that place of this domain.
+  WARPRAIL_INLINE unsigned neighbour(unsigned place) const {
+    return kSimple ? place : sync.ordered(own.domain_start() + place);
+  }
 
   /// A slot of the outbox that the next step within the domain shows.
   WARPRAIL_INLINE u64 outbox(unsigned slot) const { return device_slot(domain_steps_ + 1, slot); }
@@ -56,21 +63,22 @@ class Windows {
   }
 
   /// A step of the members of this domain. It is also a barrier of the group.
-  WARPRAIL_CALLED bool domain_step() {
-    const u64 flags = sync.part(state()->flags_at), mark = flag(++domain_steps_);
-    const auto neighbour = [&](unsigned i) { return sync.ordered(own.domain_start() + i); };
-    Scope::any(false);
-    WARPRAIL_ROLLED
-    for (unsigned i = Scope::rank(); i < own.domain_size(); i += Scope::size()) {
-      const u64 word = sync.view(sync.member(neighbour(i)), flag_of(flags, mark, sync.me()));
-      if (i == Scope::rank()) sync.release_to_domain();
-      write<kHeapSide, 8>(word, {mark, 0});
-    }
-    WARPRAIL_ROLLED
-    for (unsigned i = Scope::rank(); i < own.domain_size(); i += Scope::size()) {
-      await_flag(flags, mark, neighbour(i));
-    }
-    return goes_on();
+  WARPRAIL_INLINE bool domain_step() {
+    return inline_if<kSimple>([&]() -> bool {
+      const u64 flags = sync.part(state()->flags_at), mark = flag(++domain_steps_);
+      Scope::any(false);
+      WARPRAIL_ROLLED
+      for (unsigned i = Scope::rank(); i < domain_size(); i += Scope::size()) {
+        const u64 word = sync.view(sync.member(neighbour(i)), flag_of(flags, mark, sync.me()));
+        if (i == Scope::rank()) sync.release_to_domain();
+        write<kHeapSide, 8>(word, {mark, 0});
+      }
+      WARPRAIL_ROLLED
+      for (unsigned i = Scope::rank(); i < domain_size(); i += Scope::size()) {
+        await_flag(flags, mark, neighbour(i));
+      }
+      return goes_on();
+    });
   }
 
   /// A step with the members of all other domains. message(member) gives the range of the outbox to
@@ -122,12 +130,14 @@ class Windows {
                false);
   }
 
-  WARPRAIL_CALLED bool await_network(u64 flags, u64 mark) {
-    WARPRAIL_ROLLED
-    for (unsigned i = 1 + Scope::rank(); i < sync.size(); i += Scope::size()) {
-      if (!sync.member(sync.below(i)).mapped()) await_flag(flags, mark, sync.below(i));
-    }
-    return goes_on();
+  WARPRAIL_INLINE bool await_network(u64 flags, u64 mark) {
+    return inline_if<kSimple>([&]() -> bool {
+      WARPRAIL_ROLLED
+      for (unsigned i = 1 + Scope::rank(); i < sync.size(); i += Scope::size()) {
+        if (!sync.member(sync.below(i)).mapped()) await_flag(flags, mark, sync.below(i));
+      }
+      return goes_on();
+    });
   }
 
   WARPRAIL_INLINE bool goes_on() {

@@ -124,6 +124,9 @@ WARPRAIL_INLINE void advance_to(u64* word, u64 ticket) {
   atomicMax(reinterpret_cast<long long*>(word), static_cast<long long>(ticket));
 }
 
+/// Has the compiler compute again what follows from a value, and not keep that in registers.
+WARPRAIL_INLINE void derive_anew(u64& value) { asm volatile("" : "+l"(value)); }
+
 /// For memory that no one writes while kernels run. The compiler may move or merge these loads.
 WARPRAIL_INLINE u64 load_constant(const u64* word) {
   u64 value;
@@ -243,6 +246,8 @@ inline void advance_to(u64* word, u64 ticket) {
   u64 old = load(word);
   while (beyond(ticket, old) && !compare_and_swap(word, old, ticket)) old = load(word);
 }
+
+inline void derive_anew(u64&) {}
 
 template <class T>
 T load_constant(const T* at) {

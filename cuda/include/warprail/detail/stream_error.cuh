@@ -1,4 +1,4 @@
-// How the library's kernels on a stream learn of an error, and what they do after a failure.
+// How collectives and a stream's kernels learn of an error, and what the latter do after a failure.
 //
 // A kernel's error is in device memory. The host's is across the bus, and reading it would slow a
 // short launch. So a kernel that has seen none there notes the time in the error lease, and kernels
@@ -18,11 +18,20 @@ WARPRAIL_INLINE bool has_error_lease(const warprail_ring& ring) {
   return (now_ns() - leased < WARPRAIL_ERROR_LEASE_NS) & (halt == 0);
 }
 
-/// Gives the error that sticks to the PE, or else renews the lease.
+/// Gives the error that sticks to the PE, or else renews the lease. Reads of one line of host
+/// memory take turns, so of the blocks that come together one asks, and the others wait a moment
+/// for it.
 WARPRAIL_INLINE Status renew_error_lease(const warprail_ring& ring) {
-  const u64 now = now_ns();
+  constexpr u64 kAskingNs = 20000;
+  warprail_device_state* shared = ring.device;
+  const u64 now = now_ns(), asked = load(&shared->error_lease_asked);
+  if (now - asked < kAskingNs || !compare_and_swap(&shared->error_lease_asked, asked, now)) {
+    while (now_ns() - now < kAskingNs && load(&shared->halted) == 0) {
+      if (has_error_lease(ring)) return WARPRAIL_OK;
+    }
+  }
   const Status status = sticky_error(ring);
-  if (status == WARPRAIL_OK) store(&ring.device->error_lease, now);
+  if (status == WARPRAIL_OK) store(&shared->error_lease, now);
   return status;
 }
 

@@ -45,6 +45,14 @@ WARPRAIL_INLINE OrderState fence_and_load(const Ring& ring) {
           now};
 }
 
+/// Whether the proxy may hold an operation that ended kernels or the host have issued.
+WARPRAIL_INLINE bool may_be_in_proxy(const Ring& ring) {
+  const warprail_directory* all = directory(ring);
+  const u64 completed = load(&all->completed_ops);
+  const warprail_slot begun = load_slot(reinterpret_cast<const warprail_slot*>(&all->proxied_ops));
+  return !all_mapped(ring) | (begun.header + begun.value != completed);
+}
+
 /// Has the proxy complete every earlier command, and then counts the proxied operations that
 /// `state` saw as completed.
 WARPRAIL_INLINE Status quiet_by_proxy(const Ring& ring, const OrderState& state) {

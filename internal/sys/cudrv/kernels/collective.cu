@@ -82,6 +82,24 @@ extern "C" __global__ void __launch_bounds__(256, 2)
   });
 }
 
+// These two take only long calls of simple teams.
+extern "C" __global__ void __launch_bounds__(512, 2)
+    warprail_team_mapped_move(const __grid_constant__ Launch launch) {
+  __shared__ Places places;
+  run_stripe(launch, [&](const TeamView& view, Caller caller) {
+    return run_mapped<Group, kMoves>(view, launch.call, caller, places);
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(512, 2)
+    warprail_team_mapped_reduce(const __grid_constant__ Launch launch) {
+  __shared__ Places places;
+  run_stripe(launch, [&](const TeamView& view, Caller caller) {
+    return run_mapped<Group, kReduces>(view, launch.call, caller, places);
+  });
+}
+
+// These two take any call.
 extern "C" __global__ void __launch_bounds__(512, 2)
     warprail_team_move(const __grid_constant__ Launch launch) {
   run_stripe(launch, [&](const TeamView& view, Caller caller) {
