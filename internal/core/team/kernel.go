@@ -132,7 +132,7 @@ func (s *Set) DeliverStreamed(ctx context.Context) error {
 // prefersKernels reports whether this member begins a call with a kernel. It may yet be summoned to one.
 func (t *Team) prefersKernels(c *collective.Call) bool {
 	short := max(c.Dst.Len(), c.Src.Len()) <= timeSlicedBytes
-	return t.runsKernels() && (c.Dst.OnDevice() || c.Src.OnDevice()) && !(t.set.GPU.TimeSliced && short)
+	return t.runsKernels() && (c.Dst.OnDevice() || c.Src.OnDevice()) && (!t.set.GPU.TimeSliced || !short)
 }
 
 // brokenByStream returns an error if a stream's kernel has given up a call, so that the members are out of step.
