@@ -69,7 +69,7 @@ func (o *opener) shareGPUs(hellos []hello) {
 		}
 		o.kernels.Stripes = 0
 		if rank == o.pe.Rank() {
-			logs.For(o.Logger, logs.Transport).Warn("the CPU makes the collectives on device memory", "pe", rank, "why", theirs.GPU.NoKernels)
+			logs.For(o.Logger, logs.Transport).Info("the CPU makes the collectives on device memory", "pe", rank, "why", theirs.GPU.NoKernels)
 		}
 	}
 }
