@@ -1,7 +1,8 @@
 // Teams and collectives for CUDA kernels, on top of <warprail/shmem.cuh>.
 //
-// Every member of the team makes the same calls in the same order, one at a time. If members
-// disagree, or one has bad arguments, all get WARPRAIL_MISMATCH and no destination changes.
+// Every member of the team makes the same calls in the same order, one at a time. The team's calls
+// from the host and on streams are part of that order. If members disagree, or one has bad
+// arguments, all get WARPRAIL_MISMATCH and no destination changes.
 #ifndef WARPRAIL_COLLECTIVES_CUH
 #define WARPRAIL_COLLECTIVES_CUH
 
@@ -13,7 +14,7 @@
 // shmem/typed_collectives.cuh defines the calls below.
 //
 // Each of these is shmem[_TYPE]_NAME[_warp|_block](ctx, team, dest, source, ...), and the first
-// five are also shmem_NAMEmem[_warp|_block]. OP is sum, prod, min, max, and, or or xor.
+// five are also shmem_NAMEmem[_warp|_block]. OP is sum, avg, prod, min, max, and, or or xor.
 //
 //   NAME               the rest          dest gets                              in place
 //   broadcast          count, root       the root's source                      source == dest
@@ -27,8 +28,8 @@
 //   OP_reducescatter   count             this member's block of that            source == dest, or
 //                                                                               dest is its block
 //
-// dest and source lie in the heaps, and name the same places on every member, but for a block that
-// is given in place. A reducescatter in place may change the rest of its source.
+// dest and source lie in any global memory, and each member chooses its own. Long calls are fastest
+// in the device heap. A reducescatter in place may change the rest of its source.
 // Scope: on each member, one thread, or every thread of one warp or block with equal arguments;
 //   these are barriers, and all get the same status.
 // Order: reads what the callers have written or seen. It does not complete earlier puts.
