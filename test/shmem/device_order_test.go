@@ -126,7 +126,8 @@ func TestPacketsAreSweptBeforeTheirFlagsRepeat(t *testing.T) {
 				a.expectSum(eagerSum)
 			}
 			var state builtin.TeamState
-			area := heaps.Device.Base + binary.NativeEndian.Uint64(Must(world.KernelArg(nil)))
+			device, _ := pe.GPU() // nil on the stand-in
+			area := heaps.Device.Base + binary.NativeEndian.Uint64(Must(world.KernelArg(device)))
 			skipTo := func(round uint64) {
 				Check(world.Sync(ctx))
 				Check(heaps.Memory.CopyOut(ctx, state.Bytes(), area))

@@ -201,11 +201,12 @@ func TestStreamTimeoutReleasesEveryReplay(t *testing.T) {
 			defer s.Close()
 			graph, flag, after := stuckGraph(ctx, s)
 			defer graph.Close()
-			for range 100 {
-				graph.Launch(s)
+			graph.Launch(s)
+			for report := ""; !strings.Contains(report, " == 77, last seen as 0"); report = pe.StallReport(ctx) {
+				Expect(!s.Done(), "the wait was in no stall report; the last was %q", report)
 			}
-			for !strings.Contains(pe.StallReport(ctx), " == 77, last seen as 0") {
-				Expect(!s.Done(), "the wait was in no stall report")
+			for range 99 { // the driver may hold these calls until the first replay has ended
+				graph.Launch(s)
 			}
 			s.Synchronize()
 			ExpectError(pe.Quiet(ctx), shmem.ErrTimeout, -1)
