@@ -138,9 +138,9 @@ static void check_teams(void) {
   nvshmem_team_destroy(odd);
 }
 
-// 256 teams, less the three predefined ones and that of the streams.
+// 256 teams, less the three predefined ones.
 static void check_many_teams(void) {
-  enum { kSplits = 252 };
+  enum { kSplits = 253 };
   nvshmem_team_t teams[kSplits];
   for (int i = 0; i < kSplits; i++) {
     CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, 0, 1, PES, NULL, 0, &teams[i]) == 0);
