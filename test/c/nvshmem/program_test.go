@@ -43,22 +43,34 @@ func compileParts(t *testing.T, flags ...string) parts {
 	return p
 }
 
+func expectRoomFor1024Threads(t *testing.T, ptxasLog string) {
+	kernels := regexp.MustCompile(`(?s)entry function '(crowd_\w+)'.*?Used (\d+) registers`).FindAllStringSubmatch(ptxasLog, -1)
+	if len(kernels) == 0 {
+		t.Fatalf("no count of registers:\n%s", ptxasLog)
+	}
+	for _, kernel := range kernels {
+		if n, _ := strconv.Atoi(kernel[2]); n > 64 {
+			t.Errorf("%s uses %d registers", kernel[1], n)
+		}
+	}
+}
+
+// The assembler saves fewer registers in relocatable code.
+func TestRelocatableCallsLeaveRoomFor1024Threads(t *testing.T) {
+	t.Parallel()
+	log, err := ctest.ObjectCompiler(t)(source("kernels.cu"), filepath.Join(t.TempDir(), "kernels.o"), "-rdc=true", "-Xptxas", "-v", "-include", "shmem.h")
+	if err != nil {
+		t.Fatal(err)
+	}
+	expectRoomFor1024Threads(t, log)
+}
+
 func TestProgram(t *testing.T) {
 	t.Parallel()
 	p := compileParts(t)
 	program := ctest.CompileCUDA(t, p.main, p.host, p.kernels)
 
-	t.Run("common calls leave room for 1024 threads", func(t *testing.T) {
-		kernels := regexp.MustCompile(`(?s)entry function '(crowd_\w+)'.*?Used (\d+) registers`).FindAllStringSubmatch(p.registers, -1)
-		if len(kernels) == 0 {
-			t.Fatalf("no count of registers:\n%s", p.registers)
-		}
-		for _, kernel := range kernels {
-			if n, _ := strconv.Atoi(kernel[2]); n > 64 {
-				t.Errorf("%s uses %d registers", kernel[1], n)
-			}
-		}
-	})
+	t.Run("common calls leave room for 1024 threads", func(t *testing.T) { expectRoomFor1024Threads(t, p.registers) })
 	for sharing, start := range map[string]func(testing.TB) []string{"in turns": ctest.WithoutMPS, "MPS": ctest.WithMPS} {
 		t.Run(sharing, func(t *testing.T) {
 			ctest.NeedGPU(t)

@@ -238,6 +238,14 @@ class BasicStripe : public TeamView {
   }
 
  private:
+  /// The ring, for a rare path whose addresses should take no registers in the loops around it.
+  WARPRAIL_INLINE Ring ring_anew() const {
+    Ring copy = ring();
+    derive_anew(copy.device), derive_anew(copy.host), derive_anew(copy.slots);
+    derive_anew(copy.log2_slots), derive_anew(copy.timeout_ns);
+    return copy;
+  }
+
   /// If a member has closed, reports that, and sends a revocation in place of the messages that
   /// this member has not sent. A PE that has died needs neither, since its loss ends the waits of
   /// every PE.
@@ -275,11 +283,12 @@ class BasicStripe : public TeamView {
         u64{(caller.by & WARPRAIL_BY_BINDING) != 0} << WARPRAIL_SUMMONS_BINDING_BIT;
     const int pe = member(to).pe();
     const Address word = in_host_heap(&host_state()->summons);
-    if (const Peer peer(ring(), pe); peer.mapped()) {
+    if (const Peer peer(ring_anew(), pe); peer.mapped()) {
       write<kHeapSide, 8>(peer.at(word), {summons, 0});
       return true;
     }
-    return closing_order(ring(), pe) != 0 || try_push(ring(), store_command<8>(pe, word, summons));
+    return closing_order(ring_anew(), pe) != 0 ||
+           try_push(ring_anew(), store_command<8>(pe, word, summons));
   }
 };
 

@@ -88,7 +88,9 @@ struct TeamView {
   WARPRAIL_INLINE unsigned wrap(unsigned i) const { return i >= size() ? i - size() : i; }
 
   WARPRAIL_INLINE warprail_team_state* state() const {
-    return reinterpret_cast<warprail_team_state*>(ctx.device_heap.base + team.offset);
+    u64 offset = team.offset;
+    derive_anew(offset);  // or a barrier would keep the address of each field in registers
+    return reinterpret_cast<warprail_team_state*>(ctx.device_heap.base + offset);
   }
 
   WARPRAIL_INLINE warprail_team_host_state* host_state() const {

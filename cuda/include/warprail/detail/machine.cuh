@@ -125,7 +125,14 @@ WARPRAIL_INLINE void advance_to(u64* word, u64 ticket) {
 }
 
 /// Has the compiler compute again what follows from a value, and not keep that in registers.
-WARPRAIL_INLINE void derive_anew(u64& value) { asm volatile("" : "+l"(value)); }
+template <class T>
+WARPRAIL_INLINE void derive_anew(T& value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+}
 
 /// For memory that no one writes while kernels run. The compiler may move or merge these loads.
 WARPRAIL_INLINE u64 load_constant(const u64* word) {
@@ -247,7 +254,8 @@ inline void advance_to(u64* word, u64 ticket) {
   while (beyond(ticket, old) && !compare_and_swap(word, old, ticket)) old = load(word);
 }
 
-inline void derive_anew(u64&) {}
+template <class T>
+void derive_anew(T&) {}
 
 template <class T>
 T load_constant(const T* at) {

@@ -80,6 +80,14 @@ extern "C" __global__ void crowd_p(Box* box) {
   nvshmemx_barrier_all_block();
 }
 
+extern "C" __global__ void crowd_thread_barrier() {
+  if (threadIdx.x == 0) nvshmem_barrier_all();
+}
+
+extern "C" __global__ void crowd_warp_barrier() {
+  if (threadIdx.x < 32) nvshmemx_barrier_all_warp();
+}
+
 extern "C" __global__ void crowd_put(Box* box) {
   nvshmemx_int_put_signal_nbi_block(box->copied, box->crowd, 1024, &box->signal, 4,
                                     NVSHMEM_SIGNAL_SET, PREVIOUS);
@@ -96,6 +104,8 @@ void check_kernels() {
   get_all<<<1, COUNT>>>(box);
   atomics<<<1, 1>>>(box);
   crowd_p<<<1, 1024>>>(box);
+  crowd_thread_barrier<<<1, 1024>>>();
+  crowd_warp_barrier<<<1, 1024>>>();
   crowd_put<<<1, 1024>>>(box);
   finish();
   nvshmem_free(box);
