@@ -83,7 +83,11 @@ func checkFailures(t *testing.T, program, transport string, more ...string) {
 	})
 	t.Run("mismatch", func(t *testing.T) {
 		r := ctest.Run(t, 2, append(settings(transport, "20s"), more...), program, "plain", "mismatch")
-		expectFailure(t, r, "nvshmemx_long_sum_reduce_on_stream", "2 elements")
+		length := "2 elements"
+		if transport == "ipc" { // where kernels compare the calls
+			length = "16 bytes of int64"
+		}
+		expectFailure(t, r, "nvshmemx_long_sum_reduce_on_stream", length)
 	})
 }
 

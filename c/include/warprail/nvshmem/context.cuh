@@ -63,7 +63,8 @@ static __device__ __forceinline__ void exit_job(int status) {
 /// library.
 class File {
  public:
-  explicit File(const void* its_constants) : constants_(its_constants) {
+  File(const void* its_constants, size_t stack_bytes)
+      : constants_(its_constants), stack_bytes_(stack_bytes) {
     if (first_ != nullptr) warprail_unwatch(changed);
     next_ = first_;
     first_ = this;
@@ -139,19 +140,36 @@ class File {
   /// Leaves alone the constants that running kernels may be reading.
   cudaError_t fill(const Constants& values, bool open, cudaStream_t stream) {
     if (open == open_) return cudaSuccess;
-    const cudaError_t status = cudaMemcpyToSymbolAsync(constants_, &values, sizeof values, 0,
-                                                       cudaMemcpyHostToDevice, stream);
+    cudaError_t status = open ? reserve_stack() : cudaSuccess;
+    if (status != cudaSuccess) return status;
+    status = cudaMemcpyToSymbolAsync(constants_, &values, sizeof values, 0, cudaMemcpyHostToDevice,
+                                     stream);
     open_ = open && status == cudaSuccess;
     return status;
+  }
+
+  /// A launch that has to enlarge the stacks first waits for every running kernel, and one of those
+  /// may be waiting for what the host does next.
+  cudaError_t reserve_stack() const {
+    if (stack_bytes_ == 0) return cudaSuccess;
+    size_t reserved = 0;
+    const cudaError_t status = cudaDeviceGetLimit(&reserved, cudaLimitStackSize);
+    if (status != cudaSuccess || reserved >= stack_bytes_) return status;
+    return cudaDeviceSetLimit(cudaLimitStackSize, stack_bytes_);
   }
 
   static inline File* first_ = nullptr;
   File* next_;
   const void* constants_;
+  size_t stack_bytes_;  // that each thread needs, or 0 if CUDA's default of 1 KiB will do
   bool open_ = false;
 };
 
-static File file(&constants);
+#ifdef __CUDACC_RDC__
+static File file(&constants, 2048);  // in relocatable code, each function saves its registers
+#else
+static File file(&constants, 0);
+#endif
 
 }  // namespace nv
 }  // namespace warprail
