@@ -1,7 +1,6 @@
 package team
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"github.com/warprail/warprail/internal/core/teamgpu"
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/proxy/diag"
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
@@ -140,8 +140,7 @@ func (t *Team) brokenByStream() error {
 	if t.gpu == nil || t.gpu.Broken() == ring.OK {
 		return nil
 	}
-	cause := map[ring.Status]error{ring.Mismatch: errs.ErrMismatch, ring.Timeout: errs.ErrTimeout, ring.PeerLost: errs.ErrPeerLost}[t.gpu.Broken()]
-	return fmt.Errorf("a kernel has given it up: %w", cmp.Or(cause, errs.ErrOutOfRange))
+	return fmt.Errorf("a kernel has given it up: %w", diag.BreakCause(t.gpu.Broken()))
 }
 
 // breakForKernels follows a call that may have broken the team on the host. The members would otherwise pair that

@@ -59,8 +59,7 @@ func (r *Reporter) Fault(f ring.Fault) error {
 	case ring.InTeamCheck:
 		return fmt.Errorf("%w: a collective's team is empty, closed or another PE's", errs.ErrOutOfRange)
 	case ring.InBrokenTeam:
-		cause := cmp.Or(map[ring.Status]error{ring.Mismatch: errs.ErrMismatch, ring.Timeout: errs.ErrTimeout, ring.PeerLost: errs.ErrPeerLost}[f.Status()], errs.ErrOutOfRange)
-		return fmt.Errorf("the team is broken for kernels, so make a new one; an earlier collective ended with: %w", cause)
+		return fmt.Errorf("the team is broken for kernels, so make a new one; an earlier collective ended with: %w", BreakCause(f.Status()))
 	case ring.InExit:
 		return errs.Exit(f.PE)
 	case ring.InArgumentCheck:
@@ -76,6 +75,11 @@ func (r *Reporter) Fault(f ring.Fault) error {
 		return r.unmet(f, fmt.Sprintf("signal wait at %s, for %d, saw %d", place, f.Length, f.Seen))
 	}
 	return fmt.Errorf("%w: signal word of PE %d at %s, length 8, must be aligned and in a heap", errs.ErrOutOfRange, f.PE, place)
+}
+
+// BreakCause is the kind of error with which a collective of that status has broken its team.
+func BreakCause(status ring.Status) error {
+	return cmp.Or(map[ring.Status]error{ring.Mismatch: errs.ErrMismatch, ring.Timeout: errs.ErrTimeout, ring.PeerLost: errs.ErrPeerLost}[status], errs.ErrOutOfRange)
 }
 
 // unmet words a wait for a word that has timed out, or whose writers have closed. The fault's PE is
