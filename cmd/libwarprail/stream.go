@@ -5,59 +5,56 @@ import "C"
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/stream"
 )
 
-// streamCall is a call that is to be queued on a stream.
-type streamCall struct {
-	process *process
-	name    string
-	stream  uintptr
-}
-
-func onStream(name *C.char, handle C.uintptr_t) streamCall {
-	return streamCall{self, C.GoString(name), uintptr(handle)}
-}
-
-// enqueue ends the job if the call fails later, before the stream can go on to use its result.
-func (s streamCall) enqueue(call stream.Call) C.int {
-	p := s.process
+// enqueue queues a call on a stream, under that name.
+func enqueue(name *C.char, handle C.uintptr_t, call *stream.Call) C.int {
+	p := self
 	noteGPUIssues()
 	p.streams.used.Store(true)
-	call.Name, call.EndsJob = s.name, !bool(C.wr_has_handler())
-	call.Failed = func(err error) {
-		if !C.wr_has_handler() {
-			exitIfAsked(err)
-			fail(fmt.Sprintf("PE %d: %s: %v", p.pe.Rank(), s.name, err))
-		}
-	}
-	return status(stream.Enqueue(p.pe, s.stream, call))
+	call.Name, call.EndsJob, call.Failed = borrowString(name), !bool(C.wr_has_handler()), streamCallFailed
+	return status(stream.Enqueue(p.pe, uintptr(handle), call))
 }
 
-func (s streamCall) enqueueDescriptor(d stream.Descriptor) C.int {
-	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}})
+// borrowString is C.GoString without the copy. The result lasts only as long as s.
+func borrowString(s *C.char) string {
+	start, n := unsafe.Pointer(s), 0
+	for start != nil && *(*byte)(unsafe.Add(start, n)) != 0 {
+		n++
+	}
+	return unsafe.String((*byte)(start), n)
+}
+
+// streamCallFailed ends the job for a call that has failed after its return, before the stream can use its result.
+func streamCallFailed(name string, err error) {
+	if !C.wr_has_handler() {
+		exitIfAsked(err)
+		fail(fmt.Sprintf("PE %d: %s: %v", self.pe.Rank(), name, err))
+	}
 }
 
 //export goStreamTransfer
-func goStreamTransfer(name *C.char, handle C.uintptr_t, given *C.wr_transfer, gets C.bool) C.int {
-	s, c, rma := onStream(name, handle), *given, self.pe.RMA()
+func goStreamTransfer(name *C.char, handle C.uintptr_t, c *C.wr_transfer, gets C.bool) C.int {
 	var t transfer
 	managed := managedAs(c.count == 1 || inDeviceHeap(c.remote)) // the CPU does a strided transfer to the host heap
-	if err := t.resolve(&self.memory, &c, bool(gets), managed); err != nil {
+	if err := t.resolve(&self.memory, c, bool(gets), managed); err != nil {
 		return status(err)
 	}
 	if t.strided() { // no descriptor has strides
-		return s.enqueue(stream.Call{Targets: []int{t.rank}, Work: func() error { return t.run(rma) }})
+		kept, rma := t, self.pe.RMA() // so that only this case allocates
+		return enqueue(name, handle, &stream.Call{Targets: []int{t.rank}, Work: func() error { return kept.run(rma) }})
 	}
-	d := stream.Descriptor{Verb: stream.Put, Rank: t.rank, Remote: &t.remote, Local: t.local}
-	if t.gets {
+	call := stream.Call{Descriptor: stream.Descriptor{Verb: stream.Put, Rank: t.rank, Local: t.local}, Remote: t.remote, Blocking: t.blocking}
+	if d := &call.Descriptor; t.gets {
 		d.Verb = stream.Get
 	} else if t.signals {
-		d.Verb, d.Signal, d.Value = stream.PutSignal, t.signal(), t.value
+		d.Verb, d.Signal.Add, d.Value, call.SignalWord = stream.PutSignal, t.adds, t.value, t.word
 	}
-	return s.enqueue(stream.Call{Descriptors: []stream.Descriptor{d}, Blocking: t.blocking})
+	return enqueue(name, handle, &call)
 }
 
 // goStreamUpdate stores or adds to one element, after the stream's earlier puts to that PE.
@@ -68,14 +65,15 @@ func goStreamUpdate(name *C.char, handle C.uintptr_t, pe C.int, remote, bits C.u
 	if err != nil {
 		return status(err)
 	}
-	return onStream(name, handle).enqueueDescriptor(stream.Descriptor{
-		Verb: stream.WriteValue, Rank: int(pe), Remote: &element, Value: uint64(bits), Signal: core.Signal{Add: bool(adds)},
+	return enqueue(name, handle, &stream.Call{
+		Descriptor: stream.Descriptor{Verb: stream.WriteValue, Rank: int(pe), Value: uint64(bits), Signal: core.Signal{Add: bool(adds)}},
+		Remote:     element,
 	})
 }
 
 //export goStreamQuiet
 func goStreamQuiet(name *C.char, handle C.uintptr_t) C.int {
-	return onStream(name, handle).enqueueDescriptor(stream.Descriptor{Verb: stream.Quiet})
+	return enqueue(name, handle, &stream.Call{Descriptor: stream.Descriptor{Verb: stream.Quiet}})
 }
 
 //export goStreamSynchronize
@@ -85,17 +83,27 @@ func goStreamSynchronize(handle C.uintptr_t) C.int {
 
 //export goStreamWait
 func goStreamWait(name *C.char, handle C.uintptr_t, given *C.warprail_condition, address C.uint64_t) C.int {
-	s, p, c := onStream(name, handle), self, *given
+	if given.size < 4 || given.count != 1 || given.skip != nil || given.each != 0 {
+		return enqueueHostWait(name, handle, *given, address)
+	}
+	word, err := self.pe.Heaps().At(uint64(address), 1, int(given.size))
+	if err != nil {
+		return status(err)
+	}
+	return enqueue(name, handle, &stream.Call{
+		Descriptor: stream.Descriptor{Verb: stream.WaitValue, Cmp: core.Cmp(given.cmp), Value: valueOf(given), Signed: given.is_signed != 0},
+		Remote:     word,
+	})
+}
+
+// enqueueHostWait queues a wait that no descriptor can express.
+func enqueueHostWait(name *C.char, handle C.uintptr_t, c C.warprail_condition, address C.uint64_t) C.int {
+	p := self
 	condition, err := newCondition(p.pe.Heaps(), &c, address)
 	if err != nil {
 		return status(err)
 	}
-	if c.size >= 4 && c.count == 1 && c.skip == nil && c.each == 0 {
-		return s.enqueueDescriptor(stream.Descriptor{
-			Verb: stream.WaitValue, Remote: condition.Words, Cmp: condition.Cmp, Value: condition.Value, Signed: condition.Signed,
-		})
-	}
-	return s.enqueue(stream.Call{Work: func() error {
+	return enqueue(name, handle, &stream.Call{Work: func() error {
 		now := condition // a graph may run this again, and on several streams at once
 		if err := p.memory.readArrays(&now, &c); err != nil {
 			return err

@@ -55,11 +55,12 @@ func goStreamCollective(name *C.char, handle C.uintptr_t, c *C.warprail_collecti
 	if err != nil {
 		return status(err)
 	}
-	return onStream(name, handle).enqueue(stream.Call{
-		Descriptors: []stream.Descriptor{{Verb: stream.OnTeam, Team: t, Collective: &described}},
-		Queued:      func() (ended func()) { return p.streams.count(p.pe, t) },
+	return enqueue(name, handle, &stream.Call{
+		Descriptor: stream.Descriptor{Verb: stream.OnTeam, Team: t}, Collective: described, Queued: countQueued,
 	})
 }
+
+func countQueued(t *team.Team) (ended func()) { return self.streams.count(self.pe, t) }
 
 //export goDrainStreams
 func goDrainStreams() {

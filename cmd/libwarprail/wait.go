@@ -21,14 +21,20 @@ func newCondition(heaps *memref.Heaps, c *C.warprail_condition, address C.uint64
 		Signed: c.is_signed != 0, Cmp: core.Cmp(c.cmp), SkipSize: C.sizeof_int,
 	}
 	if c.each == 0 && c.count > 0 {
-		var value [8]byte
-		copy(value[:], unsafe.Slice((*byte)(c.values), c.size))
-		condition.Value = binary.LittleEndian.Uint64(value[:])
-		if unused := 64 - 8*c.size; condition.Signed {
-			condition.Value = uint64(int64(condition.Value<<unused) >> unused)
-		}
+		condition.Value = valueOf(c)
 	}
 	return condition, err
+}
+
+// valueOf returns the one value that c compares with, extended to 64 bits.
+func valueOf(c *C.warprail_condition) uint64 {
+	var bytes [8]byte
+	copy(bytes[:], unsafe.Slice((*byte)(c.values), c.size))
+	value := binary.LittleEndian.Uint64(bytes[:])
+	if unused := 64 - 8*c.size; c.is_signed != 0 {
+		return uint64(int64(value<<unused) >> unused)
+	}
+	return value
 }
 
 // readArrays gives a condition the values and the mask of c, in a form that the CPU can read.

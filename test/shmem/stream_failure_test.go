@@ -141,7 +141,7 @@ func TestStreamSignalLandsOnAMappedPeerBeforeTheNextKernel(t *testing.T) {
 			func() { s.Post(add) },
 			func() {
 				work := func() error { return pe.Signal(1, shmem.Signal{Word: word, Value: 5, Add: true}) }
-				Check(stream.Call{Work: work, Targets: []int{1}}.Post(Core(pe), s.Fake, 1))
+				enqueue(s, stream.Call{Work: work, Targets: []int{1}})
 			},
 		} {
 			ready()

@@ -162,7 +162,7 @@ func TestStreamCallThatFailsHoldsItsStreamUntilTheJobEnds(t *testing.T) {
 		flag, s := Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Device)), NewStream(pe)
 		defer s.Close()
 		for value, name := range []string{"a wait that is met", "a wait that times out"} {
-			enqueue(s, stream.Call{Name: name, EndsJob: true, Descriptors: []stream.Descriptor{{Verb: stream.WaitValue, Remote: Elements(flag), Value: uint64(value)}}})
+			enqueue(s, stream.Call{Name: name, EndsJob: true, Descriptor: stream.Descriptor{Verb: stream.WaitValue, Value: uint64(value)}, Remote: *Elements(flag)})
 		}
 		for stream.FailedCall(Core(pe)) == "" {
 			Expect(!s.Done(), "the stream has gone on")

@@ -85,14 +85,15 @@ func takeFor[T any](c *counters, owner *T) (counter, error) {
 
 // forBlocks returns the address of a launch's block counter. A stream's launches run one at a time, and so
 // share one. A graph may run beside any stream, so each of its launches has its own.
-func (c *counters) forBlocks(to destination, l *launch) (uint64, error) {
-	if to.scope == graphScope {
+func (c *counters) forBlocks(to *destination, l *launch) (uint64, error) {
+	if to.capturing {
 		at, err := takeFor(c, l)
 		return c.address(at), err
 	}
+	key := to.key()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if at, ok := c.byStream[to.key]; ok {
+	if at, ok := c.byStream[key]; ok {
 		return c.address(at), nil
 	}
 	if len(c.byStream) == maxCountedStreams { // most of them will have been destroyed
@@ -103,7 +104,7 @@ func (c *counters) forBlocks(to destination, l *launch) (uint64, error) {
 	}
 	at, err := c.take()
 	if err == nil {
-		c.byStream[to.key] = at
+		c.byStream[key] = at
 	}
 	return c.address(at), err
 }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -16,16 +17,18 @@ type callNames struct {
 	numbers map[string]uint32
 }
 
-func (c *callNames) number(name string) uint32 {
+// intern returns a lasting copy of a name, and its number.
+func (c *callNames) intern(name string) (kept string, number uint32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	number := c.numbers[name]
+	number = c.numbers[name]
 	if number == 0 {
-		c.names = append(c.names, name)
+		kept = strings.Clone(name)
+		c.names = append(c.names, kept)
 		number = uint32(len(c.names))
-		c.numbers[name] = number
+		c.numbers[kept] = number
 	}
-	return number
+	return c.names[number-1], number
 }
 
 // FailedCall returns the Name of the Call whose kernel has failed and waits for the end of the job, or "".

@@ -116,7 +116,10 @@ func (p *planner) addOp(op cudrv.StreamOp, seals bool) error {
 		if err := p.finishStep(); err != nil {
 			return err
 		}
-		p.launch = new(launch)
+		p.launch, p.spareLaunch = p.spareLaunch, nil
+		if p.launch == nil {
+			p.launch = new(launch)
+		}
 	}
 	l := p.launch
 	ops, at := l.argument.Ops[:l.argument.Count], int(l.argument.Count)
@@ -163,7 +166,7 @@ func (p *planner) finishLaunch() (err error) {
 	l.Launch = cudrv.Launch{Kernel: cudrv.StreamKernel, Blocks: 1, Threads: int(threads), Argument: cudrv.ArgumentOf(a)}
 	if longest > blockCopy {
 		l.Blocks, a.Spread = int(min((longest+bytesPerBlock-1)/bytesPerBlock, maxBlocks)), uint8(l.copies)
-		a.BlockCounter, err = st.counters.forBlocks(p.to, l)
+		a.BlockCounter, err = st.counters.forBlocks(&p.to, l)
 	}
 	a.context = st.pe.Engine().Context()
 	a.FailedCall, a.Call = p.failedCall()

@@ -31,16 +31,22 @@ type entry struct {
 }
 
 // NewList makes a list of copies of the descriptors, and does not check them.
-func NewList(pe *core.PE, descriptors ...Descriptor) *List { return newList(pe, descriptors, false) }
-
-func newList(pe *core.PE, descriptors []Descriptor, blocking bool) *List {
-	l := &List{pe: pe, state: stateOf(pe), entries: make([]entry, len(descriptors)), blocking: blocking}
+func NewList(pe *core.PE, descriptors ...Descriptor) *List {
+	entries := make([]entry, len(descriptors))
 	for i := range descriptors {
-		l.entries[i].Descriptor = descriptors[i]
-		l.advances = l.advances || descriptors[i].Step != 0
+		entries[i].Descriptor = descriptors[i]
+	}
+	l := new(List)
+	l.init(pe, entries, false)
+	return l
+}
+
+func (l *List) init(pe *core.PE, entries []entry, blocking bool) {
+	l.pe, l.state, l.entries, l.blocking = pe, stateOf(pe), entries, blocking
+	for i := range entries {
+		l.advances = l.advances || entries[i].Step != 0
 	}
 	l.state.started.noteList(l)
-	return l
 }
 
 // PE returns the PE that the list is for.

@@ -16,10 +16,11 @@ type planner struct {
 	list *List
 	to   destination
 	run  run
-	call *Call // nil unless the list is a call of the C library
+	call *postedCall // nil unless the list is a call of the C library
 
-	steps  []trigger.Step
-	effect effect // of the host's entries so far
+	steps       []trigger.Step
+	effect      effect  // of the host's entries so far
+	spareLaunch *launch // if not nil, zeroed memory for the next launch
 
 	// At most one of these is unfinished.
 	launch             *launch
@@ -62,7 +63,7 @@ func (p *planner) add(i int) error {
 // does not wait for messages, so the host does that first.
 func (p *planner) addCollective(i int) error {
 	st, e := p.list.state, &p.list.entries[i]
-	by := teamgpu.Caller{Binding: p.call == nil, Capturing: p.to.scope == graphScope}
+	by := teamgpu.Caller{Binding: p.call == nil, Capturing: p.to.capturing}
 	by.FailedCall, by.Number = p.failedCall()
 	launches := e.Team.Launches(e.Collective, by)
 	if launches == nil {
@@ -75,7 +76,7 @@ func (p *planner) addCollective(i int) error {
 		return err
 	}
 	if completes {
-		p.steps, p.effect = append(p.steps, trigger.Step{Work: p.list.completion(p.to.scope, i, awaitsMessages)}), completesAll
+		p.steps, p.effect = append(p.steps, trigger.Step{Work: p.list.completion(p.to.scope(), i, awaitsMessages)}), completesAll
 	}
 	for _, l := range launches {
 		p.steps = append(p.steps, trigger.Step{Launch: l})
@@ -104,14 +105,14 @@ func (p *planner) failedCall() (word uint64, number uint32) {
 	if p.call == nil || !p.call.EndsJob {
 		return 0, 0
 	}
-	st, heaps := p.list.state, p.list.pe.Heaps()
-	return heaps.Host.Address + heaps.Layout[memref.Host].Reserve + failedCallAt, st.calls.number(p.call.Name)
+	heaps := p.list.pe.Heaps()
+	return heaps.Host.Address + heaps.Layout[memref.Host].Reserve + failedCallAt, p.call.number
 }
 
 // needsComplete is state.needsComplete for the point in the list that the plan has come to.
 func (p *planner) needsComplete() bool {
 	if p.effect == noEffect {
-		return p.list.state.needsComplete(p.to.scope)
+		return p.list.state.needsComplete(&p.to)
 	}
 	return p.effect == leavesPending
 }
@@ -122,7 +123,7 @@ func (p *planner) needsComplete() bool {
 func (p *planner) reaches(e *entry) bool {
 	pe := p.list.pe
 	ordered := e.Verb == WriteValue || e.Verb == PutSignal && !pe.AllMapped()
-	return e.Verb == WaitValue || pe.Engine().Reachable(e.Rank, ordered && p.to.scope != graphScope) != nil
+	return e.Verb == WaitValue || pe.Engine().Reachable(e.Rank, ordered && !p.to.capturing) != nil
 }
 
 // addToHost adds an entry to the host's unfinished run, or begins one.
@@ -140,7 +141,7 @@ func (p *planner) addToHost(i int) error {
 // finishStep appends the unfinished step, if there is one.
 func (p *planner) finishStep() error {
 	if p.hostEnd != 0 {
-		p.steps = append(p.steps, trigger.Step{Work: p.list.hostWork(p.to.scope, p.run, p.hostFirst, p.hostEnd)})
+		p.steps = append(p.steps, trigger.Step{Work: p.list.hostWork(p.to.scope(), p.run, p.hostFirst, p.hostEnd)})
 		p.hostEnd = 0
 	}
 	if p.launch != nil {

@@ -70,16 +70,17 @@ func (s *started) notePost(in scope, e effect) {
 	}
 }
 
-// needsComplete reports whether a Complete that is posted now in a scope must be handed to the host, because a
+// needsComplete reports whether a Complete that is posted now to a stream must be handed to the host, because a
 // transfer or a message that it covers may be pending there when the stream comes to it. For a graph in an
 // all-mapped job, it can only know of the PE's lists so far.
-func (st *state) needsComplete(s scope) bool {
-	if s == graphScope {
+func (st *state) needsComplete(to *destination) bool {
+	if to.capturing {
 		return !st.pe.AllMapped() || st.started.anywhere.Load()
 	}
 	if !st.started.anywhere.Load() {
 		return false
 	}
+	s := to.scope()
 	_, posted := st.started.streams.Load(s)
 	return posted || st.started.inGraphs.Load() || st.pending.has(s) // the last, if an error has skipped a Complete
 }

@@ -86,14 +86,6 @@ const (
 	graphScope = ^scope(1) // of all graphs, since each may be launched on any stream
 )
 
-// streamScope is the scope of a post to the stream with that handle or id.
-func streamScope(id uint64, capturing bool) scope {
-	if capturing {
-		return graphScope
-	}
-	return scope(id)
-}
-
 // covers reports whether a Complete in s waits for the transfers of other.
 func (s scope) covers(other scope) bool {
 	return s == other || s == graphScope || s != cpuScope && other == graphScope

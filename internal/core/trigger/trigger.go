@@ -76,6 +76,9 @@ type Step struct {
 
 func (s Step) hasWork() bool { return s.Work != nil }
 
+// HasWork reports whether the host has a part in the steps.
+func HasWork(steps []Step) bool { return slices.ContainsFunc(steps, Step.hasWork) }
+
 // streamQueue is a stream's cell, and the work that it has yet to trigger.
 type streamQueue struct {
 	key     any
@@ -130,15 +133,15 @@ func (b *Board) at(word *uint64) uint64 {
 
 func halves(word *uint64) *[2]uint32 { return (*[2]uint32)(unsafe.Pointer(word)) }
 
-// Post queues the steps on a stream that is not capturing, which key stands for until its work has run. Past a
-// limit it queues none.
+// Post queues the steps on a stream that is not capturing, which key stands for until its work has run. Steps
+// without work need no key, and are not kept. Past a limit it queues none.
 func (b *Board) Post(s Stream, key any, steps []Step) error {
 	b.posts.RLock()
 	defer b.posts.RUnlock()
 	if b.closed.Load() {
 		return errs.ErrClosed
 	}
-	if !slices.ContainsFunc(steps, Step.hasWork) {
+	if !HasWork(steps) {
 		return queueSteps(s, steps, nil)
 	}
 	q, err := b.acquire(key)
