@@ -82,6 +82,54 @@ func TestRecordsArriveInOrderAndAreAcknowledged(t *testing.T) {
 	})
 }
 
+// Messages arrive in any order, and are applied at any later time. No copy may change until then.
+func TestRetainedRecordsLastUntilTheyAreApplied(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := NewConn(limits)
+		r := &c.Receive[wire.Device]
+		var out []message
+		var held []wire.Records
+		var sent, got []byte
+		for next := 0; next < 100 || len(got) < len(sent); {
+			switch action := rapid.IntRange(0, 2).Draw(t, "action"); {
+			case len(held) > 0 && (action == 0 || next == 100 && len(out) == 0):
+				got, held = append(got, held[0]...), held[1:]
+				r.Applied(FirstPosition + uint32(len(got)))
+			case len(out) > 0 && (action == 1 || next == 100 || len(sent)-len(got) > int(limits.Window)-limits.Message):
+				i := rapid.IntRange(0, len(out)-1).Draw(t, "arrival")
+				records, err := r.Receive(out[i].header.Position, out[i].records, true)
+				if err != nil {
+					t.Fatal(err)
+				}
+				for ; records != nil; records = r.Next() {
+					held = append(held, records)
+				}
+				out = slices.Delete(out, i, i+1)
+			case next < 100 && len(sent)-len(got) <= int(limits.Window)-limits.Message:
+				records := bytes.Repeat([]byte{byte(next)}, 8*rapid.IntRange(1, 28).Draw(t, "words"))
+				out = append(out, message{wire.Header{Position: FirstPosition + uint32(len(sent))}, records})
+				sent = append(sent, records...)
+				next++
+			}
+		}
+		if !bytes.Equal(got, sent) {
+			t.Fatalf("got %x of %x", got, sent)
+		}
+	})
+}
+
+func TestAnEmptyStoreIsFilledFromItsStart(t *testing.T) {
+	c := NewConn(limits)
+	r := &c.Receive[wire.Device]
+	for i := range 3 {
+		kept, err := r.Receive(r.End(), make([]byte, 40), true)
+		if err != nil || &kept[0] != &r.store[0] {
+			t.Fatalf("message %d is not at the start: %v", i, err)
+		}
+		r.Applied(r.End())
+	}
+}
+
 func TestAnAcknowledgementWantedLaterIsAskedFor(t *testing.T) {
 	c := NewConn(limits)
 	h := c.Header(wire.Device, 0)

@@ -15,9 +15,11 @@ type Receiver struct {
 	wanted   uint32 // the origin waits to hear of everything before it
 	acked    uint32
 
-	// Messages that cannot be applied at once wait here, each at its position within the window, so that
-	// receive buffers go straight back to the fabric.
+	// Messages that cannot be applied at once wait here, each at its distance from base within the window, so that
+	// receive buffers go straight back to the fabric. An empty store is filled from its start again, so a channel
+	// with little in flight keeps to a few pages, which are mapped and in the cache.
 	store []byte
+	base  uint32
 	early map[uint32]uint32 // position to length, for those that overtook others
 }
 
@@ -40,7 +42,10 @@ func (r *Receiver) Receive(position uint32, records wire.Records, retain bool) (
 		if r.store == nil {
 			r.store, r.early = make([]byte, int(window)+r.limits.Message), map[uint32]uint32{}
 		}
-		kept := r.store[position%window:][:length]
+		if r.applied == r.received && len(r.early) == 0 {
+			r.base = r.received
+		}
+		kept := r.stored(position, length)
 		copy(kept, records)
 		records = kept
 	}
@@ -52,6 +57,10 @@ func (r *Receiver) Receive(position uint32, records wire.Records, retain bool) (
 	return records, nil
 }
 
+func (r *Receiver) stored(position, length uint32) []byte {
+	return r.store[(position-r.base)%r.limits.Window:][:length]
+}
+
 // Next returns the next message in order if it came early, or else nil.
 func (r *Receiver) Next() wire.Records {
 	length, ok := r.early[r.received]
@@ -59,7 +68,7 @@ func (r *Receiver) Next() wire.Records {
 		return nil
 	}
 	delete(r.early, r.received)
-	records := r.store[r.received%r.limits.Window:][:length]
+	records := r.stored(r.received, length)
 	r.received += length
 	return records
 }
