@@ -13,8 +13,9 @@ var errIsolated = errors.New("isolated")
 
 // Waits is how a host caller waits for something that peers do, while it drives progress.
 type Waits struct {
-	e       *Engine
-	watches []*watch
+	e         *Engine
+	watches   []*watch
+	delivered delivered
 }
 
 // Until drives progress until check returns true or an error, or an error sticks to the PE. check runs

@@ -23,6 +23,16 @@ type watch struct {
 	err          atomic.Pointer[error]
 }
 
+// delivered is the word with which the network has met the latest watch. A kernel may have changed it since, so it
+// never meets a wait: it only says when to look.
+type delivered struct {
+	offset, size, value uint64
+	jobs                uint64 // the copy jobs up to the one that stored it
+}
+
+// The pauses between the copies of a watched word.
+const shortestPause, longestPause = 500 * time.Microsecond, 10 * time.Millisecond
+
 // see takes a value of the word.
 func (w *watch) see(word []byte) {
 	var wide [8]byte
@@ -39,11 +49,14 @@ func (w *watch) see(word []byte) {
 // goroutine, also after the return.
 func (s *Waits) ForDeviceWord(ctx context.Context, offset, size uint64, accepts func(word uint64) bool, describe func(last uint64) string) error {
 	w := &watch{offset: offset, size: size, accepts: accepts, changed: make(chan struct{}, 1)}
-	started := false
+	started, copying := false, false
+	var firstCopy time.Duration
 	err := s.ForWords(ctx, false, func() (bool, error) {
 		if !started {
-			started, w.after = true, s.e.RMA.Copies.ToDevice.Given()
-			s.watches = append(s.watches, w)
+			started, firstCopy = true, s.addWatch(w)
+		}
+		if !copying && !w.met.Load() && (len(w.changed) > 0 || idle.Now() >= firstCopy) {
+			copying = true
 			go s.copyWord(w)
 		}
 		if err := w.err.Load(); err != nil {
@@ -58,15 +71,38 @@ func (s *Waits) ForDeviceWord(ctx context.Context, offset, size uint64, accepts 
 	return err
 }
 
+// addWatch begins a watch, and returns when its word is first to be copied. That is at once, unless the network has
+// met the last watch on the same word with a value that does not meet this one, and has stored nothing since. The next
+// value then most likely comes the same way, and a copy would only compete for the driver with the job that stores it.
+func (s *Waits) addWatch(w *watch) (firstCopy time.Duration) {
+	w.after = s.e.RMA.Copies.ToDevice.Given()
+	s.watches = append(s.watches, w)
+	last := s.delivered
+	s.delivered = delivered{}
+	unchanged := last.offset == w.offset && last.size == w.size && last.jobs == w.after
+	if !unchanged || w.accepts(last.value) || !s.e.Staged() || s.hasMappedWriters() {
+		return 0
+	}
+	w.last.Store(last.value)
+	return idle.Now() + shortestPause
+}
+
+// hasMappedWriters reports whether another PE is mapped, or there is no network.
+func (s *Waits) hasMappedWriters() bool {
+	cfg := &s.e.cfg
+	for rank, peer := range cfg.Mapped {
+		if peer != nil && rank != cfg.Rank {
+			return true
+		}
+	}
+	return cfg.Endpoint == nil
+}
+
 // copyWord keeps copying a watched word from the GPU, since kernels and mapped PEs store unseen. It does so
 // without a pause at first if there is such a PE, and otherwise seldom.
 func (s *Waits) copyWord(w *watch) {
-	const shortest, longest, part = 500 * time.Microsecond, 10 * time.Millisecond, 16
-	cfg, awake := &s.e.cfg, s.e.Policy().Awake
-	eager := cfg.Endpoint == nil
-	for rank := 0; rank < len(cfg.Mapped) && !eager; rank++ {
-		eager = cfg.Mapped[rank] != nil && rank != cfg.Rank
-	}
+	const part = 16
+	cfg, awake, eager := &s.e.cfg, s.e.Policy().Awake, s.hasMappedWriters()
 	word := make([]byte, w.size)
 	for start := idle.Now(); !w.over.Load(); {
 		if err := cfg.Memory.CopyOut(context.Background(), word, cfg.Heaps.Device.Base+w.offset); err != nil {
@@ -85,7 +121,7 @@ func (s *Waits) copyWord(w *watch) {
 		case !eager || waited > awake:
 			select {
 			case <-w.changed:
-			case <-time.After(min(max(waited/part, shortest), longest)):
+			case <-time.After(min(max(waited/part, shortestPause), longestPause)):
 			}
 		}
 	}
@@ -94,9 +130,12 @@ func (s *Waits) copyWord(w *watch) {
 // tellWatches follows the copy job that has just applied a peer's records to the device heap.
 func (s *Waits) tellWatches(records wire.Records) {
 	for _, w := range s.watches {
-		fresh := s.e.RMA.Copies.ToDevice.Done() > w.after
+		jobs, met := s.e.RMA.Copies.ToDevice.Done(), w.met.Load()
 		for r := range records.All {
-			w.tell(r, fresh)
+			w.tell(r, jobs > w.after)
+		}
+		if !met && w.met.Load() {
+			s.delivered = delivered{w.offset, w.size, w.last.Load(), jobs}
 		}
 	}
 }

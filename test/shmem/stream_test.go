@@ -128,6 +128,44 @@ func TestStreamsOfOnePEWaitForEachOther(t *testing.T) {
 	})
 }
 
+// The value with which the network has met one wait must not decide the next.
+func TestStreamWaitSeesWhatFollowsANetworkSignal(t *testing.T) {
+	cfg, _ := WithStandIn(t, Small())
+	cfg, _ = OverReorder(cfg, reorder.Options{})
+	var pes [2]*shmem.PE
+	var flags [2]*shmem.Array[uint64]
+	opened, done := NewBarrier(2), NewBarrier(2)
+	RunJob(t, 2, cfg, func(pe *shmem.PE) {
+		ctx, s := t.Context(), NewStream(pe)
+		defer s.Close()
+		flag := Must(shmem.Alloc[uint64](ctx, pe, 1, shmem.Device))
+		pes[pe.Rank()], flags[pe.Rank()] = pe, flag
+		opened()
+		defer done()
+		if pe.Rank() == 1 {
+			return
+		}
+		awaitSignal := func(want, value uint64, add bool) {
+			s.Post(shmem.WaitValue(flag, 0, shmem.Equal, want))
+			time.Sleep(20 * time.Millisecond)
+			Expect(!s.Done(), "the stream has passed its wait for %d", want)
+			Check(pes[1].Signal(0, shmem.Signal{Word: flags[1], Value: value, Add: add}))
+			s.Finish(ctx)
+		}
+		awaitSignal(1, 1, false)
+		Check(flag.CopyIn(0, []uint64{0})) // as a kernel's store, this passes no proxy
+		awaitSignal(1, 1, false)
+
+		Check(flag.CopyIn(0, []uint64{2}))
+		s.Post(shmem.WaitValue(flag, 0, shmem.Equal, 2))
+		s.Finish(ctx)
+
+		awaitSignal(3, 3, false)
+		awaitSignal(4, 4, false)
+		awaitSignal(6, 2, true)
+	})
+}
+
 func TestStreamWaitsCompareAsTheirType(t *testing.T) {
 	WithStreams(t, func(t *testing.T, cfg Config) {
 		RunJob(t, 1, cfg, func(pe *shmem.PE) {
