@@ -31,16 +31,41 @@ type raceStreams struct {
 	spare [2][]LaunchStream // of the program's context, and of the private one
 	// blocked is a race whose launch in the program's context has taken too long, or nil.
 	blocked atomic.Pointer[Race]
+	// next hands a race to the launcher that lingers. It is nil without one, and noRace until that has been given one.
+	next atomic.Pointer[Race]
 }
 
-// Race launches one of the library's collective kernels.
-func (m *Memory) Race(l *Launch) *Race {
+var noRace = new(Race)
+
+// Race launches one of the library's collective kernels. Waking a thread takes longer than a short collective, so
+// the goroutine that launches it then polls for the next, for as long as the policy allows.
+func (m *Memory) Race(l *Launch, linger idle.Policy) *Race {
 	r := &Race{memory: m, launch: l, start: idle.Now()}
 	if blocked := m.races.blocked.Load(); blocked != nil && !blocked.returned.Load() {
-		r.private = true // a second launch would only be blocked too
+		r.launchPrivately() // a second launch in the program's context would only be blocked too
+	} else if !m.races.next.CompareAndSwap(noRace, r) {
+		m.Go(func(ctx context.Context) {
+			for next := r; next != nil; next = m.races.awaitNext(ctx, linger) {
+				next.launchIn(false)
+			}
+		})
 	}
-	r.launchIn(r.private)
 	return r
+}
+
+// awaitNext returns the next race. It returns nil if none comes soon, or if another launcher lingers already.
+func (p *raceStreams) awaitNext(ctx context.Context, linger idle.Policy) *Race {
+	if !p.next.CompareAndSwap(nil, noRace) {
+		return nil
+	}
+	linger.Hold = nil
+	for backoff := (idle.Backoff{Policy: linger}); p.next.Load() == noRace && ctx.Err() == nil && backoff.Pause(); {
+		idle.Relax()
+	}
+	if r := p.next.Swap(nil); r != noRace {
+		return r
+	}
+	return nil
 }
 
 // Poll must be called until the kernel has ended. begun says whether all of its blocks have. Poll does not block.
@@ -53,27 +78,30 @@ func (r *Race) Poll(begun bool) error {
 		return nil
 	}
 	if !begun && !r.private && (m.gpu.HasPrivateContext() || waited > racePatienceWithoutPrivate) {
-		r.private = true
 		m.races.blocked.Store(r)
-		r.launchIn(true)
+		r.launchPrivately()
 	}
 	return m.ProgramFailure()
 }
 
+func (r *Race) launchPrivately() {
+	r.private = true
+	r.memory.Go(func(context.Context) { r.launchIn(true) })
+}
+
+// launchIn may block.
 func (r *Race) launchIn(private bool) {
-	r.memory.Go(func(context.Context) {
-		s, err := r.memory.takeStream(private)
-		if err == nil {
-			err = s.Run(r.launch)
-			r.memory.races.keep(private, s)
-		}
-		if err != nil {
-			r.failure.Store(&err)
-		}
-		if !private {
-			r.returned.Store(true)
-		}
-	})
+	s, err := r.memory.takeStream(private)
+	if err == nil {
+		err = s.Run(r.launch)
+		r.memory.races.keep(private, s)
+	}
+	if err != nil {
+		r.failure.Store(&err)
+	}
+	if !private {
+		r.returned.Store(true)
+	}
 }
 
 func indexOf(private bool) int {

@@ -402,9 +402,9 @@ typedef struct warprail_device_state {
   warprail_u64 async_error;      /* a copy of the host's */
   warprail_u64 async_error_time; /* when the copies in this line were made */
   warprail_u64 last_fault;       /* the stamp of the latest fault */
-  warprail_u64 halted;           /* the status of a call that failed, until the host clears it */
   warprail_u64 abandoned;        /* a push gave up its slots, so the proxy can never pass them */
-  warprail_u64 lost;             /* 1 + a PE whose loss has been acknowledged, or 0 */
+  warprail_u64 halted;           /* the status of a call that failed, until the host clears it */
+  warprail_u64 lost;             /* 1 + a PE whose loss is acknowledged, or 0; loaded with it */
   warprail_u64 closed_peers;     /* a copy of the host's */
   warprail_u64 wait_dump;        /* a copy of the host's */
   warprail_u64 waiter_count;     /* the threads that have entered themselves in that dump */
@@ -461,6 +461,7 @@ WARPRAIL_LAYOUT(__builtin_offsetof(warprail_context, my_pe) == 72);
 
 #define WARPRAIL_STARTS_LINE(type, field) \
   WARPRAIL_LAYOUT(__builtin_offsetof(type, field) % 128 == 0)
+WARPRAIL_LAYOUT(__builtin_offsetof(warprail_device_state, halted) % 16 == 0);
 WARPRAIL_STARTS_LINE(warprail_host_state, fault);
 WARPRAIL_STARTS_LINE(warprail_host_state, wait_dump);
 WARPRAIL_STARTS_LINE(warprail_host_state, tail);

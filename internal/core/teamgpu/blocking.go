@@ -107,7 +107,7 @@ func (t *Team) runPart(c *Call, await Await) error {
 	ticket := t.job.tickets.Add(1)
 	l := t.launch(c, Caller{Binding: true}, ticket)
 	store(&t.host.fault.stamp, 0)
-	race := t.job.Heaps.Memory.Race(l)
+	race := t.job.Heaps.Memory.Race(l, t.job.Engine.Policy())
 	var p progress
 	done := func() (bool, error) {
 		p = t.progressOf(ticket, l.Blocks)
@@ -130,7 +130,9 @@ func (t *Team) runPart(c *Call, await Await) error {
 func (t *Team) cancel(ticket uint64, stripes int) error {
 	// A stripe looks every 50 us while it waits. Longer, it can only be copying, or be out of its turn on the GPU.
 	const patience = 10 * time.Second
-	store(&t.host.cancelled, ticket)
+	for i := range t.host.cancelled {
+		store(&t.host.cancelled[i][0], ticket)
+	}
 	for start := idle.Now(); t.progressOf(ticket, stripes).running > 0; time.Sleep(50 * time.Microsecond) {
 		if t.job.Heaps.Memory.ProgramFailure() != nil {
 			return nil // which has ended the kernel

@@ -48,12 +48,6 @@ func (c *Call) movesData() bool {
 
 func (c *Call) reduction() uint64 { return c.field(C.WARPRAIL_SIGNATURE_REDUCTION_SHIFT, 4) }
 
-// sumsFloats is the kernels' Reducer::sums_floats.
-func (c *Call) sumsFloats() bool {
-	return (c.reduction() == C.WARPRAIL_REDUCE_SUM || c.reduction() == C.WARPRAIL_REDUCE_AVG) &&
-		c.field(C.WARPRAIL_SIGNATURE_CLASS_SHIFT, 3) >= C.WARPRAIL_CLASS_FLOAT && c.field(C.WARPRAIL_SIGNATURE_SIZE_SHIFT, 2) < 3
-}
-
 var callNumbers = [...]uint64{
 	collective.Broadcast: C.WARPRAIL_CALL_BROADCAST, collective.Reduce: C.WARPRAIL_CALL_REDUCE_ROOT, collective.AllReduce: C.WARPRAIL_CALL_REDUCE,
 	collective.ReduceScatter: C.WARPRAIL_CALL_REDUCE_SCATTER, collective.ReduceScatterV: C.WARPRAIL_CALL_REDUCE_SCATTER_V,

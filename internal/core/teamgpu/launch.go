@@ -4,17 +4,12 @@ package teamgpu
 import "C"
 
 import (
-	"math/bits"
-	"strings"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 )
-
-// Kernel is one of the kernels of this package. They are all loaded together.
-const Kernel = "warprail_team_barrier"
 
 // Caller says who queues a call on a stream.
 type Caller struct {
@@ -25,61 +20,14 @@ type Caller struct {
 	Number     uint32
 }
 
-// shape chooses the kernel for a call, and its blocks and threads. Members that agree on the call choose the same.
-func (t *Team) shape(c *Call) (kernel string, stripes, threads int) {
-	const (
-		shortThreads, longThreads = 256, 512
-		shortStripes              = 16
-		// A stripe's first loads take this much of a mapped member's block or piece.
-		mappedShare = 16 * longThreads
-		// Over a network, a stripe has messages of about this length, and more stripes only add messages.
-		networkShare, networkStripes = 512 << 10, 8
-	)
-	if !c.movesData() {
-		return Kernel, 1, 32
-	}
-	n, longest, most := uint64(t.size()), uint64(c.c.longest), min(t.stripes, t.job.Stripes)
-	within := func(work, each uint64, limit int) int { return int(min(max((work+each-1)/each, 1), uint64(limit))) }
-	kernel = "warprail_team_move"
-	if c.reduction() != 0 {
-		kernel = "warprail_team_reduce"
-	}
-	switch c.kind() {
-	case C.WARPRAIL_CALL_ALLTOALLV: // only the kernels learn the longest block
-		longest = 1 << 40
-	case C.WARPRAIL_CALL_REDUCE, C.WARPRAIL_CALL_REDUCE_ROOT:
-		longest /= n
-	}
-	eager := c.c.longest <= C.warprail_u64(t.state.eager_bytes) && c.kind() != C.WARPRAIL_CALL_ALLTOALLV
-	switch {
-	case eager && (t.HasNetwork() || n > C.WARPRAIL_SYNC_RADIX || c.kind() == C.WARPRAIL_CALL_COUNTS):
-		return kernel, 1, longThreads
-	case eager:
-		stripes = within(n*uint64(c.c.longest), 16*shortThreads, min(shortStripes, t.job.Stripes))
-		stripes = 1 << (bits.Len(uint(stripes)) - 1)
-		if c.sumsFloats() {
-			kernel = "warprail_team_short_sum"
-		} else if c.reduction() == 0 {
-			kernel = "warprail_team_short_move"
-		}
-		return kernel, stripes, 32 * within(n*uint64(c.c.longest), 16*32, shortThreads/32)
-	case t.HasNetwork():
-		if c.kind() == C.WARPRAIL_CALL_BROADCAST {
-			longest /= n - 1
-		}
-		return kernel, within(longest, networkShare, min(most, networkStripes)), longThreads
-	}
-	if n <= C.WARPRAIL_SYNC_RADIX && c.kind() != C.WARPRAIL_CALL_ALLTOALLV {
-		kernel = strings.Replace(kernel, "team_", "team_mapped_", 1)
-	}
-	return kernel, within(longest, mappedShare, most), longThreads
-}
-
 // launch returns the launch for a call, or for the first part of an all-to-all with counts.
 func (t *Team) launch(c *Call, by Caller, ticket uint64) *device.Launch {
-	kernel, stripes, threads := t.shape(c)
+	s := t.shapeOf(c)
 	argument := &C.warprail_collective_launch{call: c.c, ticket: C.warprail_u64(ticket), by: C.WARPRAIL_BY_LIBRARY}
 	argument.failed_call, argument.call_number = C.warprail_u64(by.FailedCall), C.warprail_u32(by.Number)
+	if s.attempts {
+		argument.attempts = 1
+	}
 	if by.Binding {
 		argument.by |= C.WARPRAIL_BY_BINDING
 	}
@@ -93,9 +41,9 @@ func (t *Team) launch(c *Call, by Caller, ticket uint64) *device.Launch {
 	*(*ring.Context)(unsafe.Pointer(&argument.context)) = context
 	copy(cudrv.ArgumentOf(&argument.team), t.argument)
 	if c.movesData() { // a barrier is the same call from a program's kernel
-		argument.call.variant |= C.warprail_u32(stripes) << 8
+		argument.call.variant |= C.warprail_u32(s.stripes) << 8
 	}
-	return &device.Launch{Kernel: kernel, Blocks: stripes, Threads: threads, Argument: cudrv.ArgumentOf(argument)}
+	return &device.Launch{Kernel: s.kernel, Blocks: s.stripes, Threads: s.threads, Argument: cudrv.ArgumentOf(argument)}
 }
 
 // parts returns the calls that kernels make for c, one after another.

@@ -28,7 +28,7 @@ func (r Reserve) sizes(memory memref.Memory) (small, medium, world uint64) {
 	case r.Network:
 		small, medium, world = 28<<10, 3<<20, 33<<20
 	default:
-		small, medium, world = 4<<10, 64<<10, 2<<20
+		small, medium, world = 6<<10, 64<<10, 2<<20
 	}
 	return small + perMember, medium + perMember, world + perMember
 }

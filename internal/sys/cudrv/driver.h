@@ -60,6 +60,18 @@ typedef struct {
   int flags;
 } wr_access;
 
+typedef struct {
+  int id, pad;
+  uint64_t value[8];
+} wr_launch_attribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared;
+  wr_handle stream;
+  wr_launch_attribute* attributes;
+  unsigned attribute_count;
+} wr_launch_config;
+
 // clang-format off
 #define WR_CU_CONSTANTS(X)                                       \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                 \
@@ -107,6 +119,7 @@ typedef struct {
   X(CU_MEM_LOCATION_TYPE_HOST, 2)                                \
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                  \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                       \
+  X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)    \
   X(CU_LIMIT_STACK_SIZE, 0)                                      \
   X(CU_LIMIT_PRINTF_FIFO_SIZE, 1)                                \
   X(CU_LIMIT_MALLOC_HEAP_SIZE, 2)                                \
@@ -226,6 +239,7 @@ typedef struct {
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, (int*, wr_handle, int, size_t))      \
   X(cuLaunchCooperativeKernel, 9000, (wr_handle, unsigned, unsigned, unsigned, unsigned,    \
                                       unsigned, unsigned, unsigned, wr_handle, void**))     \
+  X(cuLaunchKernelEx, 11060, (const wr_launch_config*, wr_handle, void**, void**))          \
   X(cuLaunchKernel, 4000, (wr_handle, unsigned, unsigned, unsigned, unsigned, unsigned,     \
                            unsigned, unsigned, wr_handle, void**, void**))
 // clang-format on

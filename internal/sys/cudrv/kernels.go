@@ -1,9 +1,11 @@
 package cudrv
 
 import (
+	"bytes"
 	"embed"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,6 +32,15 @@ type builtinKernels struct {
 	byName  sync.Map // of *Function
 }
 
+// sm90Instruction matches the instructions of programmatic dependent launch, which the PTX holds as comments so that
+// older GPUs take it too. Every kernel of a module that has them calls await_earlier_kernels.
+var sm90Instruction = regexp.MustCompile(`/\*sm_90 (.*) \*/`)
+
+// forSM90 returns the PTX with those instructions.
+func forSM90(ptx []byte) []byte {
+	return sm90Instruction.ReplaceAll(bytes.Replace(ptx, []byte(".target sm_70"), []byte(".target sm_90"), 1), []byte("$1"))
+}
+
 // LoadKernels loads modules of the library's own kernels, which stay for as long as the context does. Until it
 // has once succeeded for them, it may wait for the context's running kernels.
 func (c *Context) LoadKernels(modules string) error {
@@ -47,11 +58,16 @@ func (c *Context) LoadKernels(modules string) error {
 		if err != nil {
 			return err
 		}
+		beginsEarly := c.properties.Major >= 9 && sm90Instruction.Match(ptx)
+		if beginsEarly {
+			ptx = forSM90(ptx)
+		}
 		module, err := c.Load(ptx)
 		if err != nil {
 			return fmt.Errorf("load warprail's kernels: %w", err)
 		}
 		for name, f := range module.Functions {
+			f.beginsEarly = beginsEarly
 			c.kernels.byName.Store(name, f)
 		}
 		c.kernels.modules = append(c.kernels.modules, file)

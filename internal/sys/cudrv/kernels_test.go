@@ -20,8 +20,12 @@ func TestKernelsAssemble(t *testing.T) {
 	files, err := filepath.Glob("kernels/*.ptx")
 	must(t, err)
 	for _, file := range files {
-		for _, arch := range []string{"sm_75", "sm_90"} {
-			args := []string{"--warning-as-error", "-arch", arch, "-o", filepath.Join(t.TempDir(), "cubin"), file}
+		ptx, err := os.ReadFile(file)
+		must(t, err)
+		for arch, text := range map[string][]byte{"sm_75": ptx, "sm_90": forSM90(ptx)} {
+			source := filepath.Join(t.TempDir(), "kernels.ptx")
+			must(t, os.WriteFile(source, text, 0o600))
+			args := []string{"--warning-as-error", "-arch", arch, "-o", filepath.Join(t.TempDir(), "cubin"), source}
 			if filepath.Base(file) == WorkKernels+".ptx" { // the private context has no room for a stack
 				args = append(args, "--warn-on-local-memory-usage")
 			}

@@ -30,6 +30,7 @@ type Function struct {
 	handle        C.wr_handle
 	defaultShared int // what a launch may ask for without opting in
 	stack         int
+	beginsEarly   bool // it awaits the earlier kernels of its stream itself
 }
 
 // Load loads PTX, a cubin or a fatbin. The driver is not told the length, so the image must be
@@ -150,7 +151,7 @@ func (s *Stream) launch(f *Function, grid, block [3]uint32, shared int, args []b
 	if err := s.ctx.allowShared(f, shared); err != nil {
 		return err
 	}
-	shape := C.wr_shape{shared: C.uint(shared), cooperative: C.bool(cooperative)}
+	shape := C.wr_shape{shared: C.uint(shared), cooperative: C.bool(cooperative), early: C.bool(f.beginsEarly)}
 	for i := range grid {
 		shape.grid[i], shape.block[i] = C.uint(grid[i]), C.uint(block[i])
 	}

@@ -477,6 +477,17 @@ int wr_cu_launch(wr_context ctx, wr_handle stream, wr_handle function, wr_shape 
                                                 s.block[0], s.block[1], s.block[2], s.shared,
                                                 stream, n > 0 ? params : NULL));
   }
+  if (s.early) {
+    wr_launch_attribute attribute = {.id = WR_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                     .value = {1}};
+    const wr_launch_config config = {{s.grid[0], s.grid[1], s.grid[2]},
+                                     {s.block[0], s.block[1], s.block[2]},
+                                     s.shared,
+                                     stream,
+                                     &attribute,
+                                     1};
+    RETURN_IN(ctx, cu.cuLaunchKernelEx(&config, function, params, NULL));
+  }
   RETURN_IN(ctx,
             cu.cuLaunchKernel(function, s.grid[0], s.grid[1], s.grid[2], s.block[0], s.block[1],
                               s.block[2], s.shared, stream, n > 0 ? params : NULL, NULL));

@@ -45,6 +45,7 @@ typedef struct {
 typedef struct {
   unsigned grid[3], block[3], shared;
   bool cooperative;
+  bool early;  // it may begin before the stream's earlier kernels have ended
 } wr_shape;
 
 int wr_cu_version(wr_driver_version_fn get_version, int* version);

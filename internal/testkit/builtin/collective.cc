@@ -5,8 +5,7 @@
 #include "collective.cu"
 
 BUILTIN_KERNEL(warprail_team_barrier)
-BUILTIN_KERNEL(warprail_team_short_move)
-BUILTIN_KERNEL(warprail_team_short_sum)
+BUILTIN_KERNEL(warprail_team_short)
 BUILTIN_KERNEL(warprail_team_mapped_move)
 BUILTIN_KERNEL(warprail_team_mapped_reduce)
 BUILTIN_KERNEL(warprail_team_move)

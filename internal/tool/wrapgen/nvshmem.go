@@ -23,7 +23,7 @@ var reductionKinds = axis{{"kind": "reduce", "KIND": "REDUCE"}, {"kind": "reduce
 const nvshmemValues = `
 WARPRAIL_NV_CALL void nvshmem${TYPE}_p($T* dest, $T value, int pe) {
   WARPRAIL_NV_ON(warprail_p(__func__, dest, WARPRAIL_NV_BITS(value), $SIZE, pe),
-      WARPRAIL_NV_CHECKED(shmem_p(::warprail::nv::bare_context(), dest, value, pe)));
+      ::warprail::nv::p(dest, value, pe));
 }
 WARPRAIL_NV_CALL $T nvshmem${TYPE}_g(const $T* source, int pe) {
   return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE($T, warprail_g(__func__, source, $SIZE, pe)),

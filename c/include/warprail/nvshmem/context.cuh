@@ -19,10 +19,17 @@
 namespace warprail {
 namespace nv {
 
+/// How many PEs around this one have their device heaps in Constants.
+constexpr int kNearPEs = 160;
+
 /// All zeros unless the PE is open.
 struct Constants {
   Context context;
   Team world;
+  // Where the device heaps of the PEs from first_near on were mapped when the PE opened, or 0. The
+  // compiler lifts a load of these out of a loop of calls, as it does not one of the directory.
+  int first_near;
+  detail::u64 near_heaps[kNearPEs + 1];  // the last stands for any other PE
 };
 
 // Constant memory is as quick as an argument.
@@ -122,7 +129,12 @@ class File {
     cudaStream_t stream;
     cudaError_t status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     if (status != cudaSuccess) return status;
-    const Constants values = context != nullptr ? Constants{*context, world} : Constants{};
+    Constants values{};
+    if (context != nullptr) {
+      values.context = *context;
+      values.world = world;
+      status = read_near_heaps(values, stream);
+    }
     for (File* file = first_; file != nullptr && status == cudaSuccess; file = file->next_) {
       status = file->fill(values, context != nullptr, stream);
       // Under -rdc, CUDA learns of a library's symbols only as its last file is initialised. A
@@ -135,6 +147,22 @@ class File {
     const cudaError_t copied = cudaStreamSynchronize(stream);
     cudaStreamDestroy(stream);
     return status != cudaSuccess ? status : copied;
+  }
+
+  /// Copies them from the directory. The kernels of a stale program get none.
+  static cudaError_t read_near_heaps(Constants& values, cudaStream_t stream) {
+    const Context& context = values.context;
+    if (context.ring.version != WARPRAIL_ABI_VERSION) return cudaSuccess;
+    const int first = context.my_pe < kNearPEs / 2 ? 0 : context.my_pe - kNearPEs / 2;
+    const int count = context.n_pes - first < kNearPEs ? context.n_pes - first : kNearPEs;
+    warprail_peer peers[kNearPEs];
+    cudaError_t status = cudaMemcpyAsync(peers, context.ring.device->directory.peers + first,
+                                         count * sizeof *peers, cudaMemcpyDeviceToHost, stream);
+    if (status == cudaSuccess) status = cudaStreamSynchronize(stream);
+    if (status != cudaSuccess) return status;
+    values.first_near = first;
+    for (int i = 0; i < count; ++i) values.near_heaps[i] = peers[i].device & ~1ull;
+    return cudaSuccess;
   }
 
   /// Leaves alone the constants that running kernels may be reading.

@@ -26,6 +26,20 @@ static __device__ __forceinline__ Status checked(Status status) {
   return WARPRAIL_OK;
 }
 
+/// shmem_p. Until a PE is lost, the directory says what the constants do.
+template <class T>
+static __device__ __forceinline__ void p(T* dest, T value, int pe) {
+  const Context& ctx = bare_context();
+  const unsigned place = static_cast<unsigned>(pe) - constants.first_near;
+  const detail::u64 heap = constants.near_heaps[min(place, unsigned{kNearPEs})];
+  const warprail_slot halted_and_lost =
+      detail::load_cached(reinterpret_cast<const warprail_slot*>(&ctx.ring.device->halted));
+  const bool open = (heap != 0) & (unsigned(halted_and_lost.header | halted_and_lost.value) == 0);
+  if (WARPRAIL_RARELY(!detail::try_store(ctx, open, heap, dest, value))) {
+    checked(shmem_p(ctx, dest, value, pe));
+  }
+}
+
 template <class T, bool kVector = false>
 using Condition = detail::Condition<T, kVector, AwaitEndOfJob>;
 

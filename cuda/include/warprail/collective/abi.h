@@ -40,7 +40,7 @@ typedef struct warprail_team_state {
   warprail_u64 broken; /* the status that has interrupted a call, or 0 */
 
   warprail_u32 eager_bytes; /* the longest block that takes the eager path */
-  warprail_u32 packets_at;  /* [2][members][2][eager_bytes]; see collective/eager.cuh */
+  warprail_u32 packets_at;  /* [2][members][2][eager_bytes]; see collective/packets.cuh */
   /* 16-bit ranks: all, by domain; and then the first of each domain. */
   warprail_u32 order_at;
   /* Two lists of members + 1 offsets, for the blocks that are sent and those that are received. */
@@ -80,17 +80,21 @@ enum {
   WARPRAIL_SUMMONS_BINDING_BIT = 62
 };
 
+enum { WARPRAIL_CANCELLED_COPIES = 16 };
+
 /* A team's area in the host heap's reserve starts with this. */
 typedef struct warprail_team_host_state {
   warprail_u64 host_rounds; /* the number of the host's last sync round */
   warprail_u64 absent;      /* 1 + the PE of a member that begins no more calls, or 0 */
-  warprail_u64 cancelled;   /* no host's call up to this ticket is to go on */
   warprail_u64 spare;       /* any member may overwrite it */
-  warprail_u64 pad0[12];
+  warprail_u64 pad0[13];
   warprail_u64 summons;
   warprail_u64 broken;  /* the status of a stream's call that has broken the team, or 0 */
   warprail_fault fault; /* of the host's call, with its status for a stamp */
   warprail_u64 pad1[8];
+  /* No host's call up to this ticket is to go on. Each line starts with a copy, since the stripes'
+     reads of one line would take turns. A stripe that fails sets only the first. */
+  warprail_u64 cancelled[WARPRAIL_CANCELLED_COPIES][16];
   /* By stripe, for the host's call: its ticket << 8 | WARPRAIL_STRIPE_RUNNING or its status. */
   warprail_u64 stripes[WARPRAIL_MAX_STRIPES];
   warprail_mailboxes mailboxes;
@@ -140,6 +144,8 @@ typedef struct warprail_collective_launch {
   warprail_u64 failed_call;
   warprail_u32 call_number;
   warprail_u32 by;
+  warprail_u32 attempts; /* whether it starts with a quick attempt; see collective/library.cuh */
+  warprail_u32 pad;
 } warprail_collective_launch;
 
 /* The argument of the kernel that stores words, such as a call's lists, in a team's area. */

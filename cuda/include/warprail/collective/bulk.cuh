@@ -83,27 +83,64 @@ WARPRAIL_INLINE void copy_ranges(unsigned n, Share share, MakeTransfer transfer)
   }
 }
 
-/// The operands of a reduction among up to 16 members, and the places that get its result, of which
+/// The operands of a reduction among up to 16 members, and as many places for its result, of which
 /// any may be 0.
-struct Places {
+struct alignas(16) Places {
   u64 sources[WARPRAIL_SYNC_RADIX], dests[WARPRAIL_SYNC_RADIX];
+  u64 bytes;     // of each
+  bool aligned;  // all are multiples of 16
 };
 
-/// Reduces a thread's share of the bytes from `begin` to `end`. With kWhole those are aligned
+/// Sums a thread's share of the whole vectors of aligned floats of type T, from exactly kMembers
+/// sources. This loop takes a long call's time, and has nothing in it that it can do without.
+template <class T, unsigned kMembers>
+WARPRAIL_CALLED void sum_vectors(const Places& places, Share share) {
+  constexpr unsigned kVectors = kMembers == 2 ? 2 : 1;  // that a thread loads from a source at once
+  const auto sum = float_sum<T>(u64{WARPRAIL_REDUCE_SUM} << WARPRAIL_SIGNATURE_REDUCTION_SHIFT, 0);
+  const unsigned step = 16 * share.size;
+  const u64 end = places.bytes & ~15ull;
+  WARPRAIL_ROLLED
+  for (u64 at = 16 * share.rank; at < end; at += kVectors * step) {
+    Bits held[kVectors][kMembers] = {};
+    const auto each_vector = [&](auto f) {
+      f(0, at);
+      if constexpr (kVectors == 2) {
+        if (at + step < end) f(1, at + step);
+      }
+    };
+    each_vector([&](unsigned v, u64 offset) {
+      WARPRAIL_UNROLLED
+      for (unsigned k = 0; k < kMembers; ++k) {
+        held[v][k] = read<kCallerSide, 16>(places.sources[k] + offset);
+      }
+    });
+    each_vector([&](unsigned v, u64 offset) {
+      Partial partial{};
+      sum.accumulate(partial, held[v], 0, kMembers);
+      const Bits result = sum.finish(partial);
+      WARPRAIL_UNROLLED
+      for (unsigned k = 0; k < kMembers; ++k) {
+        if (const u64 to = places.dests[k]) write<kCallerSide, 16>(to + offset, result);
+      }
+    });
+  }
+}
+
+/// Reduces a thread's share of n sources, from `begin` to `end`. With kWhole those are aligned
 /// vectors.
 template <bool kWhole, Reductions kWhich>
-WARPRAIL_INLINE void reduce_vectors(Reducer<kWhich> reducer, const Places& places, unsigned sources,
-                                    unsigned dests, u64 begin, u64 end, Share share) {
+WARPRAIL_INLINE void reduce_vectors(Reducer<kWhich> reducer, const Places& places, unsigned n,
+                                    u64 begin, u64 end, Share share) {
   WARPRAIL_ROLLED
   for (u64 at = begin + 16 * share.rank; at < end; at += 16 * share.size) {
     const auto load_operand = [&](unsigned i) {
       const u64 from = places.sources[i] + at;
       return kWhole ? read<kCallerSide, 16>(from) : load_vector(from, end - at);
     };
-    const Bits result = reducer.finish(fold(
-        reducer, sources, load_operand, [&](unsigned, Bits got) { return reducer.start(got); }));
+    const Bits result = reducer.finish(
+        fold(reducer, n, load_operand, [&](unsigned, Bits got) { return reducer.start(got); }));
     WARPRAIL_ROLLED
-    for (unsigned i = 0; i < dests; ++i) {
+    for (unsigned i = 0; i < n; ++i) {
       const u64 to = places.dests[i];
       if (to != 0 && kWhole) write<kCallerSide, 16>(to + at, result);
       if (to != 0 && !kWhole) store_vector(to + at, result, end - at);
@@ -111,40 +148,49 @@ WARPRAIL_INLINE void reduce_vectors(Reducer<kWhich> reducer, const Places& place
   }
 }
 
+/// sum_vectors(), for an average too, and any number of members.
+template <class T>
+WARPRAIL_CALLED void sum_any_vectors(u64 signature, const Places& places, unsigned n, Share share) {
+  reduce_vectors<true>(float_sum<T>(signature, n), places, n, 0, places.bytes & ~15ull, share);
+}
+
 template <class = void>
-WARPRAIL_CALLED void reduce_any(u64 signature, const Places& places, unsigned sources,
-                                unsigned dests, u64 begin, u64 end, Share share) {
-  const Reducer<kAnyReduction> reducer(signature, sources);
-  reduce_vectors<false>(reducer, places, sources, dests, begin, end, share);
+WARPRAIL_CALLED void reduce_any(u64 signature, const Places& places, unsigned n, u64 begin,
+                                Share share) {
+  reduce_vectors<false>(Reducer<kAnyReduction>(signature, n), places, n, begin, places.bytes,
+                        share);
 }
 
-/// Reduces a thread's share of that many bytes of each source. Aligned sums of floats have loops of
-/// their own.
-WARPRAIL_INLINE void reduce_ranges(u64 signature, const Places& places, unsigned sources,
-                                   unsigned dests, u64 bytes, Share share) {
-  constexpr u64 kFloatSum = kTypeSignature<float> | u64{WARPRAIL_REDUCE_SUM}
-                                                        << WARPRAIL_SIGNATURE_REDUCTION_SHIFT;
-  const Reducer<kKnownReduction> float_sum(kFloatSum, sources);
-  const Reducer<kFloatSums> other_sum(signature, sources);
-  u64 bits = 0;
-  WARPRAIL_ROLLED
-  for (unsigned i = 0; i < sources; ++i)
-    bits |= places.sources[i] | (i < dests ? places.dests[i] : 0);
-  const u64 whole = bits % 16 == 0 && other_sum.sums_floats() ? bytes & ~15ull : 0;
-  if (other_sum.kind() == float_sum.kind()) {
-    reduce_vectors<true>(float_sum, places, sources, dests, 0, whole, share);
-  } else {
-    reduce_vectors<true>(other_sum, places, sources, dests, 0, whole, share);
-  }
-  if (whole != bytes) reduce_any(signature, places, sources, dests, whole, bytes, share);
+/// Reduces a thread's share of n sources. Aligned sums of floats have
+/// loops of their own, and with kTuned one for each usual size of team.
+template <bool kTuned>
+WARPRAIL_INLINE void reduce_ranges(u64 signature, const Places& places, unsigned n, Share share) {
+  const Reducer<kAnyReduction> reducer(signature, n);
+  if (!places.aligned || !reducer.sums_floats()) return reduce_any(signature, places, n, 0, share);
+  with_float_type(signature, [&](auto zero) {
+    using T = decltype(zero);
+    if constexpr (kTuned) {
+      if (n == 2 && !reducer.averages()) return sum_vectors<T, 2>(places, share);
+      if (n == 4 && !reducer.averages()) return sum_vectors<T, 4>(places, share);
+      if (n == 8 && !reducer.averages()) return sum_vectors<T, 8>(places, share);
+    }
+    sum_any_vectors<T>(signature, places, n, share);
+  });
+  if (places.bytes % 16 != 0) reduce_any(signature, places, n, places.bytes & ~15ull, share);
 }
 
-/// Calls set(i) for each of n members, to fill a Places. With kShared the group has one, and this
-/// is a barrier. Otherwise each thread has its own.
+/// Calls set(i) for each of n members, to fill a Places. It gives whether that member's places are
+/// aligned. With kShared the group has one Places, and this is a barrier. Otherwise each thread has
+/// its own.
 template <class Scope, bool kShared, class Set>
-WARPRAIL_INLINE void fill_places(unsigned n, Set set) {
+WARPRAIL_INLINE void fill_places(Places& places, unsigned n, Set set) {
+  bool aligned = true;
   WARPRAIL_ROLLED
-  for (unsigned i = kShared ? Scope::rank() : 0; i < n; i += kShared ? Scope::size() : 1) set(i);
+  for (unsigned i = kShared ? Scope::rank() : 0; i < n; i += kShared ? Scope::size() : 1) {
+    aligned &= set(i);
+  }
+  if (kShared) aligned = !Scope::any(!aligned);
+  if (!kShared || Scope::rank() == 0) places.aligned = aligned;
   if (kShared) Scope::any(false);
 }
 

@@ -18,24 +18,60 @@ class Direct {
   WARPRAIL_INLINE Direct(SyncRound<Scope, kSimple>& sync, const Call& call)
       : sync_(sync), call_(call) {}
 
-  /// What this member tells another in the sync round: the offsets of the block that it is to read,
-  /// and of the destination that it is to write.
-  WARPRAIL_INLINE warprail_slot places_for(unsigned member) const {
-    const Range whole{call_.sent.base, call_.sent.bytes};
-    const u64 source = place(by_pieces() ? whole : block_of(sync_, call_.sent, member));
-    const u64 dest = by_pieces() ? place({call_.received.base, call_.received.bytes}) : kEmpty;
-    return {source | (dest & kHidden) | (hides_source() ? kHidden : 0), dest};
+  /// Sends the first messages of the sync round, with this member's places.
+  WARPRAIL_INLINE void announce() {
+    sync_.send_step(0, false, [&](unsigned to) {
+      const Extras told{places_for(to)};
+      // The library's kernel has written nothing yet.
+      if (!sync_.is_by_library()) sync_.release_to_domain();
+      return told;
+    });
   }
 
-  /// Whether the call takes this path, once its sync round has ended. All members find the same.
-  WARPRAIL_INLINE bool applies() const {
+  /// Gives whether the call takes this path, once its sync round has ended. All members find the
+  /// same. If it does, the places are filled. It is a barrier of the group if kSimple.
+  WARPRAIL_INLINE bool prepare(Places& places) const {
     if (!kSimple && !is_simple(sync_.team)) return false;
-    u64 all = 0;
+    bool hidden = false;
+    fill_places<Scope, kSimple>(places, sync_.size(), [&](unsigned j) {
+      const warprail_slot told = j == 0 ? places_for(sync_.me()) : told_from(j);
+      hidden |= (told.header & kHidden) != 0;
+      return fill_place(places, j, sync_.member(sync_.below(j)), told, piece());
+    });
+    return !(kSimple ? Scope::any(hidden) : hidden);
+  }
+
+  /// The whole sync round and prepare() of a simple team's call, for one warp, where the members
+  /// come soon, agree and take this path. The warp is to have all of its lanes, and each works with
+  /// the members as far above and below as its number. If any gives false, begin anew with
+  /// announce().
+  WARPRAIL_INLINE bool attempt(Places& places) const {
+    bool good = true, misaligned = false;
+    warprail_sync_message heard{};
     WARPRAIL_ROLLED
-    for (unsigned i = Scope::rank(); i < sync_.size(); i += Scope::size()) {
-      all |= i == sync_.me() ? places_for(i).header : told_by(i).header;
+    for (unsigned j = Scope::rank(); j < sync_.size(); j += Scope::size()) {
+      const warprail_slot told = places_for(sync_.above(j));
+      if (j == 0) heard.places = told;
+      if (j == 0 || sync_.caller.stripe != 0) continue;
+      sync_.template send<true>(0, j, sync_.above(j), sync_.message(false), {told});
     }
-    return !Scope::any((all & kHidden) != 0);
+    const Range own_piece = piece();
+    WARPRAIL_ROLLED
+    for (unsigned j = Scope::rank(); j < sync_.size() && good; j += Scope::size()) {
+      const Member from = sync_.member(sync_.below(j));
+      good = j == 0 || sync_.template hears_agreement<true>(j, heard);
+      good &= (heard.places.header & kHidden) == 0;
+      misaligned |= !fill_place(places, j, from, heard.places, own_piece);
+    }
+    misaligned = Scope::any(misaligned);
+    if (Scope::rank() == 0) places.aligned = !misaligned;
+    return good;
+  }
+
+  /// Whether peers can reach this member's operands.
+  WARPRAIL_INLINE bool shows_operands() const {
+    return !hides_source() &&
+           (!by_pieces() || call_.received.bytes == 0 || in_device_heap(call_.received.base));
   }
 
   /// Takes back this member's sync messages after it has given up the round, so that a member which
@@ -51,19 +87,19 @@ class Direct {
     Scope::any(false);
   }
 
-  WARPRAIL_INLINE void run(Places& places) {
+  /// Moves or reduces the data. A domain_step() must follow.
+  WARPRAIL_INLINE void run(const Places& places) const {
     const Share share{sync_.caller.stripe * Scope::size() + Scope::rank(),
                       sync_.caller.stripes * Scope::size()};
     if constexpr (kReduces) {
-      inline_if<kSimple>([&] { reduce(places, share); });
+      reduce_ranges<kSimple>(call_.signature, places, sync_.size(), share);
     } else {
       copy_ranges<kSimple>(sync_.size(), share, [&](unsigned i) {
         const unsigned from = sync_.above(i);
         const Range to = block_of(sync_, call_.received, from);
-        return Transfer{to.at, {source_of(from), to.bytes}};
+        return Transfer{to.at, {places.sources[from], to.bytes}};
       });
     }
-    Windows<Scope, kSimple>(sync_).domain_step();
   }
 
  private:
@@ -81,6 +117,15 @@ class Direct {
     return in_device_heap(range.at) ? range.at - sync_.ctx.device_heap.base : kHidden;
   }
 
+  /// What this member tells another in the sync round: the offsets of the block that it is to read,
+  /// and of the destination that it is to write.
+  WARPRAIL_INLINE warprail_slot places_for(unsigned member) const {
+    const Range whole{call_.sent.base, call_.sent.bytes};
+    const u64 source = place(by_pieces() ? whole : block_of(sync_, call_.sent, member));
+    const u64 dest = by_pieces() ? place({call_.received.base, call_.received.bytes}) : kEmpty;
+    return {source | (shows_operands() ? 0 : kHidden), dest};
+  }
+
   /// Every member must hear of a hidden source, also one that has no block in it.
   WARPRAIL_INLINE bool hides_source() const {
     const Blocks& sent = call_.sent;
@@ -88,35 +133,30 @@ class Direct {
     return call_.overwrites != 0 || (sends && !in_device_heap(sent.base));
   }
 
-  /// The thread that received the message has acquired it, ahead of a barrier of the group.
-  WARPRAIL_INLINE warprail_slot told_by(unsigned member) const {
-    const warprail_slot* places = &sync_.mailbox(true, 0, sync_.below(member))->places;
+  /// What the member j ranks below has told. The thread that received the message has acquired it,
+  /// ahead of a barrier of the group.
+  WARPRAIL_INLINE warprail_slot told_from(unsigned j) const {
+    const warprail_slot* places = &sync_.mailbox(true, 0, j)->places;
     return {load_settled(&places->header), load_settled(&places->value)};
   }
 
-  WARPRAIL_INLINE u64 source_of(unsigned member) const {
-    if (member != sync_.me()) return sync_.member(member).heap + (told_by(member).header & kOffset);
-    return by_pieces() ? call_.sent.base : block_of(sync_, call_.sent, member).at;
+  /// The offsets in a reduction's operands of what this member reduces.
+  WARPRAIL_INLINE Range piece() const {
+    if (!by_pieces()) return {0, call_.received.bytes};
+    const u64 each = piece_length(call_.sent.bytes, sync_.size());
+    return Range{0, call_.sent.bytes}.chunk(sync_.me() * each, each);
   }
 
-  /// Where this member writes its piece for a member, or 0.
-  WARPRAIL_INLINE u64 dest_of(unsigned member) const {
-    if (member == sync_.me()) return call_.received.bytes != 0 ? call_.received.base : 0;
-    const u64 told = told_by(member).value;
-    return (told & kEmpty) != 0 ? 0 : sync_.member(member).heap + (told & kOffset);
-  }
-
-  WARPRAIL_INLINE void reduce(Places& places, Share share) const {
-    const unsigned n = sync_.size();
-    const u64 each = piece_length(call_.sent.bytes, n);
-    const Range piece = by_pieces() ? Range{0, call_.sent.bytes}.chunk(sync_.me() * each, each)
-                                    : Range{0, call_.received.bytes};
-    fill_places<Scope, kSimple>(n, [&](unsigned i) {
-      const u64 dest = dest_of(sync_.above(i));
-      places.sources[i] = source_of(i) + piece.at;
-      places.dests[i] = dest != 0 ? dest + piece.at : 0;
-    });
-    reduce_ranges(call_.signature, places, n, by_pieces() ? n : 1, piece.bytes, share);
+  /// Enters what the member j ranks below has told, and gives whether its places are aligned.
+  WARPRAIL_INLINE bool fill_place(Places& places, unsigned j, Member from, warprail_slot told,
+                                  Range own_piece) const {
+    const u64 start = from.heap + own_piece.at, source = start + (told.header & kOffset);
+    u64 dest = (told.value & kEmpty) == 0 ? start + (told.value & kOffset) : 0;
+    if (j == 0 && !by_pieces()) dest = call_.received.base;
+    if (j == 0) places.bytes = own_piece.bytes;
+    places.sources[sync_.below(j)] = source;
+    places.dests[j] = dest;
+    return (source | dest) % 16 == 0;
   }
 
   SyncRound<Scope, kSimple>& sync_;

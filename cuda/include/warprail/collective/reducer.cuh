@@ -30,7 +30,7 @@ WARPRAIL_INLINE Bits each_element(Bits a, Bits b, F f) {
 /// What a Reducer's code must cover.
 enum Reductions {
   kKnownReduction,  // the signature's type and reduction are constants
-  kFloatSums,       // sums and averages of floats of up to 32 bits
+  kFloatSums,       // sums and averages of floats of up to 32 bits, whose type is a constant
   kAnyReduction     // each step is a call
 };
 
@@ -38,16 +38,20 @@ enum Reductions {
 template <Reductions kWhich>
 class Reducer {
  public:
+  /// How many operands a thread holds at once. The calls of kAnyReduction need registers.
+  static constexpr unsigned kDepth = kWhich == kAnyReduction ? 2 : 4;
+
   WARPRAIL_INLINE Reducer(u64 signature, unsigned members)
       : kind_(static_cast<unsigned>(signature >> WARPRAIL_SIGNATURE_SIZE_SHIFT) & 511),
         members_(members) {}
 
-  /// The type and the reduction.
-  WARPRAIL_INLINE unsigned kind() const { return kind_; }
+  WARPRAIL_INLINE bool reduces() const { return op() != 0; }
 
   WARPRAIL_INLINE bool sums_floats() const {
     return type() >= kHalf && type() != kDouble && sums();
   }
+
+  WARPRAIL_INLINE bool averages() const { return op() == WARPRAIL_REDUCE_AVG; }
 
   /// Whether a Partial has 32 bytes.
   WARPRAIL_INLINE bool widens() const { return type() == kHalf || type() == kBFloat; }
@@ -63,8 +67,19 @@ class Reducer {
     return a;
   }
 
+  /// Takes into `result` the operands from the one numbered `first` on, of n in all.
+  template <unsigned kCount>
+  WARPRAIL_INLINE void accumulate(Partial& result, const Bits (&operands)[kCount], unsigned first,
+                                  unsigned n) const {
+    result = first == 0 ? start(operands[0]) : combine(result, start(operands[0]));
+    WARPRAIL_UNROLLED
+    for (unsigned k = 1; k < kCount; ++k) {
+      if (first + k < n) result = combine(result, start(operands[k]));
+    }
+  }
+
   WARPRAIL_INLINE Bits finish(Partial result) const {
-    if (WARPRAIL_RARELY(op() == WARPRAIL_REDUCE_AVG)) {
+    if (WARPRAIL_RARELY(averages())) {
       result.low = {divide(*this, result.low.low), divide(*this, result.low.high)};
       if (widens()) result.high = {divide(*this, result.high.low), divide(*this, result.high.high)};
     }
@@ -191,11 +206,27 @@ class Reducer {
   unsigned kind_, members_;
 };
 
+/// The Reducer for a signature that sums or averages floats of type T.
+template <class T>
+WARPRAIL_INLINE Reducer<kFloatSums> float_sum(u64 signature, unsigned members) {
+  constexpr u64 kTypeBits = u64{31} << WARPRAIL_SIGNATURE_SIZE_SHIFT;
+  return {(signature & ~kTypeBits) | kTypeSignature<T>, members};
+}
+
+/// Calls f with a value of the type of a signature whose Reducer sums_floats().
+template <class F>
+WARPRAIL_INLINE auto with_float_type(u64 signature, F f) {
+  const u64 type = signature & u64{31} << WARPRAIL_SIGNATURE_SIZE_SHIFT;
+  if (type == kTypeSignature<float>) return f(float{});
+  if (type == kTypeSignature<BFloat16>) return f(BFloat16{});
+  return f(Float16{});
+}
+
 /// Combines n operands in their order. load(i) starts the loads of one, of which several are in
 /// flight, and take(i, loaded) gives it as a Partial.
 template <Reductions kWhich, class Load, class Take>
 WARPRAIL_INLINE Partial fold(Reducer<kWhich> reducer, unsigned n, Load load_operand, Take take) {
-  constexpr unsigned kDepth = kWhich == kAnyReduction ? 2 : 4;  // its calls need registers
+  constexpr unsigned kDepth = Reducer<kWhich>::kDepth;
   Partial result{};
   WARPRAIL_ROLLED
   for (unsigned first = 0; first < n; first += kDepth) {

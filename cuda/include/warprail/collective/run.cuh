@@ -10,29 +10,29 @@
 namespace warprail {
 namespace detail {
 
-/// What a call does with the blocks that it receives. Its reduction may be a constant, or be known
-/// to be one of kFloatSums.
-enum Combining { kMoves, kReduces, kReducesKnown, kSumsFloats };
+/// What a call does with the blocks that it receives. Its reduction may be a constant.
+enum Combining { kMoves, kReduces, kReducesKnown };
 
+/// Has `eager`, which has sent, receive the blocks.
 template <Combining kHow, class Eager>
-WARPRAIL_INLINE void run_eager(Eager& eager, u64 signature, unsigned members) {
-  if (!eager.send()) return;
+WARPRAIL_INLINE bool receive_eagerly(Eager& eager, u64 signature, unsigned members) {
   if constexpr (kHow == kMoves) {
-    eager.deliver();
+    return eager.deliver();
   } else {
-    constexpr Reductions kWhich = kHow == kReducesKnown ? kKnownReduction
-                                  : kHow == kSumsFloats ? kFloatSums
-                                                        : kAnyReduction;
-    eager.reduce(Reducer<kWhich>(signature, members));
+    constexpr Reductions kWhich = kHow == kReducesKnown ? kKnownReduction : kAnyReduction;
+    return eager.reduce(Reducer<kWhich>(signature, members));
   }
 }
 
-/// Runs an entered call on the eager path, or gives false if it does not take that.
+/// Runs an entered call on the eager path, or gives false if it does not take that. `has_sent` says
+/// that a quick attempt has given up.
 template <Combining kHow, class Scope>
-WARPRAIL_CALLED bool try_eager(SyncRound<Scope, false>& sync, const Call& call) {
+WARPRAIL_CALLED bool try_eager(SyncRound<Scope, false>& sync, const Call& call, bool has_sent) {
   Eager<Scope, false> eager(sync, call);
+  eager.load_layout();
   if (!eager.applies()) return false;
-  run_eager<kHow>(eager, call.signature, sync.size());
+  if (!has_sent) eager.send();
+  receive_eagerly<kHow>(eager, call.signature, sync.size());
   return true;
 }
 
@@ -41,15 +41,11 @@ WARPRAIL_CALLED bool try_eager(SyncRound<Scope, false>& sync, const Call& call) 
 template <Combining kHow, class Scope, bool kSimple>
 WARPRAIL_INLINE Status run_long(SyncRound<Scope, kSimple>& sync, const Call& call, Places& places) {
   Direct<Scope, kSimple, kHow != kMoves> direct(sync, call);
-  const auto extras = [&](unsigned to) {
-    const Extras told{direct.places_for(to)};
-    // The library's kernel has written nothing yet.
-    if ((sync.caller.by & WARPRAIL_BY_LIBRARY) == 0) sync.release_to_domain();
-    return told;
-  };
-  const bool agreed = sync.template run<true>(0, extras);
-  if (agreed && direct.applies()) {
+  direct.announce();
+  const bool agreed = sync.template run_rest<true>(0);
+  if (agreed && direct.prepare(places)) {
     direct.run(places);
+    Windows<Scope, kSimple>(sync).domain_step();
   } else if (agreed) {
     Staged<Scope, kSimple> staged(sync, call);
     if constexpr (kHow == kMoves) {
@@ -65,37 +61,18 @@ WARPRAIL_INLINE Status run_long(SyncRound<Scope, kSimple>& sync, const Call& cal
 
 /// Runs and finishes any call that has been entered.
 template <class Scope, Combining kHow>
-WARPRAIL_CALLED Status run_any(Stripe stripe, Call call) {
+WARPRAIL_CALLED Status run_any(Stripe stripe, Call call, bool has_sent) {
   SyncRound<Scope, false> sync(stripe);
-  if (try_eager<kHow>(sync, call)) return sync.finish();
+  if (try_eager<kHow>(sync, call, has_sent)) return sync.finish();
   Places places;
   return run_long<kHow>(sync, call, places);
-}
-
-/// Runs the library's call that is known not to be eager, on a team that is known to be simple.
-template <class Scope, Combining kHow>
-WARPRAIL_INLINE Status run_mapped(const TeamView& view, const Call& call, Caller caller,
-                                  Places& shared) {
-  SyncRound<Scope, true> sync(view.ctx, view.team, call.signature, call.variant, caller);
-  return sync.enter() ? run_long<kHow>(sync, call, shared) : sync.finish();
-}
-
-/// Runs the library's call that is known to be eager, on a team that is known to be simple.
-template <class Scope, Combining kHow>
-WARPRAIL_INLINE Status run_short(const Context& ctx, const Team& team, const Call& call,
-                                 Caller caller) {
-  SyncRound<Scope, true> sync(ctx, team, call.signature, call.variant, caller);
-  Eager<Scope, true> eager(sync, call);
-  eager.load_ahead();
-  if (sync.enter()) run_eager<kHow>(eager, call.signature, sync.size());
-  return sync.finish();
 }
 
 /// Runs any call, with none of its paths inlined.
 template <class Scope, Combining kHow>
 WARPRAIL_INLINE Status run_shared(const TeamView& view, const Call& call, Caller caller = {}) {
   SyncRound<Scope, true> sync(view.ctx, view.team, call.signature, call.variant, caller);
-  return sync.enter() ? run_any<Scope, kHow>(sync, call) : sync.finish();
+  return sync.enter() ? run_any<Scope, kHow>(sync, call, false) : sync.finish();
 }
 
 /// Runs any call of a program's kernel, with the short path inlined.
@@ -105,11 +82,18 @@ WARPRAIL_INLINE Status run(const Context& ctx, const Team& team, const Call& cal
   SyncRound<Scope, true> sync(ctx, team, call.signature);
   if (WARPRAIL_RARELY(!sync.is_own())) return sync.refuse_team();
   Eager<Scope, true> eager(sync, call);
-  if (sync.enter()) {
-    if (!is_simple(team) || !eager.applies()) return run_any<Scope, kShared>(sync, call);
-    run_eager<kHow>(eager, call.signature, sync.size());
+  eager.load_layout();
+  if (!sync.enter()) return sync.finish();
+  const bool attempts = is_simple(team) && call.rejection == 0 && eager.applies();
+  if (WARPRAIL_MOSTLY(attempts)) {
+    eager.send();
+    if (WARPRAIL_MOSTLY(!Scope::any(!receive_eagerly<kHow>(eager, call.signature, sync.size())))) {
+      sync.count_call();
+      Scope::any(false);  // the group's next call reads the count
+      return WARPRAIL_OK;
+    }
   }
-  return sync.finish();
+  return run_any<Scope, kShared>(sync, call, attempts);
 }
 
 }  // namespace detail

@@ -266,13 +266,8 @@ class Staged : Windows<Scope, kSimple> {
         if (!this->domain_step()) return false;
       }
       if (kSimple || is_simple(sync.team)) {
-        fill_places<Scope, kSimple>(sync.size(), [&](unsigned i) {
-          places.sources[i] = operand(me, false, i);
-          places.dests[i] = i == 0 ? result_place() : this->outbox(me);
-        });
         const unsigned dests = shows_result() && has_neighbours() ? 2 : 1;
-        reduce_ranges(call_.signature, places, sync.size(), dests, sent(me).bytes,
-                      share_of<Scope>());
+        reduce_own_chunk(places, false, dests);
         if (kSimple && !has_neighbours()) Scope::any(false);  // no step guards the places
         return true;
       }
@@ -292,9 +287,27 @@ class Staged : Windows<Scope, kSimple> {
         const u64 bytes = is_agent_for(owner) ? whole_vectors(sent(owner).bytes) : 0;
         return Range{this->network_outbox(owner), sends_wide() ? 2 * bytes : bytes};
       });
-      if (stepped) combine(me, true, result_place(), places);
-      return stepped;
+      if (!stepped) return false;
+      if (sends_partials() || sync.size() > WARPRAIL_SYNC_RADIX) {
+        combine(me, true, result_place(), places);
+      } else {
+        reduce_own_chunk(places, true, 1);
+      }
+      return true;
     });
+  }
+
+  /// Reduces this member's chunk of up to 16 members' own operands, to result_place() and, as a
+  /// second destination, to the outbox. `across` is as for combine().
+  WARPRAIL_INLINE void reduce_own_chunk(Places& places, bool across, unsigned dests) const {
+    const unsigned me = sync.me();
+    fill_places<Scope, kSimple>(places, sync.size(), [&](unsigned i) {
+      places.sources[i] = operand(me, across, i);
+      places.dests[i] = i == 0 ? result_place() : i < dests ? this->outbox(me) : 0;
+      if (i == 0) places.bytes = sent(me).bytes;
+      return (places.sources[i] | places.dests[i]) % 16 == 0;
+    });
+    reduce_ranges<kSimple>(call_.signature, places, sync.size(), share_of<Scope>());
   }
 
   /// Where the i-th operand of combine() lies.

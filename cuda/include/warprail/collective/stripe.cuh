@@ -64,6 +64,8 @@ class BasicStripe : public TeamView {
   static constexpr u64 kTagBits = 0xffffull << 48, kRejected = 1ull << 47;
   static constexpr u64 kLowBits = (1ull << 40) - 1;
 
+  WARPRAIL_INLINE bool is_by_library() const { return (caller.by & WARPRAIL_BY_LIBRARY) != 0; }
+
   /// This member's sync message in the present round. The team's serial is part of the tag, so that
   /// a late message of an earlier team in the same area cannot pass for one of this team.
   WARPRAIL_INLINE warprail_slot message(bool rejects) const {
@@ -159,7 +161,7 @@ class BasicStripe : public TeamView {
           return error;
         }
         if (caller.ticket != 0 && deadline.lasted(kCancelCheckNs) &&
-            load(&host_state()->cancelled) >= caller.ticket) {
+            load(host_state()->cancelled[0]) >= caller.ticket) {
           return WARPRAIL_TIMEOUT;
         }
         if (deadline.lasted(kClosedCheckNs)) {
@@ -193,12 +195,12 @@ class BasicStripe : public TeamView {
         for (unsigned i = 0; i < 6; ++i) store(&host->fault.stamp + i, words[i]);
         fence();
       }
-      if (why != WARPRAIL_MISMATCH) store(&host->cancelled, caller.ticket);
+      if (why != WARPRAIL_MISMATCH) store(host->cancelled[0], caller.ticket);
       return why;
     });
   }
 
-  /// Clears the packets of the last round; see eager.cuh. No member sends the next to the same
+  /// Clears the packets of the last round; see packets.cuh. No member sends the next to the same
   /// place before it has this member's message of the present round.
   WARPRAIL_INLINE void sweep_packets(Share share) const {
     return inline_if<!kApart>([=, *this]() -> void {
@@ -230,7 +232,7 @@ class BasicStripe : public TeamView {
   /// member has closed: no round can then succeed, and the others must hear of that.
   WARPRAIL_INLINE void give_up() const {
     return inline_if<!kApart>([=, *this]() -> void {
-      const bool library = (caller.by & WARPRAIL_BY_LIBRARY) != 0;
+      const bool library = is_by_library();
       const bool revoked = status == WARPRAIL_PEER_LOST && revoke();
       if (phase == kBegun || revoked || library) store(&state()->broken, static_cast<u64>(status));
       if (library) store(&host_state()->broken, static_cast<u64>(status));

@@ -49,15 +49,15 @@ class SyncRound : public BasicStripe<kApart> {
   /// Begins the call: checks the team, and that no error sticks to the PE. It is a barrier of the
   /// group. `released` is the status of the leader's fence or quiet, if the call has made one.
   WARPRAIL_INLINE bool enter(Status released = WARPRAIL_OK, bool checks_errors = true) {
-    if (WARPRAIL_RARELY(!this->is_own())) {
+    if (WARPRAIL_RARELY(!this->is_by_library() && !this->is_own())) {
       status = this->refuse_team();
       return false;
     }
-    const warprail_slot standing = load_slot(reinterpret_cast<warprail_slot*>(&state()->serial));
+    const warprail_slot standing = load_slot(standing_words());
     round = load(&state()->rounds[caller.stripe]) + 1;
     status = released;
     if (leads() && checks_errors && caller.ticket == 0) status = pending_error();
-    const bool sound = standing.header == team.serial && standing.value == WARPRAIL_OK;
+    const bool sound = is_sound(standing);
     if (WARPRAIL_RARELY(Scope::any(status != WARPRAIL_OK || !sound))) {
       if (sound) phase = Base::kNotBegun;
       status = group_status<Scope>(status);
@@ -65,35 +65,141 @@ class SyncRound : public BasicStripe<kApart> {
       return false;
     }
     phase = Base::kBegun;
-    if (WARPRAIL_RARELY((round + 2) % kRoundsBetweenSweeps < 2) && caller.stripe == 0) {
+    if (WARPRAIL_RARELY(must_sweep()) && caller.stripe == 0) {
       this->sweep_packets(share_of<Scope>());
       Scope::any(false);
     }
     return true;
   }
 
-  /// Runs the round. extras(member) gives what goes with the message to that member, and is only
-  /// asked in a team of one step. With kPlaces, the places that mapped members tell are awaited
-  /// too.
-  template <bool kPlaces = false, class MakeExtras = NoExtras>
-  WARPRAIL_INLINE bool run(int rejection, MakeExtras extras = {}) {
+  /// enter() as one of the library's kernels begins, where it has nothing to report, ask or sweep.
+  /// It gives this thread's finding, and is no barrier. If any thread gives false, the group must
+  /// enter().
+  WARPRAIL_INLINE bool may_enter_quickly() {
+    const warprail_slot standing = load_cached(standing_words());
+    round = load_cached(&state()->rounds[caller.stripe]) + 1;
+    const bool no_error = begins_with_error_lease(ring()) | (caller.ticket != 0);
+    phase = Base::kBegun;
+    return is_sound(standing) & no_error & !must_sweep();
+  }
+
+  /// Goes on with a call that has been entered in that round.
+  WARPRAIL_INLINE void resume(u64 its_round) {
+    round = its_round;
+    phase = Base::kBegun;
+  }
+
+  /// Sends the messages of a step. extras(member) gives what goes with the message to that member,
+  /// and is only asked in a team of one step.
+  template <class MakeExtras = NoExtras>
+  WARPRAIL_INLINE void send_step(unsigned step, bool rejects, MakeExtras extras = {}) {
+    WARPRAIL_ROLLED
+    for (unsigned j = first_message(); j < fan(step) && caller.stripe == 0; j += Scope::size()) {
+      if (!kApart) derive_anew(round);
+      const unsigned to = above(j * this->distance_of(step));
+      this->template send<kSimple>(step, j, to, this->message(rejects),
+                                   has_one_step() ? extras(to) : Extras{});
+    }
+  }
+
+  /// Runs the round.
+  WARPRAIL_INLINE bool run(int rejection) { return run_steps<false, false>(rejection); }
+
+  /// Runs a round whose first step has been sent. With kPlaces, the places that mapped members tell
+  /// are awaited too.
+  template <bool kPlaces = false>
+  WARPRAIL_INLINE bool run_rest(int rejection) {
+    return run_steps<true, kPlaces>(rejection);
+  }
+
+  /// Polls for a short while for this thread's messages of a simple team's round, which has been
+  /// sent. Gives whether they have come, and agree with this member's. If they have in all threads,
+  /// the round has ended. Otherwise run_rest() waits, or says what is wrong.
+  WARPRAIL_INLINE bool hears_agreement() const {
+    WARPRAIL_ROLLED
+    for (unsigned j = first_message(); j < size(); j += Scope::size()) {
+      warprail_sync_message theirs;
+      if (!hears_agreement<false>(j, theirs)) return false;
+    }
+    return true;
+  }
+
+  /// The same for the one message of the member j ranks below, which it gives as `theirs`.
+  template <bool kPlaces>
+  WARPRAIL_INLINE bool hears_agreement(unsigned j, warprail_sync_message& theirs) const {
+    const warprail_slot mine = this->message(false);
+    const warprail_sync_message* box = this->mailbox(true, 0, j);
+    return poll_briefly([&] { return missing_word<kPlaces>(box, true, theirs) == nullptr; }) &&
+           theirs.call.header == mine.header && theirs.call.value == mine.value;
+  }
+
+  /// Counts a call that has begun. It is all that finish() does for one that has succeeded, apart
+  /// from the barrier.
+  WARPRAIL_INLINE void count_call() const {
+    if (first_message() == 1) store(&state()->rounds[caller.stripe], round);
+    // Stripe 0 keeps count for the stripes that this call does not have.
+    WARPRAIL_ROLLED
+    for (unsigned i = caller.stripes + Scope::rank(); i < counted_stripes(); i += Scope::size()) {
+      store(&state()->rounds[i], round);
+    }
+  }
+
+  /// Ends the call, and gives its status. It is also the barrier after which the group may use the
+  /// destination.
+  WARPRAIL_INLINE Status finish() {
+    if (phase == Base::kBegun) count_call();
+    status = group_status<Scope>(status);
+    const bool out_of_step = status != WARPRAIL_OK && (status != WARPRAIL_MISMATCH || !heard_all_);
+    if (WARPRAIL_RARELY(out_of_step)) {
+      if (leads() && phase != Base::kNoTeam) this->give_up();
+      Scope::any(false);
+    }
+    return status;
+  }
+
+ private:
+  /// A packet's flag has 31 bits of its round, so none may be left lying for that many rounds.
+  static constexpr u64 kRoundsBetweenSweeps = 1 << 30;
+
+  /// Which message spoils the call, and why. It fits one register.
+  struct Dissent {
+    int reason : 8;  // a WARPRAIL_REJECT_* value, or 0
+    unsigned step : 8, j : 16;
+  };
+
+  /// The team's serial and `broken`.
+  WARPRAIL_INLINE const warprail_slot* standing_words() const {
+    return reinterpret_cast<warprail_slot*>(&state()->serial);
+  }
+
+  WARPRAIL_INLINE bool is_sound(warprail_slot standing) const {
+    return (standing.header == team.serial) & (standing.value == WARPRAIL_OK);
+  }
+
+  WARPRAIL_INLINE bool must_sweep() const { return (round + 2) % kRoundsBetweenSweeps < 2; }
+
+  /// The first of a step's messages that this thread sends and receives. In a block they fall to
+  /// the last threads, since the first have a short call's data.
+  static WARPRAIL_INLINE unsigned first_message() {
+    return kIsBlock<Scope> ? Scope::size() - Scope::rank() : 1 + Scope::rank();
+  }
+
+  WARPRAIL_INLINE unsigned fan(unsigned step) const {
+    return kSimple ? size() : this->fan_of(step);
+  }
+
+  template <bool kFirstIsSent, bool kPlaces>
+  WARPRAIL_INLINE bool run_steps(int rejection) {
     Dissent dissent{};
     bool rejects = rejection != 0;
     WARPRAIL_ROLLED
     for (unsigned step = 0; this->distance_of(step) < size();) {
-      const unsigned fan = kSimple ? size() : this->fan_of(step),
-                     distance = this->distance_of(step);
+      if (!kFirstIsSent || step != 0) send_step(step, rejects);
       WARPRAIL_ROLLED
-      for (unsigned j = 1 + Scope::rank(); j < fan && caller.stripe == 0; j += Scope::size()) {
+      for (unsigned j = first_message(); j < fan(step) && status == WARPRAIL_OK;
+           j += Scope::size()) {
         if (!kApart) derive_anew(round);
-        const unsigned to = above(j * distance);
-        this->template send<kSimple>(step, j, to, this->message(rejects),
-                                     has_one_step() ? extras(to) : Extras{});
-      }
-      WARPRAIL_ROLLED
-      for (unsigned j = 1 + Scope::rank(); j < fan && status == WARPRAIL_OK; j += Scope::size()) {
-        if (!kApart) derive_anew(round);
-        receive<kPlaces>(step, j, below(j * distance), dissent);
+        receive<kPlaces>(step, j, below(j * this->distance_of(step)), dissent);
       }
       this->steps_sent = static_cast<unsigned char>(++step);
       if (WARPRAIL_RARELY(Scope::any(status != WARPRAIL_OK || dissent.reason != 0))) {
@@ -117,36 +223,6 @@ class SyncRound : public BasicStripe<kApart> {
     heard_all_ = true;
     return false;
   }
-
-  /// Ends the call, and gives its status. It is also the barrier after which the group may use the
-  /// destination.
-  WARPRAIL_INLINE Status finish() {
-    if (phase == Base::kBegun) {
-      if (leads()) store(&state()->rounds[caller.stripe], round);
-      // Stripe 0 keeps count for the stripes that this call does not have.
-      WARPRAIL_ROLLED
-      for (unsigned i = caller.stripes + Scope::rank(); i < counted_stripes(); i += Scope::size()) {
-        store(&state()->rounds[i], round);
-      }
-    }
-    status = group_status<Scope>(status);
-    const bool out_of_step = status != WARPRAIL_OK && (status != WARPRAIL_MISMATCH || !heard_all_);
-    if (WARPRAIL_RARELY(out_of_step)) {
-      if (leads() && phase != Base::kNoTeam) this->give_up();
-      Scope::any(false);
-    }
-    return status;
-  }
-
- private:
-  /// A packet's flag has 31 bits of its round, so none may be left lying for that many rounds.
-  static constexpr u64 kRoundsBetweenSweeps = 1 << 30;
-
-  /// Which message spoils the call, and why. It fits one register.
-  struct Dissent {
-    int reason : 8;  // a WARPRAIL_REJECT_* value, or 0
-    unsigned step : 8, j : 16;
-  };
 
   static WARPRAIL_INLINE u64 signature_in(warprail_slot message) {
     return message.header << 40 | (message.value & Base::kLowBits);
@@ -174,24 +250,32 @@ class SyncRound : public BasicStripe<kApart> {
     return inline_if<!kApart>([=] { return renew_error_lease(*own); });
   }
 
+  /// Reads a mailbox. Gives null if `theirs` is then the present round's message, and otherwise a
+  /// word that has yet to come.
+  template <bool kPlaces>
+  WARPRAIL_INLINE const u64* missing_word(const warprail_sync_message* box, bool mapped,
+                                          warprail_sync_message& theirs) const {
+    const warprail_slot mine = this->message(false);
+    theirs.places = kPlaces && mapped ? load_slot(&box->places) : mine;
+    theirs.call.value = load(&box->call.value);
+    theirs.call.header = load_acquire(&box->call.header);
+    const auto stale = [&](u64 word) { return ((word ^ mine.header) & Base::kTagBits) != 0; };
+    return stale(theirs.call.header)     ? &box->call.header
+           : stale(theirs.call.value)    ? &box->call.value
+           : stale(theirs.places.header) ? &box->places.header
+           : stale(theirs.places.value)  ? &box->places.value
+                                         : nullptr;
+  }
+
   /// Waits for a member's message, and notes if it rejects the call, differs or revokes the round.
   template <bool kPlaces>
   WARPRAIL_INLINE void receive(unsigned step, unsigned j, unsigned from, Dissent& dissent) {
     const bool mapped = kSimple || member(from).mapped();
     const warprail_sync_message* box = this->mailbox(mapped, step, j);
     const warprail_slot mine = this->message(false);
-    warprail_slot theirs;
-    const auto missing = [&]() -> const u64* {
-      const warprail_slot places = kPlaces && mapped ? load_slot(&box->places) : mine;
-      theirs = {0, load(&box->call.value)};
-      theirs.header = load_acquire(&box->call.header);
-      const auto stale = [&](u64 word) { return ((word ^ mine.header) & Base::kTagBits) != 0; };
-      return stale(theirs.header)   ? &box->call.header
-             : stale(theirs.value)  ? &box->call.value
-             : stale(places.header) ? &box->places.header
-             : stale(places.value)  ? &box->places.value
-                                    : nullptr;
-    };
+    warprail_sync_message got;
+    const warprail_slot& theirs = got.call;
+    const auto missing = [&] { return missing_word<kPlaces>(box, mapped, got); };
     if (!this->await(missing, Base::kTagBits, mine.header & Base::kTagBits, from, true)) return;
     if (WARPRAIL_MOSTLY(theirs.header == mine.header && theirs.value == mine.value)) return;
 
@@ -227,7 +311,7 @@ WARPRAIL_INLINE Status barrier(const BasicStripe<false>& stripe, int rejection =
 #endif
   {
     SyncRound<Scope, false, false> sync(stripe);
-    const bool library = (sync.caller.by & WARPRAIL_BY_LIBRARY) != 0;
+    const bool library = sync.is_by_library();
     // The host has made the quiet of its own call.
     bool quiet = call_of(sync.signature) == WARPRAIL_CALL_BARRIER && sync.caller.ticket == 0;
     Status released = WARPRAIL_OK;

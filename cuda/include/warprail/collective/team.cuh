@@ -129,10 +129,14 @@ struct TeamView {
     return reinterpret_cast<u64*>(part(state()->lists_at)) + (number - 1) * (size() + 1);
   }
 
+  /// Whether this PE's whole domain is on its GPU.
+  WARPRAIL_INLINE bool is_on_one_gpu() const { return load_settled(&state()->one_gpu) != 0; }
+
   /// Makes what the group has written before its last barrier visible to the mapped members, by the
   /// time that they see this thread's next store.
-  WARPRAIL_INLINE void release_to_domain() const {
-    if (load_settled(&state()->one_gpu) != 0) {
+  WARPRAIL_INLINE void release_to_domain() const { release_to_domain(is_on_one_gpu()); }
+  static WARPRAIL_INLINE void release_to_domain(bool one_gpu) {
+    if (one_gpu) {
       fence_device();
     } else {
       fence();

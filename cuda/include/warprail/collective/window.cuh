@@ -66,19 +66,26 @@ class Windows {
   WARPRAIL_INLINE bool domain_step() {
     return inline_if<kSimple>([&]() -> bool {
       const u64 flags = sync.part(state()->flags_at), mark = flag(++domain_steps_);
-      Scope::any(false);
-      WARPRAIL_ROLLED
-      for (unsigned i = Scope::rank(); i < domain_size(); i += Scope::size()) {
-        const u64 word = sync.view(sync.member(neighbour(i)), flag_of(flags, mark, sync.me()));
-        if (i == Scope::rank()) sync.release_to_domain();
-        write<kHeapSide, 8>(word, {mark, 0});
-      }
+      set_domain_flags(flags, mark);
       WARPRAIL_ROLLED
       for (unsigned i = Scope::rank(); i < domain_size(); i += Scope::size()) {
         await_flag(flags, mark, neighbour(i));
       }
       return goes_on();
     });
+  }
+
+  /// The first domain_step() of a simple team's call, with a brief wait. If any thread gives false,
+  /// the group must make that step anew.
+  WARPRAIL_INLINE bool attempt_first_step() {
+    const u64 flags = sync.part(state()->flags_at), mark = flag(1);
+    set_domain_flags(flags, mark);
+    WARPRAIL_ROLLED
+    for (unsigned i = Scope::rank(); i < sync.size(); i += Scope::size()) {
+      const u64* word = reinterpret_cast<const u64*>(flag_of(flags, mark, i));
+      if (!poll_briefly([&] { return load_acquire(word) == mark; })) return false;
+    }
+    return true;
   }
 
   /// A step with the members of all other domains. message(member) gives the range of the outbox to
@@ -121,6 +128,22 @@ class Windows {
 
   WARPRAIL_INLINE u64 flag_of(u64 flags, u64 mark, unsigned member) const {
     return flags + 8 * ((2 * sync.caller.stripe + mark % 2) * sync.size() + member);
+  }
+
+  /// Releases the group's stores, and sets this member's flag at each member of its domain.
+  WARPRAIL_INLINE void set_domain_flags(u64 flags, u64 mark) const {
+    const auto word_at = [&](unsigned place) {
+      return sync.view(sync.member(neighbour(place)), flag_of(flags, mark, sync.me()));
+    };
+    // These loads travel while the rest of the group finishes its stores.
+    const bool sets = Scope::rank() < domain_size(), one_gpu = sets && sync.is_on_one_gpu();
+    const u64 first_word = sets ? word_at(Scope::rank()) : 0;
+    Scope::any(false);
+    WARPRAIL_ROLLED
+    for (unsigned i = Scope::rank(); i < domain_size(); i += Scope::size()) {
+      if (i == Scope::rank()) sync.release_to_domain(one_gpu);
+      write<kHeapSide, 8>(i == Scope::rank() ? first_word : word_at(i), {mark, 0});
+    }
   }
 
   WARPRAIL_INLINE void await_flag(u64 flags, u64 mark, unsigned member) {

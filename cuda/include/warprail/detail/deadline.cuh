@@ -7,6 +7,18 @@
 namespace warprail {
 namespace detail {
 
+/// Polls for some tens of microseconds, and gives whether has_come() has given true. It calls
+/// nothing else, so it takes no registers from the code around it.
+template <class HasCome>
+WARPRAIL_INLINE bool poll_briefly(HasCome has_come) {
+  constexpr unsigned kPolls = 128;
+  WARPRAIL_ROLLED
+  for (unsigned polls = 0; !has_come(); ++polls) {
+    if (WARPRAIL_RARELY(polls == kPolls)) return false;
+  }
+  return true;
+}
+
 /// Bounds one wait. A poll that does not find what is awaited is a miss, and only every eighth miss
 /// reads the clock, so a short wait pays only for a counter.
 class Deadline {

@@ -67,6 +67,15 @@ WARPRAIL_INLINE u64 load_cached(const u64* word) {
   return value;
 }
 
+WARPRAIL_INLINE warprail_slot load_cached(const warprail_slot* pair) {
+  warprail_slot got;
+  asm volatile("ld.relaxed.cta.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(got.header), "=l"(got.value)
+               : "l"(pair)
+               : "memory");
+  return got;
+}
+
 WARPRAIL_INLINE void store(u64* word, u64 value) {
   asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
 }
@@ -167,6 +176,19 @@ WARPRAIL_INLINE u64 cycles() {
 
 WARPRAIL_INLINE void sleep_ns(u64 time) { __nanosleep(static_cast<unsigned>(time)); }
 
+/// The library's own kernels may begin before the earlier kernels of their stream have ended. Until
+/// this returns, they may only read what no kernel writes. Package cudrv removes the comment's mark
+/// for a GPU that has the instruction, and only there do kernels begin early.
+WARPRAIL_INLINE void await_earlier_kernels() {
+  asm volatile("/*sm_90 griddepcontrol.wait; */" : : : "memory");
+}
+
+/// Lets the stream's next kernel begin, if it is one that awaits this one's end. It may then fill
+/// the GPU, so this kernel must have no wait left that could depend on another.
+WARPRAIL_INLINE void admit_next_kernel() {
+  asm volatile("/*sm_90 griddepcontrol.launch_dependents; */" : : : "memory");
+}
+
 /// Ends the calling thread, as a return from its kernel would.
 WARPRAIL_INLINE void exit_thread() { asm volatile("exit;"); }
 
@@ -221,6 +243,8 @@ inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }
 inline u64 thread_id() { return 0; }
 inline void sleep_ns(u64) { sched_yield(); }
+inline void await_earlier_kernels() {}
+inline void admit_next_kernel() {}
 inline void exit_thread() { pthread_exit(nullptr); }
 
 inline void fence_in_order() { fence(); }
@@ -233,6 +257,8 @@ inline void store_u32(unsigned* word, u64 value) {
 inline warprail_slot load_slot(const warprail_slot* slot) {
   return {load(&slot->header), load(&slot->value)};
 }
+
+inline warprail_slot load_cached(const warprail_slot* pair) { return load_slot(pair); }
 
 inline void store_slot(warprail_slot* slot, u64 header, u64 value) {
   slot->value = value;

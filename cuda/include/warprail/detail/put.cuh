@@ -248,6 +248,22 @@ WARPRAIL_INLINE Status transfer(const Context& ctx, void* dest, const void* sour
   return put_remote<Scope>(ctx.ring, put, blocking);
 }
 
+/// The usual case of a p, with one branch: stores an aligned word of the device heap on a PE whose
+/// heap is mapped at `heap`, if `open`. Gives false, and stores nothing, in any other case.
+template <class T>
+WARPRAIL_INLINE bool try_store(const Context& ctx, bool open, u64 heap, T* dest, const T& value) {
+  if constexpr (kIsWord<sizeof(T)> && sizeof(T) <= 8) {
+    const u64 offset = to_u64(dest) - ctx.device_heap.base;
+    const u64 extent = reach_and_extents(ctx.ring).value >> 32;
+    if (WARPRAIL_MOSTLY(open & (offset >> WARPRAIL_EXTENT_SHIFT < extent) &
+                        (offset % sizeof(T) == 0))) {
+      write<kHeapSide, sizeof(T)>(heap + offset, {bits_of(value), 0});
+      return true;
+    }
+  }
+  return false;
+}
+
 template <class T>
 WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, int pe) {
   if constexpr (sizeof(T) > 8) {
@@ -255,17 +271,8 @@ WARPRAIL_INLINE Status put_value(const Context& ctx, T* dest, const T& value, in
   } else {
     const Peer peer(ctx.ring, pe);
     const Status status = halted(ctx.ring);
-    if constexpr (kIsWord<sizeof(T)>) {
-      // The usual case has one branch, and all of its condition but the offset is the same for a
-      // whole loop of calls.
-      const u64 offset = to_u64(dest) - ctx.device_heap.base;
-      const u64 extent = reach_and_extents(ctx.ring).value >> 32 << WARPRAIL_EXTENT_SHIFT;
-      const u64 room = peer.mapped() & is_pe(ctx, pe) ? extent : 0;
-      if (WARPRAIL_MOSTLY((offset < room) & (offset % sizeof(T) == 0) & (status == WARPRAIL_OK))) {
-        write<kHeapSide, sizeof(T)>(peer.at(kDeviceBit) + offset, {bits_of(value), 0});
-        return WARPRAIL_OK;
-      }
-    }
+    const bool open = peer.mapped() & is_pe(ctx, pe) & (status == WARPRAIL_OK);
+    if (WARPRAIL_MOSTLY(try_store(ctx, open, peer.at(kDeviceBit), dest, value))) return WARPRAIL_OK;
     const Address to = locate(ctx, dest, sizeof(T));
     if (WARPRAIL_RARELY(to == kNowhere || !is_pe(ctx, pe)))
       return refuse(ctx, WARPRAIL_IN_PUT, pe, dest, sizeof(T));

@@ -22,13 +22,15 @@ struct Thread {
 template <class Scope>
 constexpr bool kIsThread = Scope::kMaxByValue == Thread::kMaxByValue;
 
+constexpr u64 kBlockMaxByValue = 8192;
+
 template <class Scope>
-constexpr bool kIsBlock = false;
+constexpr bool kIsBlock = Scope::kMaxByValue == kBlockMaxByValue;
 
 #ifdef __CUDACC__
 
 struct Block {
-  static constexpr u64 kMaxByValue = 8192;
+  static constexpr u64 kMaxByValue = kBlockMaxByValue;
   static constexpr unsigned kDepth = 6;
   static WARPRAIL_INLINE unsigned size() { return blockDim.x * blockDim.y * blockDim.z; }
   static WARPRAIL_INLINE unsigned rank() {
@@ -36,9 +38,6 @@ struct Block {
   }
   static WARPRAIL_INLINE bool any(bool mine) { return __syncthreads_or(mine); }
 };
-
-template <>
-inline constexpr bool kIsBlock<Block> = true;
 
 struct Warp {
   static constexpr u64 kMaxByValue = 2048;

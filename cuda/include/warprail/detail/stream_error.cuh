@@ -12,10 +12,21 @@
 namespace warprail {
 namespace detail {
 
+WARPRAIL_INLINE bool is_good_lease(u64 leased, u64 halt) {
+  return (now_ns() - leased < WARPRAIL_ERROR_LEASE_NS) & (halt == 0);
+}
+
 /// Whether the error lease says that no error sticks to the PE.
 WARPRAIL_INLINE bool has_error_lease(const warprail_ring& ring) {
-  const u64 leased = load(&ring.device->error_lease), halt = load(&ring.device->halted);
-  return (now_ns() - leased < WARPRAIL_ERROR_LEASE_NS) & (halt == 0);
+  const u64 leased = load(&ring.device->error_lease);
+  return is_good_lease(leased, load(&ring.device->halted));
+}
+
+/// The same as a kernel begins, when the L1 cache holds nothing old. So all of a grid's warps can
+/// ask, without queueing for one line of the L2 cache.
+WARPRAIL_INLINE bool begins_with_error_lease(const warprail_ring& ring) {
+  const u64 leased = load_cached(&ring.device->error_lease);
+  return is_good_lease(leased, load_cached(&ring.device->halted));
 }
 
 /// Gives the error that sticks to the PE, or else renews the lease. Reads of one line of host

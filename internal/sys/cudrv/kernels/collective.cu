@@ -4,20 +4,31 @@
 // the two blocks for a stripe, the first to claim it runs it. That block says that it is running
 // before it looks whether the call is cancelled, and the host cancels before it looks which stripes
 // are running. So once those have ended, nothing of a cancelled call touches its operands.
-#include <warprail/collective/calls.cuh>
+#include <warprail/collective/library.cuh>
 
 namespace {
 
 using namespace warprail;
 using namespace warprail::detail;
-using Launch = warprail_collective_launch;
 
 #ifdef __CUDACC__
-using Group = Block;
-using Lone = Warp;  // a block of one warp
+// These kernels' blocks are rows of whole warps, so their ranks take less code than any block's.
+struct Group : Block {
+  static WARPRAIL_INLINE unsigned size() { return blockDim.x; }
+  static WARPRAIL_INLINE unsigned rank() { return threadIdx.x; }
+};
+
+struct FirstWarp : Warp {
+  static WARPRAIL_INLINE unsigned size() { return 32; }
+  static WARPRAIL_INLINE unsigned rank() { return threadIdx.x; }
+  static WARPRAIL_INLINE bool any(bool mine) {
+    __syncwarp();
+    return __any_sync(~0u, mine);
+  }
+};
 #else
 using Group = Thread;
-using Lone = Thread;
+using FirstWarp = Thread;
 #endif
 
 /// Gives whether this block is to run its stripe of the host's call.
@@ -28,19 +39,23 @@ WARPRAIL_INLINE bool claim(const TeamView& view, u64 ticket) {
   warprail_team_host_state* host = view.host_state();
   store(&host->stripes[blockIdx.x], ticket << 8 | WARPRAIL_STRIPE_RUNNING);
   fence_in_order();
-  if (load(&host->cancelled) < ticket) return true;
+  if (load(host->cancelled[blockIdx.x % WARPRAIL_CANCELLED_COPIES]) < ticket) return true;
   store(&host->stripes[blockIdx.x], ticket << 8 | WARPRAIL_TIMEOUT);
   return false;
 }
 
+/// `body` must await the earlier kernels.
 template <class Body>
 WARPRAIL_INLINE void run_stripe(const Launch& launch, Body body) {
   const TeamView view{launch.context, launch.team};
   const bool leads = Group::rank() == 0;
-  if (launch.ticket != 0 && !Group::any(leads && claim(view, launch.ticket))) return;
+  if (launch.ticket != 0) {
+    await_earlier_kernels();
+    if (!Group::any(leads && claim(view, launch.ticket))) return;
+  }
   const auto byte = [](unsigned n) { return static_cast<unsigned char>(n); };
-  const Status status =
-      body(view, Caller{byte(blockIdx.x), byte(gridDim.x), byte(launch.by), launch.ticket});
+  const Status status = body(Caller{byte(blockIdx.x), byte(gridDim.x),
+                                    byte(launch.by | WARPRAIL_BY_LIBRARY), launch.ticket});
   if (!leads) return;
   if (call_of(launch.call.signature) == WARPRAIL_CALL_COUNTS) {
     store(&view.state()->counts_status, static_cast<u64>(status));
@@ -60,49 +75,40 @@ WARPRAIL_INLINE void run_stripe(const Launch& launch, Body body) {
 
 extern "C" __global__ void __launch_bounds__(32)
     warprail_team_barrier(const __grid_constant__ Launch launch) {
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
-    const Call& call = launch.call;
-    return barrier<Lone>({view.ctx, view.team, call.signature, call.variant, caller},
-                         call.rejection);
-  });
+  run_stripe(launch, [&](Caller caller) { return run_barrier<FirstWarp>(launch, caller); });
 }
 
-// These two take only eager calls of simple teams.
-extern "C" __global__ void __launch_bounds__(256, 2)
-    warprail_team_short_move(const __grid_constant__ Launch launch) {
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
-    return run_short<Group, kMoves>(view.ctx, view.team, launch.call, caller);
-  });
-}
-
-extern "C" __global__ void __launch_bounds__(256, 2)
-    warprail_team_short_sum(const __grid_constant__ Launch launch) {
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
-    return run_short<Group, kSumsFloats>(view.ctx, view.team, launch.call, caller);
-  });
+// This takes any eager call.
+extern "C" __global__ void __launch_bounds__(288, 2)
+    warprail_team_short(const __grid_constant__ Launch launch) {
+  run_stripe(launch, [&](Caller caller) { return run_short<Group>(launch, caller); });
 }
 
 // These two take only long calls of simple teams.
 extern "C" __global__ void __launch_bounds__(512, 2)
     warprail_team_mapped_move(const __grid_constant__ Launch launch) {
   __shared__ Places places;
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
-    return run_mapped<Group, kMoves>(view, launch.call, caller, places);
+  __shared__ u64 round;
+  run_stripe(launch, [&](Caller caller) {
+    return run_mapped<Group, FirstWarp, kMoves>(launch, caller, places, round);
   });
 }
 
 extern "C" __global__ void __launch_bounds__(512, 2)
     warprail_team_mapped_reduce(const __grid_constant__ Launch launch) {
   __shared__ Places places;
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
-    return run_mapped<Group, kReduces>(view, launch.call, caller, places);
+  __shared__ u64 round;
+  run_stripe(launch, [&](Caller caller) {
+    return run_mapped<Group, FirstWarp, kReduces>(launch, caller, places, round);
   });
 }
 
 // These two take any call.
 extern "C" __global__ void __launch_bounds__(512, 2)
     warprail_team_move(const __grid_constant__ Launch launch) {
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
+  const TeamView view{launch.context, launch.team};
+  run_stripe(launch, [&](Caller caller) {
+    await_earlier_kernels();
     Call call = launch.call;
     if (call_of(call.signature) == WARPRAIL_CALL_ALLTOALLV) {
       // The other members have not gone on either.
@@ -115,12 +121,15 @@ extern "C" __global__ void __launch_bounds__(512, 2)
 
 extern "C" __global__ void __launch_bounds__(512, 2)
     warprail_team_reduce(const __grid_constant__ Launch launch) {
-  run_stripe(launch, [&](const TeamView& view, Caller caller) {
+  const TeamView view{launch.context, launch.team};
+  run_stripe(launch, [&](Caller caller) {
+    await_earlier_kernels();
     return run_shared<Group, kReduces>(view, launch.call, caller);
   });
 }
 
 extern "C" __global__ void warprail_store_words(const __grid_constant__ warprail_words_launch l) {
+  await_earlier_kernels();
   for (unsigned i = threadIdx.x; i < l.count; i += blockDim.x) {
     reinterpret_cast<u64*>(l.address)[i] = l.words[i];
   }

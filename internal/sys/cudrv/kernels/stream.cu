@@ -46,12 +46,18 @@ WARPRAIL_INLINE Status check_peers(const Ring& ring, const wr_stream_ops& list) 
   return WARPRAIL_OK;
 }
 
+/// Whether, as the kernel begins, the operations may run without a question to the host or a look
+/// at their peers.
+WARPRAIL_INLINE bool is_plainly_admitted(const Ring& ring) {
+  const u64 lost = load_cached(&ring.device->lost);
+  return begins_with_error_lease(ring) & (lost == 0);
+}
+
 /// Says whether the operations may run. Scope: one thread.
 WARPRAIL_INLINE Status admit(const Ring& ring, const wr_stream_ops& list) {
-  const u64 lost = load(&ring.device->lost);
-  if (WARPRAIL_MOSTLY(has_error_lease(ring) & (lost == 0))) return WARPRAIL_OK;
+  if (WARPRAIL_MOSTLY(is_plainly_admitted(ring))) return WARPRAIL_OK;
   if (const Status status = renew_error_lease(ring)) return status;
-  return lost == 0 ? Status{WARPRAIL_OK} : check_peers(ring, list);
+  return load(&ring.device->lost) == 0 ? Status{WARPRAIL_OK} : check_peers(ring, list);
 }
 
 /// Counts this run of each operation, and gives its value. The block's last threads do it, beside
@@ -70,8 +76,8 @@ WARPRAIL_INLINE void advance_values(const wr_stream_ops& list, u64* values) {
 }
 
 /// Counts a block whose threads have all done their share of the copies, or skipped it. Gives true
-/// for the last block, which then has acquired the others' stores, and `failed` if any has skipped.
-/// Scope: one thread.
+/// for the last block, whose next fence acquires the others' stores, and `failed` if any has
+/// skipped. Scope: one thread.
 WARPRAIL_INLINE bool arrives_last(const wr_stream_ops& list, bool& failed) {
   u64* counter = word_at(list.block_counter);
   if (list.within_gpu) {
@@ -82,14 +88,13 @@ WARPRAIL_INLINE bool arrives_last(const wr_stream_ops& list, bool& failed) {
   const u64 before = fetch_add(counter, 1 + (static_cast<u64>(failed) << 32));
   if (static_cast<unsigned>(before) != gridDim.x - 1) return false;
   store(counter, 0);
-  fence_device();  // pairs with the other blocks' fences above
   failed |= before >> 32 != 0;
   return true;
 }
 
 /// Sets or adds to a peer's word, behind all that the block has copied. Scope: one thread.
-WARPRAIL_INLINE Status update(const Ring& ring, const wr_stream_op& op, u64 value) {
-  const Peer peer(ring, op.pe);
+WARPRAIL_INLINE Status update(const Ring& ring, const Peer& peer, const wr_stream_op& op,
+                              u64 value) {
   if (WARPRAIL_MOSTLY(op.size == 8)) {
     const Signal signal{true, nullptr, value, op.kind == WR_STREAM_ADD};
     return signal_mapped(ring, peer, Put{op.pe, 0, op.to, {}, nullptr, 0, signal});
@@ -109,15 +114,22 @@ WARPRAIL_INLINE u64 widen(const wr_stream_op& op, u64 bits) {
   return op.is_signed ? static_cast<u64>(static_cast<int>(bits)) : static_cast<unsigned>(bits);
 }
 
+/// Acquires the word of a wait, and gives it as `seen`. Returns whether it meets the wait.
+WARPRAIL_INLINE bool is_met(const wr_stream_op& op, u64 value, u64& seen) {
+  const u64 flip = static_cast<u64>(op.is_signed) << 63;
+  seen = widen(op, op.size == 8 ? read_acquire<8>(op.from) : read_acquire<4>(op.from));
+  return compare(seen ^ flip, op.cmp, widen(op, value) ^ flip);
+}
+
 /// Waits for a word of the device heap in an all-mapped job, and ends as Condition's waits do. It
 /// takes the word's type at run time, and needs no inline delivery, which keeps the kernel short.
 /// Scope: one thread. Order: acquires the word.
 WARPRAIL_INLINE Status await(const Ring& ring, const wr_stream_op& op, u64 value) {
-  const u64 wanted = widen(op, value), flip = static_cast<u64>(op.is_signed) << 63;
+  const u64 wanted = widen(op, value);
   Deadline deadline(ring.timeout_ns);
   for (bool isolated = false;;) {
-    const u64 seen = widen(op, op.size == 8 ? read_acquire<8>(op.from) : read_acquire<4>(op.from));
-    if (compare(seen ^ flip, op.cmp, wanted ^ flip)) return WARPRAIL_OK;
+    u64 seen;
+    if (is_met(op, value, seen)) return WARPRAIL_OK;
     if (WARPRAIL_MOSTLY(deadline.skips_miss())) continue;
     const Status status = isolated ? Status{WARPRAIL_PEER_LOST} : deadline.check(ring);
     if (WARPRAIL_RARELY(status != WARPRAIL_OK)) {
@@ -130,6 +142,79 @@ WARPRAIL_INLINE Status await(const Ring& ring, const wr_stream_op& op, u64 value
   }
 }
 
+WARPRAIL_INLINE Share share_of_copy(bool spread) {
+  const Share share = share_of<Group>();
+  return spread ? Share{blockIdx.x * share.size + share.rank, gridDim.x * share.size} : share;
+}
+
+// The two quick attempts below are for what a single call of the C library launches. They have no
+// loop over operations, and make their first loads together. If one gives false, run_list() starts
+// anew.
+
+/// A lone wait that is met soon.
+WARPRAIL_INLINE bool attempt_wait(const Ring& ring, const wr_stream_ops& list) {
+  const wr_stream_op& op = list.ops[0];
+  if (list.count != 1 || op.kind != WR_STREAM_WAIT || op.run_counter != 0) return false;
+  bool met = true;
+  if (Group::rank() == 0) {
+    u64 seen;
+    const bool admitted = is_plainly_admitted(ring);
+    met = poll_briefly([&] { return is_met(op, op.value, seen) | !admitted; }) && admitted;
+  }
+  return !Group::any(!met);
+}
+
+/// A put, with or without a signal. `failed` is as run_list() gives it.
+WARPRAIL_INLINE bool attempt_put(const Ring& ring, const wr_stream_ops& list, bool& failed) {
+  const wr_stream_op &put = list.ops[0], &signal = list.ops[1];
+  const bool signals = list.count == 2 && signal.run_counter == 0 &&
+                       (signal.kind == WR_STREAM_SET || signal.kind == WR_STREAM_ADD);
+  if (put.kind != WR_STREAM_PUT || (list.count != 1 && !signals)) return false;
+  admit_next_kernel();
+  const Peer peer(ring, signal.pe);
+  const bool admitted = is_plainly_admitted(ring);
+  copy<kCallerSide, 4>(put.to, put.from, put.value, share_of_copy(list.spread != 0),
+                       [&] { return admitted ? WARPRAIL_OK : WARPRAIL_FAILED; });
+  if (Group::any(!admitted)) return false;
+  if (Group::rank() != 0) return true;
+  if (list.spread != 0 && !arrives_last(list, failed)) return true;
+  if (signals && !failed) failed = update(ring, peer, signal, signal.value) != WARPRAIL_OK;
+  return true;
+}
+
+/// Runs any list. Gives true in the one thread that is to report a failure.
+WARPRAIL_INLINE bool run_list(const Context& ctx, const wr_stream_ops& list, u64* values) {
+  const Ring& ring = ctx.ring;
+  const bool leads = Group::rank() == 0;
+  // Only the first thread is sure to know of a failure. It tells the others ahead of each copy.
+  bool failed = leads && admit(ring, list) != WARPRAIL_OK;
+  WARPRAIL_ROLLED
+  for (unsigned i = 0;; ++i) {
+    if (i == list.spread) {
+      if (i != 0 && !Group::any(leads && arrives_last(list, failed))) return false;
+      if (i != 0 && leads) fence_device();
+      advance_values(list, values);
+      __syncthreads();
+    }
+    if (i == list.count) return failed;
+    const wr_stream_op& op = list.ops[i];
+    if (op.kind <= WR_STREAM_GET) {
+      if (Group::any(failed)) continue;  // also puts the copy behind the first thread's waits
+      const Share share = share_of_copy(i < list.spread);
+      if (op.kind == WR_STREAM_PUT) {
+        copy<kCallerSide, 4>(op.to, op.from, op.value, share);
+      } else {
+        copy<kHeapSide, 4>(op.to, op.from, op.value, share);
+      }
+      __syncthreads();
+    } else if (leads && !failed) {
+      failed = (op.kind <= WR_STREAM_ADD    ? update(ring, Peer(ring, op.pe), op, values[i])
+                : op.kind == WR_STREAM_WAIT ? await(ring, op, values[i])
+                                            : shmem_quiet(ctx)) != WARPRAIL_OK;
+    }
+  }
+}
+
 }  // namespace stream_kernel
 }  // namespace warprail
 
@@ -138,35 +223,12 @@ extern "C" __global__ void __launch_bounds__(WR_STREAM_THREADS, 2)
   using namespace warprail::stream_kernel;
   const warprail::Ring& ring = argument.ctx.ring;
   const wr_stream_ops& list = argument.list;
-  const bool leads = Group::rank() == 0;
   __shared__ u64 values[WR_MAX_STREAM_OPS];
 
-  // Only the first thread is sure to know of a failure. It tells the others ahead of each copy.
-  bool failed = leads && admit(ring, list) != WARPRAIL_OK;
-  WARPRAIL_ROLLED
-  for (unsigned i = 0;; ++i) {
-    if (i == list.spread) {
-      if (i != 0 && !Group::any(leads && arrives_last(list, failed))) return;
-      advance_values(list, values);
-      __syncthreads();
-    }
-    if (i == list.count) break;
-    const wr_stream_op& op = list.ops[i];
-    if (op.kind <= WR_STREAM_GET) {
-      if (Group::any(failed)) continue;  // also puts the copy behind the first thread's waits
-      Share share = share_of<Group>();
-      if (i < list.spread) share = {blockIdx.x * share.size + share.rank, gridDim.x * share.size};
-      if (op.kind == WR_STREAM_PUT) {
-        copy<kCallerSide, 4>(op.to, op.from, op.value, share);
-      } else {
-        copy<kHeapSide, 4>(op.to, op.from, op.value, share);
-      }
-      __syncthreads();
-    } else if (leads && !failed) {
-      failed = (op.kind <= WR_STREAM_ADD    ? update(ring, op, values[i])
-                : op.kind == WR_STREAM_WAIT ? await(ring, op, values[i])
-                                            : shmem_quiet(argument.ctx)) != WARPRAIL_OK;
-    }
+  await_earlier_kernels();
+  bool failed = false;
+  if (!attempt_wait(ring, list) && !attempt_put(ring, list, failed)) {
+    failed = run_list(argument.ctx, list, values);
   }
   if (WARPRAIL_RARELY(failed && list.failed_call != 0))
     hold_stream(ring, list.failed_call, list.call);

@@ -65,6 +65,11 @@ static_assert(offsetof(wr_allocation, handle_types) ==
 static_assert(offsetof(wr_allocation, location) == offsetof(CUmemAllocationProp, location));
 static_assert(offsetof(wr_allocation, for_rdma) ==
               offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
+static_assert(sizeof(wr_launch_attribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(wr_launch_attribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(offsetof(wr_launch_config, shared) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(wr_launch_config, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(wr_launch_config, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 static_assert(offsetof(wr_access, flags) == offsetof(CUmemAccessDesc, flags));
 static_assert(offsetof(wr_copy_2d, from.type) == offsetof(CUDA_MEMCPY2D, srcMemoryType));
 static_assert(offsetof(wr_copy_2d, from.device) == offsetof(CUDA_MEMCPY2D, srcDevice));
