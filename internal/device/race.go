@@ -13,8 +13,8 @@ import (
 // How long a raced kernel has to begin in the program's context. Making the private context costs time and memory.
 const racePatience, racePatienceWithoutPrivate = 20 * time.Millisecond, 200 * time.Millisecond
 
-// Race is a kernel that the program cannot hold back. It is launched in the program's context, from a goroutine of
-// its own, and again in the private context if it does not begin in time. So the kernel's blocks must see to it
+// Race is a kernel that the program cannot hold back. It is launched in the program's context, from another
+// goroutine than the caller's, and again in the private context if it does not begin in time. So the kernel's blocks must see to it
 // that only one of the two does the work, however late the other runs.
 type Race struct {
 	memory   *Memory
@@ -58,7 +58,8 @@ func (p *raceStreams) awaitNext(ctx context.Context, linger idle.Policy) *Race {
 	if !p.next.CompareAndSwap(nil, noRace) {
 		return nil
 	}
-	linger.Hold = nil
+	const longest = 5 * time.Millisecond
+	linger.Hold, linger.Awake = nil, min(linger.Awake, longest)
 	for backoff := (idle.Backoff{Policy: linger}); p.next.Load() == noRace && ctx.Err() == nil && backoff.Pause(); {
 		idle.Relax()
 	}

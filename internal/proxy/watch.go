@@ -21,6 +21,7 @@ type watch struct {
 	met, over    atomic.Bool
 	last         atomic.Uint64
 	err          atomic.Pointer[error]
+	start        time.Duration
 }
 
 // delivered is the word with which the network has met the latest watch. A kernel may have changed it since, so it
@@ -48,7 +49,7 @@ func (w *watch) see(word []byte) {
 // stores there is seen as it is applied, without a copy from the GPU. accepts may be called from any
 // goroutine, also after the return.
 func (s *Waits) ForDeviceWord(ctx context.Context, offset, size uint64, accepts func(word uint64) bool, describe func(last uint64) string) error {
-	w := &watch{offset: offset, size: size, accepts: accepts, changed: make(chan struct{}, 1)}
+	w := &watch{offset: offset, size: size, accepts: accepts, start: idle.Now(), changed: make(chan struct{}, 1)}
 	started, copying := false, false
 	var firstCopy time.Duration
 	err := s.ForWords(ctx, false, func() (bool, error) {
@@ -104,13 +105,13 @@ func (s *Waits) copyWord(w *watch) {
 	const part = 16
 	cfg, awake, eager := &s.e.cfg, s.e.Policy().Awake, s.hasMappedWriters()
 	word := make([]byte, w.size)
-	for start := idle.Now(); !w.over.Load(); {
+	for !w.over.Load() {
 		if err := cfg.Memory.CopyOut(context.Background(), word, cfg.Heaps.Device.Base+w.offset); err != nil {
 			w.err.Store(&err)
 		} else {
 			w.see(word)
 		}
-		waited := idle.Now() - start
+		waited := idle.Now() - w.start
 		switch {
 		case w.over.Load():
 		case w.met.Load() || w.err.Load() != nil:

@@ -39,7 +39,7 @@ func (t *Team) isSimple() bool { return !t.HasNetwork() && t.HasOneStep() }
 func (t *Team) eagerShape(c *Call) shape {
 	const dataWarps, mostStripes = 8, 16
 	vectors := uint64(t.size()) * ((uint64(c.c.longest) + vectorBytes - 1) / vectorBytes)
-	// A last warp, which has no data, runs the sync round.
+	// One more warp runs the sync round.
 	s := shape{kernel: "warprail_team_short", stripes: 1, threads: warp * (within(vectors, warp, dataWarps) + 1)}
 	if t.isSimple() {
 		stripes := within(vectors, dataWarps*warp, min(mostStripes, t.job.Stripes))

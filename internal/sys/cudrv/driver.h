@@ -119,6 +119,7 @@ typedef struct {
   X(CU_MEM_LOCATION_TYPE_HOST, 2)                                \
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                  \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                       \
+  X(CU_JIT_SPLIT_COMPILE, 34)                                    \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)    \
   X(CU_LIMIT_STACK_SIZE, 0)                                      \
   X(CU_LIMIT_PRINTF_FIFO_SIZE, 1)                                \

@@ -37,7 +37,9 @@ type Function struct {
 // whole. Load may wait for running kernels, and does all that would make a first launch wait for
 // them: it loads every function, and grows the context's per-thread stack to fit the largest.
 func (c *Context) Load(image []byte) (*Module, error) {
-	if version, _ := load(); version < oldestModuleDriver {
+	const compilesOnAllCores = 13000
+	version, _ := load()
+	if version < oldestModuleDriver {
 		return nil, fmt.Errorf("load a module: %w: it needs a driver for CUDA 12.4 or later", errs.ErrNotSupported)
 	}
 	// The driver wants PTX to end in a NUL, and binaries aligned to 8 bytes.
@@ -49,7 +51,7 @@ func (c *Context) Load(image []byte) (*Module, error) {
 	defer c.loading.Unlock()
 	var handle C.wr_handle
 	var log [8192]C.char
-	code := C.wr_cu_module_load(c.handle, first(padded), &log[0], C.size_t(len(log)-1), &handle)
+	code := C.wr_cu_module_load(c.handle, first(padded), version >= compilesOnAllCores, &log[0], C.size_t(len(log)-1), &handle)
 	if err := check("load a module", code); err != nil {
 		if text := strings.TrimSpace(C.GoString(&log[0])); text != "" {
 			err = fmt.Errorf("%w:\n%s", err, text)

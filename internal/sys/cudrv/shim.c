@@ -412,11 +412,12 @@ int wr_cu_event_elapsed(wr_context ctx, wr_handle start, wr_handle end, float* m
   RETURN_IN(ctx, cu.cuEventElapsedTime(ms, start, end));
 }
 
-int wr_cu_module_load(wr_context ctx, const uint8_t* image, char* log, size_t log_size,
-                      wr_handle* module) {
-  int keys[] = {WR_CU_JIT_ERROR_LOG_BUFFER, WR_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  void* values[] = {log, (void*)log_size};
-  RETURN_IN(ctx, cu.cuModuleLoadDataEx(module, image, 2, keys, values));
+int wr_cu_module_load(wr_context ctx, const uint8_t* image, bool on_all_cores, char* log,
+                      size_t log_size, wr_handle* module) {
+  int keys[] = {WR_CU_JIT_ERROR_LOG_BUFFER, WR_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                WR_CU_JIT_SPLIT_COMPILE};
+  void* values[] = {log, (void*)log_size, 0};
+  RETURN_IN(ctx, cu.cuModuleLoadDataEx(module, image, on_all_cores ? 3 : 2, keys, values));
 }
 
 int wr_cu_module_unload(wr_context ctx, wr_handle module) {

@@ -143,8 +143,8 @@ int wr_cu_event_record(wr_context ctx, wr_handle event, wr_handle stream);
 int wr_cu_event_query(wr_context ctx, wr_handle event);
 int wr_cu_event_elapsed(wr_context ctx, wr_handle start, wr_handle end, float* ms);
 
-int wr_cu_module_load(wr_context ctx, const uint8_t* image, char* log, size_t log_size,
-                      wr_handle* module);
+int wr_cu_module_load(wr_context ctx, const uint8_t* image, bool on_all_cores, char* log,
+                      size_t log_size, wr_handle* module);
 int wr_cu_module_unload(wr_context ctx, wr_handle module);
 int wr_cu_function_count(wr_context ctx, wr_handle module, unsigned* n);
 int wr_cu_functions(wr_context ctx, wr_handle module, wr_handle* functions, unsigned n);

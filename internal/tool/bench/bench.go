@@ -42,7 +42,7 @@ var benchmarks = []benchmark{
 	{benchBarrier, []int{0}, true, "1x1,1x32,1x256", nil, fitting8, runCollective},
 	{benchAllReduce, []int{8, 64 << 10, 16 << 20}, false, "1x512", nil, fitting8, runCollective},
 	{benchAllToAll, []int{4 << 10, 1 << 20, 16 << 20}, false, "1x512", nil, fitting8, runCollective},
-	{"stream", []int{8, 4 << 10, 64 << 10}, false, "", []string{byStream, byGraph, byKernel}, streamCount, runStream},
+	{"stream", []int{8, 4 << 10, 64 << 10}, false, "", []string{byStream, byGraph, byKernel, afterIdleness}, streamCount, runStream},
 	{"paged", []int{64 << 10}, false, "16x256,full", nil, fittingPages, runPaged},
 	{benchMoE, []int{8}, true, "", []string{testWhole, testHalves}, func(int) int { return maxCalls }, runMoE},
 }

@@ -24,6 +24,9 @@ const (
 	byKernel = "kernel"
 )
 
+// afterIdleness is the test of one stream's round after idleTime without any, beside one that follows another.
+const afterIdleness, idleTime = "after-idle", 30 * time.Millisecond
+
 // graphRounds is how many rounds one launch of the graph plays.
 const graphRounds = 16
 
@@ -73,6 +76,8 @@ func runStream(ctx context.Context, p *plan) error {
 func (r *streamRig) compare(ctx context.Context, driver string) (err error) {
 	ours := r.rounds(ctx, 1, r.timed(ctx, r.queue))
 	switch driver {
+	case afterIdleness:
+		return r.compareIdle(ctx)
 	case byKernel:
 		ours = r.rounds(ctx, 1, func(count int) (time.Duration, error) {
 			return r.kernels.time(ctx, "compute_and_exchange", r.block(), r.pe.Context(), int32(r.peer), r.leads, uint64(count),
@@ -106,6 +111,38 @@ func (r *streamRig) compare(ctx context.Context, driver string) (err error) {
 	return r.report(row)
 }
 
+func (r *streamRig) compareIdle(ctx context.Context) error {
+	// The leader times the second of two rounds. The follower queues both at once, so its stream waits meanwhile.
+	secondRound := func(pause time.Duration) trial {
+		both := r.rounds(ctx, 1, func(int) (time.Duration, error) {
+			if r.follows {
+				return r.timed(ctx, r.queue)(2)
+			}
+			if _, err := r.timed(ctx, r.queue)(1); err != nil {
+				return 0, err
+			}
+			time.Sleep(pause)
+			return r.timed(ctx, func(last int) error { return r.queueFrom(last, last) })(2)
+		})
+		return func(count int) (total time.Duration, err error) {
+			for i := 0; i < count && err == nil; i++ {
+				var elapsed time.Duration
+				elapsed, err = both(2)
+				total += elapsed
+			}
+			return total, err
+		}
+	}
+	r.begin(afterIdleness, 8*r.words)
+	warm, value, err := r.alternate([2]trial{r.meter.asBaseline(secondRound(0)), secondRound(idleTime)}, counts{1, 1})
+	if err != nil {
+		return err
+	}
+	row := r.row.with(microseconds, value, "the same round straight after another", warm)
+	row.Test, row.Bytes, row.Grid = afterIdleness, 8*r.words, r.block().String()
+	return r.report(row)
+}
+
 func (r *streamRig) block() grid { return grid{1, min((r.words+31)&^31, 1024)} }
 
 // key makes the two sides' computations differ.
@@ -126,13 +163,16 @@ func (r *streamRig) signalFor(round int) shmem.Signal {
 
 // queue gives the stream count rounds. Here as on the host, the peer's answer shows that sendBuf
 // has been read. Waits are for equality, so that a graph's rounds can follow themselves.
-func (r *streamRig) queue(count int) (err error) {
+func (r *streamRig) queue(count int) error { return r.queueFrom(1, count) }
+
+// queueFrom is queue for the rounds from first up to count.
+func (r *streamRig) queueFrom(first, count int) (err error) {
 	s := r.kernels.stream
 	arrival := func(round int) shmem.Descriptor { return shmem.WaitValue(r.signal, 0, shmem.Equal, uint64(round)) }
 	if r.follows {
-		err = r.pe.Post(s, arrival(1))
+		err = r.pe.Post(s, arrival(first))
 	}
-	for round := 1; round <= count && err == nil; round++ {
+	for round := first; round <= count && err == nil; round++ {
 		if err = r.launch(); err != nil {
 			break
 		}

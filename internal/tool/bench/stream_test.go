@@ -18,8 +18,8 @@ func TestGPUStream(t *testing.T) {
 	needGPU(t)
 	needFabric(t)
 	for _, memory := range []string{"host", "device"} {
-		o := Options{Transport: "ipc,fabric:tcp", Memory: memory, Rails: "1", Sizes: "4K", Count: 20, Repeats: 1}
-		if rows, err := collect(t.Context(), "stream", o); err != nil || len(rows) != 6 {
+		o := Options{Transport: "ipc,fabric:tcp", Memory: memory, Rails: "1", Sizes: "4K", Count: 5, Repeats: 1}
+		if rows, err := collect(t.Context(), "stream", o); err != nil || len(rows) != 8 {
 			t.Fatalf("%d rows, error %v", len(rows), err)
 		}
 		o.skew = 1

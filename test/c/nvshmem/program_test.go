@@ -43,13 +43,13 @@ func compileParts(t *testing.T, flags ...string) parts {
 	return p
 }
 
+// expectRoomFor1024Threads checks the kernels whose names start with crowd_. Any other must have room for 512.
 func expectRoomFor1024Threads(t *testing.T, ptxasLog string) {
-	kernels := regexp.MustCompile(`(?s)entry function '(crowd_\w+)'.*?Used (\d+) registers`).FindAllStringSubmatch(ptxasLog, -1)
-	if len(kernels) == 0 {
+	if !strings.Contains(ptxasLog, "entry function 'crowd_") {
 		t.Fatalf("no count of registers:\n%s", ptxasLog)
 	}
-	for _, kernel := range kernels {
-		if n, _ := strconv.Atoi(kernel[2]); n > 64 {
+	for _, kernel := range regexp.MustCompile(`(?s)entry function '(\w+)'.*?Used (\d+) registers`).FindAllStringSubmatch(ptxasLog, -1) {
+		if n, _ := strconv.Atoi(kernel[2]); n > 128 || n > 64 && strings.HasPrefix(kernel[1], "crowd_") {
 			t.Errorf("%s uses %d registers", kernel[1], n)
 		}
 	}

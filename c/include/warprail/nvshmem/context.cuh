@@ -19,8 +19,9 @@
 namespace warprail {
 namespace nv {
 
-/// How many PEs around this one have their device heaps in Constants.
-constexpr int kNearPEs = 160;
+/// How many PEs around this one have their device heaps in Constants. Under -rdc the Constants
+/// of all files share 64 KiB.
+constexpr int kNearPEs = 16;
 
 /// All zeros unless the PE is open.
 struct Constants {

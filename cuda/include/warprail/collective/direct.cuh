@@ -92,7 +92,8 @@ class Direct {
     const Share share{sync_.caller.stripe * Scope::size() + Scope::rank(),
                       sync_.caller.stripes * Scope::size()};
     if constexpr (kReduces) {
-      reduce_ranges<kSimple>(call_.signature, places, sync_.size(), share);
+      inline_if<kSimple>(
+          [&] { reduce_ranges<kSimple>(call_.signature, places, sync_.size(), share); });
     } else {
       copy_ranges<kSimple>(sync_.size(), share, [&](unsigned i) {
         const unsigned from = sync_.above(i);

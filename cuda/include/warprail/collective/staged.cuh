@@ -256,58 +256,33 @@ class Staged : Windows<Scope, kSimple> {
 
   /// Reduces this member's chunk of all members' sources.
   WARPRAIL_INLINE bool reduce_scatter(Places& places) {
-    return inline_if<kSimple>([&]() -> bool {
-      const unsigned me = sync.me();
-      if (has_neighbours()) {
-        copy_each(sync.size() - 1, [&](unsigned i) {
-          const unsigned owner = sync.above(i + 1);
-          return Transfer{this->outbox(owner), is_agent_for(owner) ? Range{} : sent(owner)};
-        });
-        if (!this->domain_step()) return false;
-      }
-      if (kSimple || is_simple(sync.team)) {
-        const unsigned dests = shows_result() && has_neighbours() ? 2 : 1;
-        reduce_own_chunk(places, false, dests);
-        if (kSimple && !has_neighbours()) Scope::any(false);  // no step guards the places
-        return true;
-      }
-      if (!has_network()) {
-        combine(me, false, result_place(), places);
-        return true;
-      }
-      WARPRAIL_ROLLED
-      for (unsigned i = 1; i <= sync.size(); ++i) {
-        const unsigned owner = sync.above(i);
-        if (!sends_partials() && owner != me) copy(this->network_outbox(owner), sent(owner));
-        if (sends_partials() && is_agent_for(owner)) {
-          combine(owner, false, this->network_outbox(owner), places);
-        }
-      }
-      const bool stepped = this->network_step([&](unsigned owner) {
-        const u64 bytes = is_agent_for(owner) ? whole_vectors(sent(owner).bytes) : 0;
-        return Range{this->network_outbox(owner), sends_wide() ? 2 * bytes : bytes};
-      });
-      if (!stepped) return false;
-      if (sends_partials() || sync.size() > WARPRAIL_SYNC_RADIX) {
-        combine(me, true, result_place(), places);
-      } else {
-        reduce_own_chunk(places, true, 1);
-      }
-      return true;
-    });
-  }
-
-  /// Reduces this member's chunk of up to 16 members' own operands, to result_place() and, as a
-  /// second destination, to the outbox. `across` is as for combine().
-  WARPRAIL_INLINE void reduce_own_chunk(Places& places, bool across, unsigned dests) const {
     const unsigned me = sync.me();
-    fill_places<Scope, kSimple>(places, sync.size(), [&](unsigned i) {
-      places.sources[i] = operand(me, across, i);
-      places.dests[i] = i == 0 ? result_place() : i < dests ? this->outbox(me) : 0;
-      if (i == 0) places.bytes = sent(me).bytes;
-      return (places.sources[i] | places.dests[i]) % 16 == 0;
+    if (has_neighbours()) {
+      copy_each(sync.size() - 1, [&](unsigned i) {
+        const unsigned owner = sync.above(i + 1);
+        return Transfer{this->outbox(owner), is_agent_for(owner) ? Range{} : sent(owner)};
+      });
+      if (!this->domain_step()) return false;
+    }
+    if (!has_network()) {
+      combine(me, false, result_place(), places);
+      if (kSimple && !has_neighbours()) Scope::any(false);  // no step guards the places
+      return true;
+    }
+    WARPRAIL_ROLLED
+    for (unsigned i = 1; i <= sync.size(); ++i) {
+      const unsigned owner = sync.above(i);
+      if (!sends_partials() && owner != me) copy(this->network_outbox(owner), sent(owner));
+      if (sends_partials() && is_agent_for(owner)) {
+        combine(owner, false, this->network_outbox(owner), places);
+      }
+    }
+    const bool stepped = this->network_step([&](unsigned owner) {
+      const u64 bytes = is_agent_for(owner) ? whole_vectors(sent(owner).bytes) : 0;
+      return Range{this->network_outbox(owner), sends_wide() ? 2 * bytes : bytes};
     });
-    reduce_ranges<kSimple>(call_.signature, places, sync.size(), share_of<Scope>());
+    if (stepped) combine(me, true, result_place(), places);
+    return stepped;
   }
 
   /// Where the i-th operand of combine() lies.
@@ -323,9 +298,29 @@ class Staged : Windows<Scope, kSimple> {
     });
   }
 
-  /// Reduces an owner's chunk: the operands of this domain's members, or with `across` what each
-  /// domain has sent. Each thread has its own `places`.
+  /// Reduces an owner's chunk to `out`: the operands of this domain's members, or with `across`
+  /// what each domain has sent. Unless kSimple, each thread has its own `places`.
   WARPRAIL_INLINE void combine(unsigned owner, bool across, u64 out, Places& places) const {
+    const unsigned n = across ? sync.team.domains : this->domain_size();
+    // Whether partial results, if there are any, are like any other elements.
+    const Reducer<kAnyReduction> r(call_.signature, 0);
+    const bool plain = !sends_partials() || !(r.widens() || r.averages());
+    if (!kSimple && (!plain || n > WARPRAIL_SYNC_RADIX)) {
+      return combine_any(owner, across, out, places);
+    }
+    inline_if<kSimple>([&] {
+      fill_places<Scope, kSimple>(places, n, [&](unsigned i) {
+        places.sources[i] = operand(owner, across, i);
+        places.dests[i] = i == 0 ? out : i == 1 && shows_result() ? this->outbox(owner) : 0;
+        if (i == 0) places.bytes = sent(owner).bytes;
+        return (places.sources[i] | places.dests[i]) % 16 == 0;
+      });
+      reduce_ranges<kSimple>(call_.signature, places, n, share_of<Scope>());
+    });
+  }
+
+  /// combine(), for any partial results and any number of operands.
+  WARPRAIL_INLINE void combine_any(unsigned owner, bool across, u64 out, Places& places) const {
     return inline_if<kSimple>([&]() -> void {
       const Reducer<kAnyReduction> r(call_.signature, sync.size());
       constexpr unsigned kListed = WARPRAIL_SYNC_RADIX;
@@ -336,19 +331,23 @@ class Staged : Windows<Scope, kSimple> {
       u64* listed = places.sources;
       WARPRAIL_ROLLED
       for (unsigned i = 0; i < n && i < kListed; ++i) listed[i] = operand(owner, across, i);
-      const auto place = [&](unsigned i) {
-        return WARPRAIL_MOSTLY(i < kListed) ? listed[i] : operand(owner, across, i);
-      };
       WARPRAIL_ROLLED
       for (unsigned at = 16 * Scope::rank(); at < bytes; at += 16 * Scope::size()) {
         // The high halves of wide partial results follow all the low halves.
         const u64 high_at = whole_vectors(bytes) + at, left = takes_partials ? 16 : bytes - at;
-        const Partial result = fold(
-            r, n, [&](unsigned i) { return load_vector(place(i) + at, left); },
-            [&](unsigned i, Bits got) {
-              if (!takes_partials) return r.start(got);
-              return Partial{got, wide ? read<kCallerSide, 16>(place(i) + high_at) : Bits{}};
-            });
+        const auto partial_of = [&](u64 place, Bits got) {
+          if (!takes_partials) return r.start(got);
+          return Partial{got, wide ? read<kCallerSide, 16>(place + high_at) : Bits{}};
+        };
+        Partial result = fold(
+            r, n < kListed ? n : kListed,
+            [&](unsigned i) { return load_vector(listed[i] + at, left); },
+            [&](unsigned i, Bits got) { return partial_of(listed[i], got); });
+        WARPRAIL_ROLLED
+        for (unsigned i = kListed; i < n; ++i) {
+          const u64 place = operand(owner, across, i);
+          result = r.combine(result, partial_of(place, load_vector(place + at, left)));
+        }
         store_vector(out + at, gives_partials ? result.low : r.finish(result),
                      gives_partials ? 16 : bytes - at);
         if (gives_partials && wide) write<kCallerSide, 16>(out + high_at, result.high);

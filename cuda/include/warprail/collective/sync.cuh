@@ -28,8 +28,9 @@ struct NoExtras {
   WARPRAIL_INLINE Extras operator()(unsigned) const { return {}; }
 };
 
-/// One stripe of one member's call, up to the end of its sync round. Every bool result is the same
-/// in all threads of the group, and after a false one only finish() may be called.
+/// One stripe of one member's call, up to the end of its sync round. Unless it says otherwise, a
+/// bool result is the same in all threads of the group, and after a false one only finish() may be
+/// called.
 ///
 /// With kSimple the team has one P2P domain and its rounds have one step, and the code for any
 /// other is left out.
@@ -83,8 +84,9 @@ class SyncRound : public BasicStripe<kApart> {
     return is_sound(standing) & no_error & !must_sweep();
   }
 
-  /// Goes on with a call that has been entered in that round.
+  /// Goes on with a call whose quick attempt has sent the messages of that round.
   WARPRAIL_INLINE void resume(u64 its_round) {
+    this->steps_sent = 1;
     round = its_round;
     phase = Base::kBegun;
   }
@@ -95,7 +97,7 @@ class SyncRound : public BasicStripe<kApart> {
   WARPRAIL_INLINE void send_step(unsigned step, bool rejects, MakeExtras extras = {}) {
     WARPRAIL_ROLLED
     for (unsigned j = first_message(); j < fan(step) && caller.stripe == 0; j += Scope::size()) {
-      if (!kApart) derive_anew(round);
+      if (!kApart) derive_anew(round), derive_anew(step);
       const unsigned to = above(j * this->distance_of(step));
       this->template send<kSimple>(step, j, to, this->message(rejects),
                                    has_one_step() ? extras(to) : Extras{});
@@ -198,7 +200,7 @@ class SyncRound : public BasicStripe<kApart> {
       WARPRAIL_ROLLED
       for (unsigned j = first_message(); j < fan(step) && status == WARPRAIL_OK;
            j += Scope::size()) {
-        if (!kApart) derive_anew(round);
+        if (!kApart) derive_anew(round), derive_anew(step);
         receive<kPlaces>(step, j, below(j * this->distance_of(step)), dissent);
       }
       this->steps_sent = static_cast<unsigned char>(++step);

@@ -17,8 +17,8 @@
 namespace warprail {
 namespace detail {
 
-/// Every bool result is the same in all threads of the group, and says whether the call goes on.
-/// With kSimple, which is as for SyncRound, all is inlined.
+/// Unless it says otherwise, a bool result is the same in all threads of the group, and says
+/// whether the call goes on. With kSimple, which is as for SyncRound, all is inlined.
 template <class Scope, bool kSimple>
 class Windows {
  public:

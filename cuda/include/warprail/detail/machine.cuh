@@ -184,7 +184,7 @@ WARPRAIL_INLINE void await_earlier_kernels() {
 }
 
 /// Lets the stream's next kernel begin, if it is one that awaits this one's end. It may then fill
-/// the GPU, so this kernel must have no wait left that could depend on another.
+/// the GPU, so this kernel must have no wait left that another kernel is to end.
 WARPRAIL_INLINE void admit_next_kernel() {
   asm volatile("/*sm_90 griddepcontrol.launch_dependents; */" : : : "memory");
 }

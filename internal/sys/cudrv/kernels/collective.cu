@@ -56,6 +56,8 @@ WARPRAIL_INLINE void run_stripe(const Launch& launch, Body body) {
   const auto byte = [](unsigned n) { return static_cast<unsigned char>(n); };
   const Status status = body(Caller{byte(blockIdx.x), byte(gridDim.x),
                                     byte(launch.by | WARPRAIL_BY_LIBRARY), launch.ticket});
+  // The host may start the next call once it hears of this one's end, so the counts must be stored.
+  if (launch.ticket != 0 || (launch.by & WARPRAIL_BY_QUEUE)) Group::any(false);
   if (!leads) return;
   if (call_of(launch.call.signature) == WARPRAIL_CALL_COUNTS) {
     store(&view.state()->counts_status, static_cast<u64>(status));

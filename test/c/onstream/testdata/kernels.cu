@@ -6,6 +6,14 @@ static __global__ void fill_kernel(long* to, size_t n, long first) {
   for (size_t i = threadIdx.x; i < n; i += blockDim.x) to[i] = first + i;
 }
 
+static __global__ void late_fill_kernel(long* to, size_t n, long first) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  for (int i = 0; i < 200; i++) __nanosleep(1000);
+  for (size_t i = threadIdx.x; i < n; i += blockDim.x) to[i] = first + i;
+}
+
 static __global__ void add_kernel(long* to, const long* from, size_t n) {
   for (size_t i = threadIdx.x; i < n; i += blockDim.x) to[i] += from[i];
 }
@@ -16,6 +24,10 @@ static __global__ void scatter_kernel(long* to, long first, int pe) {
 
 void fill(long* to, size_t n, long first, cudaStream_t s) {
   fill_kernel<<<1, 256, 0, s>>>(to, n, first);
+}
+
+void late_fill(long* to, size_t n, long first, cudaStream_t s) {
+  late_fill_kernel<<<1, 256, 0, s>>>(to, n, first);
 }
 
 void add(long* to, const long* from, size_t n, cudaStream_t s) {

@@ -2,6 +2,8 @@
 
 // to[i] = first + i
 void fill(long* to, size_t n, long first, cudaStream_t s);
+// fill, some time after it has let the stream's next kernel begin.
+void late_fill(long* to, size_t n, long first, cudaStream_t s);
 // to[i] += from[i]
 void add(long* to, const long* from, size_t n, cudaStream_t s);
 // fill on another PE, by puts that the kernel does not complete.

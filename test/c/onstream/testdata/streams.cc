@@ -211,6 +211,22 @@ void graph() {
   CUDA(cudaGraphDestroy(captured));
 }
 
+// The library's kernels may begin before the kernel ahead of them has ended, and must await it.
+void behind_an_early_trigger() {
+  for (const size_t n : {kShort, kLong}) {
+    reset();
+    late_fill(out, n, mark(me) + 7, s);
+    CHECK(nvshmemx_long_sum_reduce_on_stream(NVSHMEM_TEAM_WORLD, in, out, n, s) == 0);
+    expect("a sum behind an early trigger", in, n,
+           [](long i) { return pes * (mark(pes) / 2 + 7 + i); });
+    reset();
+    late_fill(out, n, mark(me) + 7, s);
+    nvshmemx_long_put_signal_on_stream(in, out, n, flags, 1, NVSHMEM_SIGNAL_SET, next, s);
+    nvshmemx_signal_wait_until_on_stream(flags, NVSHMEM_CMP_EQ, 1, s);
+    expect_ramp("a put behind an early trigger", in, n, mark(previous) + 7);
+  }
+}
+
 // One thread's stream waits for what another thread's sends, though both have the same handle.
 void two_threads() {
   reset();
@@ -232,7 +248,7 @@ void all() {
   reset(), collectives(NVSHMEM_TEAM_WORLD, 0);
   beside_host_collectives();
 #ifndef ON_MOCK
-  graph();
+  graph(), behind_an_early_trigger();
   CUDA(cudaStreamSynchronize(s));
   stage = "legacy stream", s = nullptr;
   transfers();
