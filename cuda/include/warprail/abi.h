@@ -47,7 +47,10 @@ enum {
   WARPRAIL_OP_ATOMIC = 17,      /* value: the operand; a COMPARAND or a REQUEST slot follows */
   WARPRAIL_OP_COMPARAND = 18,   /* value: what a compare-swap expects; a REQUEST slot follows */
   WARPRAIL_OP_REQUEST = 19,     /* address: the kind of atomic; value: a request */
-  WARPRAIL_OP_SIGNAL = 32,      /* value: the operand; combined with the bits below */
+  /* Stores 8 bytes in a host heap. No quiet waits for it, and it is no error if the PE has closed.
+   */
+  WARPRAIL_OP_HINT = 31,
+  WARPRAIL_OP_SIGNAL = 32, /* value: the operand; combined with the bits below */
   WARPRAIL_OP_SIGNAL_ADD = 16
 };
 

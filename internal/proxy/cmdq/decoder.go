@@ -80,6 +80,8 @@ func (d *decoder) command(s ring.Slot, ticket uint64) bool {
 		d.queue.beginQuiet(ticket)
 	case op <= ring.OpRequest:
 		d.refuse("command %d was pushed without the one that it belongs to", op)
+	case op == ring.OpHint:
+		return d.admitHint(s)
 	case op < ring.OpSignal:
 		d.refuse("unknown command %d", op)
 	case s.Address()%8 != 0:
@@ -89,6 +91,18 @@ func (d *decoder) command(s ring.Slot, ticket uint64) bool {
 		return p == nil || p.AdmitSignal(rma.Signal{Word: s.Address(), Value: s.Value, Add: op&ring.OpSignalAdd != 0}, op&ring.AfterAll)
 	}
 	return true
+}
+
+func (d *decoder) admitHint(s ring.Slot) bool {
+	if rma.OnDevice(s.Address()) {
+		d.refuse("hint to PE %d at %s: not in the host heap", s.PE(), d.heaps.Describe(s.Address()))
+		return true
+	}
+	if s.PE() < d.rma.Size() && d.rma.Peer(s.PE()).Err() != nil {
+		return true
+	}
+	p, _ := d.target("hint to", s, 8)
+	return p == nil || p.AdmitHint(s.Address(), s.Value)
 }
 
 // refuse reports a bad command, if it is the first since errors were acknowledged.

@@ -51,6 +51,7 @@ const (
 	OpAtomic      = C.WARPRAIL_OP_ATOMIC
 	OpComparand   = C.WARPRAIL_OP_COMPARAND
 	OpRequest     = C.WARPRAIL_OP_REQUEST
+	OpHint        = C.WARPRAIL_OP_HINT
 	OpSignal      = C.WARPRAIL_OP_SIGNAL
 	OpSignalAdd   = C.WARPRAIL_OP_SIGNAL_ADD
 )

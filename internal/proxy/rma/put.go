@@ -136,6 +136,21 @@ func (p *Peer) AdmitValue(to, value, size uint64) bool {
 	return true
 }
 
+// AdmitHint admits a checked put of a word of the host heap, which need not arrive. Over the network it has a message
+// of its own, which no quiet waits for, and which a peer that closes may leave unapplied.
+func (p *Peer) AdmitHint(to, value uint64) bool {
+	q := p.channelTo(to)
+	if q.local {
+		return p.AdmitValue(to, value, 8)
+	}
+	if q.newMessage(&counts{}) == nil {
+		return false
+	}
+	packValues(&q.packer, to, [][2]uint64{{to, value}}, 8, OffsetOf(to))
+	q.seal()
+	return true
+}
+
 // AdmitValues is the quick way for a run of value commands like the first, which has been checked. It
 // takes those that follow it in size, peer and heap, lie within the heap's extent, and fit in the
 // open message. It returns their number, which may be zero, and whether they have filled the message.

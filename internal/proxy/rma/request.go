@@ -16,7 +16,7 @@ type request struct {
 	route      *route
 	id         uint32      // its index in the table, which the fabric's completion carries
 	after      counts      // what must be retired before it starts
-	epoch      *epoch      // nil for a sync message or a response, which no quiet waits for
+	epoch      *epoch      // nil for a sync message, a hint or a response, which no quiet waits for
 	completion *Completion // told when a put has read its source, or a get is complete
 
 	pool   *pool // where its buffer is from; nil while it has none

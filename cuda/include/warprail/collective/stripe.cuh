@@ -289,8 +289,8 @@ class BasicStripe : public TeamView {
       write<kHeapSide, 8>(peer.at(word), {summons, 0});
       return true;
     }
-    return closing_order(ring_anew(), pe) != 0 ||
-           try_push(ring_anew(), store_command<8>(pe, word, summons));
+    // The member may be about to finish the call and close.
+    return try_push(ring_anew(), command(WARPRAIL_OP_HINT, pe, word, summons));
   }
 };
 
