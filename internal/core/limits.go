@@ -46,6 +46,8 @@ type proposal struct {
 	PinsWhole bool `json:",omitzero"`
 	// Network says that it expects to need one.
 	Network bool `json:",omitzero"`
+	// MayGPUDirect says that it has a GPU and perhaps a NIC that reaches it.
+	MayGPUDirect bool `json:",omitzero"`
 }
 
 // caps returns the sizes that the user has set, with zero for none, and the variables that set them.
@@ -101,6 +103,7 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 	mine := proposal{Terms: terms{wire.Version, wire.Oldest, caps[memref.Host], caps[memref.Device], h.NoGPU == nil, o.transport.Backend == backend.IPC}}
 	mine.PinsWhole = h.NoGPU == nil && !h.Memory.GPU().UsesHostPointers()
 	mine.Network = !o.mapsPeers() || o.pe.group.LocalSize() < h.Size || o.hooks.Host != nil
+	mine.MayGPUDirect = h.NoGPU == nil && o.mayUseGPUDirect()
 	mine.Bounds, err = o.ownBounds()
 	if err != nil {
 		return err
@@ -110,12 +113,13 @@ func (o *opener) layOutHeaps(ctx context.Context) (err error) {
 		return err
 	}
 	least, reserve := mine.Bounds, &o.kernels.Reserve
+	reserve.GPUDirect = true
 	for rank, theirs := range proposals {
 		if !theirs.Terms.compatible(mine.Terms) {
 			return o.mismatch(rank, theirs.Terms, mine.Terms)
 		}
 		h.PinnedWhole = h.PinnedWhole || theirs.PinsWhole
-		reserve.Network = reserve.Network || theirs.Network
+		reserve.Network, reserve.GPUDirect = reserve.Network || theirs.Network, reserve.GPUDirect && theirs.MayGPUDirect
 		for memory, b := range theirs.Bounds {
 			least[memory] = heapBounds{tighter(least[memory].Memory, b.Memory), tighter(least[memory].Addresses, b.Addresses)}
 		}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"slices"
 
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/config/logs"
@@ -63,6 +65,13 @@ func (o *opener) open(ctx context.Context) (err error) {
 		return err
 	}
 	o.kernels.Engine, o.kernels.Heaps = pe.engine, &pe.heaps
+	if reserve := o.kernels.Reserve; reserve.Network && reserve.GPUDirect {
+		staged, err := allGather(ctx, pe.group, pe.engine.Staged())
+		if err != nil {
+			return err
+		}
+		o.kernels.GPUDirect = !slices.Contains(staged, true)
+	}
 	teams := team.Config{
 		GPU: o.kernels, Engine: pe.engine, Syncs: pe.syncs, Heaps: &pe.heaps, AskOutcome: pe.events.askOutcome,
 		// Only two members know of a mismatch of lengths, and the others would wait for them in vain.
@@ -169,6 +178,12 @@ func (o *opener) makeHeaps(ctx context.Context) (err error) {
 		return fmt.Errorf("set up the GPU: %w", err)
 	}
 	return nil
+}
+
+// mayUseGPUDirect is what can be told of that before the heaps are made, and so before the endpoint is.
+func (o *opener) mayUseGPUDirect() bool {
+	_, noNIC := os.Stat("/dev/infiniband")
+	return o.GPUDirect != "off" && (noNIC == nil || o.hooks.Endpoint != nil)
 }
 
 // tryGPUDirect returns the zero registration if the device heap is to be staged, and keeps the reason.

@@ -50,6 +50,36 @@ func TestGPUDirectIsProbedAndReported(t *testing.T) {
 	}
 }
 
+func TestLongCollectivesStayInDeviceMemoryWithGPUDirect(t *testing.T) {
+	const pes, n = 4, 300_001
+	for name, c := range map[string]struct {
+		hosts  string
+		direct bool
+	}{"apart": {"abcd", true}, "pairs": {"aabb", true}, "staged on some": {"abcd", false}} {
+		t.Run(name, func(t *testing.T) {
+			cfg, gpu := OverGPUDirect(t, Small(), standin.RDMA{DMABuf: true, Unordered: true})
+			cfg.HeapSize = 8 << 20
+			if !c.direct {
+				cfg = StagedOnOddRanks(cfg)
+			}
+			RunJob(t, pes, onHosts(cfg, c.hosts), func(pe *shmem.PE) {
+				data, mine, want := Must(shmem.Alloc[int32](t.Context(), pe, n, shmem.Device)), make([]int32, n), make([]int32, n)
+				for round := range int32(3) {
+					for i := range int32(n) {
+						mine[i], want[i] = (i+round)*int32(pe.Rank()+1), (i+round)*pes*(pes+1)/2
+					}
+					Check(data.CopyIn(0, mine))
+					Check(pe.World().Do(t.Context(), shmem.AllReduce(data.Span(0, n), data.Span(0, n), shmem.Sum)))
+					ExpectEqual("the sums", Contents(data), want)
+				}
+			})
+			if landed := gpu.Landed.Load(); (landed > 4*n) != c.direct {
+				t.Errorf("the NIC wrote %d bytes of device memory", landed)
+			}
+		})
+	}
+}
+
 func TestGPUDirectOnDemandFailsWithTheReason(t *testing.T) {
 	cfg, _ := WithStandIn(t, OverFabric(t, Small(), "fabric:tcp"))
 	cfg.GPUDirect = "on"

@@ -11,6 +11,8 @@ import (
 type Reserve struct {
 	PEs     int
 	Network bool // the job is expected to have one; if it comes to have one anyway, its windows are short
+	// GPUDirect says that every PE may have it. The larger areas of the device heap then end with room for the network's windows.
+	GPUDirect bool
 }
 
 // mediumSlots is how many slots after the world's have an area of the medium size.
@@ -19,12 +21,23 @@ const mediumSlots = 5
 // bytesPerMember is what a team needs for each member, beside its fixed state.
 const bytesPerMember = 256
 
+// directBytes is the room for the network's windows at the end of a slot's device area.
+func (r Reserve) directBytes(slot int) uint64 {
+	switch {
+	case !r.Network || !r.GPUDirect || slot > mediumSlots:
+		return 0
+	case slot == 0:
+		return 32 << 20
+	}
+	return 3 << 20
+}
+
 // sizes returns the bytes of a small, a medium and the world's area in a heap.
 func (r Reserve) sizes(memory memref.Memory) (small, medium, world uint64) {
 	perMember := (uint64(r.PEs)*bytesPerMember + 4095) &^ 4095
 	switch {
 	case memory == memref.Device:
-		small, medium, world = 28<<10, 2<<20, 9<<20
+		small, medium, world = 28<<10, 2<<20+r.directBytes(1), 9<<20+r.directBytes(0)
 	case r.Network:
 		small, medium, world = 28<<10, 3<<20, 33<<20
 	default:

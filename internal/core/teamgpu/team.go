@@ -40,6 +40,8 @@ type Job struct {
 	Stripes int
 	// TimeSliced says that the kernels of some PEs take turns on a GPU, so that each trip between them takes milliseconds.
 	TimeSliced bool
+	// GPUDirect says that the fabric reaches every PE's device heap.
+	GPUDirect bool
 
 	tickets atomic.Uint64 // of the host's calls
 }
@@ -80,7 +82,11 @@ func (j *Job) Prepare(ctx context.Context, slot int, serial uint64, ranks []int,
 		t.state.one_gpu = 1
 	}
 	t.argument = t.arg.Bytes()
-	t.layOut(deviceBytes, hostBytes)
+	directBytes := j.Reserve.directBytes(slot)
+	t.layOut(deviceBytes-directBytes, hostBytes)
+	if j.GPUDirect && directBytes != 0 && t.HasNetwork() {
+		t.state.network_window_at, t.state.network_window_bytes = u32(deviceBytes-directBytes)+C.WARPRAIL_IN_DEVICE_AREA, u32(directBytes/4)
+	}
 
 	// The windows need no clearing, and the claims must stay.
 	clear(h.Host.Bytes[hostAt:][:t.state.network_boxes_at])

@@ -30,6 +30,8 @@ typedef struct warprail_member {
   warprail_u64 identity;
 } warprail_member;
 
+enum { WARPRAIL_IN_DEVICE_AREA = 1 << 30 };
+
 /* A team's area in the device heap's reserve starts with this, and then a warprail_member for each
    rank. A field named *_at is an offset from the start of the area. */
 typedef struct warprail_team_state {
@@ -54,7 +56,7 @@ typedef struct warprail_team_state {
      are [outbox, inbox][2]. */
   warprail_u32 network_boxes_at; /* each of [members][eager_bytes] */
   warprail_u32 network_flags_at;
-  warprail_u32 network_window_at;
+  warprail_u32 network_window_at; /* plus WARPRAIL_IN_DEVICE_AREA if it is there instead */
   warprail_u32 network_window_bytes;
 
   /* The operand and result of a WARPRAIL_CALL_COUNTS: a hash that sums to 0 if the members' counts

@@ -115,7 +115,9 @@ class BasicStripe : public TeamView {
     const Status pushed = inline_if<!kApart>([=] {
       if (bytes != 0) release_writes();
       const auto make = [&](unsigned i) {
-        const unsigned after = bytes != 0 ? WARPRAIL_AFTER_HOST_TO_HOST : 0;
+        const unsigned after = bytes == 0        ? 0
+                               : to & kDeviceBit ? WARPRAIL_AFTER_TO_DEVICE
+                                                 : WARPRAIL_AFTER_HOST_TO_HOST;
         return i == 0       ? first
                : i == 3     ? signal_command(pe, word, value, false, after)
                : bytes == 0 ? Command{}

@@ -6,8 +6,9 @@
 // step. The sync round of the next call covers the last step.
 //
 // Within a P2P domain the outbox is in device memory, and the members read each other's. Between
-// domains it is in host memory, and the proxy puts its slots to the receivers' inboxes, which are
-// in host memory too. The two kinds of step are counted apart.
+// domains the proxy puts its slots to the receivers' inboxes. Those and that outbox are in device
+// memory if every PE has GPUDirect, and otherwise in host memory. The two kinds of step are counted
+// apart.
 #ifndef WARPRAIL_COLLECTIVE_WINDOW_CUH
 #define WARPRAIL_COLLECTIVE_WINDOW_CUH
 
@@ -54,12 +55,12 @@ class Windows {
 
   /// A slot of the outbox of the next network step, or with `ago` 1 of the last.
   WARPRAIL_INLINE u64 network_outbox(unsigned slot, unsigned ago = 0) const {
-    return host_slot((network_steps_ + 1 - ago) % 2, slot);
+    return network_slot((network_steps_ + 1 - ago) % 2, slot);
   }
 
   /// What a member has sent in the last network step.
   WARPRAIL_INLINE u64 sent_by(unsigned member) const {
-    return host_slot(2 + network_steps_ % 2, member);
+    return network_slot(2 + network_steps_ % 2, member);
   }
 
   /// A step of the members of this domain. It is also a barrier of the group.
@@ -100,7 +101,8 @@ class Windows {
       const Member other = sync.member(sync.above(i));
       if (other.mapped()) continue;
       const Range range = message(sync.above(i));
-      const Extras put{{}, host_slot(2 + mark % 2, sync.me()) - base, range.at - base, range.bytes};
+      const Extras put{
+          {}, address_of(network_slot(2 + mark % 2, sync.me())), address_of(range.at), range.bytes};
       sync.post(other.pe(), {}, flag_of(flags, mark, sync.me()) - base, mark, put);
     }
     return await_network(flags, flag(++network_steps_));
@@ -118,9 +120,19 @@ class Windows {
     return sync.part(state()->window_at) + half + offset_of(slot);
   }
 
-  WARPRAIL_INLINE u64 host_slot(u64 quarter, unsigned slot) const {
+  WARPRAIL_INLINE u64 network_slot(u64 quarter, unsigned slot) const {
     const u64 start = quarter * load_settled(&state()->network_window_bytes);
-    return sync.host_part(state()->network_window_at) + start + offset_of(slot);
+    const unsigned at = load_settled(&state()->network_window_at);
+    const u64 area = at & WARPRAIL_IN_DEVICE_AREA ? to_u64(state()) : to_u64(sync.host_state());
+    return area + at % WARPRAIL_IN_DEVICE_AREA + start + offset_of(slot);
+  }
+
+  /// The heap address of a place in the network's windows.
+  WARPRAIL_INLINE Address address_of(u64 place) const {
+    const bool on_device =
+        (load_settled(&state()->network_window_at) & WARPRAIL_IN_DEVICE_AREA) != 0;
+    return on_device ? (place - sync.ctx.device_heap.base) | kDeviceBit
+                     : place - sync.ctx.host_heap.base;
   }
 
   /// The value of a flag in that step of the call. Its lowest bit is the step's.
