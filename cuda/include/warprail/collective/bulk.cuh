@@ -42,14 +42,15 @@ WARPRAIL_INLINE void copy_together(unsigned n, Share share, MakeTransfer transfe
   WARPRAIL_ROLLED
   for (unsigned first = 0; first < n; first += kDepth) {
     u64 to[kDepth] = {}, from[kDepth] = {}, bits = 0;
-    unsigned bytes[kDepth] = {}, longest = 0, ranges = 0;
+    unsigned bytes[kDepth] = {}, longest = 0, ranges = 0, tails = 0;
     WARPRAIL_UNROLLED
     for (unsigned k = 0; k < kDepth; ++k) {
       if (first + k >= n) break;
       const Transfer t = transfer(first + k);
       if (t.to == t.from.at || t.from.bytes == 0) continue;
       to[k] = t.to, from[k] = t.from.at, bytes[k] = static_cast<unsigned>(t.from.bytes);
-      bits |= t.to | t.from.at | t.from.bytes | (t.from.bytes >= kLongest);
+      bits |= t.to | t.from.at | (t.from.bytes >= kLongest);
+      tails |= bytes[k] % 16;
       longest = bytes[k] > longest ? bytes[k] : longest;
       ++ranges;
     }
@@ -58,16 +59,23 @@ WARPRAIL_INLINE void copy_together(unsigned n, Share share, MakeTransfer transfe
       copy_in_turn(first, first + kDepth < n ? first + kDepth : n, share, transfer);
       continue;
     }
+    if (WARPRAIL_RARELY(tails != 0) && share.rank == share.size - 1) {
+      WARPRAIL_UNROLLED
+      for (unsigned k = 0; k < kDepth; ++k) {
+        const unsigned left = bytes[k] % 16, at = bytes[k] - left;
+        if (left != 0) store_vector(to[k] + at, load_vector(from[k] + at, left), left);
+      }
+    }
     WARPRAIL_ROLLED
     for (unsigned at = 16 * share.rank; at < longest; at += 16 * share.size) {
       Bits held[kDepth] = {};
       WARPRAIL_UNROLLED
       for (unsigned k = 0; k < kDepth; ++k) {
-        if (at < bytes[k]) held[k] = read<kCallerSide, 16>(from[k] + at);
+        if (at + 16 <= bytes[k]) held[k] = read<kCallerSide, 16>(from[k] + at);
       }
       WARPRAIL_UNROLLED
       for (unsigned k = 0; k < kDepth; ++k) {
-        if (at < bytes[k]) write<kCallerSide, 16>(to[k] + at, held[k]);
+        if (at + 16 <= bytes[k]) write<kCallerSide, 16>(to[k] + at, held[k]);
       }
     }
   }
@@ -131,6 +139,8 @@ WARPRAIL_CALLED void sum_vectors(const Places& places, Share share) {
 template <bool kWhole, Reductions kWhich>
 WARPRAIL_INLINE void reduce_vectors(Reducer<kWhich> reducer, const Places& places, unsigned n,
                                     u64 begin, u64 end, Share share) {
+  unsigned dests = n;
+  while (dests > 0 && places.dests[dests - 1] == 0) --dests;
   WARPRAIL_ROLLED
   for (u64 at = begin + 16 * share.rank; at < end; at += 16 * share.size) {
     const auto load_operand = [&](unsigned i) {
@@ -140,7 +150,7 @@ WARPRAIL_INLINE void reduce_vectors(Reducer<kWhich> reducer, const Places& place
     const Bits result = reducer.finish(
         fold(reducer, n, load_operand, [&](unsigned, Bits got) { return reducer.start(got); }));
     WARPRAIL_ROLLED
-    for (unsigned i = 0; i < n; ++i) {
+    for (unsigned i = 0; i < dests; ++i) {
       const u64 to = places.dests[i];
       if (to != 0 && kWhole) write<kCallerSide, 16>(to + at, result);
       if (to != 0 && !kWhole) store_vector(to + at, result, end - at);
@@ -152,6 +162,13 @@ WARPRAIL_INLINE void reduce_vectors(Reducer<kWhich> reducer, const Places& place
 template <class T>
 WARPRAIL_CALLED void sum_any_vectors(u64 signature, const Places& places, unsigned n, Share share) {
   reduce_vectors<true>(float_sum<T>(signature, n), places, n, 0, places.bytes & ~15ull, share);
+}
+
+/// Sums or averages the floats after the last whole vector, for one thread.
+template <class T>
+WARPRAIL_CALLED void sum_tail(u64 signature, const Places& places, unsigned n) {
+  const u64 end = places.bytes;
+  reduce_vectors<false>(float_sum<T>(signature, n), places, n, end & ~15ull, end, {0, 1});
 }
 
 template <class = void>
@@ -167,16 +184,19 @@ template <bool kTuned>
 WARPRAIL_INLINE void reduce_ranges(u64 signature, const Places& places, unsigned n, Share share) {
   const Reducer<kAnyReduction> reducer(signature, n);
   if (!places.aligned || !reducer.sums_floats()) return reduce_any(signature, places, n, 0, share);
+  // The last thread is the likeliest to have no vector.
+  const bool takes_tail = places.bytes % 16 != 0 && share.rank == share.size - 1;
+  if (!kTuned && takes_tail) reduce_any(signature, places, n, places.bytes & ~15ull, {0, 1});
   with_float_type(signature, [&](auto zero) {
     using T = decltype(zero);
     if constexpr (kTuned) {
+      if (takes_tail) sum_tail<T>(signature, places, n);
       if (n == 2 && !reducer.averages()) return sum_vectors<T, 2>(places, share);
       if (n == 4 && !reducer.averages()) return sum_vectors<T, 4>(places, share);
       if (n == 8 && !reducer.averages()) return sum_vectors<T, 8>(places, share);
     }
     sum_any_vectors<T>(signature, places, n, share);
   });
-  if (places.bytes % 16 != 0) reduce_any(signature, places, n, places.bytes & ~15ull, share);
 }
 
 /// Calls set(i) for each of n members, to fill a Places. It gives whether that member's places are
