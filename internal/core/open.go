@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/warprail/warprail/internal/config"
@@ -182,8 +182,12 @@ func (o *opener) makeHeaps(ctx context.Context) (err error) {
 
 // mayUseGPUDirect is what can be told of that before the heaps are made, and so before the endpoint is.
 func (o *opener) mayUseGPUDirect() bool {
-	_, noNIC := os.Stat("/dev/infiniband")
-	return o.GPUDirect != "off" && (noNIC == nil || o.hooks.Endpoint != nil)
+	if o.GPUDirect == "off" || o.hooks.Endpoint != nil {
+		return o.GPUDirect != "off"
+	}
+	onCPU := o.transport.Backend == backend.Fabric && slices.Contains([]string{"tcp", "shm", "sockets", "udp"}, o.transport.Name)
+	nics, _ := filepath.Glob("/dev/infiniband/uverbs*") // the pattern is sound
+	return len(nics) > 0 && !onCPU
 }
 
 // tryGPUDirect returns the zero registration if the device heap is to be staged, and keeps the reason.

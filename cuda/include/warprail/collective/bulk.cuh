@@ -110,27 +110,25 @@ WARPRAIL_CALLED void sum_vectors(const Places& places, Share share) {
   WARPRAIL_ROLLED
   for (u64 at = 16 * share.rank; at < end; at += kVectors * step) {
     Bits held[kVectors][kMembers] = {};
-    const auto each_vector = [&](auto f) {
-      f(0, at);
-      if constexpr (kVectors == 2) {
-        if (at + step < end) f(1, at + step);
-      }
-    };
-    each_vector([&](unsigned v, u64 offset) {
+    const unsigned vectors = kVectors == 2 && at + step < end ? 2 : 1;
+    WARPRAIL_UNROLLED
+    for (unsigned v = 0; v < kVectors; ++v) {
       WARPRAIL_UNROLLED
       for (unsigned k = 0; k < kMembers; ++k) {
-        held[v][k] = read<kCallerSide, 16>(places.sources[k] + offset);
+        if (v < vectors) held[v][k] = read<kCallerSide, 16>(places.sources[k] + at + v * step);
       }
-    });
-    each_vector([&](unsigned v, u64 offset) {
+    }
+    WARPRAIL_UNROLLED
+    for (unsigned v = 0; v < kVectors; ++v) {
+      if (v == vectors) break;
       Partial partial{};
       sum.accumulate(partial, held[v], 0, kMembers);
       const Bits result = sum.finish(partial);
       WARPRAIL_UNROLLED
       for (unsigned k = 0; k < kMembers; ++k) {
-        if (const u64 to = places.dests[k]) write<kCallerSide, 16>(to + offset, result);
+        if (const u64 to = places.dests[k]) write<kCallerSide, 16>(to + at + v * step, result);
       }
-    });
+    }
   }
 }
 
@@ -178,25 +176,36 @@ WARPRAIL_CALLED void reduce_any(u64 signature, const Places& places, unsigned n,
                         share);
 }
 
-/// Reduces a thread's share of n sources. Aligned sums of floats have
-/// loops of their own, and with kTuned one for each usual size of team.
-template <bool kTuned>
-WARPRAIL_INLINE void reduce_ranges(u64 signature, const Places& places, unsigned n, Share share) {
-  const Reducer<kAnyReduction> reducer(signature, n);
-  if (!places.aligned || !reducer.sums_floats()) return reduce_any(signature, places, n, 0, share);
+/// Sums or averages a thread's share of n aligned sources of floats of type T. With kTuned each
+/// usual size of team has a loop of its own, which makes more code.
+template <class T, bool kTuned>
+WARPRAIL_INLINE void sum_ranges(u64 signature, const Places& places, unsigned n, Share share) {
   // The last thread is the likeliest to have no vector.
   const bool takes_tail = places.bytes % 16 != 0 && share.rank == share.size - 1;
-  if (!kTuned && takes_tail) reduce_any(signature, places, n, places.bytes & ~15ull, {0, 1});
-  with_float_type(signature, [&](auto zero) {
-    using T = decltype(zero);
-    if constexpr (kTuned) {
-      if (takes_tail) sum_tail<T>(signature, places, n);
-      if (n == 2 && !reducer.averages()) return sum_vectors<T, 2>(places, share);
-      if (n == 4 && !reducer.averages()) return sum_vectors<T, 4>(places, share);
-      if (n == 8 && !reducer.averages()) return sum_vectors<T, 8>(places, share);
-    }
-    sum_any_vectors<T>(signature, places, n, share);
-  });
+  if constexpr (kTuned) {
+    const bool only_sums = !float_sum<T>(signature, n).averages();
+    if (takes_tail) sum_tail<T>(signature, places, n);
+    if (n == 2 && only_sums) return sum_vectors<T, 2>(places, share);
+    if (n == 4 && only_sums) return sum_vectors<T, 4>(places, share);
+    if (n == 8 && only_sums) return sum_vectors<T, 8>(places, share);
+  } else if (takes_tail) {
+    reduce_any(signature, places, n, places.bytes & ~15ull, {0, 1});
+  }
+  sum_any_vectors<T>(signature, places, n, share);
+}
+
+/// Reduces a thread's share of n sources. kTuned is as for sum_ranges().
+template <bool kTuned>
+WARPRAIL_INLINE void reduce_ranges(u64 signature, const Places& places, unsigned n, Share share) {
+  if (!places.aligned || !Reducer<kAnyReduction>(signature, n).sums_floats()) {
+    reduce_any(signature, places, n, 0, share);
+  } else if (has_type<float>(signature)) {
+    sum_ranges<float, kTuned>(signature, places, n, share);
+  } else if (has_type<BFloat16>(signature)) {
+    sum_ranges<BFloat16, kTuned>(signature, places, n, share);
+  } else {
+    sum_ranges<Float16, kTuned>(signature, places, n, share);
+  }
 }
 
 /// Calls set(i) for each of n members, to fill a Places. It gives whether that member's places are

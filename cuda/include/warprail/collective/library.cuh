@@ -47,12 +47,10 @@ WARPRAIL_INLINE Status run_barrier(const Launch& launch, Caller caller) {
 template <class Eager>
 WARPRAIL_INLINE bool receive_any(Eager& eager, u64 signature, unsigned members) {
   const Reducer<kAnyReduction> reducer(signature, members);
-  if (reducer.sums_floats()) {
-    return with_float_type(signature, [&](auto zero) {
-      return eager.reduce(float_sum<decltype(zero)>(signature, members));
-    });
-  }
-  return reducer.reduces() ? eager.reduce(reducer) : eager.deliver();
+  if (!reducer.sums_floats()) return reducer.reduces() ? eager.reduce(reducer) : eager.deliver();
+  if (has_type<float>(signature)) return eager.reduce(float_sum<float>(signature, members));
+  if (has_type<BFloat16>(signature)) return eager.reduce(float_sum<BFloat16>(signature, members));
+  return eager.reduce(float_sum<Float16>(signature, members));
 }
 
 /// Runs an eager call of any team. `round` is that of a quick attempt that has sent, or 0.

@@ -206,20 +206,18 @@ class Reducer {
   unsigned kind_, members_;
 };
 
+constexpr u64 kTypeBits = u64{31} << WARPRAIL_SIGNATURE_SIZE_SHIFT;
+
+/// Whether a signature's elements are of type T.
+template <class T>
+WARPRAIL_INLINE bool has_type(u64 signature) {
+  return (signature & kTypeBits) == kTypeSignature<T>;
+}
+
 /// The Reducer for a signature that sums or averages floats of type T.
 template <class T>
 WARPRAIL_INLINE Reducer<kFloatSums> float_sum(u64 signature, unsigned members) {
-  constexpr u64 kTypeBits = u64{31} << WARPRAIL_SIGNATURE_SIZE_SHIFT;
   return {(signature & ~kTypeBits) | kTypeSignature<T>, members};
-}
-
-/// Calls f with a value of the type of a signature whose Reducer sums_floats().
-template <class F>
-WARPRAIL_INLINE auto with_float_type(u64 signature, F f) {
-  const u64 type = signature & u64{31} << WARPRAIL_SIGNATURE_SIZE_SHIFT;
-  if (type == kTypeSignature<float>) return f(float{});
-  if (type == kTypeSignature<BFloat16>) return f(BFloat16{});
-  return f(Float16{});
 }
 
 /// Combines n operands in their order. load(i) starts the loads of one, of which several are in

@@ -17,6 +17,7 @@ struct Buffers {
 Buffers* buffers[kMemories];
 uint64_t* signals;
 uint64_t rounds;
+nvshmem_team_t team;  // of the streams' collectives, which may overlap the host's on the world
 
 uint64_t* source(Memory memory, size_t slot) { return buffers[memory]->source + slot; }
 uint64_t* dest(Memory memory, size_t slot) { return buffers[memory]->dest[slot]; }
@@ -38,6 +39,7 @@ void prepare_traffic() {
   buffers[kHeap] = static_cast<Buffers*>(nvshmem_malloc(sizeof(Buffers)));
   signals = static_cast<uint64_t*>(nvshmem_calloc(kSlots, sizeof(uint64_t)));
   CHECK(buffers[kHeap] != nullptr && signals != nullptr);
+  CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, 0, 1, 2, nullptr, 0, &team) == 0);
   CUDA(cudaMalloc(&buffers[kUnregistered], sizeof(Buffers)));
   CUDA(cudaMalloc(&buffers[kRegistered], sizeof(Buffers)));
   CHECK(nvshmemx_buffer_register(buffers[kRegistered], sizeof(Buffers)) == 0);
@@ -102,14 +104,13 @@ void Round::issue_as_other(size_t slot) const {
 
 void Round::issue_collective(size_t slot) const {
   const Transfer& t = transfers_[slot];
-  const nvshmem_team_t world = NVSHMEM_TEAM_WORLD;
   uint64_t *to = dest(t.memory, slot), *from = source(t.memory, slot);
   if (t.verb == kStreamReduces) {
-    CHECK(nvshmemx_uint64_sum_reduce_on_stream(world, to, from, t.words, t.stream) == 0);
+    CHECK(nvshmemx_uint64_sum_reduce_on_stream(team, to, from, t.words, t.stream) == 0);
   } else if (t.verb == kStreamGathers) {
-    CHECK(nvshmemx_uint64_fcollect_on_stream(world, to, from, t.words / 2, t.stream) == 0);
+    CHECK(nvshmemx_uint64_fcollect_on_stream(team, to, from, t.words / 2, t.stream) == 0);
   } else {
-    CHECK(nvshmemx_uint64_broadcast_on_stream(world, to, from, t.words, 1 - t.waiter, t.stream) ==
+    CHECK(nvshmemx_uint64_broadcast_on_stream(team, to, from, t.words, 1 - t.waiter, t.stream) ==
           0);
   }
 }
