@@ -16,6 +16,7 @@ import (
 	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/mem/shared"
 	"github.com/warprail/warprail/internal/proxy/asyncerr"
+	"github.com/warprail/warprail/internal/proxy/channel"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/testkit/sim"
@@ -27,7 +28,7 @@ const usable, heapSize = 1024, 2048
 // rig is a PE that maps itself, and a ring that is a plain list.
 type rig struct {
 	*Queue
-	rma.Events // none comes
+	rma.Events // no other comes
 	world      *sim.World
 	layer      *rma.Layer
 	errors     asyncerr.State
@@ -39,6 +40,7 @@ type rig struct {
 	cell            [ring.ResponseBytes]byte
 	stamps          []ring.Status
 	overflows       int
+	undeliverable   int
 }
 
 func (r *rig) Tail() uint64 { return r.tail }
@@ -50,7 +52,8 @@ func (r *rig) Release(ticket uint64)                       { r.released = append
 func (r *rig) Complete(end uint64)                         { r.completed = end }
 func (r *rig) ResponseCell(int) []byte                     { return r.cell[:] }
 func (r *rig) Respond(_ int, _ uint32, status ring.Status) { r.stamps = append(r.stamps, status) }
-func (r *rig) Undeliverable(*rma.Peer)                     {}
+func (r *rig) Undeliverable(*rma.Peer)                     { r.undeliverable++ }
+func (r *rig) PeerGone(*rma.Peer, bool)                    {}
 func (r *rig) Overflowed()                                 { r.overflows++ }
 
 func newRig(t testing.TB, slots ...ring.Slot) *rig {
@@ -120,11 +123,23 @@ func TestEachCommandTakesEffectAndIsAnswered(t *testing.T) {
 	}
 }
 
+func TestAHintIsStoredUnlessItsPEHasClosed(t *testing.T) {
+	r := newRig(t, slot(ring.OpHint, 8, 5))
+	r.run()
+	r.layer.Peer(0).On(channel.Close, rma.ErrPeerClosed)
+	r.slots = append(r.slots, slot(ring.OpHint, 8, 6))
+	r.run()
+	if r.heap[8] != 5 || r.undeliverable != 0 || r.errors.Sticky() != nil {
+		t.Errorf("the word is %d, %d commands were undeliverable, and the error is %v", r.heap[8], r.undeliverable, r.errors.Sticky())
+	}
+}
+
 func TestABadCommandIsRefusedByName(t *testing.T) {
 	for want, slots := range map[string][]ring.Slot{
 		"offset 1020 of a host heap of 1024 bytes, length 8": {slot(8, usable-4, 1)},
 		"PE 1 of 1":                    {slot(8, 1<<40, 1)},
 		"without its source":           {slot(ring.OpPut, 0, 8)},
+		"not in the host heap":         {slot(ring.OpHint, ring.DeviceBit, 1)},
 		"without its put":              {slot(ring.OpSource, 0, 0)},
 		"from offset 1024":             {more(slot(ring.OpPutNBI, 0, 8)), slot(ring.OpSource, usable, 0)},
 		"of buffer 2":                  {more(slot(ring.OpGet, 0, 8)), slot(ring.OpDestination, 0, 3)},
