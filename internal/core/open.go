@@ -65,7 +65,7 @@ func (o *opener) open(ctx context.Context) (err error) {
 		return err
 	}
 	o.kernels.Engine, o.kernels.Heaps = pe.engine, &pe.heaps
-	if reserve := o.kernels.Reserve; reserve.Network && reserve.GPUDirect {
+	if o.kernels.Reserve.HasDirectWindows() {
 		staged, err := allGather(ctx, pe.group, pe.engine.Staged())
 		if err != nil {
 			return err
@@ -180,14 +180,17 @@ func (o *opener) makeHeaps(ctx context.Context) (err error) {
 	return nil
 }
 
-// mayUseGPUDirect is what can be told of that before the heaps are made, and so before the endpoint is.
+// mayUseGPUDirect reports whether the settings and the host's NICs leave GPUDirect possible. The heaps' layout
+// depends on that, and is fixed before tryGPUDirect can find out for certain.
 func (o *opener) mayUseGPUDirect() bool {
-	if o.GPUDirect == "off" || o.hooks.Endpoint != nil {
-		return o.GPUDirect != "off"
+	switch {
+	case o.GPUDirect == "off":
+		return false
+	case o.hooks.Endpoint != nil:
+		return true
 	}
-	onCPU := o.transport.Backend == backend.Fabric && slices.Contains([]string{"tcp", "shm", "sockets", "udp"}, o.transport.Name)
 	nics, _ := filepath.Glob("/dev/infiniband/uverbs*") // the pattern is sound
-	return len(nics) > 0 && !onCPU
+	return len(nics) > 0 && !o.transport.OnCPU()
 }
 
 // tryGPUDirect returns the zero registration if the device heap is to be staged, and keeps the reason.

@@ -40,13 +40,13 @@ func Other() *Call {
 
 func (c *Call) kind() uint64 { return uint64(c.c.signature >> C.WARPRAIL_SIGNATURE_CALL_SHIFT) }
 
-func (c *Call) field(shift, bits int) uint64 { return uint64(c.c.signature) >> shift & (1<<bits - 1) }
-
 func (c *Call) movesData() bool {
 	return c.kind() > C.WARPRAIL_CALL_SYNC && c.kind() != C.WARPRAIL_CALL_OTHER
 }
 
-func (c *Call) reduction() uint64 { return c.field(C.WARPRAIL_SIGNATURE_REDUCTION_SHIFT, 4) }
+func (c *Call) reduction() uint64 {
+	return uint64(c.c.signature) >> C.WARPRAIL_SIGNATURE_REDUCTION_SHIFT & 0xf
+}
 
 var callNumbers = [...]uint64{
 	collective.Broadcast: C.WARPRAIL_CALL_BROADCAST, collective.Reduce: C.WARPRAIL_CALL_REDUCE_ROOT, collective.AllReduce: C.WARPRAIL_CALL_REDUCE,

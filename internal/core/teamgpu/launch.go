@@ -23,7 +23,7 @@ type Caller struct {
 // launch returns the launch for a call, or for the first part of an all-to-all with counts.
 func (t *Team) launch(c *Call, by Caller, ticket uint64) *device.Launch {
 	s := t.shapeOf(c)
-	argument := &C.warprail_collective_launch{call: c.c, ticket: C.warprail_u64(ticket), by: C.WARPRAIL_BY_LIBRARY}
+	argument := &C.warprail_collective_launch{call: c.c, ticket: C.warprail_u64(ticket)}
 	argument.failed_call, argument.call_number = C.warprail_u64(by.FailedCall), C.warprail_u32(by.Number)
 	if s.attempts {
 		argument.attempts = 1

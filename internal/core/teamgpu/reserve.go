@@ -21,10 +21,13 @@ const mediumSlots = 5
 // bytesPerMember is what a team needs for each member, beside its fixed state.
 const bytesPerMember = 256
 
+// HasDirectWindows reports whether the device heap has room for the network's windows.
+func (r Reserve) HasDirectWindows() bool { return r.Network && r.GPUDirect }
+
 // directBytes is the room for the network's windows at the end of a slot's device area.
 func (r Reserve) directBytes(slot int) uint64 {
 	switch {
-	case !r.Network || !r.GPUDirect || slot > mediumSlots:
+	case !r.HasDirectWindows() || slot > mediumSlots:
 		return 0
 	case slot == 0:
 		return 32 << 20

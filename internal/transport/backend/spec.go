@@ -64,3 +64,6 @@ func (s Spec) String() string {
 	}
 	return s.Backend + ":" + s.Name
 }
+
+// OnCPU reports whether s names a transport in which the CPU moves the bytes.
+func (s Spec) OnCPU() bool { return s == tcp || s == shm }

@@ -145,7 +145,7 @@ typedef struct warprail_collective_launch {
   /* For a stream's call whose failure ends the job, the arguments of hold_stream. Otherwise 0. */
   warprail_u64 failed_call;
   warprail_u32 call_number;
-  warprail_u32 by;
+  warprail_u32 by;       /* the kernel adds WARPRAIL_BY_LIBRARY */
   warprail_u32 attempts; /* whether it starts with a quick attempt; see collective/library.cuh */
   warprail_u32 pad;
 } warprail_collective_launch;

@@ -68,12 +68,6 @@ class Direct {
     return good;
   }
 
-  /// Whether peers can reach this member's operands.
-  WARPRAIL_INLINE bool shows_operands() const {
-    return !hides_source() &&
-           (!by_pieces() || call_.received.bytes == 0 || in_device_heap(call_.received.base));
-  }
-
   /// Takes back this member's sync messages after it has given up the round, so that a member which
   /// comes later waits, and does not write the destination. It is a barrier of the group.
   WARPRAIL_INLINE void withdraw() const {
@@ -125,6 +119,12 @@ class Direct {
     const u64 source = place(by_pieces() ? whole : block_of(sync_, call_.sent, member));
     const u64 dest = by_pieces() ? place({call_.received.base, call_.received.bytes}) : kEmpty;
     return {source | (shows_operands() ? 0 : kHidden), dest};
+  }
+
+  /// Whether peers can reach this member's operands.
+  WARPRAIL_INLINE bool shows_operands() const {
+    return !hides_source() &&
+           (!by_pieces() || call_.received.bytes == 0 || in_device_heap(call_.received.base));
   }
 
   /// Every member must hear of a hidden source, also one that has no block in it.
