@@ -1,6 +1,7 @@
 // Package transport defines what a fabric backend offers: reliable, unordered transfers between
 // registered memory regions. Operations may take effect and complete in any order, also to one peer.
-// The layers above supply all ordering, and find out by other means that a peer has died.
+// An endpoint may declare one order, as Info.Ordered. The layers above supply the rest, and find out by other
+// means that a peer has died.
 //
 // The packages below this one:
 //

@@ -93,6 +93,10 @@ type Info struct {
 	RecvDepth   int    // how many Recv operations may be posted at once
 	Software    bool   // a peer's writes and reads advance only while this endpoint is polled
 	Policy      string // how transfers are spread over the rails; empty with one rail
+
+	// Ordered says that a Send arrives only after every earlier Write to that peer has landed, and never
+	// if one has failed. It promises no order among writes, nor among sends.
+	Ordered bool
 }
 
 // OnCPU reports whether the CPU moves the bytes. libfabric's efa counts as Software, since it may need
