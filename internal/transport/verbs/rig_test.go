@@ -4,47 +4,28 @@ package verbs
 
 import (
 	"bytes"
-	"context"
 	"crypto/rand"
-	_ "embed"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/testkit/cxx"
 	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/testkit/verbstest"
 	"github.com/warprail/warprail/internal/transport"
 )
 
-//go:embed testdata/standin.cc
-var standInSource string
-
-var standInDir string
-
 func TestMain(m *testing.M) {
 	m.Run()
-	_ = os.RemoveAll(standInDir) // a leftover is harmless
+	verbstest.Remove()
 }
 
-var buildStandIn = sync.OnceValues(func() (path string, err error) {
-	standInDir, err = os.MkdirTemp("", "verbs")
-	if err != nil {
-		return "", err
-	}
-	path = filepath.Join(standInDir, "standin.so")
-	return path, cxx.BuildLibrary(context.Background(), path, standInSource)
-})
-
-// useStandIn puts testdata/standin.cc in the place of rdma-core.
+// useStandIn puts the stand-in in the place of rdma-core.
 func useStandIn(t *testing.T) {
-	path, err := buildStandIn()
-	testenv.Need(t, "g++", err)
+	path := verbstest.Library(t)
 	t.Setenv(LibraryEnv, path)
 	t.Setenv(EFALibraryEnv, path)
 	t.Setenv(GIDIndexEnv, "")
