@@ -7,7 +7,8 @@ type Part = struct{ Offset, Length uint64 }
 type PartWriter interface {
 	// MaxParts is how many runs a write may have at each end. It is under 2 if there is no gain.
 	MaxParts() int
-	// WriteParts is Post for one Delivered write, which takes the bytes of from, one after another,
-	// to those of to. The op's own offsets and length are ignored. The slices are not kept.
+	// WriteParts is Post for one Delivered Write or WriteImm, which takes the bytes of from, one after
+	// another, to those of to. A WriteImm gives one Notice, once every part has landed. The op's own
+	// offsets and length are ignored. The slices are not kept.
 	WriteParts(op *Op, from, to []Part) (n int, err error)
 }

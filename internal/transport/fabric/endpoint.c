@@ -129,7 +129,7 @@ static ssize_t write_parts(struct wr_endpoint* e, const struct wr_op* op, uint64
     remote[i] = (struct fi_rma_iov){op->address + to->offset[i], to->length[i], op->key};
   }
   struct fi_msg_rma msg = {
-      local, descriptors, from->count, op->peer, remote, to->count, &e->contexts[op->slot], 0};
+      local, descriptors, from->count, op->peer, remote, to->count, &e->contexts[op->slot], op->data};
   return fi_writemsg(e->ep, &msg, flags);
 }
 

@@ -27,6 +27,9 @@ func (e *endpoint) WriteParts(op *transport.Op, from, to []transport.Part) (int,
 	if e.closed {
 		return 0, opcheck.ErrClosedEndpoint
 	}
+	if op.Kind != transport.Write && op.Kind != transport.WriteImm {
+		return 0, fmt.Errorf("operation kind %d is %w in parts", op.Kind, errs.ErrNotSupported)
+	}
 	local, ok := op.Local.(*region)
 	if !ok {
 		return 0, opcheck.ErrForeignRegion
@@ -35,7 +38,9 @@ func (e *endpoint) WriteParts(op *transport.Op, from, to []transport.Part) (int,
 	if length == 0 || length > e.info.MaxTransfer || length != setParts(&e.c.gather.to, to, e.MaxParts(), op.Remote.Length) {
 		return 0, fmt.Errorf("%w: a write of %d parts to %d, which are too many, too long, unequal or outside their regions", errs.ErrOutOfRange, len(from), len(to))
 	}
-	whole := [1]transport.Op{{Kind: transport.Write, Flags: transport.Delivered, Peer: op.Peer, ID: op.ID, Local: op.Local, Length: 1, Remote: op.Remote}}
+	whole := [1]transport.Op{{
+		Kind: op.Kind, Flags: transport.Delivered, Peer: op.Peer, Imm: op.Imm, ID: op.ID, Local: op.Local, Length: 1, Remote: op.Remote,
+	}}
 	e.c.gather.active = true
 	n, err := e.Post(whole[:])
 	e.c.gather.active = false
