@@ -20,6 +20,7 @@ func versusAllCommand() *cobra.Command {
 		Short: "Run every operation and interface beside each installed peer, and rank the ratios",
 		Long: `Run every operation through every interface, beside whichever of NVSHMEM, NCCL,
 PyTorch's symmetric memory and Open MPI is installed, and a plain all-reduce kernel.
+Set Go beside C too, and a call beside its sibling, such as a get beside a put.
 Print warprail's time over the peer's, worst first, and say what was left out and why.
 
 The flags that choose cases take lists, and by default choose everything.
@@ -40,7 +41,7 @@ With --json or --csv, the ranking goes to standard error.`,
 	flags.StringVar(&o.Transports, "transport", "", "ipc, fabric:tcp")
 	flags.StringVar(&o.Memories, "memory", "", "device, host")
 	flags.StringVar(&o.Buffers, "buffers", "", "heap, or private for memory that is not symmetric")
-	flags.StringVar(&o.Peers, "peers", "", "nvshmem, nccl, pytorch, plain, openmpi, and then only the cases that those have; or none")
+	flags.StringVar(&o.Peers, "peers", "", "nvshmem, nccl, pytorch, plain, openmpi, c (beside Go), own (another call of ours), and then only the cases that those have; or none")
 	flags.StringVar(&o.NCCLSockets, "nccl-sockets", sweep.DefaultNCCLSockets, "NCCL's threads x sockets for each, of which the best counts")
 	flags.IntVar(&o.Repeats, "repeats", bench.DefaultRepeats, "timings that a figure is the median of")
 	flags.DurationVar(&o.RepeatTime, "time", sweep.DefaultRepeatTime, "how long a repeat should last")

@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -43,18 +45,21 @@ func TestAllComparesGoAndCWithOpenMPI(t *testing.T) {
 	_, err := fabric.Version()
 	testenv.Need(t, "fabric", err)
 	command := installedTree(t)
-	run := ctest.Exec(t, nil, append([]string{command}, strings.Fields("bench versus all --pes 3 --sizes 100004 --repeats 1 --time 1us --json")...)...)
-	var got []string
+	run := ctest.Exec(t, nil, append([]string{command}, strings.Fields("bench versus all --pes 2,3 --sizes 100004 --repeats 1 --time 1us --json")...)...)
+	got := map[string]int{} // rows, by PEs and baseline
 	for line := range strings.Lines(run.Stdout) {
 		var r bench.Row
-		if err := json.Unmarshal([]byte(line), &r); err != nil || !strings.HasPrefix(r.Baseline, "Open MPI") || !(r.Ratio > 0) {
+		if err := json.Unmarshal([]byte(line), &r); err != nil || (r.Baseline != "") != (r.Ratio > 0) {
 			t.Errorf("%v in %s", err, line)
 		}
-		got = append(got, r.Transport+" "+r.Interface+" "+r.Test)
+		got[fmt.Sprint(r.PEs, " ", regexp.MustCompile(` v\d[^,]*`).ReplaceAllString(r.Baseline, ""))]++
 	}
-	// Two transports and two interfaces, with five collectives on both kinds of buffers, the barrier and the round trip.
-	if run.Status != 0 || len(got) != 2*2*12 || !slices.Contains(got, "fabric:tcp c reducescatter") || !slices.Contains(got, "ipc go round-trip") {
-		t.Fatalf("status %d with the rows %q\n%s", run.Status, got, run.Stderr)
+	// There are two transports. Twelve cases exist on any number of PEs: five collectives on both kinds of buffers, the
+	// barrier and the round trip. On 2 PEs, Go and C have 14 more, and C has no baseline for 11 of those.
+	want := map[string]int{"3 Open MPI": 2 * 2 * 12, "3 warprail from C": 2 * 12, "2 Open MPI": 2 * 2 * 12, "2 Open MPI, MPI_Ssend": 2 * 2,
+		"2 warprail from C": 2 * (12 + 14), "2 warprail scattered-p": 2 * 2, "2 warprail strided-put": 2 * 2 * 2, "2 ": 2 * 11}
+	if run.Status != 0 || !maps.Equal(got, want) {
+		t.Fatalf("status %d with the rows %v\n%s", run.Status, got, run.Stderr)
 	}
 	for _, peer := range []string{sweep.NVSHMEM, sweep.NCCL, sweep.PyTorch, sweep.Plain} {
 		if !strings.Contains(run.Stderr, "left out: "+peer+": a GPU is not supported") {
@@ -77,11 +82,13 @@ func TestTheProgramsCatchALibraryThatDoesNothing(t *testing.T) {
 	}
 	command := []string{program, folder, "0.001", "9", "barrier,c,private,0"}
 	for _, test := range sweep.Tests[1:] {
-		command = append(command, test+",c,private,24")
+		if test != sweep.G { // it changes no memory, and its caller checks what it fetches
+			command = append(command, test+",c,private,24")
+		}
 	}
 	run := ctest.Run(t, 3, nil, command...)
 	run.Succeeded(t)
-	if strings.Count(run.Stdout, "left the barrier") != 1 || strings.Count(run.Stdout, "wrong data") != len(sweep.Tests)-1 {
+	if strings.Count(run.Stdout, "left the barrier") != 1 || strings.Count(run.Stdout, "wrong data") != len(sweep.Tests)-2 {
 		t.Errorf("it printed\n%s", run.Stdout)
 	}
 }

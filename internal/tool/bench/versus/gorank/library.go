@@ -2,7 +2,9 @@ package gorank
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/warprail/warprail/internal/tool/bench/versus/sweep"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -61,6 +63,7 @@ type library struct {
 	pe       *shmem.PE
 	operands map[string]operands // by kind of buffers
 	kernels  *kernels            // nil in host memory
+	words    *words              // nil unless a case is on words
 	signal   *shmem.Array[uint64]
 	trips    uint64 // round trips so far
 }
@@ -79,6 +82,11 @@ func newLibrary(ctx context.Context, pe *shmem.PE, cases []sweep.Case, source st
 	capacity := map[string]int{}
 	for _, c := range cases {
 		capacity[c.Buffers] = max(capacity[c.Buffers], c.Bytes/sweep.ElementSize)
+		if c.OnWords() && l.words == nil {
+			if l.words, err = newWords(ctx, pe); err != nil {
+				return nil, err
+			}
+		}
 	}
 	for _, kind := range []string{sweep.Heap, sweep.Private} {
 		var o operands
@@ -95,24 +103,47 @@ func newLibrary(ctx context.Context, pe *shmem.PE, cases []sweep.Case, source st
 }
 
 func (l *library) load(ctx context.Context, c sweep.Case, r recipe) error {
-	o := l.operands[c.Buffers]
-	if l.kernels != nil {
+	switch o := l.operands[c.Buffers]; {
+	case l.kernels != nil:
 		return l.kernels.load(ctx, r, o)
+	case c.OnWords():
+		l.words.load(r)
+	default:
+		r.load(o.target.host, o.source.host)
 	}
-	r.load(o.target.host, o.source.host)
 	return nil
 }
 
 func (l *library) countWrong(ctx context.Context, c sweep.Case, r recipe) (int, error) {
 	target := l.operands[c.Buffers].target
-	if l.kernels != nil {
+	switch {
+	case l.kernels != nil:
 		return l.kernels.countWrong(ctx, r, target)
+	case c.OnWords():
+		return l.words.countWrong(c, r), nil
 	}
 	return r.countWrong(target.host), nil
 }
 
 func (l *library) run(ctx context.Context, c sweep.Case, r recipe, count int) error {
-	call, err := l.callOf(ctx, c, int(r.Elements))
+	oneWay := c.OnWords() || slices.Contains([]string{sweep.Put, sweep.Get, sweep.StridedPut, sweep.StridedGet}, c.Test)
+	if oneWay && r.Rank != origin {
+		return nil
+	}
+	var err error
+	if c.OnWords() {
+		err = l.words.run(ctx, c, r)
+	} else {
+		err = l.repeat(ctx, c, int(r.Elements), count)
+	}
+	if err != nil || !oneWay {
+		return err
+	}
+	return l.pe.Quiet(ctx)
+}
+
+func (l *library) repeat(ctx context.Context, c sweep.Case, n, count int) error {
+	call, err := l.callOf(ctx, c, n)
 	for i := 0; err == nil && i < count; i++ {
 		err = call()
 	}
@@ -128,6 +159,18 @@ func (l *library) callOf(ctx context.Context, c sweep.Case, n int) (func() error
 		return func() error { return l.pe.Barrier(ctx) }, nil
 	case sweep.RoundTrip:
 		return func() error { return l.roundTrip(ctx, o, n) }, nil
+	case sweep.Send:
+		return l.sendAndReceive(ctx, o, n)
+	case sweep.Put:
+		return func() error { return o.target.heap.Put(targetRank, 0, o.source.host[:n]) }, nil
+	case sweep.Get:
+		return func() error { return o.source.heap.Get(ctx, o.target.host[:n], targetRank, 0) }, nil
+	case sweep.StridedPut:
+		return func() error { return o.target.heap.PutStrided(targetRank, 0, stride, o.source.host, stride, n/stride) }, nil
+	case sweep.StridedGet:
+		return func() error {
+			return o.source.heap.GetStrided(ctx, o.target.host, stride, targetRank, 0, stride, n/stride)
+		}, nil
 	case sweep.AllReduce:
 		collective = shmem.AllReduce(o.target.span(n), o.source.span(n), shmem.Sum)
 	case sweep.AllGather:
@@ -143,6 +186,22 @@ func (l *library) callOf(ctx context.Context, c sweep.Case, n int) (func() error
 	}
 	world := l.pe.World()
 	return func() error { return world.Do(ctx, collective) }, nil
+}
+
+// sendAndReceive returns a function that sends a message from PE 0 to PE 1, and one back.
+func (l *library) sendAndReceive(ctx context.Context, o operands, n int) (func() error, error) {
+	other := 1 - l.pe.Rank()
+	first, sendErr := l.pe.Prepare(shmem.Send(other, o.source.span(n)), shmem.Complete())
+	second, receiveErr := l.pe.Prepare(shmem.Receive(other, o.target.span(n)), shmem.Complete())
+	if other == 0 {
+		first, second = second, first
+	}
+	return func() error {
+		if err := first.Run(ctx); err != nil {
+			return err
+		}
+		return second.Run(ctx)
+	}, errors.Join(sendErr, receiveErr)
 }
 
 // roundTrip is a put with signal from PE 0 to PE 1, and one back.

@@ -105,7 +105,7 @@ func (m *method) measure(ctx context.Context, c sweep.Case) (sweep.Message, erro
 func (m *method) trial(ctx context.Context, c sweep.Case, count int, late bool) (float64, error) {
 	a := m.agreement
 	m.seed++
-	r := newRecipe(c, m.seed, a.rank, len(a.slots))
+	r := newRecipe(c, m.seed, a.rank, len(a.slots), count)
 	if err := m.library.load(ctx, c, r); err != nil {
 		return 0, err
 	}

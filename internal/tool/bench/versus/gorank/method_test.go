@@ -25,7 +25,7 @@ func TestALibraryThatDoesNothingFailsEveryCase(t *testing.T) {
 		t.Fatal(err)
 	}
 	var cases []sweep.Case
-	for _, test := range sweep.Tests[:len(sweep.Tests)-1] { // p is for kernels
+	for _, test := range append(sweep.Tests[:7:7], sweep.Send, sweep.Put, sweep.StridedGet, sweep.ScatteredP, sweep.Add) {
 		cases = append(cases, sweep.Case{Test: test, Buffers: sweep.Private, Bytes: elements * sweep.ElementSize})
 	}
 	outputs := make([]strings.Builder, ranks)
@@ -36,7 +36,7 @@ func TestALibraryThatDoesNothingFailsEveryCase(t *testing.T) {
 			t.Fatal(err)
 		}
 		o := operands{buffer{host: make([]float32, elements+guard)}, buffer{host: make([]float32, elements)}}
-		m := method{agreement: a, library: &idle{library{operands: map[string]operands{sweep.Private: o}}}, length: 1e-3, repeats: 9, out: json.NewEncoder(&outputs[rank])}
+		m := method{agreement: a, library: &idle{library{words: &words{local: make([]uint64, wordCount)}, operands: map[string]operands{sweep.Private: o}}}, length: 1e-3, repeats: 9, out: json.NewEncoder(&outputs[rank])}
 		job.Go(func() error { return m.run(t.Context(), cases) })
 	}
 	if err := job.Wait(); err != nil {
@@ -50,7 +50,7 @@ func TestALibraryThatDoesNothingFailsEveryCase(t *testing.T) {
 }
 
 func TestAStorePastTheTargetIsWrong(t *testing.T) {
-	r := newRecipe(sweep.Case{Test: sweep.Broadcast, Bytes: 5 * sweep.ElementSize}, 1, 0, 2)
+	r := newRecipe(sweep.Case{Test: sweep.Broadcast, Bytes: 5 * sweep.ElementSize}, 1, 0, 2, 1)
 	target := make([]float32, 5+guard)
 	r.load(target, make([]float32, 5))
 	before := r.countWrong(target)

@@ -12,6 +12,9 @@ import (
 const (
 	poison = -1
 	guard  = 64 // elements after a target that must stay poison
+
+	origin, targetRank = 1, 0 // of a one-way test
+	stride             = 2
 )
 
 // recipe says what a trial's buffers hold. It is an argument of the header's kernels.
@@ -19,11 +22,12 @@ type recipe struct {
 	_                       structs.HostLayout
 	Test, Seed, Rank, Ranks uint32
 	Elements, InPlace       uint32
+	Calls                   uint64
 }
 
-func newRecipe(c sweep.Case, seed uint32, rank, ranks int) recipe {
+func newRecipe(c sweep.Case, seed uint32, rank, ranks, calls int) recipe {
 	return recipe{Test: uint32(slices.Index(sweep.Tests, c.Test)), Seed: seed, Rank: uint32(rank), Ranks: uint32(ranks),
-		Elements: uint32(c.Bytes / sweep.ElementSize), InPlace: 1}
+		Elements: uint32(c.Bytes / sweep.ElementSize), InPlace: 1, Calls: uint64(calls)}
 }
 
 // segment is a run of elements that are each the sum of what some ranks give.
@@ -46,6 +50,7 @@ func (r recipe) givenBy(rank, first uint32) segment { return segment{r.Seed, 1, 
 // target returns the segments that the target must come to hold, and the length of each.
 func (r recipe) target() (segments []segment, length int) {
 	block, all := r.Elements/r.Ranks, r.Ranks*(r.Ranks+1)/2
+	receives := false
 	switch test := sweep.Tests[r.Test]; test {
 	case sweep.AllReduce:
 		return []segment{{r.Seed, r.Ranks, all, 0}}, int(r.Elements)
@@ -62,12 +67,17 @@ func (r recipe) target() (segments []segment, length int) {
 		return segments, int(block)
 	case sweep.Broadcast:
 		return []segment{r.givenBy(0, 0)}, int(r.Elements)
-	case sweep.RoundTrip:
-		if r.Rank < 2 {
-			return []segment{r.givenBy(1-r.Rank, 0)}, int(r.Elements)
-		}
+	case sweep.RoundTrip, sweep.Send:
+		receives = r.Rank < 2
+	case sweep.Put, sweep.StridedPut:
+		receives = r.Rank == targetRank
+	case sweep.Get, sweep.StridedGet:
+		receives = r.Rank == origin
 	}
-	return nil, 0
+	if !receives {
+		return nil, 0
+	}
+	return []segment{r.givenBy(1-r.Rank, 0)}, int(r.Elements)
 }
 
 func (r recipe) load(target, source []float32) {
@@ -84,9 +94,14 @@ func (r recipe) load(target, source []float32) {
 
 func (r recipe) countWrong(target []float32) (wrong int) {
 	segments, length := r.target()
-	for _, wanted := range segments {
+	strided := sweep.Tests[r.Test] == sweep.StridedPut || sweep.Tests[r.Test] == sweep.StridedGet
+	for _, given := range segments {
 		for i, x := range target[:length] {
-			if x != wanted.at(i) {
+			wanted := given.at(i)
+			if strided && i%stride != 0 {
+				wanted = poison
+			}
+			if x != wanted {
 				wrong++
 			}
 		}

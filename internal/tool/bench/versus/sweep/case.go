@@ -12,18 +12,6 @@ import (
 	"github.com/warprail/warprail/internal/config"
 )
 
-// The operations.
-const (
-	Barrier       = "barrier"
-	AllReduce     = "allreduce"
-	AllGather     = "allgather"
-	ReduceScatter = "reducescatter"
-	AllToAll      = "alltoall"
-	Broadcast     = "broadcast"
-	RoundTrip     = "round-trip"
-	P             = "p"
-)
-
 // The interfaces through which an operation is called.
 const (
 	Go     = "go"
@@ -47,11 +35,8 @@ const (
 	tcp = "fabric:tcp"
 )
 
-// ElementSize is that of a float32, which all operations move.
+// ElementSize is that of a float32, which all operations move but those on words.
 const ElementSize = 4
-
-// Tests lists the operations, in the order of the enum in programs/sweep/operands.h.
-var Tests = []string{Barrier, AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast, RoundTrip, P}
 
 // Interfaces lists the interfaces, from the host's to the GPU's.
 var Interfaces = []string{Go, C, Stream, Graph, Kernel}
@@ -60,7 +45,7 @@ var Interfaces = []string{Go, C, Stream, Graph, Kernel}
 type Case struct {
 	Test, Interface string
 	Memory, Buffers string
-	Bytes           int // of the whole buffer
+	Bytes           int // of the whole buffer, or of one call where warps or threads each make their own
 }
 
 // Divided reports whether the buffer has a block for each PE.
@@ -71,12 +56,12 @@ func (c Case) hasOperands() bool { return c.Divided() || among(c.Test, AllReduce
 
 // exists reports whether warprail has such a call.
 func (c Case) exists() bool {
-	onGPU := among(c.Interface, Stream, Graph, Kernel)
+	o, onGPU := c.operation(), among(c.Interface, Stream, Graph, Kernel)
 	switch {
-	case c.Memory == Host && onGPU, c.Test == P && !onGPU:
+	case !among(c.Interface, o.interfaces...), c.Memory == Host && onGPU, o.pair && c.Memory == Device && !onGPU:
 		return false
 	case c.Buffers == Private:
-		return c.hasOperands() && c.Interface != Kernel
+		return (c.hasOperands() || c.Test == Send) && c.Interface != Kernel
 	}
 	return true
 }
@@ -118,8 +103,10 @@ func ParseCase(argument, memory string) (Case, error) {
 	return Case{}, fmt.Errorf("bad case %.80q: want TEST,INTERFACE,BUFFERS,BYTES", argument)
 }
 
+func (c Case) size() string { return config.FormatSize(uint64(c.Bytes)) }
+
 func (c Case) String() string {
-	return fmt.Sprintf("%s of %s (%s, %s %s)", c.Test, config.FormatSize(uint64(c.Bytes)), c.Interface, c.Memory, c.Buffers)
+	return fmt.Sprintf("%s of %s (%s, %s %s)", c.Test, c.size(), c.Interface, c.Memory, c.Buffers)
 }
 
 func among(word string, choices ...string) bool { return slices.Contains(choices, word) }

@@ -214,7 +214,7 @@ func (o *output) accept(message Message) bool {
 		if message.Variant != "" {
 			name += ", " + message.Variant
 		}
-		o.results[o.pending[0]] = result{bench.Timing{Count: message.Count, Seconds: message.Seconds}, name}
+		o.results[o.pending[0]] = result{bench.Timing{Count: message.Count * o.pending[0].callsInPass(), Seconds: message.Seconds}, name}
 	}
 	o.pending = o.pending[1:]
 	return true

@@ -18,7 +18,7 @@ import (
 
 // The defaults. Three of the sizes are odd numbers of elements.
 const (
-	DefaultSizes       = "8,64,1028,16K,100004,1M,5000012,32M,256M"
+	DefaultSizes       = "8,64,1028,4K,16K,100004,256K,1M,5000012,16M,32M,256M"
 	DefaultPEs         = "2,3,4,8"
 	DefaultNCCLSockets = "default,2x2,4x1"
 	DefaultRepeatTime  = 5 * time.Millisecond
@@ -81,6 +81,7 @@ func NewPlan(o Options) (*Plan, error) {
 	slices.Sort(p.sizes)
 	if !slices.ContainsFunc(p.setups(), func(s Setup) bool { return len(p.cases(s)) > 0 }) {
 		return nil, errors.New("the flags leave no case: host memory has only the interfaces go and c, p has only the others, " +
+			"the tests from send on need 2 PEs and have fewer interfaces, " +
 			"private buffers are for collectives outside kernels, and --peers keeps only the cases that those peers have")
 	}
 	return p, nil
@@ -167,14 +168,23 @@ func (p *Plan) cases(s Setup) (all []Case) {
 			for _, test := range p.tests {
 				for _, buffers := range p.buffers {
 					c := Case{Test: test, Interface: through, Memory: memory, Buffers: buffers}
-					for _, size := range p.sizes {
+					for _, size := range p.sizesOf(c) {
 						all = append(all, c.sized(size, s.PEs))
 					}
 				}
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Compact(all), func(c Case) bool { return !c.exists() || !p.wanted(s, c) })
+	return slices.DeleteFunc(slices.Compact(all), func(c Case) bool {
+		return !c.exists() || (c.operation().pair && s.PEs != 2) || !p.wanted(s, c)
+	})
+}
+
+func (p *Plan) sizesOf(c Case) []int {
+	if sizes := c.operation().sizes; sizes != nil {
+		return sizes
+	}
+	return p.sizes
 }
 
 // wanted reports whether one of the peers that the user named has the case. With none named, all are wanted.
@@ -188,13 +198,19 @@ func (p *Plan) wanted(s Setup, c Case) bool {
 	})
 }
 
+// programs lists warprail's programs, and then those of the other libraries.
+func (p *Plan) programs() []string {
+	return slices.DeleteFunc(slices.Concat(ownPrograms, p.peers), func(peer string) bool { return peer == C || peer == Own })
+}
+
 // casesOf lists what a program must measure for some of warprail's cases.
-func casesOf(program string, s Setup, ours []Case) (all []Case) {
+func (p *Plan) casesOf(program string, s Setup, ours []Case) []Case {
+	all := slices.DeleteFunc(slices.Clone(ours), func(c Case) bool { return programOf(c) != program })
 	for _, c := range ours {
-		if programOf(c) == program {
-			all = append(all, c)
-		} else if theirs, ok := counterpart(program, s.Transport, c); ok && among(program, allPeers...) {
-			all = appendNew(all, theirs)
+		for _, peer := range p.peers {
+			if theirs, ok := counterpart(peer, s.Transport, c); ok && measurer(peer, theirs) == program {
+				all = appendNew(all, theirs)
+			}
 		}
 	}
 	return all
@@ -203,15 +219,19 @@ func casesOf(program string, s Setup, ours []Case) (all []Case) {
 // required reports whether the user asked for a program by name, so that it must not be left out.
 func (p *Plan) required(program string) bool {
 	o := p.options
+	namesC := func(list string, chosen []string) bool { return list != "" && among(C, chosen...) }
 	switch program {
 	case GoOnHost:
 		return true
 	case COnHost:
-		return o.Interfaces != ""
+		return namesC(o.Interfaces, p.interfaces) || namesC(o.Peers, p.peers)
 	case GoOnDevice:
 		return o.Memories != ""
 	case COnDevice:
 		onGPU := slices.ContainsFunc(p.interfaces, func(through string) bool { return among(through, Stream, Graph, Kernel) })
+		if !onGPU && !among(C, p.interfaces...) { // it is only Go's peer
+			return o.Memories != "" && namesC(o.Peers, p.peers)
+		}
 		return o.Memories != "" || (o.Interfaces != "" && onGPU)
 	}
 	return o.Peers != ""

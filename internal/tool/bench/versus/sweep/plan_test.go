@@ -37,16 +37,22 @@ func TestTheDefaultsReachEveryTargetAtEachNumberOfPEs(t *testing.T) {
 	reached := map[*target][]int{}
 	for _, s := range p.setups() {
 		for _, c := range p.cases(s) {
-			for _, peer := range p.peers {
-				if _, ok := counterpart(peer, s.Transport, c); ok {
-					goal := targetOf(c, peer)
+			for _, peer := range append(p.peers, fixedRate) {
+				if _, ok := counterpart(peer, s.Transport, c); ok || peer == fixedRate {
+					goal := targetOf(s, c, peer)
 					reached[goal] = appendNew(reached[goal], s.PEs)
 				}
 			}
 		}
 	}
 	for i, goal := range targets {
-		if pes := reached[&targets[i]]; !slices.Equal(pes, []int{2, 3, 4, 8}) {
+		want := []int{2, 3, 4, 8}
+		if goal.where.PEs != 0 {
+			want = []int{goal.where.PEs}
+		} else if (Case{Test: goal.tests[0]}).operation().pair {
+			want = []int{2}
+		}
+		if pes := reached[&targets[i]]; !slices.Equal(pes, want) {
 			t.Errorf("%s beside %s is measured on %v PEs", goal.what, goal.peer, pes)
 		}
 	}
@@ -68,7 +74,7 @@ func TestCases(t *testing.T) {
 func TestNVSHMEMGetsScratchForLongReduceScatters(t *testing.T) {
 	p := mustPlan(t, Options{Tests: ReduceScatter, Interfaces: Stream, Sizes: "256K,1M,32M,33M"})
 	s := Setup{Transport: ipc, PEs: 4}
-	variants := p.variants(NVSHMEM, casesOf(NVSHMEM, s, p.cases(s)))
+	variants := p.variants(NVSHMEM, p.casesOf(NVSHMEM, s, p.cases(s)))
 	if len(variants) != 2 || variants[0].setting != "" || arguments(variants[0].cases) != "reducescatter,stream,heap,262144" ||
 		variants[1].setting == "" || arguments(variants[1].cases) != "reducescatter,stream,heap,1048576 reducescatter,stream,heap,33554432" {
 		t.Errorf("got %v", variants)

@@ -23,9 +23,15 @@ const (
 	Plain   = "plain" // a kernel that is the floor of a mapped all-reduce
 )
 
+// Own is the peer that stands for another of warprail's calls. The peer C stands for the same call from C.
+const Own = "own"
+
+// Ours begins the name of a baseline that is one of warprail's calls.
+const Ours = "warprail"
+
 var (
 	ownPrograms = []string{COnDevice, GoOnDevice, COnHost, GoOnHost}
-	allPeers    = []string{NVSHMEM, NCCL, PyTorch, Plain, OpenMPI}
+	allPeers    = []string{NVSHMEM, NCCL, PyTorch, Plain, OpenMPI, C, Own}
 )
 
 // Setup is what one launch of a program is for.
@@ -58,35 +64,6 @@ func programOf(c Case) string {
 		return GoOnDevice
 	}
 	return COnDevice
-}
-
-// counterpart returns the case of a peer that stands beside one of warprail's, if there is one. A peer
-// always gets the kind of buffers that it is made for.
-func counterpart(peer, transport string, c Case) (theirs Case, ok bool) {
-	theirs = c
-	if c.Interface == Go {
-		theirs.Interface = C
-	}
-	mapped := c.Memory == Device && transport == ipc
-	switch peer {
-	case OpenMPI:
-		theirs.Buffers = Private
-		return theirs, c.Memory == Host
-	case NCCL:
-		theirs.Buffers = Private
-		if c.Interface == Kernel {
-			theirs.Interface = Graph
-		}
-		return theirs, c.Memory == Device && transport == tcp && c.Test != P
-	case PyTorch:
-		theirs.Buffers = Heap
-		return theirs, mapped && c.Test == AllReduce && c.Interface == Graph
-	case Plain:
-		theirs.Buffers = Heap
-		return theirs, mapped && c.Test == AllReduce && among(c.Interface, Stream, Graph)
-	}
-	theirs.Buffers = Heap
-	return theirs, mapped && (c.Test != ReduceScatter || c.Bytes <= LargeScratch/2)
 }
 
 // NVSHMEM's reduce-scatter aborts unless its source fits in half of a scratch memory that every possible

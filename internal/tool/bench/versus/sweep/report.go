@@ -8,7 +8,6 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/tool/bench"
 )
 
@@ -23,8 +22,8 @@ type Report struct {
 // entry is one of warprail's cases beside one peer, or beside none if no peer has measured it.
 type entry struct {
 	bench.Row
-	of   Case
-	peer string
+	of     Case
+	target *target // may be nil
 }
 
 // WriteRanking writes the ratios, worst first, and then how each target stands.
@@ -41,6 +40,7 @@ func (r Report) WriteRanking(w io.Writer) error {
 	if r.host != nil {
 		text = r.host.String() + text
 	}
+	text += "\n" + align(append([]string{"test\taccess pattern"}, accessPatterns(ranked)...))
 	if standings := standings(ranked); len(standings) > 0 {
 		text += "\n" + align(append([]string{"target\tpeer\tratio\tmet\tworst\tin"}, standings...))
 	}
@@ -50,25 +50,46 @@ func (r Report) WriteRanking(w io.Writer) error {
 
 func (e entry) line() string {
 	ratio, goal, theirs := "-", "-", "-"
-	if e.peer != "" {
+	if e.Baseline != "" {
 		ratio, theirs = fmt.Sprintf("%.2fx", e.Ratio), bench.Figure(e.BaselineValue)
 	}
-	if t := targetOf(e.of, e.peer); t != nil {
-		goal = fmt.Sprintf("%.2fx met", t.ratio)
-		if e.Ratio > t.ratio {
-			goal = fmt.Sprintf("%.2fx missed", t.ratio)
+	if e.target != nil {
+		goal = fmt.Sprintf("%.2fx missed", e.target.ratio)
+		if e.met() {
+			goal = fmt.Sprintf("%.2fx met", e.target.ratio)
 		}
 	}
-	return strings.Join([]string{ratio, goal, e.Test, config.FormatSize(uint64(e.Bytes)), e.Interface, e.Memory, e.of.Buffers,
-		e.Transport, fmt.Sprint(e.PEs), bench.Figure(e.Value), theirs, cmp.Or(e.Baseline, "none")}, "\t")
+	ours := bench.Figure(e.Value)
+	switch {
+	case e.of.onWarps():
+		ours += " (" + bench.Figure(float64(e.Bytes)/e.Value/1e3) + " GB/s)"
+	case e.of.OnWords():
+		ours += " (" + bench.Figure(1/e.Value) + " M/s)"
+	}
+	return strings.Join([]string{ratio, goal, e.Test, e.of.size(), e.Interface, e.Memory, e.of.Buffers,
+		e.Transport, fmt.Sprint(e.PEs), ours, theirs, cmp.Or(e.Baseline, "none")}, "\t")
+}
+
+// judged is the ratio that an entry's target bounds.
+func (e entry) judged() float64 { return e.target.judged(e.Ratio) }
+
+func (e entry) met() bool { return e.judged() <= e.target.ratio }
+
+// accessPatterns gives a line for each test that some of the entries have.
+func accessPatterns(entries []entry) (lines []string) {
+	for _, o := range operations {
+		if slices.ContainsFunc(entries, func(e entry) bool { return e.Test == o.name }) {
+			lines = append(lines, o.name+"\t"+o.access)
+		}
+	}
+	return lines
 }
 
 // standings gives a line for each target that some of the ranked entries have.
 func standings(ranked []entry) (lines []string) {
 	byTarget := map[*target][]entry{}
 	for _, e := range ranked {
-		t := targetOf(e.of, e.peer)
-		byTarget[t] = append(byTarget[t], e)
+		byTarget[e.target] = append(byTarget[e.target], e)
 	}
 	for i, t := range targets {
 		entries := byTarget[&targets[i]]
@@ -77,12 +98,13 @@ func standings(ranked []entry) (lines []string) {
 		}
 		met := 0
 		for _, e := range entries {
-			if e.Ratio <= t.ratio {
+			if e.met() {
 				met++
 			}
 		}
-		worst := entries[0]
-		lines = append(lines, fmt.Sprintf("%s\t%s\t%.2fx\t%d of %d\t%.2fx\t%v on %d PEs", t.what, t.peer, t.ratio, met, len(entries), worst.Ratio, worst.of, worst.PEs))
+		worst := slices.MaxFunc(entries, func(a, b entry) int { return cmp.Compare(a.judged(), b.judged()) })
+		lines = append(lines, fmt.Sprintf("%s\t%s\t%.2fx\t%d of %d\t%.2fx\t%v on %d PEs, %s",
+			t.what, cmp.Or(t.rate, t.peer), t.ratio, met, len(entries), worst.judged(), worst.of, worst.PEs, worst.Transport))
 	}
 	return lines
 }

@@ -54,8 +54,8 @@ func (p *Plan) Run(ctx context.Context, b Builder, host *bench.Host, emit func(b
 
 // build makes all programs that have a case, side by side.
 func (r *run) build(ctx context.Context) {
-	programs := slices.DeleteFunc(slices.Concat(ownPrograms, r.peers), func(program string) bool {
-		return !slices.ContainsFunc(r.setups(), func(s Setup) bool { return len(casesOf(program, s, r.cases(s))) > 0 })
+	programs := slices.DeleteFunc(r.programs(), func(program string) bool {
+		return !slices.ContainsFunc(r.setups(), func(s Setup) bool { return len(r.casesOf(program, s, r.cases(s))) > 0 })
 	})
 	r.show("building the programs")
 	start := time.Now()
@@ -96,31 +96,38 @@ func (r *run) fail(what string, err error) {
 func (r *run) measure(ctx context.Context, s Setup) (entries []entry) {
 	cases := slices.DeleteFunc(r.cases(s), func(c Case) bool { return r.launchers[programOf(c)] == nil })
 	results := map[string]map[Case]result{}
-	for _, program := range slices.Concat(ownPrograms, r.peers) {
+	for _, program := range r.programs() {
 		if r.launchers[program] != nil {
-			results[program] = r.bestOfVariants(ctx, program, s, casesOf(program, s, cases))
+			results[program] = r.bestOfVariants(ctx, program, s, r.casesOf(program, s, cases))
 		}
 	}
 	for _, c := range cases {
-		ours, measured := results[programOf(c)][c]
-		if !measured {
-			continue
+		entries = append(entries, r.entriesOf(s, c, results)...)
+	}
+	return entries
+}
+
+// entriesOf sets a case beside each of its baselines. results are by program.
+func (r *run) entriesOf(s Setup, c Case, results map[string]map[Case]result) (entries []entry) {
+	ours, measured := results[programOf(c)][c]
+	if !measured {
+		return nil
+	}
+	beside := func(peer, name string, theirs bench.Timing) {
+		row := rowOf(s, c, r.report.host).Timed(ours.Timing, name, theirs, r.report.host)
+		entries = append(entries, entry{row, c, targetOf(s, c, peer)})
+	}
+	for _, peer := range r.peers {
+		other, has := counterpart(peer, s.Transport, c)
+		if theirs, measured := results[measurer(peer, other)][other]; has && measured {
+			beside(peer, baselineName(peer, theirs.name, c, other), theirs.Timing)
 		}
-		row, before := rowOf(s, c, r.report.host), len(entries)
-		for _, peer := range r.peers {
-			other, has := counterpart(peer, s.Transport, c)
-			theirs, measured := results[peer][other]
-			if !has || !measured {
-				continue
-			}
-			if other.Interface == Graph && c.Interface != Graph {
-				theirs.name += ", in a graph"
-			}
-			entries = append(entries, entry{row.Timed(ours.Timing, theirs.name, theirs.Timing, r.report.host), c, peer})
-		}
-		if len(entries) == before {
-			entries = append(entries, entry{row.Timed(ours.Timing, "", bench.Timing{}, r.report.host), c, ""})
-		}
+	}
+	if t := targetOf(s, c, fixedRate); t != nil {
+		beside(fixedRate, "a rate of "+t.rate, bench.Timing{Count: 1, Seconds: []float64{t.microseconds / 1e6}})
+	}
+	if len(entries) == 0 {
+		beside("", "", bench.Timing{})
 	}
 	return entries
 }
@@ -155,10 +162,12 @@ func (r *run) bestOfVariants(ctx context.Context, program string, s Setup, cases
 // rowOf says what a case measures, in the fields of a result file.
 func rowOf(s Setup, c Case, host *bench.Host) bench.Row {
 	row := bench.Row{Bench: Bench, Test: c.Test, Initiator: "host", Interface: c.Interface, Transport: s.Transport,
-		Path: "mapped", Memory: c.Memory, PEs: s.PEs, Bytes: c.Bytes}
+		Path: "mapped", Memory: c.Memory, PEs: s.PEs, Bytes: c.Bytes, Pattern: c.operation().pattern}
 	switch {
-	case c.Test == P:
+	case c.Test == P, c.callsInPass() > 1:
 		row.Initiator, row.Grid = "kernel", "16x512"
+	case among(c.Test, WarpRoundTrip, AfterIdle):
+		row.Initiator, row.Grid = "kernel", "1x32"
 	case c.Interface == Kernel:
 		row.Initiator, row.Grid = "kernel", "1x512"
 	}
@@ -171,7 +180,7 @@ func rowOf(s Setup, c Case, host *bench.Host) bench.Row {
 	if c.Memory == Device && host != nil && len(host.GPUs) > 0 {
 		row.GPU = host.GPUs[0]
 	}
-	if c.hasOperands() {
+	if c.hasOperands() || c.Test == Send {
 		row.Collective = &bench.Collective{Buffers: c.Buffers}
 	}
 	return row

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,10 +41,10 @@ func (s *scripts) Recover() error {
 	return nil
 }
 
-// sweep runs on 4 PEs, and checks that the report has a line for each pattern, in that order, and no other.
+// sweep runs on 4 PEs by default, and checks that the report has a line for each pattern, in that order, and no other.
 func (s *scripts) sweep(ctx context.Context, t *testing.T, o Options, patterns ...string) (rows []bench.Row, failure error) {
 	t.Helper()
-	o.PEs = "4"
+	o.PEs = cmp.Or(o.PEs, "4")
 	report, failure := mustPlan(t, o).Run(ctx, s, nil, func(r bench.Row) error {
 		rows = append(rows, r)
 		return nil
@@ -52,7 +53,7 @@ func (s *scripts) sweep(ctx context.Context, t *testing.T, o Options, patterns .
 	if err := errors.Join(report.WriteRanking(&text), report.WriteOmissions(&text)); err != nil {
 		t.Fatal(err)
 	}
-	got := regexp.MustCompile(`(?m)^(Microseconds.*|ratio .*|target .*|)\n`).ReplaceAllString(text.String(), "")
+	got := regexp.MustCompile(`(?m)^(Microseconds.*|ratio .*|target .*|test +access pattern(\n[a-z-]+  .+)*|)\n`).ReplaceAllString(text.String(), "")
 	got = regexp.MustCompile(` +`).ReplaceAllString(got, " ")
 	if want := "^" + strings.Join(append(patterns, "$"), "\n"); !regexp.MustCompile(want).MatchString(got) {
 		t.Errorf("got %v, and\n%swant\n%s", failure, got, want)
@@ -69,7 +70,7 @@ func TestRatiosAreRankedBesideTheirTargets(t *testing.T) {
 		"0.50x 1.00x met allreduce 1M .* pytorch",
 		"mapped all-reduce up to 16K, in a graph pytorch 0.55x 1 of 1 0.50x .*",
 		"mapped all-reduce from 1M pytorch .*",
-		`mapped all-reduce from 1M plain 1.10x 0 of 1 4.00x allreduce of 1M \(graph, device heap\) on 4 PEs`,
+		`mapped all-reduce from 1M plain 1.10x 0 of 1 4.00x allreduce of 1M \(graph, device heap\) on 4 PEs, ipc`,
 		"left out: nvshmem: not supported: it is not installed")
 	if err != nil || len(rows) != 4 {
 		t.Fatalf("%d rows, %v", len(rows), err)
@@ -77,6 +78,27 @@ func TestRatiosAreRankedBesideTheirTargets(t *testing.T) {
 	if r := rows[3]; r.Version != 1 || r.Bench != Bench || r.Interface != Graph || r.Buffers != Heap || r.Count != 10 || r.Repeats != 2 ||
 		!r.Verified || fmt.Sprintf("%.0f %.0f", r.AlgBW, r.BusBW) != "262 393" {
 		t.Errorf("got %+v, %+v", r, r.Collective)
+	}
+}
+
+func TestAGridsCallsStandBesideRatesAndOtherCalls(t *testing.T) {
+	s := scripts{programs: map[string]string{COnDevice: `case $c in add*) took 1024;; g,*) took 65536;; warp-put,*) took 512;; *) took 1024;; esac`}}
+	rows, err := s.sweep(t.Context(), t, Options{Tests: "add,g,warp-get", Interfaces: Kernel, Transports: tcp, PEs: "2"},
+		`10.00x 1.00x missed g 8 kernel .* 1.00 \(1.00 M/s\) 0.100 a rate of 10 M/s`,
+		`2.00x 1.50x missed warp-get 14K .* 4.00 \(3.58 GB/s\) 2.00 warprail warp-put`,
+		`0.47x 1.00x met add 8 .* \(64.0 M/s\) .*`,
+		"a grid's TCP adds 30 M/s 1.00x 1 of 1 .*", "a grid's TCP fetches 10 M/s 1.00x 0 of 1 .*", "warps' TCP gets, .*")
+	if err != nil || len(rows) != 3 || rows[0].Pattern != "scattered" || rows[0].Grid != "16x512" || rows[0].Count != 10*passCalls {
+		t.Errorf("got %+v, %v", rows, err)
+	}
+}
+
+func TestGoMissesItsTargetAlsoWhenCIsSlow(t *testing.T) {
+	s := scripts{programs: map[string]string{GoOnHost: "took 2", COnHost: `case $c in *,8) took 8;; *) took 3;; esac`}}
+	_, err := s.sweep(t.Context(), t, Options{Tests: Put, Interfaces: Go, Transports: ipc, PEs: "2", Sizes: "8,64", Peers: C},
+		"0.67x 2.00x met put 64 .* warprail from C", "0.25x 2.00x missed put 8 .*", "Go's and C's .* 1 of 2 4.00x put of 8 .*")
+	if err != nil {
+		t.Error(err)
 	}
 }
 
@@ -100,7 +122,7 @@ func TestAFailureCostsOnlyItsOwnRows(t *testing.T) {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
 			s := scripts{programs: map[string]string{GoOnHost: "took 4", OpenMPI: "case $c in allreduce*,64) " + fault + ";; *) took 2;; esac"}}
-			o := Options{Tests: "allreduce,broadcast", Interfaces: Go, Memories: Host, Buffers: Heap, Transports: ipc, Sizes: "8,64,1K", Timeout: 3 * time.Second}
+			o := Options{Tests: "allreduce,broadcast", Interfaces: Go, Memories: Host, Buffers: Heap, Transports: ipc, Sizes: "8,64,1K", Peers: OpenMPI, Timeout: 3 * time.Second}
 			_, err := s.sweep(t.Context(), t, o,
 				"2.00x - allreduce 8 .*", "2.00x - broadcast 8 .*", "2.00x - broadcast 64 .*", "2.00x - broadcast 1K .*",
 				"- - allreduce 64 .* 4.00 - none", "- - allreduce 1K .* none",

@@ -112,12 +112,20 @@ class Job {
   static SweepCase parse(const char* text) {
     std::istringstream in(text);
     SweepCase c;
-    c.test = Test(next_choice(in, {"barrier", "allreduce", "allgather", "reducescatter", "alltoall",
-                                   "broadcast", "round-trip", "p"}));
+    // clang-format off
+    c.test = Test(next_choice(in, {
+        "barrier", "allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "round-trip", "p",
+        "send", "put", "get", "strided-put", "strided-get",
+        "warp-put", "warp-put-signal", "warp-get", "warp-round-trip", "after-idle",
+        "adjacent-p", "scattered-p", "add", "own-add", "fetch-add", "compare-swap", "g", "quiet", "lock"}));
+    // clang-format on
     c.interface = Interface(next_choice(in, {"c", "stream", "graph", "kernel"}));
     c.symmetric = next_choice(in, {"private", "heap"});
     if (!(in >> c.elements)) die(std::string("bad case: ") + text);
     c.elements /= sizeof(float);
+    // The size of these tests is that of one call.
+    if (c.test >= kWarpPut && c.test <= kWarpGet) c.elements *= kWarps;
+    if (c.test >= kAdjacentP) c.elements = kWords * sizeof(Word) / sizeof(float);
     return c;
   }
 

@@ -37,6 +37,8 @@ class Library {
   virtual void prepare(const Trial&) = 0;
   // Makes the calls, and returns when they are complete.
   virtual void run(const Trial&) = 0;
+  // The last run's time, for a library that has timed only a part of it.
+  virtual double seconds(const Trial&, double whole) { return whole; }
   virtual unsigned wrong_elements(const Trial&) = 0;
 };
 
@@ -71,7 +73,9 @@ class Sweep {
 
   // Returns the slowest rank's seconds. With `late`, the last rank starts after the others.
   double trial(const SweepCase& c, unsigned count, bool first = false, bool late = false) {
-    const Recipe recipe{c.test, ++seed_, unsigned(job_.rank), unsigned(job_.ranks), c.elements, 0};
+    const unsigned rank = job_.rank, ranks = job_.ranks;
+    const Word calls = Word(count) * (c.interface == kKernel ? kPassCalls : 1);
+    const Recipe recipe{c.test, ++seed_, rank, ranks, c.elements, 0, calls};
     const Trial t{c, recipe, count, first};
     library_.prepare(t);
     job_.max(0);
@@ -79,7 +83,7 @@ class Sweep {
     if (late && job_.rank == job_.ranks - 1) usleep(kLateMicros);
     const double start = now();
     library_.run(t);
-    const double end = now(), seconds = job_.max(end - start);
+    const double end = now(), seconds = job_.max(library_.seconds(t, end - start));
     if (c.test == kBarrier && job_.max(end < job_.max(start)) != 0) {
       throw WrongResult("a PE left the barrier before another had entered it");
     }
@@ -99,7 +103,7 @@ class Sweep {
     std::vector<double> samples;
     while (samples.size() < job_.repeats) {
       const double seconds = trial(c, count);
-      if (seconds < length / 2 && count < kMaxCount) {
+      if (seconds < length / 2 && count < kMaxCount && c.test != kAfterIdle) {
         unsigned growth = 2;
         while (growth < kMaxGrowth && growth * seconds < length) growth *= 2;
         count = std::min(count * growth, kMaxCount);

@@ -38,8 +38,13 @@ class Mpi : public HostLibrary {
         if (rank < 2) MPI_Recv(o.target, n, MPI_FLOAT, 1 - rank, 0, world, MPI_STATUS_IGNORE);
         if (rank == 1) MPI_Send(o.source, n, MPI_FLOAT, 0, 0, world);
         break;
-      case kP:
-        die("p needs a GPU");
+      case kSend:
+        if (rank == 0) MPI_Ssend(o.source, n, MPI_FLOAT, 1, 0, world);
+        MPI_Recv(o.target, n, MPI_FLOAT, 1 - rank, 0, world, MPI_STATUS_IGNORE);
+        if (rank == 1) MPI_Ssend(o.source, n, MPI_FLOAT, 0, 0, world);
+        break;
+      default:
+        die("MPI has no such call");
     }
   }
 };

@@ -43,8 +43,8 @@ class Nccl : public DeviceLibrary {
         if (rank < 2) receive(to, n, 1 - rank);
         if (rank == 1) send(from, n, 0);
         return;
-      case kP:
-        die("NCCL has no p");
+      default:
+        die("NCCL has no such call");
     }
   }
 

@@ -1,9 +1,8 @@
 // The sweep's cases in device memory, on any library that has <nvshmem.h>: warprail, or NVSHMEM.
+#include "grid.cuh"
 #include "heap.cuh"
 
 namespace {
-
-constexpr unsigned kPBlocks = 16;  // of p's grid; the other kernels are one block
 
 // What a trial's kernels and graphs find in the heap.
 struct State {
@@ -53,7 +52,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int next = (recipe.rank + 1) % recipe.ranks;
   for (unsigned pass = 0; pass < count; ++pass) {
     for (unsigned i = blockIdx.x * kThreads + threadIdx.x; i < recipe.elements;
-         i += kPBlocks * kThreads) {
+         i += kBlocks * kThreads) {
       nvshmem_float_p(target + i, mine[i], next);
     }
     asm volatile("" ::: "memory");  // each pass stores again
@@ -73,7 +72,12 @@ class Nvshmem : public DeviceLibrary {
 
   void prepare(const Trial& t) override {
     reset<<<1, 1, 0, stream_>>>(state_.get(), t.recipe.seed);
+    if (Grid::has(t.test)) grid_.prepare(stream_);
     DeviceLibrary::prepare(t);
+  }
+
+  double seconds(const Trial& t, double whole) override {
+    return t.test == kAfterIdle ? grid_.seconds_after_idle() : whole;
   }
 
  private:
@@ -96,8 +100,8 @@ class Nvshmem : public DeviceLibrary {
         return must_succeed(nvshmem_float_broadcast(kWorld, o.target, o.source, n, 0));
       case kRoundTrip:
         return round_trip_from_host(t, o, i);
-      case kP:
-        die("p needs a kernel");
+      default:
+        die("the test needs a kernel");
     }
   }
 
@@ -127,7 +131,10 @@ class Nvshmem : public DeviceLibrary {
         if (rank == 0) wait_on_stream(i);
         return;
       case kP:
-        adjacent_p<<<kPBlocks, kThreads, 0, stream_>>>(to, t.recipe, state_.get(), 1);
+        adjacent_p<<<kBlocks, kThreads, 0, stream_>>>(to, t.recipe, state_.get(), 1);
+        return;
+      default:
+        die("the test needs a kernel");
     }
   }
 
@@ -137,8 +144,10 @@ class Nvshmem : public DeviceLibrary {
         collectives<kBarrier>,       collectives<kAllReduce>, collectives<kAllGather>,
         collectives<kReduceScatter>, collectives<kAllToAll>,  collectives<kBroadcast>};
     const size_t n = t.recipe.length();
-    if (t.test == kP) {
-      adjacent_p<<<kPBlocks, kThreads, 0, stream_>>>(o.target, t.recipe, state_.get(), t.count);
+    if (Grid::has(t.test)) {
+      grid_.launch(t, o, stream_);
+    } else if (t.test == kP) {
+      adjacent_p<<<kBlocks, kThreads, 0, stream_>>>(o.target, t.recipe, state_.get(), t.count);
     } else if (t.test != kRoundTrip) {
       kernels[t.test]<<<1, kThreads, 0, stream_>>>(o, n, t.count);
     } else if (t.recipe.rank < 2) {
@@ -171,6 +180,7 @@ class Nvshmem : public DeviceLibrary {
 
   Symmetric<float> target_, source_;
   Symmetric<State> state_;
+  Grid grid_;
 };
 
 }  // namespace

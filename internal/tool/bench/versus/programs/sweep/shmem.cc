@@ -3,6 +3,7 @@
 #include <shmem.h>
 
 #include "host.h"
+#include "words.h"
 
 namespace {
 
@@ -15,12 +16,29 @@ T* allocate_symmetric(size_t elements) {
 
 class Shmem : public HostLibrary {
  public:
-  explicit Shmem(const Job& job) : HostLibrary(job), signal_(allocate_symmetric<u64>(1)) {
+  explicit Shmem(const Job& job)
+      : HostLibrary(job), signal_(allocate_symmetric<u64>(1)), lock_(allocate_symmetric<long>(1)) {
     heap_.target = allocate_symmetric<float>(job.capacity(true));
     heap_.source = allocate_symmetric<float>(job.capacity(true));
   }
 
+  void run(const Trial& t) override {
+    if (t.test <= kRoundTrip) return HostLibrary::run(t);
+    if (t.recipe.rank != kOrigin) return;
+    t.recipe.on_words() ? run_on_words(t) : HostLibrary::run(t);
+    shmem_quiet();
+  }
+
  private:
+  void run_on_words(const Trial& t) {
+    for (unsigned i = 0; i < t.count; ++i) {
+      if (t.test == kLock) shmem_set_lock(lock_);
+      call_on_word(t.test, t.recipe, heap_.target, i);
+      if (t.test == kLock) shmem_clear_lock(lock_);
+      if (t.test == kQuiet) shmem_quiet();
+    }
+  }
+
   // The library ends the job at any error.
   void call(const Trial& t, Operands o, unsigned) override {
     const size_t n = t.recipe.length();
@@ -46,8 +64,20 @@ class Shmem : public HostLibrary {
       case kRoundTrip:
         if (t.recipe.rank < 2) round_trip(o, n, t.recipe.rank);
         break;
-      case kP:
-        die("p needs a GPU");
+      case kPut:
+        shmem_float_put(o.target, o.source, n, kTarget);
+        break;
+      case kGet:
+        shmem_float_get(o.target, o.source, n, kTarget);
+        break;
+      case kStridedPut:
+        shmem_float_iput(o.target, o.source, kStride, kStride, n / kStride, kTarget);
+        break;
+      case kStridedGet:
+        shmem_float_iget(o.target, o.source, kStride, kStride, n / kStride, kTarget);
+        break;
+      default:
+        die("the host's C library has no such call");
     }
   }
 
@@ -59,6 +89,7 @@ class Shmem : public HostLibrary {
   }
 
   u64* signal_;
+  long* lock_;
   u64 trips_ = 0;
 };
 
