@@ -34,8 +34,23 @@ func isSweep(all []series) bool {
 	return !slices.ContainsFunc(all, other)
 }
 
+// comparedOf chooses what the page shows, since all of a sweep would not fit: the series beside other
+// libraries, but for a kernel's point-to-point tests. If there are none, it is all that have a baseline.
+func comparedOf(all []series) (compared []series) {
+	for _, s := range all {
+		s.baselines = slices.DeleteFunc(slices.Clone(s.baselines), func(b curve) bool { return strings.HasPrefix(b.label, sweep.Ours) })
+		if hasBaseline(s) && (s.row.Trait("interface") != sweep.Kernel || s.row.Trait("pattern") == "") {
+			compared = append(compared, s)
+		}
+	}
+	if compared != nil {
+		return compared
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(s series) bool { return !hasBaseline(s) })
+}
+
 func ratioPage(all []series, scale, title string) (*page, error) {
-	compared := slices.DeleteFunc(slices.Clone(all), func(s series) bool { return !hasBaseline(s) })
+	compared := comparedOf(all)
 	panels := ratioPanels(compared)
 	if len(panels) > maxPanels {
 		return nil, fmt.Errorf("%d panels, where a picture holds %d: %s", len(panels), maxPanels, advice)
@@ -49,7 +64,7 @@ func ratioPage(all []series, scale, title string) (*page, error) {
 	if len(counts) > 1 {
 		text = "warprail is ahead below the line at 1. A point is the worst ratio of medians"
 	}
-	pg.paragraph(text+" on "+strings.Join(counts, ", ")+" PEs. Rows with no peer are left out."+hardwareOf(all), 8)
+	pg.paragraph(text+" on "+strings.Join(counts, ", ")+" PEs. Rows with no peer named above are left out."+hardwareOf(all), 8)
 	return pg, nil
 }
 

@@ -21,13 +21,14 @@ func TestTheSweepIsDrawnAsItsWorstRatios(t *testing.T) {
 		versusRow("alltoall", 4, 1024, "NVSHMEM 3.4.5", 2), versusRow("alltoall", 3, 1020, "NVSHMEM 3.4.5", 0.5),
 		versusRow("allreduce", 4, 8, "NVSHMEM 3.4.5", 0.5), versusRow("allreduce", 4, 8, "PyTorch 2.11, one-shot", 4),
 		versusRow("allreduce", 3, 8, "NVSHMEM 3.4.5", 1), versusRow("allreduce", 3, 12, "NVSHMEM 3.4.5", 0.25),
+		versusRow("allreduce", 4, 8, "warprail from C", 9), versusRow("put", 2, 8, "warprail from C", 9),
 	})
 	all, err := allSeries([]*results.File{f})
 	if err != nil {
 		t.Fatal(err)
 	}
 	var got []string
-	for _, p := range ratioPanels(all) {
+	for _, p := range ratioPanels(comparedOf(all)) {
 		got = append(got, fmt.Sprint(p.title, " ", p.series[0].points, *p.ratios))
 	}
 	want := []string{
