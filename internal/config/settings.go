@@ -41,7 +41,6 @@ const (
 	EnvGPUDirect    = "WARPRAIL_GPUDIRECT"
 	EnvQueue        = "WARPRAIL_QUEUE"
 	EnvLibGDRAPI    = "WARPRAIL_LIBGDRAPI"
-	EnvGIDIndex     = "WARPRAIL_GID_INDEX"
 	EnvRank         = "WARPRAIL_RANK"
 	EnvSize         = "WARPRAIL_SIZE"
 	EnvRendezvous   = "WARPRAIL_RENDEZVOUS"
@@ -94,8 +93,10 @@ type Variable struct {
 	store func(*Settings, string) error // nil if the code that needs the variable reads it
 }
 
-// Variables is the one table of every variable that warprail reads.
-var Variables = []Variable{
+// Variables is the one table of every variable that warprail reads, but for the fallbacks in nic.go.
+var Variables = slices.Concat(generalVariables, nicRows())
+
+var generalVariables = []Variable{
 	{EnvTransport, "auto", "How PEs reach each other",
 		func(s *Settings, v string) error { s.Transport = v; return nil }},
 	{EnvHeapSize, "", "Cap on the device heap of a PE with a GPU, else on the host heap",
@@ -129,7 +130,6 @@ var Variables = []Variable{
 		func(s *Settings, v string) (err error) { s.GPUDirect, err = ParseGPUDirect(v); return err }},
 	{EnvQueue, QueuePinned, "Where the command ring's slots live",
 		func(s *Settings, v string) (err error) { s.Queue, err = ParseQueue(v); return err }},
-	{EnvGIDIndex, "", "Index of the GID that the verbs transport uses", nil},
 
 	{EnvSymmetricSize, "", "Cap on a C program's host heap", nil},
 	{EnvDeviceSymmetricSize, "", "Accepted as in NVSHMEM, where it is no cap", nil},
@@ -148,6 +148,7 @@ var Variables = []Variable{
 	{"WARPRAIL_LIBFABRIC", "", "Path of the libfabric library", nil},
 	{"WARPRAIL_LIBIBVERBS", "", "Path of the libibverbs library", nil},
 	{"WARPRAIL_LIBEFA", "", "Path of the libefa library", nil},
+	{"WARPRAIL_LIBMLX5", "", "Path of the libmlx5 library", nil},
 	{"WARPRAIL_LIBHWLOC", "", "Path of the hwloc library", nil},
 	{"WARPRAIL_LIBCUDA", "", "Path of the CUDA driver library", nil},
 	{"WARPRAIL_LIBNVML", "", "Path of the NVML library", nil},

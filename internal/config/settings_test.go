@@ -140,7 +140,7 @@ func TestManualMatchesTable(t *testing.T) {
 			t.Errorf("docs/settings.md has no row for %s with default %q and meaning %q", v.Name, v.Default, v.Meaning)
 		}
 	}
-	for _, name := range regexp.MustCompile(`WARPRAIL_[A-Z_]+`).FindAllString(string(manual), -1) {
+	for _, name := range regexp.MustCompile(`WARPRAIL_[A-Z0-9_]+`).FindAllString(string(manual), -1) {
 		if !slices.ContainsFunc(Variables, func(v Variable) bool { return v.Name == name }) {
 			t.Errorf("docs/settings.md names %s, which the table lacks", name)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -28,8 +29,16 @@ type Config struct {
 	ReportSignal, GPU                                        string
 	MaxSMs                                                   int
 	Spin                                                     bool
-	Interface                                                string
+	Interface, NICs                                          string
+	TrafficClass, ServiceLevel, PartitionKey, QueuePairs     int
 	Logger                                                   *slog.Logger
+}
+
+// nicChoice is the part of the settings that concerns RDMA NICs.
+func (c *Config) nicChoice() config.NICChoice {
+	return config.NICChoice{
+		Allowed: c.NICs, TrafficClass: c.TrafficClass, ServiceLevel: c.ServiceLevel, PartitionKey: c.PartitionKey, QueuePairs: c.QueuePairs,
+	}
 }
 
 // Options are what a front end, pkg/shmem or the C library, adds to the user's settings.
@@ -85,6 +94,7 @@ func newPlan(ctx context.Context, c Config, options Options, ignored ...string) 
 			ignored = append(ignored, name)
 		}
 	}
+	ignored = slices.AppendSeq(ignored, maps.Keys(c.nicChoice().Values()))
 	env, err := config.Load(ignored...)
 	if err != nil {
 		return nil, err

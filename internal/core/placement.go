@@ -54,7 +54,7 @@ func (o *opener) openEndpoint() (transport.Endpoint, error) {
 		rails = tcpRails(idle.Cores(), group.LocalSize(), group.Size())
 	}
 	return backend.Open(o.transport, backend.Options{
-		Address: group.Address(), Logger: log, Rails: o.Rails, Policy: o.RailPolicy, TCPRails: rails,
+		Address: group.Address(), Logger: log, Rails: o.Rails, Policy: o.RailPolicy, TCPRails: rails, NIC: o.nicChoice(),
 		Nearest: func(devices []transport.Info) []string {
 			tree, err := topology.Load()
 			if err != nil {

@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -44,15 +45,12 @@ func (t *Tree) ports(devices []string) []port {
 	var known, unknown []port
 	seen := map[string]bool{}
 	for _, name := range devices {
-		bare := name
-		for _, suffix := range []string{"-rdm", "-dgrm", "-dgram", "-xrc", ":1"} {
-			bare = strings.TrimSuffix(bare, suffix)
-		}
+		device, number := splitPort(name)
+		bare := device + ":" + strconv.Itoa(number)
 		if seen[bare] {
 			continue
 		}
 		seen[bare] = true
-		device, _, _ := strings.Cut(bare, ":")
 		trunk, _, _ := strings.Cut(device, ".") // of a VLAN
 		if node := cmp.Or(t.nics[name], t.nics[device], t.nics[trunk]); node != nil {
 			known = append(known, port{name, node})

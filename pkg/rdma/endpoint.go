@@ -73,7 +73,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	opened, err := backend.Open(spec, backend.Options{Address: cfg.Address, Logger: cfg.Logger, Rails: cfg.Rails, Policy: cfg.RailPolicy})
+	opened, err := backend.Open(spec, backend.Options{Address: cfg.Address, Logger: cfg.Logger, Rails: cfg.Rails, Policy: cfg.RailPolicy, Unordered: true})
 	if err != nil {
 		return nil, err
 	}

@@ -51,6 +51,18 @@ type Config struct {
 	// Interface is the name or address of the network interface for a job across hosts
 	// (WARPRAIL_INTERFACE; the one that leads to the rendezvous).
 	Interface string
+	// NICs lists the RDMA NICs that may be chosen, as NCCL_IB_HCA does: "mlx5", "=mlx5_0:1,mlx5_1:1" or
+	// "^mlx5_2" (WARPRAIL_IB_HCA; all). For this field and the next four, NVSHMEM's and NCCL's variables stand in
+	// while warprail's is unset.
+	NICs string
+	// TrafficClass is that of the verbs transport's RoCE packets, from 0 to 255 (WARPRAIL_IB_TC).
+	TrafficClass int
+	// ServiceLevel is that of the verbs transport's queue pairs, from 0 to 15 (WARPRAIL_IB_SL).
+	ServiceLevel int
+	// PartitionKey is an index into the port's table of keys, or from 0x8000 up a key (WARPRAIL_IB_PKEY).
+	PartitionKey int
+	// QueuePairs is how many queue pairs the writes to one peer rotate over, up to 16 (WARPRAIL_IB_QPS; 1).
+	QueuePairs int
 	// Logger takes the PE's messages. Without one they go to stderr, at the level in WARPRAIL_LOG.
 	// Its handler runs on a goroutine of its own, and may block or call the PE.
 	Logger *slog.Logger

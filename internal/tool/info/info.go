@@ -110,7 +110,7 @@ func Gather() Report {
 		r.GPUs = append(r.GPUs, g)
 	}
 	r.Queues = queues(r.GPUs, tryQueue)
-	ports, _ := verbs.Devices() // the transport's status has the reason
+	ports, _ := verbs.Devices(verbs.Config{}) // the transport's status has the reason
 	describe(r.NICs, ports)
 	if len(r.NICs) == 0 {
 		r.NICsReason = "the kernel lists no RDMA device in " + rdmaClass

@@ -46,9 +46,11 @@ func place(g GPU, tree *topology.Tree, transports []backend.Status, try tryFunc)
 		path := Path{Transport: t.Transport}
 		var opt backend.Options
 		if t.Transport != "fabric:tcp" && t.Transport != "fabric:shm" {
-			nearest := t.Devices[:1]
+			settings, _ := config.LoadNIC(config.NICChoice{}) // opening reports a bad value
+			eligible := topology.Eligible(t.Devices, settings.Allowed)
+			nearest := eligible[:min(len(eligible), 1)]
 			if tree != nil {
-				nearest = tree.NICs(g.PCI, t.Devices, g.Ordinal)
+				nearest = tree.NICs(g.PCI, eligible, g.Ordinal)
 			}
 			opt = backend.Options{Rails: os.Getenv(config.EnvRails), Nearest: func([]transport.Info) []string { return nearest }}
 			_, path.NICs, _ = config.ParseRails(opt.Rails)

@@ -28,6 +28,10 @@ type Options struct {
 	TCPRails int
 	// Nearest gives the names of the NICs to use, best first, unless Rails names them. It may be nil.
 	Nearest func(devices []transport.Info) []string
+	// NIC replaces some of the environment's settings of RDMA NICs.
+	NIC config.NICChoice
+	// Unordered gives up Info.Ordered where its price is that a Send which waits for a Recv holds up later writes.
+	Unordered bool
 }
 
 var (
@@ -42,14 +46,14 @@ type host interface {
 }
 
 // thisHost is the backends of the registry.
-type thisHost struct{}
+type thisHost struct{ options Options }
 
-func (thisHost) devices(spec Spec, address netip.Addr) ([]transport.Info, error) {
-	return lookUp(spec.Backend).devices(spec, address)
+func (h thisHost) devices(spec Spec, address netip.Addr) ([]transport.Info, error) {
+	return lookUp(spec.Backend).devices(spec, address, h.options)
 }
 
-func (thisHost) open(spec Spec, address netip.Addr, device string) (transport.Endpoint, error) {
-	return lookUp(spec.Backend).open(spec, address, device)
+func (h thisHost) open(spec Spec, address netip.Addr, device string) (transport.Endpoint, error) {
+	return lookUp(spec.Backend).open(spec, address, device, h.options)
 }
 
 // request is one call of Open.
@@ -63,7 +67,7 @@ type request struct {
 // Open opens the transport that spec names, or fails with the reason. Where spec leaves the choice
 // open, a local job gets TCP on loopback, and any other the best NIC, or else TCP with a warning.
 // With one rail, the result is the backend's own endpoint.
-func Open(spec Spec, opt Options) (transport.Endpoint, error) { return open(thisHost{}, spec, opt) }
+func Open(spec Spec, opt Options) (transport.Endpoint, error) { return open(thisHost{opt}, spec, opt) }
 
 func open(h host, spec Spec, opt Options) (_ transport.Endpoint, err error) {
 	r := request{Options: opt, host: h}
@@ -115,7 +119,7 @@ func (r *request) choose(backend string) (transport.Endpoint, error) {
 			r.logChoice(e, explain("it is the best transport that has a usable NIC", rejected))
 			return e, nil
 		}
-		if errors.Is(err, errTooFewNICs) { // which a slower transport would not mend
+		if errors.Is(err, errTooFewNICs) || errors.Is(err, errBadSetting) { // which a slower transport would not mend
 			return nil, err
 		}
 		rejected = append(rejected, fmt.Errorf("%s: %w", spec, err))
@@ -177,10 +181,10 @@ func (r *request) devices(spec Spec) ([]string, error) {
 		return r.named, nil
 	case spec == tcp:
 		return make([]string, cmp.Or(r.count, r.TCPRails, 1)), nil
-	case spec == shm, r.count <= 1 && r.Nearest == nil:
+	case spec == shm:
 		return make([]string, max(r.count, 1)), nil
 	}
-	all, err := r.host.devices(spec, r.Address)
+	all, err := r.eligibleNICs(spec)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", spec, err)
 	}

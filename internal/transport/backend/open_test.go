@@ -114,7 +114,7 @@ func TestChoiceIsExplained(t *testing.T) {
 		{"auto", remote, every[2:], "fabric:verbs n0", []string{"INFO", "no fabric:efa here", "no verbs here"}},
 		{"fabric", remote, every[1:], "fabric:verbs n0", []string{"INFO", "no fabric:efa here"}},
 		{"auto", remote, nil, "fabric:tcp eth0", []string{"WARN", "transport=fabric:tcp", "no fabric:efa here", "no verbs here"}},
-		{"fabric:efa", remote, every[1:], "error: not supported: no fabric:efa here", nil},
+		{"fabric:efa", remote, every[1:], "error: open fabric:efa: not supported: no fabric:efa here", nil},
 	} {
 		var log bytes.Buffer
 		got := outcome(t, hostWith(test.present...), test.spec, Options{Address: test.address, Logger: slog.New(slog.NewTextHandler(&log, nil))})

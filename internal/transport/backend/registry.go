@@ -24,9 +24,9 @@ type entry struct {
 	// providers are what may follow the name and a colon. If it is nil, a device may follow.
 	providers []string
 	// devices describes the NICs that spec could use, the default first, without opening an endpoint.
-	devices func(spec Spec, address netip.Addr) ([]transport.Info, error)
+	devices func(spec Spec, address netip.Addr, opt Options) ([]transport.Info, error)
 	// open opens one rail. An empty device is the default.
-	open func(spec Spec, address netip.Addr, device string) (transport.Endpoint, error)
+	open func(spec Spec, address netip.Addr, device string, opt Options) (transport.Endpoint, error)
 }
 
 // registry lists the backends. Parse, Open and Probe all go by it.
@@ -34,18 +34,20 @@ var registry = []entry{
 	{
 		name:      Fabric,
 		providers: fabric.Providers(),
-		devices: func(spec Spec, address netip.Addr) ([]transport.Info, error) {
+		devices: func(spec Spec, address netip.Addr, _ Options) ([]transport.Info, error) {
 			return fabric.Devices(fabric.Config{Provider: spec.Name, Address: address})
 		},
-		open: func(spec Spec, address netip.Addr, device string) (transport.Endpoint, error) {
+		open: func(spec Spec, address netip.Addr, device string, _ Options) (transport.Endpoint, error) {
 			return fabric.Open(fabric.Config{Provider: spec.Name, Address: address, Device: device})
 		},
 	},
 	{
-		name:    Verbs,
-		devices: func(Spec, netip.Addr) ([]transport.Info, error) { return verbs.Devices() },
-		open: func(_ Spec, _ netip.Addr, device string) (transport.Endpoint, error) {
-			return verbs.Open(verbs.Config{Device: device})
+		name: Verbs,
+		devices: func(_ Spec, _ netip.Addr, opt Options) ([]transport.Info, error) {
+			return verbs.Devices(verbs.Config{NIC: opt.NIC})
+		},
+		open: func(_ Spec, _ netip.Addr, device string, opt Options) (transport.Endpoint, error) {
+			return verbs.Open(verbs.Config{Device: device, NIC: opt.NIC, Unordered: opt.Unordered, Logger: opt.Logger})
 		},
 	},
 }

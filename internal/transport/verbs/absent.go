@@ -15,4 +15,4 @@ var errAbsent = fmt.Errorf("verbs is %w: this program was built with the noverbs
 func Open(Config) (transport.Endpoint, error) { return nil, errAbsent }
 
 // Devices fails with errs.ErrNotSupported in this build.
-func Devices() ([]transport.Info, error) { return nil, errAbsent }
+func Devices(Config) ([]transport.Info, error) { return nil, errAbsent }

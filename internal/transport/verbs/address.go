@@ -7,21 +7,22 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/warprail/warprail/internal/config"
 )
 
-// qpRole tells apart the two queue pairs between two endpoints. With only one, a Send that waits for a
-// Recv would hold up the writes behind it, and a WriteImm would use up a Recv.
+// qpRole says whose receives a queue pair uses. A WriteImm uses up a receive, and must not take a caller's Recv.
 type qpRole uint8
 
 const (
-	rmaRole  qpRole = iota // writes and reads; its receives are the endpoint's own, for notices
-	sendRole               // sends; its receives are the caller's
+	sendRole qpRole = iota // sends, and an ordered endpoint's plain writes; its receives are the caller's
+	rmaRole                // other writes, and reads; its receives are the endpoint's own, for notices
 	qpRoles                // how many there are
 )
 
 const (
-	addressMagic = "verbs\x00\x01"
-	helloMagic   = "wrv\x01"
+	addressMagic = "verbs\x00\x02"
+	helloMagic   = "wrv\x02"
 	max24        = 1<<24 - 1 // queue pair and packet numbers have 24 bits
 	maxMTU       = 5         // IBV_MTU_4096
 )
@@ -43,9 +44,14 @@ type address struct {
 type hello struct {
 	From, To uint64
 	QPN, PSN uint32
-	Role     qpRole
+	ECE      ece
+	Index    uint8 // among the connections between the two
 	Flags    uint8
 }
+
+// ece is a vendor's options for enhanced connection establishment, such as congestion control and selective
+// retransmission. One side offers its own, and the other replies with those that both have.
+type ece struct{ Vendor, Options uint32 }
 
 const (
 	helloReady      = 1 << iota // the sender's queue pair can receive
@@ -76,7 +82,7 @@ func parseAddress(data []byte) (a address, err error) {
 
 func parseHello(data []byte) (h hello, ok bool) {
 	ok = decode(data, helloMagic, &h)
-	return h, ok && h.Role < qpRoles && max(h.QPN, h.PSN) <= max24 && h.Flags <= helloReady|helloWantsReply
+	return h, ok && h.Index <= config.MaxQueuePairs && max(h.QPN, h.PSN) <= max24 && h.Flags <= helloReady|helloWantsReply
 }
 
 func (a *address) String() string {
@@ -92,7 +98,7 @@ func (a *address) reaches(b *address) error {
 		return fmt.Errorf("the peer is on %s, but this endpoint is on %s", b.Network, a.Network)
 	}
 	if a.Network == roceV2 && (gid{value: a.GID}).ip().Is4() != (gid{value: b.GID}).ip().Is4() {
-		return fmt.Errorf("the peer's address %s and this endpoint's %s differ in IP version; set %s", b, a, GIDIndexEnv)
+		return fmt.Errorf("the peer's address %s and this endpoint's %s differ in IP version; set %s", b, a, config.EnvGIDIndex)
 	}
 	return nil
 }

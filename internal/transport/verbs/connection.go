@@ -13,6 +13,26 @@ import (
 	"github.com/warprail/warprail/internal/transport"
 )
 
+// peer is a connected endpoint.
+type peer struct {
+	address
+	number transport.Peer
+	ah     *C.struct_ibv_ah // for RC, made with the first hello
+	// connections has one of sendRole, and then those of rmaRole. Either side may start any of them, so the
+	// two need not agree on their number.
+	connections []*connection
+	held        [qpRoles]int // slots in the connections of each role
+	turn        uint8        // counts through the connections of rmaRole
+}
+
+// connection returns one of the peer's connections, which need not have been used before.
+func (p *peer) connection(index uint8) *connection {
+	for len(p.connections) <= int(index) {
+		p.connections = append(p.connections, &connection{peer: p, index: uint8(len(p.connections))})
+	}
+	return p.connections[index]
+}
+
 // connectionState is how far a connection's set-up has come. It only ever advances.
 type connectionState uint8
 
@@ -22,23 +42,24 @@ const (
 	established                        // the peer can receive too, so work may be posted; SRD starts here
 )
 
-// connection carries the operations of one qpRole to one peer. With RC it has a queue pair of its
+// connection carries some of the operations to one peer. With RC it has a queue pair of its
 // own, and with SRD it shares the endpoint's. Its operations form a list of slots, oldest first.
 type connection struct {
-	queuePair
-	peer   *peer
-	role   qpRole
-	state  connectionState
-	psn    uint32 // RC's first packet sequence number
-	hellos helloTimer
-	err    error // why it is broken, for good
+	rcPair
+	peer        *peer
+	index       uint8 // in peer.connections
+	state       connectionState
+	hellos      helloTimer
+	cancelSetUp func() // nil unless a setUp is running, which then has the queue pair to itself
+	err         error  // why it is broken, for good
 
 	head, tail *slot
 	unposted   *slot // the first with a fragment left to post
-	held       int   // slots in the list
 	posted     int   // work requests in the send queue
 	active     bool  // it is in endpoint.active
 }
+
+func (c *connection) role() qpRole { return min(qpRole(c.index), rmaRole) }
 
 func (c *connection) append(s *slot) {
 	s.conn, s.prev = c, c.tail
@@ -48,7 +69,7 @@ func (c *connection) append(s *slot) {
 		c.tail.next = s
 	}
 	c.tail = s
-	c.held++
+	c.peer.held[c.role()]++
 	if c.unposted == nil {
 		c.unposted = s
 	}
@@ -66,7 +87,7 @@ func (c *connection) remove(s *slot) {
 	} else {
 		s.next.prev = s.prev
 	}
-	c.held--
+	c.peer.held[c.role()]--
 	s.conn = nil
 }
 

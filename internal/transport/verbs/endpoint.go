@@ -6,9 +6,13 @@ package verbs
 import "C"
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -23,17 +27,29 @@ import (
 const (
 	slotCount     = 512     // operations in flight, not counting receives
 	slotFragments = 2       // work requests in flight for each of them
-	recvDepth     = 256     // receives posted for each qpRole
-	queueMemory   = 1 << 20 // about what an endpoint's own queues lock
+	queueMemory   = 2 << 20 // about what an endpoint's own queues lock
+
+	// The most receives of each qpRole. Drivers add a spare entry and round up to a power of two.
+	maxRecvDepth   = 1<<12 - 1
+	maxNoticeDepth = 1<<13 - 1
 )
+
+// The requests of all the slots fit in one batch, so each queue pair's are posted in one call.
+const _ = uint(C.VB_REQUESTS - slotCount*slotFragments)
 
 // endpoint implements transport.Endpoint on one port. Its data path is in post.go and poll.go.
 type endpoint struct {
 	*port
-	queues    queues
+	queues    *queues
 	handshake handshaker // used only with RC
 	closed    bool
 	broken    error // the endpoint's own queues have failed
+	log       *slog.Logger
+
+	background sync.WaitGroup  // the goroutines that set up connections and read events
+	lifetime   context.Context // theirs, which Close ends
+	end        context.CancelFunc
+	mail       mailbox
 
 	peers     []*peer // by number; an address connected twice appears twice
 	peersByID map[uint64]*peer
@@ -50,14 +66,6 @@ type endpoint struct {
 	delivered int // how many of done Poll has returned
 }
 
-// peer is a connected endpoint.
-type peer struct {
-	address
-	number      transport.Peer
-	ah          *C.struct_ibv_ah // for RC, made with the first hello
-	connections [qpRoles]connection
-}
-
 // Open returns an endpoint with a device context of its own, so endpoints share no lock or queue.
 // The error matches errs.ErrNotSupported if the library or a usable port is missing.
 func Open(cfg Config) (transport.Endpoint, error) {
@@ -72,6 +80,9 @@ func Open(cfg Config) (transport.Endpoint, error) {
 		}
 		return nil, fmt.Errorf("open verbs: %w", err)
 	}
+	e.log = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).With("device", e.info.Device)
+	e.lifetime, e.end = context.WithCancel(context.Background())
+	e.mail.full = (*uint32)(&e.c.mail)
 	e.queues = newQueues(e.port)
 	e.handshake = newHandshaker(e)
 	e.regions.Deregister = e.deregister
@@ -87,7 +98,7 @@ func (e *endpoint) start() error {
 
 	// The completion queue holds all that can be in flight, so it cannot overrun. Sends count twice:
 	// a broken connection's slots are used again while its flushed requests are still in the queue.
-	others := int(qpRoles)*e.info.RecvDepth + 2*helloDepth
+	others := e.info.RecvDepth + e.noticeDepth + 2*helloDepth
 	slots := min(slotCount, (e.maxCQ-others)/(2*slotFragments))
 	if e.isSRD() { // all peers share its send queues
 		slots = min(slots, e.maxSends/slotFragments)
@@ -116,11 +127,11 @@ func (e *endpoint) start() error {
 	if err != nil {
 		return err
 	}
-	for range e.info.RecvDepth {
+	for range e.noticeDepth {
 		e.postNoticeReceive()
 	}
 	e.submit()
-	return e.broken
+	return errors.Join(e.broken, e.watchEvents())
 }
 
 func (e *endpoint) startRC() error {
@@ -163,16 +174,14 @@ func (e *endpoint) peerAt(data []byte, number transport.Peer) (*peer, error) {
 		return p, nil
 	}
 	p := &peer{address: a, number: number}
-	for role := range qpRoles {
-		p.connections[role] = connection{peer: p, role: role}
-	}
 	if e.isSRD() {
 		// EFA refuses the writes and reads of a peer for which it has no address handle, so this cannot wait.
-		if err := e.queues.setAddressHandle(p); err != nil {
+		p.ah, err = e.queues.addressHandle(&a)
+		if err != nil {
 			return nil, err
 		}
 		for role := range qpRoles {
-			c := &p.connections[role]
+			c := p.connection(uint8(role))
 			c.queuePair, c.state = e.queues.srd[role], established
 		}
 	}
@@ -193,7 +202,7 @@ func (e *endpoint) Idle() idle.Fabric {
 		C.vb_wake_in(e.c, C.int64_t(time.Until(e.handshake.due)))
 	default:
 		e.c.wake_at = 0
-		if e.c.channel != nil {
+		if e.c.channel != nil && e.handshake.setUps == 0 { // only the probe sees a set-up end
 			watch.FD = int(e.c.channel.fd)
 		}
 	}
@@ -205,6 +214,8 @@ func (e *endpoint) Close() error {
 		return nil
 	}
 	e.closed = true
+	e.end()
+	e.background.Wait()
 	err := errors.Join(e.queues.destroy(), e.regions.CloseAll(), e.close())
 	e.c = nil
 	if err != nil {

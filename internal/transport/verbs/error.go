@@ -35,7 +35,7 @@ func (e *callError) Is(target error) bool {
 	switch e.errno {
 	case unix.EOPNOTSUPP, unix.ENOSYS, unix.EPROTONOSUPPORT:
 		return target == errs.ErrNotSupported
-	case unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH: // RoCE looks for the peer's MAC address
+	case unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.ENETDOWN: // RoCE looks for the peer's MAC address
 		return target == errs.ErrPeerLost
 	}
 	return false

@@ -6,9 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"strconv"
-	"strings"
+
+	"github.com/warprail/warprail/internal/config"
 )
 
 // network is the kind of network that a GID is on. Two endpoints can talk only on the same kind.
@@ -55,11 +54,11 @@ func (g gid) score() (int, string) {
 }
 
 // chooseGID picks an entry of a port's table, and gives the reason.
-func chooseGID(table []gid, override *int) (index int, reason string, err error) {
-	if override != nil {
-		index = *override
+func chooseGID(table []gid, settings *config.NIC) (index int, reason string, err error) {
+	if settings.GIDIndex != config.GIDAuto {
+		index = settings.GIDIndex
 		switch {
-		case index < 0 || index >= len(table):
+		case index >= len(table):
 			err = fmt.Errorf("is outside the table of %d", len(table))
 		case table[index].err != nil:
 			err = fmt.Errorf("cannot be read: %w", table[index].err)
@@ -68,7 +67,8 @@ func chooseGID(table []gid, override *int) (index int, reason string, err error)
 		default:
 			return index, "as configured", nil
 		}
-		return 0, "", fmt.Errorf("GID %d %w; unset %s, or choose an entry that `ibv_devinfo -v` lists", index, err, GIDIndexEnv)
+		return 0, "", fmt.Errorf("GID %d %w; %s names it; set %s to auto, or to an entry that `ibv_devinfo -v` lists",
+			index, err, settings.Origin(config.EnvGIDIndex), config.EnvGIDIndex)
 	}
 	best, unreadable := 0, 0
 	for i, g := range table {
@@ -83,17 +83,4 @@ func chooseGID(table []gid, override *int) (index int, reason string, err error)
 			"interface an IP address in this network namespace", unreadable, len(table))
 	}
 	return index, reason, nil
-}
-
-// gidOverride returns the index that cfg or the environment asks for, or nil.
-func gidOverride(cfg Config) (*int, error) {
-	text := strings.TrimSpace(os.Getenv(GIDIndexEnv))
-	if cfg.GIDIndex != nil || text == "" || strings.EqualFold(text, "auto") {
-		return cfg.GIDIndex, nil
-	}
-	index, err := strconv.ParseUint(text, 10, 8)
-	if err != nil {
-		return nil, fmt.Errorf("%s=%.40q: want auto, or a number from 0 to 255", GIDIndexEnv, text)
-	}
-	return new(int(index)), nil
 }

@@ -20,7 +20,7 @@ import (
 
 func TestGuestDevices(t *testing.T) {
 	needGuest(t)
-	all, err := Devices()
+	all, err := Devices(Config{})
 	must(t, err)
 	if len(all) != 2 || !strings.Contains(all[1].Provider, "RoCE v2, GID 1 (192.0.2.2): the first routable IPv4") {
 		t.Errorf("got %+v", all)
@@ -90,7 +90,7 @@ func takeDown(t *testing.T, link string) {
 
 func awaitDevices(t *testing.T, count int) {
 	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		all, err := Devices()
+		all, err := Devices(Config{})
 		must(t, err)
 		if len(all) == count && strings.Contains(all[count-1].Provider, "IPv4") {
 			return
@@ -105,7 +105,7 @@ func TestGuestCutLink(t *testing.T) {
 	needGuest(t)
 	r := newRig(t, "rxe0", "rxe1", "rxe0")
 	a := r.nodes[0]
-	a.queues.ackTimeout = 16
+	a.settings.AckTimeout = 16
 	testLostPeer(r, func() { takeDown(t, "port1") })
 
 	a.handshake.timeout = 100 * time.Millisecond // sends have not been used, so their connection is yet to be made
@@ -123,7 +123,7 @@ func TestGuestCutRail(t *testing.T) {
 		for _, device := range []string{"rxe0", second} {
 			e, err := Open(Config{Device: device})
 			must(t, err)
-			e.(*endpoint).queues.ackTimeout = 16
+			e.(*endpoint).settings.AckTimeout = 16
 			both = append(both, e)
 		}
 		e, err := rails.Join(both, config.PolicySplit)

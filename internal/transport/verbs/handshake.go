@@ -6,6 +6,8 @@ package verbs
 import "C"
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -27,11 +29,13 @@ const (
 // handshaker sets up an RC connection when it is first used, by hellos over a UD queue pair. The side
 // that has work repeats its hello until a reply says that the other side can receive. Every hello
 // describes the sender's whole state, so loss, repeats and both sides starting at once need no cases
-// of their own.
+// of their own, but for the order that ECE needs.
 type handshaker struct {
 	endpoint *endpoint
 	ud       queuePair
-	timeout  time.Duration // for the reply to a hello, which needs the peer to poll
+	timeout  time.Duration // for resolving an address, and for the reply to a hello, which needs the peer to poll
+	setUps   int           // how many are running
+	calls    chan struct{} // has an entry for each set-up that is in the kernel
 	buffers  []byte        // helloDepth for receiving, then as many for sending
 	free     []uint16      // send buffers
 	pending  []*connection // those that wait for a reply
@@ -55,7 +59,7 @@ func (t *helloTimer) restart(now time.Time) {
 }
 
 func newHandshaker(e *endpoint) handshaker {
-	return handshaker{endpoint: e, timeout: time.Minute, buffers: make([]byte, 2*helloDepth*helloRoom)}
+	return handshaker{endpoint: e, timeout: time.Minute, calls: make(chan struct{}, maxSetUpCalls), buffers: make([]byte, 2*helloDepth*helloRoom)}
 }
 
 // start creates the UD queue pair, and posts its receives.
@@ -99,7 +103,7 @@ func (h *handshaker) sendHello(c *connection) bool {
 	if last < 0 {
 		return false
 	}
-	message := hello{From: h.endpoint.self.ID, To: c.peer.ID, QPN: c.number(), PSN: c.psn, Role: c.role}
+	message := hello{From: h.endpoint.self.ID, To: c.peer.ID, QPN: c.number(), PSN: c.psn, ECE: c.ece, Index: c.index}
 	if c.state != unconnected {
 		message.Flags |= helloReady
 	}
@@ -116,35 +120,68 @@ func (h *handshaker) sendHello(c *connection) bool {
 	return true
 }
 
-// createPair gives a connection the address handle and the queue pair that its hello needs, once.
-func (h *handshaker) createPair(c *connection) error {
-	e := h.endpoint
-	if c.qp != nil {
-		return nil
+// begin starts the handshake of a connection that has work.
+func (h *handshaker) begin(c *connection) {
+	c.hellos.started = true
+	h.pending = append(h.pending, c)
+	h.due = time.Time{}
+	if c.qp == nil && c.cancelSetUp == nil {
+		h.startSetUp(c, nil)
 	}
-	if err := e.queues.setAddressHandle(c.peer); err != nil {
-		return err
-	}
-	return e.queues.createRC(c, e.regions.PinnedBytes())
 }
 
-// begin starts the handshake of a connection that has work. One to the endpoint itself needs no hello.
-func (h *handshaker) begin(c *connection) {
+// startSetUp has a goroutine give a connection the address handle and the queue pair that its hello needs, and
+// connect that to the peer's if remote is not nil. A connection to the endpoint itself needs no hello.
+func (h *handshaker) startSetUp(c *connection, remote *hello) {
 	e := h.endpoint
-	toSelf := c.peer.ID == e.self.ID
-	err := h.createPair(c)
-	if err == nil && toSelf {
-		err = e.queues.connectRC(c, c.number(), c.psn)
+	s := &setUp{
+		queues: e.queues, to: &c.peer.address, role: c.role(), remote: remote, lockedBytes: e.regions.PinnedBytes(),
+		ah: c.peer.ah, rcPair: c.rcPair,
 	}
-	switch {
-	case err != nil:
+	ctx, cancel := context.WithCancel(e.lifetime)
+	c.cancelSetUp = cancel
+	h.setUps++
+	timeout := h.timeout
+	e.background.Go(func() {
+		defer cancel()
+		err := s.run(ctx, h.calls, timeout)
+		e.mail.post(func() { h.finishSetUp(c, s, err) })
+	})
+}
+
+// finishSetUp adopts what a set-up has made, and takes the handshake's next step.
+func (h *handshaker) finishSetUp(c *connection, s *setUp, err error) {
+	e := h.endpoint
+	h.setUps--
+	h.due = time.Time{}
+	c.cancelSetUp, c.rcPair = nil, s.rcPair
+	if s.ah != nil {
+		c.peer.ah = s.ah
+	}
+	if err != nil || c.err != nil {
+		if c.err == nil && !c.hellos.started && !errors.Is(err, errs.ErrPeerLost) {
+			e.breakEndpoint(err) // a limit of this host, which the peer would see only as silence
+		}
 		e.breakConnection(c, err)
-	case toSelf:
+		return
+	}
+	if s.remote == nil {
+		return
+	}
+	c.state = canReceive
+	e.logConnection(c)
+	h.heard(c, s.remote)
+	if !s.toSelf() {
+		h.sendHello(c)
+	}
+}
+
+// heard lets a connection that can receive post its work, if a hello says that the peer can receive too.
+func (h *handshaker) heard(c *connection, message *hello) {
+	if message.Flags&helloReady != 0 && c.state == canReceive {
 		c.state = established
-	default:
-		c.hellos.started = true
-		h.pending = append(h.pending, c)
 		h.due = time.Time{}
+		h.endpoint.activate(c)
 	}
 }
 
@@ -158,7 +195,7 @@ func (h *handshaker) sendDue() {
 	h.due = now.Add(lastInterval)
 	for _, c := range h.pending {
 		switch {
-		case over(c):
+		case over(c) || c.cancelSetUp != nil:
 			continue
 		case now.Before(c.hellos.due):
 		case c.hellos.waited >= h.timeout:
@@ -183,29 +220,21 @@ func (h *handshaker) received(buffer uint16, length int) {
 	message, ok := parseHello(h.buffer(buffer)[grhSize:min(max(length, grhSize), helloRoom)])
 	h.postReceive(buffer)
 	p := e.peersByID[message.From]
-	if !ok || message.To != e.self.ID || p == nil || p.connections[message.Role].err != nil {
+	if !ok || message.To != e.self.ID || p == nil {
 		return
 	}
-	c := &p.connections[message.Role]
-	first := c.state == unconnected
-	if first {
-		err := h.createPair(c)
-		e.breakEndpoint(err) // a limit of this host, which the peer would see only as silence
-		if err == nil {
-			err = e.queues.connectRC(c, message.QPN, message.PSN)
-		}
-		if err != nil {
-			e.breakConnection(c, err)
-			return
-		}
-		c.state = canReceive
+	c := p.connection(message.Index)
+	if c.err != nil || c.cancelSetUp != nil { // a set-up ends with a hello, and the peer repeats its own
+		return
 	}
-	if message.Flags&helloReady != 0 && c.state != established {
-		c.state = established
-		h.due = time.Time{}
-		e.activate(c)
+	// ECE takes an offer and a reply. If both sides have made an offer, that of the lower ID stands.
+	ownOfferStands := c.hellos.started && message.Flags&helloReady == 0 && e.self.ID < p.ID
+	if c.state == unconnected && !ownOfferStands {
+		h.startSetUp(c, &message)
+		return
 	}
-	if first || message.Flags&helloWantsReply != 0 {
+	h.heard(c, &message)
+	if message.Flags&helloWantsReply != 0 {
 		h.sendHello(c)
 	}
 }

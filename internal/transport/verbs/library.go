@@ -20,9 +20,10 @@ import (
 
 // The function tables, by path. Endpoints point to them from C, so they live outside the Go heap.
 var (
-	librariesMu  sync.Mutex
-	libraries    = map[string]*C.struct_vb_library{}
-	efaLibraries = map[string]*C.struct_vb_efa_library{}
+	librariesMu   sync.Mutex
+	libraries     = map[string]*C.struct_vb_library{}
+	efaLibraries  = map[string]*C.struct_vb_efa_library{}
+	mlx5Libraries = map[string]*C.struct_vb_mlx5_library{}
 )
 
 func loadVerbs() (*C.struct_vb_library, error) {
@@ -38,6 +39,14 @@ func loadEFA() (*C.struct_vb_efa_library, error) {
 	lib, err := loadOnce(efaLibraries, dl.Path(EFALibraryEnv, "libefa.so.1"), C.VB_EFA_NAMES)
 	if err != nil {
 		return nil, fmt.Errorf("%w; install libefa (apt install ibverbs-providers), or set %s to its path", err, EFALibraryEnv)
+	}
+	return lib, nil
+}
+
+func loadMLX5() (*C.struct_vb_mlx5_library, error) {
+	lib, err := loadOnce(mlx5Libraries, dl.Path(MLX5LibraryEnv, "libmlx5.so.1"), C.VB_MLX5_NAMES)
+	if err != nil {
+		return nil, fmt.Errorf("%w; install libmlx5 (apt install ibverbs-providers), or set %s to its path", err, MLX5LibraryEnv)
 	}
 	return lib, nil
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warprail/warprail/internal/config"
 )
 
 func entry(n network, ip string) gid { return gid{value: netip.MustParseAddr(ip).As16(), network: n} }
@@ -40,9 +42,12 @@ func TestChooseGID(t *testing.T) {
 		{"override in a gap", usual, new(4), -1, "GID 4 is empty"},
 		{"override unreadable", usual, new(5), -1, "cannot be read"},
 		{"override too large", usual, new(6), -1, "table of 6"},
-		{"override negative", usual, new(-1), -1, "table of 6"},
 	} {
-		got, text, err := chooseGID(c.table, c.override)
+		settings := config.NIC{GIDIndex: config.GIDAuto}
+		if c.override != nil {
+			settings.GIDIndex = *c.override
+		}
+		got, text, err := chooseGID(c.table, &settings)
 		if err != nil {
 			got, text = -1, err.Error()
 		}
@@ -55,13 +60,13 @@ func TestChooseGID(t *testing.T) {
 func TestMixedIPVersionsAreRefused(t *testing.T) {
 	a := address{Network: roceV2, GID: entry(roceV2, "192.0.2.1").value}
 	b := address{Network: roceV2, GID: entry(roceV2, "2001:db8::1").value}
-	expectError(t, a.reaches(&b), nil, "192.0.2.1", "2001:db8::1", GIDIndexEnv)
+	expectError(t, a.reaches(&b), nil, "192.0.2.1", "2001:db8::1", config.EnvGIDIndex)
 }
 
 func FuzzParse(f *testing.F) {
 	own := address{ID: 1, Network: roceV2, MTU: 5, ReadDepth: 16, MaxMessage: 1 << 30}
 	f.Add(encode(addressMagic, own))
-	f.Add(encode(helloMagic, hello{From: 1, To: 2, QPN: 3, PSN: max24, Role: sendRole, Flags: helloWantsReply}))
+	f.Add(encode(helloMagic, hello{From: 1, To: 2, QPN: 3, PSN: max24, Index: 1, Flags: helloWantsReply}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if a, err := parseAddress(data); err == nil {
 			if !bytes.Equal(encode(addressMagic, a), data) || a.MaxMessage == 0 || a.Network.String() == "" {
@@ -71,7 +76,7 @@ func FuzzParse(f *testing.F) {
 				t.Errorf("%s is in reach", a.Network)
 			}
 		}
-		if h, ok := parseHello(data); ok && (!bytes.Equal(encode(helloMagic, h), data) || h.Role >= qpRoles) {
+		if h, ok := parseHello(data); ok && (!bytes.Equal(encode(helloMagic, h), data) || h.Index > config.MaxQueuePairs) {
 			t.Errorf("accepted %+v", h)
 		}
 	})

@@ -27,6 +27,7 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 	if len(e.abandoned) > 0 {
 		e.abandoned.Expire(e.disconnect)
 	}
+	e.mail.run()
 	if len(e.done) == 0 {
 		count := int(C.vb_poll(e.handle()))
 		if count < 0 {
@@ -144,7 +145,9 @@ func (e *endpoint) breakEndpoint(err error) {
 func (e *endpoint) breakConnection(c *connection, cause error) {
 	c.err = cmp.Or(c.err, cause)
 	srd := e.isSRD()
-	if !srd && c.qp != nil {
+	if c.cancelSetUp != nil {
+		c.cancelSetUp() // finishSetUp then stops the queue pair
+	} else if !srd && c.qp != nil {
 		// This stops its transfers. Destroying it would also drop messages that it has received.
 		e.breakEndpoint(e.queues.modify(c.qp, C.IBV_QPS_ERR, new(C.struct_ibv_qp_attr), 0))
 	}
@@ -166,8 +169,8 @@ var errAbandoned = fmt.Errorf("%w: the operation was abandoned", errs.ErrPeerLos
 
 // disconnect breaks those connections to an abandoned peer that still have operations.
 func (e *endpoint) disconnect(number transport.Peer) {
-	for role := range qpRoles {
-		if c := &e.peers[number].connections[role]; c.held > 0 {
+	for _, c := range e.peers[number].connections {
+		if c.head != nil {
 			e.breakConnection(c, errAbandoned)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/memlock"
 	"github.com/warprail/warprail/internal/transport"
@@ -25,25 +26,46 @@ import (
 
 const (
 	amazon      = 0x1d0f  // PCI vendor
+	mellanox    = 0x02c9  // IEEE OUI, which ConnectX gives as its vendor
 	maxFragment = 1 << 30 // bytes in one work request
 )
 
 // port is a usable port, with its device open.
 type port struct {
-	c        *C.struct_vb_endpoint
-	number   int
-	gidIndex int
-	global   bool // every packet needs a routing header
-	self     address
-	info     transport.Info
+	c         *C.struct_vb_endpoint
+	number    int
+	settings  config.NIC
+	gidIndex  int
+	pkeyIndex int
+	global    bool // every packet needs a routing header
+	self      address
+	info      transport.Info
 
-	maxSends int // how deep a send queue can be
-	maxCQ    int
-	efa      C.struct_vb_efa_attr
+	maxSends    int // how deep a send queue can be
+	maxCQ       int
+	noticeDepth int // how many receives await the peers' WriteImm
+	efa         C.struct_vb_efa_attr
+
+	// scattersToCQE, if not nil, is why the CPU may be the one to copy a short message into its receive buffer.
+	scattersToCQE error
 }
 
 // isSRD reports whether the port is an EFA, which uses SRD. Any other uses RC.
 func (p *port) isSRD() bool { return p.c.srd != 0 }
+
+// receiveDepth is how many receives the queue pairs of a role share.
+func (p *port) receiveDepth(role qpRole) int {
+	if role == sendRole {
+		return p.info.RecvDepth
+	}
+	return p.noticeDepth
+}
+
+// setReceiveDepths takes the device's limit on one receive queue, and leaves half of the completion queue to sends.
+func (p *port) setReceiveDepths(limit int) {
+	limit = min(limit, p.maxCQ/4)
+	p.info.RecvDepth, p.noticeDepth = min(maxRecvDepth, limit), min(maxNoticeDepth, limit)
+}
 
 // handle is c as the data path takes it: an integer, which spares each call cgo's pointer check.
 func (p *port) handle() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(p.c))) }
@@ -53,11 +75,11 @@ func (p *port) close() error {
 	return check("close the device", C.vb_close(p.c))
 }
 
-// Devices describes every usable port, the default first.
+// Devices describes every usable port that cfg allows, the default first.
 // If there is none, the error matches errs.ErrNotSupported and gives each port's reason.
-func Devices() (all []transport.Info, err error) {
+func Devices(cfg Config) (all []transport.Info, err error) {
 	var closing error
-	err = scan(Config{}, func(p *port) bool {
+	err = scan(cfg, func(p *port) bool {
 		all, closing = append(all, p.info), errors.Join(closing, p.close())
 		return true
 	})
@@ -71,7 +93,7 @@ func scan(cfg Config, use func(*port) bool) error {
 	if err != nil {
 		return err
 	}
-	override, err := gidOverride(cfg)
+	settings, err := config.LoadNIC(cfg.NIC)
 	if err != nil {
 		return err
 	}
@@ -100,9 +122,9 @@ func scan(cfg Config, use func(*port) bool) error {
 			continue
 		}
 		for number, last := max(only, 1), 1; number <= max(last, only) && (only == 0 || number == only); number++ {
-			p := &port{c: (*C.struct_vb_endpoint)(C.calloc(1, C.sizeof_struct_vb_endpoint)), number: number}
+			p := &port{c: (*C.struct_vb_endpoint)(C.calloc(1, C.sizeof_struct_vb_endpoint)), number: number, settings: settings}
 			p.c.lib = lib
-			last, err = p.examine(device, override)
+			last, err = p.examine(device, cfg.Unordered)
 			if err != nil {
 				reasons = errors.Join(reasons, fmt.Errorf("%s port %d: %w", own, number, err), p.close())
 				continue
@@ -141,7 +163,7 @@ func parseDevice(text string) (name string, port int, err error) {
 
 // examine opens the device and fills in p, or says why the port cannot be used.
 // It also returns how many ports the device has.
-func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, err error) {
+func (p *port) examine(device *C.struct_ibv_device, unordered bool) (ports int, err error) {
 	var attr C.struct_ibv_device_attr
 	if err := check("ibv_open_device", C.vb_open(p.c, device, &attr)); err != nil {
 		return 0, fmt.Errorf("%w; this user must be able to read and write /dev/infiniband", memlock.Explain(err, queueMemory))
@@ -175,7 +197,6 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 		Device:      C.GoString(&device.name[0]),
 		MaxTransfer: math.MaxInt64,
 		MaxSend:     uint64(p.self.MaxMessage),
-		RecvDepth:   min(recvDepth, int(attr.max_srq_wr)),
 	}
 	if p.number > 1 {
 		p.info.Device += ":" + strconv.Itoa(p.number)
@@ -188,13 +209,20 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 		err = errors.New("it is not InfiniBand, RoCE or EFA; for iWARP use fabric:verbs")
 	case attr.max_srq < C.int(qpRoles):
 		err = errors.New("it has no shared receive queues; use fabric:verbs")
+	default:
+		p.info.Ordered = !unordered && p.settings.QueuePairs == 1
+		p.setReceiveDepths(int(attr.max_srq_wr))
+		if attr.vendor_id == mellanox {
+			p.examineConnectX(device)
+		}
+		p.pkeyIndex, err = p.findPartition(int(state.pkey_tbl_len))
 	}
 	if err != nil {
 		return ports, err
 	}
 
 	table := p.gidTable(int(state.gid_tbl_len))
-	index, reason, err := chooseGID(table, override)
+	index, reason, err := chooseGID(table, &p.settings)
 	if err != nil {
 		return ports, err
 	}
@@ -203,6 +231,42 @@ func (p *port) examine(device *C.struct_ibv_device, override *int) (ports int, e
 	p.self.GID, p.self.Network = g.value, g.network
 	p.info.Provider = fmt.Sprintf("%s on %s, GID %d (%s): %s", service, g.network, p.gidIndex, g.ip(), reason)
 	return ports, nil
+}
+
+// examineConnectX turns off scatter to CQE. With it, mlx5 delivers a message of up to 32 bytes in its completion,
+// and the CPU copies that to the receive buffer, which crashes on GPU memory.
+func (p *port) examineConnectX(device *C.struct_ibv_device) {
+	lib, err := loadMLX5()
+	if err != nil {
+		p.scattersToCQE = err
+	} else if C.vb_is_mlx5(lib, device) != 0 {
+		p.c.mlx5 = lib
+	}
+}
+
+// findPartition returns the index of the partition key that the settings ask for, in a table of that length.
+func (p *port) findPartition(length int) (int, error) {
+	const partition = config.FullMember - 1 // the bits of a key that name its partition
+	want := p.settings.PartitionKey
+	if want == 0 {
+		return 0, nil
+	}
+	var entries []string
+	for index := range length {
+		var key C.uint16_t
+		if err := check("ibv_query_pkey", C.vb_query_pkey(p.c, C.int(p.number), C.int(index), &key)); err != nil {
+			return 0, err
+		}
+		switch {
+		case key&partition == 0: // unused
+		case want == index, want == int(key) && want >= config.FullMember:
+			return index, nil
+		default:
+			entries = append(entries, fmt.Sprintf("%d (%#x)", index, key))
+		}
+	}
+	return 0, fmt.Errorf("it has no partition key %d (%#x), which %s asks for; set %s to one of its own: %s",
+		want, want, p.settings.Origin(config.EnvPartitionKey), config.EnvPartitionKey, strings.Join(entries, ", "))
 }
 
 func (p *port) examineEFA() error {
@@ -223,7 +287,8 @@ func (p *port) examineEFA() error {
 	p.c.srd, p.global, p.efa = 1, true, attr
 	p.maxSends = int(attr.max_sq_wr)
 	p.self.MaxMessage = uint32(min(attr.max_rdma_size, maxFragment))
-	p.info.RecvDepth = min(recvDepth, int(attr.max_rq_wr))
+	p.setReceiveDepths(int(attr.max_rq_wr))
+	p.settings.TrafficClass, p.settings.ServiceLevel, p.settings.QueuePairs = 0, 0, 1 // SRD chooses its own paths
 	return nil
 }
 

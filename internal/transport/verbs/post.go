@@ -10,8 +10,10 @@ package verbs
 import "C"
 
 import (
+	"fmt"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 	"github.com/warprail/warprail/internal/transport/stall"
@@ -71,6 +73,9 @@ func (e *endpoint) accept(op *transport.Op) (bool, error) {
 		local, start = &e.scratch, e.scratch.address
 	}
 	if op.Kind == transport.Recv {
+		if local.onGPU && e.scattersToCQE != nil {
+			return false, fmt.Errorf("a receive into GPU memory is %w on %s: %w", errs.ErrNotSupported, e.info.Device, e.scattersToCQE)
+		}
 		longest := uint64(maxFragment)
 		if e.isSRD() { // its descriptors have 16 bits for the length
 			longest = 1<<16 - 1
@@ -82,14 +87,11 @@ func (e *endpoint) accept(op *transport.Op) (bool, error) {
 		return ok, nil
 	}
 
-	c := &e.peers[op.Peer].connections[rmaRole]
-	if op.Kind == transport.Send {
-		c = &e.peers[op.Peer].connections[sendRole]
-	}
+	c := e.connectionFor(op)
 	if c.err != nil {
 		return false, e.operationError(c.peer, op.Kind, c.lostError())
 	}
-	if !stall.HasRoom(c.held, len(e.slots.free), len(e.slots.all)/4) {
+	if !stall.HasRoom(c.peer.held[c.role()], len(e.slots.free), len(e.slots.all)/4) {
 		return false, nil
 	}
 	s := e.slots.take()
@@ -104,6 +106,20 @@ func (e *endpoint) accept(op *transport.Op) (bool, error) {
 	return true, nil
 }
 
+// connectionFor chooses the connection of an operation other than a Recv. Switches pick a path by the queue
+// pair, so rotating over several spreads the load.
+func (e *endpoint) connectionFor(op *transport.Op) *connection {
+	p := e.peers[op.Peer]
+	if op.Kind == transport.Send || op.Kind == transport.Write && e.info.Ordered {
+		return p.connection(uint8(sendRole))
+	}
+	p.turn++
+	if int(p.turn) >= e.settings.QueuePairs {
+		p.turn = 0
+	}
+	return p.connection(uint8(rmaRole) + p.turn)
+}
+
 // activate has the next flush look at a connection, if that has something to post.
 func (e *endpoint) activate(c *connection) {
 	if !c.active && c.unposted != nil {
@@ -112,17 +128,24 @@ func (e *endpoint) activate(c *connection) {
 	}
 }
 
-// flush posts whatever can be posted now.
+// flush posts whatever can be posted now. The requests of one queue pair lie together in one batch, so they cost
+// one doorbell. With SRD all the connections of a role have the same queue pair.
 func (e *endpoint) flush() {
-	for i := 0; i < len(e.active); i++ {
-		c := e.active[i]
-		if c.state != established && !c.hellos.started && c.err == nil {
-			e.handshake.begin(c)
+	if held := len(e.slots.all) - len(e.slots.free); e.batched+held*slotFragments > C.VB_REQUESTS {
+		e.submit()
+	}
+	for role := range qpRoles {
+		for _, c := range e.active {
+			if c.role() != role {
+				continue
+			}
+			c.active = false
+			if c.state == established {
+				e.batchFragments(c)
+			} else if !c.hellos.started && c.err == nil {
+				e.handshake.begin(c)
+			}
 		}
-		if c.state == established {
-			e.batchFragments(c)
-		}
-		c.active = false
 	}
 	e.active = e.active[:0]
 	if len(e.handshake.pending) > 0 {
@@ -138,11 +161,6 @@ func (e *endpoint) batchFragments(c *connection) {
 	longest := uint64(min(e.self.MaxMessage, c.peer.MaxMessage))
 	var r *C.struct_vb_request
 	for run := 1; c.unposted != nil && c.posted < c.depth; run++ {
-		if e.batched == C.VB_BATCH {
-			e.submit()
-			r = nil
-			continue // that may have broken the connection
-		}
 		s := c.unposted
 		last := s.left <= longest || s.kind == transport.Send
 		// SRD keeps no order, so there the fragment with the notice waits for the others to land.
@@ -160,14 +178,14 @@ func (e *endpoint) batchFragments(c *connection) {
 			remote: C.uint64_t(s.remote), rkey: s.rkey, imm: C.uint32_t(s.imm),
 		}
 		if srd {
-			r.ah, r.qpn, r.qkey = c.peer.ah, C.uint32_t(c.peer.QPN[c.role]), C.uint32_t(c.peer.QKey)
+			r.ah, r.qpn, r.qkey = c.peer.ah, C.uint32_t(c.peer.QPN[c.role()]), C.uint32_t(c.peer.QKey)
 		}
 		if s.inline && length <= c.inline && length > 0 {
 			r.flags = C.IBV_SEND_INLINE
 		}
 		// Only an operation's sole fragment in flight may go unsignalled, so a completion retires
 		// exactly one fragment of its own slot and all of the slots before.
-		if !last || s.inFlight > 0 || run%signalEvery == 0 || e.batched == C.VB_BATCH {
+		if !last || s.inFlight > 0 || run%signalEvery == 0 {
 			r.flags |= C.IBV_SEND_SIGNALED
 		}
 		s.local, s.remote, s.left = s.local+length, s.remote+length, s.left-length
@@ -217,7 +235,7 @@ func (e *endpoint) postReceive(role qpRole, id C.uint64_t, buffer receive) {
 
 // nextRequest returns the batch's next work request, which the caller fills at once.
 func (e *endpoint) nextRequest() *C.struct_vb_request {
-	if e.batched == C.VB_BATCH {
+	if e.batched == C.VB_REQUESTS {
 		e.submit()
 	}
 	e.batched++

@@ -6,22 +6,15 @@ package verbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
-	"math/rand/v2"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/warprail/warprail/internal/sys/memlock"
 )
 
-const (
-	rcSendDepth  = 128 // of an RC queue pair
-	rcInlineSize = 128 // asked of an RC queue pair
-	rnrForever   = 7   // as rnr_retry: a Send waits for its Recv
-	retryCount   = 6   // 7 would be for ever on Soft-RoCE
-	rnrTimer     = 12  // 0.64 ms
-)
+const rnrForever = 7 // as rnr_retry: a Send waits for its Recv
 
 type queuePair struct {
 	qp     *C.struct_ibv_qp
@@ -41,41 +34,51 @@ type remotePort struct {
 // queues creates, configures and destroys an endpoint's objects on the NIC: its queue pairs, shared
 // receive queues and address handles.
 type queues struct {
-	port       *port
-	ackTimeout uint8 // each of RC's 7 tries lasts 4.096 µs << ackTimeout
+	port   *port
+	shared [qpRoles]*C.struct_ibv_srq // only with RC
+	srd    [qpRoles]queuePair         // only with SRD
 
+	mu      sync.Mutex         // set-ups add to these two; it is never held across a call that can block
 	pairs   []*C.struct_ibv_qp // every one
 	handles map[remotePort]*C.struct_ibv_ah
-	shared  [qpRoles]*C.struct_ibv_srq // only with RC
-	srd     [qpRoles]queuePair         // only with SRD
 }
 
-func newQueues(p *port) queues {
-	return queues{port: p, ackTimeout: 18, handles: map[remotePort]*C.struct_ibv_ah{}}
+func newQueues(p *port) *queues {
+	return &queues{port: p, handles: map[remotePort]*C.struct_ibv_ah{}}
 }
 
-func (q *queues) pathTo(p *peer) (attr C.struct_ibv_ah_attr) {
-	attr.port_num, attr.dlid = C.uint8_t(q.port.number), C.uint16_t(p.LID)
-	if q.port.global || [8]byte(p.GID[:]) != [8]byte(q.port.self.GID[:]) { // another subnet
+func (q *queues) pathTo(to *address) (attr C.struct_ibv_ah_attr) {
+	settings := &q.port.settings
+	attr.port_num, attr.dlid, attr.sl = C.uint8_t(q.port.number), C.uint16_t(to.LID), C.uint8_t(settings.ServiceLevel)
+	if q.port.global || [8]byte(to.GID[:]) != [8]byte(q.port.self.GID[:]) { // another subnet
 		attr.is_global = 1
-		attr.grh.dgid, attr.grh.sgid_index, attr.grh.hop_limit = p.GID, C.uint8_t(q.port.gidIndex), 255
+		attr.grh.dgid, attr.grh.sgid_index, attr.grh.hop_limit = to.GID, C.uint8_t(q.port.gidIndex), 255
+		attr.grh.traffic_class = C.uint8_t(settings.TrafficClass)
 	}
 	return attr
 }
 
-// setAddressHandle gives a peer the address handle of its port, which it creates if there is none.
-func (q *queues) setAddressHandle(p *peer) error {
-	key := remotePort{p.GID, p.LID}
+// addressHandle returns the address handle of a peer's port, which it creates if there is none.
+func (q *queues) addressHandle(to *address) (*C.struct_ibv_ah, error) {
+	key := remotePort{to.GID, to.LID}
+	q.mu.Lock()
 	ah := q.handles[key]
-	if ah == nil {
-		attr := q.pathTo(p)
-		if err := check("ibv_create_ah", C.vb_create_ah(q.port.c, &attr, &ah)); err != nil {
-			return err
-		}
-		q.handles[key] = ah
+	q.mu.Unlock()
+	if ah != nil {
+		return ah, nil
 	}
-	p.ah = ah
-	return nil
+	attr := q.pathTo(to)
+	if err := check("ibv_create_ah", C.vb_create_ah(q.port.c, &attr, &ah)); err != nil {
+		return nil, err
+	}
+	q.mu.Lock()
+	first := cmp.Or(q.handles[key], ah)
+	q.handles[key] = first
+	q.mu.Unlock()
+	if first != ah { // another set-up has made one meanwhile
+		return first, check("ibv_destroy_ah", C.vb_destroy_ah(q.port.c, ah))
+	}
+	return ah, nil
 }
 
 // createPair creates a queue pair, with the largest inline size up to inline that the NIC takes.
@@ -93,6 +96,8 @@ func (q *queues) createPair(kind C.int, srq *C.struct_ibv_srq, sends, receives, 
 	if err != nil {
 		return queuePair{}, err
 	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.pairs = append(q.pairs, qp)
 	return queuePair{qp, sender, sends, uint64(inline)}, nil
 }
@@ -105,7 +110,9 @@ func (q *queues) modify(qp *C.struct_ibv_qp, state C.enum_ibv_qp_state, attr *C.
 
 // startDatagrams makes a UD or SRD queue pair ready to send. extra names more attributes for that last step.
 func (q *queues) startDatagrams(qp *C.struct_ibv_qp, extra C.int) error {
-	attr := C.struct_ibv_qp_attr{port_num: C.uint8_t(q.port.number), qkey: C.uint32_t(q.port.self.QKey), rnr_retry: rnrForever}
+	attr := C.struct_ibv_qp_attr{
+		port_num: C.uint8_t(q.port.number), pkey_index: C.uint16_t(q.port.pkeyIndex), qkey: C.uint32_t(q.port.self.QKey), rnr_retry: rnrForever,
+	}
 	if err := q.modify(qp, C.IBV_QPS_INIT, &attr, C.IBV_QP_PKEY_INDEX|C.IBV_QP_PORT|C.IBV_QP_QKEY); err != nil {
 		return err
 	}
@@ -124,7 +131,7 @@ func (q *queues) startSRD(sendDepth int) error {
 	}
 	inline := [qpRoles]int{sendRole: int(efa.inline_buf_size)} // most EFAs cannot inline a write
 	for role := range qpRoles {
-		pair, err := q.createPair(C.IBV_QPT_DRIVER, nil, sendDepth, q.port.info.RecvDepth, inline[role])
+		pair, err := q.createPair(C.IBV_QPT_DRIVER, nil, sendDepth, q.port.receiveDepth(role), inline[role])
 		if err != nil {
 			return err
 		}
@@ -134,48 +141,6 @@ func (q *queues) startSRD(sendDepth int) error {
 		q.srd[role], q.port.self.QPN[role] = pair, pair.number()
 	}
 	return nil
-}
-
-func (q *queues) createSharedReceiveQueues() error {
-	for role := range qpRoles {
-		var srq *C.struct_ibv_srq
-		if err := check("ibv_create_srq", C.vb_create_srq(q.port.c, C.int(q.port.info.RecvDepth), &srq)); err != nil {
-			return err
-		}
-		q.shared[role] = srq
-	}
-	return nil
-}
-
-// createRC gives a connection its queue pair. lockedBytes is the endpoint's registered host memory,
-// for the error that names RLIMIT_MEMLOCK.
-func (q *queues) createRC(c *connection, lockedBytes uint64) error {
-	pair, err := q.createPair(C.IBV_QPT_RC, q.shared[c.role], min(rcSendDepth, q.port.maxSends), 0, rcInlineSize)
-	if err != nil {
-		return memlock.Explain(err, lockedBytes+queueMemory)
-	}
-	c.queuePair, c.psn = pair, rand.Uint32N(max24+1)
-	attr := C.struct_ibv_qp_attr{port_num: C.uint8_t(q.port.number), qp_access_flags: C.IBV_ACCESS_REMOTE_WRITE | C.IBV_ACCESS_REMOTE_READ}
-	return q.modify(c.qp, C.IBV_QPS_INIT, &attr, C.IBV_QP_PKEY_INDEX|C.IBV_QP_PORT|C.IBV_QP_ACCESS_FLAGS)
-}
-
-// connectRC points a connection's queue pair at the peer's, which has the number qpn and starts at
-// packet psn. Both sides take the smaller MTU and read depth, so they agree.
-func (q *queues) connectRC(c *connection, qpn, psn uint32) error {
-	self := &q.port.self
-	depth := C.uint8_t(min(self.ReadDepth, c.peer.ReadDepth))
-	attr := C.struct_ibv_qp_attr{
-		ah_attr: q.pathTo(c.peer), path_mtu: uint32(min(self.MTU, c.peer.MTU)),
-		dest_qp_num: C.uint32_t(qpn), rq_psn: C.uint32_t(psn), sq_psn: C.uint32_t(c.psn),
-		max_dest_rd_atomic: depth, max_rd_atomic: depth,
-		min_rnr_timer: rnrTimer, rnr_retry: rnrForever, retry_cnt: retryCount, timeout: C.uint8_t(q.ackTimeout),
-	}
-	if err := q.modify(c.qp, C.IBV_QPS_RTR, &attr, C.IBV_QP_AV|C.IBV_QP_PATH_MTU|C.IBV_QP_DEST_QPN|
-		C.IBV_QP_RQ_PSN|C.IBV_QP_MAX_DEST_RD_ATOMIC|C.IBV_QP_MIN_RNR_TIMER); err != nil {
-		return err
-	}
-	return q.modify(c.qp, C.IBV_QPS_RTS, &attr, C.IBV_QP_SQ_PSN|C.IBV_QP_MAX_QP_RD_ATOMIC|
-		C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY|C.IBV_QP_TIMEOUT)
 }
 
 // destroy releases every object, and with that ends the work requests in flight.

@@ -90,8 +90,12 @@ func (e *endpoint) register(m transport.DeviceMemory, onGPU bool) (*region, erro
 	if m.DMABuf >= 0 {
 		call = "ibv_reg_dmabuf_mr"
 	}
+	access := C.int(C.IBV_ACCESS_LOCAL_WRITE | C.IBV_ACCESS_REMOTE_WRITE | C.IBV_ACCESS_REMOTE_READ)
+	if e.settings.RelaxedOrdering { // it gives up the order among writes, but a completion still follows them all
+		access |= C.IBV_ACCESS_RELAXED_ORDERING
+	}
 	var mr *C.struct_ibv_mr
-	rc := C.vb_register(e.c, C.uint64_t(m.Address), C.uint64_t(m.Length), C.int(m.DMABuf), C.uint64_t(m.Offset), &mr)
+	rc := C.vb_register(e.c, C.uint64_t(m.Address), C.uint64_t(m.Length), C.int(m.DMABuf), C.uint64_t(m.Offset), access, &mr)
 	if rc != 0 {
 		return nil, check(call, rc)
 	}

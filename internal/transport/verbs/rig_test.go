@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/testkit/verbstest"
@@ -28,7 +29,8 @@ func useStandIn(t *testing.T) {
 	path := verbstest.Library(t)
 	t.Setenv(LibraryEnv, path)
 	t.Setenv(EFALibraryEnv, path)
-	t.Setenv(GIDIndexEnv, "")
+	t.Setenv(MLX5LibraryEnv, path)
+	t.Setenv(config.EnvGIDIndex, "")
 }
 
 // needGuest keeps a test to the guest of scripts/rxe-vm, whose links it may cut.
@@ -75,10 +77,13 @@ type buffer struct {
 	data []byte
 }
 
-func newRig(t *testing.T, devices ...string) *rig {
+func newRig(t *testing.T, devices ...string) *rig { return newRigWith(t, Config{}, devices...) }
+
+func newRigWith(t *testing.T, cfg Config, devices ...string) *rig {
 	r := &rig{T: t}
 	for _, device := range devices {
-		e, err := Open(Config{Device: device})
+		cfg.Device = device
+		e, err := Open(cfg)
 		must(t, err)
 		t.Cleanup(func() { must(t, e.Close()) })
 		r.nodes = append(r.nodes, &node{endpoint: e.(*endpoint)})

@@ -39,6 +39,41 @@ int vb_query_gid(struct vb_endpoint* e, int port, int index, struct ibv_gid_entr
   return code(e->lib->_ibv_query_gid_ex(e->context, port, index, entry, 0, sizeof *entry));
 }
 
+int vb_query_pkey(struct vb_endpoint* e, int port, int index, uint16_t* key) {
+  int rc = code(e->lib->ibv_query_pkey(e->context, port, index, key));
+  *key = be16toh(*key);
+  return rc;
+}
+
+int vb_is_mlx5(struct vb_mlx5_library* lib, struct ibv_device* device) {
+  return lib->mlx5dv_is_supported(device);
+}
+
+int vb_next_event(struct vb_endpoint* e, struct vb_event* event) {
+  struct ibv_async_event got;
+  errno = 0;
+  if (e->lib->ibv_get_async_event(e->context, &got)) return made(NULL);
+  *event =
+      (struct vb_event){.name = e->lib->ibv_event_type_str(got.event_type), .kind = got.event_type};
+  switch (got.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      event->qp = got.element.qp->qp_num;
+      break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+      event->port = got.element.port_num;
+      break;
+    default:
+      break;
+  }
+  e->lib->ibv_ack_async_event(&got);
+  return 0;
+}
+
 int vb_query_efa(struct vb_endpoint* e, struct vb_efa_attr* attr) {
   return code(e->efa->efadv_query_device(e->context, attr, sizeof *attr));
 }
@@ -67,9 +102,11 @@ int vb_close(struct vb_endpoint* e) {
 }
 
 int vb_register(struct vb_endpoint* e, uint64_t address, uint64_t length, int dmabuf,
-                uint64_t offset, struct ibv_mr** mr) {
-  const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  if (dmabuf < 0) return made(*mr = e->lib->ibv_reg_mr(e->pd, (void*)address, length, access));
+                uint64_t offset, int access, struct ibv_mr** mr) {
+  if (dmabuf <
+      0) {  // unlike an old ibv_reg_mr, this drops the optional flags that the kernel lacks
+    return made(*mr = e->lib->ibv_reg_mr_iova2(e->pd, (void*)address, length, address, access));
+  }
   return made(*mr = e->lib->ibv_reg_dmabuf_mr(e->pd, offset, length, address, dmabuf, access));
 }
 
@@ -96,6 +133,18 @@ int vb_destroy_ah(struct vb_endpoint* e, struct ibv_ah* ah) {
 
 int vb_create_qp(struct vb_endpoint* e, int type, struct ibv_srq* srq, struct ibv_qp_cap* cap,
                  struct ibv_qp** qp, void** sender) {
+  if (type == IBV_QPT_RC && e->mlx5) {
+    struct vb_mlx5_qp_attr mlx5 = {.comp_mask = VB_MLX5_HAS_CREATE_FLAGS,
+                                   .create_flags = VB_MLX5_DISABLE_SCATTER_TO_CQE};
+    struct ibv_qp_init_attr_ex attr = {.send_cq = e->cq,
+                                       .recv_cq = e->cq,
+                                       .srq = srq,
+                                       .cap = *cap,
+                                       .qp_type = type,
+                                       .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                       .pd = e->pd};
+    return made(*sender = *qp = e->mlx5->mlx5dv_create_qp(e->context, &attr, &mlx5));
+  }
   if (type != IBV_QPT_DRIVER) {
     struct ibv_qp_init_attr attr = {
         .send_cq = e->cq, .recv_cq = e->cq, .srq = srq, .cap = *cap, .qp_type = type};
@@ -120,15 +169,29 @@ int vb_modify_qp(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_qp_attr* a
   return code(e->lib->ibv_modify_qp(qp, attr, mask));
 }
 
+int vb_query_qp(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_qp_attr* attr) {
+  struct ibv_qp_init_attr unused;
+  const int mask = IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT;
+  return code(e->lib->ibv_query_qp(qp, attr, mask, &unused));
+}
+
+int vb_query_ece(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_ece* ece) {
+  return code(e->lib->ibv_query_ece(qp, ece));
+}
+
+int vb_set_ece(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_ece* ece) {
+  return code(e->lib->ibv_set_ece(qp, ece));
+}
+
 int vb_destroy_qp(struct vb_endpoint* e, struct ibv_qp* qp) {
   return code(e->lib->ibv_destroy_qp(qp));
 }
 
 // The three below post a run of requests for one queue. On failure they set *accepted.
 
-static int post_sends(struct vb_request* r, int count, int* accepted) {
-  struct ibv_send_wr wr[VB_BATCH], *bad = wr;
-  struct ibv_sge sge[VB_BATCH];
+static int post_sends(struct vb_endpoint* e, struct vb_request* r, int count, int* accepted) {
+  struct ibv_send_wr *wr = e->sends, *bad = wr;
+  struct ibv_sge* sge = e->sges;
   for (int i = 0; i < count; i++) {
     sge[i] = (struct ibv_sge){r[i].local, r[i].length, r[i].lkey};
     // An entry of length zero means 2 GiB to some NICs, so an empty request has none.
@@ -179,14 +242,14 @@ static int post_srd(struct vb_request* r, int count, int* accepted) {
   return code(ibv_wr_complete(qp));
 }
 
-static int post_receives(struct vb_request* r, int count, int srd, int* accepted) {
-  struct ibv_recv_wr wr[VB_BATCH], *bad = wr;
-  struct ibv_sge sge[VB_BATCH];
+static int post_receives(struct vb_endpoint* e, struct vb_request* r, int count, int* accepted) {
+  struct ibv_recv_wr *wr = e->receives, *bad = wr;
+  struct ibv_sge* sge = e->sges;
   for (int i = 0; i < count; i++) {
     sge[i] = (struct ibv_sge){r[i].local, r[i].length, r[i].lkey};
     // EFA writes a descriptor for each entry, so there a receive needs one.
     wr[i] = (struct ibv_recv_wr){r[i].id, i + 1 < count ? &wr[i + 1] : NULL, &sge[i],
-                                 srd || r[i].length > 0};
+                                 e->srd || r[i].length > 0};
   }
   int rc = code(r->opcode == VB_RECV ? ibv_post_recv(r->queue, wr, &bad)
                                      : ibv_post_srq_recv(r->queue, wr, &bad));
@@ -204,9 +267,9 @@ int vb_post(uintptr_t endpoint, int count) {
     n = 1;
     while (first + n < count && r[n].queue == r->queue && receives(&r[n]) == receives(r)) n++;
     int accepted;
-    int rc = receives(r) ? post_receives(r, n, e->srd, &accepted)
+    int rc = receives(r) ? post_receives(e, r, n, &accepted)
              : e->srd    ? post_srd(r, n, &accepted)
-                         : post_sends(r, n, &accepted);
+                         : post_sends(e, r, n, &accepted);
     for (int i = accepted; rc && i < n; i++, failed++) r[i].error = rc;
   }
   return failed;
@@ -232,6 +295,7 @@ void vb_wake_in(struct vb_endpoint* e, int64_t ns) { e->wake_at = now() + ns; }
 // polled, or a completion in between would wake nobody.
 int vb_probe(void* endpoint) {
   struct vb_endpoint* e = endpoint;
+  if (__atomic_load_n(&e->mail, __ATOMIC_RELAXED)) return 1;
   if (e->peeked || (e->wake_at && now() >= e->wake_at)) return 1;
   if (e->channel) {
     struct ibv_cq* cq;

@@ -5,7 +5,9 @@
 #include <infiniband/verbs.h>
 #include <stdint.h>
 
-enum { VB_BATCH = 64, VB_RECV = 255, VB_SHARED_RECV = 254 };
+// The most completions of one vb_poll, and the most requests of one vb_post.
+enum { VB_BATCH = 64, VB_REQUESTS = 1024 };
+enum { VB_RECV = 255, VB_SHARED_RECV = 254 };
 
 // efadv_device_attr and its capability bits. Older efadv.h headers lack some of them.
 enum { VB_EFA_READ = 1 << 0, VB_EFA_RNR_RETRY = 1 << 1, VB_EFA_WRITE = 1 << 3 };
@@ -22,6 +24,21 @@ struct vb_efa_qp_attr {
   uint32_t driver_qp_type, reserved;
 };
 
+// mlx5dv_qp_init_attr, whose header not every architecture has, and two of its bits.
+enum { VB_MLX5_HAS_CREATE_FLAGS = 1 << 0, VB_MLX5_DISABLE_SCATTER_TO_CQE = 1 << 3 };
+struct vb_mlx5_qp_attr {
+  uint64_t comp_mask;
+  uint32_t create_flags, padding;
+  uint64_t dc_init_attr[2], send_ops_flags;
+};
+
+// An asynchronous event.
+struct vb_event {
+  const char* name;
+  int kind, port;  // an ibv_event_type; zero unless it concerns a port
+  uint32_t qp;     // the number of a queue pair that has failed
+};
+
 // One work request.
 struct vb_request {
   void* queue;        // an ibv_qp, ibv_qp_ex (SRD sends) or ibv_srq
@@ -33,9 +50,8 @@ struct vb_request {
   uint8_t flags;   // ibv_send_flags
 };
 
-// The header wraps these in macros that would link against the library.
+// The header wraps this in a macro that would link against the library.
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 #define VB_SYMBOLS(X)         \
   X(ibv_get_device_list)      \
@@ -46,6 +62,10 @@ struct vb_request {
   X(ibv_query_device)         \
   X(ibv_query_port)           \
   X(_ibv_query_gid_ex)        \
+  X(ibv_query_pkey)           \
+  X(ibv_get_async_event)      \
+  X(ibv_ack_async_event)      \
+  X(ibv_event_type_str)       \
   X(ibv_alloc_pd)             \
   X(ibv_dealloc_pd)           \
   X(ibv_create_comp_channel)  \
@@ -54,7 +74,7 @@ struct vb_request {
   X(ibv_ack_cq_events)        \
   X(ibv_create_cq)            \
   X(ibv_destroy_cq)           \
-  X(ibv_reg_mr)               \
+  X(ibv_reg_mr_iova2)         \
   X(ibv_reg_dmabuf_mr)        \
   X(ibv_dereg_mr)             \
   X(ibv_create_srq)           \
@@ -64,6 +84,9 @@ struct vb_request {
   X(ibv_create_qp)            \
   X(ibv_qp_to_qp_ex)          \
   X(ibv_modify_qp)            \
+  X(ibv_query_qp)             \
+  X(ibv_query_ece)            \
+  X(ibv_set_ece)              \
   X(ibv_destroy_qp)
 
 #define VB_POINTER(name) __typeof__(name)* name;
@@ -80,9 +103,17 @@ struct vb_efa_library {
                                        struct vb_efa_qp_attr*, uint32_t);
 };
 
+#define VB_MLX5_NAMES "mlx5dv_is_supported mlx5dv_create_qp"
+struct vb_mlx5_library {
+  _Bool (*mlx5dv_is_supported)(struct ibv_device*);
+  struct ibv_qp* (*mlx5dv_create_qp)(struct ibv_context*, struct ibv_qp_init_attr_ex*,
+                                     struct vb_mlx5_qp_attr*);
+};
+
 struct vb_endpoint {
   struct vb_library* lib;
-  struct vb_efa_library* efa;  // null on other NICs
+  struct vb_efa_library* efa;    // null on other NICs
+  struct vb_mlx5_library* mlx5;  // null on other NICs
   struct ibv_context* context;
   struct ibv_pd* pd;
   struct ibv_comp_channel* channel;  // may be null
@@ -90,8 +121,13 @@ struct vb_endpoint {
   int srd;
   int peeked;       // done[0] holds a completion that vb_probe took
   int64_t wake_at;  // vb_probe reports work from then on, in CLOCK_MONOTONIC ns; zero for never
-  struct vb_request requests[VB_BATCH];
+  uint32_t mail;    // not zero while Go's mailbox has something
   struct ibv_wc done[VB_BATCH];
+  struct vb_request requests[VB_REQUESTS];
+  // Where vb_post builds one queue's chain, which is too long for a caller's stack.
+  struct ibv_sge sges[VB_REQUESTS];
+  struct ibv_send_wr sends[VB_REQUESTS];
+  struct ibv_recv_wr receives[VB_REQUESTS];
 };
 
 int vb_list(struct vb_library* lib, struct ibv_device*** list, int* count);
@@ -101,6 +137,11 @@ const char* vb_status(struct vb_library* lib, int status);
 int vb_open(struct vb_endpoint* e, struct ibv_device* device, struct ibv_device_attr* attr);
 int vb_query_port(struct vb_endpoint* e, int port, struct ibv_port_attr* attr);
 int vb_query_gid(struct vb_endpoint* e, int port, int index, struct ibv_gid_entry* entry);
+int vb_query_pkey(struct vb_endpoint* e, int port, int index, uint16_t* key);
+// Returns a truth value.
+int vb_is_mlx5(struct vb_mlx5_library* lib, struct ibv_device* device);
+// Takes and acknowledges an event. It gives EAGAIN if there is none.
+int vb_next_event(struct vb_endpoint* e, struct vb_event* event);
 int vb_query_efa(struct vb_endpoint* e, struct vb_efa_attr* attr);
 // Makes the protection domain and the completion queue, and names the call that failed.
 int vb_start(struct vb_endpoint* e, int completions, const char** step);
@@ -108,7 +149,7 @@ int vb_start(struct vb_endpoint* e, int completions, const char** step);
 int vb_close(struct vb_endpoint* e);
 
 int vb_register(struct vb_endpoint* e, uint64_t address, uint64_t length, int dmabuf,
-                uint64_t offset, struct ibv_mr** mr);
+                uint64_t offset, int access, struct ibv_mr** mr);
 int vb_deregister(struct vb_endpoint* e, struct ibv_mr* mr);
 int vb_create_srq(struct vb_endpoint* e, int depth, struct ibv_srq** srq);
 int vb_destroy_srq(struct vb_endpoint* e, struct ibv_srq* srq);
@@ -118,6 +159,9 @@ int vb_destroy_ah(struct vb_endpoint* e, struct ibv_ah* ah);
 int vb_create_qp(struct vb_endpoint* e, int type, struct ibv_srq* srq, struct ibv_qp_cap* cap,
                  struct ibv_qp** qp, void** sender);
 int vb_modify_qp(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_qp_attr* attr, int mask);
+int vb_query_qp(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_qp_attr* attr);
+int vb_query_ece(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_ece* ece);
+int vb_set_ece(struct vb_endpoint* e, struct ibv_qp* qp, struct ibv_ece* ece);
 int vb_destroy_qp(struct vb_endpoint* e, struct ibv_qp* qp);
 
 // Posts the first count requests, chaining neighbours of one queue. Returns how many failed.

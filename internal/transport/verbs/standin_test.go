@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/testkit/conformance"
@@ -40,7 +41,7 @@ func TestConformance(t *testing.T) {
 
 func TestDevices(t *testing.T) {
 	useStandIn(t)
-	all, err := Devices()
+	all, err := Devices(Config{})
 	must(t, err)
 	var names []string
 	for _, info := range all {
@@ -74,22 +75,23 @@ func TestUnusableDevices(t *testing.T) {
 		expectError(t, err, nil, "mlx5_0:1")
 	}
 
-	t.Setenv(GIDIndexEnv, " 1\r\n")
+	t.Setenv(config.EnvGIDIndex, " 1\r\n")
 	_, err := Open(Config{Device: "ib0"})
-	expectError(t, err, errs.ErrNotSupported, "ib0", "GID 1 is empty", GIDIndexEnv)
-	e, err := Open(Config{Device: "ib0", GIDIndex: new(0)})
+	expectError(t, err, errs.ErrNotSupported, "ib0", "GID 1 is empty", config.EnvGIDIndex)
+	t.Setenv(config.EnvGIDIndex, "0")
+	e, err := Open(Config{Device: "ib0"})
 	must(t, err)
 	must(t, e.Close())
-	t.Setenv(GIDIndexEnv, "-1")
-	_, err = Devices()
-	expectError(t, err, nil, GIDIndexEnv, "0 to 255")
+	t.Setenv(config.EnvGIDIndex, "-1")
+	_, err = Devices(Config{})
+	expectError(t, err, nil, config.EnvGIDIndex, "0 to 255")
 
-	t.Setenv(GIDIndexEnv, "Auto")
+	t.Setenv(config.EnvGIDIndex, "Auto")
 	t.Setenv(EFALibraryEnv, filepath.Join(t.TempDir(), "missing.so"))
 	_, err = Open(Config{Device: "efa0"})
 	expectError(t, err, errs.ErrNotSupported, "efa0", "missing.so", EFALibraryEnv)
 	t.Setenv(LibraryEnv, filepath.Join(t.TempDir(), "missing.so"))
-	_, err = Devices()
+	_, err = Devices(Config{})
 	expectError(t, err, errs.ErrNotSupported, "missing.so", LibraryEnv)
 }
 
@@ -152,7 +154,7 @@ func testWaitingSends(r *rig) {
 	src, dst := r.random(a, 8), r.random(b, 8)
 	_, err := a.Post(slices.Repeat([]transport.Op{rma(transport.Send, 1, src, dst)}, slotCount))
 	must(r.T, err)
-	const count = 2*recvDepth + 1
+	count := b.noticeDepth + slotCount
 	r.post(a, slices.Repeat([]transport.Op{rma(transport.WriteImm, 1, src, dst)}, count)...)
 	for _, done := range append(r.take(a, count), r.take(b, count)...) {
 		if done.Err != nil || done.Kind != transport.WriteImm && done.Kind != transport.Notice {
@@ -217,7 +219,7 @@ func testLostPeer(r *rig, lose func()) {
 
 func TestConnectionsAreMadeOnFirstUse(t *testing.T) {
 	useStandIn(t)
-	r := newRig(t, slices.Repeat([]string{"ib0"}, 2*helloDepth)...)
+	r := newRigWith(t, Config{Unordered: true}, slices.Repeat([]string{"ib0"}, 2*helloDepth)...)
 	hub := r.nodes[0]
 	if len(hub.queues.pairs) != 1 {
 		t.Fatalf("Connect made %d queue pairs", len(hub.queues.pairs)-1)
@@ -324,6 +326,11 @@ func TestDeviceMemory(t *testing.T) {
 			must(t, r.do(b, rma(transport.Recv, 0, inbox, inbox)))
 			must(t, r.take(a, 1)[0].Err)
 			r.same(inbox.data, in.data)
+			clear(data)
+			r.post(b, rma(transport.Send, 0, in, device))
+			must(t, r.do(a, rma(transport.Recv, 1, device, device)))
+			must(t, r.take(b, 1)[0].Err)
+			r.same(data, in.data)
 			must(t, region.Close())
 		}
 		m.DMABuf, m.Offset = fd, offset+1

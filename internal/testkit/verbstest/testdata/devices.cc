@@ -35,6 +35,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   Context* c = new Context();
   c->model = &kModels[device - devices];
   c->lid = 1 + (device - devices);
+  c->async_fd = eventfd(0, EFD_CLOEXEC);
   c->ops.poll_cq = PollCq;
   c->ops.req_notify_cq = Arm;
   c->ops.post_send = PostSend;
@@ -46,6 +47,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
 
 int ibv_close_device(ibv_context* c) {
   RULE(Of(c)->objects == 0);
+  close(c->async_fd);
   delete Of(c);
   return 0;
 }
@@ -69,6 +71,7 @@ int ibv_query_port(ibv_context* c, uint8_t port, _compat_ibv_port_attr* out) {
   attr->state = model->state;
   attr->active_mtu = model->mtu;
   attr->gid_tbl_len = 2;
+  attr->pkey_tbl_len = kPartitions;
   attr->max_msg_sz = model->efa ? kEfaSend : model->longest;
   attr->lid = model->efa ? 0 : Of(c)->lid;
   attr->link_layer = model->efa ? IBV_LINK_LAYER_UNSPECIFIED : IBV_LINK_LAYER_INFINIBAND;
@@ -85,6 +88,7 @@ int _ibv_query_gid_ex(ibv_context* c, uint32_t, uint32_t index, ibv_gid_entry* e
 }
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
+  if (attr->dlid && !Resolves(attr->dlid)) return Refuse(ETIMEDOUT);
   LOCK;
   const bool efa = Of(pd->context)->model->efa;
   RULE(attr->port_num == 1 && (attr->is_global || !efa));
@@ -93,7 +97,10 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return h;
 }
 
-int ibv_destroy_ah(ibv_ah* ah) { return Drop(static_cast<Handle*>(ah)); }
+int ibv_destroy_ah(ibv_ah* ah) {
+  LOCK;
+  return Drop(static_cast<Handle*>(ah));
+}
 
 }  // extern "C"
 }  // namespace standin

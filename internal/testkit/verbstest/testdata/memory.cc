@@ -21,6 +21,8 @@ char* Local(Pair* p, const ibv_sge& sge) {
 
 Region* NewRegion(ibv_pd* pd, uint64_t address, size_t length, int access, char* bytes) {
   LOCK;
+  if (access & IBV_ACCESS_RELAXED_ORDERING) standin_controls.relaxed_regions++;
+  access &= ~IBV_ACCESS_RELAXED_ORDERING;
   RULE(access == (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ));
   Region* r = Make<Region>(pd->context);
   r->pd = pd;
@@ -39,6 +41,11 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* start, size_t length, int access) {
   const uint64_t address = reinterpret_cast<uint64_t>(start);
   if (address & kGpu && !Of(pd->context)->model->gpudirect) return Refuse(EFAULT);
   return NewRegion(pd, address, length, access, reinterpret_cast<char*>(address & ~kGpu));
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* start, size_t length, uint64_t iova, unsigned access) {
+  RULE(iova == reinterpret_cast<uint64_t>(start));
+  return ibv_reg_mr(pd, start, length, access);
 }
 
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,

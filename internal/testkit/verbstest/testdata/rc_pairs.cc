@@ -35,6 +35,7 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
+  if (mask & IBV_QP_AV && !Resolves(attr->ah_attr.dlid)) return ETIMEDOUT;
   LOCK;
   Pair* p = Of(qp);
   if (qp->qp_type == IBV_QPT_DRIVER) return ModifySrd(p, attr, mask);
@@ -46,11 +47,15 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
     want |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | (rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
     RULE(attr->qkey < 1u << 31);
     p->attr.qkey = attr->qkey;
+    p->attr.pkey_index = attr->pkey_index;
   } else if (attr->qp_state == IBV_QPS_RTR && rc) {
     want |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     RULE(attr->path_mtu <= model->mtu && attr->max_dest_rd_atomic <= model->read_depth);
+    const uint16_t partition = p->attr.pkey_index;
     p->attr = *attr;
+    p->attr.pkey_index = partition;
+    AgreeOnEce(p);
   } else if (attr->qp_state == IBV_QPS_RTS) {
     want |= IBV_QP_SQ_PSN;
     if (rc) want |= IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;

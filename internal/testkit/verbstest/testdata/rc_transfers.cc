@@ -14,7 +14,9 @@ int Execute(Pair* p, Request& r) {
     return ud ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR;
   }
   RULE(Home(to)->lid == r.lid && to->qp_base.qp_type == type && to->qp_base.state >= IBV_QPS_RTR);
+  RULE(to->attr.pkey_index == p->attr.pkey_index);
   if (rc) {
+    RULE(to->ece == p->ece);
     RULE(to->attr.dest_qp_num == p->qp_base.qp_num && to->attr.rq_psn == p->attr.sq_psn);
     RULE(to->attr.path_mtu == p->attr.path_mtu);
     RULE(to->attr.max_dest_rd_atomic >= p->attr.max_rd_atomic);
@@ -47,6 +49,8 @@ int Execute(Pair* p, Request& r) {
     Push(to->qp_base.recv_cq, wc, 0);
     return IBV_WC_REM_INV_REQ_ERR;
   }
+  // mlx5 has the CPU copy a short message out of its completion.
+  RULE(!(send && length > 0 && length <= 32 && buffer.sge.addr & kGpu) || to->no_scatter_to_cqe);
   if (send && length) memmove(Local(to, buffer.sge) + header, local, length);
   wc.byte_len = header + length;
   wc.imm_data = r.wr.imm_data;
@@ -92,6 +96,7 @@ int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr**) {
   LOCK;
   Pair* p = Of(qp);
   RULE(qp->qp_type != IBV_QPT_DRIVER);
+  if (qp->qp_type == IBV_QPT_RC) standin_controls.doorbells++;
   for (; wr; wr = wr->next) {
     RULE(wr->num_sge == 0 || (wr->num_sge == 1 && wr->sg_list->length > 0));
     Request r = {

@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -82,6 +83,8 @@ struct Pair : ibv_qp_ex {
   Receives own, *receives;
   std::deque<Request> sends, session;
   uint32_t occupied, unsignalled;  // of the send queue
+  uint32_t asked_ece, ece;
+  bool no_scatter_to_cqe;
 };
 struct Entry {
   ibv_wc wc;
@@ -141,6 +144,17 @@ void Advance(Pair* p, int tries);
 int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad);
 int PostRecv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad);
 int PostSharedRecv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad);
+
+constexpr int kPartitions = 3;  // entries of a port's table
+void AgreeOnEce(Pair* p);
+// Blocks for a while if it fails. The caller does not hold the lock.
+bool Resolves(int lid);
+
+// controls.go describes these.
+struct Controls {
+  std::atomic<uint32_t> unresolved_lid, failed_resolutions, doorbells, relaxed_regions;
+};
+extern "C" Controls standin_controls;
 
 // SRD, whose queue pairs have the type IBV_QPT_DRIVER.
 void OpenEfa(Context* c);
