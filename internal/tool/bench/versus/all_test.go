@@ -45,22 +45,26 @@ func TestAllComparesGoAndCWithOpenMPI(t *testing.T) {
 	_, err := fabric.Version()
 	testenv.Need(t, "fabric", err)
 	command := installedTree(t)
-	run := ctest.Exec(t, nil, append([]string{command}, strings.Fields("bench versus all --pes 2,3 --sizes 100004 --repeats 1 --time 1us --json")...)...)
-	got := map[string]int{} // rows, by PEs and baseline
-	for line := range strings.Lines(run.Stdout) {
-		var r bench.Row
-		if err := json.Unmarshal([]byte(line), &r); err != nil || (r.Baseline != "") != (r.Ratio > 0) {
-			t.Errorf("%v in %s", err, line)
+	compare := func(flags string, want map[string]int) ctest.Result {
+		run := ctest.Exec(t, nil, append([]string{command}, strings.Fields("bench versus all --sizes 100004 --repeats 1 --time 1us --json "+flags)...)...)
+		got := map[string]int{} // rows, by baseline
+		for line := range strings.Lines(run.Stdout) {
+			var r bench.Row
+			if err := json.Unmarshal([]byte(line), &r); err != nil || (r.Baseline != "") != (r.Ratio > 0) {
+				t.Errorf("%v in %s", err, line)
+			}
+			got[regexp.MustCompile(` v\d[^,]*`).ReplaceAllString(r.Baseline, "")]++
 		}
-		got[fmt.Sprint(r.PEs, " ", regexp.MustCompile(` v\d[^,]*`).ReplaceAllString(r.Baseline, ""))]++
+		if run.Status != 0 || !maps.Equal(got, want) {
+			t.Fatalf("status %d with the rows %v\n%s", run.Status, got, run.Stderr)
+		}
+		return run
 	}
-	// There are two transports. Twelve cases exist on any number of PEs: five collectives on both kinds of buffers, the
-	// barrier and the round trip. On 2 PEs, Go and C have 14 more, and C has no baseline for 11 of those.
-	want := map[string]int{"3 Open MPI": 2 * 2 * 12, "3 warprail from C": 2 * 12, "2 Open MPI": 2 * 2 * 12, "2 Open MPI, MPI_Ssend": 2 * 2,
-		"2 warprail from C": 2 * (12 + 14), "2 warprail scattered-p": 2 * 2, "2 warprail strided-put": 2 * 2 * 2, "2 ": 2 * 11}
-	if run.Status != 0 || !maps.Equal(got, want) {
-		t.Fatalf("status %d with the rows %v\n%s", run.Status, got, run.Stderr)
-	}
+	// Two transports. Go and C both have 14 of these cases, and C has no baseline in 11 of them.
+	compare("--pes 2 --test "+strings.Join(sweep.Tests[slices.Index(sweep.Tests, sweep.Send):], ","),
+		map[string]int{"Open MPI, MPI_Ssend": 2 * 2, "warprail from C": 2 * 14, "warprail scattered-p": 2 * 2, "warprail strided-put": 2 * 4, "": 2 * 11})
+	// Two transports and two interfaces, with five collectives on both kinds of buffers, the barrier and the round trip.
+	run := compare("--pes 3", map[string]int{"Open MPI": 2 * 2 * 12, "warprail from C": 2 * 12})
 	for _, peer := range []string{sweep.NVSHMEM, sweep.NCCL, sweep.PyTorch, sweep.Plain} {
 		if !strings.Contains(run.Stderr, "left out: "+peer+": a GPU is not supported") {
 			t.Errorf("nothing is said of %s in\n%s", peer, run.Stderr)

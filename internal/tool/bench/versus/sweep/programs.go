@@ -26,7 +26,7 @@ const (
 // Own is the peer that stands for another of warprail's calls. The peer C stands for the same call from C.
 const Own = "own"
 
-// Ours begins the name of a baseline that is one of warprail's calls.
+// Ours begins the name of a baseline that is no other library's.
 const Ours = "warprail"
 
 var (

@@ -124,7 +124,7 @@ func (r *run) entriesOf(s Setup, c Case, results map[string]map[Case]result) (en
 		}
 	}
 	if t := targetOf(s, c, fixedRate); t != nil {
-		beside(fixedRate, "a rate of "+t.rate, bench.Timing{Count: 1, Seconds: []float64{t.microseconds / 1e6}})
+		beside(fixedRate, Ours+"'s target of "+t.rate, bench.Timing{Count: 1, Seconds: []float64{t.microseconds / 1e6}})
 	}
 	if len(entries) == 0 {
 		beside("", "", bench.Timing{})

@@ -84,7 +84,7 @@ func TestRatiosAreRankedBesideTheirTargets(t *testing.T) {
 func TestAGridsCallsStandBesideRatesAndOtherCalls(t *testing.T) {
 	s := scripts{programs: map[string]string{COnDevice: `case $c in add*) took 1024;; g,*) took 65536;; warp-put,*) took 512;; *) took 1024;; esac`}}
 	rows, err := s.sweep(t.Context(), t, Options{Tests: "add,g,warp-get", Interfaces: Kernel, Transports: tcp, PEs: "2"},
-		`10.00x 1.00x missed g 8 kernel .* 1.00 \(1.00+ M/s\) 0.100 a rate of 10 M/s`,
+		`10.00x 1.00x missed g 8 kernel .* 1.00 \(1.00+ M/s\) 0.100 warprail's target of 10 M/s`,
 		`2.00x 1.50x missed warp-get 14K .* 4.00 \(3.58 GB/s\) 2.00 warprail warp-put`,
 		`0.47x 1.00x met add 8 .* \(64.0 M/s\) .*`,
 		"a grid's TCP adds 30 M/s 1.00x 1 of 1 .*", "a grid's TCP fetches 10 M/s 1.00x 0 of 1 .*", "warps' TCP gets, .*")

@@ -15,6 +15,9 @@
 #include "../cases.h"
 #include "operands.h"
 
+constexpr unsigned kWarps = 256;          // of a grid of 16x512
+constexpr unsigned kPassCalls = 1 << 16;  // that a grid makes on words between two quiets
+
 enum Interface { kC, kStream, kGraph, kKernel };
 
 struct SweepCase {

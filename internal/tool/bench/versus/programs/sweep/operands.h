@@ -47,10 +47,8 @@ enum Test : unsigned {
 // is the target.
 constexpr unsigned kOrigin = 1, kTarget = 0;
 
-constexpr unsigned kWarps = 256;          // of a grid of 16x512
-constexpr unsigned kStride = 2;           // of the strided tests, at both ends
-constexpr unsigned kWords = 1 << 21;      // that the tests on words spread over
-constexpr unsigned kPassCalls = 1 << 16;  // that a grid makes on words between two quiets
+constexpr unsigned kStride = 2;       // of the strided tests, at both ends
+constexpr unsigned kWords = 1 << 21;  // that the tests on words spread over
 
 using Word = unsigned long;
 
