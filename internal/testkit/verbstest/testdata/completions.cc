@@ -58,14 +58,14 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq**, void**) {
 void ibv_ack_cq_events(ibv_cq*, unsigned) {}
 
 ibv_cq* ibv_create_cq(ibv_context* c, int size, void*, ibv_comp_channel* channel, int) {
-  RULE(size <= 2048 && !(channel && Of(c)->model->efa));
+  RULE(Of(c)->model->efa ? !channel : size <= 2048);
   Queue* q = Make<Queue>(c);
   q->cqe = size;
   q->channel = channel;
   return q;
 }
 
-int ibv_destroy_cq(ibv_cq* cq) { return Drop(static_cast<Queue*>(cq)); }
+int ibv_destroy_cq(ibv_cq* cq) { return Drop(static_cast<Queue*>(DropExtension(cq))); }
 
 }  // extern "C"
 }  // namespace standin

@@ -12,15 +12,18 @@ const Model kModels[] = {
     {"efa2", IBV_PORT_ACTIVE, IBV_MTU_4096, 0, 64 << 10, 32, kRead, false},
 };
 constexpr int kCount = sizeof kModels / sizeof *kModels;
-ibv_device devices[kCount];
+Device devices[kCount];
 
 extern "C" {
 
 ibv_device** ibv_get_device_list(int* count) {
   LOCK;
+  if (ibv_device** host = EfaHostDevices(count)) return host;
   auto list = new ibv_device*[kCount + 1]();
   for (int i = 0; i < kCount; i++) {
     list[i] = &devices[i];
+    devices[i].model = &kModels[i];
+    devices[i].lid = 1 + i;
     strcpy(devices[i].name, kModels[i].name);
     devices[i].transport_type = kModels[i].efa ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
   }
@@ -33,9 +36,10 @@ const char* ibv_wc_status_str(ibv_wc_status) { return "failed"; }
 
 ibv_context* ibv_open_device(ibv_device* device) {
   Context* c = new Context();
-  c->model = &kModels[device - devices];
-  c->lid = 1 + (device - devices);
   c->async_fd = eventfd(0, EFD_CLOEXEC);
+  c->device = device;
+  c->model = static_cast<Device*>(device)->model;
+  c->lid = static_cast<Device*>(device)->lid;
   c->ops.poll_cq = PollCq;
   c->ops.req_notify_cq = Arm;
   c->ops.post_send = PostSend;
@@ -61,6 +65,7 @@ int ibv_query_device(ibv_context* c, ibv_device_attr* attr) {
   attr->max_cqe = 2048;
   attr->max_srq = attr->max_srq_wr = model->efa ? 0 : 512;
   attr->max_qp_rd_atom = attr->max_qp_init_rd_atom = model->read_depth;
+  if (model->efa) DescribeEfa(attr);
   return 0;
 }
 

@@ -23,7 +23,8 @@ Region* NewRegion(ibv_pd* pd, uint64_t address, size_t length, int access, char*
   LOCK;
   if (access & IBV_ACCESS_RELAXED_ORDERING) standin_controls.relaxed_regions++;
   access &= ~IBV_ACCESS_RELAXED_ORDERING;
-  RULE(access == (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ));
+  RULE(Of(pd->context)->model->efa ||
+       access == (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ));
   Region* r = Make<Region>(pd->context);
   r->pd = pd;
   r->addr = reinterpret_cast<void*>(address);
@@ -40,6 +41,7 @@ int ibv_dealloc_pd(ibv_pd* pd) { return Drop(pd); }
 ibv_mr* ibv_reg_mr(ibv_pd* pd, void* start, size_t length, int access) {
   const uint64_t address = reinterpret_cast<uint64_t>(start);
   if (address & kGpu && !Of(pd->context)->model->gpudirect) return Refuse(EFAULT);
+  if (!EfaCanLock(length)) return Refuse(ENOMEM);
   return NewRegion(pd, address, length, access, reinterpret_cast<char*>(address & ~kGpu));
 }
 

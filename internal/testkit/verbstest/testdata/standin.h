@@ -49,9 +49,14 @@ struct Model {
   bool gpudirect;
 };
 
+struct Device : ibv_device {
+  const Model* model;
+  int lid;
+};
 struct Context : ibv_context {
   const Model* model;
-  int lid, objects;
+  int lid;
+  std::atomic<int> objects;
   std::map<int, int> handles;  // by LID
 };
 struct Region : ibv_mr {
@@ -81,7 +86,7 @@ struct Pair : ibv_qp_ex {
   ibv_qp_cap cap;
   ibv_qp_attr attr;
   Receives own, *receives;
-  std::deque<Request> sends, session;
+  std::deque<Request> sends;
   uint32_t occupied, unsignalled;  // of the send queue
   uint32_t asked_ece, ece;
   bool no_scatter_to_cqe;
@@ -156,8 +161,15 @@ struct Controls {
 };
 extern "C" Controls standin_controls;
 
-// SRD, whose queue pairs have the type IBV_QPT_DRIVER.
+// EFA. EfaHostDevices returns null unless the process is to see a host that has only those.
+ibv_device** EfaHostDevices(int* count);
 void OpenEfa(Context* c);
+void DescribeEfa(ibv_device_attr* attr);
+bool EfaCanLock(size_t length);
+// Frees the extension of a completion queue, if it has one, and returns the plain queue.
+ibv_cq* DropExtension(ibv_cq* cq);
+
+// SRD, whose queue pairs have the type IBV_QPT_DRIVER.
 void AdvanceSrd(Pair* p, int tries);
 int ModifySrd(Pair* p, const ibv_qp_attr* attr, int mask);
 void DestroySrd(Pair* p);
