@@ -28,7 +28,7 @@ const (
 )
 
 // The buffers are tiny, so that short scripts cut transfers up and run out of every pool.
-var tinySizes = rma.Sizes{Message: 512, Bounce: 512, Transfer: 1024, Packed: 320, Window: 1024, Depth: 2}
+var tinySizes = rma.Sizes{Message: 512, Bounce: 512, Transfer: 1024, Packed: 320, Window: 1024, Writes: 4, Depth: 2}
 
 // How a PE's NIC reaches its device heap.
 const (
@@ -56,6 +56,7 @@ type scenario struct {
 	FailedOperation    int  // the number of the fabric operation that fails; 0 for none
 	CopyQueueDepth     int
 	MaxSegment         int // bytes
+	Rails              int
 }
 
 // job is a scenario that is running.
@@ -63,6 +64,7 @@ type job struct {
 	scenario
 	world    *sim.World
 	bus      sim.Bus
+	networks []sim.Network // one for each rail
 	pes      []*pe
 	ordered  []*effect // those that follow others, and have yet to show
 	patterns int
@@ -79,7 +81,7 @@ type pe struct {
 	memory     *device.Memory
 	self       *ipc.Self
 	gpu        *sim.GPU
-	endpoint   *sim.Endpoint
+	endpoint   transport.Endpoint
 	copyQueues [2]*sim.CopyQueue
 	engine     *proxy.Engine
 	hostQueue  cmdq.HostQueue
@@ -127,6 +129,7 @@ func newJob(s scenario) *job {
 		j.cut[[2]int{min(origin, target), max(origin, target)}] = true
 		return true
 	}
+	j.networks = slices.Repeat([]sim.Network{j.Network}, max(s.Rails, 1))
 	for rank := range s.PEs {
 		j.pes = append(j.pes, j.newPE(rank))
 	}
@@ -151,8 +154,6 @@ func (j *job) newPE(rank int) *pe {
 	p.self.Device = p.gpu.Base
 	p.self.Host = device.Mapping{Bytes: make([]byte, heapSize), Address: 1} // pinned
 	j.bus.Pin(p.self.Host.Bytes[reserveAt:])
-	p.endpoint = j.Network.Open(p.process)
-	p.endpoint.GPU = p.gpu
 	p.copyQueues[0] = j.bus.ToDevice(p.process, p.gpu, j.CopyQueueDepth, j.CopyJitter)
 	p.copyQueues[1] = j.bus.FromDevice(p.process, j.CopyQueueDepth, j.CopyJitter)
 	p.hostQueue = cmdq.HostQueue{Slots: make([]ring.Slot, 64), Head: new(uint64), Tail: new(uint64)}
@@ -182,6 +183,7 @@ func (p *pe) config() proxy.Config {
 		}
 	}
 	if !j.Map || slices.Contains(cfg.Mapped, nil) {
+		p.endpoint = must(sim.OpenRails(j.networks, p.process, p.gpu))
 		cfg.Endpoint = p.endpoint
 		if spec.GPUDirect != staged {
 			p.gpu.NeedsFlush = spec.GPUDirect == directWithFlush

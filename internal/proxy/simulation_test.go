@@ -35,9 +35,11 @@ func drawScenario(t *rapid.T) scenario {
 		Seed: rapid.Uint64().Draw(t, "seed"), Map: rapid.Bool().Draw(t, "map"), SameGPU: rapid.Bool().Draw(t, "same GPU"),
 		Jitter: duration("jitter", us, 20*us), CopyJitter: duration("copy jitter", 300*us, 5*us), CopyQueueDepth: rapid.IntRange(1, 8).Draw(t, "depth"),
 		MaxSegment: rapid.SampledFrom([]int{2000, 400, 8000}).Draw(t, "longest segment"),
+		Rails:      rapid.SampledFrom([]int{1, 1, 1, 3, 1, 1}).Draw(t, "rails"),
 		Network: sim.Network{
 			Latency: duration("latency", 2*us, 50*us), Jitter: duration("network jitter", 200*us, 10*us, 0), Silent: rapid.Bool().Draw(t, "silent"),
 			RefuseRate: rapid.SampledFrom([]float64{0, 0.3}).Draw(t, "refusals"), MaxParts: rapid.IntRange(1, 4).Draw(t, "parts"),
+			Ordered: rapid.IntRange(0, 2).Draw(t, "ordered") == 1,
 		},
 	}
 	slow := rarely("slow link")

@@ -25,9 +25,20 @@ const (
 // Flags modify an Op.
 type Flags uint8
 
-// Delivered holds back a write's completion until its bytes are in the peer's memory.
-// Without it, a completion says only that the local bytes may be reused.
-const Delivered Flags = 1
+const (
+	// Delivered holds back a write's completion until its bytes are in the peer's memory.
+	// Without it, a completion says only that the local bytes may be reused.
+	Delivered Flags = 1 << iota
+	// AnyRail frees an operation from the first of several rails, and a backend ignores it.
+	//   - A WriteImm gives a Notice for each of its fragments, as soon as that has landed. Its Imm must
+	//     leave FurtherNotices clear.
+	//   - A Send may wait for a Recv with this flag, whatever others are posted. Such receives are shared
+	//     out among the rails, so the peer must keep at least MaxRails of them posted.
+	AnyRail
+)
+
+// FurtherNotices is the bits of a Notice's value that count the other notices of its AnyRail write.
+const FurtherNotices = MaxRails - 1
 
 // Peer identifies a connected endpoint. Connect numbers them from zero.
 type Peer uint32

@@ -83,7 +83,7 @@ func (e *Endpoint) Post(ops []Op) (n int, err error) {
 		batch := e.batch[:min(len(rest), maxBatch)]
 		for i := range batch {
 			from, to := &rest[i], &batch[i]
-			to.Kind, to.Flags = transport.Kind(from.Kind), transport.Flags(from.Flags)
+			to.Kind, to.Flags = transport.Kind(from.Kind), transport.Flags(from.Flags&Delivered)
 			to.Peer, to.Imm, to.ID = transport.Peer(from.Peer), from.Imm, from.ID
 			to.Offset, to.Length, to.RemoteOffset = from.Offset, from.Length, from.RemoteOffset
 			key := &from.Remote.key

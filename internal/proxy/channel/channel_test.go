@@ -12,7 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-var limits = Limits{Window: 1024, Message: 256}
+var limits = Limits{Window: 1024, Message: 256, Unacked: 16, Writes: 8}
 
 type message struct {
 	header  wire.Header
@@ -55,11 +55,11 @@ func TestRecordsArriveInOrderAndAreAcknowledged(t *testing.T) {
 			case len(out) > 0:
 				m := take(&out)
 				target.Heard(&m.header, len(m.records))
-				records, err := receiver.Receive(m.header.Position, m.records, false)
+				records, err := receiver.Receive(m.header.Position, m.records, true, false)
 				if err != nil {
 					t.Fatal(err)
 				}
-				for ; records != nil; records = receiver.Next() {
+				for ; records != nil; records = following(receiver) {
 					got = append(got, records...)
 					receiver.Applied(receiver.End())
 				}
@@ -82,6 +82,15 @@ func TestRecordsArriveInOrderAndAreAcknowledged(t *testing.T) {
 	})
 }
 
+// following passes on the next message, if it came early.
+func following(r *Receiver) wire.Records {
+	records := r.Peek()
+	if records != nil {
+		r.Pass()
+	}
+	return records
+}
+
 // Messages arrive in any order, and are applied at any later time. No copy may change until then.
 func TestRetainedRecordsLastUntilTheyAreApplied(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -97,11 +106,11 @@ func TestRetainedRecordsLastUntilTheyAreApplied(t *testing.T) {
 				r.Applied(FirstPosition + uint32(len(got)))
 			case len(out) > 0 && (action == 1 || next == 100 || len(sent)-len(got) > int(limits.Window)-limits.Message):
 				i := rapid.IntRange(0, len(out)-1).Draw(t, "arrival")
-				records, err := r.Receive(out[i].header.Position, out[i].records, true)
+				records, err := r.Receive(out[i].header.Position, out[i].records, true, true)
 				if err != nil {
 					t.Fatal(err)
 				}
-				for ; records != nil; records = r.Next() {
+				for ; records != nil; records = following(r) {
 					held = append(held, records)
 				}
 				out = slices.Delete(out, i, i+1)
@@ -122,7 +131,7 @@ func TestAnEmptyStoreIsFilledFromItsStart(t *testing.T) {
 	c := NewConn(limits)
 	r := &c.Receive[wire.Device]
 	for i := range 3 {
-		kept, err := r.Receive(r.End(), make([]byte, 40), true)
+		kept, err := r.Receive(r.End(), make([]byte, 40), true, true)
 		if err != nil || &kept[0] != &r.store[0] {
 			t.Fatalf("message %d is not at the start: %v", i, err)
 		}
@@ -148,7 +157,7 @@ func TestAnAcknowledgementWantedLaterIsAskedFor(t *testing.T) {
 func TestPositionsOutsideTheWindowAreRefused(t *testing.T) {
 	c, first := NewConn(limits), uint32(FirstPosition)
 	for _, position := range []uint32{first + limits.Window, first - 8, first + limits.Window - 8} {
-		if _, err := c.Receive[wire.Host].Receive(position, make([]byte, 16), false); err == nil {
+		if _, err := c.Receive[wire.Host].Receive(position, make([]byte, 16), true, false); err == nil {
 			t.Errorf("position %d was taken", position)
 		}
 	}

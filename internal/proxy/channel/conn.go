@@ -1,5 +1,5 @@
 // Package channel is the protocol state between this PE and one peer: the order, window and
-// acknowledgements of each channel, the keepalive, and the peer's life cycle.
+// acknowledgements of each channel, the count of writes, the keepalive, and the peer's life cycle.
 //
 // It is plain state. It reads no clock, starts no goroutine and posts nothing: its caller says what has
 // happened, and asks what is to be sent.
@@ -21,6 +21,8 @@ func ahead(a, b uint32) bool { return int32(a-b) > 0 }
 type Limits struct {
 	Window  uint32 // unacknowledged bytes in one channel; a power of two
 	Message int    // the longest message, header included; at most half the window
+	Unacked int    // the most messages in flight in one channel
+	Writes  uint32 // the most counted writes that the target has yet to give credit for; a power of two
 }
 
 // Conn is the connection with one peer.
@@ -29,15 +31,18 @@ type Conn struct {
 	Keepalive Keepalive
 	Send      [wire.Channels]Sender
 	Receive   [wire.Channels]Receiver
+	Writer    Writer
+	Tally     Tally
 }
 
 // NewConn returns a connection that has not been used.
 func NewConn(limits Limits) (c Conn) {
 	const first = FirstPosition
 	for i := range wire.Channels {
-		c.Send[i] = Sender{window: limits.Window, position: first, acked: first, askedAt: first}
+		c.Send[i] = Sender{window: limits.Window, maxUnacked: limits.Unacked, position: first, acked: first, askedAt: first}
 		c.Receive[i] = Receiver{limits: limits, received: first, applied: first, wanted: first, acked: first}
 	}
+	c.Writer.window, c.Tally.window = limits.Writes, limits.Writes
 	return c
 }
 
@@ -45,6 +50,9 @@ func NewConn(limits Limits) (c Conn) {
 // message acknowledges every channel.
 func (c *Conn) Header(on wire.Channel, flags wire.Flags) wire.Header {
 	h := wire.Header{Channel: on, Flags: flags, Position: c.Send[on].position}
+	if flags&wire.Credit != 0 {
+		h.Position = uint32(c.Tally.landed)
+	}
 	for i := range h.Acks {
 		h.Acks[i] = c.Receive[i].applied
 	}
@@ -62,6 +70,9 @@ func (c *Conn) Posted(h *wire.Header, length int) {
 	if h.Flags&wire.WantAck != 0 {
 		c.Send[h.Channel].Asked()
 	}
+	if h.Flags&wire.Credit != 0 {
+		c.Tally.credited = c.Tally.landed
+	}
 	c.Keepalive.posted(h.Flags)
 }
 
@@ -72,6 +83,18 @@ func (c *Conn) Heard(h *wire.Header, length int) {
 	if h.Flags&wire.WantAck != 0 {
 		c.Receive[h.Channel].WantAck(h.Position + uint32(length))
 	}
+	if h.Flags&wire.Credit != 0 {
+		c.Writer.credit(h.Position)
+	}
+}
+
+// Arrived returns what this PE has counted of the peer's work.
+func (c *Conn) Arrived() (counts wire.Counts) {
+	for i := range wire.Writes {
+		counts[i] = c.Receive[i].messages
+	}
+	counts[wire.Writes] = c.Tally.landed
+	return counts
 }
 
 // OwesAck reports whether the peer waits for an acknowledgement that this PE can give.

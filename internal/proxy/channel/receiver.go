@@ -14,13 +14,14 @@ type Receiver struct {
 	applied  uint32
 	wanted   uint32 // the origin waits to hear of everything before it
 	acked    uint32
+	messages uint64 // that have been applied
 
 	// Messages that cannot be applied at once wait here, each at its distance from base within the window, so that
 	// receive buffers go straight back to the fabric. An empty store is filled from its start again, so a channel
 	// with little in flight keeps to a few pages, which are mapped and in the cache.
 	store []byte
 	base  uint32
-	early map[uint32]uint32 // position to length, for those that overtook others
+	early map[uint32]uint32 // position to length, for those that overtook others or are held
 }
 
 // WantAck notes that the origin waits to hear when all before a position has been applied.
@@ -30,15 +31,16 @@ func (r *Receiver) WantAck(position uint32) {
 	}
 }
 
-// Receive takes a message's records, and returns them if they are the next in order. Otherwise it keeps
-// a copy for Next, and returns nil. With retain, what it returns is a copy too. A copy is valid until
-// it has been applied.
-func (r *Receiver) Receive(position uint32, records wire.Records, retain bool) (wire.Records, error) {
+// Receive takes a message's records, and returns them if they are the next in order and due. Otherwise
+// it keeps a copy for Peek, and returns nil. With retain, what it returns is a copy too. A copy is valid
+// until it has been applied.
+func (r *Receiver) Receive(position uint32, records wire.Records, due, retain bool) (wire.Records, error) {
 	window, length := r.limits.Window, uint32(len(records))
 	if position-r.received >= window || position+length-r.applied > window {
 		return nil, fmt.Errorf("it sent positions %d to %d, outside the window from %d", position, position+length, r.received)
 	}
-	if position != r.received || retain {
+	held := position != r.received || !due
+	if held || retain {
 		if r.store == nil {
 			r.store, r.early = make([]byte, int(window)+r.limits.Message), map[uint32]uint32{}
 		}
@@ -49,7 +51,7 @@ func (r *Receiver) Receive(position uint32, records wire.Records, retain bool) (
 		copy(kept, records)
 		records = kept
 	}
-	if position != r.received {
+	if held {
 		r.early[position] = length
 		return nil, nil
 	}
@@ -61,23 +63,33 @@ func (r *Receiver) stored(position, length uint32) []byte {
 	return r.store[(position-r.base)%r.limits.Window:][:length]
 }
 
-// Next returns the next message in order if it came early, or else nil.
-func (r *Receiver) Next() wire.Records {
+// Peek returns the next message in order if Receive has kept it, or else nil.
+func (r *Receiver) Peek() wire.Records {
+	if len(r.early) == 0 {
+		return nil
+	}
 	length, ok := r.early[r.received]
 	if !ok {
 		return nil
 	}
-	delete(r.early, r.received)
-	records := r.stored(r.received, length)
-	r.received += length
-	return records
+	return r.stored(r.received, length)
 }
 
-// End is the position after the last message that Receive or Next has returned.
+// Pass passes on the message that Peek has returned.
+func (r *Receiver) Pass() {
+	length := r.early[r.received]
+	delete(r.early, r.received)
+	r.received += length
+}
+
+// End is the position after the last message that has been passed on.
 func (r *Receiver) End() uint32 { return r.received }
 
-// Applied notes that everything before a position has been applied.
-func (r *Receiver) Applied(end uint32) { r.applied = end }
+// Applied notes that the oldest message that was passed on has been applied, and ends at that position.
+func (r *Receiver) Applied(end uint32) {
+	r.applied = end
+	r.messages++
+}
 
 // OwesAck reports whether the origin waits for news that there is.
 func (r *Receiver) OwesAck() bool { return r.applied != r.acked && ahead(r.wanted, r.acked) }

@@ -6,17 +6,15 @@ import (
 	"github.com/warprail/warprail/internal/proxy/fifo"
 )
 
-const (
-	// maxUnacked is the most messages that a channel has in flight.
-	maxUnacked = 256
-	// askEvery is how many messages may go by without a request for an acknowledgement.
-	askEvery = 32
-)
+// askEvery is the most messages that go by without a request for an acknowledgement.
+const askEvery = 32
 
 // Sender is the sending end of one channel. It numbers messages from 1, gives each its position, and
 // says when to ask for an acknowledgement, which a target sends only on request.
 type Sender struct {
-	window   uint32
+	window     uint32
+	maxUnacked int
+
 	position uint32             // where the next message starts
 	acked    uint32             // the target has applied all before it
 	askedAt  uint32             // the position when an acknowledgement was last asked for
@@ -30,7 +28,7 @@ type Sender struct {
 // HasRoom reports whether the window takes a message of that length. If not, an acknowledgement has
 // been asked for already, since no message is longer than half the window.
 func (s *Sender) HasRoom(length int) bool {
-	return s.position-s.acked+uint32(length) <= s.window && s.ends.Len() < maxUnacked
+	return s.position-s.acked+uint32(length) <= s.window && s.ends.Len() < s.maxUnacked
 }
 
 // Want notes that something waits for the first n messages to be acknowledged. They need not be sent yet.
@@ -43,7 +41,7 @@ func (s *Sender) covered() uint64 { return max(s.asked, s.sent-uint64(s.ends.Len
 // is ready to follow it.
 func (s *Sender) ShouldAsk(length int, last bool) bool {
 	unasked := min(s.position-s.askedAt, s.position-s.acked) + uint32(length)
-	return last && s.sent < s.wanted || s.sent+1-s.covered() >= askEvery || unasked >= s.window/4
+	return last && s.sent < s.wanted || s.sent+1-s.covered() >= uint64(min(askEvery, s.maxUnacked/2)) || unasked >= s.window/4
 }
 
 // Sent notes that the next message has been posted.

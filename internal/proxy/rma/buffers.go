@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/stall"
@@ -17,20 +16,27 @@ type Sizes struct {
 	Transfer uint64 // the longest fragment that needs none
 	Packed   uint64 // the longest put from host memory, or get to it, that goes as records
 	Window   uint32 // the widest window of a channel
+	Writes   uint32 // the widest window of counted writes
 	Depth    int    // the buffers in a pool of bounce buffers; the other pools have multiples of it
 }
 
 // DefaultSizes are those of a real PE.
-var DefaultSizes = Sizes{Message: 64 << 10, Bounce: 512 << 10, Transfer: 4 << 20, Packed: 16 << 10, Window: 4 << 20, Depth: 16}
+var DefaultSizes = Sizes{Message: 64 << 10, Bounce: 512 << 10, Transfer: 4 << 20, Packed: 16 << 10, Window: 4 << 20, Writes: 256, Depth: 16}
 
 const (
-	shortMessageSize = 256 // holds a header and any one record but long data
-	controlSize      = 768 // holds a header and a rendezvous put with all its parts
+	// headroom lies before the records in a message's buffer. The header and the Awaits take the end of it.
+	headroom         = wire.HeaderSize + wire.AwaitRoom
+	shortMessageSize = 256 // holds the headroom and any one record but long data
+	controlSize      = 768 // holds the headroom and a rendezvous put with all its parts
+	// nicMessageSize is the longest message where a NIC moves the bytes. A send that finds no receive
+	// posted costs hundreds of microseconds there, so many short buffers serve better than a few long ones.
+	nicMessageSize = 8 << 10
 )
 
 // What one peer may hold of a pool, so that a slow peer leaves room for the others.
 const (
-	maxPeerMessages = 24 // on one channel, queued or in flight
+	maxPeerMessages = 24  // of full length, on one channel, queued or in flight
+	maxUnacked      = 256 // messages on one channel that have been sent
 	maxPeerControls = 24
 	maxPeerBounces  = 8
 )
@@ -78,6 +84,8 @@ type buffers struct {
 	end   int     // of the last buffer
 	pools []*pool // those that can be full; receive buffers are always posted
 
+	peerMessages, unacked int // maxPeerMessages and maxUnacked, for the messages of this fabric
+
 	receive     pool
 	control     pool // acknowledgements and rendezvous puts
 	messages    [wire.Channels]pool
@@ -88,7 +96,17 @@ type buffers struct {
 	deviceReads pool            // other gets
 }
 
-func (b *buffers) init(m *device.Memory, s Sizes, hasDeviceHeap bool) error {
+func (b *buffers) init(cfg *Config) error {
+	s, shorter, receives := cfg.Sizes, 1, 4
+	b.unacked = maxUnacked
+	if cfg.Endpoint != nil && !cfg.Endpoint.Info().OnCPU() && s.Message > nicMessageSize {
+		s.Message, shorter = nicMessageSize, s.Message/nicMessageSize
+		// The receives outnumber what all peers can have in flight on two channels, in a job of up to 256 PEs.
+		wanted := min(max(2*maxUnacked*(cfg.Size-1), 512), 4096, cfg.Endpoint.Info().RecvDepth)
+		receives = (wanted + s.Depth - 1) / s.Depth
+		b.unacked = min(max(wanted/2/max(cfg.Size-1, 1), 8), maxUnacked)
+	}
+	b.peerMessages = shorter * maxPeerMessages
 	add := func(p *pool, name string, multiple, size int) {
 		p.name, p.size = name, size
 		b.carve(p, multiple*s.Depth)
@@ -98,19 +116,19 @@ func (b *buffers) init(m *device.Memory, s Sizes, hasDeviceHeap bool) error {
 	}
 	add(&b.control, "control messages", 16, controlSize)
 	add(&b.messages[wire.Deferred], "deferred signals", 16, shortMessageSize)
-	add(&b.messages[wire.Host], "host messages", 6, s.Message)
-	add(&b.messages[wire.Responses], "responses", 4, s.Message)
-	add(&b.receive, "receives", 4, s.Message)
+	add(&b.messages[wire.Host], "host messages", 6*shorter, s.Message)
+	add(&b.messages[wire.Responses], "responses", 4*shorter, s.Message)
+	add(&b.receive, "receives", receives, s.Message)
 	add(&b.reads, "reads", 1, s.Bounce)
 	add(&b.copies[hostHeap], "copies for a host heap", 1, s.Bounce)
-	if hasDeviceHeap {
-		add(&b.messages[wire.Device], "device messages", 4, s.Message)
+	if cfg.Heaps.Device.Size != 0 {
+		add(&b.messages[wire.Device], "device messages", 4*shorter, s.Message)
 		add(&b.copies[deviceHeap], "copies for a device heap", 1, s.Bounce)
 		add(&b.fromDevice, "staged puts", 1, s.Bounce)
 		add(&b.rendezvous, "rendezvous puts", 1, s.Bounce)
 		add(&b.deviceReads, "device reads", 1, s.Bounce)
 	}
-	mapping, err := m.Map(uint64(b.end))
+	mapping, err := cfg.Memory.Map(uint64(b.end))
 	b.first.memory = mapping.Bytes
 	return err
 }

@@ -4,55 +4,68 @@ import (
 	"slices"
 
 	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-// A fragment that has yet to start takes on later puts from the same region. Those staged from device
-// memory to a device heap then share one buffer, one message, one read and the driver's calls. Those from
-// host memory to a host heap share one write, if the fabric has use for that.
+// A fragment that has yet to start takes on later transfers between the same two regions. Staged ones
+// between device memory and a device heap then share one buffer, one message, one crossing and the
+// driver's calls. Puts that continue each other at both ends become one write, and others from host
+// memory to a host heap share one if the fabric has use for that.
 
-// gather adds what remains of the put to the queue's last fragment, if it can, and reports whether it did.
-func (t *Put) gather(q *sendQueue, route *route, c *Completion) bool {
-	r := q.tail
-	switch {
-	case q.unstarted == nil || r.route != route || r.local.Region != t.From.Region:
-		return false
-	case q.fences != q.peer.layer.fences || c != nil && r.completion != nil && r.completion != c:
-		return false
-	case route.staged && q.unready == nil: // its copy from the GPU has begun
-		return false
-	case route.staged && (r.remote+r.length-t.To)%8 != 0: // the buffer is aligned as the heap is, so that no copy splits a word
-		return false
-	case max(len(r.sources), len(r.targets), 1) >= route.maxRuns || r.remote%8+r.length+t.Length > route.fragment:
-		return false
-	case route.method == byWrite && !t.inSegmentsOf(r):
-		return false
-	case r.overlaps(OffsetOf(t.To), t.Length):
-		return false
+// gather adds a transfer to the queue's last fragment and returns that, or returns nil if it cannot.
+func (q *sendQueue) gather(route *route, local Ref, remote, length uint64) *request {
+	r := q.gathering
+	if r == nil || !r.mayGather(route, local, remote, length) {
+		return nil
 	}
-	if len(r.targets) == 0 {
-		r.sources = append(r.sources, apply.Part{Offset: r.local.Offset, Length: r.length})
-		r.targets = append(r.targets, apply.Part{Offset: OffsetOf(r.remote), Length: r.length})
+	// A get keeps each destination apart, since its caller may give up. Neighbours in AnyDevice may be two
+	// allocations, which no copy can span.
+	localMerges := !r.isGet() && local.Region != AnyDevice
+	if len(r.remoteParts) == 0 && localMerges && local.Offset == r.local.Offset+r.length && remote == r.remote+r.length {
+		r.length += length
+		return r
 	}
-	if t.From.Region == AnyDevice { // neighbours there may be two allocations, which no copy can span
-		r.sources = append(r.sources, apply.Part{Offset: t.From.Offset, Length: t.Length})
+	if max(len(r.localParts), len(r.remoteParts), 1) >= route.maxRuns || r.overlaps(local.Offset, OffsetOf(remote), length) {
+		return nil
+	}
+	if len(r.remoteParts) == 0 {
+		r.localParts = append(r.localParts, apply.Part{Offset: r.local.Offset, Length: r.length})
+		r.remoteParts = append(r.remoteParts, apply.Part{Offset: OffsetOf(r.remote), Length: r.length})
+	}
+	if localMerges {
+		r.localParts = extend(r.localParts, local.Offset, length)
 	} else {
-		r.sources = extend(r.sources, t.From.Offset, t.Length)
+		r.localParts = append(r.localParts, apply.Part{Offset: local.Offset, Length: length})
 	}
-	r.targets = extend(r.targets, OffsetOf(t.To), t.Length)
-	r.length += t.Length
-	if r.completion == nil {
-		r.completion = c.Hold()
-	}
-	return true
+	r.remoteParts = extend(r.remoteParts, OffsetOf(remote), length)
+	r.length += length
+	return r
 }
 
-// inSegmentsOf reports whether the put lies in a fragment's segments at both ends, as one write must. A
-// staged fragment has no such need: the driver's copies may span the segments of a device heap.
-func (t *Put) inSegmentsOf(r *request) bool {
-	segments := &r.layer().Segments
-	from, inHeap := t.From.heapAddress()
+// mayGather reports whether the fragment's route, order and buffer allow it to take on a transfer.
+func (r *request) mayGather(route *route, local Ref, remote, length uint64) bool {
+	q, segments := r.queue, &r.layer().Segments
+	switch {
+	case route.maxRuns == 0 || r.route != route || r.local.Region != local.Region || q.fences != r.layer().fences:
+		return false
+	case r != q.tail && (r.next != q.tail || !q.holdsOnlySignals()):
+		return false
+	case r.remote%8+r.length+length > route.fragment:
+		return false
+	case route.bounce != nil && (r.remote+r.length-remote)%8 != 0: // the buffer is aligned as the heap is, so that no copy splits a word
+		return false
+	}
+	// The NIC takes no range that spans two segments. The driver's copies may.
+	from, inHeap := local.heapAddress()
 	first, _ := r.local.heapAddress()
-	return segments.together(r.remote, t.To, t.Length) && (!inHeap || segments.together(first, from, t.Length))
+	return (route.method != byWrite || segments.together(r.remote, remote, length)) &&
+		(route.bounce != nil || !inHeap || segments.together(first, from, length))
+}
+
+// holdsOnlySignals reports whether the tail is an open message that a later put may overtake: a signal
+// must not arrive before its own data, but other data may.
+func (q *sendQueue) holdsOnlySignals() bool {
+	return q.open && q.packer.Len() == q.signals*(wire.RecordSize+8)
 }
 
 // rebase appends parts to list, with their offsets counted from start.
@@ -63,13 +76,24 @@ func rebase(list, parts []apply.Part, start uint64) []apply.Part {
 	return list
 }
 
-// overlaps reports whether a fragment has bytes for any of a run of the peer's heap.
-func (r *request) overlaps(offset, length uint64) bool {
-	meets := func(part apply.Part) bool { return part.Offset < offset+length && offset < part.Offset+part.Length }
-	if len(r.targets) == 0 {
-		return meets(apply.Part{Offset: OffsetOf(r.remote), Length: r.length})
+// overlaps reports whether a fragment writes any of the bytes that a transfer would.
+func (r *request) overlaps(local, remote, length uint64) bool {
+	offset, first, parts := remote, OffsetOf(r.remote), r.remoteParts
+	if r.isGet() {
+		offset, first, parts = local, r.local.Offset, r.localParts
 	}
-	return slices.ContainsFunc(r.targets, meets)
+	meets := func(part apply.Part) bool { return part.Offset < offset+length && offset < part.Offset+part.Length }
+	if len(parts) == 0 {
+		return meets(apply.Part{Offset: first, Length: r.length})
+	}
+	return slices.ContainsFunc(parts, meets)
+}
+
+// stopGathering closes the fragment to later transfers.
+func (r *request) stopGathering() {
+	if r.queue.gathering == r {
+		r.queue.gathering = nil
+	}
 }
 
 // extend adds a run to parts, as more of the last if it continues that.

@@ -1,6 +1,8 @@
 package rma
 
 import (
+	"slices"
+
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy/apply"
@@ -26,7 +28,17 @@ func (t *Get) Plan(p *Peer) {
 		t.Data = destination.Bytes[t.To.Offset:][:t.Length]
 	}
 	t.route = &p.routes.get[heapOf(t.From)][destination.kind]
-	t.packed = t.route.packs && t.Length <= p.layer.cfg.Sizes.Packed
+	t.packed = t.route.packs && t.Length <= p.layer.cfg.Sizes.Packed && !t.readsAtOnce(p)
+}
+
+// readsAtOnce reports whether a short get had better be an RDMA read, which needs nothing of the target's
+// CPU or driver. Many gets at a time are quicker as records, and one that follows records stays behind them.
+func (t *Get) readsAtOnce(p *Peer) bool {
+	route := t.route
+	if route.method != byRead || !p.layer.link.byNIC || p.channelTo(t.From).head != nil {
+		return false
+	}
+	return p.queues[route.queue].length() < maxPeerBounces && (route.bounce == nil || len(route.bounce.free) > route.bounce.reserve)
 }
 
 // Packed reports whether a planned get goes as records in a message.
@@ -69,11 +81,16 @@ func (t *Get) pack(p *Peer, c *Completion) uint64 {
 
 // cut issues the next fragment of a long get, and returns its length.
 func (t *Get) cut(q *sendQueue, c *Completion) uint64 {
+	if r := q.gather(t.route, t.To, t.From, t.Length); r != nil {
+		r.notify(c)
+		return t.Length
+	}
 	r := q.newFragment(t.route, t.From, min(fit(t.From, t.Length, t.route.fragment), q.peer.layer.Segments.span(t.To, t.From)))
 	if r == nil {
 		return 0
 	}
-	r.local, r.completion = t.To, c.Hold()
+	r.local = t.To
+	r.notify(c)
 	if t.Data != nil {
 		r.data = t.Data[:r.length]
 	}
@@ -112,39 +129,45 @@ func (r *request) takeBounce() bool {
 	return ok
 }
 
-// askRendezvous asks the peer to write a get's fragment to its bounce buffer.
-func (r *request) askRendezvous() bool {
-	p, l := r.queue.peer, r.layer()
-	packer := p.queues[responseQueue].responsePacker()
-	if packer == nil {
-		return false
-	}
-	region, offset := r.registered()
-	body := append(l.body[:0], offset, r.length)
-	if region != l.link.regions[bufferRegion] {
-		body = wire.AppendKey(body, region.Key())
-	}
-	packer.Record(wire.RendezvousGet, OffsetOf(r.remote), body...)
-	r.busy = true
-	p.rendezvousGets.Push(r)
-	p.schedule()
-	l.started++
-	return true
-}
-
 // land takes a get's fragment that has arrived the rest of the way to its destination.
 func (r *request) land() {
 	l := r.layer()
 	switch {
-	case r.dropped || !r.completion.wanted():
+	case r.dropped || !r.wanted():
 	case r.pool != nil && r.data != nil:
 		words.Store(r.data, r.buffered())
 	case r.pool != nil:
-		l.Copies.ToDevice.submit(copyJob{Job: apply.Job{Data: r.buffered(), Address: r.localAddress()}, request: r, then: thenFinish})
+		r.landOnDevice()
 		return
 	case l.Regions.all[r.local.Region].Flush:
 		l.Copies.ToDevice.submit(copyJob{Job: apply.Job{Flush: true}, request: r, then: thenFinish})
 		return
 	}
 	r.finish(true)
+}
+
+// landOnDevice copies a fragment from its bounce buffer to its destination. If some of the gets that it
+// has gathered are no longer wanted, it copies the others one by one.
+func (r *request) landOnDevice() {
+	l := r.layer()
+	job := apply.Job{Data: r.buffered(), Address: r.localAddress()}
+	base := l.Regions.address(Ref{Region: r.local.Region})
+	switch {
+	case len(r.localParts) == 0:
+	case !slices.ContainsFunc(r.completions, func(c *Completion) bool { return !c.wanted() }):
+		job.Address, job.Parts = base, r.localParts
+	default:
+		data := r.buffered()
+		job = apply.Job{}
+		for i, part := range r.localParts {
+			if r.completions[i].wanted() {
+				if job.Data != nil {
+					l.Copies.ToDevice.submit(copyJob{Job: job})
+				}
+				job = apply.Job{Data: data[:part.Length], Address: base + part.Offset}
+			}
+			data = data[part.Length:]
+		}
+	}
+	l.Copies.ToDevice.submit(copyJob{Job: job, request: r, then: thenFinish})
 }

@@ -86,7 +86,7 @@ func New(cfg Config) (*Layer, error) {
 	}
 	l.cfg.Heaps.extents = &cfg.Shared.Extents
 	l.link.init(l)
-	if err := l.buffers.init(cfg.Memory, cfg.Sizes, cfg.Heaps.Device.Size != 0); err != nil {
+	if err := l.buffers.init(&l.cfg); err != nil {
 		return l, err
 	}
 	if !l.AllMapped() {
@@ -104,6 +104,8 @@ func New(cfg Config) (*Layer, error) {
 func (l *Layer) Connect(infos []EndpointInfo, connect func(address []byte) (transport.Peer, error)) error {
 	// The windows share a budget, which bounds what a target can be made to hold.
 	const budget, leastWindow = 16 << 20, 8 << 10
+	// The counted writes share another, which bounds the notices that can await a target.
+	const noticeBudget, leastWrites = 2048, 8
 	sizes := l.cfg.Sizes
 	window := min(max(uint32(budget)>>bits.Len(uint(len(infos)-1)), leastWindow), sizes.Window)
 	message, transfer := min(uint64(sizes.Message), uint64(window/2)), sizes.Transfer
@@ -119,7 +121,10 @@ func (l *Layer) Connect(infos []EndpointInfo, connect func(address []byte) (tran
 	if least := min(message, transfer); least < shortMessageSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, least, shortMessageSize)
 	}
-	l.limits = limits{channel.Limits{Window: window, Message: int(message &^ 7)}, transfer &^ 7}
+	l.limits = limits{channel.Limits{
+		Window: window, Message: int(message &^ 7), Unacked: l.buffers.unacked,
+		Writes: min(max(uint32(noticeBudget)>>bits.Len(uint(len(infos)-1)), leastWrites), sizes.Writes),
+	}, transfer &^ 7}
 	if !l.AllMapped() {
 		l.link.start()
 	}
@@ -140,7 +145,7 @@ func (l *Layer) Size() int { return len(l.peers) }
 
 // MaxSync is the longest sync message, which is the same on every PE and a multiple of 8.
 func (l *Layer) MaxSync() int {
-	return min(wire.MaxSync, ipc.MaxSync, l.limits.Message-wire.HeaderSize-wire.RecordSize-8)
+	return min(wire.MaxSync, ipc.MaxSync, l.limits.Message-headroom-wire.RecordSize-8)
 }
 
 // Reachable returns a PE that is mapped and not gone, or nil.

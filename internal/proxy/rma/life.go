@@ -82,6 +82,7 @@ func (p *Peer) drop() {
 		p.exposed = append(p.exposed, p.rendezvousGets.Pop())
 	}
 	p.target.drop()
+	l.link.cancelOutbox(p)
 	if endpoint, ok := l.cfg.Endpoint.(transport.Abandoner); ok {
 		endpoint.Abandon(l.link.remotes[p.Rank].peer)
 	}
@@ -102,12 +103,14 @@ func (q *sendQueue) drop() {
 			r.busy = true
 			p.exposed = append(p.exposed, r)
 		}
-		if r.isGet() && !r.done {
-			r.completion.fail()
+		for _, c := range r.completions {
+			if r.isGet() && !r.done {
+				c.fail()
+			}
 		}
 		q.retire()
 	}
-	q.unstarted, q.unready, q.started = nil, nil, q.issued
+	q.unstarted, q.unready, q.gathering, q.started = nil, nil, nil, q.issued
 }
 
 // Part starts taking leave of the peer, and reports whether that is over. A peer that was never contacted

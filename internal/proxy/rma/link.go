@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
-	"github.com/warprail/warprail/internal/proxy/channel"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -51,7 +50,7 @@ func (l *Layer) EndpointInfo() EndpointInfo {
 	limits := l.cfg.Endpoint.Info()
 	info := EndpointInfo{
 		Address: l.cfg.Endpoint.Address(), Cookie: l.link.cookie,
-		MaxSend: limits.MaxSend, MaxTransfer: limits.MaxTransfer, Flush: l.cfg.Direct.Flush,
+		MaxSend: min(limits.MaxSend, uint64(l.buffers.receive.size)), MaxTransfer: limits.MaxTransfer, Flush: l.cfg.Direct.Flush,
 	}
 	for i, region := range l.link.regions {
 		if region != nil {
@@ -105,18 +104,20 @@ func opID(t tag, rank int, index uint32) uint64 {
 	return uint64(t)<<56 | uint64(rank)<<32 | uint64(index)
 }
 
-// link is the layer's use of its endpoint: every post and every completion passes through it.
+// link is the layer's use of its endpoint: every completion passes through it, and in post.go every post.
 type link struct {
 	layer      *Layer
 	partWriter transport.PartWriter // the endpoint, if it is one
 	regions    [regionCount]transport.Region
 	remotes    []remote // by rank
 	cookie     uint64
+	ordered    bool // see transport.Info
+	byNIC      bool // a NIC moves the bytes, and so a read needs nothing of its target
 	keepsAwake bool // targets must be kept awake while transfers flow
 	closing    bool // responses ask for acknowledgements
 
-	op          [1]transport.Op
-	from, to    []transport.Part // of op, if it is a gathered write
+	op          [1]transport.Op  // one that is posted at once
+	from, to    []transport.Part // of a gathered write
 	receives    []transport.Op   // waiting to be posted
 	completions []transport.Completion
 	reading     []*delivery // rendezvous puts whose reads are in flight
@@ -150,7 +151,7 @@ func (k *link) register() (err error) {
 func (k *link) start() {
 	l := k.layer
 	info := l.cfg.Endpoint.Info()
-	k.traffic.Device = info.Device
+	k.traffic.Device, k.ordered, k.byNIC = info.Device, info.Ordered, !info.OnCPU()
 	k.keepsAwake = info.Software && l.Watch().FD < 0
 	for range l.Receives() {
 		buffer, _ := l.buffers.receive.get()
@@ -183,51 +184,9 @@ func (l *Layer) Traffic() (rails []transport.Traffic, dropped uint64) {
 // repost has the next poll post a receive buffer.
 func (k *link) repost(buffer uint32) {
 	k.receives = append(k.receives, transport.Op{
-		Kind: transport.Recv, ID: opID(tagReceive, 0, buffer),
+		Kind: transport.Recv, Flags: transport.AnyRail, ID: opID(tagReceive, 0, buffer),
 		Local: k.regions[bufferRegion], Offset: uint64(buffer), Length: uint64(k.layer.limits.Message),
 	})
-}
-
-// controlBuffer gives none to a peer that has stopped reading, so that the others still get theirs.
-func (k *link) controlBuffer(p *Peer) (buffer uint32, ok bool) {
-	if pool := &k.layer.buffers.control; !pool.exceeds(p.posted.controls, maxPeerControls) {
-		buffer, ok = pool.get()
-	}
-	if !ok {
-		p.schedule()
-	}
-	return buffer, ok
-}
-
-// sendHeader sends a message with no records.
-func (k *link) sendHeader(p *Peer, c wire.Channel, flags wire.Flags) bool {
-	buffer, ok := k.controlBuffer(p)
-	return ok && k.sendControl(p, c, flags, buffer, 0)
-}
-
-// sendControl is send for a control buffer, which it frees if it fails.
-func (k *link) sendControl(p *Peer, c wire.Channel, flags wire.Flags, buffer uint32, length int) bool {
-	sent := k.send(p, c, flags, tagControl, buffer, length)
-	if !sent {
-		k.layer.buffers.control.put(buffer)
-	}
-	return sent
-}
-
-// send heads the records in a buffer, and posts them.
-func (k *link) send(p *Peer, c wire.Channel, flags wire.Flags, t tag, buffer uint32, length int) bool {
-	l, h := k.layer, p.conn.Header(c, flags)
-	h.Cookie, h.Source = k.remotes[p.Rank].cookie, uint16(l.cfg.Rank)
-	h.Put(l.buffers.bytes(buffer, wire.HeaderSize))
-	k.op[0] = transport.Op{Kind: transport.Send, ID: opID(t, p.Rank, buffer), Length: uint64(wire.HeaderSize + length)}
-	k.op[0].Local, k.op[0].Offset = l.buffers.registered(buffer)
-	if !k.post(p, nil, nil) {
-		return false
-	}
-	p.conn.Posted(&h, length)
-	p.Counters.Sent++
-	p.posted.count(t, 1)
-	return true
 }
 
 // count adds to the messages in flight that have a tag.
@@ -239,33 +198,6 @@ func (s *posted) count(t tag, n int) {
 	case tagSync:
 		s.syncs += n
 	}
-}
-
-// post hands k.op to the fabric, as a write of those parts if there are any. After false the caller must
-// leave the peer's requests alone: they may have been dropped.
-func (k *link) post(p *Peer, from, to []transport.Part) bool {
-	l, op := k.layer, &k.op[0]
-	op.Peer = k.remotes[p.Rank].peer
-	p.conn.On(channel.Contact, nil)
-	var n int
-	var err error
-	if len(to) > 0 {
-		n, err = k.partWriter.WriteParts(op, from, to)
-	} else {
-		n, err = l.cfg.Endpoint.Post(k.op[:])
-	}
-	switch {
-	case n == 1:
-		l.started++
-		k.traffic.Operations++
-		k.traffic.Bytes += op.Length
-	case err != nil:
-		p.conn.CancelFIN()
-		l.cfg.Events.Unreachable(p, Lost(err), false)
-	default:
-		p.schedule()
-	}
-	return n == 1
 }
 
 func (k *link) poll() bool {
@@ -290,7 +222,10 @@ func (k *link) poll() bool {
 func (k *link) complete(c *transport.Completion) {
 	l, t, index := k.layer, tag(c.ID>>56), uint32(c.ID)
 	switch {
-	case t == 0: // a write with immediate data, which no PE posts
+	case c.Kind == transport.Notice && c.Err == nil:
+		k.notice(c.Imm)
+		return
+	case t == 0:
 		k.dropStray()
 		return
 	case t == tagReceive && c.Err != nil: // it names no sender; if that is a member, its own send fails too
@@ -305,18 +240,23 @@ func (k *link) complete(c *transport.Completion) {
 	if c.Err == nil && t >= tagWrite { // a send's completion proves nothing
 		p.conn.Keepalive.Advance()
 	}
-	switch {
-	case t == tagRendezvousRead:
-		k.readEnded(p, index)
-	case t == tagRead && c.Err == nil:
-		l.requests.all[index].land()
-	case t == tagRead || t == tagWrite:
-		l.requests.all[index].finish(c.Err == nil)
-	default:
-		k.sendEnded(p, t, index)
-	}
+	k.ended(p, c.ID, c.Err == nil)
 	if c.Err != nil { // an acknowledgement may have been on its way to a peer that has finished
 		l.cfg.Events.Unreachable(p, Lost(c.Err), t == tagControl)
+	}
+}
+
+// ended notes that the operation with that ID is over, and whether it has succeeded.
+func (k *link) ended(p *Peer, id uint64, ok bool) {
+	switch t, index := tag(id>>56), uint32(id); {
+	case t == tagRendezvousRead:
+		k.readEnded(p, index)
+	case t == tagRead && ok:
+		k.layer.requests.all[index].land()
+	case t == tagRead || t == tagWrite:
+		k.layer.requests.all[index].finish(ok)
+	default:
+		k.sendEnded(p, t, index)
 	}
 }
 

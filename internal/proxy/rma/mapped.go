@@ -52,7 +52,7 @@ func (r *request) applyMessage() {
 	if r == q.tail {
 		q.seal()
 	}
-	c, records := wire.Channel(q.id), wire.Records(l.buffers.bytes(r.buffer+wire.HeaderSize, int(r.length)))
+	c, records := wire.Channel(q.id), wire.Records(l.buffers.bytes(r.buffer+headroom, int(r.length)))
 	summary, err := records.Check(c, l.cfg.Heaps.bounds(heapOfChannel(c)))
 	if err != nil {
 		l.cfg.Events.Broken(err)

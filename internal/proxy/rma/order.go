@@ -69,7 +69,7 @@ func (q *sendQueue) packerFor(body int) *wire.Packer {
 // preceded by a Fence record.
 func (q *sendQueue) packerAfter(body int, after *counts) *wire.Packer {
 	l := q.peer.layer
-	if q.packer.Room() < body+wire.RecordSize || !q.peer.implies(&q.tail.after, after) {
+	if q.packer.Room() < body+wire.RecordSize || !q.peer.implies(&q.tail.after, after) && !q.postponeTail(after) {
 		r := q.newMessage(after)
 		if r == nil {
 			return nil
@@ -81,6 +81,26 @@ func (q *sendQueue) packerAfter(body int, after *counts) *wire.Packer {
 		q.packer.Record(wire.Fence, 0)
 	}
 	return &q.packer
+}
+
+// postponeTail has the open message follow after as well, so that a burst of puts has one message for
+// its signals. It reports whether it could: the message must be waiting for the same queues already, no
+// other request may be waiting for it, and it is put off by no more than a bounce buffer's worth of bytes.
+func (q *sendQueue) postponeTail(after *counts) bool {
+	p, r := q.peer, q.tail
+	if q.awaited == q.issued || p.Counters.BytesPut-r.bytesPut > uint64(p.layer.cfg.Sizes.Bounce) {
+		return false
+	}
+	for id, need := range after {
+		if other := &p.queues[id]; need > max(other.retired, r.after[id]) && r.after[id] <= other.started {
+			return false
+		}
+	}
+	for id, need := range after {
+		r.after[id] = max(r.after[id], need)
+	}
+	r.noteNeeds()
+	return true
 }
 
 // Signal is the update of a word that follows a put.
@@ -133,6 +153,7 @@ func (p *Peer) AdmitSignal(s Signal, afterBits uint64) bool {
 		kind = wire.Add
 	}
 	packer.Record(kind, OffsetOf(s.Word), s.Value)
+	q.signals++
 	p.Counters.Atomics++
 	return true
 }
@@ -157,7 +178,8 @@ func (p *Peer) admitStore(s Signal, after counts) bool {
 		return false
 	}
 	after[directQueue] = 0 // the copy queue keeps that order
-	r.after = after        // of local queues and an idle channel, so it needs no acknowledgement
+	r.after = after
+	r.noteNeeds()
 	var packer wire.Packer
 	packer.Reset(r.record[:])
 	packer.Record(wire.Set, OffsetOf(s.Word), s.Value)

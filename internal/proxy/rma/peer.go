@@ -38,6 +38,7 @@ type Peer struct {
 	rendezvousGets fifo.Queue[*request] // fragments that the peer has been asked to write here
 	staged         int                  // buffers of fragments that are staged out of the GPU
 	posted         posted
+	outbox         outbox
 
 	ready bool // it is in the layer's ready list
 	dirty bool // it is in the quiets' dirty list
@@ -148,7 +149,7 @@ func (p *Peer) QueueSync(box, round uint64, message []byte) (number uint64) {
 	return q.issued
 }
 
-// SyncPosted reports whether the fabric has taken the sync message with that number.
+// SyncPosted reports whether the sync message with that number has been posted.
 func (p *Peer) SyncPosted(number uint64) bool { return p.queues[hostQueue].started >= number }
 
 // SyncsInFlight reports whether the fabric has yet to finish with a sync message.

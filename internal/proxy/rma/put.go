@@ -103,7 +103,9 @@ func (t *Put) pack(p *Peer) uint64 {
 func (t *Put) cut(p *Peer, c *Completion) uint64 {
 	route := t.route(p)
 	q := &p.queues[route.queue]
-	if t.gather(q, route, c) {
+	if r := q.gather(route, t.From, t.To, t.Length); r != nil {
+		r.notify(c)
+		t.unflushed = route.flush
 		return t.Length
 	}
 	pool, copied := route.bounce, t.From.Region == NoRegion
@@ -121,7 +123,7 @@ func (t *Put) cut(p *Peer, c *Completion) uint64 {
 		q.bounces++
 		copy(r.buffered(), t.Data)
 	} else {
-		r.completion = c.Hold()
+		r.notify(c)
 	}
 	return r.length
 }

@@ -42,6 +42,11 @@ type sendQueue struct {
 	head, unstarted, unready, tail *request
 	issued, started, retired       uint64
 
+	gathering *request // the last fragment, while it can take on later transfers
+	signals   int      // in the open message
+	awaited   uint64   // the most of its requests that any other must follow
+	uncounted uint64   // its requests, up to the last write that the target will not know of
+
 	buffers int // of messages, queued or in flight
 	bounces int // buffers that stand in for callers' host memory, or for a get's destination
 }
@@ -66,9 +71,7 @@ func (q *sendQueue) requestAck() { q.sender().Want(q.issued) }
 func (q *sendQueue) issue(route *route, after *counts) *request {
 	r := q.peer.layer.requests.get()
 	r.queue, r.route, r.after = q, route, *after
-	for c := range q.peer.conn.Send {
-		q.peer.conn.Send[c].Want(after[c])
-	}
+	r.noteNeeds()
 	q.seal()
 	if q.head == nil {
 		q.head = r
@@ -91,7 +94,7 @@ func (q *sendQueue) issue(route *route, after *counts) *request {
 func (q *sendQueue) newMessage(after *counts) *request {
 	l := q.peer.layer
 	pool := &l.buffers.messages[q.id]
-	if pool.exceeds(q.buffers, maxPeerMessages) {
+	if pool.exceeds(q.buffers, l.buffers.peerMessages) {
 		return nil
 	}
 	buffer, ok := pool.get()
@@ -101,8 +104,9 @@ func (q *sendQueue) newMessage(after *counts) *request {
 	r := q.issue(&q.peer.routes.message[q.id], after)
 	r.pool, r.buffer = pool, buffer
 	q.buffers++
-	q.open = true
-	q.packer.Reset(l.buffers.bytes(buffer, min(pool.size, l.limits.Message))[wire.HeaderSize:])
+	r.bytesPut = q.peer.Counters.BytesPut
+	q.open, q.signals = true, 0
+	q.packer.Reset(l.buffers.bytes(buffer, min(pool.size, l.limits.Message))[headroom:])
 	return r
 }
 
@@ -122,7 +126,7 @@ func (q *sendQueue) newFragment(route *route, remote, length uint64) *request {
 	}
 	after := q.fenceFloor()
 	r := q.issue(route, &after)
-	r.remote, r.length = remote, length
+	r.remote, r.length, q.gathering = remote, length, r
 	r.fenced, q.fences = q.fences != l.fences, l.fences
 	l.requests.fragments[q.id]++
 	l.Quiets.track(r)

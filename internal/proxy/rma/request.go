@@ -1,6 +1,8 @@
 package rma
 
 import (
+	"slices"
+
 	"github.com/warprail/warprail/internal/proxy/apply"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
@@ -11,18 +13,21 @@ type counts [readQueue]uint64
 
 // request is a work request: one message, or one fragment of a long put or get.
 type request struct {
-	next       *request
-	queue      *sendQueue
-	route      *route
-	id         uint32      // its index in the table, which the fabric's completion carries
-	after      counts      // what must be retired before it starts
-	epoch      *epoch      // nil for a sync message, a hint or a response, which no quiet waits for
-	completion *Completion // told when a put has read its source, or a get is complete
+	next  *request
+	queue *sendQueue
+	route *route
+	id    uint32 // its index in the table, which the fabric's completion carries
+	after counts // what it must follow
+	epoch *epoch // nil for a sync message, a hint or a response, which no quiet waits for
+	// These are told when a put has read its source, or a get is complete. A get has one, which may be
+	// nil, for each of its local parts.
+	completions []*Completion
 
 	pool   *pool // where its buffer is from; nil while it has none
 	buffer uint32
 	length uint64 // of a fragment's data, or of a sealed message's records
 	fragment
+	bytesPut uint64 // of a message: the peer's count when it was opened
 
 	busy    bool // the fabric or the GPU is using it
 	done    bool // it can be retired, once those ahead of it have been
@@ -31,13 +36,13 @@ type request struct {
 
 // fragment is the part of a request that a message lacks.
 type fragment struct {
-	remote  uint64         // its address at the peer
-	local   Ref            // and here, if it lies in a region
-	data    []byte         // a get's destination, if the CPU can address it
-	key     *transport.Key // of the memory that a served fragment goes to, unless that is the peer's first buffers
-	fenced  bool           // it must follow the records before it in its channel
-	sources []apply.Part   // if it gathers several puts: where they lie in the local region
-	targets []apply.Part   // and in the peer's heap
+	remote      uint64         // its address at the peer
+	local       Ref            // and here, if it lies in a region
+	data        []byte         // a get's destination, if the CPU can address it
+	key         *transport.Key // of the memory that a served fragment goes to, unless that is the peer's first buffers
+	fenced      bool           // it must follow the records before it in its channel
+	localParts  []apply.Part   // if it gathers several transfers: where they lie in the local region
+	remoteParts []apply.Part   // and in the peer's heap
 
 	record [wire.RecordSize + 8]byte // of a signal that this PE stores itself
 }
@@ -79,8 +84,23 @@ func (r *request) localAddress() uint64 { return r.layer().Regions.address(r.loc
 
 // release tells the caller that a put's source may change, or that a get is over.
 func (r *request) release() {
-	r.completion.Release()
-	r.completion = nil
+	for _, c := range r.completions {
+		c.Release()
+	}
+	r.completions = slices.Delete(r.completions, 0, len(r.completions))
+}
+
+// notify has the request tell a completion, which may be nil.
+func (r *request) notify(c *Completion) { r.completions = append(r.completions, c.Hold()) }
+
+// wanted reports whether any of a get's destination may still be written.
+func (r *request) wanted() bool { return slices.ContainsFunc(r.completions, (*Completion).wanted) }
+
+// releaseBuffer gives back the bounce buffer of a staged fragment.
+func (r *request) releaseBuffer() {
+	r.pool.put(r.buffer)
+	r.pool = nil
+	r.queue.peer.staged--
 }
 
 // finish notes that the fabric or the GPU has stopped using the request, and whether it succeeded.
@@ -112,7 +132,7 @@ func (t *requestTable) get() *request {
 	}
 	t.free = r.next
 	t.live++
-	*r = request{id: r.id, fragment: fragment{sources: r.sources[:0], targets: r.targets[:0]}}
+	*r = request{id: r.id, completions: r.completions, fragment: fragment{localParts: r.localParts[:0], remoteParts: r.remoteParts[:0]}}
 	return r
 }
 

@@ -88,13 +88,17 @@ func heapOfChannel(c wire.Channel) heapID {
 // receiveResponses handles a checked message of the response channel.
 func (t *target) receiveResponses(records wire.Records) error {
 	p := t.peer
+	var more wire.Record
 	for r := range records.All {
 		var err error
 		switch r.Kind {
+		case wire.Parts:
+			more = r
 		case wire.Response:
 			err = p.reads[heapOfChannel(wire.Channel(r.Offset))].fill(p.layer, r.Body)
 		case wire.RendezvousGet:
-			err = t.serve(r)
+			err = t.serve(r, more)
+			more = wire.Record{}
 		default: // RendezvousDone
 			if r.Offset > uint64(p.rendezvousGets.Len()) {
 				return fmt.Errorf("it has served %d fragments of %d", r.Offset, p.rendezvousGets.Len())
@@ -150,7 +154,7 @@ func (t *target) owesResponses() bool {
 // respond packs those responses, as far as there is room.
 func (t *target) respond() {
 	for t.owesResponses() {
-		packer := t.peer.queues[responseQueue].responsePacker()
+		packer := t.peer.queues[responseQueue].responsePacker(16)
 		switch {
 		case packer == nil:
 			return
@@ -165,10 +169,10 @@ func (t *target) respond() {
 	}
 }
 
-// responsePacker readies the response channel's packer for a record. If there is no room it returns nil,
-// and the peer is served again.
-func (q *sendQueue) responsePacker() *wire.Packer {
-	if q.packer.Room() < 16+wire.KeySize && q.newMessage(&counts{}) == nil {
+// responsePacker readies the response channel's packer for a record with a body of that length. If there is
+// no room it returns nil, and the peer is served again.
+func (q *sendQueue) responsePacker(body int) *wire.Packer {
+	if q.packer.Room() < body && q.newMessage(&counts{}) == nil {
 		q.peer.schedule()
 		return nil
 	}

@@ -64,7 +64,7 @@ type route struct {
 	staged   bool   // a put's bounce buffer is filled by a copy from the GPU, when its turn comes
 	flush    bool   // the peer must flush a put before its kernels see it
 	fragment uint64 // the longest
-	maxRuns  int    // a fragment that has yet to start takes on later puts, up to this many runs in all
+	maxRuns  int    // a fragment that has yet to start takes on later transfers, up to this many runs in all
 	after    uint64 // the ring.After bits of the queues that a signal for a put must follow
 }
 
@@ -105,6 +105,11 @@ const deviceFragment = 1 << 30
 
 // bufferedFragment is the longest fragment that passes through a buffer at either end.
 func (l *Layer) bufferedFragment() uint64 { return min(uint64(l.cfg.Sizes.Bounce), l.limits.transfer) }
+
+// rendezvousRuns is how many runs of a heap the message that starts a rendezvous can name.
+func (l *Layer) rendezvousRuns() int {
+	return 1 + min((l.limits.Message-shortMessageSize)/8, wire.MaxParts)
+}
 
 // messageMethod says who applies a channel's messages. In a job with a network, the owner's proxy is the
 // one agent for a device heap's atomics, so that channel goes to it even if the peer is mapped.
@@ -164,9 +169,11 @@ func (l *Layer) putRoute(peer reach, to heapID, from memoryKind) route {
 
 	switch {
 	case r.staged && r.method != byWrite: // the runs share one buffer and one copy at each end
-		r.maxRuns = 1 + min((l.limits.Message-shortMessageSize)/8, wire.MaxParts)
+		r.maxRuns = l.rendezvousRuns()
 	case r.queue == writeQueue && r.method == byWrite && r.bounce == nil && l.link.partWriter != nil:
-		r.maxRuns = l.link.partWriter.MaxParts()
+		r.maxRuns = max(l.link.partWriter.MaxParts(), 1)
+	case !peer.mapped && from != unregistered: // puts that continue each other at both ends become one
+		r.maxRuns = 1
 	}
 	return r
 }
@@ -195,6 +202,9 @@ func (l *Layer) getRoute(peer reach, from heapID, to memoryKind) route {
 	}
 	if bounces {
 		r.bounce, r.fragment = bounce, l.bufferedFragment()
+	}
+	if r.method == byRendezvousGet && to.onDevice() {
+		r.maxRuns = l.rendezvousRuns()
 	}
 	return r
 }

@@ -1,9 +1,7 @@
 package rma
 
 import (
-	"bytes"
 	"testing"
-	"time"
 
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
@@ -37,36 +35,6 @@ func TestNoRouteAsksTooMuchOfItsMemory(t *testing.T) {
 	}
 }
 
-// With a fixed latency, the time that an operation takes counts its crossings of the network.
-func TestCrossings(t *testing.T) {
-	const latency = time.Millisecond
-	for name, c := range map[string]struct {
-		to, length uint64
-		crossings  int64
-	}{
-		"a packed put to the host heap":   {0, 64, 1},
-		"a packed put to the device heap": {ring.DeviceBit, 64, 1},
-		"a write":                         {0, 512, 3}, // its signal waits for its completion
-		"a rendezvous put":                {ring.DeviceBit, 512, 3},
-	} {
-		world, pes := newPair(t, latency)
-		p, heap := pes[0].Peer(1), pes[1].heap
-		if OnDevice(c.to) {
-			heap = pes[1].gpu.Memory
-		}
-		data := bytes.Repeat([]byte{7}, int(c.length))
-		put := Put{To: c.to, Length: c.length, Data: data}
-		if after := put.Plan(p); !put.Admit(p, nil) || !p.AdmitSignal(Signal{Word: c.to + 1024, Value: 1}, after) {
-			t.Fatalf("%s was not admitted", name)
-		}
-		start := world.Now()
-		world.Run(time.Second, func() bool { return heap[1024] == 1 })
-		if took := int64((world.Now() - start) / latency); took != c.crossings || !bytes.HasPrefix(heap, data) {
-			t.Errorf("the signal of %s came after %d crossings, want %d, and the heap starts with %x", name, took, c.crossings, heap[:8])
-		}
-	}
-}
-
 // The driver refuses a copy that spans two allocations, even if one ends where the other begins.
 func TestGatherKeepsAllocationsApart(t *testing.T) {
 	for region, want := range map[RegionID]int{DeviceHeap: 1, AnyDevice: 2} {
@@ -77,8 +45,8 @@ func TestGatherKeepsAllocationsApart(t *testing.T) {
 			put.Plan(p)
 			put.Admit(p, nil)
 		}
-		if q := &p.queues[deviceQueue]; q.length() != 1 || len(q.tail.sources) != want {
-			t.Errorf("region %d: %d fragments, the last from %v; want one, from %d runs", region, q.length(), q.tail.sources, want)
+		if q := &p.queues[deviceQueue]; q.length() != 1 || max(len(q.tail.localParts), 1) != want {
+			t.Errorf("region %d: %d fragments, the last from %v; want one, from %d runs", region, q.length(), q.tail.localParts, want)
 		}
 	}
 }

@@ -1,10 +1,10 @@
 package rma
 
 import (
-	"slices"
 	"time"
 
 	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/proxy/channel"
 	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -15,17 +15,19 @@ func (p *Peer) serve() {
 	if flags, due := p.conn.Keepalive.Due(); due && p.Err() == nil {
 		link.sendHeader(p, wire.Host, flags) // first, or a stream of transfers would take every free transmit slot
 	}
-	p.target.respond()
-	for id := range p.queues {
-		if q := &p.queues[id]; q.unstarted != nil {
-			q.prepare()
-			q.startReady()
-		}
+	link.flush(p)
+	if err := p.target.resume(); err != nil {
+		p.On(channel.Fail, Lost(err))
 	}
+	p.target.respond()
+	p.startRequests()
 	if p.layer.AllMapped() {
 		return
 	}
 	p.target.deliver()
+	if !p.outbox.refused {
+		link.flush(p)
+	}
 	if flag, due := p.conn.DueFIN(); due {
 		p.conn.TriedFIN(link.sendHeader(p, wire.Host, flag), p.layer.cfg.Clock.Now())
 	}
@@ -34,14 +36,32 @@ func (p *Peer) serve() {
 			link.sendHeader(p, c, wire.WantAck)
 		}
 	}
+	if p.conn.Tally.OwesCredit() && p.Err() == nil {
+		link.sendHeader(p, wire.Host, wire.Credit)
+	}
 	if p.conn.OwesAck() && p.Err() == nil {
 		link.sendHeader(p, wire.Host, 0)
 	}
 }
 
+// startRequests goes round the queues until none can start more. Starting one request may free another.
+func (p *Peer) startRequests() {
+	for again := true; again; {
+		before, waiting := p.layer.started, false
+		for id := range p.queues {
+			if q := &p.queues[id]; q.unstarted != nil {
+				q.prepare()
+				q.startReady()
+				waiting = waiting || q.unstarted != nil
+			}
+		}
+		again = p.layer.started != before && (waiting || p.queues[responseQueue].unstarted != nil)
+	}
+}
+
 // prepare passes the requests that no longer wait for others, and starts their copies from the GPU.
 func (q *sendQueue) prepare() {
-	for q.unready != nil && q.peer.implies(&counts{}, &q.unready.after) {
+	for q.unready != nil && q.unready.mayStart() {
 		if q.unready.route.staged && !q.unready.stage() {
 			return
 		}
@@ -56,21 +76,26 @@ func (r *request) stage() bool {
 	if !ok {
 		return false
 	}
+	r.stopGathering()
 	r.pool, r.buffer, r.busy = r.route.bounce, buffer, true
 	p.staged++
 	job := apply.Job{Data: r.buffered(), Address: r.localAddress()}
-	if len(r.sources) > 0 {
-		job.Address, job.Parts = l.Regions.address(Ref{Region: r.local.Region}), r.sources
+	if len(r.localParts) > 0 {
+		job.Address, job.Parts = l.Regions.address(Ref{Region: r.local.Region}), r.localParts
 	}
 	l.Copies.FromDevice.submit(copyJob{Job: job, request: r, then: thenStart})
 	return true
 }
 
-// startReady starts the prepared requests in order, until one has to wait.
+// startReady starts the prepared requests in order, until one has to wait or has freed a message.
 func (q *sendQueue) startReady() {
 	for q.unstarted != q.unready && !q.unstarted.busy && q.unstarted.start() {
+		q.unstarted.stopGathering()
 		q.unstarted = q.unstarted.next
 		q.started++
+		if !q.local && q.releasesMessage() {
+			break
+		}
 	}
 	q.retireDone()
 }
@@ -79,7 +104,7 @@ func (q *sendQueue) startReady() {
 // false the caller must leave the peer's requests alone: they may have been dropped.
 func (r *request) start() bool {
 	if r.isGet() {
-		if !r.completion.wanted() {
+		if !r.wanted() {
 			r.done = true
 			return true
 		}
@@ -109,15 +134,11 @@ func (r *request) send() bool {
 	if open {
 		length = q.packer.Len()
 	}
-	var flags wire.Flags
-	if q.sender().ShouldAsk(length, r.next == q.unready) {
-		flags = wire.WantAck
-	}
 	t := tagMessage + tag(q.id)
 	if r.epoch == nil && q.id == hostQueue {
 		t = tagSync
 	}
-	if !q.sender().HasRoom(length) || !r.layer().link.send(q.peer, wire.Channel(q.id), flags, t, r.buffer, length) {
+	if !r.sendRecords(t, r.buffer, length, 0) {
 		return false
 	}
 	if open {
@@ -127,54 +148,28 @@ func (r *request) send() bool {
 	return true
 }
 
-// offerRendezvous asks the peer to read a put's fragment.
-func (r *request) offerRendezvous() bool {
-	q, l := r.queue, r.layer()
-	if !q.sender().HasRoom(controlSize) {
-		return false
+// sendRecords posts the request's message, which has that many bytes of records after the headroom of a
+// buffer, unless the channel's window or the fabric has no room.
+func (r *request) sendRecords(t tag, buffer uint32, length int, flags wire.Flags) bool {
+	q, awaits := r.queue, r.awaits(buffer)
+	length += awaits
+	if q.sender().ShouldAsk(length, r.next == q.unready) {
+		flags |= wire.WantAck
 	}
-	buffer, ok := l.link.controlBuffer(q.peer)
-	if !ok {
-		return false
-	}
-	var packer wire.Packer
-	packer.Reset(l.buffers.bytes(buffer, controlSize)[wire.HeaderSize:])
-	if r.fenced {
-		packer.Record(wire.Fence, 0)
-	}
-	length := r.length
-	if len(r.targets) > 1 {
-		parts := l.body[:0]
-		for _, part := range r.targets[1:] {
-			parts = append(parts, wire.Part(part.Offset, part.Length))
-		}
-		packer.Record(wire.Parts, 0, parts...)
-		length = r.targets[0].Length
-	}
-	region, offset := r.registered()
-	body := append(l.body[:0], regionCount, offset, length)
-	if known := slices.Index(l.link.regions[:], region); known >= 0 {
-		body[0] = uint64(known)
-	} else {
-		body = wire.AppendKey(body, region.Key())
-	}
-	packer.Record(wire.RendezvousPut, OffsetOf(r.remote), body...)
-	return l.link.sendControl(q.peer, wire.Device, wire.WantAck, buffer, packer.Len())
+	m := outgoing{channel: wire.Channel(q.id), flags: flags, tag: t, buffer: buffer, start: headroom - awaits - wire.HeaderSize, length: length}
+	m.anyRail = r.epoch != nil // no other is sure to be acknowledged before a FIN, which could overtake it
+	return q.sender().HasRoom(length) && r.layer().link.send(q.peer, &m)
 }
 
 // transfer posts a fragment as an RDMA write or read.
 func (r *request) transfer() bool {
-	p, link := r.queue.peer, &r.layer().link
-	if link.keepsAwake && !link.keepAwake(p, r.length) {
-		return false
-	}
-	op := &link.op[0]
-	*op = transport.Op{Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.Rank, r.id), Length: r.length, RemoteOffset: r.remote}
+	q, p, link := r.queue, r.queue.peer, &r.layer().link
+	op := transport.Op{Kind: transport.Write, Flags: transport.Delivered, ID: opID(tagWrite, p.Rank, r.id), Length: r.length, RemoteOffset: r.remote}
 	op.Local, op.Offset = r.registered()
 	switch {
 	case r.key != nil:
 		op.Remote = *r.key
-	case r.queue.id == serveQueue:
+	case q.id == serveQueue:
 		op.Remote = link.remotes[p.Rank].keys[bufferRegion]
 	default:
 		op.RemoteOffset = p.layer.Segments.remote(p.Rank, r.remote, &op.Remote)
@@ -182,17 +177,28 @@ func (r *request) transfer() bool {
 	if r.route.method == byRead {
 		op.Kind, op.Flags, op.ID = transport.Read, 0, opID(tagRead, p.Rank, r.id)
 	}
-	link.from = rebase(link.from[:0], r.sources, r.local.Offset-op.Offset)
-	link.to = rebase(link.to[:0], r.targets, OffsetOf(r.remote)-op.RemoteOffset)
-	if !link.post(p, link.from, link.to) {
+	counted := op.Kind == transport.Write && q.count(&op)
+	if link.keepsAwake && !link.keepAwake(p, r.length) {
 		return false
+	}
+	if len(r.remoteParts) > 0 {
+		link.from = rebase(link.from[:0], r.localParts, r.local.Offset-op.Offset)
+		link.to = rebase(link.to[:0], r.remoteParts, OffsetOf(r.remote)-op.RemoteOffset)
+		if !link.postParts(p, &op, link.from, link.to) {
+			return false
+		}
+	} else if !link.post(p, &op) {
+		return false
+	}
+	if counted {
+		p.conn.Writer.Posted()
 	}
 	r.busy = true
 	return true
 }
 
 // keepAwake precedes a transfer of that length with a message now and then, and returns false if it could
-// not. The target sees no completion for a transfer, and would sleep while it has to poll.
+// not. The target sees no completion until a transfer is over, if then, and would sleep while it has to poll.
 func (k *link) keepAwake(p *Peer, length uint64) bool {
 	const everyBytes, every = 1 << 20, 500 * time.Microsecond
 	s := &p.posted

@@ -41,23 +41,49 @@ type delivery struct {
 	dropped bool
 }
 
-// receive takes a message's records, and passes on all that are now in order. It reports whether a
+// receive takes a message's records, and passes on all that are now in order and due. It reports whether a
 // delivery has taken over the receive buffer.
 func (t *target) receive(h *wire.Header, records wire.Records, buffer uint32) (taken bool, err error) {
-	receiver := &t.peer.conn.Receive[h.Channel]
 	retain := h.Channel == wire.Device // a GPU copy may take long, so it must not hold a receive buffer
 	if retain {
 		buffer = noBuffer
 	}
-	records, err = receiver.Receive(h.Position, records, retain)
-	for ; records != nil; records = receiver.Next() {
-		if err := t.accept(h.Channel, records, buffer); err != nil {
-			return taken, err
-		}
-		taken = taken || buffer != noBuffer && h.Channel != wire.Responses
-		buffer = noBuffer
+	arrived := t.peer.conn.Arrived()
+	rest, due := records.PastAwaits(&arrived)
+	records, err = t.peer.conn.Receive[h.Channel].Receive(h.Position, records, due, retain)
+	if records != nil {
+		err = t.accept(h.Channel, records[len(records)-len(rest):], buffer)
+		taken = err == nil && buffer != noBuffer && h.Channel != wire.Responses
+	}
+	if err == nil {
+		err = t.resume()
 	}
 	return taken, err
+}
+
+// resume passes on the messages that have been kept, as far as they are now in order and due.
+func (t *target) resume() error {
+	conn := &t.peer.conn
+	for again := true; again; {
+		again = false
+		for c := range wire.Channel(wire.Channels) {
+			records := conn.Receive[c].Peek()
+			if records == nil || conn.Err() != nil {
+				continue
+			}
+			arrived := conn.Arrived()
+			rest, due := records.PastAwaits(&arrived)
+			if !due {
+				continue
+			}
+			conn.Receive[c].Pass()
+			if err := t.accept(c, rest, noBuffer); err != nil {
+				return err
+			}
+			again = true
+		}
+	}
+	return nil
 }
 
 // accept checks the whole of a channel's next message, and only then sets about applying it.
@@ -110,11 +136,9 @@ func (d *delivery) parseRendezvous(l *Layer) error {
 		}
 		d.put = r // it ends the message
 	}
-	d.length = d.put.Word(2)
-	d.parts = append(d.parts, apply.Part{Offset: d.put.Offset, Length: d.length})
-	for offset, n := range more.Parts {
-		d.parts = append(d.parts, apply.Part{Offset: offset, Length: n})
-		d.length += n
+	d.parts = appendRuns(d.parts, apply.Part{Offset: d.put.Offset, Length: d.put.Word(2)}, more)
+	for _, part := range d.parts {
+		d.length += part.Length
 	}
 	_, hasKey := d.put.Key()
 	if d.put.Word(0) >= regionCount && !hasKey || d.put.Word(2) == 0 || d.put.Offset%8+d.length > uint64(l.cfg.Sizes.Bounce) {
@@ -147,10 +171,9 @@ func (t *target) read(d *delivery) bool {
 	if !hasKey {
 		key = l.link.remotes[p.Rank].keys[d.put.Word(0)]
 	}
-	op := &l.link.op[0]
-	*op = transport.Op{Kind: transport.Read, ID: opID(tagRendezvousRead, p.Rank, buffer), Length: d.length, Remote: key, RemoteOffset: d.put.Word(1)}
+	op := transport.Op{Kind: transport.Read, ID: opID(tagRendezvousRead, p.Rank, buffer), Length: d.length, Remote: key, RemoteOffset: d.put.Word(1)}
 	op.Local, op.Offset = l.buffers.registered(start)
-	if !l.link.post(p, nil, nil) {
+	if !l.link.post(p, &op) {
 		l.buffers.rendezvous.put(buffer)
 		return false
 	}
@@ -211,20 +234,37 @@ func (d *delivery) discard() {
 	d.next, l.Copies.spareDeliveries = l.Copies.spareDeliveries, d
 }
 
-// serve queues a fragment of the device heap that the peer has asked for in a rendezvous get.
-func (t *target) serve(record wire.Record) error {
+// serve queues a fragment of the device heap that the peer has asked for in a rendezvous get. more is the
+// Parts record before that, or zero.
+func (t *target) serve(get, more wire.Record) error {
 	p := t.peer
-	q, offset, length := &p.queues[serveQueue], record.Word(0), record.Word(1)
-	if q.local || offset >= 1<<32 || length > p.routes.serve.fragment || q.length() >= maxPeerBounces {
+	q, offset, length := &p.queues[serveQueue], get.Word(0), get.Word(1)
+	for _, n := range more.Parts {
+		length += n
+	}
+	gathers := len(more.Body) > 0
+	if q.local || offset >= 1<<32 || length > p.routes.serve.fragment || q.length() >= maxPeerBounces || gathers && !p.routes.serve.staged {
 		return fmt.Errorf("it asked for %d bytes at %d, with %d fragments under way", length, offset, q.length())
 	}
 	r := q.issue(&p.routes.serve, &counts{})
-	r.remote, r.local, r.length = offset, Ref{DeviceHeap, record.Offset}, length
-	if key, ok := record.Key(); ok {
+	r.remote, r.local, r.length = offset, Ref{DeviceHeap, get.Offset}, length
+	if gathers {
+		r.localParts = appendRuns(r.localParts, apply.Part{Offset: get.Offset, Length: get.Word(1)}, more)
+	}
+	if key, ok := get.Key(); ok {
 		r.key = new(key)
 	}
 	p.layer.requests.fragments[serveQueue]++
 	return nil
+}
+
+// appendRuns adds to list a rendezvous's first run, and those of its Parts record.
+func appendRuns(list []apply.Part, first apply.Part, more wire.Record) []apply.Part {
+	list = append(list, first)
+	for offset, n := range more.Parts {
+		list = append(list, apply.Part{Offset: offset, Length: n})
+	}
+	return list
 }
 
 // drop forgets what a peer that is gone has asked for.

@@ -17,8 +17,8 @@ import (
 
 // Version changes whenever the format does. A build works with those from Oldest on.
 const (
-	Version = 9
-	Oldest  = 9
+	Version = 10
+	Oldest  = 10
 )
 
 // Channel is one ordered stream of records.
@@ -47,6 +47,9 @@ const (
 	Reset
 	// Ping asks for any message in return, as a sign of life.
 	Ping
+	// Credit says that the sender has counted the target's writes up to the header's Position. Such a
+	// message has no records.
+	Credit
 )
 
 // HeaderSize is a header's length in bytes.
@@ -89,7 +92,8 @@ func Parse(message []byte) (h Header, records Records, err error) {
 	for i := range h.Acks {
 		h.Acks[i] = le.Uint32(message[16+4*i:])
 	}
-	if h.Channel >= Channels || h.Position%8 != 0 {
+	credit := h.Flags&Credit != 0
+	if h.Channel >= Channels || !credit && h.Position%8 != 0 || credit && (len(message) > HeaderSize || h.Flags&WantAck != 0) {
 		return h, nil, fmt.Errorf("malformed message: channel %d, position %d", h.Channel, h.Position)
 	}
 	return h, message[HeaderSize:], nil

@@ -41,12 +41,15 @@ const (
 	// RendezvousDone says that the oldest RendezvousGets are done. Their number stands in the place of
 	// the offset, and it has no body.
 	RendezvousDone
-	// Parts lengthens the RendezvousPut that follows it. Each word of its body is a Part: a further
-	// place for the sender's next bytes.
+	// Parts lengthens the RendezvousPut or RendezvousGet that follows it. Each word of its body is a
+	// Part: a further run of the target's heap.
 	Parts
 	// Scatter is aligned words for a host heap, to be stored in order. Its body is an Entry for each, and
 	// it has no offset.
 	Scatter
+	// Await holds back its message until earlier work of the sender has arrived; see await.go. It has no
+	// body, and comes before a message's other records.
+	Await
 )
 
 // Kinds is a set of kinds.
@@ -62,7 +65,7 @@ var channelKinds = [Channels]Kinds{
 	Host:      accessKinds | 1<<Scatter | 1<<Sync,
 	Deferred:  1<<Fence | 1<<Set | 1<<Add,
 	Device:    accessKinds | 1<<RendezvousPut | 1<<Parts | 1<<Flush,
-	Responses: 1<<Response | 1<<RendezvousGet | 1<<RendezvousDone,
+	Responses: 1<<Response | 1<<RendezvousGet | 1<<Parts | 1<<RendezvousDone,
 }
 
 // WantResponse marks an Atomic that fetches.

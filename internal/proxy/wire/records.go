@@ -18,6 +18,11 @@ func (rs *Records) Next(r *Record) {
 	r.Kind, r.Offset, r.Body = kind, offset, b[RecordSize:RecordSize+length]
 }
 
+// startsWith reports whether there is a first record, and it is of that kind.
+func (rs Records) startsWith(kind Kind) bool {
+	return len(rs) >= RecordSize && Kind(le.Uint64(rs)>>kindShift) == kind
+}
+
 // All yields each record.
 func (rs Records) All(yield func(Record) bool) {
 	var r Record
@@ -119,8 +124,8 @@ func (r *Record) wellFormed(rest Records) bool {
 				return false
 			}
 		}
-		precedesPut := len(rest) >= RecordSize && Kind(le.Uint64(rest)>>kindShift) == RendezvousPut
-		return length%8 == 0 && length != 0 && length/8 <= MaxParts && precedesPut
+		precedes := rest.startsWith(RendezvousPut) || rest.startsWith(RendezvousGet)
+		return length%8 == 0 && length != 0 && length/8 <= MaxParts && precedes
 	case Sync:
 		return length >= 8+MinSync && length <= 8+MaxSync && r.Offset < SyncBoxes
 	case Response:

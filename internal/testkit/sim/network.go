@@ -8,6 +8,7 @@ import (
 	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/opcheck"
+	"github.com/warprail/warprail/internal/transport/rails"
 )
 
 // Network is a fabric that does all that the transport contract allows. It reads an operation's source
@@ -19,6 +20,7 @@ type Network struct {
 	ByteTime   time.Duration // how long a byte occupies its link
 	RefuseRate float64       // the chance that a post is refused
 	Silent     bool          // operations to an endpoint that is gone never complete; otherwise they fail
+	Ordered    bool          // a send arrives only after the earlier writes to its target, and not if one has failed
 	MaxParts   int           // the most runs at either end of a write
 
 	// Fails, if set, is asked about each operation that is accepted.
@@ -40,6 +42,7 @@ type Endpoint struct {
 	index       int
 	peers       []*Endpoint
 	linkFree    []time.Duration // by peer: when the link has carried all that was posted
+	lastWrite   []*transfer     // by peer
 	receives    []transport.Op
 	unexpected  [][]byte // sends that found no receive posted
 	completions []transport.Completion
@@ -51,6 +54,20 @@ func (n *Network) Open(p *Process) *Endpoint {
 	e := &Endpoint{network: n, process: p, index: len(n.endpoints)}
 	n.endpoints = append(n.endpoints, e)
 	return e
+}
+
+// OpenRails gives a process and its GPU an endpoint with a rail on each network.
+func OpenRails(networks []Network, p *Process, gpu *GPU) (transport.Endpoint, error) {
+	var endpoints []transport.Endpoint
+	for i := range networks {
+		e := networks[i].Open(p)
+		e.GPU = gpu
+		endpoints = append(endpoints, e)
+	}
+	if len(endpoints) == 1 {
+		return endpoints[0], nil
+	}
+	return rails.Join(endpoints, "auto")
 }
 
 type region struct {
@@ -81,7 +98,7 @@ func (r *region) bytes(offset, length uint64) []byte {
 
 // Info implements transport.Endpoint.
 func (e *Endpoint) Info() transport.Info {
-	return transport.Info{Transport: "sim", Provider: "sim", Device: "sim", MaxTransfer: 1 << 30, MaxSend: 1 << 20, RecvDepth: 1024}
+	return transport.Info{Transport: "sim", Provider: "sim", Device: "sim", MaxTransfer: 1 << 30, MaxSend: 1 << 20, RecvDepth: 1024, Ordered: e.network.Ordered}
 }
 
 // Address implements transport.Endpoint.
@@ -90,7 +107,7 @@ func (e *Endpoint) Address() []byte { return []byte{byte(e.index)} }
 // Connect implements transport.Endpoint.
 func (e *Endpoint) Connect(address []byte) (transport.Peer, error) {
 	e.peers = append(e.peers, e.network.endpoints[address[0]])
-	e.linkFree = append(e.linkFree, 0)
+	e.linkFree, e.lastWrite = append(e.linkFree, 0), append(e.lastWrite, nil)
 	return transport.Peer(len(e.peers) - 1), nil
 }
 
@@ -149,6 +166,12 @@ func (e *Endpoint) post(op transport.Op, local, remote []transport.Part) (accept
 	}
 	t := &transfer{op: op, origin: e, target: e.peers[op.Peer], local: local, remote: remote}
 	t.doomed = n.Fails != nil && n.Fails(e.index, t.target.index)
+	if n.Ordered && op.Kind != transport.Read {
+		t.behind = e.lastWrite[op.Peer]
+	}
+	if n.Ordered && op.Kind == transport.Write {
+		e.lastWrite[op.Peer] = t
+	}
 	e.linkFree[op.Peer] = max(e.linkFree[op.Peer], p.now) + time.Duration(op.Length)*n.ByteTime
 	t.after(e.linkFree[op.Peer]-p.now, t.depart)
 	return 1, nil
@@ -191,6 +214,10 @@ type transfer struct {
 	local, remote  []transport.Part
 	payload        []byte
 	doomed         bool
+
+	behind    *transfer // on an ordered network, the last write before it
+	arrived   bool
+	followers []*transfer // those that are behind it, and have reached the target first
 }
 
 func (t *transfer) after(delay time.Duration, stage func()) {
@@ -221,6 +248,18 @@ func (t *transfer) completesEarly() bool {
 }
 
 func (t *transfer) arrive() {
+	if t.behind != nil && !t.behind.arrived {
+		t.behind.followers = append(t.behind.followers, t)
+		return
+	}
+	t.behind, t.arrived = nil, true
+	t.land()
+	for _, follower := range t.followers {
+		follower.arrive()
+	}
+}
+
+func (t *transfer) land() {
 	n := t.origin.network
 	var err error
 	switch {
@@ -235,6 +274,9 @@ func (t *transfer) arrive() {
 		t.payload = gather(n.regions[t.op.Remote.Token], t.remote)
 	default:
 		scatter(n.regions[t.op.Remote.Token], t.remote, t.payload)
+		if t.op.Kind == transport.WriteImm {
+			t.target.complete(transport.Completion{Kind: transport.Notice, Imm: t.op.Imm})
+		}
 	}
 	if !t.completesEarly() {
 		t.after(n.Latency, func() { t.complete(err) })

@@ -1,8 +1,9 @@
 // Package rails joins several endpoints into one. Rail i talks to the peer's rail i.
 //
-// Sends, receives and notices use the first rail. A write or read is cut into at most one fragment
-// for each rail, and completes when they all have. A WriteImm that leaves the first rail becomes
-// Delivered writes, followed by an empty WriteImm there, so a target has nothing to count.
+// A write or read is cut into at most one fragment for each rail, and completes when they all have.
+// Sends, receives and notices use the first rail, unless they have the flag transport.AnyRail. Without
+// it, a WriteImm that leaves the first rail becomes Delivered writes, followed by an empty WriteImm
+// there, so that its target has nothing to count.
 //
 // The caller drives the first rail, and every rail whose NIC moves the bytes. A software provider
 // copies inside Post and Poll, at both ends, so each further rail (one after the first) of that kind
@@ -15,6 +16,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/memreg"
@@ -34,9 +36,10 @@ type endpoint struct {
 
 	transfers []transfer
 	free      []index
-	finished  queue               // to be reported
-	batch     [batch]transport.Op // whole operations for the first rail
-	unflushed uint                // a bit for each rail that the present Post has given fragments
+	finished  queue                  // to be reported
+	arrivals  []transport.Completion // likewise: the notices and receives of further rails
+	batch     [batch]transport.Op    // whole operations for the first rail
+	unflushed uint                   // a bit for each rail that the present Post has given fragments
 	sweeps    sweepTimer
 	polls     uint // calls of Poll
 
@@ -62,6 +65,7 @@ func Join(endpoints []transport.Endpoint, policy string) (transport.Endpoint, er
 		e.rails = append(e.rails, &rail{
 			Endpoint: backend, number: i, name: fmt.Sprintf("rail %d (%s)", i, device),
 			transfers: e.transfers, onEnd: e.fragmentEnded,
+			onArrival: func(c transport.Completion) { e.arrivals = append(e.arrivals, c) },
 		})
 		e.traffic = append(e.traffic, transport.Traffic{Device: device})
 	}
@@ -76,12 +80,7 @@ func (e *endpoint) start(policy string) (err error) {
 	if len(e.rails) < 2 || len(e.rails) > transport.MaxRails {
 		return fmt.Errorf("%d rails are %w: from 2 to %d can be joined", len(e.rails), errs.ErrOutOfRange, transport.MaxRails)
 	}
-	e.policy, err = parsePolicy(policy)
-	if err != nil {
-		return err
-	}
 	e.info = e.rails[0].Info()
-	e.info.Policy = e.policy.name
 	for _, r := range e.rails[1:] {
 		info := r.Info()
 		if info.Transport != e.info.Transport {
@@ -91,6 +90,12 @@ func (e *endpoint) start(policy string) (err error) {
 		e.info.MaxTransfer = min(e.info.MaxTransfer, info.MaxTransfer)
 		e.info.Software = e.info.Software || info.Software
 	}
+	e.policy, err = parsePolicy(policy, e.info)
+	if err != nil {
+		return err
+	}
+	e.info.Policy = e.policy.name
+	e.info.Ordered = e.info.Ordered && e.policy.name == config.PolicySingle
 	e.address = makeAddress(e.info.Transport, e.rails)
 	for i := range index(depth) {
 		e.free = append(e.free, depth-1-i)
@@ -100,7 +105,6 @@ func (e *endpoint) start(policy string) (err error) {
 		return err
 	}
 	if !e.info.OnCPU() {
-		e.sweeps.enabled = true
 		return nil
 	}
 	for _, r := range e.rails[1:] {

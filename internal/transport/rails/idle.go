@@ -36,7 +36,7 @@ import (
 
 var _ = [1]int{}[C.kRails-transport.MaxRails]
 
-// doorbell is how workers tell the endpoint's caller that a fragment has ended, or that they have paused.
+// doorbell is how workers tell the endpoint's caller that a fragment has ended, a notice has come, or they have paused.
 type doorbell struct {
 	watch *C.struct_wr_rails_watch
 	word  *atomic.Uint32 // watch.rung
@@ -140,7 +140,7 @@ func (e *endpoint) Idle() idle.Fabric {
 		count++
 	}
 	d.watch.count = C.int(count)
-	if e.finished.length > 0 || e.broken != nil {
+	if e.finished.length+len(e.arrivals) > 0 || e.broken != nil {
 		d.word.Store(1)
 	}
 	return idle.Fabric{Probe: C.wr_rails_probe, Arg: unsafe.Pointer(d.watch), FD: d.epollSet(fds[:count])}

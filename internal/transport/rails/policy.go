@@ -14,12 +14,13 @@ const line = 64
 // Both packages state the limit, since neither imports the other.
 var _ = [1]int{}[config.MaxRails-transport.MaxRails]
 
-// policy says by their length which transfers leave the first rail.
+// policy says which operations leave the first rail.
 type policy struct {
 	name     string
 	spread   uint64 // from this length a Write or Read takes the rails in turn
-	notice   uint64 // the same for a WriteImm, for which leaving the first rail costs a round trip
+	notice   uint64 // the same for a WriteImm without AnyRail, for which leaving the first rail costs a round trip
 	fragment uint64 // the least that a rail gets of a transfer that is split
+	messages bool   // sends and receives with AnyRail take the rails in turn
 }
 
 var policies = map[string]policy{
@@ -29,26 +30,36 @@ var policies = map[string]policy{
 	config.PolicyAuto:       {spread: 32 << 10, notice: 256 << 10, fragment: 64 << 10},
 }
 
-func parsePolicy(text string) (policy, error) {
+// parsePolicy returns the policy for rails like the one that info describes. Where the CPU moves the bytes,
+// handing a short operation to another rail's worker costs more than it saves.
+func parsePolicy(text string, info transport.Info) (policy, error) {
 	name, err := config.ParseRailPolicy(text)
 	p := policies[name]
 	p.name = name
+	p.messages = !info.OnCPU() && name != config.PolicySingle
+	if !info.OnCPU() && name == config.PolicyAuto {
+		p.spread = 1
+	}
 	return p, err
 }
 
 // plan says that op goes as count fragments, on the rails from first on, and moves the peer's
 // round-robin position past them.
 func (p *policy) plan(op *transport.Op, to *peer) (first, count int) {
-	least := p.spread
-	if op.Kind == transport.WriteImm {
-		least = p.notice
-	}
-	if op.Length < least || op.Kind == transport.Send {
+	first, count = to.next, int(min(max(op.Length/p.fragment, 1), uint64(to.rails)))
+	switch anyRail := op.Flags&transport.AnyRail != 0; {
+	case op.Kind == transport.Send && anyRail && p.messages:
+		count = 1
+	case op.Kind == transport.Send, op.Length < p.spread, needsOneNotice(op) && op.Length < p.notice:
 		return 0, 1
 	}
-	first, count = to.next, int(min(max(op.Length/p.fragment, 1), uint64(to.rails)))
 	to.next = (first + count) % to.rails
 	return first, count
+}
+
+// needsOneNotice reports whether op is a WriteImm whose target is to hear of it once, on the first rail.
+func needsOneNotice(op *transport.Op) bool {
+	return op.Kind == transport.WriteImm && op.Flags&transport.AnyRail == 0
 }
 
 // boundary is the offset into op at which fragment i of count starts.

@@ -3,6 +3,7 @@ package rails
 import (
 	"cmp"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/warprail/warprail/internal/idle"
@@ -13,11 +14,10 @@ import (
 // sweepEvery is the interval between sweeps.
 const sweepEvery = 20 * time.Microsecond
 
-// sweepTimer paces the sweeps, in which Poll also polls the further rails that have nothing under way.
-// Those need it to accept a peer's connection or see its wake-up message, but not so often as to slow
-// the first rail.
+// sweepTimer paces the sweeps, in which Poll also polls the rails of paused workers. Those need it to
+// accept a peer's connection or see its wake-up message, but not so often as to slow the first rail.
 type sweepTimer struct {
-	enabled bool // some further rail has no worker that could sleep on its file descriptor
+	enabled bool // some worker has no file descriptor to sleep on
 	last    time.Duration
 	skip    int // calls of due until the clock is next read
 }
@@ -49,8 +49,13 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 	got, err := e.pollFirst(out[n:])
 	n += got
 	e.polls++
-	if e.sweeps.enabled {
-		e.pollFurther(wasIdle || e.sweeps.due())
+	if e.sweeps.enabled && (wasIdle || e.sweeps.due()) {
+		e.sweep()
+	}
+	for _, r := range e.rails[1+len(e.pool.workers):] {
+		if _, err := r.step(); err != nil {
+			e.broken = cmp.Or(e.broken, err)
+		}
 	}
 	if first := e.rails[0]; len(first.waiting) > 0 {
 		first.flush()
@@ -81,6 +86,7 @@ func (e *endpoint) collect() {
 		e.fragmentEnded(<-p.ended)
 	}
 	for _, w := range p.workers {
+		e.arrivals = w.takeNotices(e.arrivals)
 		if !w.hasPaused() {
 			continue
 		}
@@ -102,7 +108,7 @@ func (e *endpoint) fragmentEnded(id fragmentID) {
 	t.left--
 	switch {
 	case t.left > 0:
-	case t.op.Kind == transport.WriteImm && !t.notifying && t.err == nil:
+	case needsOneNotice(&t.op) && !t.notifying && t.err == nil:
 		t.notifying, t.left = true, 1
 		e.rails[0].add(id.transfer)
 		e.countTraffic(0, 0)
@@ -118,7 +124,10 @@ func (e *endpoint) pollFirst(out []transport.Completion) (n int, err error) {
 	got, err := first.Poll(out)
 	for _, c := range out[:got] {
 		switch i := index(c.ID); {
-		case c.Kind == transport.Recv || c.Kind == transport.Notice:
+		case c.Kind == transport.Recv:
+			first.receives--
+			c.Err = first.wrap(c.Err)
+		case c.Kind == transport.Notice:
 			c.Err = first.wrap(c.Err)
 		case e.transfers[i].whole:
 			op := &e.transfers[i].op
@@ -138,30 +147,28 @@ func (e *endpoint) pollFirst(out []transport.Completion) (n int, err error) {
 	return n, first.wrap(err)
 }
 
-// pollFurther advances the further rails that no running worker has: those with fragments under
-// way, and in a sweep all of them. A paused worker whose rail turns out to have traffic is resumed.
-func (e *endpoint) pollFurther(sweep bool) {
+// sweep advances the rails of paused workers, and resumes those whose rails turn out to have traffic.
+func (e *endpoint) sweep() {
 	for _, w := range e.pool.workers {
-		if sweep && !w.running {
-			worked := w.step()
-			e.broken = cmp.Or(e.broken, w.err)
-			if worked {
-				w.lastTraffic = idle.Now()
-				w.resume()
-			}
+		if w.running {
+			continue
 		}
-	}
-	for _, r := range e.rails[1+len(e.pool.workers):] {
-		if sweep || r.inFlight > 0 || len(r.waiting) > 0 {
-			if _, err := r.step(); err != nil {
-				e.broken = cmp.Or(e.broken, err)
-			}
+		worked := w.step()
+		e.broken = cmp.Or(e.broken, w.err)
+		if worked {
+			w.lastTraffic = idle.Now()
+			w.resume()
 		}
 	}
 }
 
-// report fills out[:n] with the completions of finished transfers, and frees those.
+// report fills out[:n] with what has arrived on further rails, and with the completions of finished
+// transfers, which it frees.
 func (e *endpoint) report(out []transport.Completion) (n int) {
+	if len(e.arrivals) > 0 {
+		n = copy(out, e.arrivals)
+		e.arrivals = slices.Delete(e.arrivals, 0, n)
+	}
 	for ; n < len(out) && e.finished.length > 0; n++ {
 		i := e.finished.pop(e.transfers, 0)
 		t := &e.transfers[i]

@@ -34,6 +34,8 @@ func (e *endpoint) accept(ops []transport.Op) (n int, err error) {
 		first, count := 0, 1
 		if op.Kind != transport.Recv {
 			first, count = e.policy.plan(op, &e.peers[op.Peer])
+		} else if e.policy.messages && op.Flags&transport.AnyRail != 0 {
+			first = e.shortestOfReceives(batched)
 		}
 		whole := first == 0 && count == 1
 		if whole {
@@ -49,16 +51,40 @@ func (e *endpoint) accept(ops []transport.Op) (n int, err error) {
 			return n, err
 		}
 		batched = 0
-		if !whole {
+		switch {
+		case whole:
+			continue
+		case op.Kind != transport.Recv:
 			e.split(op, first, count)
-			n++
+		default:
+			if posted, err := e.rails[first].postReceive(op); posted == 0 {
+				return n, err
+			}
 		}
+		n++
 	}
 	posted, refusal := e.postWhole(ops[n : n+batched])
 	if posted < batched {
 		err = refusal
 	}
 	return n + posted, err
+}
+
+// shortestOfReceives returns the rail with the fewest receives posted. The first is about to get the
+// receives among that many operations in e.batch.
+func (e *endpoint) shortestOfReceives(batched int) (number int) {
+	fewest := e.rails[0].receives
+	for i := range batched {
+		if e.batch[i].Kind == transport.Recv {
+			fewest++
+		}
+	}
+	for _, r := range e.rails[1:] {
+		if r.receives < fewest {
+			number, fewest = r.number, r.receives
+		}
+	}
+	return number
 }
 
 func (e *endpoint) hasRoom(peer transport.Peer) bool {
@@ -101,6 +127,8 @@ func (e *endpoint) postWhole(ops []transport.Op) (int, error) {
 	n, err := first.Post(e.batch[:len(ops)])
 	for i := range ops {
 		switch {
+		case ops[i].Kind == transport.Recv && i < n:
+			first.receives++
 		case ops[i].Kind == transport.Recv:
 		case i < n:
 			e.countTraffic(0, ops[i].Length)
@@ -119,6 +147,9 @@ func (e *endpoint) split(op *transport.Op, first, count int) {
 	i := e.newTransfer(op.Peer)
 	t := &e.transfers[i]
 	t.op, t.whole, t.notifying, t.left = *op, false, false, count
+	if op.Kind == transport.WriteImm && !needsOneNotice(op) {
+		t.op.Imm |= uint32(count - 1)
+	}
 	for k := range count {
 		number := (first + k) % e.peers[op.Peer].rails
 		f := &t.fragments[number]

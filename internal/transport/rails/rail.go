@@ -24,10 +24,12 @@ type rail struct {
 	name      string
 	transfers []transfer // the joined endpoint's
 	onEnd     func(fragmentID)
+	onArrival func(transport.Completion) // takes the notices and the caller's receives of a further rail
 
 	routes   []route          // by peer
 	waiting  []transport.Peer // those with a backlog
 	inFlight int              // fragments that the backend has accepted
+	receives int              // the caller's, which are posted
 
 	wakeups      bool // it sends and receives wake-up messages
 	missingRecvs int  // receives for them that are yet to be posted
@@ -61,6 +63,18 @@ func (r *rail) peerError(peer transport.Peer, err error) error {
 func (r *rail) addPeer(peer transport.Peer) {
 	r.routes = append(r.routes, route{peer: peer})
 	r.waiting = slices.Grow(r.waiting, len(r.routes))
+}
+
+// postReceive posts a receive of the caller's on a further rail that has no worker.
+func (r *rail) postReceive(op *transport.Op) (n int, err error) {
+	r.ops[0] = *op
+	r.ops[0].Local = nil
+	if local, ok := op.Local.(*region); ok {
+		r.ops[0].Local = local.Handle[r.number]
+	}
+	n, err = r.Post(r.ops[:1])
+	r.receives += n
+	return n, r.wrap(err)
 }
 
 // add queues this rail's fragment of a transfer.
@@ -156,12 +170,19 @@ func (r *rail) sendWakeup(to *route) {
 func (r *rail) step() (worked bool, err error) {
 	n, err := r.Poll(r.done[:])
 	for i := range n {
-		switch c := &r.done[i]; c.Kind {
-		case transport.Write, transport.Read:
+		switch c := &r.done[i]; {
+		case c.Kind == transport.Recv && r.wakeups:
+			r.missingRecvs++
+		case c.Kind == transport.Send && r.wakeups:
+		case c.Kind == transport.Recv || c.Kind == transport.Notice:
+			if c.Kind == transport.Recv {
+				r.receives--
+			}
+			c.Err = r.wrap(c.Err)
+			r.onArrival(*c)
+		default:
 			r.inFlight--
 			r.end(index(c.ID), c.Err)
-		case transport.Recv:
-			r.missingRecvs++
 		}
 	}
 	for err == nil && r.missingRecvs > 0 {

@@ -27,7 +27,6 @@ func TestPoliciesPlaceBytes(t *testing.T) {
 		{"round-robin", 1024 * k, 2, [4]uint64{1024 * k, 1024 * k}},
 		{"split", 8 * k, 2, [4]uint64{16 * k}},
 		{"split", 16 * k, 1, [4]uint64{4 * k, 4 * k, 4 * k, 4 * k}},
-		{"auto", 16 * k, 3, [4]uint64{48 * k}},
 		{"auto", 64 * k, 3, [4]uint64{64 * k, 64 * k, 64 * k}},
 		{"auto", 128 * k, 2, [4]uint64{64 * k, 64 * k, 64 * k, 64 * k}},
 		{"auto", 1024 * k, 1, [4]uint64{256 * k, 256 * k, 256 * k, 256 * k}},
@@ -45,6 +44,36 @@ func TestPoliciesPlaceBytes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOnlyNICsTakeShortTransfersInTurn(t *testing.T) {
+	bothKinds(t, func(t *testing.T, n *networks) {
+		r := newRig(t, "auto", n.open, 2, 2)
+		op, _, _ := r.write(0, 1, 64)
+		r.do(0, op)
+		r.do(0, op)
+		r.close()
+		if second := n.taps[1].bytes; (second == 64) != n.hardware {
+			t.Errorf("the second rail carried %d bytes", second)
+		}
+	})
+}
+
+func TestAnyRailWritesGiveANoticeForEachFragment(t *testing.T) {
+	bothKinds(t, func(t *testing.T, n *networks) {
+		r := newRig(t, "split", n.open, 4, 3)
+		op, src, dst := r.write(0, 1, 1<<20)
+		op.Kind, op.Flags, op.Imm = transport.WriteImm, transport.AnyRail, 0x70
+		r.post(0, op)
+		for range 3 {
+			if got := r.next(1); got != (transport.Completion{Kind: transport.Notice, Imm: 0x72}) {
+				t.Fatalf("the target got %+v", got)
+			}
+		}
+		if !bytes.Equal(dst, src) || r.next(0).Err != nil {
+			t.Error("the bytes are wrong after the last notice, or the write has failed")
+		}
+	})
 }
 
 func TestPiecesMeetOnLines(t *testing.T) {

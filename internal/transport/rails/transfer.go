@@ -70,13 +70,16 @@ func (t *transfer) describe(rail int, op *transport.Op) {
 		op.Local, op.Offset, op.Length, op.RemoteOffset = nil, 0, 0, whole.RemoteOffset
 		return
 	}
-	if whole.Kind == transport.WriteImm {
+	if needsOneNotice(whole) {
 		op.Kind, op.Flags = transport.Write, transport.Delivered
 	}
 	if rail > 0 {
 		key := &whole.Remote.Further.Rails[rail-1]
 		op.Remote.Base, op.Remote.Token = key.Base, key.Token
 	}
-	op.Local = whole.Local.(*region).Handle[rail]
+	op.Local = nil
+	if local, ok := whole.Local.(*region); ok { // an empty send has none
+		op.Local = local.Handle[rail]
+	}
 	op.Offset, op.Length, op.RemoteOffset = whole.Offset+f.offset, f.length, whole.RemoteOffset+f.offset
 }

@@ -2,12 +2,14 @@ package rails
 
 import (
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/transport"
 )
 
 const (
@@ -40,9 +42,11 @@ type worker struct {
 	hasRequests atomic.Bool // requests may hold something
 	pauseWanted atomic.Bool
 	sleeping    atomic.Bool
+	noticesMu   sync.Mutex
+	notices     []transport.Completion
 
 	// These belong to the rail's user.
-	mustRing    bool // a fragment has ended since the doorbell last rang
+	mustRing    bool // a fragment has ended, or a notice has come, since the doorbell last rang
 	lastTraffic time.Duration
 	err         error // the rail's own failure, which ends its use
 }
@@ -60,10 +64,25 @@ func newWorker(r *rail, doorbell *doorbell, ended chan<- fragmentID) (*worker, e
 		ended <- id // there is room for every fragment
 		w.mustRing = true
 	}
+	r.onArrival = func(c transport.Completion) {
+		w.noticesMu.Lock()
+		defer w.noticesMu.Unlock()
+		w.notices = append(w.notices, c)
+		w.mustRing = true
+	}
 	if !w.hasFD {
 		r.wakeups, r.missingRecvs = true, wakeupRecvs
 	}
 	return w, nil
+}
+
+// takeNotices moves the notices that have come to the end of list.
+func (w *worker) takeNotices(list []transport.Completion) []transport.Completion {
+	w.noticesMu.Lock()
+	defer w.noticesMu.Unlock()
+	list = append(list, w.notices...)
+	w.notices = w.notices[:0]
+	return list
 }
 
 // resume gives the rail to the goroutine of a paused worker, unless the rail has failed.
