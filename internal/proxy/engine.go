@@ -84,14 +84,15 @@ type Engine struct {
 	// It holds no pointer.
 	Shared *shared.Proxy
 
-	cfg      Config
-	clock    idle.Clock
-	commands *cmdq.Queue
-	kernels  kernels
-	teams    Teams
-	stride   int
-	spare    []*completion
-	memoryMu sync.Mutex // keeps Free from releasing the memory; taken before the loop's mutex
+	cfg        Config
+	clock      idle.Clock
+	commands   *cmdq.Queue
+	kernels    kernels
+	teams      Teams
+	stride     int
+	operations uint64 // see stepper.stayAwake
+	spare      []*completion
+	memoryMu   sync.Mutex // keeps Free from releasing the memory; taken before the loop's mutex
 }
 
 // New prepares an engine, which must then be shut and freed, also if err is not nil.

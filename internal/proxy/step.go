@@ -27,8 +27,19 @@ func (s stepper) Step() bool {
 	}
 	if worked {
 		e.Loop.Unpark()
+		s.stayAwake()
 	}
 	return worked
+}
+
+// stayAwake keeps a PE with cores to spare ready for the next operation, if there has been one since the
+// last look. Keepalives do not count, so an idle job sleeps.
+func (s stepper) stayAwake() {
+	e := s.e
+	if operations := e.RMA.Operations(); operations != e.operations && e.Loop.Pace.DedicatedCores {
+		e.operations = operations
+		e.Loop.KeepAwake()
+	}
 }
 
 // advance completes the quiets that it can, and starts the work requests that are ready.

@@ -25,6 +25,8 @@ type decoder struct {
 	get        rma.Get
 	completion *rma.Completion // the put's, if it blocks
 
+	peer *rma.Peer // of the last command that named one
+
 	dropping bool
 	refused  bool // the sticky error has a bad command
 }
@@ -143,6 +145,7 @@ func (d *decoder) target(what string, s ring.Slot, length uint64) (*rma.Peer, ri
 	case d.dropping:
 		return nil, ring.Timeout
 	default:
+		d.peer = p
 		return p, ring.OK
 	}
 }

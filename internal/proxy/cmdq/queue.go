@@ -98,6 +98,9 @@ func (q *Queue) Drain() (worked bool) {
 	left := q.decoder.unadmitted()
 	taken, blocked := q.drainSlots()
 	worked = taken > 0 || q.decoder.unadmitted() != left
+	if blocked && q.decoder.peer != nil {
+		q.decoder.peer.NoRoom(q.cfg.Clock.Now())
+	}
 	switch {
 	case !blocked:
 		q.blocked = 0

@@ -39,7 +39,7 @@ func ChoosePace(h Host) Pace {
 		DedicatedCores: pollers+h.PEs+h.PEs/4 <= idle.Cores(),
 		SpareCores:     (idle.Cores() - pollers - h.PEs) / h.PEs,
 	}
-	if h.HasGPU {
+	if h.HasGPU || h.HasNetwork {
 		p.Hold = new(idle.Hold)
 	}
 	if h.HasNetwork {

@@ -6,9 +6,9 @@ import (
 	"github.com/warprail/warprail/internal/idle"
 )
 
-// awakeForStreams is how long after a stream's hand-off the PE's pollers keep their cores. Nothing can wake them
-// when a graph comes to its next one, and a step of a GPU's computation is mostly shorter than this.
-const awakeForStreams = 50 * time.Millisecond
+// awakeBetweenPhases is how long the PE's pollers may keep their cores after an operation. Neither a kernel nor
+// a NIC can wake them for the next, and after a longer computation their late start costs about 1% of it.
+const awakeBetweenPhases = 100 * time.Millisecond
 
 // Triggers is where GPU streams hand work to the host.
 type Triggers interface {
@@ -34,8 +34,8 @@ func (l *Loop) step() (worked bool) {
 
 // KeepAwake keeps the PE's pollers from sleeping for a while, if each has a core. It needs no mutex.
 func (l *Loop) KeepAwake() {
-	if l.Pace.Spin != 0 {
-		l.Pace.Hold.Extend(awakeForStreams)
+	if l.Pace.Spin != 0 && l.Pace.Hold != nil {
+		l.Pace.Hold.Extend(awakeBetweenPhases)
 	}
 }
 

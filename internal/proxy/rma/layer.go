@@ -74,6 +74,7 @@ type Layer struct {
 	reachable []atomic.Pointer[ipc.Peer] // by rank: the mapped PEs that are not gone
 	fences    uint64                     // how many this PE has issued
 	started   uint64                     // work requests and control messages
+	spilled   int                        // bytes; see spill.go
 	body      [wire.MaxParts]uint64      // room for the body of one record
 }
 
@@ -199,6 +200,11 @@ func (l *Layer) Retrying() bool {
 
 // Retired counts the work requests and pending reads that have ended. It grows as work advances.
 func (l *Layer) Retired() uint64 { return l.requests.retired }
+
+// Operations grows with each work request that is issued, and each message that is to be applied.
+func (l *Layer) Operations() uint64 {
+	return l.requests.retired + uint64(l.requests.live) + l.Copies.ToHost.given + l.Copies.ToDevice.given
+}
 
 // Idle reports whether no work request or pending read is left, a response included.
 func (l *Layer) Idle() bool { return l.requests.live+l.requests.reads == 0 }

@@ -110,7 +110,8 @@ func (q *sendQueue) drop() {
 		}
 		q.retire()
 	}
-	q.unstarted, q.unready, q.gathering, q.started = nil, nil, nil, q.issued
+	q.unstarted, q.unready, q.gathering = nil, nil, nil
+	q.started, q.spilled = q.issued, 0
 }
 
 // Part starts taking leave of the peer, and reports whether that is over. A peer that was never contacted

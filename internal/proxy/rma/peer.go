@@ -38,6 +38,7 @@ type Peer struct {
 	rendezvousGets fifo.Queue[*request] // fragments that the peer has been asked to write here
 	staged         int                  // buffers of fragments that are staged out of the GPU
 	posted         posted
+	stall          stallState
 	outbox         outbox
 
 	ready bool // it is in the layer's ready list

@@ -48,6 +48,7 @@ type sendQueue struct {
 	uncounted uint64   // its requests, up to the last write that the target will not know of
 
 	buffers int // of messages, queued or in flight
+	spilled int // messages that have yet to get one
 	bounces int // buffers that stand in for callers' host memory, or for a get's destination
 }
 
@@ -94,20 +95,40 @@ func (q *sendQueue) issue(route *route, after *counts) *request {
 func (q *sendQueue) newMessage(after *counts) *request {
 	l := q.peer.layer
 	pool := &l.buffers.messages[q.id]
-	if pool.exceeds(q.buffers, l.buffers.peerMessages) {
-		return nil
+	size := min(pool.size, l.limits.Message)
+	var buffer uint32
+	var ok bool
+	if q.spilled == 0 { // or it could take the buffer that an earlier message needs
+		buffer, ok = q.takeMessageBuffer()
 	}
-	buffer, ok := pool.get()
-	if !ok {
+	if !ok && !q.maySpill(size) {
 		return nil
 	}
 	r := q.issue(&q.peer.routes.message[q.id], after)
-	r.pool, r.buffer = pool, buffer
-	q.buffers++
 	r.bytesPut = q.peer.Counters.BytesPut
 	q.open, q.signals = true, 0
-	q.packer.Reset(l.buffers.bytes(buffer, min(pool.size, l.limits.Message))[headroom:])
+	if ok {
+		r.pool, r.buffer = pool, buffer
+		q.packer.Reset(l.buffers.bytes(buffer, size)[headroom:])
+	} else {
+		r.data = make([]byte, size-headroom)
+		r.spill(size)
+		q.spilled++
+		q.packer.Reset(r.data)
+	}
 	return r
+}
+
+// takeMessageBuffer takes a buffer from the channel's pool, unless the peer has had its share.
+func (q *sendQueue) takeMessageBuffer() (buffer uint32, ok bool) {
+	buffers := &q.peer.layer.buffers
+	if pool := &buffers.messages[q.id]; !pool.exceeds(q.buffers, buffers.peerMessages) {
+		buffer, ok = pool.get()
+	}
+	if ok {
+		q.buffers++
+	}
+	return buffer, ok
 }
 
 // seal closes the open message to further records.
@@ -121,14 +142,19 @@ func (q *sendQueue) seal() {
 // newFragment issues a fragment of a put or a get, or returns nil if there are too many.
 func (q *sendQueue) newFragment(route *route, remote, length uint64) *request {
 	l := q.peer.layer
-	if q.length() >= maxQueueLength || !stall.HasRoom(q.length(), maxFragments-l.requests.fragments[q.id], maxFragments/4) {
+	full := q.length() >= maxQueueLength || !stall.HasRoom(q.length(), maxFragments-l.requests.fragments[q.id], maxFragments/4)
+	if full && !q.maySpill(requestSize) {
 		return nil
 	}
 	after := q.fenceFloor()
 	r := q.issue(route, &after)
 	r.remote, r.length, q.gathering = remote, length, r
 	r.fenced, q.fences = q.fences != l.fences, l.fences
-	l.requests.fragments[q.id]++
+	if full {
+		r.spill(requestSize)
+	} else {
+		l.requests.fragments[q.id]++
+	}
 	l.Quiets.track(r)
 	return r
 }
@@ -146,7 +172,9 @@ func (q *sendQueue) retire() {
 			l.cfg.Shared.Proxied.Add(-1)
 		}
 	}
-	if !r.isMessage() {
+	q.peer.stall = stallState{}
+	l.spilled -= r.spilled
+	if !r.isMessage() && r.spilled == 0 {
 		l.requests.fragments[q.id]--
 	}
 	switch {

@@ -27,6 +27,7 @@ type request struct {
 	buffer uint32
 	length uint64 // of a fragment's data, or of a sealed message's records
 	fragment
+	spilled  int    // the bytes that it has taken beyond its peer's share
 	bytesPut uint64 // of a message: the peer's count when it was opened
 
 	busy    bool // the fabric or the GPU is using it
@@ -34,11 +35,11 @@ type request struct {
 	dropped bool // it was retired while busy, and is recycled when that ends
 }
 
-// fragment is the part of a request that a message lacks.
+// fragment is the part of a request that most messages lack.
 type fragment struct {
 	remote      uint64         // its address at the peer
 	local       Ref            // and here, if it lies in a region
-	data        []byte         // a get's destination, if the CPU can address it
+	data        []byte         // a get's destination, if the CPU can address it; or the records of a spilled message
 	key         *transport.Key // of the memory that a served fragment goes to, unless that is the peer's first buffers
 	fenced      bool           // it must follow the records before it in its channel
 	localParts  []apply.Part   // if it gathers several transfers: where they lie in the local region

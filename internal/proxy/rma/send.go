@@ -130,6 +130,9 @@ func (r *request) start() bool {
 // send posts a message.
 func (r *request) send() bool {
 	q := r.queue
+	if r.data != nil && !r.unspill() {
+		return false
+	}
 	length, open := int(r.length), q.open && r == q.tail
 	if open {
 		length = q.packer.Len()
