@@ -8,8 +8,8 @@ import "time"
 const (
 	// stallAfter is how long a peer with full queues must retire nothing to count as stalled.
 	stallAfter = 10 * time.Millisecond
-	// spillWindows bounds the spilled bytes of all peers, as a multiple of Sizes.Window.
-	spillWindows = 16
+	// spillShares bounds the spilled bytes of all peers, as a multiple of what one may hold of a channel's buffers.
+	spillShares = 40
 	// requestSize is about what a work request takes.
 	requestSize = 320
 )
@@ -31,8 +31,10 @@ func (p *Peer) NoRoom(now time.Duration) {
 // maySpill reports whether the queue may take that many bytes beyond its share.
 func (q *sendQueue) maySpill(bytes int) bool {
 	l := q.peer.layer
-	return q.peer.stall.stalled && !q.local && l.spilled+bytes <= spillWindows*int(l.cfg.Sizes.Window)
+	return q.peer.stall.stalled && !q.local && l.spilled+bytes <= l.spillLimit()
 }
+
+func (l *Layer) spillLimit() int { return spillShares * l.buffers.peerMessages * l.limits.Message }
 
 // spill charges a request with that many bytes, until it is retired.
 func (r *request) spill(bytes int) {

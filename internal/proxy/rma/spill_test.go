@@ -40,7 +40,7 @@ func flood(t *testing.T) (world *sim.World, pes [2]*pe, share, all uint64) {
 
 func TestAStalledPeersWorkSpillsAndArrivesInOrder(t *testing.T) {
 	world, pes, share, all := flood(t)
-	if limit := spillWindows * int(testSizes.Window); all < 2*share || pes[0].spilled > limit {
+	if limit := pes[0].spillLimit(); all < 2*share || pes[0].spilled > limit {
 		t.Errorf("%d rounds had room, %d of them before the stall; %d bytes have spilled, of %d at most", all, share, pes[0].spilled, limit)
 	}
 	pes[1].paused = false
