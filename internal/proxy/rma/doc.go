@@ -36,9 +36,11 @@
 //
 // # Order
 //
-// The fabric is assumed to reorder. Each work request says how many requests of every queue must be
-// retired before it may start, and that is the only mechanism: a fence raises those counts for all later
-// requests, and a signal raises its own for the queues that hold its data. Within a channel the target
-// keeps the order. Nothing waits for a get but a quiet. So the origin does all the waiting, and a target
-// never holds up one peer or heap for another.
+// Each work request says how many requests of every queue it must follow, and that is the only mechanism:
+// a fence raises those counts for all later requests, and a signal raises its own for the queues that
+// hold its data. Within a channel the target keeps the order. Nothing waits for a get but a quiet.
+//
+// A message leaves as soon as the requests that it follows have left, and its target holds it until they
+// have arrived. So a put and its signal cross the network once. A write cannot be held, so it waits at the
+// origin until what it follows is retired. await.go has both rules.
 package rma

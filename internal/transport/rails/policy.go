@@ -20,7 +20,7 @@ type policy struct {
 	spread   uint64 // from this length a Write or Read takes the rails in turn
 	notice   uint64 // the same for a WriteImm without AnyRail, for which leaving the first rail costs a round trip
 	fragment uint64 // the least that a rail gets of a transfer that is split
-	messages bool   // sends and receives with AnyRail take the rails in turn
+	messages bool   // sends with AnyRail take the rails in turn
 }
 
 var policies = map[string]policy{

@@ -34,7 +34,7 @@ func (e *endpoint) accept(ops []transport.Op) (n int, err error) {
 		first, count := 0, 1
 		if op.Kind != transport.Recv {
 			first, count = e.policy.plan(op, &e.peers[op.Peer])
-		} else if e.policy.messages && op.Flags&transport.AnyRail != 0 {
+		} else if op.Flags&transport.AnyRail != 0 && e.pool.workers == nil { // whatever the policy, since the peers' may differ
 			first = e.shortestOfReceives(batched)
 		}
 		whole := first == 0 && count == 1

@@ -76,6 +76,30 @@ func TestAnyRailWritesGiveANoticeForEachFragment(t *testing.T) {
 	})
 }
 
+func TestAnyRailSendsFindReceivesUnderAnyPolicy(t *testing.T) {
+	n := &networks{hardware: true}
+	r := newRig(t, "auto", n.open, 4, 4)
+	r.nodes[1].(*endpoint).policy, _ = parsePolicy("single", r.nodes[1].Info())
+	from, _ := r.register(0, 64)
+	to, _ := r.register(1, 64)
+	receive := transport.Op{Kind: transport.Recv, Flags: transport.AnyRail, Local: to, Length: 64}
+	for range transport.MaxRails {
+		r.post(1, receive)
+	}
+	for range 2 * transport.MaxRails {
+		r.do(0, transport.Op{Kind: transport.Send, Flags: transport.AnyRail, Peer: 1, Local: from, Length: 8})
+		if got := r.next(1); got != (transport.Completion{Kind: transport.Recv, Length: 8}) {
+			t.Fatalf("the target got %+v", got)
+		}
+		r.post(1, receive)
+	}
+	for rail, tap := range n.taps[:transport.MaxRails] {
+		if tap.bytes != 16 {
+			t.Errorf("rail %d carried %d bytes", rail, tap.bytes)
+		}
+	}
+}
+
 func TestPiecesMeetOnLines(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := policies[rapid.SampledFrom([]string{"split", "auto"}).Draw(t, "policy")]
