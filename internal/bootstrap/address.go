@@ -91,6 +91,7 @@ func interfaceAddress(name string) (netip.Addr, error) {
 
 // networks lists the addresses at which other hosts might reach this one, the likeliest first: the
 // named one alone, or else IPv4 before IPv6, and the default route's interface before the others.
+// The bridges of containers and virtual machines come last, as they seldom lead off the host.
 // The host's name is no guide, since it often stands for a loopback address.
 func (h localHost) networks() ([]netip.Prefix, error) {
 	interfaces, err := net.Interfaces()
@@ -98,7 +99,7 @@ func (h localHost) networks() ([]netip.Prefix, error) {
 		return nil, err
 	}
 	routes, _ := os.ReadFile("/proc/net/route") // only a preference
-	var byPreference [4][]netip.Prefix
+	var byPreference [8][]netip.Prefix
 	for _, iface := range interfaces {
 		addrs, err := iface.Addrs()
 		if err != nil {
@@ -115,6 +116,9 @@ func (h localHost) networks() ([]netip.Prefix, error) {
 			}
 			if !strings.Contains(string(routes), "\n"+iface.Name+"\t00000000\t") {
 				preference++
+			}
+			if selects("docker,br-,virbr,cni,podman", iface.Name) {
+				preference += 4
 			}
 			if ip.IsGlobalUnicast() && iface.Flags&net.FlagRunning != 0 {
 				byPreference[preference] = append(byPreference[preference], prefix)

@@ -61,7 +61,7 @@ func parseID(id [128]byte) (v uniqueID, err error) {
 }
 
 // NewID returns a secret with which one job can form, with this process as its rank 0. It listens from
-// now until JoinID: at the named interface, or else NVSHMEM's variable's, or else on loopback.
+// now until JoinID: at the named interface, or else NVSHMEM's variable's, or else where idAddress says.
 func NewID(iface string) ([128]byte, error) {
 	id, err := newID(iface)
 	if err != nil {
@@ -75,9 +75,9 @@ func newID(iface string) (id [128]byte, err error) {
 	if err != nil {
 		return id, err
 	}
-	address := loopback
-	if host.named.IsValid() {
-		address = host.named
+	address, err := host.idAddress()
+	if err != nil {
+		return id, err
 	}
 	listener, err := protocol.Listen(address)
 	if err != nil {
@@ -87,6 +87,39 @@ func newID(iface string) (id [128]byte, err error) {
 	_, _ = rand.Read(v.Token[:]) // cannot fail
 	idListeners.Store(v, listener)
 	return v.encode(), nil
+}
+
+// idAddress chooses where the maker of an id listens. Who will hold the id is not known yet, so that is the address
+// that other hosts are likeliest to reach, unless a launcher says that there are none.
+func (h localHost) idAddress() (netip.Addr, error) {
+	switch {
+	case h.named.IsValid():
+		return h.named, nil
+	case launchedOnOneHost():
+		return loopback, nil
+	}
+	networks, err := h.networks()
+	if len(networks) == 0 {
+		return loopback, err
+	}
+	return networks[0].Addr(), nil
+}
+
+// launchedOnOneHost reports whether this process belongs to a job that has no other host. Another launcher's
+// job of one says nothing, since the program may be joining several of those by the id.
+func launchedOnOneHost() bool {
+	get := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+	if host, _, err := net.SplitHostPort(get(config.EnvRendezvous)); err == nil {
+		return host == "localhost" || net.ParseIP(host).IsLoopback()
+	}
+	for _, names := range [][2]string{
+		{"WORLD_SIZE", "LOCAL_WORLD_SIZE"}, {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}, {"PMI_SIZE", "MPI_LOCALNRANKS"},
+	} {
+		if size := get(names[0]); size != "" {
+			return size != "1" && size == get(names[1])
+		}
+	}
+	return false
 }
 
 // JoinID is Join for the holders of an id from NewID. It ignores o.Rendezvous and o.Token.

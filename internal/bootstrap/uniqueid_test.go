@@ -12,6 +12,7 @@ import (
 
 func makeID(t *testing.T) uniqueID {
 	t.Helper()
+	t.Setenv(config.EnvRendezvous, "127.0.0.1:1") // as under warprail run
 	id, err := NewID("")
 	if err != nil {
 		t.Fatal(err)
@@ -91,6 +92,24 @@ func TestIDInterface(t *testing.T) {
 	}
 	if p, err := findLocalHostForID("lo"); err != nil || p.named != loopback {
 		t.Errorf("the named interface gave %v: %v", p.named, err)
+	}
+}
+
+func TestLaunchedOnOneHost(t *testing.T) {
+	for env, want := range map[string]bool{
+		"": false, "WARPRAIL_RENDEZVOUS=[::1]:7": true, "WARPRAIL_RENDEZVOUS=node0:7": false,
+		"WORLD_SIZE=8 LOCAL_WORLD_SIZE=8": true, "WORLD_SIZE=16 LOCAL_WORLD_SIZE=8": false, "WORLD_SIZE=8": false,
+		"OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2": true, "PMI_SIZE=1 MPI_LOCALNRANKS=1": false,
+	} {
+		t.Run(env, func(t *testing.T) {
+			for pair := range strings.FieldsSeq(env) {
+				name, value, _ := strings.Cut(pair, "=")
+				t.Setenv(name, value)
+			}
+			if launchedOnOneHost() != want {
+				t.Errorf("want %v", want)
+			}
+		})
 	}
 }
 

@@ -25,6 +25,8 @@ var scripts = map[string]func(*pe){
 	"timed out":  timedOut,
 	"rounds":     rounds,
 	"partitions": partitions,
+	"unique id":  joinByID,
+	"outage":     outage,
 }
 
 // pe is a PE's side of a job.

@@ -18,7 +18,7 @@ import (
 // checkHost returns the findings about a host. The lack of something that this job does not need is
 // only a note or a warning.
 func checkHost(f facts) []Finding {
-	return slices.Concat(checkDriver(f), checkLibraries(f), checkQueue(f), checkLockLimit(f), checkNICs(f), checkGPUDirect(f))
+	return slices.Concat(checkDriver(f), checkLibraries(f), checkQueue(f), checkLockLimit(f), checkNICs(f), checkNICSettings(f), checkGPUDirect(f))
 }
 
 func pick(worse bool, then, otherwise Severity) Severity {
@@ -73,8 +73,8 @@ func checkLibraries(f facts) (found []Finding) {
 		"install libfabric (apt install libfabric1), which TCP and EFA's provider need")
 	library("hwloc", "WARPRAIL_LIBHWLOC", info.Library{Available: f.Topology != nil, Reason: f.TopologyReason},
 		pick(gpus && f.usableNIC(), Warning, Note), "install hwloc 2 (apt install libhwloc15), so that each PE gets the NICs and a core near its GPU")
-	library("GDRCopy", config.EnvLibGDRAPI, f.GDRCopy, pick(gpus, Note, OK),
-		"install GDRCopy and load gdrdrv for quicker small writes to the device heap")
+	library("GDRCopy", config.EnvLibGDRAPI, f.GDRCopy, pick(gpus, pick(f.usableNIC(), Warning, Note), OK),
+		"install GDRCopy and load gdrdrv: without it, each signal, atomic and short put that comes by the network takes a driver call to reach the device heap")
 	if verbs := f.status(backend.Verbs); !verbs.Available && strings.Contains(verbs.Reason, "WARPRAIL_LIBIBVERBS") {
 		library("libibverbs", "WARPRAIL_LIBIBVERBS", info.Library{Reason: verbs.Reason}, OK, "") // checkNICs says if it is missed
 	}
@@ -116,10 +116,16 @@ func checkLockLimit(f facts) []Finding {
 }
 
 func checkNICs(f facts) (found []Finding) {
-	verbs, index := f.status(backend.Verbs), f.variables[config.EnvGIDIndex]
-	badIndex := index != "" && strings.Contains(verbs.Reason, config.EnvGIDIndex)
-	if badIndex {
-		found = append(found, finding(Failure, "GIDs", verbs.Reason, "unset "+config.EnvGIDIndex+", so that each NIC's best entry is chosen"))
+	verbs := f.status(backend.Verbs)
+	badSetting := f.nicError != nil // checkNICSettings reports it
+	switch {
+	case badSetting:
+	case strings.Contains(verbs.Reason, config.EnvGIDIndex):
+		badSetting = true
+		found = append(found, finding(Failure, "GIDs", verbs.Reason, "set "+config.EnvGIDIndex+" to auto, so that each NIC's best entry is chosen"))
+	case strings.Contains(verbs.Reason, config.EnvPartitionKey):
+		badSetting = true
+		found = append(found, finding(Failure, "NICs", verbs.Reason, "ask for a partition that the subnet manager has given the port"))
 	}
 	if len(f.NICs) == 0 {
 		return append(found, finding(pick(f.wantsNIC(), Warning, Note), "NICs", "there is no RDMA NIC, so other hosts can be reached only over TCP",
@@ -129,11 +135,12 @@ func checkNICs(f facts) (found []Finding) {
 	for _, n := range f.NICs {
 		name := n.Name + " port " + n.Port
 		switch {
+		case !f.allows(n): // its state does not matter
 		case n.State == "init" || n.State == "armed":
 			found = append(found, finding(severity, "NICs", name+" has a link, but is not active", "start a subnet manager, such as opensm"))
 		case !strings.HasPrefix(n.State, "active"):
 			found = append(found, finding(severity, "NICs", name+" is "+n.State, "check its cable, and bring up the interface that `rdma link` shows for it"))
-		case n.Verbs == "" && !badIndex && !f.status("fabric:efa").Available:
+		case n.Verbs == "" && !badSetting && !f.status("fabric:efa").Available:
 			found = append(found, finding(severity, "GIDs", name+" is active, but verbs cannot use it: "+cmp.Or(verbs.Reason, "it is passed over"),
 				"install ibverbs-providers and give its interface an IP address; --transport verbs:"+n.Name+":"+n.Port+" gives its own reason"))
 		case n.Verbs != "":
@@ -152,10 +159,10 @@ func checkGID(port, choice string, severity Severity) Finding {
 	switch {
 	case strings.Contains(entry, "RoCE v1"):
 		return finding(severity, "GIDs", text+", which reaches only its own Ethernet segment",
-			"enable RoCE v2 on the NIC, and leave "+config.EnvGIDIndex+" unset")
+			"enable RoCE v2 on the NIC, and leave "+config.EnvGIDIndex+" at auto")
 	case roce && (strings.HasPrefix(rest, "fe80:") || strings.HasPrefix(rest, "169.254.")):
 		return finding(severity, "GIDs", text+", which is link-local and cannot be routed",
-			"give the NIC's interface a routable IP address, and leave "+config.EnvGIDIndex+" unset")
+			"give the NIC's interface a routable IP address, and leave "+config.EnvGIDIndex+" at auto")
 	}
 	return finding(OK, "GIDs", text, "")
 }

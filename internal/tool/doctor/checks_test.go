@@ -70,7 +70,8 @@ func TestEachFinding(t *testing.T) {
 		{Warning, "driver", "install a driver", func(f *facts) { f.GPUs, f.Driver.Available = nil, false }},
 		{Failure, "driver", "WARPRAIL_LIBCUDA", func(f *facts) { f.GPUs, f.Driver.Available, f.variables["WARPRAIL_LIBCUDA"] = nil, false, "/x" }},
 		{Failure, "libraries", "toolkit's NVRTC", func(f *facts) { f.NVRTC.Available = false }},
-		{Note, "libraries", "gdrdrv", func(f *facts) { f.GDRCopy.Available = false }},
+		{Warning, "libraries", "gdrdrv", func(f *facts) { f.GDRCopy.Available = false }},
+		{Note, "libraries", "gdrdrv", func(f *facts) { f.GDRCopy.Available, f.Transports[1].Available = false, false }},
 		{Failure, "libraries", "unset WARPRAIL_LIBGDRAPI", func(f *facts) { f.GDRCopy.Available, f.variables[config.EnvLibGDRAPI] = false, "/x" }},
 		{Warning, "libraries", "libhwloc", func(f *facts) { f.Topology = nil }},
 		{Note, "libraries", "libfabric1", func(f *facts) { f.Transports[0].Libfabric = "" }},
@@ -93,10 +94,8 @@ func TestEachFinding(t *testing.T) {
 		{Warning, "GIDs", "enable RoCE v2", func(f *facts) { f.NICs[0].Verbs = "RC on RoCE v1, GID 0 (fe80::1): as configured" }},
 		{Warning, "GIDs", "link-local", func(f *facts) { f.NICs[0].Verbs = "RC on RoCE v2, GID 1 (fe80::1): as configured" }},
 		{OK, "GIDs", "InfiniBand", func(f *facts) { f.NICs[0].Verbs = "RC on InfiniBand, GID 0 (fe80::1): the port's first entry" }},
-		{Failure, "GIDs", "GID 9 is empty", func(f *facts) {
-			noVerbs(f, "GID 9 is empty; unset WARPRAIL_GID_INDEX")
-			f.variables[config.EnvGIDIndex] = "9"
-		}},
+		{Failure, "GIDs", "GID 9 is empty", func(f *facts) { noVerbs(f, "GID 9 is empty; set WARPRAIL_GID_INDEX to auto") }},
+		{Failure, "NICs", "no partition key 2", func(f *facts) { noVerbs(f, "no partition key 2; set WARPRAIL_IB_PKEY") }},
 		{Warning, "GPUDirect", "nvidia-peermem", func(f *facts) { f.GPUs[0].Paths[0].GPUDirect = "" }},
 		{Note, "GPUDirect", "turned off", func(f *facts) { f.env.GPUDirect = "off" }},
 		{Note, "GPUDirect", "not tried", func(f *facts) { noVerbs(f, "down") }},

@@ -23,6 +23,8 @@ type facts struct {
 	lockLimit   uint64            // unix.RLIM_INFINITY if none applies
 	variables   map[string]string // those that are set
 	env         config.Settings
+	nic         config.NIC
+	nicError    error // a variable of another library has a bad value
 	transport   backend.Spec
 	manyHosts   bool
 }
@@ -34,6 +36,7 @@ func probeHost() facts {
 			f.variables[v.Name] = value
 		}
 	}
+	f.nic, f.nicError = config.LoadNIC(config.NICChoice{})
 	return f
 }
 

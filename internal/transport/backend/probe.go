@@ -62,7 +62,7 @@ func (s *Status) probe(spec Spec) (err error) {
 	}
 	info := devices[0]
 	if spec != (Spec{Fabric, "verbs"}) { // its endpoint would listen on the NIC's address
-		endpoint, err := Open(spec, Options{})
+		endpoint, err := thisHost{}.open(spec, netip.Addr{}, "")
 		if err != nil {
 			return err
 		}

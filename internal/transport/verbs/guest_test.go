@@ -5,6 +5,7 @@ package verbs
 import (
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,12 +15,13 @@ import (
 	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testkit/conformance"
+	"github.com/warprail/warprail/internal/testkit/verbstest"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/rails"
 )
 
 func TestGuestDevices(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	all, err := Devices(Config{})
 	must(t, err)
 	if len(all) != 2 || !strings.Contains(all[1].Provider, "RoCE v2, GID 1 (192.0.2.2): the first routable IPv4") {
@@ -31,7 +33,7 @@ func TestGuestDevices(t *testing.T) {
 
 // TestGuestConformanceAcrossDevices sends everything over the bridge, in fragments of 64 KiB.
 func TestGuestConformanceAcrossDevices(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	conformance.Run(t, func() conformance.Opener {
 		a, b := "rxe0", "rxe1"
 		return func() (transport.Endpoint, error) {
@@ -46,7 +48,7 @@ func TestGuestConformanceAcrossDevices(t *testing.T) {
 }
 
 func TestGuestPastTheLargestMessage(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	r := newRig(t, "rxe0", "rxe1")
 	a, b := r.nodes[0], r.nodes[1]
 	size := int(a.self.MaxMessage) + 4099
@@ -59,17 +61,17 @@ func TestGuestPastTheLargestMessage(t *testing.T) {
 }
 
 func TestGuestRefusedKey(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	testRefusedKey(newRig(t, "rxe0", "rxe1"))
 }
 
 func TestGuestWaitingSends(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	testWaitingSends(newRig(t, "rxe0", "rxe1"))
 }
 
 func TestGuestIdle(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	testIdle(newRig(t, "rxe0", "rxe1"))
 }
 
@@ -102,19 +104,19 @@ func awaitDevices(t *testing.T, count int) {
 }
 
 func TestGuestCutLink(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	r := newRig(t, "rxe0", "rxe1", "rxe0")
 	a := r.nodes[0]
 	a.settings.AckTimeout = 16
 	testLostPeer(r, func() { takeDown(t, "port1") })
 
-	a.handshake.timeout = 100 * time.Millisecond // sends have not been used, so their connection is yet to be made
-	expectError(t, r.do(a, transport.Op{Kind: transport.Send, Peer: 1}), errs.ErrPeerLost, "peer 1", "192.0.2.2", "rxe0")
+	a.handshake.timeout = 100 * time.Millisecond // reads have not been used, so their connection is yet to be made
+	expectError(t, r.do(a, transport.Op{Kind: transport.Read, Peer: 1}), errs.ErrPeerLost, "peer 1", "192.0.2.2", "rxe0")
 }
 
 // TestGuestCutRail cuts the second rail, which alone crosses the bridge, under a split write.
 func TestGuestCutRail(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	const size = 1 << 20
 	var ends [2]transport.Endpoint
 	var regions [2]transport.Region
@@ -160,7 +162,7 @@ func TestGuestCutRail(t *testing.T) {
 }
 
 func TestGuestPortDown(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	takeDown(t, "rail1")
 	awaitDevices(t, 1)
 	_, err := Open(Config{Device: "rxe1"})
@@ -168,7 +170,7 @@ func TestGuestPortDown(t *testing.T) {
 }
 
 func TestGuestLockedMemoryLimit(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	a := newRig(t, "rxe0").nodes[0]
 	var limit unix.Rlimit
 	must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
@@ -187,4 +189,36 @@ func TestGuestLockedMemoryLimit(t *testing.T) {
 		result <- err
 	}()
 	expectError(t, <-result, unix.ENOMEM, "rxe0", "limit is 64 KiB", "needs 4096 KiB", "ulimit -l")
+}
+
+// TestGuestIncast fills the queues of a target that does not poll. It then shows that the counter counts.
+func TestGuestIncast(t *testing.T) {
+	verbstest.NeedGuest(t)
+	const each = 300
+	r := newRig(t, "rxe0", "rxe0", "rxe0", "rxe0")
+	target, senders := r.nodes[0], r.nodes[1:]
+	inbox := r.random(target, 8)
+	burst := func(count int) {
+		for _, n := range senders {
+			word := r.random(n, 8)
+			r.post(n, slices.Repeat([]transport.Op{rma(transport.WriteImm, 0, word, inbox), rma(transport.Send, 0, word, inbox)}, count)...)
+		}
+		for _, n := range senders {
+			for _, done := range r.take(n, 2*count) {
+				must(t, done.Err)
+			}
+		}
+		target.paused = false
+		r.take(target, 2*count*len(senders))
+	}
+	r.post(target, slices.Repeat([]transport.Op{rma(transport.Recv, 0, inbox, inbox)}, (1+each)*len(senders))...)
+	before := verbstest.ReceiverNotReady(t, "rxe0")
+	burst(1) // the handshakes need the target
+	target.paused = true
+	burst(each)
+	if refused := verbstest.ReceiverNotReady(t, "rxe0") - before; refused != 0 {
+		t.Errorf("the receiver was not ready %d times", refused)
+	}
+	r.post(senders[0], rma(transport.Send, 0, r.random(senders[0], 8), inbox))
+	r.until("a retry of a send that has no receive", func() bool { return verbstest.ReceiverNotReady(t, "rxe0") > before })
 }

@@ -6,15 +6,11 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/warprail/warprail/internal/config"
-	"github.com/warprail/warprail/internal/errs"
-	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/testkit/verbstest"
 	"github.com/warprail/warprail/internal/transport"
 )
@@ -31,13 +27,6 @@ func useStandIn(t *testing.T) {
 	t.Setenv(EFALibraryEnv, path)
 	t.Setenv(MLX5LibraryEnv, path)
 	t.Setenv(config.EnvGIDIndex, "")
-}
-
-// needGuest keeps a test to the guest of scripts/rxe-vm, whose links it may cut.
-func needGuest(t *testing.T) {
-	if os.Getenv("RXE_VM") == "" {
-		testenv.Need(t, "verbs", fmt.Errorf("%w outside the guest of scripts/test-rdma", errs.ErrNotSupported))
-	}
 }
 
 func must(t *testing.T, err error) {

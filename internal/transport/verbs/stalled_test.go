@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/warprail/warprail/internal/testkit/conformance"
+	"github.com/warprail/warprail/internal/testkit/verbstest"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -15,7 +16,7 @@ func TestStalledPeers(t *testing.T) {
 }
 
 func TestGuestStalledPeers(t *testing.T) {
-	needGuest(t)
+	verbstest.NeedGuest(t)
 	conformance.RunStalled(t, func() (transport.Endpoint, error) { return Open(Config{Device: "rxe0"}) })
 }
 
