@@ -38,6 +38,7 @@ type plan struct {
 	Script      string // what the PEs do; a key of scripts
 	Transport   string
 	Rails       int
+	QueuePairs  int
 	Size        int
 	Hosts       []int // each PE's; nil if there is one
 	Victims     []int

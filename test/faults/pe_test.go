@@ -26,6 +26,7 @@ var scripts = map[string]func(*pe){
 	"rounds":     rounds,
 	"partitions": partitions,
 	"unique id":  joinByID,
+	"incast":     incast,
 	"outage":     outage,
 }
 
@@ -48,7 +49,7 @@ func runPE(role string) {
 	}()
 	p := &a.plan
 	cfg := shmem.Config{
-		Transport: p.Transport, Rails: strconv.Itoa(max(p.Rails, 1)), GPU: "none", HeapSize: 64 << 20,
+		Transport: p.Transport, Rails: strconv.Itoa(max(p.Rails, 1)), GPU: "none", HeapSize: 64 << 20, QueuePairs: p.QueuePairs,
 		Timeout: -1, PeerTimeout: p.PeerTimeout, // so that only noticing a loss can end a wait
 	}
 	if p.onRDMA() {

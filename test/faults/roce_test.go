@@ -34,7 +34,13 @@ func TestRoCESettings(t *testing.T) {
 	t.Setenv("NCCL_IB_TIMEOUT", "19")
 	var log bytes.Buffer
 	logger := slog.New(slog.NewJSONHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	incast(t, 2, shmem.Config{Transport: "verbs", QueuePairs: 3, PartitionKey: 0xffff, Logger: logger})
+	cfg := shmem.Config{Transport: "verbs", GPU: "none", QueuePairs: 3, PartitionKey: 0xffff, Logger: logger}
+	check(shmem.Run(t.Context(), 2, cfg, func(p *shmem.PE) error {
+		b := (&pe{PE: p, ctx: t.Context(), me: p.Rank()}).newBurst()
+		b.send()
+		b.verify()
+		return nil
+	}))
 
 	pairs := 0
 	for lines := json.NewDecoder(&log); lines.More(); {
@@ -56,47 +62,78 @@ func TestRoCESettings(t *testing.T) {
 	}
 }
 
-// TestRoCEIncast wants no receiver-not-ready retry, whether signals follow their data or the target counts writes.
+// TestRoCEIncast pauses the target, so that it posts no receive while the burst arrives. No packet may be turned
+// away, whether signals follow their data on one queue pair or the target counts the writes of several.
 func TestRoCEIncast(t *testing.T) {
 	needRoCE(t)
 	t.Parallel() // beside the outage, which leaves this device's link alone
 	for _, pairs := range []int{1, 2} {
 		before := verbstest.ReceiverNotReady(t, "rxe0")
-		incast(t, 5, shmem.Config{Transport: "verbs:rxe0", QueuePairs: pairs})
+		j := start(t, plan{Script: "incast", Transport: "verbs", Size: 5, QueuePairs: pairs, Fault: pause, PeerTimeout: stepLimit})
+		j.await("connected", j.all()...)
+		j.inject(0)
+		j.command("go", j.all()...)
+		time.Sleep(2 * time.Second) // a sender may need the target before it can finish
+		j.resume(0)
+		j.await("intact", j.all()...)
+		j.close(j.all()...)
 		if refused := verbstest.ReceiverNotReady(t, "rxe0") - before; refused != 0 {
 			t.Errorf("with %d queue pairs, the receiver was not ready %d times", pairs, refused)
 		}
 	}
 }
 
-// incast has every other PE send PE 0 a burst of puts with signals, of which some are too long for a message.
-func incast(t *testing.T, size int, cfg shmem.Config) {
-	const puts, short, long, longEvery = 128, 8, 4 << 10, 16
-	const share = puts/longEvery*long + puts*short // words for each sender
-	cfg.GPU, cfg.Rails = "none", "1"
-	err := shmem.Run(t.Context(), size, cfg, func(p *shmem.PE) error {
-		a := &pe{PE: p, ctx: t.Context(), me: p.Rank()}
-		data, count := a.words(size*share), a.words(1)
-		copy(data.Local()[a.me*share:], pattern(share, a.me))
-		for i, at := 0, a.me*share; i < puts && a.me != 0; i++ {
-			n := short
-			if i%longEvery == 0 {
-				n += long
-			}
-			check(data.PutSignalFromNBI(0, at, data, at, n, shmem.Signal{Word: count, Value: 1, Add: true}))
-			at += n
+func incast(a *pe) {
+	b := a.newBurst()
+	b.send()
+	b.verify()
+	a.report("connected")
+	a.awaitCommand("go")
+	b.send()
+	b.verify()
+	a.report("intact")
+}
+
+// burst is the puts with signals that every other PE sends to PE 0. Some are too long for a message.
+type burst struct {
+	*pe
+	data, count *shmem.Array[uint64]
+	round       int
+}
+
+const (
+	burstPuts, burstLongEvery = 64, 8
+	burstShort, burstLong     = 8, 4 << 10 // words
+	burstShare                = burstPuts*burstShort + burstPuts/burstLongEvery*burstLong
+)
+
+func (a *pe) newBurst() *burst {
+	return &burst{pe: a, data: a.words(a.Size() * burstShare), count: a.words(1)}
+}
+
+func (b *burst) send() {
+	b.round++
+	at := b.me * burstShare
+	copy(b.data.Local()[at:], pattern(burstShare, b.me, b.round))
+	for i := 0; i < burstPuts && b.me != 0; i++ {
+		n := burstShort
+		if i%burstLongEvery == burstLongEvery-1 {
+			n += burstLong
 		}
-		if a.me == 0 {
-			must(p.SignalWait(a.ctx, count, 0, shmem.Equal, uint64(puts*(size-1))))
-			for rank := range size {
-				expectSame(fmt.Sprint("the puts of PE ", rank), data.Local()[rank*share:][:share], pattern(share, rank))
-			}
-		}
-		return p.Barrier(a.ctx)
-	})
-	if err != nil {
-		t.Fatal(err)
+		check(b.data.PutSignalFromNBI(0, at, b.data, at, n, shmem.Signal{Word: b.count, Value: 1, Add: true}))
+		at += n
+		time.Sleep(time.Millisecond) // a proxy that is idle gives each put a message of its own
 	}
+}
+
+func (b *burst) verify() {
+	if b.me == 0 {
+		must(b.SignalWait(b.ctx, b.count, 0, shmem.Equal, uint64(b.round*burstPuts*(b.Size()-1))))
+		for rank := range b.Size() {
+			expectSame(fmt.Sprint("the puts of PE ", rank), b.data.Local()[rank*burstShare:][:burstShare], pattern(burstShare, rank, b.round))
+		}
+	}
+	check(b.Barrier(b.ctx))
 }
 
 // TestRoCEOutage starts a job while ARP gets no answer, and then takes its link away in the middle of verified
