@@ -116,6 +116,7 @@ func (o *opener) mapLocalPeers(ctx context.Context) (allMapped bool, err error) 
 	}
 	o.keepMutualMappings(hellos, results)
 	pe.heaps.Domains = p2pDomains(hellos, results)
+	pe.heaps.PartlyMapped = slices.ContainsFunc(results, func(r mappingResult) bool { return len(r.Failed) > 0 })
 	why := whyNetwork(hellos, results)
 	if why != nil && o.transport.Backend == backend.IPC {
 		return false, fmt.Errorf("transport ipc: %w: %w; use auto, which turns to the network", errs.ErrNotSupported, why)

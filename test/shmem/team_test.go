@@ -329,7 +329,12 @@ func TestInterruptedCollectiveBreaksOnlyItsTeam(t *testing.T) {
 }
 
 func TestInterruptedCollectiveLeavesASliceAlone(t *testing.T) {
-	const n = 100_000
+	t.Run("gets", func(t *testing.T) { interruptAnAllGather(t, true) })
+	t.Run("messages", func(t *testing.T) { interruptAnAllGather(t, false) })
+}
+
+func interruptAnAllGather(t *testing.T, fromHeap bool) {
+	const n = 1_100_000
 	cfg, _ := OverReorder(Small(), reorder.Options{MaxDelay: 5 * time.Millisecond})
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		ctx := t.Context()
@@ -338,8 +343,12 @@ func TestInterruptedCollectiveLeavesASliceAlone(t *testing.T) {
 		team := Must(pe.World().SplitStrided(ctx, 0, 1, 2))
 		doomed, cancel := context.WithCancel(ctx)
 		defer cancel()
-		request := team.Start(doomed, shmem.AllGather(shmem.Slice(dst), src.Span(0, n)))
-		for pe.Stats().Peers[1-pe.Rank()].Gets == 0 && pe.Rank() == 0 {
+		source, before := shmem.Slice(Noise(1, n)), pe.Stats().Peers[1].MessagesSent
+		if fromHeap {
+			source = src.Span(0, n)
+		}
+		request := team.Start(doomed, shmem.AllGather(shmem.Slice(dst), source))
+		for pe.Rank() == 0 && pe.Stats().Peers[1].Gets == 0 && pe.Stats().Peers[1].MessagesSent < before+n>>16 {
 			time.Sleep(50 * time.Microsecond)
 		}
 		if pe.Rank() == 1 {

@@ -8,9 +8,8 @@ const minChunk = 4 << 10
 // allToAll has each member read its block from every other.
 func (r *Runner) allToAll() {
 	c, n := &r.call, r.size()
+	r.locateBlocks()
 	sends, receives := r.cuts, r.dstOffsets
-	r.offsets(sends, c.Send, c.Src.Len())
-	r.offsets(receives, c.Recv, c.Dst.Len())
 	exposed := c.Src // what peers may read where it lies: nothing in a call in place
 	if c.Src.Len() > 0 && c.Dst.Len() > 0 && c.Src.Address() == c.Dst.Address() {
 		exposed = memref.Ref{}
@@ -27,15 +26,20 @@ func (r *Runner) allToAll() {
 	}
 	p := r.agreeOnPlan(offerOf(exposed), abstain, longest, balance)
 	block := func(from int) memref.Ref { return c.Dst.Part(receives[from], receives[from+1]-receives[from]) }
+	direct := p.src || c.Kind == AllToAllV && p.exposed
+	if r.exchanges() && p.longest*n <= maxSent {
+		direct = false
+	}
 	switch {
 	case p.balance != 0:
 		r.err = ErrCounts
-	case c.Kind == AllToAll && p.src:
+	case r.exchangesInstead(direct, p.longest):
+	case direct && c.Kind == AllToAll:
 		for i := range n {
 			from := (r.Me + i) % n
 			r.get(block(from), from, c.Src.HeapAddress(0)+uint64(sends[r.Me]))
 		}
-	case c.Kind == AllToAllV && p.exposed:
+	case direct:
 		places := r.bounce(1)
 		for from := range n {
 			wanted := block(from)

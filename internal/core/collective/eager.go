@@ -6,37 +6,51 @@ import (
 	"github.com/warprail/warprail/internal/core/reduce"
 )
 
-// runEager makes a short call as a reduction of one payload, which the messages of a few sync rounds
-// carry. An operation that only moves data ors together payloads that are zero but for each member's
-// part. It returns false if the call is too long, which all members with one signature find alike.
-func (r *Runner) runEager() bool {
-	length, room := r.payloadLength(), r.Syncs.MaxPayload()
-	if r.call.Kind == AllToAllV || length > room*(2+r.size()/8) {
+const (
+	// maxInLine is the payload that shares a cache line with its sync message.
+	maxInLine = 16
+	// maxUnrepeated is the most members that sooner send to each other than run several eager rounds.
+	maxUnrepeated = 8
+)
+
+// isEager reports whether the call is short enough for runEager. staged and sent say which other ways it has.
+func (r *Runner) isEager(staged, sent bool) bool {
+	length, room := r.payloadLength(), r.maxPayload
+	switch {
+	case r.call.Kind == AllToAllV:
 		return false
+	case staged:
+		return length <= maxInLine
+	case sent:
+		return length <= room
 	}
-	r.payload = slices.Grow(r.payload[:0], length)[:length]
+	return length <= room*(2+r.size()/8)
+}
+
+// runEager makes a short call as a reduction of one payload, which the messages of a few sync rounds
+// carry. An operation that only moves data ors together payloads that are zero but for each member's part.
+func (r *Runner) runEager() {
+	payload, room := r.sizePayload(r.payloadLength()), r.maxPayload
 	r.fillPayload()
-	for at := 0; at == 0 || at < length; at += room {
-		r.syncWith(r.payload[at:min(at+room, length)], r.combine)
+	for at := 0; at == 0 || at < len(payload); at += room {
+		r.syncWith(part(payload, at, room), r.combine)
 	}
 	if r.err == nil {
 		r.deliverPayload()
 	}
-	return true
+}
+
+func (r *Runner) sizePayload(length int) []byte {
+	r.payload = slices.Grow(r.payload[:0], length)[:length]
+	return r.payload
 }
 
 // payloadLength is the length of the payload that the call would have on the eager path.
 func (r *Runner) payloadLength() int {
-	c := &r.call
-	switch {
-	case c.Kind == AllToAll || c.Kind == Gather:
-		return r.size() * c.Src.Len()
-	case c.Kind == Scatter:
-		return r.size() * c.Dst.Len()
-	case r.widens():
-		return 2 * c.Src.Len()
+	if r.call.Kind == AllToAll {
+		return r.size() * r.wholeLength()
 	}
-	return max(c.Src.Len(), c.Dst.Len())
+	return r.scale() * r.wholeLength()
 }
 
 // fillPayload puts this member's source in the payload.
@@ -56,9 +70,7 @@ func (r *Runner) fillPayload() {
 		r.offsets(r.blocks, c.Recv, c.Dst.Len())
 		at = r.blocks[r.Me]
 	}
-	if c.Kind != Broadcast || c.Root == r.Me {
-		copy(r.payload[at:], c.Src.Bytes())
-	}
+	copy(r.payload[at:], c.Src.Bytes())
 }
 
 // deliverPayload fills this member's destination from the payload of all members.
@@ -66,7 +78,7 @@ func (r *Runner) deliverPayload() {
 	c, at, length := &r.call, 0, r.call.Dst.Len()
 	switch c.Kind {
 	case Broadcast:
-		if c.Root == r.Me {
+		if c.Dst.Address() == c.Src.Address() {
 			return
 		}
 	case ReduceScatter, Scatter:

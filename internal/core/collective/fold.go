@@ -29,6 +29,14 @@ const (
 // widens reports whether partial results are wider than the call's elements.
 func (r *Runner) widens() bool { return r.accumulator != r.call.Type }
 
+// scale is how many times as wide they are.
+func (r *Runner) scale() int {
+	if r.widens() {
+		return 2
+	}
+	return 1
+}
+
 // widths returns the size of an element that a stage reads, and of one that it writes.
 func (r *Runner) widths(s stage) (in, out int) {
 	in, out = r.call.Type.Size(), r.call.Type.Size()
@@ -42,8 +50,8 @@ func (r *Runner) widths(s stage) (in, out int) {
 }
 
 // fold reduces, in their order, what some members hold at an address of their host heaps. dst may be this
-// member's own operand. One bounce buffer fills while the other is reduced.
-func (r *Runner) fold(s stage, dst memref.Ref, members []int, address uint64) {
+// member's own operand, which is in own unless that is nil. One bounce buffer fills while the other is reduced.
+func (r *Runner) fold(s stage, dst memref.Ref, members []int, address uint64, own []byte) {
 	r.complete() // the passes below take over both batches
 	remote := 0
 	for _, member := range members {
@@ -76,18 +84,21 @@ func (r *Runner) fold(s stage, dst memref.Ref, members []int, address uint64) {
 		landed := bounce.Bytes()
 		r.folding.operands = r.folding.operands[:0]
 		for _, member := range members {
-			if peer := r.mapped(member); peer != nil {
+			if member == r.Me && own != nil {
+				r.folding.operands = append(r.folding.operands, own[pass*step:])
+			} else if peer := r.mapped(member); peer != nil {
 				r.folding.operands = append(r.folding.operands, peer.Host.Bytes[address+uint64(pass*step):])
 			} else {
 				r.folding.operands, landed = append(r.folding.operands, landed), landed[step:]
 			}
 		}
-		r.combineOperands(s, result.Bytes())
+		r.combineOperands(s, result.Bytes(), r.folding.operands)
+		clear(r.folding.operands)
 	}
 }
 
-// combineOperands reduces folding.operands into dst, a foldBlock of partial results at a time.
-func (r *Runner) combineOperands(s stage, dst []byte) {
+// combineOperands reduces the operands, in their order, into dst, a foldBlock of partial results at a time.
+func (r *Runner) combineOperands(s stage, dst []byte, operands [][]byte) {
 	r.folding.partial = slices.Grow(r.folding.partial[:0], foldBlock)
 	in, out := r.widths(s)
 	width := r.accumulator.Size()
@@ -100,9 +111,9 @@ func (r *Runner) combineOperands(s stage, dst []byte) {
 			partial = r.folding.partial[:n*width]
 		}
 		if in == width {
-			r.combineBlock(partial, at*in)
+			r.combineBlock(partial, operands, at*in)
 		} else {
-			r.accumulateBlock(partial, at*in)
+			r.accumulateBlock(partial, operands, at*in)
 		}
 		if s != withinDomain {
 			r.finish(result, partial)
@@ -112,8 +123,8 @@ func (r *Runner) combineOperands(s stage, dst []byte) {
 
 // combineBlock reduces operands of the accumulator's type, from the byte at on. It writes dst last, since
 // that may be one of them.
-func (r *Runner) combineBlock(dst []byte, at int) {
-	operands, end := r.folding.operands, at+len(dst)
+func (r *Runner) combineBlock(dst []byte, operands [][]byte, at int) {
+	end := at + len(dst)
 	sum, last := operands[0][at:end], len(operands)-1
 	if last == 0 {
 		copy(dst, sum)
@@ -128,8 +139,8 @@ func (r *Runner) combineBlock(dst []byte, at int) {
 }
 
 // accumulateBlock reduces operands of 16-bit floats, from the byte at on, into the float32s of dst.
-func (r *Runner) accumulateBlock(dst []byte, at int) {
-	operands, end := r.folding.operands, at+len(dst)/2
+func (r *Runner) accumulateBlock(dst []byte, operands [][]byte, at int) {
+	end := at + len(dst)/2
 	reduce.Widen(dst, operands[0][at:end], r.call.Type)
 	for _, operand := range operands[1:] {
 		reduce.Accumulate(dst, operand[at:end], r.call.Type, r.call.Op)

@@ -26,9 +26,12 @@ func (r *Runner) mapped(member int) *ipc.Peer {
 }
 
 // move copies between two references of one length, unless the call has failed.
-func (r *Runner) move(dst, src memref.Ref) {
-	if r.err == nil && dst.Address() != src.Address() {
-		copy(dst.Bytes(), src.Bytes())
+func (r *Runner) move(dst, src memref.Ref) { r.copy(dst.Bytes(), src.Bytes()) }
+
+// copy fills dst from the start of src, unless the call has failed or they are the same memory.
+func (r *Runner) copy(dst, src []byte) {
+	if r.err == nil && len(dst) > 0 && &dst[0] != &src[0] {
+		copy(dst, src)
 	}
 }
 

@@ -52,9 +52,7 @@ func (r *Runner) agreeOnPlan(src, dst offer, longest int, balance uint64) plan {
 		r.payload = le.AppendUint64(r.payload, word)
 	}
 	r.syncWith(r.payload, mergePlans)
-	if r.err == nil && len(r.domains) > 1 && !r.connected {
-		r.err, r.connected = r.SyncState.Connect(r.ctx, r.round.Name), true
-	}
+	r.connect()
 	if r.err != nil {
 		return plan{}
 	}
@@ -62,6 +60,13 @@ func (r *Runner) agreeOnPlan(src, dst offer, longest int, balance uint64) plan {
 	return plan{
 		src: word(0) != 0 && word(0) == ^word(1), dst: word(2) != 0 && word(2) == ^word(3),
 		srcAddress: word(0) - 1, exposed: ^word(1) != 0, longest: int(word(4)), balance: word(5),
+	}
+}
+
+// connect opens the members' connections to each other, once. A sync round must have shown that all will.
+func (r *Runner) connect() {
+	if r.err == nil && len(r.domains) > 1 && !r.connected {
+		r.err, r.connected = r.SyncState.Connect(r.ctx, r.round.Name), true
 	}
 }
 

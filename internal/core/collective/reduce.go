@@ -27,18 +27,14 @@ func (r *Runner) nextWork(n int) (work, partials memref.Ref) {
 	return work, work
 }
 
-// reduceChunks reduces what all members hold at an address, so that each has its chunk of the result in
+// reduceByDomains reduces what all members hold at an address, so that each has its chunk of the result in
 // work, which may be that same memory. The members of each P2P domain first reduce the domain's own
 // operands into partials, a share each.
-func (r *Runner) reduceChunks(work, partials memref.Ref, address uint64) {
-	if !r.hierarchical {
-		r.fold(whole, r.ownChunk(work), r.everyone(), address+uint64(r.cuts[r.Me]))
-		return
-	}
-	total, scale := r.cuts[r.size()], r.accumulator.Size()/r.call.Type.Size()
+func (r *Runner) reduceByDomains(work, partials memref.Ref, address uint64) {
+	total, scale := r.cuts[r.size()], r.scale()
 	each := share(total, len(r.localDomain))
 	at := slices.Index(r.localDomain, r.Me) * each
-	r.fold(withinDomain, partials.Part(0, scale*total).Part(scale*at, scale*each), r.localDomain, address+uint64(at))
+	r.fold(withinDomain, partials.Part(0, scale*total).Part(scale*at, scale*each), r.localDomain, address+uint64(at), nil)
 	r.sync()
 	for at = r.cuts[r.Me]; at < r.cuts[r.Me+1] && r.err == nil; {
 		end := r.cuts[r.Me+1]
@@ -47,7 +43,7 @@ func (r *Runner) reduceChunks(work, partials memref.Ref, address uint64) {
 			each := share(total, len(domain))
 			r.folding.holders, end = append(r.folding.holders, domain[at/each]), min(end, (at/each+1)*each)
 		}
-		r.fold(acrossDomains, work.Part(at, end-at), r.folding.holders, partials.HeapAddress(0)+uint64(scale*at))
+		r.fold(acrossDomains, work.Part(at, end-at), r.folding.holders, partials.HeapAddress(0)+uint64(scale*at), nil)
 		at = end
 	}
 }
@@ -60,10 +56,16 @@ func (r *Runner) everyone() []int {
 	return r.folding.holders
 }
 
-// reduce gives each member a chunk of the result, and then spreads the chunks or has the root read them.
 func (r *Runner) reduce() {
+	p := r.agreeOnPlan(offerOf(r.call.Src), offerOf(r.call.Dst), 0, 0)
+	if !r.exchangesInstead(p.src, r.longestBlock()) {
+		r.reduceInChunks(p)
+	}
+}
+
+// reduceInChunks gives each member a chunk of the result, and then spreads the chunks or has the root read them.
+func (r *Runner) reduceInChunks(p plan) {
 	c := &r.call
-	p := r.agreeOnPlan(offerOf(c.Src), offerOf(c.Dst), 0, 0)
 	direct, step := p.src && p.dst && c.Kind == AllReduce && !r.separatesPartials(), r.operandRoom()
 	if direct {
 		step = c.Src.Len()
@@ -74,13 +76,18 @@ func (r *Runner) reduce() {
 		if !direct {
 			work, partials = r.nextWork(src.Len())
 		}
-		if !p.src {
-			r.move(work, src)
-			r.sync()
-			src = work
-		}
 		r.divide(work.Len())
-		r.reduceChunks(work, partials, src.HeapAddress(0))
+		own, address := r.ownChunk(src), src.HeapAddress(0)
+		if !p.src {
+			r.stageOperands(work.Bytes(), src.Bytes())
+			r.sync()
+			address = work.HeapAddress(0)
+		}
+		if r.hierarchical {
+			r.reduceByDomains(work, partials, address)
+		} else {
+			r.fold(whole, r.ownChunk(work), r.everyone(), address+uint64(r.cuts[r.Me]), own.Bytes())
+		}
 		r.sync()
 		if c.Kind == AllReduce {
 			r.spread(dst, work)
@@ -90,12 +97,26 @@ func (r *Runner) reduce() {
 	}
 }
 
+// stageOperands copies to a window the chunks of src that other members read.
+func (r *Runner) stageOperands(window, src []byte) {
+	start, end := r.cuts[r.Me], r.cuts[r.Me+1]
+	if r.hierarchical {
+		end = start
+	}
+	r.copy(window[:start], src)
+	r.copy(window[end:], src[end:])
+}
+
 // reduceScatter has each member reduce its own block, of equal blocks or of counted ones.
 func (r *Runner) reduceScatter() {
 	dst, src, blocks := r.call.Dst, r.call.Src, r.blocks
 	r.offsets(blocks, r.call.Send, src.Len())
-	if r.agreeOnPlan(offerOf(src), abstain, 0, 0).src && !r.hierarchical {
-		r.fold(whole, dst, r.everyone(), src.HeapAddress(0)+uint64(blocks[r.Me]))
+	direct := r.agreeOnPlan(offerOf(src), abstain, 0, 0).src && !r.hierarchical
+	if r.exchangesInstead(direct, r.longestBlock()) {
+		return
+	}
+	if direct {
+		r.fold(whole, dst, r.everyone(), src.HeapAddress(0)+uint64(blocks[r.Me]), nil)
 		return
 	}
 	// The blocks that have bytes left share each window equally.
@@ -106,15 +127,21 @@ func (r *Runner) reduceScatter() {
 		}
 		step := roundDown(r.operandRoom()/unfinished, r.call.Type.Size())
 		work, partials := r.nextWork(step * unfinished)
+		chunkOf := func(member int) []byte { return part(src.Bytes()[blocks[member]:blocks[member+1]], at, step) }
 		r.cuts[0] = 0
 		for i := range r.size() {
-			part := src.Part(blocks[i], blocks[i+1]-blocks[i]).Part(at, step)
-			r.cuts[i+1] = r.cuts[i] + part.Len()
-			r.move(work.Part(r.cuts[i], part.Len()), part)
+			r.cuts[i+1] = r.cuts[i] + len(chunkOf(i))
+			if i != r.Me || r.hierarchical {
+				r.copy(work.Bytes()[r.cuts[i]:r.cuts[i+1]], chunkOf(i))
+			}
 		}
 		r.sync()
-		r.reduceChunks(work, partials, work.HeapAddress(0))
-		r.move(dst.Part(at, step), r.ownChunk(work))
+		if r.hierarchical {
+			r.reduceByDomains(work, partials, work.HeapAddress(0))
+			r.move(dst.Part(at, step), r.ownChunk(work))
+		} else {
+			r.fold(whole, dst.Part(at, step), r.everyone(), work.HeapAddress(0)+uint64(r.cuts[r.Me]), chunkOf(r.Me))
+		}
 		at += step
 	}
 }

@@ -1,10 +1,11 @@
 // Package collective moves and reduces the data of one team's collective calls, with the CPU and in host memory.
 //
-// A short call is eager: its data is the payload of the team's sync rounds. In a long one, members only
-// read from each other: from the caller's symmetric memory where all name the same, and otherwise from
-// two windows of their scratch memory, which take turns. A sync round stands between a write and its
-// readers, and two end the call. So nobody writes to another's memory, and nobody needs a member that
-// has returned.
+// A short call is eager: its data is the payload of the team's sync rounds. Members that do not map each other
+// send longer data in the messages of a round too, over a hypercube or straight to each other. Otherwise members
+// only read from each other: from the caller's symmetric memory where all name the same, or else from two windows
+// of their scratch memory, which take turns. A sync round stands between a write and its readers. Two more end a
+// call that has read the caller's memory, or over the network. So nobody writes to another's memory, and nobody
+// needs a member that has returned.
 //
 // A P2P domain is a set of members that all map each other. In a team of several domains, data crosses
 // the network once for each domain, and is then shared within it.
@@ -54,9 +55,16 @@ func (k Kind) Reduces() bool {
 	return k == Reduce || k == AllReduce || k == ReduceScatter || k == ReduceScatterV
 }
 
+// scatters reports whether a source has a block for each member.
+func (k Kind) scatters() bool {
+	return k == ReduceScatter || k == ReduceScatterV || k == AllToAll || k == AllToAllV || k == Scatter
+}
+
+func (k Kind) rooted() bool { return k == Broadcast || k == Reduce || k == Gather || k == Scatter }
+
 // Call is an operation whose arguments have been checked. Dst and Src are apart, or else the smaller
-// is the member's own part of the larger. A broadcast has its data in both. Only the root has a Dst
-// in a Reduce or a Gather, and a Src in a Scatter.
+// is the member's own part of the larger. Only the root has a Dst in a Reduce or a Gather,
+// and a Src in a Broadcast or a Scatter.
 type Call struct {
 	Kind       Kind
 	Dst, Src   memref.Ref
@@ -94,11 +102,14 @@ type Runner struct {
 	domains      [][]int // the members of each P2P domain, in order
 	localDomain  []int   // this member's
 	hierarchical bool    // there are several domains, and some have several members
+	unmapped     bool    // there are several members, and none maps another
+	maxPayload   int     // of a sync round
 	connected    bool    // the members have opened their connections to each other
 
 	ctx     context.Context //nolint:containedctx // the present call's
 	round   *teamsync.Round
 	call    Call
+	closes  bool  // the call needs its closing rounds
 	entered bool  // this member has entered a sync round of the call
 	err     error // the first of the call; later steps do nothing
 
@@ -109,7 +120,9 @@ type Runner struct {
 	cuts       []int  // where each member's chunk starts in the memory that peers read, and the last one ends
 	dstOffsets []int  // where those chunks belong in the destination
 	blocks     []int  // where each member's block starts in the whole operand, and the last one ends
-	windows    int    // how many the call has used
+	windows    int    // how many the team's calls have used
+	exchange   teamsync.Exchange
+	cube       hypercube
 	pending    pending
 	folding    folding
 }
@@ -118,6 +131,7 @@ type Runner struct {
 func New(cfg Config) *Runner {
 	ends := len(cfg.Ranks) + 1
 	r := &Runner{Config: cfg, cuts: make([]int, ends), dstOffsets: make([]int, ends), blocks: make([]int, ends)}
+	r.maxPayload = cfg.Syncs.MaxPayload()
 	index := map[int]int{}
 	for member, rank := range cfg.Ranks {
 		domain := cfg.Heaps.Domains[rank]
@@ -130,24 +144,29 @@ func New(cfg Config) *Runner {
 	}
 	r.localDomain = r.domains[index[cfg.Heaps.Domains[cfg.Ranks[cfg.Me]]]]
 	r.hierarchical = len(r.domains) > 1 && len(r.domains) < len(cfg.Ranks)
+	r.unmapped = len(r.domains) > 1 && !r.hierarchical && !cfg.Heaps.PartlyMapped
+	if r.unmapped {
+		r.exchange.Out, r.exchange.In = make([][]byte, r.size()), make([][]byte, r.size())
+		r.cube = hypercube{Runner: r, held: make([][]byte, r.size())}
+	}
 	r.combine = func(dst, a, b []byte) { reduce.Into(dst, a, b, r.accumulator, r.call.Op) }
 	return r
 }
 
 // Run makes a call. round has the call's name and signature, and is used for each of its sync rounds.
 func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error {
-	r.ctx, r.round, r.call, r.entered, r.err, r.windows = ctx, round, *c, false, nil, 0
+	r.ctx, r.round, r.call, r.entered, r.err = ctx, round, *c, false, nil
 	round.Begun = false
 	if !c.Kind.Reduces() {
 		r.call.Type, r.call.Op = reduce.Uint8, reduce.Or
 	}
 	r.accumulator = reduce.Accumulator(r.call.Type, r.call.Op, r.size())
-	if !r.runEager() {
-		r.runLong()
-	}
+	windows := r.windows
+	r.choose()
 	round.Begun = round.Begun || r.entered
 	if r.err != nil {
 		r.abandon()
+		r.windows = windows                                              // members that disagree may have used different numbers
 		if round.Begun && r.err != ErrSignatures && r.err != ErrCounts { //nolint:errorlint // never wrapped here
 			r.SyncState.Break(r.err)
 		}
@@ -156,7 +175,30 @@ func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error 
 	return r.err
 }
 
+// maxSent is the longest operand that members which do not map each other send in messages, wherever it is.
+const maxSent = 2 << 20
+
+// choose makes the call in the first way that suits it. The choice rests on the team and the signature alone.
+func (r *Runner) choose() {
+	sends := r.unmapped && r.call.Kind != AllToAllV && r.wholeLength() <= maxSent
+	hypercube := sends && r.size()&(r.size()-1) == 0
+	sends = sends && r.exchanges() && (r.call.Kind != Broadcast || r.wholeLength()*(r.size()-1) <= maxSent)
+	staged := r.isStaged()
+	switch {
+	case r.isEager(staged, hypercube || sends && r.size() <= maxUnrepeated):
+		r.runEager()
+	case staged:
+		r.runStaged()
+	case hypercube && r.runOverHypercube():
+	case sends:
+		r.runExchange(r.longestBlock())
+	default:
+		r.runLong()
+	}
+}
+
 func (r *Runner) runLong() {
+	r.closes = len(r.domains) > 1
 	switch r.call.Kind {
 	case Broadcast:
 		r.broadcast()
@@ -175,8 +217,22 @@ func (r *Runner) runLong() {
 	}
 	// A member that gives up in the first of these rounds may reuse memory that others are still reading.
 	// They would find its sync message in that round, and so only the second tells them of the failure.
-	r.sync()
-	r.sync()
+	if r.closes {
+		r.sync()
+		r.sync()
+	}
+}
+
+// exchangesInstead makes a long call in messages, if its plan does not let peers read it in place and they would
+// otherwise read windows over the network. longest is as for runExchange.
+func (r *Runner) exchangesInstead(inPlace bool, longest int) bool {
+	if inPlace || !r.exchanges() {
+		r.closes = r.closes || inPlace
+		return false
+	}
+	r.runExchange(longest)
+	r.closes = false
+	return true
 }
 
 // sync completes this member's reads, and returns once all members have.
@@ -207,43 +263,11 @@ func (r *Runner) size() int { return len(r.Ranks) }
 // buffers, which this member's reads fill.
 func (r *Runner) quarter() int { return r.Scratch.Len() / 4 }
 
-// nextWindow returns the window that is safe to overwrite: peers finished reading it two sync rounds ago.
+// nextWindow returns the window that is safe to overwrite, in this call or the next. A sync round has been completed
+// since the other was taken, and peers finished reading this one before they entered that round.
 func (r *Runner) nextWindow() memref.Ref {
 	r.windows++
 	return r.Scratch.Part(r.windows%2*r.quarter(), r.quarter())
 }
 
 func (r *Runner) bounce(i int) memref.Ref { return r.Scratch.Part((2+i%2)*r.quarter(), r.quarter()) }
-
-// share is the size of the chunks when that many members divide n bytes. The last ones get less.
-func share(n, members int) int { return max(((n+members-1)/members+63)&^63, 64) }
-
-// roundDown cuts n bytes to whole cache lines, or if there is none, to whole elements of that size.
-func roundDown(n, size int) int {
-	if n >= 64 {
-		return n &^ 63
-	}
-	return n &^ (size - 1)
-}
-
-// divide gives each member a chunk of n bytes, in cuts and dstOffsets.
-func (r *Runner) divide(n int) {
-	each := share(n, r.size())
-	for i := range r.cuts {
-		r.cuts[i] = min(i*each, n)
-	}
-	copy(r.dstOffsets, r.cuts)
-}
-
-// offsets fills at with where each member's block starts in n bytes, and the last one ends. Without
-// counts the blocks are equal.
-func (r *Runner) offsets(at []int, counts []int, n int) {
-	at[0] = 0
-	for i := range r.size() {
-		if counts == nil {
-			at[i+1] = at[i] + n/r.size()
-		} else {
-			at[i+1] = at[i] + counts[i]*r.call.Size
-		}
-	}
-}

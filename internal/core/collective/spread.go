@@ -42,32 +42,40 @@ func (r *Runner) eachPiece(start, n int, f func(owner, at, n int)) {
 
 // broadcast has mapped members read the root's data. Over a network, each fetches a chunk and spreads it.
 func (r *Runner) broadcast() {
-	data, root := r.call.Dst, r.call.Root
-	direct, step := r.agreeOnPlan(abstain, offerOf(data), 0, 0).dst, r.quarter()
-	if direct {
-		step = data.Len()
+	c, isRoot, offered := &r.call, r.Me == r.call.Root, abstain
+	if isRoot {
+		offered = offerOf(c.Src)
 	}
-	for at := 0; at < data.Len() && r.err == nil; at += step {
-		dst := data.Part(at, step)
-		work := dst
+	p, spreads := r.agreeOnPlan(offered, offerOf(c.Dst), 0, 0), len(r.domains) > 1 && r.size() > 2
+	direct, step := p.src && (p.dst || !spreads), r.quarter()
+	if r.exchangesInstead(direct || spreads, c.Dst.Len()) {
+		return
+	}
+	if direct {
+		step = c.Dst.Len()
+	}
+	for at := 0; at < c.Dst.Len() && r.err == nil; at += step {
+		dst := c.Dst.Part(at, step)
+		work, address := dst, p.srcAddress
 		if !direct {
 			work = r.nextWindow().Part(0, dst.Len())
-			if r.Me == root {
-				r.move(work, dst)
+			if isRoot {
+				r.move(work, c.Src.Part(at, step))
 			}
 			r.sync()
+			address = work.HeapAddress(0)
 		}
-		if r.Me == root {
+		if isRoot {
+			r.move(dst, c.Src.Part(at, step))
 			dst = memref.Ref{}
 		}
-		if len(r.domains) == 1 || r.size() == 2 {
-			r.get(dst, root, work.HeapAddress(0))
+		if !spreads {
+			r.get(dst, c.Root, address)
 			continue
 		}
 		r.divide(work.Len())
-		if r.Me != root {
-			mine := r.ownChunk(work)
-			r.get(mine, root, mine.HeapAddress(0))
+		if !isRoot {
+			r.get(r.ownChunk(work), c.Root, address+uint64(r.cuts[r.Me]))
 		}
 		r.sync()
 		r.spread(dst, work)
@@ -82,6 +90,9 @@ func (r *Runner) ownChunk(work memref.Ref) memref.Ref {
 func (r *Runner) allGather() {
 	dst, src, n := r.call.Dst, r.call.Src, r.size()
 	p := r.agreeOnPlan(offerOf(src), offerOf(dst), 0, 0)
+	if r.exchangesInstead(p.src && !r.hierarchical || p.dst, r.longestBlock()) {
+		return
+	}
 	r.offsets(r.dstOffsets, r.call.Recv, dst.Len())
 	copy(r.cuts, r.dstOffsets)
 	switch {

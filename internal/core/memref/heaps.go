@@ -35,6 +35,8 @@ type Heaps struct {
 	Self    *ipc.Self
 	Mapped  []*ipc.Peer // by rank, nil for a PE that is not mapped; nil if none is
 	Domains []int       // the P2P domain of each rank: equal for PEs that all map each other
+	// PartlyMapped says that a mapping has failed somewhere in the job, so that PEs of two domains may map each other.
+	PartlyMapped bool
 
 	permanent Allocation   // of references that no Free ends
 	inUse     sync.RWMutex // read-held while a host heap is used outside the proxy

@@ -12,7 +12,7 @@ import (
 // memory, so an operand in device memory is copied through a temporary slice. Those copies are never
 // cancelled, so that none outlives the call.
 func (t *Team) runOnHost(ctx context.Context, c *collective.Call) error {
-	if !c.Src.OnDevice() && !c.Dst.OnDevice() && c.Kind != collective.Broadcast {
+	if !c.Src.OnDevice() && !c.Dst.OnDevice() {
 		return t.Runner().Run(ctx, &t.round, c)
 	}
 	memory, staged := t.set.Heaps.Memory, *c
@@ -22,24 +22,14 @@ func (t *Team) runOnHost(ctx context.Context, c *collective.Call) error {
 			return fmt.Errorf("%s: %w", t.round.Name, err)
 		}
 	}
-	// The Runner's broadcast has one buffer, which on the root is the source.
-	sends := c.Kind == collective.Broadcast && c.Root == t.rank
-	if sends {
+	unchanged := c.Kind == collective.Broadcast && c.Dst.Address() == c.Src.Address() // on the root, in place
+	if unchanged {
 		staged.Dst = staged.Src
 	} else if c.Dst.OnDevice() {
 		staged.Dst = memref.OfBytes(make([]byte, c.Dst.Len()))
 	}
-	if c.Kind == collective.Broadcast {
-		staged.Src = staged.Dst
-	}
-	if err := t.Runner().Run(ctx, &t.round, &staged); err != nil || sends && c.Dst.Address() == c.Src.Address() {
+	if err := t.Runner().Run(ctx, &t.round, &staged); err != nil || unchanged || !c.Dst.OnDevice() {
 		return err
-	}
-	if !c.Dst.OnDevice() {
-		if sends {
-			copy(c.Dst.Bytes(), staged.Dst.Bytes())
-		}
-		return nil
 	}
 	if err := memory.CopyIn(context.WithoutCancel(ctx), c.Dst.Address(), staged.Dst.Bytes()); err != nil {
 		return fmt.Errorf("%s: %w", t.round.Name, err)

@@ -63,11 +63,13 @@ func (t *Team) withdraw(ctx context.Context, r *Round) error {
 		control.Withdraw(t.slot, int(t.State.Side))
 	}
 	for _, p := range t.sentTo {
-		// The message takes the place of the last in its mailbox. The put behind it is one that a quiet waits for.
-		replaced := false
+		// Empty data for an earlier round empties the mailbox. The put behind it is one that a quiet waits for.
+		replacement := rma.Sync{Box: boxOf(t.slot, t.State.Side), Round: r.Round - 2}
 		err := t.await(ctx, r.Name, p, func() (bool, error) {
-			replaced = replaced || p.Err() == nil && p.QueueSync(boxOf(t.slot, t.State.Side), r.Round-2, t.tally.message) != 0
-			return replaced && p.Err() == nil && p.AdmitValue(t.kernels.SpareAddress(), 0, 8), p.Err()
+			if p.Err() == nil {
+				replacement.Queue(p)
+			}
+			return replacement.Queued() && p.Err() == nil && p.AdmitValue(t.kernels.SpareAddress(), 0, 8), p.Err()
 		})
 		if err != nil {
 			return err

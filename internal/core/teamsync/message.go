@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
@@ -83,36 +82,4 @@ func (t *tally) add(b []byte, first bool) {
 	default:
 		t.merge(t.payload, t.payload, rest)
 	}
-}
-
-// mailboxes holds the sync messages that have come from one PE over the network. Each stays until that PE
-// sends to the same mailbox again, two rounds later. There are mailboxes up to the highest that it has used.
-type mailboxes []mailbox
-
-type mailbox struct {
-	round   uint64
-	message []byte
-}
-
-const _ = uint(wire.SyncBoxes - 2*ipc.Slots) // the wire can name both mailboxes of every slot
-
-func boxOf(slot int, side uint64) uint64 { return 2*uint64(slot) + side }
-
-// store keeps a copy of the PE's sync message for a round.
-func (m *mailboxes) store(box, round uint64, message []byte) {
-	if lacking := int(box) + 1 - len(*m); lacking > 0 {
-		*m = append(*m, make(mailboxes, lacking)...)
-	}
-	b := &(*m)[box]
-	b.round, b.message = round, append(b.message[:0], message...)
-}
-
-// find returns the PE's sync message for a round of the team in that slot, or nil.
-func (m *mailboxes) find(slot int, round uint64) []byte {
-	for box := boxOf(slot, 0); box <= boxOf(slot, 1) && box < uint64(len(*m)); box++ {
-		if b := &(*m)[box]; b.round == round {
-			return b.message
-		}
-	}
-	return nil
 }

@@ -31,6 +31,9 @@ type Round struct {
 	// equal. Those get the same bytes in every run. Merge's dst is its a.
 	Payload []byte
 	Merge   func(dst, a, b []byte)
+	// Longer data can travel in one of these ways.
+	Relay    Relay
+	Exchange *Exchange
 
 	Outcome
 }
@@ -143,7 +146,7 @@ func (t *Team) messageOf(rank int, step *Step, round uint64) []byte {
 	if mapped := t.engine.Mapped(rank); mapped != nil {
 		return mapped.SyncMessage(t.slot, step.Stage, int(t.State.Side), round)
 	}
-	return t.table.members[rank].inbox.find(t.slot, round)
+	return t.table.members[rank].inbox.message(t.slot, round)
 }
 
 // missing returns the first member whose message has not come, or none. It looks at all, so that the
@@ -189,14 +192,19 @@ func (t *Team) syncSlowly(ctx context.Context, r *Round, steps []Step) error {
 		table.streak = 0
 	}
 	table.streak, table.lastRound = table.streak+1, now
-	for i := range steps {
-		if i > 0 || !t.allMapped {
-			t.post(&steps[i], r.Round)
-		}
-		if err := t.send(ctx, r, &steps[i]); err != nil {
+	if r.Exchange != nil {
+		if err := t.sendExchange(ctx, r); err != nil {
 			return err
 		}
-		if err := t.receive(ctx, r, &steps[i]); err != nil {
+		if r.Exchange.Agreed {
+			steps = nil
+		}
+	}
+	if err := t.runSteps(ctx, r, steps); err != nil {
+		return err
+	}
+	if r.Exchange != nil && t.agrees() {
+		if err := t.receiveExchange(ctx, r); err != nil {
 			return err
 		}
 	}
@@ -208,43 +216,69 @@ func (t *Team) syncSlowly(ctx context.Context, r *Round, steps []Step) error {
 		table.agreement.last = r.Outcome
 	}
 	// The process may exit straight after the call, so the fabric must be done with the messages.
-	for i := range steps {
-		for _, rank := range steps[i].To {
-			p := e.RMA.Peer(rank)
-			if err := t.drive(ctx, r.Name, p, func() (bool, error) { return !p.SyncsInFlight() || p.Err() != nil, nil }); err != nil {
-				return err
-			}
+	for _, p := range t.sentTo {
+		if err := t.drive(ctx, r.Name, p, func() (bool, error) { return !p.SyncsInFlight() || p.Err() != nil, nil }); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// send returns once the fabric has this PE's message for each member that is not mapped and reads it.
-func (t *Team) send(ctx context.Context, r *Round, step *Step) error {
+func (t *Team) runSteps(ctx context.Context, r *Round, steps []Step) error {
+	for i := range steps {
+		if i > 0 || !t.allMapped {
+			t.post(&steps[i], r.Round)
+		}
+		var data [][]byte
+		if r.Relay != nil && t.agrees() {
+			data = r.Relay.Outgoing(i)
+		}
+		if err := t.send(ctx, r, &steps[i], data); err != nil {
+			return err
+		}
+		if err := t.receive(ctx, r, &steps[i]); err != nil {
+			return err
+		}
+		if r.Relay != nil && t.agrees() {
+			t.relayed(r, i)
+		}
+	}
+	return nil
+}
+
+// send returns once the fabric has this PE's message for each member that is not mapped and reads it. A step with
+// data has one such member.
+func (t *Team) send(ctx context.Context, r *Round, step *Step, data [][]byte) error {
 	for _, rank := range step.To {
 		if t.engine.Mapped(rank) != nil {
 			continue
 		}
-		p := t.engine.RMA.Peer(rank)
-		mutual, number := slices.Contains(step.From, rank), uint64(0)
-		err := t.await(ctx, r.Name, p, func() (bool, error) {
-			if number == 0 && p.Err() == nil && (!mutual || !t.connectsPassively(p)) {
-				number = p.QueueSync(boxOf(t.slot, t.State.Side), r.Round, t.tally.message)
-				t.engine.RMA.Flush()
-				if number != 0 {
-					t.sentTo = append(t.sentTo, p)
-				}
-			}
-			if number != 0 && p.SyncPosted(number) {
-				return true, nil
-			}
-			return false, p.Err()
-		})
-		if err != nil {
+		t.outgoing = rma.Sync{Data: data, Message: t.tally.message}
+		if err := t.sendOutgoing(ctx, r, rank, slices.Contains(step.From, rank)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// sendOutgoing returns once the fabric has t.outgoing. mutual says that the member may be making the first contact too.
+func (t *Team) sendOutgoing(ctx context.Context, r *Round, rank int, mutual bool) error {
+	p, out, begun := t.engine.RMA.Peer(rank), &t.outgoing, false
+	out.Box, out.Round = boxOf(t.slot, t.State.Side), r.Round
+	err := t.await(ctx, r.Name, p, func() (bool, error) {
+		for p.Err() == nil && (!mutual || !t.connectsPassively(p)) && out.Queue(p) {
+			t.engine.RMA.Flush()
+			begun = true
+		}
+		if out.Posted(p) {
+			return true, nil
+		}
+		return false, p.Err()
+	})
+	if begun {
+		t.sentTo = append(t.sentTo, p)
+	}
+	return err
 }
 
 // receive waits for a step's messages, and tallies them.

@@ -183,6 +183,9 @@ func (t *Table) absence(rank int) error {
 // retire frees a team's slot, and remembers its last round for LastRounds.
 func (t *Table) retire(team *Team) {
 	t.teams[team.slot] = nil
+	for _, rank := range team.members {
+		t.members[rank].inbox.release(team.slot)
+	}
 	t.past = append(slices.Delete(t.past, 0, max(0, len(t.past)-ipc.Slots)), team.State.Finished.Load())
 }
 

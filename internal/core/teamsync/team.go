@@ -29,10 +29,13 @@ type Team struct {
 	tally     tally
 	kernels   Kernels     // nil unless they can make the team's calls
 	inRound   bool        // a summons can end the present wait
-	sentTo    []*rma.Peer // the members that are not mapped, and have a sync message of the present round
+	sentTo    []*rma.Peer // the members that are not mapped, and have been sent something in the present round
+	outgoing  rma.Sync    // what is being sent to one of them
+	part      [1][]byte   // room for its data
 
 	// The proxy's mutex guards these. A round looks at them only once State.SlowPath is set.
 	members []int
+	index   int // this PE's among them
 	group   uint64
 	broken  error
 	absent  int // a member that takes part in no round after end; or none
@@ -46,6 +49,7 @@ func newTeam(table *Table, slot int, serial uint64) *Team {
 // start begins a new sequence of rounds, after the one with that number.
 func (t *Team) start(members []int, round uint64) {
 	t.members, t.broken, t.absent = members, nil, none
+	t.index = slices.Index(members, t.table.cfg.Rank)
 	t.State.Finished.Store(round)
 	t.steps, t.allMapped = schedule(members, t.table.cfg.Rank, t.table.cfg.Domains), true
 	for _, step := range t.steps {

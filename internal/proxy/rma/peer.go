@@ -137,21 +137,3 @@ func (p *Peer) Load(c wire.Channel) ChannelLoad {
 	q := &p.queues[c]
 	return ChannelLoad{q.issued, q.issued - q.started, q.head != nil}
 }
-
-// QueueSync queues a sync message, which no quiet waits for, to a peer that is not mapped. It returns the
-// message's number in the host channel, or zero if there is no room.
-func (p *Peer) QueueSync(box, round uint64, message []byte) (number uint64) {
-	q := &p.queues[hostQueue]
-	if q.newMessage(&counts{}) == nil {
-		return 0
-	}
-	q.packer.Sync(box, round, message)
-	q.seal()
-	return q.issued
-}
-
-// SyncPosted reports whether the sync message with that number has been posted.
-func (p *Peer) SyncPosted(number uint64) bool { return p.queues[hostQueue].started >= number }
-
-// SyncsInFlight reports whether the fabric has yet to finish with a sync message.
-func (p *Peer) SyncsInFlight() bool { return p.posted.syncs > 0 }

@@ -104,3 +104,17 @@ func (p *Packer) Sync(box, round uint64, message []byte) {
 	p.Record(Sync, box, round)
 	p.lengthen(copy(p.buf[p.n:], message))
 }
+
+// SyncData appends as much of a round's data as fits, and returns the rest. It changes the list of parts.
+func (p *Packer) SyncData(box, round uint64, parts [][]byte) (rest [][]byte) {
+	p.Record(Sync, box|SyncData, round)
+	for ; len(parts) > 0; parts = parts[1:] {
+		n := copy(p.buf[p.n:], parts[0])
+		p.lengthen(n)
+		if n < len(parts[0]) {
+			parts[0] = parts[0][n:]
+			break
+		}
+	}
+	return parts
+}

@@ -21,7 +21,8 @@ const (
 	// the target does not know, its key. It ends its message.
 	RendezvousPut
 	// Sync is one step of a team's sync round. Its body is the round's number and a sync message. The
-	// number of the mailbox that takes the message stands in the place of the offset.
+	// number of the mailbox that takes the message stands in the place of the offset. With SyncData in that
+	// number, the round's next data stands in the place of the message.
 	Sync
 	// Flush asks the target to make the sender's completed RDMA writes visible to its kernels, ahead
 	// of the channel's later records. It has no body.
@@ -87,6 +88,10 @@ const (
 	MaxSync = 2040
 	// SyncBoxes counts the mailboxes for one PE's sync messages.
 	SyncBoxes = 512
+	// SyncData is the bit above a mailbox's number.
+	SyncData = SyncBoxes
+	// SyncRoundSize is the length of the round's number.
+	SyncRoundSize = 8
 	// MaxParts is the most words in the body of Parts.
 	MaxParts = 63
 

@@ -127,7 +127,8 @@ func (r *Record) wellFormed(rest Records) bool {
 		precedes := rest.startsWith(RendezvousPut) || rest.startsWith(RendezvousGet)
 		return length%8 == 0 && length != 0 && length/8 <= MaxParts && precedes
 	case Sync:
-		return length >= 8+MinSync && length <= 8+MaxSync && r.Offset < SyncBoxes
+		length -= SyncRoundSize
+		return length >= 0 && r.Offset&^SyncData < SyncBoxes && (r.Offset&SyncData != 0 || length >= MinSync && length <= MaxSync)
 	case Response:
 		return r.Offset == uint64(Host) || r.Offset == uint64(Device)
 	}

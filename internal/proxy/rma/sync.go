@@ -1,0 +1,41 @@
+package rma
+
+import "github.com/warprail/warprail/internal/proxy/wire"
+
+// Sync is what remains to be queued of a sync round's step, for a peer that is not mapped. No quiet waits for it.
+type Sync struct {
+	Box, Round uint64
+	Data       [][]byte // goes ahead of Message. Queue changes these slices, but not their bytes.
+	Message    []byte   // the sync message, or nil for data alone, which may then be empty
+
+	number uint64 // in the host channel, of the last message; zero until all is queued
+}
+
+// Queue copies as much as there is room for, and reports whether that was anything. The sync message shares a
+// message with the end of the data if it can.
+func (s *Sync) Queue(p *Peer) (queued bool) {
+	q := &p.queues[hostQueue]
+	if s.Queued() || q.newMessage(&counts{}) == nil {
+		return false
+	}
+	if len(s.Data) > 0 || s.Message == nil {
+		s.Data = q.packer.SyncData(s.Box, s.Round, s.Data)
+	}
+	if len(s.Data) == 0 && s.Message == nil {
+		s.number = q.issued
+	} else if len(s.Data) == 0 && q.packer.Room() >= wire.SyncRoundSize+len(s.Message) {
+		q.packer.Sync(s.Box, s.Round, s.Message)
+		s.number = q.issued
+	}
+	q.seal()
+	return true
+}
+
+// Queued reports whether nothing remains.
+func (s *Sync) Queued() bool { return s.number != 0 }
+
+// Posted reports whether the fabric has taken all of it.
+func (s *Sync) Posted(p *Peer) bool { return s.Queued() && p.queues[hostQueue].started >= s.number }
+
+// SyncsInFlight reports whether the fabric has yet to finish with a message of a sync round.
+func (p *Peer) SyncsInFlight() bool { return p.posted.syncs > 0 }
