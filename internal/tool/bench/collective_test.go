@@ -9,9 +9,11 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
 	"github.com/warprail/warprail/internal/config"
+	"github.com/warprail/warprail/pkg/gpu"
 )
 
 // checkCollectives runs each benchmark on 3 PEs: as it is, and with senders that send wrong data.
@@ -66,14 +68,47 @@ func TestHostCollectives(t *testing.T) {
 func TestCollectivesOnGPU(t *testing.T) {
 	needGPU(t)
 	needFabric(t)
-	for _, o := range []Options{
+	cases := []Options{
 		{Initiator: "host", Transport: "ipc", Memory: "device", Buffers: buffersHeap},
 		{Initiator: "host", Transport: "ipc", Memory: "device", Buffers: buffersPrivate},
 		{Initiator: "kernel", Transport: "ipc", Memory: "device", Buffers: buffersHeap, Grids: "1x1,1x32,1x96"},
 		{Initiator: "kernel", Transport: "ipc", Memory: "host", Buffers: buffersHeap},
 		{Initiator: "kernel", Transport: "fabric:tcp", Memory: "device", Buffers: buffersHeap},
-	} {
+	}
+	compileCollectives(t, cases)
+	for _, o := range cases {
 		checkCollectives(t, o)
+	}
+}
+
+// compileCollectives leaves the cases' kernels in the cache. Each takes up to half a minute, so all compile at once.
+func compileCollectives(t *testing.T, cases []Options) {
+	programs := map[string]bool{}
+	for _, o := range cases {
+		for _, name := range []string{benchBarrier, benchAllReduce, benchAllToAll} {
+			p, err := newPlan(name, Options{Initiator: o.Initiator, Grids: o.Grids})
+			if err != nil {
+				t.Fatal(err)
+			}
+			programs[p.program()] = true
+		}
+	}
+	var all errgroup.Group
+	for program := range programs {
+		all.Go(func() error {
+			dev, err := gpu.Open(0)
+			if err != nil {
+				return err
+			}
+			module, err := dev.Compile(program)
+			if err != nil {
+				return err
+			}
+			return module.Close()
+		})
+	}
+	if err := all.Wait(); err != nil {
+		t.Fatal(err)
 	}
 }
 
