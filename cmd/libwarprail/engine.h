@@ -18,8 +18,8 @@
 
 enum { WR_HOST_QUEUE_SLOTS = 1 << 14 };
 
-// The host queue, through which C hands the proxy short puts for PEs that are not mapped. Words
-// with different writers lie 128 bytes apart.
+// The host queue, through which C hands the proxy short operations for PEs that are not mapped.
+// cmdq/host.go has the format. Words with different writers lie 128 bytes apart.
 typedef struct {
   uint64_t lock, limit, pad0[14];  // the producers' spin lock, and the head at which to reread tail
   uint64_t head, pad1[15];
@@ -48,21 +48,28 @@ static inline bool wr_proxy_sleeps(const wr_engine* engine) {
   return __atomic_load_n(&engine->state->asleep, __ATOMIC_SEQ_CST) != 0;
 }
 
-// How many puts have ever been queued.
+// Whether calls come in a burst, so that one which went to Go would not be sent at once.
+static inline bool wr_proxy_packs(const wr_engine* engine) {
+  return WR_LOAD(&engine->state->packing) != 0;
+}
+
+// How many slots have ever been queued.
 static inline uint64_t wr_queue_head(const wr_engine* engine) {
   return WR_LOAD(&engine->queue->head);
 }
 
-// Queues a put, or returns false if the queue is full.
-static inline bool wr_try_queue(const wr_engine* engine, warprail_slot put) {
+// Queues all the slots, or returns false if they do not fit.
+static inline bool wr_try_queue(const wr_engine* engine, const warprail_slot* slots, size_t count) {
   wr_host_queue* queue = engine->queue;
   while (__atomic_exchange_n(&queue->lock, 1, __ATOMIC_ACQUIRE) != 0) sched_yield();
   const uint64_t head = queue->head;
-  if (!WR_MOSTLY(head != queue->limit)) queue->limit = WR_LOAD(&queue->tail) + WR_HOST_QUEUE_SLOTS;
-  const bool fits = head != queue->limit;
+  if (!WR_MOSTLY(head + count <= queue->limit)) {
+    queue->limit = WR_LOAD(&queue->tail) + WR_HOST_QUEUE_SLOTS;
+  }
+  const bool fits = head + count <= queue->limit;
   if (WR_MOSTLY(fits)) {
-    queue->slots[head % WR_HOST_QUEUE_SLOTS] = put;
-    __atomic_store_n(&queue->head, head + 1, __ATOMIC_SEQ_CST);  // ahead of wr_proxy_sleeps
+    for (size_t i = 0; i < count; i++) queue->slots[(head + i) % WR_HOST_QUEUE_SLOTS] = slots[i];
+    __atomic_store_n(&queue->head, head + count, __ATOMIC_SEQ_CST);  // ahead of wr_proxy_sleeps
   }
   __atomic_store_n(&queue->lock, 0, __ATOMIC_RELEASE);
   return fits;

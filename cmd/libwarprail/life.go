@@ -139,9 +139,6 @@ func (p *process) open() error {
 	if err := p.shareGlobals(globals); err != nil {
 		return err
 	}
-	if heaps.Mapped != nil {
-		heaps.Self.FencePeers()
-	}
 	if err := p.teams.addPredefined(p.pe); err != nil {
 		return err
 	}

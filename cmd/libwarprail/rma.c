@@ -1,8 +1,9 @@
 // Puts, gets, atomics and their order. A mapped PE's host heap is reached from here by loads and
-// stores, short puts for other PEs go to the host queue, and the rest is left to Go.
+// stores, short operations for other PEs go to the host queue, and the rest is left to Go.
 #include <string.h>
 
 #include "calls.h"
+#include "host_queue.h"
 #include "pointer.h"
 
 // A load or a store that the compiler may not split, merge or repeat. The other end may be
@@ -121,13 +122,9 @@ static inline char* direct_span(const void* pointer, const void* local, size_t c
 }
 
 // Hands the proxy a put of up to 8 bytes, through the host queue.
-static void queue_put(const char* call, uint64_t address, uint64_t bits, size_t size, int pe) {
-  const warprail_slot put = {
-      address | (uint64_t)pe << WARPRAIL_PE_SHIFT | (uint64_t)size << WARPRAIL_OP_SHIFT, bits};
-  while (!WR_MOSTLY(wr_try_queue(&wr.engine, put))) {
-    if (WR_GO(call, goPush()) != 0) return;
-  }
-  if (wr_proxy_sleeps(&wr.engine)) (void)WR_GO(call, goPush());
+static void queue_value(const char* call, uint64_t address, uint64_t bits, size_t size, int pe) {
+  const warprail_slot put = wr_slot(address, pe, size, bits);
+  wr_queue(call, &put, 1);
 }
 
 bool wr_resolve_transfer(const char* call, wr_transfer* t, const void* remote,
@@ -161,14 +158,18 @@ static wr_transfer transfer(const void* local, size_t count, size_t size, int pe
                        .blocking = mode == WARPRAIL_BLOCKING};
 }
 
-static void put_by_go(const char* call, wr_transfer* t) {
+static void put_by_proxy(const char* call, wr_transfer* t) {
+  if (wr_queue_put(call, t)) return;
   (void)WR_GO(call, goPut(t));
   wr_note_queued();
 }
 
-static void get_by_go(const char* call, wr_transfer* t) {
-  (void)WR_GO(call, goGet(t));
-  if (!t->blocking) wr_note_queued();
+static void get_by_proxy(const char* call, wr_transfer* t) {
+  if (!t->blocking && wr_queue_get(call, t)) return;
+  const int code = WR_GO(call, goGet(t));
+  if (t->blocking) return;
+  wr_note_queued();
+  if (code == 0) wr_note_destination(t);
 }
 
 // A put that cannot be made by stores. `on_host` says that its source is known to be host memory.
@@ -177,12 +178,12 @@ static __attribute__((noinline)) void put_slowly(const char* call, void* dest, c
                                                  bool on_host) {
   wr_transfer t = transfer(source, count, size, pe, mode);
   if (!wr_resolve_transfer(call, &t, dest, 1, 1) || t.size == 0) return;
-  if (t.size > 8 || wr.peers[pe].heap != NULL) return put_by_go(call, &t);
+  if (t.size > 8 || wr.peers[pe].heap != NULL) return put_by_proxy(call, &t);
   on_host = on_host || ((t.remote & WR_DEVICE_BIT) == 0 && source != NULL && wr_on_host(source));
-  if (!on_host) return put_by_go(call, &t);
+  if (!on_host) return put_by_proxy(call, &t);
   uint64_t bits = 0;
   memcpy(&bits, source, t.size);
-  queue_put(call, t.remote, bits, t.size, pe);
+  queue_value(call, t.remote, bits, t.size, pe);
 }
 
 // A put whose source may be GPU memory.
@@ -215,7 +216,7 @@ static __attribute__((noinline)) void p_slowly(const char* call, void* dest, uin
                                                size_t size, int pe) {
   const uint64_t offset = wr_host_offset(dest, size);
   if ((unsigned)pe < WR_LOAD(&wr.fast_pes) && offset != WR_NOWHERE && wr.peers[pe].heap == NULL) {
-    return queue_put(call, offset, bits, size, pe);
+    return queue_value(call, offset, bits, size, pe);
   }
   put_slowly(call, dest, &bits, 1, size, pe, WARPRAIL_BLOCKING, true);
 }
@@ -237,7 +238,7 @@ void warprail_get(const char* call, void* dest, const void* source, size_t count
   const char* there = direct_span(source, dest, count, size, pe);
   if (there != NULL) return load(dest, there, count * size);
   wr_transfer t = transfer(dest, count, size, pe, mode);
-  if (wr_resolve_transfer(call, &t, source, 1, 1) && t.size != 0) get_by_go(call, &t);
+  if (wr_resolve_transfer(call, &t, source, 1, 1) && t.size != 0) get_by_proxy(call, &t);
 }
 
 uint64_t warprail_g(const char* call, const void* source, size_t size, int pe) {
@@ -257,7 +258,7 @@ void warprail_iput(const char* call, void* dest, const void* source, ptrdiff_t d
   wr_transfer t = transfer(source, count, size, pe, WARPRAIL_BLOCKING);
   if (!wr_resolve_transfer(call, &t, dest, dest_stride, source_stride) || t.size == 0) return;
   char* there = direct_resolved(&t);
-  if (there == NULL) return put_by_go(call, &t);
+  if (there == NULL) return put_by_proxy(call, &t);
   for (size_t i = 0; i < t.count; i++) {
     store(there + i * t.remote_stride * t.size, (const char*)source + i * t.local_stride * t.size,
           t.size);
@@ -270,7 +271,7 @@ void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t d
   wr_transfer t = transfer(dest, count, size, pe, WARPRAIL_BLOCKING);
   if (!wr_resolve_transfer(call, &t, source, source_stride, dest_stride) || t.size == 0) return;
   const char* there = direct_resolved(&t);
-  if (there == NULL) return get_by_go(call, &t);
+  if (there == NULL) return get_by_proxy(call, &t);
   for (size_t i = 0; i < t.count; i++) {
     load((char*)dest + i * t.local_stride * t.size, there + i * t.remote_stride * t.size, t.size);
   }
@@ -318,6 +319,7 @@ static uint64_t atomic(const char* call, const void* word, int kind, uint64_t op
   const uint64_t remote = wr_resolve_words(call, word, 1, size, pe);
   const uint64_t failed = wr_failed_atomic(kind, operand, comparand);
   if (remote == WR_NOWHERE) return failed;
+  if (!fetches && wr_queue_atomic(call, remote, kind, operand, pe)) return 0;
   const int code =
       WR_GO(call, goAtomic(pe, remote, kind, operand, comparand, fetches ? &old : NULL));
   if (!fetches) wr_note_queued();
@@ -355,7 +357,7 @@ void warprail_put_signal(const char* call, void* dest, const void* source, size_
   t.signals = true;
   t.adds = op == WARPRAIL_SIGNAL_ADD;
   t.value = value;
-  if (t.word != WR_NOWHERE) put_by_go(call, &t);
+  if (t.word != WR_NOWHERE) put_by_proxy(call, &t);
 }
 
 void warprail_fence(const char* call) {

@@ -30,18 +30,19 @@ bool wr_pause(wr_spin* spin) {
 }
 
 // Gives a word whose order as an unsigned number is that of the element.
-static uint64_t ordered(uint64_t bits, const warprail_condition* c) {
+static inline uint64_t ordered(uint64_t bits, const warprail_condition* c) {
   return (bits << (64 - 8 * c->size)) ^ (uint64_t)(c->is_signed != 0) << 63;
 }
 
-static uint64_t load_word(const void* words, size_t i, size_t size) {
+static inline uint64_t load_word(const void* words, size_t i, size_t size) {
   return size == 8   ? WR_LOAD((const uint64_t*)words + i)
          : size == 4 ? WR_LOAD((const uint32_t*)words + i)
                      : WR_LOAD((const uint16_t*)words + i);
 }
 
 // Reads word i of a condition into `seen`, and gives whether it compares as asked.
-static bool word_meets(const warprail_condition* c, size_t i, uint64_t* seen) {
+static inline __attribute__((always_inline)) bool word_meets(const warprail_condition* c, size_t i,
+                                                             uint64_t* seen) {
   *seen = load_word(c->words, i, c->size);
   const uint64_t word = ordered(*seen, c);
   const uint64_t value = ordered(load_word(c->values, c->each ? i : 0, c->size), c);
@@ -127,8 +128,17 @@ static size_t ask_go(const char* call, const warprail_condition* c, uint64_t add
   return code == 0 ? result : not_found(c);
 }
 
+// Whether a condition is a valid one on a single word of the host heap, which needs no more checks.
+static inline bool is_one_host_word(const warprail_condition* c) {
+  return c->count == 1 && c->which == WARPRAIL_ALL && c->skip == NULL && !c->each &&
+         c->values != NULL && (unsigned)c->cmp <= WARPRAIL_LE && WR_LOAD(&wr.fast_pes) != 0 &&
+         ((uintptr_t)c->words & (c->size - 1)) == 0 &&
+         wr_host_offset(c->words, c->size) != WR_NOWHERE;
+}
+
 // warprail_wait, which also gives the last word that it read.
-static size_t await(const char* call, const warprail_condition* c, uint64_t* seen) {
+static __attribute__((noinline)) size_t await(const char* call, const warprail_condition* c,
+                                              uint64_t* seen) {
   const uint64_t address = wr_resolve_condition(call, c);
   if (address == WR_NOWHERE) return not_found(c);
   if (is_on_host(c, address)) {
@@ -145,10 +155,11 @@ static size_t await(const char* call, const warprail_condition* c, uint64_t* see
 
 size_t warprail_wait(const char* call, const warprail_condition* condition) {
   uint64_t seen;
+  if (is_one_host_word(condition) && word_meets(condition, 0, &seen)) return 1;
   return await(call, condition, &seen);
 }
 
-size_t warprail_test(const char* call, const warprail_condition* c) {
+static __attribute__((noinline)) size_t test(const char* call, const warprail_condition* c) {
   const uint64_t address = wr_resolve_condition(call, c);
   if (address == WR_NOWHERE) return not_found(c);
   uint64_t seen;
@@ -163,9 +174,19 @@ size_t warprail_test(const char* call, const warprail_condition* c) {
   return result;
 }
 
+size_t warprail_test(const char* call, const warprail_condition* c) {
+  if (is_one_host_word(c)) {
+    uint64_t seen;
+    if (word_meets(c, 0, &seen)) return 1;
+    if (wr.engine.all_mapped && wr.polling.has_core && !wr_has_error(&wr.engine)) return 0;
+  }
+  return test(call, c);
+}
+
 uint64_t warprail_signal_wait(const char* call, const uint64_t* word, int cmp, uint64_t value) {
   const warprail_condition c = {.words = word, .count = 1, .size = 8, .cmp = cmp, .values = &value};
   uint64_t seen = 0;
+  if (is_one_host_word(&c) && word_meets(&c, 0, &seen)) return seen;
   return await(call, &c, &seen) != 0 ? seen : warprail_failed_wait_value(cmp, value);
 }
 

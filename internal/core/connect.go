@@ -133,7 +133,8 @@ func (o *opener) tryMapping(ctx context.Context, hellos []hello) (result mapping
 	if mine.Refusal != "" {
 		return result
 	}
-	o.pe.rma.counts = make([]mappedCounts, h.Size)
+	o.pe.rma.counts.init(h.Size)
+	o.pe.rma.shareFences()
 	h.Mapped, result.Failed = make([]*ipc.Peer, h.Size), map[int]string{}
 	for rank, theirs := range hellos {
 		var peer *ipc.Peer

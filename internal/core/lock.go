@@ -7,13 +7,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/core/race"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
@@ -81,6 +81,11 @@ func (l *Locks) lock(ctx context.Context, words *memref.Ref, index int, waits bo
 	if ctx.Err() == nil && l.takeIfFree(words, index) {
 		return true, nil
 	}
+	return l.queueFor(ctx, words, index, waits)
+}
+
+// queueFor is lock with a ticket.
+func (l *Locks) queueFor(ctx context.Context, words *memref.Ref, index int, waits bool) (held bool, err error) {
 	defer l.pe.reporter.addWait(func() string { return fmt.Sprintf("wait for the lock in element %d", index) })()
 	t, err := l.newTicket(words.HeapAddress(index), waits)
 	if err == nil {
@@ -99,20 +104,45 @@ func (l *Locks) lock(ctx context.Context, words *memref.Ref, index int, waits bo
 // takeIfFree takes a free lock whose word the caller can load and store, and reports whether it did. No
 // atomic can be left in doubt then, so the attempt needs no ticket's goroutine.
 func (l *Locks) takeIfFree(words *memref.Ref, index int) bool {
-	rma := &l.pe.rma
-	home := rma.enterMapped(lockHome, words.OnDevice(), true)
+	home, counts := l.pinHome(words)
 	if home == nil {
 		return false
 	}
-	defer rma.heaps.Leave()
-	word := (*uint64)(unsafe.Pointer(&home.Host.Bytes[words.HeapAddress(index)]))
+	word := (*uint64)(heapWord(home, words.HeapAddress(index)))
 	seen := atomic.LoadUint64(word)
-	if lockWord(seen).queued() != 0 || !atomic.CompareAndSwapUint64(word, seen, (seen+oneTicket)^l.holderBits()) {
+	taken := lockWord(seen).queued() == 0 && atomic.CompareAndSwapUint64(word, seen, (seen+oneTicket)^l.holderBits())
+	counts[countAtomics].add(1, 0)
+	l.pe.heaps.Unpin()
+	race.Acquire()
+	return taken
+}
+
+// releaseIfHeld is serveNext for a lock whose word the caller can load and store, and reports whether it did that.
+func (l *Locks) releaseIfHeld(words *memref.Ref, index int) (held bool) {
+	race.Release()
+	home, counts := l.pinHome(words)
+	if home == nil {
 		return false
 	}
-	rma.counts[lockHome].atomics.Add(1)
-	race.Acquire()
-	return true
+	word := (*uint64)(heapWord(home, words.HeapAddress(index)))
+	for {
+		seen := atomic.LoadUint64(word)
+		held = lockWord(seen).queued() != 0
+		if !held || atomic.CompareAndSwapUint64(word, seen, seen^lockWord(seen).release()) {
+			break
+		}
+	}
+	counts[countAtomics].add(1, 0)
+	l.pe.heaps.Unpin() // a lock's waiters poll, and need no waking
+	return held
+}
+
+// pinHome is RMA.pinMapped for the locks among the words.
+func (l *Locks) pinHome(words *memref.Ref) (*ipc.Peer, *mappedCounts) {
+	if words.OnDevice() {
+		return nil, nil
+	}
+	return l.pe.rma.pinMapped(lockHome, true)
 }
 
 // holderBits is what this PE flips in a lock's word to say that it holds the lock.
@@ -173,7 +203,7 @@ func (l *Locks) Unlock(ctx context.Context, words *memref.Ref, index int) error 
 	if err == nil {
 		err = l.pe.Quiet(ctx)
 	}
-	if err == nil {
+	if err == nil && !l.releaseIfHeld(words, index) {
 		err = l.serveNext(ctx, words, index)
 	}
 	if err != nil {

@@ -34,8 +34,7 @@ func (r *RMA) PutPages(rank int, dst, src *memref.Ref, pages Pages, signal *Sign
 		for i, page := range pages.To {
 			words.Store(to[page*length:], from[pages.From[i]*length:][:length])
 		}
-		r.counts[rank].puts.add(uint64(len(pages.To)), uint64(length))
-		return r.finishMappedPut(rank, peer, signal)
+		return r.finishMappedPut(rank, peer, uint64(len(pages.To)), uint64(length), signal)
 	}
 	firstPage := src.Sub(0, pages.Len)
 	c := proxy.Transfer{Rank: rank, Remote: dst.HeapAddress(0), Length: uint64(firstPage.Len()), Blocking: blocking}

@@ -12,8 +12,8 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/ipc"
-	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy"
+	"github.com/warprail/warprail/internal/proxy/apply"
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
 
@@ -27,11 +27,11 @@ import (
 type RMA struct {
 	heaps  *memref.Heaps
 	engine *proxy.Engine
-	counts []mappedCounts // by rank
+	counts countTable
 
 	commonExtents [2]atomic.Uint64 // by Memory, at the last allocation that every PE of the job made
 	peerExposed   atomic.Bool      // the program has a pointer into a peer's heap
-	fenceWord     atomic.Uint32    // added to for its effect as a memory fence
+	acceptsFences atomic.Bool      // a mapped peer can fence this process's threads as it goes to sleep
 }
 
 // Signal is an update of one 8-byte word on the target, which follows a put's data.
@@ -59,19 +59,6 @@ func (r *RMA) rangeError(what string, rank int, remote *memref.Ref, index, n int
 	return fmt.Errorf("%s PE %d: %w", what, rank, remote.RangeError(index, n))
 }
 
-// enterMapped returns the peer with that rank, if the caller may load and store its host heap now. The
-// caller must then call heaps.Leave. ordered asks that no earlier operation be left in the proxy.
-func (r *RMA) enterMapped(rank int, onDevice, ordered bool) *ipc.Peer {
-	if r.heaps.Mapped == nil || onDevice || !r.heaps.Enter() {
-		return nil
-	}
-	peer := r.engine.Reachable(rank, ordered)
-	if peer == nil {
-		r.heaps.Leave()
-	}
-	return peer
-}
-
 // mappedOnDevice returns the peer with that rank, if remote is in the device heap and the caller may copy there itself
 // now. A blocking call then need not wake the proxy and its copy queue, which takes longer than a short copy.
 func (r *RMA) mappedOnDevice(rank int, remote *memref.Ref) *ipc.Peer {
@@ -82,8 +69,8 @@ func (r *RMA) mappedOnDevice(rank int, remote *memref.Ref) *ipc.Peer {
 }
 
 // copied counts such a copy of n bytes, and words its result.
-func copied(call string, count *meter, rank, n int, err error) error {
-	count.add(min(uint64(n), 1), uint64(n))
+func (r *RMA) copied(call string, kind, rank, n int, err error) error {
+	r.count(rank, kind, min(uint64(n), 1), uint64(n))
 	if err != nil {
 		return &errs.PeerError{Rank: rank, Err: fmt.Errorf("%s: %w", call, errs.Timeout(err))}
 	}
@@ -102,18 +89,15 @@ func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal 
 		}
 		race.Release()
 	}
-	if peer := r.enterMapped(rank, dst.OnDevice() || src.OnDevice(), signal != nil); peer != nil {
-		data := src.Bytes()
-		words.Store(peer.Host.Bytes[dst.HeapAddress(index):], data)
-		if len(data) != 0 {
-			r.counts[rank].puts.add(1, uint64(len(data)))
+	if !dst.OnDevice() && !src.OnDevice() {
+		if done, err := r.putMapped(rank, dst.HeapAddress(index), src.Bytes(), signal); done {
+			return err
 		}
-		return r.finishMappedPut(rank, peer, signal)
 	}
 	if blocking && signal == nil && src.OnDevice() {
 		if peer := r.mappedOnDevice(rank, dst); peer != nil {
 			err := r.heaps.Memory.Put(context.Background(), peer.Device+dst.Offset(index), src.Address(), uint64(src.Len()), peer.SameGPU)
-			return copied("put", &r.counts[rank].puts, rank, src.Len(), err)
+			return r.copied("put", countPuts, rank, src.Len(), err)
 		}
 	}
 	c := proxy.Transfer{Rank: rank, Remote: dst.HeapAddress(index), Length: uint64(src.Len()), Blocking: blocking}
@@ -125,6 +109,40 @@ func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal 
 	return r.engine.Put(&c, &then)
 }
 
+// putMapped does a checked put between host memory and a host heap by stores, if it can.
+func (r *RMA) putMapped(rank int, to uint64, data []byte, signal *Signal) (done bool, err error) {
+	if signal == nil || !signal.Word.OnDevice() {
+		return r.storeMapped(rank, to, data, signal), nil
+	}
+	if !r.storeMapped(rank, to, data, nil) {
+		return false, nil
+	}
+	then := signal.forProxy()
+	return true, r.engine.Put(&proxy.Transfer{Rank: rank}, &then)
+}
+
+// PutSlice is Put without a signal, from the memory of a Go slice of n elements. It makes a short put with few checks.
+func (r *RMA) PutSlice(rank int, dst *memref.Ref, index int, src []byte, n int, blocking bool) error {
+	if len(src) == 8 && n == 1 {
+		return r.PutWord(rank, dst, index, binary.LittleEndian.Uint64(src))
+	}
+	if r.reaches(rank, dst, index, n) {
+		to := dst.HeapAddress(index)
+		if r.heaps.Mapped != nil && !dst.OnDevice() && r.storeMapped(rank, to, src, nil) {
+			return nil
+		}
+		if uint(len(src)-1) < 8 && r.engine.PutValue(rank, to, plainWord(src, 0, len(src)), uint64(len(src))) {
+			return nil
+		}
+	}
+	return r.putSliceSlowly(rank, dst, index, src, n, blocking)
+}
+
+func (r *RMA) putSliceSlowly(rank int, dst *memref.Ref, index int, src []byte, n int, blocking bool) error {
+	local := memref.OfHost(src, n, dst.ElementSize())
+	return r.Put(rank, dst, index, &local, nil, blocking)
+}
+
 // Signal sends a signal that follows no data.
 func (r *RMA) Signal(rank int, signal *Signal) error {
 	if err := r.heaps.CheckRange(signal.Word, signal.Index, 1); err != nil {
@@ -133,24 +151,26 @@ func (r *RMA) Signal(rank int, signal *Signal) error {
 	return r.Put(rank, signal.Word, signal.Index, &memref.Ref{}, signal, true)
 }
 
-// finishMappedPut ends a put that enterMapped has let in, with the signal unless that is nil.
-func (r *RMA) finishMappedPut(rank int, peer *ipc.Peer, signal *Signal) error {
-	if signal != nil && !signal.Word.OnDevice() {
-		op := amo.Op{Kind: amo.Swap | amo.Wide, Operand: signal.Value}
-		if signal.Add {
-			op.Kind = amo.Add | amo.Wide
-		}
-		op.Apply(unsafe.Pointer(&peer.Host.Bytes[signal.Word.HeapAddress(signal.Index)]))
-		r.counts[rank].atomics.Add(1)
-		signal = nil
+// Deliver is a put with a signal for the library's own use, between heap addresses of the host heap that it does
+// not check. It copies data, sets the word to value, and waits only for room. With held, a message for the network
+// is left for the PE's next put or wait to send, or failing that for the proxy goroutine.
+func (r *RMA) Deliver(rank int, to uint64, data []byte, word, value uint64, held bool) error {
+	race.Release()
+	peer, counts := r.pinMapped(rank, true)
+	if peer == nil {
+		c := proxy.Transfer{Rank: rank, Remote: to, Length: uint64(len(data)), Data: data, Copied: true, Held: held}
+		return r.engine.Put(&c, &rma.Signal{Word: word, Value: value})
 	}
-	peer.Wake()
-	r.heaps.Leave()
-	if signal == nil {
-		return nil
+	copy(peer.Host.Bytes[to:], data)
+	if storesInOrder { // an atomic store would wait for the cache line
+		*(*uint64)(heapWord(peer, word)) = value
+	} else {
+		atomic.StoreUint64((*uint64)(heapWord(peer, word)), value)
 	}
-	then := signal.forProxy()
-	return r.engine.Put(&proxy.Transfer{Rank: rank}, &then)
+	counts[countPuts].add(min(uint64(len(data)), 1), uint64(len(data)))
+	counts[countAtomics].add(1, 0)
+	r.unpinAndWake(peer, !storesInOrder)
+	return nil
 }
 
 // Get fills dst from src, from index on, of the PE with that rank.
@@ -165,7 +185,7 @@ func (r *RMA) Get(ctx context.Context, dst *memref.Ref, rank int, src *memref.Re
 	if blocking && dst.OnDevice() {
 		if peer := r.mappedOnDevice(rank, src); peer != nil {
 			err := r.heaps.Memory.Get(ctx, dst.Address(), peer.Device+src.Offset(index), uint64(dst.Len()))
-			return copied("get", &r.counts[rank].gets, rank, dst.Len(), err)
+			return r.copied("get", countGets, rank, dst.Len(), err)
 		}
 	}
 	c := proxy.Transfer{Rank: rank, Remote: src.HeapAddress(index), Length: uint64(dst.Len()), Blocking: blocking}
@@ -173,16 +193,17 @@ func (r *RMA) Get(ctx context.Context, dst *memref.Ref, rank int, src *memref.Re
 	return r.engine.Get(ctx, &c)
 }
 
-// loadMapped does a checked get by loads, and reports whether it could.
-func (r *RMA) loadMapped(dst []byte, rank int, src *memref.Ref, index int) bool {
-	peer := r.enterMapped(rank, src.OnDevice(), false)
-	if peer == nil {
-		return false
+// GetSlice is Get into the memory of a Go slice of n elements.
+func (r *RMA) GetSlice(ctx context.Context, dst []byte, n, rank int, src *memref.Ref, index int, blocking bool) error {
+	if r.reaches(rank, src, index, n) && r.loadMapped(dst, rank, src, index) {
+		return nil
 	}
-	words.Load(dst, peer.Host.Bytes[src.HeapAddress(index):])
-	r.heaps.Leave()
-	r.counts[rank].gets.add(1, uint64(len(dst)))
-	return true
+	return r.getSliceSlowly(ctx, dst, n, rank, src, index, blocking)
+}
+
+func (r *RMA) getSliceSlowly(ctx context.Context, dst []byte, n, rank int, src *memref.Ref, index int, blocking bool) error {
+	local := memref.OfHost(dst, n, src.ElementSize())
+	return r.Get(ctx, &local, rank, src, index, blocking)
 }
 
 // GetElement is a blocking Get of one element. The proxy never sees dst, which may therefore lie on the stack.
@@ -195,7 +216,7 @@ func (r *RMA) GetElement(ctx context.Context, dst []byte, rank int, src *memref.
 	}
 	if peer := r.mappedOnDevice(rank, src); peer != nil {
 		err := r.heaps.Memory.CopyOut(ctx, dst, peer.Device+src.Offset(index))
-		return copied("get", &r.counts[rank].gets, rank, len(dst), err)
+		return r.copied("get", countGets, rank, len(dst), err)
 	}
 	if len(dst) > 8 {
 		bounce := memref.OfHost(make([]byte, len(dst)), 1, len(dst))
@@ -224,14 +245,11 @@ func (r *RMA) Atomic(ctx context.Context, rank int, target *memref.Ref, index in
 	race.Release()
 	var old uint64
 	var err error
-	if peer := r.enterMapped(rank, target.OnDevice(), true); peer != nil {
-		old = op.Apply(unsafe.Pointer(&peer.Host.Bytes[target.HeapAddress(index)]))
-		if op.Kind&^amo.Wide != amo.Fetch {
-			peer.Wake()
-		}
-		r.heaps.Leave()
-		r.counts[rank].atomics.Add(1)
-	} else {
+	applied := false
+	if !target.OnDevice() {
+		old, applied = r.applyMapped(rank, target.HeapAddress(index), op)
+	}
+	if !applied {
 		old, err = r.engine.Atomic(ctx, rank, target.HeapAddress(index), op, fetch)
 	}
 	if fetch {
@@ -259,7 +277,10 @@ func (r *RMA) PeerPointer(rank int, target *memref.Ref) unsafe.Pointer {
 
 // Fence orders, for each PE, the puts, atomics and signals issued before it ahead of every later operation.
 func (r *RMA) Fence() error {
-	if r.orderOwnStores() {
+	if r.peerExposed.Load() { // the program's stores through PeerPointer may be of any kind
+		apply.Fence()
+	}
+	if r.engine.Settled() {
 		return nil
 	}
 	return r.engine.Fence()
@@ -267,17 +288,9 @@ func (r *RMA) Fence() error {
 
 // Quiet completes the puts, gets and atomics that this PE has issued. PE.Quiet also covers messages.
 func (r *RMA) Quiet(ctx context.Context) error {
-	if r.orderOwnStores() {
+	apply.Fence() // completes the caller's stores to mapped peers
+	if r.engine.Settled() {
 		return nil
 	}
 	return r.engine.Quiet(ctx)
-}
-
-// orderOwnStores orders the program's stores through PeerPointer. It reports whether that is all that a
-// fence or a quiet has to do.
-func (r *RMA) orderOwnStores() (done bool) {
-	if r.peerExposed.Load() {
-		r.fenceWord.Add(1)
-	}
-	return r.engine.QuietIsFree()
 }

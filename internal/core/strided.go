@@ -66,8 +66,7 @@ func (r *RMA) PutStrided(rank int, dst *memref.Ref, index int, src *memref.Ref, 
 	for i := range uint64(s.N) {
 		words.Store(peer.Host.Bytes[c.Remote+i*c.Stride:], c.Data[i*c.DataStride:][:c.Length])
 	}
-	r.counts[rank].puts.add(uint64(s.N), c.Length)
-	return r.finishMappedPut(rank, peer, nil)
+	return r.finishMappedPut(rank, peer, uint64(s.N), c.Length, nil)
 }
 
 // GetStrided is a blocking Get with strides.
@@ -97,6 +96,6 @@ func (r *RMA) GetStrided(ctx context.Context, dst *memref.Ref, rank int, src *me
 		words.Load(c.Data[i*c.DataStride:][:c.Length], peer.Host.Bytes[c.Remote+i*c.Stride:])
 	}
 	r.heaps.Leave()
-	r.counts[rank].gets.add(uint64(s.N), c.Length)
+	r.count(rank, countGets, uint64(s.N), c.Length)
 	return nil
 }

@@ -153,10 +153,16 @@ func (l *Locks) draw(t *ticket) (lockWord, error) {
 	return found + oneTicket, nil
 }
 
+// longestPoll is how long a ticket polls a queue that stands still, before it sleeps between its looks and asks
+// whether the holder is gone.
+const longestPoll = 5 * time.Millisecond
+
 // awaitTurn polls until the ticket is served. What ends only the caller's wait leaves the ticket queued.
 func (l *Locks) awaitTurn(t *ticket, seen lockWord) (err error) {
 	engine := l.pe.engine
 	backoff := idle.Backoff{Policy: engine.Policy()}
+	backoff.Hold = nil // which the polls themselves would extend
+	backoff.Awake = min(backoff.Awake, longestPoll)
 	for seen.ahead(t.number) != 0 {
 		if seen.ahead(t.number) >= seen.queued() {
 			return fmt.Errorf("%w while ticket %d waited", errOverwritten, t.number)

@@ -12,9 +12,6 @@ import (
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-// eagerCalls is how many operations in a row are sent at once. Later ones are packed together.
-const eagerCalls = 2
-
 // Transfer is a host caller's put or get, whose rank and ranges have been checked.
 type Transfer struct {
 	Rank     int
@@ -23,6 +20,8 @@ type Transfer struct {
 	Data     []byte // the local end, unless Local is in a region
 	Local    rma.Ref
 	Blocking bool // return only when a put's source may change, or a get's data is there
+	Copied   bool // a put copies Data even if that lies in a region
+	Held     bool // a put for a PE that is not mapped is left for the next step to send
 
 	// More counts further elements of Length bytes, each Stride bytes past the last at the peer and
 	// DataStride in Data.
@@ -77,6 +76,7 @@ func (e *Engine) Begin(rank int, proxied bool) (p *rma.Peer, err error) {
 		return nil, err
 	}
 	e.commands.DrainHost()
+	e.noteIssued()
 	p = e.RMA.Peer(rank)
 	if p.Mapped != nil && p.Mapped.Closed() {
 		p.On(channel.Close, rma.ErrPeerClosed)
@@ -138,6 +138,7 @@ func (c *call) progressUntil(ctx context.Context, name string, admit func() bool
 		}
 		return false, p.Err()
 	})
+	e.noteIssued() // again, as a quiet may have ended meanwhile
 	if err == nil && done != nil && done.Failed {
 		err = p.Err()
 	}
@@ -156,15 +157,8 @@ func (c *call) progressUntil(ctx context.Context, name string, admit func() bool
 // dispatch ends a call that does not wait for its peer, and that has queued work for the heap of that
 // address. What a mapped PE's host heap can take is applied now. proxied says that the rest waits for a GPU.
 func (c *call) dispatch(address uint64, packed, proxied bool) {
-	e, p, on := c.e, c.peer, wire.Host
-	if rma.OnDevice(address) {
-		on = wire.Device
-	}
-	if e.Loop.CountCall() <= eagerCalls {
-		e.RMA.Flush()
-	} else if !packed || p.Load(on).Unstarted > 1 {
-		stepper{e}.Step()
-	}
+	e, p := c.e, c.peer
+	e.send(p, address, packed)
 	if p.Mapped == nil {
 		return
 	}
@@ -194,11 +188,16 @@ func (e *Engine) put(t *Transfer, list pages, signal *rma.Signal) error {
 		return err
 	}
 	defer e.Loop.Unlock()
+	if signal != nil && p.Mapped == nil && e.commands.Host.Pending() {
+		if err := e.followHostQueue(context.Background(), "put"); err != nil {
+			return err
+		}
+	}
 	var put rma.Put
 	put.To, put.Length, put.Data, put.From = t.Remote, t.Length, t.Data, t.Local
 	if len(list.to) > 0 {
 		put = list.take(t)
-	} else if t.More == 0 {
+	} else if t.More == 0 && !t.Copied {
 		put.From = e.RMA.Locate(t.Data, t.Local, t.Length)
 	}
 	if signal != nil && len(list.to) == 0 && t.More == 0 {
@@ -231,7 +230,7 @@ func (e *Engine) put(t *Transfer, list pages, signal *rma.Signal) error {
 		}
 		return false
 	})
-	if err != nil {
+	if err != nil || t.Held && p.Mapped == nil {
 		return err
 	}
 	signals := p.Load(wire.Deferred)
@@ -302,7 +301,17 @@ func (e *Engine) Atomic(ctx context.Context, rank int, word uint64, op amo.Op, f
 		return 0, err
 	}
 	defer e.Loop.Unlock()
+	if p.Mapped == nil && e.commands.Host.Pending() {
+		if err := e.followHostQueue(ctx, "atomic"); err != nil {
+			return 0, err
+		}
+	}
 	c := call{e: e, peer: p}
+	if !fetch && p.Err() == nil && p.AdmitAtomic(word, op, nil, nil) {
+		e.noteIssued()
+		c.dispatch(word, true, rma.OnDevice(word))
+		return 0, nil
+	}
 	var old []byte
 	if fetch {
 		c.block()

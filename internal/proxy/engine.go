@@ -92,6 +92,7 @@ type Engine struct {
 	stride     int
 	operations uint64 // see stepper.stayAwake
 	spare      []*completion
+	issued     issued
 	memoryMu   sync.Mutex // keeps Free from releasing the memory; taken before the loop's mutex
 }
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/proxy/cmdq"
 	"github.com/warprail/warprail/internal/proxy/progress"
@@ -12,6 +13,7 @@ func (e *Engine) SetHostQueue(queue cmdq.HostQueue) {
 	e.Loop.Lock()
 	defer e.Loop.Unlock()
 	e.commands.Host = queue
+	e.noteIssued()
 }
 
 // Push starts sending what is in the host queue, and waits while there is no room for that.
@@ -20,10 +22,18 @@ func (e *Engine) Push() error {
 		return err
 	}
 	defer e.Loop.Unlock()
-	if err := e.admitHostQueue(context.Background(), "put"); err != nil {
-		return e.Diag.WaitError(err, "put", e.RMA.Laggard())
+	if err := e.followHostQueue(context.Background(), "put"); err != nil {
+		return err
 	}
 	stepper{e}.Step()
+	return nil
+}
+
+// followHostQueue is admitHostQueue for a call of that name, which must not overtake a signal or an atomic there.
+func (e *Engine) followHostQueue(ctx context.Context, name string) error {
+	if err := e.admitHostQueue(ctx, name); err != nil {
+		return e.Diag.WaitError(err, name, e.RMA.Laggard())
+	}
 	return nil
 }
 
@@ -93,13 +103,37 @@ func (e *Engine) Fence() error {
 // QuietIsFree reports whether a quiet would have nothing to do or to report.
 func (e *Engine) QuietIsFree() bool { return e.Proxyless() && !e.Shared.HasError.Load() }
 
+// issued tells whether host callers have issued anything since the last quiet.
+type issued struct {
+	count   uint64      // under the mutex
+	settled atomic.Bool // a quiet has completed them all, and the PE has no other source of operations
+}
+
+// noteIssued must be called under the mutex whenever an operation is admitted for a host caller.
+func (e *Engine) noteIssued() {
+	e.issued.count++
+	if e.issued.settled.Load() {
+		e.issued.settled.Store(false)
+	}
+}
+
+// Settled reports whether a fence or a quiet would have nothing to do or to report, though the PE may have a network.
+func (e *Engine) Settled() bool {
+	return (e.issued.settled.Load() || e.Proxyless()) && !e.Shared.HasError.Load()
+}
+
 // Quiet waits until every earlier operation has been applied, and reports the sticky error.
 func (e *Engine) Quiet(ctx context.Context) error {
 	if err := e.Loop.Enter(); err != nil {
 		return err
 	}
 	defer e.Loop.Unlock()
-	return e.QuietLocked(ctx, "quiet")
+	before := e.issued.count
+	err := e.QuietLocked(ctx, "quiet")
+	if err == nil && e.issued.count == before && e.cfg.Heaps.Device.Size == 0 && e.commands.Host.Head == nil {
+		e.issued.settled.Store(true)
+	}
+	return err
 }
 
 // QuietLocked is Quiet as a part of a call of that name, which has entered the loop.

@@ -18,7 +18,7 @@ func (s stepper) Step() bool {
 	}
 	e.kernels.pollFault()
 	worked := e.commands.Drain()
-	worked = e.commands.DrainHost() || worked
+	worked = e.drainHostQueue() || worked
 	worked = e.RMA.Collect() || worked
 	worked = s.advance() || worked
 	if e.RMA.Poll() {

@@ -14,13 +14,13 @@ import (
 // there. dst may be any slice; a long one is filled without a copy if it is part of an array's Local,
 // or of a slice given to Register. Only then can data still arrive after an error.
 func (a *Array[T]) Get(ctx context.Context, dst []T, rank, index int) error {
-	return a.rma().Get(ctx, memref.OfSlice(dst), rank, a.elements(), index, blocking)
+	return a.rma().GetSlice(ctx, memref.BytesOf(dst), len(dst), rank, a.elements(), index, blocking)
 }
 
 // GetNBI is Get, except that dst is filled, and must be left alone, until a Quiet or Barrier has
 // returned nil. It waits only while the PE's queues are full.
 func (a *Array[T]) GetNBI(dst []T, rank, index int) error {
-	return a.rma().Get(context.Background(), memref.OfSlice(dst), rank, a.elements(), index, nonBlocking)
+	return a.rma().GetSlice(context.Background(), memref.BytesOf(dst), len(dst), rank, a.elements(), index, nonBlocking)
 }
 
 // G is Get for one element.

@@ -2,6 +2,7 @@ package shmem
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/warprail/warprail/internal/core"
 	"github.com/warprail/warprail/internal/core/memref"
@@ -27,16 +28,21 @@ const blocking, nonBlocking = true, false
 // change, which can be before the data arrives. src may be any slice; a long one goes without a
 // copy if it is part of an array's Local, or of a slice given to Register.
 func (a *Array[T]) Put(rank, index int, src []T) error {
-	return a.rma().Put(rank, a.elements(), index, memref.OfSlice(src), nil, blocking)
+	return a.rma().PutSlice(rank, a.elements(), index, memref.BytesOf(src), len(src), blocking)
 }
 
 // P is Put for one element.
-func (a *Array[T]) P(rank, index int, value T) error { return a.Put(rank, index, []T{value}) }
+func (a *Array[T]) P(rank, index int, value T) error {
+	if unsafe.Sizeof(value) == 8 && unsafe.Alignof(value) == 8 {
+		return a.rma().PutWord(rank, a.elements(), index, *(*uint64)(unsafe.Pointer(&value)))
+	}
+	return a.rma().PutSlice(rank, a.elements(), index, memref.BytesOf([]T{value}), 1, blocking)
+}
 
 // PutNBI is Put, except that src must stay unchanged until a Quiet or Barrier has returned.
 // It waits only while the PE's queues are full.
 func (a *Array[T]) PutNBI(rank, index int, src []T) error {
-	return a.rma().Put(rank, a.elements(), index, memref.OfSlice(src), nil, nonBlocking)
+	return a.rma().PutSlice(rank, a.elements(), index, memref.BytesOf(src), len(src), nonBlocking)
 }
 
 // PutSignal is Put, and then a signal that the target sees only after all of the data.

@@ -57,6 +57,9 @@ func waitUntil[T Integer](ctx context.Context, name string, a *Array[T], index i
 	if a == nil {
 		return 0, fmt.Errorf("%s: %w", name, core.ErrNoArray)
 	}
+	if seen, met, _ := a.core().PE().Peek(a.elements(), index, isSigned[T](), core.Cmp(cmp), uint64(value)); met {
+		return T(seen), nil
+	}
 	r, err := a.core().PE().Wait(ctx, &core.Condition{
 		Name: name, Words: a.elements(), Index: index, N: 1, Signed: isSigned[T](), Cmp: core.Cmp(cmp), Value: uint64(value),
 	})
@@ -65,6 +68,11 @@ func waitUntil[T Integer](ctx context.Context, name string, a *Array[T], index i
 
 // Test is WaitUntil without the waiting. Where that would end with the PE's sticky error, so does this.
 func Test[T Integer](a *Array[T], index int, cmp Cmp, value T) (bool, error) {
+	if a != nil {
+		if _, met, read := a.core().PE().Peek(a.elements(), index, isSigned[T](), core.Cmp(cmp), uint64(value)); met || read && a.core().PE().Engine().QuietIsFree() {
+			return met, nil
+		}
+	}
 	return Condition[T]{Array: a, Index: index, N: 1, Cmp: cmp, Value: value}.TestAll()
 }
 

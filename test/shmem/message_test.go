@@ -57,7 +57,8 @@ func mixedIfNetwork(cfg Config) Config {
 func TestMessagesOutnumberTheStages(t *testing.T) {
 	cfg := Small()
 	cfg.Transport = "ipc"
-	const pes, n = stream.StagingBuffers + 3, 5000
+	const pes = stream.StagingBuffers + 3
+	n := stream.EagerLimit(pes)/8 + 1
 	RunJob(t, pes, cfg, func(pe *shmem.PE) {
 		got := make([]uint64, pes*n)
 		for rank := range pes {

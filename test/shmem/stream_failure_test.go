@@ -223,19 +223,20 @@ func TestStreamValuesAdvanceTogether(t *testing.T) {
 }
 
 func TestMessageAbandonedIsNotReceived(t *testing.T) {
-	for kind, name := range []string{"slice", "symmetric"} {
+	for kind, name := range []string{"eager", "symmetric", "staged"} {
+		words := []int{2, stream.EagerLimit(2)/8 + 1}[min(kind, 1)]
 		t.Run(name, func(t *testing.T) {
 			cfg, _ := OverReorder(Small(), reorder.Options{})
 			offered, abandoned := NewBarrier(2), NewBarrier(2)
 			RunJob(t, 2, cfg, func(pe *shmem.PE) {
-				src, _ := placeWords(t, pe, kind, Ramp(1, 2))
+				src, _ := placeWords(t, pe, kind%2, Ramp(1, words))
 				if pe.Rank() == 0 {
 					Check(RunList(t, pe, shmem.Send(1, src)))
 				} else {
-					const offerCount = 2 // a word of PE 0's mailbox, which starts the reserve
+					const offer = 0 // a word of PE 0's mailbox, which starts the reserve
 					mailbox := Core(pe).Heaps().Reserve(memref.Host, 0, 64)
 					mailbox = mailbox.As(8)
-					Must(Core(pe).Wait(t.Context(), &core.Condition{Name: "wait", Words: &mailbox, Index: offerCount, N: 1, Value: 1}))
+					Must(Core(pe).Wait(t.Context(), &core.Condition{Name: "wait", Words: &mailbox, Index: offer, N: 1, Cmp: core.NotEqual}))
 				}
 				offered()
 				if pe.Rank() == 0 {
@@ -245,7 +246,7 @@ func TestMessageAbandonedIsNotReceived(t *testing.T) {
 				}
 				abandoned()
 				if pe.Rank() == 1 {
-					ExpectError(RunList(t, pe, shmem.Receive(0, shmem.Slice(make([]uint64, 2))), shmem.Complete()), shmem.ErrPeerLost, 0)
+					ExpectError(RunList(t, pe, shmem.Receive(0, shmem.Slice(make([]uint64, words))), shmem.Complete()), shmem.ErrPeerLost, 0)
 				}
 				Check(pe.Barrier(t.Context()))
 			})

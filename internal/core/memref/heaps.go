@@ -65,10 +65,11 @@ func (h *Heaps) Closed() bool { return h.closed.Load() }
 // MarkClosed makes every later Enter fail.
 func (h *Heaps) MarkClosed() { h.closed.Store(true) }
 
-// Exclusively calls f once every caller of Enter has left.
+// Exclusively calls f once every caller of Enter has left, and every caller of Pin too. MarkClosed must come first.
 func (h *Heaps) Exclusively(f func()) {
 	h.inUse.Lock()
 	defer h.inUse.Unlock()
+	awaitPins()
 	f()
 }
 

@@ -11,8 +11,9 @@ import (
 // can grow to. It starts out zeroed, and is cut into these parts, in this order. With a GPU, a part for
 // kernels' collectives follows, whose size is Heaps.KernelReserve.
 const (
-	StreamReserve = 3 << 20  // of each heap, for streams, sends and receives
-	TeamReserve   = 24 << 20 // of the host heap, for the CPU's collectives
+	StreamReserve  = 3 << 20  // of each heap, for streams, sends and receives
+	TeamReserve    = 24 << 20 // of the host heap, for the CPU's collectives
+	MessageReserve = 2 << 20  // of the host heap, for the bytes of eager sends
 )
 
 // reserveGap lies before a reserve, so that a kernel's command that overshoots is refused.
@@ -23,7 +24,7 @@ func (h *Heaps) ReserveSize(memory Memory) uint64 {
 	if memory == Device {
 		return StreamReserve + h.KernelReserve[Device]
 	}
-	return StreamReserve + TeamReserve + h.KernelReserve[Host]
+	return StreamReserve + TeamReserve + MessageReserve + h.KernelReserve[Host]
 }
 
 // MaxLimit is the greatest size of the user's part of a heap.

@@ -93,8 +93,12 @@ func (l *List) Run(ctx context.Context) error {
 // runEntries runs the entries from first up to end, and skips them once there is an error, which it may be
 // given. Every value advances either way, so that a list's values stay together.
 func (l *List) runEntries(ctx context.Context, s scope, r run, first, end int, failed error) error {
+	var carried carrier
 	for i := first; i < end; i++ {
 		e := &l.entries[i]
+		if e.Verb != Send && e.Verb != Receive && e.Verb != Complete && e.Verb != Quiet {
+			carried.handOver(l.state)
+		}
 		value, err := l.advance(e, r)
 		called := false
 		if failed == nil {
@@ -104,7 +108,7 @@ func (l *List) runEntries(ctx context.Context, s scope, r run, first, end int, f
 				next = l.entries[i+1].Verb
 			}
 			if err == nil {
-				err = l.runEntry(ctx, e, s, value, next)
+				err = l.runEntry(ctx, e, s, value, next, &carried)
 			}
 			if err == nil && e.Verb == OnTeam {
 				called, err = true, e.Team.DoInList(ctx, e.Collective, s != cpuScope)
@@ -117,11 +121,12 @@ func (l *List) runEntries(ctx context.Context, s scope, r run, first, end int, f
 			e.Team.SkipInList(failed)
 		}
 	}
+	carried.handOver(l.state)
 	return failed
 }
 
 // runEntry does all of an entry but its collective call. next is the verb that the host runs right after it, if any.
-func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, next Verb) error {
+func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, next Verb, carried *carrier) error {
 	rma := l.pe.RMA()
 	switch e.Verb {
 	case Put, PutSignal, Get:
@@ -158,7 +163,10 @@ func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, ne
 		})
 		return err
 	case Send, Receive:
-		return l.state.startMessage(s, direction{e.Rank, e.Verb == Send}, &e.Local)
+		return carried.start(l.state, s, direction{e.Rank, e.Verb == Send}, &e.Local)
+	}
+	if err := carried.finish(ctx, l.state); err != nil {
+		return err
 	}
 	return l.state.complete(ctx, s, e.Verb == Quiet)
 }
@@ -166,7 +174,7 @@ func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, ne
 // eagerPut is the longest put that the proxy packs into a message.
 const eagerPut = 16 << 10
 
-var eagerBuffers = sync.Pool{New: func() any { return new([eagerPut]byte) }}
+var bounceBuffers = sync.Pool{New: func() any { return new([eagerPut]byte) }}
 
 // goesEagerly reports whether a transfer is a short put that would be staged from device memory for a network peer.
 func (l *List) goesEagerly(e *entry) bool {
@@ -177,8 +185,8 @@ func (l *List) goesEagerly(e *entry) bool {
 // putEagerly copies a put's source out of the GPU, and sends it in one message with its signal. The proxy would
 // have the target read it, which takes a round trip more.
 func (l *List) putEagerly(ctx context.Context, e *entry, signal *core.Signal) error {
-	buffer := eagerBuffers.Get().(*[eagerPut]byte)
-	defer eagerBuffers.Put(buffer)
+	buffer := bounceBuffers.Get().(*[eagerPut]byte)
+	defer bounceBuffers.Put(buffer)
 	source := memref.OfHost(buffer[:e.Local.Len()], e.Local.Count(), e.Local.ElementSize())
 	if err := l.pe.Heaps().CopyOut(ctx, source.Bytes(), &e.Local, 0); err != nil {
 		return errs.Timeout(err)

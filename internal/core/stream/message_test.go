@@ -35,3 +35,15 @@ func TestMessageThatIsNeverMatched(t *testing.T) {
 		_ = pe.Quiet(t.Context()) // either send may outlast the wait for it
 	})
 }
+
+func TestHeldResponseLeavesWithoutAnotherCall(t *testing.T) {
+	cfg, _ := OverReorder(Small(), reorder.Options{})
+	completed := NewBarrier(2)
+	RunJob(t, 2, cfg, func(pe *shmem.PE) {
+		defer completed()
+		word := []uint64{uint64(7 * pe.Rank())}
+		stream.ExpectReplies(Core(pe), 1-pe.Rank())
+		Check(RunList(t, pe, []shmem.Descriptor{shmem.Receive(1, shmem.Slice(word)), shmem.Send(0, shmem.Slice(word))}[pe.Rank()], shmem.Complete()))
+		ExpectEqual("the message", word, []uint64{7})
+	})
+}

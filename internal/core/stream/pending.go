@@ -16,6 +16,7 @@ import (
 // pending keeps the transfers that descriptors have started, until a wait has covered them.
 type pending struct {
 	open      atomic.Int32 // len(messages)
+	unquieted atomic.Int32 // len(transfers)
 	mu        sync.Mutex
 	transfers map[scope]uint64 // the number of each scope's latest put or get that only a quiet can complete
 	count     uint64           // of such puts and gets
@@ -30,6 +31,7 @@ func (p *pending) addTransfer(s scope) {
 	}
 	p.count++
 	p.transfers[s] = p.count
+	p.unquieted.Store(int32(len(p.transfers)))
 }
 
 func (p *pending) addMessage(m *message) {
@@ -54,6 +56,9 @@ func (p *pending) has(s scope) bool {
 // complete waits for the transfers that a scope covers, or with quiet for all of the PE's.
 func (st *state) complete(ctx context.Context, s scope, quiet bool) error {
 	p := &st.pending
+	if !quiet && p.open.Load() == 0 && p.unquieted.Load() == 0 {
+		return nil
+	}
 	if err := st.awaitMessages(ctx, s.String(), func(m *message) bool { return quiet || s.covers(m.scope) }, true); err != nil {
 		return err
 	}
@@ -72,6 +77,7 @@ func (st *state) complete(ctx context.Context, s scope, quiet bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	maps.DeleteFunc(p.transfers, func(_ scope, number uint64) bool { return number <= latest })
+	p.unquieted.Store(int32(len(p.transfers)))
 	return nil
 }
 

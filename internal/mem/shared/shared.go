@@ -17,6 +17,8 @@ type Proxy struct {
 	HasError, Asleep atomic.Bool
 	Proxied          atomic.Int64
 	Extents          [2]atomic.Uint64
+	Packing          atomic.Bool
+	_                uint32
 }
 
 // Sync is wr_sync_rounds.
@@ -41,6 +43,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Proxy{}.Asleep)-unsafe.Offsetof(C.wr_proxy_state{}.asleep)]
 	_ = [1]int{}[unsafe.Offsetof(Proxy{}.Proxied)-unsafe.Offsetof(C.wr_proxy_state{}.proxied)]
 	_ = [1]int{}[unsafe.Offsetof(Proxy{}.Extents)-unsafe.Offsetof(C.wr_proxy_state{}.extents)]
+	_ = [1]int{}[unsafe.Offsetof(Proxy{}.Packing)-unsafe.Offsetof(C.wr_proxy_state{}.packing)]
 	_ = [1]int{}[unsafe.Sizeof(Sync{})-C.sizeof_wr_sync_rounds]
 	_ = [1]int{}[unsafe.Offsetof(Sync{}.Side)-unsafe.Offsetof(C.wr_sync_rounds{}.side)]
 	_ = [1]int{}[unsafe.Offsetof(Sync{}.SlowPath)-unsafe.Offsetof(C.wr_sync_rounds{}.slow_path)]

@@ -12,6 +12,8 @@ typedef struct {
   uint32_t asleep;      // the proxy sleeps, and will not look at the host queue soon
   int64_t proxied;      // operations on their way to mapped peers, which a store could overtake
   uint64_t extents[2];  // the present sizes of the host heap and the device heap
+  uint32_t packing;     // calls come in a burst, so the next would not be sent at once either
+  uint32_t padding;
 } wr_proxy_state;
 
 // How far a team's sync rounds have come on this PE.

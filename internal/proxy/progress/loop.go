@@ -123,6 +123,22 @@ func (l *Loop) Enter() error {
 	return nil
 }
 
+// EnterBurst is Enter, without its check for errors, for a call that follows at least that many in a burst. It
+// returns false, and does not keep the mutex, for any other call or if the mutex is taken.
+func (l *Loop) EnterBurst(least int) bool {
+	if !l.mu.TryLock() {
+		return false
+	}
+	if l.burst < least {
+		l.mu.Unlock()
+		return false
+	}
+	if l.burst%4 == 0 { // which is enough to keep the proxy goroutine aside
+		l.calls.Add(1)
+	}
+	return true
+}
+
 // CountCall counts a call that does not wait, and returns how many have come with no wait or pause between.
 func (l *Loop) CountCall() (burst int) {
 	l.burst++

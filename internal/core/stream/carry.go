@@ -1,0 +1,122 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/warprail/warprail/internal/core/memref"
+)
+
+// carrier is the messages that a run of a list advances on its own goroutine, since waking a worker takes many
+// times as long as a short message. The run carries them while it starts further messages, and through a Complete
+// or a Quiet. Before it does anything else, it hands them over.
+type carrier struct {
+	queues [16]*messageQueue
+	n      int
+}
+
+// spinPolls is how often a carrier looks for its mapped peers before it turns to the proxy.
+const spinPolls = 16 << 10
+
+// start starts a message.
+func (c *carrier) start(st *state, s scope, d direction, local *memref.Ref) error {
+	q, err := st.enqueue(s, d, local)
+	switch {
+	case q == nil || !st.advanceCarried(q):
+	case c.n == len(c.queues):
+		st.handOver(q)
+	default:
+		c.queues[c.n] = q
+		c.n++
+	}
+	return err
+}
+
+// advanceCarried advances the message of a link that the caller owns, and reports whether the caller still does.
+func (st *state) advanceCarried(q *messageQueue) bool {
+	result, err := q.advance(false)
+	switch result {
+	case ended:
+		st.release(q, err)
+	case needsWorker:
+		st.handOver(q)
+	}
+	return result == awaitsPeer
+}
+
+func (c *carrier) drop(i int) {
+	c.n--
+	c.queues[i] = c.queues[c.n]
+}
+
+// handOver gives all the messages to workers.
+func (c *carrier) handOver(st *state) {
+	for _, q := range c.queues[:c.n] {
+		st.handOver(q)
+	}
+	c.n = 0
+}
+
+// finish returns once each message has ended or has a worker. A wait that fails ends the messages, unless its
+// context was the cause.
+func (c *carrier) finish(ctx context.Context, st *state) error {
+	for c.n > 0 {
+		i, peerGone, err := c.await(ctx, st)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			c.handOver(st)
+			return err
+		case err != nil:
+			c.abandon(st, err)
+			return err
+		case peerGone: // a worker's wait words that
+			st.handOver(c.queues[i])
+			c.drop(i)
+		case !st.advanceCarried(c.queues[i]):
+			c.drop(i)
+		}
+	}
+	return nil
+}
+
+func (c *carrier) abandon(st *state, cause error) {
+	for _, q := range c.queues[:c.n] {
+		q.abandon(cause)
+		st.release(q, nil)
+	}
+	c.n = 0
+}
+
+// firstReady returns the index of a message that can advance, or -1.
+func (c *carrier) firstReady() int {
+	for i, q := range c.queues[:c.n] {
+		if q.ready() {
+			return i
+		}
+	}
+	return -1
+}
+
+// await returns the index of a message that can advance, or else of one whose peer is gone.
+func (c *carrier) await(ctx context.Context, st *state) (i int, peerGone bool, err error) {
+	engine, carried := st.pe.Engine(), c.queues[:c.n]
+	polls := 1
+	if engine.Policy().Spin != 0 && !slices.ContainsFunc(carried, func(q *messageQueue) bool { return !q.mapped }) {
+		polls = spinPolls / c.n
+	}
+	for range polls {
+		if i := c.firstReady(); i >= 0 {
+			return i, false, nil
+		}
+	}
+	err = engine.Waits.Until(ctx, false, func() (bool, error) {
+		i = c.firstReady()
+		if i < 0 {
+			i = slices.IndexFunc(carried, func(q *messageQueue) bool { return engine.RMA.Peer(q.rank).Err() != nil })
+			peerGone = i >= 0
+		}
+		return i >= 0, nil
+	}, func() string { return fmt.Sprintf("%v: wait for %v", carried[0].scope, &carried[0].link) })
+	return i, peerGone, err
+}
