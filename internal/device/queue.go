@@ -228,15 +228,26 @@ func (q *Queue) byKernel(ctx context.Context, ops []op) error {
 	return q.fallBack(ctx, ops)
 }
 
-// TryBurst has a kernel store count words, after all that is queued, and reports whether they are stored and
-// visible. If they are not, as when the kernel does not begin within patience, none ever is. The words lie in pinned
-// memory at the address list, as pairs: an offset from base, XORed with key, and a value.
-func (q *Queue) TryBurst(ctx context.Context, list uint64, count int, base, key uint64, patience time.Duration) (bool, error) {
+// Burst is work for one kernel on this GPU's own memory.
+type Burst struct {
+	Lists   uint64 // the address of its pinned cudrv.BurstLists
+	Base    uint64 // that its offsets count from
+	Stages  []cudrv.Stage
+	Fetches bool // it writes to pinned memory too
+}
+
+// TryBurst has a kernel do a burst, after all that is queued, and reports whether that is done and visible. If it is
+// not, as when the kernel does not begin within patience, none of it ever is.
+func (q *Queue) TryBurst(ctx context.Context, b Burst, patience time.Duration) (bool, error) {
 	if err := q.Wait(ctx); err != nil || !q.CanBurst() { // the wait may have withdrawn a kernel
 		return false, err
 	}
 	w := &q.work
-	w.Kernel, w.List, w.Count, w.Base, w.Key, w.Unordered, w.WithinGPU = cudrv.Burst, list, uint32(count), base, key, 0, 1
+	w.Kernel, w.List, w.Base, w.Unordered, w.WithinGPU = cudrv.Burst, b.Lists, b.Base, 0, 1
+	w.Count, w.End = uint32(len(b.Stages)), b.Stages[len(b.Stages)-1]
+	if b.Fetches {
+		w.WithinGPU = 0
+	}
 	if q.kernels.offer(ctx, w, patience) {
 		return true, nil
 	}

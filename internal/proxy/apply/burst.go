@@ -8,112 +8,74 @@ import (
 )
 
 const (
-	// The queue takes about this long for each word, and for each that does not follow its neighbour.
-	wordCost, jumpCost = 15 * time.Nanosecond, time.Microsecond
+	// The queue takes about this long for a store, and for a copy or a read.
+	storeCost, copyCost = time.Microsecond, 3 * time.Microsecond
 	// launchCost is the least work for the queue that a kernel is worth.
-	launchCost = 64 * time.Microsecond
+	launchCost = 24 * time.Microsecond
 	// A kernel gets as long to begin as the queue would take, within these bounds.
 	minLaunchWait, maxLaunchWait = 500 * time.Microsecond, 10 * time.Millisecond
-	sampleSize                   = 64 // words of a run whose jumps are counted
 )
 
-// burst holds back successive words for the own heap, across jobs, until something else comes. If
-// they are many, a kernel stores them as they are. The queue takes those that it does not.
+// burst has one kernel apply successive jobs for the own heap, if they hold many operations. The queue takes the jobs
+// if that kernel does not begin in time.
 type burst struct {
 	hasKernel bool
-	arena     uint64        // the address of the writes' arena, which it borrows while the queue is idle
-	runs      [][]byte      // of wire.Words
-	size      int           // their bytes, which fit in the arena
-	cost      time.Duration // of them all, for the queue
+	plan      plan          // in the writes' arena, which it borrows while the queue is idle
 	threshold time.Duration // the least cost that goes to the kernel
 	minWait   time.Duration // the least time that the kernel gets to begin
 }
 
-func (b *burst) add(run []byte) {
-	pairs := wire.Pairs(run)
-	sample, jumps := min(len(pairs), sampleSize), 1
-	for i := 1; i < sample; i++ {
-		if (pairs[i][0]^wire.WordKey)-(pairs[i-1][0]^wire.WordKey) != 8 {
-			jumps++
+// survey counts the leading jobs that the kernel can take, and reports whether they are worth its launch.
+func (b *burst) survey(jobs []Job, heap uint64) (n int, worthKernel bool) {
+	var cost time.Duration
+	for ; b.hasKernel && n < len(jobs) && suitsBurst(&jobs[n], heap); n++ {
+		job := &jobs[n]
+		if len(job.Data) > 0 {
+			cost += copyCost * time.Duration(max(len(job.Parts), 1))
 		}
-	}
-	b.runs, b.size = append(b.runs, run), b.size+len(run)
-	b.cost += time.Duration(len(pairs)) * (wordCost + jumpCost*time.Duration(jumps)/time.Duration(sample))
-}
-
-// takeWords takes the wire.Words that records start with, and returns the other records.
-func (in *inbound) takeWords(ctx context.Context, heap uint64, records wire.Records) wire.Records {
-	if !in.burst.hasKernel || heap != in.own.Base {
-		in.flushBurst(ctx)
-		n := wire.WordSize * len(wire.Words(records, anyHeap))
-		in.putWords(ctx, heap, records[:n])
-		return records[n:]
-	}
-	for {
-		room := len(in.writes.arena)
-		n := wire.WordSize * len(wire.Words(records[:min(len(records), room)], in.own.Size))
-		if n == 0 {
-			return records
-		}
-		if in.burst.size+n > room {
-			in.flushBurst(ctx)
-		}
-		in.burst.add(records[:n])
-		records = records[n:]
-	}
-}
-
-func (in *inbound) putWords(ctx context.Context, heap uint64, run []byte) {
-	for i, pair := range wire.Pairs(run) {
-		in.put(ctx, heap, heap+(pair[0]^wire.WordKey), run[i*wire.WordSize+wire.RecordSize:][:8])
-	}
-}
-
-// flushBurst stores or queues the words that were held back.
-func (in *inbound) flushBurst(ctx context.Context) {
-	b := &in.burst
-	if len(b.runs) == 0 {
-		return
-	}
-	if b.cost < b.threshold || !in.queue.CanBurst() || in.burstIsInView() || !in.tryBurstKernel(ctx) {
-		for i := 0; i < len(b.runs) && in.err == nil; i++ {
-			in.putWords(ctx, in.own.Base, b.runs[i])
-		}
-	}
-	clear(b.runs)
-	b.runs, b.size, b.cost = b.runs[:0], 0, 0
-}
-
-// burstIsInView reports whether any of the words has been read ahead. The view could not tell which
-// of two puts to it a kernel lets win.
-func (in *inbound) burstIsInView() bool {
-	for i := 0; i < len(in.burst.runs) && in.view.open(); i++ {
-		for _, pair := range wire.Pairs(in.burst.runs[i]) {
-			if in.view.shows(in.own.Base+(pair[0]^wire.WordKey), 8) {
-				return true
+		var r wire.Record
+		for records := job.Records; len(records) > 0 && cost < b.threshold; {
+			records.Next(&r)
+			if len(r.Body) > storeLimit || reads(r) > 0 {
+				cost += copyCost
+			} else {
+				cost += storeCost
 			}
 		}
 	}
-	return false
+	return n, n > 0 && cost >= b.threshold
 }
 
-// tryBurstKernel has the kernel store the words, after all that is queued, and reports whether it did.
-func (in *inbound) tryBurstKernel(ctx context.Context) (stored bool) {
+// suitsBurst reports whether a job is for that heap alone. The copy engines are quicker with long data.
+func suitsBurst(job *Job, heap uint64) bool {
+	return job.Heap == heap && job.Length == 0 && plannedSize(job) <= maxPlannedSize && len(job.Response) <= wire.MaxResponse &&
+		(len(job.Data) == 0 || job.Address >= heap && job.Address-heap < 1<<39)
+}
+
+// tryBurst offers the kernel as many of the jobs as fit in one plan, after all that is queued. It returns their
+// number, and whether they are done.
+func (in *inbound) tryBurst(ctx context.Context, jobs []Job) (n int, done bool) {
 	if in.busy {
 		in.drain(ctx)
 	}
-	if in.err != nil {
-		return false
+	p := &in.burst.plan
+	for p.reset(in.own.Base); n < len(jobs) && in.err == nil && p.hasRoom(&jobs[n]); n++ {
+		flushes, err := p.addJob(&jobs[n])
+		in.err = err
+		if flushes {
+			in.flush()
+		}
 	}
-	b, list := &in.burst, in.writes.arena[:0]
-	for _, run := range b.runs {
-		list = append(list, run...)
+	p.endStage()
+	if in.err != nil || len(p.stages) == 0 || p.isContended() {
+		return n, false
 	}
-	stored, in.err = in.queue.TryBurst(ctx, b.arena, b.size/wire.WordSize, in.own.Base, wire.WordKey, max(b.minWait, min(b.cost, maxLaunchWait)))
-	if !stored {
-		return false
+	cost := storeCost*time.Duration(len(p.words)) + copyCost*time.Duration(len(p.copies))
+	done, in.err = in.queue.TryBurst(ctx, p.burst(), max(in.burst.minWait, min(cost, maxLaunchWait)))
+	if done {
+		p.respond(jobs[:n])
+		// The batch ends, so that its jobs are acknowledged while the next builds up.
+		in.word, in.taken = noWord, arenaSize
 	}
-	// The batch ends, so that its jobs are acknowledged while the next builds up.
-	in.word, in.taken = noWord, arenaSize
-	return true
+	return n, done
 }

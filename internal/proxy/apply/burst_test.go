@@ -68,7 +68,6 @@ func TestFetchAgreesWithABurst(t *testing.T) {
 	r := newRig(t, mode{}, 4096)
 	r.burst.threshold, r.burst.minWait = 0, time.Minute
 	job := r.job(0, func(p *wire.Packer) {
-		p.Record(wire.Add, 2048, 1) // reads ahead for the fetch
 		p.Value(64, 1, 8)
 		p.Value(64, 2, 8)
 		p.Record(wire.Fence, 0)
@@ -80,7 +79,7 @@ func TestFetchAgreesWithABurst(t *testing.T) {
 		t.Errorf("the fetch gave %d, and the word holds %d", fetched, held)
 	}
 	if r.gpu.Bursts.Load() == 0 {
-		t.Error("the word outside the view went without a kernel")
+		t.Error("the job went without a kernel")
 	}
 }
 
@@ -133,17 +132,19 @@ func TestCloseWaitsForAWithdrawnKernel(t *testing.T) {
 // checkWithdrawals withdraws kernels about when they begin. Each must store all or nothing, and say which.
 func checkWithdrawals(t *testing.T, r *rig, rounds uint64) {
 	const words = 700
-	list, want := wire.Pairs(r.writes.arena)[:words], make([]byte, 2*r.own.Size)
+	p, want := &r.burst.plan, make([]byte, 2*r.own.Size)
 	var wait time.Duration
 	var withdrawn int
 	for round := range rounds {
-		for i := range list {
-			list[i] = [2]uint64{8 * uint64(i), round + 1}
+		p.reset(r.own.Base)
+		for i := range uint64(words) {
+			p.put(8*i, le.AppendUint64(nil, round+1))
 		}
-		stored, err := r.queue.TryBurst(r.ctx, r.burst.arena, words, r.own.Base, 0, wait)
+		p.endStage()
+		stored, err := r.queue.TryBurst(r.ctx, p.burst(), wait)
 		must(t, err)
-		for i := range list {
-			list[i][1] = ^round
+		for i := range p.words {
+			p.words[i].Value = ^round
 			if stored {
 				le.PutUint64(want[8*i:], round+1)
 			}
@@ -224,7 +225,7 @@ func TestGPUWordsReachAWaitingKernel(t *testing.T) {
 			must(t, err)
 			report, blocks, threads := (*[2]atomic.Uint64)(unsafe.Pointer(&pinned.Bytes[0])), 1, uint32(32)
 			if fills {
-				blocks, threads = 16*driver.Properties().SMs, 128 // the burst's own shape, so that no gap fits it
+				blocks, threads = 8*driver.Properties().SMs, 256 // the burst's own shape, so that no gap fits it
 			}
 			args := le.AppendUint64(le.AppendUint64(nil, r.own.Base), pinned.Address)
 			must(t, stream.Launch(module.Functions["waiter"], [3]uint32{uint32(blocks), 1, 1}, [3]uint32{threads, 1, 1}, 0, args))
@@ -262,11 +263,11 @@ func TestGPUWordsReachAWaitingKernel(t *testing.T) {
 func TestNoBurstFollowsAWithdrawnKernel(t *testing.T) {
 	r, want := newRig(t, mode{}, 4096), make([]byte, 8192)
 	r.gpu.SMs.Lock()
-	odd := r.job(0, func(p *wire.Packer) { p.Value(1, 7, 1) }) // which goes by a kernel
-	want[1] = 7
+	odd := r.job(1, func(p *wire.Packer) { p.Value(1, 7, 1) }) // which goes by a kernel
+	want[4096+1] = 7
 	r.run(t, append([]Job{odd}, r.strewn(want, 200, 1)...)...)
 	r.holds(t, want)
-	want[1] = 0xee
+	want[4096+1] = 0xee
 	r.fill(t, want)
 	r.gpu.SMs.Unlock()
 	r.awaitKernel(t)

@@ -16,9 +16,7 @@ const (
 	arenaSize = 6 << 20
 	viewSize  = 4 * wire.MaxResponse
 	listSize  = 4096 // atomics for the GPU
-	// anyHeap is a size for wire.Words that every checked record fits in.
-	anyHeap = 1 << 40
-	noWord  = ^uint64(0)
+	noWord    = ^uint64(0)
 )
 
 // DeviceHeap is a PE's own device heap, and the ways into it.
@@ -78,7 +76,8 @@ func newInbound(m *device.Memory, own DeviceHeap, policy idle.Policy) (*inbound,
 	if own.Shared { // no peer sends messages, so there are no bursts
 		in.atomics, err = newAtomicList(m)
 	} else {
-		in.burst = burst{hasKernel: m.PrepareAtomics() == nil, arena: pinned.Address, threshold: launchCost, minWait: minLaunchWait}
+		in.burst = burst{hasKernel: m.PrepareAtomics() == nil, threshold: launchCost, minWait: minLaunchWait}
+		in.burst.plan.init(in.writes.arena, pinned.Address)
 	}
 	return in, err
 }
@@ -103,17 +102,22 @@ func (in *inbound) add(ctx context.Context, job Job) {
 
 func (in *inbound) issue(ctx context.Context) {
 	in.word, in.flushed = noWord, false
-	for i := 0; i < len(in.group) && in.err == nil; i++ {
-		job := &in.group[i]
-		if job.Flush {
-			in.flush()
+	taken := 0 // jobs that are queued or done
+	for i := 0; i < len(in.group) && in.err == nil; {
+		n, worthKernel := in.burst.survey(in.group[i:], in.own.Base)
+		if !worthKernel || !in.queue.CanBurst() {
+			i += max(n, 1)
+			continue
 		}
-		in.records(ctx, in.group[i:])
-		if in.err == nil {
-			in.copy(ctx, job)
+		in.enqueue(ctx, in.group[taken:i])
+		taken = i
+		n, done := in.tryBurst(ctx, in.group[i:i+n])
+		i += n
+		if done {
+			taken = i
 		}
 	}
-	in.flushBurst(ctx)
+	in.enqueue(ctx, in.group[taken:])
 	if in.err == nil {
 		in.err = in.queue.Start(ctx)
 	}
@@ -121,18 +125,23 @@ func (in *inbound) issue(ctx context.Context) {
 	in.group = in.group[:0]
 }
 
+// enqueue gives jobs to the queue.
+func (in *inbound) enqueue(ctx context.Context, jobs []Job) {
+	for i := 0; i < len(jobs) && in.err == nil; i++ {
+		if jobs[i].Flush {
+			in.flush()
+		}
+		in.records(ctx, jobs[i:])
+		if in.err == nil {
+			in.copy(&jobs[i])
+		}
+	}
+}
+
 // records applies those of the first job. What is left of that and the other jobs is read ahead.
 func (in *inbound) records(ctx context.Context, jobs []Job) {
 	heap, response := jobs[0].Heap, jobs[0].Response
 	for here := jobs[0].Records; len(here) > 0 && in.err == nil; {
-		here = in.takeWords(ctx, heap, here)
-		if len(here) == 0 {
-			return
-		}
-		in.flushBurst(ctx)
-		if in.err != nil {
-			return
-		}
 		rest := here
 		var r wire.Record
 		rest.Next(&r)
@@ -198,12 +207,8 @@ func (in *inbound) access(ctx context.Context, r wire.Record, response []byte, h
 }
 
 // copy queues a job's Data or its copy between devices.
-func (in *inbound) copy(ctx context.Context, job *Job) {
+func (in *inbound) copy(job *Job) {
 	if len(job.Data) == 0 && job.Length == 0 {
-		return
-	}
-	in.flushBurst(ctx)
-	if in.err != nil {
 		return
 	}
 	if len(job.Records) > 0 {
@@ -327,22 +332,29 @@ func (in *inbound) finish(ctx context.Context) error {
 	return in.err
 }
 
-// getWord returns the value of a word of 4 or 8 bytes, and zero for other lengths.
+// getWord returns the value of a word of 1, 2, 4 or 8 bytes, and zero for other lengths.
 func getWord(word []byte) uint64 {
 	switch len(word) {
-	case 4:
-		return uint64(binary.LittleEndian.Uint32(word))
 	case 8:
 		return binary.LittleEndian.Uint64(word)
+	case 4:
+		return uint64(binary.LittleEndian.Uint32(word))
+	case 2:
+		return uint64(binary.LittleEndian.Uint16(word))
+	case 1:
+		return uint64(word[0])
 	}
 	return 0
 }
 
-// putWord fills a word of 4 or 8 bytes.
+// putWord fills a word of 2, 4 or 8 bytes.
 func putWord(word []byte, value uint64) {
-	if len(word) == 4 {
+	switch len(word) {
+	case 2:
+		binary.LittleEndian.PutUint16(word, uint16(value))
+	case 4:
 		binary.LittleEndian.PutUint32(word, uint32(value))
-	} else {
+	default:
 		binary.LittleEndian.PutUint64(word, value)
 	}
 }

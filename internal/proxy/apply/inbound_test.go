@@ -48,6 +48,7 @@ func TestShuffledNeighboursTakeOneCopy(t *testing.T) {
 func TestAtomicsOfManyJobsShareTheirWork(t *testing.T) {
 	for name, want := range map[string][3]int64{"worker": {1, 4 + 2, 0}, "shared": {0, 0, 1}} {
 		r := newRig(t, modes[name], 4096)
+		r.burst.hasKernel = false
 		var jobs []Job
 		for i := range uint64(100) {
 			jobs = append(jobs, r.job(0, func(p *wire.Packer) { p.Atomic(i%4*1000, add64(1), true) }))

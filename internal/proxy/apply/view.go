@@ -95,15 +95,6 @@ func (v *view) patch(address uint64, data []byte) {
 	}
 }
 
-// shows reports whether the view has a copy of any of n bytes.
-func (v *view) shows(address, n uint64) bool {
-	if !v.covered.meets(address, n) {
-		return false
-	}
-	rest := v.from(address)
-	return len(rest) > 0 && rest[0].address < address+n
-}
-
 // from returns the extents that end past an address.
 func (v *view) from(address uint64) []extent {
 	return v.extents[sort.Search(len(v.extents), func(i int) bool { return v.extents[i].end() > address }):]

@@ -85,7 +85,8 @@ type Work struct {
 	State, Reply, Ticket uint64
 	Count                uint32
 	Unordered, WithinGPU uint16
-	List, Base, Key      uint64
+	List, Base           uint64
+	End                  Stage
 	Mailbox              uint64
 	Moves                [MaxMoves]Move
 
@@ -122,7 +123,7 @@ func (w *Work) Post(mailbox *Work) {
 }
 
 // Offer queues the work's kernel. It needs LoadKernels, and room on an SM for one block: of 256 threads for
-// moves, 128 for a burst and 32 for atomics.
+// moves or a burst, and of 32 for atomics.
 func (s *Stream) Offer(w *Work) error {
 	if s.closed {
 		return errStreamClosed

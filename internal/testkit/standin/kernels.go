@@ -161,9 +161,7 @@ func (g *GPU) play(w *device.Work) bool {
 			ops[i].Value = amo.Op{Kind: amo.Kind(op.Kind), Operand: op.Value, Comparand: op.Comparand}.Apply(unsafe.Pointer(&target[0]))
 		}
 	case cudrv.Burst:
-		for _, pair := range slices.Backward(list[[2]uint64](g, w)) {
-			word(w.Base + (pair[0] ^ w.Key)).Store(pair[1])
-		}
+		g.playBurst(w)
 	}
 	word(w.Reply).Store(w.Ticket + cudrv.Done)
 	return true

@@ -106,11 +106,33 @@ WR_DEVICE Word apply(unsigned kind, uint64_t address, Word value, Word comparand
   }
 }
 
+// Applies an atomic of any kind in abi.h, and returns the word's old value.
+WR_DEVICE uint64_t apply_kind(unsigned kind, uint64_t address, uint64_t value, uint64_t comparand) {
+  constexpr unsigned kFloatAdd = 7, kWide = 8, kHalf = 16;
+  if (kind == kFloatAdd + kHalf) {
+    unsigned short old;
+    asm volatile("atom.relaxed.sys.add.noftz.f16 %0, [%1], %2;"
+                 : "=h"(old)
+                 : "l"(address), "h"(static_cast<unsigned short>(value))
+                 : "memory");
+    return old;
+  }
+  if (kind == kFloatAdd) {
+    return __float_as_uint(atomicAdd_system(&moves::at<float>(address), __uint_as_float(value)));
+  }
+  if (kind == kFloatAdd + kWide) {
+    const double operand = __longlong_as_double(value);
+    return __double_as_longlong(atomicAdd_system(&moves::at<double>(address), operand));
+  }
+  if (kind & kWide) return apply<unsigned long long>(kind - kWide, address, value, comparand);
+  return apply<unsigned>(kind, address, unsigned(value), unsigned(comparand));
+}
+
 // Applies up to 32 operations, one for each live lane. In each round a lane runs unless an earlier
 // one still waits with the same 8 bytes, or an ordered operation lies between. The first waiting
 // lane always runs, so there are at most 32 rounds.
 WR_DEVICE void apply_group(uint64_t entry, bool live) {
-  constexpr unsigned kAll = ~0u, kWide = 8;
+  constexpr unsigned kAll = ~0u;
   const unsigned me = 1u << threadIdx.x, below = me - 1;
   const ulonglong2 head = live ? __ldcv(&moves::at<ulonglong2>(entry)) : ulonglong2{};
   const ulonglong2 tail = live ? __ldcv(&moves::at<ulonglong2>(entry + 16)) : ulonglong2{};
@@ -123,11 +145,7 @@ WR_DEVICE void apply_group(uint64_t entry, bool live) {
     if (first & ordered) __threadfence_system();
     const unsigned blockers = waiting & (same | (ordered & (below | me) & ~first));
     const bool runs = (waiting & me) != 0 && blockers == 0;
-    if (runs && (op.kind & kWide)) {
-      old = apply<unsigned long long>(op.kind - kWide, op.addr, op.value, op.comparand);
-    } else if (runs) {
-      old = apply<unsigned>(op.kind, op.addr, unsigned(op.value), unsigned(op.comparand));
-    }
+    if (runs) old = apply_kind(op.kind, op.addr, op.value, op.comparand);
     __syncwarp();  // orders this round's accesses before those that other lanes make in the next
     waiting ^= __ballot_sync(kAll, runs);
   }
@@ -182,6 +200,124 @@ WR_DEVICE bool receive(wr_work& work) {
   return true;
 }
 
+// One entry of a burst; see wr_entry.
+struct Entry {
+  WR_DEVICE uint64_t offset() const { return bits.x & ((1ull << WR_ENTRY_OP_SHIFT) - 1); }
+  WR_DEVICE unsigned op() const { return bits.x >> WR_ENTRY_OP_SHIFT & 127; }
+  WR_DEVICE bool fetches() const { return bits.x >> WR_ENTRY_FETCHES_BIT & 1; }
+  WR_DEVICE unsigned number() const { return bits.x >> WR_ENTRY_NUMBER_SHIFT; }
+  WR_DEVICE uint64_t value() const { return bits.y; }
+
+  ulonglong2 bits;
+};
+
+WR_DEVICE wr_burst& burst_of(const wr_work& work) { return moves::at<wr_burst>(work.list); }
+
+WR_DEVICE Entry load_entry(const wr_entry& entry) {
+  return {reinterpret_cast<const ulonglong2&>(entry)};
+}
+
+// A thread's share of a burst's words. It loads four at a time, whatever their stages, since each
+// load crosses the bus.
+class Words {
+ public:
+  WR_DEVICE explicit Words(const wr_work& work) : work_(work), next_(threadIdx.x) { load(); }
+
+  WR_DEVICE void apply_until(unsigned end) {
+    WR_ROLLED
+    while (next_ < end) {
+      apply(held_[0]);
+      for (unsigned i = 1; i < kHeld; i++) held_[i - 1] = held_[i];
+      next_ += WR_BURST_THREADS;
+      if (next_ / WR_BURST_THREADS % kHeld == 0) load();
+    }
+  }
+
+ private:
+  static constexpr unsigned kHeld = 4;
+
+  WR_DEVICE void load() {
+    for (unsigned i = 0, index = next_; i < kHeld; i++, index += WR_BURST_THREADS) {
+      if (index < work_.end.words) held_[i] = load_entry(burst_of(work_).words[index]);
+    }
+  }
+
+  WR_DEVICE void apply(Entry entry) const {
+    constexpr unsigned kCompareSwap = 2;
+    const uint64_t address = work_.base + entry.offset();
+    if (entry.op() == WR_ENTRY_STORE) return moves::store(address, entry.number(), entry.value());
+    uint64_t& result = burst_of(work_).results[entry.number()];
+    const uint64_t comparand = entry.op() % 8 == kCompareSwap ? result : 0;
+    const uint64_t old = apply_kind(entry.op(), address, entry.value(), comparand);
+    if (entry.fetches()) result = old;
+  }
+
+  const wr_work& work_;
+  unsigned next_;
+  Entry held_[kHeld] = {};
+};
+
+// A warp's share of a burst's copies. Each lane holds one of its next 32.
+class Copies {
+ public:
+  WR_DEVICE explicit Copies(const wr_work& work) : work_(work), next_(threadIdx.x / 32) { load(); }
+
+  WR_DEVICE void copy_until(unsigned end) {
+    WR_ROLLED
+    while (next_ < end) {
+      const unsigned holder = next_ / kWarps % 32;
+      copy({{__shfl_sync(~0u, held_.bits.x, holder), __shfl_sync(~0u, held_.bits.y, holder)}});
+      next_ += kWarps;
+      if (holder == 31) load();
+    }
+  }
+
+ private:
+  static constexpr unsigned kWarps = WR_BURST_THREADS / 32, kEach = WR_MAX_COPY_WORDS / 32;
+
+  WR_DEVICE void load() {
+    const unsigned index = next_ + threadIdx.x % 32 * kWarps;
+    if (index < work_.end.copies) held_ = load_entry(burst_of(work_).copies[index]);
+  }
+
+  WR_DEVICE void copy(Entry entry) const {
+    const uint64_t in_heap = work_.base + entry.offset();
+    const bool in = entry.op() == WR_ENTRY_COPY_IN;
+    const uint64_t* from = &moves::at<uint64_t>(in ? entry.value() : in_heap);
+    uint64_t* to = &moves::at<uint64_t>(in ? in_heap : entry.value());
+    uint64_t words[kEach];  // so that the loads overlap
+    for (unsigned i = 0, at = threadIdx.x % 32; i < kEach; i++, at += 32) {
+      if (at < entry.number()) words[i] = __ldcg(from + at);
+    }
+    for (unsigned i = 0, at = threadIdx.x % 32; i < kEach; i++, at += 32) {
+      if (at < entry.number()) __stcg(to + at, words[i]);
+    }
+  }
+
+  const wr_work& work_;
+  unsigned next_;
+  Entry held_ = {};
+};
+
+WR_DEVICE void do_stages(const wr_work& work) {
+  Words words(work);
+  Copies copies(work);
+  wr_stage held = {};  // each lane has one of the next 32
+  WR_ROLLED
+  for (unsigned stage = 0; stage < work.count; stage++) {
+    const unsigned ahead = stage + threadIdx.x % 32;
+    if (stage % 32 == 0 && ahead < work.count) held = burst_of(work).stages[ahead];
+    const wr_stage end = {__shfl_sync(~0u, held.words, stage % 32),
+                          __shfl_sync(~0u, held.copies, stage % 32)};
+    if (stage != 0) {
+      __syncthreads();
+      __threadfence();  // covers what the whole block has written
+    }
+    copies.copy_until(end.copies);
+    words.apply_until(end.words);
+  }
+}
+
 }  // namespace
 
 // Does a list of moves, in any number of blocks.
@@ -205,20 +341,10 @@ extern "C" __global__ void __launch_bounds__(WR_MOVE_THREADS) warprail_linger(co
   }
 }
 
-// Stores a list of 8-byte words, in any order. Its one small block fits beside most kernels, and
-// each thread has four reads of pinned memory in flight.
-extern "C" __global__ void __launch_bounds__(WR_BURST_THREADS) warprail_burst(const wr_work work) {
+// Does the stages of a burst. Its one small block fits beside most kernels.
+extern "C" __global__ void __launch_bounds__(WR_BURST_THREADS, 3)
+    warprail_burst(const wr_work work) {
   const bool goes = begin(work);
-  const ulonglong2* list = &moves::at<ulonglong2>(work.list);
-  WR_ROLLED
-  for (unsigned first = threadIdx.x; goes && first < work.count; first += 4 * WR_BURST_THREADS) {
-    ulonglong2 words[4];
-    for (unsigned i = 0, index = first; i < 4; i++, index += WR_BURST_THREADS) {
-      if (index < work.count) words[i] = __ldcv(list + index);
-    }
-    for (unsigned i = 0, index = first; i < 4; i++, index += WR_BURST_THREADS) {
-      if (index < work.count) moves::at<uint64_t>(work.base + (words[i].x ^ work.key)) = words[i].y;
-    }
-  }
+  if (goes) do_stages(work);
   if (is_last(work)) reply(work, goes);
 }

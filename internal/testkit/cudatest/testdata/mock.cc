@@ -71,12 +71,26 @@ struct Atomic {
   uint64_t value, comparand;
   uint32_t kind, ordered;
 };
+struct Stage {
+  uint32_t words, copies;
+};
+struct Entry {
+  uint64_t offset : 40, op : 7, fetches : 1, number : 16;
+  uint64_t value;
+};
+struct BurstLists {
+  Stage stages[1 << 15];
+  Entry words[1 << 17], copies[1 << 14];
+  uint64_t results[1 << 16];
+};
 struct Work {
   uint64_t* state;  // withdrawn, and begun
   uint64_t *reply, ticket;
   uint32_t count;
   uint16_t unordered, within_gpu;
-  uint64_t list, base, key, mailbox;
+  uint64_t list, base;
+  Stage end;
+  uint64_t mailbox;
   struct {
     char *to, *from;
     uint64_t length : 62, kind : 2;
@@ -374,18 +388,31 @@ int ParamSize(Handle f, size_t i, size_t* size) {
 }
 
 // Applies op to its word and returns the old value. Other processes may map and change the word.
-template <class Word>
+template <class Word, class Float>
 Word Update(const Atomic& op) {
   Word* word = Reach(static_cast<Word*>(op.addr));
   const Word v = op.value;
   Word old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
   for (;;) {
     const Word swapped = old == Word(op.comparand) ? v : old;
-    const Word next[] = {old, v, swapped, old + v, old & v, old | v, old ^ v};
+    const Float sum = __builtin_bit_cast(Float, old) + __builtin_bit_cast(Float, v);
+    const Word next[] = {old,           v,
+                         swapped,       Word(old + v),
+                         Word(old & v), Word(old | v),
+                         Word(old ^ v), __builtin_bit_cast(Word, sum)};
     const Word found = __sync_val_compare_and_swap(word, old, next[op.kind & 7]);
     if (found == old) return old;
     old = found;
   }
+}
+
+uint64_t Update(const Atomic& op) {
+#ifdef __FLT16_MAX__
+  if (op.kind & 16) return Update<uint16_t, _Float16>(op);
+#else
+  if (op.kind & 16) abort();  // this compiler cannot add halves
+#endif
+  return op.kind & 8 ? Update<uint64_t, double>(op) : Update<uint32_t, float>(op);
 }
 
 bool Usable(const void* p, size_t n) {
@@ -406,17 +433,30 @@ int Move(const Work& work) {
 int Apply(const Work& work) {
   Atomic* list = reinterpret_cast<Atomic*>(work.list);
   if (!Holds(kHost, work.list, work.count * sizeof *list)) return kInvalid;
-  for (Atomic* op = list; op < list + work.count; op++) {
-    op->value = op->kind & 8 ? Update<uint64_t>(*op) : Update<uint32_t>(*op);
-  }
+  for (Atomic* op = list; op < list + work.count; op++) op->value = Update(*op);
   return 0;
 }
 
+void Play(const Entry& entry, uint64_t base, uint64_t* results) {
+  enum { kStore = 64, kCopyIn, kCopyOut };
+  void *at = reinterpret_cast<void*>(base + entry.offset), *host = (void*)entry.value;
+  if (entry.op == kStore) memcpy(Reach(at), &entry.value, entry.number);
+  if (entry.op == kCopyIn) memcpy(Reach(at), host, 8 * entry.number);
+  if (entry.op == kCopyOut) memcpy(host, Reach(at), 8 * entry.number);
+  if (entry.op >= kStore) return;
+  const uint64_t old = Update({at, entry.value, results[entry.number], uint32_t(entry.op), 0});
+  if (entry.fetches) results[entry.number] = old;
+}
+
 int Burst(const Work& work) {
-  if (!Holds(kHost, work.list, 16 * work.count)) return kInvalid;
-  const auto* list = reinterpret_cast<uint64_t*>(work.list);
-  for (uint64_t i = 0; i < work.count; i++) {
-    *Reach(reinterpret_cast<uint64_t*>(work.base + (list[2 * i] ^ work.key))) = list[2 * i + 1];
+  if (!Holds(kHost, work.list, sizeof(BurstLists))) return kInvalid;
+  auto* lists = reinterpret_cast<BurstLists*>(work.list);
+  Stage at = {};
+  for (const Stage* end = lists->stages; end < lists->stages + work.count; end++) {
+    for (; at.copies < end->copies; at.copies++)
+      Play(lists->copies[at.copies], work.base, lists->results);
+    for (; at.words < end->words; at.words++)
+      Play(lists->words[at.words], work.base, lists->results);
   }
   return 0;
 }
