@@ -29,7 +29,9 @@ type notice struct {
 
 func (k *kernels) makeRing(ctx context.Context) error {
 	e, m := k.e, k.e.cfg.Memory
-	r, err := ring.New(ctx, m, e.cfg.Ring)
+	options := e.cfg.Ring
+	options.GPUDirect = !e.Staged()
+	r, err := ring.New(ctx, m, options)
 	if err != nil {
 		return err
 	}

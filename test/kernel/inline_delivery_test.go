@@ -10,7 +10,7 @@ import (
 
 // Several threads of each PE wait at once, so that leases open and close around the inline deliveries.
 func TestConcurrentKernelsDeliverSmallMessagesThemselves(t *testing.T) {
-	const talkers, rounds, room = 2, 60, 32
+	const talkers, rounds, room = 2, 60, 1024
 	kernelEach(t, func(t *testing.T, m *kernelMachine) {
 		m.Run(t, 2, OverFabric(t, m.Config, "fabric:tcp"), func(pe *shmem.PE) {
 			source := Must(shmem.Alloc[byte](t.Context(), pe, talkers*room, shmem.Device))
@@ -19,7 +19,7 @@ func TestConcurrentKernelsDeliverSmallMessagesThemselves(t *testing.T) {
 			for talker := range programs {
 				for i := range rounds {
 					s := kernelStep{
-						op: kernelPutSignal, pe: int32(1 - pe.Rank()), seed: int32(2*i + pe.Rank()), bytes: uint64(4 * (1 + i%3)),
+						op: kernelPutSignal, pe: int32(1 - pe.Rank()), seed: int32(2*i + pe.Rank()), bytes: [...]uint64{4, 8, 12, 24, 12, 508, 512}[i%7],
 						dest: kerneltest.Address(dest, talker*room+4*(i%2)), source: kerneltest.Address(source, talker*room),
 						word: kerneltest.Address(counts, talker), value: 1, how: kernelAdd,
 					}

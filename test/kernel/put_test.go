@@ -95,8 +95,8 @@ func kernelCases(seed uint64, form kernelForm) (cases []kernelCase, sources, des
 		ends[heap] = (to + n + 8) &^ 7 // at least one byte lies between two puts
 		cases = append(cases, kernelCase{op, source, random.IntN(2), heap, shmem.Memory(random.IntN(2)), from, to, n, random.IntN(2) == 0})
 	}
-	// Either side of a command, a push, each scope's limit for values, packing, and the longest transfer.
-	sizes := []uint64{0, 1, 2, 7, 8, 9, 16, 120, 121, 129, 300, 2048, 2049, 8192, 8193, 16384, 16385, 66000}
+	// Either side of a command, a push, each scope's limits for values and staging, packing, and the longest transfer.
+	sizes := []uint64{0, 1, 2, 7, 8, 9, 16, 112, 113, 120, 121, 512, 513, 896, 897, 2048, 2049, 4097, 8192, 8193, 16384, 16385, 66000}
 	for source := range kernelSourceKinds {
 		for _, heap := range []shmem.Memory{shmem.Host, shmem.Device} {
 			for op := int32(kernelPut); op <= kernelPutSignalNBI; op++ {

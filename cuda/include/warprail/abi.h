@@ -8,7 +8,7 @@ typedef unsigned int warprail_u32;
 
 /* Raise it with any change to a layout or a number here, or to a protocol that uses them. A kernel
    runs only with a library of its own version; "The fixed prefix" below says how it is refused. */
-#define WARPRAIL_ABI_VERSION 4
+#define WARPRAIL_ABI_VERSION 5
 
 /* What a device call returns, from the least severe to the most. From CLOSED up, the proxy has
    stopped. */
@@ -47,6 +47,7 @@ enum {
   WARPRAIL_OP_ATOMIC = 17,      /* value: the operand; a COMPARAND or a REQUEST slot follows */
   WARPRAIL_OP_COMPARAND = 18,   /* value: what a compare-swap expects; a REQUEST slot follows */
   WARPRAIL_OP_REQUEST = 19,     /* address: the kind of atomic; value: a request */
+  WARPRAIL_OP_STAGED = 20,      /* a put from the staging area; value: the length << 4 | the skew */
   /* Stores 8 bytes in a host heap. No quiet waits for it, and it is no error if the PE has closed.
    */
   WARPRAIL_OP_HINT = 31,
@@ -75,6 +76,11 @@ enum {
   WARPRAIL_MAX_PES = 4096
 };
 
+/* The staging area is pinned memory with a line for each slot of the ring. A STAGED put's bytes
+   start `skew` bytes into its slot's line. They run on through the lines of the NOTHING slots that
+   follow it, and past the last line instead of wrapping. */
+enum { WARPRAIL_STAGING_LINE = 64, WARPRAIL_MAX_STAGED = 16384 };
+
 /* The kinds of atomic. A set is a swap with no response. */
 enum {
   WARPRAIL_ATOMIC_FETCH = 0,
@@ -84,7 +90,9 @@ enum {
   WARPRAIL_ATOMIC_AND = 4,
   WARPRAIL_ATOMIC_OR = 5,
   WARPRAIL_ATOMIC_XOR = 6,
-  WARPRAIL_ATOMIC_WIDE = 8 /* added for a word of 8 bytes in place of 4 */
+  WARPRAIL_ATOMIC_FLOAT_ADD = 7,
+  WARPRAIL_ATOMIC_WIDE = 8, /* added for a word of 8 bytes in place of 4 */
+  WARPRAIL_ATOMIC_HALF = 16 /* added to FLOAT_ADD for a word of 2 bytes */
 };
 
 /* How a PE reaches the others. */
@@ -118,10 +126,12 @@ enum {
 enum {
   WARPRAIL_STORE_8_BYTES = 1,
   WARPRAIL_STORE_4_BYTES = 2,
-  WARPRAIL_STORE_ADD = 4,    /* it adds to the word */
-  WARPRAIL_STORE_ORDERED = 8 /* it follows the stores before it */
+  WARPRAIL_STORE_ADD = 4,     /* it adds to the word */
+  WARPRAIL_STORE_ORDERED = 8, /* it follows the stores before it */
+  WARPRAIL_STORE_PAYLOAD = 16 /* only the first: it stores the payload, whose words it counts */
 };
-enum { WARPRAIL_INLINE_STORES = 3 /* the most in one delivery */ };
+/* The most stores in one delivery, and the most words of 8 bytes in its payload. */
+enum { WARPRAIL_INLINE_STORES = 3, WARPRAIL_INLINE_WORDS = 64 };
 #define WARPRAIL_INLINE_HASH_FACTOR 0x9e3779b97f4a7c15ull /* of their checksum */
 
 /* What a kernel was doing when it failed. */
@@ -283,6 +293,7 @@ typedef struct warprail_inline_delivery {
   warprail_u64 lease; /* that the stores are for; stored last */
   warprail_u64 pad1[15];
   warprail_slot stores[WARPRAIL_INLINE_STORES][8]; /* a line each: reads of one line take turns */
+  warprail_u64 payload[WARPRAIL_INLINE_WORDS / 4][16]; /* likewise, four words in each line */
 } warprail_inline_delivery;
 
 /* The results of kernels' gets and fetching atomics. Written by the proxy. */
@@ -380,13 +391,16 @@ typedef struct warprail_directory {
   warprail_u64 host_proxied_ops; /* the host raises it, before its call returns */
   warprail_u64 completed_ops;    /* the greatest sum that was read before a quiet, now complete */
   warprail_u64 pad0[13];
-  warprail_u64 next_cell; /* where to look for a free response cell */
-  warprail_u64 pad1[15];
+  warprail_u64 next_cell;    /* where to look for a free response cell */
+  warprail_u64 staging_lock; /* held while a long put is staged that could go by reference */
+  warprail_u64 pad1[14];
   /* These two are loaded together. */
   warprail_u64 reach;        /* constant */
   warprail_u64 extents;      /* each >> WARPRAIL_EXTENT_SHIFT; the high half is the device heap's */
   warprail_u64 buffer_count; /* no later entry of buffers has been used */
-  warprail_u64 pad2[13];
+  warprail_u64 staging;      /* constant: the address of the staging area */
+  warprail_u64 gpudirect;    /* constant: 1 if the NIC reads the device heap where it lies */
+  warprail_u64 pad2[11];
   warprail_peer peers[WARPRAIL_MAX_PES];        /* constant, unless a peer is lost */
   warprail_heap buffers[WARPRAIL_MAX_BUFFERS];  /* the size is stored last, and is 0 if unused */
   warprail_u64 leases[WARPRAIL_RESPONSE_CELLS]; /* from 0 up; odd while a thread has the cell */
@@ -448,7 +462,7 @@ typedef struct warprail_context {
 #define WARPRAIL_LAYOUT(condition) _Static_assert(condition, #condition)
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
-WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2201728);
+WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2203776);
 WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 226064);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
 /* These hold in every version. */

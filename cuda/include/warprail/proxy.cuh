@@ -97,8 +97,19 @@ WARPRAIL_INLINE Status wait_for_room(const Ring& ring, u64 end, bool leads) {
   return status;
 }
 
+/// Fills a ticket's slot, with nothing if the push is halted. `more` says that the push goes on.
+WARPRAIL_INLINE void write_slot(const Ring& ring, Ticket ticket, Command command, bool more,
+                                Status halt) {
+  const u64 kept = halt == WARPRAIL_OK ? (1ull << WARPRAIL_MORE_BIT) - 1 : 0;
+  const u64 marks = (ticket >> ring.log2_slots) << WARPRAIL_LAP_BIT | u64{more}
+                                                                          << WARPRAIL_MORE_BIT;
+  store_slot(&ring.slots[ticket & ((1ull << ring.log2_slots) - 1)], (command.header & kept) | marks,
+             command.value);
+}
+
 /// Pushes make(0) to make(n - 1) into consecutive slots. kCount is n, or 0 where lanes differ.
-/// While the PE's kernels are halted it pushes nothing and fails, unless kEvenIfHalted.
+/// While the PE's kernels are halted it pushes nothing and fails, unless kEvenIfHalted. The last
+/// ticket is stored before make is called.
 template <unsigned kCount, bool kEvenIfHalted = false, class Make>
 WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket* last) {
   if (WARPRAIL_RARELY(is_stale(ring))) return report_stale(ring);
@@ -121,23 +132,15 @@ WARPRAIL_INLINE Status push_each(const Ring& ring, unsigned n, Make make, Ticket
     if (status != WARPRAIL_OK) return status;
   }
   first += lower;
+  if (last != nullptr) *last = first + n - 1;
 
-  const u64 kept = halt == WARPRAIL_OK ? (1ull << WARPRAIL_MORE_BIT) - 1 : 0;
-  const auto write = [&](unsigned i) {
-    const Ticket ticket = first + i;
-    const Command next = make(i);
-    const u64 marks = (ticket >> ring.log2_slots) << WARPRAIL_LAP_BIT | static_cast<u64>(i + 1 < n)
-                                                                            << WARPRAIL_MORE_BIT;
-    store_slot(&ring.slots[ticket & ((1ull << ring.log2_slots) - 1)], (next.header & kept) | marks,
-               next.value);
-  };
+  const auto write = [&](unsigned i) { write_slot(ring, first + i, make(i), i + 1 < n, halt); };
   if (kCount != 0) {
     for (unsigned i = 0; i != kCount; ++i) write(i);
   } else {
     WARPRAIL_ROLLED
     for (unsigned i = 0; i < n; ++i) write(i);
   }
-  if (last != nullptr) *last = first + n - 1;
   return halt;
 }
 

@@ -2,7 +2,11 @@
 // word, or store it twice and so overwrite what a reader has stored there in reply.
 package words
 
-import "unsafe"
+import (
+	"runtime"
+	"sync/atomic"
+	"unsafe"
+)
 
 // Store copies src to dst, with one store for each aligned word of 2, 4 or 8 bytes in dst.
 func Store(dst, src []byte) {
@@ -14,6 +18,16 @@ func Store(dst, src []byte) {
 func Load(dst, src []byte) {
 	from := unsafe.Pointer(unsafe.SliceData(src[:len(dst)]))
 	move(unsafe.Pointer(unsafe.SliceData(dst)), from, uintptr(len(dst)), uintptr(from))
+}
+
+// StoreRelease stores a word that a device polls, after all earlier stores. Unlike an atomic store on x86, it does not
+// wait for those. The race detector sees no synchronisation in it.
+func StoreRelease(word *uint64, value uint64) {
+	if runtime.GOARCH == "amd64" {
+		*word = value
+	} else {
+		atomic.StoreUint64(word, value)
+	}
 }
 
 // move copies n bytes in steps that are aligned on the side that others use, whose address is shared.

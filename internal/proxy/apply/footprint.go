@@ -1,5 +1,7 @@
 package apply
 
+import "github.com/warprail/warprail/internal/proxy/wire"
+
 const (
 	// A stage ends once it has this many words or ranges, which keeps their look-up quick.
 	maxStageWords, maxStageRanges = 2048, 256
@@ -46,7 +48,9 @@ type footprint struct {
 	loose  interval // covers the unchecked puts
 }
 
-func (f *footprint) init() { f.slots = new([1 << log2WordSlots]wordSlot) }
+func (f *footprint) init() {
+	f.slots, f.taken = new([1 << log2WordSlots]wordSlot), make([]uint16, 0, maxStageWords)
+}
 
 func (f *footprint) clear() {
 	for _, i := range f.taken {
@@ -65,18 +69,51 @@ func (f *footprint) isFull() bool {
 // addLoosePuts enters puts among those bytes, in a blank stage.
 func (f *footprint) addLoosePuts(offset, n uint64) { f.loose = f.loose.with(offset, n) }
 
+func keyOf(offset uint64) uint64 { return offset&^7 + 1 }
+
+// find returns the index of the slot with that key, or else of the free one where it belongs.
+func (f *footprint) find(key uint64) uint16 {
+	const count = 1 << log2WordSlots
+	i := key * 0x9e3779b97f4a7c15 >> (64 - log2WordSlots)
+	for f.slots[i%count].key != 0 && f.slots[i%count].key != key {
+		i++
+	}
+	return uint16(i % count)
+}
+
 // slot finds or takes the slot of the word that holds an offset.
 func (f *footprint) slot(offset uint64) *wordSlot {
-	key := offset&^7 + 1
-	i := key * 0x9e3779b97f4a7c15 >> (64 - log2WordSlots)
-	for ; f.slots[i].key != 0; i = (i + 1) % uint64(len(f.slots)) {
-		if f.slots[i].key == key {
-			return &f.slots[i]
-		}
+	i := f.find(keyOf(offset))
+	if f.slots[i].key == 0 {
+		f.slots[i].key = keyOf(offset)
+		f.taken, f.words = append(f.taken, i), f.words.with(offset&^7, 8)
 	}
-	f.slots[i].key = key
-	f.taken, f.words = append(f.taken, uint16(i)), f.words.with(key-1, 8)
 	return &f.slots[i]
+}
+
+// useFreshWords enters leading updates of one kind, as first and the users after it, while the stage uses nothing near
+// their words. It returns their number.
+func (f *footprint) useFreshWords(updates []wire.Update, first user) (n int) {
+	size, others := updates[0].Kind().Size(), f.loose
+	if f.wide.end != 0 {
+		others = others.with(f.wide.start, f.wide.end-f.wide.start)
+	}
+	taken, lowest, highest := f.taken[len(f.taken):maxStageWords], ^uint64(0), uint64(0)
+	for ; n < min(len(updates), len(taken)); n++ {
+		offset := updates[n].Offset()
+		i := f.find(keyOf(offset))
+		s := &f.slots[i]
+		if s.key != 0 || others.meets(offset, size) {
+			break
+		}
+		s.key, taken[n] = keyOf(offset), i
+		s.halves[offset/4%2], s.halves[(offset+size-1)/4%2] = first+user(n), first+user(n)
+		lowest, highest = min(lowest, offset), max(highest, offset)
+	}
+	if n > 0 {
+		f.taken, f.words = f.taken[:len(f.taken)+n], f.words.with(lowest&^7, highest&^7+8-lowest&^7)
+	}
+	return n
 }
 
 // useWord enters bytes within an aligned word, and returns unused. If they conflict, it returns with whom instead.

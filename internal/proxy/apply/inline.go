@@ -8,7 +8,10 @@ import (
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-// tryInline has a waiting kernel apply a job of a few words, and reports whether it did.
+// leastPayload is the shortest data that would leave no store for its signal.
+const leastPayload = 24
+
+// tryInline has a waiting kernel apply a short job, and reports whether it did.
 // Nothing else may be under way on the queue.
 func (in *inbound) tryInline(ctx context.Context, job Job) bool {
 	inline := in.own.Inline
@@ -37,7 +40,13 @@ func compose(delivery *ring.InlineBatch, records wire.Records, own DeviceHeap) b
 		ordered = ordered || r.Kind != wire.Data
 		for offset, data := r.Offset, r.Body; len(data) > 0; ordered = false {
 			value, size := device.FirstWord(offset, data)
-			if !delivery.Store(offset, value, size, ordered, r.Kind == wire.Add) {
+			if size == 8 && len(data) >= leastPayload {
+				size = len(data) &^ 7
+				fit = delivery.StorePayload(offset, data[:size])
+			} else {
+				fit = delivery.Store(offset, value, size, ordered, r.Kind == wire.Add)
+			}
+			if !fit {
 				return false
 			}
 			offset, data = offset+uint64(size), data[size:]

@@ -89,6 +89,11 @@ func (p *plan) addJob(job *Job) (flushes bool, err error) {
 				break
 			}
 		}
+		if updates := records.Updates(); len(updates) > 0 {
+			p.update(updates)
+			records = records[len(updates)*wire.UpdateSize:]
+			continue
+		}
 		records.Next(&r)
 		fetched := r.ResponseSize()
 		if fetched > room {
@@ -262,6 +267,25 @@ func (p *plan) atomic(offset uint64, op amo.Op, fetches bool) {
 		binary.NativeEndian.PutUint64(p.arena[p.resultOf(e):], op.Comparand)
 	}
 	e.Value += op.Operand
+}
+
+// update is the quick way for atomics of one kind that do not fetch.
+func (p *plan) update(updates []wire.Update) {
+	kind := updates[0].Kind()
+	for len(updates) > 0 {
+		if kind&^amo.Wide != amo.Fetch {
+			n := p.footprint.useFreshWords(updates, byEntry(len(p.words)))
+			entries := p.words[len(p.words):][:n]
+			for i := range entries {
+				entries[i] = cudrv.NewEntry(uint64(kind), updates[i].Offset(), 0, updates[i].Operand)
+			}
+			p.words, updates = p.words[:len(p.words)+n], updates[n:]
+		}
+		if len(updates) > 0 {
+			p.atomic(updates[0].Offset(), amo.Op{Kind: kind, Operand: updates[0].Operand}, false)
+			updates = updates[1:]
+		}
+	}
 }
 
 // signal takes a signal. A stage's signals to one word become one.

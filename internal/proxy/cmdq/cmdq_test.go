@@ -47,6 +47,9 @@ func (r *rig) Tail() uint64 { return r.tail }
 func (r *rig) Peek(limit int) []ring.Slot {
 	return r.slots[r.tail:min(int(r.tail)+limit, len(r.slots))]
 }
+func (r *rig) Staged(s ring.Slot, ticket uint64) []byte {
+	return bytes.Repeat([]byte{byte(ticket)}, int(s.StagedLength()))
+}
 func (r *rig) Advance(n int)                               { r.tail += uint64(n) }
 func (r *rig) Release(ticket uint64)                       { r.released = append(r.released, ticket) }
 func (r *rig) Complete(end uint64)                         { r.completed = end }
@@ -57,6 +60,10 @@ func (r *rig) PeerGone(*rma.Peer, bool)                    {}
 func (r *rig) Overflowed()                                 { r.overflows++ }
 
 func newRig(t testing.TB, slots ...ring.Slot) *rig {
+	return newRigOf(t, rma.Sizes{Message: 512, Bounce: 512, Transfer: 512, Packed: 128, Window: 1024, Depth: 1}, slots)
+}
+
+func newRigOf(t testing.TB, sizes rma.Sizes, slots []ring.Slot) *rig {
 	r := &rig{world: sim.NewWorld(1), errors: asyncerr.State{Raised: func(error) {}}, slots: slots}
 	memory, _ := device.NewMemory(nil, 0) // it cannot fail without a GPU
 	t.Cleanup(func() { _ = memory.Close() })
@@ -66,7 +73,7 @@ func newRig(t testing.TB, slots ...ring.Slot) *rig {
 		r.layer, err = rma.New(rma.Config{
 			Size: 1, Mapped: []*ipc.Peer{&self.Peer}, Memory: memory, Clock: r.world.NewProcess(), Shared: new(shared.Proxy), Events: r,
 			Heaps: rma.Heaps{Host: self.Host, Layout: [2]rma.Layout{{Limit: usable + 256, Reserve: usable + 256, Kernels: heapSize}}},
-			Sizes: rma.Sizes{Message: 512, Bounce: 512, Transfer: 512, Packed: 128, Window: 1024, Depth: 1}, Logger: slog.New(slog.DiscardHandler),
+			Sizes: sizes, Logger: slog.New(slog.DiscardHandler),
 		})
 	}
 	if err == nil {
@@ -144,7 +151,8 @@ func TestABadCommandIsRefusedByName(t *testing.T) {
 		"from offset 1024":             {more(slot(ring.OpPutNBI, 0, 8)), slot(ring.OpSource, usable, 0)},
 		"of buffer 2":                  {more(slot(ring.OpGet, 0, 8)), slot(ring.OpDestination, 0, 3)},
 		"length 8: not aligned":        {slot(ring.OpSignal, 4, 1)},
-		"length 4: unknown, or not al": {more(slot(ring.OpAtomic, 0, 1)), slot(ring.OpRequest, 7, 0)},
+		"length 4: unknown, or not al": {more(slot(ring.OpAtomic, 0, 1)), slot(ring.OpRequest, 32, 0)},
+		"the most is 16384":            {slot(ring.OpStaged, 0, (ring.MaxStaged+1)<<4)},
 	} {
 		r := newRig(t, append(slots, slot(ring.OpQuiet, 0, 0))...)
 		r.run()
@@ -196,6 +204,8 @@ func FuzzCommands(f *testing.F) {
 	f.Add(encode(slot(8, 0, 5), slot(8, usable-8, 5), more(slot(ring.OpPut, 512, 300)), slot(ring.OpSource, 0, 0), slot(ring.OpSignal, 8, 1)))
 	f.Add(encode(more(slot(ring.OpGet, 0, 200)), slot(ring.OpDestination, 512, request(0)), slot(ring.OpFetch, 8, request(8)), slot(ring.OpQuiet, 0, 0)))
 	f.Add(encode(more(slot(ring.OpAtomic, 8, 1)), more(slot(ring.OpComparand, 0, 0)), slot(ring.OpRequest, uint64(amo.CompareSwap), request(0))))
+	add := []ring.Slot{more(slot(ring.OpAtomic, usable-8, 1)), slot(ring.OpRequest, uint64(amo.Add|amo.Wide), 0)}
+	f.Add(encode(append(slices.Repeat(add, 3), slot(ring.OpStaged, usable-100, 100<<4), slot(ring.OpNothing, 0, 0))...))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		r := newRig(t)
 		for ; len(b) >= 16; b = b[16:] {

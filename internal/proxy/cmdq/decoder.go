@@ -7,6 +7,7 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
+	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // decoder checks commands and admits them. Kernels that use the ring directly can put anything there.
@@ -27,6 +28,7 @@ type decoder struct {
 
 	peer *rma.Peer // of the last command that named one
 
+	filled   bool // the latest command has filled a message
 	dropping bool
 	refused  bool // the sticky error has a bad command
 }
@@ -34,25 +36,44 @@ type decoder struct {
 // unadmitted is what remains of the transfer that is being admitted.
 func (d *decoder) unadmitted() uint64 { return d.put.Length + d.get.Length }
 
-// admit admits slots[:n], of which the first has that ticket. Like values for one peer and heap go into
-// its open message in one call. It stops if they fill that, which is best sent while it is in the cache.
+// Once a peer's open message has grown this long, with requests or with staged puts, it is best sent. The target then
+// answers some requests while more are packed, and the data is still in the cache.
+const requestBatch, stagedBatch = 24 << 10, 56 << 10
+
+// admit admits slots[:n], of which the first has that ticket. Like values or atomics for one peer and heap go into
+// its open message in one call. It stops once a message is filled, which is best sent while it is in the cache.
 func (d *decoder) admit(slots []ring.Slot, ticket uint64) (n int, filled bool) {
-	for n < len(slots) && !filled {
-		s, taken := slots[n], 0
-		if p := d.rma.Find(s.PE()); s.Op()-1 < 8 && p != nil && !d.dropping && d.heaps.Holds(s.Address(), s.Op()) {
-			taken, filled = p.AdmitValues(slots[n:])
-		}
-		if taken == 0 && !d.command(s, ticket+uint64(n)) {
-			break
+	for d.filled = false; n < len(slots) && !d.filled; {
+		taken := d.admitRun(slots[n:])
+		if taken == 0 && !d.command(slots[n], ticket+uint64(n)) {
+			return n, false
 		}
 		n += max(taken, 1)
 	}
-	return n, filled
+	return n, d.filled
+}
+
+// admitRun admits leading slots in one of the quick ways, and returns their number, which may be zero.
+func (d *decoder) admitRun(slots []ring.Slot) (n int) {
+	switch s, op := slots[0], slots[0].Op(); {
+	case op == ring.OpNothing:
+		for n < len(slots) && slots[n].Op() == ring.OpNothing {
+			n++
+		}
+	case op <= 8:
+		if p := d.rma.Find(s.PE()); p != nil && !d.dropping && d.heaps.Holds(s.Address(), op) {
+			n, d.filled = p.AdmitValues(slots)
+		}
+	case op == ring.OpAtomic && s.More() && len(slots) > 1 && slots[1].Op() == ring.OpRequest && slots[1].Value == 0:
+		if p := d.rma.Find(s.PE()); p != nil && !d.dropping {
+			n, d.filled = p.AdmitUpdates(slots)
+		}
+	}
+	return n
 }
 
 func (d *decoder) command(s ring.Slot, ticket uint64) bool {
 	switch op, begun := s.Op(), d.first.Op(); {
-	case op == ring.OpNothing:
 	case op <= 8:
 		p, _ := d.target("put to", s, op)
 		return p == nil || p.AdmitValue(s.Address(), s.Value, op)
@@ -82,6 +103,8 @@ func (d *decoder) command(s ring.Slot, ticket uint64) bool {
 		d.queue.beginQuiet(ticket)
 	case op <= ring.OpRequest:
 		d.refuse("command %d was pushed without the one that it belongs to", op)
+	case op == ring.OpStaged:
+		return d.end(d.admitStaged(s, ticket))
 	case op == ring.OpHint:
 		return d.admitHint(s)
 	case op < ring.OpSignal:
@@ -193,6 +216,32 @@ func (d *decoder) admitPut(s ring.Slot, ticket uint64) bool {
 	return true
 }
 
+// admitStaged admits a put from the ring's staging area.
+func (d *decoder) admitStaged(s ring.Slot, ticket uint64) bool {
+	length := s.StagedLength()
+	if length > ring.MaxStaged {
+		d.refuse("staged put to PE %d of %d bytes: the most is %d", s.PE(), length, ring.MaxStaged)
+		return true
+	}
+	p, _ := d.target("put to", s, length)
+	if p == nil {
+		return true
+	}
+	if !d.planned {
+		d.planned, d.put = true, rma.Put{To: s.Address(), Length: length, Data: d.replies.ring.Staged(s, ticket)}
+		d.put.Plan(p)
+	}
+	before := p.Packed(s.Address())
+	admitted := d.put.Admit(p, nil)
+	d.filled = before < stagedBatch && p.Packed(s.Address()) >= stagedBatch
+	return admitted
+}
+
+// noteRequest follows the packing of a short get or a fetching atomic.
+func (d *decoder) noteRequest(p *rma.Peer, address uint64) {
+	d.filled = uint(p.Packed(address)-requestBatch) < wire.RecordSize+wire.MaxAtomicBody
+}
+
 // admitGet admits a get into a heap or a registered buffer.
 func (d *decoder) admitGet(s ring.Slot) bool {
 	request := ring.Request(s.Value)
@@ -222,7 +271,14 @@ func (d *decoder) admitFetch(s ring.Slot) bool {
 		return true
 	}
 	p, status := d.target("get from", s, length)
-	if p != nil && !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: l.ring.ResponseCell(l.cell)[request.At():]}, l) {
+	switch dst := l.bytes[request.At():][:length]; {
+	case p == nil:
+	case length-1 < 8:
+		if !p.AdmitShortGet(s.Address(), dst, l.completion()) {
+			return false
+		}
+		d.noteRequest(p, s.Address())
+	case !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: dst}, l):
 		return false
 	}
 	l.endCommand(request, status)
@@ -245,9 +301,9 @@ func (d *decoder) admitAtomic(s ring.Slot) bool {
 	var old []byte
 	if request.WantsResponse() {
 		l = d.replies.lease(request)
-		old = l.ring.ResponseCell(l.cell)[:op.Kind.Size()]
+		old = l.bytes[:op.Kind.Size()]
 	}
-	if !op.Kind.Valid() || word%op.Kind.Size() != 0 {
+	if !op.Kind.Valid() || word&(op.Kind.Size()-1) != 0 {
 		d.refuse("atomic %d on PE %d at offset %d, length %d: unknown, or not aligned", op.Kind, d.first.PE(), rma.OffsetOf(word), op.Kind.Size())
 		l.endCommand(request, ring.OutOfRange)
 		return true
@@ -255,6 +311,9 @@ func (d *decoder) admitAtomic(s ring.Slot) bool {
 	p, status := d.target("atomic on", d.first, op.Kind.Size())
 	if p != nil && !p.AdmitAtomic(word, op, old, l.completion()) {
 		return false
+	}
+	if p != nil && l != nil {
+		d.noteRequest(p, word)
 	}
 	l.endCommand(request, status)
 	return true

@@ -26,6 +26,7 @@ type Ring interface {
 	Advance(n int)
 	Release(ticket uint64)
 	Complete(end uint64)
+	Staged(s ring.Slot, ticket uint64) []byte
 	ResponseCell(cell int) []byte
 	Respond(cell int, lease uint32, status ring.Status)
 }

@@ -39,6 +39,7 @@ type lease struct {
 	rma.Completion
 	ring   Ring
 	cell   int
+	bytes  []byte // the cell's
 	number uint32
 	status ring.Status
 	open   bool // more of its commands are to come; it holds one count until the last
@@ -62,10 +63,10 @@ func (r *replies) lease(q ring.Request) *lease {
 		l.Abandoned, l = true, nil
 	}
 	if l == nil {
-		l = new(lease)
-		r.leases[q.Cell()] = l
+		l = &lease{ring: r.ring, cell: q.Cell(), bytes: r.ring.ResponseCell(q.Cell())}
+		l.Listener, r.leases[q.Cell()] = l, l
 	}
-	*l = lease{Completion: rma.Completion{Listener: l}, ring: r.ring, cell: q.Cell(), number: q.Lease(), open: true}
+	l.number, l.status, l.open, l.Failed = q.Lease(), ring.OK, true, false
 	l.Hold()
 	return l
 }

@@ -51,6 +51,7 @@ const (
 	OpAtomic      = C.WARPRAIL_OP_ATOMIC
 	OpComparand   = C.WARPRAIL_OP_COMPARAND
 	OpRequest     = C.WARPRAIL_OP_REQUEST
+	OpStaged      = C.WARPRAIL_OP_STAGED
 	OpHint        = C.WARPRAIL_OP_HINT
 	OpSignal      = C.WARPRAIL_OP_SIGNAL
 	OpSignalAdd   = C.WARPRAIL_OP_SIGNAL_ADD
@@ -98,7 +99,9 @@ const (
 	ReleaseCells = C.WARPRAIL_RELEASE_CELLS
 
 	// Marks are the "more" and lap bits of a slot's header, which are no part of its command.
-	Marks = 1<<C.WARPRAIL_MORE_BIT | 1<<lapBit
+	Marks = 1<<C.WARPRAIL_MORE_BIT | LapMark
+	// LapMark is the second alone.
+	LapMark = 1 << lapBit
 
 	lapBit = C.WARPRAIL_LAP_BIT
 )

@@ -11,23 +11,39 @@ const inlineStores = C.WARPRAIL_INLINE_STORES
 type InlineBatch struct {
 	stores [inlineStores]Slot
 	n      int
+
+	payload []byte
 }
 
 // Store appends a store of 4 or 8 aligned bytes, and returns false if the batch is full.
 // An ordered one follows those before it.
 func (b *InlineBatch) Store(offset, value uint64, size int, ordered, add bool) bool {
-	if b.n == len(b.stores) {
-		return false
-	}
 	how := uint64(C.WARPRAIL_STORE_8_BYTES)
 	if size == 4 {
 		how = C.WARPRAIL_STORE_4_BYTES
 	}
-	if ordered && b.n > 0 {
-		how |= C.WARPRAIL_STORE_ORDERED
-	}
 	if add {
 		how |= C.WARPRAIL_STORE_ADD
+	}
+	return b.append(offset, value, how, ordered)
+}
+
+// StorePayload is Store for aligned words of 8 bytes, which must stay as they are until Post. It returns false if they
+// are too many, or the batch is not empty.
+func (b *InlineBatch) StorePayload(offset uint64, data []byte) bool {
+	if b.n > 0 || len(data) > 8*C.WARPRAIL_INLINE_WORDS {
+		return false
+	}
+	b.payload = data
+	return b.append(offset, uint64(len(data)/8), C.WARPRAIL_STORE_PAYLOAD, false)
+}
+
+func (b *InlineBatch) append(offset, value, how uint64, ordered bool) bool {
+	if b.n == len(b.stores) {
+		return false
+	}
+	if ordered && b.n > 0 {
+		how |= C.WARPRAIL_STORE_ORDERED
 	}
 	b.stores[b.n] = Slot{Header: offset | how<<C.WARPRAIL_PE_SHIFT, Value: value}
 	b.n++
@@ -67,6 +83,10 @@ func (m *InlineDelivery) LeaseOpen() bool {
 func (m *InlineDelivery) Post(b *InlineBatch) {
 	if last := len(b.stores) - 1; b.n <= last {
 		b.stores[last].Value = b.checksum(m.lease)
+	}
+	const perLine = 32
+	for at := 0; at < len(b.payload); at += perLine {
+		copy(bytesOfValue(&m.state.payload[at/perLine])[:perLine], b.payload[at:])
 	}
 	for i, s := range b.stores {
 		*m.slot(i) = s

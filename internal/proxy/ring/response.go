@@ -3,6 +3,8 @@ package ring
 // #include <warprail/abi.h>
 import "C"
 
+import "github.com/warprail/warprail/internal/mem/words"
+
 // The number and size of the response cells, in which kernels get the results of gets and atomics.
 const (
 	ResponseCells = C.WARPRAIL_RESPONSE_CELLS
@@ -35,5 +37,5 @@ func (r *Ring) ResponseCell(cell int) []byte {
 
 // Respond tells the kernel that holds a lease that its cell is filled, or why it never will be.
 func (r *Ring) Respond(cell int, lease uint32, status Status) {
-	store(&r.state.responses.stamps[cell], uint64(lease)<<8|uint64(status))
+	words.StoreRelease((*uint64)(&r.state.responses.stamps[cell]), uint64(lease)<<8|uint64(status))
 }

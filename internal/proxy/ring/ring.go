@@ -28,6 +28,7 @@ type Ring struct {
 	state   *hostState
 	slots   slotArray // what kernels write
 	shadow  *shadow   // nil unless that is device memory
+	staging []byte
 	tail    uint64
 	epoch   uint64
 	context Context
@@ -37,6 +38,7 @@ type Ring struct {
 type Options struct {
 	Slots     int    // a power of two
 	Placement string // where the slots lie: one of config.Queues, or empty for the default
+	GPUDirect bool   // the NIC reads the device heap where it lies
 }
 
 // New makes a ring in memory that lives until m is closed. A placement that this machine lacks is
@@ -72,7 +74,16 @@ func New(ctx context.Context, m *device.Memory, o Options) (*Ring, error) {
 	if err := r.placeSlots(m, placement, slots); err != nil {
 		return nil, fmt.Errorf("the %s queue: %w", placement, err)
 	}
+	staging, err := m.Map(stagingSize(slots))
+	if err != nil {
+		return nil, err
+	}
+	r.staging = staging.Bytes
 	initial := &deviceState{async_error: r.state.prefix.async_error}
+	initial.directory.staging = word(staging.Address)
+	if o.GPUDirect {
+		initial.directory.gpudirect = 1
+	}
 	initial.counters.head, initial.counters.limit, initial.counters.completed = firstTicket, firstTicket, firstTicket
 	for i := range initial.directory.updates {
 		initial.directory.updates[i] = firstTicket

@@ -6,6 +6,7 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy/apply"
+	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
@@ -66,17 +67,25 @@ func (t *Get) Admit(p *Peer, c *Completion) bool {
 
 // pack appends a record for the next part of a short get to a message, and returns the part's length.
 func (t *Get) pack(p *Peer, c *Completion) uint64 {
-	reads, n := &p.reads[heapOf(t.From)], fit(t.From, t.Length, uint64(p.layer.limits.Window)/2)
-	if !reads.hasRoom(p.layer, n) {
+	n := fit(t.From, t.Length, uint64(p.layer.limits.Window)/2)
+	if !p.packGet(t.From, t.Data[:n], c) {
 		return 0
 	}
-	packer := p.channelTo(t.From).packerFor(8)
-	if packer == nil {
-		return 0
-	}
-	packer.Record(wire.Get, OffsetOf(t.From), n)
-	reads.add(p.layer, t.Data[:n], c)
 	return n
+}
+
+func (p *Peer) packGet(from uint64, dst []byte, c *Completion) bool {
+	reads := &p.reads[heapOf(from)]
+	if !reads.hasRoom(p.layer, uint64(len(dst))) {
+		return false
+	}
+	packer := p.channelTo(from).packerFor(8)
+	if packer == nil {
+		return false
+	}
+	packer.Record(wire.Get, OffsetOf(from), uint64(len(dst)))
+	reads.add(p.layer, dst, c)
+	return true
 }
 
 // cut issues the next fragment of a long get, and returns its length.
@@ -103,7 +112,7 @@ func (p *Peer) AdmitAtomic(word uint64, op amo.Op, dst []byte, c *Completion) bo
 	if !reads.hasRoom(p.layer, uint64(len(dst))) {
 		return false
 	}
-	packer := p.channelTo(word).packerFor(24)
+	packer := p.channelTo(word).packerFor(wire.MaxAtomicBody)
 	if packer == nil {
 		return false
 	}
@@ -114,6 +123,41 @@ func (p *Peer) AdmitAtomic(word uint64, op amo.Op, dst []byte, c *Completion) bo
 	p.Counters.Atomics++
 	return true
 }
+
+// AdmitUpdates is the quick way for a run of atomics that want no response, each an atomic's command and its request.
+// It takes those that are like the first in kind, peer and heap, are aligned within the heap's extent, and fit in the
+// open message. It returns the number of their slots, which may be zero, and whether they have filled the message.
+func (p *Peer) AdmitUpdates(slots []ring.Slot) (n int, filled bool) {
+	l, first, request := p.layer, slots[0], slots[1]
+	q, extent, kind := p.channelTo(first.Address()), l.cfg.Heaps.extent(first.Address()), amo.Kind(request.Address())
+	if q.fences != l.fences || !kind.Valid() || kind&^amo.Wide == amo.CompareSwap || ring.Request(request.Value).WantsResponse() {
+		return 0, false
+	}
+	// The key keeps the "more" mark, which an atomic's first command must have.
+	key, size := first.Header&^ring.LapMark-OffsetOf(first.Address()), kind.Size()
+	for ; n+2 <= len(slots) && q.packer.Room() >= wire.MaxAtomicBody; n += 2 {
+		pair := (*[2]ring.Slot)(slots[n:])
+		offset := pair[0].Header&^ring.LapMark - key
+		if offset >= extent&^7 || offset&(size-1) != 0 || (pair[1].Header^request.Header)&^ring.Marks != 0 || pair[1].Value != request.Value {
+			break
+		}
+		q.packer.Atomic(offset, amo.Op{Kind: kind, Operand: pair[0].Value}, false)
+	}
+	p.Counters.Atomics += uint64(n / 2)
+	return n, n > 0 && q.packer.Room() < wire.MaxAtomicBody
+}
+
+// AdmitShortGet admits a checked get of up to 8 bytes into memory of the proxy's own.
+func (p *Peer) AdmitShortGet(from uint64, dst []byte, c *Completion) bool {
+	if !p.packGet(from, dst, c) {
+		return false
+	}
+	p.Counters.AddGets(1, uint64(len(dst)))
+	return true
+}
+
+// Packed is the length of the records in the open message for an address.
+func (p *Peer) Packed(address uint64) int { return p.channelTo(address).packer.Len() }
 
 // takeBounce gives a get's fragment its bounce buffer, if it needs one, or returns false.
 func (r *request) takeBounce() bool {

@@ -34,7 +34,8 @@ func (q *pendingReads) hasRoom(l *Layer, n uint64) bool {
 
 // add notes that the record just packed is answered into dst.
 func (q *pendingReads) add(l *Layer, dst []byte, c *Completion) {
-	q.Push(pendingRead{dst, l.Quiets.count(), c.Hold()})
+	read := q.Grow()
+	read.dst, read.epoch, read.completion = dst, l.Quiets.count(), c.Hold()
 	q.bytes += uint64(len(dst))
 	l.requests.reads++
 }
@@ -50,21 +51,24 @@ func (q *pendingReads) fill(l *Layer, data []byte) error {
 		if read.completion.wanted() {
 			words.Store(read.dst, data[:n])
 		}
-		read.dst, data = read.dst[n:], data[n:]
+		data = data[n:]
 		q.bytes -= uint64(n)
-		if len(read.dst) == 0 {
+		if n == len(read.dst) {
 			q.completeOldest(l)
+		} else {
+			read.dst = read.dst[n:]
 		}
 	}
 	return nil
 }
 
 func (q *pendingReads) completeOldest(l *Layer) {
-	read := q.Pop()
-	read.epoch.pending--
+	epoch, completion := q.At(0).epoch, q.At(0).completion
+	q.Drop()
+	epoch.pending--
 	l.requests.reads--
 	l.requests.retired++
-	read.completion.Release()
+	completion.Release()
 }
 
 // cancel fails every pending read, and reports whether there were any.

@@ -1,10 +1,6 @@
 package wire
 
-import (
-	"unsafe"
-
-	"github.com/warprail/warprail/internal/mem/amo"
-)
+import "unsafe"
 
 // Packer appends records to a buffer of under 1 MiB, and merges data that continues the record
 // before it. The zero Packer has no room.
@@ -82,15 +78,6 @@ func (p *Packer) Record(kind Kind, offset uint64, body ...uint64) {
 		le.PutUint64(p.buf[p.n:], word)
 		p.n += 8
 	}
-}
-
-// Atomic appends an atomic, which must fit in Room.
-func (p *Packer) Atomic(offset uint64, op amo.Op, fetch bool) {
-	kind := uint64(op.Kind)
-	if fetch {
-		kind |= WantResponse
-	}
-	p.Record(Atomic, offset, kind, op.Operand, op.Comparand)
 }
 
 // Response appends part of a channel's responses, which must fit in Room.

@@ -12,9 +12,10 @@ const (
 	Data Kind = iota + 1
 	// Fence orders the channel's earlier records before its later ones. It has no body.
 	Fence
-	// Set is a signal: an 8-byte value for the word at the offset. It is also a fence.
+	// Set is a signal: an 8-byte value for the word at the offset. It follows the channel's earlier records,
+	// except signals to other words.
 	Set
-	// Add is a signal that adds. It is also a fence.
+	// Add is a signal that adds.
 	Add
 	// RendezvousPut asks the target to read bytes from the sender and store them at the offset. Its body
 	// is three words: the sender's region, the offset there, and the length; and then, for a region that
@@ -29,8 +30,8 @@ const (
 	Flush
 	// Get asks for bytes at the offset, in the channel's responses. Its body is their number.
 	Get
-	// Atomic updates the word at the offset. Its body is three words: the kind, plus WantResponse if
-	// the old value is to go in the channel's responses; the operand; and the comparand.
+	// Atomic updates the word at the offset. Its body is the kind, plus WantResponse if the old value is
+	// to go in the channel's responses; the operand; and for a compare-swap the comparand.
 	Atomic
 	// Response is the next bytes that one channel's gets and atomics have fetched. That channel's number
 	// stands in the place of the offset.
@@ -117,10 +118,12 @@ func (r *Record) Parts(yield func(offset, length uint64) bool) {
 	}
 }
 
-// Op returns an Atomic's operation.
+// Op returns an Atomic's operation. Only a compare-swap's comparand has a meaning.
 func (r *Record) Op() amo.Op {
-	return amo.Op{Kind: amo.Kind(r.Word(0) &^ WantResponse), Operand: r.Word(1), Comparand: r.Word(2)}
+	return amo.Op{Kind: r.atomicKind(), Operand: r.Word(1), Comparand: le.Uint64(r.Body[len(r.Body)-8:])}
 }
+
+func (r *Record) atomicKind() amo.Kind { return amo.Kind(r.Word(0) &^ WantResponse) }
 
 // ResponseSize is how many bytes the record adds to its channel's responses.
 func (r *Record) ResponseSize() uint64 {
@@ -128,7 +131,7 @@ func (r *Record) ResponseSize() uint64 {
 	case r.Kind == Get:
 		return r.Word(0)
 	case r.Kind == Atomic && r.Word(0)&WantResponse != 0:
-		return r.Op().Kind.Size()
+		return r.atomicKind().Size()
 	}
 	return 0
 }

@@ -50,6 +50,10 @@ func (rs Records) Check(c Channel, heap Bounds) (s Summary, err error) {
 			s.Kinds |= 1 << Data
 			continue
 		}
+		if n := rs.soundAccesses(heap.Extent, &s); n > 0 {
+			rs = rs[n:]
+			continue
+		}
 		var r Record
 		if err := rs.checkNext(&r, heap); err != nil {
 			return s, err
@@ -113,7 +117,7 @@ func (r *Record) wellFormed(rest Records) bool {
 	case Get:
 		return length == 8 && r.Word(0)-1 < MaxResponse
 	case Atomic:
-		return length == 24 && r.Op().Kind.Valid() && r.Offset%r.Op().Kind.Size() == 0
+		return length >= 8 && isSoundAtomic(r.Offset, uint64(length), r.atomicKind())
 	case RendezvousPut:
 		return (length == RendezvousPutSize || length == RendezvousPutSize+KeySize) && len(rest) == 0
 	case RendezvousGet:
@@ -146,7 +150,7 @@ func (r *Record) Spans(yield func(offset, length uint64) bool) {
 	case Get:
 		yield(r.Offset, r.Word(0))
 	case Atomic:
-		yield(r.Offset, r.Op().Kind.Size())
+		yield(r.Offset, r.atomicKind().Size())
 	case RendezvousPut:
 		yield(r.Offset, r.Word(2))
 	case RendezvousGet:

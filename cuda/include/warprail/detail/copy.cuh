@@ -109,15 +109,15 @@ WARPRAIL_INLINE void write_misaligned(u64 at, Bits bits, [[maybe_unused]] bool t
 
 /// Copies a thread's share of the bytes. kFrom is the source's side: kCallerSide for a put. Gives
 /// the status with which the gate stopped it, since the host may have ended a halt before the
-/// caller could look.
-template <Side kFrom, unsigned kDepth, class Gate = NoGate>
+/// caller could look. kAlike promises that the two addresses are equal modulo 16.
+template <Side kFrom, unsigned kDepth, bool kAlike = false, class Gate = NoGate>
 WARPRAIL_INLINE Status copy(u64 to, u64 from, u64 bytes, Share share, Gate gate = {}) {
   constexpr Side kTo = kFrom == kCallerSide ? kHeapSide : kCallerSide;
   const u64 heap_at = kFrom == kHeapSide ? from : to;
-  const bool misaligned = (to - from) % 16 != 0;
+  const bool misaligned = !kAlike && (to - from) % 16 != 0;
   const unsigned margin = misaligned && kFrom == kCallerSide ? 8 : 0;
   const unsigned head = static_cast<unsigned>(least((0 - heap_at - margin) % 16 + margin, bytes));
-  const u64 vectors = bytes - head < margin ? 0 : (bytes - head - margin) / 16;
+  const u64 vectors = bytes < head + u64{margin} ? 0 : (bytes - head - margin) / 16;
 
   // The bytes before and after the vectors move in the heap's aligned 8-byte words.
   const unsigned lead = heap_at % 8, ends = static_cast<unsigned>(bytes - 16 * vectors);

@@ -76,6 +76,12 @@ WARPRAIL_INLINE warprail_slot load_cached(const warprail_slot* pair) {
   return got;
 }
 
+WARPRAIL_INLINE unsigned load_cached(const unsigned* word) {
+  unsigned value;
+  asm volatile("ld.relaxed.cta.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+  return value;
+}
+
 WARPRAIL_INLINE void store(u64* word, u64 value) {
   asm volatile("st.relaxed.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
 }
@@ -238,6 +244,9 @@ class Lanes {
 inline u64 load(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline u64 load_acquire(const u64* word) { return load(word); }
 inline u64 load_cached(const u64* word) { return load(word); }
+inline unsigned load_cached(const unsigned* word) {
+  return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
 inline void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 inline void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline u64 fetch_add(u64* word, u64 n) { return __atomic_fetch_add(word, n, __ATOMIC_ACQ_REL); }

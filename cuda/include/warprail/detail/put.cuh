@@ -1,5 +1,6 @@
-// The three ways in which a put travels: by stores to a mapped PE, as values inside ring commands,
-// which suits any source, or as a reference to a source that the proxy can read.
+// The four ways in which a put travels: by stores to a mapped PE, as values inside ring commands,
+// through the ring's staging area, or as a reference to a source that the proxy can read. All but
+// the last suit any source.
 //
 // A signal is also ordered after the caller's earlier reads, so a peer that sees it may overwrite
 // what the caller has read.
@@ -8,6 +9,7 @@
 
 #include <warprail/detail/check.cuh>
 #include <warprail/detail/copy.cuh>
+#include <warprail/detail/group_push.cuh>
 
 namespace warprail {
 namespace detail {
@@ -93,42 +95,61 @@ WARPRAIL_INLINE Status send_reference(const Ring& ring, const Put& put, bool blo
   return wait_released(ring, last - put.signal.wanted);
 }
 
+/// The longest puts that one push of a scope carries, beside a signal: as values, and staged.
+/// Values need no system fence, but cross the bus at twice their size.
+template <class Scope>
+constexpr u64 kMaxValues = kIsThread<Scope> ? 8 * (WARPRAIL_MAX_PUSH - 2) : 512;
+template <class Scope>
+constexpr u64 kMaxStaged = kIsThread<Scope> ? WARPRAIL_STAGING_LINE*(WARPRAIL_MAX_PUSH - 2)
+                                            : WARPRAIL_MAX_STAGED;
+
 /// Sends the put's bytes inside ring commands, and then its signal.
-WARPRAIL_INLINE Status send_values(Thread, const Ring& ring, const Put& put) {
-  const u64 words = put.word_count(), slots = words + put.signal.wanted;
-  if (put.signal.wanted && words == 1) {
+template <class Scope>
+WARPRAIL_INLINE Status send_values(const Ring& ring, const Put& put) {
+  const unsigned words = static_cast<unsigned>(put.word_count());
+  if (kIsThread<Scope> && put.signal.wanted && words == 1) {
     const Command both[] = {put.store_for(0),
                             put.signal_for(false)};  // read before the fence empties L1
     fence_device();
     return enqueue(ring, both);
   }
-  if (put.signal.wanted) fence_device();
-  Status status = WARPRAIL_OK;
-  WARPRAIL_ROLLED
-  for (u64 done = 0; done < slots && status == WARPRAIL_OK; done += WARPRAIL_MAX_PUSH) {
-    const auto make = [&](unsigned i) {
-      return done + i < words ? put.store_for(done + i) : put.signal_for(false);
-    };
-    const unsigned n = static_cast<unsigned>(least(slots - done, WARPRAIL_MAX_PUSH));
-    status = push_each<0>(ring, n, make, nullptr);
-  }
-  return status;
+  if (words == 0 && !put.signal.wanted) return WARPRAIL_OK;
+  const auto make = [&](unsigned i) {
+    if (i < words) return put.store_for(i);
+    fence_device();
+    return put.signal_for(false);
+  };
+  return push_together(
+      Scope{}, ring, words + put.signal.wanted, [](Ticket, Share) {}, make);
 }
 
+/// Copies the put's bytes to the staging area, a part for each push, and then sends its signal.
 template <class Scope>
-WARPRAIL_INLINE Status send_values(Scope, const Ring& ring, const Put& put) {
+WARPRAIL_INLINE Status send_staged(const Ring& ring, const Put& put) {
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
-  for (u64 i = Scope::rank(); i < put.word_count() && status == WARPRAIL_OK; i += Scope::size()) {
-    status = enqueue(ring, put.store_for(i));
+  for (u64 done = 0; done < put.bytes && status == WARPRAIL_OK;) {
+    const u64 from = to_u64(put.source) + done, to = put.to + done, left = put.bytes - done;
+    // A part ends on a word of the destination, so that none tears.
+    const unsigned bytes =
+        static_cast<unsigned>(left <= kMaxStaged<Scope> ? left : kMaxStaged<Scope> - to % 8);
+    const unsigned skew = from % 16;
+    const unsigned lines = (skew + bytes + WARPRAIL_STAGING_LINE - 1) / WARPRAIL_STAGING_LINE;
+    const auto stage = [&](Ticket first, Share share) {
+      const u64 line = first & ((1ull << ring.log2_slots) - 1);
+      const u64 at = load_constant(&directory(ring)->staging) + line * WARPRAIL_STAGING_LINE + skew;
+      copy<kCallerSide, Thread::kDepth, true>(at, from, bytes, share);
+    };
+    const auto make = [&](unsigned i) {
+      if (i != 0) return i < lines ? Command{} : put.signal_for(false);
+      release_writes();
+      return command(WARPRAIL_OP_STAGED, put.pe, to, bytes << 4 | skew);
+    };
+    status =
+        push_together(Scope{}, ring, lines + (put.signal.wanted && bytes == left), stage, make);
+    done += bytes;
   }
-  status = group_status<Scope>(status);
-  if (status != WARPRAIL_OK || !put.signal.wanted) return status;
-  if (Scope::rank() == 0) {
-    fence_device();
-    status = enqueue(ring, put.signal_for(false));
-  }
-  return group_status<Scope>(status);
+  return status;
 }
 
 /// Hands the proxy the signal of a put to a mapped PE, whose data has been stored. With `quiet` a
@@ -220,18 +241,45 @@ WARPRAIL_INLINE Status put_mapped(const Ring& ring, const Peer& peer, const Put&
                                                 : Status{WARPRAIL_OK});
 }
 
+/// How a put that the proxy could read from its source travels instead.
+enum Staging { kNotStaged, kStaged, kStagedUnderLock };
+
+/// Without GPUDirect, staging a put from the device heap saves the proxy a copy by the driver. But
+/// many long puts share one such copy, which is cheaper for the proxy's CPU, so of those only one
+/// at a time is staged. One thread calls this.
+template <class Scope>
+WARPRAIL_INLINE Staging choose_staging(const Ring& ring, const Put& put) {
+  constexpr u64 kLong = 4096;
+  warprail_directory* all = directory(ring);
+  const bool from_device_heap = put.from.found() && (put.from.address & kDeviceBit) != 0;
+  if (!from_device_heap || put.bytes > kMaxStaged<Scope> || load_constant(&all->gpudirect) != 0) {
+    return kNotStaged;
+  }
+  if (kMaxStaged<Scope> <= kLong || put.bytes <= kLong) return kStaged;
+  return compare_and_swap(&all->staging_lock, 0, 1) ? kStagedUnderLock : kNotStaged;
+}
+
 /// Sends a put to a PE that is not mapped: by reference if it is long and the proxy can read it.
 template <class Scope>
 WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
-  if (put.bytes > Scope::kMaxByValue) {
+  if (put.bytes <= kMaxValues<Scope>) return send_values<Scope>(ring, put);
+  Staging staging = kNotStaged;
+  if (put.bytes > Scope::kMaxCopied) {
     // Only one thread looks the source up, since buffers may be registered meanwhile.
-    const bool leads = Scope::rank() == 0, in_heap = put.from.found();
-    if (!in_heap && leads) put.from = find_buffer(ring, put.source, put.bytes);
-    if (in_heap || Scope::any(put.from.found())) {
-      return group_status<Scope>(leads ? send_reference(ring, put, blocking) : Status{WARPRAIL_OK});
+    bool refers = false;
+    if (Scope::rank() == 0) {
+      staging = choose_staging<Scope>(ring, put);
+      if (!put.from.found()) put.from = find_buffer(ring, put.source, put.bytes);
+      refers = put.from.found() && staging == kNotStaged;
+    }
+    if (Scope::any(refers)) {
+      return group_status<Scope>(refers ? send_reference(ring, put, blocking)
+                                        : Status{WARPRAIL_OK});
     }
   }
-  return send_values(Scope{}, ring, put);
+  const Status status = send_staged<Scope>(ring, put);
+  if (staging == kStagedUnderLock) store(&directory(ring)->staging_lock, 0);
+  return status;
 }
 
 /// Every contiguous put, with or without a signal, starts here.

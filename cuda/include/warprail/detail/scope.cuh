@@ -7,12 +7,12 @@
 namespace warprail {
 namespace detail {
 
-// kMaxByValue is the most bytes that a scope sends as values in ring commands, when the proxy could
-// read them from a heap instead. kDepth is how many vectors each thread has in flight in a copy.
-// any() is also a barrier that orders the threads' memory accesses.
+// A scope's put of up to kMaxCopied bytes is never left for the proxy to read from a heap. kDepth
+// is how many vectors each thread has in flight in a copy. any() is also a barrier that orders the
+// threads' memory accesses.
 
 struct Thread {
-  static constexpr u64 kMaxByValue = 120;
+  static constexpr u64 kMaxCopied = 120;
   static constexpr unsigned kDepth = 4;
   static WARPRAIL_INLINE unsigned size() { return 1; }
   static WARPRAIL_INLINE unsigned rank() { return 0; }
@@ -20,17 +20,17 @@ struct Thread {
 };
 
 template <class Scope>
-constexpr bool kIsThread = Scope::kMaxByValue == Thread::kMaxByValue;
+constexpr bool kIsThread = Scope::kMaxCopied == Thread::kMaxCopied;
 
-constexpr u64 kBlockMaxByValue = 8192;
+constexpr u64 kBlockMaxCopied = 8192;
 
 template <class Scope>
-constexpr bool kIsBlock = Scope::kMaxByValue == kBlockMaxByValue;
+constexpr bool kIsBlock = Scope::kMaxCopied == kBlockMaxCopied;
 
 #ifdef __CUDACC__
 
 struct Block {
-  static constexpr u64 kMaxByValue = kBlockMaxByValue;
+  static constexpr u64 kMaxCopied = kBlockMaxCopied;
   static constexpr unsigned kDepth = 6;
   static WARPRAIL_INLINE unsigned size() { return blockDim.x * blockDim.y * blockDim.z; }
   static WARPRAIL_INLINE unsigned rank() {
@@ -40,7 +40,7 @@ struct Block {
 };
 
 struct Warp {
-  static constexpr u64 kMaxByValue = 2048;
+  static constexpr u64 kMaxCopied = 2048;
   static constexpr unsigned kDepth = 4;
   /// Under 32 in the last warp of a block whose size is not a multiple of 32.
   static WARPRAIL_INLINE unsigned size() {

@@ -31,7 +31,9 @@ WARPRAIL_PORTABLE_INLINE warprail_u64 warprail_failed_atomic_value(unsigned kind
                                                                    warprail_u64 operand,
                                                                    warprail_u64 comparand) {
   const warprail_u64 signed_max = ~0ull >> (kind & WARPRAIL_ATOMIC_WIDE ? 1 : 33);
-  switch (kind & ~WARPRAIL_ATOMIC_WIDE) {
+  switch (kind & ~(WARPRAIL_ATOMIC_WIDE | WARPRAIL_ATOMIC_HALF)) {
+    case WARPRAIL_ATOMIC_FLOAT_ADD:
+      return ~0ull; /* a NaN of any width */
     case WARPRAIL_ATOMIC_COMPARE_SWAP:
       return ~comparand;
     case WARPRAIL_ATOMIC_SWAP:

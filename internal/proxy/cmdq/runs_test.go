@@ -1,0 +1,89 @@
+package cmdq
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/warprail/warprail/internal/errs"
+	"github.com/warprail/warprail/internal/mem/amo"
+	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/rma"
+)
+
+func atomicSlots(address, operand uint64, kind amo.Kind, request uint64) []ring.Slot {
+	return []ring.Slot{more(slot(ring.OpAtomic, address, operand)), slot(ring.OpRequest, uint64(kind), request)}
+}
+
+func TestARunOfAtomicsEndsAtOneThatDiffers(t *testing.T) {
+	const wide = amo.Add | amo.Wide
+	run := slices.Repeat(atomicSlots(8, 1, wide, 0), 100) // over several messages
+	for name, c := range map[string]struct {
+		odd     []ring.Slot
+		want    uint64
+		refused bool
+	}{
+		"another kind":    {atomicSlots(8, 1<<40, amo.Or|amo.Wide, 0), 1<<40 + 200, false},
+		"another width":   {atomicSlots(12, 1, amo.Add, 0), 1<<32 + 200, false},
+		"a response":      {atomicSlots(8, 1, wide, request(0)), 201, false},
+		"not aligned":     {atomicSlots(12, 1, wide, 0), 200, true},
+		"past the extent": {atomicSlots(usable, 1, wide, 0), 200, true},
+		"another PE":      {atomicSlots(1<<40|8, 1, wide, 0), 200, true},
+		"another heap":    {atomicSlots(ring.DeviceBit|8, 1, wide, 0), 200, true},
+		"two pushes":      {[]ring.Slot{slot(ring.OpAtomic, 8, 1), slot(ring.OpRequest, uint64(wide), 0)}, 200, true},
+	} {
+		r := newRig(t, slices.Concat(run, c.odd, run)...)
+		r.run()
+		got, refused := binary.LittleEndian.Uint64(r.heap[8:]), errors.Is(r.errors.Sticky(), errs.ErrOutOfRange)
+		if got != c.want || refused != c.refused {
+			t.Errorf("%s: the word holds %#x, want %#x; the error is %v", name, got, c.want, r.errors.Sticky())
+		}
+		if name == "a response" && (len(r.stamps) != 1 || r.cell[0] != 100) {
+			t.Errorf("the stamps are %v, and the old value is %d", r.stamps, r.cell[0])
+		}
+	}
+}
+
+func TestStagedPutsOutlastTheBuffers(t *testing.T) {
+	const puts, length = 50, 100
+	r, want := newRig(t), make([]byte, heapSize)
+	for i := range uint64(puts) {
+		r.slots = append(r.slots, more(slot(ring.OpStaged, 17*i, length<<4)), slot(ring.OpNothing, 0, 0))
+		copy(want[17*i:], bytes.Repeat([]byte{byte(2 * i)}, length))
+	}
+	r.run()
+	if !bytes.Equal(r.heap, want) || r.errors.Sticky() != nil {
+		t.Errorf("the error is %v, and the heap holds %x", r.errors.Sticky(), r.heap[:usable])
+	}
+}
+
+// A staged put's signal follows only what is packed in its channel.
+func TestEveryStagedPutIsPacked(t *testing.T) {
+	if rma.DefaultSizes.Packed < ring.MaxStaged {
+		t.Errorf("puts of up to %d bytes are packed, and of up to %d staged", rma.DefaultSizes.Packed, ring.MaxStaged)
+	}
+}
+
+// BenchmarkCommands times a command's decoding, packing, check, effect on a host heap, and response.
+func BenchmarkCommands(b *testing.B) {
+	const count = ring.ResponseCells
+	for name, command := range map[string]func(address, request uint64) []ring.Slot{
+		"add":       func(address, _ uint64) []ring.Slot { return atomicSlots(address, 1, amo.Add|amo.Wide, 0) },
+		"fetch-add": func(address, request uint64) []ring.Slot { return atomicSlots(address, 1, amo.Add|amo.Wide, request) },
+		"g":         func(address, request uint64) []ring.Slot { return []ring.Slot{slot(ring.OpFetch, address, request|8)} },
+	} {
+		b.Run(name, func(b *testing.B) {
+			r := newRigOf(b, rma.DefaultSizes, nil)
+			for i := range uint64(count) {
+				r.slots = append(r.slots, command(i*40%usable, request(0)|i<<20)...)
+			}
+			for b.Loop() {
+				r.tail, r.stamps = 0, r.stamps[:0]
+				r.run()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*count), "ns/command")
+		})
+	}
+}
