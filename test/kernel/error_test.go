@@ -157,7 +157,7 @@ func TestKernelBadCommandsAreRefusedByTheProxy(t *testing.T) {
 				{"PE 1 ", kernelPlace(ring.DeviceBit-1, shmem.Host), "length 1"},
 				{"PE 1 ", "offset 4", "length 8", "not aligned"},
 				{"PE 1 ", kernelPlace(size, shmem.Device), "length 8"},
-				{"unknown command 20"},
+				{"unknown command 30"},
 				{"without its source"},
 				{"without its put"},
 				{"PE 1 ", kernelPlace(1, shmem.Host), fmt.Sprint("length ", size)},
@@ -201,7 +201,7 @@ var kernelStucks = []kernelStuck{
 		return kernelStep{op: kernelGet, pe: 1, dest: host, source: m.Global(5000), bytes: 5000}
 	}, "PE 1: wait for a get or an atomic"},
 	{"ring", func(m *kernelMachine, host, _ uint64) kernelStep {
-		return kernelStep{op: kernelPut, pe: 1, dest: host, source: m.Global(512 << 10), bytes: 512 << 10}
+		return kernelStep{op: kernelPut, pe: 1, dest: host, source: m.Global(1 << 20), bytes: 1 << 20}
 	}, "PE 1: a kernel's operations were dropped"},
 }
 

@@ -51,7 +51,7 @@ extern "C" __global__ void push_mistake(warprail::Context ctx, int which, warpra
       store_command<1>(1, host_address(1ull << 40), 1),
       signal_command(1, host_address(4), 1),
       signal_command(1, device_address(size), 1),
-      {20ull << WARPRAIL_OP_SHIFT, 1},
+      {30ull << WARPRAIL_OP_SHIFT, 1},
       put_command(1, host_address(0), 8),
       start,
   };
