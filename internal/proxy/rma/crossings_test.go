@@ -7,7 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warprail/warprail/internal/proxy/channel"
 	"github.com/warprail/warprail/internal/proxy/ring"
+	"github.com/warprail/warprail/internal/proxy/wire"
 	"github.com/warprail/warprail/internal/testkit/sim"
 )
 
@@ -244,4 +246,43 @@ func TestStagedGetsShareAFragmentButSpareAnAbandonedDestination(t *testing.T) {
 	if requests := pes[0].Peer(1).queues[deviceReadQueue].issued; requests != 1 {
 		t.Errorf("%d work requests", requests)
 	}
+}
+
+// A target that closes on seeing a signal may have its FIN arrive before the completion of the signal's write.
+func TestAnAcknowledgedSignalConfirmsItsWrites(t *testing.T) {
+	for _, unsignalled := range []bool{false, true} {
+		onEachFabric(t, rig{}, func(t *testing.T, world *sim.World, pes [2]*pe) {
+			p := pes[0].Peer(1)
+			p.AdmitSignal(Signal{Word: flagAt, Value: 1}, admitPut(t, p, host, host, 1<<20))
+			pes[0].step()
+			world.Run(20*latency, func() bool { return pes[1].heap[flagAt] == 1 })
+			if unsignalled {
+				admitPut(t, p, host, host, 1<<20)
+			}
+			fin := pes[1].Peer(0).conn.Header(wire.Host, wire.FIN)
+			check(t, p.acknowledged(&fin))
+			p.On(channel.Close, ErrPeerClosed)
+			if p.LostWork() != unsignalled {
+				t.Errorf("lost work: %v; a put came after the signal: %v", p.LostWork(), unsignalled)
+			}
+		})
+	}
+}
+
+// A strided get is planned once, and admitted for each element.
+func TestAStridedGetTakesOneRoundTrip(t *testing.T) {
+	const elements = 200
+	onEachFabric(t, rig{}, func(t *testing.T, world *sim.World, pes [2]*pe) {
+		var c Completion
+		p, got, get := pes[0].Peer(1), make([]byte, 8*elements), Get{Length: 8}
+		get.Plan(p)
+		for i := range uint64(elements) {
+			get.From, get.Length, get.Data = 8*i, 8, got[8*i:]
+			get.Admit(p, &c)
+		}
+		pes[0].step()
+		if took := crossingsUntil(world, func() bool { return !c.Pending() }); took != 2 || !bytes.HasPrefix(pes[1].heap, got) {
+			t.Errorf("it took %d crossings; data whole: %v", took, bytes.HasPrefix(pes[1].heap, got))
+		}
+	})
 }

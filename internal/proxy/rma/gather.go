@@ -28,6 +28,12 @@ func (q *sendQueue) gather(route *route, local Ref, remote, length uint64) *requ
 	if max(len(r.localParts), len(r.remoteParts), 1) >= route.maxRuns || r.overlaps(local.Offset, OffsetOf(remote), length) {
 		return nil
 	}
+	if r.spilled != 0 {
+		if !q.maySpill(runSize) {
+			return nil
+		}
+		r.spill(runSize)
+	}
 	if len(r.remoteParts) == 0 {
 		r.localParts = append(r.localParts, apply.Part{Offset: r.local.Offset, Length: r.length})
 		r.remoteParts = append(r.remoteParts, apply.Part{Offset: OffsetOf(r.remote), Length: r.length})

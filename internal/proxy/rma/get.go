@@ -18,7 +18,8 @@ type Get struct {
 	Data         []byte
 
 	route  *route
-	packed bool
+	short  bool // it may go as records
+	packed bool // it does
 }
 
 // Plan looks up the get's route.
@@ -29,7 +30,7 @@ func (t *Get) Plan(p *Peer) {
 		t.Data = destination.Bytes[t.To.Offset:][:t.Length]
 	}
 	t.route = &p.routes.get[heapOf(t.From)][destination.kind]
-	t.packed = t.route.packs && t.Length <= p.layer.cfg.Sizes.Packed && !t.readsAtOnce(p)
+	t.short, t.packed = t.route.packs && t.Length <= p.layer.cfg.Sizes.Packed, false
 }
 
 // readsAtOnce reports whether a short get had better be an RDMA read, which needs nothing of the target's
@@ -42,11 +43,12 @@ func (t *Get) readsAtOnce(p *Peer) bool {
 	return p.queues[route.queue].length() < maxPeerBounces && (route.bounce == nil || len(route.bounce.free) > route.bounce.reserve)
 }
 
-// Packed reports whether a planned get goes as records in a message.
+// Packed reports whether an admitted get has gone as records in a message.
 func (t *Get) Packed() bool { return t.packed }
 
 // Admit admits as much of a planned get as fits, and reports whether that was all. c counts the parts.
 func (t *Get) Admit(p *Peer, c *Completion) bool {
+	t.packed = t.packed || t.short && !t.readsAtOnce(p) // anew for each element of a strided get
 	for t.Length > 0 {
 		var n uint64
 		if t.packed {

@@ -98,7 +98,7 @@ func (q *sendQueue) drop() {
 	q.seal()
 	for q.head != nil {
 		r := q.head
-		p.lostWork = p.lostWork || r.epoch != nil
+		p.lostWork = p.lostWork || r.epoch != nil && q.retired >= q.landed
 		if r.route.method == byRendezvousPut && q.retired < q.started {
 			r.busy = true
 			p.exposed = append(p.exposed, r)

@@ -46,6 +46,7 @@ type sendQueue struct {
 	signals   int      // in the open message
 	awaited   uint64   // the most of its requests that any other must follow
 	uncounted uint64   // its requests, up to the last write that the target will not know of
+	landed    uint64   // its writes that an acknowledged message followed; their completions may be yet to come
 
 	buffers int // of messages, queued or in flight
 	spilled int // messages that have yet to get one
@@ -101,7 +102,7 @@ func (q *sendQueue) newMessage(after *counts) *request {
 	if q.spilled == 0 { // or it could take the buffer that an earlier message needs
 		buffer, ok = q.takeMessageBuffer()
 	}
-	if !ok && !q.maySpill(size) {
+	if !ok && !q.maySpill(requestSize+size) {
 		return nil
 	}
 	r := q.issue(&q.peer.routes.message[q.id], after)
@@ -112,7 +113,7 @@ func (q *sendQueue) newMessage(after *counts) *request {
 		q.packer.Reset(l.buffers.bytes(buffer, size)[headroom:])
 	} else {
 		r.data = make([]byte, size-headroom)
-		r.spill(size)
+		r.spill(requestSize + size)
 		q.spilled++
 		q.packer.Reset(r.data)
 	}

@@ -65,6 +65,9 @@ func (p *Peer) acknowledged(h *wire.Header) error {
 			return err
 		}
 		for range messages {
+			for id := writeQueue; id < readQueue; id++ {
+				p.queues[id].landed = max(p.queues[id].landed, p.queues[c].head.after[id])
+			}
 			p.queues[c].retire()
 		}
 	}

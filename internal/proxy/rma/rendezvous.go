@@ -16,8 +16,10 @@ func (r *request) offerRendezvous() bool {
 	if !q.sender().HasRoom(controlSize) {
 		return false
 	}
-	// Later messages of the queue may hold every buffer, so the fragment must not wait for one.
-	if r.route.staged && r.fitsMessage() && len(l.buffers.messages[q.id].free) > 0 {
+	// Later messages of the queue may hold the peer's whole share of the buffers, so the fragment may take a
+	// few more, and must not wait for one.
+	pool := &l.buffers.messages[q.id]
+	if r.route.staged && r.fitsMessage() && len(pool.free) > 0 && !pool.exceeds(q.buffers, l.buffers.peerMessages+maxPeerBounces) {
 		return r.sendEagerly()
 	}
 	buffer, ok := l.link.controlBuffer(q.peer)

@@ -91,8 +91,13 @@ func (r *request) release() {
 	r.completions = slices.Delete(r.completions, 0, len(r.completions))
 }
 
-// notify has the request tell a completion, which may be nil.
-func (r *request) notify(c *Completion) { r.completions = append(r.completions, c.Hold()) }
+// notify has the request tell a completion, which may be nil. A put lists only those that it must tell, since
+// it may merge millions of transfers.
+func (r *request) notify(c *Completion) {
+	if n := len(r.completions); r.isGet() || c != nil && (n == 0 || r.completions[n-1] != c) {
+		r.completions = append(r.completions, c.Hold())
+	}
+}
 
 // wanted reports whether any of a get's destination may still be written.
 func (r *request) wanted() bool { return slices.ContainsFunc(r.completions, (*Completion).wanted) }

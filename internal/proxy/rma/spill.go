@@ -12,6 +12,9 @@ const (
 	spillShares = 40
 	// requestSize is about what a work request takes.
 	requestSize = 320
+	// runSize is the most that a further run adds to a fragment: a part at each end and a completion, in
+	// slices that grow by doubling.
+	runSize = 2 * (2*16 + 8)
 )
 
 // stallState says whether a peer has stalled. Retiring a request resets it.
@@ -36,9 +39,9 @@ func (q *sendQueue) maySpill(bytes int) bool {
 
 func (l *Layer) spillLimit() int { return spillShares * l.buffers.peerMessages * l.limits.Message }
 
-// spill charges a request with that many bytes, until it is retired.
+// spill charges a request with that many more bytes, until it is retired.
 func (r *request) spill(bytes int) {
-	r.spilled = bytes
+	r.spilled += bytes
 	r.layer().spilled += bytes
 }
 
