@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -19,6 +20,7 @@ const (
 	EnvAckTimeout      = "WARPRAIL_IB_TIMEOUT"
 	EnvECE             = "WARPRAIL_IB_ECE"
 	EnvRelaxedOrdering = "WARPRAIL_IB_RELAXED_ORDERING"
+	EnvDMABuf          = "WARPRAIL_DMABUF"
 	EnvGIDIndex        = "WARPRAIL_GID_INDEX"
 )
 
@@ -42,6 +44,7 @@ type NIC struct {
 	GIDIndex        int
 	ECE             bool
 	RelaxedOrdering bool
+	NoDMABuf        bool
 
 	// Sources says where each value came from, in the order of Variables.
 	Sources []Source
@@ -131,6 +134,11 @@ var nicVariables = []nicVariable{
 	{EnvRelaxedOrdering, "on", "Whether memory is registered for PCIe relaxed ordering",
 		func(n *NIC, v string) (err error) { n.RelaxedOrdering, err = parseSwitch(v); return err },
 		[]fallback{{"NVSHMEM_IB_ENABLE_RELAXED_ORDERING", letterAsSwitch}, {"NCCL_IB_PCI_RELAXED_ORDERING", numberAsSwitch}}},
+	{EnvDMABuf, "on", "Whether GPU memory may be registered as a dma-buf",
+		func(n *NIC, v string) error { on, err := parseSwitch(v); n.NoDMABuf = !on; return err },
+		[]fallback{
+			{"NVSHMEM_IB_DISABLE_DMABUF", disabling}, {"OFI_NCCL_DISABLE_DMABUF", disabling}, {"NCCL_DMABUF_ENABLE", numberAsSwitch},
+		}},
 	{EnvGIDIndex, "auto", "Index of the GID that the verbs transport uses",
 		func(n *NIC, v string) (err error) { n.GIDIndex, err = parseGIDIndex(v); return err },
 		[]fallback{{"NVSHMEM_IB_GID_INDEX", unlessMinusOne}, {"NCCL_IB_GID_INDEX", unlessMinusOne}}},
@@ -163,6 +171,17 @@ func LoadNIC(choice NICChoice) (NIC, error) {
 		}
 	}
 	return n, errors.Join(problems...)
+}
+
+// LoadDMABuf is LoadNIC for the one setting that every transport has. It also returns the value's origin.
+func LoadDMABuf() (on bool, origin string, err error) {
+	v := nicVariables[slices.IndexFunc(nicVariables, func(v nicVariable) bool { return v.name == EnvDMABuf })]
+	var n NIC
+	source, text := v.find("")
+	if err := v.store(&n, text); err != nil {
+		return false, source.Origin, fmt.Errorf("%s: %w", source.Origin, err)
+	}
+	return !n.NoDMABuf, source.Origin, nil
 }
 
 // find returns the source of a setting's value, and that value as warprail's variable would have it.
@@ -251,4 +270,12 @@ func letterAsSwitch(s string) string {
 		return "off"
 	}
 	return "on"
+}
+
+// disabling translates a switch that turns a feature off. While it is off itself, it says nothing.
+func disabling(s string) string {
+	if letterAsSwitch(s) == "off" {
+		return ""
+	}
+	return "off"
 }
