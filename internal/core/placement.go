@@ -6,6 +6,7 @@ import (
 	"github.com/warprail/warprail/internal/bootstrap/launcher"
 	"github.com/warprail/warprail/internal/config/logs"
 	"github.com/warprail/warprail/internal/idle"
+	"github.com/warprail/warprail/internal/proxy/rma"
 	"github.com/warprail/warprail/internal/topology"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/backend"
@@ -55,6 +56,7 @@ func (o *opener) openEndpoint() (transport.Endpoint, error) {
 	}
 	return backend.Open(o.transport, backend.Options{
 		Address: group.Address(), Logger: log, Rails: o.Rails, Policy: o.RailPolicy, TCPRails: rails, NIC: o.nicChoice(),
+		MaxNotices: rma.MaxNotices(group.Size()),
 		Nearest: func(devices []transport.Info) []string {
 			tree, err := topology.Load()
 			if err != nil {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
+	"github.com/warprail/warprail/internal/testkit/verbstest"
 )
 
 // TestMain narrows a run with -transports to the tests that use them, unless -run says otherwise.
@@ -15,4 +16,5 @@ func TestMain(m *testing.M) {
 			"GetFromAny|AtomicsOfAllPEs|RegisteredMemory|BarriersOrder|CloseDelivers|PeerThatCloses|HostTrafficPasses)"))
 	}
 	m.Run()
+	verbstest.Remove()
 }

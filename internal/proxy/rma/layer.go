@@ -100,13 +100,17 @@ func New(cfg Config) (*Layer, error) {
 	return l, nil
 }
 
+// The counted writes of all origins share a budget, but each origin may have a few.
+const noticeBudget, leastWrites = 2048, 8
+
+// MaxNotices is how many notices can await a PE on one rail, in a job of that size.
+func MaxNotices(size int) int { return max(noticeBudget, leastWrites*size) }
+
 // Connect takes every PE's EndpointInfo, by rank, and adds each to the endpoint by calling connect. The
 // layer can be used once its Copies have been given their queues too.
 func (l *Layer) Connect(infos []EndpointInfo, connect func(address []byte) (transport.Peer, error)) error {
 	// The windows share a budget, which bounds what a target can be made to hold.
 	const budget, leastWindow = 16 << 20, 8 << 10
-	// The counted writes share another, which bounds the notices that can await a target.
-	const noticeBudget, leastWrites = 2048, 8
 	sizes := l.cfg.Sizes
 	window := min(max(uint32(budget)>>bits.Len(uint(len(infos)-1)), leastWindow), sizes.Window)
 	message, transfer := min(uint64(sizes.Message), uint64(window/2)), sizes.Transfer

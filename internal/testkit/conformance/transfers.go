@@ -21,6 +21,8 @@ var suite = []struct {
 	{"ReadSelf", 1, func(c *cluster) { testTransfer(c, transport.Read, 0) }},
 	{"SourceReuse", 2, testSourceReuse},
 	{"WriteImm", 2, testWriteImm},
+	{"NoticeIncast", 4, testNoticeIncast},
+	{"FirstBatch", 3, testFirstBatch},
 	{"Send", 2, testSend},
 	{"SendWaitsForRecv", 2, testSendWaitsForRecv},
 	{"AllToAll", 4, testAllToAll},

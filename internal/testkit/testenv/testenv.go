@@ -13,7 +13,7 @@ import (
 )
 
 // Need takes the outcome of probing for a feature: "gpu", "nvrtc", "nvcc", "g++", "cmake",
-// "pkg-config", "fabric", "verbs", "hwloc", "gdrcopy", "netns", "mpirun", "hydra", "pmix",
+// "pkg-config", "fabric", "libfabric2", "verbs", "hwloc", "gdrcopy", "netns", "mpirun", "hydra", "pmix",
 // "linkers", "sanitizers", "ptrace", "torch" or "membarrier".
 // ErrNotSupported skips the test with its reason, unless the list in WARPRAIL_TEST_REQUIRE names the
 // feature. Any other error fails the test.

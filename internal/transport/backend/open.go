@@ -32,6 +32,9 @@ type Options struct {
 	NIC config.NICChoice
 	// Unordered gives up Info.Ordered where its price is that a Send which waits for a Recv holds up later writes.
 	Unordered bool
+	// MaxNotices, if it is not zero, promises that no more notices than this ever await a poll of any one rail.
+	// Every peer must promise the same. Only then may an automatic choice take efa-direct, whose sends are short.
+	MaxNotices int
 }
 
 var (
@@ -111,7 +114,7 @@ func (r *request) choose(backend string) (transport.Endpoint, error) {
 	local := !a.IsValid() || a.IsUnspecified() || a.IsLoopback()
 	var rejected []error
 	for _, spec := range nics {
-		if local && r.named == nil || backend != Auto && spec.Backend != backend {
+		if local && r.named == nil || backend != Auto && spec.Backend != backend || spec == efaDirect && r.MaxNotices == 0 {
 			continue
 		}
 		e, err := r.open(spec)

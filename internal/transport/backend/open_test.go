@@ -209,3 +209,16 @@ func TestTCPRailsApplyOnlyToAutomaticTCP(t *testing.T) {
 		}
 	}
 }
+
+func TestEFADirectIsForCallersThatBoundTheirNotices(t *testing.T) {
+	both := []string{"fabric:efa-direct", "fabric:efa"}
+	for _, test := range []struct {
+		present    []string
+		maxNotices int
+		want       string
+	}{{both, 2048, "fabric:efa-direct n0"}, {both, 0, "fabric:efa n0"}, {both[1:], 2048, "fabric:efa n0"}} {
+		if got := outcome(t, hostWith(test.present...), "auto", Options{Address: remote, MaxNotices: test.maxNotices}); got != test.want {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}

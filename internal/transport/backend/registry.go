@@ -37,8 +37,8 @@ var registry = []entry{
 		devices: func(spec Spec, address netip.Addr, _ Options) ([]transport.Info, error) {
 			return fabric.Devices(fabric.Config{Provider: spec.Name, Address: address})
 		},
-		open: func(spec Spec, address netip.Addr, device string, _ Options) (transport.Endpoint, error) {
-			return fabric.Open(fabric.Config{Provider: spec.Name, Address: address, Device: device})
+		open: func(spec Spec, address netip.Addr, device string, opt Options) (transport.Endpoint, error) {
+			return fabric.Open(fabric.Config{Provider: spec.Name, Address: address, Device: device, MaxNotices: opt.MaxNotices})
 		},
 	},
 	{
@@ -53,10 +53,11 @@ var registry = []entry{
 }
 
 var (
-	tcp = Spec{Fabric, "tcp"}
-	shm = Spec{Fabric, "shm"}
+	tcp       = Spec{Fabric, "tcp"}
+	shm       = Spec{Fabric, "shm"}
+	efaDirect = Spec{Fabric, "efa-direct"}
 	// nics are the transports that an automatic choice tries before TCP, best first.
-	nics = []Spec{{Fabric, "efa"}, {Verbs, ""}, {Fabric, "verbs"}}
+	nics = []Spec{efaDirect, {Fabric, "efa"}, {Verbs, ""}, {Fabric, "verbs"}}
 )
 
 // lookUp returns the named backend's entry, or nil.

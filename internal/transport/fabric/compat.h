@@ -23,6 +23,9 @@ enum {
   kEfaUnsolicitedWriteRecv = -(0xefa << 16) + 8,
 };
 
+// The EFA provider's own code for a peer's write or read that it has refused for its key or range.
+enum { kEfaBadRemoteAccess = 4111 };
+
 // Takes the place of the iovec in a registration with WR_MR_DMABUF.
 struct wr_dmabuf {
   int fd;
@@ -31,9 +34,14 @@ struct wr_dmabuf {
   void* base;
 };
 
-// Providers read and write fields that later versions append to these two.
+// Providers read and write fields that later versions append to these.
 struct wr_mr_attr {
   struct fi_mr_attr known;
+  uint64_t later[16];
+};
+
+struct wr_eq_err_entry {
+  struct fi_eq_err_entry known;
   uint64_t later[16];
 };
 

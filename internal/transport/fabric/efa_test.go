@@ -4,82 +4,107 @@ package fabric_test
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
-	"os"
+	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/testkit/conformance"
+	"github.com/warprail/warprail/internal/testkit/testenv"
+	"github.com/warprail/warprail/internal/testkit/verbstest"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/fabric"
 )
 
-// TestEFA runs each case in a process of its own, on the stand-in that testdata/efa/standin.h describes.
-func TestEFA(t *testing.T) {
-	library := filepath.Join(t.TempDir(), "libfabric.so.1")
+func TestMain(m *testing.M) {
+	m.Run()
+	verbstest.Remove()
+}
+
+// needVersion skips a test under an older libfabric. A child's parent has checked already.
+func needVersion(t *testing.T, least string) {
+	t.Helper()
 	if !inChild() {
-		sources, err := filepath.Glob("testdata/efa/*.c")
-		must(t, err)
-		flags := []string{"-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror",
-			"-Wl,--version-script=testdata/efa/standin.map", "-Wl,-Bsymbolic", "-o", library}
-		flags = append(flags, strings.Fields(os.Getenv("CGO_CFLAGS"))...)
-		if out, err := exec.CommandContext(t.Context(), "cc", append(flags, sources...)...).CombinedOutput(); err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
+		testenv.Need(t, "libfabric2", verbstest.CheckLibfabric(least))
 	}
-	const newest, gpu = "2.5 unsolicited", " cuda p2p dmabuf peermem"
+}
+
+func caseName(words ...string) string {
+	return strings.NewReplacer(" ", "-", ".", "_").Replace(strings.Join(words, " "))
+}
+
+// onEFAHost reports whether this process is on a stand-in EFA host. If not, it runs the test in one that is.
+func onEFAHost(t *testing.T, features string, env ...string) bool {
+	t.Helper()
+	if inChild() {
+		return true
+	}
+	cmd := child(t, append(verbstest.EFAHost(t, features), env...)...)
+	if !strings.Contains(features, "write") {
+		// Where the provider checks a writer's key itself, a wrong one makes it follow an unset pointer.
+		cmd.Args = append(cmd.Args, "-test.skip=//BadKeys")
+	}
+	out, err := cmd.CombinedOutput()
+	if err != nil || bytes.Contains(out, []byte("no tests to run")) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return false
+}
+
+// TestEFA runs libfabric's own EFA provider on the verbs stand-in, in a process for each case.
+func TestEFA(t *testing.T) {
+	need(t, "tcp")
+	const reads, writes, unsolicited = verbstest.EFAWithReads, verbstest.EFAWithWrites, verbstest.EFAWithUnsolicited
 	for _, c := range []struct {
-		name, provider, host string
-		run                  func(t *testing.T, provider string)
+		name, provider, host, version string
+		run                           func(t *testing.T, provider string)
 	}{
-		{"conforms", "efa", newest + gpu, conforms},
-		{"conforms", "efa", "1.17", conforms},
-		{"conforms", "efa-direct", newest + gpu, conforms},
-		{"conforms", "efa-direct", "2.4", conforms},
-		{"conforms", "efa-direct", "2.1 unsolicited", conforms},
-		{"limits", "efa-direct", newest, directLimits},
-		{"absent", "efa-direct", "1.22", directAbsent},
-		{"absent", "efa-direct", "2.1", directAbsent},
-		{"devices", "efa", newest + gpu, namesDevices},
-		{"flood", "efa", newest, survivesFlood},
-		{"flood", "efa-direct", newest, survivesFlood},
-		{"errors", "efa-direct", newest, mapsErrors},
-		{"exec", "efa", newest, survivesExec},
-		{"memlock", "efa", newest + " memlock", explainsLockLimit},
-		{"gpu", "efa", newest + gpu, registersGPU("", "")},
-		{"gpu", "efa-direct", newest + gpu, registersGPU("", "")},
-		{"gpu", "efa", "1.17" + gpu, registersGPU("libfabric 1.20", "")},
-		{"gpu", "efa", "1.18" + gpu, registersGPU("libfabric 1.20", "")},
-		{"gpu", "efa", "1.20 cuda p2p dmabuf", registersGPU("", "nvidia-peermem")},
-		{"gpu", "efa", newest + " cuda p2p peermem", registersGPU("open kernel modules", "")},
-		{"gpu", "efa", newest + " cuda", registersGPU("CUDA API", "CUDA API")},
-		{"gpu", "efa-direct", newest + " cuda", registersGPU("open kernel modules", "GPUDirect")},
-		{"gpu", "efa", newest, registersGPU("built with CUDA", "built with CUDA")},
+		{"conforms", "efa", verbstest.EFAWithoutRDMA, "1.17", conforms(0)},
+		{"conforms", "efa", reads, "2.1", conforms(0)},
+		{"conforms", "efa", unsolicited, "2.1", conforms(0)},
+		{"conforms-bounded", "efa", unsolicited, "2.1", conforms(conformance.MostNotices)},
+		{"conforms", "efa-direct", unsolicited, "2.1", conforms(0)},
+		{"conforms-bounded", "efa-direct", unsolicited, "2.1", conforms(conformance.MostNotices)},
+		{"conforms-bounded", "efa-direct", writes, "2.4", conforms(conformance.MostNotices)},
+		{"flood", "efa", unsolicited, "2.5", survivesFlood},
+		{"flood", "efa-direct", unsolicited, "2.4", survivesFlood},
+		{"unsolicited", "efa-direct", unsolicited, "2.1", noticesNeedNoReceive},
+		{"limits", "efa-direct", unsolicited, "2.1", directLimits},
+		{"limits", "efa", unsolicited, "2.1", refusesSplitNotice},
+		{"absent", "efa-direct", reads, "1.17", directAbsent},
+		{"devices", "efa", reads, "1.17", namesDevices},
+		{"errors", "efa-direct", unsolicited, "2.4", mapsErrors},
+		{"exec", "efa", writes, "2.1", survivesExec},
+		{"memlock", "efa-direct", unsolicited + " memlock", "2.1", explainsLockLimit},
+		{"memlock", "efa", writes + " memlock", "2.1", survivesProviderFailure},
+		{"gpu", "efa", writes, "2.1", registersGPU("built with CUDA", "built with CUDA")},
 	} {
-		t.Run(strings.NewReplacer(" ", "-", ".", "_").Replace(c.name+" "+c.provider+" "+c.host), func(t *testing.T) {
-			if inChild() {
+		t.Run(caseName(c.name, c.provider, c.host), func(t *testing.T) {
+			needVersion(t, c.version)
+			if onEFAHost(t, c.host) {
 				c.run(t, c.provider)
-			} else if out, err := child(t, fabric.LibraryEnv+"="+library, "EFA_STANDIN="+c.host).CombinedOutput(); err != nil ||
-				bytes.Contains(out, []byte("no tests to run")) {
-				t.Fatalf("%v\n%s", err, out)
 			}
 		})
 	}
 }
 
-func conforms(t *testing.T, provider string) {
-	conformance.Run(t, func() conformance.Opener {
-		return func() (transport.Endpoint, error) { return fabric.Open(fabric.Config{Provider: provider}) }
-	})
+// conforms has the endpoints take turns on the two NICs.
+func conforms(maxNotices int) func(*testing.T, string) {
+	return func(t *testing.T, provider string) {
+		opened := 0
+		conformance.Run(t, func() conformance.Opener {
+			return func() (transport.Endpoint, error) {
+				opened++
+				return fabric.Open(fabric.Config{Provider: provider, Device: fmt.Sprintf("rdmap%ds27", 16<<(opened%2)), MaxNotices: maxNotices})
+			}
+		})
+	}
 }
 
 func wantError(t *testing.T, err, sentinel error, words ...string) {
@@ -120,12 +145,13 @@ func namesDevices(t *testing.T, provider string) {
 
 // survivesFlood sends more notices than a completion queue holds, to a target that is slow to take them.
 func survivesFlood(t *testing.T, provider string) {
-	const count = 6000
+	const count = 20000
 	all := connected(t, provider, 2, 8)
 	a, b := all[0], all[1]
 	_, err := b.Post(slices.Repeat([]transport.Op{{Kind: transport.Recv}}, 200))
 	must(t, err)
 	op := a.writeTo(1, b.region.Key())
+	must(t, a.run(op, b))
 	op.Kind = transport.WriteImm
 	ops, done := slices.Repeat([]transport.Op{op}, count), make([]transport.Completion, 256)
 	for round, noticed, start := 0, 0, time.Now(); noticed < count; round++ {
@@ -134,11 +160,10 @@ func survivesFlood(t *testing.T, provider string) {
 		ops = ops[n:]
 		_, err = a.Poll(done)
 		must(t, err)
-		room := len(done)
 		if round < 200 {
-			room = 0
+			continue
 		}
-		n, err = b.Poll(done[:room])
+		n, err = b.Poll(done)
 		must(t, err)
 		noticed += n
 		if time.Since(start) > 20*time.Second {
@@ -148,11 +173,11 @@ func survivesFlood(t *testing.T, provider string) {
 }
 
 func mapsErrors(t *testing.T, provider string) {
-	a, b := newParty(t, provider, 8), newParty(t, provider, 8)
+	a, b := newParty(t, provider, 8), openParty(t, fabric.Config{Provider: provider, Device: "rdmap32s27"}, 8)
 	_, err := a.Connect(b.Address())
 	must(t, err)
 	write := a.writeTo(0, b.region.Key())
-	wantError(t, a.run(write), errs.ErrPeerLost, "peer 0", "rdmap16s27", "the device's own account") // b does not know a yet
+	wantError(t, a.run(write), errs.ErrPeerLost, "peer 0", "rdmap16s27", "address handle") // b does not know a yet
 	_, err = b.Connect(a.Address())
 	must(t, err)
 	must(t, a.run(write))
@@ -171,83 +196,41 @@ func survivesExec(t *testing.T, provider string) {
 }
 
 func explainsLockLimit(t *testing.T, provider string) {
-	must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))
 	p := connected(t, provider, 1, 8)[0]
+	must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))
 	_, err := p.Register(make([]byte, 1<<20))
 	wantError(t, err, unix.ENOMEM, "1048576 bytes on rdmap16s27", "limit is 64 KiB", "needs", "ulimit -l")
 	must(t, p.run(p.writeTo(0, p.region.Key())))
 }
 
-// gpuMemory returns memory that starts within a page, and a view of its bytes. Given a dma-buf,
-// the CPU faults if it touches the address.
-func gpuMemory(t *testing.T, size int, dmabuf bool) (transport.DeviceMemory, []byte) {
-	const offset = 256
-	fd, err := unix.MemfdCreate("gpu", unix.MFD_CLOEXEC)
+// survivesProviderFailure lets the provider lock none of the buffers that it makes at the first poll.
+func survivesProviderFailure(t *testing.T, provider string) {
+	p := connected(t, provider, 1, 8)[0]
+	must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))
+	var err error
+	for polls := 0; polls < 1000 && err == nil; polls++ {
+		_, err = p.Poll(nil)
+	}
+	wantError(t, err, unix.ENOMEM, "provider has failed on rdmap16s27", "ulimit -l")
+}
+
+func noticesNeedNoReceive(t *testing.T, provider string) {
+	p := openParty(t, fabric.Config{Provider: provider, MaxNotices: 1}, 8)
+	_, err := p.Connect(p.Address())
 	must(t, err)
-	must(t, unix.Ftruncate(fd, int64(offset+size)))
-	view, err := unix.Mmap(fd, 0, offset+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	op := p.writeTo(0, p.region.Key())
+	op.Kind = transport.WriteImm
+	must(t, p.run(op))
+}
+
+// refusesSplitNotice is about a write that the provider would cut in two, each part with the immediate data.
+func refusesSplitNotice(t *testing.T, provider string) {
+	memory, err := unix.Mmap(-1, 0, 1<<30+1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 	must(t, err)
-	m, addressed := transport.DeviceMemory{Length: uint64(size), DMABuf: -1}, view
-	if dmabuf {
-		m.DMABuf, m.Offset = fd, offset
-		addressed, err = unix.Mmap(fd, 0, offset+size, unix.PROT_NONE, unix.MAP_SHARED)
-		must(t, err)
-	}
-	m.Address = uint64(uintptr(unsafe.Pointer(unsafe.SliceData(addressed)))) + offset
-	return m, view[offset:]
-}
-
-// registersGPU expects each means to work, or to be refused with these words.
-func registersGPU(dmabufRefusal, addressRefusal string) func(*testing.T, string) {
-	return func(t *testing.T, provider string) {
-		const size = 4096
-		all := connected(t, provider, 2, size)
-		a, b := all[0], all[1]
-		for i, refusal := range []string{dmabufRefusal, addressRefusal} {
-			m, view := gpuMemory(t, size, i == 0)
-			region, err := a.Endpoint.(transport.DeviceRegistrar).RegisterDevice(m)
-			if refusal != "" {
-				wantError(t, err, errs.ErrNotSupported, a.Info().Device, refusal)
-				must(t, a.run(a.writeTo(1, b.region.Key()), b))
-				continue
-			}
-			must(t, err)
-			if m.DMABuf >= 0 {
-				must(t, unix.Close(m.DMABuf))
-			}
-			moveThroughGPU(t, a, b, region, view)
-			must(t, region.Close())
-		}
-	}
-}
-
-func moveThroughGPU(t *testing.T, a, b party, region transport.Region, view []byte) {
-	for _, length := range []uint64{8, uint64(len(view))} { // the first would be injected from host memory
-		for _, kind := range []transport.Kind{transport.Write, transport.Read, transport.Send} {
-			_, _ = rand.Read(view) // never fails
-			if kind == transport.Send {
-				_, err := b.Post([]transport.Op{{Kind: transport.Recv, Local: b.region, Length: length}})
-				must(t, err)
-			}
-			must(t, a.run(transport.Op{Kind: kind, Peer: 1, Local: region, Length: length, Remote: b.region.Key()}, b))
-			if !bytes.Equal(view[:length], b.memory[:length]) {
-				t.Errorf("kind %d moved the wrong %d bytes", kind, length)
-			}
-		}
-		_, err := b.Poll(make([]transport.Completion, 1))
-		must(t, err)
-	}
-	_, _ = rand.Read(b.memory) // never fails
-	must(t, b.run(b.writeTo(0, region.Key()), a))
-	if !bytes.Equal(view, b.memory) {
-		t.Error("a peer's write left the wrong bytes")
-	}
-}
-
-func TestSoftwareHasNoGPUDirect(t *testing.T) {
-	eachProvider(t, func(t *testing.T, provider string) {
-		p := newParty(t, provider, 8)
-		_, err := p.Endpoint.(transport.DeviceRegistrar).RegisterDevice(transport.DeviceMemory{Address: 1 << 40, Length: 4096, DMABuf: -1})
-		wantError(t, err, errs.ErrNotSupported, "fabric:"+provider, "RDMA NIC")
-	})
+	p := connected(t, provider, 1, 8)[0]
+	p.region, err = p.Register(memory)
+	must(t, err)
+	op := p.writeTo(0, p.region.Key())
+	op.Kind = transport.WriteImm
+	wantError(t, p.run(op), errs.ErrOutOfRange, "immediate", "1073741824")
 }

@@ -32,16 +32,15 @@ static int turn_off_if_known(struct fid_ep* ep, int option) {
     if (rc) return rc;              \
   } while (0)
 
-int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const char** step) {
+int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step) {
   *step = "calloc";
-  e->contexts = calloc(slots, sizeof *e->contexts);
+  e->contexts = calloc(e->options.slots, sizeof *e->contexts);
   if (!e->contexts) return -FI_ENOMEM;
 
   // Delivery was asked for to learn that it exists. As a default it would cost every send an ack.
   info->tx_attr->op_flags = 0;
   struct fi_av_attr av = {.type = FI_AV_TABLE};
-  // There is room for every operation of ours, and as much again for peers' immediate data.
-  struct fi_cq_attr cq = {.size = 2 * slots, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
+  struct fi_cq_attr cq = {.size = e->options.completions, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_NONE};
   TRY(wr_fabric, info->fabric_attr, &e->fabric);
   TRY(fi_domain, e->fabric, info, &e->domain, NULL);
   TRY(fi_av_open, e->domain, &av, &e->av, NULL);
@@ -50,9 +49,11 @@ int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const cha
   TRY(fi_ep_bind, e->ep, &e->av->fid, 0);
   TRY(fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
   if (info->addr_format == FI_ADDR_EFA) {
+    struct fi_eq_attr eq = {.wait_obj = FI_WAIT_NONE};
+    TRY(fi_eq_open, e->fabric, &eq, &e->events.queue, NULL);
+    TRY(fi_ep_bind, e->ep, &e->events.queue->fid, 0);
     TRY(turn_off_if_known, e->ep, kSharedMemoryPermitted);
-    // A peer's immediate data then waits for room, where it could overrun the completion queue.
-    TRY(turn_off_if_known, e->ep, kEfaUnsolicitedWriteRecv);
+    if (!e->options.unsolicited) TRY(turn_off_if_known, e->ep, kEfaUnsolicitedWriteRecv);
   }
   // A CUDA call made while polling could wait for the very kernel that waits for the poll.
   if (info->caps & FI_HMEM) e->forbid_cuda = turn_off(e->ep, kCudaApiPermitted);
@@ -68,6 +69,9 @@ int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const cha
 void wr_cancel(struct wr_endpoint* e, int slot) { fi_cancel(&e->ep->fid, &e->contexts[slot]); }
 
 int wr_stop(struct wr_endpoint* e) {
+  // efa-direct in libfabric 2.3 and 2.4 crashes here if a poll has stopped at a failure that is still unread.
+  struct wr_cq_err_entry unread = {0};
+  if (e->ep && e->events.queue) fi_cq_readerr(e->cq, &unread.known, 0);
   int rc = e->ep ? fi_close(&e->ep->fid) : 0;
   e->ep = NULL;
   return rc;
@@ -75,7 +79,7 @@ int wr_stop(struct wr_endpoint* e) {
 
 int wr_close(struct wr_endpoint* e) {
   int first = wr_stop(e);
-  struct fid* parts[] = {(fid_t)e->watch, (fid_t)e->cq, (fid_t)e->av, (fid_t)e->domain,
+  struct fid* parts[] = {(fid_t)e->watch, (fid_t)e->cq, (fid_t)e->av, (fid_t)e->domain, (fid_t)e->events.queue,
                          (fid_t)e->fabric};
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
     int rc = parts[i] ? fi_close(parts[i]) : 0;
@@ -150,8 +154,8 @@ static ssize_t start(struct wr_endpoint* e, const struct wr_op* op, uint64_t fla
 static int post(struct wr_endpoint* e, int count) {
   for (int i = 0; i < count; i++) {
     const struct wr_op* op = &e->ops[i];
-    // A provider that holds requests back for FI_MORE releases them if the next one fails.
-    bool more = i + 1 < count && op[1].call == op->call && op[1].peer == op->peer;
+    // Receives have a doorbell of their own, and all else shares one, whatever the peer.
+    bool more = e->options.one_doorbell && i + 1 < count && (op[1].call == WR_RECV) == (op->call == WR_RECV);
     e->post_error = (int)start(e, op, op->flags | (more ? FI_MORE : 0));
     if (e->post_error) return i;
   }
@@ -163,7 +167,28 @@ void wr_post(uintptr_t endpoint, int count) {
   e->result = post(e, count);
 }
 
+// The provider has refused a peer's request, or its reply has found the peer gone.
+static bool concerns_one_peer(const struct fi_eq_err_entry* event) {
+  const int code = abs(event->err);
+  return event->prov_errno == kEfaBadRemoteAccess || code == FI_ENOTCONN || code == FI_ECONNABORTED || code == FI_EHOSTUNREACH;
+}
+
+// Reports whether the provider has failed.
+static bool has_failed(struct wr_events* events) {
+  enum { kPollsForEachRead = 64 };
+  if (!events->queue || events->code || events->polls++ % kPollsForEachRead) return events->code;
+  struct wr_eq_err_entry event = {0};
+  for (; fi_eq_readerr(events->queue, &event.known, 0) > 0; event = (struct wr_eq_err_entry){0}) {
+    if (concerns_one_peer(&event.known)) continue;
+    events->code = event.known.err ? abs(event.known.err) : FI_EOTHER;
+    events->provider_code = event.known.prov_errno;
+    break;
+  }
+  return events->code;
+}
+
 static int take(struct wr_endpoint* e, int count) {
+  if (has_failed(&e->events)) return -e->events.code;
   if (!e->peeked.valid) return (int)fi_cq_read(e->cq, e->done, count);
   if (count == 0) return 0;
   e->peeked.valid = false;
@@ -179,7 +204,7 @@ void wr_poll(uintptr_t endpoint, int count) {
 
 int wr_probe(void* endpoint) {
   struct wr_endpoint* e = endpoint;
-  if (e->peeked.valid) return 1;
+  if (e->peeked.valid || has_failed(&e->events)) return 1;
   ssize_t rc = fi_cq_read(e->cq, &e->peeked.entry, 1);
   e->peeked.valid = rc > 0;
   return rc != -FI_EAGAIN;

@@ -41,7 +41,7 @@ type endpoint struct {
 
 	slots   slotTable
 	batch   int              // how many operations to prepare for one call into C
-	recvs   []C.struct_wr_op // by slot; kept only where a peer's immediate data uses up a receive
+	recvs   []C.struct_wr_op // by slot; kept only where a peer's immediate data may use up a receive
 	reposts []uint16         // slots of receives so used
 	watched int              // completions until Idle's descriptor is closed
 }
@@ -79,15 +79,15 @@ func open(cfg Config) (*endpoint, error) {
 		batch:    C.WR_BATCH,
 	}
 	e.memory = newRegistrar(e.c, e.provider, e.offer, e.info)
-	if err := e.start(); err != nil {
+	if err := e.start(cfg); err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s on %s: %w", e.info.Transport, e.info.Device, rlimit.Diagnose(err)), e.Close())
 	}
 	return e, nil
 }
 
-func (e *endpoint) start() error {
+func (e *endpoint) start(cfg Config) error {
 	tx, rx := e.offer.tx_attr, e.offer.rx_attr
-	tx.size, rx.size = min(tx.size, maxDepth), min(rx.size, maxDepth)
+	tx.size, rx.size = min(tx.size, maxDepth), C.size_t(e.info.RecvDepth)
 	transmits := int(tx.size)
 	reserve := transmits / 8
 	if e.nativeTCP() { // it queues for each connection, without limit
@@ -96,11 +96,15 @@ func (e *endpoint) start() error {
 	}
 	if e.info.Provider == "shm" {
 		sweepShm()
+		if err := tryShmFile(); err != nil {
+			return fmt.Errorf("make the provider's shared memory, which counts as a file: %w", rlimit.Explain(err))
+		}
 	}
+	e.c.options = e.options(cfg, transmits+e.info.RecvDepth)
 	var step *C.char
 	var rc C.int
 	metFileLimit := rlimit.GrowFiles(func() {
-		keepingSignals(func() { rc = C.wr_open(e.c, e.offer, C.size_t(transmits)+rx.size, &step) })
+		keepingSignals(func() { rc = C.wr_open(e.c, e.offer, &step) })
 	})
 	if rc != 0 {
 		var err error = &Error{Op: C.GoString(step), Code: int(-rc)}
@@ -112,7 +116,8 @@ func (e *endpoint) start() error {
 	e.info.MaxSend = min(uint64(e.c.limits.max_send), math.MaxInt64)
 	e.info.MaxTransfer = min(uint64(e.c.limits.max_rma), math.MaxInt64)
 	e.slots = newSlotTable(e.c.contexts, transmits, int(rx.size), reserve)
-	if (e.offer.mode|rx.mode)&C.FI_RX_CQ_DATA != 0 {
+	// FI_EFA_USE_UNSOLICITED_WRITE_RECV=0 makes notices use up receives, whatever the mode says.
+	if e.immediateUsesReceive() || e.provider.isEFADirect() {
 		e.recvs = make([]C.struct_wr_op, rx.size)
 		e.reposts = make([]uint16, 0, rx.size)
 	}
@@ -131,6 +136,24 @@ func (e *endpoint) start() error {
 		return e.startShm()
 	}
 	return nil
+}
+
+func (e *endpoint) options(cfg Config, slots int) C.struct_wr_options {
+	completions := 2 * slots // as many again for notices; beyond that these providers queue them elsewhere
+	if e.provider.isEFA() {
+		completions = efaCompletions
+	}
+	return C.struct_wr_options{
+		slots: C.size_t(slots), completions: C.size_t(completions),
+		unsolicited: C.bool(cfg.allowsUnsolicited() && !e.immediateUsesReceive()),
+		// Up to libfabric 2.6, the efa fabric may queue an operation with its FI_MORE, post it later, and
+		// never ring the doorbell. The other providers ignore the flag.
+		one_doorbell: C.bool(e.provider.isEFADirect()),
+	}
+}
+
+func (e *endpoint) immediateUsesReceive() bool {
+	return (e.offer.mode|e.offer.rx_attr.mode)&C.FI_RX_CQ_DATA != 0
 }
 
 func (e *endpoint) Info() transport.Info { return e.info }

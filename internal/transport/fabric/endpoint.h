@@ -53,13 +53,31 @@ struct wr_peeked {
   struct fi_cq_data_entry entry;
 };
 
+// What the caller of wr_open chooses.
+struct wr_options {
+  size_t slots;        // operations that may be in flight
+  size_t completions;  // that the queue holds
+  bool unsolicited;    // on EFA, a peer's immediate data need not use up a receive
+  bool one_doorbell;   // the provider may hold back a batch until its last operation
+};
+
+// EFA's provider reports here what concerns no operation. Without an event queue it aborts the
+// process.
+struct wr_events {
+  struct fid_eq* queue;     // null on other providers
+  unsigned polls;           // of the completion queue; the events are read once in so many
+  int code, provider_code;  // of the first failure, after which the endpoint is of no use
+};
+
 struct wr_endpoint {
+  struct wr_options options;
   struct fid_fabric* fabric;
   struct fid_domain* domain;
   struct fid_av* av;
   struct fid_cq* cq;
   struct fid_cq* watch;  // bound to nothing; it is opened only for its descriptor
   struct fid_ep* ep;
+  struct wr_events events;
   struct fi_context2* contexts;  // one for each operation that may be in flight
   struct wr_limits limits;
   int forbid_cuda;  // the outcome of forbidding the provider to call CUDA
@@ -77,8 +95,9 @@ struct wr_failure {
   char detail[256];
 };
 
-// Fills a zeroed endpoint. After a failure, *step names the call and wr_close cleans up.
-int wr_open(struct wr_endpoint* e, struct fi_info* info, size_t slots, const char** step);
+// Fills an endpoint that is zero but for its options. After a failure, *step names the call and
+// wr_close cleans up.
+int wr_open(struct wr_endpoint* e, struct fi_info* info, const char** step);
 // Asks for the receive in a slot to end with a failure, unless a message has matched it.
 void wr_cancel(struct wr_endpoint* e, int slot);
 // Closes the endpoint proper, which abandons its operations.

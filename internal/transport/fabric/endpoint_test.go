@@ -52,7 +52,11 @@ type party struct {
 }
 
 func newParty(t testing.TB, provider string, size int) party {
-	e, err := fabric.Open(fabric.Config{Provider: provider})
+	return openParty(t, fabric.Config{Provider: provider}, size)
+}
+
+func openParty(t testing.TB, cfg fabric.Config, size int) party {
+	e, err := fabric.Open(cfg)
 	must(t, err)
 	t.Cleanup(func() { must(t, e.Close()) })
 	p := party{Endpoint: e, memory: make([]byte, size)}

@@ -2,7 +2,7 @@
 // Every provider takes the same code path, steered by the mode bits that it reports.
 //
 // provider.go finds a provider and a NIC, and endpoint.go opens it. What single providers need
-// beyond that is in shm.go, tcp.go and abandon.go.
+// beyond that is in efa.go, shm.go, tcp.go and abandon.go.
 package fabric
 
 import "net/netip"
@@ -22,4 +22,7 @@ type Config struct {
 	// Device is the NIC to open, by the name that Devices gives it; empty takes the first. For tcp it
 	// is an interface, which is bound at Address if it has that, and otherwise at an address of its own.
 	Device string
+	// MaxNotices, if it is not zero, is the caller's promise that no more notices than this ever await
+	// its Poll. Peers must promise the same. On EFA a notice then needs no receive, if the NIC allows.
+	MaxNotices int
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/dl"
 	"github.com/warprail/warprail/internal/sys/rlimit"
@@ -33,6 +34,10 @@ var loadEnv = map[string]string{
 }
 
 var load = sync.OnceValue(func() (err error) {
+	// Given only an address, the providers would make a dma-buf themselves. A bad value fails the registration later.
+	if on, _, err := config.LoadDMABuf(); err == nil && !on {
+		loadEnv["FI_HMEM_CUDA_USE_DMABUF"] = "0"
+	}
 	for name, value := range loadEnv {
 		if _, set := os.LookupEnv(name); !set {
 			_ = os.Setenv(name, value) // fails only on a malformed name

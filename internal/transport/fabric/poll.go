@@ -6,6 +6,7 @@ package fabric
 import "C"
 
 import (
+	"fmt"
 	"unsafe"
 
 	"github.com/warprail/warprail/internal/idle"
@@ -23,6 +24,9 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 	for {
 		C.wr_poll(e.handle(), C.int(min(len(out)-n, C.WR_BATCH)))
 		count := int(e.c.result)
+		if e.c.events.code != 0 {
+			return n, e.providerError()
+		}
 		if count == -C.FI_EAVAIL && n < len(out) {
 			taken, err := e.takeFailure(&out[n])
 			n += taken
@@ -48,6 +52,14 @@ func (e *endpoint) Poll(out []transport.Completion) (n int, err error) {
 		}
 		return n, err
 	}
+}
+
+// providerError is the failure that the provider has reported on its event queue.
+func (e *endpoint) providerError() error {
+	return e.memory.withLockLimit(&Error{
+		Op: "the provider has failed on " + e.memory.where, Code: int(e.c.events.code),
+		Detail: fmt.Sprintf("its own code is %d, which FI_LOG_LEVEL=warn explains", e.c.events.provider_code),
+	}, 0)
 }
 
 // complete translates one entry of the completion queue into out. It returns 1, or 0 for an entry

@@ -82,6 +82,9 @@ func (e *endpoint) prepare(op *transport.Op, w *C.struct_wr_op) (bool, error) {
 	if err := opcheck.Op(op, region.Length(), len(e.peers), &e.info); err != nil {
 		return false, err
 	}
+	if op.Length > efaLongestNotice && op.Kind == transport.WriteImm && e.provider.isEFA() {
+		return false, fmt.Errorf("%w: a write of %d bytes with immediate data, where EFA allows %d", errs.ErrOutOfRange, op.Length, efaLongestNotice)
+	}
 	local := &region.Handle
 	w.peer = C.FI_ADDR_UNSPEC
 	if op.Kind != transport.Recv {

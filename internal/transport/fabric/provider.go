@@ -58,16 +58,33 @@ var providers = []provider{
 
 // queries lists the queries to try, best first. Only a NIC is asked about GPU memory: shm claims
 // FI_HMEM even without CUDA, and serves it with copies.
-func (p *provider) queries() []query {
-	var mode C.uint64_t
-	// efa-direct does not guard its completion queue. If each notice uses up a receive, peers cannot overrun it.
-	if p.fabric == "efa-direct" {
-		mode = C.FI_RX_CQ_DATA
-	}
+func (p *provider) queries(cfg Config) []query {
+	caps, modes := []C.uint64_t{0}, []C.uint64_t{0}
 	if p.nic {
-		return []query{{C.FI_HMEM, mode}, {0, mode}}
+		caps = []C.uint64_t{C.FI_HMEM, 0}
 	}
-	return []query{{0, mode}}
+	// With FI_RX_CQ_DATA each notice uses up a receive. A NIC that has no unsolicited writes insists on it.
+	switch {
+	case p.isEFADirect() && cfg.allowsUnsolicited():
+		modes = []C.uint64_t{0, C.FI_RX_CQ_DATA}
+	case p.isEFADirect():
+		modes = []C.uint64_t{C.FI_RX_CQ_DATA}
+	}
+	var all []query
+	for _, c := range caps {
+		for _, mode := range modes {
+			all = append(all, query{c, mode})
+		}
+	}
+	return all
+}
+
+// recvDepth is how many receives an endpoint takes.
+func (p *provider) recvDepth(info *C.struct_fi_info) int {
+	if p.isEFADirect() {
+		return int(min(info.rx_attr.size, efaDirectReceives))
+	}
+	return int(min(info.rx_attr.size, maxDepth))
 }
 
 // offers is what libfabric has for a Config, one entry for each NIC, best first.
@@ -151,7 +168,7 @@ func findAll(cfg Config, anywhere bool) (o *offers, err error) {
 		where = " at " + source
 	}
 	for _, stack := range p.stacks {
-		for _, q := range p.queries() {
+		for _, q := range p.queries(cfg) {
 			var list *C.struct_fi_info
 			keepingSignals(func() { list, err = getinfo(stack, p.fabric, source, p.mrMode, q) })
 			if errors.Is(err, errs.ErrNotSupported) {
@@ -227,7 +244,7 @@ func (p *provider) describe(info *C.struct_fi_info) transport.Info {
 		Device:      deviceName(info),
 		MaxTransfer: longest,
 		MaxSend:     longest,
-		RecvDepth:   int(min(info.rx_attr.size, maxDepth)),
+		RecvDepth:   p.recvDepth(info),
 		Software:    p.software,
 	}
 }

@@ -47,7 +47,7 @@ func Unwrap(e transport.Endpoint, local transport.Region) (Raw, error) {
 		Peer:                 uint64(ep.peers[0].address),
 		TransmitDepth:        len(ep.slots.freeTx),
 		ReceiveDepth:         len(ep.slots.freeRx),
-		ImmediateUsesReceive: ep.recvs != nil,
+		ImmediateUsesReceive: ep.immediateUsesReceive(),
 		Start:                r.Handle.start,
 		Descriptor:           uintptr(r.Handle.descriptor),
 		InjectSend:           r.Handle.injectSend,

@@ -193,3 +193,14 @@ func (e *endpoint) closeShm() error {
 	}
 	return err
 }
+
+// tryShmFile meets the limits that would keep the provider from making its file. libfabric 2.6 crashes on those.
+func tryShmFile() (err error) {
+	const size = 16 << 20
+	fd, err := unix.MemfdCreate("warprail", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	rlimit.GrowFiles(func() { err = unix.Ftruncate(fd, size) })
+	return errors.Join(err, unix.Close(fd))
+}

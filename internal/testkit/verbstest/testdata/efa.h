@@ -55,6 +55,7 @@ inline bool IsSend(const SrdRequest& r) {
   return r.opcode == IBV_WR_SEND || r.opcode == IBV_WR_SEND_WITH_IMM;
 }
 
+int PostSrdSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad);
 int PostSrdRecv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad);
 
 // Returns the queue that holds the completions of cq, which is cq itself unless that is extended.

@@ -49,11 +49,14 @@ ibv_device** EfaHostDevices(int* count) {
              getenv("SYSFS_PATH"), names[i]);
     list[i] = &nics[i];
   }
-  *count = kNics;
+  if (count) *count = kNics;
   return list;
 }
 
-void OpenEfa(Context* c) { c->ops.post_recv = PostSrdRecv; }
+void OpenEfa(Context* c) {
+  c->ops.post_send = PostSrdSend;
+  c->ops.post_recv = PostSrdRecv;
+}
 
 void DescribeEfa(ibv_device_attr* attr) {
   attr->vendor_part_id = 0xefa2;

@@ -116,6 +116,21 @@ int RingDoorbell(ibv_qp_ex* qp) {
   return 0;
 }
 
+// The older call takes only sends.
+int PostSrdSend(ibv_qp* pair, ibv_send_wr* wr, ibv_send_wr**) {
+  ibv_qp_ex* qp = Of(pair);
+  StartBatch(qp);
+  for (; wr; wr = wr->next) {
+    RULE(wr->opcode == IBV_WR_SEND);
+    qp->wr_id = wr->wr_id;
+    qp->wr_flags = wr->send_flags & IBV_SEND_SIGNALED;
+    Begin(qp, IBV_WR_SEND, 0, 0, 0);
+    SetParts(qp, wr->num_sge, wr->sg_list);
+    SetAddress(qp, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+  }
+  return RingDoorbell(qp);
+}
+
 // Gives a queue pair the calls for the operations that it was made for. The others stay null.
 void SetCalls(SrdPair* p, uint64_t operations) {
   if (operations & IBV_QP_EX_WITH_SEND) {
