@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"slices"
 
 	"github.com/warprail/warprail/internal/config"
@@ -25,7 +24,6 @@ import (
 	"github.com/warprail/warprail/internal/sys/rlimit"
 	"github.com/warprail/warprail/internal/transport"
 	"github.com/warprail/warprail/internal/transport/backend"
-	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
 // opener sets up a PE that has joined its job.
@@ -103,9 +101,12 @@ func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, 
 	}
 	pe.routes.fabric.Transport = backend.IPC
 	if !allMapped {
-		cfg.Endpoint, err = o.openEndpoint()
+		cfg.Endpoint, err = o.openEndpointOnGPU(gpu)
 		if err != nil {
 			return err
+		}
+		if !cfg.Endpoint.Info().OnCPU() {
+			h.Self.InsistOnHugePages()
 		}
 		cfg.Direct, err = o.tryGPUDirect(gpu, cfg.Endpoint)
 		if err != nil {
@@ -117,6 +118,19 @@ func (o *opener) makeProxy(ctx context.Context, gpu device.GPU, allMapped bool, 
 	pe.rma.engine, h.Extents = pe.engine, &pe.engine.Shared.Extents
 	pe.syncs = teamsync.New(teamsync.Config{Engine: pe.engine, Rank: h.Rank, Size: h.Size, Domains: h.Domains, Revoke: pe.events.revoke})
 	return err
+}
+
+// openEndpointOnGPU is openEndpoint with the PE's GPU current. libfabric's EFA provider allocates device
+// memory as it loads, whichever provider is asked for.
+func (o *opener) openEndpointOnGPU(gpu device.GPU) (ep transport.Endpoint, err error) {
+	if o.gpuPCI == "" {
+		return o.openEndpoint()
+	}
+	failed := device.Driver(gpu).WhileCurrent(func() { ep, err = o.openEndpoint() })
+	if failed != nil && ep != nil {
+		return nil, errors.Join(failed, ep.Close())
+	}
+	return ep, cmp.Or(err, failed)
 }
 
 // chooseGPU returns nil for a PE without one, and keeps the reason.
@@ -178,45 +192,4 @@ func (o *opener) makeHeaps(ctx context.Context) (err error) {
 		return fmt.Errorf("set up the GPU: %w", err)
 	}
 	return nil
-}
-
-// mayUseGPUDirect reports whether the settings and the host's NICs leave GPUDirect possible. The heaps' layout
-// depends on that, and is fixed before tryGPUDirect can find out for certain.
-func (o *opener) mayUseGPUDirect() bool {
-	switch {
-	case o.GPUDirect == "off":
-		return false
-	case o.hooks.Endpoint != nil:
-		return true
-	}
-	nics, _ := filepath.Glob("/dev/infiniband/uverbs*") // the pattern is sound
-	return len(nics) > 0 && !o.transport.OnCPU()
-}
-
-// tryGPUDirect returns the zero registration if the device heap is to be staged, and keeps the reason.
-// If it fails, it closes the endpoint.
-func (o *opener) tryGPUDirect(gpu device.GPU, ep transport.Endpoint) (r gpudirect.Registration, err error) {
-	h := &o.pe.heaps
-	switch {
-	case o.GPUDirect == "off":
-		o.devicePath = devicePath{"staged", "GPUDirect is set to off"}
-		return r, nil
-	case gpu == nil:
-		err = fmt.Errorf("GPUDirect needs a GPU: %w", h.NoGPU)
-	default:
-		reserve := h.Layout[memref.Device].Reserve
-		r, err = gpudirect.On(ep, gpu, h.Device.Base+reserve, h.Device.Size-reserve)
-	}
-	if err == nil {
-		o.devicePath = devicePath{"gpudirect", "registered by " + r.Method}
-		return r, nil
-	}
-	if o.GPUDirect == "on" || !errors.Is(err, errs.ErrNotSupported) {
-		return r, errors.Join(err, ep.Close())
-	}
-	o.devicePath = devicePath{"staged", err.Error()}
-	if gpu != nil && !ep.Info().OnCPU() {
-		logs.For(o.Logger, logs.Transport).Warn("staging the device heap through host memory", "pe", h.Rank, "why", err)
-	}
-	return r, nil
 }

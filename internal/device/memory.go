@@ -40,6 +40,8 @@ type Memory struct {
 
 	races raceStreams
 
+	readFlush func() error // nil unless the driver cannot flush the NICs' path
+
 	querying atomic.Bool
 	failure  atomic.Pointer[error]
 
@@ -120,7 +122,17 @@ func (m *Memory) ProgramFailure() error {
 func (m *Memory) Go(f func(ctx context.Context)) { m.working.Go(func() { f(m.life) }) }
 
 // FlushRDMA makes what NICs have written to device memory visible to running kernels.
-func (m *Memory) FlushRDMA() error { return m.gpu.FlushRDMA() }
+func (m *Memory) FlushRDMA() error {
+	if m.readFlush != nil {
+		if err := m.readFlush(); err != nil {
+			return err
+		}
+	}
+	return m.gpu.FlushRDMA()
+}
+
+// FlushRDMAWith makes every FlushRDMA begin with a call of flush. It must come before the first.
+func (m *Memory) FlushRDMAWith(flush func() error) { m.readFlush = flush }
 
 // Map returns n zeroed bytes of host memory, pinned if there is a GPU.
 func (m *Memory) Map(n uint64) (Mapping, error) {

@@ -83,6 +83,14 @@ func (s *Segments) register(memory int, offset, size uint64) (nic transport.Regi
 	switch {
 	case memory == deviceMemory && cfg.Direct.Region != nil:
 		direct, err := s.e.Regions.registerDirect(cfg.Heaps.Device.Base+offset, size)
+		// Some drivers give GDRCopy's windows room of their own in BAR1, which the NIC needs more.
+		if errors.Is(err, errs.ErrNotSupported) && s.windows != nil {
+			logs.For(cfg.Logger, logs.Memory).Warn("closing GDRCopy's windows, to make room for the NIC", "why", err)
+			if err := s.closeWindows(); err != nil {
+				return nil, err
+			}
+			direct, err = s.e.Regions.registerDirect(cfg.Heaps.Device.Base+offset, size)
+		}
 		return direct.Region, err
 	case memory == hostMemory && cfg.Endpoint != nil:
 		err = s.entered(func(*rma.Segments) (err error) {

@@ -3,6 +3,7 @@ package ipc
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -50,7 +51,7 @@ func (s *Self) reserveHost(p *Peer, fd int) error {
 	if s.host.Whole {
 		start = 0
 	}
-	if err := expose(heap[start:], fd < 0); err != nil {
+	if err := expose(heap[start:]); err != nil {
 		return err
 	}
 	p.Host.Bytes = heap
@@ -69,14 +70,12 @@ func remap(part []byte, fd int, offset uint64, flags int) error {
 }
 
 // expose makes a part of a range accessible. It touches no page.
-func expose(part []byte, private bool) error {
+func expose(part []byte) error {
 	if err := unix.Mprotect(part, unix.PROT_READ|unix.PROT_WRITE); err != nil {
 		return fmt.Errorf("map %d bytes of host memory: %w", len(part), err)
 	}
-	_ = unix.Madvise(part, unix.MADV_DODUMP) // advice only
-	if private {
-		_ = unix.Madvise(part, unix.MADV_HUGEPAGE) // likewise: huge pages spare scattered puts a TLB miss each
-	}
+	_ = unix.Madvise(part, unix.MADV_DODUMP)   // advice only
+	_ = unix.Madvise(part, unix.MADV_HUGEPAGE) // likewise: huge pages spare scattered puts a TLB miss each
 	return nil
 }
 
@@ -85,19 +84,41 @@ func (s *Self) backHost(undo *undoList, segment Segment) error {
 	part, file := segment.of(s.Host), s.files[0]
 	if file == nil {
 		undo.add(func() error { return remap(part, -1, 0, unbacked) })
-		return expose(part, true)
+		return expose(part)
 	}
 	start := s.userPartInFile() + segment.Offset
 	if err := resize(file, start+segment.Size); err != nil {
 		return err
 	}
 	undo.add(func() error { return resize(file, start) })
-	return exposeShared(undo, part)
+	if err := exposeShared(undo, part); err != nil {
+		return err
+	}
+	if s.wantsHugePages {
+		collapse(part)
+	}
+	return nil
+}
+
+// InsistOnHugePages is for a host heap that a NIC will pin. EFA takes only so many pages, whatever their
+// size, and most systems ignore the advice to give shared memory huge ones. It must come before the heap grows.
+func (s *Self) InsistOnHugePages() { s.wantsHugePages = true }
+
+// collapse gives new shared memory huge pages at once, where Linux has that call (from 6.1) and such pages free.
+func collapse(part []byte) {
+	const hugePage = 2 << 20
+	for piece := range slices.Chunk(part, hugePage) {
+		// The call passes over a range that has no page yet.
+		if unix.Madvise(piece[:1], unix.MADV_POPULATE_WRITE) != nil {
+			return
+		}
+	}
+	_ = unix.Madvise(part, unix.MADV_COLLAPSE) // small pages serve too, up to the NIC's limit
 }
 
 func exposeShared(undo *undoList, part []byte) error {
 	undo.add(func() error { return unix.Mprotect(part, unix.PROT_NONE) })
-	return expose(part, false)
+	return expose(part)
 }
 
 func (s *Self) pin(undo *undoList, part []byte) (address uint64, err error) {

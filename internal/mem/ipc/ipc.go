@@ -47,6 +47,8 @@ type Self struct {
 	host, device Range
 	files        [2]*os.File // the shared memory and the doorbell, if other processes may map this PE
 
+	wantsHugePages bool
+
 	mu       sync.Mutex // guards the fields below, and is held while mappings change
 	released bool
 	opened   undoList      // of what New, Offer and Open have made

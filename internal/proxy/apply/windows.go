@@ -52,6 +52,7 @@ func (w *Windows) Unmap(offset uint64) error {
 func (w *Windows) Close() (err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.fence()
 	for _, window := range w.all {
 		err = errors.Join(err, window.Close())
 	}

@@ -35,6 +35,7 @@ type traits struct {
 	flush, canFlush   bool // a NIC's writes need a flush, and the driver offers one
 	concurrentManaged bool // the host can use managed memory while a kernel runs
 	hostPointers      bool // kernels see pinned memory at its address on the host
+	hostPageTables    bool // the GPU walks the host's page tables, which takes a coherent link
 	mps               bool
 }
 
@@ -47,6 +48,7 @@ func readTraits(ordinal int) (t traits, err error) {
 	t.canFlush = read(C.WR_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)&C.WR_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST != 0
 	t.concurrentManaged = read(C.WR_CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0
 	t.hostPointers = read(C.WR_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) != 0
+	t.hostPageTables = read(C.WR_CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) != 0
 	t.mps = read(C.WR_CU_DEVICE_ATTRIBUTE_MPS_ENABLED) != 0
 	return t, err
 }

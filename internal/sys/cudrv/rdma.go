@@ -6,12 +6,31 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/warprail/warprail/internal/errs"
 )
 
 // Ordinal is the GPU's number.
 func (c *Context) Ordinal() int { return c.ordinal }
+
+// WhileCurrent runs f on a thread whose GPU is this one, for another library that calls the CUDA runtime.
+// On a thread that has none, the runtime would make a context on GPU 0 and never free it.
+func (c *Context) WhileCurrent(f func()) (err error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var previous, own C.wr_handle
+	if err := check(fmt.Sprintf("make GPU %d current", c.ordinal), C.wr_cu_swap(c.handle.handle, &previous)); err != nil {
+		return err
+	}
+	defer func() { err = check("restore the thread's GPU", C.wr_cu_swap(previous, &own)) }()
+	f()
+	return nil
+}
+
+// OverC2C reports whether the CPU reaches the GPU by a coherent link, as on Grace, and not by PCIe. What a NIC
+// writes by PCIe may then arrive after the CPU's later signal, and FlushRDMA does not prevent that.
+func (c *Context) OverC2C() bool { return c.hostPageTables }
 
 // PrepareRDMA readies the allocation at ptr for a NIC, and reports whether the NIC's writes need
 // FlushRDMA before running kernels can rely on them.

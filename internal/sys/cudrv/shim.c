@@ -96,6 +96,11 @@ int wr_cu_select(wr_context ctx) {
   return current != 0 ? 0 : cu.cuCtxSetCurrent(ctx.handle);
 }
 
+int wr_cu_swap(wr_handle ctx, wr_handle* previous) {
+  TRY(cu.cuCtxGetCurrent(previous));
+  return cu.cuCtxSetCurrent(ctx);
+}
+
 int wr_cu_synchronize(wr_context ctx) { RETURN_IN(ctx, cu.cuCtxSynchronize()); }
 
 static int make_memops_synchronous(void) {

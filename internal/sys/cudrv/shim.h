@@ -70,6 +70,8 @@ int wr_cu_create_private(int ordinal, wr_context* ctx);
 int wr_cu_check_alive(wr_context ctx);
 // Leaves ctx current on the calling thread, unless that has a context.
 int wr_cu_select(wr_context ctx);
+// Makes ctx current on the calling thread, and gives the context that was, which may be none.
+int wr_cu_swap(wr_handle ctx, wr_handle* previous);
 
 int wr_cu_synchronize(wr_context ctx);
 int wr_cu_make_memops_synchronous(wr_context ctx);

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warprail/warprail/internal/config"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/sys/cudrv"
 	"github.com/warprail/warprail/internal/transport"
@@ -31,7 +32,7 @@ type GPU interface {
 type Registration struct {
 	Region transport.Region
 	Method string
-	Flush  bool // peers' writes are visible to running kernels only after FlushRDMA
+	Flush  bool // peers' writes are visible to running kernels only after FlushRDMA, or a ReadFlusher's Flush
 }
 
 // On registers GPU memory with an endpoint, by the first method that works. If none does, the error
@@ -45,8 +46,17 @@ func On(ep transport.Endpoint, gpu GPU, address, length uint64) (Registration, e
 	if err != nil {
 		return Registration{}, fmt.Errorf("GPUDirect: %w", err)
 	}
+	flush = flush || NeedsReadFlush(gpu)
+	useDMABuf, origin, err := config.LoadDMABuf()
+	if err != nil {
+		return Registration{}, err
+	}
 	memory := transport.DeviceMemory{Address: address, Length: length, Ordinal: gpu.Ordinal(), DMABuf: -1}
-	region, first := byDMABuf(registrar, gpu, memory)
+	var region transport.Region
+	first := fmt.Errorf("%s turns it off", origin)
+	if useDMABuf {
+		region, first = byDMABuf(registrar, gpu, memory)
+	}
 	if first == nil {
 		return Registration{region, DMABuf, flush}, nil
 	}

@@ -357,6 +357,7 @@ int CopyWithin(void* dst, const void* src, size_t n) {
 
 int Attribute(int key) {
   if (key == 133) return Setting("MOCK_CUDA_MPS", 0);
+  if (key == 100) return 0;
   if (key == 91) return Setting("MOCK_CUDA_HOST_POINTERS", 1);
   if (key == 89) return !Setting("MOCK_CUDA_STRICT", 0);
   return key == 75 ? 9 : key == 76 ? 0 : key == 16 ? Setting("MOCK_CUDA_SMS", 4) : 1 << 17;
