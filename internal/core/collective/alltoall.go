@@ -16,7 +16,10 @@ func (r *Runner) allToAll() {
 	}
 	// A hash of each pair's count is added to balance by its sender, and taken away by its receiver. table
 	// tells each peer the heap address of its block.
-	longest, balance, table := 0, uint64(0), r.nextWindow()
+	longest, balance, table := 0, uint64(0), memref.Ref{}
+	if c.Kind == AllToAllV {
+		table = r.nextWindow()
+	}
 	for i := range n {
 		longest = max(longest, sends[i+1]-sends[i])
 		if c.Kind == AllToAllV {
@@ -37,7 +40,7 @@ func (r *Runner) allToAll() {
 	case direct && c.Kind == AllToAll:
 		for i := range n {
 			from := (r.Me + i) % n
-			r.get(block(from), from, c.Src.HeapAddress(0)+uint64(sends[r.Me]))
+			r.get(block(from), from, p.srcAddress+uint64(sends[r.Me]))
 		}
 	case direct:
 		places := r.bounce(1)

@@ -35,16 +35,19 @@ func (r *Runner) copy(dst, src []byte) {
 	}
 }
 
-// get starts to fill dst from a heap address of a member.
+// get starts to fill dst from an address of a member.
 func (r *Runner) get(dst memref.Ref, member int, address uint64) {
 	if r.err != nil || dst.Len() == 0 {
 		return
 	}
-	if peer := r.mapped(member); peer != nil {
-		r.move(dst, r.Heaps.OfPeer(peer, address, dst.Len()))
-		return
+	switch peer := r.mapped(member); {
+	case address&inSource != 0:
+		r.readSource(dst.Bytes(), member, address-inSource)
+	case peer != nil:
+		r.copy(dst.Bytes(), peer.Host.Bytes[address:])
+	default:
+		r.read(dst, member, address)
 	}
-	r.read(dst, member, address)
 }
 
 // read is get over the network. It fills the two batches in turn, with up to Engine.Stride bytes each.

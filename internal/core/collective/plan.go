@@ -8,7 +8,7 @@ import (
 
 // plan is what the first sync round of a long call establishes.
 type plan struct {
-	src, dst   bool   // every member that offers it has it at the same heap address
+	src, dst   bool   // every member that offers it has it at one address: the same in the heaps, or inSource
 	srcAddress uint64 // that of the source, if so
 	exposed    bool   // every member's source is in its heaps
 	longest    int    // the greatest that any member has given
@@ -17,7 +17,7 @@ type plan struct {
 
 // A plan travels as words. The members sum the last, and keep the greatest of each of the others. A place is
 // sent with its complement, which gives the least too.
-const planWords = 6
+const planWords = 7
 
 var le = binary.LittleEndian
 
@@ -47,8 +47,15 @@ func offerOf(b memref.Ref) offer {
 // agreeOnPlan runs the first sync round of a long call, given what this member lets peers read. After
 // an error the plan is zero.
 func (r *Runner) agreeOnPlan(src, dst offer, longest int, balance uint64) plan {
+	window, unreadable := uint64(0), uint64(1)
+	if r.mayReadPrivately() {
+		var readable bool
+		if window, readable = r.showSource(); readable {
+			unreadable = 0
+		}
+	}
 	r.payload = r.payload[:0]
-	for _, word := range [planWords]uint64{src[0], src[1], dst[0], dst[1], uint64(longest), balance} {
+	for _, word := range [planWords]uint64{src[0], src[1], dst[0], dst[1], uint64(longest), unreadable, balance} {
 		r.payload = le.AppendUint64(r.payload, word)
 	}
 	r.syncWith(r.payload, mergePlans)
@@ -57,10 +64,14 @@ func (r *Runner) agreeOnPlan(src, dst offer, longest int, balance uint64) plan {
 		return plan{}
 	}
 	word := func(i int) uint64 { return le.Uint64(r.payload[8*i:]) }
-	return plan{
+	p := plan{
 		src: word(0) != 0 && word(0) == ^word(1), dst: word(2) != 0 && word(2) == ^word(3),
-		srcAddress: word(0) - 1, exposed: ^word(1) != 0, longest: int(word(4)), balance: word(5),
+		srcAddress: word(0) - 1, exposed: ^word(1) != 0, longest: int(word(4)), balance: word(6),
 	}
+	if !p.src && word(5) == 0 && r.findSources(window) {
+		p.src, p.srcAddress = true, inSource
+	}
+	return p
 }
 
 // connect opens the members' connections to each other, once. A sync round must have shown that all will.

@@ -77,7 +77,7 @@ func (r *Runner) reduceInChunks(p plan) {
 			work, partials = r.nextWork(src.Len())
 		}
 		r.divide(work.Len())
-		own, address := r.ownChunk(src), src.HeapAddress(0)
+		own, address := r.ownChunk(src), p.srcAddress+uint64(at)
 		if !p.src {
 			r.stageOperands(work.Bytes(), src.Bytes())
 			r.sync()
@@ -111,12 +111,13 @@ func (r *Runner) stageOperands(window, src []byte) {
 func (r *Runner) reduceScatter() {
 	dst, src, blocks := r.call.Dst, r.call.Src, r.blocks
 	r.offsets(blocks, r.call.Send, src.Len())
-	direct := r.agreeOnPlan(offerOf(src), abstain, 0, 0).src && !r.hierarchical
+	p := r.agreeOnPlan(offerOf(src), abstain, 0, 0)
+	direct := p.src && !r.hierarchical
 	if r.exchangesInstead(direct, r.longestBlock()) {
 		return
 	}
 	if direct {
-		r.fold(whole, dst, r.everyone(), src.HeapAddress(0)+uint64(blocks[r.Me]), nil)
+		r.fold(whole, dst, r.everyone(), p.srcAddress+uint64(blocks[r.Me]), nil)
 		return
 	}
 	// The blocks that have bytes left share each window equally.

@@ -123,6 +123,8 @@ type Runner struct {
 	windows    int    // how many the team's calls have used
 	exchange   teamsync.Exchange
 	cube       hypercube
+	private    privateSources
+	touched    byte  // keeps loads that only warm the cache
 	pending    pending
 	folding    folding
 }

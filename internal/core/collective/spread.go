@@ -99,7 +99,7 @@ func (r *Runner) allGather() {
 	case p.src && !r.hierarchical:
 		for i := range n {
 			owner := (r.Me + i) % n
-			r.get(dst.Part(r.dstOffsets[owner], r.dstOffsets[owner+1]-r.dstOffsets[owner]), owner, src.HeapAddress(0))
+			r.get(dst.Part(r.dstOffsets[owner], r.dstOffsets[owner+1]-r.dstOffsets[owner]), owner, p.srcAddress)
 		}
 		return
 	case p.dst:

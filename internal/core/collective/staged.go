@@ -45,6 +45,7 @@ func (r *Runner) runStaged() {
 	operands, start := r.folding.operands[:0], window.HeapAddress(0)+uint64(at)
 	for member := range r.size() {
 		operands = append(operands, r.mapped(member).Host.Bytes[start:])
+		r.touched |= operands[member][0] // so that the members' cache misses overlap
 	}
 	operands[r.Me], r.folding.operands = own, operands
 	if c.Kind.Reduces() {

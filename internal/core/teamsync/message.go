@@ -15,7 +15,10 @@ type Signature struct {
 }
 
 func (s *Signature) compare(t *Signature) int {
-	return cmp.Or(slices.Compare(s.Call[:], t.Call[:]), cmp.Compare(s.Rank, t.Rank))
+	if s.Call == t.Call {
+		return cmp.Compare(s.Rank, t.Rank)
+	}
+	return slices.Compare(s.Call[:], t.Call[:])
 }
 
 // tally is what a member has learnt in a sync round: the range of the signatures and, while those are all

@@ -14,7 +14,8 @@ import (
 
 const (
 	// spinLooks is how often a round looks for a mapped member's message before it turns to the proxy.
-	spinLooks = 1024
+	// It pauses only after eagerLooks, since a pause takes about as long as a message.
+	spinLooks, eagerLooks = 1280, 256
 	// That many rounds, each within streakGap of the one before, make a run of collective calls. After a lone
 	// barrier the proxy goroutine should be ready at once, but in a run it had better sleep.
 	streakLength, streakGap = 8, 50 * time.Millisecond
@@ -166,7 +167,9 @@ func (t *Team) spin(step *Step, round uint64) (arrived bool) {
 		if looks == spinLooks || t.engine.Loop.Pace.Collective.Spin == 0 {
 			return false
 		}
-		idle.Relax()
+		if looks >= eagerLooks {
+			idle.Relax()
+		}
 	}
 	return true
 }
