@@ -150,34 +150,36 @@ func (call *collectiveCall) gather(total uint64, counts []int) (team.Collective,
 	return described, err
 }
 
-var reduceOps = map[C.int]reduce.Op{
+// reduceOps is by a WARPRAIL_REDUCE_* value, from the sum's on.
+var reduceOps = [...]reduce.Op{
 	C.WARPRAIL_REDUCE_SUM: reduce.Sum, C.WARPRAIL_REDUCE_PROD: reduce.Product, C.WARPRAIL_REDUCE_MIN: reduce.Min, C.WARPRAIL_REDUCE_MAX: reduce.Max,
 	C.WARPRAIL_REDUCE_AND: reduce.And, C.WARPRAIL_REDUCE_OR: reduce.Or, C.WARPRAIL_REDUCE_XOR: reduce.Xor,
 }
 
-// reducedElements is by class and size.
-var reducedElements = map[[2]int]team.Element{
-	{C.WARPRAIL_CLASS_SIGNED, 1}: team.ElementFor[int8](), {C.WARPRAIL_CLASS_UNSIGNED, 1}: team.ElementFor[uint8](),
-	{C.WARPRAIL_CLASS_SIGNED, 2}: team.ElementFor[int16](), {C.WARPRAIL_CLASS_UNSIGNED, 2}: team.ElementFor[uint16](),
-	{C.WARPRAIL_CLASS_SIGNED, 4}: team.ElementFor[int32](), {C.WARPRAIL_CLASS_UNSIGNED, 4}: team.ElementFor[uint32](),
-	{C.WARPRAIL_CLASS_SIGNED, 8}: team.ElementFor[int64](), {C.WARPRAIL_CLASS_UNSIGNED, 8}: team.ElementFor[uint64](),
-	{C.WARPRAIL_CLASS_FLOAT, 2}: team.Float16, {C.WARPRAIL_CLASS_BFLOAT, 2}: team.BFloat16,
-	{C.WARPRAIL_CLASS_FLOAT, 4}: team.ElementFor[float32](), {C.WARPRAIL_CLASS_FLOAT, 8}: team.ElementFor[float64](),
-	{C.WARPRAIL_CLASS_COMPLEX, 8}: team.ElementFor[complex64](), {C.WARPRAIL_CLASS_COMPLEX, 16}: team.ElementFor[complex128](),
+// reducedElements is by class and size. The zero Element stands for none.
+var reducedElements = [...][17]team.Element{
+	C.WARPRAIL_CLASS_SIGNED:   {1: team.ElementFor[int8](), 2: team.ElementFor[int16](), 4: team.ElementFor[int32](), 8: team.ElementFor[int64]()},
+	C.WARPRAIL_CLASS_UNSIGNED: {1: team.ElementFor[uint8](), 2: team.ElementFor[uint16](), 4: team.ElementFor[uint32](), 8: team.ElementFor[uint64]()},
+	C.WARPRAIL_CLASS_FLOAT:    {2: team.Float16, 4: team.ElementFor[float32](), 8: team.ElementFor[float64]()},
+	C.WARPRAIL_CLASS_BFLOAT:   {2: team.BFloat16},
+	C.WARPRAIL_CLASS_COMPLEX:  {8: team.ElementFor[complex64](), 16: team.ElementFor[complex128]()},
 }
 
 // reduction describes a reduction whose source has that many elements.
 func (call *collectiveCall) reduction(kind collective.Kind, srcCount uint64) (team.Collective, error) {
-	element, knownElement := reducedElements[[2]int{int(call.c.type_class), int(call.size)}]
-	op, knownOp := reduceOps[call.c.reduction]
-	if !knownElement || !knownOp {
+	class, op := uint(call.c.type_class), uint(call.c.reduction)
+	var element team.Element
+	if class < uint(len(reducedElements)) && call.size < uint64(len(reducedElements[0])) {
+		element = reducedElements[class][call.size]
+	}
+	if element == (team.Element{}) || op < C.WARPRAIL_REDUCE_SUM || op >= uint(len(reduceOps)) {
 		return team.Collective{}, call.unsupported()
 	}
 	dst, src, err := call.operands(call.count, srcCount, call.size)
 	if err == nil {
 		err = operandError(call.checkDeviceAlignment(&dst), call.checkDeviceAlignment(&src))
 	}
-	return team.Collective{Form: team.Data, Kind: kind, Element: element, Dst: dst, Src: src, Op: team.Op(op)}, err
+	return team.Collective{Form: team.Data, Kind: kind, Element: element, Dst: dst, Src: src, Op: team.Op(reduceOps[op])}, err
 }
 
 // checkDeviceAlignment refuses elements in the program's own GPU memory that a kernel could not load.

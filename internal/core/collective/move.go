@@ -81,6 +81,9 @@ func (r *Runner) awaitBatch(batch int) {
 
 // complete waits for the reads that get has started.
 func (r *Runner) complete() {
+	if len(r.domains) == 1 {
+		return
+	}
 	p := &r.pending
 	r.awaitBatch(1 - p.batch)
 	r.awaitBatch(p.batch)

@@ -178,7 +178,7 @@ func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error 
 }
 
 // maxSent is the longest operand that members which do not map each other send in messages, wherever it is.
-const maxSent = 2 << 20
+const maxSent = 1 << 20
 
 // choose makes the call in the first way that suits it. The choice rests on the team and the signature alone.
 func (r *Runner) choose() {

@@ -6,26 +6,36 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/errs"
 )
 
 // turns is a first-come, first-served lock, in whose queue a place can be taken without waiting.
 type turns struct {
+	state   atomic.Int32 // only the holder of mu changes it to or from queued
 	mu      sync.Mutex
-	held    bool
 	waiting []chan struct{}
 }
 
+// The states of the turn.
+const (
+	free   int32 = iota
+	held         // and nobody has joined the queue since it was taken
+	queued       // its end must look at the queue
+)
+
 // join returns a place in the queue, or nil if the turn is the caller's already.
 func (q *turns) join() (place chan struct{}) {
+	if q.state.CompareAndSwap(free, held) {
+		return nil
+	}
 	q.mu.Lock()
-	if q.held {
+	defer q.mu.Unlock()
+	if q.state.Swap(queued) != free {
 		place = make(chan struct{})
 		q.waiting = append(q.waiting, place)
 	}
-	q.held = true
-	q.mu.Unlock()
 	return place
 }
 
@@ -65,11 +75,15 @@ func (q *turns) await(ctx context.Context, place chan struct{}) error {
 
 // end passes the turn to the next place in the queue.
 func (q *turns) end() {
-	q.mu.Lock()
-	q.held = len(q.waiting) > 0
-	if q.held {
-		close(q.waiting[0])
-		q.waiting = q.waiting[1:]
+	if q.state.CompareAndSwap(held, free) {
+		return
 	}
-	q.mu.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.waiting) == 0 {
+		q.state.Store(free)
+		return
+	}
+	close(q.waiting[0])
+	q.waiting = q.waiting[1:]
 }
