@@ -75,7 +75,7 @@ type faultyRail struct {
 
 func (r faultyRail) Post(ops []transport.Op) (int, error) {
 	for i, op := range ops {
-		if op.Kind == transport.Write && r.peers.Load()>>op.Peer&1 != 0 {
+		if op.Kind == transport.WriteImm && r.peers.Load()>>op.Peer&1 != 0 {
 			return i, r.err
 		}
 		if n, err := r.Endpoint.Post(ops[i : i+1]); n == 0 {
