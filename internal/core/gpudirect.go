@@ -65,11 +65,7 @@ func (o *opener) addReadFlush(r gpudirect.Registration, gpu device.GPU, rails tr
 		if o.hooks.Endpoint != nil {
 			return o.hooks.Endpoint(o.pe.Size() + o.pe.Rank()), nil
 		}
-		spec, err := backend.Parse(rails.Transport)
-		if err != nil {
-			return nil, err
-		}
-		return backend.Open(spec, backend.Options{Address: o.pe.group.Address(), Rails: nic, NIC: o.nicChoice()})
+		return backend.OpenRail(rails, nic, backend.Options{Address: o.pe.group.Address(), NIC: o.nicChoice()})
 	})
 	if err != nil {
 		return gpudirect.Registration{}, errors.Join(err, r.Region.Close())

@@ -61,6 +61,7 @@ type Info struct {
 // time. Separate endpoints may be used in parallel.
 type Endpoint struct {
 	backend   transport.Endpoint
+	address   netip.Addr
 	multiRail bool // it has several rails
 	closed    bool
 	regions   map[*Region]struct{}
@@ -77,7 +78,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Endpoint{backend: opened, multiRail: opened.Info().Policy != "", regions: map[*Region]struct{}{}}, nil
+	return &Endpoint{backend: opened, address: cfg.Address, multiRail: opened.Info().Policy != "", regions: map[*Region]struct{}{}}, nil
 }
 
 // Info describes the endpoint and its limits.

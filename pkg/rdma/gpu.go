@@ -2,9 +2,13 @@ package rdma
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 
+	"github.com/warprail/warprail/internal/sys/cudrv"
+	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
 	"github.com/warprail/warprail/internal/transport/gpudirect"
 	"github.com/warprail/warprail/internal/transport/opcheck"
 )
@@ -25,7 +29,23 @@ func (e *Endpoint) RegisterGPU(ordinal int, pointer uintptr, size int) (*Region,
 	}
 	r := &Region{owner: e, region: registered, method: method, gpu: ordinal}
 	e.regions[r] = struct{}{}
+	if err := r.prepareFlush(uint64(pointer)); err != nil {
+		return nil, errors.Join(fmt.Errorf("register %d bytes of GPU %d: %w", size, ordinal, err), r.Close())
+	}
 	return r, nil
+}
+
+// prepareFlush gives the region at that address a flusher, if its GPU's driver cannot flush a NIC's writes.
+func (r *Region) prepareFlush(address uint64) error {
+	gpu, err := cudrv.Open(r.gpu)
+	if err != nil || !gpudirect.NeedsReadFlush(gpu) {
+		return err
+	}
+	rails := r.owner.backend.Info()
+	r.flusher, err = gpudirect.NewReadFlusher(rails, gpu, address, func(nic string) (transport.Endpoint, error) {
+		return backend.OpenRail(rails, nic, backend.Options{Address: r.owner.address})
+	})
+	return err
 }
 
 // Method says how the region was registered: "host", or for GPU memory "dma-buf" or "peer memory".
@@ -37,6 +57,11 @@ func (r *Region) Method() string { return cmp.Or(r.method, "host") }
 func (r *Region) Flush() error {
 	if r.method == "" {
 		return nil
+	}
+	if r.flusher != nil {
+		if err := r.flusher.Flush(); err != nil {
+			return err
+		}
 	}
 	return gpudirect.Flush(r.gpu)
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
 // Region is memory registered with one endpoint.
@@ -19,6 +20,8 @@ type Region struct {
 	method string // how a NIC reaches GPU memory
 	gpu    int    // whose that is
 	mapped bool   // by Alloc
+
+	flusher *gpudirect.ReadFlusher // nil unless the GPU needs one
 }
 
 // Register makes the caller's memory usable in operations. Go memory is pinned until the region is
@@ -63,6 +66,11 @@ func (r *Region) Key() Key { return Key{key: r.region.Key()} }
 func (r *Region) Close() error {
 	if err := r.region.Close(); err != nil {
 		return err
+	}
+	if r.flusher != nil {
+		if err := r.flusher.Close(); err != nil {
+			return err
+		}
 	}
 	memory := r.memory
 	r.memory = nil

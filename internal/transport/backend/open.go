@@ -102,6 +102,16 @@ func open(h host, spec Spec, opt Options) (_ transport.Endpoint, err error) {
 	return r.open(spec)
 }
 
+// OpenRail opens another endpoint on one of the NICs of an open one.
+func OpenRail(like transport.Info, nic string, opt Options) (transport.Endpoint, error) {
+	spec, err := Parse(like.Transport)
+	if err != nil {
+		return nil, err
+	}
+	opt.Rails = nic
+	return Open(spec, opt)
+}
+
 // Connect is e.Connect for an endpoint from Open, whatever the number of rails at either end. They
 // use as many as both have.
 func Connect(e transport.Endpoint, address []byte) (transport.Peer, error) {

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -18,7 +19,9 @@ import (
 	"github.com/warprail/warprail/internal/testkit/testenv"
 	"github.com/warprail/warprail/internal/testkit/verbstest"
 	"github.com/warprail/warprail/internal/transport"
+	"github.com/warprail/warprail/internal/transport/backend"
 	"github.com/warprail/warprail/internal/transport/fabric"
+	"github.com/warprail/warprail/internal/transport/gpudirect"
 )
 
 // TestEFAWithGPUs has testdata/cuda.cc stand in for the CUDA support that the installed libfabric lacks.
@@ -43,8 +46,37 @@ func TestEFAWithGPUs(t *testing.T) {
 			if onEFAHost(t, verbstest.EFAWithUnsolicited, "CUDA_STANDIN="+c.host, fabric.LibraryEnv+"="+library,
 				"CUDA_STANDIN_LIBFABRIC="+dl.Path(fabric.LibraryEnv, "libfabric.so.1")) {
 				registersGPU(c.dmabufRefusal, c.addressRefusal)(t, c.provider)
+				if c.addressRefusal == "" {
+					flushesByReading(t, c.provider)
+				}
 			}
 		})
+	}
+}
+
+// pinnedGPU has no dma-bufs, so its memory is registered by address.
+type pinnedGPU struct{}
+
+func (pinnedGPU) Ordinal() int                          { return 0 }
+func (pinnedGPU) PrepareRDMA(uint64) (bool, error)      { return false, nil }
+func (pinnedGPU) ExportDMABuf(_, _ uint64) (int, error) { return -1, errs.ErrNotSupported }
+func (pinnedGPU) FlushRDMA() error                      { return nil }
+
+// flushesByReading makes the flusher of a Grace host, which reads through each NIC once as it starts.
+func flushesByReading(t *testing.T, provider string) {
+	m, _ := gpuMemory(t, 8, false)
+	rails := transport.Info{Transport: "fabric:" + provider, Device: "rdmap32s27,rdmap16s27,rdmap32s27"}
+	var opened []string
+	flusher, err := gpudirect.NewReadFlusher(rails, pinnedGPU{}, m.Address, func(nic string) (transport.Endpoint, error) {
+		opened = append(opened, nic)
+		return backend.OpenRail(rails, nic, backend.Options{})
+	})
+	must(t, err)
+	must(t, flusher.Flush())
+	must(t, flusher.Close())
+	wantError(t, flusher.Flush(), errs.ErrClosed)
+	if want := []string{"rdmap16s27", "rdmap32s27"}; !slices.Equal(opened, want) {
+		t.Errorf("it opened %q, want %q", opened, want)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	flushBytes = 8
+	flushBytes = 1
 	// flushTimeout is far more than a NIC needs to read from its own host, the first connection included.
 	flushTimeout = time.Minute
 )
@@ -23,7 +23,7 @@ func NeedsReadFlush(gpu GPU) bool {
 	return ok && link.OverC2C()
 }
 
-// ReadFlusher has each NIC read a word of the GPU's memory. On PCIe a read cannot pass the earlier writes of the
+// ReadFlusher has each NIC read a byte of the GPU's memory. On PCIe a read cannot pass the earlier writes of the
 // same device, so they have all arrived when it ends. It has endpoints of its own, and is safe for concurrent use.
 type ReadFlusher struct {
 	mu   sync.Mutex
