@@ -40,6 +40,31 @@ func TestCollectivesInMessagesMatchASerialReference(t *testing.T) {
 	}
 }
 
+func TestMappedMembersReadEachOthersSlices(t *testing.T) {
+	for _, pes := range []int{2, 3} {
+		RunJob(t, pes, Small(), func(pe *shmem.PE) {
+			const block = 100_001
+			ctx, me := t.Context(), pe.Rank()
+			for round := range 3 { // the first finds the permission
+				sourceOf := func(member int) []byte { return Noise(uint64(round*pes+member), pes*block) }
+				var exchanged, gathered []byte
+				for member := range pes {
+					exchanged = append(exchanged, sourceOf(member)[me*block:][:block]...)
+					gathered = append(gathered, sourceOf(member)[:block]...)
+				}
+				dst, src := make([]byte, pes*block), sourceOf(me)
+				Check(pe.World().Do(ctx, shmem.AllGather(shmem.Slice(dst), shmem.Slice(src[:block]))))
+				ExpectEqual("the all-gather", dst, gathered)
+				if round == 2 && me == 0 { // then nobody can read its source, and all turn to the windows
+					dst = src
+				}
+				Check(pe.World().Do(ctx, shmem.AllToAll(shmem.Slice(dst), shmem.Slice(src))))
+				ExpectEqual("the all-to-all", dst, exchanged)
+			}
+		})
+	}
+}
+
 // eachWayOfReaching runs body in jobs that are mapped, that form a hypercube, and that do neither.
 func eachWayOfReaching(t *testing.T, body func(pe *shmem.PE)) {
 	RunJob(t, 4, Small(), body)
