@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/proxy/ring"
 )
 
@@ -22,13 +23,21 @@ type Waits struct {
 // with the heaps safe from Close, unless it is slow: then it runs beside progress, and must see to that
 // itself. describe words the wait for an error or a stall report.
 func (s *Waits) Until(ctx context.Context, slow bool, check func() (bool, error), describe func() string) error {
-	return s.wait(ctx, slow, false, check, describe)
+	return s.wait(ctx, s.e.Policy(), slow, false, check, describe)
+}
+
+// ForCallers is Until for something that the peers' callers do, and not their proxies. If callers have a core each,
+// it therefore keeps its own for as long as it spins.
+func (s *Waits) ForCallers(ctx context.Context, check func() (bool, error), describe func() string) error {
+	policy := s.e.Policy()
+	policy.Share = 0
+	return s.wait(ctx, policy, false, false, check, describe)
 }
 
 // ForWords is Until for words that any PE may write. It also ends when no other PE is left, once this PE's
 // own threads and kernels have had ring.IsolationTime to write them.
 func (s *Waits) ForWords(ctx context.Context, slow bool, check func() (bool, error), describe func() string) error {
-	return s.wait(ctx, slow, true, check, describe)
+	return s.wait(ctx, s.e.Policy(), slow, true, check, describe)
 }
 
 // ForPeer is Until for something that only the PE with that rank can do, and so ends if that PE closes.
@@ -41,7 +50,7 @@ func (s *Waits) ForPeer(ctx context.Context, rank int, check func() bool, descri
 	}, describe)
 }
 
-func (s *Waits) wait(ctx context.Context, slow, needsPeers bool, check func() (bool, error), describe func() string) error {
+func (s *Waits) wait(ctx context.Context, policy idle.Policy, slow, needsPeers bool, check func() (bool, error), describe func() string) error {
 	e := s.e
 	if err := e.Loop.Enter(); err != nil {
 		return err
@@ -50,7 +59,7 @@ func (s *Waits) wait(ctx context.Context, slow, needsPeers bool, check func() (b
 	e.Loop.EndBurst()
 	e.kernels.pollFault()
 	start := e.clock.Now()
-	err := e.Loop.Drive(ctx, e.Policy(), func() (ok bool, err error) {
+	err := e.Loop.Drive(ctx, policy, func() (ok bool, err error) {
 		lastLook := needsPeers && e.Peers.closures.isolated && e.clock.Now()-start >= ring.IsolationTime
 		switch {
 		case e.Async.Unreported(): // the failure comes first, whatever check would say

@@ -110,7 +110,7 @@ func (c *carrier) await(ctx context.Context, st *state) (i int, peerGone bool, e
 			return i, false, nil
 		}
 	}
-	err = engine.Waits.Until(ctx, false, func() (bool, error) {
+	err = engine.Waits.ForCallers(ctx, func() (bool, error) {
 		i = c.firstReady()
 		if i < 0 {
 			i = slices.IndexFunc(carried, func(q *messageQueue) bool { return engine.RMA.Peer(q.rank).Err() != nil })

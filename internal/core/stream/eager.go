@@ -12,11 +12,14 @@ import (
 
 // An eager send copies its bytes to the receiver ahead of its offer: into the mailbox if they fit, and otherwise
 // into the eager buffer that the receiver keeps for this sender. Both are free, since the message before has had
-// its response. A long one goes in fragments, each of which renews the offer, so that the two ends copy at once.
+// its response. A long one goes in fragments, each of which renews the offer, so that mapped ends copy at once.
 
 const (
-	// mappedFragment is the length of those fragments. Over a network, a send is not cut.
-	mappedFragment = 16 << 10
+	// eagerFragment is the length of those fragments.
+	eagerFragment = eagerPut
+	// maxPacked is the longest send that a fabric on the CPU carries quicker as fragments, packed into its
+	// messages, than as one write.
+	maxPacked = 128 << 10
 	// maxMappedEager is the length above which a mapped receiver is quicker to read a symmetric source in place.
 	maxMappedEager = 1 << 10
 )
@@ -52,20 +55,23 @@ func (l *link) offerEagerly() error {
 			return err
 		}
 	}
-	to, fragment := l.outbox+inlineAt, mappedFragment
+	to, fragment := l.outbox+inlineAt, eagerFragment
 	if len(data) > maxInline {
 		to = l.reserveAddress(l.eagerBuffer(l.pe.Rank()))
 	}
 	if !l.mapped {
-		fragment = FragmentSize
 		l.replies.noteSend()
+		if len(data) > maxPacked || len(data) > fragment && !l.pe.Fabric().OnCPU() {
+			fragment = len(data)
+		}
 	}
 	l.stage = inEager
 	l.offers++
 	for at := 0; ; at += fragment {
 		end := min(at+fragment, len(data))
-		err := l.pe.RMA().Deliver(l.rank, to+uint64(at), data[at:end], l.outbox+offerAt, uint64(eagerOffer(l.offers, len(data), end)), false)
-		if err != nil || end == len(data) {
+		o, more := eagerOffer(l.offers, len(data), end), end < len(data)
+		err := l.pe.RMA().Deliver(l.rank, to+uint64(at), data[at:end], l.outbox+offerAt, uint64(o), more)
+		if err != nil || !more {
 			return err
 		}
 	}
