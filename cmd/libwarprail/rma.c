@@ -253,16 +253,32 @@ static char* direct_resolved(const wr_transfer* t) {
   return direct_span((char*)wr.host.base + t->remote, (void*)t->local, 0, 0, t->pe);
 }
 
+// Copies the elements of a resolved transfer. The heap's end is `to` if `stores`.
+static inline __attribute__((always_inline)) void move_strided(char* to, const char* from,
+                                                               const wr_transfer* t, bool stores) {
+  const size_t size = t->size, to_step = size * (stores ? t->remote_stride : t->local_stride),
+               from_step = size * (stores ? t->local_stride : t->remote_stride);
+  const uintptr_t shared = (uintptr_t)(stores ? to : from);
+  size_t left = t->count;
+  if (size == 8 && shared % 8 == 0) {
+    for (; left > 0; left--, to += to_step, from += from_step)
+      MOVE_WORD(uint64_t, to, from, stores);
+  } else if (size == 4 && shared % 4 == 0) {
+    for (; left > 0; left--, to += to_step, from += from_step)
+      MOVE_WORD(uint32_t, to, from, stores);
+  } else {
+    for (; left > 0; left--, to += to_step, from += from_step)
+      (stores ? store : load)(to, from, size);
+  }
+}
+
 void warprail_iput(const char* call, void* dest, const void* source, ptrdiff_t dest_stride,
                    ptrdiff_t source_stride, size_t count, size_t size, int pe) {
   wr_transfer t = transfer(source, count, size, pe, WARPRAIL_BLOCKING);
   if (!wr_resolve_transfer(call, &t, dest, dest_stride, source_stride) || t.size == 0) return;
   char* there = direct_resolved(&t);
   if (there == NULL) return put_by_proxy(call, &t);
-  for (size_t i = 0; i < t.count; i++) {
-    store(there + i * t.remote_stride * t.size, (const char*)source + i * t.local_stride * t.size,
-          t.size);
-  }
+  move_strided(there, source, &t, true);
   wake_after_stores(pe);
 }
 
@@ -272,9 +288,8 @@ void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t d
   if (!wr_resolve_transfer(call, &t, source, source_stride, dest_stride) || t.size == 0) return;
   const char* there = direct_resolved(&t);
   if (there == NULL) return get_by_proxy(call, &t);
-  for (size_t i = 0; i < t.count; i++) {
-    load((char*)dest + i * t.local_stride * t.size, there + i * t.remote_stride * t.size, t.size);
-  }
+  move_strided(dest, there, &t, false);
+  __atomic_thread_fence(__ATOMIC_ACQUIRE);
 }
 
 #define APPLY(T, word, kind, operand, comparand)                                   \

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/warprail/warprail/internal/errs"
@@ -22,15 +23,18 @@ const (
 var cmpSigns = [...]string{"==", "!=", ">", ">=", "<", "<="}
 
 func (c Cmp) String() string {
-	if uint(c) >= uint(len(cmpSigns)) {
+	if !c.Valid() {
 		return fmt.Sprintf("Cmp(%d)", int(c))
 	}
 	return cmpSigns[c]
 }
 
-// Check fails if c is none of the comparisons.
+// Valid reports whether c is one of the comparisons.
+func (c Cmp) Valid() bool { return uint(c) < uint(len(cmpSigns)) }
+
+// Check fails if it is not.
 func (c Cmp) Check() error {
-	if uint(c) >= uint(len(cmpSigns)) {
+	if !c.Valid() {
 		return fmt.Errorf("%w: Cmp(%d) is not a comparison", errs.ErrOutOfRange, int(c))
 	}
 	return nil
@@ -53,20 +57,18 @@ func (c comparison) ordered(bits uint64) uint64 {
 }
 
 func (c comparison) accepts(word, value uint64) bool {
-	word, value = c.ordered(word), c.ordered(value)
-	switch c.cmp {
-	case Equal:
-		return word == value
-	case NotEqual:
-		return word != value
-	case Greater:
-		return word > value
-	case GreaterEqual:
-		return word >= value
-	case Less:
-		return word < value
+	return Meets(c.ordered(word), c.cmp, c.ordered(value))
+}
+
+// Meets reports whether a word compares to a value as c says. It is false if c is not valid.
+func Meets[T cmp.Ordered](word T, c Cmp, value T) bool {
+	switch {
+	case word < value:
+		return c == NotEqual || c == Less || c == LessEqual
+	case word > value:
+		return c == NotEqual || c == Greater || c == GreaterEqual
 	}
-	return word <= value
+	return c == Equal || c == GreaterEqual || c == LessEqual
 }
 
 // show gives the integer for printing.

@@ -187,12 +187,17 @@ func (r *RMA) applyMapped(rank int, word uint64, op amo.Op) (old uint64, applied
 	if peer == nil {
 		return 0, false
 	}
-	old = op.Apply(heapWord(peer, word))
 	counts[countAtomics].add(1, 0)
-	if op.Kind&^amo.Wide == amo.Fetch {
-		r.heaps.Unpin()
-	} else {
+	switch at := heapWord(peer, word); op.Kind {
+	case amo.Fetch:
+		old = uint64(atomic.LoadUint32((*uint32)(at)))
+	case amo.Fetch | amo.Wide:
+		old = atomic.LoadUint64((*uint64)(at))
+	default:
+		old = op.Apply(at)
 		r.unpinAndWake(peer, true)
+		return old, true
 	}
+	r.heaps.Unpin()
 	return old, true
 }

@@ -63,9 +63,7 @@ func (r *RMA) PutStrided(rank int, dst *memref.Ref, index int, src *memref.Ref, 
 	if peer == nil {
 		return r.engine.Put(&c, nil)
 	}
-	for i := range uint64(s.N) {
-		words.Store(peer.Host.Bytes[c.Remote+i*c.Stride:], c.Data[i*c.DataStride:][:c.Length])
-	}
+	words.StoreStrided(peer.Host.Bytes[c.Remote:], c.Data, uint64(s.N), c.Length, c.Stride, c.DataStride)
 	return r.finishMappedPut(rank, peer, uint64(s.N), c.Length, nil)
 }
 
@@ -92,9 +90,7 @@ func (r *RMA) GetStrided(ctx context.Context, dst *memref.Ref, rank int, src *me
 	if peer == nil {
 		return r.engine.Get(ctx, &c)
 	}
-	for i := range uint64(s.N) {
-		words.Load(c.Data[i*c.DataStride:][:c.Length], peer.Host.Bytes[c.Remote+i*c.Stride:])
-	}
+	words.LoadStrided(c.Data, peer.Host.Bytes[c.Remote:], uint64(s.N), c.Length, c.DataStride, c.Stride)
 	r.heaps.Leave()
 	r.count(rank, countGets, uint64(s.N), c.Length)
 	return nil

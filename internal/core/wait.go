@@ -158,26 +158,26 @@ func (pe *PE) lookOnce(ctx context.Context, c *Condition, s *search) error {
 
 // Peek is the quick first look of a wait or a test on one word of 4 or 8 bytes, which it returns in the low end.
 // It does not read a word of the device heap, nor one for which Wait or Test has an error.
-func (pe *PE) Peek(words *memref.Ref, index int, signed bool, cmp Cmp, value uint64) (seen uint64, met, read bool) {
-	if !words.Holds(index, 1) || words.OnDevice() || uint(cmp) > uint(LessEqual) {
-		return 0, false, false
+func (pe *PE) Peek(words *memref.Ref, index int) (seen uint64, read bool) {
+	if !words.Holds(index, 1) || words.OnDevice() {
+		return 0, false
 	}
 	size := words.ElementSize()
+	word := unsafe.Add(unsafe.Pointer(unsafe.SliceData(words.Bytes())), index*size)
 	pe.heaps.Pin()
 	read = !pe.heaps.Closed()
-	if read {
-		seen = atomicWord(words.Bytes(), index, size)
+	if read && size == 8 {
+		seen = atomic.LoadUint64((*uint64)(word))
+	} else if read {
+		seen = uint64(atomic.LoadUint32((*uint32)(word)))
 	}
 	pe.heaps.Unpin()
 	race.Acquire()
-	return seen, read && comparison{cmp: cmp, unused: uint8(64 - 8*size), signed: signed}.accepts(seen, value), read
+	return seen, read
 }
 
 // Load reads one of this PE's words, which the caller has checked, with the guarantee of a Wait that it meets.
 func (pe *PE) Load(ctx context.Context, words *memref.Ref, index int) (uint64, error) {
-	if seen, _, read := pe.Peek(words, index, false, Equal, 0); read {
-		return seen, nil
-	}
 	c := Condition{Words: words, Index: index, N: 1}
 	var s search
 	if err := pe.lookOnce(ctx, &c, &s); err != nil {

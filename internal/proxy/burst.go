@@ -8,21 +8,21 @@ import (
 // PutValue is the quick way for a checked put of the low size bytes of value, amid a burst, to a PE that is not
 // mapped. It returns false, having done nothing, if the put needs more than a place in a message.
 func (e *Engine) PutValue(rank int, to, value, size uint64) bool {
-	if !e.Loop.EnterBurst(eagerCalls) {
+	if e.Mapped(rank) != nil || !e.Loop.EnterBurst(eagerCalls) {
 		return false
 	}
 	p := e.RMA.Find(rank)
-	if p == nil || p.Mapped != nil || p.Err() != nil || e.Shared.HasError.Load() || !p.AdmitValue(to, value, size) {
-		e.Loop.Unlock()
-		return false
+	admitted := p != nil && !e.Shared.HasError.Load() && p.Err() == nil
+	if admitted && !(size == 8 && p.ContinueWords(to, value)) {
+		admitted = p.AdmitValue(to, value, size)
+		if p.Load(channelTo(to)).Unstarted > 1 {
+			stepper{e}.Step()
+		}
 	}
 	e.noteIssued()
 	e.Loop.CountCall()
-	if p.Load(channelTo(to)).Unstarted > 1 {
-		stepper{e}.Step()
-	}
 	e.Loop.Unlock()
-	return true
+	return admitted
 }
 
 // channelTo is the channel of the records for a heap address.

@@ -269,7 +269,7 @@ func (e *Engine) GetWord(ctx context.Context, rank int, remote, length uint64) (
 
 func (c *call) get(ctx context.Context, t *Transfer) error {
 	layer, p := c.e.RMA, c.peer
-	get := rma.Get{From: t.Remote, Length: t.Length, To: t.Local, Data: t.Data}
+	get := rma.Get{From: t.Remote, Length: t.Length, To: t.Local, Data: t.Data, OneOfMany: t.More > 0}
 	if t.More == 0 {
 		get.To = layer.Locate(t.Data, t.Local, t.Length)
 	}

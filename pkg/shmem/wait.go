@@ -29,6 +29,11 @@ func isSigned[T Integer]() bool { return ^T(0) < 0 }
 // SignalWait waits until this PE's element of word compares to value as cmp says, and returns the
 // element. The data of the put that set it is then visible.
 func (pe *PE) SignalWait(ctx context.Context, word *Array[uint64], index int, cmp Cmp, value uint64) (uint64, error) {
+	if word != nil && word.core().PE() == pe.core() {
+		if seen, read := pe.core().Peek(word.elements(), index); read && core.Meets(seen, core.Cmp(cmp), value) {
+			return seen, nil
+		}
+	}
 	if err := pe.core().Heaps().CheckRange(word.elements(), index, 1); err != nil {
 		return 0, fmt.Errorf("signal wait: %w", err)
 	}
@@ -37,6 +42,11 @@ func (pe *PE) SignalWait(ctx context.Context, word *Array[uint64], index int, cm
 
 // SignalFetch returns this PE's element of word, with the guarantee of SignalWait.
 func (pe *PE) SignalFetch(ctx context.Context, word *Array[uint64], index int) (seen uint64, err error) {
+	if word != nil && word.core().PE() == pe.core() {
+		if seen, read := pe.core().Peek(word.elements(), index); read {
+			return seen, nil
+		}
+	}
 	err = pe.core().Heaps().CheckRange(word.elements(), index, 1)
 	if err == nil {
 		seen, err = pe.core().Load(ctx, word.elements(), index)
@@ -57,7 +67,7 @@ func waitUntil[T Integer](ctx context.Context, name string, a *Array[T], index i
 	if a == nil {
 		return 0, fmt.Errorf("%s: %w", name, core.ErrNoArray)
 	}
-	if seen, met, _ := a.core().PE().Peek(a.elements(), index, isSigned[T](), core.Cmp(cmp), uint64(value)); met {
+	if seen, read := a.core().PE().Peek(a.elements(), index); read && core.Meets(T(seen), core.Cmp(cmp), value) {
 		return T(seen), nil
 	}
 	r, err := a.core().PE().Wait(ctx, &core.Condition{
@@ -68,8 +78,10 @@ func waitUntil[T Integer](ctx context.Context, name string, a *Array[T], index i
 
 // Test is WaitUntil without the waiting. Where that would end with the PE's sticky error, so does this.
 func Test[T Integer](a *Array[T], index int, cmp Cmp, value T) (bool, error) {
-	if a != nil {
-		if _, met, read := a.core().PE().Peek(a.elements(), index, isSigned[T](), core.Cmp(cmp), uint64(value)); met || read && a.core().PE().Engine().QuietIsFree() {
+	if a != nil && core.Cmp(cmp).Valid() {
+		pe := a.core().PE()
+		seen, read := pe.Peek(a.elements(), index)
+		if met := core.Meets(T(seen), core.Cmp(cmp), value); read && (met || pe.Engine().QuietIsFree()) {
 			return met, nil
 		}
 	}

@@ -30,6 +30,44 @@ func StoreRelease(word *uint64, value uint64) {
 	}
 }
 
+// StoreStrided is Store for n elements of that size, which lie dstStride and srcStride bytes apart.
+func StoreStrided(dst, src []byte, n, size, dstStride, srcStride uint64) {
+	moveStrided(dst, src, n, size, dstStride, srcStride, true)
+}
+
+// LoadStrided is the same for Load.
+func LoadStrided(dst, src []byte, n, size, dstStride, srcStride uint64) {
+	moveStrided(dst, src, n, size, dstStride, srcStride, false)
+}
+
+func moveStrided(dst, src []byte, n, size, dstStride, srcStride uint64, stores bool) {
+	if n == 0 {
+		return
+	}
+	to := unsafe.Pointer(unsafe.SliceData(dst[:(n-1)*dstStride+size]))
+	from := unsafe.Pointer(unsafe.SliceData(src[:(n-1)*srcStride+size]))
+	shared, sharedStride := uintptr(from), srcStride
+	if stores {
+		shared, sharedStride = uintptr(to), dstStride
+	}
+	switch alignment := uint64(shared) | sharedStride; {
+	case size == 8 && alignment%8 == 0:
+		moveEach[uint64](to, from, n, dstStride, srcStride)
+	case size == 4 && alignment%4 == 0:
+		moveEach[uint32](to, from, n, dstStride, srcStride)
+	default:
+		for i := range n {
+			move(unsafe.Add(to, i*dstStride), unsafe.Add(from, i*srcStride), uintptr(size), shared+uintptr(i*sharedStride))
+		}
+	}
+}
+
+func moveEach[T uint32 | uint64](to, from unsafe.Pointer, n, toStride, fromStride uint64) {
+	for i := range n {
+		*(*T)(unsafe.Add(to, i*toStride)) = *(*T)(unsafe.Add(from, i*fromStride))
+	}
+}
+
 // move copies n bytes in steps that are aligned on the side that others use, whose address is shared.
 func move(dst, src unsafe.Pointer, n, shared uintptr) {
 	if uintptr(dst)-uintptr(src) < n && dst != src { // a put to self, just above its source
@@ -42,6 +80,10 @@ func move(dst, src unsafe.Pointer, n, shared uintptr) {
 		case address%64 == 0 && left >= 128:
 			lines(to, from, left/64)
 			at += left &^ 63
+		case address%8 == 0 && left >= 32 && left < 128:
+			*(*[2]uint64)(to) = *(*[2]uint64)(from)
+			*(*[2]uint64)(unsafe.Add(to, 16)) = *(*[2]uint64)(unsafe.Add(from, 16))
+			at += 32
 		case address%8 == 0 && left >= 8:
 			*(*uint64)(to) = *(*uint64)(from)
 			at += 8

@@ -82,7 +82,7 @@ func (q *Queue) admitPair(s ring.Slot, second uint64) bool {
 	}
 	p, _ := q.decoder.target("get from", s, s.Value)
 	if p != nil && h.get.Length == 0 {
-		h.get = rma.Get{From: s.Address(), Length: s.Value, Data: unsafe.Slice((*byte)(unsafe.Add(nil, second)), s.Value)}
+		h.get = rma.Get{From: s.Address(), Length: s.Value, OneOfMany: true, Data: unsafe.Slice((*byte)(unsafe.Add(nil, second)), s.Value)}
 		h.get.Plan(p)
 	}
 	if p != nil && !h.get.Admit(p, nil) {

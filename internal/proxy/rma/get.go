@@ -16,6 +16,7 @@ type Get struct {
 	From, Length uint64
 	To           Ref
 	Data         []byte
+	OneOfMany    bool // as an element of a strided get is
 
 	route  *route
 	short  bool // it may go as records
@@ -37,7 +38,7 @@ func (t *Get) Plan(p *Peer) {
 // CPU or driver. Many gets at a time are quicker as records, and one that follows records stays behind them.
 func (t *Get) readsAtOnce(p *Peer) bool {
 	route := t.route
-	if route.method != byRead || !p.layer.link.byNIC || p.channelTo(t.From).head != nil {
+	if t.OneOfMany || route.method != byRead || !p.layer.link.byNIC || p.channelTo(t.From).head != nil {
 		return false
 	}
 	return p.queues[route.queue].length() < maxPeerBounces && (route.bounce == nil || len(route.bounce.free) > route.bounce.reserve)

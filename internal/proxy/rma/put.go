@@ -138,6 +138,16 @@ func (p *Peer) AdmitValue(to, value, size uint64) bool {
 	return true
 }
 
+// ContinueWords is AdmitValue for a word that the last record of the host channel's open message can take.
+func (p *Peer) ContinueWords(to, value uint64) bool {
+	q := &p.queues[hostQueue]
+	if OnDevice(to) || q.fences != p.layer.fences || !q.packer.ContinueHostWords(to, value) {
+		return false
+	}
+	p.Counters.AddPuts(1, 8)
+	return true
+}
+
 // AdmitHint admits a checked put of a word of the host heap, which need not arrive. Over the network it has a message
 // of its own, which no quiet waits for, and which a peer that closes may leave unapplied.
 func (p *Peer) AdmitHint(to, value uint64) bool {

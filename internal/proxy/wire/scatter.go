@@ -78,6 +78,29 @@ func (p *Packer) HostData(offset uint64, data []byte) {
 	p.lengthen(entrySize)
 }
 
+// ContinueHostWords appends a word for a host heap if it fits in the last record, as HostData would put it there:
+// next in a run of Data, or as an entry of a Scatter. It reports whether it did.
+func (p *Packer) ContinueHostWords(offset, value uint64) bool {
+	if p.n == 0 || len(p.buf)-p.n < 24 || offset%8 != 0 {
+		return false
+	}
+	head, end := (*[8]byte)(p.buf[p.run:]), p.buf[p.n:]
+	size := uint64(8)
+	switch kind, _, _ := splitHead(le.Uint64(head[:])); {
+	case offset+1 == p.next:
+		le.PutUint64(end, value)
+		p.next += 8
+	case kind == Scatter && offset != (*Entry)(p.buf[p.n-entrySize:]).Offset()+8:
+		(*Entry)(end).set(offset, value)
+		size = entrySize
+	default:
+		return false
+	}
+	le.PutUint64(head[:], le.Uint64(head[:])+size<<lengthShift)
+	p.n += int(size)
+	return true
+}
+
 // scatters reports whether a word at that offset should be an entry, and if so, leaves the records
 // ending in a Scatter that has room for it. Runs are shorter as Data, so the word must follow one that
 // stands alone, and not continue it.
