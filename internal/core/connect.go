@@ -133,9 +133,9 @@ func (o *opener) tryMapping(ctx context.Context, hellos []hello) (result mapping
 	if mine.Refusal != "" {
 		return result
 	}
-	o.pe.rma.counts.init(h.Size)
 	o.pe.rma.shareFences()
 	h.Mapped, result.Failed = make([]*ipc.Peer, h.Size), map[int]string{}
+	defer o.pe.rma.counts.init(h.Mapped) // once that has been filled
 	for rank, theirs := range hellos {
 		var peer *ipc.Peer
 		var err error

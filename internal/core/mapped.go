@@ -31,9 +31,6 @@ func (r *RMA) pinMapped(rank int, ordered bool) (*ipc.Peer, *mappedCounts) {
 		r.heaps.Unpin()
 		return nil, nil
 	}
-	if counts := r.counts.made(processor, rank); counts != nil {
-		return peer, counts
-	}
 	return peer, r.counts.of(processor, rank)
 }
 
@@ -139,11 +136,7 @@ func (r *RMA) PutWord(rank int, dst *memref.Ref, index int, value uint64) error 
 		if peer := r.engine.Reachable(rank, false); peer != nil && peer.FencesPeers() {
 			*(*uint64)(heapWord(peer, to)) = value
 			parked := peer.State().Parked.Load()
-			counts := r.counts.made(processor, rank)
-			if counts == nil {
-				counts = r.counts.of(processor, rank)
-			}
-			counts[countPuts].add(1, 8)
+			r.counts.of(processor, rank)[countPuts].add(1, 8)
 			r.heaps.Unpin()
 			if parked {
 				r.wake(peer)
@@ -164,11 +157,13 @@ func (r *RMA) putWordSlowly(rank int, dst *memref.Ref, index int, value uint64) 
 
 // loadMapped does a checked get by loads, and reports whether it could.
 func (r *RMA) loadMapped(dst []byte, rank int, src *memref.Ref, index int) bool {
-	if src.OnDevice() {
+	if src.OnDevice() || r.heaps.Mapped == nil {
 		return false
 	}
-	peer, counts := r.pinMapped(rank, false)
+	processor := r.heaps.Pin() // pinMapped written out, to spare a call
+	peer := r.engine.Reachable(rank, false)
 	if peer == nil {
+		r.heaps.Unpin()
 		return false
 	}
 	if from := src.HeapAddress(index); len(dst) == 8 && from%8 == 0 {
@@ -176,7 +171,7 @@ func (r *RMA) loadMapped(dst []byte, rank int, src *memref.Ref, index int) bool 
 	} else {
 		words.Load(dst, peer.Host.Bytes[from:])
 	}
-	counts[countGets].add(1, uint64(len(dst)))
+	r.counts.of(processor, rank)[countGets].add(1, uint64(len(dst)))
 	r.unpin()
 	return true
 }

@@ -1,9 +1,12 @@
 package core
 
 import (
+	"math/bits"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/core/race"
+	"github.com/warprail/warprail/internal/mem/ipc"
 	"github.com/warprail/warprail/internal/transport"
 )
 
@@ -28,8 +31,8 @@ func (pe *PE) Stats() (peers []PeerStats, rails []transport.Traffic, dropped uin
 	return all, stats.Rails, stats.Dropped
 }
 
-// mappedCounts counts what the callers on one processor do to one mapped peer without the proxy.
-type mappedCounts [3]meter
+// mappedCounts counts what the callers on one processor do to one mapped peer without the proxy. It fills a cache line.
+type mappedCounts [4]meter
 
 // The indices of a mappedCounts.
 const (
@@ -52,41 +55,29 @@ func (m *meter) add(n, bytes uint64) {
 	m.bytes += n * bytes
 }
 
-// maxProcessors is how many processors have counters of their own. Any further ones share them, and may lose counts.
-const maxProcessors = 1024
-
-// countTable has the mappedCounts of each processor that has needed them, by rank.
+// countTable has a mappedCounts for each processor and each mapped peer. If GOMAXPROCS is raised beyond the number
+// of cores, processors share them, and may lose counts.
 type countTable struct {
-	processors *[maxProcessors]atomic.Pointer[[]mappedCounts] // nil unless some PE is mapped
-	ranks      int
+	byRank [][]mappedCounts // nil for a PE that is not mapped
+	mask   int              // one less than the length of each
 }
 
-func (t *countTable) init(ranks int) {
-	t.processors, t.ranks = new([maxProcessors]atomic.Pointer[[]mappedCounts]), ranks
-}
-
-// made is of for a processor that has its counters, and otherwise returns nil. It is short enough to be inlined.
-func (t *countTable) made(processor, rank int) *mappedCounts {
-	if all := t.processors[uint(processor)%maxProcessors].Load(); all != nil {
-		return &(*all)[rank]
+func (t *countTable) init(mapped []*ipc.Peer) {
+	t.mask = 1<<bits.Len(uint(max(runtime.NumCPU(), runtime.GOMAXPROCS(0))-1)) - 1
+	t.byRank = make([][]mappedCounts, len(mapped))
+	for rank, peer := range mapped {
+		if peer != nil {
+			t.byRank[rank] = make([]mappedCounts, t.mask+1)
+		}
 	}
-	return nil
 }
 
-// of returns a processor's counters for a peer, and makes them at first use.
-func (t *countTable) of(processor, rank int) *mappedCounts {
-	const padding = 3 // keeps two processors' counters out of one cache line
-	if slot := &t.processors[uint(processor)%maxProcessors]; slot.Load() == nil {
-		slot.CompareAndSwap(nil, new(make([]mappedCounts, t.ranks, t.ranks+padding)))
-	}
-	return t.made(processor, rank)
-}
+func (t *countTable) of(processor, rank int) *mappedCounts { return &t.byRank[rank][processor&t.mask] }
 
 func (t *countTable) addTo(peers []PeerStats) {
-	for i := 0; t.processors != nil && i < maxProcessors; i++ {
-		all := t.processors[i].Load()
-		for rank := 0; all != nil && rank < t.ranks; rank++ {
-			p, c := &peers[rank], &(*all)[rank]
+	for rank, all := range t.byRank {
+		for i := range all {
+			p, c := &peers[rank], &all[i]
 			p.Puts += atomic.LoadUint64(&c[countPuts].count)
 			p.BytesPut += atomic.LoadUint64(&c[countPuts].bytes)
 			p.Gets += atomic.LoadUint64(&c[countGets].count)
