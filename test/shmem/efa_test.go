@@ -44,7 +44,12 @@ func TestOnEFA(t *testing.T) {
 		{"efa", "fabric:efa", verbstest.EFAWithUnsolicited},
 		{"efa-without-writes", "fabric:efa", verbstest.EFAWithReads},
 	} {
-		t.Run(c.name, func(t *testing.T) { rerunOnEFA(t, c.features, "-transports="+c.transport, "-test.run="+*efaTests) })
+		t.Run(c.name, func(t *testing.T) {
+			if c.features == verbstest.EFAWithWrites { // an older efa-direct insists on unsolicited writes
+				testenv.Need(t, "libfabric2", verbstest.CheckLibfabric("2.4"))
+			}
+			rerunOnEFA(t, c.features, "-transports="+c.transport, "-test.run="+*efaTests)
+		})
 	}
 }
 
