@@ -133,7 +133,7 @@ func (o *opener) tryMapping(ctx context.Context, hellos []hello) (result mapping
 	if mine.Refusal != "" {
 		return result
 	}
-	o.pe.rma.shareFences()
+	o.pe.rma.shareFences(&o.pe.background)
 	h.Mapped, result.Failed = make([]*ipc.Peer, h.Size), map[int]string{}
 	defer o.pe.rma.counts.init(h.Mapped) // once that has been filled
 	for rank, theirs := range hellos {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -63,9 +64,9 @@ func (r *RMA) wake(peer *ipc.Peer) {
 
 // shareFences has this PE's sleeping callers fence its peers' threads, and lets them fence this process's. A put
 // then needs no fence of its own before it looks for a sleeper. It must come before any caller waits.
-func (r *RMA) shareFences() {
+func (r *RMA) shareFences(background *sync.WaitGroup) {
 	r.heaps.Self.FencePeers()
-	go func() { r.acceptsFences.Store(ipc.AcceptFences()) }() // which is slow the first time
+	background.Go(func() { r.acceptsFences.Store(ipc.AcceptFences()) }) // which is slow the first time
 }
 
 // enterMapped is pinMapped for a long series of copies, which must not hold up the garbage collector. The caller

@@ -99,7 +99,7 @@ func TestMessageOutlivesACancelledWait(t *testing.T) {
 
 func TestReceiveThatTimesOutIsDropped(t *testing.T) {
 	cfg := Small()
-	cfg.Timeout = 300 * time.Millisecond
+	cfg.Timeout = 500 * time.Millisecond
 	timedOut := newPairBarrier()
 	mappedAndNot(t, cfg, func(t *testing.T, pe *shmem.PE) {
 		first, second := make([]uint64, 1), make([]uint64, 1)
@@ -163,6 +163,27 @@ func TestMessagesOfConcurrentCallersKeepEachOnesOrder(t *testing.T) {
 		for i, tag := range slices.Sorted(slices.Values(slices.Concat(got[:]...))) {
 			Expect(tag == i, "message %d is missing", i)
 		}
+	})
+}
+
+func TestQuietCoversAnotherCallersMessage(t *testing.T) {
+	mappedAndNot(t, Small(), func(t *testing.T, pe *shmem.PE) {
+		ctx, started, word := t.Context(), Must(shmem.Alloc[uint64](t.Context(), pe, 1, shmem.Host)), make([]uint64, 1)
+		if pe.Rank() == 1 {
+			Check(RunList(t, pe, shmem.Receive(0, shmem.Slice(word)), shmem.Complete()))
+			Check(pe.Signal(0, shmem.Signal{Word: started, Value: 1}))
+			time.Sleep(20 * time.Millisecond)
+			Check(RunList(t, pe, shmem.Send(0, shmem.Slice([]uint64{7})), shmem.Complete()))
+			return
+		}
+		result := make(chan error, 1)
+		go func() {
+			result <- RunList(t, pe, shmem.Receive(1, shmem.Slice(word)), shmem.Send(1, shmem.Slice([]uint64{1})), shmem.Complete())
+		}()
+		Must(pe.SignalWait(ctx, started, 0, shmem.Equal, 1))
+		Check(pe.Quiet(ctx))
+		ExpectEqual("the message after a quiet", word, []uint64{7})
+		Check(<-result)
 	})
 }
 

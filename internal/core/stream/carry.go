@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,8 +13,9 @@ import (
 // times as long as a short message. The run carries them while it starts further messages, and through a Complete
 // or a Quiet. Before it does anything else, it hands them over.
 type carrier struct {
-	queues [16]*messageQueue
-	n      int
+	queues  [16]*messageQueue
+	n       int
+	failure error // the first of a message that it has carried to its end, since the last wait
 }
 
 // spinPolls is how often a carrier looks for its mapped peers before it turns to the proxy.
@@ -23,7 +25,7 @@ const spinPolls = 16 << 10
 func (c *carrier) start(st *state, s scope, d direction, local *memref.Ref) error {
 	q, err := st.enqueue(s, d, local)
 	switch {
-	case q == nil || !st.advanceCarried(q):
+	case q == nil || !c.advance(st, q):
 	case c.n == len(c.queues):
 		st.handOver(q)
 	default:
@@ -33,12 +35,12 @@ func (c *carrier) start(st *state, s scope, d direction, local *memref.Ref) erro
 	return err
 }
 
-// advanceCarried advances the message of a link that the caller owns, and reports whether the caller still does.
-func (st *state) advanceCarried(q *messageQueue) bool {
+// advance advances the message of a link that the caller owns, and reports whether the caller still does.
+func (c *carrier) advance(st *state, q *messageQueue) bool {
 	result, err := q.advance(false)
 	switch result {
 	case ended:
-		st.release(q, err)
+		c.failure = cmp.Or(c.failure, st.release(q, err, false))
 	case needsWorker:
 		st.handOver(q)
 	}
@@ -58,6 +60,19 @@ func (c *carrier) handOver(st *state) {
 	c.n = 0
 }
 
+// complete is state.complete for a run. A wait of another goroutine's may report a failure of the run's messages
+// first, and the run must not then take them for successes.
+func (c *carrier) complete(ctx context.Context, st *state, s scope, quiet bool) error {
+	err := c.finish(ctx, st)
+	if err == nil {
+		err = st.complete(ctx, s, quiet)
+	}
+	if err == nil {
+		err, c.failure = c.failure, nil
+	}
+	return err
+}
+
 // finish returns once each message has ended or has a worker. A wait that fails ends the messages, unless its
 // context was the cause.
 func (c *carrier) finish(ctx context.Context, st *state) error {
@@ -73,7 +88,7 @@ func (c *carrier) finish(ctx context.Context, st *state) error {
 		case peerGone: // a worker's wait words that
 			st.handOver(c.queues[i])
 			c.drop(i)
-		case !st.advanceCarried(c.queues[i]):
+		case !c.advance(st, c.queues[i]):
 			c.drop(i)
 		}
 	}
@@ -83,7 +98,7 @@ func (c *carrier) finish(ctx context.Context, st *state) error {
 func (c *carrier) abandon(st *state, cause error) {
 	for _, q := range c.queues[:c.n] {
 		q.abandon(cause)
-		st.release(q, nil)
+		_ = st.release(q, cause, true)
 	}
 	c.n = 0
 }

@@ -165,10 +165,7 @@ func (l *List) runEntry(ctx context.Context, e *entry, s scope, value uint64, ne
 	case Send, Receive:
 		return carried.start(l.state, s, direction{e.Rank, e.Verb == Send}, &e.Local)
 	}
-	if err := carried.finish(ctx, l.state); err != nil {
-		return err
-	}
-	return l.state.complete(ctx, s, e.Verb == Quiet)
+	return carried.complete(ctx, l.state, s, e.Verb == Quiet)
 }
 
 // eagerPut is the longest put that the proxy packs into a message.

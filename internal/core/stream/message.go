@@ -12,7 +12,8 @@ import (
 // This file queues sends and receives. A queue's link belongs to the caller that has started a message on the
 // idle queue (carry.go), or else to a worker, which is a goroutine that lasts until the queue is empty.
 
-// message is a send or a receive that no caller carries.
+// message is the record by which a wait follows a send or a receive. One that its caller carries to its end has
+// none, unless it fails or another wait covers it.
 type message struct {
 	direction
 	scope    scope
@@ -37,7 +38,7 @@ type messages struct {
 	mu      sync.Mutex
 	queues  []*[2]messageQueue // by rank, from their first use on: the receives, and the sends
 	stopped bool
-	running int // queues that are busy
+	running atomic.Int32 // queues that are busy; it changes under mu
 	idle    sync.Cond
 
 	stagesTaken atomic.Uint32
@@ -46,8 +47,11 @@ type messages struct {
 // messageQueue is the messages of one direction.
 type messageQueue struct {
 	link
-	busy    bool       // a message is under way; under messages.mu
-	waiting []*message // those behind it; under messages.mu
+
+	// These are under messages.mu.
+	busy    bool       // a message is under way
+	current *message   // its record, or nil
+	waiting []*message // those behind it
 }
 
 // queue returns a direction's queue. It needs messages.mu.
@@ -85,64 +89,97 @@ func (st *state) enqueue(s scope, d direction, local *memref.Ref) (*messageQueue
 		return nil, nil //nolint:nilnil // the message waits its turn
 	}
 	q.busy = true
-	all.running++
+	all.running.Add(1)
 	q.begin(s, local)
 	return q, nil
 }
 
-// release gives up a link whose message has ended. It leaves a failure for a wait to report.
-func (st *state) release(q *messageQueue, failure error) {
-	if failure != nil {
-		m := &message{direction: q.direction, scope: q.scope, local: q.local}
-		m.end(failure)
-		st.pending.addMessage(m)
+// record returns the record of a queue's message under way, and makes it if need be. It needs messages.mu.
+func (st *state) record(q *messageQueue) *message {
+	if q.current == nil {
+		q.current = &message{direction: q.direction, scope: q.scope, local: q.local}
+		st.pending.addMessage(q.current)
 	}
-	if next := st.messages.next(q); next != nil {
-		go st.work(q, next)
+	return q.current
+}
+
+// recordAll gives every message under way a record.
+func (st *state) recordAll() {
+	all := &st.messages
+	if all.running.Load() == 0 {
+		return
 	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, both := range all.queues {
+		for i := 0; both != nil && i < len(both); i++ {
+			if both[i].busy {
+				st.record(&both[i])
+			}
+		}
+	}
+}
+
+// release ends the message of a link that the caller owns, and gives the link up. It returns a failure as waits word
+// it, and leaves that for one of them to report unless the caller will.
+func (st *state) release(q *messageQueue, failure error, callerReports bool) error {
+	more, failure := st.endMessage(q, failure, callerReports)
+	if more {
+		go st.work(q)
+	}
+	return failure
 }
 
 // handOver gives a link whose message has not ended to a worker.
 func (st *state) handOver(q *messageQueue) {
-	m := &message{direction: q.direction, scope: q.scope, local: q.local}
-	st.pending.addMessage(m)
-	go st.work(q, m)
+	st.messages.mu.Lock()
+	defer st.messages.mu.Unlock()
+	st.record(q)
+	go st.work(q)
 }
 
-// work runs the messages of a queue until it is empty. m is the one under way.
-func (st *state) work(q *messageQueue, m *message) {
-	for m != nil {
-		err := q.run()
-		m.end(err)
-		m = st.messages.next(q)
+// work runs the messages of a queue until it is empty.
+func (st *state) work(q *messageQueue) {
+	for more := true; more; {
+		more, _ = st.endMessage(q, q.run(), false) // the record has the error
+	}
+}
+
+// endMessage is release, but leaves the caller the link if it has begun the next message.
+func (st *state) endMessage(q *messageQueue, failure error, callerReports bool) (more bool, err error) {
+	all := &st.messages
+	all.mu.Lock()
+	if failure != nil && !callerReports {
+		st.record(q)
+	}
+	ended := q.current
+	if ended != nil {
+		ended.end(failure)
+		failure = ended.err
+	}
+	more = len(q.waiting) > 0
+	if more {
+		q.current, q.waiting[0] = q.waiting[0], nil
+		q.waiting = q.waiting[1:]
+		q.begin(q.current.scope, q.current.local)
+	} else {
+		q.busy, q.current, q.local = false, nil, nil
+		if all.running.Add(-1) == 0 {
+			all.idle.Broadcast()
+		}
+	}
+	all.mu.Unlock()
+	if ended != nil {
 		st.pe.Engine().Waits.Wake()
 	}
-}
-
-// next begins the first message that waits in a queue, and returns it. If there is none, the queue becomes idle.
-func (all *messages) next(q *messageQueue) *message {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(q.waiting) > 0 {
-		m := q.waiting[0]
-		q.waiting[0] = nil
-		q.waiting = q.waiting[1:]
-		q.begin(m.scope, m.local)
-		return m
-	}
-	q.busy, q.local = false, nil
-	all.running--
-	if all.running == 0 {
-		all.idle.Broadcast()
-	}
-	return nil
+	return more, failure
 }
 
 // awaitIdle returns once no message is under way.
 func (all *messages) awaitIdle() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for all.running > 0 {
+	for all.running.Load() > 0 {
 		all.idle.Wait()
 	}
 }

@@ -56,7 +56,7 @@ func (p *pending) has(s scope) bool {
 // complete waits for the transfers that a scope covers, or with quiet for all of the PE's.
 func (st *state) complete(ctx context.Context, s scope, quiet bool) error {
 	p := &st.pending
-	if !quiet && p.open.Load() == 0 && p.unquieted.Load() == 0 {
+	if !quiet && st.messages.running.Load() == 0 && p.open.Load() == 0 && p.unquieted.Load() == 0 {
 		return nil
 	}
 	if err := st.awaitMessages(ctx, s.String(), func(m *message) bool { return quiet || s.covers(m.scope) }, true); err != nil {
@@ -90,6 +90,7 @@ func (st *state) AwaitMessages(ctx context.Context, mismatches bool) error {
 // Unless mismatches is set, it leaves those pending.
 func (st *state) awaitMessages(ctx context.Context, name string, chosen func(*message) bool, mismatches bool) error {
 	p := &st.pending
+	st.recordAll()
 	if p.open.Load() == 0 {
 		return nil
 	}
