@@ -263,7 +263,8 @@ func (o *opener) connect(ctx context.Context) error {
 		pe.placement.cpus = append(pe.placement.cpus, cpu)
 		return cpu, err
 	}
-	if err := pe.engine.Start(proxy.Job{Endpoints: endpoints, LocalPEs: len(o.localRanks), Connect: backend.Connect, Place: place}); err != nil {
+	job := proxy.Job{Endpoints: endpoints, LocalPEs: len(o.localRanks), LocalRank: slices.Index(o.localRanks, pe.Rank()), Connect: backend.Connect, Place: place}
+	if err := pe.engine.Start(job); err != nil {
 		return err
 	}
 	_, err = pe.group.AllGather(ctx, nil)

@@ -28,6 +28,11 @@ type Policy struct {
 	Pinned bool
 	// Hold, if set, can keep it awake for longer.
 	Hold *Hold
+	// Dedicated says that it has a core to itself. While Hold keeps it awake, it then seldom yields to Go's
+	// scheduler, which wakes another thread each time and can take tens of microseconds.
+	Dedicated bool
+	// Home, if set, is where it moves if it turns out to share its CPU.
+	Home *Home
 }
 
 // Hold is a time before which the pollers that share it do not sleep. It is safe for concurrent use.
@@ -35,6 +40,8 @@ type Hold struct{ until atomic.Int64 }
 
 // Extend sets that time to d from now.
 func (h *Hold) Extend(d time.Duration) { h.until.Store(int64(Now() + d)) }
+
+func (h *Hold) holds(now time.Duration) bool { return h != nil && int64(now) < h.until.Load() }
 
 // For returns the policy for a machine on which that many pollers may be busy at once.
 func For(pollers int) Policy {
@@ -50,7 +57,8 @@ func Cores() int { return min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) }
 // Backoff is one poller's state.
 type Backoff struct {
 	Policy
-	since time.Duration // when the poller first found nothing; zero while it has work
+	since       time.Duration // when the poller first found nothing; zero while it has work
+	rescheduled time.Duration // when it last yielded to Go's scheduler
 }
 
 // Reset records that there was work.
@@ -60,7 +68,7 @@ func (b *Backoff) Reset() { b.since = 0 }
 func (b *Backoff) Spent() bool { return b.since != 0 && b.spentAt(Now()) }
 
 func (b *Backoff) spentAt(now time.Duration) bool {
-	return now-b.since >= b.Awake && (b.Hold == nil || int64(now) >= b.Hold.until.Load())
+	return now-b.since >= b.Awake && !b.Hold.holds(now)
 }
 
 // Pause follows a poll that found nothing. It returns false, at once, when it is time to sleep.
@@ -72,10 +80,13 @@ func (b *Backoff) Pause() bool {
 	if b.spentAt(now) {
 		return false
 	}
-	if now-b.since >= b.Spin {
+	switch idle := now - b.since; {
+	case idle < b.Spin && (b.Share == 0 || idle < b.Share):
+	case idle < b.Spin || b.Dedicated && b.Hold.holds(now) && now-b.rescheduled < time.Millisecond:
+		b.yieldToKernel()
+	default:
+		b.rescheduled = now
 		b.Yield()
-	} else if b.Share != 0 && now-b.since >= b.Share {
-		Policy{Pinned: true}.Yield()
 	}
 	return true
 }
@@ -88,5 +99,16 @@ func (p Policy) Yield() {
 	if !p.Pinned {
 		runtime.Gosched()
 	}
+	p.yieldToKernel()
+}
+
+func (p *Policy) yieldToKernel() {
+	var start time.Duration
+	if p.Home != nil {
+		start = Now()
+	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // it cannot fail
+	if p.Home != nil {
+		p.Home.note(Now() - start)
+	}
 }

@@ -146,6 +146,7 @@ func (e *Engine) EndpointInfo() rma.EndpointInfo { return e.RMA.EndpointInfo() }
 type Job struct {
 	Endpoints []rma.EndpointInfo // by rank
 	LocalPEs  int                // on this host
+	LocalRank int                // this PE's among those
 	// Connect adds a peer to the endpoint.
 	Connect func(endpoint transport.Endpoint, address []byte) (transport.Peer, error)
 	// Place gives the CPU to pin the proxy to, or -1. It is told whether each proxy can have a core.
@@ -161,7 +162,7 @@ func (e *Engine) Start(job Job) error {
 	}
 	networked := !e.RMA.AllMapped()
 	e.Loop.Pace = progress.ChoosePace(progress.Host{
-		PEs: job.LocalPEs, HasGPU: e.cfg.Memory.HasGPU(), HasNetwork: networked, Mapped: e.Control() != nil, Spin: e.cfg.Spin,
+		PEs: job.LocalPEs, Rank: job.LocalRank, HasGPU: e.cfg.Memory.HasGPU(), HasNetwork: networked, Mapped: e.Control() != nil, Spin: e.cfg.Spin,
 	})
 	e.stride = math.MaxInt
 	if networked && e.Loop.Pace.Collective.Spin != 0 && e.cfg.Endpoint.Info().OnCPU() {
@@ -177,7 +178,7 @@ func (e *Engine) Start(job Job) error {
 	if e.cfg.Simulation != nil {
 		return nil
 	}
-	cpu, err := job.Place(e.Loop.Pace.DedicatedCores)
+	cpu, err := job.Place(e.Loop.Pace.Dedicated)
 	if err != nil {
 		return err
 	}
@@ -190,7 +191,7 @@ func (e *Engine) startCopyQueues(localPEs int) (err error) {
 	copies, pace, heaps, simulation := &e.RMA.Copies, e.Loop.Pace, e.cfg.Heaps, e.cfg.Simulation
 	if !e.RMA.AllMapped() {
 		workers := 0
-		if (pace.DedicatedCores || e.cfg.Spin) && simulation == nil {
+		if (pace.Dedicated || e.cfg.Spin) && simulation == nil {
 			workers = min(max(pace.SpareCores, 1), maxWorkers)
 		}
 		copies.ToHost.Queue = apply.ToHost(heaps.Host.Bytes, workers, min(maxOffloaded, e.RMA.Receives()/2), idle.For(localPEs))

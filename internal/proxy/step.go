@@ -36,7 +36,7 @@ func (s stepper) Step() bool {
 // last look. Keepalives do not count, so an idle job sleeps.
 func (s stepper) stayAwake() {
 	e := s.e
-	if operations := e.RMA.Operations(); operations != e.operations && e.Loop.Pace.DedicatedCores {
+	if operations := e.RMA.Operations(); operations != e.operations && e.Loop.Pace.Dedicated {
 		e.operations = operations
 		e.Loop.KeepAwake()
 	}

@@ -46,7 +46,7 @@ func newRig(t *testing.T, dedicatedCores bool) *rig {
 	must(t, err)
 	r.loop, err = progress.New(progress.Config{Work: idleWork{}, Errors: &r.errors, Clock: idle.SystemClock{}, Shared: &r.shared})
 	must(t, err)
-	r.loop.Pace = progress.Pace{Policy: idle.Policy{Spin: time.Microsecond, Awake: time.Millisecond, Hold: new(idle.Hold)}, DedicatedCores: dedicatedCores}
+	r.loop.Pace = progress.Pace{Policy: idle.Policy{Spin: time.Microsecond, Awake: time.Millisecond, Hold: new(idle.Hold), Dedicated: dedicatedCores}}
 	must(t, r.loop.Start(-1))
 	r.Board = New(pinned.Bytes, pinned.Address, r.loop)
 	t.Cleanup(func() {

@@ -216,7 +216,7 @@ func (l *Loop) othersStep() bool { return l.drivers.Load() > 0 || l.relieving.Lo
 // whether they are still coming.
 func (l *Loop) standAside(policy idle.Policy) (calls uint64, coming bool) {
 	for start := idle.Now(); l.Phase() == Running; {
-		spin := l.Pace.spin || l.Pace.DedicatedCores && (l.collectives.Load() == 0 || l.drivers.Load() == 0)
+		spin := l.Pace.spin || l.Pace.Dedicated && (l.collectives.Load() == 0 || l.drivers.Load() == 0)
 		calls = l.calls.Load()
 		if !spin {
 			l.sleeper.Sleep(idle.Nothing, asideLimit)

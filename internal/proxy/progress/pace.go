@@ -10,6 +10,7 @@ import (
 // Host is what a PE knows of its share of the machine.
 type Host struct {
 	PEs        int // on this host
+	Rank       int // among those
 	HasGPU     bool
 	HasNetwork bool
 	Mapped     bool // other PEs may store to this one's heaps
@@ -19,9 +20,8 @@ type Host struct {
 // Pace is how a PE's threads share the host's cores.
 type Pace struct {
 	idle.Policy
-	Collective     idle.Policy // for collective calls, during which a GPU's copy workers have little to do
-	DedicatedCores bool        // every proxy can spin beside its caller
-	SpareCores     int         // for each PE, beyond those
+	Collective idle.Policy // for collective calls, during which a GPU's copy workers have little to do
+	SpareCores int         // for each PE, beyond one for each of its pollers and its caller
 
 	spin        bool
 	longestPark time.Duration // how long a word that a kernel has stored may go unseen
@@ -35,16 +35,19 @@ func ChoosePace(h Host) Pace {
 	}
 	p := Pace{
 		Policy: idle.For(pollers), Collective: idle.For(h.PEs), spin: h.Spin, longestPark: 50 * time.Millisecond,
-		// Many PEs also need cores for the system's work on their traffic, or callers end up sharing one.
-		DedicatedCores: pollers+h.PEs+h.PEs/4 <= idle.Cores(),
-		SpareCores:     (idle.Cores() - pollers - h.PEs) / h.PEs,
+		SpareCores: (idle.Cores() - pollers - h.PEs) / h.PEs,
+	}
+	// Many PEs also need cores for the system's work on their traffic, or callers end up sharing one.
+	p.Dedicated = pollers+h.PEs+h.PEs/4 <= idle.Cores()
+	if p.Collective.Spin != 0 {
+		p.Collective.Home = &idle.Home{Index: h.Rank}
 	}
 	if h.HasGPU || h.HasNetwork {
 		p.Hold = new(idle.Hold)
 	}
 	if h.HasNetwork {
 		p.Collective.Share = 5 * time.Microsecond // a member on this core holds up all until it runs
-		if !p.DedicatedCores {
+		if !p.Dedicated {
 			p.Share = p.Collective.Share
 		}
 	}

@@ -46,7 +46,7 @@ func (l *Loop) Relieve(found func() bool) {
 	if l.cfg.Shared.Asleep.Load() {
 		l.sleeper.Wake()
 	}
-	steps := !l.Pace.DedicatedCores
+	steps := !l.Pace.Dedicated
 	if steps {
 		l.relieving.Add(1)
 		defer l.relieving.Add(-1)
