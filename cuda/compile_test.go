@@ -90,10 +90,12 @@ func TestCollectivesTakeCUDAsShortFloats(t *testing.T) {
 	withNVCC(t, "short floats", `
 #include <cuda_fp16.h>
 #include <warprail/collectives.cuh>
+#include <warprail/shmem.cuh>
 #include <cuda_bf16.h>
 __global__ void both(warprail::Context ctx, warprail::Team team, __half* a, __nv_bfloat16* b) {
   shmem_half_broadcast_warp(ctx, team, a, a, 1, 0);
   shmem_max_reduce_warp(ctx, team, b, b, 1);
+  shmem_half_atomic_add(ctx, a, shmem_atomic_fetch_add(ctx, a, __float2half(1), 0), 0);
 }`, "sm_75")
 }
 

@@ -4,6 +4,7 @@
 
 #include <shmem.h>
 #include <warprail/c/core.h>
+#include <warprail/openshmem/extensions.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -316,15 +316,31 @@ void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t d
     }                                                                              \
   } while (0)
 
+#define ADD_FLOAT(T, word, operand)                                                     \
+  do {                                                                                  \
+    T addend, old, sum;                                                                 \
+    memcpy(&addend, &(operand), sizeof addend);                                         \
+    __atomic_load((T*)(word), &old, __ATOMIC_RELAXED);                                  \
+    do {                                                                                \
+      sum = old + addend;                                                               \
+    } while (!__atomic_compare_exchange((T*)(word), &old, &sum, true, __ATOMIC_SEQ_CST, \
+                                        __ATOMIC_RELAXED));                             \
+    uint64_t bits = 0;                                                                  \
+    memcpy(&bits, &old, sizeof old);                                                    \
+    return bits;                                                                        \
+  } while (0)
+
 static uint64_t apply(char* word, int kind, uint64_t operand, uint64_t comparand) {
+  if (kind == WARPRAIL_ATOMIC_FLOAT_ADD) ADD_FLOAT(float, word, operand);
+  if (kind == (WARPRAIL_ATOMIC_FLOAT_ADD | WARPRAIL_ATOMIC_WIDE)) ADD_FLOAT(double, word, operand);
   if (kind & WARPRAIL_ATOMIC_WIDE) APPLY(uint64_t, word, kind, operand, comparand);
   APPLY(uint32_t, word, kind, operand, comparand);
 }
 
 static uint64_t atomic(const char* call, const void* word, int kind, uint64_t operand,
                        uint64_t comparand, int pe, bool fetches) {
-  const size_t size = kind & WARPRAIL_ATOMIC_WIDE ? 8 : 4;
-  char* there = direct_word(word, size, pe);
+  const size_t size = kind & WARPRAIL_ATOMIC_WIDE ? 8 : kind & WARPRAIL_ATOMIC_HALF ? 2 : 4;
+  char* there = size == 2 ? NULL : direct_word(word, size, pe);  // only Go has halves' arithmetic
   uint64_t old = 0;
   if (there != NULL) {
     old = apply(there, kind, operand, comparand);

@@ -233,13 +233,16 @@ func (r *RMA) GetElement(ctx context.Context, dst []byte, rank int, src *memref.
 	return err
 }
 
-// Atomic applies op to an element of 4 or 8 bytes on the PE with that rank, and sets op's width itself. With
+// Atomic applies op to an element of 2, 4 or 8 bytes on the PE with that rank, and sets op's width itself. With
 // fetch it waits for the old value, which comes in the low end of the result.
 func (r *RMA) Atomic(ctx context.Context, rank int, target *memref.Ref, index int, op amo.Op, fetch bool) (uint64, error) {
 	if !r.reaches(rank, target, index, 1) {
 		return 0, r.rangeError("atomic on", rank, target, index, 1)
 	}
-	if target.ElementSize() == 8 {
+	switch target.ElementSize() {
+	case 2:
+		op.Kind |= amo.Half
+	case 8:
 		op.Kind |= amo.Wide
 	}
 	race.Release()

@@ -17,6 +17,9 @@ type Integer interface {
 // Word is the element types that can be fetched, set and swapped atomically.
 type Word interface{ Integer | ~float32 | ~float64 }
 
+// Addable is the element types that can be added to atomically.
+type Addable interface{ Word | Float16 }
+
 // Atomics on one element are atomic against each other and against signals, whichever PEs and
 // kernels make them. Those that return a value wait for it. The others are complete after a Quiet.
 
@@ -40,9 +43,10 @@ func AtomicCompareSwap[T Integer](ctx context.Context, a *Array[T], rank, index 
 	return fetching(ctx, a, rank, index, amo.CompareSwap, value, old)
 }
 
-// AtomicAdd adds value to an element.
-func AtomicAdd[T Integer](a *Array[T], rank, index int, value T) error {
-	return updating(a, rank, index, amo.Add, value)
+// AtomicAdd adds value to an element. A floating-point sum is rounded to the nearest, so the result of several adds
+// depends on their order. In the device heap, a subnormal float32 may count as zero.
+func AtomicAdd[T Addable](a *Array[T], rank, index int, value T) error {
+	return updating(a, rank, index, addOf[T](), value)
 }
 
 // AtomicInc adds 1 to an element.
@@ -64,8 +68,8 @@ func AtomicXor[T Integer](a *Array[T], rank, index int, value T) error {
 }
 
 // AtomicFetchAdd is AtomicAdd, and returns what the element held.
-func AtomicFetchAdd[T Integer](ctx context.Context, a *Array[T], rank, index int, value T) (T, error) {
-	return fetching(ctx, a, rank, index, amo.Add, value, 0)
+func AtomicFetchAdd[T Addable](ctx context.Context, a *Array[T], rank, index int, value T) (T, error) {
+	return fetching(ctx, a, rank, index, addOf[T](), value, 0)
 }
 
 // AtomicFetchInc is AtomicInc, and returns what the element held.
@@ -88,13 +92,20 @@ func AtomicFetchXor[T Integer](ctx context.Context, a *Array[T], rank, index int
 	return fetching(ctx, a, rank, index, amo.Xor, value, 0)
 }
 
+func addOf[T Addable]() amo.Kind {
+	if one := T(1); unsafe.Sizeof(one) == 2 || one/2 != 0 {
+		return amo.FloatAdd
+	}
+	return amo.Add
+}
+
 // bitsOf puts a value in the low end of a word.
-func bitsOf[T Word](value T) (bits uint64) {
+func bitsOf[T Addable](value T) (bits uint64) {
 	*(*T)(unsafe.Pointer(&bits)) = value
 	return bits
 }
 
-func updating[T Word](a *Array[T], rank, index int, kind amo.Kind, value T) error {
+func updating[T Addable](a *Array[T], rank, index int, kind amo.Kind, value T) error {
 	if a == nil {
 		return fmt.Errorf("atomic on PE %d: %w", rank, core.ErrNoArray)
 	}
@@ -102,7 +113,7 @@ func updating[T Word](a *Array[T], rank, index int, kind amo.Kind, value T) erro
 	return err
 }
 
-func fetching[T Word](ctx context.Context, a *Array[T], rank, index int, kind amo.Kind, value, old T) (T, error) {
+func fetching[T Addable](ctx context.Context, a *Array[T], rank, index int, kind amo.Kind, value, old T) (T, error) {
 	if a == nil {
 		return 0, fmt.Errorf("atomic on PE %d: %w", rank, core.ErrNoArray)
 	}

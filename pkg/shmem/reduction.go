@@ -3,6 +3,7 @@ package shmem
 import (
 	"github.com/warprail/warprail/internal/core/reduce"
 	"github.com/warprail/warprail/internal/core/team"
+	"github.com/warprail/warprail/internal/mem/half"
 )
 
 // Op is the way in which a reduction combines elements.
@@ -30,16 +31,16 @@ func (op Op) String() string { return team.Op(op).String() }
 type Float16 uint16
 
 // NewFloat16 rounds f to the nearest Float16, ties to even.
-func NewFloat16(f float32) Float16 { return Float16(reduce.ToFloat16(f)) }
+func NewFloat16(f float32) Float16 { return Float16(half.ToFloat16(f)) }
 
 // Float32 returns the number, exactly.
-func (h Float16) Float32() float32 { return reduce.FromFloat16(uint16(h)) }
+func (h Float16) Float32() float32 { return half.FromFloat16(uint16(h)) }
 
 // BFloat16 is the bits of a bfloat16 number, as CUDA's __nv_bfloat16.
 type BFloat16 uint16
 
 // NewBFloat16 rounds f to the nearest BFloat16, ties to even.
-func NewBFloat16(f float32) BFloat16 { return BFloat16(reduce.ToBFloat16(f)) }
+func NewBFloat16(f float32) BFloat16 { return BFloat16(half.ToBFloat16(f)) }
 
 // Float32 returns the number, exactly.
-func (h BFloat16) Float32() float32 { return reduce.FromBFloat16(uint16(h)) }
+func (h BFloat16) Float32() float32 { return half.FromBFloat16(uint16(h)) }

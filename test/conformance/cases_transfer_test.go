@@ -1,6 +1,10 @@
 package conformance
 
-import "github.com/warprail/warprail/pkg/shmem"
+import (
+	"math"
+
+	"github.com/warprail/warprail/pkg/shmem"
+)
 
 // long is a number of 8-byte elements that no longer travels inside a message, which holds 16 KiB.
 const long = 2100
@@ -52,6 +56,12 @@ var transferCases = []testCase{
 		}
 	}))},
 	{name: "every atomic", elements: atomicElements, scripts: everyAtomic},
+	{name: "floating-point adds", elements: []element{u32, u64}, scripts: everyFloatAdd},
+	{name: "floating-point adds of all PEs add up", shared: true, scripts: func(e element) scripts {
+		return everyPE(func(int, int) script {
+			return times(20, floatAdd(1, 0, e.float(0.75)), floatAdd(1, 0, e.float(-0.5))).then(barrier(), fetch(1, 0).gives(e.float(pes*5)))
+		})
+	}},
 	{name: "atomics and signals of all PEs add up", shared: true, scripts: fixed(everyPE(func(int, int) script {
 		return times(20, atomicAdd(1, 0, 1), signal(1, 0, 1<<32).adding()).then(barrier(), fetch(1, 0).gives(pes*20*(1+1<<32)))
 	}))},
@@ -72,6 +82,19 @@ func everyAtomic(e element) scripts {
 			atomicAnd(next, 1, top|12), fence(), fetch(next, 1).gives(top | 8),
 			atomicXor(next, 1, top|9), fence(), fetch(next, 1).gives(1),
 			atomicSet(next, 1, -7), barrier(), holds(0, 0), holds(1, -7), holds(2, 0),
+		}
+	})
+}
+
+// everyFloatAdd works on an element between two others. 2^-60 is lost beside 1.25 in both types.
+func everyFloatAdd(e element) scripts {
+	f := e.float
+	return everyPE(func(_, next int) script {
+		return script{
+			fetchFloatAdd(next, 1, f(1.5)).gives(0), fetchFloatAdd(next, 1, f(-4)).gives(f(1.5)),
+			floatAdd(next, 1, f(3.75)), fence(), fetchFloatAdd(next, 1, f(0x1p-60)).gives(f(1.25)),
+			fetchFloatAdd(next, 1, f(math.Inf(-1))).gives(f(1.25)),
+			barrier(), holds(0, 0), holds(1, f(math.Inf(-1))), holds(2, 0),
 		}
 	})
 }
@@ -119,6 +142,9 @@ var rangeCases = []testCase{
 			p(1, 16, 1), put(1, 15, 2, 1), get(1, 15, 2, 1), fetch(1, 16), wait(16, eq, 0), testAll(17, eq, 0), lock(16),
 		)}),
 	},
+	{name: "a failed floating-point add gives a NaN", elements: []element{u32, u64}, scripts: func(e element) scripts {
+		return scripts{refused(fetchFloatAdd(pes, 0, e.float(1)).gives(-1), floatAdd(1, far, e.float(1)))}
+	}},
 	{name: "a failed atomic gives a value that does not mean success", elements: []element{i32, u64}, scripts: func(e element) scripts {
 		greatest := int64(-1)
 		if e.signed() {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/warprail/warprail/internal/testkit/shmemtest"
 	"github.com/warprail/warprail/pkg/gpu"
@@ -186,8 +187,22 @@ func goCall[T shmem.Integer](ctx context.Context, pe *shmem.PE, a *shmem.Array[T
 		return word(shmem.AtomicFetchOr(ctx, a, rank, index, value))
 	case opFetchXor:
 		return word(shmem.AtomicFetchXor(ctx, a, rank, index, value))
+	case opFloatAdd, opFetchFloatAdd:
+		if unsafe.Sizeof(value) == 4 {
+			return goFloatAdd(ctx, (*shmem.Array[float32])(unsafe.Pointer(a)), c)
+		}
+		return goFloatAdd(ctx, (*shmem.Array[float64])(unsafe.Pointer(a)), c)
 	}
 	return goCallOnUint64(ctx, pe, any(a).(*shmem.Array[uint64]), c)
+}
+
+func goFloatAdd[T float32 | float64](ctx context.Context, a *shmem.Array[T], c call) (old uint64, err error) {
+	value := *(*T)(unsafe.Pointer(&c.Value))
+	if c.Op == opFloatAdd {
+		return 0, shmem.AtomicAdd(a, int(c.PE), int(c.Index), value)
+	}
+	*(*T)(unsafe.Pointer(&old)), err = shmem.AtomicFetchAdd(ctx, a, int(c.PE), int(c.Index), value)
+	return old, err
 }
 
 func goCallOnUint64(ctx context.Context, pe *shmem.PE, a *shmem.Array[uint64], c call) (uint64, error) {

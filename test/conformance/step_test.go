@@ -37,7 +37,7 @@ const (
 	opSignalWait
 	opSignalFetch
 
-	// Fetches.
+	// Fetches, and floating-point adds.
 	opG
 	opFetch
 	opSwap
@@ -46,6 +46,8 @@ const (
 	opFetchAnd
 	opFetchOr
 	opFetchXor
+	opFloatAdd // for these two, an unsigned element holds the bits of a float of its size
+	opFetchFloatAdd
 
 	// Transfers, of uint64.
 	opPut
@@ -250,6 +252,11 @@ func fetchAdd(pe int, i, v int64) step  { return newStep(remote(opFetchAdd, pe, 
 func fetchAnd(pe int, i, v int64) step  { return newStep(remote(opFetchAnd, pe, i, 1, v)) }
 func fetchOr(pe int, i, v int64) step   { return newStep(remote(opFetchOr, pe, i, 1, v)) }
 func fetchXor(pe int, i, v int64) step  { return newStep(remote(opFetchXor, pe, i, 1, v)) }
+
+func floatAdd(pe int, i, bits int64) step { return newStep(remote(opFloatAdd, pe, i, 1, bits)) }
+func fetchFloatAdd(pe int, i, bits int64) step {
+	return newStep(remote(opFetchFloatAdd, pe, i, 1, bits))
+}
 
 func compareSwap(pe int, i, expected, v int64) step {
 	c := remote(opCompareSwap, pe, i, 1, v)

@@ -89,6 +89,14 @@ func (e element) topBit() int64 { return -1 << (e.bits() - 1) }
 // signedMax has all the bits below the top one.
 func (e element) signedMax() int64 { return ^e.topBit() }
 
+// float is the bits of a floating-point number of the element's size.
+func (e element) float(value float64) int64 {
+	if e.bits() == 32 {
+		return int64(math.Float32bits(float32(value)))
+	}
+	return int64(math.Float64bits(value))
+}
+
 func (e element) String() string {
 	if e.signed() {
 		return fmt.Sprintf("int%d", e.bits())

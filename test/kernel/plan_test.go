@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/warprail/warprail/internal/core/reduce"
+	"github.com/warprail/warprail/internal/mem/half"
 	. "github.com/warprail/warprail/internal/testkit/shmemtest"
 )
 
@@ -66,8 +66,8 @@ func kernelFold(op func(a, b uint64) uint64) func([]uint64) uint64 {
 
 var kernelArithmetics = []kernelArithmetic{
 	kernelFloats(4, math.Float32bits, math.Float32frombits, func(a, b float32) float32 { return a + b }),
-	kernelFloats(2, reduce.ToFloat16, reduce.FromFloat16, func(a, b float32) float32 { return a + b }),
-	kernelFloats(2, reduce.ToBFloat16, reduce.FromBFloat16, func(a, b float32) float32 { return a * b }),
+	kernelFloats(2, half.ToFloat16, half.FromFloat16, func(a, b float32) float32 { return a + b }),
+	kernelFloats(2, half.ToBFloat16, half.FromBFloat16, func(a, b float32) float32 { return a * b }),
 	{
 		8,
 		func(r *rand.Rand) uint64 {

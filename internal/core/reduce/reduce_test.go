@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/warprail/warprail/internal/mem/half"
 )
 
 // format is a floating-point type, as the reference sees it.
@@ -161,7 +163,7 @@ func TestConversions(t *testing.T) {
 	for typ, c := range map[Type]struct {
 		from func(uint16) float32
 		to   func(float32) uint16
-	}{Float16: {FromFloat16, ToFloat16}, BFloat16: {FromBFloat16, ToBFloat16}} {
+	}{Float16: {half.FromFloat16, half.ToFloat16}, BFloat16: {half.FromBFloat16, half.ToBFloat16}} {
 		f := formats[typ]
 		rounds := func(x float32, want uint16) {
 			if got, negative := c.to(x), c.to(-x); got != want || negative != want|0x8000 {

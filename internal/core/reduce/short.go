@@ -1,6 +1,10 @@
 package reduce
 
-import "math"
+import (
+	"math"
+
+	"github.com/warprail/warprail/internal/mem/half"
+)
 
 const (
 	nan16 = 1<<15 - 1
@@ -29,12 +33,12 @@ func inGo(dst, a, b []byte, t Type, op Op) {
 	case Float16:
 		d, x, y := view[uint16](dst), view[uint16](a), view[uint16](b)
 		for i := range d {
-			d[i] = ToFloat16(arithmetic(FromFloat16(x[i]), FromFloat16(y[i]), op))
+			d[i] = half.ToFloat16(arithmetic(half.FromFloat16(x[i]), half.FromFloat16(y[i]), op))
 		}
 	case BFloat16:
 		d, x, y := view[uint16](dst), view[uint16](a), view[uint16](b)
 		for i := range d {
-			d[i] = ToBFloat16(arithmetic(FromBFloat16(x[i]), FromBFloat16(y[i]), op))
+			d[i] = half.ToBFloat16(arithmetic(half.FromBFloat16(x[i]), half.FromBFloat16(y[i]), op))
 		}
 	case Float32:
 		floats(dst, a, b, op, math.Float32frombits(nan32))

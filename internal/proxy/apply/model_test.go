@@ -74,9 +74,17 @@ func (m *model) record(p *wire.Packer, heap, skew int) []byte {
 		op := amo.Op{Operand: value.Draw(t, "operand"), Comparand: value.Draw(t, "comparand")}
 		op.Kind = rapid.SampledFrom([]amo.Kind{amo.Add, amo.Add, amo.Fetch, amo.Swap, amo.CompareSwap, amo.And, amo.Or, amo.Xor}).Draw(t, "op") |
 			rapid.SampledFrom([]amo.Kind{0, amo.Wide}).Draw(t, "width")
+		if rapid.IntRange(0, 5).Draw(t, "float") == 0 { // of 1.5, whose sums are the same on every GPU unless they are NaNs
+			op = rapid.SampledFrom([]amo.Op{
+				{Kind: amo.FloatAdd | amo.Half, Operand: 0x3e00}, {Kind: amo.FloatAdd, Operand: 0x3fc0 << 16}, {Kind: amo.FloatAdd | amo.Wide, Operand: 0x3ff8 << 48},
+			}).Draw(t, "add")
+		}
 		size := int(op.Kind.Size())
 		at, fetch := m.place(heap, skew, 8)&^(size-1), rapid.Bool().Draw(t, "fetch")
 		old, next := bytes.Clone(m.want[at:][:size]), make([]byte, size)
+		if op.Kind&amo.FloatAdd == amo.FloatAdd && old[size-1]&0x7c == 0x7c { // it may be a NaN
+			return nil
+		}
 		if rapid.Bool().Draw(t, "equal") {
 			op.Comparand = getWord(old)
 		}

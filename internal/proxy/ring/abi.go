@@ -210,5 +210,7 @@ var (
 	_ = [1]int{}[amo.And-C.WARPRAIL_ATOMIC_AND]
 	_ = [1]int{}[amo.Or-C.WARPRAIL_ATOMIC_OR]
 	_ = [1]int{}[amo.Xor-C.WARPRAIL_ATOMIC_XOR]
+	_ = [1]int{}[amo.FloatAdd-C.WARPRAIL_ATOMIC_FLOAT_ADD]
 	_ = [1]int{}[amo.Wide-C.WARPRAIL_ATOMIC_WIDE]
+	_ = [1]int{}[amo.Half-C.WARPRAIL_ATOMIC_HALF]
 )

@@ -43,8 +43,8 @@ var (
 	teamBarriers  = slices.Concat(worldBarriers, axis{{"op": "team_sync", "OP": "SYNC", "SHORT": "sync"}})
 )
 
-// Atomics. Each row has the end of the call's name ($op), the end of abi.h's name for its kind ($KIND),
-// and the parameters between the word and the PE. $OPERAND and $COMPARAND have the word's type, and
+// Atomics. Each row has the end of the call's name ($op), the end of abi.h's name for its kind ($KIND, and
+// $HOST_KIND for core.h), and the parameters between the word and the PE. $OPERAND and $COMPARAND have the word's type, and
 // $OPERAND_BITS and $COMPARAND_BITS are the same in the low end of 64 bits, through the macro $TO_BITS.
 var (
 	atomicStores    = axis{withValue("set", "SWAP")}
@@ -59,12 +59,15 @@ var (
 	}, axis{withValue("compare_swap", "COMPARE_SWAP")}.with(variables{
 		"PARAMETERS": "$VALUE expected, $VALUE value,", "COMPARAND": "expected", "COMPARAND_BITS": "$TO_BITS(expected)",
 	}))
+	// A kernel's call knows a floating-point add by its type. No number converts to every type of half.
+	floatAdds         = axis{withValue("add", "ADD")}.with(variables{"HOST_KIND": "FLOAT_ADD"})
+	floatFetchingAdds = axis{withValue("fetch_add", "ADD")}.with(variables{"HOST_KIND": "FLOAT_ADD", "COMPARAND": "{}"})
 )
 
 // withConstant is an atomic that takes no operand from its caller. qualifier comes before the word's type.
 func withConstant(name, kind, operand, qualifier string) variables {
 	return variables{
-		"op": name, "KIND": kind, "CONST": qualifier, "PARAMETERS": "",
+		"op": name, "KIND": kind, "HOST_KIND": kind, "CONST": qualifier, "PARAMETERS": "",
 		"OPERAND": operand, "OPERAND_BITS": operand, "COMPARAND": "0", "COMPARAND_BITS": "0",
 	}
 }

@@ -106,6 +106,9 @@ func deviceCalls() file {
 	longDouble := named(types(longDoubles)).with(variables{"IF": "!defined(__CUDACC__)"}) // CUDA has none
 	waited := deviceTypes(int16s | int16Aliases | words)
 	verbs := waitsAndTests("$STATUS")
+	// CUDA's half may not be defined yet, so one template stands for both types of half.
+	anyHalf := deviceTypes(0).with(variables{"TYPE": "_half", "DEVICE": "template <class T, class = typename warprail::detail::IsHalf<T>::Yes> WARPRAIL_INLINE"})
+	added := slices.Concat(named(types(floats)), anyHalf)
 	families := []family{
 		deviceFamily("Single values.", deviceValues, slices.Concat(moved, longDouble)),
 		deviceFamily("Puts and gets.", deviceTransfers, slices.Concat(sized, named(mem)), modes, scopes),
@@ -117,6 +120,8 @@ func deviceCalls() file {
 		deviceFamily("Atomic fetches and swaps.", deviceFetches, deviceTypes(words|floats), atomicExchanges),
 		deviceFamily("Atomic updates.", deviceUpdates, deviceTypes(words), atomicUpdates),
 		deviceFamily("Atomic updates that fetch.", deviceFetches, deviceTypes(words), atomicFetchingUpdates),
+		deviceFamily("Floating-point adds.", deviceUpdates, added, floatAdds),
+		deviceFamily("Floating-point adds that fetch.", deviceFetches, added, floatFetchingAdds),
 		deviceFamily("Waits and tests on one word.", deviceWaits, waited, verbs),
 		deviceFamily("Waits and tests on many words.", deviceSetWaits, waited, verbs, wordSets),
 	}

@@ -33,7 +33,7 @@ type file struct {
 
 func files() []file {
 	return []file{
-		openshmemDeclarations(), openshmemDefinitions(), openshmemOverloads(), openshmemGenerics(),
+		openshmemDeclarations(), openshmemExtensions(), openshmemDefinitions(), openshmemOverloads(), openshmemGenerics(),
 		nvshmemCalls(), nvshmemStreamCalls(),
 		deviceCalls(), deviceCollectives(), deviceBarriers(),
 	}

@@ -52,15 +52,15 @@ $CALL void $API${TYPE}_i$op$BITS$SCOPE($T* dest, const $T* source, ptrdiff_t des
 }`
 
 const nvshmemUpdates = `
-WARPRAIL_NV_CALL void nvshmem${TYPE}_atomic_$op($T* word, $PARAMETERS int pe) {
-  WARPRAIL_NV_ON(warprail_update(__func__, word, WARPRAIL_ATOMIC_$KIND + WARPRAIL_NV_WIDTH($T), $OPERAND_BITS, pe),
+WARPRAIL_NV_CALL void $API${TYPE}_atomic_$op($T* word, $PARAMETERS int pe) {
+  WARPRAIL_NV_ON(warprail_update(__func__, word, WARPRAIL_ATOMIC_$HOST_KIND + WARPRAIL_NV_WIDTH($T), $OPERAND_BITS, pe),
       WARPRAIL_NV_CHECKED(::warprail::detail::atomic_post<WARPRAIL_ATOMIC_$KIND, $T>(WARPRAIL_NV_CONTEXT, word, $OPERAND, pe)));
 }`
 
 const nvshmemFetches = `
-WARPRAIL_NV_CALL $T nvshmem${TYPE}_atomic_$op($CONST$T* word, $PARAMETERS int pe) {
+WARPRAIL_NV_CALL $T $API${TYPE}_atomic_$op($CONST$T* word, $PARAMETERS int pe) {
   return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE($T, warprail_fetch(
-      __func__, word, WARPRAIL_ATOMIC_$KIND + WARPRAIL_NV_WIDTH($T), $OPERAND_BITS, $COMPARAND_BITS, pe)),
+      __func__, word, WARPRAIL_ATOMIC_$HOST_KIND + WARPRAIL_NV_WIDTH($T), $OPERAND_BITS, $COMPARAND_BITS, pe)),
       ::warprail::nv::fetch<WARPRAIL_ATOMIC_$KIND>(word, $OPERAND, $COMPARAND, pe));
 }`
 
@@ -140,7 +140,9 @@ var (
 )
 
 func nvshmemCalls() file {
-	exchanged, updated := nvshmemTypes(words|floats), nvshmemTypes(words)
+	standard, extension := variables{"API": "nvshmem"}, variables{"API": "nvshmemx"}
+	exchanged, updated := nvshmemTypes(words|floats).with(standard), nvshmemTypes(words).with(standard)
+	added := slices.DeleteFunc(nvshmemTypes(floats|cudaHalves).with(extension), func(row variables) bool { return row["CLASS"] == bfloat })
 	families := []family{
 		{"Single values.", []axis{nvshmemNumbers}, nvshmemValues},
 		{"Puts and gets.", []axis{nvshmemContiguous, directions, modes, nvshmemScopes}, nvshmemTransfers},
@@ -150,6 +152,8 @@ func nvshmemCalls() file {
 		{"Atomic fetches and swaps.", []axis{exchanged, atomicExchanges}, nvshmemFetches},
 		{"Atomic updates.", []axis{updated, atomicUpdates}, nvshmemUpdates},
 		{"Atomic updates that fetch.", []axis{updated, atomicFetchingUpdates}, nvshmemFetches},
+		{"Floating-point adds.", []axis{added, floatAdds}, nvshmemUpdates},
+		{"Floating-point adds that fetch.", []axis{added, floatFetchingAdds}, nvshmemFetches},
 		{"Waits and tests on one word.", []axis{nvshmemWaited, nvshmemVerbs()}, nvshmemWaits},
 		{"Waits and tests on many words.", []axis{nvshmemWaited, nvshmemVerbs(), wordSets}, nvshmemSetWaits},
 		{"Barriers on a team.", []axis{teamBarriers, nvshmemScopes}, nvshmemTeamBarriers},

@@ -52,17 +52,17 @@ void shmem$CTX${TYPE}_i$op$BITS($CTX_PARAMETER$T* dest, const $T* source, ptrdif
 }`
 
 const openshmemUpdates = `
-void shmem$CTX${TYPE}_atomic_$op($CTX_PARAMETER$T* dest, $PARAMETERS int pe) {
-  openshmem_update(__func__, $CONTEXT, dest, WARPRAIL_ATOMIC_$KIND, $SIZE, $OPERAND_BITS, pe);
+void shmem$X$CTX${TYPE}_atomic_$op($CTX_PARAMETER$T* dest, $PARAMETERS int pe) {
+  openshmem_update(__func__, $CONTEXT, dest, WARPRAIL_ATOMIC_$HOST_KIND, $SIZE, $OPERAND_BITS, pe);
 }`
 
 const openshmemFetches = `
-$T shmem$CTX${TYPE}_atomic_$op($CTX_PARAMETER$CONST$T* dest, $PARAMETERS int pe) {
+$T shmem$X$CTX${TYPE}_atomic_$op($CTX_PARAMETER$CONST$T* dest, $PARAMETERS int pe) {
   return VALUE_OF($T, openshmem_fetch(
-      __func__, $CONTEXT, dest, WARPRAIL_ATOMIC_$KIND, $SIZE, $OPERAND_BITS, $COMPARAND_BITS, pe));
+      __func__, $CONTEXT, dest, WARPRAIL_ATOMIC_$HOST_KIND, $SIZE, $OPERAND_BITS, $COMPARAND_BITS, pe));
 }
-void shmem$CTX${TYPE}_atomic_${op}_nbi($CTX_PARAMETER$T* fetch, $CONST$T* dest, $PARAMETERS int pe) {
-  openshmem_fetch_into(__func__, $CONTEXT, fetch, dest, WARPRAIL_ATOMIC_$KIND, $SIZE, $OPERAND_BITS, $COMPARAND_BITS, pe);
+void shmem$X$CTX${TYPE}_atomic_${op}_nbi($CTX_PARAMETER$T* fetch, $CONST$T* dest, $PARAMETERS int pe) {
+  openshmem_fetch_into(__func__, $CONTEXT, fetch, dest, WARPRAIL_ATOMIC_$HOST_KIND, $SIZE, $OPERAND_BITS, $COMPARAND_BITS, pe);
 }`
 
 const openshmemWaits = `
@@ -106,6 +106,7 @@ func openshmemFamilies() []family {
 	const reals = integers | floats | longDoubles
 	sized := slices.Concat(types(reals), sizes())
 	contiguous, moved := slices.Concat(sized, mem), slices.Concat(types(reals), mem)
+	standard := axis{{"X": ""}}
 	waited, verbs := types(int16s|words), waitsAndTests("void")
 	return []family{
 		{"Single values.", []axis{types(integers | floats), contexts}, openshmemValues},
@@ -113,10 +114,10 @@ func openshmemFamilies() []family {
 		{"Puts and gets.", []axis{contiguous, directions, modes, contexts}, openshmemTransfers},
 		{"Puts with a signal.", []axis{contiguous, modes, contexts}, openshmemSignals},
 		{"Strided puts and gets.", []axis{sized, directions, contexts}, openshmemStrided},
-		{"Atomic stores.", []axis{types(words | floats), atomicStores, contexts}, openshmemUpdates},
-		{"Atomic fetches and swaps.", []axis{types(words | floats), atomicExchanges, contexts}, openshmemFetches},
-		{"Atomic updates.", []axis{types(words), atomicUpdates, contexts}, openshmemUpdates},
-		{"Atomic updates that fetch.", []axis{types(words), atomicFetchingUpdates, contexts}, openshmemFetches},
+		{"Atomic stores.", []axis{types(words | floats), atomicStores, contexts, standard}, openshmemUpdates},
+		{"Atomic fetches and swaps.", []axis{types(words | floats), atomicExchanges, contexts, standard}, openshmemFetches},
+		{"Atomic updates.", []axis{types(words), atomicUpdates, contexts, standard}, openshmemUpdates},
+		{"Atomic updates that fetch.", []axis{types(words), atomicFetchingUpdates, contexts, standard}, openshmemFetches},
 		{"Waits and tests on one word.", []axis{waited, verbs}, openshmemWaits},
 		{"Waits and tests on many words.", []axis{waited, verbs, wordSets}, openshmemSetWaits},
 		{"Broadcasts and strided all-to-alls.", []axis{moved}, openshmemMoves},
@@ -135,21 +136,42 @@ func admitComplex(declaration string) string {
 	return declaration
 }
 
+// openshmemExtensionFamilies are those of <shmemx.h>, which have no generic names.
+func openshmemExtensionFamilies() []family {
+	extension := axis{{"X": "x"}}
+	return []family{
+		{"Floating-point adds.", []axis{types(floats), floatAdds, contexts, extension}, openshmemUpdates},
+		{"Floating-point adds that fetch.", []axis{types(floats), floatFetchingAdds, contexts, extension}, openshmemFetches},
+	}
+}
+
+func cDeclarations(families []family) string {
+	declarations := render(families, func(w wrapper) string { return admitComplex(w.prototype()) + ";" })
+	return "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n" + declarations + "\n#ifdef __cplusplus\n}\n#endif\n"
+}
+
 func openshmemDeclarations() file {
-	declarations := render(openshmemFamilies(), func(w wrapper) string { return admitComplex(w.prototype()) + ";" })
 	return file{
 		path:    "c/include/warprail/openshmem/typed.h",
 		purpose: "The typed calls of <shmem.h>. Include that.",
-		body:    "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n" + declarations + "\n#ifdef __cplusplus\n}\n#endif\n",
+		body:    cDeclarations(openshmemFamilies()),
+	}
+}
+
+func openshmemExtensions() file {
+	return file{
+		path:    "c/include/warprail/openshmem/extensions.h",
+		purpose: "The typed calls of <shmemx.h>. Include that.",
+		body:    cDeclarations(openshmemExtensionFamilies()),
 	}
 }
 
 func openshmemDefinitions() file {
 	return file{
 		path:     "cmd/libwarprail/shmem_typed.c",
-		purpose:  "The typed calls of <shmem.h>.",
+		purpose:  "The typed calls of <shmem.h> and <shmemx.h>.",
 		includes: []string{`"shmem_calls.h"`},
-		body:     render(openshmemFamilies(), wrapper.definition),
+		body:     render(slices.Concat(openshmemFamilies(), openshmemExtensionFamilies()), wrapper.definition),
 	}
 }
 

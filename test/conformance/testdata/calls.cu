@@ -14,6 +14,7 @@ enum Op {
   kWait, kWaitAll, kWaitAny, kWaitSome, kTest, kTestAll, kTestAny, kTestSome,
   kSignalWait, kSignalFetch,
   kG, kFetch, kSwap, kCompareSwap, kFetchAdd, kFetchAnd, kFetchOr, kFetchXor,
+  kFloatAdd, kFetchFloatAdd,
   kPut, kPutNbi, kGet, kPutSignal, kSignal,
   kLock, kTryLock, kUnlock, kIncrement,
 };
@@ -83,6 +84,32 @@ __device__ const T* ramp(const Call& c, T* buffer) {
   for (long i = 0; i < c.count; ++i) buffer[i] = static_cast<T>(c.value + i);
   return buffer;
 }
+
+template <class To, class From>
+__device__ To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// The floating-point adds, on the bits of a word. C has them as extensions, under other names.
+#define FLOAT_ADDS(T, FLOAT)                                                                      \
+  template <class... Context>                                                                     \
+  __device__ Outcome add_float(const Call& c, T* word, const Context&... ctx) {                   \
+    FLOAT* real = reinterpret_cast<FLOAT*>(word);                                                 \
+    const FLOAT value = same_bits<FLOAT>(static_cast<T>(c.value));                                \
+    if constexpr (sizeof...(ctx) != 0) {                                                          \
+      if (c.op == kFloatAdd) return DOES(shmem_atomic_add(ctx..., real, value, c.pe));            \
+      return GIVES(same_bits<T>(shmem_atomic_fetch_add(ctx..., real, value, c.pe)));              \
+    } else {                                                                                      \
+      if (c.op == kFloatAdd) return DOES(shmemx_##FLOAT##_atomic_add(ctx..., real, value, c.pe)); \
+      return GIVES(same_bits<T>(shmemx_##FLOAT##_atomic_fetch_add(ctx..., real, value, c.pe)));   \
+    }                                                                                             \
+  }
+FLOAT_ADDS(unsigned, float)
+FLOAT_ADDS(u64, double)
+#undef FLOAT_ADDS
 
 template <class T, class... Context>
 __device__ Outcome post(const Call& c, T* word, const Context&... ctx) {
@@ -215,6 +242,9 @@ template <int kGroups, class T, class... Context>
 __device__ Outcome dispatch(const Call& c, T* array, [[maybe_unused]] T* buffer,
                             const Context&... ctx) {
   T* word = array + c.index;
+  if constexpr ((kGroups & kFetches) != 0 && sizeof(T) >= 4 && T(-1) > T(1)) {
+    if (c.op == kFloatAdd || c.op == kFetchFloatAdd) return add_float(c, word, ctx...);
+  }
   if (c.op < kWait) return post(c, word, ctx...);
   if constexpr ((kGroups & kComparisons) != 0) {
     if (c.op < kG) return compare(c, word, buffer, ctx...);

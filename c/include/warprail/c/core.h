@@ -92,7 +92,7 @@ void warprail_iget(const char* call, void* dest, const void* source, ptrdiff_t d
 /* With no bytes, dest and source are ignored. */
 void warprail_put_signal(const char* call, void* dest, const void* source, size_t count,
                          size_t size, uint64_t* word, uint64_t value, int op, int pe, int mode);
-/* kind is one of abi.h's, with WARPRAIL_ATOMIC_WIDE for 8 bytes. warprail_update does not wait. */
+/* kind is one of abi.h's, with its width. warprail_update does not wait. */
 void warprail_update(const char* call, void* word, int kind, uint64_t operand, int pe);
 uint64_t warprail_fetch(const char* call, const void* word, int kind, uint64_t operand,
                         uint64_t comparand, int pe);

@@ -50,7 +50,8 @@ static __device__ __forceinline__ int warprail_nv_kernel_signal(int op) {
 #endif
 
 /* What an atomic on that type adds to its kind. */
-#define WARPRAIL_NV_WIDTH(T) (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0)
+#define WARPRAIL_NV_WIDTH(T) \
+  (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : sizeof(T) == 2 ? WARPRAIL_ATOMIC_HALF : 0)
 
 /* An element to and from the low end of a word, as core.h takes it. */
 WARPRAIL_NV_HOST uint64_t warprail_nv_bits(const void* value, size_t size) {

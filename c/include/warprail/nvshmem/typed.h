@@ -1005,6 +1005,20 @@ WARPRAIL_NV_CALL long nvshmem_ptrdiff_atomic_fetch_or(long* word, long value, in
 WARPRAIL_NV_CALL long nvshmem_ptrdiff_atomic_fetch_xor(long* word, long value, int pe) { return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE(long, warprail_fetch(__func__, word, WARPRAIL_ATOMIC_XOR + WARPRAIL_NV_WIDTH(long), WARPRAIL_NV_BITS(value), 0, pe)), ::warprail::nv::fetch<WARPRAIL_ATOMIC_XOR>(word, value, 0, pe)); }
 WARPRAIL_NV_CALL long nvshmem_ptrdiff_atomic_compare_swap(long* word, long expected, long value, int pe) { return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE(long, warprail_fetch(__func__, word, WARPRAIL_ATOMIC_COMPARE_SWAP + WARPRAIL_NV_WIDTH(long), WARPRAIL_NV_BITS(value), WARPRAIL_NV_BITS(expected), pe)), ::warprail::nv::fetch<WARPRAIL_ATOMIC_COMPARE_SWAP>(word, value, expected, pe)); }
 
+/* Floating-point adds. */
+WARPRAIL_NV_CALL void nvshmemx_float_atomic_add(float* word, float value, int pe) { WARPRAIL_NV_ON(warprail_update(__func__, word, WARPRAIL_ATOMIC_FLOAT_ADD + WARPRAIL_NV_WIDTH(float), WARPRAIL_NV_BITS(value), pe), WARPRAIL_NV_CHECKED(::warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, float>(WARPRAIL_NV_CONTEXT, word, value, pe))); }
+WARPRAIL_NV_CALL void nvshmemx_double_atomic_add(double* word, double value, int pe) { WARPRAIL_NV_ON(warprail_update(__func__, word, WARPRAIL_ATOMIC_FLOAT_ADD + WARPRAIL_NV_WIDTH(double), WARPRAIL_NV_BITS(value), pe), WARPRAIL_NV_CHECKED(::warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, double>(WARPRAIL_NV_CONTEXT, word, value, pe))); }
+#if defined(WARPRAIL_NV_HALF)
+WARPRAIL_NV_CALL void nvshmemx_half_atomic_add(__half* word, __half value, int pe) { WARPRAIL_NV_ON(warprail_update(__func__, word, WARPRAIL_ATOMIC_FLOAT_ADD + WARPRAIL_NV_WIDTH(__half), WARPRAIL_NV_BITS(value), pe), WARPRAIL_NV_CHECKED(::warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, __half>(WARPRAIL_NV_CONTEXT, word, value, pe))); }
+#endif
+
+/* Floating-point adds that fetch. */
+WARPRAIL_NV_CALL float nvshmemx_float_atomic_fetch_add(float* word, float value, int pe) { return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE(float, warprail_fetch(__func__, word, WARPRAIL_ATOMIC_FLOAT_ADD + WARPRAIL_NV_WIDTH(float), WARPRAIL_NV_BITS(value), 0, pe)), ::warprail::nv::fetch<WARPRAIL_ATOMIC_ADD>(word, value, {}, pe)); }
+WARPRAIL_NV_CALL double nvshmemx_double_atomic_fetch_add(double* word, double value, int pe) { return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE(double, warprail_fetch(__func__, word, WARPRAIL_ATOMIC_FLOAT_ADD + WARPRAIL_NV_WIDTH(double), WARPRAIL_NV_BITS(value), 0, pe)), ::warprail::nv::fetch<WARPRAIL_ATOMIC_ADD>(word, value, {}, pe)); }
+#if defined(WARPRAIL_NV_HALF)
+WARPRAIL_NV_CALL __half nvshmemx_half_atomic_fetch_add(__half* word, __half value, int pe) { return WARPRAIL_NV_ON(WARPRAIL_NV_VALUE(__half, warprail_fetch(__func__, word, WARPRAIL_ATOMIC_FLOAT_ADD + WARPRAIL_NV_WIDTH(__half), WARPRAIL_NV_BITS(value), 0, pe)), ::warprail::nv::fetch<WARPRAIL_ATOMIC_ADD>(word, value, {}, pe)); }
+#endif
+
 /* Waits and tests on one word. */
 WARPRAIL_NV_CALL void nvshmem_short_wait_until(const volatile short* words, int cmp, short value) { WARPRAIL_NV_FINISH WARPRAIL_NV_ON(warprail_nv_look(warprail_wait, __func__, words, 1, sizeof(short), 1, cmp, &value, 0, NULL, WARPRAIL_ALL, NULL), (::warprail::nv::Condition<short, false>(WARPRAIL_NV_CONTEXT, words, 1, nullptr, warprail_nv_cmp(cmp), value).wait_all())); }
 WARPRAIL_NV_CALL int nvshmem_short_test(const volatile short* words, int cmp, short value) { return (int) WARPRAIL_NV_ON(warprail_nv_look(warprail_test, __func__, words, 1, sizeof(short), 1, cmp, &value, 0, NULL, WARPRAIL_ALL, NULL), (::warprail::nv::Condition<short, false>(WARPRAIL_NV_CONTEXT, words, 1, nullptr, warprail_nv_cmp(cmp), value).test_all())); }

@@ -50,13 +50,7 @@
 #define nvshmemx_flush_warp WARPRAIL_NV_LACKS(nvshmemx_flush_warp)
 #define nvshmemx_flush_block WARPRAIL_NV_LACKS(nvshmemx_flush_block)
 
-/* Floating-point atomic adds, and the reduction that finds a place. */
-#define nvshmemx_half_atomic_add WARPRAIL_NV_LACKS(nvshmemx_half_atomic_add)
-#define nvshmemx_half_atomic_fetch_add WARPRAIL_NV_LACKS(nvshmemx_half_atomic_fetch_add)
-#define nvshmemx_float_atomic_add WARPRAIL_NV_LACKS(nvshmemx_float_atomic_add)
-#define nvshmemx_float_atomic_fetch_add WARPRAIL_NV_LACKS(nvshmemx_float_atomic_fetch_add)
-#define nvshmemx_double_atomic_add WARPRAIL_NV_LACKS(nvshmemx_double_atomic_add)
-#define nvshmemx_double_atomic_fetch_add WARPRAIL_NV_LACKS(nvshmemx_double_atomic_fetch_add)
+/* The reduction that finds a place. */
 #define nvshmemx_double2_maxloc_reduce_block WARPRAIL_NV_LACKS(nvshmemx_double2_maxloc_reduce_block)
 /* clang-format on */
 

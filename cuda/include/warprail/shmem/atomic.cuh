@@ -1,4 +1,4 @@
-// Atomics on words of 4 and 8 bytes. Include <warprail/shmem.cuh>.
+// Atomics on words of 4 and 8 bytes, and adds to halves. Include <warprail/shmem.cuh>.
 //
 // A GPU's atomics and a CPU's are not atomic against each other, so one kind of agent applies all
 // of a heap's: the kernels for a device heap where every PE is mapped, and otherwise a proxy.
@@ -8,6 +8,7 @@
 #include <warprail/shmem/failure_value.h>
 
 #include <warprail/detail/check.cuh>
+#include <warprail/detail/element.cuh>
 #include <warprail/detail/response.cuh>
 #include <warprail/detail/retry.cuh>
 
@@ -15,11 +16,64 @@ namespace warprail {
 namespace detail {
 
 template <class T>
-constexpr bool kIsInteger = true;
+struct IsHalf {
+  static constexpr bool kValue = false;
+};
+template <>
+struct IsHalf<Float16> {
+  static constexpr bool kValue = true;
+  using Yes = void;
+};
+template <>
+struct IsHalf<::__half> : IsHalf<Float16> {};
+
+template <class T>
+constexpr bool kIsHalf = IsHalf<T>::kValue;
+
+template <class T>
+constexpr bool kIsInteger = !kIsHalf<T>;
 template <>
 inline constexpr bool kIsInteger<float> = false;
 template <>
 inline constexpr bool kIsInteger<double> = false;
+
+/// The kind in abi.h, with its width, of an operation on a T.
+template <unsigned kKind, class T>
+constexpr unsigned kSizedKind =
+    (kKind == WARPRAIL_ATOMIC_ADD && !kIsInteger<T> ? unsigned{WARPRAIL_ATOMIC_FLOAT_ADD} : kKind) |
+    (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0) | (sizeof(T) == 2 ? WARPRAIL_ATOMIC_HALF : 0);
+
+/// modify() for the add of a floating-point T.
+template <class T>
+WARPRAIL_INLINE u64 add_float(u64 at, T operand) {
+#ifdef __CUDACC__
+  if constexpr (kIsHalf<T>) {
+    unsigned short old;
+    asm volatile("atom.relaxed.sys.global.add.noftz.f16 %0, [%1], %2;"
+                 : "=h"(old)
+                 : "l"(at), "h"(static_cast<unsigned short>(bits_of(operand)))
+                 : "memory");
+    return old;
+  } else {
+    __builtin_assume(__isGlobal(reinterpret_cast<T*>(at)));
+    return bits_of(atomicAdd_system(reinterpret_cast<T*>(at), operand));
+  }
+#else
+  using Raw = typename Unsigned<sizeof(T)>::Type;
+  for (;;) {
+    const Raw old = static_cast<Raw>(read<kHeapSide, sizeof(T)>(at).low);
+    u64 sum;
+    if constexpr (kIsHalf<T>) {
+      const Float16 other = value_of<Float16>(bits_of(operand));
+      sum = Float16::from(static_cast<float>(Float16{old}) + static_cast<float>(other)).bits;
+    } else {
+      sum = bits_of(value_of<T>(old) + operand);
+    }
+    Raw* word = reinterpret_cast<Raw*>(at);
+    if (modify<WARPRAIL_ATOMIC_COMPARE_SWAP>(word, static_cast<Raw>(sum), old) == old) return old;
+  }
+#endif
+}
 
 /// Has the proxy apply an atomic, with no response. `first` is its ATOMIC command. For a mapped PE
 /// it counts as a proxied operation, which fences must wait for.
@@ -52,9 +106,11 @@ WARPRAIL_INLINE Fetched fetch_by_proxy(const Ring& ring, const RequestInfo& subj
 template <unsigned kKind, bool kFetching, class T>
 WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T comparand, int pe,
                                bool only_fetch = false) {
-  static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic's word has 4 or 8 bytes");
-  static_assert(kIsInteger<T> || kKind <= WARPRAIL_ATOMIC_SWAP,
-                "a floating-point word can only be fetched, set and swapped");
+  constexpr bool kAdds = kKind == WARPRAIL_ATOMIC_ADD;
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8 || (kIsHalf<T> && kAdds),
+                "an atomic's word has 4 or 8 bytes, unless it is a half that is added to");
+  static_assert(kIsInteger<T> || kKind <= WARPRAIL_ATOMIC_SWAP || kAdds,
+                "a floating-point word can only be fetched, set, swapped and added to");
   using Raw = typename Unsigned<sizeof(T)>::Type;
   const Peer peer(ctx.ring, pe);
   const Status halt = halted(ctx.ring);
@@ -70,6 +126,8 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
       old = read<kHeapSide, sizeof(T)>(at).low;
     } else if constexpr (kKind == WARPRAIL_ATOMIC_SWAP && !kFetching) {
       write<kHeapSide, sizeof(T)>(at, {bits_of(operand), 0});
+    } else if constexpr (kAdds && !kIsInteger<T>) {
+      old = add_float(at, operand);
     } else {
       old = modify<kKind>(reinterpret_cast<Raw*>(at), static_cast<Raw>(bits_of(operand)),
                           static_cast<Raw>(bits_of(comparand)));
@@ -77,8 +135,7 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
     return {old, WARPRAIL_OK};
   }
   const Command first = command(WARPRAIL_OP_ATOMIC, pe, address, bits_of(operand));
-  const unsigned kind = (only_fetch ? unsigned{WARPRAIL_ATOMIC_FETCH} : kKind) |
-                        (sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0);
+  const unsigned kind = only_fetch ? kSizedKind<WARPRAIL_ATOMIC_FETCH, T> : kSizedKind<kKind, T>;
   if constexpr (kFetching) {
     return fetch_by_proxy(ctx.ring, {pe, to_u64(word), sizeof(T)}, first, kind, bits_of(comparand));
   } else {
@@ -99,9 +156,10 @@ WARPRAIL_INLINE T atomic_value(const Context& ctx, const T* word, T operand, T c
   const Fetched old = atomic<kKind, true, T>(ctx, word, operand, comparand, pe);
   if (WARPRAIL_RARELY(old.status != WARPRAIL_OK)) {
     Policy::failed(ctx.ring);
-    constexpr unsigned kWide = sizeof(T) == 8 ? WARPRAIL_ATOMIC_WIDE : 0;
-    return value_of<T>(warprail_failed_atomic_value(kKind | kWide, T(-1) < T(1), bits_of(operand),
-                                                    bits_of(comparand)));
+    bool is_signed = true;
+    if constexpr (kIsInteger<T>) is_signed = T(-1) < T(1);
+    return value_of<T>(warprail_failed_atomic_value(kSizedKind<kKind, T>, is_signed,
+                                                    bits_of(operand), bits_of(comparand)));
   }
   // These are the atomics with which a kernel polls.
   const bool polls = kKind == WARPRAIL_ATOMIC_COMPARE_SWAP ? old.bits != bits_of(comparand)
@@ -137,8 +195,8 @@ WARPRAIL_INLINE Status atomic_into(const Context& ctx, T* fetch, const T* word, 
 // Those of the first line give a status, and the others the old value. Each of the others has an
 // _nbi form, which takes a pointer for the old value after ctx and gives a status.
 // On failure a compare_swap gives ~expected, a swap or a fetch_or its `value`, a fetch_inc or a
-// fetch_add of a positive number the type's greatest value, and the rest 0.
-// Scope: one thread. Order: none until a fence or quiet.
-// Completion: the first line's are only queued. The others are applied on return.
+// fetch_add of a positive number the type's greatest value, a floating-point fetch_add a NaN, and
+// the rest 0. Scope: one thread. Order: none until a fence or quiet. Completion: the first line's
+// are only queued. The others are applied on return.
 
 #endif

@@ -1145,6 +1145,19 @@ WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status shmem_ptrdiff_atomic_fetch_xor_nb
 WARPRAIL_LAZY WARPRAIL_INLINE long shmem_ptrdiff_atomic_compare_swap(const warprail::Context& ctx, long* word, long expected, long value, int pe) { return warprail::detail::atomic_value<WARPRAIL_ATOMIC_COMPARE_SWAP, long>(ctx, word, value, expected, pe); }
 WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status shmem_ptrdiff_atomic_compare_swap_nbi(const warprail::Context& ctx, long* fetch, long* word, long expected, long value, int pe) { return warprail::detail::atomic_into<WARPRAIL_ATOMIC_COMPARE_SWAP, long>(ctx, fetch, word, value, expected, pe); }
 
+/* Floating-point adds. */
+WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status shmem_float_atomic_add(const warprail::Context& ctx, float* word, float value, int pe) { return warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, float>(ctx, word, value, pe); }
+WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status shmem_double_atomic_add(const warprail::Context& ctx, double* word, double value, int pe) { return warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, double>(ctx, word, value, pe); }
+template <class T, class = typename warprail::detail::IsHalf<T>::Yes> WARPRAIL_INLINE warprail::Status shmem_half_atomic_add(const warprail::Context& ctx, T* word, typename warprail::detail::Same<T>::Type value, int pe) { return warprail::detail::atomic_post<WARPRAIL_ATOMIC_ADD, T>(ctx, word, value, pe); }
+
+/* Floating-point adds that fetch. */
+WARPRAIL_LAZY WARPRAIL_INLINE float shmem_float_atomic_fetch_add(const warprail::Context& ctx, float* word, float value, int pe) { return warprail::detail::atomic_value<WARPRAIL_ATOMIC_ADD, float>(ctx, word, value, {}, pe); }
+WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status shmem_float_atomic_fetch_add_nbi(const warprail::Context& ctx, float* fetch, float* word, float value, int pe) { return warprail::detail::atomic_into<WARPRAIL_ATOMIC_ADD, float>(ctx, fetch, word, value, {}, pe); }
+WARPRAIL_LAZY WARPRAIL_INLINE double shmem_double_atomic_fetch_add(const warprail::Context& ctx, double* word, double value, int pe) { return warprail::detail::atomic_value<WARPRAIL_ATOMIC_ADD, double>(ctx, word, value, {}, pe); }
+WARPRAIL_LAZY WARPRAIL_INLINE warprail::Status shmem_double_atomic_fetch_add_nbi(const warprail::Context& ctx, double* fetch, double* word, double value, int pe) { return warprail::detail::atomic_into<WARPRAIL_ATOMIC_ADD, double>(ctx, fetch, word, value, {}, pe); }
+template <class T, class = typename warprail::detail::IsHalf<T>::Yes> WARPRAIL_INLINE T shmem_half_atomic_fetch_add(const warprail::Context& ctx, T* word, typename warprail::detail::Same<T>::Type value, int pe) { return warprail::detail::atomic_value<WARPRAIL_ATOMIC_ADD, T>(ctx, word, value, {}, pe); }
+template <class T, class = typename warprail::detail::IsHalf<T>::Yes> WARPRAIL_INLINE warprail::Status shmem_half_atomic_fetch_add_nbi(const warprail::Context& ctx, T* fetch, T* word, typename warprail::detail::Same<T>::Type value, int pe) { return warprail::detail::atomic_into<WARPRAIL_ATOMIC_ADD, T>(ctx, fetch, word, value, {}, pe); }
+
 /* Waits and tests on one word. */
 template <class T> WARPRAIL_INLINE warprail::Status shmem_wait_until(const warprail::Context& ctx, const volatile T* word, int cmp, typename warprail::detail::Same<T>::Type value) { return warprail::detail::Condition<T>(ctx, word, 1, nullptr, cmp, value).wait_all(); }
 template <class T> WARPRAIL_INLINE int shmem_test(const warprail::Context& ctx, const volatile T* word, int cmp, typename warprail::detail::Same<T>::Type value) { return warprail::detail::Condition<T>(ctx, word, 1, nullptr, cmp, value).test_all(); }

@@ -78,6 +78,9 @@ static void check_atomics(void) {
   CHECK(nvshmem_int_atomic_fetch_inc(&box->word, NEXT) == 9);
   CHECK(nvshmem_int_atomic_fetch(&box->word, NEXT) == 10);
   CHECK(nvshmem_double_atomic_swap(&box->real, 0, NEXT) == ME + 0.5);
+  nvshmemx_double_atomic_add(&box->real, 1.25, NEXT);
+  nvshmem_fence();
+  CHECK(nvshmemx_double_atomic_fetch_add(&box->real, -1.25, NEXT) == 1.25);
   for (int pe = 0; pe < PES; ++pe) {
     nvshmem_ulong_atomic_inc(&box->count, pe);
     nvshmem_int_atomic_add(&box->flags[ME], -1 - ME, pe);

@@ -9,7 +9,7 @@ struct Box {
   unsigned long long count;
   half small;
   nv_bfloat16 brain;
-  float real;
+  float real, sum;
   int word, flags[MOST_PES];
   int crowd[1024], copied[1024];
 };
@@ -53,6 +53,12 @@ __global__ void atomics(Box* box) {
   CHECK(nvshmem_int_atomic_compare_swap(&box->word, 0, 12, NEXT) == 0);
   CHECK(nvshmem_int32_atomic_fetch_xor(&box->word, 5, NEXT) == 12);
   CHECK(nvshmem_int_atomic_fetch(&box->word, NEXT) == 9);
+  nvshmemx_half_atomic_add(&box->small, __float2half(2), NEXT);
+  nvshmemx_float_atomic_add(&box->sum, 0.25f, NEXT);
+  nvshmem_fence();
+  CHECK(__half2float(nvshmemx_half_atomic_fetch_add(&box->small, __float2half(1), NEXT)) ==
+        ME + 2.5f);
+  CHECK(nvshmemx_float_atomic_fetch_add(&box->sum, 1, NEXT) == 0.25f);
 #pragma unroll 1
   for (int pe = 0; pe < PES; ++pe) {
     nvshmem_float_atomic_set(&box->real, 1.5f, pe);

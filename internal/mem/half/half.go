@@ -1,6 +1,12 @@
-package reduce
+// Package half converts the floating-point numbers of 16 bits.
+package half
 
 import "math"
+
+// NaN is what every NaN is converted to, in both formats.
+const NaN = 1<<15 - 1
+
+const magnitude32 = 1<<31 - 1
 
 // FromFloat16 returns the value of an IEEE 754 binary16, exactly.
 func FromFloat16(h uint16) float32 {
@@ -19,10 +25,10 @@ func FromFloat16(h uint16) float32 {
 // ToFloat16 rounds f to the nearest IEEE 754 binary16, ties to even. Every NaN gives 0x7fff.
 func ToFloat16(f float32) uint16 {
 	bits := math.Float32bits(f)
-	sign, rest := uint16(bits>>16)&0x8000, bits&nan32
+	sign, rest := uint16(bits>>16)&0x8000, bits&magnitude32
 	switch {
 	case rest > 0x7f800000:
-		return nan16
+		return NaN
 	case rest >= (127+16)<<23:
 		return sign | 0x7c00
 	case rest >= (127-14)<<23:
@@ -38,8 +44,8 @@ func FromBFloat16(h uint16) float32 { return math.Float32frombits(uint32(h) << 1
 // ToBFloat16 rounds f to the nearest bfloat16, ties to even. Every NaN gives 0x7fff.
 func ToBFloat16(f float32) uint16 {
 	bits := math.Float32bits(f)
-	if bits&nan32 > 0x7f800000 {
-		return nan16
+	if bits&magnitude32 > 0x7f800000 {
+		return NaN
 	}
 	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
 }
