@@ -44,7 +44,7 @@ func (r *Runner) get(dst memref.Ref, member int, address uint64) {
 	case address&inSource != 0:
 		r.readSource(dst.Bytes(), member, address-inSource)
 	case peer != nil:
-		r.copy(dst.Bytes(), peer.Host.Bytes[address:])
+		r.move(dst, r.Heaps.OfPeer(peer, address, dst.Len()))
 	default:
 		r.read(dst, member, address)
 	}

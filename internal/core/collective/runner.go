@@ -267,9 +267,12 @@ func (r *Runner) quarter() int { return r.Scratch.Len() / 4 }
 
 // nextWindow returns the window that is safe to overwrite, in this call or the next. A sync round has been completed
 // since the other was taken, and peers finished reading this one before they entered that round.
-func (r *Runner) nextWindow() memref.Ref {
+func (r *Runner) nextWindow() memref.Ref { return r.Scratch.Part(r.turnWindows(), r.quarter()) }
+
+// turnWindows is nextWindow, and returns the window's offset in the scratch memory.
+func (r *Runner) turnWindows() int {
 	r.windows++
-	return r.Scratch.Part(r.windows%2*r.quarter(), r.quarter())
+	return r.windows % 2 * r.quarter()
 }
 
 func (r *Runner) bounce(i int) memref.Ref { return r.Scratch.Part((2+i%2)*r.quarter(), r.quarter()) }

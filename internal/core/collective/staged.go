@@ -26,14 +26,15 @@ func (r *Runner) runStaged() {
 		return
 	}
 	r.locateBlocks()
-	window := r.nextWindow()
+	offset := r.turnWindows()
+	window := r.Scratch.Bytes()[offset:]
 	own, at := r.blockFor(r.Me), 0
 	if c.Kind.scatters() { // nobody else reads this member's own block
 		at = r.cuts[r.Me]
-		copy(window.Bytes(), src[:at])
-		copy(window.Bytes()[at+len(own):], src[at+len(own):])
+		copy(window, src[:at])
+		copy(window[at+len(own):], src[at+len(own):])
 	} else {
-		copy(window.Bytes(), src)
+		copy(window, src)
 	}
 	if c.Kind == Scatter {
 		at = r.Me * len(dst)
@@ -42,7 +43,7 @@ func (r *Runner) runStaged() {
 	if r.err != nil {
 		return
 	}
-	operands, start := r.folding.operands[:0], window.HeapAddress(0)+uint64(at)
+	operands, start := r.folding.operands[:0], r.Scratch.HeapAddress(0)+uint64(offset+at)
 	for member := range r.size() {
 		operands = append(operands, r.mapped(member).Host.Bytes[start:])
 		r.touched |= operands[member][0] // so that the members' cache misses overlap

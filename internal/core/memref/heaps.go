@@ -10,6 +10,7 @@ import (
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/mem/span"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
@@ -85,13 +86,11 @@ func (h *Heaps) OfPeer(peer *ipc.Peer, address uint64, n int) Ref {
 }
 
 func inHeaps(a *Allocation, hostHeap []byte, deviceHeap, address uint64, count, size int) Ref {
-	r := Ref{heapAddress: address, count: count, size: size, allocation: a}
-	if memory, offset := SplitAddress(address); memory == Device {
-		r.device = deviceHeap + offset
-	} else {
-		r.host = hostHeap[offset:][:count*size]
+	memory, offset := SplitAddress(address)
+	if memory == Device {
+		return Ref{device: deviceHeap + offset, heapAddress: address, count: count, size: size, allocation: a}
 	}
-	return r
+	return Ref{host: hostHeap[offset:][:count*size], heapAddress: address, count: count, size: size, allocation: a}
 }
 
 func (h *Heaps) bytes(memory Memory, offset, n uint64) Ref {
@@ -113,12 +112,11 @@ func (h *Heaps) At(address uint64, count, size int) (Ref, error) {
 	if size < 1 || count < 0 || count > math.MaxInt/size {
 		return Ref{}, fmt.Errorf("%w: %d elements of %d bytes", errs.ErrOutOfRange, count, size)
 	}
-	whole := h.Whole(memory)
-	if !whole.inRange(int(offset), count*size) {
+	if !span.Within(offset, uint64(count*size), h.Extents[memory].Load()) {
 		return Ref{}, fmt.Errorf("%w: %d bytes from offset %d of the %v heap run past the end of symmetric memory",
 			errs.ErrOutOfRange, count*size, offset, memory)
 	}
-	return whole.slice(int(offset), count, size), nil
+	return inHeaps(&h.permanent, h.Host.Bytes, h.Device.Base, address, count, size), nil
 }
 
 // AtOrInReserve is At for n bytes that the library itself has named, and which may lie in the reserve.
@@ -135,11 +133,11 @@ func (h *Heaps) AtOrInReserve(address uint64, n int) (Ref, error) {
 // Find returns the heap address of an address of this process, if that lies in a heap's range, before the
 // reserve. The heap may not have grown that far, and At then refuses it.
 func (h *Heaps) Find(address uint64) (heapAddress uint64, found bool) {
-	for _, memory := range [...]Memory{Host, Device} {
-		start := h.bytes(memory, 0, 0)
-		if offset := address - start.Address(); offset < h.Layout[memory].Reserve {
-			return HeapAddress(memory, offset), true
-		}
+	if offset := address - addressOf(h.Host.Bytes); offset < h.Layout[Host].Reserve {
+		return HeapAddress(Host, offset), true
+	}
+	if offset := address - h.Device.Base; offset < h.Layout[Device].Reserve {
+		return HeapAddress(Device, offset), true
 	}
 	return 0, false
 }
@@ -149,8 +147,7 @@ func (h *Heaps) Promote(r *Ref) {
 	if r.Symmetric() || r.OnDevice() {
 		return
 	}
-	heap := OfBytes(h.Host.Bytes)
-	if offset := r.Address() - heap.Address(); offset < uint64(heap.count) {
+	if offset := r.Address() - addressOf(h.Host.Bytes); offset < uint64(len(h.Host.Bytes)) {
 		r.allocation, r.heapAddress = &h.permanent, offset
 	}
 }

@@ -128,8 +128,10 @@ func (r *Ref) Address() uint64 {
 	if r.OnDevice() {
 		return r.device
 	}
-	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(r.host))))
+	return addressOf(r.host)
 }
+
+func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
 // HeapAddress is the heap address of an element of a symmetric Ref.
 func (r *Ref) HeapAddress(index int) uint64 { return r.heapAddress + uint64(index)*uint64(r.size) }
