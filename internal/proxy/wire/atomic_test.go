@@ -1,0 +1,54 @@
+package wire
+
+import (
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/warprail/warprail/internal/mem/amo"
+)
+
+func TestTheQuickCheckOfAccessesAgreesWithTheFullOne(t *testing.T) {
+	heap := Bounds{Extent: 256}
+	rapid.Check(t, func(t *rapid.T) {
+		var p Packer
+		buf := make([]byte, 128)
+		p.Reset(buf)
+		offset := rapid.OneOf(rapid.Uint64Max(8), rapid.Uint64Range(240, 264)).Draw(t, "offset")
+		word := rapid.OneOf(rapid.Uint64Max(24), rapid.Uint64Range(WantResponse, WantResponse+24), rapid.Uint64()).Draw(t, "first word")
+		body := []uint64{word, 1, 2, 3}[:rapid.IntRange(0, 4).Draw(t, "words")]
+		p.Record(rapid.SampledFrom([]Kind{Get, Atomic, Atomic}).Draw(t, "kind"), offset, body...)
+		length := p.Len()
+
+		var quick, full Summary
+		var r Record
+		records, wantLength := Records(buf), 0
+		if records.checkNext(&r, heap) == nil {
+			full, wantLength = Summary{Kinds: 1 << r.Kind, ResponseSize: r.ResponseSize()}, length
+		}
+		if n := Records(buf).soundAccesses(heap.Extent, &quick); n != wantLength || quick != full {
+			t.Fatalf("the quick check took %d bytes with %+v, want %d with %+v", n, quick, wantLength, full)
+		}
+	})
+}
+
+func TestUpdatesEndAtAnyOtherRecord(t *testing.T) {
+	add := amo.Op{Kind: amo.Add, Operand: 7}
+	for name, other := range map[string]func(p *Packer){
+		"another kind": func(p *Packer) { p.Atomic(8, amo.Op{Kind: amo.Xor}, false) },
+		"a response":   func(p *Packer) { p.Atomic(8, add, true) },
+		"data":         func(p *Packer) { p.Record(Data, 8, uint64(amo.Add), 7) },
+	} {
+		var p Packer
+		buf := make([]byte, 256)
+		p.Reset(buf)
+		p.Atomic(4, add, false)
+		p.Atomic(12, add, false)
+		other(&p)
+		p.Atomic(16, add, false)
+		updates := Records(buf[:p.Len()]).Updates()
+		if len(updates) != 2 || updates[1].Offset() != 12 || updates[1].Kind() != amo.Add || updates[1].Operand != 7 {
+			t.Errorf("before %s: got %+v", name, updates)
+		}
+	}
+}
