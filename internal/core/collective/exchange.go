@@ -27,7 +27,7 @@ func (r *Runner) runExchange(longest int) {
 	case ReduceScatter, ReduceScatterV:
 		r.offsets(r.blocks, r.call.Send, r.call.Src.Len())
 		for at := 0; (at == 0 || at < longest) && r.err == nil; at += r.passChunk() {
-			r.reducePass(part(r.call.Dst.Bytes(), at, r.passChunk()), r.call.Src.Bytes(), r.blocks, at)
+			r.reducePass(part(r.call.Dst.Bytes(), at, r.passChunk()), r.call.Src.Bytes(), r.blocks, at, at+r.passChunk() < longest)
 		}
 	default:
 		r.exchangeBlocks(longest)
@@ -37,10 +37,11 @@ func (r *Runner) runExchange(longest int) {
 }
 
 // pass runs a round with r.exchange. dense says that most members have something for each other.
-func (r *Runner) pass(dense bool) {
-	r.exchange.Agreed, r.round.Exchange = dense && r.entered, &r.exchange
+// continues says that another round follows.
+func (r *Runner) pass(dense, continues bool) {
+	r.exchange.Agreed, r.round.Exchange, r.round.Continues = dense && r.entered, &r.exchange, continues
 	r.sync()
-	r.round.Exchange = nil
+	r.round.Exchange, r.round.Continues = nil, false
 }
 
 // exchangeBlocks makes a call that only moves data.
@@ -52,20 +53,20 @@ func (r *Runner) exchangeBlocks(longest int) {
 		for member := range r.size() {
 			x.Out[member], x.In[member] = part(r.blockFor(member), at, chunk), part(r.blockFrom(member), at, chunk)
 		}
-		r.pass(!r.call.Kind.rooted())
+		r.pass(!r.call.Kind.rooted(), at+chunk < longest)
 		r.copy(x.In[r.Me], x.Out[r.Me])
 	}
 }
 
 // reducePass sends each member a chunk of its block of src, from the byte at on, and reduces this member's own
 // chunks into result. It does so in the members' order, as fold does.
-func (r *Runner) reducePass(result, src []byte, blocks []int, at int) {
+func (r *Runner) reducePass(result, src []byte, blocks []int, at int, continues bool) {
 	x := &r.exchange
 	for member := range r.size() {
 		x.Out[member] = part(src[blocks[member]:blocks[member+1]], at, r.passChunk())
 	}
 	x.Lends, x.Length = true, len(result)
-	r.pass(true)
+	r.pass(true, continues)
 	if r.err == nil {
 		x.In[r.Me] = x.Out[r.Me]
 		r.combineOperands(whole, result, x.In)
@@ -83,7 +84,7 @@ func (r *Runner) exchangeAndReduce() {
 		if c.Kind == Reduce && c.Root != r.Me {
 			result = r.sizePayload(r.cuts[r.Me+1] - r.cuts[r.Me])
 		}
-		r.reducePass(result, src, r.cuts, 0)
+		r.reducePass(result, src, r.cuts, 0, true)
 		x.Lends = false
 		for member := range r.size() {
 			x.Out[member], x.In[member] = nil, chunkOf(member)
@@ -91,6 +92,6 @@ func (r *Runner) exchangeAndReduce() {
 				x.Out[member] = result
 			}
 		}
-		r.pass(c.Kind == AllReduce)
+		r.pass(c.Kind == AllReduce, at+step < c.Src.Len())
 	}
 }

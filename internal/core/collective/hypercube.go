@@ -78,9 +78,9 @@ func (h *hypercube) hold(memory []byte, blocks, scale int) {
 }
 
 func (h *hypercube) relay(p pattern) {
-	h.pattern, h.round.Relay = p, h
+	h.pattern, h.round.Relay, h.round.Continues = p, h, p == halving && h.call.Kind == AllReduce
 	h.sync()
-	h.round.Relay = nil
+	h.round.Relay, h.round.Continues = nil, false
 }
 
 // deliver copies the blocks to the destination, at the cuts.

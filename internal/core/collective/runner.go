@@ -124,7 +124,7 @@ type Runner struct {
 	exchange   teamsync.Exchange
 	cube       hypercube
 	private    privateSources
-	touched    byte  // keeps loads that only warm the cache
+	touched    byte // keeps loads that only warm the cache
 	pending    pending
 	folding    folding
 }

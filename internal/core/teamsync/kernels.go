@@ -62,7 +62,8 @@ func (t *Team) withdraw(ctx context.Context, r *Round) error {
 	if control := e.Control(); control != nil {
 		control.Withdraw(t.slot, int(t.State.Side))
 	}
-	for _, p := range t.sentTo {
+	for _, receipt := range t.sentTo {
+		p := receipt.Peer
 		// Empty data for an earlier round empties the mailbox. The put behind it is one that a quiet waits for.
 		replacement := rma.Sync{Box: boxOf(t.slot, t.State.Side), Round: r.Round - 2}
 		err := t.await(ctx, r.Name, p, func() (bool, error) {

@@ -35,6 +35,8 @@ type Round struct {
 	// Longer data can travel in one of these ways.
 	Relay    Relay
 	Exchange *Exchange
+	// Continues says that the call has another round, which shows that this one's data has arrived.
+	Continues bool
 
 	Outcome
 }
@@ -219,8 +221,8 @@ func (t *Team) syncSlowly(ctx context.Context, r *Round, steps []Step) error {
 		table.agreement.last = r.Outcome
 	}
 	// The process may exit straight after the call, so the fabric must be done with the messages.
-	for _, p := range t.sentTo {
-		if err := t.drive(ctx, r.Name, p, func() (bool, error) { return !p.SyncsInFlight() || p.Err() != nil, nil }); err != nil {
+	for _, receipt := range t.sentTo {
+		if err := t.drive(ctx, r.Name, receipt.Peer, func() (bool, error) { return receipt.Ready(), nil }); err != nil {
 			return err
 		}
 	}
@@ -267,7 +269,7 @@ func (t *Team) send(ctx context.Context, r *Round, step *Step, data [][]byte) er
 // sendOutgoing returns once the fabric has t.outgoing. mutual says that the member may be making the first contact too.
 func (t *Team) sendOutgoing(ctx context.Context, r *Round, rank int, mutual bool) error {
 	p, out, begun := t.engine.RMA.Peer(rank), &t.outgoing, false
-	out.Box, out.Round = boxOf(t.slot, t.State.Side), r.Round
+	out.Box, out.Round, out.Last = boxOf(t.slot, t.State.Side), r.Round, !r.Continues
 	err := t.await(ctx, r.Name, p, func() (bool, error) {
 		for p.Err() == nil && (!mutual || !t.connectsPassively(p)) && out.Queue(p) {
 			t.engine.RMA.Flush()
@@ -279,7 +281,7 @@ func (t *Team) sendOutgoing(ctx context.Context, r *Round, rank int, mutual bool
 		return false, p.Err()
 	})
 	if begun {
-		t.sentTo = append(t.sentTo, p)
+		t.sentTo = append(t.sentTo, out.Receipt(p))
 	}
 	return err
 }

@@ -27,11 +27,11 @@ type Team struct {
 	allMapped bool // every PE of the steps is
 	fragile   bool // any loss ends the present round, since it may have kept a member from coming
 	tally     tally
-	kernels   Kernels     // nil unless they can make the team's calls
-	inRound   bool        // a summons can end the present wait
-	sentTo    []*rma.Peer // the members that are not mapped, and have been sent something in the present round
-	outgoing  rma.Sync    // what is being sent to one of them
-	part      [1][]byte   // room for its data
+	kernels   Kernels       // nil unless they can make the team's calls
+	inRound   bool          // a summons can end the present wait
+	sentTo    []rma.Receipt // of the members that are not mapped, and have been sent something in the present round
+	outgoing  rma.Sync      // what is being sent to one of them
+	part      [1][]byte     // room for its data
 
 	// The proxy's mutex guards these. A round looks at them only once State.SlowPath is set.
 	members []int

@@ -13,6 +13,9 @@ func ReadProcess(dst []byte, pid int, address uint64) error {
 		local := [1]unix.Iovec{{Base: &dst[0]}}
 		local[0].SetLen(len(dst))
 		n, err := unix.ProcessVMReadv(pid, local[:], []unix.RemoteIovec{{Base: uintptr(address), Len: len(dst)}}, 0)
+		if err == nil && n == 0 {
+			err = unix.EFAULT
+		}
 		if err != nil {
 			return fmt.Errorf("read the memory of process %d: %w", pid, err)
 		}

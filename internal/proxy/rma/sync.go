@@ -7,8 +7,12 @@ type Sync struct {
 	Box, Round uint64
 	Data       [][]byte // goes ahead of Message. Queue changes these slices, but not their bytes.
 	Message    []byte   // the sync message, or nil for data alone, which may then be empty
+	// Last says that the process may exit after the round. Data of several messages must then be acknowledged, since
+	// a socket drops what it still holds if the peer sends anything after the exit.
+	Last bool
 
-	number uint64 // in the host channel, of the last message; zero until all is queued
+	messages int    // so far
+	number   uint64 // in the host channel, of the last message; zero until all is queued
 }
 
 // Queue copies as much as there is room for, and reports whether that was anything. The sync message shares a
@@ -28,6 +32,10 @@ func (s *Sync) Queue(p *Peer) (queued bool) {
 		s.number = q.issued
 	}
 	q.seal()
+	s.messages++
+	if s.Queued() && s.Last && s.messages > 1 {
+		q.requestAck()
+	}
 	return true
 }
 
@@ -37,5 +45,23 @@ func (s *Sync) Queued() bool { return s.number != 0 }
 // Posted reports whether the fabric has taken all of it.
 func (s *Sync) Posted(p *Peer) bool { return s.Queued() && p.queues[hostQueue].started >= s.number }
 
-// SyncsInFlight reports whether the fabric has yet to finish with a message of a sync round.
-func (p *Peer) SyncsInFlight() bool { return p.posted.syncs > 0 }
+// Receipt is what a round must see before its process may exit.
+type Receipt struct {
+	Peer         *Peer
+	acknowledged uint64 // that many messages of the host channel
+}
+
+// Receipt returns that of what has been queued for the peer.
+func (s *Sync) Receipt(p *Peer) Receipt {
+	if s.Last && s.messages > 1 {
+		return Receipt{p, s.number}
+	}
+	return Receipt{Peer: p}
+}
+
+// Ready reports whether the fabric has finished with every sync round's messages for the peer, and any
+// acknowledgement has come. It is true too once the peer is gone.
+func (r Receipt) Ready() bool {
+	p := r.Peer
+	return p.posted.syncs == 0 && p.queues[hostQueue].retired >= r.acknowledged || p.Err() != nil
+}
