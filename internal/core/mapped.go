@@ -45,7 +45,8 @@ func (r *RMA) unpin() {
 // unpinAndWake is unpin after a store that the peer may be waiting for. fenced says that it was an atomic one.
 func (r *RMA) unpinAndWake(peer *ipc.Peer, fenced bool) {
 	state := peer.State()
-	if !fenced && !(storesInOrder && r.acceptsFences.Load() && state.FencesPeers.Load()) {
+	sleeperFences := storesInOrder && r.acceptsFences.Load() && state.FencesPeers.Load()
+	if !fenced && !sleeperFences {
 		apply.Fence() // or the load below could overtake the store
 	}
 	parked := state.Parked.Load()

@@ -13,7 +13,7 @@ func (e *Engine) PutValue(rank int, to, value, size uint64) bool {
 	}
 	p := e.RMA.Find(rank)
 	admitted := p != nil && !e.Shared.HasError.Load() && p.Err() == nil
-	if admitted && !(size == 8 && p.ContinueWords(to, value)) {
+	if admitted && (size != 8 || !p.ContinueWords(to, value)) {
 		admitted = p.AdmitValue(to, value, size)
 		if p.Load(channelTo(to)).Unstarted > 1 {
 			stepper{e}.Step()

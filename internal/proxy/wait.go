@@ -26,11 +26,11 @@ func (s *Waits) Until(ctx context.Context, slow bool, check func() (bool, error)
 	return s.wait(ctx, s.e.Policy(), slow, false, check, describe)
 }
 
-// ForCallers is Until for something that the peers' callers do, and not their proxies. If callers have a core each,
-// it therefore keeps its own for as long as it spins.
-func (s *Waits) ForCallers(ctx context.Context, check func() (bool, error), describe func() string) error {
+// ForCallers is Until for something that the peers' callers do, and not their proxies. While it spins, it offers its
+// core to other processes only after share, in case the system has put one of those callers there.
+func (s *Waits) ForCallers(ctx context.Context, share time.Duration, check func() (bool, error), describe func() string) error {
 	policy := s.e.Policy()
-	policy.Share = 0
+	policy.Share = share
 	return s.wait(ctx, policy, false, false, check, describe)
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/warprail/warprail/internal/core/memref"
 )
@@ -18,8 +19,12 @@ type carrier struct {
 	failure error // the first of a message that it has carried to its end, since the last wait
 }
 
-// spinPolls is how often a carrier looks for its mapped peers before it turns to the proxy.
-const spinPolls = 16 << 10
+const (
+	// spinPolls is how often a carrier looks for its mapped peers before it turns to the proxy.
+	spinPolls = 4096
+	// How long it then waits before it offers its core. A peer that is running has mostly answered by then.
+	mappedShare, networkShare = 10 * time.Microsecond, 100 * time.Microsecond
+)
 
 // start starts a message.
 func (c *carrier) start(st *state, s scope, d direction, local *memref.Ref) error {
@@ -116,16 +121,16 @@ func (c *carrier) firstReady() int {
 // await returns the index of a message that can advance, or else of one whose peer is gone.
 func (c *carrier) await(ctx context.Context, st *state) (i int, peerGone bool, err error) {
 	engine, carried := st.pe.Engine(), c.queues[:c.n]
-	polls := 1
+	polls, share := 1, networkShare
 	if engine.Policy().Spin != 0 && !slices.ContainsFunc(carried, func(q *messageQueue) bool { return !q.mapped }) {
-		polls = spinPolls / c.n
+		polls, share = spinPolls/c.n, mappedShare
 	}
 	for range polls {
 		if i := c.firstReady(); i >= 0 {
 			return i, false, nil
 		}
 	}
-	err = engine.Waits.ForCallers(ctx, func() (bool, error) {
+	err = engine.Waits.ForCallers(ctx, share, func() (bool, error) {
 		i = c.firstReady()
 		if i < 0 {
 			i = slices.IndexFunc(carried, func(q *messageQueue) bool { return engine.RMA.Peer(q.rank).Err() != nil })
