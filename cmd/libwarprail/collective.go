@@ -71,8 +71,8 @@ func (call *collectiveCall) run() error {
 	case c.kind == C.WARPRAIL_CALL_REDUCE && call.onlyCCombines():
 		return call.reduceInC()
 	}
-	described, err := call.describe()
-	if err != nil {
+	var described team.Collective
+	if err := call.describe(&described); err != nil {
 		return refuse(call.team, err)
 	}
 	return call.team.Do(background, &described)
@@ -85,38 +85,42 @@ func moving(kind collective.Kind, dst, src memref.Ref) team.Collective {
 	return team.Collective{Form: team.Data, Kind: kind, Element: byteElement, Dst: dst, Src: src}
 }
 
-// describe gives any call that is one collective of core's, and so can also be left to a stream.
-func (call *collectiveCall) describe() (team.Collective, error) {
+// describe fills a zero Collective with any call that is one collective of core's, and so can also be left to a
+// stream. Returning it would copy it several times.
+func (call *collectiveCall) describe(out *team.Collective) error {
 	c, block, members := call.c, product(call.count, call.size), uint64(call.team.Size())
+	out.Form, out.Element = team.Data, byteElement
 	switch c.kind {
 	case C.WARPRAIL_CALL_BARRIER:
-		return team.Collective{Form: team.Barrier}, nil
+		out.Form = team.Barrier
+		return nil
 	case C.WARPRAIL_CALL_SYNC:
-		return team.Collective{Form: team.Sync}, nil
+		out.Form = team.Sync
+		return nil
 	case C.WARPRAIL_CALL_BROADCAST:
 		if c.root < 0 || uint64(c.root) >= members {
-			return team.Collective{}, fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.root, members)
+			return fmt.Errorf("%w: the root is %d, in a team of %d", errs.ErrOutOfRange, c.root, members)
 		}
 		sent := block
 		if int(c.root) != call.team.Rank() {
 			sent = 0
 		}
-		dst, src, err := call.operands(block, sent, 1)
-		broadcast := moving(collective.Broadcast, dst, src)
-		broadcast.Root = int(c.root)
-		return broadcast, err
+		out.Kind, out.Root = collective.Broadcast, int(c.root)
+		return call.operands(out, block, sent, 1)
 	case C.WARPRAIL_CALL_FCOLLECT:
-		dst, src, err := call.operands(product(block, members), block, 1)
-		return moving(collective.AllGather, dst, src), err
+		out.Kind = collective.AllGather
+		return call.operands(out, product(block, members), block, 1)
 	case C.WARPRAIL_CALL_ALLTOALL:
-		dst, src, err := call.operands(product(block, members), product(block, members), 1)
-		return moving(collective.AllToAll, dst, src), err
+		out.Kind = collective.AllToAll
+		return call.operands(out, product(block, members), product(block, members), 1)
 	case C.WARPRAIL_CALL_REDUCE:
-		return call.reduction(collective.AllReduce, call.count)
+		out.Kind = collective.AllReduce
+		return call.reduction(out, call.count)
 	case C.WARPRAIL_CALL_REDUCE_SCATTER:
-		return call.reduction(collective.ReduceScatter, product(call.count, members))
+		out.Kind = collective.ReduceScatter
+		return call.reduction(out, product(call.count, members))
 	}
-	return team.Collective{}, call.unsupported()
+	return call.unsupported()
 }
 
 func (call *collectiveCall) unsupported() error {
@@ -124,11 +128,12 @@ func (call *collectiveCall) unsupported() error {
 	return fmt.Errorf("%w: collective %d, with reduction %d, on elements of class %d and %d bytes", errs.ErrNotSupported, c.kind, c.reduction, c.type_class, c.size)
 }
 
-// operands refers to the destination and the source, which have those numbers of elements of that size.
-func (call *collectiveCall) operands(dstCount, srcCount, size uint64) (dst, src memref.Ref, err error) {
-	dst, dstErr := call.memory.locateDestination(call.dest, dstCount, size, call.managed)
-	src, srcErr := call.memory.locate(call.source, srcCount, size, call.managed)
-	return dst, src, operandError(dstErr, srcErr)
+// operands sets the destination and the source, which have those numbers of elements of that size.
+func (call *collectiveCall) operands(out *team.Collective, dstCount, srcCount, size uint64) error {
+	var dstErr, srcErr error
+	out.Dst, dstErr = call.memory.locateDestination(call.dest, dstCount, size, call.managed)
+	out.Src, srcErr = call.memory.locate(call.source, srcCount, size, call.managed)
+	return operandError(dstErr, srcErr)
 }
 
 // operandError names the first operand that is bad.
@@ -144,9 +149,8 @@ func operandError(dstErr, srcErr error) error {
 
 // gather describes an all-gather of each member's count of bytes, which add up to total.
 func (call *collectiveCall) gather(total uint64, counts []int) (team.Collective, error) {
-	dst, src, err := call.operands(total, uint64(counts[call.team.Rank()]), 1)
-	described := moving(collective.AllGatherV, dst, src)
-	described.Recv = counts
+	described := team.Collective{Form: team.Data, Kind: collective.AllGatherV, Element: byteElement, Recv: counts}
+	err := call.operands(&described, total, uint64(counts[call.team.Rank()]), 1)
 	return described, err
 }
 
@@ -165,21 +169,21 @@ var reducedElements = [...][17]team.Element{
 	C.WARPRAIL_CLASS_COMPLEX:  {8: team.ElementFor[complex64](), 16: team.ElementFor[complex128]()},
 }
 
-// reduction describes a reduction whose source has that many elements.
-func (call *collectiveCall) reduction(kind collective.Kind, srcCount uint64) (team.Collective, error) {
+// reduction describes the rest of a reduction whose source has that many elements.
+func (call *collectiveCall) reduction(out *team.Collective, srcCount uint64) error {
 	class, op := uint(call.c.type_class), uint(call.c.reduction)
 	var element team.Element
 	if class < uint(len(reducedElements)) && call.size < uint64(len(reducedElements[0])) {
 		element = reducedElements[class][call.size]
 	}
 	if element == (team.Element{}) || op < C.WARPRAIL_REDUCE_SUM || op >= uint(len(reduceOps)) {
-		return team.Collective{}, call.unsupported()
+		return call.unsupported()
 	}
-	dst, src, err := call.operands(call.count, srcCount, call.size)
-	if err == nil {
-		err = operandError(call.checkDeviceAlignment(&dst), call.checkDeviceAlignment(&src))
+	out.Element, out.Op = element, team.Op(reduceOps[op])
+	if err := call.operands(out, call.count, srcCount, call.size); err != nil {
+		return err
 	}
-	return team.Collective{Form: team.Data, Kind: kind, Element: element, Dst: dst, Src: src, Op: team.Op(reduceOps[op])}, err
+	return operandError(call.checkDeviceAlignment(&out.Dst), call.checkDeviceAlignment(&out.Src))
 }
 
 // checkDeviceAlignment refuses elements in the program's own GPU memory that a kernel could not load.

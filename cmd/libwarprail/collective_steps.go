@@ -25,7 +25,7 @@ func allGather[T any](t *team.Team, mine T) ([]T, error) {
 // collect gathers the members' counts, and then their data.
 func (call *collectiveCall) collect() error {
 	mine := product(call.count, call.size)
-	if _, _, err := call.operands(0, mine, 1); err != nil {
+	if err := call.operands(new(team.Collective), 0, mine, 1); err != nil {
 		return refuse(call.team, err)
 	}
 	counts, err := allGather(call.team, int(mine))

@@ -51,8 +51,8 @@ func (s *streams) await(pe *core.PE, t *team.Team) error {
 func goStreamCollective(name *C.char, handle C.uintptr_t, c *C.warprail_collective) C.int {
 	p, t := self, self.teams.byNumber[c.team]
 	call := p.collectiveCall(t, c)
-	described, err := call.describe()
-	if err != nil {
+	var described team.Collective
+	if err := call.describe(&described); err != nil {
 		return status(err)
 	}
 	return enqueue(name, handle, &stream.Call{

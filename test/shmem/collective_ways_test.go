@@ -31,7 +31,7 @@ var inHostMemory = variation{change: func(c *trial, _ *rand.Rand, round int) {
 
 func TestCollectivesInMessagesMatchASerialReference(t *testing.T) {
 	for name, c := range map[string]struct{ pes, rounds, most int }{
-		"hypercube": {8, 3, 6_000}, "halving": {4, 4, 60_000}, "passes": {3, 2, 1_200_000},
+		"hypercube": {8, 3, 6_000}, "halving": {4, 4, 60_000}, "straight": {3, 4, 60_000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg, _ := WithStandIn(t, Small())
@@ -119,7 +119,7 @@ func TestMembersThatTakeDifferentWaysFindTheMismatch(t *testing.T) {
 
 func TestBroadcastLeavesTheRootsSourceForAnotherDestination(t *testing.T) {
 	eachWayOfReaching(t, func(pe *shmem.PE) {
-		const most, root = 2_200_000, 1
+		const most, root = 300_000, 1
 		ctx := t.Context()
 		dst, src := Must(shmem.Alloc[byte](ctx, pe, most, shmem.Host)), Must(shmem.Alloc[byte](ctx, pe, most, shmem.Host))
 		for _, n := range []int{8, 5_000, most} {

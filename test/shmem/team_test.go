@@ -329,12 +329,11 @@ func TestInterruptedCollectiveBreaksOnlyItsTeam(t *testing.T) {
 }
 
 func TestInterruptedCollectiveLeavesASliceAlone(t *testing.T) {
-	t.Run("gets", func(t *testing.T) { interruptAnAllGather(t, true) })
-	t.Run("messages", func(t *testing.T) { interruptAnAllGather(t, false) })
+	t.Run("gets", func(t *testing.T) { interruptAnAllGather(t, 200_000) })
+	t.Run("messages", func(t *testing.T) { interruptAnAllGather(t, 100_000) })
 }
 
-func interruptAnAllGather(t *testing.T, fromHeap bool) {
-	const n = 1_100_000
+func interruptAnAllGather(t *testing.T, n int) {
 	cfg, _ := OverReorder(Small(), reorder.Options{MaxDelay: 5 * time.Millisecond})
 	RunJob(t, 2, cfg, func(pe *shmem.PE) {
 		ctx := t.Context()
@@ -343,12 +342,9 @@ func interruptAnAllGather(t *testing.T, fromHeap bool) {
 		team := Must(pe.World().SplitStrided(ctx, 0, 1, 2))
 		doomed, cancel := context.WithCancel(ctx)
 		defer cancel()
-		source, before := shmem.Slice(Noise(1, n)), pe.Stats().Peers[1].MessagesSent
-		if fromHeap {
-			source = src.Span(0, n)
-		}
-		request := team.Start(doomed, shmem.AllGather(shmem.Slice(dst), source))
-		for pe.Rank() == 0 && pe.Stats().Peers[1].Gets == 0 && pe.Stats().Peers[1].MessagesSent < before+n>>16 {
+		before := pe.Stats().Peers[1].MessagesSent
+		request := team.Start(doomed, shmem.AllGather(shmem.Slice(dst), src.Span(0, n)))
+		for pe.Rank() == 0 && pe.Stats().Peers[1].Gets == 0 && pe.Stats().Peers[1].MessagesSent < before+2 {
 			time.Sleep(50 * time.Microsecond)
 		}
 		if pe.Rank() == 1 {

@@ -29,20 +29,19 @@ func (r *Runner) allToAll() {
 	}
 	p := r.agreeOnPlan(offerOf(exposed), abstain, longest, balance)
 	block := func(from int) memref.Ref { return c.Dst.Part(receives[from], receives[from+1]-receives[from]) }
-	direct := p.src || c.Kind == AllToAllV && p.exposed
-	if r.exchanges() && p.longest*n <= maxSent {
-		direct = false
-	}
 	switch {
 	case p.balance != 0:
 		r.err = ErrCounts
-	case r.exchangesInstead(direct, p.longest):
-	case direct && c.Kind == AllToAll:
+	case r.exchanges(p.longest * n):
+		r.runExchange()
+		r.closes = false
+	case c.Kind == AllToAll && p.src:
 		for i := range n {
 			from := (r.Me + i) % n
 			r.get(block(from), from, p.srcAddress+uint64(sends[r.Me]))
 		}
-	case direct:
+	case c.Kind == AllToAllV && p.exposed:
+		r.closes = true
 		places := r.bounce(1)
 		for from := range n {
 			wanted := block(from)

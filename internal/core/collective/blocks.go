@@ -1,7 +1,5 @@
 package collective
 
-import "slices"
-
 // This file says which bytes of a call's operands concern which member.
 
 // part is up to n of the bytes, from the byte at on. It is cut off at their end.
@@ -19,20 +17,6 @@ func (r *Runner) wholeLength() int {
 		return r.size() * c.Dst.Len()
 	default:
 		return max(c.Src.Len(), c.Dst.Len())
-	}
-}
-
-// longestBlock is the most that one member has for another. It is not for an all-to-all with counts.
-func (r *Runner) longestBlock() int {
-	switch c := &r.call; c.Kind {
-	case AllGatherV:
-		return slices.Max(c.Recv) * c.Size
-	case ReduceScatterV:
-		return slices.Max(c.Send) * c.Size
-	case Broadcast, Reduce, AllReduce:
-		return r.wholeLength()
-	default:
-		return r.wholeLength() / r.size()
 	}
 }
 

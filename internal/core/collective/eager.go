@@ -17,8 +17,6 @@ const (
 func (r *Runner) isEager(staged, sent bool) bool {
 	length, room := r.payloadLength(), r.maxPayload
 	switch {
-	case r.call.Kind == AllToAllV:
-		return false
 	case staged:
 		return length <= maxInLine
 	case sent:

@@ -8,8 +8,8 @@ import (
 
 // The longest whole operands for two ways over a hypercube that send more bytes than they must, in fewer messages.
 const (
-	maxDoubled = 64 << 10  // an all-reduce that sends all of its partial result in each step
-	maxSwapped = 128 << 10 // an all-to-all that passes blocks on
+	maxDoubled = 64 << 10 // an all-reduce that sends all of its partial result in each step
+	maxSwapped = 32 << 10 // an all-to-all that passes blocks on
 )
 
 // pattern is what the steps of a round over a hypercube do with a member's blocks.

@@ -71,6 +71,7 @@ func (r *Runner) agreeOnPlan(src, dst offer, longest int, balance uint64) plan {
 	if !p.src && word(5) == 0 && r.findSources(window) {
 		p.src, p.srcAddress = true, inSource
 	}
+	r.closes = p.src || p.dst || len(r.domains) > 1
 	return p
 }
 

@@ -48,7 +48,7 @@ var ownPID = os.Getpid()
 func (r *Runner) mayReadPrivately() bool {
 	kind := r.call.Kind
 	suits := kind == AllToAll || r.size() == 2 && (kind == AllGather || kind == AllGatherV)
-	return suits && len(r.domains) == 1 && r.size() > 1 && r.private.permission != denied && r.longestBlock() >= minPrivateBlock
+	return suits && len(r.domains) == 1 && r.size() > 1 && r.private.permission != denied && r.wholeLength() >= r.size()*minPrivateBlock
 }
 
 // showSource tells the members where this one's source is, in a window whose address it returns. It reports whether

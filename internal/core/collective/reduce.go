@@ -56,13 +56,6 @@ func (r *Runner) everyone() []int {
 	return r.folding.holders
 }
 
-func (r *Runner) reduce() {
-	p := r.agreeOnPlan(offerOf(r.call.Src), offerOf(r.call.Dst), 0, 0)
-	if !r.exchangesInstead(p.src, r.longestBlock()) {
-		r.reduceInChunks(p)
-	}
-}
-
 // reduceInChunks gives each member a chunk of the result, and then spreads the chunks or has the root read them.
 func (r *Runner) reduceInChunks(p plan) {
 	c := &r.call
@@ -112,11 +105,7 @@ func (r *Runner) reduceScatter() {
 	dst, src, blocks := r.call.Dst, r.call.Src, r.blocks
 	r.offsets(blocks, r.call.Send, src.Len())
 	p := r.agreeOnPlan(offerOf(src), abstain, 0, 0)
-	direct := p.src && !r.hierarchical
-	if r.exchangesInstead(direct, r.longestBlock()) {
-		return
-	}
-	if direct {
+	if p.src && !r.hierarchical {
 		r.fold(whole, dst, r.everyone(), p.srcAddress+uint64(blocks[r.Me]), nil)
 		return
 	}

@@ -11,9 +11,6 @@ func (r *Runner) gather() {
 		offered = offerOf(c.Src)
 	}
 	p, step := r.agreeOnPlan(offered, abstain, 0, 0), r.quarter()
-	if r.exchangesInstead(p.src, block) {
-		return
-	}
 	if p.src {
 		step = block
 	}
@@ -45,9 +42,6 @@ func (r *Runner) scatter() {
 		offered = offerOf(c.Src)
 	}
 	p := r.agreeOnPlan(offered, abstain, 0, 0)
-	if r.exchangesInstead(p.src, block) {
-		return
-	}
 	if isRoot {
 		r.move(c.Dst, c.Src.Part(r.Me*block, block))
 	}

@@ -109,7 +109,7 @@ type Runner struct {
 	ctx     context.Context //nolint:containedctx // the present call's
 	round   *teamsync.Round
 	call    Call
-	closes  bool  // the call needs its closing rounds
+	closes  bool  // peers read this member's operands, or read over the network
 	entered bool  // this member has entered a sync round of the call
 	err     error // the first of the call; later steps do nothing
 
@@ -177,14 +177,22 @@ func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error 
 	return r.err
 }
 
-// maxSent is the longest operand that members which do not map each other send in messages, wherever it is.
-const maxSent = 1 << 20
+// maxSent is the longest operand that members which do not map each other send in messages. Beyond it, the copies
+// at both ends cost more than a plan, reads and closing rounds.
+const maxSent = 256 << 10
 
 // choose makes the call in the first way that suits it. The choice rests on the team and the signature alone.
 func (r *Runner) choose() {
-	sends := r.unmapped && r.call.Kind != AllToAllV && r.wholeLength() <= maxSent
-	hypercube := sends && r.size()&(r.size()-1) == 0
-	sends = sends && r.exchanges() && (r.call.Kind != Broadcast || r.wholeLength()*(r.size()-1) <= maxSent)
+	kind, length := r.call.Kind, r.wholeLength()
+	if kind == AllToAllV {
+		r.runLong()
+		return
+	}
+	hypercube := r.unmapped && length <= maxSent && r.size()&(r.size()-1) == 0
+	if kind == Broadcast {
+		length *= r.size() - 1
+	}
+	sends := r.exchanges(length)
 	staged := r.isStaged()
 	switch {
 	case r.isEager(staged, hypercube || sends && r.size() <= maxUnrepeated):
@@ -193,19 +201,18 @@ func (r *Runner) choose() {
 		r.runStaged()
 	case hypercube && r.runOverHypercube():
 	case sends:
-		r.runExchange(r.longestBlock())
+		r.runExchange()
 	default:
 		r.runLong()
 	}
 }
 
 func (r *Runner) runLong() {
-	r.closes = len(r.domains) > 1
 	switch r.call.Kind {
 	case Broadcast:
 		r.broadcast()
 	case Reduce, AllReduce:
-		r.reduce()
+		r.reduceInChunks(r.agreeOnPlan(offerOf(r.call.Src), offerOf(r.call.Dst), 0, 0))
 	case ReduceScatter, ReduceScatterV:
 		r.reduceScatter()
 	case AllGather, AllGatherV:
@@ -223,18 +230,6 @@ func (r *Runner) runLong() {
 		r.sync()
 		r.sync()
 	}
-}
-
-// exchangesInstead makes a long call in messages, if its plan does not let peers read it in place and they would
-// otherwise read windows over the network. longest is as for runExchange.
-func (r *Runner) exchangesInstead(inPlace bool, longest int) bool {
-	if inPlace || !r.exchanges() {
-		r.closes = r.closes || inPlace
-		return false
-	}
-	r.runExchange(longest)
-	r.closes = false
-	return true
 }
 
 // sync completes this member's reads, and returns once all members have.

@@ -48,9 +48,6 @@ func (r *Runner) broadcast() {
 	}
 	p, spreads := r.agreeOnPlan(offered, offerOf(c.Dst), 0, 0), len(r.domains) > 1 && r.size() > 2
 	direct, step := p.src && (p.dst || !spreads), r.quarter()
-	if r.exchangesInstead(direct || spreads, c.Dst.Len()) {
-		return
-	}
 	if direct {
 		step = c.Dst.Len()
 	}
@@ -90,9 +87,6 @@ func (r *Runner) ownChunk(work memref.Ref) memref.Ref {
 func (r *Runner) allGather() {
 	dst, src, n := r.call.Dst, r.call.Src, r.size()
 	p := r.agreeOnPlan(offerOf(src), offerOf(dst), 0, 0)
-	if r.exchangesInstead(p.src && !r.hierarchical || p.dst, r.longestBlock()) {
-		return
-	}
 	r.offsets(r.dstOffsets, r.call.Recv, dst.Len())
 	copy(r.cuts, r.dstOffsets)
 	switch {

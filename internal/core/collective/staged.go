@@ -12,8 +12,7 @@ const (
 // isStaged reports whether a call among mapped members goes through the windows wherever its operands are, and so
 // needs no plan.
 func (r *Runner) isStaged() bool {
-	return len(r.domains) == 1 && r.size() <= maxStaging && r.call.Kind != AllToAllV &&
-		r.wholeLength() <= min(stagedPerMember*r.size(), r.quarter())
+	return len(r.domains) == 1 && r.size() <= maxStaging && r.wholeLength() <= min(stagedPerMember*r.size(), r.quarter())
 }
 
 // runStaged makes a short call among mapped members in one round. Each copies its source to a window, and then reads
