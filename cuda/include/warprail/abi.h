@@ -48,6 +48,9 @@ enum {
   WARPRAIL_OP_COMPARAND = 18,   /* value: what a compare-swap expects; a REQUEST slot follows */
   WARPRAIL_OP_REQUEST = 19,     /* address: the kind of atomic; value: a request */
   WARPRAIL_OP_STAGED = 20,      /* a put from the staging area; value: the length << 4 | the skew */
+  WARPRAIL_OP_FETCH_WORD = 21,  /* a FETCH of up to 8 bytes, into the cell's word */
+  WARPRAIL_OP_ADD_4 = 22,       /* an integer add with no response; value: the operand */
+  WARPRAIL_OP_ADD_8 = 23,
   /* Stores 8 bytes in a host heap. No quiet waits for it, and it is no error if the PE has closed.
    */
   WARPRAIL_OP_HINT = 31,
@@ -62,8 +65,8 @@ enum {
    A request asks for a response. From bit 0 up it holds: a FETCH's length (10 bits), where in the
    response cell it goes (9), "respond" (1), a cell (12) and the lease on that cell (32). With
    "respond", the proxy stamps the cell once this command and the lease's earlier ones, which all
-   name one heap of one PE, are complete or have failed. An atomic's old value goes to the start of
-   the cell. */
+   name one heap of one PE, are complete or have failed. An atomic's old value goes to the cell's
+   word. */
 enum {
   WARPRAIL_REQUEST_AT_SHIFT = 10,
   WARPRAIL_REQUEST_RESPOND_BIT = 19,
@@ -299,6 +302,7 @@ typedef struct warprail_inline_delivery {
 /* The results of kernels' gets and fetching atomics. Written by the proxy. */
 typedef struct warprail_responses {
   warprail_u64 stamps[WARPRAIL_RESPONSE_CELLS]; /* lease << 8 | status; stored last */
+  warprail_u64 words[WARPRAIL_RESPONSE_CELLS];  /* apart from the cells, so that they share lines */
   warprail_u64 cells[WARPRAIL_RESPONSE_CELLS][WARPRAIL_RESPONSE_BYTES / 8];
 } warprail_responses;
 
@@ -462,7 +466,7 @@ typedef struct warprail_context {
 #define WARPRAIL_LAYOUT(condition) _Static_assert(condition, #condition)
 #endif
 WARPRAIL_LAYOUT(sizeof(warprail_slot) == 16);
-WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2203776);
+WARPRAIL_LAYOUT(sizeof(warprail_host_state) == 2236544);
 WARPRAIL_LAYOUT(sizeof(warprail_device_state) == 226064);
 WARPRAIL_LAYOUT(sizeof(warprail_team) == 40);
 /* These hold in every version. */

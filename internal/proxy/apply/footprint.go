@@ -91,16 +91,16 @@ func (f *footprint) slot(offset uint64) *wordSlot {
 	return &f.slots[i]
 }
 
-// useFreshWords enters leading updates of one kind, as first and the users after it, while the stage uses nothing near
+// useFreshWords enters the updates from start on, as first and the users after it, while the stage uses nothing near
 // their words. It returns their number.
-func (f *footprint) useFreshWords(updates []wire.Update, first user) (n int) {
-	size, others := updates[0].Kind().Size(), f.loose
+func (f *footprint) useFreshWords(u *wire.Updates, start int, first user) (n int) {
+	size, others := u.Kind.Size(), f.loose
 	if f.wide.end != 0 {
 		others = others.with(f.wide.start, f.wide.end-f.wide.start)
 	}
 	taken, lowest, highest := f.taken[len(f.taken):maxStageWords], ^uint64(0), uint64(0)
-	for ; n < min(len(updates), len(taken)); n++ {
-		offset := updates[n].Offset()
+	for ; n < min(u.Len-start, len(taken)); n++ {
+		offset := u.Offset(start + n)
 		i := f.find(keyOf(offset))
 		s := &f.slots[i]
 		if s.key != 0 || others.meets(offset, size) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/warprail/warprail/internal/device"
 	"github.com/warprail/warprail/internal/idle"
@@ -45,6 +46,7 @@ type inbound struct {
 	flushed bool // once does for a group, which was submitted after the writes that it covers
 	// The group's last signal, whose value stands for the next add.
 	word, value uint64
+	signals     []uint64 // the words of those queued since the last fence or other write
 
 	taken   int     // bytes of jobs in this batch
 	busy    bool    // the queue has work that was not waited for
@@ -253,12 +255,17 @@ func (in *inbound) flush() {
 }
 
 func (in *inbound) fence() {
+	in.signals = in.signals[:0]
 	in.writes.barrier(in.queue)
 	in.atomics.fence()
 }
 
 // beforeWrite queues the atomics that a write must follow, and forgets a value that it replaces.
 func (in *inbound) beforeWrite(address, n uint64) {
+	if len(in.signals) > 1 { // it follows all but the last
+		in.writes.barrier(in.queue)
+	}
+	in.signals = in.signals[:0]
 	if in.atomics.precedes(address, n) {
 		in.launchAtomics()
 	}
@@ -296,9 +303,14 @@ func (in *inbound) gather(ctx context.Context, heap, address uint64, data []byte
 	in.writes.add(in.queue, heap, address, data)
 }
 
+// signal stores a word after all earlier writes. Successive signals to different words share one barrier.
 func (in *inbound) signal(address, value uint64) {
-	in.fence()
-	in.beforeWrite(address, 8)
+	const longestRun = 64
+	if n := len(in.signals); n == 0 || n == longestRun || in.own.Shared || slices.Contains(in.signals, address) {
+		in.fence()
+		in.beforeWrite(address, 8)
+	}
+	in.signals, in.busy = append(in.signals, address), true
 	in.writes.store(in.queue, address, value)
 	var word [8]byte
 	putWord(word[:], value)

@@ -82,6 +82,26 @@ func TestAddToAKnownValueReadsNothing(t *testing.T) {
 	}
 }
 
+// Without a kernel, as when the GPU is full.
+func TestSignalsToDifferentWordsShareABarrier(t *testing.T) {
+	r := newRig(t, mode{}, 4096)
+	r.burst.hasKernel = false
+	r.run(t, r.job(0, func(p *wire.Packer) {
+		p.Data(1024, make([]byte, 1024))
+		for i := range uint64(40) {
+			p.Record(wire.Set, i%20*8, i)
+		}
+	}))
+	if barriers := r.gpu.Barriers.Load(); barriers != 2+1 {
+		t.Errorf("%d stores had a barrier", barriers)
+	}
+	for i, got := uint64(0), r.contents(t); i < 20; i++ {
+		if word := le.Uint64(got[8*i:]); word != 20+i {
+			t.Errorf("word %d holds %d", i, word)
+		}
+	}
+}
+
 // Many reads, near and far, of every size up to the largest.
 func checkLargeBatch(t *testing.T, r *rig) {
 	random, want := rand.New(rand.NewPCG(3, 4)), make([]byte, 2*r.own.Size)

@@ -81,6 +81,7 @@ func (p *plan) burst() device.Burst {
 // addJob takes a job for which there is room, and reports whether it asks for a flush.
 func (p *plan) addJob(job *Job) (flushes bool, err error) {
 	var r wire.Record
+	var updates wire.Updates
 	room := uint64(len(job.Response))
 	for records := job.Records; len(records) > 0; {
 		if p.footprint.isBlank() {
@@ -89,9 +90,8 @@ func (p *plan) addJob(job *Job) (flushes bool, err error) {
 				break
 			}
 		}
-		if updates := records.Updates(); len(updates) > 0 {
-			p.update(updates)
-			records = records[len(updates)*wire.UpdateSize:]
+		if records.NextUpdates(&updates) {
+			p.update(&updates)
 			continue
 		}
 		records.Next(&r)
@@ -270,20 +270,18 @@ func (p *plan) atomic(offset uint64, op amo.Op, fetches bool) {
 }
 
 // update is the quick way for atomics of one kind that do not fetch.
-func (p *plan) update(updates []wire.Update) {
-	kind := updates[0].Kind()
-	for len(updates) > 0 {
-		if kind&^amo.Wide != amo.Fetch {
-			n := p.footprint.useFreshWords(updates, byEntry(len(p.words)))
+func (p *plan) update(u *wire.Updates) {
+	for next := 0; next < u.Len; next++ {
+		if u.Kind&^amo.Wide != amo.Fetch {
+			n := p.footprint.useFreshWords(u, next, byEntry(len(p.words)))
 			entries := p.words[len(p.words):][:n]
 			for i := range entries {
-				entries[i] = cudrv.NewEntry(uint64(kind), updates[i].Offset(), 0, updates[i].Operand)
+				entries[i] = cudrv.NewEntry(uint64(u.Kind), u.Offset(next+i), 0, u.Operand(next+i))
 			}
-			p.words, updates = p.words[:len(p.words)+n], updates[n:]
+			p.words, next = p.words[:len(p.words)+n], next+n
 		}
-		if len(updates) > 0 {
-			p.atomic(updates[0].Offset(), amo.Op{Kind: kind, Operand: updates[0].Operand}, false)
-			updates = updates[1:]
+		if next < u.Len {
+			p.atomic(u.Offset(next), amo.Op{Kind: u.Kind, Operand: u.Operand(next)}, false)
 		}
 	}
 }

@@ -59,6 +59,7 @@ func newRig(t *testing.T, m mode, size uint64) *rig {
 	r.gpu.Copies.Store(0)
 	r.gpu.Stores.Store(0)
 	r.gpu.Moves.Store(0)
+	r.gpu.Barriers.Store(0)
 	return r
 }
 

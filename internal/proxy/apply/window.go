@@ -84,9 +84,11 @@ func (in *inbound) windowRecord(r wire.Record, response []byte) {
 		windows.read(word, r.Offset)
 		copy(response, word)
 		old := getWord(word)
-		next := old + r.Word(0)
+		var next uint64
 		if r.Kind == wire.Atomic {
 			next = r.Op().Next(old)
+		} else {
+			next = old + r.Word(0)
 		}
 		if next != old {
 			putWord(word, next)

@@ -38,6 +38,7 @@ type rig struct {
 	tail, completed uint64
 	released        []uint64
 	cell            [ring.ResponseBytes]byte
+	words           [ring.ResponseCells][8]byte
 	stamps          []ring.Status
 	overflows       int
 	undeliverable   int
@@ -50,6 +51,7 @@ func (r *rig) Peek(limit int) []ring.Slot {
 func (r *rig) Staged(s ring.Slot, ticket uint64) []byte {
 	return bytes.Repeat([]byte{byte(ticket)}, int(s.StagedLength()))
 }
+func (r *rig) ResponseWords() *[ring.ResponseCells][8]byte { return &r.words }
 func (r *rig) Advance(n int)                               { r.tail += uint64(n) }
 func (r *rig) Release(ticket uint64)                       { r.released = append(r.released, ticket) }
 func (r *rig) Complete(end uint64)                         { r.completed = end }
@@ -122,8 +124,8 @@ func TestEachCommandTakesEffectAndIsAnswered(t *testing.T) {
 		more(slot(ring.OpAtomic, 512, 1)), slot(ring.OpRequest, uint64(amo.Add|amo.Wide), request(0)),
 		slot(ring.OpQuiet, 0, 0))
 	r.run()
-	if r.errors.Sticky() != nil || r.heap[512] != 6 || r.heap[521] != 7 || r.heap[1000] != 9 || r.cell[0] != 5 {
-		t.Errorf("error %v; the heap has %x and %x, and the cell %x", r.errors.Sticky(), r.heap[512:522], r.heap[1000], r.cell[0])
+	if r.errors.Sticky() != nil || r.heap[512] != 6 || r.heap[521] != 7 || r.heap[1000] != 9 || r.words[0][0] != 5 {
+		t.Errorf("error %v; the heap has %x and %x, and the cell %x", r.errors.Sticky(), r.heap[512:522], r.heap[1000], r.words[0][0])
 	}
 	if r.completed != 10 || !slices.Equal(r.released, []uint64{4}) || !slices.Equal(r.stamps, []ring.Status{ring.OK}) {
 		t.Errorf("quiets are complete up to %d, puts %v are released, and the stamps are %v", r.completed, r.released, r.stamps)
@@ -206,6 +208,7 @@ func FuzzCommands(f *testing.F) {
 	f.Add(encode(more(slot(ring.OpAtomic, 8, 1)), more(slot(ring.OpComparand, 0, 0)), slot(ring.OpRequest, uint64(amo.CompareSwap), request(0))))
 	add := []ring.Slot{more(slot(ring.OpAtomic, usable-8, 1)), slot(ring.OpRequest, uint64(amo.Add|amo.Wide), 0)}
 	f.Add(encode(append(slices.Repeat(add, 3), slot(ring.OpStaged, usable-100, 100<<4), slot(ring.OpNothing, 0, 0))...))
+	f.Add(encode(slot(ring.OpAdd8, 8, 1), slot(ring.OpAdd8, 8, 1), slot(ring.OpAdd4, 4, 1), slot(ring.OpFetchWord, 3, request(8)), slot(ring.OpFetchWord, usable-4, request(8))))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		r := newRig(t)
 		for ; len(b) >= 16; b = b[16:] {

@@ -7,7 +7,6 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
-	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
 // decoder checks commands and admits them. Kernels that use the ring directly can put anything there.
@@ -68,8 +67,25 @@ func (d *decoder) admitRun(slots []ring.Slot) (n int) {
 		if p := d.rma.Find(s.PE()); p != nil && !d.dropping {
 			n, d.filled = p.AdmitUpdates(slots)
 		}
+	case op == ring.OpAdd4 || op == ring.OpAdd8:
+		if p := d.rma.Find(s.PE()); p != nil && !d.dropping {
+			n, d.filled = p.AdmitAdds(slots, addOf(op).Size())
+		}
+	case op == ring.OpAtomic || op == ring.OpFetchWord:
+		if p := d.rma.Find(s.PE()); p != nil && !d.dropping && p.Err() == nil && d.replies != nil {
+			before := p.Packed(s.Address())
+			n = d.replies.admitWords(p, slots)
+			d.filled = before < requestBatch && p.Packed(s.Address()) >= requestBatch
+		}
 	}
 	return n
+}
+
+func addOf(op uint64) amo.Kind {
+	if op == ring.OpAdd8 {
+		return amo.Add | amo.Wide
+	}
+	return amo.Add
 }
 
 func (d *decoder) command(s ring.Slot, ticket uint64) bool {
@@ -89,12 +105,14 @@ func (d *decoder) command(s ring.Slot, ticket uint64) bool {
 		d.refuse("a source command was pushed without its put")
 	case op == ring.OpDestination && begun == ring.OpGet:
 		return d.end(d.admitGet(s))
-	case op == ring.OpFetch:
+	case op == ring.OpAdd4 || op == ring.OpAdd8:
+		return d.admitAtomic(s, amo.Op{Kind: addOf(op), Operand: s.Value}, 0)
+	case op == ring.OpFetch || op == ring.OpFetchWord:
 		return d.end(d.admitFetch(s))
 	case op == ring.OpComparand && begun == ring.OpAtomic:
 		d.comparand = s.Value
 	case op == ring.OpRequest && begun == ring.OpAtomic:
-		return d.end(d.admitAtomic(s))
+		return d.end(d.admitAtomic(d.first, amo.Op{Kind: amo.Kind(s.Address()), Operand: d.first.Value, Comparand: d.comparand}, ring.Request(s.Value)))
 	case (op == ring.OpFence || op == ring.OpQuiet) && !d.queue.hostCaughtUp():
 		return false
 	case op == ring.OpFence:
@@ -237,11 +255,6 @@ func (d *decoder) admitStaged(s ring.Slot, ticket uint64) bool {
 	return admitted
 }
 
-// noteRequest follows the packing of a short get or a fetching atomic.
-func (d *decoder) noteRequest(p *rma.Peer, address uint64) {
-	d.filled = uint(p.Packed(address)-requestBatch) < wire.RecordSize+wire.MaxAtomicBody
-}
-
 // admitGet admits a get into a heap or a registered buffer.
 func (d *decoder) admitGet(s ring.Slot) bool {
 	request := ring.Request(s.Value)
@@ -265,20 +278,17 @@ func (d *decoder) admitGet(s ring.Slot) bool {
 func (d *decoder) admitFetch(s ring.Slot) bool {
 	request := ring.Request(s.Value)
 	l, length := d.replies.lease(request), request.Length()
-	if request.At()+length > ring.ResponseBytes {
-		d.refuse("get from PE %d of %d bytes, at %d in a cell of %d", s.PE(), length, request.At(), ring.ResponseBytes)
+	room := l.bytes
+	if s.Op() == ring.OpFetchWord {
+		room = d.replies.words[l.cell][:]
+	}
+	if request.At()+length > uint64(len(room)) {
+		d.refuse("get from PE %d of %d bytes, at %d in a cell of %d", s.PE(), length, request.At(), len(room))
 		l.endCommand(request, ring.OutOfRange)
 		return true
 	}
 	p, status := d.target("get from", s, length)
-	switch dst := l.bytes[request.At():][:length]; {
-	case p == nil:
-	case length-1 < 8:
-		if !p.AdmitShortGet(s.Address(), dst, l.completion()) {
-			return false
-		}
-		d.noteRequest(p, s.Address())
-	case !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: dst}, l):
+	if p != nil && !d.continueGet(p, rma.Get{From: s.Address(), Length: length, Data: room[request.At():]}, l) {
 		return false
 	}
 	l.endCommand(request, status)
@@ -294,26 +304,23 @@ func (d *decoder) continueGet(p *rma.Peer, whole rma.Get, l *lease) bool {
 	return d.get.Admit(p, l.completion())
 }
 
-func (d *decoder) admitAtomic(s ring.Slot) bool {
-	request, word := ring.Request(s.Value), d.first.Address()
-	op := amo.Op{Kind: amo.Kind(s.Address()), Operand: d.first.Value, Comparand: d.comparand}
+// admitAtomic admits an atomic on the word that s names.
+func (d *decoder) admitAtomic(s ring.Slot, op amo.Op, request ring.Request) bool {
+	word := s.Address()
 	var l *lease
 	var old []byte
 	if request.WantsResponse() {
 		l = d.replies.lease(request)
-		old = l.bytes[:op.Kind.Size()]
+		old = d.replies.words[l.cell][:op.Kind.Size()]
 	}
 	if !op.Kind.Valid() || word&(op.Kind.Size()-1) != 0 {
-		d.refuse("atomic %d on PE %d at offset %d, length %d: unknown, or not aligned", op.Kind, d.first.PE(), rma.OffsetOf(word), op.Kind.Size())
+		d.refuse("atomic %d on PE %d at offset %d, length %d: unknown, or not aligned", op.Kind, s.PE(), rma.OffsetOf(word), op.Kind.Size())
 		l.endCommand(request, ring.OutOfRange)
 		return true
 	}
-	p, status := d.target("atomic on", d.first, op.Kind.Size())
+	p, status := d.target("atomic on", s, op.Kind.Size())
 	if p != nil && !p.AdmitAtomic(word, op, old, l.completion()) {
 		return false
-	}
-	if p != nil && l != nil {
-		d.noteRequest(p, word)
 	}
 	l.endCommand(request, status)
 	return true

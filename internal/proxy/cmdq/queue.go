@@ -28,6 +28,7 @@ type Ring interface {
 	Complete(end uint64)
 	Staged(s ring.Slot, ticket uint64) []byte
 	ResponseCell(cell int) []byte
+	ResponseWords() *[ring.ResponseCells][8]byte
 	Respond(cell int, lease uint32, status ring.Status)
 }
 
@@ -76,7 +77,7 @@ func New(cfg Config) *Queue {
 // Attach gives the queue the kernels' ring.
 func (q *Queue) Attach(r Ring) {
 	q.ring = r
-	q.decoder.replies = &replies{ring: r}
+	q.decoder.replies = &replies{ring: r, words: r.ResponseWords()}
 }
 
 // Detach leaves later commands in the ring.

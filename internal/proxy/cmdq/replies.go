@@ -9,7 +9,67 @@ import (
 type replies struct {
 	ring   Ring
 	puts   [ring.ReleaseCells]blockingPut
-	leases [ring.ResponseCells]*lease // each response cell's latest
+	leases [ring.ResponseCells]*lease // each response cell's last, but for those in runs
+	words  *[ring.ResponseCells][8]byte
+	latest [ring.ResponseCells]cellUse
+	spare  []*wordRun
+}
+
+// cellUse is the latest lease of a response cell.
+type cellUse struct {
+	number uint32
+	inRun  bool
+}
+
+// wordRun is a run of leases whose responses are each a word. They share one pending read.
+type wordRun struct {
+	rma.WordRequests
+	replies *replies
+}
+
+// admitWords admits leading commands as a run, and returns the number of their slots, which may be zero.
+func (r *replies) admitWords(p *rma.Peer, slots []ring.Slot) int {
+	if len(r.spare) == 0 {
+		run := &wordRun{replies: r}
+		run.Listener, r.spare = run, append(r.spare, run)
+	}
+	run := r.spare[len(r.spare)-1]
+	n := p.AdmitRequests(slots, &run.WordRequests)
+	if n == 0 {
+		return 0
+	}
+	r.spare = r.spare[:len(r.spare)-1]
+	for _, q := range run.Requests {
+		use := &r.latest[q.Cell()]
+		if !use.inRun {
+			r.abandon(q.Cell())
+		}
+		use.number, use.inRun = q.Lease(), true
+	}
+	return n
+}
+
+// Completed fills and stamps the cells that have had no later lease.
+func (run *wordRun) Completed() {
+	r, status, results := run.replies, ring.OK, run.Results
+	if run.Failed {
+		status, run.Failed = ring.PeerLost, false
+	}
+	for _, q := range run.Requests {
+		if use := &r.latest[q.Cell()]; use.inRun && use.number == q.Lease() {
+			r.words[q.Cell()] = [8]byte(results[:8]) // the kernel ignores what follows its own bytes
+			r.ring.Respond(q.Cell(), q.Lease(), status)
+		}
+		results = results[q.Size:]
+	}
+	r.spare = append(r.spare, run)
+}
+
+// abandon keeps the cell's last lease from writing it, if that is still pending.
+func (r *replies) abandon(cell int) {
+	if l := r.leases[cell]; l != nil && l.Pending() {
+		l.Abandoned, r.leases[cell] = true, nil
+	}
 }
 
 // blockingPut is a kernel's put that waits until its source has been read.
@@ -59,9 +119,8 @@ func (r *replies) lease(q ring.Request) *lease {
 	if l != nil && l.open && l.number == q.Lease() {
 		return l
 	}
-	if l != nil && l.Pending() {
-		l.Abandoned, l = true, nil
-	}
+	r.abandon(q.Cell())
+	l, r.latest[q.Cell()] = r.leases[q.Cell()], cellUse{}
 	if l == nil {
 		l = &lease{ring: r.ring, cell: q.Cell(), bytes: r.ring.ResponseCell(q.Cell())}
 		l.Listener, r.leases[q.Cell()] = l, l

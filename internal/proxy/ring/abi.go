@@ -52,6 +52,9 @@ const (
 	OpComparand   = C.WARPRAIL_OP_COMPARAND
 	OpRequest     = C.WARPRAIL_OP_REQUEST
 	OpStaged      = C.WARPRAIL_OP_STAGED
+	OpFetchWord   = C.WARPRAIL_OP_FETCH_WORD
+	OpAdd4        = C.WARPRAIL_OP_ADD_4
+	OpAdd8        = C.WARPRAIL_OP_ADD_8
 	OpHint        = C.WARPRAIL_OP_HINT
 	OpSignal      = C.WARPRAIL_OP_SIGNAL
 	OpSignalAdd   = C.WARPRAIL_OP_SIGNAL_ADD
@@ -123,6 +126,9 @@ func (s Slot) Address() uint64 { return s.Header & (1<<C.WARPRAIL_PE_SHIFT - 1) 
 
 // PE is the target's rank, unchecked.
 func (s Slot) PE() int { return int(uint16(s.Header >> C.WARPRAIL_PE_SHIFT)) }
+
+// Place is the PE and the address together, so that places in one heap differ as their offsets do.
+func (s Slot) Place() uint64 { return s.Header & (1<<C.WARPRAIL_OP_SHIFT - 1) }
 
 // Op is the operation, unchecked.
 func (s Slot) Op() uint64 { return s.Header >> C.WARPRAIL_OP_SHIFT & 63 }

@@ -3,7 +3,11 @@ package ring
 // #include <warprail/abi.h>
 import "C"
 
-import "github.com/warprail/warprail/internal/mem/words"
+import (
+	"unsafe"
+
+	"github.com/warprail/warprail/internal/mem/words"
+)
 
 // The number and size of the response cells, in which kernels get the results of gets and atomics.
 const (
@@ -33,6 +37,11 @@ func (q Request) Lease() uint32 { return uint32(q >> C.WARPRAIL_REQUEST_LEASE_SH
 // ResponseCell returns a response cell's bytes.
 func (r *Ring) ResponseCell(cell int) []byte {
 	return bytesOfValue(&r.state.responses.cells[cell])
+}
+
+// ResponseWords returns each response cell's word.
+func (r *Ring) ResponseWords() *[ResponseCells][8]byte {
+	return (*[ResponseCells][8]byte)(unsafe.Pointer(&r.state.responses.words))
 }
 
 // Respond tells the kernel that holds a lease that its cell is filled, or why it never will be.

@@ -6,7 +6,6 @@ import (
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy/apply"
-	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
@@ -124,38 +123,6 @@ func (p *Peer) AdmitAtomic(word uint64, op amo.Op, dst []byte, c *Completion) bo
 		reads.add(p.layer, dst, c)
 	}
 	p.Counters.Atomics++
-	return true
-}
-
-// AdmitUpdates is the quick way for a run of atomics that want no response, each an atomic's command and its request.
-// It takes those that are like the first in kind, peer and heap, are aligned within the heap's extent, and fit in the
-// open message. It returns the number of their slots, which may be zero, and whether they have filled the message.
-func (p *Peer) AdmitUpdates(slots []ring.Slot) (n int, filled bool) {
-	l, first, request := p.layer, slots[0], slots[1]
-	q, extent, kind := p.channelTo(first.Address()), l.cfg.Heaps.extent(first.Address()), amo.Kind(request.Address())
-	if q.fences != l.fences || !kind.Valid() || kind&^amo.Wide == amo.CompareSwap || ring.Request(request.Value).WantsResponse() {
-		return 0, false
-	}
-	// The key keeps the "more" mark, which an atomic's first command must have.
-	key, size := first.Header&^ring.LapMark-OffsetOf(first.Address()), kind.Size()
-	for ; n+2 <= len(slots) && q.packer.Room() >= wire.MaxAtomicBody; n += 2 {
-		pair := (*[2]ring.Slot)(slots[n:])
-		offset := pair[0].Header&^ring.LapMark - key
-		if offset >= extent&^7 || offset&(size-1) != 0 || (pair[1].Header^request.Header)&^ring.Marks != 0 || pair[1].Value != request.Value {
-			break
-		}
-		q.packer.Atomic(offset, amo.Op{Kind: kind, Operand: pair[0].Value}, false)
-	}
-	p.Counters.Atomics += uint64(n / 2)
-	return n, n > 0 && q.packer.Room() < wire.MaxAtomicBody
-}
-
-// AdmitShortGet admits a checked get of up to 8 bytes into memory of the proxy's own.
-func (p *Peer) AdmitShortGet(from uint64, dst []byte, c *Completion) bool {
-	if !p.packGet(from, dst, c) {
-		return false
-	}
-	p.Counters.AddGets(1, uint64(len(dst)))
 	return true
 }
 

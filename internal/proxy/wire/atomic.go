@@ -23,8 +23,38 @@ func isSoundAtomic(offset, length uint64, kind amo.Kind) bool {
 	return kind.Valid() && length == bodyOfAtomic(kind) && offset&(kind.Size()-1) == 0
 }
 
+func addOf(size uint64) amo.Kind { return amo.Add | amo.Kind(size)&amo.Wide }
+
+func isSoundAdd(offset, length uint64) bool {
+	return (length == 4 || length == 8) && offset&(length-1) == 0
+}
+
+// Adds appends integer adds of size bytes that want no response, and returns how many it took. The other
+// parameters are as for Values. The run also ends at a word that is not aligned.
+func (p *Packer) Adds(pairs [][2]uint64, ignore, key, size, last uint64) (taken int) {
+	at := p.Len()
+	records, head := Pairs(p.buf[at:]), size<<lengthShift|uint64(Atomic)<<kindShift
+	for ; taken < min(len(pairs), len(records)); taken++ {
+		offset := pairs[taken][0]&^ignore - key
+		if offset > last || offset&(size-1) != 0 {
+			break
+		}
+		records[taken][0], records[taken][1] = offset|head, pairs[taken][1]
+	}
+	if taken > 0 {
+		p.n = at + taken*WordSize
+		p.run, p.next = p.n-WordSize, 0
+	}
+	return taken
+}
+
 // Atomic appends an atomic. Room must be at least MaxAtomicBody.
 func (p *Packer) Atomic(offset uint64, op amo.Op, fetch bool) {
+	if !fetch && op.Kind&^amo.Wide == amo.Add {
+		p.Record(Atomic, offset, op.Operand)
+		le.PutUint64(p.buf[p.run:], offset|op.Kind.Size()<<lengthShift|uint64(Atomic)<<kindShift)
+		return
+	}
 	kind, length, at := uint64(op.Kind), bodyOfAtomic(op.Kind), p.Len()
 	if fetch {
 		kind |= WantResponse
@@ -50,13 +80,17 @@ func (rs Records) soundAccesses(extent uint64, s *Summary) (n int) {
 			kinds, fetched, n = kinds|1<<Get, fetched+word, n+RecordSize+8
 			continue
 		}
+		if kind == Atomic && isSoundAdd(offset, length) && offset+length <= extent {
+			kinds, n = kinds|1<<Atomic, n+WordSize*likeAdds(Pairs(rs[n:]), extent)
+			continue
+		}
 		op := amo.Kind(word &^ WantResponse)
 		if kind != Atomic || !isSoundAtomic(offset, length, op) || offset+op.Size() > extent {
 			break
 		}
 		kinds, fetched = kinds|1<<Atomic, fetched+word/WantResponse*op.Size()
 		if length == atomicBody { // by a branch, so that the next record's load need not wait for this one's
-			n += UpdateSize
+			n += RecordSize + atomicBody
 			continue
 		}
 		n += RecordSize + compareSwapBody
@@ -65,30 +99,47 @@ func (rs Records) soundAccesses(extent uint64, s *Summary) (n int) {
 	return n
 }
 
-// Update is an Atomic that has no comparand, as it lies in a message.
-type Update struct{ head, kind, Operand uint64 }
-
-// UpdateSize is the length of an Update.
-const UpdateSize = RecordSize + atomicBody
-
-// Offset is that of the word.
-func (u *Update) Offset() uint64 { return u.head & (1<<lengthShift - 1) }
-
-// Kind is the operation.
-func (u *Update) Kind() amo.Kind { return amo.Kind(u.kind) }
-
-// Updates returns the leading records, already checked, that are atomics of one kind with no comparand and no response.
-func (rs Records) Updates() []Update {
-	const key = atomicBody | uint64(Atomic)<<(kindShift-lengthShift)
-	if len(rs) < UpdateSize {
-		return nil
-	}
-	all := unsafe.Slice((*Update)(unsafe.Pointer(&rs[0])), len(rs)/UpdateSize)
-	kind := all[0].kind &^ WantResponse
-	for i := range all {
-		if all[i].head>>lengthShift != key || all[i].kind != kind {
-			return all[:i]
+// likeAdds counts the leading records that are sound adds of the same size as the first, which is one.
+func likeAdds(pairs [][2]uint64, extent uint64) int {
+	_, offset, size := splitHead(pairs[0][0])
+	key := pairs[0][0] - offset
+	for i := range pairs {
+		if offset := pairs[i][0] ^ key; offset > extent-size || offset&(size-1) != 0 {
+			return i
 		}
 	}
-	return all
+	return len(pairs)
+}
+
+// Updates is a run of Atomics of one kind, with no comparand and no response.
+type Updates struct {
+	Kind   amo.Kind
+	Len    int
+	words  []uint64
+	stride int
+}
+
+// Offset is that of the word of update i.
+func (u *Updates) Offset(i int) uint64 { return u.words[i*u.stride] & (1<<lengthShift - 1) }
+
+// Operand is that of update i. Of a narrow one, only the low end counts.
+func (u *Updates) Operand(i int) uint64 { return u.words[(i+1)*u.stride-1] }
+
+// NextUpdates moves the leading updates of checked records into u, and reports whether there are any.
+func (rs *Records) NextUpdates(u *Updates) bool {
+	kind, _, length := splitHead(le.Uint64(*rs))
+	if kind != Atomic || length > atomicBody || length == atomicBody && le.Uint64((*rs)[8:])&WantResponse != 0 {
+		return false
+	}
+	words := unsafe.Slice((*uint64)(unsafe.Pointer(&(*rs)[0])), len(*rs)/8)
+	u.Kind, u.stride = addOf(length), 2
+	if length == atomicBody {
+		u.Kind, u.stride = amo.Kind(words[1]), 3
+	}
+	at, n := 0, 0
+	for ; at < len(words) && (words[at]^words[0])>>lengthShift == 0 && (length != atomicBody || words[at+1] == words[1]); at += u.stride {
+		n++
+	}
+	u.Len, u.words, *rs = n, words, (*rs)[8*at:]
+	return true
 }

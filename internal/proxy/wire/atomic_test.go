@@ -19,6 +19,9 @@ func TestTheQuickCheckOfAccessesAgreesWithTheFullOne(t *testing.T) {
 		body := []uint64{word, 1, 2, 3}[:rapid.IntRange(0, 4).Draw(t, "words")]
 		p.Record(rapid.SampledFrom([]Kind{Get, Atomic, Atomic}).Draw(t, "kind"), offset, body...)
 		length := p.Len()
+		if len(body) == 1 && rapid.Bool().Draw(t, "narrow") {
+			le.PutUint64(buf, le.Uint64(buf)-4<<lengthShift)
+		}
 
 		var quick, full Summary
 		var r Record
@@ -33,22 +36,26 @@ func TestTheQuickCheckOfAccessesAgreesWithTheFullOne(t *testing.T) {
 }
 
 func TestUpdatesEndAtAnyOtherRecord(t *testing.T) {
-	add := amo.Op{Kind: amo.Add, Operand: 7}
-	for name, other := range map[string]func(p *Packer){
-		"another kind": func(p *Packer) { p.Atomic(8, amo.Op{Kind: amo.Xor}, false) },
-		"a response":   func(p *Packer) { p.Atomic(8, add, true) },
-		"data":         func(p *Packer) { p.Record(Data, 8, uint64(amo.Add), 7) },
-	} {
-		var p Packer
-		buf := make([]byte, 256)
-		p.Reset(buf)
-		p.Atomic(4, add, false)
-		p.Atomic(12, add, false)
-		other(&p)
-		p.Atomic(16, add, false)
-		updates := Records(buf[:p.Len()]).Updates()
-		if len(updates) != 2 || updates[1].Offset() != 12 || updates[1].Kind() != amo.Add || updates[1].Operand != 7 {
-			t.Errorf("before %s: got %+v", name, updates)
+	for _, op := range []amo.Op{{Kind: amo.Add, Operand: 7}, {Kind: amo.Add | amo.Wide, Operand: 7}, {Kind: amo.FloatAdd, Operand: 7}} {
+		for name, other := range map[string]func(p *Packer){
+			"another kind":  func(p *Packer) { p.Atomic(8, amo.Op{Kind: amo.Xor}, false) },
+			"another width": func(p *Packer) { p.Atomic(8, amo.Op{Kind: op.Kind ^ amo.Wide}, false) },
+			"a response":    func(p *Packer) { p.Atomic(8, op, true) },
+			"data":          func(p *Packer) { p.Record(Data, 8, uint64(op.Kind), 7) },
+		} {
+			var p Packer
+			buf := make([]byte, 256)
+			p.Reset(buf)
+			p.Atomic(0, op, false)
+			p.Atomic(24, op, false)
+			length := p.Len()
+			other(&p)
+			p.Atomic(16, op, false)
+			var u Updates
+			records := Records(buf[:p.Len()])
+			if !records.NextUpdates(&u) || u.Len != 2 || u.Offset(1) != 24 || u.Kind != op.Kind || u.Operand(1) != 7 || len(records) != p.Len()-length {
+				t.Errorf("%+v before %s: got %d of kind %d, with %d bytes left", op, name, u.Len, u.Kind, len(records))
+			}
 		}
 	}
 }

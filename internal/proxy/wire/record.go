@@ -31,7 +31,8 @@ const (
 	// Get asks for bytes at the offset, in the channel's responses. Its body is their number.
 	Get
 	// Atomic updates the word at the offset. Its body is the kind, plus WantResponse if the old value is
-	// to go in the channel's responses; the operand; and for a compare-swap the comparand.
+	// to go in the channel's responses; the operand; and for a compare-swap the comparand. An integer add
+	// with no response has only its operand, of 4 or 8 bytes.
 	Atomic
 	// Response is the next bytes that one channel's gets and atomics have fetched. That channel's number
 	// stands in the place of the offset.
@@ -120,17 +121,28 @@ func (r *Record) Parts(yield func(offset, length uint64) bool) {
 
 // Op returns an Atomic's operation. Only a compare-swap's comparand has a meaning.
 func (r *Record) Op() amo.Op {
+	switch len(r.Body) {
+	case 4:
+		return amo.Op{Kind: amo.Add, Operand: uint64(le.Uint32(r.Body))}
+	case 8:
+		return amo.Op{Kind: amo.Add | amo.Wide, Operand: r.Word(0)}
+	}
 	return amo.Op{Kind: r.atomicKind(), Operand: r.Word(1), Comparand: le.Uint64(r.Body[len(r.Body)-8:])}
 }
 
-func (r *Record) atomicKind() amo.Kind { return amo.Kind(r.Word(0) &^ WantResponse) }
+func (r *Record) atomicKind() amo.Kind {
+	if len(r.Body) <= 8 {
+		return addOf(uint64(len(r.Body)))
+	}
+	return amo.Kind(r.Word(0) &^ WantResponse)
+}
 
 // ResponseSize is how many bytes the record adds to its channel's responses.
 func (r *Record) ResponseSize() uint64 {
 	switch {
 	case r.Kind == Get:
 		return r.Word(0)
-	case r.Kind == Atomic && r.Word(0)&WantResponse != 0:
+	case r.Kind == Atomic && len(r.Body) > 8 && r.Word(0)&WantResponse != 0:
 		return r.atomicKind().Size()
 	}
 	return 0

@@ -117,7 +117,10 @@ func (r *Record) wellFormed(rest Records) bool {
 	case Get:
 		return length == 8 && r.Word(0)-1 < MaxResponse
 	case Atomic:
-		return length >= 8 && isSoundAtomic(r.Offset, uint64(length), r.atomicKind())
+		if length <= 8 {
+			return isSoundAdd(r.Offset, uint64(length))
+		}
+		return isSoundAtomic(r.Offset, uint64(length), r.atomicKind())
 	case RendezvousPut:
 		return (length == RendezvousPutSize || length == RendezvousPutSize+KeySize) && len(rest) == 0
 	case RendezvousGet:

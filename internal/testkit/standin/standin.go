@@ -22,6 +22,8 @@ type GPU struct {
 	UnderMPS bool
 	// Copies and Stores count the work that streams were given, and the rest count the library's kernels.
 	Copies, Stores, Moves, Launches, Bursts atomic.Int64
+	// Barriers counts the stores that follow all earlier writes.
+	Barriers atomic.Int64
 	// Collectives counts the launches for the host's collective calls.
 	Collectives atomic.Int64
 	// Multiprocessors is how many SMs it says it has. Zero stands for 8.

@@ -157,6 +157,9 @@ func (s *stream) storeWords(words []device.Word, queue func(task)) error {
 			return fmt.Errorf("store %d bytes at %#x: not mapped, or not aligned", w.Size, w.Addr)
 		}
 		g.Stores.Add(1)
+		if w.Ordered {
+			g.Barriers.Add(1)
+		}
 		queue(task{dst: dst, word: w})
 	}
 	return nil

@@ -52,7 +52,7 @@ WARPRAIL_INLINE Status get_reference(const Ring& ring, const RequestInfo& subjec
   release_writes();  // no earlier write to the destination may land on the data
   if (!blocking) return post(0);
   return with_response(
-      ring, subject, [&](u64 request) { return post(request | kRespondBit); }, [](u64) {});
+      ring, subject, [&](u64 request) { return post(request | kRespondBit); }, [](unsigned) {});
 }
 
 /// Gets a thread's share of the request's bytes through response cells, a fragment in each. The
@@ -76,7 +76,7 @@ WARPRAIL_INLINE Status get_through_cells(const Ring& ring, const RequestInfo& su
           return enqueue(ring,
                          fetch_command(subject.pe, from + offset, n, at, request | kRespondBit));
         },
-        [&](u64 cell) { copy_cell(dest + offset, cell, at, n); });
+        [&](unsigned cell) { copy_cell(dest + offset, cell_address(ring, cell), at, n); });
   }
   return status;
 }
@@ -119,7 +119,8 @@ WARPRAIL_INLINE Status get(const Context& ctx, void* dest, const void* source, u
 
 WARPRAIL_INLINE Fetched get_word(const Ring& ring, const RequestInfo& subject, Address from) {
   return fetch_word(ring, subject, [&](u64 request) {
-    return enqueue(ring, fetch_command(subject.pe, from, subject.bytes, 0, request | kRespondBit));
+    return enqueue(ring, command(WARPRAIL_OP_FETCH_WORD, subject.pe, from,
+                                 request | kRespondBit | subject.bytes));
   });
 }
 

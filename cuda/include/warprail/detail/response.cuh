@@ -21,6 +21,11 @@ struct RequestInfo {
   u64 pointer, bytes;
 };
 
+/// The address of a response cell's bytes.
+WARPRAIL_INLINE u64 cell_address(const Ring& ring, unsigned cell) {
+  return reinterpret_cast<u64>(ring.host->responses.cells[cell]);
+}
+
 /// The proxy may stamp a cell with a failure just before it publishes the asynchronous error. This
 /// waits, for a second at most, until shmem_status would give that error, and then halts the PE's
 /// kernels.
@@ -52,7 +57,7 @@ WARPRAIL_INLINE Status await_response(const Ring& ring, unsigned cell, unsigned 
 }
 
 /// Makes one request. It leases a cell and calls post(request), which pushes commands that hold
-/// those bits. Once the response has come it calls read_response(the cell's address).
+/// those bits. Once the response has come it calls read_response(the cell's index).
 template <class Ask, class Take>
 WARPRAIL_INLINE Status with_response(const Ring& ring, const RequestInfo& subject, Ask post,
                                      Take read_response) {
@@ -81,8 +86,7 @@ WARPRAIL_INLINE Status with_response(const Ring& ring, const RequestInfo& subjec
       deadline.restart();
       if (status == WARPRAIL_OK)
         status = await_response(ring, cell, lease, sequence, subject.pe, deadline);
-      if (status == WARPRAIL_OK)
-        read_response(reinterpret_cast<u64>(ring.host->responses.cells[cell]));
+      if (status == WARPRAIL_OK) read_response(cell);
       fence_device();  // the cell has been read before its next holder posts
       add_to(&all->leases[cell], 1);
       pending = false;
@@ -102,8 +106,8 @@ struct Fetched {
 template <class Ask>
 WARPRAIL_INLINE Fetched fetch_word(const Ring& ring, const RequestInfo& subject, Ask post) {
   u64 bits = 0;
-  const Status status =
-      with_response(ring, subject, post, [&](u64 at) { bits = read<kHeapSide, 8>(at).low; });
+  const Status status = with_response(
+      ring, subject, post, [&](unsigned cell) { bits = load(&ring.host->responses.words[cell]); });
   return {bits, status};
 }
 

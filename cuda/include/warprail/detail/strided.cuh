@@ -83,8 +83,8 @@ WARPRAIL_INLINE Status fetch_spaced(const Ring& ring, const RequestInfo& subject
     }
     return status;
   };
-  return with_response(ring, subject, post, [&](u64 cell) {
-    copy_spaced<kHeapSide, kSize>(to, {cell, kSize}, n, {0, 1});
+  return with_response(ring, subject, post, [&](unsigned cell) {
+    copy_spaced<kHeapSide, kSize>(to, {cell_address(ring, cell), kSize}, n, {0, 1});
   });
 }
 

@@ -75,14 +75,15 @@ WARPRAIL_INLINE u64 add_float(u64 at, T operand) {
 #endif
 }
 
-/// Has the proxy apply an atomic, with no response. `first` is its ATOMIC command. For a mapped PE
-/// it counts as a proxied operation, which fences must wait for.
-WARPRAIL_INLINE Status post_atomic(const Ring& ring, Command first, unsigned kind, bool mapped) {
-  const Command both[] = {first, command(WARPRAIL_OP_REQUEST, 0, kind, 0)};
+/// Has the proxy apply an atomic, with no response. For a mapped PE it counts as a proxied
+/// operation, which fences must wait for.
+template <unsigned kCount>
+WARPRAIL_INLINE Status post_atomic(const Ring& ring, const Command (&commands)[kCount],
+                                   bool mapped) {
   Ticket last = 0;
-  const Status status = enqueue(ring, both, &last);
+  const Status status = enqueue(ring, commands, &last);
   if (status != WARPRAIL_OK || !mapped) return status;
-  note_update(ring, first, last);
+  note_update(ring, commands[0], last);
   count_proxied_op(ring);
   return status;
 }
@@ -134,12 +135,18 @@ WARPRAIL_INLINE Fetched atomic(const Context& ctx, const T* word, T operand, T c
     }
     return {old, WARPRAIL_OK};
   }
-  const Command first = command(WARPRAIL_OP_ATOMIC, pe, address, bits_of(operand));
-  const unsigned kind = only_fetch ? kSizedKind<WARPRAIL_ATOMIC_FETCH, T> : kSizedKind<kKind, T>;
+  [[maybe_unused]] const Command first = command(WARPRAIL_OP_ATOMIC, pe, address, bits_of(operand));
+  [[maybe_unused]] const unsigned kind =
+      only_fetch ? kSizedKind<WARPRAIL_ATOMIC_FETCH, T> : kSizedKind<kKind, T>;
   if constexpr (kFetching) {
     return fetch_by_proxy(ctx.ring, {pe, to_u64(word), sizeof(T)}, first, kind, bits_of(comparand));
+  } else if constexpr (kAdds && kIsInteger<T>) {
+    constexpr unsigned kOp = sizeof(T) == 8 ? WARPRAIL_OP_ADD_8 : WARPRAIL_OP_ADD_4;
+    const Command add[] = {command(kOp, pe, address, bits_of(operand))};
+    return {0, post_atomic(ctx.ring, add, peer.mapped())};
   } else {
-    return {0, post_atomic(ctx.ring, first, kind, peer.mapped())};
+    const Command both[] = {first, command(WARPRAIL_OP_REQUEST, 0, kind, 0)};
+    return {0, post_atomic(ctx.ring, both, peer.mapped())};
   }
 }
 
