@@ -59,6 +59,7 @@ type Backoff struct {
 	Policy
 	since       time.Duration // when the poller first found nothing; zero while it has work
 	rescheduled time.Duration // when it last yielded to Go's scheduler
+	napsUntil   time.Duration // see giveWay
 }
 
 // Reset records that there was work.
@@ -83,12 +84,34 @@ func (b *Backoff) Pause() bool {
 	switch idle := now - b.since; {
 	case idle < b.Spin && (b.Share == 0 || idle < b.Share):
 	case idle < b.Spin || b.Dedicated && b.Hold.holds(now) && now-b.rescheduled < time.Millisecond:
-		b.yieldToKernel()
+		b.giveWay(now)
 	default:
 		b.rescheduled = now
-		b.Yield()
+		if !b.Pinned {
+			runtime.Gosched()
+		}
+		b.giveWay(Now())
 	}
 	return true
+}
+
+// giveWay lets other processes have the core. A thread that only spins, as one in cudaStreamSynchronize does,
+// keeps it for a whole time slice of some 4 ms after a yield, whereas a sleeper gets a core as soon as it wakes.
+// So a poller that has lost a time slice takes short naps for a while instead.
+func (b *Backoff) giveWay(now time.Duration) {
+	const nap, lostSlice, napsFor = 20 * time.Microsecond, 2 * time.Millisecond, 100 * time.Millisecond
+	if now < b.napsUntil {
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(nap)}, nil) // a signal only shortens it
+		return
+	}
+	yieldToKernel()
+	away := Now() - now
+	if away > lostSlice && !b.Dedicated {
+		b.napsUntil = now + napsFor
+	}
+	if b.Home != nil {
+		b.Home.note(away)
+	}
 }
 
 // Yield lets other goroutines, and other processes, have the core.
@@ -99,16 +122,9 @@ func (p Policy) Yield() {
 	if !p.Pinned {
 		runtime.Gosched()
 	}
-	p.yieldToKernel()
+	yieldToKernel()
 }
 
-func (p *Policy) yieldToKernel() {
-	var start time.Duration
-	if p.Home != nil {
-		start = Now()
-	}
+func yieldToKernel() {
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // it cannot fail
-	if p.Home != nil {
-		p.Home.note(Now() - start)
-	}
 }
