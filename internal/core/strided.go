@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/warprail/warprail/internal/core/memref"
 	"github.com/warprail/warprail/internal/errs"
@@ -87,11 +88,38 @@ func (r *RMA) GetStrided(ctx context.Context, dst *memref.Ref, rank int, src *me
 	}
 	c := stridedTransfer(rank, src, index, dst.Bytes(), s)
 	peer := r.enterMapped(rank, src.OnDevice(), false)
-	if peer == nil {
+	switch {
+	case peer == nil && c.Length != 0 && c.Stride <= maxCoveredStride:
+		return r.getCovering(ctx, &c)
+	case peer == nil:
 		return r.engine.Get(ctx, &c)
 	}
 	words.LoadStrided(c.Data, peer.Host.Bytes[c.Remote:], uint64(s.N), c.Length, c.DataStride, c.Stride)
 	r.heaps.Leave()
 	r.count(rank, countGets, uint64(s.N), c.Length)
+	return nil
+}
+
+// maxCoveredStride is the stride in bytes up to which it is quicker to fetch the gaps too than to ask for each element.
+const maxCoveredStride = 64
+
+type coverBuffer [512 << 10]byte
+
+var coverBuffers = sync.Pool{New: func() any { return new(coverBuffer) }}
+
+// getCovering does a strided get by contiguous gets of the ranges that cover its elements.
+func (r *RMA) getCovering(ctx context.Context, c *proxy.Transfer) error {
+	buffer := coverBuffers.Get().(*coverBuffer)
+	defer coverBuffers.Put(buffer)
+	all, most := uint64(c.More+1), uint64(len(buffer))/c.Stride
+	for first := uint64(0); first < all; first += most {
+		n := min(most, all-first)
+		cover := buffer[:(n-1)*c.Stride+c.Length]
+		part := proxy.Transfer{Rank: c.Rank, Remote: c.Remote + first*c.Stride, Length: uint64(len(cover)), Data: cover, Blocking: true}
+		if err := r.engine.Get(ctx, &part); err != nil {
+			return err
+		}
+		words.StoreStrided(c.Data[first*c.DataStride:], cover, n, c.Length, c.DataStride, c.Stride)
+	}
 	return nil
 }

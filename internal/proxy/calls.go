@@ -43,6 +43,21 @@ func (t *Transfer) next() bool {
 	return true
 }
 
+// admitWords admits some of a packed put's further elements if they are words, moves on to the last of those, and
+// reports whether there were any.
+func (t *Transfer) admitWords(p *rma.Peer) bool {
+	if t.More == 0 || t.Length != 4 && t.Length != 8 {
+		return false
+	}
+	n := p.AdmitElements(&rma.Elements{
+		To: t.Remote + t.Stride, Size: t.Length, N: uint64(t.More), Stride: t.Stride, DataStride: t.DataStride, Data: t.Data[t.DataStride:],
+	})
+	t.More -= int(n)
+	t.Remote += n * t.Stride
+	t.Data = t.Data[n*t.DataStride:]
+	return n > 0
+}
+
 // pages is what remains of a paged put's lists.
 type pages struct{ to, from []int }
 
@@ -221,6 +236,7 @@ func (e *Engine) put(t *Transfer, list pages, signal *rma.Signal) error {
 			case len(list.to) > 0:
 				put = list.take(t)
 				after |= put.Plan(p)
+			case put.Packed() && t.admitWords(p):
 			case t.next():
 				put.To, put.Length, put.Data = t.Remote, t.Length, t.Data
 			default:

@@ -68,3 +68,27 @@ func TestBurstEndsWhenEitherPECloses(t *testing.T) {
 		})
 	}
 }
+
+func TestLongStridedTransfersSpanMessagesAndBuffers(t *testing.T) {
+	cfg, _ := OverReorder(Small(), Hostile(t))
+	cfg.HostHeapSize = 16 << 20
+	RunJob(t, 2, cfg, func(pe *shmem.PE) {
+		roundTripStrided[uint32](t, pe, 16, 9000) // a get fetches the gaps too, in two parts
+		roundTripStrided[uint64](t, pe, 2, 6000)
+		roundTripStrided[uint64](t, pe, 9, 6000)
+	})
+}
+
+func roundTripStrided[T uint32 | uint64](t *testing.T, pe *shmem.PE, stride, n int) {
+	a := Must(shmem.Alloc[T](t.Context(), pe, stride*n+1, shmem.Host))
+	src, want, got := make([]T, 3*n), make([]T, a.Len()), make([]T, 3*n)
+	for i := range n {
+		src[3*i], want[1+stride*i] = T(i+1), T(i+1)
+	}
+	Check(a.PutStrided(1-pe.Rank(), 1, stride, src, 3, n))
+	Check(pe.Barrier(t.Context()))
+	ExpectEqual("the array", a.Local(), want)
+	Check(a.GetStrided(t.Context(), got, 3, 1-pe.Rank(), 1, stride, n))
+	ExpectEqual("what has come back", got, src)
+	Check(pe.Barrier(t.Context()))
+}
