@@ -10,7 +10,7 @@ int main(void) {
   const int me = shmem_my_pe(), other = 1 - me;
   unsigned char *bytes = shmem_calloc(BYTES, 1), *mine = malloc(BYTES), *got = calloc(BYTES, 1);
   uint64_t *words = shmem_calloc(4, sizeof *words), *pieces = words + 1, *last = words + 2;
-  int* narrow = shmem_calloc(2, sizeof *narrow);
+  int *narrow = shmem_calloc(2, sizeof *narrow);
   for (size_t at = 0; at < BYTES; at++) mine[at] = byte_of(at, me);
 
   // Puts of every length and alignment, each with a signal that counts its bytes.
