@@ -28,7 +28,7 @@ func TestABadMessageLosesItsSenderAndChangesNothing(t *testing.T) {
 		"a misaligned signal":      host(func(p *wire.Packer) { p.Record(wire.Add, 4, 1) }),
 		"a get past the end":       host(func(p *wire.Packer) { p.Record(wire.Get, heapSize-2, 3) }),
 		"a misaligned atomic":      host(func(p *wire.Packer) { p.Atomic(4, amo.Op{Kind: amo.Swap | amo.Wide, Operand: 1}, true) }),
-		"an unknown atomic":        host(func(p *wire.Packer) { p.Atomic(0, amo.Op{Kind: 7, Operand: 1}, false) }),
+		"an unknown atomic":        host(func(p *wire.Packer) { p.Atomic(0, amo.Op{Kind: amo.Xor | amo.Half, Operand: 1}, false) }),
 		"beyond the window":        message(wire.Host, testSizes.Window, func(p *wire.Packer) { p.Value(0, 1, 8) }),
 		"an unasked response":      message(wire.Responses, 0, func(p *wire.Packer) { p.Response(wire.Host, []byte{1}) }),
 		"more than a buffer holds": message(wire.Device, 0, func(p *wire.Packer) { p.Record(wire.RendezvousPut, 0, 0, 0, 2048) }),
