@@ -171,7 +171,7 @@ func (e *Engine) Start(job Job) error {
 	if e.Proxyless() {
 		return nil
 	}
-	if err := e.startCopyQueues(job.LocalPEs); err != nil {
+	if err := e.startCopyQueues(); err != nil {
 		return err
 	}
 	e.Peers.startKeepalive()
@@ -185,16 +185,10 @@ func (e *Engine) Start(job Job) error {
 	return e.Loop.Start(cpu)
 }
 
-func (e *Engine) startCopyQueues(localPEs int) (err error) {
-	// The host heap gets a worker for each core that it can have to itself, up to maxWorkers.
-	const maxWorkers, maxOffloaded = 2, 16
+func (e *Engine) startCopyQueues() (err error) {
 	copies, pace, heaps, simulation := &e.RMA.Copies, e.Loop.Pace, e.cfg.Heaps, e.cfg.Simulation
 	if !e.RMA.AllMapped() {
-		workers := 0
-		if (pace.Dedicated || e.cfg.Spin) && simulation == nil {
-			workers = min(max(pace.SpareCores, 1), maxWorkers)
-		}
-		copies.ToHost.Queue = apply.ToHost(heaps.Host.Bytes, workers, min(maxOffloaded, e.RMA.Receives()/2), idle.For(localPEs))
+		copies.ToHost.Queue = apply.ToHost(heaps.Host.Bytes)
 	}
 	if simulation != nil {
 		copies.ToDevice.Queue, copies.FromDevice.Queue = simulation.ToDevice, simulation.FromDevice

@@ -3,7 +3,7 @@
 //
 // Every way of doing so is a Queue, which takes jobs in order and counts those that are done:
 //
-//	ToHost      stores in a host heap at once, or has workers store long runs of scattered words
+//	ToHost      stores in a host heap at once
 //	ToDevice    stores in device memory, by GDRCopy's window, inline delivery, a burst
 //	            kernel or a device.Queue, whichever is quickest for the job
 //	FromDevice  copies out of device memory
@@ -33,13 +33,12 @@ type Queue interface {
 }
 
 // Job is work on a heap. Its slices stay the queue's until it is done. ToHost takes only the first
-// three fields, and FromDevice only Data, Address and Parts. ToDevice does the Flush, then the Records,
+// two fields, and FromDevice only Data, Address and Parts. ToDevice does the Flush, then the Records,
 // and then one copy.
 type Job struct {
-	Records   wire.Records // already checked
-	Response  []byte       // filled with what the records fetch, in order; exactly that long
-	Scattered bool         // the records are puts alone, and nearly all are scattered words
-	Heap      uint64       // the device address that the records' offsets count from
+	Records  wire.Records // already checked
+	Response []byte       // filled with what the records fetch, in order; exactly that long
+	Heap     uint64       // the device address that the records' offsets count from
 
 	Data         []byte // pinned bytes: the source for ToDevice, the destination for FromDevice
 	Address      uint64 // where Data, or the copy of From, belongs

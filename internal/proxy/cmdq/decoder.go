@@ -217,9 +217,6 @@ func (d *decoder) admitPut(s ring.Slot, ticket uint64) bool {
 	if !d.planned {
 		if d.first.Op() == ring.OpPut {
 			d.completion = d.replies.beginPut(ticket)
-			if d.completion == nil {
-				return d.dropping // the asynchronous error then ends this put's wait
-			}
 		}
 		d.planned, d.put = true, rma.Put{}
 		if valid {

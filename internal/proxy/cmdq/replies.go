@@ -7,12 +7,13 @@ import (
 
 // replies tracks the kernels' calls that wait for a word from the proxy.
 type replies struct {
-	ring   Ring
-	puts   [ring.ReleaseCells]blockingPut
-	leases [ring.ResponseCells]*lease // each response cell's last, but for those in runs
-	words  *[ring.ResponseCells][8]byte
-	latest [ring.ResponseCells]cellUse
-	spare  []*wordRun
+	ring      Ring
+	puts      [ring.ReleaseCells]releaseCell
+	sparePuts *blockingPut
+	leases    [ring.ResponseCells]*lease // each response cell's last, but for those in runs
+	words     *[ring.ResponseCells][8]byte
+	latest    [ring.ResponseCells]cellUse
+	spare     []*wordRun
 }
 
 // cellUse is the latest lease of a response cell.
@@ -75,21 +76,39 @@ func (r *replies) abandon(cell int) {
 // blockingPut is a kernel's put that waits until its source has been read.
 type blockingPut struct {
 	rma.Completion
-	ring   Ring
-	ticket uint64
+	replies *replies
+	ticket  uint64
+	next    *blockingPut // with the same release cell, or among the spare ones
 }
 
-// Completed releases the put's thread.
-func (p *blockingPut) Completed() { p.ring.Release(p.ticket) }
+// releaseCell lists the puts that wait on one cell, in the order of their tickets. Releasing one releases
+// those before it too, so each waits for its turn.
+type releaseCell struct{ first, last *blockingPut }
 
-// beginPut returns the completion of the put whose source slot has that ticket, with one count held. It
-// returns nil while an earlier put has the same release cell.
-func (r *replies) beginPut(ticket uint64) *rma.Completion {
-	p := &r.puts[ticket%ring.ReleaseCells]
-	if p.Pending() {
-		return nil
+// Completed releases the threads of the cell's first puts, as far as they have read their sources.
+func (p *blockingPut) Completed() {
+	r := p.replies
+	cell := &r.puts[p.ticket%ring.ReleaseCells]
+	for cell.first != nil && !cell.first.Pending() {
+		done := cell.first
+		r.ring.Release(done.ticket)
+		cell.first, done.next, r.sparePuts = done.next, r.sparePuts, done
 	}
-	*p = blockingPut{Completion: rma.Completion{Listener: p}, ring: r.ring, ticket: ticket}
+}
+
+// beginPut returns the completion of the put whose source slot has that ticket, with one count held.
+func (r *replies) beginPut(ticket uint64) *rma.Completion {
+	p := r.sparePuts
+	if p == nil {
+		p = new(blockingPut)
+	}
+	r.sparePuts = p.next
+	*p = blockingPut{Completion: rma.Completion{Listener: p}, replies: r, ticket: ticket}
+	if cell := &r.puts[ticket%ring.ReleaseCells]; cell.first == nil {
+		cell.first, cell.last = p, p
+	} else {
+		cell.last.next, cell.last = p, p
+	}
 	return p.Hold()
 }
 

@@ -21,7 +21,6 @@ type Host struct {
 type Pace struct {
 	idle.Policy
 	Collective idle.Policy // for collective calls, during which a GPU's copy workers have little to do
-	SpareCores int         // for each PE, beyond one for each of its pollers and its caller
 
 	spin        bool
 	longestPark time.Duration // how long a word that a kernel has stored may go unseen
@@ -35,7 +34,6 @@ func ChoosePace(h Host) Pace {
 	}
 	p := Pace{
 		Policy: idle.For(pollers), Collective: idle.For(h.PEs), spin: h.Spin, longestPark: 50 * time.Millisecond,
-		SpareCores: (idle.Cores() - pollers - h.PEs) / h.PEs,
 	}
 	// Many PEs also need cores for the system's work on their traffic, or callers end up sharing one.
 	p.Dedicated = pollers+h.PEs+h.PEs/4 <= idle.Cores()

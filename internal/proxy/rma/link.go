@@ -153,14 +153,11 @@ func (k *link) start() {
 	info := l.cfg.Endpoint.Info()
 	k.traffic.Device, k.ordered, k.byNIC = info.Device, info.Ordered, !info.OnCPU()
 	k.keepsAwake = info.Software && l.Watch().FD < 0
-	for range l.Receives() {
+	for range min(info.RecvDepth, l.buffers.receive.count) {
 		buffer, _ := l.buffers.receive.get()
 		k.repost(buffer)
 	}
 }
-
-// Receives is how many receive buffers are kept posted.
-func (l *Layer) Receives() int { return min(l.cfg.Endpoint.Info().RecvDepth, l.buffers.receive.count) }
 
 // Watch says how a sleeping proxy notices that the endpoint has work.
 func (l *Layer) Watch() idle.Fabric {
@@ -233,7 +230,8 @@ func (k *link) complete(c *transport.Completion) {
 		k.repost(index)
 		return
 	case t == tagReceive:
-		k.receive(index, int(c.Length))
+		k.receive(l.buffers.bytes(index, int(c.Length)))
+		k.repost(index)
 		return
 	}
 	p := l.peers[c.ID>>32&(1<<24-1)]

@@ -6,16 +6,12 @@ import (
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
 
-// noBuffer stands for the receive buffer of records that have been copied out of theirs.
-const noBuffer = ^uint32(0)
-
-// receive handles the message in a receive buffer, and sees to it that the buffer is posted again.
-func (k *link) receive(buffer uint32, length int) {
+// receive handles a message, whose buffer is free again when it returns.
+func (k *link) receive(message []byte) {
 	l := k.layer
-	h, records, err := wire.Parse(l.buffers.bytes(buffer, length))
+	h, records, err := wire.Parse(message)
 	if err != nil || h.Cookie != k.cookie || int(h.Source) >= l.cfg.Size {
 		k.dropStray()
-		k.repost(buffer)
 		return
 	}
 	p := l.Peer(int(h.Source))
@@ -23,19 +19,14 @@ func (k *link) receive(buffer uint32, length int) {
 		if p.Failed() { // one that has closed only has its last acknowledgements under way
 			k.dropped++
 		}
-		k.repost(buffer)
 		return
 	}
 	p.schedule()
 	p.Counters.Received++
 	p.conn.Heard(&h, len(records))
-	taken := false
 	err = p.acknowledged(&h)
 	if err == nil && len(records) > 0 {
-		taken, err = p.target.receive(&h, records, buffer)
-	}
-	if !taken {
-		k.repost(buffer)
+		err = p.target.receive(&h, records)
 	}
 	switch {
 	case err != nil:

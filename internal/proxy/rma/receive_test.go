@@ -34,11 +34,11 @@ func TestABadMessageLosesItsSenderAndChangesNothing(t *testing.T) {
 		"more than a buffer holds": message(wire.Device, 0, func(p *wire.Packer) { p.Record(wire.RendezvousPut, 0, 0, 0, 2048) }),
 	} {
 		_, pes := newPair(t, 0)
-		pe, posted := pes[0], len(pes[0].link.receives)
+		pe := pes[0]
 		pe.inject(m)
 		peer, ok := errors.AsType[*errs.PeerError](pe.Peer(1).Err())
-		if !ok || peer.Rank != 1 || !bytes.Equal(pe.memory, make([]byte, len(pe.memory))) || len(pe.link.receives) != posted {
-			t.Errorf("%s: error %v, %d of %d receive buffers", name, pe.Peer(1).Err(), len(pe.link.receives), posted)
+		if !ok || peer.Rank != 1 || !bytes.Equal(pe.memory, make([]byte, len(pe.memory))) {
+			t.Errorf("%s: error %v, or memory has changed", name, pe.Peer(1).Err())
 		}
 	}
 }

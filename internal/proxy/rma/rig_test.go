@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/warprail/warprail/internal/device"
-	"github.com/warprail/warprail/internal/idle"
 	"github.com/warprail/warprail/internal/mem/shared"
 	"github.com/warprail/warprail/internal/proxy/apply"
 	"github.com/warprail/warprail/internal/proxy/channel"
@@ -87,7 +86,7 @@ func (r rig) start(t testing.TB) (world *sim.World, pes [2]*pe) {
 			Shared: new(shared.Proxy), Events: p, Logger: slog.New(slog.DiscardHandler),
 		})
 		check(t, err)
-		p.Copies.ToHost.Queue = apply.ToHost(p.heap, 0, 0, idle.Policy{})
+		p.Copies.ToHost.Queue = apply.ToHost(p.heap)
 		p.Copies.ToDevice.Queue, p.Copies.FromDevice.Queue = bus.ToDevice(process, p.gpu, 8, 0), bus.FromDevice(process, 8, 0)
 		process.Poll(0, p.step)
 		pes[rank], infos = p, append(infos, p.EndpointInfo())
@@ -149,8 +148,5 @@ func message(c wire.Channel, distance uint32, pack func(p *wire.Packer)) []byte 
 // inject has the PE receive a message as if it had come with the right cookie.
 func (p *pe) inject(message []byte) {
 	p.link.cookie = 0
-	last := len(p.link.receives) - 1
-	buffer := uint32(p.link.receives[last].Offset)
-	p.link.receives = p.link.receives[:last]
-	p.link.receive(buffer, copy(p.buffers.bytes(buffer, testSizes.Message), message))
+	p.link.receive(message)
 }

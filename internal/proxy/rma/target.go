@@ -30,7 +30,6 @@ type delivery struct {
 	channel wire.Channel
 	end     uint32 // the channel's position after it
 	kinds   wire.Kinds
-	receive uint32 // the receive buffer that it lies in, or noBuffer
 
 	// These are for a message that ends in a rendezvous put.
 	put     wire.Record
@@ -41,24 +40,20 @@ type delivery struct {
 	dropped bool
 }
 
-// receive takes a message's records, and passes on all that are now in order and due. It reports whether a
-// delivery has taken over the receive buffer.
-func (t *target) receive(h *wire.Header, records wire.Records, buffer uint32) (taken bool, err error) {
-	retain := h.Channel == wire.Device // a GPU copy may take long, so it must not hold a receive buffer
-	if retain {
-		buffer = noBuffer
-	}
+// receive takes a message's records, which are valid until it returns, and passes on all that are now in
+// order and due.
+func (t *target) receive(h *wire.Header, records wire.Records) error {
 	arrived := t.peer.conn.Arrived()
 	rest, due := records.PastAwaits(&arrived)
-	records, err = t.peer.conn.Receive[h.Channel].Receive(h.Position, records, due, retain)
+	// A GPU copy may take long, so its records are copied out of the receive buffer.
+	records, err := t.peer.conn.Receive[h.Channel].Receive(h.Position, records, due, h.Channel == wire.Device)
 	if records != nil {
-		err = t.accept(h.Channel, records[len(records)-len(rest):], buffer)
-		taken = err == nil && buffer != noBuffer && h.Channel != wire.Responses
+		err = t.accept(h.Channel, records[len(records)-len(rest):])
 	}
-	if err == nil {
-		err = t.resume()
+	if err != nil {
+		return err
 	}
-	return taken, err
+	return t.resume()
 }
 
 // resume passes on the messages that have been kept, as far as they are now in order and due.
@@ -77,7 +72,7 @@ func (t *target) resume() error {
 				continue
 			}
 			conn.Receive[c].Pass()
-			if err := t.accept(c, rest, noBuffer); err != nil {
+			if err := t.accept(c, rest); err != nil {
 				return err
 			}
 			again = true
@@ -87,7 +82,7 @@ func (t *target) resume() error {
 }
 
 // accept checks the whole of a channel's next message, and only then sets about applying it.
-func (t *target) accept(c wire.Channel, records wire.Records, buffer uint32) error {
+func (t *target) accept(c wire.Channel, records wire.Records) error {
 	l, heap, receiver := t.peer.layer, heapOfChannel(c), &t.peer.conn.Receive[c]
 	summary, err := records.Check(c, l.cfg.Heaps.bounds(heap))
 	if err != nil {
@@ -104,12 +99,11 @@ func (t *target) accept(c wire.Channel, records wire.Records, buffer uint32) err
 		return err
 	}
 	d := l.Copies.newDelivery()
-	d.peer, d.channel, d.end, d.kinds, d.receive = t.peer, c, receiver.End(), summary.Kinds, buffer
+	d.peer, d.channel, d.end, d.kinds = t.peer, c, receiver.End(), summary.Kinds
 	d.job.Records, d.job.Response = records, l.Copies.responseRoom(summary.ResponseSize)
 	if heap == hostHeap {
-		d.job.Scattered = apply.IsScattered(len(records), summary)
 		l.Copies.ToHost.submit(copyJob{Job: d.job, delivery: d, then: thenAcknowledge})
-		l.Copies.ToHost.collect() // it is most likely done
+		l.Copies.ToHost.collect() // it is done
 		return nil
 	}
 	d.job.Heap = l.cfg.Heaps.Device.Base
@@ -223,9 +217,6 @@ func (d *delivery) applied() {
 // discard frees a delivery and its buffers.
 func (d *delivery) discard() {
 	l := d.peer.layer
-	if d.receive != noBuffer {
-		l.link.repost(d.receive)
-	}
 	if d.job.Data != nil {
 		l.buffers.rendezvous.put(d.buffer)
 		d.peer.target.buffers--

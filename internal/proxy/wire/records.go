@@ -38,7 +38,6 @@ func (rs Records) All(yield func(Record) bool) {
 type Summary struct {
 	Kinds        Kinds
 	ResponseSize uint64 // what its gets and atomics fetch
-	ScatterSize  int    // the bytes in its Scatter records
 }
 
 // Check verifies that every record is well formed, belongs on that channel, and names only memory
@@ -60,9 +59,6 @@ func (rs Records) Check(c Channel, heap Bounds) (s Summary, err error) {
 		}
 		s.Kinds |= 1 << r.Kind
 		s.ResponseSize += r.ResponseSize()
-		if r.Kind == Scatter {
-			s.ScatterSize += RecordSize + len(r.Body)
-		}
 	}
 	if foreign := s.Kinds &^ channelKinds[c]; foreign != 0 {
 		return s, fmt.Errorf("malformed message: a record of kind %d on channel %d", bits.TrailingZeros16(uint16(foreign)), c)
