@@ -71,7 +71,7 @@ func (d *decoder) admitRun(slots []ring.Slot) (n int) {
 		if p := d.rma.Find(s.PE()); p != nil && !d.dropping {
 			n, d.filled = p.AdmitAdds(slots, addOf(op).Size())
 		}
-	case op == ring.OpAtomic || op == ring.OpFetchWord:
+	case op == ring.OpAtomic || op == ring.OpFetchWord && !d.planned: // a get that admitFetch has begun must end there
 		if p := d.rma.Find(s.PE()); p != nil && !d.dropping && p.Err() == nil && d.replies != nil {
 			before := p.Packed(s.Address())
 			n = d.replies.admitWords(p, slots)

@@ -76,6 +76,19 @@ func TestARunOfRequestsAnswersEachCellsLatestLease(t *testing.T) {
 	}
 }
 
+func TestAGetThatFoundNoRoomDoesNotSpoilTheNextPut(t *testing.T) {
+	const gets, length = 1000, 16
+	r := newRig(t)
+	for i := range uint64(gets) {
+		r.slots = append(r.slots, slot(ring.OpFetchWord, 0, request(8)|i<<20))
+	}
+	r.slots = append(r.slots, slot(ring.OpStaged, 64, length<<4))
+	r.run()
+	if want := r.Staged(r.slots[gets], gets); !bytes.Equal(r.heap[64:][:length], want) || len(r.stamps) != gets {
+		t.Errorf("after %d responses of %d the heap holds %x, want %x", len(r.stamps), gets, r.heap[64:][:length], want)
+	}
+}
+
 func TestStagedPutsOutlastTheBuffers(t *testing.T) {
 	const puts, length = 50, 100
 	r, want := newRig(t), make([]byte, heapSize)
