@@ -308,6 +308,7 @@ func (d *decoder) admitAtomic(s ring.Slot, op amo.Op, request ring.Request) bool
 	var old []byte
 	if request.WantsResponse() {
 		l = d.replies.lease(request)
+		clear(d.replies.words[l.cell][:])
 		old = d.replies.words[l.cell][:op.Kind.Size()]
 	}
 	if !op.Kind.Valid() || word&(op.Kind.Size()-1) != 0 {

@@ -1,6 +1,8 @@
 package cmdq
 
 import (
+	"encoding/binary"
+
 	"github.com/warprail/warprail/internal/proxy/ring"
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
@@ -58,7 +60,8 @@ func (run *wordRun) Completed() {
 	}
 	for _, q := range run.Requests {
 		if use := &r.latest[q.Cell()]; use.inRun && use.number == q.Lease() {
-			r.words[q.Cell()] = [8]byte(results[:8]) // the kernel ignores what follows its own bytes
+			// The kernel compares the whole word to tell whether an atomic is a poll, so the rest is zero.
+			binary.LittleEndian.PutUint64(r.words[q.Cell()][:], binary.LittleEndian.Uint64(results[:8])&(1<<(8*q.Size)-1))
 			r.ring.Respond(q.Cell(), q.Lease(), status)
 		}
 		results = results[q.Size:]

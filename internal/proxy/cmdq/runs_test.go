@@ -67,8 +67,8 @@ func TestARunOfRequestsAnswersEachCellsLatestLease(t *testing.T) {
 		[]ring.Slot{slot(ring.OpFetchWord, usable-4, lease(5, 1, 8))},
 	)...)
 	r.run()
-	got := slices.Concat(r.words[1][:2], r.words[2][:1], r.words[3][:4], r.words[4][:4], r.heap[:5], r.cell[:1])
-	if want := []byte{2, 3, 6, 5, 6, 7, 8, 1, 2, 3, 4, 9, 0, 0, 0, 6, 0}; !bytes.Equal(got, want) {
+	got := slices.Concat(r.words[1][:2], r.words[2][:1], r.words[3][:], r.words[4][:4], r.heap[:5], r.cell[:1])
+	if want := []byte{2, 3, 6, 5, 6, 7, 8, 0, 0, 0, 0, 1, 2, 3, 4, 9, 0, 0, 0, 6, 0}; !bytes.Equal(got, want) {
 		t.Errorf("the responses, the heap and the cell are %v, want %v", got, want)
 	}
 	if want := []ring.Status{ring.OutOfRange, ring.OK, ring.OK, ring.OK, ring.OK}; !slices.Equal(r.stamps, want) {
