@@ -157,8 +157,12 @@ func New(cfg Config) *Runner {
 
 // Run makes a call. round has the call's name and signature, and is used for each of its sync rounds.
 func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error {
-	r.ctx, r.round, r.call, r.entered, r.err = ctx, round, *c, false, nil
 	round.Begun = false
+	// A call may fill a window ahead of its first round, and late members may yet read that of a call that was given up.
+	if err := r.SyncState.Ready(ctx, round); err != nil {
+		return err
+	}
+	r.ctx, r.round, r.call, r.entered, r.err = ctx, round, *c, false, nil
 	if !c.Kind.Reduces() {
 		r.call.Type, r.call.Op = reduce.Uint8, reduce.Or
 	}
