@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"time"
+	"unsafe"
 
 	"github.com/warprail/warprail/internal/proxy/wire"
 )
@@ -12,6 +13,8 @@ const (
 	storeCost, copyCost = time.Microsecond, 3 * time.Microsecond
 	// launchCost is the least work for the queue that a kernel is worth.
 	launchCost = 24 * time.Microsecond
+	// maxKernelRun is the average length of a job's runs beyond which the copy engines are quicker than one block.
+	maxKernelRun = 32 << 10
 	// A kernel gets as long to begin as the queue would take, within these bounds.
 	minLaunchWait, maxLaunchWait = 500 * time.Microsecond, 10 * time.Millisecond
 )
@@ -46,10 +49,23 @@ func (b *burst) survey(jobs []Job, heap uint64) (n int, worthKernel bool) {
 	return n, n > 0 && cost >= b.threshold
 }
 
-// suitsBurst reports whether a job is for that heap alone. The copy engines are quicker with long data.
+// suitsBurst reports whether a job is for that heap alone, and whether the kernel should read its Data where that lies.
 func suitsBurst(job *Job, heap uint64) bool {
-	return job.Heap == heap && job.Length == 0 && plannedSize(job) <= maxPlannedSize && len(job.Response) <= wire.MaxResponse &&
-		(len(job.Data) == 0 || job.Address >= heap && job.Address-heap < 1<<39)
+	if job.Heap != heap || job.Length > 0 || plannedSize(job) > maxPlannedSize || len(job.Response) > wire.MaxResponse {
+		return false
+	}
+	if len(job.Data) == 0 {
+		return true
+	}
+	if job.Address < heap || job.Address-heap >= 1<<39 || len(job.Data) > maxKernelRun*max(len(job.Parts), 1) {
+		return false
+	}
+	for address, data := range job.runs {
+		if (address-uint64(uintptr(unsafe.Pointer(unsafe.SliceData(data)))))%8 != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // tryBurst offers the kernel as many of the jobs as fit in one plan, after all that is queued. It returns their
@@ -60,11 +76,7 @@ func (in *inbound) tryBurst(ctx context.Context, jobs []Job) (n int, done bool) 
 	}
 	p := &in.burst.plan
 	for p.reset(in.own.Base); n < len(jobs) && in.err == nil && p.hasRoom(&jobs[n]); n++ {
-		flushes, err := p.addJob(&jobs[n])
-		in.err = err
-		if flushes {
-			in.flush()
-		}
+		in.addToPlan(&jobs[n])
 	}
 	p.endStage()
 	if in.err != nil || len(p.stages) == 0 || p.isContended() {
@@ -78,4 +90,19 @@ func (in *inbound) tryBurst(ctx context.Context, jobs []Job) (n int, done bool) 
 		in.word, in.taken = noWord, arenaSize
 	}
 	return n, done
+}
+
+func (in *inbound) addToPlan(job *Job) {
+	var dataAt uint64
+	if len(job.Data) > 0 {
+		dataAt, in.err = in.memory.GPU().PinnedAddress(job.Data)
+	}
+	if in.err != nil {
+		return
+	}
+	flushes, err := in.burst.plan.addJob(job, dataAt)
+	in.err = err
+	if flushes {
+		in.flush()
+	}
 }

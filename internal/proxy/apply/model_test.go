@@ -129,6 +129,9 @@ func (m *model) draw() (jobs []Job) {
 		job.Address = m.heaps[to] + uint64(at%modelSize)
 		data := rapid.SliceOfN(rapid.Byte(), n, n).Draw(t, "data")
 		if kind == 4 {
+			if rapid.Bool().Draw(t, "aligned alike") { // the pinned memory starts and ends on a word
+				m.spare = m.spare[(at+len(m.spare))%8:]
+			}
 			job.Data, m.spare = append(m.spare[:0], data...), m.spare[n:]
 		} else {
 			from := m.place(1-to, 0, n)

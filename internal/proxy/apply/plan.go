@@ -54,8 +54,10 @@ func (p *plan) reset(heap uint64) {
 	p.results, p.used, p.fetches, p.conflicts = 0, int(unsafe.Sizeof(*p.lists)), p.fetches[:0], 0
 }
 
-// plannedSize bounds the bytes that a job's operations would take as records.
-func plannedSize(job *Job) int { return len(job.Records) + len(job.Data) + 32*(len(job.Parts)+1) }
+// plannedSize bounds the bytes that a job's operations would take as records of 16 bytes. Its Data stays where it is.
+func plannedSize(job *Job) int {
+	return len(job.Records) + 16*len(job.Data)/(8*cudrv.MaxCopyWords) + 32*(len(job.Parts)+1)
+}
 
 // hasRoom allows for the worst: records of 16 bytes, each of which takes 4 words, 2 stages, a result, or a copy and its line.
 func (p *plan) hasRoom(job *Job) bool {
@@ -78,8 +80,8 @@ func (p *plan) burst() device.Burst {
 	return device.Burst{Lists: p.address, Base: p.heap, Stages: p.stages, Fetches: p.results+len(p.fetches) > 0}
 }
 
-// addJob takes a job for which there is room, and reports whether it asks for a flush.
-func (p *plan) addJob(job *Job) (flushes bool, err error) {
+// addJob takes a job for which there is room, and reports whether it asks for a flush. Kernels see its Data at dataAt.
+func (p *plan) addJob(job *Job, dataAt uint64) (flushes bool, err error) {
 	var r wire.Record
 	var updates wire.Updates
 	room := uint64(len(job.Response))
@@ -118,8 +120,11 @@ func (p *plan) addJob(job *Job) (flushes bool, err error) {
 	}
 	if len(job.Data) > 0 {
 		for address, data := range job.runs {
-			p.useRange(address-p.heap, uint64(len(data)), true)
-			p.store(address-p.heap, data)
+			offset := address - p.heap
+			p.useRange(offset, uint64(len(data)), true)
+			skipped, whole := p.storeEdges(offset, data)
+			p.addCopies(cudrv.EntryCopyIn, offset+skipped, uint64(len(whole))/8, dataAt+skipped)
+			dataAt += uint64(len(data))
 		}
 	}
 	return flushes || job.Flush, nil
@@ -178,18 +183,10 @@ func (p *plan) put(offset uint64, data []byte) {
 	default:
 		p.useRange(offset, n, true)
 	}
-	p.store(offset, data)
-}
-
-// store adds the entries of a put to the open stage.
-func (p *plan) store(offset uint64, data []byte) {
-	head := min(-offset%8, uint64(len(data)))
-	whole := data[head:][:(uint64(len(data))-head)&^7]
-	p.storeEdge(offset, data[:head])
-	offset += head
-	p.storeEdge(offset+uint64(len(whole)), data[int(head)+len(whole):])
+	skipped, whole := p.storeEdges(offset, data)
+	offset += skipped
 	if len(whole) > maxWordPut {
-		copy(p.arena[p.addCopy(cudrv.EntryCopyIn, offset, uint64(len(whole))/8):], whole)
+		copy(p.arena[p.copyThroughArena(cudrv.EntryCopyIn, offset, uint64(len(whole))/8):], whole)
 		return
 	}
 	entries, first := p.words[len(p.words):][:len(whole)/8], cudrv.NewEntry(cudrv.EntryStore, offset, 8, 0).Head
@@ -197,6 +194,16 @@ func (p *plan) store(offset uint64, data []byte) {
 		entries[i] = cudrv.Entry{Head: first + 8*uint64(i), Value: binary.LittleEndian.Uint64(whole[8*i:])}
 	}
 	p.words = p.words[:len(p.words)+len(entries)]
+}
+
+// storeEdges stores the bytes of a put that fill no aligned word. It returns the others, and how many precede them.
+func (p *plan) storeEdges(offset uint64, data []byte) (skipped uint64, whole []byte) {
+	skipped = min(-offset%8, uint64(len(data)))
+	whole = data[skipped:][:(uint64(len(data))-skipped)&^7]
+	end := skipped + uint64(len(whole))
+	p.storeEdge(offset, data[:skipped])
+	p.storeEdge(offset+end, data[end:])
+	return skipped, whole
 }
 
 // storeEdge stores under 8 bytes, in the widest aligned words.
@@ -208,14 +215,19 @@ func (p *plan) storeEdge(offset uint64, data []byte) {
 	}
 }
 
-// addCopy copies that many aligned words, and returns their place in the arena.
-func (p *plan) addCopy(op, offset, words uint64) (at int) {
+// copyThroughArena copies that many aligned words, and returns their place in the arena.
+func (p *plan) copyThroughArena(op, offset, words uint64) (at int) {
 	at = (p.used + lineSize - 1) &^ (lineSize - 1)
 	p.used = at + 8*int(words)
-	for done := uint64(0); done < words; done += cudrv.MaxCopyWords {
-		p.copies = append(p.copies, cudrv.NewEntry(op, offset+8*done, min(words-done, cudrv.MaxCopyWords), p.address+uint64(at)+8*done))
-	}
+	p.addCopies(op, offset, words, p.address+uint64(at))
 	return at
+}
+
+// addCopies copies aligned words between the heap and a pinned address.
+func (p *plan) addCopies(op, offset, words, pinned uint64) {
+	for done := uint64(0); done < words; done += cudrv.MaxCopyWords {
+		p.copies = append(p.copies, cudrv.NewEntry(op, offset+8*done, min(words-done, cudrv.MaxCopyWords), pinned+8*done))
+	}
 }
 
 // get reads the aligned words that hold the bytes. No heap ends within one.
@@ -227,7 +239,7 @@ func (p *plan) get(offset, n uint64) {
 		at = p.resultOf(&p.words[len(p.words)-1])
 	} else {
 		p.useRange(offset, n, false)
-		at = p.addCopy(cudrv.EntryCopyOut, offset-lead, (lead+n+7)/8)
+		at = p.copyThroughArena(cudrv.EntryCopyOut, offset-lead, (lead+n+7)/8)
 	}
 	p.fetches = append(p.fetches, fetch{at: uint32(at) + uint32(offset%8), length: uint32(n)})
 }

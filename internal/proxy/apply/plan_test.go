@@ -103,6 +103,47 @@ func TestAGridsTrafficTakesOneKernel(t *testing.T) { checkTraffics(t, newRig(t, 
 
 func TestGPUAGridsTrafficTakesOneKernel(t *testing.T) { checkTraffics(t, gpuRig(t, trafficHeap)) }
 
+// checkGatheredPuts applies fragments of many runs, as rendezvous puts bring them, each followed by its signals.
+func checkGatheredPuts(t *testing.T, r *rig) {
+	const fragments, runs, length, first = 4, 16, 14<<10 + 8, 4096 + 3
+	r.burst.minWait = time.Minute
+	want := make([]byte, 2*r.own.Size)
+	var jobs []Job
+	for f := range uint64(fragments) {
+		job := Job{Heap: r.own.Base, Address: r.own.Base, Data: r.pinned[f<<18+first%8:][:runs*length]}
+		for i := range uint64(runs) {
+			offset, data := first+(i*fragments+f)*(length+8), job.Data[i*length:][:length]
+			copy(data, trafficData[f*runs+i:])
+			copy(want[offset:], data)
+			job.Parts = append(job.Parts, Part{Offset: offset, Length: length})
+			le.PutUint64(want[8*i:], f+1)
+		}
+		jobs = append(jobs, job, r.job(0, func(p *wire.Packer) {
+			for i := range uint64(runs) {
+				p.Record(wire.Add, 8*i, 1)
+			}
+		}))
+	}
+	start := time.Now()
+	r.run(t, jobs...)
+	t.Logf("%d bytes in %v", fragments*runs*length, time.Since(start))
+	if r.gpu != nil {
+		r.expect(t, 0, 0, 0)
+		if kernels, stages := r.gpu.Bursts.Load(), len(r.burst.plan.stages); kernels != 1 || stages != 2 {
+			t.Errorf("they took %d kernels, and the last %d stages", kernels, stages)
+		}
+	}
+	r.holds(t, want)
+}
+
+func TestGatheredPutsShareAKernelWithTheirSignals(t *testing.T) {
+	checkGatheredPuts(t, newRig(t, mode{}, 1<<20))
+}
+
+func TestGPUGatheredPutsShareAKernelWithTheirSignals(t *testing.T) {
+	checkGatheredPuts(t, gpuRig(t, 1<<20))
+}
+
 func TestContendedSwapsTakeNoKernel(t *testing.T) {
 	r := newRig(t, mode{}, 64)
 	r.run(t, r.job(0, func(p *wire.Packer) {
@@ -126,7 +167,7 @@ func BenchmarkPlan(b *testing.B) {
 			for b.Loop() {
 				p.reset(0)
 				for i := range jobs {
-					_, err := p.addJob(&jobs[i])
+					_, err := p.addJob(&jobs[i], 0)
 					must(b, err)
 				}
 				p.endStage()
