@@ -119,6 +119,11 @@ func TestCallsLeaveRoomFor1024Threads(t *testing.T) {
 	if err != nil {
 		t.Skipf("needs the source tree: %v", err)
 	}
+	source = append(source, `
+extern "C" __global__ void pages(warprail::Context ctx, char* to, char* from, size_t length, int* list,
+                                 size_t count, warprail_u64* word, int pe) {
+  shmem_put_pages_signal_nbi_block(ctx, to, from, length, list, list + 9, count, word, count, SHMEM_SIGNAL_ADD, pe);
+}`...)
 	lib, err := nvrtc.Load(nvrtc.Target{})
 	testenv.Need(t, "nvrtc", err)
 	_, log, err := lib.Compile(nvrtc.Program{Name: "crowd.cu", Source: string(source), Arch: "sm_90", Options: []string{"--ptxas-options=-v"}})

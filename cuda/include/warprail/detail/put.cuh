@@ -124,7 +124,7 @@ WARPRAIL_INLINE Status send_values(const Ring& ring, const Put& put) {
 }
 
 /// Copies the put's bytes to the staging area, a part for each push, and then sends its signal.
-template <class Scope>
+template <class Scope, unsigned kDepth>
 WARPRAIL_INLINE Status send_staged(const Ring& ring, const Put& put) {
   Status status = WARPRAIL_OK;
   WARPRAIL_ROLLED
@@ -138,7 +138,7 @@ WARPRAIL_INLINE Status send_staged(const Ring& ring, const Put& put) {
     const auto stage = [&](Ticket first, Share share) {
       const u64 line = first & ((1ull << ring.log2_slots) - 1);
       const u64 at = load_constant(&directory(ring)->staging) + line * WARPRAIL_STAGING_LINE + skew;
-      copy<kCallerSide, Thread::kDepth, true>(at, from, bytes, share);
+      copy<kCallerSide, kDepth, true>(at, from, bytes, share);
     };
     const auto make = [&](unsigned i) {
       if (i != 0) return i < lines ? Command{} : put.signal_for(false);
@@ -260,7 +260,8 @@ WARPRAIL_INLINE Staging choose_staging(const Ring& ring, const Put& put) {
 }
 
 /// Sends a put to a PE that is not mapped: by reference if it is long and the proxy can read it.
-template <class Scope>
+/// kDepth is that of a copy to the staging area.
+template <class Scope, unsigned kDepth = Thread::kDepth>
 WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
   if (put.bytes <= kMaxValues<Scope>) return send_values<Scope>(ring, put);
   Staging staging = kNotStaged;
@@ -277,7 +278,7 @@ WARPRAIL_INLINE Status put_remote(const Ring& ring, Put& put, bool blocking) {
                                         : Status{WARPRAIL_OK});
     }
   }
-  const Status status = send_staged<Scope>(ring, put);
+  const Status status = send_staged<Scope, kDepth>(ring, put);
   if (staging == kStagedUnderLock) store(&directory(ring)->staging_lock, 0);
   return status;
 }

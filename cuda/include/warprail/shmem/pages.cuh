@@ -116,7 +116,7 @@ WARPRAIL_INLINE Status send_pages(const Ring& ring, const Put& first, Paged<Inde
   for (u64 i = 0; i < count && status == WARPRAIL_OK; ++i) {
     const auto* source = static_cast<const unsigned char*>(from.page(i));
     Put put{first.pe, first.to + to.offset(i), 0, {}, source, first.bytes, {}};
-    status = put_remote<Scope>(ring, put, blocking);
+    status = put_remote<Scope, 1>(ring, put, blocking);  // a deeper copy passes 64 registers
   }
   if (status != WARPRAIL_OK || !first.signal.wanted) return status;
   if (Scope::rank() == 0) {
