@@ -81,7 +81,7 @@ func TestEachFinding(t *testing.T) {
 			f.variables["WARPRAIL_LIBIBVERBS"] = "/x"
 		}},
 		{Failure, "queue", "no access", func(f *facts) { f.env.Queue = "managed" }},
-		{Failure, "locked memory", "limit is 64 KiB, and a PE needs up to 98304 KiB on each RDMA NIC, and as much more", func(f *facts) { f.lockLimit = 64 << 10 }},
+		{Failure, "locked memory", "limit is 64 KiB, and a PE needs up to 131072 KiB on each RDMA NIC, and as much more", func(f *facts) { f.lockLimit = 64 << 10 }},
 		{Warning, "locked memory", "ulimit -l", func(f *facts) { f.lockLimit, f.manyHosts = 64<<10, false }},
 		{Failure, "locked memory", "ulimit -l", func(f *facts) {
 			f.lockLimit, f.transport = 64<<10, backend.Spec{Backend: backend.Fabric, Name: "efa-direct"}

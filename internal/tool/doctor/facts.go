@@ -116,7 +116,7 @@ func probeBinding(job launcher.Job) []Finding {
 
 // lockNeed is what one PE of a real job registers with a NIC: its buffers, and its host heap if that has a cap.
 func (f facts) lockNeed() (bytes uint64, capped bool) {
-	const buffers = 96 << 20
+	const buffers = 128 << 20
 	heap := f.env.HostHeapSize
 	if len(f.GPUs) == 0 {
 		heap = cmp.Or(heap, f.env.HeapSize)
