@@ -19,6 +19,9 @@ import (
 // storesInOrder says that the CPU keeps a thread's stores in order, and its loads.
 const storesInOrder = runtime.GOARCH == "amd64"
 
+// maxPinnedCopy is the longest copy that a pinned goroutine makes, since the garbage collector must wait for it.
+const maxPinnedCopy = 64 << 10
+
 // pinMapped returns the peer with that rank and the caller's counters for it, if the caller may load and store its
 // host heap now. The caller is then pinned, on the terms of memref.Heaps.Pin, until unpin or unpinAndWake. ordered
 // asks that no earlier operation be left in the proxy.
@@ -70,7 +73,7 @@ func (r *RMA) shareFences(background *sync.WaitGroup) {
 	background.Go(func() { r.acceptsFences.Store(ipc.AcceptFences()) }) // which is slow the first time
 }
 
-// enterMapped is pinMapped for a long series of copies, which must not hold up the garbage collector. The caller
+// enterMapped is pinMapped for a long copy or a series of them, which must not hold up the garbage collector. The caller
 // must then call heaps.Leave.
 func (r *RMA) enterMapped(rank int, onDevice, ordered bool) *ipc.Peer {
 	if r.heaps.Mapped == nil || onDevice || !r.heaps.Enter() {
@@ -101,8 +104,8 @@ func heapWord(peer *ipc.Peer, address uint64) unsafe.Pointer {
 	return unsafe.Add(unsafe.Pointer(unsafe.SliceData(peer.Host.Bytes)), address)
 }
 
-// storeMapped does a checked put to the host heap by stores, and reports whether it could. The signal is nil, or
-// is for the host heap too.
+// storeMapped does a checked put to the host heap by stores, and reports whether it could. The data is no longer
+// than maxPinnedCopy. The signal is nil, or is for the host heap too.
 func (r *RMA) storeMapped(rank int, to uint64, data []byte, signal *Signal) bool {
 	peer, counts := r.pinMapped(rank, signal != nil)
 	if peer == nil {
@@ -162,6 +165,9 @@ func (r *RMA) loadMapped(dst []byte, rank int, src *memref.Ref, index int) bool 
 	if src.OnDevice() || r.heaps.Mapped == nil {
 		return false
 	}
+	if len(dst) > maxPinnedCopy {
+		return r.loadUnpinned(dst, rank, src.HeapAddress(index))
+	}
 	processor := r.heaps.Pin() // pinMapped written out, to spare a call
 	peer := r.engine.Reachable(rank, false)
 	if peer == nil {
@@ -176,6 +182,24 @@ func (r *RMA) loadMapped(dst []byte, rank int, src *memref.Ref, index int) bool 
 	r.counts.of(processor, rank)[countGets].add(1, uint64(len(dst)))
 	r.unpin()
 	return true
+}
+
+// loadUnpinned is loadMapped for a long get.
+func (r *RMA) loadUnpinned(dst []byte, rank int, from uint64) bool {
+	peer := r.enterMapped(rank, false, false)
+	if peer == nil {
+		return false
+	}
+	words.Load(dst, peer.Host.Bytes[from:])
+	r.finishMappedGet(rank, 1, uint64(len(dst)))
+	return true
+}
+
+// finishMappedGet ends a get of n pieces, of that many bytes each, that enterMapped has let in.
+func (r *RMA) finishMappedGet(rank int, n, bytes uint64) {
+	apply.Fence() // the get may be of a flag, and later loads must see the data that it announces
+	r.heaps.Leave()
+	r.count(rank, countGets, n, bytes)
 }
 
 // applyMapped does a checked atomic on the host heap itself, and reports whether it could.

@@ -12,6 +12,7 @@ import (
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/amo"
 	"github.com/warprail/warprail/internal/mem/ipc"
+	"github.com/warprail/warprail/internal/mem/words"
 	"github.com/warprail/warprail/internal/proxy"
 	"github.com/warprail/warprail/internal/proxy/apply"
 	"github.com/warprail/warprail/internal/proxy/rma"
@@ -111,6 +112,14 @@ func (r *RMA) Put(rank int, dst *memref.Ref, index int, src *memref.Ref, signal 
 
 // putMapped does a checked put between host memory and a host heap by stores, if it can.
 func (r *RMA) putMapped(rank int, to uint64, data []byte, signal *Signal) (done bool, err error) {
+	if len(data) > maxPinnedCopy {
+		peer := r.enterMapped(rank, false, signal != nil && !signal.Word.OnDevice())
+		if peer == nil {
+			return false, nil
+		}
+		words.Store(peer.Host.Bytes[to:], data)
+		return true, r.finishMappedPut(rank, peer, 1, uint64(len(data)), signal)
+	}
 	if signal == nil || !signal.Word.OnDevice() {
 		return r.storeMapped(rank, to, data, signal), nil
 	}
@@ -128,7 +137,7 @@ func (r *RMA) PutSlice(rank int, dst *memref.Ref, index int, src []byte, n int, 
 	}
 	if r.reaches(rank, dst, index, n) {
 		to := dst.HeapAddress(index)
-		if r.heaps.Mapped != nil && !dst.OnDevice() && r.storeMapped(rank, to, src, nil) {
+		if r.heaps.Mapped != nil && !dst.OnDevice() && len(src) <= maxPinnedCopy && r.storeMapped(rank, to, src, nil) {
 			return nil
 		}
 		if uint(len(src)-1) < 8 && r.engine.PutValue(rank, to, plainWord(src, 0, len(src)), uint64(len(src))) {

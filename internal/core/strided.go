@@ -95,13 +95,16 @@ func (r *RMA) GetStrided(ctx context.Context, dst *memref.Ref, rank int, src *me
 		return r.engine.Get(ctx, &c)
 	}
 	words.LoadStrided(c.Data, peer.Host.Bytes[c.Remote:], uint64(s.N), c.Length, c.DataStride, c.Stride)
-	r.heaps.Leave()
-	r.count(rank, countGets, uint64(s.N), c.Length)
+	r.finishMappedGet(rank, uint64(s.N), c.Length)
 	return nil
 }
 
 // maxCoveredStride is the stride in bytes up to which it is quicker to fetch the gaps too than to ask for each element.
 const maxCoveredStride = 64
+
+// coverPiece is about how much one contiguous get covers. Even with the remainder that getCovering adds, such a get is
+// short enough to travel in messages, which keep each word whole.
+const coverPiece = 12 << 10
 
 type coverBuffer [512 << 10]byte
 
@@ -115,7 +118,12 @@ func (r *RMA) getCovering(ctx context.Context, c *proxy.Transfer) error {
 	for first := uint64(0); first < all; first += most {
 		n := min(most, all-first)
 		cover := buffer[:(n-1)*c.Stride+c.Length]
-		part := proxy.Transfer{Rank: c.Rank, Remote: c.Remote + first*c.Stride, Length: uint64(len(cover)), Data: cover, Blocking: true}
+		pieces := (n*c.Stride + coverPiece - 1) / coverPiece // of one length, so each overlaps the next by the remainder
+		step := n / pieces * c.Stride
+		part := proxy.Transfer{
+			Rank: c.Rank, Remote: c.Remote + first*c.Stride, Length: uint64(len(cover)) - (pieces-1)*step, Data: cover, Blocking: true,
+			More: int(pieces - 1), Stride: step, DataStride: step,
+		}
 		if err := r.engine.Get(ctx, &part); err != nil {
 			return err
 		}

@@ -18,7 +18,7 @@ func procPin() int
 func procUnpin()
 
 // Pin keeps the host heaps mapped until Unpin, unless the PE is seen after it to have closed. Meanwhile the caller must not
-// block, panic or make a system call. It returns the number of the processor, which no other pinned goroutine has.
+// block, panic, make a system call or take long. It returns the number of the processor, which no other pinned goroutine has.
 func (h *Heaps) Pin() (processor int) {
 	if race.Enabled { // the detector does not know that stopping the world orders anything
 		h.inUse.RLock()

@@ -68,6 +68,14 @@ func moveEach[T uint32 | uint64](to, from unsafe.Pointer, n, toStride, fromStrid
 	}
 }
 
+// longestRun is how many bytes are copied at a time. The runtime cannot stop a goroutine amid assembly code.
+const longestRun = 1 << 20
+
+// copyLines is lines behind the check of the stack, at which the runtime can stop the goroutine.
+//
+//go:noinline
+func copyLines(dst, src unsafe.Pointer, n uintptr) { lines(dst, src, n) }
+
 // move copies n bytes in steps that are aligned on the side that others use, whose address is shared.
 func move(dst, src unsafe.Pointer, n, shared uintptr) {
 	if uintptr(dst)-uintptr(src) < n && dst != src { // a put to self, just above its source
@@ -78,8 +86,9 @@ func move(dst, src unsafe.Pointer, n, shared uintptr) {
 		to, from := unsafe.Add(dst, at), unsafe.Add(src, at)
 		switch address, left := shared+at, n-at; {
 		case address%64 == 0 && left >= 128:
-			lines(to, from, left/64)
-			at += left &^ 63
+			run := min(left&^63, longestRun)
+			copyLines(to, from, run/64)
+			at += run
 		case address%8 == 0 && left >= 32 && left < 128:
 			*(*[2]uint64)(to) = *(*[2]uint64)(from)
 			*(*[2]uint64)(unsafe.Add(to, 16)) = *(*[2]uint64)(unsafe.Add(from, 16))
