@@ -137,27 +137,28 @@ func broadcastInto(dst, src shmem.Span[byte], root int) *team.Collective {
 	}
 }
 
+func messagesSent(pe *shmem.PE) (messages int) {
+	for _, peer := range pe.Stats().Peers {
+		messages += int(peer.MessagesSent)
+	}
+	return messages
+}
+
 func TestMediumCollectivesTakeOneMessageForEachStep(t *testing.T) {
 	const pes, block, repeats = 8, 256, 8
 	cfg, _ := OverReorder(Small(), reorder.Options{})
 	RunJob(t, pes, cfg, func(pe *shmem.PE) {
-		sent := func() (messages int) {
-			for _, peer := range pe.Stats().Peers {
-				messages += int(peer.MessagesSent)
-			}
-			return messages
-		}
 		dst, src := make([]float32, pes*block), make([]float32, pes*block)
 		to, from := shmem.Slice(dst), shmem.Slice(src)
 		for i, call := range []shmem.Collective{
 			shmem.AllReduce(to, from, shmem.Sum), shmem.AllGather(to, shmem.Slice(src[:block])), shmem.AllToAll(to, from),
 			shmem.ReduceScatter(shmem.Slice(dst[:block]), from, shmem.Sum), shmem.Broadcast(to, 3),
 		} {
-			before := sent()
+			before := messagesSent(pe)
 			for range repeats {
 				Check(pe.World().Do(t.Context(), call))
 			}
-			each := (sent() - before) / repeats // which drops the odd acknowledgement
+			each := (messagesSent(pe) - before) / repeats // which drops the odd acknowledgement
 			Expect(each == bits.Len(pes-1), "call %d has taken %d messages", i, each)
 		}
 	})

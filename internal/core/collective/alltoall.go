@@ -32,9 +32,8 @@ func (r *Runner) allToAll() {
 	switch {
 	case p.balance != 0:
 		r.err = ErrCounts
-	case r.exchanges(p.longest * n):
-		r.runExchange()
-		r.closes = false
+	case r.exchanges(p.longest*n) || r.streams(p.src || c.Kind == AllToAllV && p.exposed, p.longest):
+		r.runExchange(p.longest)
 	case c.Kind == AllToAll && p.src:
 		for i := range n {
 			from := (r.Me + i) % n

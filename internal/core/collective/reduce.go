@@ -56,6 +56,17 @@ func (r *Runner) everyone() []int {
 	return r.folding.holders
 }
 
+// reduceWhole makes a long reduce or all-reduce.
+func (r *Runner) reduceWhole() {
+	c := &r.call
+	p := r.agreeOnPlan(offerOf(c.Src), offerOf(c.Dst), 0, 0)
+	if longest := r.longestBlock(); c.Kind == AllReduce && r.streams(p.src, longest) {
+		r.runExchange(longest)
+		return
+	}
+	r.reduceInChunks(p)
+}
+
 // reduceInChunks gives each member a chunk of the result, and then spreads the chunks or has the root read them.
 func (r *Runner) reduceInChunks(p plan) {
 	c := &r.call
@@ -105,6 +116,10 @@ func (r *Runner) reduceScatter() {
 	dst, src, blocks := r.call.Dst, r.call.Src, r.blocks
 	r.offsets(blocks, r.call.Send, src.Len())
 	p := r.agreeOnPlan(offerOf(src), abstain, 0, 0)
+	if longest := r.longestBlock(); r.streams(p.src, longest) {
+		r.runExchange(longest)
+		return
+	}
 	if p.src && !r.hierarchical {
 		r.fold(whole, dst, r.everyone(), p.srcAddress+uint64(blocks[r.Me]), nil)
 		return

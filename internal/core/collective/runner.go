@@ -181,8 +181,8 @@ func (r *Runner) Run(ctx context.Context, round *teamsync.Round, c *Call) error 
 	return r.err
 }
 
-// maxSent is the longest operand that members which do not map each other send in messages. Beyond it, the copies
-// at both ends cost more than a plan, reads and closing rounds.
+// maxSent is the longest operand that members which do not map each other send in messages without a plan.
+// Beyond it, the copies out of the mailboxes cost more than that round.
 const maxSent = 256 << 10
 
 // choose makes the call in the first way that suits it. The choice rests on the team and the signature alone.
@@ -205,7 +205,7 @@ func (r *Runner) choose() {
 		r.runStaged()
 	case hypercube && r.runOverHypercube():
 	case sends:
-		r.runExchange()
+		r.runExchange(r.longestBlock())
 	default:
 		r.runLong()
 	}
@@ -216,7 +216,7 @@ func (r *Runner) runLong() {
 	case Broadcast:
 		r.broadcast()
 	case Reduce, AllReduce:
-		r.reduceInChunks(r.agreeOnPlan(offerOf(r.call.Src), offerOf(r.call.Dst), 0, 0))
+		r.reduceWhole()
 	case ReduceScatter, ReduceScatterV:
 		r.reduceScatter()
 	case AllGather, AllGatherV:

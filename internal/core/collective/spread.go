@@ -89,7 +89,10 @@ func (r *Runner) allGather() {
 	p := r.agreeOnPlan(offerOf(src), offerOf(dst), 0, 0)
 	r.offsets(r.dstOffsets, r.call.Recv, dst.Len())
 	copy(r.cuts, r.dstOffsets)
-	switch {
+	switch longest := r.longestBlock(); {
+	case r.streams(p.src || p.dst, longest):
+		r.runExchange(longest)
+		return
 	case p.src && !r.hierarchical:
 		for i := range n {
 			owner := (r.Me + i) % n

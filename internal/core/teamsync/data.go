@@ -2,6 +2,7 @@ package teamsync
 
 import (
 	"context"
+	"slices"
 
 	"github.com/warprail/warprail/internal/proxy/rma"
 )
@@ -19,11 +20,12 @@ type Relay interface {
 	Incoming(step int, data []byte)
 }
 
-// Exchange is data that goes straight to the members that want it, ahead of the round's steps. The members must be
-// connected. Its lists go by index in the team, and the member's own entries are ignored.
+// Exchange is data that goes straight to the members that want it: with a step's sync message if the member gets
+// one, and otherwise ahead of the steps. The members must be connected. Its lists go by index in the team, and the
+// member's own entries are ignored.
 type Exchange struct {
 	Out [][]byte
-	// In is where the data goes once the signatures have proved equal, and so it may be the memory of Out.
+	// In is where the data goes once the signatures have proved equal, and so a member's may be that member's Out.
 	In [][]byte
 	// With Lends, Length bytes come from each member, and In is set to them. They last until the next round begins.
 	Lends  bool
@@ -41,52 +43,93 @@ func (t *Team) relayed(r *Round, step int) {
 	r.Relay.Incoming(step, t.table.members[partner].inbox.find(t.slot, r.Round).data)
 }
 
-// sendExchange sends this member's data. Each member starts with the one after itself.
+// exchangeData returns what an exchange has for the member with that index, as data for one send.
+func (t *Team) exchangeData(x *Exchange, member int) [][]byte {
+	if len(x.Out[member]) == 0 {
+		return nil
+	}
+	t.part[0] = x.Out[member]
+	return t.part[:]
+}
+
+// sendExchange sends the data that no step will carry. Each member starts with the one after itself.
 func (t *Team) sendExchange(ctx context.Context, r *Round) error {
 	x := r.Exchange
-	defer clear(t.part[:])
+	for member, in := range x.In {
+		if out := x.Out[member]; x.Agreed && len(in) > 0 && (len(out) == 0 || &out[0] != &in[0]) {
+			t.land(r, member) // what comes during the sends is then copied only once
+		}
+	}
 	for i := 1; i < len(t.members); i++ {
 		member := (t.index + i) % len(t.members)
-		t.outgoing = rma.Sync{}
-		if out := x.Out[member]; len(out) > 0 {
-			t.part[0] = out
-			t.outgoing.Data = t.part[:]
-		} else if !x.Agreed {
+		rank := t.members[member]
+		t.outgoing = rma.Sync{Data: t.exchangeData(x, member)}
+		if !x.Agreed && (t.outgoing.Data == nil || t.stepsSendTo(rank)) {
 			continue
 		}
-		if err := t.sendOutgoing(ctx, r, t.members[member], false); err != nil {
+		if err := t.sendOutgoing(ctx, r, rank, false); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// receiveExchange waits for the members' data. Nothing is written to In after it has returned.
-func (t *Team) receiveExchange(ctx context.Context, r *Round) (err error) {
-	x, n := r.Exchange, len(t.members)
-	mailboxOf := func(member int) *mailbox {
-		return t.table.members[t.members[member]].inbox.at(boxOf(t.slot, t.State.Side))
+func (t *Team) stepsSendTo(rank int) bool {
+	return slices.ContainsFunc(t.steps, func(step Step) bool { return slices.Contains(step.To, rank) })
+}
+
+// mailboxOf returns the present round's mailbox for the member with that index.
+func (t *Team) mailboxOf(member int) *mailbox {
+	return t.table.members[t.members[member]].inbox.at(boxOf(t.slot, t.State.Side))
+}
+
+// land moves what has come of a member's data to In, and has the rest go straight there. It does so once in a round.
+func (t *Team) land(r *Round, member int) {
+	in := r.Exchange.In[member]
+	if member == t.index || r.Exchange.Lends || len(in) == 0 {
+		return
 	}
-	for member, in := range x.In {
-		if member != t.index && !x.Lends && len(in) > 0 {
-			b := mailboxOf(member)
-			b.landing, b.awaited = in[copy(in, b.dataOf(r.Round)):], r.Round
-		}
+	if b := t.mailboxOf(member); b.landing == nil {
+		b.landing, b.awaited = in[copy(in, b.dataOf(r.Round)):], r.Round
+	}
+}
+
+// receiveExchange waits for the members' data.
+func (t *Team) receiveExchange(ctx context.Context, r *Round) error {
+	x, n := r.Exchange, len(t.members)
+	for member := range n {
+		t.land(r, member)
 	}
 	for i := 1; i < n; i++ {
 		member := (t.index + n - i) % n
 		arrived := func() (bool, error) {
-			b := mailboxOf(member)
+			b := t.mailboxOf(member)
 			return len(b.landing) == 0 && (b.round == r.Round || !x.Agreed) && (!x.Lends || len(b.dataOf(r.Round)) >= x.Length), nil
 		}
-		if err == nil {
-			err = t.await(ctx, r.Name, t.engine.RMA.Peer(t.members[member]), arrived)
+		if err := t.await(ctx, r.Name, t.engine.RMA.Peer(t.members[member]), arrived); err != nil {
+			return err
 		}
-		b := mailboxOf(member)
-		b.landing = nil
 		if x.Lends {
-			x.In[member] = b.dataOf(r.Round)
+			x.In[member] = t.mailboxOf(member).dataOf(r.Round)
 		}
 	}
-	return err
+	return nil
+}
+
+// runExchange runs the steps of a round that has an exchange. Nothing is written to In after it has returned.
+func (t *Team) runExchange(ctx context.Context, r *Round, steps []Step) error {
+	defer func() {
+		clear(t.part[:])
+		for member := range t.members {
+			t.mailboxOf(member).landing = nil
+		}
+	}()
+	err := t.sendExchange(ctx, r)
+	if err == nil && !r.Exchange.Agreed {
+		err = t.runSteps(ctx, r, steps)
+	}
+	if err != nil || !t.agrees() {
+		return err
+	}
+	return t.receiveExchange(ctx, r)
 }

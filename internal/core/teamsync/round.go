@@ -197,21 +197,14 @@ func (t *Team) syncSlowly(ctx context.Context, r *Round, steps []Step) error {
 		table.streak = 0
 	}
 	table.streak, table.lastRound = table.streak+1, now
+	var err error
 	if r.Exchange != nil {
-		if err := t.sendExchange(ctx, r); err != nil {
-			return err
-		}
-		if r.Exchange.Agreed {
-			steps = nil
-		}
+		err = t.runExchange(ctx, r, steps)
+	} else {
+		err = t.runSteps(ctx, r, steps)
 	}
-	if err := t.runSteps(ctx, r, steps); err != nil {
+	if err != nil {
 		return err
-	}
-	if r.Exchange != nil && t.agrees() {
-		if err := t.receiveExchange(ctx, r); err != nil {
-			return err
-		}
 	}
 	if err := table.agreement.forbids(r.Round); err != nil {
 		return e.Diag.WaitError(err, r.Name, nil)
@@ -252,11 +245,14 @@ func (t *Team) runSteps(ctx context.Context, r *Round, steps []Step) error {
 }
 
 // send returns once the fabric has this PE's message for each member that is not mapped and reads it. A step with
-// data has one such member.
+// a relay's data has one such member.
 func (t *Team) send(ctx context.Context, r *Round, step *Step, data [][]byte) error {
 	for _, rank := range step.To {
 		if t.engine.Mapped(rank) != nil {
 			continue
+		}
+		if r.Exchange != nil {
+			data = t.exchangeData(r.Exchange, slices.Index(t.members, rank))
 		}
 		t.outgoing = rma.Sync{Data: data, Message: t.tally.message}
 		if err := t.sendOutgoing(ctx, r, rank, slices.Contains(step.From, rank)); err != nil {

@@ -19,10 +19,11 @@ func ahead(a, b uint32) bool { return int32(a-b) > 0 }
 
 // Limits are the same at both ends.
 type Limits struct {
-	Window  uint32 // unacknowledged bytes in one channel; a power of two
-	Message int    // the longest message, header included; at most half the window
-	Unacked int    // the most messages in flight in one channel
-	Writes  uint32 // the most counted writes that the target has yet to give credit for; a power of two
+	Window      uint32 // unacknowledged bytes in one channel; a power of two
+	Message     int    // the longest message, header included; at most half the window
+	SyncMessage int    // the longest message of a sync round, which may be longer
+	Unacked     int    // the most messages in flight in one channel
+	Writes      uint32 // the most counted writes that the target has yet to give credit for; a power of two
 }
 
 // Conn is the connection with one peer.

@@ -42,7 +42,7 @@ func (r *Receiver) Receive(position uint32, records wire.Records, due, retain bo
 	held := position != r.received || !due
 	if held || retain {
 		if r.store == nil {
-			r.store, r.early = make([]byte, int(window)+r.limits.Message), map[uint32]uint32{}
+			r.store, r.early = make([]byte, int(window)+max(r.limits.Message, r.limits.SyncMessage)), map[uint32]uint32{}
 		}
 		if r.applied == r.received && len(r.early) == 0 {
 			r.base = r.received

@@ -11,7 +11,7 @@ import (
 
 // Sizes are the dimensions of a layer's buffers and transfers. Every PE of a job has the same.
 type Sizes struct {
-	Message  int    // the longest message
+	Message  int    // the longest message, but for a collective's data over TCP
 	Bounce   int    // a bounce buffer, and so the longest fragment that needs one
 	Transfer uint64 // the longest fragment that needs none
 	Packed   uint64 // the longest put from host memory, or get to it, that goes as records
@@ -31,6 +31,9 @@ const (
 	// nicMessageSize is the longest message where a NIC moves the bytes. A send that finds no receive
 	// posted costs hundreds of microseconds there, so many short buffers serve better than a few long ones.
 	nicMessageSize = 8 << 10
+	// tcpSyncSize is the longest message of a sync round over TCP, where each message costs system calls at both ends.
+	// It holds 128 KiB of data and a sync message.
+	tcpSyncSize = 132 << 10
 )
 
 // What one peer may hold of a pool, so that a slow peer leaves room for the others.
@@ -106,6 +109,10 @@ func (b *buffers) init(cfg *Config) error {
 		receives = (wanted + s.Depth - 1) / s.Depth
 		b.unacked = min(max(wanted/2/max(cfg.Size-1, 1), 8), maxUnacked)
 	}
+	longest := s.Message
+	if cfg.Endpoint != nil && cfg.Endpoint.Info().Transport == "fabric:tcp" && s == DefaultSizes {
+		longest = tcpSyncSize
+	}
 	b.peerMessages = shorter * maxPeerMessages
 	add := func(p *pool, name string, multiple, size int) {
 		p.name, p.size = name, size
@@ -116,9 +123,9 @@ func (b *buffers) init(cfg *Config) error {
 	}
 	add(&b.control, "control messages", 16, controlSize)
 	add(&b.messages[wire.Deferred], "deferred signals", 16, shortMessageSize)
-	add(&b.messages[wire.Host], "host messages", 6*shorter, s.Message)
+	add(&b.messages[wire.Host], "host messages", 6*shorter, longest)
 	add(&b.messages[wire.Responses], "responses", 4*shorter, s.Message)
-	add(&b.receive, "receives", receives, s.Message)
+	add(&b.receive, "receives", receives, longest)
 	add(&b.reads, "reads", 1, s.Bounce)
 	add(&b.copies[hostHeap], "copies for a host heap", 1, s.Bounce)
 	if cfg.Heaps.Device.Size != 0 {

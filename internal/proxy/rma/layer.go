@@ -113,21 +113,22 @@ func (l *Layer) Connect(infos []EndpointInfo, connect func(address []byte) (tran
 	const budget, leastWindow = 16 << 20, 8 << 10
 	sizes := l.cfg.Sizes
 	window := min(max(uint32(budget)>>bits.Len(uint(len(infos)-1)), leastWindow), sizes.Window)
-	message, transfer := min(uint64(sizes.Message), uint64(window/2)), sizes.Transfer
+	longest, transfer := min(uint64(l.buffers.receive.size), uint64(window/2)), sizes.Transfer
 	for rank := 0; rank < len(infos) && !l.AllMapped(); rank++ {
 		info := &infos[rank]
-		message, transfer = min(message, info.MaxSend), min(transfer, info.MaxTransfer)
+		longest, transfer = min(longest, info.MaxSend), min(transfer, info.MaxTransfer)
 		peer, err := connect(info.Address)
 		if err != nil {
 			return &errs.PeerError{Rank: rank, Err: err}
 		}
 		l.link.remotes[rank] = info.remote(peer)
 	}
+	message := min(longest, uint64(sizes.Message))
 	if least := min(message, transfer); least < shortMessageSize {
 		return fmt.Errorf("%w: the fabric carries only %d bytes at a time; %d are needed", errs.ErrNotSupported, least, shortMessageSize)
 	}
 	l.limits = limits{channel.Limits{
-		Window: window, Message: int(message &^ 7), Unacked: l.buffers.unacked,
+		Window: window, Message: int(message &^ 7), SyncMessage: int(longest &^ 7), Unacked: l.buffers.unacked,
 		Writes: min(max(uint32(noticeBudget)>>bits.Len(uint(len(infos)-1)), leastWrites), sizes.Writes),
 	}, transfer &^ 7}
 	if !l.AllMapped() {
@@ -152,6 +153,9 @@ func (l *Layer) Size() int { return len(l.peers) }
 func (l *Layer) MaxSync() int {
 	return min(wire.MaxSync, ipc.MaxSync, l.limits.Message-headroom-wire.RecordSize-8)
 }
+
+// HasLongSyncs reports whether a sync round's messages may be longer than others. It is the same on every PE.
+func (l *Layer) HasLongSyncs() bool { return l.limits.SyncMessage > l.limits.Message }
 
 // Reachable returns a PE that is mapped and not gone, or nil.
 func (l *Layer) Reachable(rank int) *ipc.Peer { return l.reachable[rank].Load() }

@@ -182,7 +182,7 @@ func (l *Layer) Traffic() (rails []transport.Traffic, dropped uint64) {
 func (k *link) repost(buffer uint32) {
 	k.receives = append(k.receives, transport.Op{
 		Kind: transport.Recv, Flags: transport.AnyRail, ID: opID(tagReceive, 0, buffer),
-		Local: k.regions[bufferRegion], Offset: uint64(buffer), Length: uint64(k.layer.limits.Message),
+		Local: k.regions[bufferRegion], Offset: uint64(buffer), Length: uint64(k.layer.limits.SyncMessage),
 	})
 }
 

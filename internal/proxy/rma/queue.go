@@ -94,9 +94,14 @@ func (q *sendQueue) issue(route *route, after *counts) *request {
 
 // newMessage issues an empty message, and opens it to records. It returns nil if there is no buffer.
 func (q *sendQueue) newMessage(after *counts) *request {
+	return q.newMessageOf(q.peer.layer.limits.Message, after)
+}
+
+// newMessageOf is newMessage for a message of up to limit bytes.
+func (q *sendQueue) newMessageOf(limit int, after *counts) *request {
 	l := q.peer.layer
 	pool := &l.buffers.messages[q.id]
-	size := min(pool.size, l.limits.Message)
+	size := min(pool.size, limit)
 	var buffer uint32
 	var ok bool
 	if q.spilled == 0 { // or it could take the buffer that an earlier message needs

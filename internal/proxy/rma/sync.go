@@ -7,11 +7,12 @@ type Sync struct {
 	Box, Round uint64
 	Data       [][]byte // goes ahead of Message. Queue changes these slices, but not their bytes.
 	Message    []byte   // the sync message, or nil for data alone, which may then be empty
-	// Last says that the process may exit after the round. Data of several messages must then be acknowledged, since
+	// Last says that the process may exit after the round. Data of several messages or packets must then be acknowledged, since
 	// a socket drops what it still holds if the peer sends anything after the exit.
 	Last bool
 
 	messages int    // so far
+	bytes    int    // in those
 	number   uint64 // in the host channel, of the last message; zero until all is queued
 }
 
@@ -19,7 +20,7 @@ type Sync struct {
 // message with the end of the data if it can.
 func (s *Sync) Queue(p *Peer) (queued bool) {
 	q := &p.queues[hostQueue]
-	if s.Queued() || q.newMessage(&counts{}) == nil {
+	if s.Queued() || q.newMessageOf(p.layer.limits.SyncMessage, &counts{}) == nil {
 		return false
 	}
 	if len(s.Data) > 0 || s.Message == nil {
@@ -31,12 +32,19 @@ func (s *Sync) Queue(p *Peer) (queued bool) {
 		q.packer.Sync(s.Box, s.Round, s.Message)
 		s.number = q.issued
 	}
+	s.bytes += q.packer.Len()
 	q.seal()
 	s.messages++
-	if s.Queued() && s.Last && s.messages > 1 {
+	if s.Queued() && s.needsAck() {
 		q.requestAck()
 	}
 	return true
+}
+
+// needsAck reports whether the process must not exit before the peer has acknowledged what has been queued.
+func (s *Sync) needsAck() bool {
+	const packet = 64<<10 - 512 // less headers, the most that Linux's TCP handles as one
+	return s.Last && (s.messages > 1 || s.bytes > packet)
 }
 
 // Queued reports whether nothing remains.
@@ -53,7 +61,7 @@ type Receipt struct {
 
 // Receipt returns that of what has been queued for the peer.
 func (s *Sync) Receipt(p *Peer) Receipt {
-	if s.Last && s.messages > 1 {
+	if s.needsAck() {
 		return Receipt{p, s.number}
 	}
 	return Receipt{Peer: p}

@@ -92,15 +92,11 @@ func (p *Packer) Sync(box, round uint64, message []byte) {
 	p.lengthen(copy(p.buf[p.n:], message))
 }
 
-// maxSyncData keeps a message within the 64 KiB, less headers, that Linux's TCP handles as one packet.
-const maxSyncData = 63 << 10
-
 // SyncData appends as much of a round's data as fits, and returns the rest. It changes the list of parts.
 func (p *Packer) SyncData(box, round uint64, parts [][]byte) (rest [][]byte) {
 	p.Record(Sync, box|SyncData, round)
-	end := min(len(p.buf), p.n+maxSyncData)
 	for ; len(parts) > 0; parts = parts[1:] {
-		n := copy(p.buf[p.n:end], parts[0])
+		n := copy(p.buf[p.n:], parts[0])
 		p.lengthen(n)
 		if n < len(parts[0]) {
 			parts[0] = parts[0][n:]
