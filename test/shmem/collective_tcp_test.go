@@ -2,6 +2,7 @@ package shmem_test
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -61,5 +62,47 @@ func TestCollectivesOverTCPSendEachBlockWithItsSyncMessage(t *testing.T) {
 		}
 		each := (messagesSent(pe) - before) / repeats // which drops the odd acknowledgement
 		Expect(each == pes-1, "an all-to-all has taken %d messages", each)
+	})
+}
+
+// A member that finishes a long call first sends the data of its next to mailboxes whose buffers are then given back.
+func TestCollectivesOverTCPKeepTheDataOfAMemberThatIsOneCallAhead(t *testing.T) {
+	const pes, block, short = 3, 150_001, 10_000
+	RunJob(t, pes, OverFabric(t, Small(), "fabric:tcp"), func(pe *shmem.PE) {
+		src, dst := make([]int32, pes*block), make([]int32, block)
+		for round := range int32(20) {
+			for _, n := range []int{block, short} {
+				term := round + int32(n)
+				for i := range src[:pes*n] {
+					src[i] = term
+				}
+				Check(pe.World().Do(t.Context(), shmem.ReduceScatter(shmem.Slice(dst[:n]), shmem.Slice(src[:pes*n]), shmem.Sum)))
+				Expect(slices.Min(dst[:n]) == pes*term && slices.Max(dst[:n]) == pes*term, "round %d of %d elements is wrong", round, n)
+			}
+		}
+	})
+}
+
+func TestTeamsShareTheBuffersOfLongCollectivesOverTCP(t *testing.T) {
+	const pes, teams, block = 3, 16, 512 << 10
+	RunJob(t, pes, OverFabric(t, Small(), "fabric:tcp"), func(pe *shmem.PE) {
+		ctx, world := t.Context(), pe.World()
+		call := shmem.ReduceScatter(shmem.Slice(make([]byte, block)), shmem.Slice(make([]byte, pes*block)), shmem.Sum)
+		liveBytes := func() int { // of all the PEs
+			Check(world.Sync(ctx))
+			runtime.GC()
+			var stats runtime.MemStats
+			runtime.ReadMemStats(&stats)
+			Check(world.Sync(ctx))
+			return int(stats.HeapAlloc)
+		}
+		Check(world.Do(ctx, call))
+		before := liveBytes()
+		for range teams {
+			Check(Must(world.SplitStrided(ctx, 0, 1, pes)).Do(ctx, call))
+		}
+		each := (liveBytes() - before) / teams / pes
+		Expect(each < block/2, "each team keeps %d bytes after its call", each)
+		runtime.KeepAlive(call)
 	})
 }

@@ -212,6 +212,10 @@ func (r *Runner) choose() {
 }
 
 func (r *Runner) runLong() {
+	if r.unmapped { // ahead of the plan, after which the others may send
+		r.SyncState.BorrowBuffers()
+		defer r.SyncState.ReturnBuffers()
+	}
 	switch r.call.Kind {
 	case Broadcast:
 		r.broadcast()

@@ -15,6 +15,9 @@ type mailbox struct {
 	message []byte // empty until it has come
 	data    []byte // what has come while there was no landing
 
+	borrowed bool   // data is in one of the table's spare buffers
+	own      []byte // the mailbox's own buffer meanwhile
+
 	// The caller's memory that the data of the round awaited has yet to fill; nil if it has given none.
 	landing []byte
 	awaited uint64
@@ -32,8 +35,9 @@ func (m *mailboxes) at(box uint64) *mailbox {
 	return &(*m)[box]
 }
 
-// store keeps a copy of a sync message, or with wire.SyncData in box, of the next data.
-func (m *mailboxes) store(box, round uint64, bytes []byte) {
+// store keeps a copy of a sync message, or with wire.SyncData in box, of the next data. Data that outgrows the
+// mailbox's own buffer takes one from lender, unless that is nil.
+func (m *mailboxes) store(box, round uint64, bytes []byte, lender *spareBuffers) {
 	b := m.at(box &^ wire.SyncData)
 	if b.round != round {
 		b.round, b.message, b.data = round, b.message[:0], b.data[:0]
@@ -44,6 +48,9 @@ func (m *mailboxes) store(box, round uint64, bytes []byte) {
 	case b.landing != nil && b.awaited == round:
 		b.landing = b.landing[copy(b.landing, bytes):]
 	default:
+		if lender != nil && !b.borrowed && len(b.data)+len(bytes) > cap(b.data) {
+			b.borrowed, b.own, b.data = true, b.data, append(lender.get(), b.data...)
+		}
 		b.data = append(b.data, bytes...)
 	}
 }

@@ -48,6 +48,7 @@ type Table struct {
 	members []member // by rank
 	teams   [ipc.Slots]*Team
 	past    []uint64 // the last rounds of some teams that have been dissolved
+	spare   spareBuffers
 
 	firstExcluded int  // or none
 	shrinkDue     bool // more have been excluded since the world's members were counted
@@ -83,7 +84,7 @@ func (t *Table) NewTeam(slot int, serial uint64, members []int) *Team {
 
 // SyncMessage implements proxy.Teams.
 func (t *Table) SyncMessage(rank int, box, round uint64, message []byte) {
-	t.members[rank].inbox.store(box, round, message)
+	t.members[rank].inbox.store(box, round, message, t.lenderFor(box))
 }
 
 // PeerLost implements proxy.Teams. A PE that dies while it closes may have said which rounds were its last.

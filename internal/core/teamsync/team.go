@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/warprail/warprail/internal/errs"
 	"github.com/warprail/warprail/internal/mem/shared"
@@ -32,6 +33,7 @@ type Team struct {
 	sentTo    []rma.Receipt // of the members that are not mapped, and have been sent something in the present round
 	outgoing  rma.Sync      // what is being sent to one of them
 	part      [1][]byte     // room for its data
+	borrows   atomic.Bool   // its mailboxes may take the table's spare buffers
 
 	// The proxy's mutex guards these. A round looks at them only once State.SlowPath is set.
 	members []int
