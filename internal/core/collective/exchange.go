@@ -10,6 +10,8 @@ const (
 	// maxSentBlock is the most bytes that a member sends to another in one round, and maxSentRound the most to all.
 	// They bound what the mailboxes keep.
 	maxSentBlock, maxSentRound = 256 << 10, 2 << 20
+	// maxUnreadBlock is the longest block that is sent though it could be read where it lies.
+	maxUnreadBlock = 64 << 10
 )
 
 // exchanges reports whether the team makes such a call when a member sends or receives up to that many bytes.
@@ -20,7 +22,7 @@ func (r *Runner) exchanges(bytes int) bool {
 // streams reports whether a long call had better go in messages too, after its plan. It does over TCP, unless its
 // longest block is worth the closing rounds of reads, and direct says that those would need no windows.
 func (r *Runner) streams(direct bool, longest int) bool {
-	return r.err == nil && r.unmapped && r.size() <= maxExchanging && r.Engine.RMA.HasLongSyncs() && (!direct || longest <= maxSentBlock)
+	return r.err == nil && r.unmapped && r.size() <= maxExchanging && r.Engine.RMA.HasLongSyncs() && (!direct || longest <= maxUnreadBlock)
 }
 
 // runExchange makes the call in rounds that each carry a chunk of every block, of which longest is the longest. A

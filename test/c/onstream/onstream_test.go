@@ -112,7 +112,8 @@ func TestStreams(t *testing.T) {
 		{"ipc", 2, "plain", "first-launch"}, {"fabric:tcp", 2, "plain", "first-launch"},
 	} {
 		t.Run(fmt.Sprintf("%s/%d/%s/%s", job.transport, job.pes, job.way, job.what), func(t *testing.T) {
-			r := ctest.Run(t, job.pes, settings(job.transport, "8s"), program, job.way, filepath.Join(t.TempDir(), "id"), job.what)
+			// The first PE on a machine waits 10 s or more while the driver compiles the library's kernels.
+			r := ctest.Run(t, job.pes, settings(job.transport, "1m"), program, job.way, filepath.Join(t.TempDir(), "id"), job.what)
 			r.Succeeded(t)
 			expectDone(t, job.pes, r.Stdout, nil)
 		})
